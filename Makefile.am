@@ -1,0 +1,26 @@
+ACLOCAL_AMFLAGS = -I build-aux
+AM_CPPFLAGS = -include config.h -I$(srcdir)/include -I$(srcdir) $(OFI_CPPFLAGS)
+AM_CFLAGS = -std=gnu11 -fvisibility=hidden -fno-semantic-interposition -fno-plt $(WARN_CFLAGS)
+
+pkginclude_HEADERS = \
+	include/weft/av.h include/weft/base.h include/weft/cq.h include/weft/ep.h \
+	include/weft/iov.h include/weft/link.h include/weft/list.h include/weft/log.h \
+	include/weft/loop.h include/weft/net.h include/weft/provider.h include/weft/setting.h \
+	include/weft/stats.h
+
+pkgconfigdir = $(libdir)/pkgconfig
+pkgconfig_DATA = weft.pc
+
+EXTRA_DIST = autogen.sh dev README.md docs
+
+# All of libweft, as objects, so that the unit tests can reach what it does not export.
+noinst_LTLIBRARIES = libinner.la
+libinner_la_SOURCES =
+bin_PROGRAMS =
+
+include util/Makefile.include
+include src/Makefile.include
+include prov/shm/Makefile.include
+include prov/tcp/Makefile.include
+include prov/weft/Makefile.include
+include test/Makefile.include

@@ -1,0 +1,78 @@
+m4_define([weft_major], [0])
+m4_define([weft_minor], [1])
+AC_PREREQ([2.69])
+AC_INIT([Weft], [weft_major.weft_minor.0], [], [weft])
+AC_CONFIG_SRCDIR([util/cq.c])
+AC_CONFIG_AUX_DIR([build-aux])
+AC_CONFIG_MACRO_DIR([build-aux])
+AC_CONFIG_HEADERS([config.h])
+AM_INIT_AUTOMAKE([1.15 foreign subdir-objects -Wall])
+AM_SILENT_RULES([yes])
+
+AC_PROG_CC
+AC_USE_SYSTEM_EXTENSIONS
+AM_PROG_AR
+LT_INIT([disable-static pic-only])
+AC_DEFINE([WEFT_VERSION_MAJOR], [weft_major], [The first part of the version.])
+AC_DEFINE([WEFT_VERSION_MINOR], [weft_minor], [The second part of the version.])
+
+AC_CHECK_HEADER([sys/epoll.h], [], [AC_MSG_ERROR([Weft runs on Linux only])])
+AC_CHECK_SIZEOF([size_t])
+AS_IF([test "$ac_cv_sizeof_size_t" != 8], [AC_MSG_ERROR([Weft needs a 64-bit target])])
+# Before glibc 2.34 these parts of libc were libraries of their own.
+AC_SEARCH_LIBS([pthread_cond_clockwait], [pthread], [], [AC_MSG_ERROR([Weft needs glibc 2.30 or later])])
+AC_SEARCH_LIBS([dlopen], [dl])
+
+AC_ARG_WITH([ofi-headers],
+  [AS_HELP_STRING([--with-ofi-headers=DIR],
+    [take the OFI headers from DIR/rdma or DIR/include/rdma])])
+AS_CASE([$with_ofi_headers],
+  [no], [AC_MSG_ERROR([the OFI headers are required])],
+  [''|yes], [ofi_place="the compiler's search path"],
+  [ofi_place=
+   for dir in "$with_ofi_headers" "$with_ofi_headers/include"; do
+     AS_IF([test -f "$dir/rdma/fabric.h"], [ofi_place=`cd "$dir" && pwd`])
+   done
+   AS_IF([test -z "$ofi_place"], [AC_MSG_ERROR([there is no rdma/fabric.h under $with_ofi_headers])])
+   OFI_CPPFLAGS="-isystem $ofi_place"])
+AC_SUBST([OFI_CPPFLAGS])
+user_cppflags=$CPPFLAGS
+CPPFLAGS="$OFI_CPPFLAGS $CPPFLAGS"
+AC_CHECK_HEADERS([rdma/fabric.h rdma/providers/fi_log.h], [],
+  [AC_MSG_ERROR([the OFI headers are missing: install libfabric-dev, or use --with-ofi-headers=DIR])])
+AC_COMPUTE_INT([ofi_major], [FI_MAJOR_VERSION], [#include <rdma/fabric.h>])
+AC_COMPUTE_INT([ofi_minor], [FI_MINOR_VERSION], [#include <rdma/fabric.h>])
+AS_IF([test "$ofi_major" = 1 && test "$ofi_minor" -lt 17],
+  [AC_MSG_ERROR([the OFI headers are version $ofi_major.$ofi_minor; Weft needs 1.17 or later])])
+CPPFLAGS=$user_cppflags
+
+AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat warnings as errors])])
+WARN_CFLAGS="-Wall -Wextra -Wno-unused-parameter -Wshadow -Wconversion -Wvla -Wundef -Wformat=2"
+WARN_CFLAGS="$WARN_CFLAGS -Wno-format-nonliteral -Wstrict-prototypes -Wmissing-prototypes"
+AS_IF([test "$enable_werror" = yes], [WARN_CFLAGS="$WARN_CFLAGS -Werror"])
+AC_SUBST([WARN_CFLAGS])
+
+AC_CHECK_LIB([cmocka], [_cmocka_run_group_tests],
+  [AC_CHECK_HEADER([cmocka.h], [have_cmocka=yes], [], [
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>])])
+AM_CONDITIONAL([HAVE_CMOCKA], [test "$have_cmocka" = yes])
+AS_IF([test "$have_cmocka" = yes], [unit_tests="yes, by make check"],
+  [unit_tests="no: cmocka was not found (libcmocka-dev)"])
+
+AC_CONFIG_FILES([Makefile weft.pc])
+AC_OUTPUT
+
+cat <<EOT
+
+Weft $PACKAGE_VERSION
+  prefix       $prefix
+  compiler     $CC $CFLAGS
+  OFI headers  $ofi_major.$ofi_minor, from $ofi_place
+  libraries    libweft.so.0, and the drop-in weft/libfabric.so.1
+  providers    weft, shm, tcp
+  tools        weft-run, weft-perf, weft-check
+  unit tests   $unit_tests
+EOT

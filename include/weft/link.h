@@ -1,0 +1,182 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Links, and the engine that runs on them.
+ *
+ * A link makes channels: reliable, ordered, two-way streams of bytes. It knows nothing of tags,
+ * completions or who is at the other end. The engine does the handshake, settles crossing
+ * connects, frames, queues, matches and reports.
+ *
+ * Everything here runs under the endpoint's lock. A link calls up (weft_channel_*) only from its
+ * poll operation or from a callback of the loop, and the engine never calls a link from within
+ * such a call, so nothing re-enters. Errors are negative FI_E* codes.
+ */
+#ifndef WEFT_LINK_H
+#define WEFT_LINK_H
+
+#include <weft/ep.h>
+#include <weft/list.h>
+#include <weft/provider.h>
+
+/* The layouts below belong to this number. The engine refuses a link built with another. */
+#define WEFT_LINK_ABI 1
+
+#define WEFT_IOV_MAX 8	      /* Entries in an operation's gather list. */
+#define WEFT_WRITE_IOV_MAX 128 /* Entries in one write. */
+#define WEFT_WINDOW_MAX 144   /* Bytes that describe exposed memory. */
+#define WEFT_ROUTES_MAX 3     /* Links under one endpoint. */
+#define WEFT_SEND_MIN 1024    /* The least that send_max may be. */
+
+/* The start of a link's state. The engine allocates all link_size bytes, zeroed, and fills this. */
+struct weft_link {
+	const struct weft_link_ops *ops;
+	struct weft_ep *ep;
+	struct weft_loop *loop;
+	struct weft_log log;
+	uint64_t timeout; /* Nanoseconds after which a host that does not answer is gone. */
+
+	/* The link sets these two whenever it likes. */
+	bool polled; /* Call poll on every progress call. */
+	/*
+	 * While polled: how many progress calls may pass between runs of the loop, whose system
+	 * call would delay the poll. 0 says that the link has no such need.
+	 */
+	uint32_t patience;
+};
+
+/* Part of a link's state for one connection. The link allocates it, zeroed, and sets link. */
+struct weft_channel {
+	struct weft_link *link;
+	void *owner; /* The engine's. */
+};
+
+/* A request to read exposed memory of the peer. All of it is borrowed until the copy ends. */
+struct weft_copy {
+	const struct iovec *iov; /* Where the data goes. */
+	size_t iov_count;
+	size_t len;	    /* Never 0. */
+	const void *window; /* As the peer sent it: unaligned, and not to be trusted. */
+	size_t window_len;
+	uint64_t id;	       /* What the peer's weft_channel_exposed() knows the window by. */
+	struct weft_list node; /* The link's to use. */
+};
+
+struct weft_link_ops {
+	unsigned int abi; /* WEFT_LINK_ABI */
+	const char *name;
+	size_t link_size;
+	size_t eager_max; /* The longest message that goes before its receive is known. */
+	size_t piece_max; /* The most bulk data to put between two other frames. */
+	size_t send_max;  /* The longest payload for send. */
+	bool gather;	  /* A write costs so much that sends in a burst should share one. */
+	bool arrives;	  /* What is written is with the peer, even if this process dies. */
+
+	/* Start to listen. @name holds the wish (zeros: any), and gets the real address. Log. */
+	int (*open)(struct weft_link *link, union weft_addr *name);
+	/* Release what open took. Every channel is already disconnected. */
+	void (*close)(struct weft_link *link);
+	/*
+	 * Start a connection, without blocking. -FI_EAGAIN asks to be called again shortly. On
+	 * another error the engine tries the next link, and reports the last failure.
+	 */
+	int (*connect)(struct weft_link *link, const union weft_addr *addr,
+		       struct weft_channel **channel);
+	/* End a channel and free it. Nothing may touch borrowed memory afterwards. */
+	void (*disconnect)(struct weft_channel *channel);
+	/*
+	 * Take as many bytes as can go at once, and return how many. After taking less than all,
+	 * call weft_channel_ready() when it is worth trying again. A channel that is broken or
+	 * not yet connected takes nothing.
+	 */
+	size_t (*write)(struct weft_channel *channel, const struct iovec *iov, size_t count);
+
+	/* The rest are optional. */
+
+	/*
+	 * Take a whole frame, in order with write, for weft_channel_deliver() at the other end.
+	 * Return false if it cannot go at once; weft_channel_ready() is then owed.
+	 */
+	bool (*send)(struct weft_channel *channel, uint32_t control, uint64_t word0, uint64_t word1,
+		     const void *payload, size_t len);
+	/* Look for work without the loop. Return whether there was any. */
+	bool (*poll)(struct weft_link *link);
+	/* Return 0 if the loop will notice any new work until the next poll, or -FI_EAGAIN. */
+	int (*arm)(struct weft_link *link);
+	/* Tell whether all that was written would survive a disconnect. By default it would. */
+	bool (*flushed)(struct weft_channel *channel);
+	/*
+	 * Describe memory that the peer may read, in at most WEFT_WINDOW_MAX bytes. Return that
+	 * length, or an error to have the data written to the channel.
+	 */
+	int (*expose)(struct weft_channel *channel, const struct iovec *iov, size_t count,
+		      void *window);
+	/*
+	 * Start a copy, which weft_channel_copied() or a disconnect ends. After an error, now or
+	 * then, the engine asks for the data through the channel.
+	 */
+	int (*copy)(struct weft_channel *channel, struct weft_copy *copy);
+};
+
+/**
+ * weft_channel_accept() - Hand over a channel that a peer opened.
+ *
+ * Return: 0, or -FI_ENOMEM; the channel is then still the link's to free.
+ */
+WEFT_API int weft_channel_accept(struct weft_channel *channel);
+
+/** weft_channel_feed() - Hand over the next @len bytes of the stream, borrowed for the call. */
+WEFT_API void weft_channel_feed(struct weft_channel *channel, const void *bytes, size_t len);
+
+/** weft_channel_deliver() - Hand over what the peer gave to send, borrowed for the call. */
+WEFT_API void weft_channel_deliver(struct weft_channel *channel, uint32_t control, uint64_t word0,
+				   uint64_t word1, const void *payload, size_t len);
+
+/**
+ * weft_channel_sink() - Ask where the next bytes of the stream belong, to save a copy.
+ *
+ * @iov has room for WEFT_IOV_MAX entries, and is good until the current callback returns.
+ * Return: the number of entries, or 0 if the bytes must be fed.
+ */
+WEFT_API size_t weft_channel_sink(struct weft_channel *channel, struct iovec *iov);
+
+/** weft_channel_sunk() - Say that @len bytes were put where weft_channel_sink() asked. */
+WEFT_API void weft_channel_sunk(struct weft_channel *channel, size_t len);
+
+/** weft_channel_ready() - Say that the channel may take more. */
+WEFT_API void weft_channel_ready(struct weft_channel *channel);
+
+/** weft_channel_down() - Report a channel's end, after all its input. A disconnect follows. */
+WEFT_API void weft_channel_down(struct weft_channel *channel, int err);
+
+/** weft_channel_copied() - End a copy, with 0 or an error. */
+WEFT_API void weft_channel_copied(struct weft_channel *channel, struct weft_copy *copy, int err);
+
+/**
+ * weft_channel_exposed() - Look up memory that is exposed to this channel's peer right now.
+ *
+ * Return: its gather list, good until the current callback returns; or NULL if @id is no such.
+ */
+WEFT_API const struct iovec *weft_channel_exposed(struct weft_channel *channel, uint64_t id,
+						  size_t *count);
+
+/* A link, and the part of the endpoint's address that is its own. */
+struct weft_route {
+	const struct weft_link_ops *link;
+	size_t offset, len;
+};
+
+/** weft_engine_describe() - Fill an offer with what the engine can do on any link. */
+WEFT_API void weft_engine_describe(struct fi_info *info);
+
+/**
+ * weft_engine_open() - Make @ep a reliable-datagram endpoint over @routes.
+ *
+ * Each peer is reached by the first route that connects; one whose part of the peer's address is
+ * all zeros is passed over. Messages to the endpoint itself need no route.
+ * Return: 0, or a negative error, logged.
+ */
+WEFT_API int weft_engine_open(struct weft_ep *ep, const struct weft_route *routes, size_t count);
+
+/** weft_engine_endpoint() - A provider's endpoint operation, when it has just its own link. */
+WEFT_API int weft_engine_endpoint(struct weft_ep *ep);
+
+#endif

@@ -1,0 +1,72 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * An endpoint's descriptors and timers. Progress runs their callbacks, and a process that sleeps
+ * on the endpoint wakes for them, so a provider needs no epoll set or wake-up logic of its own.
+ *
+ * Context: every call here is made under the endpoint's lock, as all callbacks are.
+ */
+#ifndef WEFT_LOOP_H
+#define WEFT_LOOP_H
+
+#include <sys/epoll.h>
+#include <sys/socket.h>
+
+#include <weft/log.h>
+
+struct weft_loop;
+
+/* Zero it, then set fd and ready. */
+struct weft_watch {
+	int fd;
+	uint32_t events; /* The loop's. */
+	void (*ready)(struct weft_watch *watch, uint32_t events);
+};
+
+/* Zero it, then set fire. */
+struct weft_timer {
+	void (*fire)(struct weft_timer *timer);
+	uint64_t due; /* The loop's, like the rest. 0 when stopped. */
+	struct weft_timer *child, *next, *prev;
+};
+
+/**
+ * weft_loop_watch() - Call watch->ready while one of @events (EPOLLIN, EPOLLOUT) holds.
+ *
+ * 0 ends the watch and cannot fail. Do so before closing the descriptor.
+ * Return: 0, or a negative errno, logged; the watch is unchanged then.
+ */
+WEFT_API int weft_loop_watch(struct weft_loop *loop, struct weft_watch *watch, uint32_t events);
+
+/** weft_loop_close_watch() - End a watch and close its descriptor, if that is not -1. */
+WEFT_API void weft_loop_close_watch(struct weft_loop *loop, struct weft_watch *watch);
+
+/** weft_loop_expect() - Say that a descriptor will be ready soon: look on every progress call. */
+WEFT_API void weft_loop_expect(struct weft_loop *loop);
+
+/** weft_timer_start() - Fire once, @delay nanoseconds from now, in place of any earlier start. */
+WEFT_API void weft_timer_start(struct weft_loop *loop, struct weft_timer *timer, uint64_t delay);
+
+/** weft_timer_stop() - Stop a timer, if it runs. */
+WEFT_API void weft_timer_stop(struct weft_loop *loop, struct weft_timer *timer);
+
+/* A listening socket. Zero it, then set accepted, which owns each non-blocking descriptor. */
+struct weft_listener {
+	void (*accepted)(struct weft_listener *listener, int fd);
+	struct weft_loop *loop; /* The rest is the listener's own. */
+	struct weft_watch watch;
+	struct weft_timer rest;
+};
+
+/**
+ * weft_listener_open() - Bind a socket of @type to @addr, and accept connections on it.
+ *
+ * Out of descriptors, it warns and tries again shortly; the caller at the other end waits.
+ * Return: 0, or a negative errno that is not logged, since the caller may try another address.
+ */
+WEFT_API int weft_listener_open(struct weft_listener *listener, struct weft_loop *loop, int type,
+				const struct sockaddr *addr, socklen_t len);
+
+/** weft_listener_close() - Close a listener that was opened. */
+WEFT_API void weft_listener_close(struct weft_listener *listener);
+
+#endif

@@ -1,0 +1,64 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* IP addresses and interfaces, for providers that use socket addresses. Any thread may call. */
+#ifndef WEFT_NET_H
+#define WEFT_NET_H
+
+#include <net/if.h>
+#include <netinet/in.h>
+
+#include <weft/provider.h>
+
+union weft_sockaddr {
+	struct sockaddr any;
+	struct sockaddr_in in;
+	struct sockaddr_in6 in6;
+	union weft_addr addr;
+};
+
+static inline socklen_t weft_sockaddr_len(const union weft_sockaddr *sa)
+{
+	return sa->any.sa_family == AF_INET6 ? sizeof(sa->in6) : sizeof(sa->in);
+}
+
+/* The port is at the same place in both families. */
+static inline uint16_t weft_sockaddr_port(const union weft_sockaddr *sa)
+{
+	return ntohs(sa->in.sin_port);
+}
+
+static inline void weft_sockaddr_set_port(union weft_sockaddr *sa, uint16_t port)
+{
+	sa->in.sin_port = htons(port);
+}
+
+/** weft_sockaddr_is_wildcard() - Tell whether the address is 0.0.0.0 or ::. */
+WEFT_API bool weft_sockaddr_is_wildcard(const union weft_sockaddr *sa);
+
+/** weft_sockaddr_format() - Return the format of an offer from weft_net_offer(). */
+WEFT_API const struct weft_addr_format *weft_sockaddr_format(const struct fi_info *info);
+
+/** weft_sockaddr_format_of() - Return the format of an address, by its family. */
+WEFT_API const struct weft_addr_format *weft_sockaddr_format_of(const union weft_sockaddr *sa);
+
+/**
+ * weft_net_offer() - Make one offer for each local address that suits a query, best first.
+ *
+ * The interface with the default route comes first, then other devices, then bridges and tunnels,
+ * and loopback last. The setting @iface may name the interfaces to use. The domain is named after
+ * the interface and the fabric after its network; @describe fills in the attributes.
+ * Return: as a provider's offer operation, with the reason in the query.
+ */
+WEFT_API int weft_net_offer(struct weft_query *query, const struct weft_setting *iface,
+			    void (*describe)(struct fi_info *info), struct fi_info **offers);
+
+/**
+ * weft_net_find_local() - Find the interface address that stands for @sa.
+ *
+ * That is @sa itself, with this host's scope if it is link-local; for a wildcard, it is the best
+ * address of the family that @iface allows. The port is kept.
+ * Return: 0, or a negative error that is not logged.
+ */
+WEFT_API int weft_net_find_local(const union weft_sockaddr *sa, const struct weft_setting *iface,
+				 union weft_sockaddr *local);
+
+#endif

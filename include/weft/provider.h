@@ -1,0 +1,68 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * What a provider tells the util layer. From this table the layer makes the fabric, the domain
+ * and every object in them, and matches hints. The provider supplies offers and endpoints.
+ */
+#ifndef WEFT_PROVIDER_H
+#define WEFT_PROVIDER_H
+
+#include <weft/av.h>
+#include <weft/setting.h>
+
+struct weft_ep;
+struct weft_link_ops;
+
+/* One call of fi_getinfo(), as a provider needs it. */
+struct weft_query {
+	const char *node, *service; /* Either may be NULL. */
+	uint64_t flags;		    /* FI_SOURCE: those two name this end. FI_NUMERICHOST. */
+	const void *src, *dest;	    /* The hinted addresses that apply, or NULL. Unaligned. */
+	size_t src_len, dest_len;
+	char why[256]; /* Why there is no offer; see weft_query_decline(). */
+};
+
+struct weft_provider {
+	size_t size; /* sizeof(struct weft_provider) */
+	const char *name;
+	const struct weft_setting *const *settings; /* Ends with NULL. Optional. */
+	const struct weft_link_ops *link;	    /* The link that others may build on, if any. */
+
+	/*
+	 * List what exists for the query's addresses, best first, each with the most that it can
+	 * do: op_flags holds every flag allowed as a default, and mode and mr_mode what it needs.
+	 * The util layer drops and trims offers to suit the hints. Any thread may call.
+	 * Return 0 or a negative error. Either way the caller frees *offers, which starts as NULL.
+	 */
+	int (*offer)(struct weft_query *query, struct fi_info **offers);
+	/* The address format of a domain opened from one of those offers. */
+	const struct weft_addr_format *(*addr_format)(const struct fi_info *info);
+	/* Bring @ep to life with weft_ep_attach(). Return 0 or a negative error, logged. */
+	int (*endpoint)(struct weft_ep *ep);
+};
+
+/** weft_query_decline() - Record why there is no offer. Return: -FI_ENODATA. */
+WEFT_API WEFT_PRINTF(2) int weft_query_decline(struct weft_query *query, const char *format, ...);
+
+/** weft_query_check_addresses() - Return 0 if the hinted addresses have @format, or decline. */
+WEFT_API int weft_query_check_addresses(struct weft_query *query,
+					const struct weft_addr_format *format);
+
+/** weft_info_alloc() - Make a zeroed fi_info with all its attributes, or return NULL. */
+WEFT_API struct fi_info *weft_info_alloc(void);
+
+/** weft_info_free() - Free a list of fi_info, which may be empty. */
+WEFT_API void weft_info_free(struct fi_info *list);
+
+/**
+ * weft_info_locate() - Give a new offer its names, and copies of its addresses.
+ *
+ * @src and @dest are @len bytes long, or NULL.
+ * Return: 0 or -FI_ENOMEM. Either way weft_info_free() releases what was set.
+ */
+WEFT_API int weft_info_locate(struct fi_info *info, const char *fabric, const char *domain,
+			      const void *src, const void *dest, size_t len);
+
+/** weft_provider_find() - Find a provider by name, whatever FI_PROVIDER says, or return NULL. */
+WEFT_API const struct weft_provider *weft_provider_find(const char *name);
+
+#endif

@@ -1,0 +1,56 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Settings from the environment. They are read anew at each call, from any thread. */
+#ifndef WEFT_SETTING_H
+#define WEFT_SETTING_H
+
+#include <weft/base.h>
+
+enum weft_setting_type {
+	WEFT_SETTING_TEXT,
+	WEFT_SETTING_BOOL, /* 1, yes, true, on and their opposites, in any case. */
+	WEFT_SETTING_INT,  /* A whole number. */
+	WEFT_SETTING_SIZE, /* Bytes, with an optional K, M or G: powers of 1024. */
+};
+
+struct weft_setting {
+	const char *name; /* The whole name of the variable. */
+	enum weft_setting_type type;
+	uint64_t fallback, min, max; /* For numbers; a boolean has only a fallback. */
+	const char *help;
+};
+
+/** weft_setting_text() - Return the value as typed, or NULL if it is unset or blank. */
+WEFT_API const char *weft_setting_text(const struct weft_setting *setting);
+
+/**
+ * weft_setting_number() - Read a boolean, a number or a size.
+ *
+ * Return: 0, or -FI_EINVAL after weft_setting_reject(); @value is the fallback then.
+ */
+WEFT_API int weft_setting_number(const struct weft_setting *setting, uint64_t *value);
+
+/**
+ * weft_setting_reject() - Tell the user that a value is wrong, and what the setting accepts.
+ *
+ * The user typed this variable for Weft to read, so the line is written at any log level, once.
+ * Return: -FI_EINVAL.
+ */
+WEFT_API WEFT_PRINTF(2) int weft_setting_reject(const struct weft_setting *setting,
+						const char *accepts, ...);
+
+/**
+ * weft_words_next() - Step through a list whose items are parted by commas or spaces.
+ *
+ * Return: the length of the item that *@cursor now points to, or 0 at the end. Add that length
+ * to the cursor before the next call.
+ */
+WEFT_API size_t weft_words_next(const char **cursor);
+
+/**
+ * weft_words_allow() - Apply a filter such as "a,b" (only these) or "^a,b" (all but these).
+ *
+ * Case is ignored. A NULL or empty filter allows every @name.
+ */
+WEFT_API bool weft_words_allow(const char *filter, const char *name);
+
+#endif

@@ -1,0 +1,295 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Cross-process copies. The receiver reads chunks from the front of a message. It also invites the
+ * sender, who writes chunks from the back if it happens to be making progress, so both cores copy
+ * and neither depends on the other. If the kernel refuses, the engine streams the message instead.
+ */
+#include <poll.h>
+#include <sys/uio.h>
+
+#include "prov/shm/shm.h"
+
+#define CHUNK_MIN ((size_t)32 << 10)
+#define CHUNK_MAX ((size_t)512 << 10)
+#define CHUNKS_MAX 0xffffffU
+#define BYTES_PER_POLL ((size_t)4 << 20)
+/* No process id is used again this soon after it was seen to be the peer's. */
+#define PID_TRUST (10 * WEFT_MSEC)
+#define REVOKE_WAIT_MS 1000
+
+/* A job's claims: chunks from front up to back are free. */
+struct claims {
+	uint32_t front, back;
+	uint16_t generation;
+};
+
+static uint64_t pack(struct claims claims)
+{
+	return (uint64_t)claims.generation << 48 | (uint64_t)claims.back << 24 | claims.front;
+}
+
+static struct claims unpack(uint64_t word)
+{
+	return (struct claims){ word & CHUNKS_MAX, word >> 24 & CHUNKS_MAX, (uint16_t)(word >> 48) };
+}
+
+/* Each call has a fixed cost, so a message that is not huge is only cut in two. */
+static size_t chunk_size(size_t len)
+{
+	return weft_min(weft_max((len / 2 + 4095) & ~(size_t)4095, CHUNK_MIN), CHUNK_MAX);
+}
+
+static size_t chunk_len(size_t len, uint32_t chunk)
+{
+	return weft_min(chunk_size(len), len - chunk * chunk_size(len));
+}
+
+static void add_to_chores(struct shm_conn *conn)
+{
+	struct shm *shm = shm_of(conn->channel.link);
+
+	weft_list_add_once(&shm->copying, &conn->copying);
+	shm->has_chores = true;
+}
+
+int shm_expose(struct weft_channel *channel, const struct iovec *iov, size_t count, void *window)
+{
+	if (shm_of(channel->link)->copy_disabled)
+		return -FI_EOPNOTSUPP;
+	memcpy(window, iov, count * sizeof(*iov));
+	return (int)(count * sizeof(*iov));
+}
+
+/* Give jobs to the copies that wait for one. */
+static void start_jobs(struct shm_conn *conn)
+{
+	while (conn->task_count < SHM_JOBS && !weft_list_empty(&conn->copies)) {
+		uint32_t index = (conn->first_task + conn->task_count++) % SHM_JOBS;
+		struct weft_copy *copy =
+			weft_container_of(weft_list_pop(&conn->copies), struct weft_copy, node);
+		struct shm_task *task = &conn->tasks[index];
+		struct shm_job *job = &conn->rx->jobs[index];
+
+		*task = (struct shm_task){ .copy = copy,
+					   .chunks = (uint32_t)((copy->len - 1) / chunk_size(copy->len)) + 1,
+					   .generation = (uint16_t)(task->generation + 1) };
+		memcpy(task->source, copy->window, copy->window_len);
+		memset(job->dest, 0, sizeof(job->dest));
+		memcpy(job->dest, copy->iov, copy->iov_count * sizeof(*copy->iov));
+		shm_store(&job->id, copy->id);
+		shm_store(&job->len, copy->len);
+		shm_store(&job->helped, 0);
+		shm_store(&job->help_failed, 0);
+		shm_store(&job->claims, pack((struct claims){ 0, task->chunks, task->generation }));
+		if (task->chunks > 1)
+			shm_ask_for_help(conn, index, task->generation);
+	}
+}
+
+int shm_copy(struct weft_channel *channel, struct weft_copy *copy)
+{
+	struct shm_conn *conn = shm_conn_of(channel);
+
+	if (!conn->can_read || copy->window_len > sizeof(conn->tasks[0].source) ||
+	    copy->len / CHUNK_MAX >= CHUNKS_MAX)
+		return -FI_EOPNOTSUPP;
+	weft_list_append(&conn->copies, &copy->node);
+	start_jobs(conn);
+	add_to_chores(conn);
+	return 0;
+}
+
+/* Read a range, and after it the token: if that is right, the range was the peer's. */
+static bool read_peer(struct shm_conn *conn, struct iovec *local, size_t local_count,
+		      struct iovec *remote, size_t remote_count, size_t len)
+{
+	uint64_t token = ~conn->peer.token;
+	ssize_t got;
+
+	local[local_count++] = (struct iovec){ &token, sizeof(token) };
+	/* NOLINTNEXTLINE(performance-no-int-to-ptr): an address in another process. */
+	remote[remote_count++] = (struct iovec){ (void *)conn->peer.token_addr, sizeof(token) };
+	got = process_vm_readv(conn->peer_pid, local, local_count, remote, remote_count, 0);
+	if (got == (ssize_t)(len + sizeof(token)) && token == conn->peer.token)
+		return true;
+	weft_log_info(&conn->channel.link->log, "cannot read the memory of process %d (%s)",
+		      conn->peer_pid, got < 0 ? weft_strerror(errno) : "it is not as offered");
+	return false;
+}
+
+static bool read_chunk(struct shm_conn *conn, const struct shm_task *task, uint32_t chunk)
+{
+	const struct weft_copy *copy = task->copy;
+	size_t offset = chunk * chunk_size(copy->len), len = chunk_len(copy->len, chunk);
+	struct iovec local[WEFT_IOV_MAX + 1], remote[WEFT_IOV_MAX + 1];
+
+	conn->can_read =
+		conn->can_read &&
+		read_peer(conn, local, weft_iov_slice(local, copy->iov, copy->iov_count, offset, len),
+			  remote, weft_iov_slice(remote, task->source, WEFT_IOV_MAX, offset, len), len);
+	return conn->can_read;
+}
+
+/* Claim and read the next chunk. After a failure, claim all the rest. Return the bytes read. */
+static size_t work_on(struct shm_conn *conn, struct shm_task *task, struct shm_job *job)
+{
+	uint64_t word = shm_load(&job->claims);
+	struct claims claims = unpack(word);
+	uint32_t chunk = task->claimed;
+
+	if (claims.back <= chunk || claims.back > task->chunks) {
+		task->exhausted = true;
+		return 0;
+	}
+	claims.front = task->failed ? claims.back : chunk + 1;
+	if (!atomic_compare_exchange_strong(&job->claims, &word, pack(claims)))
+		return CHUNK_MIN; /* Count it as work, so that a peer cannot keep us here. */
+	task->claimed = claims.front;
+	task->exhausted = claims.front == claims.back;
+	task->failed = task->failed || !read_chunk(conn, task, chunk);
+	return chunk_size(task->copy->len);
+}
+
+static bool first_is_over(const struct shm_conn *conn)
+{
+	const struct shm_task *task = &conn->tasks[conn->first_task];
+
+	return conn->task_count && task->exhausted &&
+	       shm_load(&conn->rx->jobs[conn->first_task].helped) >= task->chunks - task->claimed;
+}
+
+static void end_first(struct shm_conn *conn)
+{
+	struct shm_task *task = &conn->tasks[conn->first_task];
+	struct weft_copy *copy = task->copy;
+	bool failed = task->failed || shm_load(&conn->rx->jobs[conn->first_task].help_failed) ||
+		      atomic_load(&conn->rx->closed);
+
+	task->copy = NULL;
+	conn->first_task = (conn->first_task + 1) % SHM_JOBS;
+	conn->task_count--;
+	weft_channel_copied(&conn->channel, copy, failed ? -FI_EIO : 0);
+}
+
+/* The index of the oldest task that has chunks left, or SHM_JOBS. */
+static uint32_t next_to_work_on(const struct shm_conn *conn)
+{
+	for (uint32_t i = 0; i < conn->task_count; i++)
+		if (!conn->tasks[(conn->first_task + i) % SHM_JOBS].exhausted)
+			return (conn->first_task + i) % SHM_JOBS;
+	return SHM_JOBS;
+}
+
+void shm_offer_help(struct shm_conn *conn, uint32_t job, uint16_t generation)
+{
+	if (!conn->can_write)
+		return;
+	conn->help_generations[job] = generation;
+	conn->help_wanted |= 1U << job;
+	add_to_chores(conn);
+}
+
+static bool pid_is_peer(struct shm_conn *conn)
+{
+	struct iovec local, remote;
+
+	if (weft_now() - conn->verified_at > PID_TRUST) {
+		if (!read_peer(conn, &local, 0, &remote, 0, 0))
+			return false;
+		conn->verified_at = weft_now();
+	}
+	return true;
+}
+
+/* Claim and write the last free chunk of a job. Return the bytes written, or 0 to stop. */
+static size_t help_with(struct shm_conn *conn, uint32_t index)
+{
+	struct shm_job *job = &conn->tx->jobs[index];
+	uint64_t word = shm_load(&job->claims);
+	struct claims claims = unpack(word);
+	size_t total = shm_load(&job->len), count = 0, offset, len, remote_count;
+	/* Only what the engine has exposed is ever read, whatever the job says. */
+	const struct iovec *source = weft_channel_exposed(&conn->channel, shm_load(&job->id), &count);
+	struct iovec local[WEFT_IOV_MAX], dest[WEFT_IOV_MAX];
+
+	if (!source || claims.generation != conn->help_generations[index] ||
+	    claims.front >= claims.back)
+		return 0;
+	offset = --claims.back * chunk_size(total);
+	conn->can_write = conn->can_write && pid_is_peer(conn);
+	if (offset >= total || !conn->can_write)
+		return 0;
+	len = chunk_len(total, claims.back);
+	memcpy(dest, job->dest, sizeof(dest));
+	/* The target is in place before the claim, so that a revocation after the claim clears it. */
+	remote_count = weft_iov_slice(job->writing, dest, WEFT_IOV_MAX, offset, len);
+	if (!atomic_compare_exchange_strong(&job->claims, &word, pack(claims)))
+		return CHUNK_MIN;
+	count = weft_iov_slice(local, source, count, offset, len);
+	if (process_vm_writev(conn->peer_pid, local, count, job->writing, remote_count, 0) !=
+	    (ssize_t)len) {
+		conn->can_write = false;
+		shm_store(&job->help_failed, 1);
+	}
+	shm_store(&job->helped, shm_load(&job->helped) + 1);
+	shm_wake(conn);
+	return len;
+}
+
+void shm_copy_some(struct shm_conn *conn)
+{
+	size_t done = 0;
+	uint32_t index;
+
+	while (done < BYTES_PER_POLL && !first_is_over(conn) &&
+	       (index = next_to_work_on(conn)) != SHM_JOBS)
+		done += work_on(conn, &conn->tasks[index], &conn->rx->jobs[index]);
+	while (first_is_over(conn))
+		end_first(conn);
+	start_jobs(conn);
+
+	/* With reading of its own left to do, this core has no time to spare. */
+	while (done < BYTES_PER_POLL && conn->help_wanted && next_to_work_on(conn) == SHM_JOBS) {
+		size_t len = 0;
+
+		index = conn->next_help;
+		if (conn->help_wanted & 1U << index)
+			len = help_with(conn, index);
+		if (!len) {
+			conn->help_wanted &= ~(1U << index);
+			conn->next_help = (index + 1) % SHM_JOBS;
+		}
+		done += len;
+	}
+	if (!conn->task_count && !conn->help_wanted)
+		weft_list_remove(&conn->copying);
+}
+
+bool shm_copy_has_work(const struct shm_conn *conn)
+{
+	return conn->help_wanted || first_is_over(conn) || next_to_work_on(conn) != SHM_JOBS;
+}
+
+/*
+ * A sender that is stopped between its claim and its write will find the target cleared. One that
+ * is in the call is waited for, unless the socket shows that it is gone.
+ */
+static void revoke_job(struct shm_conn *conn, const struct shm_task *task, struct shm_job *job)
+{
+	uint32_t back = unpack(atomic_exchange(&job->claims, 0)).back;
+	struct pollfd hangup = { .fd = conn->watch.fd, .events = POLLRDHUP };
+
+	for (size_t i = 0; i < WEFT_IOV_MAX; i++)
+		__atomic_store_n(&job->writing[i].iov_len, 0, __ATOMIC_SEQ_CST);
+	for (int waited = 0; waited < REVOKE_WAIT_MS; waited++)
+		if (back + shm_load(&job->helped) >= task->chunks || poll(&hangup, 1, 1) > 0)
+			return;
+}
+
+void shm_copy_revoke(struct shm_conn *conn)
+{
+	atomic_store(&conn->tx->closed, 1);
+	for (size_t i = 0; i < SHM_JOBS; i++)
+		if (conn->tasks[i].copy)
+			revoke_job(conn, &conn->tasks[i], &conn->rx->jobs[i]);
+}

@@ -1,0 +1,135 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * What two processes share. All of it starts as zeros. The peer can write any of it at any time,
+ * so a value is read once, and checked before it is used.
+ */
+#ifndef WEFT_SHM_LAYOUT_H
+#define WEFT_SHM_LAYOUT_H
+
+#include <stdalign.h>
+#include <stdatomic.h>
+
+#include <weft/link.h>
+
+/* Raise the version with any change to this file. The first two members of a greeting stay. */
+#define SHM_VERSION 1
+#define SHM_MAGIC 0x6d687357U
+
+#define SHM_LINE 64
+#define SHM_APART 128 /* Processors fetch lines in pairs. */
+#define SHM_SLOTS 512
+#define SHM_INLINE 40
+#define SHM_BULK_SIZE (512 * 1024)
+#define SHM_JOBS 4
+#define SHM_PEERS_MAX 65280
+
+#define SHM_ADDR_MARK 'S'
+#define SHM_ADDR_VERSION 1
+
+/* An endpoint's address. Its listening socket is named after the id. */
+struct shm_addr {
+	uint8_t mark, version;
+	uint8_t id[10];
+};
+
+/* The first message on a socket, each way. It brings the sender's bell, and a caller's region. */
+struct shm_greeting {
+	uint32_t magic, version;
+	uint32_t bell_index; /* The byte to ring in that bell. */
+	uint32_t may_sleep;
+	/* A value, and where the sender keeps it: proof that a process id still means the sender. */
+	uint64_t token, token_addr;
+};
+
+enum shm_slot_kind {
+	SHM_FRAME,	/* A frame, with its payload in the slot. */
+	SHM_FAR_FRAME,	/* A frame, with its payload in the bulk area. */
+	SHM_BYTES,	/* Bytes of the stream, in the bulk area. */
+	SHM_HELP,	/* The job in control, of the generation in word0, has chunks to claim. */
+};
+
+/*
+ * One cache line, written only by the sender. The stamp is stored last, and holds the low 16 bits
+ * of the slot's position in the stream, its kind and the length of its payload.
+ */
+struct shm_slot {
+	alignas(SHM_LINE) _Atomic uint32_t stamp;
+	uint32_t control;
+	uint64_t word0, word1;
+	union {
+		uint8_t payload[SHM_INLINE];
+		struct {
+			_Atomic uint32_t offset, len;
+		} far;
+	};
+};
+
+/* Positions start one lap in, so that a stamp of zeros is not the first. */
+#define SHM_FIRST_POSITION SHM_SLOTS
+
+static inline uint32_t shm_stamp(uint32_t position, enum shm_slot_kind kind, size_t len)
+{
+	return position << 16 | (uint32_t)kind << 8 | (uint32_t)len;
+}
+
+static inline bool shm_stamp_is_at(uint32_t stamp, uint32_t position)
+{
+	return stamp >> 16 == (uint16_t)position;
+}
+
+static inline uint32_t shm_whole_lines(uint32_t len)
+{
+	return (len + SHM_LINE - 1) & ~(uint32_t)(SHM_LINE - 1);
+}
+
+/* What a sender must do, after it has stored a slot, for the receiver to notice. */
+enum shm_attention {
+	SHM_COLD,   /* Ring the bell, and wake the receiver if it sleeps. */
+	SHM_DROWSY, /* Only wake it. */
+	SHM_HOT,    /* Nothing: the lane is polled. */
+};
+
+/* A copy from the sender's memory to the receiver's, whose chunks either may claim. */
+struct shm_job {
+	alignas(SHM_APART) _Atomic uint64_t claims; /* See copy.c. */
+	_Atomic uint32_t helped;      /* Chunks that the sender has ended, well or not. */
+	_Atomic uint32_t help_failed;
+	_Atomic uint64_t id, len;
+	struct iovec dest[WEFT_IOV_MAX];
+	/* The kernel reads the sender's target from here, so the receiver can revoke it. */
+	struct iovec writing[WEFT_IOV_MAX];
+};
+
+/* One direction of a connection. */
+struct shm_lane {
+	/* Written by the receiver: */
+	alignas(SHM_APART) _Atomic uint32_t attention;
+	alignas(SHM_APART) _Atomic uint32_t slots_taken;
+	_Atomic uint32_t bulk_taken; /* Where the last piece that it read ends. */
+	/* Written by the sender: */
+	alignas(SHM_APART) _Atomic uint32_t wants_room; /* It sleeps until those two move. */
+	_Atomic uint32_t closed;			/* Its buffers are no longer to be read. */
+
+	struct shm_job jobs[SHM_JOBS];
+	struct shm_slot slots[SHM_SLOTS];
+	alignas(4096) uint8_t bulk[SHM_BULK_SIZE];
+};
+
+/* A connection: from the caller, and to it. Pages take memory only once they are used. */
+struct shm_region {
+	struct shm_lane lanes[2];
+};
+
+/* One per endpoint, mapped by all its peers. Ringing takes two plain stores. */
+struct shm_bell {
+	alignas(SHM_APART) _Atomic uint32_t rung;
+	alignas(SHM_APART) _Atomic uint32_t asleep; /* 0, or a number that differs for each sleep. */
+	alignas(SHM_APART) union {
+		_Atomic uint8_t bytes[SHM_PEERS_MAX];
+		_Atomic uint64_t words[SHM_PEERS_MAX / 8];
+	} from;
+};
+
+_Static_assert(sizeof(struct shm_slot) == SHM_LINE, "a slot is one cache line");
+
+#endif

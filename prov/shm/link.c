@@ -1,0 +1,70 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "prov/shm/shm.h"
+
+const struct weft_setting weft_shm_disable_cma = {
+	.name = "FI_SHM_DISABLE_CMA",
+	.type = WEFT_SETTING_BOOL,
+	.help = "Send long messages through shared memory, not by cross-process copy.",
+};
+
+static void drop_bell(struct shm *shm)
+{
+	munmap(shm->bell, sizeof(*shm->bell));
+	close(shm->bell_fd);
+}
+
+static int open_link(struct weft_link *link, union weft_addr *name)
+{
+	struct shm *shm = shm_of(link);
+	uint64_t disabled;
+	void *bell;
+	int ret = weft_setting_number(&weft_shm_disable_cma, &disabled);
+
+	if (ret)
+		return ret;
+	shm->copy_disabled = disabled;
+	shm->tick.fire = shm_tick;
+	weft_list_init(&shm->blocked);
+	weft_list_init(&shm->copying);
+	shm->bell_fd = shm_memory_create(&link->log, sizeof(*shm->bell), &bell);
+	if (shm->bell_fd < 0)
+		return shm->bell_fd;
+	shm->bell = bell;
+	ret = shm_listen(shm, (struct shm_addr *)name);
+	if (ret)
+		drop_bell(shm);
+	return ret;
+}
+
+static void close_link(struct weft_link *link)
+{
+	struct shm *shm = shm_of(link);
+
+	weft_listener_close(&shm->listener);
+	drop_bell(shm);
+	free(shm->conns);
+}
+
+const struct weft_link_ops weft_shm_link = {
+	.abi = WEFT_LINK_ABI,
+	.name = "shm",
+	.link_size = sizeof(struct shm),
+	.eager_max = 65536,
+	.piece_max = 262144,
+	.send_max = SHM_SEND_MAX,
+	.arrives = true,
+	.open = open_link,
+	.close = close_link,
+	.connect = shm_connect,
+	.disconnect = shm_disconnect,
+	.write = shm_write,
+	.send = shm_send,
+	.poll = shm_poll,
+	.arm = shm_arm,
+	.expose = shm_expose,
+	.copy = shm_copy,
+};

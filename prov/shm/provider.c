@@ -1,0 +1,82 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The shm provider: the engine, held to the shm link. */
+#include <stdio.h>
+
+#include "prov/shm/shm.h"
+
+static const char *normalize(union weft_addr *addr)
+{
+	const struct shm_addr *shm = (const struct shm_addr *)addr;
+
+	if (shm->mark != SHM_ADDR_MARK)
+		return "it is not an shm address";
+	return shm->version == SHM_ADDR_VERSION ? NULL : "it is from another version of Weft";
+}
+
+static void print(const union weft_addr *addr, char *text)
+{
+	const struct shm_addr *shm = (const struct shm_addr *)addr;
+
+	text += snprintf(text, WEFT_ADDR_TEXT_MAX, "fi_shm://");
+	for (size_t i = 0; i < sizeof(shm->id); i++)
+		snprintf(text + 2 * i, 3, "%02x", shm->id[i]);
+}
+
+static const struct weft_addr_format format = {
+	.size = sizeof(format),
+	.len = sizeof(struct shm_addr),
+	.normalize = normalize,
+	.print = print,
+};
+
+static const struct weft_addr_format *addr_format(const struct fi_info *info)
+{
+	return &format;
+}
+
+static struct shm_addr address_named(const char *name)
+{
+	uint64_t hashes[] = { weft_hash_bytes(name, strlen(name), 1),
+			      weft_hash_bytes(name, strlen(name), 2) };
+	struct shm_addr addr = { SHM_ADDR_MARK, SHM_ADDR_VERSION, { 0 } };
+
+	memcpy(addr.id, hashes, sizeof(addr.id));
+	return addr;
+}
+
+/* There is one node, so a service names an endpoint by itself. Without one, the node does. */
+static int offer(struct weft_query *query, struct fi_info **offers)
+{
+	const char *name = query->service ? query->service : query->node;
+	const void *src = query->src, *dest = query->dest;
+	struct shm_addr named;
+	int ret = weft_query_check_addresses(query, &format);
+
+	if (ret)
+		return ret;
+	if (name) {
+		named = address_named(name);
+		*(query->flags & FI_SOURCE ? &src : &dest) = &named;
+	}
+	*offers = weft_info_alloc();
+	if (!*offers)
+		return -FI_ENOMEM;
+	weft_engine_describe(*offers);
+	(*offers)->caps &= ~FI_REMOTE_COMM;
+	(*offers)->domain_attr->caps &= ~FI_REMOTE_COMM;
+	(*offers)->ep_attr->protocol = FI_PROTO_SHM;
+	return weft_info_locate(*offers, "shm", "shm", src, dest, format.len);
+}
+
+static const struct weft_setting *const settings[] = { &weft_shm_disable_cma, NULL };
+
+extern const struct weft_provider weft_shm_provider;
+const struct weft_provider weft_shm_provider = {
+	.size = sizeof(struct weft_provider),
+	.name = "shm",
+	.settings = settings,
+	.link = &weft_shm_link,
+	.offer = offer,
+	.addr_format = addr_format,
+	.endpoint = weft_engine_endpoint,
+};

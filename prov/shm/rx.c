@@ -1,0 +1,238 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Reading lanes. A few hot ones are polled directly. The senders of all others ring the bell, so
+ * an empty poll costs the same with any number of peers.
+ */
+#include "prov/shm/shm.h"
+
+#define BATCH 64
+#define TICK (10 * WEFT_MSEC)
+#define PATIENCE 65536
+
+static WEFT_INLINE struct shm_slot *next_slot(const struct shm_conn *conn)
+{
+	return &conn->rx->slots[conn->rx_position % SHM_SLOTS];
+}
+
+static WEFT_INLINE bool has_input(const struct shm_conn *conn)
+{
+	return shm_stamp_is_at(shm_load(&next_slot(conn)->stamp), conn->rx_position);
+}
+
+static void wake_for_room(struct shm_conn *conn)
+{
+	if (!conn->peer.may_sleep)
+		return;
+	atomic_thread_fence(memory_order_seq_cst); /* Pairs with the one in shm_arm(). */
+	if (shm_load(&conn->rx->wants_room))
+		shm_wake(conn);
+}
+
+static WEFT_NOINLINE void publish_slots(struct shm_conn *conn)
+{
+	conn->rx_published = conn->rx_position;
+	shm_store(&conn->rx->slots_taken, conn->rx_position - SHM_FIRST_POSITION);
+	wake_for_room(conn);
+}
+
+/* Any slot but a short frame. Return false if it makes no sense. */
+static WEFT_NOINLINE bool take_other(struct shm_conn *conn, struct shm_slot *slot, uint32_t stamp)
+{
+	uint32_t offset = shm_load(&slot->far.offset), len = shm_load(&slot->far.len);
+	uint8_t kind = (uint8_t)(stamp >> 8);
+
+	if (kind == SHM_HELP) {
+		shm_offer_help(conn, slot->control % SHM_JOBS, (uint16_t)slot->word0);
+		return true;
+	}
+	if ((kind != SHM_FAR_FRAME && kind != SHM_BYTES) || offset > SHM_BULK_SIZE ||
+	    len > SHM_BULK_SIZE - offset) {
+		weft_log_warn(&conn->channel.link->log, "a peer wrote a slot that makes no sense");
+		weft_channel_down(&conn->channel, -EPROTO);
+		return false;
+	}
+	if (kind == SHM_BYTES)
+		weft_channel_feed(&conn->channel, conn->rx->bulk + offset, len);
+	else
+		weft_channel_deliver(&conn->channel, slot->control, slot->word0, slot->word1,
+				     conn->rx->bulk + offset, len);
+	shm_store(&conn->rx->bulk_taken, shm_whole_lines(offset + len));
+	wake_for_room(conn);
+	return true;
+}
+
+/* Hand up at most @limit slots. The lane has at least one. */
+static WEFT_INLINE void take_slots(struct shm_conn *conn, unsigned int limit)
+{
+	struct shm_slot *slot = next_slot(conn);
+	uint32_t stamp = shm_load(&slot->stamp);
+
+	do {
+		if (weft_likely((uint16_t)stamp <= SHM_INLINE)) /* The kind is SHM_FRAME. */
+			weft_channel_deliver(&conn->channel, slot->control, slot->word0, slot->word1,
+					     slot->payload, (uint8_t)stamp);
+		else if (!take_other(conn, slot, stamp))
+			return;
+		conn->rx_position++;
+		slot = next_slot(conn);
+		stamp = shm_load(&slot->stamp);
+	} while (shm_stamp_is_at(stamp, conn->rx_position) && --limit);
+	if (weft_unlikely(conn->rx_position - conn->rx_published >= SHM_SLOTS / 4))
+		publish_slots(conn);
+}
+
+void shm_drain(struct shm_conn *conn)
+{
+	if (has_input(conn))
+		take_slots(conn, SHM_SLOTS);
+}
+
+static void ask_no_bell(struct shm_conn *conn)
+{
+	conn->cooling = false;
+	shm_store(&conn->rx->attention,
+		  weft_ep_may_sleep(conn->channel.link->ep) ? SHM_DROWSY : SHM_HOT);
+}
+
+void shm_heat(struct shm_conn *conn)
+{
+	struct shm *shm = shm_of(conn->channel.link);
+
+	if (conn->hot && conn->cooling)
+		ask_no_bell(conn);
+	if (conn->hot || shm->hot_count == SHM_HOT_MAX)
+		return;
+	if (!shm->hot_count)
+		weft_timer_start(shm->link.loop, &shm->tick, TICK);
+	shm->hot[shm->hot_count++] = conn;
+	shm->link.patience = PATIENCE;
+	conn->hot = true;
+	ask_no_bell(conn);
+}
+
+void shm_chill(struct shm_conn *conn)
+{
+	struct shm *shm = shm_of(conn->channel.link);
+	size_t i = 0;
+
+	if (!conn->hot)
+		return;
+	while (shm->hot[i] != conn)
+		i++;
+	shm->hot[i] = shm->hot[--shm->hot_count];
+	conn->hot = false;
+	if (shm->hot_count)
+		return;
+	shm->link.patience = 0;
+	weft_timer_stop(shm->link.loop, &shm->tick);
+}
+
+/*
+ * An idle lane goes cold in two ticks. The sender has no fence, so it may store a slot and still
+ * read the old attention. The lane is therefore looked at once more a tick later, by when that
+ * store has long been visible.
+ */
+void shm_tick(struct weft_timer *timer)
+{
+	struct shm *shm = weft_container_of(timer, struct shm, tick);
+
+	weft_timer_start(shm->link.loop, timer, TICK);
+	for (size_t i = shm->hot_count; i--;) {
+		struct shm_conn *conn = shm->hot[i];
+
+		if (conn->rx_position != conn->position_at_tick || has_input(conn)) {
+			conn->position_at_tick = conn->rx_position;
+		} else if (!conn->cooling) {
+			conn->cooling = true;
+			atomic_store(&conn->rx->attention, SHM_COLD);
+		} else {
+			shm_chill(conn);
+		}
+	}
+}
+
+/* The exchanges come before the reads, so whatever these miss rings again. */
+static WEFT_NOINLINE void answer_bell(struct shm *shm)
+{
+	atomic_exchange(&shm->bell->rung, 0);
+	for (size_t word = 0; word < shm->conn_room / 8; word++) {
+		uint64_t rings = shm_load(&shm->bell->from.words[word]);
+		uint8_t bytes[8];
+
+		if (!rings)
+			continue;
+		rings = atomic_exchange(&shm->bell->from.words[word], 0);
+		memcpy(bytes, &rings, sizeof(bytes));
+		for (size_t i = 0; i < sizeof(bytes); i++) {
+			struct shm_conn *conn = shm->conns[word * 8 + i];
+
+			if (bytes[i] && conn && conn->peer_bell) {
+				shm_heat(conn);
+				shm_drain(conn);
+			}
+		}
+	}
+}
+
+static WEFT_NOINLINE void do_chores(struct shm *shm)
+{
+	if (shm_load(&shm->bell->asleep))
+		shm_store(&shm->bell->asleep, 0);
+	weft_list_for_each(node, &shm->blocked) {
+		struct shm_conn *conn = weft_container_of(node, struct shm_conn, blocked);
+
+		if (!shm_room_has_grown(conn))
+			continue;
+		weft_list_remove(node);
+		if (shm_load(&conn->tx->wants_room))
+			shm_store(&conn->tx->wants_room, 0);
+		weft_channel_ready(&conn->channel);
+	}
+	weft_list_for_each(node, &shm->copying)
+		shm_copy_some(weft_container_of(node, struct shm_conn, copying));
+	shm->has_chores = !weft_list_empty(&shm->blocked) || !weft_list_empty(&shm->copying);
+}
+
+bool shm_poll(struct weft_link *link)
+{
+	struct shm *shm = shm_of(link);
+	bool worked = false;
+
+	for (size_t i = 0; i < shm->hot_count; i++) {
+		if (has_input(shm->hot[i])) {
+			take_slots(shm->hot[i], BATCH);
+			worked = true;
+		}
+	}
+	if (weft_unlikely(shm_load(&shm->bell->rung)))
+		answer_bell(shm);
+	if (weft_unlikely(shm->has_chores))
+		do_chores(shm);
+	return worked;
+}
+
+int shm_arm(struct weft_link *link)
+{
+	struct shm *shm = shm_of(link);
+
+	shm->sleeps += shm->sleeps == UINT32_MAX ? 2 : 1;
+	shm->has_chores = true;
+	shm_store(&shm->bell->asleep, shm->sleeps);
+	weft_list_for_each(node, &shm->blocked)
+		shm_store(&weft_container_of(node, struct shm_conn, blocked)->tx->wants_room, 1);
+	/* Pairs with the fence in shm_wake(). */
+	atomic_thread_fence(memory_order_seq_cst);
+
+	if (link->polled && shm_load(&shm->bell->rung))
+		return -FI_EAGAIN;
+	for (size_t i = 0; i < shm->hot_count; i++)
+		if (has_input(shm->hot[i]))
+			return -FI_EAGAIN;
+	weft_list_for_each(node, &shm->blocked)
+		if (shm_room_has_grown(weft_container_of(node, struct shm_conn, blocked)))
+			return -FI_EAGAIN;
+	weft_list_for_each(node, &shm->copying)
+		if (shm_copy_has_work(weft_container_of(node, struct shm_conn, copying)))
+			return -FI_EAGAIN;
+	return 0;
+}

@@ -1,0 +1,131 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The shm link's private state. */
+#ifndef WEFT_SHM_SHM_H
+#define WEFT_SHM_SHM_H
+
+#include <weft/iov.h>
+
+#include "prov/shm/layout.h"
+
+#define SHM_HOT_MAX 16
+#define SHM_SEND_MAX 2048
+
+#define shm_load(place) atomic_load_explicit(place, memory_order_acquire)
+#define shm_store(place, value) atomic_store_explicit(place, value, memory_order_release)
+
+/* The receiver's private half of a job. */
+struct shm_task {
+	struct weft_copy *copy; /* NULL if the job is free. */
+	struct iovec source[WEFT_IOV_MAX];
+	uint32_t chunks, claimed; /* How many there are, and how many of them are ours. */
+	uint16_t generation;
+	bool exhausted; /* None is left to claim. */
+	bool failed;
+};
+
+struct shm_conn {
+	struct weft_channel channel;
+
+	struct shm_lane *tx;
+	uint32_t tx_position, tx_limit; /* Positions before the limit are free. */
+	struct shm_lane *rx;
+	uint32_t rx_position, rx_published;
+
+	/* Our use of tx->bulk. It is a circle of bulk_span bytes, which grows with the traffic. */
+	uint32_t bulk_head, bulk_tail, bulk_span;
+	bool bulk_was_tight;
+	struct weft_list blocked;
+
+	bool hot, cooling;
+	uint32_t position_at_tick;
+	uint32_t index; /* In our bell. */
+
+	struct shm_bell *peer_bell; /* NULL until the peer's greeting. */
+	struct shm_greeting peer;
+	uint32_t woken_from; /* The peer's sleep that we last ended. */
+	struct weft_watch watch;
+	struct shm_region *region;
+
+	pid_t peer_pid; /* 0 if it is outside our PID namespace. */
+	uint64_t token;
+	bool can_read, can_write; /* The peer's memory, as far as we know. */
+	uint64_t verified_at;
+	struct weft_list copying;
+	struct weft_list copies; /* Those that wait for a job. */
+	struct shm_task tasks[SHM_JOBS];
+	uint32_t first_task, task_count;
+	uint32_t next_help;
+	uint32_t help_wanted; /* A bit for each of the peer's jobs. */
+	uint16_t help_generations[SHM_JOBS];
+};
+
+struct shm {
+	struct weft_link link;
+	struct shm_bell *bell;
+	size_t hot_count;
+	bool has_chores; /* It is armed, or one of the two lists is not empty. */
+	struct shm_conn *hot[SHM_HOT_MAX];
+	struct weft_list blocked, copying;
+
+	struct shm_conn **conns; /* By index. */
+	size_t conn_room, conn_count, first_gap;
+	struct weft_timer tick;
+	uint32_t sleeps;
+	bool copy_disabled;
+	int bell_fd;
+	struct weft_listener listener;
+};
+
+extern const struct weft_link_ops weft_shm_link;
+extern const struct weft_setting weft_shm_disable_cma;
+
+static inline struct shm *shm_of(struct weft_link *link)
+{
+	return weft_container_of(link, struct shm, link);
+}
+
+static inline struct shm_conn *shm_conn_of(struct weft_channel *channel)
+{
+	return weft_container_of(channel, struct shm_conn, channel);
+}
+
+/* memory.c: sealed anonymous files. Errors are logged. */
+int shm_memory_create(const struct weft_log *log, size_t size, void **memory);
+int shm_memory_map(const struct weft_log *log, int fd, size_t size, void **memory);
+
+/* connect.c: the sockets, over which memory is passed and a peer's end is noticed. */
+int shm_listen(struct shm *shm, struct shm_addr *addr);
+int shm_connect(struct weft_link *link, const union weft_addr *addr, struct weft_channel **channel);
+void shm_disconnect(struct weft_channel *channel);
+
+/* tx.c */
+bool shm_send(struct weft_channel *channel, uint32_t control, uint64_t word0, uint64_t word1,
+	      const void *payload, size_t len);
+size_t shm_write(struct weft_channel *channel, const struct iovec *iov, size_t count);
+void shm_ask_for_help(struct shm_conn *conn, uint32_t job, uint16_t generation);
+/* Tell whether a blocked sender has more room than when it last looked. */
+bool shm_room_has_grown(const struct shm_conn *conn);
+/* Make the peer look at our lane. */
+void shm_notify(struct shm_conn *conn);
+/* End the peer's sleep, after storing what it is to find. */
+void shm_wake(struct shm_conn *conn);
+
+/* rx.c */
+bool shm_poll(struct weft_link *link);
+int shm_arm(struct weft_link *link);
+void shm_tick(struct weft_timer *timer);
+/* Hand up everything that is in the lane. */
+void shm_drain(struct shm_conn *conn);
+void shm_heat(struct shm_conn *conn);
+void shm_chill(struct shm_conn *conn);
+
+/* copy.c: transfers straight from one process's memory to the other's. */
+int shm_expose(struct weft_channel *channel, const struct iovec *iov, size_t count, void *window);
+int shm_copy(struct weft_channel *channel, struct weft_copy *copy);
+void shm_offer_help(struct shm_conn *conn, uint32_t job, uint16_t generation);
+void shm_copy_some(struct shm_conn *conn);
+bool shm_copy_has_work(const struct shm_conn *conn);
+/* Make sure that neither side touches the other's memory from now on. */
+void shm_copy_revoke(struct shm_conn *conn);
+
+#endif

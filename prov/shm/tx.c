@@ -1,0 +1,196 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Writing a lane. */
+#include "prov/shm/shm.h"
+
+/* The receiver copies one piece out while the sender copies the next one in. */
+#define PIECE_MIN 4096
+#define PIECE_MAX 16384
+#define NO_ROOM UINT32_MAX
+
+void shm_wake(struct shm_conn *conn)
+{
+	uint32_t sleep;
+
+	if (!conn->peer.may_sleep)
+		return;
+	/* Pairs with the fence in shm_arm(): it sees our store, or we see that it sleeps. */
+	atomic_thread_fence(memory_order_seq_cst);
+	sleep = shm_load(&conn->peer_bell->asleep);
+	if (!sleep || sleep == conn->woken_from)
+		return;
+	/* If the socket is full, the peer has wake-ups enough. */
+	if (send(conn->watch.fd, "", 1, MSG_NOSIGNAL) > 0)
+		conn->woken_from = sleep;
+}
+
+WEFT_NOINLINE void shm_notify(struct shm_conn *conn)
+{
+	if (!conn->peer_bell)
+		return;
+	if (shm_load(&conn->tx->attention) != SHM_DROWSY) {
+		shm_store(&conn->peer_bell->from.bytes[conn->peer.bell_index], 1);
+		shm_store(&conn->peer_bell->rung, 1);
+	}
+	shm_wake(conn);
+}
+
+/* What the receiver publishes is read only when the last reading has been used up. */
+static uint32_t slot_limit(const struct shm_conn *conn)
+{
+	uint32_t limit = SHM_FIRST_POSITION + shm_load(&conn->tx->slots_taken) + SHM_SLOTS;
+
+	return limit - conn->tx_position <= SHM_SLOTS ? limit : conn->tx_limit;
+}
+
+static uint32_t bulk_tail(const struct shm_conn *conn)
+{
+	uint32_t tail = shm_load(&conn->tx->bulk_taken);
+
+	return tail <= conn->bulk_span ? tail : conn->bulk_tail;
+}
+
+bool shm_room_has_grown(const struct shm_conn *conn)
+{
+	return slot_limit(conn) != conn->tx_limit ||
+	       (conn->tx_position != conn->tx_limit && bulk_tail(conn) != conn->bulk_tail);
+}
+
+static WEFT_COLD bool block(struct shm_conn *conn)
+{
+	struct shm *shm = shm_of(conn->channel.link);
+
+	weft_list_add_once(&shm->blocked, &conn->blocked);
+	shm->has_chores = true;
+	return false;
+}
+
+static WEFT_INLINE bool has_slot(struct shm_conn *conn)
+{
+	if (weft_unlikely(conn->tx_position == conn->tx_limit))
+		conn->tx_limit = slot_limit(conn);
+	return conn->tx_position != conn->tx_limit;
+}
+
+/* The head never catches up with the tail, so that equal means empty. */
+static uint32_t place_in_bulk(const struct shm_conn *conn, uint32_t len)
+{
+	uint32_t head = conn->bulk_head, tail = conn->bulk_tail;
+
+	if (head < tail)
+		return head + len < tail ? head : NO_ROOM;
+	if (head + len <= conn->bulk_span)
+		return head;
+	return len < tail && !conn->bulk_was_tight ? 0 : NO_ROOM;
+}
+
+/* Take whole cache lines for @size bytes, and return their offset or NO_ROOM. */
+static uint32_t take_bulk(struct shm_conn *conn, size_t size)
+{
+	uint32_t len = shm_whole_lines((uint32_t)size), offset = place_in_bulk(conn, len);
+
+	if (offset == NO_ROOM) {
+		conn->bulk_tail = bulk_tail(conn);
+		offset = place_in_bulk(conn, len);
+	}
+	if (offset == NO_ROOM && conn->bulk_span < SHM_BULK_SIZE) {
+		/* The circle can grow only while its contents do not wrap around. */
+		conn->bulk_was_tight = conn->bulk_head < conn->bulk_tail;
+		conn->bulk_span *= conn->bulk_was_tight ? 1 : 2;
+		offset = place_in_bulk(conn, len);
+	}
+	if (offset != NO_ROOM)
+		conn->bulk_head = offset + len;
+	return offset;
+}
+
+static WEFT_INLINE struct shm_slot *next_slot(struct shm_conn *conn)
+{
+	return &conn->tx->slots[conn->tx_position % SHM_SLOTS];
+}
+
+/* There is no fence between the two steps: see shm_tick() for why a stale reading is safe. */
+static WEFT_INLINE void publish(struct shm_conn *conn, struct shm_slot *slot,
+				enum shm_slot_kind kind, size_t len)
+{
+	shm_store(&slot->stamp, shm_stamp(conn->tx_position++, kind, len));
+	if (weft_unlikely(shm_load(&conn->tx->attention) != SHM_HOT))
+		shm_notify(conn);
+}
+
+static WEFT_INLINE struct shm_slot *fill_head(struct shm_conn *conn, uint32_t control,
+					      uint64_t word0, uint64_t word1)
+{
+	struct shm_slot *slot = next_slot(conn);
+
+	slot->control = control;
+	slot->word0 = word0;
+	slot->word1 = word1;
+	return slot;
+}
+
+static void publish_far(struct shm_conn *conn, struct shm_slot *slot, enum shm_slot_kind kind,
+			size_t offset, size_t len)
+{
+	shm_store(&slot->far.offset, (uint32_t)offset);
+	shm_store(&slot->far.len, (uint32_t)len);
+	publish(conn, slot, kind, 0);
+}
+
+static WEFT_NOINLINE bool send_far(struct shm_conn *conn, uint32_t control, uint64_t word0,
+				   uint64_t word1, const void *payload, size_t len)
+{
+	uint32_t offset = take_bulk(conn, len);
+
+	if (offset == NO_ROOM)
+		return block(conn);
+	memcpy(conn->tx->bulk + offset, payload, len);
+	publish_far(conn, fill_head(conn, control, word0, word1), SHM_FAR_FRAME, offset, len);
+	return true;
+}
+
+bool shm_send(struct weft_channel *channel, uint32_t control, uint64_t word0, uint64_t word1,
+	      const void *payload, size_t len)
+{
+	struct shm_conn *conn = shm_conn_of(channel);
+	struct shm_slot *slot;
+
+	if (!has_slot(conn))
+		return block(conn);
+	if (len > SHM_INLINE)
+		return send_far(conn, control, word0, word1, payload, len);
+	slot = fill_head(conn, control, word0, word1);
+	weft_copy(slot->payload, payload, len);
+	publish(conn, slot, SHM_FRAME, len);
+	return true;
+}
+
+size_t shm_write(struct weft_channel *channel, const struct iovec *iov, size_t count)
+{
+	struct shm_conn *conn = shm_conn_of(channel);
+	size_t total = weft_iov_len(iov, count), done = 0;
+	size_t piece = weft_max(PIECE_MIN, weft_min(total / 4 & -(size_t)PIECE_MIN, PIECE_MAX));
+	/* A short first entry is a header. Put it at the end of a line, to align what follows. */
+	size_t header = iov[0].iov_len < SHM_LINE ? iov[0].iov_len : 0;
+
+	while (done < total) {
+		size_t len = weft_min(total - done, header + piece), pad = -header % SHM_LINE;
+		uint32_t offset = has_slot(conn) ? take_bulk(conn, pad + len) : NO_ROOM;
+
+		if (offset == NO_ROOM) {
+			block(conn);
+			break;
+		}
+		weft_iov_gather(conn->tx->bulk + offset + pad, iov, count, done, len);
+		publish_far(conn, next_slot(conn), SHM_BYTES, offset + pad, len);
+		done += len;
+		header = 0;
+	}
+	return done;
+}
+
+/* Help is a favour, so with no room the request is dropped. */
+void shm_ask_for_help(struct shm_conn *conn, uint32_t job, uint16_t generation)
+{
+	if (weft_list_empty(&conn->blocked) && has_slot(conn))
+		publish(conn, fill_head(conn, job, generation, 0), SHM_HELP, 0);
+}

@@ -1,0 +1,183 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Asking epoll and then reading takes two calls, and a watched socket makes each delivery dearer.
+ * So one or two busy sockets leave the loop and are read directly, until they fall idle.
+ */
+#include "prov/tcp/tcp.h"
+
+#define READS_PER_TURN 16
+#define SINK_MIN 4096 /* Less is not worth a scattered read. */
+#define SINK_READ_AHEAD 256
+#define READS_TO_HEAT 4
+#define TICK (10 * WEFT_MSEC)
+#define PATIENCE 16
+
+static int rewatch(struct tcp_conn *conn)
+{
+	return weft_loop_watch(conn->channel.link->loop, &conn->watch,
+			       (conn->hot ? 0 : EPOLLIN) | (conn->blocked ? EPOLLOUT : 0));
+}
+
+static void heat(struct tcp_conn *conn)
+{
+	struct tcp *tcp = tcp_of(conn->channel.link);
+
+	if (conn->hot || tcp->hot_count == TCP_HOT_MAX || ++tcp->reads_awake < READS_TO_HEAT)
+		return;
+	conn->hot = true;
+	if (rewatch(conn)) {
+		conn->hot = false;
+		return;
+	}
+	if (!tcp->hot_count)
+		weft_timer_start(tcp->link.loop, &tcp->tick, TICK);
+	tcp->hot[tcp->hot_count++] = conn;
+	tcp->link.polled = true;
+	tcp->link.patience = PATIENCE;
+}
+
+void tcp_unlist_hot(struct tcp_conn *conn)
+{
+	struct tcp *tcp = tcp_of(conn->channel.link);
+
+	for (size_t i = 0; i < tcp->hot_count; i++)
+		if (tcp->hot[i] == conn)
+			tcp->hot[i] = tcp->hot[--tcp->hot_count];
+	tcp->link.polled = tcp->hot_count;
+	if (!tcp->hot_count)
+		weft_timer_stop(tcp->link.loop, &tcp->tick);
+}
+
+/* If the loop cannot take it back, it stays hot. */
+static bool chill(struct tcp_conn *conn)
+{
+	conn->hot = false;
+	conn->hot = rewatch(conn);
+	if (!conn->hot)
+		tcp_unlist_hot(conn);
+	return !conn->hot;
+}
+
+void tcp_tick(struct weft_timer *timer)
+{
+	struct tcp *tcp = weft_container_of(timer, struct tcp, tick);
+
+	weft_timer_start(tcp->link.loop, timer, TICK);
+	for (size_t i = tcp->hot_count; i--;) {
+		struct tcp_conn *conn = tcp->hot[i];
+
+		if (!conn->active)
+			chill(conn);
+		conn->active = false;
+	}
+}
+
+int tcp_arm(struct weft_link *link)
+{
+	struct tcp *tcp = tcp_of(link);
+
+	tcp->reads_awake = 0;
+	while (tcp->hot_count)
+		if (!chill(tcp->hot[0]))
+			return -FI_EAGAIN;
+	return 0;
+}
+
+static bool is_passing(int err)
+{
+	return err == EAGAIN || err == EINTR || err == ENOMEM || err == ENOBUFS;
+}
+
+/* Read once. Return the count as recv() does, and say whether the socket may hold more. */
+static ssize_t read_once(struct tcp_conn *conn, bool *more)
+{
+	uint8_t *buffer = tcp_of(conn->channel.link)->buffer;
+	struct iovec iov[WEFT_IOV_MAX + 1];
+	struct msghdr message = { .msg_iov = iov };
+	size_t direct, ahead = TCP_READ_AHEAD;
+	ssize_t got;
+
+	message.msg_iovlen = weft_channel_sink(&conn->channel, iov);
+	direct = weft_iov_len(iov, message.msg_iovlen);
+	if (direct < SINK_MIN) {
+		direct = 0;
+		got = recv(conn->watch.fd, buffer, ahead, 0);
+	} else { /* What follows a long frame is likely another: take little more than its head. */
+		ahead = SINK_READ_AHEAD;
+		iov[message.msg_iovlen++] = (struct iovec){ buffer, ahead };
+		got = recvmsg(conn->watch.fd, &message, 0);
+	}
+	*more = got == (ssize_t)(direct + ahead);
+	if (got > 0) {
+		direct = weft_min(direct, (size_t)got);
+		weft_channel_sunk(&conn->channel, direct);
+		weft_channel_feed(&conn->channel, buffer, (size_t)got - direct);
+	}
+	return got;
+}
+
+/* Return whether anything came. */
+static bool read_some(struct tcp_conn *conn)
+{
+	bool more = true, any = false;
+
+	for (int i = 0; more && i < READS_PER_TURN; i++) {
+		ssize_t got = read_once(conn, &more);
+		int err = got < 0 ? errno : FI_ECONNRESET;
+
+		any |= got > 0;
+		if (got > 0 || is_passing(err))
+			continue;
+		err = conn->error ? conn->error : err;
+		weft_channel_down(&conn->channel, err == EPIPE ? -FI_ECONNRESET : -err);
+	}
+	conn->active |= any;
+	return any;
+}
+
+bool tcp_poll(struct weft_link *link)
+{
+	struct tcp *tcp = tcp_of(link);
+	bool worked = false;
+
+	for (size_t i = 0; i < tcp->hot_count; i++)
+		worked |= read_some(tcp->hot[i]);
+	return worked;
+}
+
+void tcp_socket_ready(struct weft_watch *watch, uint32_t events)
+{
+	struct tcp_conn *conn = weft_container_of(watch, struct tcp_conn, watch);
+
+	weft_loop_expect(conn->channel.link->loop);
+	if (events & EPOLLOUT) {
+		conn->blocked = false;
+		rewatch(conn);
+		weft_channel_ready(&conn->channel);
+	}
+	if (events & ~(uint32_t)EPOLLOUT && read_some(conn))
+		heat(conn);
+}
+
+size_t tcp_write(struct weft_channel *channel, const struct iovec *iov, size_t count)
+{
+	struct msghdr message = { .msg_iov = (struct iovec *)iov, .msg_iovlen = count };
+	struct tcp_conn *conn = tcp_conn_of(channel);
+	ssize_t sent = count == 1 ? send(conn->watch.fd, iov->iov_base, iov->iov_len, MSG_NOSIGNAL) :
+				    sendmsg(conn->watch.fd, &message, MSG_NOSIGNAL);
+
+	if (sent < 0 && !is_passing(errno) && !conn->error)
+		conn->error = errno;
+	if (sent != (ssize_t)weft_iov_len(iov, count)) {
+		conn->blocked = true;
+		if (!conn->error)
+			conn->error = -rewatch(conn);
+		if (conn->error) /* The read side reports it, so make sure that it ends. */
+			shutdown(conn->watch.fd, SHUT_RDWR);
+	}
+	if (!conn->hot || conn->blocked)
+		weft_loop_expect(channel->link->loop);
+	if (weft_list_empty(&conn->unconfirmed))
+		tcp_await_confirmation(conn);
+	return sent < 0 ? 0 : (size_t)sent;
+}

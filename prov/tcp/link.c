@@ -1,0 +1,204 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The tcp link: listening, connecting and closing. */
+#include <netinet/tcp.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "prov/tcp/tcp.h"
+
+const struct weft_setting weft_tcp_iface = {
+	.name = "FI_TCP_IFACE",
+	.help = "The interfaces to use, or with a leading ^ those to avoid. Unset: the best.",
+};
+
+const struct weft_setting weft_tcp_port_low = {
+	.name = "FI_TCP_PORT_LOW_RANGE",
+	.type = WEFT_SETTING_INT,
+	.max = UINT16_MAX,
+	.help = "The lowest port to listen on, when the application names none. 0: any.",
+};
+
+const struct weft_setting weft_tcp_port_high = {
+	.name = "FI_TCP_PORT_HIGH_RANGE",
+	.type = WEFT_SETTING_INT,
+	.max = UINT16_MAX,
+	.help = "The highest port to listen on, when the application names none. 0: any.",
+};
+
+static void disconnect(struct weft_channel *channel)
+{
+	struct tcp_conn *conn = tcp_conn_of(channel);
+
+	tcp_unlist_hot(conn);
+	weft_list_remove(&conn->unconfirmed);
+	shutdown(conn->watch.fd, SHUT_WR); /* A forked child may hold the socket too. */
+	weft_loop_close_watch(channel->link->loop, &conn->watch);
+	free(conn);
+}
+
+/* This takes @fd, even if it fails. */
+static int conn_open(struct tcp *tcp, int fd, struct weft_channel **channel)
+{
+	struct tcp_conn *conn = calloc(1, sizeof(*conn));
+	int ret;
+
+	if (!conn) {
+		close(fd);
+		return -FI_ENOMEM;
+	}
+	conn->channel.link = &tcp->link;
+	conn->watch = (struct weft_watch){ .fd = fd, .ready = tcp_socket_ready };
+	weft_list_init(&conn->unconfirmed);
+	if (setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int)) ||
+	    tcp_keep_alive(fd, tcp->link.timeout))
+		ret = weft_log_errno(&tcp->link.log, "setsockopt");
+	else
+		ret = weft_loop_watch(tcp->link.loop, &conn->watch, EPOLLIN);
+	if (ret)
+		disconnect(&conn->channel);
+	else
+		*channel = &conn->channel;
+	return ret;
+}
+
+static void accepted(struct weft_listener *listener, int fd)
+{
+	struct weft_channel *channel;
+
+	if (!conn_open(weft_container_of(listener, struct tcp, listener), fd, &channel) &&
+	    weft_channel_accept(channel))
+		disconnect(channel);
+}
+
+/* Send from the endpoint's own address, but leave the choice of port to connect(). */
+static int bind_source(const struct tcp *tcp, int fd)
+{
+	union weft_sockaddr source = tcp->local;
+
+	weft_sockaddr_set_port(&source, 0);
+	setsockopt(fd, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, &(int){ 1 }, sizeof(int));
+	return bind(fd, &source.any, weft_sockaddr_len(&source));
+}
+
+static int connect_to(struct weft_link *link, const union weft_addr *addr,
+		      struct weft_channel **channel)
+{
+	union weft_sockaddr peer = { .addr = *addr };
+	struct tcp *tcp = tcp_of(link);
+	bool alike = peer.any.sa_family == tcp->local.any.sa_family;
+	int fd = socket(peer.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), ret;
+
+	if (fd < 0)
+		return weft_log_errno(&link->log, "socket");
+	if (alike && peer.any.sa_family == AF_INET6 && IN6_IS_ADDR_LINKLOCAL(&peer.in6.sin6_addr))
+		peer.in6.sin6_scope_id = tcp->local.in6.sin6_scope_id;
+	if ((alike && !tcp->wildcard && bind_source(tcp, fd)) ||
+	    (connect(fd, &peer.any, weft_sockaddr_len(&peer)) && errno != EINPROGRESS)) {
+		/* EINVAL is how the kernel says that loopback leads nowhere else. */
+		ret = errno == EINVAL ? -FI_ENETUNREACH : -errno;
+		close(fd);
+		return ret;
+	}
+	return conn_open(tcp, fd, channel);
+}
+
+static int listen_at(struct tcp *tcp, const union weft_sockaddr *sa)
+{
+	return weft_listener_open(&tcp->listener, tcp->link.loop, SOCK_STREAM, &sa->any,
+				  weft_sockaddr_len(sa));
+}
+
+/* Ranks start at random places in the range, so that they seldom meet. */
+static int listen_in_range(struct tcp *tcp, union weft_sockaddr *sa)
+{
+	uint64_t low, high, start;
+	int ret = -FI_EADDRINUSE;
+
+	if (weft_setting_number(&weft_tcp_port_low, &low) ||
+	    weft_setting_number(&weft_tcp_port_high, &high))
+		return -FI_EINVAL;
+	if (weft_sockaddr_port(sa) || (!low && !high))
+		return listen_at(tcp, sa);
+	high = high ? high : UINT16_MAX;
+	low = low ? low : weft_min(IPPORT_RESERVED, high);
+	if (low > high)
+		return weft_setting_reject(&weft_tcp_port_high, "a port no lower than %s",
+					   weft_tcp_port_low.name);
+	weft_random(&start, sizeof(start));
+	for (uint64_t i = 0; i <= high - low && (ret == -FI_EADDRINUSE || ret == -FI_EACCES); i++) {
+		weft_sockaddr_set_port(sa, (uint16_t)(low + (start / 2 + i) % (high - low + 1)));
+		ret = listen_at(tcp, sa);
+	}
+	if (ret == -FI_EADDRINUSE)
+		weft_log_warn(&tcp->link.log, "every port from %s to %s is in use",
+			      weft_tcp_port_low.name, weft_tcp_port_high.name);
+	return ret;
+}
+
+static int start_listening(struct tcp *tcp, union weft_sockaddr *name)
+{
+	union weft_sockaddr bound;
+	socklen_t len = sizeof(bound);
+	int ret = weft_net_find_local(name, &weft_tcp_iface, &tcp->local);
+
+	if (ret)
+		return ret;
+	tcp->wildcard = weft_sockaddr_is_wildcard(name);
+	tcp->listener.accepted = accepted;
+	bound = tcp->wildcard ? *name : tcp->local;
+	ret = listen_in_range(tcp, &bound);
+	if (ret)
+		return ret;
+	if (getsockname(tcp->listener.watch.fd, &bound.any, &len)) {
+		ret = -errno;
+		weft_listener_close(&tcp->listener);
+		return ret;
+	}
+	*name = tcp->local;
+	weft_sockaddr_set_port(name, weft_sockaddr_port(&bound));
+	return 0;
+}
+
+static int open_link(struct weft_link *link, union weft_addr *name)
+{
+	struct tcp *tcp = tcp_of(link);
+	char text[WEFT_ADDR_TEXT_MAX];
+	int ret;
+
+	tcp->tick.fire = tcp_tick;
+	tcp->check.fire = tcp_check_health;
+	weft_list_init(&tcp->unconfirmed);
+	tcp->buffer = malloc(TCP_READ_AHEAD);
+	ret = tcp->buffer ? start_listening(tcp, (union weft_sockaddr *)name) : -FI_ENOMEM;
+	if (!ret)
+		return 0;
+	free(tcp->buffer);
+	weft_sockaddr_format_of((union weft_sockaddr *)name)->print(name, text);
+	return weft_refuse(&link->log, -ret, "cannot listen on %s: %s", text, weft_strerror(ret));
+}
+
+static void close_link(struct weft_link *link)
+{
+	struct tcp *tcp = tcp_of(link);
+
+	weft_timer_stop(link->loop, &tcp->check);
+	weft_listener_close(&tcp->listener);
+	free(tcp->buffer);
+}
+
+const struct weft_link_ops weft_tcp_link = {
+	.abi = WEFT_LINK_ABI,
+	.name = "tcp",
+	.link_size = sizeof(struct tcp),
+	.eager_max = 262144,
+	.piece_max = 1048576,
+	.gather = true,
+	.open = open_link,
+	.close = close_link,
+	.connect = connect_to,
+	.disconnect = disconnect,
+	.write = tcp_write,
+	.poll = tcp_poll,
+	.arm = tcp_arm,
+	.flushed = tcp_flushed,
+};

@@ -1,0 +1,68 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The tcp link's private state. */
+#ifndef WEFT_TCP_TCP_H
+#define WEFT_TCP_TCP_H
+
+#include <weft/iov.h>
+#include <weft/link.h>
+#include <weft/net.h>
+
+#define TCP_HOT_MAX 2
+#define TCP_READ_AHEAD 32768
+
+struct tcp_conn {
+	struct weft_channel channel;
+	struct weft_watch watch;
+	bool hot;     /* It is read on every poll, and so is not watched for input. */
+	bool active;  /* It has had input since the last tick. */
+	bool blocked; /* It is watched for room. */
+	int error;    /* From a write. It is reported once the input has been read. */
+	struct weft_list unconfirmed;
+	uint64_t unconfirmed_since;
+};
+
+struct tcp {
+	struct weft_link link;
+	struct tcp_conn *hot[TCP_HOT_MAX];
+	size_t hot_count;
+	unsigned int reads_awake; /* Since the endpoint last slept. */
+	struct weft_timer tick;
+
+	struct weft_list unconfirmed; /* Connections with output that their host may not have. */
+	struct weft_timer check;
+
+	union weft_sockaddr local; /* With its scope. */
+	bool wildcard;
+	struct weft_listener listener;
+	uint8_t *buffer; /* Read-ahead, for whichever connection is being read. */
+};
+
+extern const struct weft_link_ops weft_tcp_link;
+extern const struct weft_setting weft_tcp_iface, weft_tcp_port_low, weft_tcp_port_high;
+
+static inline struct tcp *tcp_of(struct weft_link *link)
+{
+	return weft_container_of(link, struct tcp, link);
+}
+
+static inline struct tcp_conn *tcp_conn_of(struct weft_channel *channel)
+{
+	return weft_container_of(channel, struct tcp_conn, channel);
+}
+
+/* io.c: reading, writing, and which sockets are polled directly. */
+void tcp_socket_ready(struct weft_watch *watch, uint32_t events);
+size_t tcp_write(struct weft_channel *channel, const struct iovec *iov, size_t count);
+bool tcp_poll(struct weft_link *link);
+int tcp_arm(struct weft_link *link);
+void tcp_tick(struct weft_timer *timer);
+/* Stop polling a connection. The caller watches it again, or closes it. */
+void tcp_unlist_hot(struct tcp_conn *conn);
+
+/* health.c: noticing a host that has gone silent. */
+int tcp_keep_alive(int fd, uint64_t timeout);
+void tcp_await_confirmation(struct tcp_conn *conn);
+void tcp_check_health(struct weft_timer *timer);
+bool tcp_flushed(struct weft_channel *channel);
+
+#endif

@@ -1,0 +1,226 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The weft provider: the engine over the links of shm and tcp, in that order of preference. */
+#include <stdio.h>
+#include <string.h>
+
+#include <weft/link.h>
+#include <weft/net.h>
+
+#define ADDR_MARK 'W'
+#define ADDR_VERSION 1
+#define PROTOCOL_WEFT (1U << 31 | ADDR_MARK)
+
+/* Each part is an address of that provider, or zeros if the endpoint lacks the link. */
+struct address {
+	uint8_t mark, version;
+	uint8_t from_service; /* It was worked out from a node and a service, not handed over. */
+	uint8_t zero;
+	uint8_t shm[12];
+	uint8_t tcp[offsetof(struct sockaddr_in6, sin6_scope_id)];
+};
+
+static const struct weft_setting links_setting = {
+	.name = "FI_WEFT_LINKS",
+	.help = "The links that the weft provider may use (shm, tcp), or with a leading ^ may not.",
+};
+
+static bool is_allowed(const char *link)
+{
+	return weft_words_allow(weft_setting_text(&links_setting), link);
+}
+
+static int check_links(struct weft_query *query)
+{
+	const char *cursor = weft_setting_text(&links_setting);
+	bool valid = is_allowed("shm") || is_allowed("tcp");
+
+	for (size_t len; cursor && (len = weft_words_next(&cursor)); cursor += len) {
+		char word[8];
+		size_t mark = *cursor == '^';
+
+		snprintf(word, sizeof(word), "%.*s", (int)(len - mark), cursor + mark);
+		valid &= !*word || weft_words_allow("self shm tcp", word);
+	}
+	if (valid)
+		return 0;
+	weft_query_decline(query, "%s is not valid", links_setting.name);
+	return weft_setting_reject(&links_setting, "a list that leaves shm, tcp or both");
+}
+
+static union weft_sockaddr tcp_part(const struct address *address)
+{
+	union weft_sockaddr sa = { 0 };
+
+	memcpy(&sa, address->tcp, sizeof(address->tcp));
+	return sa;
+}
+
+static const struct weft_addr_format *shm_format(void)
+{
+	return weft_provider_find("shm")->addr_format(NULL);
+}
+
+static const char *normalize(union weft_addr *addr)
+{
+	struct address *address = (struct address *)addr;
+	union weft_sockaddr sa = tcp_part(address);
+	const char *fault = NULL;
+	union weft_addr part;
+
+	if (address->mark != ADDR_MARK)
+		return "it is not a weft address";
+	if (address->version != ADDR_VERSION)
+		return "it is from another version of Weft";
+	if (!weft_is_zero(address->shm, sizeof(address->shm)))
+		fault = weft_addr_import(shm_format(), &part, address->shm, sizeof(address->shm));
+	if (fault || weft_is_zero(address->tcp, sizeof(address->tcp)))
+		return fault;
+	fault = weft_addr_import(weft_sockaddr_format_of(&sa), &part, &sa, sizeof(sa));
+	memcpy(address->tcp, &part, sizeof(address->tcp));
+	return fault;
+}
+
+/* "fi_weft://HOST:PORT/ID", with the part of an absent link left empty. */
+static void print(const union weft_addr *addr, char *text)
+{
+	const struct address *address = (const struct address *)addr;
+	char shm[WEFT_ADDR_TEXT_MAX] = "://", tcp[WEFT_ADDR_TEXT_MAX] = "://";
+	union weft_sockaddr sa = tcp_part(address);
+	union weft_addr part;
+
+	if (!weft_addr_import(shm_format(), &part, address->shm, sizeof(address->shm)))
+		shm_format()->print(&part, shm);
+	if (sa.any.sa_family)
+		weft_sockaddr_format_of(&sa)->print(&sa.addr, tcp);
+	snprintf(text, WEFT_ADDR_TEXT_MAX, "fi_weft%.80s/%.40s", strstr(tcp, "://"),
+		 strstr(shm, "://") + strlen("://"));
+}
+
+/* A name that was handed over must be met exactly: its port may have passed to another process. */
+static bool may_be_alias(const union weft_addr *addr)
+{
+	return ((const struct address *)addr)->from_service;
+}
+
+static const struct weft_addr_format format = { sizeof(format), sizeof(struct address), normalize,
+						print, may_be_alias };
+
+static const struct weft_addr_format *addr_format(const struct fi_info *info)
+{
+	return &format;
+}
+
+/* Both ends derive the shm part of a known port from its socket address, and so agree on it. */
+static int name_by_service(struct address *address)
+{
+	char text[WEFT_ADDR_TEXT_MAX];
+	struct weft_query query = { .service = text };
+	union weft_sockaddr sa = tcp_part(address);
+	struct fi_info *offer = NULL;
+	int ret;
+
+	if (!weft_sockaddr_port(&sa))
+		return 0;
+	address->from_service = true;
+	if (!is_allowed("shm"))
+		return 0;
+	weft_sockaddr_format_of(&sa)->print(&sa.addr, text);
+	ret = weft_provider_find("shm")->offer(&query, &offer);
+	if (!ret)
+		memcpy(address->shm, offer->dest_addr, sizeof(address->shm));
+	weft_info_free(offer);
+	return ret;
+}
+
+/* Put the query to tcp, and fill in the tcp parts from its best offer. */
+static int ask_tcp(struct weft_query *query, struct address *src, struct address *dest)
+{
+	union weft_sockaddr source = tcp_part(src);
+	struct weft_query inner = { .node = query->node, .service = query->service,
+				    .flags = query->flags };
+	struct fi_info *offers = NULL;
+	int ret;
+
+	if (source.any.sa_family) {
+		inner.src = &source;
+		inner.src_len = sizeof(source);
+	}
+	ret = weft_provider_find("tcp")->offer(&inner, &offers);
+	if (!ret)
+		memcpy(src->tcp, offers->src_addr, weft_min(offers->src_addrlen, sizeof(src->tcp)));
+	if (!ret && offers->dest_addr)
+		memcpy(dest->tcp, offers->dest_addr, weft_min(offers->dest_addrlen, sizeof(dest->tcp)));
+	weft_info_free(offers);
+	memcpy(query->why, inner.why, sizeof(query->why));
+	return ret;
+}
+
+static int find_addresses(struct weft_query *query, struct address *src, struct address *dest)
+{
+	bool named = query->node || query->service;
+	int ret = is_allowed("tcp") ? ask_tcp(query, src, dest) : -FI_ENODATA;
+
+	/* A host with no network still has shm. */
+	if (ret == -FI_ENODATA && !named && is_allowed("shm") && !tcp_part(src).any.sa_family)
+		return 0;
+	if (ret == -FI_ENODATA && !is_allowed("tcp"))
+		return weft_query_decline(query, "that address needs tcp, which %s leaves out",
+					  links_setting.name);
+	return ret || !named ? ret : name_by_service(query->flags & FI_SOURCE ? src : dest);
+}
+
+static int offer(struct weft_query *query, struct fi_info **offers)
+{
+	struct address src = { .mark = ADDR_MARK, .version = ADDR_VERSION }, dest = src;
+	bool has_dest = query->dest || ((query->node || query->service) && !(query->flags & FI_SOURCE));
+	int ret = check_links(query);
+
+	if (!ret)
+		ret = weft_query_check_addresses(query, &format);
+	if (ret)
+		return ret;
+	if (query->src)
+		memcpy(&src, query->src, sizeof(src));
+	if (query->dest)
+		memcpy(&dest, query->dest, sizeof(dest));
+	ret = find_addresses(query, &src, &dest);
+	if (ret)
+		return ret;
+	*offers = weft_info_alloc();
+	if (!*offers)
+		return -FI_ENOMEM;
+	weft_engine_describe(*offers);
+	(*offers)->ep_attr->protocol = PROTOCOL_WEFT;
+	if (!tcp_part(&src).any.sa_family) {
+		(*offers)->caps &= ~FI_REMOTE_COMM;
+		(*offers)->domain_attr->caps &= ~FI_REMOTE_COMM;
+	}
+	return weft_info_locate(*offers, "weft", "weft", &src, has_dest ? &dest : NULL, sizeof(src));
+}
+
+static int endpoint(struct weft_ep *ep)
+{
+	const struct address *name = weft_ep_info(ep)->src_addr;
+	struct weft_route routes[2];
+	size_t count = 0;
+
+	if (is_allowed("shm"))
+		routes[count++] = (struct weft_route){ weft_provider_find("shm")->link,
+						       offsetof(struct address, shm), sizeof(name->shm) };
+	if (tcp_part(name).any.sa_family)
+		routes[count++] = (struct weft_route){ weft_provider_find("tcp")->link,
+						       offsetof(struct address, tcp), sizeof(name->tcp) };
+	return weft_engine_open(ep, routes, count);
+}
+
+static const struct weft_setting *const settings[] = { &links_setting, NULL };
+
+extern const struct weft_provider weft_weft_provider;
+const struct weft_provider weft_weft_provider = {
+	.size = sizeof(struct weft_provider),
+	.name = "weft",
+	.settings = settings,
+	.offer = offer,
+	.addr_format = addr_format,
+	.endpoint = endpoint,
+};

@@ -1,0 +1,31 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * What libweft does for its fronts. These symbols are private to one build: a front and the
+ * library are installed together. Each stands for the fi_* call of the same name.
+ */
+#ifndef WEFT_CORE_CORE_H
+#define WEFT_CORE_CORE_H
+
+#include <rdma/providers/fi_prov.h>
+
+#include "util/info.h"
+
+WEFT_API int weft_core_getinfo(uint32_t version, const char *node, const char *service,
+			       uint64_t flags, const struct fi_info *hints, enum weft_abi abi,
+			       struct fi_info **info);
+WEFT_API int weft_core_fabric(const struct fi_fabric_attr *attr, enum weft_abi abi,
+			      struct fid_fabric **fabric, void *context);
+WEFT_API int weft_core_open(uint32_t version, const char *name, uint64_t flags, struct fid **fid,
+			    void *context);
+WEFT_API char *weft_core_tostr(char *buf, size_t len, const void *data, int type);
+
+WEFT_API int weft_core_param_define(const struct fi_provider *provider, const char *name,
+				    enum fi_param_type type, const char *help);
+WEFT_API int weft_core_param_get(const struct fi_provider *provider, const char *name, void *value);
+WEFT_API int weft_core_getparams(struct fi_param **params, int *count);
+WEFT_API void weft_core_freeparams(struct fi_param *params);
+
+/* Tell whether this process has opened a fabric. */
+WEFT_API bool weft_core_was_used(void);
+
+#endif

@@ -1,0 +1,356 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Connections. The caller says hello, and nothing else travels until it is welcomed, so an attempt
+ * can fail, lose a crossing or move to another link without losing data.
+ *
+ * A pair has one connection. If both dial at once, the call of the greater name wins. A hello from
+ * a peer that is still connected is refused for now: either it is a leftover of such a crossing,
+ * or the peer has restarted and the old channel is about to report its end.
+ */
+#include <inttypes.h>
+
+#include "src/engine/engine.h"
+
+#define BACKOFF_MIN WEFT_MSEC
+#define BACKOFF_MAX WEFT_SEC
+/* How long to keep trying a peer that accepts and hangs up, which a crowded one may do. */
+#define HANGUP_PATIENCE (250 * WEFT_MSEC)
+#define STRANGERS_MAX 4096
+
+static void start_timer(struct peer *peer, uint64_t delay)
+{
+	weft_timer_start(&peer->engine->ep->loop, &peer->timer, delay);
+}
+
+static bool same_address(const union weft_addr *a, const union weft_addr *b)
+{
+	return !memcmp(a->bytes, b->bytes, sizeof(a->bytes));
+}
+
+static bool has_sends(const struct peer *peer)
+{
+	return peer->inject_waits || !weft_list_empty(&peer->sends);
+}
+
+static void use_channel(struct peer *peer, struct route *route, struct weft_channel *channel)
+{
+	peer->route = route;
+	peer->link = route->link->ops;
+	peer->channel = channel;
+	if (channel)
+		channel->owner = peer;
+}
+
+/* An inject has no completion, so its next try returns the error. True if a sender is told. */
+static bool fail_operations(struct peer *peer, int err, const char *why, bool receives_too)
+{
+	bool told = peer_fail_operations(peer, err, why, receives_too);
+
+	if (peer->inject_waits || (!told && !receives_too))
+		peer->unreported = err;
+	peer->inject_waits = false;
+	return told;
+}
+
+static void establish(struct peer *peer, uint64_t incarnation)
+{
+	bool gap = peer->may_have_lost && incarnation == peer->incarnation;
+
+	weft_timer_stop(&peer->engine->ep->loop, &peer->timer);
+	peer->state = PEER_CONNECTED;
+	peer->incarnation = incarnation;
+	peer->connections += peer->connections == UINT32_MAX ? 2 : 1;
+	peer->route->connections++;
+	peer->may_have_lost = false;
+	peer->inject_waits = false;
+	peer->unreported = 0;
+	peer->waited = 0;
+	flow_open(peer);
+	if (gap) /* The same process, so it would see later messages but not those. */
+		fail_operations(peer, FI_ECONNRESET,
+			   "the last connection broke, and may have lost messages that were reported sent",
+			   false);
+}
+
+static void back_off(struct peer *peer, enum peer_state state)
+{
+	uint64_t delay = weft_min(weft_max(peer->waited, BACKOFF_MIN), BACKOFF_MAX);
+
+	peer->state = state;
+	peer->waited += delay;
+	start_timer(peer, delay);
+}
+
+static void give_up(struct peer *peer, int err, const char *why)
+{
+	peer->route = NULL;
+	/* A peer that was never up may not have started yet, and receives are in no hurry. */
+	if (!has_sends(peer) && !peer->connections && peer->waited < peer->engine->timeout) {
+		back_off(peer, PEER_WATCHED);
+		return;
+	}
+	peer->state = PEER_IDLE;
+	peer->waited = 0;
+	fail_operations(peer, err, why, true);
+	peer_schedule(peer);
+}
+
+static int open_channel(struct peer *peer, struct route *route)
+{
+	struct weft_channel *channel;
+	union weft_addr part = { 0 };
+	int ret;
+
+	memcpy(&part, peer->addr.bytes + route->offset, route->len);
+	if (weft_is_zero(&part, sizeof(part)))
+		return -FI_EADDRNOTAVAIL;
+	ret = route->link->ops->connect(route->link, &part, &channel);
+	use_channel(peer, route, ret ? NULL : channel);
+	return ret;
+}
+
+static void say_hello(struct peer *peer)
+{
+	struct engine *engine = peer->engine;
+	size_t len = engine->format->len;
+	struct frame hello = { frame_control(FRAME_HELLO, 2 * len), WIRE_GREETING,
+			       engine->incarnation };
+	uint8_t names[2 * WEFT_ADDR_MAX];
+
+	memcpy(names, &engine->name, len);
+	memcpy(names + len, &peer->addr, len);
+	peer->state = PEER_DIALLING;
+	start_timer(peer, engine->timeout);
+	if (output_control(peer, hello, names))
+		output_flush(peer);
+	else
+		peer_fail(peer, FI_ENOMEM, NULL);
+}
+
+/* Try the routes from @route on. If none is left, @err and @why are the failure before. */
+static void dial_from(struct peer *peer, struct route *route, int err, const char *why)
+{
+	struct engine *engine = peer->engine;
+	bool self = same_address(&peer->addr, &engine->name);
+
+	for (; route < engine->routes + (self ? 1 : engine->route_count); route++) {
+		int ret = open_channel(peer, route);
+
+		if (ret == -FI_EAGAIN) {
+			back_off(peer, PEER_BACKING_OFF);
+			return;
+		}
+		if (!ret && self) {
+			establish(peer, engine->incarnation);
+			return;
+		}
+		if (!ret) {
+			say_hello(peer);
+			return;
+		}
+		if (ret != -FI_EADDRNOTAVAIL || peer->route == route) {
+			err = -ret;
+			why = NULL;
+		}
+	}
+	give_up(peer, err, why);
+}
+
+void connect_dial(struct peer *peer)
+{
+	struct engine *engine = peer->engine;
+	struct route *first = engine->routes + !same_address(&peer->addr, &engine->name);
+
+	dial_from(peer, peer->route ? peer->route : first, FI_EHOSTUNREACH,
+		  "it has none of this endpoint's links");
+}
+
+void connect_start(struct peer *peer)
+{
+	if (peer->state != PEER_IDLE && peer->state != PEER_WATCHED)
+		return;
+	weft_timer_stop(&peer->engine->ep->loop, &peer->timer);
+	peer->route = NULL;
+	peer->waited = 0;
+	connect_dial(peer);
+}
+
+/* Only a connection tells of a peer's death. Usually the peer makes one first, to send. */
+void connect_watch(struct peer *peer)
+{
+	peer->route = NULL;
+	peer->waited = peer->connections ? 0 : BACKOFF_MAX;
+	back_off(peer, PEER_WATCHED);
+}
+
+void connect_timer(struct weft_timer *timer)
+{
+	struct peer *peer = weft_container_of(timer, struct peer, timer);
+
+	if (peer->state == PEER_WATCHED || peer->state == PEER_BACKING_OFF) {
+		peer->state = has_sends(peer) || peer->directed ? PEER_DIAL_DUE : PEER_IDLE;
+		peer_schedule(peer);
+	} else if (peer->state == PEER_STRANGER || peer->state == PEER_REFUSED) {
+		peer_fail(peer, FI_ETIMEDOUT, "it connected and did not say hello");
+	} else if (peer->state == PEER_DIALLING && peer->blocked) {
+		/* Once its host has the hello, a peer that does not answer is only busy. */
+		peer_fail(peer, FI_ETIMEDOUT, NULL);
+	}
+}
+
+void connect_recover(struct peer *peer)
+{
+	enum peer_state was = peer->failure.state;
+	const char *why = peer->failure.why;
+	int err = peer->failure.err;
+
+	peer_disconnect(peer);
+	if (was == PEER_STRANGER || was == PEER_REFUSED) {
+		peer->engine->strangers -= was == PEER_STRANGER;
+		if (why)
+			weft_log_info(&peer->engine->ep->object.log, "dropped a caller: %s", why);
+	} else if (was != PEER_DIALLING) {
+		bool told = fail_operations(peer, err, why, true);
+
+		peer->may_have_lost = !told && (uint64_t)peer->credit != peer->credit_given;
+	} else if ((err == FI_EALREADY && peer->waited < 2 * peer->engine->timeout) ||
+		   (err == FI_ECONNRESET && peer->waited < HANGUP_PATIENCE)) {
+		back_off(peer, PEER_BACKING_OFF);
+	} else {
+		dial_from(peer, peer->route + 1, err, why);
+	}
+}
+
+int weft_channel_accept(struct weft_channel *channel)
+{
+	struct engine *engine = channel->link->ep->impl;
+	struct route *route = engine->routes;
+	struct peer *peer;
+
+	if (engine->closing || engine->strangers == STRANGERS_MAX || !(peer = peer_new(engine)))
+		return -FI_ENOMEM;
+	while (route->link != channel->link)
+		route++;
+	use_channel(peer, route, channel);
+	peer->state = PEER_STRANGER;
+	engine->strangers++;
+	start_timer(peer, engine->timeout);
+	return 0;
+}
+
+static void refuse(struct peer *stranger, int err)
+{
+	stranger->engine->strangers--;
+	stranger->state = PEER_REFUSED;
+	output_control(stranger, (struct frame){ FRAME_REFUSE, WIRE_GREETING, (uint64_t)err }, NULL);
+}
+
+/* Move the stranger's channel to @peer. The stranger is left with the peer's own call, to end it. */
+static void adopt(struct peer *peer, struct peer *stranger)
+{
+	struct weft_channel *channel = stranger->channel;
+	struct route *route = stranger->route;
+
+	use_channel(stranger, peer->channel ? peer->route : route, peer->channel);
+	peer_fail(stranger, FI_ECONNABORTED, NULL);
+	peer->channel = NULL;
+	peer_disconnect(peer);
+	use_channel(peer, route, channel);
+}
+
+static void welcome(struct peer *peer, uint64_t incarnation)
+{
+	struct frame frame = { FRAME_WELCOME, WIRE_GREETING, peer->engine->incarnation };
+	bool queued = output_control(peer, frame, NULL);
+
+	establish(peer, incarnation);
+	if (!queued)
+		peer_fail(peer, FI_ENOMEM, NULL);
+}
+
+static void admit(struct peer *stranger, struct peer *peer, bool by_alias, uint64_t incarnation)
+{
+	struct engine *engine = peer->engine;
+	bool we_win = memcmp(engine->name.bytes, peer->addr.bytes, engine->format->len) > 0;
+
+	if (by_alias && (peer->channel || same_address(&peer->addr, &engine->name))) {
+		/* The caller cannot know that it has us twice, so this is a second channel. */
+		engine->strangers--;
+		stranger->addr = peer->addr;
+		stranger->identity = peer;
+		peer->users++;
+		welcome(stranger, incarnation);
+	} else if (!peer->channel || (peer->state == PEER_DIALLING && !we_win)) {
+		adopt(peer, stranger);
+		welcome(peer, incarnation);
+	} else {
+		/* If its host has rebooted, only a write will show that the old channel is dead. */
+		if (peer->state == PEER_CONNECTED && incarnation != peer->incarnation && !peer->blocked)
+			output_control(peer, (struct frame){ FRAME_ACK, 0, 0 }, NULL);
+		refuse(stranger, FI_EALREADY);
+	}
+}
+
+static void on_hello(struct peer *stranger, struct frame frame, const uint8_t *names)
+{
+	struct engine *engine = stranger->engine;
+	const struct weft_addr_format *format = engine->format;
+	union weft_addr caller, dialled;
+	struct peer *peer;
+	bool by_alias;
+
+	if (frame_len(frame.control) != 2 * format->len ||
+	    weft_addr_import(format, &caller, names, format->len) ||
+	    weft_addr_import(format, &dialled, names + format->len, format->len)) {
+		refuse(stranger, EAFNOSUPPORT);
+		return;
+	}
+	by_alias = !same_address(&dialled, &engine->name);
+	if (by_alias ? !format->may_be_alias || !format->may_be_alias(&dialled) :
+		       same_address(&caller, &engine->name)) {
+		refuse(stranger, FI_ECONNREFUSED);
+		return;
+	}
+	peer = peer_named(engine, &caller);
+	if (peer)
+		admit(stranger, peer, by_alias, frame.word1);
+	else
+		peer_fail(stranger, FI_ENOMEM, NULL);
+}
+
+static void on_refusal(struct peer *peer, uint64_t err)
+{
+	if (err == FI_EALREADY)
+		peer_fail(peer, FI_EALREADY, "it is connected to another endpoint with this address");
+	else if (err == EAFNOSUPPORT)
+		peer_fail(peer, FI_ECONNREFUSED, "it uses another provider or address family");
+	else
+		peer_fail(peer, FI_ECONNREFUSED, "another endpoint has that address now");
+}
+
+void connect_on_frame(struct peer *peer, struct frame frame, const void *payload)
+{
+	enum frame_kind kind = frame_kind(frame.control);
+	bool calling = peer->state == PEER_DIALLING;
+
+	if (frame.word0 >> 32 != WIRE_MAGIC ||
+	    (calling ? kind != FRAME_WELCOME && kind != FRAME_REFUSE : kind != FRAME_HELLO)) {
+		peer_violates(peer, "it does not speak Weft's protocol");
+	} else if (frame.word0 != WIRE_GREETING) {
+		weft_log_warn(&peer->engine->ep->object.log,
+			      "a peer has version %" PRIu32 " of Weft's protocol, and this is version %d",
+			      (uint32_t)frame.word0, WIRE_VERSION);
+		if (calling)
+			peer_fail(peer, EPROTONOSUPPORT, "it has another version of Weft's protocol");
+		else
+			refuse(peer, EPROTONOSUPPORT);
+	} else if (!payload || (calling && !weft_list_empty(&peer->wire))) {
+		peer_violates(peer, "its greeting is malformed");
+	} else if (kind == FRAME_HELLO) {
+		on_hello(peer, frame, payload);
+	} else if (kind == FRAME_WELCOME) {
+		establish(peer, frame.word1);
+	} else {
+		on_refusal(peer, frame.word1);
+	}
+}

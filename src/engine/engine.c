@@ -1,0 +1,332 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The engine as an endpoint's provider: its attributes, opening, progress and closing. */
+#include <limits.h>
+
+#include "src/engine/engine.h"
+
+#define RECEIVES_KEPT 4096
+#define TRANSFERS_KEPT 512
+#define STORE_BYTES_KEPT 32768
+#define LINGER_NAP_NS 200000
+
+void weft_engine_describe(struct fi_info *info)
+{
+	const size_t plenty = 65536;
+
+	info->caps = FI_MSG | FI_TAGGED | FI_SEND | FI_RECV | FI_DIRECTED_RECV | FI_SOURCE |
+		     FI_LOCAL_COMM | FI_REMOTE_COMM;
+	*info->tx_attr = (struct fi_tx_attr){
+		.op_flags = FI_COMPLETION | FI_INJECT | WEFT_COMPLETION_LEVELS,
+		.msg_order = FI_ORDER_SAS,
+		.inject_size = INJECT_MAX,
+		.size = BACKLOG_MAX,
+		.iov_limit = WEFT_IOV_MAX,
+	};
+	*info->rx_attr = (struct fi_rx_attr){
+		.op_flags = FI_COMPLETION,
+		.msg_order = FI_ORDER_SAS,
+		.size = (size_t)1 << 24,
+		.iov_limit = WEFT_IOV_MAX,
+	};
+	*info->ep_attr = (struct fi_ep_attr){
+		.type = FI_EP_RDM,
+		.protocol_version = WIRE_VERSION,
+		.max_msg_size = SSIZE_MAX,
+		.mem_tag_format = UINT64_C(0xaaaaaaaaaaaaaaaa),
+		.tx_ctx_cnt = 1,
+		.rx_ctx_cnt = 1,
+	};
+	*info->domain_attr = (struct fi_domain_attr){
+		.threading = FI_THREAD_SAFE,
+		.control_progress = FI_PROGRESS_AUTO, /* Every control call finishes in place. */
+		.data_progress = FI_PROGRESS_MANUAL,
+		.resource_mgmt = FI_RM_ENABLED,
+		.mr_key_size = sizeof(uint64_t),
+		.cq_data_size = sizeof(uint64_t),
+		.cq_cnt = plenty,
+		.ep_cnt = plenty,
+		.tx_ctx_cnt = plenty,
+		.rx_ctx_cnt = plenty,
+		.max_ep_tx_ctx = 1,
+		.max_ep_rx_ctx = 1,
+		.mr_iov_limit = WEFT_IOV_MAX,
+		.caps = FI_LOCAL_COMM | FI_REMOTE_COMM,
+		.max_err_data = WEFT_ERR_DATA_MAX,
+		.mr_cnt = (size_t)1 << 24,
+	};
+}
+
+/* A peer that asks for service again meanwhile waits for the next call. */
+WEFT_NOINLINE void engine_serve(struct engine *engine)
+{
+	struct weft_list due;
+
+	weft_list_append(&engine->todo, &due);
+	weft_list_remove(&engine->todo);
+	while (!weft_list_empty(&due))
+		peer_serve(weft_container_of(weft_list_pop(&due), struct peer, todo));
+}
+
+static WEFT_NOINLINE void run_loop(struct engine *engine)
+{
+	uint32_t patience = UINT32_MAX;
+
+	for (size_t i = 0; i < engine->route_count; i++)
+		if (engine->links[i]->polled && engine->links[i]->patience)
+			patience = (uint32_t)weft_min(patience, engine->links[i]->patience);
+	weft_loop_run(&engine->ep->loop, patience == UINT32_MAX ? 1 : patience);
+}
+
+static void engine_progress(void *impl)
+{
+	struct engine *engine = impl;
+	bool worked = false;
+
+	engine->progress_calls++;
+	if (weft_unlikely(!weft_list_empty(&engine->todo)))
+		engine_serve(engine);
+	for (size_t i = 0; i < engine->route_count; i++)
+		if (engine->links[i]->polled)
+			worked |= engine->links[i]->ops->poll(engine->links[i]);
+	if (weft_unlikely(weft_loop_due(&engine->ep->loop, !worked)))
+		run_loop(engine);
+	/* Replies go now: the application may not call again. */
+	if (weft_unlikely(!weft_list_empty(&engine->todo)))
+		engine_serve(engine);
+}
+
+static int engine_arm(void *impl)
+{
+	struct engine *engine = impl;
+
+	if (!weft_list_empty(&engine->todo))
+		return -FI_EAGAIN;
+	for (size_t i = 0; i < engine->route_count; i++)
+		if (engine->links[i]->ops->arm && engine->links[i]->ops->arm(engine->links[i]))
+			return -FI_EAGAIN;
+	return 0;
+}
+
+static void engine_getname(void *impl, union weft_addr *name)
+{
+	*name = ((struct engine *)impl)->name;
+}
+
+static struct peer *peer_of(struct weft_list *node)
+{
+	return weft_container_of(node, struct peer, all);
+}
+
+/* Tell whether the peer would miss a reply, or a send that was reported done. */
+static bool is_owed(struct peer *peer)
+{
+	if (peer->state != PEER_CLOSING)
+		return false;
+	weft_list_for_each(node, &peer->wire)
+		if (frame_kind(transfer_of(node)->frame.control) == FRAME_ACK ||
+		    frame_kind(transfer_of(node)->frame.control) == FRAME_TAKEN)
+			return true;
+	return peer->acks_due || (peer->link->flushed && !peer->link->flushed(peer->channel));
+}
+
+static bool any_is_owed(struct engine *engine)
+{
+	weft_list_for_each(node, &engine->peers)
+		if (is_owed(peer_of(node)))
+			return true;
+	return false;
+}
+
+static void drop_connection(struct peer *peer)
+{
+	peer_disconnect(peer);
+	peer_fail_operations(peer, FI_ECANCELED, NULL, true);
+}
+
+/* Input is read and dropped meanwhile, so two endpoints that close at once do not stall. */
+static void linger(struct engine *engine)
+{
+	uint64_t deadline = weft_now() + engine->linger;
+
+	weft_list_for_each(node, &engine->peers) {
+		struct peer *peer = peer_of(node);
+
+		if (peer->state == PEER_CONNECTED && peer->route != engine->routes)
+			peer->state = PEER_CLOSING;
+		else
+			drop_connection(peer);
+	}
+	while (any_is_owed(engine)) {
+		if (weft_now() >= deadline) {
+			weft_log_warn(&engine->ep->object.log,
+				      "closing with data that a peer has not taken (FI_WEFT_LINGER_MS)");
+			return;
+		}
+		nanosleep(&(struct timespec){ .tv_nsec = LINGER_NAP_NS }, NULL);
+		weft_loop_expect(&engine->ep->loop);
+		engine_progress(engine);
+	}
+}
+
+static void engine_free(struct engine *engine)
+{
+	for (size_t i = 0; i < engine->route_count; i++) {
+		engine->links[i]->ops->close(engine->links[i]);
+		free(engine->links[i]);
+	}
+	for (size_t i = 0; i < 2; i++) {
+		match_fini(&engine->posted[i]);
+		match_fini(&engine->stored[i]);
+		weft_pool_fini(&engine->receive_pools[i]);
+	}
+	for (size_t i = 0; i < STORE_POOLS; i++)
+		weft_pool_fini(&engine->store_pools[i]);
+	match_fini(&engine->claimed);
+	weft_pool_fini(&engine->transfer_pool);
+	weft_hash_clear(&engine->by_address);
+	free(engine->ids);
+	free(engine->table);
+	free(engine);
+}
+
+static void engine_close(void *impl)
+{
+	struct engine *engine = impl;
+
+	if (engine->prints_stats)
+		stats_print(engine);
+	engine->closing = true;
+	engine->shows_source = false;
+	recv_fail_posted(engine, NULL, NULL);
+	linger(engine);
+	weft_list_for_each(node, &engine->peers)
+		drop_connection(peer_of(node));
+	store_clear(engine);
+	weft_list_for_each(node, &engine->peers)
+		peer_free(peer_of(node));
+	engine_free(engine);
+}
+
+static const struct weft_ep_ops engine_ops = {
+	.size = sizeof(struct weft_ep_ops),
+	.send = send_post,
+	.recv = recv_post,
+	.cancel = recv_cancel,
+	.getname = engine_getname,
+	.progress = engine_progress,
+	.close = engine_close,
+	.configure = quick_install,
+	.arm = engine_arm,
+	.forget = peer_forget_index,
+	.extension = stats_extension,
+};
+
+static const char *route_fault(const struct engine *engine, const struct weft_route *route)
+{
+	const struct weft_link_ops *ops = route->link;
+
+	if (!ops || ops->abi != WEFT_LINK_ABI)
+		return "it was built for another version of Weft";
+	if (route->offset + route->len > engine->format->len)
+		return "its part lies outside the address";
+	if (ops->link_size < sizeof(struct weft_link) || !ops->piece_max ||
+	    weft_max(ops->eager_max, ops->piece_max) > FRAME_LEN_MAX ||
+	    (ops->send && ops->send_max < WEFT_SEND_MIN))
+		return "its sizes are out of range";
+	return NULL;
+}
+
+static int open_route(struct engine *engine, const struct weft_route *wish)
+{
+	const char *fault = route_fault(engine, wish);
+	union weft_addr part = { 0 };
+	struct weft_link *link;
+	int ret;
+
+	if (fault)
+		return weft_refuse(&engine->ep->object.log, FI_EINVAL, "cannot use a link: %s", fault);
+	link = calloc(1, wish->link->link_size);
+	if (!link)
+		return -FI_ENOMEM;
+	*link = (struct weft_link){ .ops = wish->link,
+				    .ep = engine->ep,
+				    .loop = &engine->ep->loop,
+				    .log = { wish->link->name, FI_LOG_EP_CTRL },
+				    .timeout = engine->timeout };
+	memcpy(&part, engine->name.bytes + wish->offset, wish->len);
+	ret = link->ops->open(link, &part);
+	if (ret) {
+		free(link);
+		return ret;
+	}
+	memcpy(engine->name.bytes + wish->offset, &part, wish->len);
+	engine->sends_arrive &= !link->ops->send || link->ops->arrives;
+	engine->links[engine->route_count] = link;
+	engine->routes[engine->route_count++] =
+		(struct route){ .link = link, .offset = wish->offset, .len = wish->len };
+	return 0;
+}
+
+static void engine_init(struct engine *engine, struct weft_ep *ep)
+{
+	engine->ep = ep;
+	engine->format = ep->domain->addr_format;
+	engine->shows_source = ep->info->caps & FI_SOURCE;
+	engine->directs = ep->info->caps & FI_DIRECTED_RECV;
+	engine->sends_arrive = true;
+	weft_copy(&engine->name, ep->info->src_addr,
+		  weft_min(ep->info->src_addrlen, engine->format->len));
+	weft_random(&engine->incarnation, sizeof(engine->incarnation));
+	weft_list_init(&engine->todo);
+	weft_list_init(&engine->peers);
+	weft_list_init(&engine->starved);
+	weft_hash_init(&engine->by_address);
+	for (size_t i = 0; i < 2; i++) {
+		match_init(&engine->posted[i]);
+		match_init(&engine->stored[i]);
+		weft_pool_init(&engine->receive_pools[i],
+			       sizeof(struct receive) + (i ? WEFT_IOV_MAX : 1) * sizeof(struct iovec),
+			       RECEIVES_KEPT);
+	}
+	for (size_t i = 0; i < STORE_POOLS; i++) {
+		size_t size = sizeof(struct stored) + i * STORE_STEP;
+
+		weft_pool_init(&engine->store_pools[i], size, STORE_BYTES_KEPT / size);
+	}
+	match_init(&engine->claimed);
+	weft_pool_init(&engine->transfer_pool, sizeof(struct transfer), TRANSFERS_KEPT);
+}
+
+int weft_engine_open(struct weft_ep *ep, const struct weft_route *routes, size_t count)
+{
+	struct engine *engine;
+	int ret;
+
+	if (count > WEFT_ROUTES_MAX)
+		return weft_refuse(&ep->object.log, FI_EINVAL, "an endpoint takes at most %d links",
+				   WEFT_ROUTES_MAX);
+	engine = calloc(1, sizeof(*engine));
+	if (!engine)
+		return -FI_ENOMEM;
+	engine_init(engine, ep);
+	ret = settings_read(engine);
+	if (!ret)
+		ret = open_route(engine, &(struct weft_route){ &self_link, 0, engine->format->len });
+	for (size_t i = 0; i < count && !ret; i++)
+		ret = open_route(engine, &routes[i]);
+	if (ret) {
+		engine_free(engine);
+		return ret;
+	}
+	engine->format->normalize(&engine->name);
+	weft_ep_attach(ep, &engine_ops, engine);
+	return 0;
+}
+
+int weft_engine_endpoint(struct weft_ep *ep)
+{
+	struct weft_route route = { ep->domain->fabric->provider->link, 0,
+				    ep->domain->addr_format->len };
+
+	return weft_engine_open(ep, &route, 1);
+}

@@ -1,0 +1,196 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Output. Frames that are made wait on the peer's wire list until the link has taken all of them.
+ * Control frames join it at once. It is refilled from the queued sends and with one piece of bulk
+ * data only when it is empty, so no reply waits behind much, or behind a send that lacks credit.
+ */
+#include "src/engine/engine.h"
+
+#define BATCH_FRAMES 64
+/* Refills in one flush. After that, input and other peers have their turn. */
+#define ROUNDS_MAX 16
+
+void output_frame(struct transfer *transfer, struct frame frame, const void *body, size_t body_len)
+{
+	struct peer *peer = transfer->peer;
+
+	transfer->frame = frame;
+	transfer->head_len = FRAME_HEAD_SIZE + body_len;
+	transfer->piece = frame_len(frame.control) - body_len;
+	frame_pack(transfer->head, frame);
+	if (body)
+		weft_copy(transfer->head + FRAME_HEAD_SIZE, body, body_len);
+	weft_list_append(&peer->wire, &transfer->node);
+	peer->quick_limit = 0;
+}
+
+bool output_control(struct peer *peer, struct frame frame, const void *body)
+{
+	struct transfer *transfer = transfer_new(peer, STAGE_CONTROL);
+
+	if (transfer)
+		output_frame(transfer, frame, body, frame_len(frame.control));
+	peer_schedule(peer);
+	return transfer;
+}
+
+void output_on_ack(struct peer *peer, uint64_t count)
+{
+	for (; count && !weft_list_empty(&peer->unacked); count--)
+		transfer_end(transfer_of(weft_list_pop(&peer->unacked)), NULL);
+	if (count)
+		peer_violates(peer, "it acknowledged more than was sent");
+}
+
+static void move(struct transfer *transfer, enum stage stage, struct weft_list *list)
+{
+	transfer->stage = stage;
+	weft_list_append(list, &transfer->node);
+}
+
+/* The link has the whole frame. */
+static void retire(struct transfer *transfer)
+{
+	struct peer *peer = transfer->peer;
+
+	weft_list_unlink(&transfer->node);
+	transfer->offset += transfer->piece;
+	if (transfer->stage == STAGE_OFFERING)
+		move(transfer, STAGE_OFFERED, &peer->waiting);
+	else if (transfer->stage == STAGE_ASKING)
+		move(transfer, STAGE_ASKED, &peer->waiting);
+	else if (transfer->stage == STAGE_STREAMING && transfer->offset < transfer->len)
+		/* It goes on first: the receiver can use one whole message, but not two halves. */
+		move(transfer, STAGE_STREAMING, peer->bulk.next);
+	else if (transfer->stage != STAGE_CONTROL && transfer->frame.control & FRAME_WANTS_ACK)
+		move(transfer, STAGE_SENT, &peer->unacked);
+	else
+		transfer_end(transfer, NULL);
+}
+
+/* Describe a frame's bytes from @skip on, in at most WEFT_IOV_MAX + 1 entries. */
+static size_t describe(struct transfer *transfer, size_t skip, struct iovec *iov)
+{
+	size_t count = 0;
+
+	if (skip < transfer->head_len) {
+		iov[count++] = (struct iovec){ transfer->head + skip, transfer->head_len - skip };
+		skip = transfer->head_len;
+	}
+	skip -= transfer->head_len;
+	if (!transfer->piece)
+		return count;
+	return count + weft_iov_slice(iov + count, transfer->send.iov, transfer->send.iov_count,
+				      transfer->offset + skip, transfer->piece - skip);
+}
+
+/* Write up to @frames of the wire in one call. Return whether the link took them all. */
+static bool write_frames(struct peer *peer, size_t frames)
+{
+	struct iovec iov[WEFT_WRITE_IOV_MAX];
+	size_t count = 0, skip = peer->wire_offset, wanted, taken;
+
+	weft_list_for_each(node, &peer->wire) {
+		if (!frames-- || count + WEFT_IOV_MAX + 1 > WEFT_WRITE_IOV_MAX)
+			break;
+		count += describe(transfer_of(node), skip, iov + count);
+		skip = 0;
+	}
+	wanted = weft_iov_len(iov, count);
+	taken = peer->link->write(peer->channel, iov, count);
+	peer->wire_offset += taken;
+	weft_list_for_each(node, &peer->wire) {
+		size_t len = transfer_of(node)->head_len + transfer_of(node)->piece;
+
+		if (peer->wire_offset < len)
+			break;
+		peer->wire_offset -= len;
+		retire(transfer_of(node));
+	}
+	return taken == wanted;
+}
+
+/* Give the first frame to a link that takes whole ones. Return whether it went. */
+static bool send_frame(struct peer *peer)
+{
+	struct transfer *transfer = transfer_of(peer->wire.next);
+	struct frame frame = transfer->frame;
+	const void *payload = transfer->head + FRAME_HEAD_SIZE;
+	size_t len = frame_len(frame.control);
+
+	if (peer->wire_offset || len > peer->link->send_max ||
+	    (transfer->piece && transfer->send.iov_count != 1))
+		return write_frames(peer, 1);
+	if (transfer->piece)
+		payload = (char *)transfer->send.iov[0].iov_base + transfer->offset;
+	if (!peer->link->send(peer->channel, frame.control, frame.word0, frame.word1, payload, len))
+		return false;
+	retire(transfer);
+	return true;
+}
+
+static void add_replies(struct peer *peer)
+{
+	if (peer->acks_due && output_control(peer, (struct frame){ FRAME_ACK, peer->acks_due, 0 }, NULL))
+		peer->acks_due = 0;
+	if (peer->credit_due)
+		flow_grant(peer);
+}
+
+static void refill(struct peer *peer)
+{
+	size_t frames = 0, bytes = 0;
+
+	weft_list_for_each(node, &peer->sends) {
+		size_t len = weft_min(transfer_of(node)->len, peer->eager_limit);
+
+		if (frames++ == BATCH_FRAMES || bytes >= peer->link->piece_max ||
+		    !send_begin(transfer_of(node)))
+			break;
+		bytes += len;
+	}
+	if (weft_list_empty(&peer->bulk))
+		return;
+	/* An inject is never queued, so it needs a moment when the wire is empty. */
+	if (peer->bulk_must_yield)
+		peer->bulk_must_yield = false;
+	else
+		rendezvous_next_piece(transfer_of(weft_list_pop(&peer->bulk)));
+}
+
+static void drain(struct peer *peer)
+{
+	while (!peer->blocked && !weft_list_empty(&peer->wire))
+		peer->blocked = !(peer->link->send ? send_frame(peer) : write_frames(peer, SIZE_MAX));
+}
+
+void output_flush(struct peer *peer)
+{
+	bool connected = peer->state == PEER_CONNECTED, more = connected;
+
+	if (!peer->blocked) /* Else later replies will cover these, and memory stays bounded. */
+		add_replies(peer);
+	drain(peer);
+	for (int round = 0; more && !peer->blocked && round < ROUNDS_MAX; round++) {
+		refill(peer);
+		more = !weft_list_empty(&peer->wire);
+		drain(peer);
+	}
+	weft_list_remove(&peer->todo);
+	if (!weft_list_empty(&peer->copies) ||
+	    (!peer->blocked && (more || peer->acks_due || peer->credit_due ||
+				(connected && !weft_list_empty(&peer->bulk)))))
+		peer_schedule(peer);
+	peer->quick_limit = 0;
+	if (connected && peer->link->send && !peer->blocked && !peer->unreported &&
+	    weft_list_empty(&peer->sends))
+		peer->quick_limit = weft_min(peer->link->send_max, peer->eager_limit) + 1;
+}
+
+void weft_channel_ready(struct weft_channel *channel)
+{
+	struct peer *peer = channel->owner;
+
+	peer->blocked = false;
+	peer_schedule(peer);
+}

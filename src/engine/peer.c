@@ -1,0 +1,235 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Peers. One is made when the application first names it, or when it calls us, which may be before
+ * its address is inserted. It is freed once it has no channel and nothing refers to it.
+ */
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "src/engine/engine.h"
+
+struct peer *peer_new(struct engine *engine)
+{
+	struct peer *peer = calloc(1, sizeof(*peer));
+
+	if (!peer)
+		return NULL;
+	peer->engine = engine;
+	peer->identity = peer;
+	peer->index = FI_ADDR_NOTAVAIL;
+	peer->timer.fire = connect_timer;
+	weft_list_init(&peer->wire);
+	weft_list_init(&peer->sends);
+	weft_list_init(&peer->bulk);
+	weft_list_init(&peer->copies);
+	weft_list_init(&peer->waiting);
+	weft_list_init(&peer->unacked);
+	weft_list_init(&peer->starved);
+	weft_list_init(&peer->todo);
+	weft_list_append(&engine->peers, &peer->all);
+	return peer;
+}
+
+void peer_free(struct peer *peer)
+{
+	struct engine *engine = peer->engine;
+
+	if (peer->named)
+		weft_hash_remove(&engine->by_address, &peer->by_address);
+	weft_timer_stop(&engine->ep->loop, &peer->timer);
+	weft_list_remove(&peer->todo);
+	weft_list_remove(&peer->all);
+	if (peer->identity != peer && !engine->closing)
+		peer_release(peer->identity);
+	free(peer);
+}
+
+void peer_release(struct peer *peer)
+{
+	if (!--peer->users && peer->state == PEER_IDLE)
+		peer_schedule(peer);
+}
+
+struct peer *peer_named(struct engine *engine, const union weft_addr *addr)
+{
+	uint64_t hash = weft_hash_bytes(addr, engine->format->len, 0);
+	struct peer *peer;
+
+	weft_hash_for_each(node, &engine->by_address, hash) {
+		peer = weft_container_of(node, struct peer, by_address);
+		if (!memcmp(peer->addr.bytes, addr->bytes, sizeof(addr->bytes)))
+			return peer;
+	}
+	peer = peer_new(engine);
+	if (!peer)
+		return NULL;
+	peer->addr = *addr;
+	peer->named = true;
+	weft_hash_insert(&engine->by_address, &peer->by_address, hash);
+	peer_schedule(peer); /* To be freed, should the caller fail to use it. */
+	return peer;
+}
+
+static bool set_index(struct peer *peer, fi_addr_t index)
+{
+	struct engine *engine = peer->engine;
+
+	if (index >= engine->table_len) {
+		size_t len = weft_max(index + 1, 2 * engine->table_len);
+		struct peer **table = calloc(len, sizeof(struct peer *));
+
+		if (!table)
+			return false;
+		weft_copy(table, engine->table, engine->table_len * sizeof(struct peer *));
+		free(engine->table);
+		engine->table = table;
+		engine->table_len = len;
+	}
+	if (peer->index != FI_ADDR_NOTAVAIL) /* Another thread is removing that one. */
+		peer_forget_index(engine, peer->index);
+	engine->table[index] = peer;
+	peer->index = index;
+	peer->users++;
+	return true;
+}
+
+int peer_at(struct engine *engine, fi_addr_t index, struct peer **peer)
+{
+	union weft_addr addr;
+
+	if (index < engine->table_len && (*peer = engine->table[index]))
+		return 0;
+	if (weft_av_get(engine->ep->av, index, &addr))
+		return weft_refuse(&engine->ep->data_log, FI_EINVAL,
+				   "%" PRIu64 " is not in the address vector", index);
+	*peer = peer_named(engine, &addr);
+	return *peer && set_index(*peer, index) ? 0 : -FI_ENOMEM;
+}
+
+fi_addr_t peer_find_index(struct peer *peer)
+{
+	fi_addr_t index = weft_av_find(peer->engine->ep->av, &peer->addr);
+
+	if (index != FI_ADDR_NOTAVAIL)
+		set_index(peer, index); /* Without memory, it is looked up again next time. */
+	return index;
+}
+
+/* The connection stays: the peer may still send, and transfers under way finish. */
+void peer_forget_index(void *impl, fi_addr_t index)
+{
+	struct engine *engine = impl;
+	struct peer *peer = index < engine->table_len ? engine->table[index] : NULL;
+
+	if (!peer)
+		return;
+	engine->table[index] = NULL;
+	peer->index = FI_ADDR_NOTAVAIL;
+	peer_release(peer);
+}
+
+void peer_explain(const struct peer *peer, int err, const char *why, char *text)
+{
+	char name[WEFT_ADDR_TEXT_MAX] = "unknown";
+
+	if (!weft_is_zero(&peer->addr, sizeof(peer->addr)))
+		peer->engine->format->print(&peer->addr, name);
+	snprintf(text, WEFT_ERR_DATA_MAX, "peer %s (%s): %s", name,
+		 peer->link ? peer->link->name : "no link", why ? why : weft_strerror(err));
+}
+
+void peer_fail(struct peer *peer, int err, const char *why)
+{
+	if (peer->state == PEER_FAILING)
+		return;
+	peer->failure.state = peer->state;
+	peer->failure.err = err;
+	peer->failure.why = why;
+	peer->state = PEER_FAILING;
+	peer->quick_limit = 0;
+	peer_schedule(peer);
+}
+
+void weft_channel_down(struct weft_channel *channel, int err)
+{
+	peer_fail(channel->owner, -err, NULL);
+}
+
+void peer_disconnect(struct peer *peer)
+{
+	if (peer->channel)
+		peer->link->disconnect(peer->channel);
+	peer->channel = NULL;
+	weft_timer_stop(&peer->engine->ep->loop, &peer->timer);
+	weft_list_for_each(node, &peer->wire) {
+		if (transfer_of(node)->stage == STAGE_CONTROL) {
+			weft_list_unlink(node);
+			transfer_free(transfer_of(node));
+		}
+	}
+	flow_close(peer);
+	peer->state = PEER_IDLE;
+	peer->quick_limit = 0;
+	peer->wire_offset = 0;
+	peer->stash_len = 0;
+	peer->acks_due = 0;
+	peer->blocked = false;
+}
+
+static void fail_sink(struct peer *peer, const struct weft_error *error)
+{
+	struct sink *sink = &peer->sink;
+
+	if (sink->receive)
+		recv_end(sink->receive, &sink->envelope, error);
+	if (sink->stored) /* It keeps its place, so that whoever wants it learns of the loss. */
+		sink->stored->envelope.connection = 0;
+	*sink = (struct sink){ 0 };
+}
+
+bool peer_fail_operations(struct peer *peer, int err, const char *why, bool receives_too)
+{
+	/* Oldest first, as far as the lists can tell. */
+	struct weft_list *lists[] = { &peer->unacked, &peer->waiting, &peer->copies,
+				      &peer->bulk,    &peer->wire,    &peer->sends };
+	char cause[WEFT_ERR_DATA_MAX];
+	struct weft_error error = { .err = err, .cause = cause };
+	bool any = peer->directed || peer->sink.receive || peer->inject_waits, sends = false;
+
+	peer_explain(peer, err, why, cause);
+	for (size_t i = receives_too ? 0 : WEFT_ARRAY_SIZE(lists) - 1; i < WEFT_ARRAY_SIZE(lists); i++) {
+		while (!weft_list_empty(lists[i])) {
+			struct transfer *transfer = transfer_of(weft_list_pop(lists[i]));
+
+			any = true;
+			sends |= transfer->stage < STAGE_TO_COPY;
+			transfer_end(transfer, &error);
+		}
+	}
+	peer->send_count = 0;
+	if (receives_too) {
+		fail_sink(peer, &error);
+		recv_fail_posted(peer->engine, peer, &error);
+	}
+	/* A peer that leaves with nothing under way is no fault. */
+	if (!peer->engine->closing)
+		weft_log_write(&peer->engine->ep->object.log, any || why ? FI_LOG_WARN : FI_LOG_INFO,
+			       __func__, __LINE__, "%s", cause);
+	return sends;
+}
+
+void peer_serve(struct peer *peer)
+{
+	if (peer->state == PEER_FAILING)
+		connect_recover(peer);
+	if (peer->state == PEER_DIAL_DUE)
+		connect_dial(peer);
+	if (peer->channel && peer->state != PEER_FAILING) {
+		rendezvous_start_copies(peer);
+		output_flush(peer);
+	}
+	if (peer->state == PEER_REFUSED && weft_list_empty(&peer->wire))
+		peer_disconnect(peer);
+	if (peer->state == PEER_IDLE && !peer->users && !peer->directed)
+		peer_free(peer);
+}

@@ -1,0 +1,171 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Entry points for the commonest calls, on endpoints that need no locks. Each handles only the
+ * case in which all is well and nothing has to wait. For anything else, errors included, it has
+ * changed nothing and passes the call to the general form.
+ */
+#include "src/engine/recv.h"
+
+static WEFT_INLINE struct peer *known_peer(const struct engine *engine, fi_addr_t addr)
+{
+	return weft_likely(addr < engine->table_len) ? engine->table[addr] : NULL;
+}
+
+static WEFT_INLINE bool try_send(struct fid_ep *fid, uint64_t flags, const void *buf, size_t len,
+				 fi_addr_t addr, uint64_t tag, uint64_t data)
+{
+	struct peer *peer = known_peer(weft_ep_of(fid)->impl, addr);
+
+	if (weft_unlikely(!peer || len >= peer->quick_limit || !flow_allows(peer, len) ||
+			  (!buf && len)))
+		return false;
+	if (weft_unlikely(!peer->link->send(peer->channel,
+					    frame_control(FRAME_MESSAGE | frame_flags_of(flags), len),
+					    tag, data, buf, len)))
+		return false;
+	flow_spend(peer, len);
+	tally_add(&peer->route->sent[PROTOCOL_EAGER], len);
+	return true;
+}
+
+static WEFT_INLINE bool try_inject(struct fid_ep *fid, uint64_t flags, const void *buf, size_t len,
+				   fi_addr_t addr, uint64_t tag, uint64_t data)
+{
+	return weft_likely(len <= INJECT_MAX) && try_send(fid, flags, buf, len, addr, tag, data);
+}
+
+static WEFT_INLINE ssize_t complete_send(struct fid_ep *fid, uint64_t flags, void *context)
+{
+	struct weft_completion done = { .entry = { .op_context = context, .flags = flags | FI_SEND },
+					.source = FI_ADDR_NOTAVAIL };
+	struct weft_cq *cq = weft_ep_of(fid)->tx.cq;
+	struct weft_completion *slot = weft_cq_append(cq);
+
+	if (weft_likely(slot))
+		*slot = done;
+	else
+		weft_cq_push(cq, &(struct weft_completion){ done.entry, done.source });
+	return 0;
+}
+
+static WEFT_INLINE bool try_recv(struct fid_ep *fid, uint64_t flags, void *buf, size_t len,
+				 fi_addr_t addr, uint64_t tag, uint64_t ignore, void *context)
+{
+	struct weft_ep *ep = weft_ep_of(fid);
+	struct engine *engine = ep->impl;
+	struct weft_pool *pool = recv_pool(engine, 1);
+	bool tagged = flags & FI_TAGGED;
+	struct peer *source = NULL;
+	struct receive *receive;
+
+	if (addr != FI_ADDR_UNSPEC && engine->directs) {
+		source = known_peer(engine, addr);
+		if (weft_unlikely(!source || source->state != PEER_CONNECTED))
+			return false;
+	}
+	if (weft_unlikely(!match_empty(&engine->stored[tagged]) || !pool->kept || (!buf && len)))
+		return false;
+	receive = weft_pool_reuse(pool);
+	receive->context = context;
+	receive->flags = flags | FI_RECV | ep->rx.defaults;
+	receive->len = len;
+	receive->iov_count = 1;
+	receive->iov[0] = (struct iovec){ buf, len };
+	recv_enqueue(&engine->posted[tagged], receive, tag, ignore, source);
+	return true;
+}
+
+static ssize_t msg_recv(struct fid_ep *fid, void *buf, size_t len, void *desc, fi_addr_t addr,
+			void *context)
+{
+	if (try_recv(fid, FI_MSG, buf, len, addr, 0, 0, context))
+		return 0;
+	return weft_ep_msg_ops.recv(fid, buf, len, desc, addr, context);
+}
+
+static ssize_t msg_send(struct fid_ep *fid, const void *buf, size_t len, void *desc, fi_addr_t addr,
+			void *context)
+{
+	if (try_send(fid, FI_MSG, buf, len, addr, 0, 0))
+		return complete_send(fid, FI_MSG, context);
+	return weft_ep_msg_ops.send(fid, buf, len, desc, addr, context);
+}
+
+static ssize_t msg_inject(struct fid_ep *fid, const void *buf, size_t len, fi_addr_t addr)
+{
+	if (try_inject(fid, FI_MSG, buf, len, addr, 0, 0))
+		return 0;
+	return weft_ep_msg_ops.inject(fid, buf, len, addr);
+}
+
+static ssize_t tagged_recv(struct fid_ep *fid, void *buf, size_t len, void *desc, fi_addr_t addr,
+			   uint64_t tag, uint64_t ignore, void *context)
+{
+	if (try_recv(fid, FI_TAGGED, buf, len, addr, tag, ignore, context))
+		return 0;
+	return weft_ep_tagged_ops.recv(fid, buf, len, desc, addr, tag, ignore, context);
+}
+
+static ssize_t tagged_send(struct fid_ep *fid, const void *buf, size_t len, void *desc,
+			   fi_addr_t addr, uint64_t tag, void *context)
+{
+	if (try_send(fid, FI_TAGGED, buf, len, addr, tag, 0))
+		return complete_send(fid, FI_TAGGED, context);
+	return weft_ep_tagged_ops.send(fid, buf, len, desc, addr, tag, context);
+}
+
+static ssize_t tagged_senddata(struct fid_ep *fid, const void *buf, size_t len, void *desc,
+			       uint64_t data, fi_addr_t addr, uint64_t tag, void *context)
+{
+	if (try_send(fid, FI_TAGGED | FI_REMOTE_CQ_DATA, buf, len, addr, tag, data))
+		return complete_send(fid, FI_TAGGED, context);
+	return weft_ep_tagged_ops.senddata(fid, buf, len, desc, data, addr, tag, context);
+}
+
+static ssize_t tagged_inject(struct fid_ep *fid, const void *buf, size_t len, fi_addr_t addr,
+			     uint64_t tag)
+{
+	if (try_inject(fid, FI_TAGGED, buf, len, addr, tag, 0))
+		return 0;
+	return weft_ep_tagged_ops.inject(fid, buf, len, addr, tag);
+}
+
+static ssize_t tagged_injectdata(struct fid_ep *fid, const void *buf, size_t len, uint64_t data,
+				 fi_addr_t addr, uint64_t tag)
+{
+	if (try_inject(fid, FI_TAGGED | FI_REMOTE_CQ_DATA, buf, len, addr, tag, data))
+		return 0;
+	return weft_ep_tagged_ops.injectdata(fid, buf, len, data, addr, tag);
+}
+
+/* What the endpoint's attributes settle is decided here, so that no call has to look. */
+void quick_install(void *impl)
+{
+	struct engine *engine = impl;
+	struct weft_ep *ep = engine->ep;
+	uint64_t weak_levels = FI_INJECT_COMPLETE | (engine->sends_arrive ? FI_TRANSMIT_COMPLETE : 0);
+	uint64_t sends = (ep->tx.defaults & ~weak_levels) == FI_COMPLETION ? ep->tx.caps : 0;
+
+	if (ep->lock.needed)
+		return;
+	engine->msg_ops = weft_ep_msg_ops;
+	engine->tagged_ops = weft_ep_tagged_ops;
+	if (ep->rx.caps & FI_MSG)
+		engine->msg_ops.recv = msg_recv;
+	if (ep->tx.caps & FI_MSG)
+		engine->msg_ops.inject = msg_inject;
+	if (sends & FI_MSG)
+		engine->msg_ops.send = msg_send;
+	if (ep->rx.caps & FI_TAGGED)
+		engine->tagged_ops.recv = tagged_recv;
+	if (ep->tx.caps & FI_TAGGED) {
+		engine->tagged_ops.inject = tagged_inject;
+		engine->tagged_ops.injectdata = tagged_injectdata;
+	}
+	if (sends & FI_TAGGED) {
+		engine->tagged_ops.send = tagged_send;
+		engine->tagged_ops.senddata = tagged_senddata;
+	}
+	ep->fid.msg = &engine->msg_ops;
+	ep->fid.tagged = &engine->tagged_ops;
+}

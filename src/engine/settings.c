@@ -1,0 +1,53 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "src/engine/settings.h"
+#include "src/engine/engine.h"
+
+static const struct weft_setting unexpected_max = {
+	.name = "FI_WEFT_UNEXPECTED_MAX",
+	.type = WEFT_SETTING_SIZE,
+	.fallback = UINT64_C(112) << 20,
+	.min = UINT64_C(64) << 10,
+	.max = UINT64_C(1) << 44,
+	.help = "Memory for an endpoint's unexpected messages. Past it, senders are held back.",
+};
+
+static const struct weft_setting timeout = {
+	.name = "FI_WEFT_TIMEOUT_MS",
+	.type = WEFT_SETTING_INT,
+	.fallback = 30000,
+	.min = 100,
+	.max = 86400000,
+	.help = "How long a peer's host may stay silent before operations towards it fail.",
+};
+
+static const struct weft_setting linger = {
+	.name = "FI_WEFT_LINGER_MS",
+	.type = WEFT_SETTING_INT,
+	.fallback = 10000,
+	.max = 86400000,
+	.help = "How long closing an endpoint may wait for completed sends to reach their peers.",
+};
+
+static const struct weft_setting stats = {
+	.name = "FI_WEFT_STATS",
+	.type = WEFT_SETTING_BOOL,
+	.help = "Print each endpoint's statistics to standard error when it is closed.",
+};
+
+const struct weft_setting *const weft_engine_settings[] = { &unexpected_max, &timeout, &linger,
+							    &stats, NULL };
+
+int settings_read(struct engine *engine)
+{
+	uint64_t held_max, prints_stats;
+	int faults = !!weft_setting_number(&unexpected_max, &held_max) +
+		     !!weft_setting_number(&timeout, &engine->timeout) +
+		     !!weft_setting_number(&linger, &engine->linger) +
+		     !!weft_setting_number(&stats, &prints_stats);
+
+	engine->held_max = held_max;
+	engine->timeout *= WEFT_MSEC;
+	engine->linger *= WEFT_MSEC;
+	engine->prints_stats = prints_stats;
+	return faults ? -FI_EINVAL : 0;
+}

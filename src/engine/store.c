@@ -1,0 +1,77 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Keeping the messages that no receive has taken, and counting what they cost. */
+#include "src/engine/engine.h"
+
+#define MALLOC_OVERHEAD 16
+
+/* The payload of an offer is not its message, and that of a sealed frame is a byte longer. */
+static size_t payload_len(const struct envelope *envelope)
+{
+	return frame_kind(envelope->control) == FRAME_OFFER ? frame_len(envelope->control) :
+							      envelope->len;
+}
+
+static struct weft_pool *pool_for(struct engine *engine, size_t len)
+{
+	return len <= INJECT_MAX ? &engine->store_pools[(len + STORE_STEP - 1) / STORE_STEP] : NULL;
+}
+
+static size_t cost_of(const struct weft_pool *pool, size_t len)
+{
+	return (pool ? pool->size : sizeof(struct stored) + len) + MALLOC_OVERHEAD;
+}
+
+struct stored *store_add(const struct envelope *envelope, const void *payload)
+{
+	struct peer *peer = envelope->peer;
+	struct engine *engine = peer->engine;
+	size_t len = payload_len(envelope);
+	struct weft_pool *pool = pool_for(engine, len);
+	struct stored *stored = pool ? weft_pool_get(pool) : malloc(sizeof(*stored) + len);
+
+	if (!stored) {
+		peer_fail(peer, FI_ENOMEM, "no memory for an unexpected message");
+		return NULL;
+	}
+	stored->envelope = *envelope;
+	if (payload)
+		weft_copy(stored->payload, payload, len);
+	match_append(store_queue_of(envelope), &stored->match, envelope->tag, 0, peer->identity);
+	peer->users++;
+	peer->held += cost_of(pool, len);
+	engine->held += cost_of(pool, len);
+	engine->held_peak = weft_max(engine->held_peak, engine->held);
+	engine->stored_peak = weft_max(engine->stored_peak, ++engine->stored_count);
+	return stored;
+}
+
+void store_free(struct stored *stored)
+{
+	struct peer *peer = stored->envelope.peer;
+	struct engine *engine = peer->engine;
+	size_t len = payload_len(&stored->envelope);
+	struct weft_pool *pool = pool_for(engine, len);
+
+	peer->held -= cost_of(pool, len);
+	engine->held -= cost_of(pool, len);
+	engine->stored_count--;
+	if (pool)
+		weft_pool_put(pool, stored);
+	else
+		free(stored);
+	if (!weft_list_empty(&engine->starved))
+		flow_relieve(peer);
+	peer_release(peer);
+}
+
+void store_clear(struct engine *engine)
+{
+	struct match_queue *queues[] = { &engine->stored[0], &engine->stored[1], &engine->claimed };
+
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(queues); i++) {
+		weft_list_for_each(node, &queues[i]->entries) {
+			match_remove(queues[i], match_entry_of(node));
+			store_free(weft_container_of(node, struct stored, match.node));
+		}
+	}
+}

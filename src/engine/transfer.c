@@ -1,0 +1,99 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Transfers, and the ids that name them on the wire. An id is a slot's index and its generation,
+ * so one that is stale or made up finds nothing. 0 is never an id.
+ */
+#include "src/engine/engine.h"
+
+struct transfer *transfer_new(struct peer *peer, enum stage stage)
+{
+	struct transfer *transfer = weft_pool_get(&peer->engine->transfer_pool);
+
+	if (!transfer)
+		return NULL;
+	transfer->peer = peer;
+	transfer->stage = stage;
+	transfer->offset = 0;
+	transfer->piece = 0;
+	transfer->id = 0;
+	transfer->send.bounce = NULL;
+	return transfer;
+}
+
+static bool grow_ids(struct engine *engine)
+{
+	uint32_t count = engine->id_count ? 2 * engine->id_count : 64;
+	struct id_slot *ids = count ? reallocarray(engine->ids, count, sizeof(*ids)) : NULL;
+
+	if (!ids)
+		return false;
+	for (uint32_t i = engine->id_count; i < count; i++)
+		ids[i] = (struct id_slot){ .next_free = i + 1 };
+	engine->ids = ids;
+	engine->id_count = count;
+	return true;
+}
+
+bool transfer_take_id(struct transfer *transfer)
+{
+	struct engine *engine = transfer->peer->engine;
+	uint32_t index = engine->first_free_id;
+	struct id_slot *slot;
+
+	if (index == engine->id_count && !grow_ids(engine))
+		return false;
+	slot = &engine->ids[index];
+	engine->first_free_id = slot->next_free;
+	slot->transfer = transfer;
+	slot->generation += slot->generation == UINT32_MAX ? 2 : 1;
+	transfer->id = (uint64_t)slot->generation << 32 | index;
+	return true;
+}
+
+struct transfer *transfer_find(struct peer *peer, uint64_t id, enum stage stage)
+{
+	struct engine *engine = peer->engine;
+	struct transfer *transfer =
+		(uint32_t)id < engine->id_count ? engine->ids[(uint32_t)id].transfer : NULL;
+
+	if (!transfer || transfer->id != id || transfer->peer != peer || transfer->stage != stage)
+		return NULL;
+	return transfer;
+}
+
+void transfer_free(struct transfer *transfer)
+{
+	struct engine *engine = transfer->peer->engine;
+
+	if (transfer->id) {
+		struct id_slot *slot = &engine->ids[(uint32_t)transfer->id];
+
+		slot->transfer = NULL;
+		slot->next_free = engine->first_free_id;
+		engine->first_free_id = (uint32_t)transfer->id;
+	}
+	weft_pool_put(&engine->transfer_pool, transfer);
+}
+
+static void end_send(struct transfer *transfer, const struct weft_error *error)
+{
+	struct engine *engine = transfer->peer->engine;
+	struct weft_completion completion = {
+		.entry = { .op_context = transfer->send.context, .flags = transfer->send.flags },
+		.source = FI_ADDR_NOTAVAIL,
+	};
+
+	if (!engine->closing)
+		weft_ep_complete(engine->ep, &completion, error);
+	if (transfer->send.bounce)
+		free(transfer->send.bounce);
+}
+
+void transfer_end(struct transfer *transfer, const struct weft_error *error)
+{
+	if (transfer->stage >= STAGE_TO_COPY)
+		recv_end(transfer->recv.receive, &transfer->recv.envelope, error);
+	else if (transfer->stage != STAGE_CONTROL)
+		end_send(transfer, error);
+	transfer_free(transfer);
+}

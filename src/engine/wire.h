@@ -1,0 +1,106 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * What engines say to each other. A frame is a head of 20 bytes (a control word and two words
+ * whose meaning depends on its kind) and a payload. Numbers are in the host's byte order; a peer
+ * with the other order fails the handshake.
+ */
+#ifndef WEFT_ENGINE_WIRE_H
+#define WEFT_ENGINE_WIRE_H
+
+#include <weft/iov.h>
+#include <weft/link.h>
+
+/* Raise the version with any change here. The heads of the first three kinds never change. */
+#define WIRE_VERSION 1
+#define WIRE_MAGIC UINT64_C(0x57656674)
+#define WIRE_GREETING (WIRE_MAGIC << 32 | WIRE_VERSION)
+
+/* clang-format off */
+enum frame_kind {
+	/*                  word0           word1          payload */
+	FRAME_HELLO = 1, /* greeting        incarnation    the caller's name, the name it dialled */
+	FRAME_WELCOME,   /* greeting        incarnation */
+	FRAME_REFUSE,    /* greeting        error code */
+	FRAME_MESSAGE,   /* tag             CQ data        the message */
+	FRAME_OFFER,     /* tag             CQ data        struct offer, then any window */
+	FRAME_ASK,       /* sender's id     bytes wanted   receiver's id */
+	FRAME_DATA,      /* receiver's id   offset         a piece of the message */
+	FRAME_TAKEN,     /* sender's id */
+	FRAME_ACK,       /* how many more frames with FRAME_WANTS_ACK have been dealt with */
+	FRAME_CREDIT,    /* more credit     eager limit */
+};
+/* clang-format on */
+
+/* The control word: a kind, these flags, and the payload's length. */
+#define FRAME_KIND_MASK 0x1fU
+#define FRAME_TAGGED 0x20U
+#define FRAME_HAS_DATA 0x40U
+#define FRAME_WANTS_ACK 0x80U
+/* On a message: the payload ends in one more byte, and if that is 0 the frame is void. */
+#define FRAME_SEALED 0x100U
+/* On an offer: a window follows, through which the receiver may copy. */
+#define FRAME_HAS_WINDOW 0x200U
+#define FRAME_LEN_SHIFT 10
+#define FRAME_LEN_MAX (UINT32_MAX >> FRAME_LEN_SHIFT)
+
+#define FRAME_HEAD_SIZE 20
+#define INJECT_MAX WEFT_SEND_MIN
+/* A payload up to this size is put together before it is looked at. Only data may be longer. */
+#define FRAME_WHOLE_MAX (INJECT_MAX + 1)
+
+/* A message or an offer costs its payload and this much credit, for the record that holds it. */
+#define FRAME_COST 128
+/* The credit that each side starts with. */
+#define BASE_WINDOW 32768
+
+struct frame {
+	uint32_t control;
+	uint64_t word0, word1;
+};
+
+struct offer {
+	uint64_t len, id;
+};
+
+static inline uint32_t frame_control(uint32_t kind_and_flags, size_t len)
+{
+	return kind_and_flags | (uint32_t)len << FRAME_LEN_SHIFT;
+}
+
+static inline enum frame_kind frame_kind(uint32_t control)
+{
+	return control & FRAME_KIND_MASK;
+}
+
+static inline size_t frame_len(uint32_t control)
+{
+	return control >> FRAME_LEN_SHIFT;
+}
+
+/* The frame flags that stand for a send's flags. */
+static inline uint32_t frame_flags_of(uint64_t flags)
+{
+	return (flags & FI_TAGGED ? FRAME_TAGGED : 0) |
+	       (flags & FI_REMOTE_CQ_DATA ? FRAME_HAS_DATA : 0);
+}
+
+static inline void frame_pack(uint8_t *head, struct frame frame)
+{
+	memcpy(head, &frame.control, 4);
+	memcpy(head + 4, &frame.word0, 8);
+	memcpy(head + 12, &frame.word1, 8);
+}
+
+static inline struct frame frame_unpack(const uint8_t *head)
+{
+	struct frame frame;
+
+	memcpy(&frame.control, head, 4);
+	memcpy(&frame.word0, head + 4, 8);
+	memcpy(&frame.word1, head + 12, 8);
+	/* The head may be in memory that the peer can write: use these copies, never it again. */
+	__asm__("" : "+r"(frame.control), "+r"(frame.word0), "+r"(frame.word1));
+	return frame;
+}
+
+#endif

@@ -1,0 +1,95 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "util/cq.h"
+#include "util/ep.h"
+#include "util/eq.h"
+#include "util/wait.h"
+
+int weft_collector_init(struct weft_collector *collector, enum fi_wait_obj wait_obj,
+			struct fid_wait *wait_set, bool threaded)
+{
+	weft_lock_init(&collector->endpoints.lock, threaded);
+	collector->wait_obj = wait_obj;
+	return wait_obj == FI_WAIT_NONE ? 0 : weft_wait_join(collector, wait_set);
+}
+
+int weft_collector_close(struct weft_collector *collector, const char *what)
+{
+	int ret = weft_object_check_idle(&collector->object, what);
+
+	if (ret)
+		return ret;
+	if (collector->wait)
+		weft_wait_leave(collector);
+	weft_object_fini(&collector->object);
+	return 0;
+}
+
+int weft_collector_attach(struct weft_collector *collector, struct weft_ep *ep)
+{
+	int ret = collector->wait ? weft_wait_watch(collector->wait, ep->loop.epoll_fd) : 0;
+
+	return ret ? ret : weft_roster_add(&collector->endpoints, ep);
+}
+
+void weft_collector_detach(struct weft_collector *collector, struct weft_ep *ep)
+{
+	weft_roster_remove(&collector->endpoints, ep);
+	if (collector->wait)
+		weft_wait_unwatch(collector->wait, ep->loop.epoll_fd);
+}
+
+void weft_collector_progress(struct weft_collector *collector)
+{
+	struct weft_roster *endpoints = &collector->endpoints;
+
+	weft_lock(&endpoints->lock);
+	for (size_t i = 0; i < endpoints->count; i++)
+		weft_ep_progress(endpoints->members[i]);
+	weft_unlock(&endpoints->lock);
+}
+
+int weft_collector_arm(struct weft_collector *collector)
+{
+	struct weft_roster *endpoints = &collector->endpoints;
+	int ret = 0;
+
+	weft_lock(&endpoints->lock);
+	for (size_t i = 0; i < endpoints->count && !ret; i++)
+		ret = weft_ep_arm(endpoints->members[i]);
+	weft_unlock(&endpoints->lock);
+	return ret;
+}
+
+int weft_collector_control(struct fid *fid, int command, void *arg)
+{
+	struct weft_collector *collector = weft_collector_of(fid);
+
+	if (command != FI_GETWAIT && command != FI_GETWAITOBJ)
+		return weft_refuse(&collector->object.log, FI_ENOSYS, "no such command: %d", command);
+	if (!collector->wait)
+		return weft_refuse(&collector->object.log, FI_ENODATA,
+				   "it was opened with no wait object");
+	return weft_wait_control(collector->wait, command, arg);
+}
+
+ssize_t weft_collector_read(struct weft_collector *collector, int timeout,
+			    ssize_t (*attempt)(void *arg), bool (*ready)(void *arg), void *arg)
+{
+	ssize_t ret;
+
+	if (collector->wait_obj == FI_WAIT_NONE || collector->wait_obj == FI_WAIT_SET)
+		return weft_refuse(&collector->object.log, FI_EINVAL,
+				   "a blocking read needs a wait object of the queue's own");
+	ret = weft_wait_for(collector->wait, timeout, attempt, ready, arg);
+	return ret == -FI_ETIMEDOUT || ret == -FI_EINTR ? -FI_EAGAIN : ret;
+}
+
+struct weft_collector *weft_collector_of(struct fid *fid)
+{
+	struct weft_cq *cq = weft_cq_of(fid);
+	struct weft_eq *eq = weft_eq_of(fid);
+
+	if (cq)
+		return &cq->collector;
+	return eq ? &eq->collector : NULL;
+}

@@ -1,0 +1,110 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include <stdlib.h>
+#include <string.h>
+
+#include "util/domain.h"
+#include "util/eq.h"
+#include "util/query.h"
+#include "util/wait.h"
+
+static int fabric_close(struct fid *fid)
+{
+	struct weft_fabric *fabric = weft_container_of(fid, struct weft_fabric, fid.fid);
+	int ret = weft_object_check_idle(&fabric->object, "fabric");
+
+	if (ret)
+		return ret;
+	free(fabric->name);
+	free(fabric);
+	return 0;
+}
+
+static const struct fi_ops fid_ops = { WEFT_FID_OPS(fabric_close), WEFT_NO_BIND, WEFT_NO_CONTROL };
+
+static const struct fi_ops_fabric fabric_ops = {
+	.size = sizeof(struct fi_ops_fabric),
+	.domain = weft_domain_open,
+	.eq_open = weft_eq_open,
+	.wait_open = weft_wait_set_open,
+	.trywait = weft_trywait,
+	WEFT_NOSYS(fi_ops_fabric, passive_ep),
+};
+
+int weft_fabric_open(const struct weft_provider *provider, const char *name, uint32_t version,
+		     struct fid_fabric **fid, void *context)
+{
+	struct weft_fabric *fabric = calloc(1, sizeof(*fabric));
+
+	if (!fabric)
+		return -FI_ENOMEM;
+	fabric->name = name ? strdup(name) : NULL;
+	if (name && !fabric->name) {
+		free(fabric);
+		return -FI_ENOMEM;
+	}
+	fabric->object.log = (struct weft_log){ provider->name, FI_LOG_FABRIC };
+	fabric->provider = provider;
+	fabric->version = version;
+	fabric->fid.api_version = version;
+	fabric->fid.ops = (struct fi_ops_fabric *)&fabric_ops;
+	weft_object_publish(&fabric->object, &fabric->fid.fid, FI_CLASS_FABRIC, &fid_ops, context);
+	*fid = &fabric->fid;
+	return 0;
+}
+
+bool weft_fabric_serves(struct fid_fabric *fid, const struct weft_provider *provider,
+			const struct fi_info *answer)
+{
+	struct weft_fabric *fabric = weft_fabric_of(fid);
+
+	return fid->fid.ops == &fid_ops && fabric->provider == provider &&
+	       (!fabric->name || !strcmp(fabric->name, answer->fabric_attr->name));
+}
+
+static int ask_again(struct weft_fabric *fabric, const struct fi_info *hints,
+		     struct fi_info **confirmed)
+{
+	struct weft_request request = { .version = fabric->version, .hints = hints };
+	char buf[768];
+	struct weft_text why = weft_text_start(buf, sizeof(buf));
+	int ret = weft_provider_getinfo(fabric->provider, &request, confirmed, &why);
+
+	if (ret)
+		return weft_refuse(&fabric->object.log, ret == -FI_ENODATA ? FI_EINVAL : -ret,
+				   "the fi_info cannot be honoured: %s", buf);
+	weft_info_free((*confirmed)->next);
+	(*confirmed)->next = NULL;
+	return 0;
+}
+
+int weft_fabric_confirm(struct weft_fabric *fabric, const struct weft_domain *domain,
+			const struct fi_info *info, struct fi_info **confirmed)
+{
+	/* Nothing tells the size of these structures, but the API version gives a floor. */
+	struct fi_info *hints = weft_info_copy_hints(
+		info, fabric->version < FI_VERSION(1, 5) ? WEFT_ABI_1_0 : WEFT_ABI_1_1);
+	const char *provider;
+	int ret;
+
+	if (!hints)
+		return -FI_ENOMEM;
+	provider = hints->fabric_attr->prov_name;
+	hints->fabric_attr->fabric = NULL;
+	hints->domain_attr->domain = NULL;
+	/* A source address says more than the names do. */
+	if (hints->src_addr) {
+		free(hints->fabric_attr->name);
+		free(hints->domain_attr->name);
+		hints->fabric_attr->name = NULL;
+		hints->domain_attr->name = NULL;
+	}
+	if (domain && !hints->addr_format)
+		hints->addr_format = domain->info->addr_format;
+	if (provider && strcasecmp(provider, fabric->provider->name) != 0)
+		ret = weft_refuse(&fabric->object.log, FI_EINVAL,
+				  "the fi_info belongs to the provider %s", provider);
+	else
+		ret = ask_again(fabric, hints, confirmed);
+	weft_info_free(hints);
+	return ret;
+}

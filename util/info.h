@@ -1,0 +1,40 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#ifndef WEFT_UTIL_INFO_H
+#define WEFT_UTIL_INFO_H
+
+#include <weft/provider.h>
+
+#include "util/compat.h"
+#include "util/text.h"
+
+/*
+ * The symbol version FABRIC_1.x through which a caller came, which gives the size of its
+ * structures. Only these versions changed a size.
+ */
+enum weft_abi {
+	WEFT_ABI_1_0 = 0,
+	WEFT_ABI_1_1 = 1,
+	WEFT_ABI_1_2 = 2,
+	WEFT_ABI_1_3 = 3,
+	WEFT_ABI_1_7 = 7,
+	WEFT_ABI_1_8 = 8,
+	WEFT_ABI_1_9 = 9,
+	WEFT_ABI_NEWEST = WEFT_ABI_1_9,
+};
+
+/* Copy one entry into structures of the newest size. NULL attributes stay so. NULL on failure. */
+WEFT_API struct fi_info *weft_core_info_copy(const struct fi_info *info, enum weft_abi abi);
+WEFT_API void weft_core_info_free(struct fi_info *list, enum weft_abi abi);
+
+/* Copy @hints, with zeroed attributes in place of any that are missing. NULL on failure. */
+struct fi_info *weft_info_copy_hints(const struct fi_info *hints, enum weft_abi abi);
+
+/* These two take hints from weft_info_copy_hints(), or NULL. */
+
+/* Tell whether @offer can honour @hints. If not, @why gets the field, the wish and the offer. */
+bool weft_info_match(const struct fi_info *offer, const struct fi_info *hints, uint32_t version,
+		     struct weft_text *why);
+/* Turn an offer that matches into the answer to @hints. */
+void weft_info_fit(struct fi_info *offer, const struct fi_info *hints, uint32_t version);
+
+#endif

@@ -1,0 +1,224 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Holding a provider's offer against an application's hints, by the rules of fi_getinfo(3). */
+#include <string.h>
+
+#include "util/fields.h"
+#include "util/info.h"
+
+#define MESSAGE_CAPS (FI_MSG | FI_TAGGED)
+#define MESSAGE_MODIFIERS (FI_SEND | FI_RECV)
+#define MEMORY_CAPS (FI_RMA | FI_ATOMIC)
+#define MEMORY_MODIFIERS (FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE)
+#define REACH_CAPS (FI_LOCAL_COMM | FI_REMOTE_COMM)
+#define TX_CAPS                                                                             \
+	(MESSAGE_CAPS | MEMORY_CAPS | FI_SEND | FI_READ | FI_WRITE | FI_TRIGGER | FI_FENCE | \
+	 FI_MULTICAST | FI_NAMED_RX_CTX)
+#define RX_CAPS                                                                                 \
+	(MESSAGE_CAPS | MEMORY_CAPS | FI_RECV | FI_REMOTE_READ | FI_REMOTE_WRITE | FI_TRIGGER | \
+	 FI_DIRECTED_RECV | FI_MULTI_RECV | FI_SOURCE | FI_SOURCE_ERR | FI_RMA_EVENT)
+#define BASIC_MR_BITS (FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY)
+
+/* Applications size arrays by the queue depth, so report a modest one unless more is wanted. */
+#define USUAL_DEPTH 1024
+
+struct group {
+	const char *prefix;
+	const struct weft_field *fields;
+	void *attr;
+};
+
+#define GROUPS 6
+
+static struct group group_of(const struct fi_info *info, size_t index)
+{
+	const struct group groups[GROUPS] = {
+		{ "ep_attr->", weft_ep_fields, info->ep_attr },
+		{ "", weft_info_fields, (void *)info },
+		{ "tx_attr->", weft_tx_fields, info->tx_attr },
+		{ "rx_attr->", weft_rx_fields, info->rx_attr },
+		{ "domain_attr->", weft_domain_fields, info->domain_attr },
+		{ "domain_attr->", weft_domain_tail_fields,
+		  weft_domain_attr_tail(info->domain_attr) },
+	};
+
+	return groups[index];
+}
+
+/* Pass on @agree. If it is false, finish a sentence in @why about the field @name. */
+static bool judge(bool agree, struct weft_text *why, const char *name, int type, uint64_t wanted,
+		  uint64_t offered)
+{
+	if (agree)
+		return true;
+	if (weft_name_is_flags(type))
+		weft_text_add(why, "%s: wanted [%s], offered [%s]", name, weft_name(type, wanted),
+			      weft_name(type, offered));
+	else
+		weft_text_add(why, "%s: wanted %s, offered %s", name, weft_name(type, wanted),
+			      weft_name(type, offered));
+	return false;
+}
+
+static bool judge_subset(struct weft_text *why, const char *name, int type, uint64_t wanted,
+			 uint64_t offered)
+{
+	return judge(!(wanted & ~offered), why, name, type, wanted & ~offered, offered);
+}
+
+static bool match_field(const struct weft_field *field, uint64_t wanted, uint64_t offered,
+			struct weft_text *why)
+{
+	bool agree = true;
+
+	if (field->rule == WEFT_FIELD_SUBSET)
+		return judge_subset(why, field->name, field->type, wanted, offered);
+	if (field->rule == WEFT_FIELD_EQUAL)
+		agree = !wanted || wanted == offered;
+	else if (field->rule == WEFT_FIELD_AT_MOST)
+		agree = wanted <= offered;
+	else if (field->rule == WEFT_FIELD_CHOSEN)
+		agree = field->type == WEFT_TYPE_HEX || weft_name_of(field->type, wanted);
+	return judge(agree, why, field->name, field->type, wanted, offered);
+}
+
+static bool match_fields(const struct fi_info *offer, const struct fi_info *hints,
+			 struct weft_text *why)
+{
+	for (size_t i = 0; i < GROUPS; i++) {
+		struct group wanted = group_of(hints, i), offered = group_of(offer, i);
+
+		for (const struct weft_field *field = wanted.fields; field->name; field++) {
+			char buf[768];
+			struct weft_text text = weft_text_start(buf, sizeof(buf));
+
+			if (match_field(field, weft_field_get(field, wanted.attr),
+					weft_field_get(field, offered.attr), &text))
+				continue;
+			weft_text_add(why, "%s%s", wanted.prefix, buf);
+			return false;
+		}
+	}
+	return true;
+}
+
+static bool match_name(const char *field, const char *wanted, const char *offered,
+		       struct weft_text *why)
+{
+	if (!wanted || !strcasecmp(wanted, offered))
+		return true;
+	weft_text_add(why, "%s: wanted \"%s\", offered \"%s\"", field, wanted, offered);
+	return false;
+}
+
+static bool match_addr_format(uint32_t wanted, uint32_t offered)
+{
+	if (wanted == FI_SOCKADDR || wanted == WEFT_SOCKADDR_IP)
+		return offered == FI_SOCKADDR_IN || offered == FI_SOCKADDR_IN6;
+	return !wanted || wanted == offered;
+}
+
+/* Before API 1.5 mr_mode was one of two choices, and callers may still make that choice. */
+static int answer_mr_mode(int needed, int hint, uint32_t version)
+{
+	if (hint == WEFT_MR_BASIC || hint == WEFT_MR_SCALABLE)
+		return hint;
+	if (version < FI_VERSION(1, 5))
+		return needed ? WEFT_MR_BASIC : WEFT_MR_SCALABLE;
+	return needed;
+}
+
+static bool match_mr_mode(int needed, int hint, uint32_t version)
+{
+	if (hint == WEFT_MR_BASIC || (!hint && version < FI_VERSION(1, 5)))
+		hint = BASIC_MR_BITS;
+	return !(needed & ~hint);
+}
+
+static bool match_progress(const char *field, enum fi_progress wanted, enum fi_progress offered,
+			   struct weft_text *why)
+{
+	return judge(wanted != FI_PROGRESS_AUTO || offered == wanted, why, field, FI_TYPE_PROGRESS,
+		     wanted, offered);
+}
+
+static bool match_domain(const struct fi_domain_attr *offer, const struct fi_domain_attr *hints,
+			 uint32_t version, struct weft_text *why)
+{
+	return match_name("domain_attr->name", hints->name, offer->name, why) &&
+	       match_progress("domain_attr->control_progress", hints->control_progress,
+			      offer->control_progress, why) &&
+	       match_progress("domain_attr->data_progress", hints->data_progress,
+			      offer->data_progress, why) &&
+	       judge(hints->resource_mgmt != FI_RM_ENABLED || offer->resource_mgmt == FI_RM_ENABLED,
+		     why, "domain_attr->resource_mgmt", WEFT_TYPE_RESOURCE_MGMT,
+		     hints->resource_mgmt, offer->resource_mgmt) &&
+	       judge(match_mr_mode(offer->mr_mode, hints->mr_mode, version), why,
+		     "domain_attr->mr_mode", FI_TYPE_MR_MODE, (uint32_t)hints->mr_mode,
+		     (uint32_t)offer->mr_mode);
+}
+
+bool weft_info_match(const struct fi_info *offer, const struct fi_info *hints, uint32_t version,
+		     struct weft_text *why)
+{
+	if (!hints)
+		return true;
+	return match_fields(offer, hints, why) &&
+	       judge_subset(why, "tx_attr->caps", FI_TYPE_CAPS, hints->tx_attr->caps, offer->caps) &&
+	       judge_subset(why, "rx_attr->caps", FI_TYPE_CAPS, hints->rx_attr->caps, offer->caps) &&
+	       judge(!(offer->mode & ~hints->mode), why, "mode", FI_TYPE_MODE, hints->mode,
+		     offer->mode) &&
+	       judge(match_addr_format(hints->addr_format, offer->addr_format), why, "addr_format",
+		     FI_TYPE_ADDR_FORMAT, hints->addr_format, offer->addr_format) &&
+	       match_name("fabric_attr->name", hints->fabric_attr->name, offer->fabric_attr->name,
+			  why) &&
+	       match_domain(offer->domain_attr, hints->domain_attr, version, why);
+}
+
+/* Grant what was asked for, the directions that this implies, and what costs nothing. */
+static uint64_t answer_caps(uint64_t offered, uint64_t wanted)
+{
+	/* FI_SOURCE_ERR turns successes into errors, so only those who ask get it. */
+	if (!wanted)
+		return offered & ~FI_SOURCE_ERR;
+	if (!(wanted & (MESSAGE_CAPS | MEMORY_CAPS)))
+		wanted |= offered & (MESSAGE_CAPS | MEMORY_CAPS);
+	if (wanted & MESSAGE_CAPS && !(wanted & MESSAGE_MODIFIERS))
+		wanted |= MESSAGE_MODIFIERS;
+	if (wanted & MEMORY_CAPS && !(wanted & MEMORY_MODIFIERS))
+		wanted |= MEMORY_MODIFIERS;
+	return offered & (wanted | REACH_CAPS);
+}
+
+static void adopt_choices(struct fi_info *offer, const struct fi_info *hints)
+{
+	for (size_t i = 0; i < GROUPS; i++) {
+		struct group wanted = group_of(hints, i), offered = group_of(offer, i);
+
+		for (const struct weft_field *field = wanted.fields; field->name; field++)
+			if (field->rule == WEFT_FIELD_CHOSEN && weft_field_get(field, wanted.attr))
+				memcpy((char *)offered.attr + field->offset,
+				       (char *)wanted.attr + field->offset, field->size);
+	}
+}
+
+void weft_info_fit(struct fi_info *offer, const struct fi_info *hints, uint32_t version)
+{
+	static const struct fi_tx_attr no_tx;
+	static const struct fi_rx_attr no_rx;
+	const struct fi_tx_attr *tx = hints ? hints->tx_attr : &no_tx;
+	const struct fi_rx_attr *rx = hints ? hints->rx_attr : &no_rx;
+	struct fi_domain_attr *domain = offer->domain_attr;
+
+	offer->caps = answer_caps(offer->caps,
+				  hints && hints->caps ? hints->caps | tx->caps | rx->caps : 0);
+	offer->tx_attr->caps = offer->caps & TX_CAPS;
+	offer->rx_attr->caps = offer->caps & RX_CAPS;
+	offer->tx_attr->op_flags = tx->op_flags;
+	offer->rx_attr->op_flags = rx->op_flags;
+	offer->tx_attr->size = weft_min(offer->tx_attr->size, weft_max(tx->size, USUAL_DEPTH));
+	offer->rx_attr->size = weft_min(offer->rx_attr->size, weft_max(rx->size, USUAL_DEPTH));
+	domain->mr_mode =
+		answer_mr_mode(domain->mr_mode, hints ? hints->domain_attr->mr_mode : 0, version);
+	if (hints)
+		adopt_choices(offer, hints);
+}

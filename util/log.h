@@ -1,0 +1,20 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#ifndef WEFT_UTIL_LOG_H
+#define WEFT_UTIL_LOG_H
+
+#include <rdma/fi_ext.h>
+
+#include <weft/log.h>
+#include <weft/setting.h>
+
+extern const struct weft_log weft_core_log;
+extern const struct weft_setting *const weft_log_settings[];
+
+/* Write a finished line, whatever the level. */
+void weft_log_emit(const struct weft_log *log, enum fi_log_level level, const char *func, int line,
+		   const char *message);
+
+/* Send lines to the application's logger, or with NULL to standard error. False if one is set. */
+bool weft_log_redirect(const struct fi_ops_log *ops);
+
+#endif

@@ -1,0 +1,53 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#ifndef WEFT_UTIL_LOOP_H
+#define WEFT_UTIL_LOOP_H
+
+#include <time.h>
+
+#include <weft/loop.h>
+
+struct weft_loop {
+	/* Pacing: see weft_loop_due(). */
+	uint32_t calls_left, calls_allowed;
+	long coarse_time;
+	uint64_t last_run, expect_until;
+	bool expecting;
+
+	int epoll_fd;
+	const struct weft_log *log;
+	struct weft_timer *timers; /* A pairing heap. */
+	struct weft_watch alarm;   /* A timerfd, once the endpoint may sleep. */
+	uint64_t alarm_due;
+	struct epoll_event *batch; /* The events being handed out. */
+	int batch_count;
+};
+
+int weft_loop_init(struct weft_loop *loop, const struct weft_log *log);
+void weft_loop_fini(struct weft_loop *loop);
+/* Make what weft_loop_arm() needs. */
+int weft_loop_allow_sleep(struct weft_loop *loop);
+/* Have epoll_fd turn readable when the next timer is due. Return 0 or -FI_EAGAIN. */
+int weft_loop_arm(struct weft_loop *loop);
+
+/* Run callbacks. The next run is due in about 100 us, or after @patience calls if that is less. */
+void weft_loop_run(struct weft_loop *loop, uint32_t patience);
+
+static inline long weft_loop_coarse_time(void)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+	return now.tv_nsec;
+}
+
+/*
+ * A run is a system call, which costs as much as several on-node messages, and even the precise
+ * clock is too dear to read on each progress call. So calls are counted. The coarse clock catches
+ * an application that has slowed down; it is read only when there is nothing better to do.
+ */
+static inline bool weft_loop_due(struct weft_loop *loop, bool idle)
+{
+	return !--loop->calls_left || (idle && weft_loop_coarse_time() != loop->coarse_time);
+}
+
+#endif

@@ -1,0 +1,71 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* What every fid has: a voice in the log, a parent, and a count of those that depend on it. */
+#ifndef WEFT_UTIL_OBJECT_H
+#define WEFT_UTIL_OBJECT_H
+
+#include <stdatomic.h>
+
+#include <rdma/fi_eq.h>
+
+#include <weft/log.h>
+
+struct weft_object {
+	struct weft_log log;
+	struct weft_object *parent;
+	atomic_size_t users;
+};
+
+static inline void weft_object_hold(struct weft_object *object)
+{
+	object->users++;
+}
+
+static inline void weft_object_release(struct weft_object *object)
+{
+	object->users--;
+}
+
+/* Start an object under @parent. It does not hold the parent until weft_object_publish(). */
+void weft_object_init(struct weft_object *object, struct weft_object *parent,
+		      enum fi_log_subsys subsys);
+
+/* The last step of an open, which cannot fail: fill in the fid and hold the parent. */
+void weft_object_publish(struct weft_object *object, struct fid *fid, size_t fclass,
+			 const struct fi_ops *ops, void *context);
+
+/* The first step of a close. Return -FI_EBUSY, having changed nothing, or 0. */
+int weft_object_check_idle(struct weft_object *object, const char *what);
+
+/* The last step of a close before the memory is freed. */
+static inline void weft_object_fini(struct weft_object *object)
+{
+	if (object->parent)
+		weft_object_release(object->parent);
+}
+
+#define weft_refuse_null(log, call, what) weft_refuse(log, FI_EINVAL, "%s: %s is NULL", call, what)
+
+WEFT_COLD void weft_log_bad_flags(const struct weft_log *log, const char *call, uint64_t flags);
+
+/* Return -FI_EBADFLAGS, logged, if @flags has bits outside @allowed. */
+static inline int weft_check_flags(const struct weft_log *log, const char *call, uint64_t flags,
+				   uint64_t allowed)
+{
+	if (weft_likely(!(flags & ~allowed)))
+		return 0;
+	weft_log_bad_flags(log, call, flags & ~allowed);
+	return -FI_EBADFLAGS;
+}
+
+/* Stands in for any operation that is not offered: its arguments are ignored. */
+ssize_t weft_nosys(void);
+#define WEFT_NOSYS(table, member) \
+	.member = (__typeof__(((struct table *)NULL)->member))(void (*)(void))weft_nosys
+
+/* The members of a struct fi_ops that few objects have. */
+#define WEFT_NO_BIND WEFT_NOSYS(fi_ops, bind)
+#define WEFT_NO_CONTROL WEFT_NOSYS(fi_ops, control)
+#define WEFT_FID_OPS(close_function) \
+	.size = sizeof(struct fi_ops), .close = (close_function), WEFT_NOSYS(fi_ops, ops_open)
+
+#endif

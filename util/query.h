@@ -1,0 +1,22 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#ifndef WEFT_UTIL_QUERY_H
+#define WEFT_UTIL_QUERY_H
+
+#include "util/info.h"
+
+/* The arguments of fi_getinfo(). The hints come from weft_info_copy_hints(), or are NULL. */
+struct weft_request {
+	uint32_t version;
+	const char *node, *service;
+	uint64_t flags;
+	const struct fi_info *hints;
+};
+
+/*
+ * Answer fi_getinfo() for one provider; prov_name is left to the caller.
+ * Return 0, or a negative error with its reason in @why.
+ */
+int weft_provider_getinfo(const struct weft_provider *provider, const struct weft_request *request,
+			  struct fi_info **answers, struct weft_text *why);
+
+#endif
