@@ -126,7 +126,8 @@ static int insert_one(struct weft_av *av, const void *bytes, fi_addr_t *index)
 
 	*index = FI_ADDR_NOTAVAIL;
 	if (fault)
-		return weft_refuse(&av->object.log, FI_EINVAL, "cannot insert an address: %s", fault);
+		return weft_refuse(&av->object.log, FI_EINVAL, "cannot insert an address: %s",
+				   fault);
 	weft_lock(&av->lock);
 	entry = find_entry(av, &addr);
 	if (!entry)
@@ -315,11 +316,13 @@ int weft_av_open(struct fid_domain *domain_fid, struct fi_av_attr *attr, struct 
 	if (!attr || !fid)
 		return weft_refuse_null(log, "fi_av_open", "attr or av");
 	if (attr->name || attr->flags & (FI_EVENT | FI_READ))
-		return weft_refuse(log, FI_ENOSYS, "named and asynchronous vectors are not offered");
+		return weft_refuse(log, FI_ENOSYS,
+				   "named and asynchronous vectors are not offered");
 	if (weft_check_flags(log, "fi_av_open", attr->flags, FI_SYMMETRIC))
 		return -FI_EBADFLAGS;
 	if ((unsigned int)attr->type > FI_AV_TABLE)
-		return weft_refuse(log, FI_EINVAL, "%d is not a type of address vector", attr->type);
+		return weft_refuse(log, FI_EINVAL, "%d is not a type of address vector",
+				   attr->type);
 	av = calloc(1, sizeof(*av));
 	if (!av)
 		return -FI_ENOMEM;

@@ -65,7 +65,8 @@ int weft_collector_control(struct fid *fid, int command, void *arg)
 	struct weft_collector *collector = weft_collector_of(fid);
 
 	if (command != FI_GETWAIT && command != FI_GETWAITOBJ)
-		return weft_refuse(&collector->object.log, FI_ENOSYS, "no such command: %d", command);
+		return weft_refuse(&collector->object.log, FI_ENOSYS, "no such command: %d",
+				   command);
 	if (!collector->wait)
 		return weft_refuse(&collector->object.log, FI_ENODATA,
 				   "it was opened with no wait object");

@@ -21,7 +21,7 @@
 #define WEFT_PROGRESS_CONTROL_UNIFIED 3
 
 /* The size of a structure when @member was its last. */
-#define WEFT_SIZE_THROUGH(type, member) \
+#define WEFT_SIZE_THROUGH(type, member)                                                   \
 	((offsetof(type, member) + sizeof(((type *)NULL)->member) + _Alignof(type) - 1) & \
 	 ~(_Alignof(type) - 1))
 

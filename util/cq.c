@@ -369,12 +369,17 @@ static int cq_close(struct fid *fid)
 	return ret;
 }
 
-static const struct fi_ops fid_ops = { WEFT_FID_OPS(cq_close), WEFT_NO_BIND, .control = weft_collector_control };
+static const struct fi_ops fid_ops = { WEFT_FID_OPS(cq_close), WEFT_NO_BIND,
+				       .control = weft_collector_control };
 
 #define FORMAT(type, read_function)                                                       \
-	{ sizeof(struct type),                                                            \
-	  { sizeof(struct fi_ops_cq), read_function, cq_readfrom, cq_readerr, cq_sread, \
-	    cq_sreadfrom, cq_signal, cq_strerror } }
+	{                                                                                 \
+		sizeof(struct type),                                                      \
+		{                                                                         \
+			sizeof(struct fi_ops_cq), read_function, cq_readfrom, cq_readerr, \
+				cq_sread, cq_sreadfrom, cq_signal, cq_strerror            \
+		}                                                                         \
+	}
 
 static const struct {
 	size_t entry_size;

@@ -16,9 +16,9 @@
 #define TX_DEFAULTS (FI_COMPLETION | FI_INJECT | WEFT_COMPLETION_LEVELS)
 #define RX_DEFAULTS FI_COMPLETION
 
-#define for_each_cq(cq, ep)                                                               \
+#define for_each_cq(cq, ep)                                                                   \
 	for (struct weft_cq * cqs[] = { (ep)->tx.cq, (ep)->rx.cq }, **at = cqs, *(cq) = NULL; \
-	     at < cqs + 2; at++)                                                          \
+	     at < cqs + 2; at++)                                                              \
 		if (((cq) = *at))
 
 static struct weft_ep *ep_from(struct fid *fid)
@@ -171,7 +171,8 @@ static int bind_av(struct weft_ep *ep, struct weft_av *av)
 	if (av->object.parent != &ep->domain->object)
 		return refuse_foreign(ep);
 	if (ep->av)
-		return weft_refuse(&ep->object.log, FI_EINVAL, "an address vector is bound already");
+		return weft_refuse(&ep->object.log, FI_EINVAL,
+				   "an address vector is bound already");
 	weft_object_hold(&av->object);
 	ep->av = av;
 	return 0;

@@ -4,9 +4,9 @@
 #include "util/names.h"
 
 /* Clients pass the bits that name the call itself, and on a receive the one for CQ data. */
-#define SEND_FLAGS                                                                       \
+#define SEND_FLAGS \
 	(FI_SEND | FI_REMOTE_CQ_DATA | FI_COMPLETION | FI_MORE | FI_INJECT | WEFT_COMPLETION_LEVELS)
-#define RECV_FLAGS \
+#define RECV_FLAGS                                                                      \
 	(FI_RECV | FI_REMOTE_CQ_DATA | FI_COMPLETION | FI_MORE | FI_TRANSMIT_COMPLETE | \
 	 FI_DELIVERY_COMPLETE)
 #define PROBE_FLAGS (FI_PEEK | FI_CLAIM | FI_DISCARD)
@@ -42,7 +42,8 @@ static WEFT_INLINE int check(struct weft_ep *ep, const struct weft_side *side, s
 			return weft_refuse(log, FI_EINVAL, "a buffer of %zu bytes is NULL",
 					   op->iov[i].iov_len);
 		if (__builtin_add_overflow(op->len, op->iov[i].iov_len, &op->len))
-			return weft_refuse(log, FI_EINVAL, "the buffers add up to more than memory");
+			return weft_refuse(log, FI_EINVAL,
+					   "the buffers add up to more than memory");
 	}
 	return 0;
 }
@@ -58,8 +59,8 @@ static ssize_t post_send(struct weft_ep *ep, struct weft_op *op)
 	if (ret)
 		return ret;
 	if (op->len > limit)
-		return weft_refuse(&ep->data_log, FI_EMSGSIZE, "%zu bytes are past %s, %zu", op->len,
-				   inject ? "inject_size" : "max_msg_size", limit);
+		return weft_refuse(&ep->data_log, FI_EMSGSIZE, "%zu bytes are past %s, %zu",
+				   op->len, inject ? "inject_size" : "max_msg_size", limit);
 	weft_lock(&ep->lock);
 	ret = ep->ops.send(ep->impl, op);
 	weft_ep_unlock(ep);
@@ -251,8 +252,8 @@ static ssize_t tagged_inject(struct fid_ep *fid, const void *buf, size_t len, fi
 static ssize_t tagged_senddata(struct fid_ep *fid, const void *buf, size_t len, void *desc,
 			       uint64_t data, fi_addr_t addr, uint64_t tag, void *context)
 {
-	return send_list(fid, FI_TAGGED | FI_REMOTE_CQ_DATA | TX(fid), ONE(buf, len), addr, tag, data,
-			 context);
+	return send_list(fid, FI_TAGGED | FI_REMOTE_CQ_DATA | TX(fid), ONE(buf, len), addr, tag,
+			 data, context);
 }
 
 static ssize_t tagged_injectdata(struct fid_ep *fid, const void *buf, size_t len, uint64_t data,

@@ -73,7 +73,8 @@ static ssize_t eq_read(struct fid_eq *fid, uint32_t *type, void *buf, size_t len
 static ssize_t eq_readerr(struct fid_eq *fid, struct fi_eq_err_entry *buf, uint64_t flags)
 {
 	if (!buf)
-		return weft_refuse_null(&eq_from(fid)->collector.object.log, "fi_eq_readerr", "buf");
+		return weft_refuse_null(&eq_from(fid)->collector.object.log, "fi_eq_readerr",
+					"buf");
 	return -FI_EAGAIN;
 }
 
@@ -87,7 +88,8 @@ static ssize_t eq_write(struct fid_eq *fid, uint32_t type, const void *buf, size
 	if (weft_check_flags(log, "fi_eq_write", flags, 0))
 		return -FI_EBADFLAGS;
 	if (!eq->writable)
-		return weft_refuse(log, FI_EINVAL, "fi_eq_write needs a queue opened with FI_WRITE");
+		return weft_refuse(log, FI_EINVAL,
+				   "fi_eq_write needs a queue opened with FI_WRITE");
 	if (len > EVENT_MAX || (len && !buf))
 		return weft_refuse(log, FI_EINVAL, "an event needs a buffer of at most %d bytes",
 				   EVENT_MAX);

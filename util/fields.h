@@ -21,9 +21,11 @@ struct weft_field {
 	enum weft_field_rule rule;
 };
 
-#define WEFT_FIELD(structure, member, type, rule)                                            \
-	{ #member, offsetof(structure, member), sizeof(((structure *)NULL)->member), type, \
-	  WEFT_FIELD_##rule }
+#define WEFT_FIELD(structure, member, type, rule)                                                \
+	{                                                                                        \
+#member, offsetof(structure, member), sizeof(((structure *)NULL)->member), type, \
+			WEFT_FIELD_##rule                                                        \
+	}
 
 extern const struct weft_field weft_info_fields[], weft_tx_fields[], weft_rx_fields[],
 	weft_ep_fields[], weft_domain_fields[], weft_domain_tail_fields[];

@@ -30,9 +30,9 @@ void weft_hash_insert(struct weft_hash *table, struct weft_hash_node *node, uint
 void weft_hash_remove(struct weft_hash *table, struct weft_hash_node *node);
 
 /* Visit the nodes that have this hash. */
-#define weft_hash_for_each(node, table, wanted)                                                  \
+#define weft_hash_for_each(node, table, wanted)                                                   \
 	for (struct weft_hash_node * (node) = (table)->buckets[(wanted) & (table)->mask]; (node); \
-	     (node) = (node)->next)                                                              \
+	     (node) = (node)->next)                                                               \
 		if ((node)->hash == (wanted))
 
 #endif

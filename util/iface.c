@@ -41,7 +41,7 @@ static bool is_link_local(const union weft_sockaddr *sa)
 /* Container bridges have the same address on every host, which no other host can reach. */
 static bool is_virtual(const char *name)
 {
-	static const char *const prefixes[] = { "docker", "br-", "virbr", "veth", "cni", "podman",
+	static const char *const prefixes[] = { "docker", "br-", "virbr",   "veth", "cni", "podman",
 						"lxc",	  "lxd", "flannel", "cali", "tun", "tap" };
 	char path[64];
 
@@ -66,7 +66,8 @@ static enum rank rank_of(const struct weft_iface *iface, unsigned int flags, con
 /* An IPv6 address is listed while the kernel still checks it for duplicates, but is no use yet. */
 static bool can_bind(const union weft_sockaddr *sa)
 {
-	int fd = sa->any.sa_family == AF_INET6 ? socket(AF_INET6, SOCK_DGRAM | SOCK_CLOEXEC, 0) : -1;
+	int fd = sa->any.sa_family == AF_INET6 ? socket(AF_INET6, SOCK_DGRAM | SOCK_CLOEXEC, 0) :
+						 -1;
 	bool usable = fd < 0 || !bind(fd, &sa->any, sizeof(sa->in6)) || errno != EADDRNOTAVAIL;
 
 	if (fd >= 0)
@@ -81,7 +82,8 @@ static bool describe(struct weft_iface *iface, const struct ifaddrs *entry)
 	size_t len;
 
 	if (!entry->ifa_addr || !(entry->ifa_flags & IFF_UP) || !(entry->ifa_flags & IFF_RUNNING) ||
-	    !weft_sockaddr_import(&iface->addr, entry->ifa_addr, SIZE_MAX) || !can_bind(&iface->addr))
+	    !weft_sockaddr_import(&iface->addr, entry->ifa_addr, SIZE_MAX) ||
+	    !can_bind(&iface->addr))
 		return false;
 	snprintf(iface->name, sizeof(iface->name), "%s", entry->ifa_name);
 	if (entry->ifa_netmask && weft_sockaddr_import(&mask, entry->ifa_netmask, SIZE_MAX))

@@ -29,8 +29,8 @@ static struct layout layout_of(enum weft_abi abi)
 	} else if (abi < WEFT_ABI_1_7) {
 		sizes.domain = WEFT_DOMAIN_ATTR_1_17;
 	} else if (abi < WEFT_ABI_1_8) {
-		sizes.domain =
-			WEFT_DOMAIN_ATTR_1_17 + offsetof(struct weft_domain_attr_tail, max_group_id);
+		sizes.domain = WEFT_DOMAIN_ATTR_1_17 +
+			       offsetof(struct weft_domain_attr_tail, max_group_id);
 	} else if (abi < WEFT_ABI_1_9) {
 		sizes.domain = WEFT_DOMAIN_ATTR_1_17 +
 			       offsetof(struct weft_domain_attr_tail, max_cntr_value);

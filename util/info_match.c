@@ -10,7 +10,7 @@
 #define MEMORY_CAPS (FI_RMA | FI_ATOMIC)
 #define MEMORY_MODIFIERS (FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE)
 #define REACH_CAPS (FI_LOCAL_COMM | FI_REMOTE_COMM)
-#define TX_CAPS                                                                             \
+#define TX_CAPS                                                                              \
 	(MESSAGE_CAPS | MEMORY_CAPS | FI_SEND | FI_READ | FI_WRITE | FI_TRIGGER | FI_FENCE | \
 	 FI_MULTICAST | FI_NAMED_RX_CTX)
 #define RX_CAPS                                                                                 \
@@ -163,8 +163,10 @@ bool weft_info_match(const struct fi_info *offer, const struct fi_info *hints, u
 	if (!hints)
 		return true;
 	return match_fields(offer, hints, why) &&
-	       judge_subset(why, "tx_attr->caps", FI_TYPE_CAPS, hints->tx_attr->caps, offer->caps) &&
-	       judge_subset(why, "rx_attr->caps", FI_TYPE_CAPS, hints->rx_attr->caps, offer->caps) &&
+	       judge_subset(why, "tx_attr->caps", FI_TYPE_CAPS, hints->tx_attr->caps,
+			    offer->caps) &&
+	       judge_subset(why, "rx_attr->caps", FI_TYPE_CAPS, hints->rx_attr->caps,
+			    offer->caps) &&
 	       judge(!(offer->mode & ~hints->mode), why, "mode", FI_TYPE_MODE, hints->mode,
 		     offer->mode) &&
 	       judge(match_addr_format(hints->addr_format, offer->addr_format), why, "addr_format",

@@ -52,8 +52,7 @@ int weft_listener_open(struct weft_listener *listener, struct weft_loop *loop, i
 	if (setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on)) ||
 	    (addr->sa_family == AF_INET6 &&
 	     setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &on, sizeof(on))) ||
-	    bind(fd, addr, len) ||
-	    listen(fd, INT_MAX))
+	    bind(fd, addr, len) || listen(fd, INT_MAX))
 		ret = -errno;
 	else
 		ret = weft_loop_watch(loop, &listener->watch, EPOLLIN);

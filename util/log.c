@@ -87,8 +87,7 @@ void weft_log_emit(const struct weft_log *log, enum fi_log_level level, const ch
 
 	if (!redirected)
 		weft_text_add(&text, "weft:%d:%s:%s:<%s> ", getpid(), log->provider,
-			      subsys_name(log),
-			      weft_name(FI_TYPE_LOG_LEVEL, level));
+			      subsys_name(log), weft_name(FI_TYPE_LOG_LEVEL, level));
 	weft_text_add(&text, "%s", message);
 	if (!text.used || buf[text.used - 1] != '\n')
 		buf[text.used++] = '\n';

@@ -10,7 +10,9 @@
 
 int weft_loop_init(struct weft_loop *loop, const struct weft_log *log)
 {
-	*loop = (struct weft_loop){ .calls_left = 1, .calls_allowed = 1, .log = log, .alarm.fd = -1 };
+	*loop = (struct weft_loop){
+		.calls_left = 1, .calls_allowed = 1, .log = log, .alarm.fd = -1
+	};
 	loop->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
 	return loop->epoll_fd < 0 ? weft_log_errno(log, "epoll_create1") : 0;
 }
@@ -108,7 +110,8 @@ void weft_loop_run(struct weft_loop *loop, uint32_t patience)
 
 static int set_alarm(struct weft_loop *loop, uint64_t due)
 {
-	struct itimerspec when = { .it_value = { (time_t)(due / WEFT_SEC), (long)(due % WEFT_SEC) } };
+	struct itimerspec when = { .it_value = { (time_t)(due / WEFT_SEC),
+						 (long)(due % WEFT_SEC) } };
 
 	if (timerfd_settime(loop->alarm.fd, TFD_TIMER_ABSTIME, &when, NULL))
 		return -FI_EAGAIN;

@@ -47,7 +47,8 @@ static int take_key(struct weft_mr *mr, uint64_t requested)
 	if (key == FI_KEY_NOTAVAIL)
 		ret = weft_refuse(&mr->object.log, FI_EKEYREJECTED, "FI_KEY_NOTAVAIL is not a key");
 	else if (key_in_use(domain, key))
-		ret = weft_refuse(&mr->object.log, FI_ENOKEY, "the key 0x%" PRIx64 " is in use", key);
+		ret = weft_refuse(&mr->object.log, FI_ENOKEY, "the key 0x%" PRIx64 " is in use",
+				  key);
 	else
 		weft_hash_insert(&domain->regions, &mr->node, weft_hash_word(key));
 	mr->fid.key = key;
@@ -75,7 +76,8 @@ static int mr_control(struct fid *fid, int command, void *arg)
 	return command == FI_ENABLE || command == FI_REFRESH ? 0 : -FI_ENOSYS;
 }
 
-static const struct fi_ops fid_ops = { WEFT_FID_OPS(mr_close), WEFT_NO_BIND, .control = mr_control };
+static const struct fi_ops fid_ops = { WEFT_FID_OPS(mr_close), WEFT_NO_BIND,
+				       .control = mr_control };
 
 static int check_ranges(struct weft_domain *domain, const struct iovec *iov, size_t count)
 {
@@ -83,8 +85,9 @@ static int check_ranges(struct weft_domain *domain, const struct iovec *iov, siz
 	size_t limit = domain->info->domain_attr->mr_iov_limit, total = 0;
 
 	if (count > limit)
-		return weft_refuse(log, FI_EINVAL, "a region of %zu buffers is past mr_iov_limit, %zu",
-				   count, limit);
+		return weft_refuse(log, FI_EINVAL,
+				   "a region of %zu buffers is past mr_iov_limit, %zu", count,
+				   limit);
 	if (count && !iov)
 		return weft_refuse_null(log, "fi_mr_regv", "iov");
 	for (size_t i = 0; i < count; i++)

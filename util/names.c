@@ -13,16 +13,19 @@ struct names {
 };
 
 /* Values are spelt out, as no one set of headers has them all. */
-#define TABLE(is_flags, ...)                                   \
-	{ is_flags, (const char *const[]){ __VA_ARGS__ },       \
-	  WEFT_ARRAY_SIZE(((const char *const[]){ __VA_ARGS__ })) }
+#define TABLE(is_flags, ...)                                                    \
+	{                                                                       \
+		is_flags, (const char *const[]){ __VA_ARGS__ },                 \
+			WEFT_ARRAY_SIZE(((const char *const[]){ __VA_ARGS__ })) \
+	}
 #define VALUES(...) TABLE(false, __VA_ARGS__)
 #define BITS(...) TABLE(true, __VA_ARGS__)
 
-#define OPERATION_BITS                                                                           \
-	[1] = "FI_MSG", "FI_RMA", "FI_TAGGED", "FI_ATOMIC", "FI_MULTICAST", "FI_COLLECTIVE",      \
-	[8] = "FI_READ", "FI_WRITE", "FI_RECV", "FI_SEND", "FI_REMOTE_READ", "FI_REMOTE_WRITE",   \
-	[16] = "FI_MULTI_RECV", "FI_REMOTE_CQ_DATA", "FI_MORE", "FI_PEEK", "FI_TRIGGER", "FI_FENCE"
+#define OPERATION_BITS                                                                        \
+	[1] = "FI_MSG", "FI_RMA", "FI_TAGGED", "FI_ATOMIC", "FI_MULTICAST",                   \
+	"FI_COLLECTIVE", [8] = "FI_READ", "FI_WRITE", "FI_RECV", "FI_SEND", "FI_REMOTE_READ", \
+	"FI_REMOTE_WRITE", [16] = "FI_MULTI_RECV", "FI_REMOTE_CQ_DATA", "FI_MORE", "FI_PEEK", \
+	"FI_TRIGGER", "FI_FENCE"
 
 /* clang-format off */
 static const struct names tables[WEFT_TYPE_COUNT] = {

@@ -40,7 +40,8 @@ static int find_ends(struct weft_query *query, struct ends *ends)
 	if (!ret)
 		ret = import_hint(query, &ends->dest, query->dest, query->dest_len);
 	if (!ret && (query->node || query->service))
-		ret = weft_sockaddr_resolve(query, query->flags & FI_SOURCE ? &ends->src : &ends->dest);
+		ret = weft_sockaddr_resolve(query,
+					    query->flags & FI_SOURCE ? &ends->src : &ends->dest);
 	return ret;
 }
 
@@ -115,7 +116,8 @@ static int make_offer(const struct weft_iface *iface, const struct ends *ends,
 	snprintf(fabric, sizeof(fabric), "%s/%u", host, iface->prefix_len);
 	(*offer)->addr_format = six ? FI_SOCKADDR_IN6 : FI_SOCKADDR_IN;
 	describe(*offer);
-	return weft_info_locate(*offer, fabric, iface->name, src->any.sa_family ? src : &iface->addr,
+	return weft_info_locate(*offer, fabric, iface->name,
+				src->any.sa_family ? src : &iface->addr,
 				dest->any.sa_family ? dest : NULL, weft_sockaddr_len(&iface->addr));
 }
 
@@ -134,12 +136,14 @@ static int explain_none(struct weft_query *query, const struct weft_setting *set
 	}
 	if (filter && !allowed) {
 		weft_query_decline(query, "%s names no usable interface", setting->name);
-		return weft_setting_reject(setting, "interfaces that are up and have an address: %s",
+		return weft_setting_reject(setting,
+					   "interfaces that are up and have an address: %s",
 					   count ? buf : "there are none");
 	}
 	if (!count)
 		return weft_query_decline(query, "no interface is up and has an address");
-	return weft_query_decline(query, "none of %s has that source, or a route to that node", buf);
+	return weft_query_decline(query, "none of %s has that source, or a route to that node",
+				  buf);
 }
 
 int weft_net_offer(struct weft_query *query, const struct weft_setting *iface,

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
+#include "util/object.h"
 #include "util/log.h"
 #include "util/names.h"
-#include "util/object.h"
 
 void weft_object_init(struct weft_object *object, struct weft_object *parent,
 		      enum fi_log_subsys subsys)
@@ -32,7 +32,7 @@ int weft_object_check_idle(struct weft_object *object, const char *what)
 void weft_log_bad_flags(const struct weft_log *log, const char *call, uint64_t flags)
 {
 	weft_log_warn(log, "%s does not take the flags [%s]", call,
-			   weft_name(FI_TYPE_OP_FLAGS, flags));
+		      weft_name(FI_TYPE_OP_FLAGS, flags));
 }
 
 ssize_t weft_nosys(void)

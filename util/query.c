@@ -19,8 +19,8 @@ int weft_query_decline(struct weft_query *query, const char *format, ...)
 int weft_query_check_addresses(struct weft_query *query, const struct weft_addr_format *format)
 {
 	union weft_addr addr;
-	const char *fault = query->src ? weft_addr_import(format, &addr, query->src, query->src_len) :
-					 NULL;
+	const char *fault =
+		query->src ? weft_addr_import(format, &addr, query->src, query->src_len) : NULL;
 
 	if (fault)
 		return weft_query_decline(query, "src_addr: %s", fault);

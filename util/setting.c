@@ -105,7 +105,8 @@ int weft_settings_check(const struct weft_setting *const *settings)
 	int ret = 0;
 
 	for (; settings && *settings; settings++)
-		if ((*settings)->type != WEFT_SETTING_TEXT && weft_setting_number(*settings, &value))
+		if ((*settings)->type != WEFT_SETTING_TEXT &&
+		    weft_setting_number(*settings, &value))
 			ret = -FI_EINVAL;
 	return ret;
 }

@@ -21,7 +21,8 @@ bool weft_sockaddr_same_host(const union weft_sockaddr *a, const union weft_sock
 	size_t len;
 	const uint8_t *host = weft_sockaddr_host(a, &len);
 
-	return a->any.sa_family == b->any.sa_family && !memcmp(host, weft_sockaddr_host(b, &len), len);
+	return a->any.sa_family == b->any.sa_family &&
+	       !memcmp(host, weft_sockaddr_host(b, &len), len);
 }
 
 bool weft_sockaddr_is_wildcard(const union weft_sockaddr *sa)
@@ -69,7 +70,8 @@ static void print(const union weft_addr *addr, char *text)
 
 	inet_ntop(sa->any.sa_family, weft_sockaddr_host(sa, &len), host, sizeof(host));
 	snprintf(text, WEFT_ADDR_TEXT_MAX,
-		 sa->any.sa_family == AF_INET6 ? "fi_sockaddr_in6://[%s]:%u" : "fi_sockaddr_in://%s:%u",
+		 sa->any.sa_family == AF_INET6 ? "fi_sockaddr_in6://[%s]:%u" :
+						 "fi_sockaddr_in://%s:%u",
 		 host, weft_sockaddr_port(sa));
 }
 

@@ -188,7 +188,8 @@ static int poll_until(struct weft_wait *wait, uint64_t deadline)
  */
 static int sleep_once(struct weft_wait *wait, uint64_t deadline, unsigned int seen)
 {
-	struct timespec end = timespec_of(deadline == NEVER ? weft_now() + 3600 * WEFT_SEC : deadline);
+	struct timespec end =
+		timespec_of(deadline == NEVER ? weft_now() + 3600 * WEFT_SEC : deadline);
 	int ret = 0;
 
 	pthread_mutex_lock(&wait->mutex);
@@ -245,7 +246,8 @@ static int try_one(struct weft_wait *wait)
 	if (!wait->sleepers)
 		clear_signal(wait);
 	wait->armed = true;
-	return any_collector(wait, cannot_sleep) || any_collector(wait, has_entries) ? -FI_EAGAIN : 0;
+	return any_collector(wait, cannot_sleep) || any_collector(wait, has_entries) ? -FI_EAGAIN :
+										       0;
 }
 
 int weft_trywait(struct fid_fabric *fabric, struct fid **fids, int count)
@@ -254,13 +256,15 @@ int weft_trywait(struct fid_fabric *fabric, struct fid **fids, int count)
 	int ret = 0;
 
 	if (count < 0 || (count && !fids))
-		return weft_refuse(log, FI_EINVAL, "fi_trywait: fids is NULL, or count is negative");
+		return weft_refuse(log, FI_EINVAL,
+				   "fi_trywait: fids is NULL, or count is negative");
 	for (int i = 0; i < count && !ret; i++) {
 		struct weft_collector *collector = weft_collector_of(fids[i]);
 		struct weft_wait *wait = collector ? collector->wait : wait_set_of(fids[i]);
 
 		if (!wait)
-			return weft_refuse(log, FI_EINVAL, "fi_trywait: fid %d has no wait object", i);
+			return weft_refuse(log, FI_EINVAL, "fi_trywait: fid %d has no wait object",
+					   i);
 		ret = try_one(wait);
 	}
 	return ret;
@@ -290,7 +294,8 @@ int weft_wait_control(struct weft_wait *wait, int command, void *arg)
 	else if (wait->kind == FI_WAIT_POLLFD)
 		return get_pollfds(wait, arg);
 	else
-		return weft_refuse(&wait->object.log, FI_ENODATA, "FI_WAIT_YIELD has no descriptor");
+		return weft_refuse(&wait->object.log, FI_ENODATA,
+				   "FI_WAIT_YIELD has no descriptor");
 	return 0;
 }
 

@@ -15,8 +15,8 @@ struct weft_wait {
 	int epoll_fd, event_fd;
 	struct weft_roster collectors;
 
-	atomic_bool armed;     /* The application may be blocked on the descriptor. */
-	atomic_uint sleepers;  /* Threads blocked in our own calls. */
+	atomic_bool armed;	/* The application may be blocked on the descriptor. */
+	atomic_uint sleepers;	/* Threads blocked in our own calls. */
 	atomic_uint awakenings; /* How often they were all woken. */
 	pthread_mutex_t mutex;
 	pthread_cond_t woken;

@@ -20,11 +20,11 @@
 /* The layouts below belong to this number. The engine refuses a link built with another. */
 #define WEFT_LINK_ABI 1
 
-#define WEFT_IOV_MAX 8	      /* Entries in an operation's gather list. */
+#define WEFT_IOV_MAX 8	       /* Entries in an operation's gather list. */
 #define WEFT_WRITE_IOV_MAX 128 /* Entries in one write. */
-#define WEFT_WINDOW_MAX 144   /* Bytes that describe exposed memory. */
-#define WEFT_ROUTES_MAX 3     /* Links under one endpoint. */
-#define WEFT_SEND_MIN 1024    /* The least that send_max may be. */
+#define WEFT_WINDOW_MAX 144    /* Bytes that describe exposed memory. */
+#define WEFT_ROUTES_MAX 3      /* Links under one endpoint. */
+#define WEFT_SEND_MIN 1024     /* The least that send_max may be. */
 
 /* The start of a link's state. The engine allocates all link_size bytes, zeroed, and fills this. */
 struct weft_link {

@@ -66,8 +66,8 @@ static inline struct weft_list *weft_list_pop(struct weft_list *list)
 }
 
 /* Visit each node in order. The body may remove the current node, and no other. */
-#define weft_list_for_each(node, list)                                                      \
-	for (struct weft_list * (node) = (list)->next, *node##_next = (node)->next;          \
+#define weft_list_for_each(node, list)                                              \
+	for (struct weft_list * (node) = (list)->next, *node##_next = (node)->next; \
 	     (node) != (list); (node) = node##_next, node##_next = (node)->next)
 
 #endif

@@ -86,15 +86,17 @@ static int check_greeting(struct shm_conn *conn, const struct shm_greeting *gree
 	if (greeting->version != SHM_VERSION) {
 		if (!conn->region)
 			greet(conn, -1); /* So that the caller can say the same. */
-		return weft_refuse(log, EPROTONOSUPPORT,
-				   "a peer has version %u of the shm layout, and this is version %d",
-				   greeting->version, SHM_VERSION);
+		return weft_refuse(
+			log, EPROTONOSUPPORT,
+			"a peer has version %u of the shm layout, and this is version %d",
+			greeting->version, SHM_VERSION);
 	}
 	if (len != sizeof(*greeting) || greeting->bell_index >= SHM_PEERS_MAX)
 		return weft_refuse(log, EPROTO, "a peer's greeting is malformed");
 	if (!has_fds)
-		return weft_refuse(log, FI_EMFILE,
-				   "a peer's memory did not arrive (raise the limit with ulimit -n)");
+		return weft_refuse(
+			log, FI_EMFILE,
+			"a peer's memory did not arrive (raise the limit with ulimit -n)");
 	return 0;
 }
 
@@ -140,7 +142,8 @@ static int read_greeting(struct shm_conn *conn)
 		return errno == EAGAIN || errno == EINTR ? 0 : -FI_ECONNRESET;
 	rights = CMSG_FIRSTHDR(&envelope.header);
 	if (rights && rights->cmsg_level == SOL_SOCKET && rights->cmsg_type == SCM_RIGHTS) {
-		count = weft_min((rights->cmsg_len - CMSG_LEN(0)) / sizeof(int), WEFT_ARRAY_SIZE(fds));
+		count = weft_min((rights->cmsg_len - CMSG_LEN(0)) / sizeof(int),
+				 WEFT_ARRAY_SIZE(fds));
 		memcpy(fds, CMSG_DATA(rights), count * sizeof(int));
 	}
 	ret = len ? check_greeting(conn, &greeting, (size_t)len, count == (conn->region ? 1 : 2)) :
@@ -201,8 +204,8 @@ static int take_index(struct shm *shm, struct shm_conn *conn)
 	while (index < shm->conn_room && shm->conns[index])
 		index++;
 	if (index == SHM_PEERS_MAX)
-		return weft_refuse(&shm->link.log, FI_ENOSPC, "an endpoint takes at most %d local peers",
-				   SHM_PEERS_MAX);
+		return weft_refuse(&shm->link.log, FI_ENOSPC,
+				   "an endpoint takes at most %d local peers", SHM_PEERS_MAX);
 	if (index == shm->conn_room) {
 		size_t room = weft_min(index ? 2 * index : 8, SHM_PEERS_MAX);
 		struct shm_conn **conns = reallocarray(shm->conns, room, sizeof(struct shm_conn *));
@@ -334,7 +337,7 @@ int shm_listen(struct shm *shm, struct shm_addr *addr)
 	ret = weft_listener_open(&shm->listener, shm->link.loop, SOCK_SEQPACKET,
 				 (struct sockaddr *)&name, len);
 	if (ret)
-		weft_log_warn(&shm->link.log, "cannot listen on the socket @%s: %s", name.sun_path + 1,
-			      weft_strerror(ret));
+		weft_log_warn(&shm->link.log, "cannot listen on the socket @%s: %s",
+			      name.sun_path + 1, weft_strerror(ret));
 	return ret;
 }

@@ -30,7 +30,8 @@ static uint64_t pack(struct claims claims)
 
 static struct claims unpack(uint64_t word)
 {
-	return (struct claims){ word & CHUNKS_MAX, word >> 24 & CHUNKS_MAX, (uint16_t)(word >> 48) };
+	return (struct claims){ word & CHUNKS_MAX, word >> 24 & CHUNKS_MAX,
+				(uint16_t)(word >> 48) };
 }
 
 /* Each call has a fixed cost, so a message that is not huge is only cut in two. */
@@ -70,9 +71,11 @@ static void start_jobs(struct shm_conn *conn)
 		struct shm_task *task = &conn->tasks[index];
 		struct shm_job *job = &conn->rx->jobs[index];
 
-		*task = (struct shm_task){ .copy = copy,
-					   .chunks = (uint32_t)((copy->len - 1) / chunk_size(copy->len)) + 1,
-					   .generation = (uint16_t)(task->generation + 1) };
+		*task = (struct shm_task){
+			.copy = copy,
+			.chunks = (uint32_t)((copy->len - 1) / chunk_size(copy->len)) + 1,
+			.generation = (uint16_t)(task->generation + 1)
+		};
 		memcpy(task->source, copy->window, copy->window_len);
 		memset(job->dest, 0, sizeof(job->dest));
 		memcpy(job->dest, copy->iov, copy->iov_count * sizeof(*copy->iov));
@@ -125,8 +128,9 @@ static bool read_chunk(struct shm_conn *conn, const struct shm_task *task, uint3
 
 	conn->can_read =
 		conn->can_read &&
-		read_peer(conn, local, weft_iov_slice(local, copy->iov, copy->iov_count, offset, len),
-			  remote, weft_iov_slice(remote, task->source, WEFT_IOV_MAX, offset, len), len);
+		read_peer(conn, local,
+			  weft_iov_slice(local, copy->iov, copy->iov_count, offset, len), remote,
+			  weft_iov_slice(remote, task->source, WEFT_IOV_MAX, offset, len), len);
 	return conn->can_read;
 }
 
@@ -209,7 +213,8 @@ static size_t help_with(struct shm_conn *conn, uint32_t index)
 	struct claims claims = unpack(word);
 	size_t total = shm_load(&job->len), count = 0, offset, len, remote_count;
 	/* Only what the engine has exposed is ever read, whatever the job says. */
-	const struct iovec *source = weft_channel_exposed(&conn->channel, shm_load(&job->id), &count);
+	const struct iovec *source =
+		weft_channel_exposed(&conn->channel, shm_load(&job->id), &count);
 	struct iovec local[WEFT_IOV_MAX], dest[WEFT_IOV_MAX];
 
 	if (!source || claims.generation != conn->help_generations[index] ||
@@ -221,7 +226,8 @@ static size_t help_with(struct shm_conn *conn, uint32_t index)
 		return 0;
 	len = chunk_len(total, claims.back);
 	memcpy(dest, job->dest, sizeof(dest));
-	/* The target is in place before the claim, so that a revocation after the claim clears it. */
+	/* The target is in place before the claim, so that a revocation after the claim clears it.
+	 */
 	remote_count = weft_iov_slice(job->writing, dest, WEFT_IOV_MAX, offset, len);
 	if (!atomic_compare_exchange_strong(&job->claims, &word, pack(claims)))
 		return CHUNK_MIN;

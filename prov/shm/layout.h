@@ -37,15 +37,16 @@ struct shm_greeting {
 	uint32_t magic, version;
 	uint32_t bell_index; /* The byte to ring in that bell. */
 	uint32_t may_sleep;
-	/* A value, and where the sender keeps it: proof that a process id still means the sender. */
+	/* A value, and where the sender keeps it: proof that a process id still means the sender.
+	 */
 	uint64_t token, token_addr;
 };
 
 enum shm_slot_kind {
-	SHM_FRAME,	/* A frame, with its payload in the slot. */
-	SHM_FAR_FRAME,	/* A frame, with its payload in the bulk area. */
-	SHM_BYTES,	/* Bytes of the stream, in the bulk area. */
-	SHM_HELP,	/* The job in control, of the generation in word0, has chunks to claim. */
+	SHM_FRAME,     /* A frame, with its payload in the slot. */
+	SHM_FAR_FRAME, /* A frame, with its payload in the bulk area. */
+	SHM_BYTES,     /* Bytes of the stream, in the bulk area. */
+	SHM_HELP,      /* The job in control, of the generation in word0, has chunks to claim. */
 };
 
 /*
@@ -92,7 +93,7 @@ enum shm_attention {
 /* A copy from the sender's memory to the receiver's, whose chunks either may claim. */
 struct shm_job {
 	alignas(SHM_APART) _Atomic uint64_t claims; /* See copy.c. */
-	_Atomic uint32_t helped;      /* Chunks that the sender has ended, well or not. */
+	_Atomic uint32_t helped; /* Chunks that the sender has ended, well or not. */
 	_Atomic uint32_t help_failed;
 	_Atomic uint64_t id, len;
 	struct iovec dest[WEFT_IOV_MAX];
@@ -123,7 +124,8 @@ struct shm_region {
 /* One per endpoint, mapped by all its peers. Ringing takes two plain stores. */
 struct shm_bell {
 	alignas(SHM_APART) _Atomic uint32_t rung;
-	alignas(SHM_APART) _Atomic uint32_t asleep; /* 0, or a number that differs for each sleep. */
+	alignas(SHM_APART) _Atomic uint32_t
+		asleep; /* 0, or a number that differs for each sleep. */
 	alignas(SHM_APART) union {
 		_Atomic uint8_t bytes[SHM_PEERS_MAX];
 		_Atomic uint64_t words[SHM_PEERS_MAX / 8];

@@ -19,7 +19,8 @@ int shm_memory_map(const struct weft_log *log, int fd, size_t size, void **memor
 
 	if (seals < 0 || !(seals & F_SEAL_SHRINK) || fstat(fd, &status) ||
 	    (size_t)status.st_size != size)
-		return weft_refuse(log, EPROTO, "a peer's shared memory is unsealed or the wrong size");
+		return weft_refuse(log, EPROTO,
+				   "a peer's shared memory is unsealed or the wrong size");
 	mapped = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
 	if (mapped == MAP_FAILED)
 		return weft_log_errno(log, "mmap");
@@ -34,7 +35,8 @@ int shm_memory_create(const struct weft_log *log, size_t size, void **memory)
 
 	/* Growing a file past this limit would raise SIGXFSZ. */
 	if (!getrlimit(RLIMIT_FSIZE, &limit) && limit.rlim_cur < size)
-		return weft_refuse(log, EFBIG, "shared memory needs ulimit -f to allow %zu bytes", size);
+		return weft_refuse(log, EFBIG, "shared memory needs ulimit -f to allow %zu bytes",
+				   size);
 	fd = memfd_create("weft", MFD_CLOEXEC | MFD_ALLOW_SEALING);
 	if (fd < 0)
 		return weft_log_errno(log, "memfd_create");

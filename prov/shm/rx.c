@@ -69,8 +69,8 @@ static WEFT_INLINE void take_slots(struct shm_conn *conn, unsigned int limit)
 
 	do {
 		if (weft_likely((uint16_t)stamp <= SHM_INLINE)) /* The kind is SHM_FRAME. */
-			weft_channel_deliver(&conn->channel, slot->control, slot->word0, slot->word1,
-					     slot->payload, (uint8_t)stamp);
+			weft_channel_deliver(&conn->channel, slot->control, slot->word0,
+					     slot->word1, slot->payload, (uint8_t)stamp);
 		else if (!take_other(conn, slot, stamp))
 			return;
 		conn->rx_position++;

@@ -163,8 +163,9 @@ size_t tcp_write(struct weft_channel *channel, const struct iovec *iov, size_t c
 {
 	struct msghdr message = { .msg_iov = (struct iovec *)iov, .msg_iovlen = count };
 	struct tcp_conn *conn = tcp_conn_of(channel);
-	ssize_t sent = count == 1 ? send(conn->watch.fd, iov->iov_base, iov->iov_len, MSG_NOSIGNAL) :
-				    sendmsg(conn->watch.fd, &message, MSG_NOSIGNAL);
+	ssize_t sent = count == 1 ?
+			       send(conn->watch.fd, iov->iov_base, iov->iov_len, MSG_NOSIGNAL) :
+			       sendmsg(conn->watch.fd, &message, MSG_NOSIGNAL);
 
 	if (sent < 0 && !is_passing(errno) && !conn->error)
 		conn->error = errno;

@@ -136,7 +136,8 @@ static int name_by_service(struct address *address)
 static int ask_tcp(struct weft_query *query, struct address *src, struct address *dest)
 {
 	union weft_sockaddr source = tcp_part(src);
-	struct weft_query inner = { .node = query->node, .service = query->service,
+	struct weft_query inner = { .node = query->node,
+				    .service = query->service,
 				    .flags = query->flags };
 	struct fi_info *offers = NULL;
 	int ret;
@@ -149,7 +150,8 @@ static int ask_tcp(struct weft_query *query, struct address *src, struct address
 	if (!ret)
 		memcpy(src->tcp, offers->src_addr, weft_min(offers->src_addrlen, sizeof(src->tcp)));
 	if (!ret && offers->dest_addr)
-		memcpy(dest->tcp, offers->dest_addr, weft_min(offers->dest_addrlen, sizeof(dest->tcp)));
+		memcpy(dest->tcp, offers->dest_addr,
+		       weft_min(offers->dest_addrlen, sizeof(dest->tcp)));
 	weft_info_free(offers);
 	memcpy(query->why, inner.why, sizeof(query->why));
 	return ret;
@@ -172,7 +174,8 @@ static int find_addresses(struct weft_query *query, struct address *src, struct 
 static int offer(struct weft_query *query, struct fi_info **offers)
 {
 	struct address src = { .mark = ADDR_MARK, .version = ADDR_VERSION }, dest = src;
-	bool has_dest = query->dest || ((query->node || query->service) && !(query->flags & FI_SOURCE));
+	bool has_dest = query->dest ||
+			((query->node || query->service) && !(query->flags & FI_SOURCE));
 	int ret = check_links(query);
 
 	if (!ret)
@@ -195,7 +198,8 @@ static int offer(struct weft_query *query, struct fi_info **offers)
 		(*offers)->caps &= ~FI_REMOTE_COMM;
 		(*offers)->domain_attr->caps &= ~FI_REMOTE_COMM;
 	}
-	return weft_info_locate(*offers, "weft", "weft", &src, has_dest ? &dest : NULL, sizeof(src));
+	return weft_info_locate(*offers, "weft", "weft", &src, has_dest ? &dest : NULL,
+				sizeof(src));
 }
 
 static int endpoint(struct weft_ep *ep)
@@ -206,10 +210,12 @@ static int endpoint(struct weft_ep *ep)
 
 	if (is_allowed("shm"))
 		routes[count++] = (struct weft_route){ weft_provider_find("shm")->link,
-						       offsetof(struct address, shm), sizeof(name->shm) };
+						       offsetof(struct address, shm),
+						       sizeof(name->shm) };
 	if (tcp_part(name).any.sa_family)
 		routes[count++] = (struct weft_route){ weft_provider_find("tcp")->link,
-						       offsetof(struct address, tcp), sizeof(name->tcp) };
+						       offsetof(struct address, tcp),
+						       sizeof(name->tcp) };
 	return weft_engine_open(ep, routes, count);
 }
 

@@ -39,31 +39,31 @@
 /* Begin the definition of fi_NAME at FABRIC_1.MINOR. */
 #define VERSIONED(type, name, minor, is_default, parameters)                                     \
 	__asm__(".symver abi_" #name "_" #minor ",fi_" #name "@" is_default "FABRIC_1." #minor); \
-	WEFT_API type abi_##name##_##minor parameters;                                          \
+	WEFT_API type abi_##name##_##minor parameters;                                           \
 	type abi_##name##_##minor parameters
 
-#define TRIO(minor, is_default)                                                                  \
-	VERSIONED(int, getinfo, minor, is_default,                                               \
-		  (uint32_t version, const char *node, const char *service, uint64_t flags,      \
-		   const struct fi_info *hints, struct fi_info **info))                          \
-	{                                                                                        \
+#define TRIO(minor, is_default)                                                                    \
+	VERSIONED(int, getinfo, minor, is_default,                                                 \
+		  (uint32_t version, const char *node, const char *service, uint64_t flags,        \
+		   const struct fi_info *hints, struct fi_info **info))                            \
+	{                                                                                          \
 		return weft_core_getinfo(version, node, service, flags, hints, WEFT_ABI_1_##minor, \
-					 info);                                                  \
-	}                                                                                        \
-	VERSIONED(void, freeinfo, minor, is_default, (struct fi_info * info))                    \
-	{                                                                                        \
-		weft_core_info_free(info, WEFT_ABI_1_##minor);                                   \
-	}                                                                                        \
-	VERSIONED(void *, dupinfo, minor, is_default, (const struct fi_info *info))              \
-	{                                                                                        \
-		return info ? weft_core_info_copy(info, WEFT_ABI_1_##minor) : weft_info_alloc(); \
+					 info);                                                    \
+	}                                                                                          \
+	VERSIONED(void, freeinfo, minor, is_default, (struct fi_info * info))                      \
+	{                                                                                          \
+		weft_core_info_free(info, WEFT_ABI_1_##minor);                                     \
+	}                                                                                          \
+	VERSIONED(void *, dupinfo, minor, is_default, (const struct fi_info *info))                \
+	{                                                                                          \
+		return info ? weft_core_info_copy(info, WEFT_ABI_1_##minor) : weft_info_alloc();   \
 	}
 
-#define FABRIC(minor, is_default)                                                         \
-	VERSIONED(int, fabric, minor, is_default,                                         \
-		  (struct fi_fabric_attr * attr, struct fid_fabric **fabric, void *context)) \
-	{                                                                                 \
-		return weft_core_fabric(attr, WEFT_ABI_1_##minor, fabric, context);       \
+#define FABRIC(minor, is_default)                                                             \
+	VERSIONED(int, fabric, minor, is_default,                                             \
+		  (struct fi_fabric_attr * attr, struct fid_fabric * *fabric, void *context)) \
+	{                                                                                     \
+		return weft_core_fabric(attr, WEFT_ABI_1_##minor, fabric, context);           \
 	}
 
 /* clang-format off */

@@ -37,8 +37,8 @@ static bool variable_name(const struct fi_provider *provider, const char *name, 
 	bool core = !provider || !provider->name || !strcmp(provider->name, "core");
 
 	if (!name || !*name ||
-	    snprintf(variable, NAME_LEN_MAX, "FI_%s%s%s", core ? "" : provider->name, core ? "" : "_",
-		     name) >= NAME_LEN_MAX)
+	    snprintf(variable, NAME_LEN_MAX, "FI_%s%s%s", core ? "" : provider->name,
+		     core ? "" : "_", name) >= NAME_LEN_MAX)
 		return false;
 	for (; *variable; variable++)
 		*variable = (char)toupper((unsigned char)*variable);

@@ -101,7 +101,8 @@ static int ask_all(const struct weft_request *request, struct fi_info **answers)
 		if (ret == -FI_ENOMEM || ret == -FI_EMFILE) {
 			weft_info_free(*answers);
 			*answers = NULL;
-			return weft_refuse(&weft_core_log, -ret, "fi_getinfo: %s", weft_strerror(ret));
+			return weft_refuse(&weft_core_log, -ret, "fi_getinfo: %s",
+					   weft_strerror(ret));
 		}
 	}
 	return *answers ? 0 : weft_refuse(&weft_core_log, FI_ENODATA, "no provider matches%s", buf);
@@ -118,8 +119,9 @@ int weft_core_getinfo(uint32_t version, const char *node, const char *service, u
 		return weft_refuse_null(&weft_core_log, "fi_getinfo", "info");
 	*info = NULL;
 	if (version > WEFT_API_VERSION)
-		return weft_refuse(&weft_core_log, FI_ENOSYS, "API %u.%u is newer than this library",
-				   FI_MAJOR(version), FI_MINOR(version));
+		return weft_refuse(&weft_core_log, FI_ENOSYS,
+				   "API %u.%u is newer than this library", FI_MAJOR(version),
+				   FI_MINOR(version));
 	if (weft_check_flags(&weft_core_log, "fi_getinfo", flags, GETINFO_FLAGS))
 		return -FI_EBADFLAGS;
 	whole = hints ? weft_info_copy_hints(hints, abi) : NULL;
@@ -139,14 +141,16 @@ int weft_core_fabric(const struct fi_fabric_attr *attr, enum weft_abi abi,
 	int ret;
 
 	if (!attr || !attr->prov_name || !fabric)
-		return weft_refuse_null(&weft_core_log, "fi_fabric", "attr, its prov_name or fabric");
+		return weft_refuse_null(&weft_core_log, "fi_fabric",
+					"attr, its prov_name or fabric");
 	provider = weft_provider_find(attr->prov_name);
 	if (!provider)
 		return weft_refuse(&weft_core_log, FI_ENODEV, "there is no provider \"%s\"",
 				   attr->prov_name);
 	version = abi >= WEFT_ABI_1_1 && attr->api_version ? attr->api_version : FI_VERSION(1, 0);
 	if (version > WEFT_API_VERSION)
-		return weft_refuse(&weft_core_log, FI_ENOSYS, "api_version is newer than this library");
+		return weft_refuse(&weft_core_log, FI_ENOSYS,
+				   "api_version is newer than this library");
 	ret = weft_fabric_open(provider, attr->name, version, fabric, context);
 	if (!ret)
 		used = true;

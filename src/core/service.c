@@ -23,7 +23,8 @@ static int import_logger(struct fid *fid, struct fid *imported, uint64_t flags)
 			NULL;
 
 	if (flags || !ops || ops->size < sizeof(*ops))
-		return weft_refuse(&weft_core_log, FI_EINVAL, "that is not a logger, or flags are set");
+		return weft_refuse(&weft_core_log, FI_EINVAL,
+				   "that is not a logger, or flags are set");
 	if (!weft_log_redirect(ops))
 		return weft_refuse(&weft_core_log, FI_EALREADY, "a logger is imported already");
 	imported->ops = (struct fi_ops *)&imported_ops;

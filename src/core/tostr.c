@@ -120,7 +120,8 @@ static void add_structure(struct weft_text *text, int depth, int type, const voi
 	if (!data)
 		return;
 	if (type == FI_TYPE_DOMAIN_ATTR) {
-		add_string(text, depth, "domain", weft_name(WEFT_TYPE_HEX, (uintptr_t)domain->domain));
+		add_string(text, depth, "domain",
+			   weft_name(WEFT_TYPE_HEX, (uintptr_t)domain->domain));
 		add_string(text, depth, "name", domain->name);
 	} else if (type == FI_TYPE_FABRIC_ATTR) {
 		add_string(text, depth, "name", fabric->name);
@@ -189,7 +190,8 @@ char *weft_core_tostr(char *buf, size_t len, const void *data, int type)
 	if (type < 0 || type > WEFT_TYPE_WAIT_OBJ)
 		weft_text_add(&text, "Unknown type");
 	else if (type == FI_TYPE_VERSION)
-		weft_text_add(&text, "%s (Weft %s)", weft_name(type, WEFT_API_VERSION), PACKAGE_VERSION);
+		weft_text_add(&text, "%s (Weft %s)", weft_name(type, WEFT_API_VERSION),
+			      PACKAGE_VERSION);
 	else if (type == FI_TYPE_INFO)
 		add_info(&text, data);
 	else if (type == FI_TYPE_FID)

@@ -67,9 +67,10 @@ static void establish(struct peer *peer, uint64_t incarnation)
 	peer->waited = 0;
 	flow_open(peer);
 	if (gap) /* The same process, so it would see later messages but not those. */
-		fail_operations(peer, FI_ECONNRESET,
-			   "the last connection broke, and may have lost messages that were reported sent",
-			   false);
+		fail_operations(
+			peer, FI_ECONNRESET,
+			"the last connection broke, and may have lost messages that were reported sent",
+			false);
 }
 
 static void back_off(struct peer *peer, enum peer_state state)
@@ -242,10 +243,12 @@ static void refuse(struct peer *stranger, int err)
 {
 	stranger->engine->strangers--;
 	stranger->state = PEER_REFUSED;
-	output_control(stranger, (struct frame){ FRAME_REFUSE, WIRE_GREETING, (uint64_t)err }, NULL);
+	output_control(stranger, (struct frame){ FRAME_REFUSE, WIRE_GREETING, (uint64_t)err },
+		       NULL);
 }
 
-/* Move the stranger's channel to @peer. The stranger is left with the peer's own call, to end it. */
+/* Move the stranger's channel to @peer. The stranger is left with the peer's own call, to end it.
+ */
 static void adopt(struct peer *peer, struct peer *stranger)
 {
 	struct weft_channel *channel = stranger->channel;
@@ -285,7 +288,8 @@ static void admit(struct peer *stranger, struct peer *peer, bool by_alias, uint6
 		welcome(peer, incarnation);
 	} else {
 		/* If its host has rebooted, only a write will show that the old channel is dead. */
-		if (peer->state == PEER_CONNECTED && incarnation != peer->incarnation && !peer->blocked)
+		if (peer->state == PEER_CONNECTED && incarnation != peer->incarnation &&
+		    !peer->blocked)
 			output_control(peer, (struct frame){ FRAME_ACK, 0, 0 }, NULL);
 		refuse(stranger, FI_EALREADY);
 	}
@@ -321,7 +325,8 @@ static void on_hello(struct peer *stranger, struct frame frame, const uint8_t *n
 static void on_refusal(struct peer *peer, uint64_t err)
 {
 	if (err == FI_EALREADY)
-		peer_fail(peer, FI_EALREADY, "it is connected to another endpoint with this address");
+		peer_fail(peer, FI_EALREADY,
+			  "it is connected to another endpoint with this address");
 	else if (err == EAFNOSUPPORT)
 		peer_fail(peer, FI_ECONNREFUSED, "it uses another provider or address family");
 	else
@@ -338,10 +343,12 @@ void connect_on_frame(struct peer *peer, struct frame frame, const void *payload
 		peer_violates(peer, "it does not speak Weft's protocol");
 	} else if (frame.word0 != WIRE_GREETING) {
 		weft_log_warn(&peer->engine->ep->object.log,
-			      "a peer has version %" PRIu32 " of Weft's protocol, and this is version %d",
+			      "a peer has version %" PRIu32
+			      " of Weft's protocol, and this is version %d",
 			      (uint32_t)frame.word0, WIRE_VERSION);
 		if (calling)
-			peer_fail(peer, EPROTONOSUPPORT, "it has another version of Weft's protocol");
+			peer_fail(peer, EPROTONOSUPPORT,
+				  "it has another version of Weft's protocol");
 		else
 			refuse(peer, EPROTONOSUPPORT);
 	} else if (!payload || (calling && !weft_list_empty(&peer->wire))) {

@@ -158,8 +158,9 @@ static void linger(struct engine *engine)
 	}
 	while (any_is_owed(engine)) {
 		if (weft_now() >= deadline) {
-			weft_log_warn(&engine->ep->object.log,
-				      "closing with data that a peer has not taken (FI_WEFT_LINGER_MS)");
+			weft_log_warn(
+				&engine->ep->object.log,
+				"closing with data that a peer has not taken (FI_WEFT_LINGER_MS)");
 			return;
 		}
 		nanosleep(&(struct timespec){ .tv_nsec = LINGER_NAP_NS }, NULL);
@@ -244,7 +245,8 @@ static int open_route(struct engine *engine, const struct weft_route *wish)
 	int ret;
 
 	if (fault)
-		return weft_refuse(&engine->ep->object.log, FI_EINVAL, "cannot use a link: %s", fault);
+		return weft_refuse(&engine->ep->object.log, FI_EINVAL, "cannot use a link: %s",
+				   fault);
 	link = calloc(1, wish->link->link_size);
 	if (!link)
 		return -FI_ENOMEM;
@@ -285,7 +287,8 @@ static void engine_init(struct engine *engine, struct weft_ep *ep)
 		match_init(&engine->posted[i]);
 		match_init(&engine->stored[i]);
 		weft_pool_init(&engine->receive_pools[i],
-			       sizeof(struct receive) + (i ? WEFT_IOV_MAX : 1) * sizeof(struct iovec),
+			       sizeof(struct receive) +
+				       (i ? WEFT_IOV_MAX : 1) * sizeof(struct iovec),
 			       RECEIVES_KEPT);
 	}
 	for (size_t i = 0; i < STORE_POOLS; i++) {
@@ -311,7 +314,8 @@ int weft_engine_open(struct weft_ep *ep, const struct weft_route *routes, size_t
 	engine_init(engine, ep);
 	ret = settings_read(engine);
 	if (!ret)
-		ret = open_route(engine, &(struct weft_route){ &self_link, 0, engine->format->len });
+		ret = open_route(engine,
+				 &(struct weft_route){ &self_link, 0, engine->format->len });
 	for (size_t i = 0; i < count && !ret; i++)
 		ret = open_route(engine, &routes[i]);
 	if (ret) {

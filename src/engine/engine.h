@@ -113,14 +113,14 @@ struct sink {
 
 enum peer_state {
 	PEER_IDLE,
-	PEER_WATCHED,  /* Only directed receives wait for it, so it is dialled after a while. */
+	PEER_WATCHED, /* Only directed receives wait for it, so it is dialled after a while. */
 	PEER_BACKING_OFF,
 	PEER_DIAL_DUE,
 	PEER_DIALLING, /* Until its welcome comes. */
 	PEER_STRANGER, /* An accepted channel, until its hello comes. */
 	PEER_REFUSED,  /* The same, until our refusal has gone. */
 	PEER_CONNECTED,
-	PEER_FAILING,  /* Until the next service tears it down. */
+	PEER_FAILING, /* Until the next service tears it down. */
 	PEER_CLOSING,
 };
 
@@ -149,7 +149,7 @@ struct peer {
 	uint64_t burst; /* The engine's count of progress calls, at the last send. */
 	bool blocked;	/* The link owes weft_channel_ready(). */
 	bool credit_due;
-	bool inject_waits;     /* For a connection. */
+	bool inject_waits;    /* For a connection. */
 	bool bulk_must_yield; /* An inject waits for the wire to be empty. */
 
 	size_t held; /* Its share of the engine's. */
@@ -195,7 +195,7 @@ struct engine {
 	bool closing;
 	size_t route_count;
 	struct weft_link *links[WEFT_ROUTES_MAX + 1];
-	struct weft_pool receive_pools[2]; /* For one buffer, and for a list. */
+	struct weft_pool receive_pools[2];	 /* For one buffer, and for a list. */
 	struct match_queue posted[2], stored[2]; /* Untagged, tagged. */
 
 	struct match_queue claimed; /* Stored messages, with the claim's context as their tag. */

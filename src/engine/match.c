@@ -219,7 +219,8 @@ struct match_entry *match_search_messages(struct match_queue *queue, uint64_t ta
 {
 	size_t class = find_class(queue, ignore, !source), passed = 0;
 	struct match_key *key = class == UNCLASSED ? NULL : oldest_in(queue, class, tag, source);
-	struct weft_list *stop = class == UNCLASSED ? &queue->entries : queue->classes[class].indexed;
+	struct weft_list *stop = class == UNCLASSED ? &queue->entries :
+						      queue->classes[class].indexed;
 
 	if (key)
 		return key->entry;

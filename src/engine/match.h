@@ -22,9 +22,9 @@
 struct match_entry {
 	struct weft_list node;
 	uint64_t tag;
-	uint64_t ignore;	 /* 0 for a message. */
-	const void *source;	 /* NULL for a receive that takes any. */
-	struct match_key *keys;	 /* Its places in the index. */
+	uint64_t ignore;	/* 0 for a message. */
+	const void *source;	/* NULL for a receive that takes any. */
+	struct match_key *keys; /* Its places in the index. */
 };
 
 struct match_class {
@@ -41,7 +41,7 @@ struct match_queue {
 	struct weft_list *indexed;
 	size_t key_count;
 	struct match_class classes[MATCH_CLASSES];
-	size_t class_count;	  /* Classes past this have no keys. */
+	size_t class_count;	    /* Classes past this have no keys. */
 	struct weft_list unclassed; /* Keys of receives for whose class there was no room. */
 	uint64_t next_order;
 	struct weft_hash table;

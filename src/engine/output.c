@@ -131,7 +131,8 @@ static bool send_frame(struct peer *peer)
 
 static void add_replies(struct peer *peer)
 {
-	if (peer->acks_due && output_control(peer, (struct frame){ FRAME_ACK, peer->acks_due, 0 }, NULL))
+	if (peer->acks_due &&
+	    output_control(peer, (struct frame){ FRAME_ACK, peer->acks_due, 0 }, NULL))
 		peer->acks_due = 0;
 	if (peer->credit_due)
 		flow_grant(peer);
@@ -161,7 +162,8 @@ static void refill(struct peer *peer)
 static void drain(struct peer *peer)
 {
 	while (!peer->blocked && !weft_list_empty(&peer->wire))
-		peer->blocked = !(peer->link->send ? send_frame(peer) : write_frames(peer, SIZE_MAX));
+		peer->blocked =
+			!(peer->link->send ? send_frame(peer) : write_frames(peer, SIZE_MAX));
 }
 
 void output_flush(struct peer *peer)

@@ -197,7 +197,8 @@ bool peer_fail_operations(struct peer *peer, int err, const char *why, bool rece
 	bool any = peer->directed || peer->sink.receive || peer->inject_waits, sends = false;
 
 	peer_explain(peer, err, why, cause);
-	for (size_t i = receives_too ? 0 : WEFT_ARRAY_SIZE(lists) - 1; i < WEFT_ARRAY_SIZE(lists); i++) {
+	for (size_t i = receives_too ? 0 : WEFT_ARRAY_SIZE(lists) - 1; i < WEFT_ARRAY_SIZE(lists);
+	     i++) {
 		while (!weft_list_empty(lists[i])) {
 			struct transfer *transfer = transfer_of(weft_list_pop(lists[i]));
 
@@ -213,8 +214,9 @@ bool peer_fail_operations(struct peer *peer, int err, const char *why, bool rece
 	}
 	/* A peer that leaves with nothing under way is no fault. */
 	if (!peer->engine->closing)
-		weft_log_write(&peer->engine->ep->object.log, any || why ? FI_LOG_WARN : FI_LOG_INFO,
-			       __func__, __LINE__, "%s", cause);
+		weft_log_write(&peer->engine->ep->object.log,
+			       any || why ? FI_LOG_WARN : FI_LOG_INFO, __func__, __LINE__, "%s",
+			       cause);
 	return sends;
 }
 

@@ -19,9 +19,9 @@ static WEFT_INLINE bool try_send(struct fid_ep *fid, uint64_t flags, const void 
 	if (weft_unlikely(!peer || len >= peer->quick_limit || !flow_allows(peer, len) ||
 			  (!buf && len)))
 		return false;
-	if (weft_unlikely(!peer->link->send(peer->channel,
-					    frame_control(FRAME_MESSAGE | frame_flags_of(flags), len),
-					    tag, data, buf, len)))
+	if (weft_unlikely(!peer->link->send(
+		    peer->channel, frame_control(FRAME_MESSAGE | frame_flags_of(flags), len), tag,
+		    data, buf, len)))
 		return false;
 	flow_spend(peer, len);
 	tally_add(&peer->route->sent[PROTOCOL_EAGER], len);
@@ -36,7 +36,8 @@ static WEFT_INLINE bool try_inject(struct fid_ep *fid, uint64_t flags, const voi
 
 static WEFT_INLINE ssize_t complete_send(struct fid_ep *fid, uint64_t flags, void *context)
 {
-	struct weft_completion done = { .entry = { .op_context = context, .flags = flags | FI_SEND },
+	struct weft_completion done = { .entry = { .op_context = context,
+						   .flags = flags | FI_SEND },
 					.source = FI_ADDR_NOTAVAIL };
 	struct weft_cq *cq = weft_ep_of(fid)->tx.cq;
 	struct weft_completion *slot = weft_cq_append(cq);
@@ -143,7 +144,8 @@ void quick_install(void *impl)
 {
 	struct engine *engine = impl;
 	struct weft_ep *ep = engine->ep;
-	uint64_t weak_levels = FI_INJECT_COMPLETE | (engine->sends_arrive ? FI_TRANSMIT_COMPLETE : 0);
+	uint64_t weak_levels = FI_INJECT_COMPLETE |
+			       (engine->sends_arrive ? FI_TRANSMIT_COMPLETE : 0);
 	uint64_t sends = (ep->tx.defaults & ~weak_levels) == FI_COMPLETION ? ep->tx.caps : 0;
 
 	if (ep->lock.needed)

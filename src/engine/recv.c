@@ -6,7 +6,10 @@ static void report(struct engine *engine, void *context, uint64_t flags,
 		   const struct envelope *envelope, size_t len, const struct weft_error *error)
 {
 	struct weft_completion completion = {
-		.entry = { .op_context = context, .flags = flags, .len = len, .tag = envelope->tag },
+		.entry = { .op_context = context,
+			   .flags = flags,
+			   .len = len,
+			   .tag = envelope->tag },
 		.source = envelope->peer ? recv_source(envelope->peer) : FI_ADDR_NOTAVAIL,
 	};
 

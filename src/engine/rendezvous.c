@@ -33,7 +33,8 @@ void rendezvous_offer(struct transfer *transfer)
 	}
 	transfer->stage = STAGE_OFFERING;
 	output_frame(transfer,
-		     (struct frame){ frame_control(flags, len), transfer->send.tag, transfer->send.data },
+		     (struct frame){ frame_control(flags, len), transfer->send.tag,
+				     transfer->send.data },
 		     NULL, len);
 	flow_spend(peer, len);
 	tally_add(&peer->route->sent[PROTOCOL_RENDEZVOUS], transfer->len);
@@ -75,7 +76,8 @@ void rendezvous_next_piece(struct transfer *transfer)
 	if (len == left && send_needs_ack(transfer->peer, transfer->send.flags))
 		flags |= FRAME_WANTS_ACK;
 	output_frame(transfer,
-		     (struct frame){ frame_control(flags, len), transfer->remote_id, transfer->offset },
+		     (struct frame){ frame_control(flags, len), transfer->remote_id,
+				     transfer->offset },
 		     NULL, 0);
 }
 
@@ -149,8 +151,8 @@ bool rendezvous_accept(const struct envelope *envelope, const void *payload,
 void rendezvous_on_offer(struct peer *peer, struct frame frame, const void *payload)
 {
 	size_t len = frame_len(frame.control);
-	struct envelope envelope = { peer, frame.word0, frame.word1, 0, frame.control,
-				     peer->connections };
+	struct envelope envelope = { peer, frame.word0,	  frame.word1,
+				     0,	   frame.control, peer->connections };
 	struct receive *receive;
 
 	if (len < sizeof(struct offer) || len > sizeof(struct offer) + WEFT_WINDOW_MAX) {

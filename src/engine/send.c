@@ -42,7 +42,8 @@ bool send_begin(struct transfer *transfer)
 	size_t len = transfer->len;
 	bool eager = len <= peer->eager_limit && !(transfer->send.flags & FI_MATCH_COMPLETE);
 	/* The kernel takes one buffer faster than two, so a short message moves into the head. */
-	size_t inlined = !peer->link->send && len <= sizeof(transfer->head) - FRAME_HEAD_SIZE ? len : 0;
+	size_t inlined =
+		!peer->link->send && len <= sizeof(transfer->head) - FRAME_HEAD_SIZE ? len : 0;
 
 	if (!flow_allows(peer, eager ? len : sizeof(struct offer) + WEFT_WINDOW_MAX))
 		return false;
@@ -53,8 +54,8 @@ bool send_begin(struct transfer *transfer)
 		return true;
 	}
 	transfer->stage = STAGE_EAGER;
-	weft_iov_gather(transfer->head + FRAME_HEAD_SIZE, transfer->send.iov, transfer->send.iov_count,
-			0, inlined);
+	weft_iov_gather(transfer->head + FRAME_HEAD_SIZE, transfer->send.iov,
+			transfer->send.iov_count, 0, inlined);
 	output_frame(transfer, message_frame(transfer, 0, len), NULL, inlined);
 	count_eager(peer, len);
 	return true;

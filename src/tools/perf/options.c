@@ -1,0 +1,172 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include <ctype.h>
+#include <getopt.h>
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "src/tools/perf/perf.h"
+
+const char *const work_names[WORK_COUNT] = { "latency", "rate", "bandwidth" };
+
+static const char usage[] =
+	"Usage: weft-perf [OPTION...] [latency] [rate] [bandwidth]\n"
+	"Measure tagged messages on whichever libfabric.so.1 is loaded. For Weft's, put weft-run\n"
+	"in front. With no work named, all three are measured.\n"
+	"\n"
+	"  -p, --provider NAME      the provider (default: the first that is offered)\n"
+	"  -s, --sizes LIST         such as 8,1K,64K-4M; a range doubles (default: 1-1M)\n"
+	"  -t, --time MS            time for each size (default: 100)\n"
+	"  -w, --window N           messages in flight (default: 64 for rate, 16 for bandwidth)\n"
+	"      --completions        never inject: ask for a completion of each send\n"
+	"      --verify             check every payload, which is then part of the time\n"
+	"      --json               print JSON, not a table\n"
+	"      --cpus A[,B]         pin this side to CPU A, and a local peer to B\n"
+	"      --listen [ADDR:]PORT wait for a weft-perf on another host, which gives the options\n"
+	"      --connect HOST:PORT  measure against that one, not against a local peer\n"
+	"  -h, --help               show this text\n"
+	"      --version            show the version\n";
+
+/* Read a number with an optional K, M or G, and move past it. */
+static size_t read_number(const char **cursor, const char *option, size_t min, size_t max)
+{
+	static const char units[] = "KMG";
+	const char *start = *cursor, *unit;
+	unsigned int shift = 0;
+	size_t value;
+	char *end;
+
+	value = strtoull(start, &end, 10);
+	unit = *end ? strchr(units, toupper((unsigned char)*end)) : NULL;
+	if (unit) {
+		shift = 10 * (unsigned int)(unit - units + 1);
+		end += 1 + strspn(end + 1, "iBb");
+	}
+	if (!isdigit((unsigned char)*start) || value > max >> shift || value << shift < min)
+		tool_die("%s takes numbers from %zu to %zu, not \"%s\"", option, min, max, start);
+	*cursor = end;
+	return value << shift;
+}
+
+static void expect_end(const char *cursor, const char *option)
+{
+	if (*cursor)
+		tool_die("%s: cannot read \"%s\"", option, cursor);
+}
+
+static size_t read_only_number(const char *text, const char *option, size_t min, size_t max)
+{
+	size_t value = read_number(&text, option, min, max);
+
+	expect_end(text, option);
+	return value;
+}
+
+static void read_sizes(struct options *options, const char *text)
+{
+	options->size_count = 0;
+	do {
+		size_t size = read_number(&text, "--sizes", 0, SIZE_LIMIT), last = size;
+
+		if (*text == '-') {
+			text++;
+			last = read_number(&text, "--sizes", size, SIZE_LIMIT);
+		}
+		for (; size <= last; size = size ? 2 * size : 1) {
+			if (options->size_count == SIZES_MAX)
+				tool_die("--sizes takes at most %d sizes", SIZES_MAX);
+			options->sizes[options->size_count++] = size;
+		}
+		if (*text && !strspn(text, ", "))
+			expect_end(text, "--sizes");
+		text += strspn(text, ", ");
+	} while (*text);
+}
+
+static void read_cpus(struct options *options, const char *text)
+{
+	options->cpus[0] = (int)read_number(&text, "--cpus", 0, CPU_SETSIZE - 1);
+	if (*text == ',')
+		options->cpus[1] = (int)read_only_number(text + 1, "--cpus", 0, CPU_SETSIZE - 1);
+	else
+		expect_end(text, "--cpus");
+}
+
+static void read_option(struct options *options, int option)
+{
+	switch (option) {
+	case 'p':
+		options->provider = optarg;
+		break;
+	case 's':
+		read_sizes(options, optarg);
+		break;
+	case 't':
+		options->seconds = (double)read_only_number(optarg, "--time", 1, 3600000) / 1e3;
+		break;
+	case 'w':
+		options->window = (uint32_t)read_only_number(optarg, "--window", 1, WINDOW_MAX);
+		break;
+	case 'C':
+		options->completions = true;
+		break;
+	case 'v':
+		options->verify = true;
+		break;
+	case 'j':
+		options->json = true;
+		break;
+	case 'c':
+		read_cpus(options, optarg);
+		break;
+	case 'L':
+		options->listen = optarg;
+		break;
+	case 'O':
+		options->connect = optarg;
+		break;
+	case 'h':
+	case 'V':
+		exit(fputs(option == 'h' ? usage : "weft-perf " PACKAGE_VERSION "\n", stdout) < 0);
+	default:
+		tool_die("see weft-perf --help");
+	}
+}
+
+void options_parse(struct options *options, int argc, char **argv)
+{
+	static const struct option known[] = {
+		{ "provider", required_argument, NULL, 'p' },
+		{ "sizes", required_argument, NULL, 's' },
+		{ "time", required_argument, NULL, 't' },
+		{ "window", required_argument, NULL, 'w' },
+		{ "completions", no_argument, NULL, 'C' },
+		{ "verify", no_argument, NULL, 'v' },
+		{ "json", no_argument, NULL, 'j' },
+		{ "cpus", required_argument, NULL, 'c' },
+		{ "listen", required_argument, NULL, 'L' },
+		{ "connect", required_argument, NULL, 'O' },
+		{ "help", no_argument, NULL, 'h' },
+		{ "version", no_argument, NULL, 'V' },
+		{ 0 },
+	};
+
+	*options = (struct options){ .seconds = 0.1, .cpus = { -1, -1 } };
+	read_sizes(options, "1-1M");
+	for (int option; (option = getopt_long(argc, argv, "p:s:t:w:h", known, NULL)) != -1;)
+		read_option(options, option);
+	if (options->listen && options->connect)
+		tool_die("--listen and --connect are for different hosts");
+	for (size_t work = 0; work < WORK_COUNT; work++)
+		options->works[work] = optind == argc;
+	for (; optind < argc; optind++) {
+		size_t work = 0;
+
+		while (work < WORK_COUNT && strcasecmp(argv[optind], work_names[work]) != 0)
+			work++;
+		if (work == WORK_COUNT)
+			tool_die("\"%s\" is not latency, rate or bandwidth", argv[optind]);
+		options->works[work] = true;
+	}
+}

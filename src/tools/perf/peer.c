@@ -1,0 +1,202 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Finding the other side: a child process, or a weft-perf on another host. */
+#include <errno.h>
+#include <netdb.h>
+#include <netinet/tcp.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "src/tools/perf/perf.h"
+
+#define CONNECT_SECONDS 10
+#define CROSSINGS 2000
+
+static _Noreturn void lost(const struct peer *peer)
+{
+	if (peer->line && !peer->leader) /* Its parent has said why, on the same terminal. */
+		exit(1);
+	tool_die("the other side has gone");
+}
+
+void peer_send(struct peer *peer, const void *bytes, size_t len)
+{
+	if (!tool_send(peer->fd, bytes, len))
+		lost(peer);
+}
+
+void peer_recv(struct peer *peer, void *bytes, size_t len)
+{
+	if (!tool_recv(peer->fd, bytes, len))
+		lost(peer);
+}
+
+bool peer_has_spoken(struct peer *peer)
+{
+	ssize_t got = recv(peer->fd, &(char){ 0 }, 1, MSG_PEEK | MSG_DONTWAIT);
+
+	if (!got || (got < 0 && errno != EAGAIN && errno != EINTR))
+		lost(peer);
+	return got > 0;
+}
+
+static void pin(int cpu)
+{
+	cpu_set_t set;
+
+	if (cpu < 0)
+		return;
+	CPU_ZERO(&set);
+	CPU_SET((size_t)cpu, &set);
+	if (sched_setaffinity(0, sizeof(set), &set))
+		tool_die("cannot run on CPU %d: %s", cpu, strerror(errno));
+}
+
+/* Give each side that has no CPU the first allowed one that the other does not have. */
+static void choose_cpus(int cpus[2])
+{
+	cpu_set_t allowed;
+
+	if (sched_getaffinity(0, sizeof(allowed), &allowed))
+		return;
+	for (int side = 0; side < 2; side++)
+		for (int cpu = 0; cpu < CPU_SETSIZE && cpus[side] < 0; cpu++)
+			if (CPU_ISSET((size_t)cpu, &allowed) && cpu != cpus[!side])
+				cpus[side] = cpu;
+	if (cpus[1] < 0)
+		cpus[1] = cpus[0];
+}
+
+static void start_child(struct peer *peer)
+{
+	void *line = mmap(NULL, sizeof(*peer->line), PROT_READ | PROT_WRITE,
+			  MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	int fds[2];
+
+	choose_cpus(peer->cpus);
+	peer->crowded = peer->cpus[0] == peer->cpus[1];
+	if (peer->crowded)
+		fprintf(stderr,
+			"weft-perf: both sides share one CPU, so the figures mean little\n");
+	if (line == MAP_FAILED || socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, fds) ||
+	    (peer->child = fork()) < 0)
+		tool_die("cannot start a peer: %s", strerror(errno));
+	peer->line = line;
+	peer->leader = peer->child;
+	peer->fd = fds[peer->leader];
+	close(fds[!peer->leader]);
+	if (!peer->leader)
+		prctl(PR_SET_PDEATHSIG, SIGTERM);
+	pin(peer->cpus[!peer->leader]);
+}
+
+static struct addrinfo *resolve(const char *place, bool passive)
+{
+	struct addrinfo wish = { .ai_socktype = SOCK_STREAM, .ai_flags = passive ? AI_PASSIVE : 0 };
+	const char *colon = strrchr(place, ':');
+	bool bracketed = *place == '[';
+	struct addrinfo *found;
+	char host[NI_MAXHOST];
+	int ret;
+
+	if (!colon && !passive)
+		tool_die("--connect takes HOST:PORT, not \"%s\"", place);
+	snprintf(host, sizeof(host), "%.*s", colon ? (int)(colon - place) - 2 * bracketed : 0,
+		 place + bracketed);
+	ret = getaddrinfo(*host ? host : NULL, colon ? colon + 1 : place, &wish, &found);
+	if (ret)
+		tool_die("cannot resolve %s: %s", place, gai_strerror(ret));
+	return found;
+}
+
+static int accept_one(int listener, const struct addrinfo *at)
+{
+	int fd = -1;
+
+	if (!setsockopt(listener, SOL_SOCKET, SO_REUSEADDR, &(int){ 1 }, sizeof(int)) &&
+	    !bind(listener, at->ai_addr, at->ai_addrlen) && !listen(listener, 1))
+		fd = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
+	return fd;
+}
+
+/* The two may be started in either order. */
+static int meet_at(const char *place, bool passive)
+{
+	struct addrinfo *found = resolve(place, passive);
+	double deadline = tool_now() + CONNECT_SECONDS;
+	int met = -1, err = 0;
+
+	do {
+		for (struct addrinfo *at = found; at && met < 0; at = at->ai_next) {
+			int fd = socket(at->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
+
+			if (fd >= 0 && passive)
+				met = accept_one(fd, at);
+			else if (fd >= 0 && !connect(fd, at->ai_addr, at->ai_addrlen))
+				met = fd;
+			err = errno;
+			if (fd >= 0 && fd != met)
+				close(fd);
+		}
+	} while (met < 0 && err == ECONNREFUSED && tool_now() < deadline && !usleep(50000));
+	freeaddrinfo(found);
+	if (met < 0)
+		tool_die("cannot %s %s: %s", passive ? "listen on" : "connect to", place,
+			 strerror(err));
+	setsockopt(met, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int));
+	return met;
+}
+
+void peer_open(struct peer *peer, const struct options *options)
+{
+	static const char greeting[32] = "weft-perf " PACKAGE_VERSION;
+	char heard[sizeof(greeting)];
+
+	*peer = (struct peer){ .cpus = { options->cpus[0], options->cpus[1] } };
+	if (!options->listen && !options->connect) {
+		start_child(peer);
+		return;
+	}
+	pin(peer->cpus[0]);
+	peer->leader = options->connect;
+	peer->fd = meet_at(peer->leader ? options->connect : options->listen, !peer->leader);
+	peer_send(peer, greeting, sizeof(greeting));
+	peer_recv(peer, heard, sizeof(heard));
+	if (memcmp(heard, greeting, sizeof(greeting)) != 0)
+		tool_die("the other side is not %s", greeting);
+}
+
+void peer_close(struct peer *peer)
+{
+	int status;
+
+	close(peer->fd);
+	if (peer->child && (waitpid(peer->child, &status, 0) < 0 || status))
+		tool_die("the other side failed");
+}
+
+/* The two count upwards in turn. The first tenth only gets them into step. */
+double peer_distance(struct peer *peer)
+{
+	static uint64_t count;
+	double start = 0;
+
+	if (!peer->line || peer->crowded)
+		return 0;
+	for (int i = -CROSSINGS / 10; i < CROSSINGS; i += 2, count += 2) {
+		if (!i)
+			start = tool_now();
+		for (uint32_t spins = 1; atomic_load(peer->line) != count + !peer->leader; spins++)
+			if (!(spins << 8))
+				peer_has_spoken(peer);
+		atomic_store_explicit(peer->line, count + !peer->leader + 1, memory_order_release);
+	}
+	return (tool_now() - start) * 1e9 / CROSSINGS;
+}

@@ -1,0 +1,238 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* weft-run: set the environment that puts an MPI job on Weft, and become the command. */
+#include <ctype.h>
+#include <errno.h>
+#include <getopt.h>
+#include <limits.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define DROP_IN "libfabric.so.1"
+/* Its real name. No other libfabric has it, so a search by this name finds only ours. */
+#define DROP_IN_FILE DROP_IN ".0.0"
+#define EXIT_OWN_FAILURE 125
+#define EXIT_CANNOT_RUN 126
+#define EXIT_NOT_FOUND 127
+
+static const char usage[] =
+	"Usage: weft-run [--provider NAME] COMMAND [ARGUMENT...]\n"
+	"       weft-run [--provider NAME] --print\n"
+	"Run an MPI job, or any OFI program, on Weft: weft-run mpirun -n 2 ./app\n"
+	"\n"
+	"  -p, --provider NAME  use this provider: weft (the default), tcp or shm\n"
+	"      --print          print the environment as shell commands, and run nothing\n"
+	"  -h, --help           show this text\n"
+	"      --version        show the version\n"
+	"\n"
+	"Variables that are set already are kept. The exit status is the command's.\n";
+
+static bool printing;
+
+static _Noreturn void fail(const char *what, const char *why)
+{
+	fprintf(stderr, "weft-run: %s: %s\n", what, why);
+	exit(EXIT_OWN_FAILURE);
+}
+
+static char *join(const char *a, const char *b, const char *c)
+{
+	char *text;
+
+	if (asprintf(&text, "%s%s%s", a, b, c) < 0)
+		fail("asprintf", strerror(errno));
+	return text;
+}
+
+static void put(const char *name, const char *value)
+{
+	if (printing) {
+		printf("export %s='", name);
+		for (const char *at = value; *at; at++)
+			fputs(*at == '\'' ? "'\\''" : (char[]){ *at, '\0' }, stdout);
+		puts("'");
+	}
+	if (setenv(name, value, 1))
+		fail(name, strerror(errno));
+}
+
+static void put_default(const char *name, const char *value)
+{
+	put(name, getenv(name) ? getenv(name) : value);
+}
+
+/* Put @item first in a list, unless an outer weft-run has done so. */
+static void put_first(const char *name, const char *item, const char *separator)
+{
+	const char *old = getenv(name);
+	size_t len = strlen(item);
+	char *list;
+
+	if (old && !strncmp(old, item, len) && (!old[len] || old[len] == *separator)) {
+		put(name, old);
+		return;
+	}
+	list = old && *old ? join(item, separator, old) : join(item, "", "");
+	put(name, list);
+	free(list);
+}
+
+/* Go from this program to the drop-in as the configured directories do, so the prefix can move. */
+static void find_drop_in_dir(char dir[PATH_MAX])
+{
+	const char *bindir = WEFT_BINDIR "/", *libdir = WEFT_PKGLIBDIR;
+	char *self = realpath("/proc/self/exe", NULL), *slash = self ? strrchr(self, '/') : NULL;
+	size_t common = 0;
+	char *moved;
+
+	for (size_t i = 0; bindir[i] && bindir[i] == libdir[i]; i++)
+		common = bindir[i] == '/' ? i : common;
+	for (const char *at = bindir + common; slash && (at = strchr(at + 1, '/'));) {
+		*slash = '\0';
+		slash = strrchr(self, '/');
+	}
+	if (slash)
+		*slash = '\0';
+	moved = join(slash ? self : "", slash ? libdir + common : libdir, "/" DROP_IN_FILE);
+	if (access(moved, R_OK) && access(WEFT_PKGLIBDIR "/" DROP_IN_FILE, R_OK))
+		fail(moved, "Weft's library is not there: run make install");
+	*strrchr(moved, '/') = '\0';
+	snprintf(dir, PATH_MAX, "%s", access(moved, X_OK) ? libdir : moved);
+	free(moved);
+	free(self);
+}
+
+/* An MPI may name its own libfabric by a run path, which only a preload comes before. */
+static void preload(void)
+{
+	char dir[PATH_MAX], *path;
+
+	find_drop_in_dir(dir);
+	if (strpbrk(dir, ":;$"))
+		fail(dir, "the loader cannot use a path with ':', ';' or '$' in it");
+	path = join(dir, "/", DROP_IN);
+	if (strchr(dir, ' ')) { /* LD_PRELOAD splits at spaces, but the search path does not. */
+		put_first("LD_LIBRARY_PATH", dir, ":");
+		put_first("LD_PRELOAD", DROP_IN_FILE, ":");
+	} else {
+		put_first("LD_PRELOAD", path, ":");
+	}
+	free(path);
+	put("WEFT_RUN", "1"); /* Has a rank say so if its MPI never used Weft. */
+}
+
+static bool has_argument(char **argv, const char *wanted)
+{
+	for (; *argv; argv++)
+		if (!strcmp(*argv, wanted))
+			return true;
+	return false;
+}
+
+/* Open MPI gives ranks on other hosts only the variables that it is told to. */
+static void forward_to_other_hosts(char **command)
+{
+	static const char list[] = "OMPI_MCA_mca_base_env_list";
+	char *names;
+
+	/* It refuses this list together with its -x option. */
+	if (getenv(list) || has_argument(command, "-x"))
+		return;
+	names = join("LD_PRELOAD;WEFT_RUN", getenv("LD_LIBRARY_PATH") ? ";LD_LIBRARY_PATH" : "",
+		     "");
+	for (char **variable = environ; *variable; variable++) {
+		char *longer, *name;
+
+		if (strncmp(*variable, "FI_", strlen("FI_")) != 0)
+			continue;
+		name = join(*variable, "", "");
+		name[strcspn(name, "=;")] = '\0';
+		longer = join(names, ";", name);
+		free(name);
+		free(names);
+		names = longer;
+	}
+	put(list, names);
+	free(names);
+}
+
+/* The components are named outright, so that an Open MPI without them stops with an error. */
+static void steer_open_mpi(void)
+{
+	const char *provider = getenv("FI_PROVIDER");
+
+	if (!provider || !*provider)
+		provider = "weft";
+	else if (strchr(provider, '^'))
+		provider = "weft,tcp";
+	if (!strcasecmp(provider,
+			"shm")) { /* The mtl takes only providers that can leave the node. */
+		put_default("OMPI_MCA_pml", "ob1");
+		put_default("OMPI_MCA_btl", "self,ofi");
+		put_default("OMPI_MCA_btl_ofi_mode", "1");
+	} else {
+		put_default("OMPI_MCA_pml", "cm");
+		put_default("OMPI_MCA_mtl", "ofi");
+		put_default("OMPI_MCA_btl", "self");
+	}
+	put_default("OMPI_MCA_osc", "^ucx");
+	if (!getenv("OMPI_MCA_opal_common_ofi_provider_exclude"))
+		put_default("OMPI_MCA_opal_common_ofi_provider_include", provider);
+}
+
+static void steer_mpich(void)
+{
+	put_default("MPIR_CVAR_CH4_NETMOD", "ofi");
+	put_default("MPIR_CVAR_NOLOCAL", "1");
+}
+
+static void choose_provider(const char *name)
+{
+	char *lower = join(name, "", "");
+
+	for (char *at = lower; *at; at++)
+		*at = (char)tolower((unsigned char)*at);
+	put("FI_PROVIDER", lower);
+	free(lower);
+}
+
+int main(int argc, char **argv)
+{
+	static const struct option options[] = { { "provider", required_argument, NULL, 'p' },
+						 { "print", no_argument, NULL, 'P' },
+						 { "help", no_argument, NULL, 'h' },
+						 { "version", no_argument, NULL, 'V' },
+						 { 0 } };
+	const char *provider = NULL;
+	int err;
+
+	for (int option; (option = getopt_long(argc, argv, "+p:h", options, NULL)) != -1;) {
+		if (option == 'p')
+			provider = optarg;
+		else if (option == 'P')
+			printing = true;
+		else if (option == 'h' || option == 'V')
+			return fputs(option == 'h' ? usage : "weft-run " PACKAGE_VERSION "\n",
+				     stdout) < 0;
+		else
+			fail("usage", "see weft-run --help");
+	}
+	if (!printing && optind == argc)
+		fail("no command was given", "see weft-run --help");
+	if (provider && !*provider)
+		fail("--provider", "it needs a name");
+	preload();
+	if (provider)
+		choose_provider(provider);
+	steer_open_mpi();
+	steer_mpich();
+	forward_to_other_hosts(argv + optind);
+	if (printing)
+		return fflush(stdout) ? EXIT_OWN_FAILURE : 0;
+	execvp(argv[optind], argv + optind);
+	err = errno;
+	fprintf(stderr, "weft-run: %s: %s\n", argv[optind], strerror(err));
+	return err == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN;
+}

@@ -1,0 +1,105 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include <dlfcn.h>
+#include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <time.h>
+
+#include "src/tools/tool.h"
+
+void tool_die(const char *format, ...)
+{
+	char message[1024];
+	va_list args;
+
+	va_start(args, format);
+	vsnprintf(message, sizeof(message), format, args);
+	va_end(args);
+	fprintf(stderr, "%s: %s\n", program_invocation_short_name, message);
+	exit(1);
+}
+
+double tool_now(void)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+}
+
+const char *tool_library_path(void)
+{
+	Dl_info object;
+
+	return dladdr(dlsym(RTLD_DEFAULT, "fi_version"), &object) ? object.dli_fname : "unknown";
+}
+
+bool tool_library_is_weft(void)
+{
+	return strstr(fi_tostr("", FI_TYPE_VERSION), "Weft");
+}
+
+bool tool_send(int fd, const void *bytes, size_t len)
+{
+	for (size_t done = 0; done < len;) {
+		ssize_t sent = send(fd, (const char *)bytes + done, len - done, MSG_NOSIGNAL);
+
+		if (sent < 0 && errno != EINTR)
+			return false;
+		done += sent < 0 ? 0 : (size_t)sent;
+	}
+	return true;
+}
+
+bool tool_recv(int fd, void *bytes, size_t len)
+{
+	for (size_t done = 0; done < len;) {
+		ssize_t got = recv(fd, (char *)bytes + done, len - done, 0);
+
+		if (!got || (got < 0 && errno != EINTR))
+			return false;
+		done += got < 0 ? 0 : (size_t)got;
+	}
+	return true;
+}
+
+static uint64_t pattern_word(size_t index, uint64_t seed)
+{
+	uint64_t word = (index + 1) * UINT64_C(0x9e3779b97f4a7c15) +
+			seed * UINT64_C(0xff51afd7ed558ccd);
+
+	return word ^ word >> 29;
+}
+
+void tool_pattern_fill(void *buf, size_t len, uint64_t seed)
+{
+	size_t words = len / sizeof(uint64_t);
+	uint64_t word;
+
+	for (size_t i = 0; i < words; i++) {
+		word = pattern_word(i, seed);
+		memcpy((char *)buf + i * sizeof(word), &word, sizeof(word));
+	}
+	word = pattern_word(words, seed);
+	if (len % sizeof(word))
+		memcpy((char *)buf + words * sizeof(word), &word, len % sizeof(word));
+}
+
+size_t tool_pattern_check(const void *buf, size_t len, uint64_t seed)
+{
+	size_t at = 0;
+	uint64_t word;
+
+	for (; at + sizeof(word) <= len; at += sizeof(word)) {
+		memcpy(&word, (const char *)buf + at, sizeof(word));
+		if (word != pattern_word(at / sizeof(word), seed))
+			break;
+	}
+	word = pattern_word(at / sizeof(word), seed);
+	for (const char *byte = (char *)&word; at < len && ((const char *)buf)[at] == *byte; byte++)
+		at++;
+	return at;
+}

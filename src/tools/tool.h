@@ -1,0 +1,35 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* What the programs that use the OFI API have in common. They run on any libfabric.so.1. */
+#ifndef WEFT_TOOLS_TOOL_H
+#define WEFT_TOOLS_TOOL_H
+
+#include <stdbool.h>
+
+#include <rdma/fabric.h>
+
+/* Whatever they were built with, they ask for no more than the oldest library has. */
+#define TOOL_API_VERSION FI_VERSION(1, 17)
+__asm__(".symver fi_getinfo,fi_getinfo@FABRIC_1.3");
+__asm__(".symver fi_freeinfo,fi_freeinfo@FABRIC_1.3");
+__asm__(".symver fi_dupinfo,fi_dupinfo@FABRIC_1.3");
+
+/* Print "PROGRAM: MESSAGE" to standard error, and exit with status 1. */
+_Noreturn __attribute__((format(printf, 1, 2))) void tool_die(const char *format, ...);
+
+/* Seconds on the monotonic clock. */
+double tool_now(void);
+
+/* The file that the OFI calls go to, and whether it is Weft's. */
+const char *tool_library_path(void);
+bool tool_library_is_weft(void);
+
+/* Move all @len bytes over a blocking stream socket. Return false if the other end is gone. */
+bool tool_send(int fd, const void *bytes, size_t len);
+bool tool_recv(int fd, void *bytes, size_t len);
+
+/* Payloads in which a byte that is out of place, or from another message, shows. */
+void tool_pattern_fill(void *buf, size_t len, uint64_t seed);
+/* Return the offset of the first wrong byte, or @len. */
+size_t tool_pattern_check(const void *buf, size_t len, uint64_t seed);
+
+#endif
