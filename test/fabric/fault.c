@@ -1,0 +1,280 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Peers that die, leave, come back or make no sense. */
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <netinet/in.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "test/fabric/check.h"
+
+static void await_failure(struct rig *rig, struct op *op, uint64_t direction)
+{
+	require(rig_wait(rig, op) > 0);
+	require_equal(op->result.flags & (FI_SEND | FI_RECV | FI_TAGGED), direction | FI_TAGGED);
+	require(!tool_library_is_weft() || strstr(op->cause, "peer fi_"));
+}
+
+CHECK_CASE(death_fails_what_waits_for_the_peer, .caps = FI_DIRECTED_RECV, .ranks = 3)
+{
+	struct op large = { 0 }, delivered = { 0 }, directed = { 0 }, anyone = { 0 };
+	char *buf = rig_alloc(rig, 8 * MIB);
+
+	rig_warm_up(rig);
+	if (rig->rank == 1) {
+		rig_tell(rig, 0, 0);
+		rig_hear(rig, 0, NULL);
+		check_die();
+	}
+	if (rig->rank == 2) {
+		require(rig_hear(rig, 0, NULL));
+		rig_send(rig, "ok", 2, 1);
+		return;
+	}
+	require(rig_hear(rig, 1, NULL));
+	require_ok(rig_tsendmsg(rig, buf, 8, 1, &delivered, FI_DELIVERY_COMPLETE));
+	require_ok(rig_tsendmsg(rig, buf, 8 * MIB, 1, &large, FI_DELIVERY_COMPLETE));
+	post(rig, fi_trecv(rig->ep, NULL, 0, NULL, rig->peer, 1, 0, &directed));
+	require_ok(rig_trecvmsg(rig, rig_alloc(rig, 2), 2, 1, &anyone, 0));
+	rig_tell(rig, 1, 0);
+	await_failure(rig, &delivered, FI_SEND);
+	await_failure(rig, &large, FI_SEND);
+	await_failure(rig, &directed, FI_RECV);
+	require(!anyone.done);
+	rig_tell(rig, 2, 0);
+	await(rig, &anyone, 0);
+}
+
+static void require_peer_is_gone(struct rig *rig)
+{
+	struct op send = { 0 };
+
+	require_ok(rig_tsendmsg(rig, "x", 1, 1, &send, 0));
+	await_failure(rig, &send, FI_SEND);
+	require_equal(send.result.err, FI_ECONNREFUSED);
+	require_equal(retry(rig, fi_tinject(rig->ep, "x", 1, rig->peer, 1)), -FI_ECONNREFUSED);
+}
+
+CHECK_CASE(operations_after_a_death_fail, .caps = FI_DIRECTED_RECV, .weft_only = true)
+{
+	rig_warm_up(rig);
+	if (rig->rank)
+		check_die();
+	for (int i = 0; i < 2; i++) { /* The first may be posted before the death is noticed. */
+		struct op directed = { 0 };
+
+		post(rig, fi_trecv(rig->ep, NULL, 0, NULL, rig->peer, 1, 0, &directed));
+		await_failure(rig, &directed, FI_RECV);
+	}
+	require(!rig_hear(rig, 1, NULL));
+	usleep(20000); /* A dying process closes its descriptors one by one. */
+	require_peer_is_gone(rig);
+}
+
+CHECK_CASE(peer_that_was_never_there, .caps = FI_DIRECTED_RECV, .weft_only = true,
+	   .setting = "FI_WEFT_TIMEOUT_MS=100")
+{
+	struct op directed = { 0 };
+
+	if (rig->rank)
+		rig_close_endpoint(rig);
+	rig_meet(rig);
+	if (rig->rank)
+		return;
+	require_peer_is_gone(rig);
+	post(rig, fi_trecv(rig->ep, NULL, 0, NULL, rig->peer, 1, 0, &directed));
+	await_failure(rig, &directed, FI_RECV);
+}
+
+static void die_in_mid_transfer(struct rig *rig, int victim)
+{
+	const size_t len = 256 * MIB;
+	volatile char *buf = rig_alloc(rig, len);
+	struct op op = { 0 };
+
+	buf[0] = rig->rank ? 0 : 1;
+	require_ok(rig->rank ? rig_trecvmsg(rig, (char *)buf, len, 1, &op, 0) :
+			       rig_tsendmsg(rig, (char *)buf, len, 1, &op, FI_DELIVERY_COMPLETE));
+	while (rig->rank ? !buf[0] : !rig_has_news(rig, 1))
+		rig_poll(rig);
+	rig_tell(rig, 0, 0);
+	if (rig->rank == victim)
+		check_die();
+	require(!rig->rank || !rig_hear(rig, 0, NULL));
+	await_failure(rig, &op, rig->rank ? FI_RECV : FI_SEND);
+}
+
+CHECK_CASE(sender_dies_in_mid_transfer, .weft_only = true)
+{
+	die_in_mid_transfer(rig, 0);
+}
+
+CHECK_CASE(receiver_dies_in_mid_transfer, .weft_only = true)
+{
+	die_in_mid_transfer(rig, 1);
+}
+
+CHECK_CASE(dead_peers_messages_are_kept_or_reported, .weft_only = true)
+{
+	char *buf = rig_pattern(rig, 8 * MIB, rig->rank ? 0 : 1);
+	struct op op = { 0 };
+
+	if (!rig->rank) {
+		require_ok(rig_tsendmsg(rig, buf, 8 * MIB, 1, &op, 0));
+		rig_send(rig, buf, 100, 2);
+		rig_meet(rig);
+		check_die();
+	}
+	rig_await_arrival(rig, 2);
+	rig_meet(rig);
+	require(!rig_hear(rig, 0, NULL));
+	rig_idle(rig, 0.05);
+	require_equal(rig_recv(rig, buf, 100, 2), 100);
+	require_pattern(buf, 100, 1);
+	require_ok(rig_trecvmsg(rig, buf, 8 * MIB, 1, &op, 0));
+	await_failure(rig, &op, FI_RECV);
+}
+
+CHECK_CASE(closed_receiver_gets_its_buffer_back, .weft_only = true)
+{
+	const size_t len = 256 * MIB;
+	char *buf = rig_alloc(rig, len);
+	struct op op = { 0 };
+
+	if (!rig->rank) {
+		memset(buf, 1, len);
+		require_ok(rig_tsendmsg(rig, buf, len, 1, &op, FI_DELIVERY_COMPLETE));
+		await_failure(rig, &op, FI_SEND);
+		rig_tell(rig, 1, 0);
+		return;
+	}
+	require_ok(rig_trecvmsg(rig, buf, len, 1, &op, 0));
+	while (!*(volatile char *)buf)
+		rig_poll(rig);
+	rig_close_endpoint(rig);
+	for (size_t end = len; end; end -= 4 * KIB) /* The sender writes from the back. */
+		buf[end - 1] = 2;
+	require(rig_hear(rig, 0, NULL));
+	for (size_t end = len; end; end -= 4 * KIB)
+		require_equal(buf[end - 1], 2);
+}
+
+CHECK_CASE(restarted_peer_is_reached_again, .weft_only = true)
+{
+	for (int life = 0; life < 3; life++) {
+		rig_warm_up(rig);
+		if (rig->rank) {
+			rig_close_endpoint(rig);
+			rig_reopen_endpoint(rig);
+		}
+		rig_meet(rig);
+		rig_idle(rig, 0.02);
+	}
+	if (!rig->rank)
+		require_equal(rig_stat(rig, ".connections"), 3);
+}
+
+CHECK_CASE(live_owners_name_is_refused, .weft_only = true, .ranks = 1)
+{
+	struct fi_info *info = fi_dupinfo(rig->info);
+	struct fid_ep *ep;
+
+	require(info);
+	free(info->src_addr);
+	info->src_addr = rig->names[0];
+	info->src_addrlen = rig->name_len;
+	require_equal(fi_endpoint(rig->domain, info, &ep, NULL), -FI_EADDRINUSE);
+	info->src_addr = NULL;
+	fi_freeinfo(info);
+}
+
+/* Have the kernel refuse this process's cross-process copies, as containers often do. */
+static void forbid_copies(void)
+{
+	struct sock_filter code[] = {
+		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_readv, 2, 0),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_writev, 1, 0),
+		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
+	};
+	struct sock_fprog program = { COUNT(code), code };
+
+	if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) || prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program))
+		check_skip("this kernel has no seccomp filters");
+}
+
+static void carry_large(struct rig *rig, uint64_t seed)
+{
+	const size_t len = 24 * MIB;
+	char *buf = rig_pattern(rig, len, rig->rank ? 0 : seed);
+
+	if (rig->rank)
+		require_equal(rig_recv(rig, buf, len, 1), len);
+	else
+		rig_send(rig, buf, len, 1);
+	require_pattern(buf, len, seed);
+}
+
+/* First it works, then the sender is refused, then the receiver too. */
+CHECK_CASE(refused_copies_fall_back, .weft_only = true)
+{
+	uint64_t copied;
+
+	carry_large(rig, 1);
+	if (!rig->rank)
+		forbid_copies();
+	carry_large(rig, 2);
+	carry_large(rig, 3);
+	copied = rig_stat(rig, "copied.messages");
+	if (rig->rank)
+		forbid_copies();
+	carry_large(rig, 4);
+	carry_large(rig, 5);
+	require_equal(rig_stat(rig, "copied.messages"), copied);
+}
+
+CHECK_CASE(receiver_finishes_a_copy_alone, .weft_only = true)
+{
+	const size_t len = 24 * MIB;
+	char *buf = rig_pattern(rig, len, rig->rank ? 0 : 1);
+	struct op op = { 0 };
+
+	if (!strcmp(rig->provider, "tcp"))
+		check_skip("tcp has no cross-process copy");
+	carry_large(rig, 1);
+	if (rig->rank && !rig_stat(rig, "copied.messages"))
+		check_skip("this host refuses cross-process copies");
+	if (rig->rank) {
+		require_equal(rig_recv(rig, buf, len, 1), len);
+		require_pattern(buf, len, 1);
+		rig_tell(rig, 0, 0);
+	} else {
+		require_ok(rig_tsendmsg(rig, buf, len, 1, &op, 0));
+		require(rig_hear(rig, 1, NULL));
+		await(rig, &op, 0);
+	}
+}
+
+CHECK_CASE(strangers_are_dropped, .weft_only = true, .setting = "FI_WEFT_TIMEOUT_MS=200")
+{
+	static const size_t junk_sizes[] = { 0, 7, 20, 100000 };
+	struct sockaddr_storage server;
+	int fds[COUNT(junk_sizes)];
+
+	if (rig->info->addr_format != FI_SOCKADDR_IN && rig->info->addr_format != FI_SOCKADDR_IN6)
+		check_skip("its addresses are not socket addresses");
+	memcpy(&server, rig->names[1], rig->name_len);
+	for (size_t i = 0; !rig->rank && i < COUNT(fds); i++) {
+		fds[i] = socket(server.ss_family, SOCK_STREAM, 0);
+		require_ok(connect(fds[i], (struct sockaddr *)&server, (socklen_t)rig->name_len));
+		tool_send(fds[i], rig_pattern(rig, junk_sizes[i], i), junk_sizes[i]);
+	}
+	rig_warm_up(rig);
+	for (size_t i = 0; !rig->rank && i < COUNT(fds); i++) {
+		require(recv(fds[i], &(char){ 0 }, 1, 0) <= 0);
+		close(fds[i]);
+	}
+	rig_warm_up(rig);
+}
