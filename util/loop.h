@@ -11,7 +11,7 @@ struct weft_loop {
 	uint32_t calls_left, calls_allowed;
 	long coarse_time;
 	uint64_t last_run, expect_until;
-	bool expecting;
+	bool expecting, was_idle;
 
 	int epoll_fd;
 	const struct weft_log *log;
@@ -42,12 +42,15 @@ static inline long weft_loop_coarse_time(void)
 
 /*
  * A run is a system call, which costs as much as several on-node messages, and even the precise
- * clock is too dear to read on each progress call. So calls are counted. The coarse clock catches
- * an application that has slowed down; it is read only when there is nothing better to do.
+ * clock is too dear to read on each progress call. So calls are counted, and the coarse clock
+ * catches an application that has slowed down. A call that ends a wait is spared even that.
  */
 static inline bool weft_loop_due(struct weft_loop *loop, bool idle)
 {
-	return !--loop->calls_left || (idle && weft_loop_coarse_time() != loop->coarse_time);
+	bool ends_wait = !idle && loop->was_idle;
+
+	loop->was_idle = idle;
+	return !--loop->calls_left || (!ends_wait && weft_loop_coarse_time() != loop->coarse_time);
 }
 
 #endif

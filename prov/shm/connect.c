@@ -261,6 +261,7 @@ void shm_disconnect(struct weft_channel *channel)
 	struct shm *shm = shm_of(channel->link);
 
 	if (conn->region) {
+		shm_store(&conn->rx->attention, SHM_GONE);
 		shm_copy_revoke(conn);
 		munmap(conn->region, sizeof(*conn->region));
 	}

@@ -51,8 +51,11 @@ static uint32_t bulk_tail(const struct shm_conn *conn)
 
 bool shm_room_has_grown(const struct shm_conn *conn)
 {
-	return slot_limit(conn) != conn->tx_limit ||
-	       (conn->tx_position != conn->tx_limit && bulk_tail(conn) != conn->bulk_tail);
+	if (shm_load(&conn->tx->attention) == SHM_GONE)
+		return false;
+	if (conn->tx_position == conn->tx_limit)
+		return slot_limit(conn) != conn->tx_limit;
+	return bulk_tail(conn) != conn->bulk_tail;
 }
 
 static WEFT_COLD bool block(struct shm_conn *conn)
@@ -68,7 +71,8 @@ static WEFT_INLINE bool has_slot(struct shm_conn *conn)
 {
 	if (weft_unlikely(conn->tx_position == conn->tx_limit))
 		conn->tx_limit = slot_limit(conn);
-	return conn->tx_position != conn->tx_limit;
+	/* With the receiver gone, the send waits for the socket to say so, and fails then. */
+	return conn->tx_position != conn->tx_limit && shm_load(&conn->tx->attention) != SHM_GONE;
 }
 
 /* The head never catches up with the tail, so that equal means empty. */

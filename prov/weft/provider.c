@@ -122,7 +122,8 @@ static int name_by_service(struct address *address)
 	if (!weft_sockaddr_port(&sa))
 		return 0;
 	address->from_service = true;
-	if (!is_allowed("shm"))
+	/* A wildcard reads the same on every host, so it must not name an endpoint. */
+	if (!is_allowed("shm") || weft_sockaddr_is_wildcard(&sa))
 		return 0;
 	weft_sockaddr_format_of(&sa)->print(&sa.addr, text);
 	ret = weft_provider_find("shm")->offer(&query, &offer);

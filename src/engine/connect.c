@@ -62,6 +62,7 @@ static void establish(struct peer *peer, uint64_t incarnation)
 	peer->connections += peer->connections == UINT32_MAX ? 2 : 1;
 	peer->route->connections++;
 	peer->may_have_lost = false;
+	peer->came_by_alias = false;
 	peer->inject_waits = false;
 	peer->unreported = 0;
 	peer->waited = 0;
@@ -275,8 +276,10 @@ static void admit(struct peer *stranger, struct peer *peer, bool by_alias, uint6
 {
 	struct engine *engine = peer->engine;
 	bool we_win = memcmp(engine->name.bytes, peer->addr.bytes, engine->format->len) > 0;
+	bool has_alias = peer->state == PEER_CONNECTED && peer->came_by_alias &&
+			 incarnation == peer->incarnation;
 
-	if (by_alias && (peer->channel || same_address(&peer->addr, &engine->name))) {
+	if (has_alias || (by_alias && (peer->channel || same_address(&peer->addr, &engine->name)))) {
 		/* The caller cannot know that it has us twice, so this is a second channel. */
 		engine->strangers--;
 		stranger->addr = peer->addr;
@@ -286,6 +289,7 @@ static void admit(struct peer *stranger, struct peer *peer, bool by_alias, uint6
 	} else if (!peer->channel || (peer->state == PEER_DIALLING && !we_win)) {
 		adopt(peer, stranger);
 		welcome(peer, incarnation);
+		peer->came_by_alias = by_alias;
 	} else {
 		/* If its host has rebooted, only a write will show that the old channel is dead. */
 		if (peer->state == PEER_CONNECTED && incarnation != peer->incarnation &&

@@ -161,6 +161,7 @@ struct peer {
 	uint64_t incarnation;
 	uint32_t connections;
 	uint64_t credit_given; /* On this connection, so credit shows whether anything was sent. */
+	bool came_by_alias; /* It dialled another of our addresses than our name. */
 	bool may_have_lost;    /* Sends that were reported done, when the last one broke. */
 	int unreported; /* An error that no completion could carry: the next send returns it. */
 	struct {
@@ -322,6 +323,11 @@ void recv_on_message(const struct envelope *envelope, const void *payload);
 struct stored *store_add(const struct envelope *envelope, const void *payload);
 void store_free(struct stored *stored);
 void store_clear(struct engine *engine);
+/* Find the oldest stored message that a receive takes, or NULL. */
+struct match_entry *store_find(struct engine *engine, bool tagged, const struct weft_op *op,
+			       const struct peer *source);
+/* What stored messages and their index take, in bytes. */
+size_t store_memory(const struct engine *engine);
 
 static inline struct match_queue *store_queue_of(const struct envelope *envelope)
 {

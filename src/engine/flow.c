@@ -61,10 +61,10 @@ void flow_close(struct peer *peer)
 static size_t plan_window(const struct peer *peer)
 {
 	const struct engine *engine = peer->engine;
-	size_t taken = engine->held + engine->lent - beyond_base(peer->window);
+	size_t taken = store_memory(engine) + engine->lent - beyond_base(peer->window);
 	size_t spare = engine->held_max > taken ? engine->held_max - taken : 0;
 
-	if (engine->held >= engine->held_max)
+	if (store_memory(engine) >= engine->held_max)
 		return peer->held > BASE_WINDOW / 2 ? 0 : BASE_WINDOW - peer->held;
 	return weft_min(weft_min(4 * peer->window, WINDOW_MAX), BASE_WINDOW + spare / 16);
 }
@@ -122,7 +122,7 @@ void flow_relieve(struct peer *peer)
 {
 	struct engine *engine = peer->engine;
 
-	if (engine->held < engine->held_max) {
+	if (store_memory(engine) < engine->held_max) {
 		weft_list_for_each(node, &engine->starved)
 			request_grant(weft_container_of(node, struct peer, starved));
 	} else if (!weft_list_empty(&peer->starved) && plan_window(peer)) {

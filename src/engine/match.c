@@ -20,9 +20,11 @@ struct match_key {
 	uint64_t in_table : 1;
 };
 
+_Static_assert(sizeof(struct match_key) + 3 * sizeof(void *) <= MATCH_KEY_COST, "a key costs more");
+
 void match_init(struct match_queue *queue)
 {
-	*queue = (struct match_queue){ .indexed = &queue->entries };
+	*queue = (struct match_queue){ .indexed = &queue->entries, .key_limit = SIZE_MAX };
 	weft_list_init(&queue->entries);
 	weft_list_init(&queue->unclassed);
 	weft_hash_init(&queue->table);
@@ -99,9 +101,10 @@ static size_t take_class(struct match_queue *queue, uint64_t ignore, bool any_so
 /* Without memory this fails, and the entry is still found by walking. */
 static bool add_key(struct match_queue *queue, struct match_entry *entry, size_t class)
 {
-	struct match_key *key = weft_pool_get(&queue->pool), *oldest;
+	struct match_key *key, *oldest;
 	uint64_t hash;
 
+	key = queue->key_count < queue->key_limit ? weft_pool_get(&queue->pool) : NULL;
 	if (!key)
 		return false;
 	*key = (struct match_key){ .entry = entry, .next = entry->keys };

@@ -18,6 +18,7 @@
 #include "util/pool.h"
 
 #define MATCH_CLASSES 8
+#define MATCH_KEY_COST 80 /* Bytes, with the allocator's and the table's share. */
 
 struct match_entry {
 	struct weft_list node;
@@ -39,7 +40,7 @@ struct match_queue {
 	struct weft_list entries;
 	/* Receives only: every entry up to this one has a key. */
 	struct weft_list *indexed;
-	size_t key_count;
+	size_t key_count, key_limit; /* Past the limit, searches walk. */
 	struct match_class classes[MATCH_CLASSES];
 	size_t class_count;	    /* Classes past this have no keys. */
 	struct weft_list unclassed; /* Keys of receives for whose class there was no room. */

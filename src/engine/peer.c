@@ -232,6 +232,9 @@ void peer_serve(struct peer *peer)
 	}
 	if (peer->state == PEER_REFUSED && weft_list_empty(&peer->wire))
 		peer_disconnect(peer);
-	if (peer->state == PEER_IDLE && !peer->users && !peer->directed)
+	if (peer->state != PEER_IDLE || peer->users || peer->directed)
+		return;
+	/* If the application has its address, remember that it was up: it is not merely late. */
+	if (!peer->named || !peer->connections || peer_find_index(peer) == FI_ADDR_NOTAVAIL)
 		peer_free(peer);
 }

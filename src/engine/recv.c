@@ -197,12 +197,12 @@ static struct stored *stored_of(struct match_entry *entry)
 static int peek(struct engine *engine, const struct weft_op *op, struct peer *source)
 {
 	struct match_queue *queue = &engine->stored[true];
-	struct match_entry *entry = match_find_message(queue, op->tag, op->ignore, source);
+	struct match_entry *entry = store_find(engine, true, op, source);
 
 	if (!entry) {
 		/* Misses fill the CQ, and reading a CQ that is not empty makes no progress. */
 		weft_ep_progress_locked(engine->ep);
-		entry = match_find_message(queue, op->tag, op->ignore, source);
+		entry = store_find(engine, true, op, source);
 	}
 	if (!entry) {
 		report(engine, op->context, op->flags, &(struct envelope){ .tag = op->tag }, 0,
@@ -248,7 +248,7 @@ int recv_post(void *impl, const struct weft_op *op)
 		return ret;
 	if (op->flags & FI_PEEK)
 		return peek(engine, op, source);
-	entry = match_find_message(&engine->stored[tagged], op->tag, op->ignore, source);
+	entry = store_find(engine, tagged, op, source);
 	if (entry)
 		return take_stored(engine, &engine->stored[tagged], stored_of(entry), op);
 	receive = receive_new(engine, op);

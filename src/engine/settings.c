@@ -5,7 +5,7 @@
 static const struct weft_setting unexpected_max = {
 	.name = "FI_WEFT_UNEXPECTED_MAX",
 	.type = WEFT_SETTING_SIZE,
-	.fallback = UINT64_C(112) << 20,
+	.fallback = UINT64_C(120) << 20,
 	.min = UINT64_C(64) << 10,
 	.max = UINT64_C(1) << 44,
 	.help = "Memory for an endpoint's unexpected messages. Past it, senders are held back.",

@@ -18,7 +18,40 @@ static struct weft_pool *pool_for(struct engine *engine, size_t len)
 
 static size_t cost_of(const struct weft_pool *pool, size_t len)
 {
-	return (pool ? pool->size : sizeof(struct stored) + len) + MALLOC_OVERHEAD;
+	return (pool ? pool->size : sizeof(struct stored) + len) + MALLOC_OVERHEAD + MATCH_KEY_COST;
+}
+
+static size_t key_count(const struct engine *engine)
+{
+	return engine->stored[0].key_count + engine->stored[1].key_count + engine->claimed.key_count;
+}
+
+/* Each message has paid for one key of the index. Further keys count as they are made. */
+size_t store_memory(const struct engine *engine)
+{
+	size_t unpaid = key_count(engine) - weft_min(key_count(engine), engine->stored_count);
+
+	return engine->held + unpaid * MATCH_KEY_COST;
+}
+
+static void note_peaks(struct engine *engine)
+{
+	engine->held_peak = weft_max(engine->held_peak, store_memory(engine));
+	engine->stored_peak = weft_max(engine->stored_peak, engine->stored_count);
+}
+
+struct match_entry *store_find(struct engine *engine, bool tagged, const struct weft_op *op,
+			       const struct peer *source)
+{
+	struct match_queue *queue = &engine->stored[tagged];
+	size_t spare = engine->held_max - weft_min(engine->held_max, engine->held);
+	size_t allowed = engine->stored_count + spare / MATCH_KEY_COST;
+	struct match_entry *entry;
+
+	queue->key_limit = queue->key_count + allowed - weft_min(allowed, key_count(engine));
+	entry = match_find_message(queue, op->tag, op->ignore, source);
+	note_peaks(engine);
+	return entry;
 }
 
 struct stored *store_add(const struct envelope *envelope, const void *payload)
@@ -40,8 +73,8 @@ struct stored *store_add(const struct envelope *envelope, const void *payload)
 	peer->users++;
 	peer->held += cost_of(pool, len);
 	engine->held += cost_of(pool, len);
-	engine->held_peak = weft_max(engine->held_peak, engine->held);
-	engine->stored_peak = weft_max(engine->stored_peak, ++engine->stored_count);
+	engine->stored_count++;
+	note_peaks(engine);
 	return stored;
 }
 

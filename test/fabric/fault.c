@@ -278,3 +278,36 @@ CHECK_CASE(strangers_are_dropped, .weft_only = true, .setting = "FI_WEFT_TIMEOUT
 	}
 	rig_warm_up(rig);
 }
+
+CHECK_CASE(transmit_to_a_closed_endpoint_is_no_success, .weft_only = true)
+{
+	struct op op = { 0 };
+
+	rig_warm_up(rig);
+	if (rig->rank) {
+		require(rig_hear(rig, 0, NULL));
+		rig_close_endpoint(rig);
+		rig_tell(rig, 0, 0);
+		return;
+	}
+	rig_tell(rig, 1, 0);
+	require(rig_hear(rig, 1, NULL));
+	require_ok(rig_tsendmsg(rig, "x", 1, 1, &op, FI_TRANSMIT_COMPLETE));
+	await_failure(rig, &op, FI_SEND);
+}
+
+/* Were it taken for a peer that has yet to start, this would outlast the case's deadline. */
+CHECK_CASE(dead_peer_that_only_sent_is_remembered, .caps = FI_DIRECTED_RECV, .weft_only = true,
+	   .seconds = 10)
+{
+	struct op op = { 0 };
+
+	if (rig->rank) {
+		rig_send(rig, NULL, 0, 1);
+		check_die();
+	}
+	rig_recv(rig, NULL, 0, 1);
+	rig_idle(rig, 0.1);
+	post(rig, fi_trecv(rig->ep, NULL, 0, NULL, rig->peer, 1, 0, &op));
+	await_failure(rig, &op, FI_RECV);
+}

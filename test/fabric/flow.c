@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Unexpected messages in bulk: the wanted one is found, memory is bounded, and nothing is lost. */
+#include <malloc.h>
+#include <unistd.h>
+
 #include "test/fabric/check.h"
 
 #define UNWANTED 100000
@@ -32,7 +35,7 @@ static void bury_the_wanted(struct rig *rig, size_t len, bool inject)
 CHECK_CASE(wanted_behind_100000_tiny, .weft_only = true)
 {
 	bury_the_wanted(rig, 8, true);
-	require(rig_stat(rig, "unexpected.peak.bytes") < (size_t)UNWANTED * 160);
+	require(rig_stat(rig, "unexpected.peak.bytes") < (size_t)UNWANTED * 256);
 }
 
 CHECK_CASE(wanted_behind_100000_full_injects, .weft_only = true)
@@ -165,4 +168,47 @@ CHECK_CASE(small_messages_overtake_a_long_transfer, .weft_only = true,
 		post(rig, fi_tinject(rig->ep, NULL, 0, rig->peer, 3));
 	}
 	await(rig, &op, 0);
+}
+
+/* Receives of a new shape have the stored messages indexed again, and that takes memory too. */
+CHECK_CASE(searching_a_flood_stays_within_the_cap, .weft_only = true,
+	   .setting = "FI_WEFT_UNEXPECTED_MAX=8M")
+{
+	struct op *misses = rig_alloc(rig, 8 * sizeof(*misses));
+	size_t before;
+
+	if (rig->rank)
+		flood(rig, rig_alloc(rig, MIB), 8, NULL, MIB / 2);
+	rig_meet(rig);
+	before = mallinfo2().uordblks + mallinfo2().hblkhd;
+	for (size_t i = 0; i < 8 && !rig->rank; i++)
+		post(rig, fi_trecv(rig->ep, NULL, 0, NULL, FI_ADDR_UNSPEC, 2, UINT64_C(4) << i, &misses[i]));
+	require(mallinfo2().uordblks + mallinfo2().hblkhd - before < 4 * MIB);
+	require(rig_stat(rig, "unexpected.peak.bytes") < 8 * MIB + 64 * KIB);
+}
+
+CHECK_CASE(steady_traffic_does_not_shut_out_a_new_peer, .weft_only = true, .ranks = 3)
+{
+	struct op newcomer = { 0 };
+
+	rig_warm_up(rig);
+	if (rig->rank == 2) {
+		require(rig_hear(rig, 0, NULL));
+		rig_send(rig, NULL, 0, 2);
+	} else if (rig->rank == 1) {
+		while (!rig_has_news(rig, 0))
+			fi_tinject(rig->ep, NULL, 0, rig->peer, 1);
+		require(rig_hear(rig, 0, NULL));
+	} else {
+		require_ok(rig_trecvmsg(rig, NULL, 0, 2, &newcomer, 0));
+		for (int i = 0; i < 100000; i++) /* A quick phase, and then a slow one. */
+			fi_cq_read(rig->cq, NULL, 0);
+		rig_tell(rig, 2, 0);
+		for (int calls = 0; !newcomer.done; calls++) {
+			require(calls < 100);
+			usleep(10000);
+			rig_poll(rig);
+		}
+		rig_tell(rig, 1, 0);
+	}
 }

@@ -150,3 +150,28 @@ CHECK_CASE(threads_share_an_endpoint, .caps = FI_DIRECTED_RECV, .wait_obj = FI_W
 	for (size_t i = 0; i < THREADS; i++)
 		require_ok(pthread_join(threads[i], NULL));
 }
+
+CHECK_CASE(a_blocked_sender_sleeps, .wait_obj = FI_WAIT_UNSPEC, .weft_only = true,
+	   .setting = "FI_SHM_DISABLE_CMA=1")
+{
+	const size_t len = 64 * MIB;
+	char *buf = rig_alloc(rig, len);
+	struct fi_cq_tagged_entry entry;
+	struct op op = { 0 };
+	double before;
+
+	play_ping_pong(rig, 8, 200);
+	if (rig->rank) {
+		rig_await_arrival(rig, 1);
+		require_ok(rig_trecvmsg(rig, buf, len, 1, &op, 0));
+		require(rig_hear(rig, 0, NULL));
+	} else {
+		require_ok(rig_tsendmsg(rig, buf, len, 1, &op, 0));
+		rig_idle(rig, 0.1);
+		before = cpu_seconds();
+		require_equal(fi_cq_sread(rig->cq, &entry, 1, NULL, 400), -FI_EAGAIN);
+		require(cpu_seconds() - before < 0.025);
+		rig_tell(rig, 1, 0);
+	}
+	await(rig, &op, 0);
+}

@@ -1,0 +1,126 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Servers on known ports. Each case has a network namespace of its own, with only loopback. */
+#include <net/if.h>
+#include <sched.h>
+#include <sys/ioctl.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "test/fabric/check.h"
+
+/* Both ends are in one process, and share a CQ. */
+struct end {
+	struct fi_info *info;
+	struct fid_ep *ep;
+	char name[ADDR_ROOM];
+};
+
+static void enter_own_network(void)
+{
+	struct ifreq loopback = { .ifr_name = "lo", .ifr_flags = IFF_UP };
+	int fd;
+
+	if (unshare(CLONE_NEWNET) && unshare(CLONE_NEWUSER | CLONE_NEWNET))
+		check_skip("this user may not make a network namespace");
+	fd = socket(AF_INET, SOCK_DGRAM, 0);
+	require_ok(ioctl(fd, SIOCSIFFLAGS, &loopback));
+	close(fd);
+	unsetenv("FI_TCP_IFACE");
+}
+
+static struct end open_end(struct rig *rig, const char *node, const char *service, uint64_t flags)
+{
+	struct fi_info *hints = fi_allocinfo();
+	size_t len = ADDR_ROOM;
+	struct end end = { 0 };
+
+	require(hints);
+	hints->caps = rig->info->caps;
+	hints->addr_format = rig->info->addr_format;
+	hints->fabric_attr->prov_name = strdup(rig->provider);
+	require_ok(fi_getinfo(TOOL_API_VERSION, node, service, flags, hints, &end.info));
+	fi_freeinfo(hints);
+	require_ok(fi_endpoint(rig->domain, end.info, &end.ep, NULL));
+	require_ok(fi_ep_bind(end.ep, &rig->av->fid, 0));
+	require_ok(fi_ep_bind(end.ep, &rig->cq->fid, FI_TRANSMIT | FI_RECV));
+	require_ok(fi_enable(end.ep));
+	require_ok(fi_getname(&end.ep->fid, end.name, &len));
+	return end;
+}
+
+static void close_end(struct end *end)
+{
+	require_ok(fi_close(&end->ep->fid));
+	fi_freeinfo(end->info);
+}
+
+static fi_addr_t insert(struct rig *rig, const void *name)
+{
+	fi_addr_t addr;
+
+	require_equal(fi_av_insert(rig->av, name, 1, &addr, 0, NULL), 1);
+	return addr;
+}
+
+/* Return the send's error. With none, the message has reached a receive directed at its sender. */
+static int call(struct rig *rig, struct end *from, const void *name, struct end *to)
+{
+	struct op send = { 0 }, recv = { 0 };
+
+	post(rig, fi_tsend(from->ep, NULL, 0, NULL, insert(rig, name), 1, &send));
+	if (rig_wait(rig, &send))
+		return send.result.err;
+	post(rig, fi_trecv(to->ep, NULL, 0, NULL, insert(rig, from->name), 1, 0, &recv));
+	await(rig, &recv, 0);
+	return 0;
+}
+
+CHECK_CASE(server_starts_after_its_client, .caps = FI_DIRECTED_RECV, .ranks = 1, .weft_only = true)
+{
+	struct end client, server;
+
+	enter_own_network();
+	client = open_end(rig, "127.0.0.1", "5000", 0);
+	require_equal(call(rig, &client, client.info->dest_addr, NULL), FI_ECONNREFUSED);
+	server = open_end(rig, "127.0.0.1", "5000", FI_SOURCE);
+	require(!memcmp(server.name, client.info->dest_addr, client.info->dest_addrlen));
+	require_ok(call(rig, &client, client.info->dest_addr, &server));
+	require_ok(call(rig, &server, client.name, &client));
+	close_end(&client);
+	close_end(&server);
+}
+
+CHECK_CASE(server_is_reached_by_two_addresses, .caps = FI_DIRECTED_RECV, .ranks = 1,
+	   .weft_only = true, .seconds = 10)
+{
+	struct end server;
+
+	enter_own_network();
+	server = open_end(rig, NULL, "5000", FI_SOURCE);
+	for (int alias_turn = 0; alias_turn < 2; alias_turn++) {
+		struct end client = open_end(rig, "127.0.0.2", "5000", 0);
+
+		for (int turn = 0; turn < 4; turn++)
+			require_ok(call(rig, &client,
+					turn % 2 == alias_turn ? client.info->dest_addr : server.name,
+					&server));
+		close_end(&client);
+	}
+	close_end(&server);
+}
+
+/* If they had one name, a message for the other host would go to the server on this one. */
+CHECK_CASE(like_servers_on_two_hosts_differ, .ranks = 1, .weft_only = true)
+{
+	struct end servers[2];
+
+	if (strcmp(rig->provider, "weft") != 0)
+		check_skip("only weft's addresses say whether a peer is on this host");
+	for (size_t host = 0; host < COUNT(servers); host++) {
+		enter_own_network();
+		servers[host] = open_end(rig, NULL, "5000", FI_SOURCE);
+	}
+	require(memcmp(servers[0].name, servers[1].name, ADDR_ROOM) != 0);
+	close_end(&servers[0]);
+	close_end(&servers[1]);
+}
