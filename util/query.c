@@ -4,7 +4,6 @@
 
 #include "util/domain.h"
 #include "util/query.h"
-#include "util/setting.h"
 
 int weft_query_decline(struct weft_query *query, const char *format, ...)
 {

@@ -7,7 +7,4 @@
 /* Parse a boolean, a number or a size, with spaces around it or not. */
 bool weft_setting_parse(enum weft_setting_type type, const char *text, uint64_t *value);
 
-/* Check the numbers in a list that ends with NULL, or is NULL. Return 0 or -FI_EINVAL. */
-int weft_settings_check(const struct weft_setting *const *settings);
-
 #endif

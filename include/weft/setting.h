@@ -29,6 +29,9 @@ WEFT_API const char *weft_setting_text(const struct weft_setting *setting);
  */
 WEFT_API int weft_setting_number(const struct weft_setting *setting, uint64_t *value);
 
+/** weft_settings_check() - Read each number in a list that ends with NULL. Return as above. */
+WEFT_API int weft_settings_check(const struct weft_setting *const *settings);
+
 /**
  * weft_setting_reject() - Tell the user that a value is wrong, and what the setting accepts.
  *

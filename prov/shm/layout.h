@@ -88,7 +88,7 @@ enum shm_attention {
 	SHM_COLD,   /* Ring the bell, and wake the receiver if it sleeps. */
 	SHM_DROWSY, /* Only wake it. */
 	SHM_HOT,    /* Nothing: the lane is polled. */
-	SHM_GONE, /* Nothing helps: the receiver has disconnected. */
+	SHM_GONE,   /* Nothing helps: the receiver has disconnected. */
 };
 
 /* A copy from the sender's memory to the receiver's, whose chunks either may claim. */

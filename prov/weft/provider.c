@@ -29,6 +29,13 @@ static bool is_allowed(const char *link)
 	return weft_words_allow(weft_setting_text(&links_setting), link);
 }
 
+static int check_link_settings(struct weft_query *query, const char *link)
+{
+	if (!is_allowed(link) || !weft_settings_check(weft_provider_find(link)->settings))
+		return 0;
+	return weft_query_decline(query, "a setting of %s is not valid", link);
+}
+
 static int check_links(struct weft_query *query)
 {
 	const char *cursor = weft_setting_text(&links_setting);
@@ -42,7 +49,9 @@ static int check_links(struct weft_query *query)
 		valid &= !*word || weft_words_allow("self shm tcp", word);
 	}
 	if (valid)
-		return 0;
+		return check_link_settings(query, "shm") || check_link_settings(query, "tcp") ?
+			       -FI_EINVAL :
+			       0;
 	weft_query_decline(query, "%s is not valid", links_setting.name);
 	return weft_setting_reject(&links_setting, "a list that leaves shm, tcp or both");
 }

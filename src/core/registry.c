@@ -8,7 +8,6 @@
 #include "util/domain.h"
 #include "util/log.h"
 #include "util/query.h"
-#include "util/setting.h"
 
 #define GETINFO_FLAGS (FI_SOURCE | FI_NUMERICHOST | FI_PROV_ATTR_ONLY | WEFT_RESCAN)
 

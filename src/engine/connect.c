@@ -279,7 +279,8 @@ static void admit(struct peer *stranger, struct peer *peer, bool by_alias, uint6
 	bool has_alias = peer->state == PEER_CONNECTED && peer->came_by_alias &&
 			 incarnation == peer->incarnation;
 
-	if (has_alias || (by_alias && (peer->channel || same_address(&peer->addr, &engine->name)))) {
+	if (has_alias ||
+	    (by_alias && (peer->channel || same_address(&peer->addr, &engine->name)))) {
 		/* The caller cannot know that it has us twice, so this is a second channel. */
 		engine->strangers--;
 		stranger->addr = peer->addr;

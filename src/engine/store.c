@@ -23,7 +23,8 @@ static size_t cost_of(const struct weft_pool *pool, size_t len)
 
 static size_t key_count(const struct engine *engine)
 {
-	return engine->stored[0].key_count + engine->stored[1].key_count + engine->claimed.key_count;
+	return engine->stored[0].key_count + engine->stored[1].key_count +
+	       engine->claimed.key_count;
 }
 
 /* Each message has paid for one key of the index. Further keys count as they are made. */

@@ -7,6 +7,8 @@
 
 #include <rdma/fabric.h>
 
+#include "src/tools/pattern.h"
+
 /* Whatever they were built with, they ask for no more than the oldest library has. */
 #define TOOL_API_VERSION FI_VERSION(1, 17)
 __asm__(".symver fi_getinfo,fi_getinfo@FABRIC_1.3");
@@ -26,10 +28,5 @@ bool tool_library_is_weft(void);
 /* Move all @len bytes over a blocking stream socket. Return false if the other end is gone. */
 bool tool_send(int fd, const void *bytes, size_t len);
 bool tool_recv(int fd, void *bytes, size_t len);
-
-/* Payloads in which a byte that is out of place, or from another message, shows. */
-void tool_pattern_fill(void *buf, size_t len, uint64_t seed);
-/* Return the offset of the first wrong byte, or @len. */
-size_t tool_pattern_check(const void *buf, size_t len, uint64_t seed);
 
 #endif

@@ -101,9 +101,10 @@ CHECK_CASE(server_is_reached_by_two_addresses, .caps = FI_DIRECTED_RECV, .ranks 
 		struct end client = open_end(rig, "127.0.0.2", "5000", 0);
 
 		for (int turn = 0; turn < 4; turn++)
-			require_ok(call(rig, &client,
-					turn % 2 == alias_turn ? client.info->dest_addr : server.name,
-					&server));
+			require_ok(
+				call(rig, &client,
+				     turn % 2 == alias_turn ? client.info->dest_addr : server.name,
+				     &server));
 		close_end(&client);
 	}
 	close_end(&server);

@@ -29,8 +29,8 @@ struct check_case {
 	struct check_case *next;
 
 	/* What the case needs. Zeros are the usual. */
-	uint64_t caps;	    /* Besides FI_TAGGED. */
-	uint64_t op_flags;  /* For sends. */
+	uint64_t caps;	     /* Besides FI_TAGGED. */
+	uint64_t op_flags;   /* For sends. */
 	uint64_t bind_flags; /* For the CQ, besides both directions. */
 	enum fi_wait_obj wait_obj;
 	size_t cq_size;
@@ -44,15 +44,16 @@ struct check_case {
 
 void check_register(struct check_case *check);
 
-#define CHECK_CASE(function, ...)                                                        \
-	static void function(struct rig *rig);                                           \
-	__attribute__((constructor)) static void register_##function(void)               \
-	{                                                                                \
-		static struct check_case check = { .name = #function, .file = __FILE__,  \
-						   .run = (function), __VA_ARGS__ };     \
-                                                                                         \
-		check_register(&check);                                                  \
-	}                                                                                \
+#define CHECK_CASE(function, ...)                                                           \
+	static void function(struct rig *rig);                                              \
+	__attribute__((constructor)) static void register_##function(void)                  \
+	{                                                                                   \
+		static struct check_case check = {                                          \
+			.name = #function, .file = __FILE__, .run = (function), __VA_ARGS__ \
+		};                                                                          \
+                                                                                            \
+		check_register(&check);                                                     \
+	}                                                                                   \
 	static void function(struct rig *rig)
 
 /* The context of an operation, and what became of it. Zero it before each use. */
@@ -96,19 +97,20 @@ _Noreturn void check_die(void);
 void check_equal(const char *file, int line, const char *what, int64_t got, int64_t wanted);
 void check_pattern(const char *file, int line, const void *buf, size_t len, uint64_t seed);
 
-#define require(condition) ((condition) ? (void)0 : check_fail(__FILE__, __LINE__, "%s", #condition))
+#define require(condition) \
+	((condition) ? (void)0 : check_fail(__FILE__, __LINE__, "%s", #condition))
 #define require_equal(got, wanted) \
 	check_equal(__FILE__, __LINE__, #got, (int64_t)(got), (int64_t)(wanted))
 #define require_ok(call) require_equal(call, 0)
 #define require_pattern(buf, len, seed) check_pattern(__FILE__, __LINE__, buf, len, seed)
 
 /* Make a call until it no longer returns -FI_EAGAIN, and evaluate to its result. */
-#define retry(rig, call)                                    \
-	__extension__({                                     \
-		ssize_t retried;                            \
-		while ((retried = (call)) == -FI_EAGAIN)    \
-			rig_poll(rig);                      \
-		retried;                                    \
+#define retry(rig, call)                                 \
+	__extension__({                                  \
+		ssize_t retried;                         \
+		while ((retried = (call)) == -FI_EAGAIN) \
+			rig_poll(rig);                   \
+		retried;                                 \
 	})
 #define post(rig, call) check_equal(__FILE__, __LINE__, #call, retry(rig, call), 0)
 

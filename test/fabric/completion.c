@@ -17,7 +17,8 @@ CHECK_CASE(a_small_queue_is_no_limit, .caps = FI_SOURCE, .cq_size = 64, .weft_on
 	before = rig->completions;
 	/* Every hundredth message does not fit, so errors fall among the successes. */
 	for (size_t i = 0; i < count; i++)
-		require_ok(rig->rank ? fi_trecv(rig->ep, &bytes[i], i % 100 != 99, NULL, 0, 1, 0, &ops[i]) :
+		require_ok(rig->rank ? fi_trecv(rig->ep, &bytes[i], i % 100 != 99, NULL, 0, 1, 0,
+						&ops[i]) :
 				       fi_tsend(rig->ep, "x", 1, NULL, rig->peer, 1, &ops[i]));
 	while (rig->rank && rig_stat(rig, "received.eager.bytes") < count)
 		fi_cq_read(rig->cq, NULL, 0);
@@ -32,7 +33,8 @@ CHECK_CASE(selective_reports_what_is_asked_and_all_errors, .bind_flags = FI_SELE
 {
 	for (size_t i = 0; i < COUNT(protocol_sizes); i++) {
 		size_t len = protocol_sizes[i];
-		char *buf = rig_pattern(rig, len, rig->rank ? 0 : len), *spare = rig_alloc(rig, len);
+		char *buf = rig_pattern(rig, len, rig->rank ? 0 : len),
+		     *spare = rig_alloc(rig, len);
 		struct op *silent = rig_alloc(rig, sizeof(*silent)), cut = { 0 };
 
 		if (rig->rank) {
@@ -172,7 +174,8 @@ CHECK_CASE(accepted_injects_need_no_more_progress, .weft_only = true)
 	require(rig_hear(rig, 1, NULL));
 }
 
-CHECK_CASE(first_send_is_queued_for_a_busy_peer, .weft_only = true, .setting = "FI_WEFT_TIMEOUT_MS=200")
+CHECK_CASE(first_send_is_queued_for_a_busy_peer, .weft_only = true,
+	   .setting = "FI_WEFT_TIMEOUT_MS=200")
 {
 	struct op op = { 0 };
 
@@ -182,7 +185,8 @@ CHECK_CASE(first_send_is_queued_for_a_busy_peer, .weft_only = true, .setting = "
 		return;
 	}
 	require_ok(fi_tsend(rig->ep, "abc", 3, NULL, rig->peer, 1, &op));
-	rig_idle(rig, 0.6); /* Three deadlines, which are for silent hosts and not for busy peers. */
+	rig_idle(rig,
+		 0.6); /* Three deadlines, which are for silent hosts and not for busy peers. */
 	require(!op.result.err);
 	rig_tell(rig, 1, 0);
 	await(rig, &op, 0);

@@ -201,7 +201,8 @@ static void forbid_copies(void)
 	};
 	struct sock_fprog program = { COUNT(code), code };
 
-	if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) || prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program))
+	if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) ||
+	    prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program))
 		check_skip("this kernel has no seccomp filters");
 }
 

@@ -17,7 +17,8 @@ static void bury_the_wanted(struct rig *rig, size_t len, bool inject)
 	if (!rig->rank) {
 		for (size_t i = 0; i < UNWANTED; i++)
 			post(rig, inject ? fi_tinject(rig->ep, source + i, len, rig->peer, i) :
-					   fi_tsend(rig->ep, source + i, len, NULL, rig->peer, i, &sends[i]));
+					   fi_tsend(rig->ep, source + i, len, NULL, rig->peer, i,
+						    &sends[i]));
 		rig_send(rig, NULL, 0, WANTED_TAG);
 		for (size_t i = 0; sends && i < UNWANTED; i++)
 			await(rig, &sends[i], 0);
@@ -75,7 +76,8 @@ static size_t flood(struct rig *rig, const char *source, size_t len, struct op *
 	size_t count = 0;
 
 	for (double last = tool_now(); tool_now() < last + 0.5; rig_poll(rig)) {
-		ssize_t ret = sends ? fi_tsend(rig->ep, source + count, len, NULL, rig->peer, 1, &sends[count]) :
+		ssize_t ret = sends ? fi_tsend(rig->ep, source + count, len, NULL, rig->peer, 1,
+					       &sends[count]) :
 				      fi_tinject(rig->ep, source + count, len, rig->peer, 1);
 
 		if (ret == -FI_EAGAIN)
@@ -182,7 +184,8 @@ CHECK_CASE(searching_a_flood_stays_within_the_cap, .weft_only = true,
 	rig_meet(rig);
 	before = mallinfo2().uordblks + mallinfo2().hblkhd;
 	for (size_t i = 0; i < 8 && !rig->rank; i++)
-		post(rig, fi_trecv(rig->ep, NULL, 0, NULL, FI_ADDR_UNSPEC, 2, UINT64_C(4) << i, &misses[i]));
+		post(rig, fi_trecv(rig->ep, NULL, 0, NULL, FI_ADDR_UNSPEC, 2, UINT64_C(4) << i,
+				   &misses[i]));
 	require(mallinfo2().uordblks + mallinfo2().hblkhd - before < 4 * MIB);
 	require(rig_stat(rig, "unexpected.peak.bytes") < 8 * MIB + 64 * KIB);
 }

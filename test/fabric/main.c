@@ -170,7 +170,8 @@ static enum verdict run_case(const struct check_case *check, const char *provide
 		for (int rank = 0; rank < check->ranks && verdict != SKIP; rank++) {
 			if (!pids[rank] || waitpid(pids[rank], &status, WNOHANG) <= 0)
 				continue;
-			if (verdict == PASS || (WIFEXITED(status) && WEXITSTATUS(status) == EXIT_SKIP))
+			if (verdict == PASS ||
+			    (WIFEXITED(status) && WEXITSTATUS(status) == EXIT_SKIP))
 				verdict = judge_exit(rank, status, why, size);
 			pids[rank] = 0;
 			left--;
@@ -244,7 +245,8 @@ static void read_options(struct plan *plan, int argc, char **argv)
 		else if (option == 'l')
 			plan->list = true;
 		else if (option == 'h' || option == 'V')
-			exit(fputs(option == 'h' ? usage : "weft-check " PACKAGE_VERSION "\n", stdout) < 0);
+			exit(fputs(option == 'h' ? usage : "weft-check " PACKAGE_VERSION "\n",
+				   stdout) < 0);
 		else if (option != 'W')
 			tool_die("see weft-check --help");
 		else if (!tool_library_is_weft())
@@ -294,7 +296,8 @@ int main(int argc, char **argv)
 		run_all(&plan, NULL, counts);
 		return 0;
 	}
-	notes = mmap(NULL, sizeof(*notes), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	notes = mmap(NULL, sizeof(*notes), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1,
+		     0);
 	if (notes == MAP_FAILED)
 		tool_die("mmap: %s", strerror(errno));
 	for (size_t i = 0; i < plan.provider_count; i++)

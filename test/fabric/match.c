@@ -28,8 +28,8 @@ CHECK_CASE(oldest_matching_receive_wins)
 	uint64_t got[COUNT(receives)];
 
 	for (size_t i = 0; rig->rank && i < COUNT(receives); i++)
-		post(rig, fi_trecv(rig->ep, &got[i], sizeof(got[i]), NULL, FI_ADDR_UNSPEC, receives[i].tag,
-				   receives[i].ignore, &ops[i]));
+		post(rig, fi_trecv(rig->ep, &got[i], sizeof(got[i]), NULL, FI_ADDR_UNSPEC,
+				   receives[i].tag, receives[i].ignore, &ops[i]));
 	rig_meet(rig);
 	for (size_t i = 0; !rig->rank && i < COUNT(tags); i++)
 		send_number(rig, i, tags[i]);
@@ -63,7 +63,8 @@ CHECK_CASE(directed_receives_and_sources, .caps = FI_DIRECTED_RECV | FI_SOURCE, 
 	uint64_t number = 0;
 
 	if (!rig->rank)
-		post(rig, fi_trecv(rig->ep, &number, sizeof(number), NULL, rig->addrs[2], 1, 0, &early));
+		post(rig,
+		     fi_trecv(rig->ep, &number, sizeof(number), NULL, rig->addrs[2], 1, 0, &early));
 	for (int turn = 1; turn < 3; turn++) {
 		rig_meet(rig);
 		for (uint64_t i = 0; rig->rank == turn && i < 2; i++)
@@ -127,7 +128,8 @@ CHECK_CASE(reused_index_inherits_nothing, .caps = FI_DIRECTED_RECV | FI_SOURCE, 
 		rig_insert(rig, 0);
 		send_number(rig, (uint64_t)rig->rank, (uint64_t)rig->rank);
 		for (uint64_t i = 0; i < 5000; i++)
-			require_equal(recv_number(rig, FI_ADDR_UNSPEC, 0, 0, &op), 2 * i + (uint64_t)rig->rank - 1);
+			require_equal(recv_number(rig, FI_ADDR_UNSPEC, 0, 0, &op),
+				      2 * i + (uint64_t)rig->rank - 1);
 		return;
 	}
 	rig_await_arrival(rig, 1);
@@ -137,7 +139,8 @@ CHECK_CASE(reused_index_inherits_nothing, .caps = FI_DIRECTED_RECV | FI_SOURCE, 
 
 		rig->peer = rig_insert(rig, rank);
 		require_equal(rig->peer, 0);
-		if (i == 1 || i == 2) /* The other rank's message is older, or is all that is left. */
+		if (i == 1 ||
+		    i == 2) /* The other rank's message is older, or is all that is left. */
 			require_equal(recv_number(rig, 0, 0, UINT64_MAX, &op), rank);
 		send_number(rig, i, 0);
 		require_ok(fi_av_remove(rig->av, &rig->addrs[rank], 1, 0));

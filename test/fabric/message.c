@@ -120,7 +120,8 @@ static ssize_t send_tagged(struct rig *rig, enum form form, struct iovec *iov, s
 	case INJECT:
 		return fi_tinject(ep, iov->iov_base, iov->iov_len, rig->peer, 5);
 	case WITH_DATA:
-		return fi_tsenddata(ep, iov->iov_base, iov->iov_len, NULL, msg.data, rig->peer, 5, op);
+		return fi_tsenddata(ep, iov->iov_base, iov->iov_len, NULL, msg.data, rig->peer, 5,
+				    op);
 	default:
 		return fi_tinjectdata(ep, iov->iov_base, iov->iov_len, msg.data, rig->peer, 5);
 	}
@@ -218,8 +219,9 @@ CHECK_CASE(gather_lists_of_different_shapes)
 		split(iov, limit, buf, len, (size_t)rig->rank);
 		if (rig->rank && i % 2)
 			rig_await_arrival(rig, i);
-		post(rig, rig->rank ? fi_trecvv(rig->ep, iov, NULL, limit, FI_ADDR_UNSPEC, i, 0, &op) :
-				      fi_tsendv(rig->ep, iov, NULL, limit, rig->peer, i, &op));
+		post(rig, rig->rank ?
+				  fi_trecvv(rig->ep, iov, NULL, limit, FI_ADDR_UNSPEC, i, 0, &op) :
+				  fi_tsendv(rig->ep, iov, NULL, limit, rig->peer, i, &op));
 		memset(iov, 0xff, limit * sizeof(*iov)); /* The list is the caller's again. */
 		await(rig, &op, 0);
 		require_pattern(buf, len, len);
@@ -229,7 +231,8 @@ CHECK_CASE(gather_lists_of_different_shapes)
 CHECK_CASE(empty_message_needs_no_buffer)
 {
 	struct op op = { 0 };
-	struct fi_msg_tagged msg = { NULL, NULL, 0, rig->rank ? FI_ADDR_UNSPEC : rig->peer, 3, 0, &op, 0 };
+	struct fi_msg_tagged msg = { NULL, NULL, 0,   rig->rank ? FI_ADDR_UNSPEC : rig->peer,
+				     3,	   0,	 &op, 0 };
 
 	post(rig, rig->rank ? fi_trecvmsg(rig->ep, &msg, 0) : fi_tsendmsg(rig->ep, &msg, 0));
 	await(rig, &op, 0);
@@ -247,7 +250,8 @@ CHECK_CASE(tag_and_data_keep_all_64_bits)
 		void *buf = rig_alloc(rig, protocol_sizes[i]);
 
 		require_ok(rig->rank ? rig_trecvmsg(rig, buf, protocol_sizes[i], tag, &op, 0) :
-				       rig_tsendmsg(rig, buf, protocol_sizes[i], tag, &op, FI_REMOTE_CQ_DATA));
+				       rig_tsendmsg(rig, buf, protocol_sizes[i], tag, &op,
+						    FI_REMOTE_CQ_DATA));
 		await(rig, &op, 0);
 		require(!rig->rank || (op.result.tag == tag && op.result.data == ~tag));
 	}
@@ -330,7 +334,8 @@ CHECK_CASE(message_above_4_gib, .seconds = 120)
 		check_skip("max_msg_size is smaller");
 	if (sysinfo(&memory) || memory.totalram * memory.mem_unit < 3 * len)
 		check_skip("this host has less than 12 GiB of memory");
-	buf = mmap(NULL, len, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+	buf = mmap(NULL, len, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE,
+		   -1, 0);
 	require(buf != MAP_FAILED);
 	madvise(buf, len, MADV_HUGEPAGE);
 	if (rig->rank)
@@ -354,7 +359,9 @@ CHECK_CASE(the_best_link_carries_it, .weft_only = true)
 	carry(rig, 16 * MIB, 16 * MIB, false);
 	if (!rig->rank)
 		return;
-	require_equal(rig_stat(rig, tcp ? "tcp.received.eager.bytes" : "shm.received.eager.bytes"), 8);
-	require_equal(rig_stat(rig, tcp ? "tcp.received.rendezvous.bytes" : "shm.received.rendezvous.bytes"),
+	require_equal(rig_stat(rig, tcp ? "tcp.received.eager.bytes" : "shm.received.eager.bytes"),
+		      8);
+	require_equal(rig_stat(rig, tcp ? "tcp.received.rendezvous.bytes" :
+					  "shm.received.rendezvous.bytes"),
 		      16 * MIB);
 }

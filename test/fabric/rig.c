@@ -39,7 +39,8 @@ static void open_endpoint(struct rig *rig)
 {
 	require_ok(fi_endpoint(rig->domain, rig->info, &rig->ep, NULL));
 	require_ok(fi_ep_bind(rig->ep, &rig->av->fid, 0));
-	require_ok(fi_ep_bind(rig->ep, &rig->cq->fid, FI_TRANSMIT | FI_RECV | rig->check->bind_flags));
+	require_ok(
+		fi_ep_bind(rig->ep, &rig->cq->fid, FI_TRANSMIT | FI_RECV | rig->check->bind_flags));
 	require_ok(fi_enable(rig->ep));
 }
 
@@ -75,19 +76,23 @@ void rig_open(struct rig *rig)
 	find_info(rig);
 	require_ok(fi_fabric(rig->info->fabric_attr, &rig->fabric, NULL));
 	require_ok(fi_domain(rig->fabric, rig->info, &rig->domain, NULL));
-	require_ok(fi_av_open(rig->domain, &(struct fi_av_attr){ .type = FI_AV_TABLE }, &rig->av, NULL));
+	require_ok(fi_av_open(rig->domain, &(struct fi_av_attr){ .type = FI_AV_TABLE }, &rig->av,
+			      NULL));
 	require_ok(fi_cq_open(rig->domain, &cq_attr, &rig->cq, NULL));
 	open_endpoint(rig);
 	rig->name_len = ADDR_ROOM;
 	require_ok(fi_getname(&rig->ep->fid, rig->names[rig->rank], &rig->name_len));
 	for (int rank = 0; rank < rig->ranks; rank++)
-		require(rank == rig->rank || tool_send(rig->sides[rank], rig->names[rig->rank], ADDR_ROOM));
+		require(rank == rig->rank ||
+			tool_send(rig->sides[rank], rig->names[rig->rank], ADDR_ROOM));
 	for (int rank = 0; rank < rig->ranks; rank++) {
-		require(rank == rig->rank || tool_recv(rig->sides[rank], rig->names[rank], ADDR_ROOM));
+		require(rank == rig->rank ||
+			tool_recv(rig->sides[rank], rig->names[rank], ADDR_ROOM));
 		if (!rig->check->no_insert)
 			rig_insert(rig, rank);
 	}
-	for (int rank = 0; rank < rig->ranks; rank++) /* Some providers want both to have inserted. */
+	for (int rank = 0; rank < rig->ranks;
+	     rank++) /* Some providers want both to have inserted. */
 		rig_tell(rig, rank, 0);
 	for (int rank = 0; rank < rig->ranks; rank++)
 		rig_hear(rig, rank, NULL);
@@ -254,7 +259,9 @@ ssize_t rig_trecvmsg(struct rig *rig, void *buf, size_t len, uint64_t tag, struc
 		     uint64_t flags)
 {
 	struct iovec iov = { buf, len };
-	struct fi_msg_tagged msg = { buf ? &iov : NULL, NULL, !!buf, FI_ADDR_UNSPEC, tag, 0, op, 0 };
+	struct fi_msg_tagged msg = {
+		buf ? &iov : NULL, NULL, !!buf, FI_ADDR_UNSPEC, tag, 0, op, 0
+	};
 
 	return retry(rig, fi_trecvmsg(rig->ep, &msg, flags));
 }

@@ -38,7 +38,8 @@ CHECK_CASE(blocking_reads_drive_every_protocol, .wait_obj = FI_WAIT_UNSPEC)
 		play_ping_pong(rig, protocol_sizes[i], 10);
 }
 
-CHECK_CASE(blocking_reads_drive_a_stream, .wait_obj = FI_WAIT_UNSPEC, .setting = "FI_SHM_DISABLE_CMA=1")
+CHECK_CASE(blocking_reads_drive_a_stream, .wait_obj = FI_WAIT_UNSPEC,
+	   .setting = "FI_SHM_DISABLE_CMA=1")
 {
 	play_ping_pong(rig, 16 * MIB, 4);
 }
@@ -77,7 +78,8 @@ CHECK_CASE(trywait_and_poll_miss_nothing, .wait_obj = FI_WAIT_FD)
 	}
 }
 
-CHECK_CASE(death_wakes_a_waiter, .caps = FI_DIRECTED_RECV, .wait_obj = FI_WAIT_UNSPEC, .weft_only = true)
+CHECK_CASE(death_wakes_a_waiter, .caps = FI_DIRECTED_RECV, .wait_obj = FI_WAIT_UNSPEC,
+	   .weft_only = true)
 {
 	struct op op = { 0 };
 
@@ -127,8 +129,10 @@ static void *play(void *arg)
 		bool sending = turn % 2 == (size_t)rig->rank;
 
 		tool_pattern_fill(buf, len, sending ? turn + self->tag : 0);
-		require_ok(sending ? fi_tsend(rig->ep, buf, len, NULL, rig->peer, self->tag, &self->context) :
-				     fi_trecv(rig->ep, buf, len, NULL, rig->peer, self->tag, 0, &self->context));
+		require_ok(sending ? fi_tsend(rig->ep, buf, len, NULL, rig->peer, self->tag,
+					      &self->context) :
+				     fi_trecv(rig->ep, buf, len, NULL, rig->peer, self->tag, 0,
+					      &self->context));
 		finish(self);
 		require_pattern(buf, len, turn + self->tag);
 	}

@@ -1,0 +1,118 @@
+"""Weft beside stock libfabric: the same weft-perf binary, alternating, in one run."""
+
+import argparse
+import json
+import statistics
+import sys
+from dataclasses import dataclass
+
+import common
+
+# Two distances are the same if they differ by less than this factor.
+SAME_DISTANCE = 1.25
+
+
+@dataclass(frozen=True)
+class Row:
+    title: str
+    work: str
+    size: int
+    ours: str
+    theirs: str
+    target: float
+    options: tuple[str, ...] = ()
+
+
+ROWS = [
+    Row("on-node latency, 8 B", "latency", 8, "weft", "shm", 1.2),
+    Row("on-node rate, 8 B", "rate", 8, "weft", "shm", 1.2),
+    Row("on-node bandwidth, 1 MiB", "bandwidth", 1 << 20, "weft", "shm", 1.2),
+    Row("tcp latency, 8 B", "latency", 8, "tcp", "tcp", 1.0),
+    Row("tcp rate, 8 B", "rate", 8, "tcp", "tcp", 1.0, ("--completions",)),
+    Row("tcp bandwidth, 1 MiB", "bandwidth", 1 << 20, "tcp", "tcp", 1.0),
+]
+
+
+@dataclass(frozen=True)
+class Sample:
+    value: float
+    unit: str
+    distance: float
+
+
+def same(a: float, b: float) -> bool:
+    return max(a, b) <= SAME_DISTANCE * min(a, b)
+
+
+def measure(options: argparse.Namespace, row: Row, ours: bool) -> Sample | None:
+    """Run once. Return None if the CPUs were moved meanwhile."""
+    library = common.weft_library(options) if ours else options.stock
+    report = json.loads(common.run(
+        [options.prefix / "bin/weft-perf", "--json", "--time", str(options.time), "--sizes",
+         str(row.size), "--provider", row.ours if ours else row.theirs, *row.options, row.work],
+        {"LD_LIBRARY_PATH": str(library.parent)}))
+    common.require_library(report["library"], library)
+    result = report["results"][0]
+    before, after = result["distance_ns"]
+    return Sample(result["value"], result["unit"], before) if same(before, after) else None
+
+
+def at_one_distance(sides: list[list[Sample]]) -> list[list[Sample]]:
+    """Keep the samples around the distance at which both contenders have the most."""
+    groups = [[[sample for sample in side if same(sample.distance, centre.distance)]
+               for side in sides] for centre in sides[0]]
+    return max(groups, key=lambda group: min(map(len, group)), default=[[], []])
+
+
+def collect(options: argparse.Namespace, row: Row) -> list[list[Sample]]:
+    """Return Weft's samples and stock's, taking turns at going first."""
+    sides: list[list[Sample]] = [[], []]
+    for turn in range(5 * options.runs):
+        for side in (turn % 2, 1 - turn % 2):
+            if sample := measure(options, row, ours=side == 0):
+                sides[side].append(sample)
+        if min(map(len, at_one_distance(sides))) >= options.runs:
+            break
+    return at_one_distance(sides)
+
+
+def median(samples: list[Sample]) -> float:
+    return statistics.median(sample.value for sample in samples)
+
+
+def describe(samples: list[Sample]) -> str:
+    """The median, and half the range between the quartiles."""
+    low, _, high = statistics.quantiles([sample.value for sample in samples])
+    return f"{median(samples):.3g} {samples[0].unit} ±{50 * (high - low) / median(samples):.0f}%"
+
+
+def report(options: argparse.Namespace, row: Row) -> bool:
+    """Measure and print one row. Return whether it meets its target."""
+    ours, theirs = collect(options, row)
+    if min(len(ours), len(theirs)) < 3:
+        print(f"{row.title:26}no figure: the CPUs never stayed at one distance", flush=True)
+        return False
+    ratio = common.lead(row.work, median(ours), median(theirs))
+    distance = statistics.median(sample.distance for sample in ours + theirs)
+    print(f"{row.title:26}{describe(ours):>17}{describe(theirs):>17}{ratio:8.2f}{row.target:8.1f}"
+          f"{distance:8.0f} ns  {'met' if ratio >= row.target else 'MISSED'}", flush=True)
+    return ratio >= row.target
+
+
+def main() -> int:
+    parser = common.parser(__doc__)
+    parser.add_argument("--runs", type=int, default=15, help="runs of each contender in a row")
+    parser.add_argument("--time", type=int, default=60, help="milliseconds for each run")
+    options = parser.parse_args()
+    if options.runs < 3:
+        parser.error("--runs must be at least 3")
+    print(f"machine: {common.machine()}\nstock:   {common.stock_name(options)}\n")
+    print(f"{'':26}{'Weft':>17}{'stock':>17}{'lead':>8}{'target':>8}{'distance':>11}")
+    try:
+        return 0 if all([report(options, row) for row in ROWS]) else 1
+    except common.RunFailed as error:
+        sys.exit(f"bench: {error}")
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,60 @@
+"""What the benchmark and the demo share: their options, and running on a chosen library."""
+
+import argparse
+import os
+import platform
+import subprocess
+from pathlib import Path
+
+
+class RunFailed(Exception):
+    """A contender could not run, or ran on the wrong library."""
+
+
+def parser(description: str) -> argparse.ArgumentParser:
+    """Return a parser with the options that ./dev passes."""
+    result = argparse.ArgumentParser(prog="./dev", description=description)
+    result.add_argument("--prefix", type=Path, required=True, help=argparse.SUPPRESS)
+    result.add_argument("--stock", type=Path, required=True, help=argparse.SUPPRESS)
+    result.add_argument("--stock-origin", required=True, help=argparse.SUPPRESS)
+    return result
+
+
+def run(command: list[str | Path], settings: dict[str, str] | None = None) -> str:
+    """Return a command's standard output."""
+    # The timeout program asks first, so that a launcher can end its ranks.
+    done = subprocess.run(["timeout", "-k", "5", "60", *command], capture_output=True, text=True,
+                          env={**os.environ, **(settings or {})}, check=False)
+    if done.returncode:
+        raise RunFailed(f"status {done.returncode}: {(done.stderr + done.stdout).strip()}")
+    return done.stdout
+
+
+def require_library(loaded: str, wanted: Path) -> None:
+    """Refuse a figure that came from another library than the one it is credited to."""
+    if Path(loaded).resolve() != wanted.resolve():
+        raise RunFailed(f"it ran on {loaded}, not on {wanted}")
+
+
+def weft_library(options: argparse.Namespace) -> Path:
+    return Path(options.prefix, "lib/weft/libfabric.so.1")
+
+
+def stock_name(options: argparse.Namespace) -> str:
+    """Ask the stock library for its version."""
+    ask = f"import ctypes; print(ctypes.CDLL({str(options.stock)!r}).fi_version())"
+    version = int(run(["python3", "-c", ask]))
+    return f"libfabric {version >> 16}.{version & 0xffff} from {options.stock_origin}"
+
+
+def machine() -> str:
+    lines = Path("/proc/cpuinfo").read_text().splitlines()
+    models = [line.split(":")[1].strip() for line in lines if line.startswith("model name")]
+    virtual = any(line.startswith("flags") and " hypervisor" in line for line in lines)
+    return (f"{models[0] if models else platform.machine()}, {len(os.sched_getaffinity(0))} "
+            f"{'virtual ' if virtual else ''}CPUs, Linux {platform.release().split('-')[0]}")
+
+
+def lead(work: str, ours: float, theirs: float) -> float:
+    """How many times as good ours is."""
+    return theirs / ours if work in ("latency", "allreduce") else ours / theirs

@@ -1,0 +1,228 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "src/engine/wire.h"
+#include "test/unit/pipe_link.h"
+#include "test/unit/unit.h"
+
+#define CAPACITY 6000
+#define ENDPOINTS 8
+
+struct pipe_end {
+	struct weft_channel channel;
+	struct weft_list node;
+	struct pipe_end *other; /* NULL once that is gone. */
+	bool accepted, blocked;
+	size_t used;
+	uint8_t input[CAPACITY];
+};
+
+struct pipes {
+	struct weft_link link;
+	struct weft_list ends;
+	uint64_t address;
+};
+
+size_t pipe_cut_injects;
+static struct pipes *endpoints[ENDPOINTS];
+
+static struct pipes *pipes_of(struct weft_link *link)
+{
+	return weft_container_of(link, struct pipes, link);
+}
+
+static struct pipe_end *end_of(struct weft_channel *channel)
+{
+	return weft_container_of(channel, struct pipe_end, channel);
+}
+
+static int pipe_open(struct weft_link *link, union weft_addr *name)
+{
+	for (name->align = 1; endpoints[name->align]; name->align++)
+		assert_true(name->align + 1 < ENDPOINTS);
+	endpoints[name->align] = pipes_of(link);
+	pipes_of(link)->address = name->align;
+	weft_list_init(&pipes_of(link)->ends);
+	link->polled = true;
+	return 0;
+}
+
+static void pipe_disconnect(struct weft_channel *channel)
+{
+	struct pipe_end *end = end_of(channel);
+
+	if (end->other)
+		end->other->other = NULL;
+	weft_list_remove(&end->node);
+	test_free(end);
+}
+
+static void pipe_close(struct weft_link *link)
+{
+	weft_list_for_each(node, &pipes_of(link)->ends) {
+		struct pipe_end *end = weft_container_of(node, struct pipe_end, node);
+
+		assert_false(end->accepted);
+		pipe_disconnect(&end->channel);
+	}
+	endpoints[pipes_of(link)->address] = NULL;
+}
+
+static struct pipe_end *add_end(struct pipes *pipes)
+{
+	struct pipe_end *end = test_calloc(1, sizeof(*end));
+
+	end->channel.link = &pipes->link;
+	weft_list_append(&pipes->ends, &end->node);
+	return end;
+}
+
+static int pipe_connect(struct weft_link *link, const union weft_addr *addr,
+			struct weft_channel **channel)
+{
+	struct pipe_end *end;
+
+	if (addr->align >= ENDPOINTS || !endpoints[addr->align])
+		return -FI_ECONNREFUSED;
+	end = add_end(pipes_of(link));
+	end->accepted = true;
+	end->other = add_end(endpoints[addr->align]);
+	end->other->other = end;
+	*channel = &end->channel;
+	return 0;
+}
+
+static size_t pipe_write(struct weft_channel *channel, const struct iovec *iov, size_t count)
+{
+	struct pipe_end *end = end_of(channel), *other = end->other;
+	size_t wanted = weft_iov_len(iov, count);
+	size_t len = other ? weft_min(draw(4) ? wanted : draw(wanted), CAPACITY - other->used) : 0;
+
+	if (len) {
+		weft_iov_gather(other->input + other->used, iov, count, 0, len);
+		other->used += len;
+	}
+	end->blocked = len < wanted;
+	if (len && end->blocked && count == 1 && wanted > FRAME_HEAD_SIZE) {
+		uint32_t control = frame_unpack(iov->iov_base).control;
+
+		pipe_cut_injects += control & FRAME_SEALED &&
+				    frame_len(control) + FRAME_HEAD_SIZE == wanted;
+	}
+	return len;
+}
+
+static void hand_over(struct pipe_end *end)
+{
+	size_t len = draw(2) ? end->used : weft_min(end->used, draw(50));
+	struct iovec sink[WEFT_IOV_MAX];
+	size_t count = draw(2) ? weft_channel_sink(&end->channel, sink) : 0;
+
+	if (count) {
+		len = weft_min(len, weft_iov_len(sink, count));
+		weft_iov_scatter(sink, count, 0, end->input, len);
+		weft_channel_sunk(&end->channel, len);
+	} else {
+		weft_channel_feed(&end->channel, end->input, len);
+	}
+	end->used -= len;
+	memmove(end->input, end->input + len, end->used);
+}
+
+static bool pipe_poll(struct weft_link *link)
+{
+	weft_list_for_each(node, &pipes_of(link)->ends) {
+		struct pipe_end *end = weft_container_of(node, struct pipe_end, node);
+
+		if (!draw(3))
+			continue;
+		if (!end->accepted && weft_channel_accept(&end->channel)) {
+			pipe_disconnect(&end->channel);
+			continue;
+		}
+		end->accepted = true;
+		if (end->blocked)
+			weft_channel_ready(&end->channel);
+		end->blocked = false;
+		hand_over(end);
+		if (!end->used && !end->other)
+			weft_channel_down(&end->channel, -FI_ECONNRESET);
+	}
+	return true;
+}
+
+struct pipe_end *pipe_first_channel(uint64_t address)
+{
+	struct weft_list *ends = &endpoints[address]->ends;
+
+	return weft_list_empty(ends) ? NULL : weft_container_of(ends->next, struct pipe_end, node);
+}
+
+void pipe_forge(struct pipe_end *end, const void *bytes, size_t len)
+{
+	assert_true(end->used + len <= CAPACITY);
+	memcpy(end->input + end->used, bytes, len);
+	end->used += len;
+}
+
+void pipe_break(struct pipe_end *end)
+{
+	if (end->other) {
+		end->other->used = 0;
+		end->other->other = NULL;
+	}
+	end->used = 0;
+	end->other = NULL;
+}
+
+static const struct weft_link_ops pipe_link = {
+	.abi = WEFT_LINK_ABI,
+	.name = "pipe",
+	.link_size = sizeof(struct pipes),
+	.eager_max = PIPE_EAGER_MAX,
+	.piece_max = 3000,
+	.gather = true,
+	.open = pipe_open,
+	.close = pipe_close,
+	.connect = pipe_connect,
+	.disconnect = pipe_disconnect,
+	.write = pipe_write,
+	.poll = pipe_poll,
+};
+
+static const char *normalize(union weft_addr *addr)
+{
+	return NULL;
+}
+
+static void print(const union weft_addr *addr, char *text)
+{
+	snprintf(text, WEFT_ADDR_TEXT_MAX, "fi_pipe://%" PRIu64, addr->align);
+}
+
+static const struct weft_addr_format *addr_format(const struct fi_info *info)
+{
+	static const struct weft_addr_format format = { sizeof(format), sizeof(uint64_t), normalize,
+							print, NULL };
+
+	return &format;
+}
+
+static int offer(struct weft_query *query, struct fi_info **offers)
+{
+	*offers = weft_info_alloc();
+	if (!*offers)
+		return -FI_ENOMEM;
+	weft_engine_describe(*offers);
+	return weft_info_locate(*offers, "pipe", "pipe", NULL, NULL, 0);
+}
+
+const struct weft_provider pipe_provider = {
+	.size = sizeof(struct weft_provider),
+	.name = "pipe",
+	.link = &pipe_link,
+	.offer = offer,
+	.addr_format = addr_format,
+	.endpoint = weft_engine_endpoint,
+};
