@@ -17,6 +17,7 @@
 #include "src/tools/perf/perf.h"
 
 #define CONNECT_SECONDS 10
+#define KEEPALIVE_SECONDS 5
 #define CROSSINGS 2000
 
 static _Noreturn void lost(const struct peer *peer)
@@ -151,6 +152,10 @@ static int meet_at(const char *place, bool passive)
 		tool_die("cannot %s %s: %s", passive ? "listen on" : "connect to", place,
 			 strerror(err));
 	setsockopt(met, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int));
+	/* A receive from anyone waits for ever, so this socket must notice a host that has gone. */
+	setsockopt(met, SOL_SOCKET, SO_KEEPALIVE, &(int){ 1 }, sizeof(int));
+	setsockopt(met, IPPROTO_TCP, TCP_KEEPIDLE, &(int){ KEEPALIVE_SECONDS }, sizeof(int));
+	setsockopt(met, IPPROTO_TCP, TCP_KEEPINTVL, &(int){ KEEPALIVE_SECONDS }, sizeof(int));
 	return met;
 }
 
