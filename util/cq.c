@@ -126,7 +126,7 @@ static WEFT_INLINE void drop_oldest(struct weft_cq *cq)
 	}
 	chunk = chunk_of(cq->overflow.next);
 	if (++chunk->head == chunk->tail) {
-		weft_list_unlink(&chunk->node);
+		weft_list_pop(&cq->overflow);
 		weft_pool_put(&cq->chunks, chunk);
 	}
 }

@@ -133,7 +133,7 @@ static int read_greeting(struct shm_conn *conn)
 	struct envelope envelope;
 	struct cmsghdr *rights;
 	size_t count = 0;
-	int fds[2], ret;
+	int fds[2] = { -1, -1 }, ret;
 	ssize_t len;
 
 	envelope_init(&envelope, &greeting, WEFT_ARRAY_SIZE(fds));

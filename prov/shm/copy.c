@@ -103,12 +103,18 @@ int shm_copy(struct weft_channel *channel, struct weft_copy *copy)
 }
 
 /* Read a range, and after it the token: if that is right, the range was the peer's. */
-static bool read_peer(struct shm_conn *conn, struct iovec *local, size_t local_count,
-		      struct iovec *remote, size_t remote_count, size_t len)
+static bool read_peer(struct shm_conn *conn, const struct shm_task *task, size_t offset, size_t len)
 {
+	struct iovec local[WEFT_IOV_MAX + 1], remote[WEFT_IOV_MAX + 1];
+	size_t local_count = 0, remote_count = 0;
 	uint64_t token = ~conn->peer.token;
 	ssize_t got;
 
+	if (len) {
+		local_count =
+			weft_iov_slice(local, task->copy->iov, task->copy->iov_count, offset, len);
+		remote_count = weft_iov_slice(remote, task->source, WEFT_IOV_MAX, offset, len);
+	}
 	local[local_count++] = (struct iovec){ &token, sizeof(token) };
 	/* NOLINTNEXTLINE(performance-no-int-to-ptr): an address in another process. */
 	remote[remote_count++] = (struct iovec){ (void *)conn->peer.token_addr, sizeof(token) };
@@ -122,15 +128,10 @@ static bool read_peer(struct shm_conn *conn, struct iovec *local, size_t local_c
 
 static bool read_chunk(struct shm_conn *conn, const struct shm_task *task, uint32_t chunk)
 {
-	const struct weft_copy *copy = task->copy;
-	size_t offset = chunk * chunk_size(copy->len), len = chunk_len(copy->len, chunk);
-	struct iovec local[WEFT_IOV_MAX + 1], remote[WEFT_IOV_MAX + 1];
+	size_t len = task->copy->len;
 
-	conn->can_read =
-		conn->can_read &&
-		read_peer(conn, local,
-			  weft_iov_slice(local, copy->iov, copy->iov_count, offset, len), remote,
-			  weft_iov_slice(remote, task->source, WEFT_IOV_MAX, offset, len), len);
+	conn->can_read = conn->can_read &&
+			 read_peer(conn, task, chunk * chunk_size(len), chunk_len(len, chunk));
 	return conn->can_read;
 }
 
@@ -195,10 +196,8 @@ void shm_offer_help(struct shm_conn *conn, uint32_t job, uint16_t generation)
 
 static bool pid_is_peer(struct shm_conn *conn)
 {
-	struct iovec local, remote;
-
 	if (weft_now() - conn->verified_at > PID_TRUST) {
-		if (!read_peer(conn, &local, 0, &remote, 0, 0))
+		if (!read_peer(conn, NULL, 0, 0))
 			return false;
 		conn->verified_at = weft_now();
 	}

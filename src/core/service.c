@@ -42,6 +42,7 @@ int weft_core_open(uint32_t version, const char *name, uint64_t flags, struct fi
 {
 	static const struct fi_ops ops = { WEFT_FID_OPS(close_service), .bind = import_logger,
 					   WEFT_NO_CONTROL };
+	struct fid_logging *service;
 
 	if (!name || !fid)
 		return weft_refuse_null(&weft_core_log, "fi_open", "name or fid");
@@ -49,9 +50,10 @@ int weft_core_open(uint32_t version, const char *name, uint64_t flags, struct fi
 		return -FI_ENOSYS;
 	if (weft_check_flags(&weft_core_log, "fi_open", flags, 0))
 		return -FI_EBADFLAGS;
-	*fid = calloc(1, sizeof(struct fid_logging));
-	if (!*fid)
+	service = calloc(1, sizeof(*service));
+	if (!service)
 		return -FI_ENOMEM;
-	**fid = (struct fid){ FI_CLASS_LOG, context, (struct fi_ops *)&ops };
+	service->fid = (struct fid){ FI_CLASS_LOG, context, (struct fi_ops *)&ops };
+	*fid = &service->fid;
 	return 0;
 }

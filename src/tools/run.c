@@ -13,6 +13,8 @@
 #define DROP_IN "libfabric.so.1"
 /* Its real name. No other libfabric has it, so a search by this name finds only ours. */
 #define DROP_IN_FILE DROP_IN ".0.0"
+#define CARRIED_PREFIX "OMPI_WEFT_FI_"
+#define NAME_LETTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_"
 #define EXIT_OWN_FAILURE 125
 #define EXIT_CANNOT_RUN 126
 #define EXIT_NOT_FOUND 127
@@ -39,10 +41,12 @@ static _Noreturn void fail(const char *what, const char *why)
 
 static char *join(const char *a, const char *b, const char *c)
 {
-	char *text;
+	size_t size = strlen(a) + strlen(b) + strlen(c) + 1;
+	char *text = malloc(size);
 
-	if (asprintf(&text, "%s%s%s", a, b, c) < 0)
-		fail("asprintf", strerror(errno));
+	if (!text)
+		fail("malloc", strerror(errno));
+	snprintf(text, size, "%s%s%s", a, b, c);
 	return text;
 }
 
@@ -60,7 +64,9 @@ static void put(const char *name, const char *value)
 
 static void put_default(const char *name, const char *value)
 {
-	put(name, getenv(name) ? getenv(name) : value);
+	const char *old = getenv(name);
+
+	put(name, old ? old : value);
 }
 
 /* Put @item first in a list, unless an outer weft-run has done so. */
@@ -123,39 +129,37 @@ static void preload(void)
 	put("WEFT_RUN", "1"); /* Has a rank say so if its MPI never used Weft. */
 }
 
-static bool has_argument(char **argv, const char *wanted)
+/* Copy each variable whose name starts with @from to the name that starts with @to instead. */
+static void copy_variables(const char *from, const char *to,
+			   void (*store)(const char *, const char *))
 {
-	for (; *argv; argv++)
-		if (!strcmp(*argv, wanted))
-			return true;
-	return false;
+	for (size_t i = 0; environ[i]; i++) {
+		bool starts = !strncmp(environ[i], from, strlen(from));
+		const char *rest = starts ? environ[i] + strlen(from) : "";
+		char *name;
+
+		if (rest[strspn(rest, NAME_LETTERS)] != '=')
+			continue;
+		name = join(to, rest, "");
+		*strchr(name, '=') = '\0';
+		store(name, strchr(rest, '=') + 1);
+		free(name);
+	}
 }
 
-/* Open MPI gives ranks on other hosts only the variables that it is told to. */
-static void forward_to_other_hosts(char **command)
+/*
+ * Open MPI gives ranks on other hosts only the variables named OMPI_*. It has a setting that adds
+ * more, but then refuses its own -x option. So it is told to start each rank through this program,
+ * which makes the environment again from copies under such names.
+ */
+static void reach_other_hosts(void)
 {
-	static const char list[] = "OMPI_MCA_mca_base_env_list";
-	char *names;
+	char *self = realpath("/proc/self/exe", NULL);
 
-	/* It refuses this list together with its -x option. */
-	if (getenv(list) || has_argument(command, "-x"))
-		return;
-	names = join("LD_PRELOAD;WEFT_RUN", getenv("LD_LIBRARY_PATH") ? ";LD_LIBRARY_PATH" : "",
-		     "");
-	for (char **variable = environ; *variable; variable++) {
-		char *longer, *name;
-
-		if (strncmp(*variable, "FI_", strlen("FI_")) != 0)
-			continue;
-		name = join(*variable, "", "");
-		name[strcspn(name, "=;")] = '\0';
-		longer = join(names, ";", name);
-		free(name);
-		free(names);
-		names = longer;
-	}
-	put(list, names);
-	free(names);
+	if (self && !strchr(self, ' ')) /* It would split the path there. */
+		put_default("OMPI_MCA_orte_fork_agent", self);
+	copy_variables("FI_", CARRIED_PREFIX, put);
+	free(self);
 }
 
 /* The components are named outright, so that an Open MPI without them stops with an error. */
@@ -223,12 +227,14 @@ int main(int argc, char **argv)
 		fail("no command was given", "see weft-run --help");
 	if (provider && !*provider)
 		fail("--provider", "it needs a name");
+	if (getenv("OMPI_COMM_WORLD_RANK"))
+		copy_variables(CARRIED_PREFIX, "FI_", put_default);
 	preload();
 	if (provider)
 		choose_provider(provider);
 	steer_open_mpi();
 	steer_mpich();
-	forward_to_other_hosts(argv + optind);
+	reach_other_hosts();
 	if (printing)
 		return fflush(stdout) ? EXIT_OWN_FAILURE : 0;
 	execvp(argv[optind], argv + optind);

@@ -262,7 +262,7 @@ CHECK_CASE(strangers_are_dropped, .weft_only = true, .setting = "FI_WEFT_TIMEOUT
 {
 	static const size_t junk_sizes[] = { 0, 7, 20, 100000 };
 	struct sockaddr_storage server;
-	int fds[COUNT(junk_sizes)];
+	int fds[COUNT(junk_sizes)] = { 0 };
 
 	if (rig->info->addr_format != FI_SOCKADDR_IN && rig->info->addr_format != FI_SOCKADDR_IN6)
 		check_skip("its addresses are not socket addresses");

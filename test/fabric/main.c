@@ -202,7 +202,9 @@ static void add_provider(struct plan *plan, const char *name)
 			return;
 	if (plan->provider_count == PROVIDERS_MAX)
 		tool_die("at most %d providers can be tested at once", PROVIDERS_MAX);
-	plan->providers[plan->provider_count++] = strdup(name);
+	plan->providers[plan->provider_count] = strdup(name);
+	if (!plan->providers[plan->provider_count++])
+		tool_die("out of memory");
 }
 
 /* With @name, only make sure that it exists: a typing error must not turn into a row of skips. */

@@ -25,7 +25,7 @@ CHECK_CASE(oldest_matching_receive_wins)
 	} receives[] = { { 0x21, 0, 3 }, { 0x10, 0x0f, 0 }, { 0x12, 0, 2 }, { 0, UINT64_MAX, 1 } };
 	static const uint64_t tags[] = { 0x12, 0x13, 0x12, 0x21 };
 	struct op ops[COUNT(receives)] = { 0 };
-	uint64_t got[COUNT(receives)];
+	uint64_t got[COUNT(receives)] = { 0 };
 
 	for (size_t i = 0; rig->rank && i < COUNT(receives); i++)
 		post(rig, fi_trecv(rig->ep, &got[i], sizeof(got[i]), NULL, FI_ADDR_UNSPEC,

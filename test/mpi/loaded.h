@@ -18,7 +18,7 @@ static const char *loaded_libfabric(void)
 		line[strcspn(line, "\n")] = '\0';
 		if (path && strstr(path, "/libfabric.so") && strcmp(path, found) != 0)
 			snprintf(found, sizeof(found), "%s",
-				 strcmp(found, "none") ? "several" : path);
+				 strcmp(found, "none") != 0 ? "several" : path);
 	}
 	if (maps)
 		fclose(maps);
