@@ -62,9 +62,10 @@ static struct weft_cq_slot *append_slot(struct weft_cq *cq)
 	}
 	if (cq->overrun)
 		return NULL;
-	chunk = weft_list_empty(&cq->overflow) ? NULL : chunk_of(cq->overflow.prev);
-	if (!chunk || chunk->tail == CHUNK_SLOTS)
+	if (weft_list_empty(&cq->overflow) || chunk_of(cq->overflow.prev)->tail == CHUNK_SLOTS)
 		chunk = add_chunk(cq);
+	else
+		chunk = chunk_of(cq->overflow.prev);
 	return chunk ? &chunk->slots[chunk->tail++] : NULL;
 }
 

@@ -240,7 +240,7 @@ static void read_options(struct plan *plan, int argc, char **argv)
 	if (!plan->excluded)
 		tool_die("out of memory");
 	for (int option; (option = getopt_long(argc, argv, "p:x:lh", known, NULL)) != -1;) {
-		if (option == 'p')
+		if (option == 'p' && optarg)
 			add_provider(plan, optarg);
 		else if (option == 'x')
 			plan->excluded[plan->excluded_count++] = optarg;

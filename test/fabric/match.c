@@ -266,3 +266,17 @@ CHECK_CASE(cancel_racing_arrival_loses_nothing)
 		rig_send(rig, NULL, 0, 2);
 	}
 }
+
+/* With a wait object the rig reads sources whatever the capabilities. */
+CHECK_CASE(no_source_is_shown_without_the_capability, .wait_obj = FI_WAIT_UNSPEC)
+{
+	struct op op = { 0 };
+
+	if (rig->info->caps & FI_SOURCE)
+		check_skip("the provider grants FI_SOURCE unasked");
+	rig_warm_up(rig);
+	require_ok(rig->rank ? rig_trecvmsg(rig, NULL, 0, 1, &op, 0) :
+			       rig_tsendmsg(rig, NULL, 0, 1, &op, 0));
+	await(rig, &op, 0);
+	require_equal(op.source, FI_ADDR_NOTAVAIL);
+}

@@ -1,0 +1,203 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The shm link, between endpoints of one process. */
+#include <stdio.h>
+#include <sys/mman.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include "prov/shm/shm.h"
+#include "src/engine/engine.h"
+#include "test/unit/unit.h"
+
+#define CROWD (3 * SHM_HOT_MAX)
+
+/* Endpoint 0 is the one under test. All share a CQ, and each has its number as its address. */
+struct crowd {
+	struct fixture fixture;
+	struct fid_av *av;
+	struct fid_cq *cq;
+	struct fid_ep *eps[CROWD];
+	struct shm_addr name;
+};
+
+static int crowd_setup(void **state)
+{
+	static struct crowd crowd;
+	struct fid_domain *domain;
+
+	crowd.fixture = fixture_open("shm", FI_VERSION(1, 17), FI_THREAD_DOMAIN);
+	domain = crowd.fixture.domain;
+	assert_ok(fi_av_open(domain, &(struct fi_av_attr){ 0 }, &crowd.av, NULL));
+	assert_ok(fi_cq_open(domain, &(struct fi_cq_attr){ 0 }, &crowd.cq, NULL));
+	for (size_t i = 0; i < CROWD; i++) {
+		struct shm_addr name;
+
+		assert_ok(fi_endpoint(domain, crowd.fixture.info, &crowd.eps[i], NULL));
+		assert_ok(fi_ep_bind(crowd.eps[i], &crowd.av->fid, 0));
+		assert_ok(fi_ep_bind(crowd.eps[i], &crowd.cq->fid, FI_SEND | FI_RECV));
+		assert_ok(fi_enable(crowd.eps[i]));
+		assert_ok(fi_getname(&crowd.eps[i]->fid, &name, &(size_t){ sizeof(name) }));
+		assert_int_equal(fi_av_insert(crowd.av, &name, 1, NULL, 0, NULL), 1);
+		crowd.name = i ? crowd.name : name;
+	}
+	take_log(NULL);
+	*state = &crowd;
+	return 0;
+}
+
+static int crowd_teardown(void **state)
+{
+	struct crowd *crowd = *state;
+
+	allocation_failed();
+	for (size_t i = 0; i < CROWD; i++)
+		assert_ok(fi_close(&crowd->eps[i]->fid));
+	assert_ok(fi_close(&crowd->cq->fid));
+	assert_ok(fi_close(&crowd->av->fid));
+	fixture_close(&crowd->fixture);
+	return 0;
+}
+
+static struct shm *link_of(struct fid_ep *ep)
+{
+	return shm_of(((struct engine *)weft_ep_of(ep)->impl)->links[1]);
+}
+
+static void complete(struct crowd *crowd, size_t count)
+{
+	for (uint64_t deadline = weft_now() + 20 * WEFT_SEC; count;) {
+		ssize_t ret = fi_cq_read(crowd->cq, &(struct fi_cq_entry){ 0 }, 1);
+
+		assert_true((ret == 1 || ret == -FI_EAGAIN) && weft_now() < deadline);
+		count -= ret == 1;
+	}
+}
+
+/* Each of the first @senders sends its number to endpoint 0, which expects it early or late. */
+static void hear_from(struct crowd *crowd, size_t senders, bool late)
+{
+	static size_t numbers[CROWD], heard[CROWD];
+
+	for (size_t i = 1; i <= senders; i++) {
+		numbers[i] = i;
+		heard[i] = 0;
+		assert_ok(fi_tsend(crowd->eps[i], &numbers[i], sizeof(i), NULL, 0, 1, NULL));
+	}
+	if (late)
+		fi_cq_read(crowd->cq, NULL, 0);
+	for (size_t i = 1; i <= senders; i++)
+		assert_ok(fi_trecv(crowd->eps[0], &heard[i], sizeof(i), NULL, i, 1, 0, NULL));
+	complete(crowd, 2 * senders);
+	assert_memory_equal(numbers + 1, heard + 1, senders * sizeof(size_t));
+}
+
+static void senders_beyond_the_hot_few_and_cold_ones_are_heard(void **state)
+{
+	struct crowd *crowd = *state;
+	struct shm *shm = link_of(crowd->eps[0]);
+
+	for (int wave = 0; wave < 3; wave++) {
+		uint64_t deadline = weft_now() + 20 * WEFT_SEC;
+
+		for (int round = 0; round < 2 * SHM_SLOTS; round++)
+			hear_from(crowd, CROWD - 1, false);
+		assert_int_equal(shm->conn_count, CROWD - 1);
+		while (shm->hot_count) { /* Idle peers must come to cost a poll nothing. */
+			assert_returns(fi_cq_read(crowd->cq, NULL, 0), -FI_EAGAIN);
+			assert_true(weft_now() < deadline);
+		}
+	}
+}
+
+static void steady_small_messages_allocate_nothing(void **state)
+{
+#ifdef __SANITIZE_ADDRESS__
+	skip(); /* Pools keep nothing in this build. */
+#endif
+	for (int round = 0; round < 100000; round++) {
+		if (round == 100)
+			fail_allocations(0, 1);
+		hear_from(*state, 2, round % 2);
+	}
+	assert_false(allocation_failed());
+}
+
+/* Call endpoint 0 with a greeting and two files, and make progress until it hangs up. */
+static void greet_and_be_dropped(struct crowd *crowd, struct shm_greeting greeting, int file)
+{
+	struct sockaddr_un name = { .sun_family = AF_UNIX, .sun_path = "\0weft-" };
+	alignas(struct cmsghdr) char control[CMSG_SPACE(2 * sizeof(int))] = { 0 };
+	struct msghdr message = { .msg_iov = &(struct iovec){ &greeting, sizeof(greeting) },
+				  .msg_iovlen = 1,
+				  .msg_control = control,
+				  .msg_controllen = sizeof(control) };
+	struct cmsghdr *rights = (void *)control;
+	int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK, 0);
+	uint64_t deadline = weft_now() + 20 * WEFT_SEC;
+
+	for (size_t i = 0; i < sizeof(crowd->name.id); i++)
+		snprintf(name.sun_path + 6 + 2 * i, 3, "%02x", crowd->name.id[i]);
+	assert_ok(connect(fd, (struct sockaddr *)&name,
+			  offsetof(struct sockaddr_un, sun_path) + 6 + 2 * sizeof(crowd->name.id)));
+	rights->cmsg_len = CMSG_LEN(2 * sizeof(int));
+	rights->cmsg_level = SOL_SOCKET;
+	rights->cmsg_type = SCM_RIGHTS;
+	memcpy(CMSG_DATA(rights), (int[]){ file, file }, 2 * sizeof(int));
+	assert_int_equal(sendmsg(fd, &message, 0), sizeof(greeting));
+	while (recv(fd, &greeting, sizeof(greeting), 0)) {
+		assert_returns(fi_cq_read(crowd->cq, NULL, 0), -FI_EAGAIN);
+		assert_true(weft_now() < deadline);
+	}
+	close(fd);
+}
+
+static void a_wrong_greeting_is_named_and_harms_nobody(void **state)
+{
+	int file = memfd_create("unsealed", 0);
+
+	assert_ok(ftruncate(file, sizeof(struct shm_region)));
+	greet_and_be_dropped(*state, (struct shm_greeting){ .magic = SHM_MAGIC, .version = 99 },
+			     file);
+	assert_contains(take_log(NULL), "version 99 of the shm layout");
+	greet_and_be_dropped(
+		*state, (struct shm_greeting){ .magic = SHM_MAGIC, .version = SHM_VERSION }, file);
+	assert_contains(take_log(NULL), "unsealed");
+	greet_and_be_dropped(*state, (struct shm_greeting){ .magic = 1 }, file);
+	assert_contains(take_log(NULL), "does not speak");
+	close(file);
+	hear_from(*state, 1, false);
+}
+
+static void a_slot_that_points_outside_fails_its_peer(void **state)
+{
+	struct crowd *crowd = *state;
+	struct fi_cq_err_entry error = { 0 };
+	struct shm_conn *conn;
+	struct shm_slot *slot;
+
+	hear_from(crowd, 1, false);
+	assert_ok(fi_trecv(crowd->eps[0], NULL, 0, NULL, 1, 1, 0, NULL));
+	conn = link_of(crowd->eps[1])->conns[0];
+	slot = &conn->tx->slots[conn->tx_position % SHM_SLOTS];
+	slot->far.offset = SHM_BULK_SIZE - 1;
+	slot->far.len = 2;
+	slot->stamp = shm_stamp(conn->tx_position++, SHM_BYTES, 0);
+	shm_notify(conn);
+	assert_returns(fi_cq_read(crowd->cq, NULL, 0), -FI_EAVAIL);
+	assert_returns(fi_cq_readerr(crowd->cq, &error, 0), 1);
+	assert_int_equal(error.err, EPROTO);
+}
+
+#define crowd_test(function) cmocka_unit_test_setup_teardown(function, crowd_setup, crowd_teardown)
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		crowd_test(senders_beyond_the_hot_few_and_cold_ones_are_heard),
+		crowd_test(steady_small_messages_allocate_nothing),
+		crowd_test(a_wrong_greeting_is_named_and_harms_nobody),
+		crowd_test(a_slot_that_points_outside_fails_its_peer),
+	};
+
+	return cmocka_run_group_tests_name("shm", tests, NULL, NULL);
+}
