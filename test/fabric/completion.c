@@ -148,30 +148,69 @@ CHECK_CASE(match_waits_for_a_receive, .op_flags = FI_MATCH_COMPLETE)
 	}
 }
 
-/* MPI_Send returns on an inject, and its caller may not call again for an hour. */
-CHECK_CASE(accepted_injects_need_no_more_progress, .weft_only = true)
+/* Rank 0 injects all that the link takes while rank 1 makes no call. Both return the count. */
+static uint64_t fill_the_link(struct rig *rig, char *buf, size_t len)
 {
-	size_t len = rig->info->tx_attr->inject_size;
-	char *buf = rig_alloc(rig, len);
 	uint64_t count = 0;
 
+	for (int i = 0; i < 8; i++) { /* Traffic first, so that flow control allows much. */
+		if (rig->rank)
+			rig_recv(rig, buf, 60 * KIB, 2);
+		else
+			rig_send(rig, buf, 60 * KIB, 2);
+	}
 	rig_warm_up(rig);
 	if (rig->rank) {
-		require(rig_hear(rig, 0, &count));
-		for (uint64_t i = 0; i < count; i++) {
-			require_equal(rig_recv(rig, buf, len, 1), len);
-			require_pattern(buf, len, i);
-		}
 		rig_tell(rig, 0, 0);
-		return;
+		require(rig_hear(rig, 0, &count));
+		return count;
 	}
-	usleep(20000); /* Until rank 1 has stopped calling. */
+	require(rig_hear(rig, 1, NULL));
 	do
 		tool_pattern_fill(buf, len, count);
 	while (!fi_tinject(rig->ep, buf, len, rig->peer, 1) && ++count);
 	require(count > 0);
 	rig_tell(rig, 1, count);
-	require(rig_hear(rig, 1, NULL));
+	return count;
+}
+
+static void empty_the_link(struct rig *rig, char *buf, size_t len, uint64_t count)
+{
+	for (uint64_t i = 0; i < count; i++) {
+		require_equal(rig_recv(rig, buf, len, 1), len);
+		require_pattern(buf, len, i);
+	}
+}
+
+/* MPI_Send returns on an inject, and its caller may not call again for an hour. */
+CHECK_CASE(accepted_injects_need_no_more_progress, .weft_only = true)
+{
+	size_t len = rig->info->tx_attr->inject_size;
+	char *buf = rig_alloc(rig, 60 * KIB + len);
+	uint64_t count = fill_the_link(rig, buf, len);
+
+	if (rig->rank) {
+		empty_the_link(rig, buf, len, count);
+		rig_tell(rig, 0, 0);
+	} else {
+		require(rig_hear(rig, 1, NULL));
+	}
+}
+
+/* A kernel that gets input for a closed socket drops what that socket had yet to send. */
+CHECK_CASE(accepted_injects_survive_a_close, .weft_only = true)
+{
+	size_t len = rig->info->tx_attr->inject_size;
+	char *buf = rig_alloc(rig, 60 * KIB + len);
+	uint64_t count = fill_the_link(rig, buf, len);
+
+	if (rig->rank) {
+		usleep(100000);
+		fi_tinject(rig->ep, buf, 1, rig->peer, 9);
+		empty_the_link(rig, buf, len, count);
+	} else {
+		rig_close_endpoint(rig);
+	}
 }
 
 CHECK_CASE(first_send_is_queued_for_a_busy_peer, .weft_only = true,

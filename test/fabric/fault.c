@@ -9,6 +9,8 @@
 
 #include "test/fabric/check.h"
 
+#define LONG_TRANSFER (256 * MIB)
+
 static void await_failure(struct rig *rig, struct op *op, uint64_t direction)
 {
 	require(rig_wait(rig, op) > 0);
@@ -87,18 +89,31 @@ CHECK_CASE(peer_that_was_never_there, .caps = FI_DIRECTED_RECV, .weft_only = tru
 	await_failure(rig, &directed, FI_RECV);
 }
 
+/* Start a transfer from rank 0. The two poll in turn, so it is far from over when this returns. */
+static char *begin_long_transfer(struct rig *rig, struct op *op)
+{
+	char *buf = rig_alloc(rig, LONG_TRANSFER);
+	uint64_t begun = 0;
+
+	if (!rig->rank)
+		memset(buf, 1, LONG_TRANSFER);
+	require_ok(rig->rank ? rig_trecvmsg(rig, buf, LONG_TRANSFER, 1, op, 0) :
+			       rig_tsendmsg(rig, buf, LONG_TRANSFER, 1, op, FI_DELIVERY_COMPLETE));
+	while (!begun) {
+		require(!rig->rank || rig_hear(rig, 0, NULL));
+		rig_poll(rig);
+		begun = rig->rank && buf[0];
+		rig_tell(rig, !rig->rank, begun);
+		require(rig->rank || rig_hear(rig, 1, &begun));
+	}
+	return buf;
+}
+
 static void die_in_mid_transfer(struct rig *rig, int victim)
 {
-	const size_t len = 256 * MIB;
-	volatile char *buf = rig_alloc(rig, len);
 	struct op op = { 0 };
 
-	buf[0] = rig->rank ? 0 : 1;
-	require_ok(rig->rank ? rig_trecvmsg(rig, (char *)buf, len, 1, &op, 0) :
-			       rig_tsendmsg(rig, (char *)buf, len, 1, &op, FI_DELIVERY_COMPLETE));
-	while (rig->rank ? !buf[0] : !rig_has_news(rig, 1))
-		rig_poll(rig);
-	rig_tell(rig, 0, 0);
+	begin_long_transfer(rig, &op);
 	if (rig->rank == victim)
 		check_die();
 	require(!rig->rank || !rig_hear(rig, 0, NULL));
@@ -138,20 +153,16 @@ CHECK_CASE(dead_peers_messages_are_kept_or_reported, .weft_only = true)
 
 CHECK_CASE(closed_receiver_gets_its_buffer_back, .weft_only = true)
 {
-	const size_t len = 256 * MIB;
-	char *buf = rig_alloc(rig, len);
+	const size_t len = LONG_TRANSFER;
 	struct op op = { 0 };
+	char *buf = begin_long_transfer(rig, &op);
 
 	if (!rig->rank) {
-		memset(buf, 1, len);
-		require_ok(rig_tsendmsg(rig, buf, len, 1, &op, FI_DELIVERY_COMPLETE));
 		await_failure(rig, &op, FI_SEND);
 		rig_tell(rig, 1, 0);
 		return;
 	}
-	require_ok(rig_trecvmsg(rig, buf, len, 1, &op, 0));
-	while (!*(volatile char *)buf)
-		rig_poll(rig);
+	usleep(1000); /* For the sender to get to work. */
 	rig_close_endpoint(rig);
 	for (size_t end = len; end; end -= 4 * KIB) /* The sender writes from the back. */
 		buf[end - 1] = 2;

@@ -188,7 +188,7 @@ static enum verdict run_case(const struct check_case *check, const char *provide
 }
 
 struct plan {
-	char *providers[PROVIDERS_MAX];
+	char *providers[PROVIDERS_MAX + 1]; /* Ends with NULL. */
 	size_t provider_count;
 	char **patterns, **excluded;
 	size_t excluded_count;
@@ -197,8 +197,8 @@ struct plan {
 
 static void add_provider(struct plan *plan, const char *name)
 {
-	for (size_t i = 0; i < plan->provider_count; i++)
-		if (!strcmp(plan->providers[i], name))
+	for (char **known = plan->providers; *known; known++)
+		if (!strcmp(*known, name))
 			return;
 	if (plan->provider_count == PROVIDERS_MAX)
 		tool_die("at most %d providers can be tested at once", PROVIDERS_MAX);
@@ -240,7 +240,7 @@ static void read_options(struct plan *plan, int argc, char **argv)
 	if (!plan->excluded)
 		tool_die("out of memory");
 	for (int option; (option = getopt_long(argc, argv, "p:x:lh", known, NULL)) != -1;) {
-		if (option == 'p' && optarg)
+		if (option == 'p')
 			add_provider(plan, optarg);
 		else if (option == 'x')
 			plan->excluded[plan->excluded_count++] = optarg;

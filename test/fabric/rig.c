@@ -180,6 +180,8 @@ void rig_idle(struct rig *rig, double seconds)
 {
 	for (double end = tool_now() + seconds; tool_now() < end;)
 		rig_poll(rig);
+	for (int i = 0; i < 4; i++) /* The process may have been off its CPU for all that time. */
+		rig_poll(rig);
 }
 
 void rig_tell(struct rig *rig, int rank, uint64_t value)

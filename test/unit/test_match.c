@@ -67,6 +67,8 @@ static void search(struct world *world)
 			match_find_receive(&world->queue, wish.tag, wish.source) :
 			match_find_message(&world->queue, wish.tag, wish.ignore, wish.source);
 	assert_ptr_equal(found, index < world->count ? world->model[index] : NULL);
+	for (size_t i = 0; i < world->queue.class_count; i++)
+		assert_true(world->queue.classes[i].keys <= world->count);
 	world->most_keys = weft_max(world->most_keys, world->queue.key_count);
 	if (found && draw(8)) /* Else it was a peek. */
 		take(world, index);
