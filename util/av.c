@@ -297,8 +297,8 @@ static const struct fi_ops_av av_ops = {
 	.remove = av_remove,
 	.lookup = av_lookup,
 	.straddr = av_straddr,
-	WEFT_NOSYS(fi_ops_av, insertsvc),
-	WEFT_NOSYS(fi_ops_av, insertsym),
+	WEFT_NOSYS(fi_ops_av, insertsvc, naming),
+	WEFT_NOSYS(fi_ops_av, insertsym, naming),
 };
 
 struct weft_av *weft_av_of(struct fid *fid)

@@ -284,7 +284,8 @@ static int ep_open_ops(struct fid *fid, const char *name, uint64_t flags, void *
 		return weft_refuse_null(&ep->object.log, "fi_open_ops", "name or ops");
 	table = ep->ops.extension ? ep->ops.extension(ep->impl, name) : NULL;
 	if (!table)
-		return -FI_ENOSYS;
+		return weft_refuse(&ep->object.log, FI_ENOSYS, "there is no extension \"%s\"",
+				   name);
 	*ops = (void *)table;
 	return 0;
 }
@@ -327,14 +328,20 @@ static ssize_t ep_cancel(fid_t fid, void *context)
 	return 0;
 }
 
+static int refuse_option(fid_t fid, int level, int name)
+{
+	return weft_refuse(&ep_from(fid)->object.log, FI_ENOPROTOOPT,
+			   "there is no option %d at level %d", name, level);
+}
+
 static int ep_getopt(fid_t fid, int level, int name, void *value, size_t *len)
 {
-	return -FI_ENOPROTOOPT;
+	return refuse_option(fid, level, name);
 }
 
 static int ep_setopt(fid_t fid, int level, int name, const void *value, size_t len)
 {
-	return -FI_ENOPROTOOPT;
+	return refuse_option(fid, level, name);
 }
 
 static int ep_getname(fid_t fid, void *buf, size_t *len)
@@ -365,23 +372,23 @@ static const struct fi_ops_ep ep_ops = {
 	.cancel = ep_cancel,
 	.getopt = ep_getopt,
 	.setopt = ep_setopt,
-	WEFT_NOSYS(fi_ops_ep, tx_ctx),
-	WEFT_NOSYS(fi_ops_ep, rx_ctx),
-	WEFT_NOSYS(fi_ops_ep, rx_size_left),
-	WEFT_NOSYS(fi_ops_ep, tx_size_left),
+	WEFT_NOSYS(fi_ops_ep, tx_ctx, contexts),
+	WEFT_NOSYS(fi_ops_ep, rx_ctx, contexts),
+	WEFT_NOSYS(fi_ops_ep, rx_size_left, size_left),
+	WEFT_NOSYS(fi_ops_ep, tx_size_left, size_left),
 };
 
 static const struct fi_ops_cm cm_ops = {
 	.size = sizeof(struct fi_ops_cm),
 	.getname = ep_getname,
-	WEFT_NOSYS(fi_ops_cm, setname),
-	WEFT_NOSYS(fi_ops_cm, getpeer),
-	WEFT_NOSYS(fi_ops_cm, connect),
-	WEFT_NOSYS(fi_ops_cm, listen),
-	WEFT_NOSYS(fi_ops_cm, accept),
-	WEFT_NOSYS(fi_ops_cm, reject),
-	WEFT_NOSYS(fi_ops_cm, shutdown),
-	WEFT_NOSYS(fi_ops_cm, join),
+	WEFT_NOSYS(fi_ops_cm, setname, naming),
+	WEFT_NOSYS(fi_ops_cm, getpeer, connections),
+	WEFT_NOSYS(fi_ops_cm, connect, connections),
+	WEFT_NOSYS(fi_ops_cm, listen, connections),
+	WEFT_NOSYS(fi_ops_cm, accept, connections),
+	WEFT_NOSYS(fi_ops_cm, reject, connections),
+	WEFT_NOSYS(fi_ops_cm, shutdown, connections),
+	WEFT_NOSYS(fi_ops_cm, join, connections),
 };
 
 static int ep_init(struct weft_ep *ep, struct weft_domain *domain, const struct fi_info *info)

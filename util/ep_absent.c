@@ -6,9 +6,9 @@
 
 #include "util/ep.h"
 
-#define RMA(member) WEFT_NOSYS(fi_ops_rma, member)
-#define ATOMIC(member) WEFT_NOSYS(fi_ops_atomic, member)
-#define COLLECTIVE(member) WEFT_NOSYS(fi_ops_collective, member)
+#define RMA(member) WEFT_NOSYS(fi_ops_rma, member, rma)
+#define ATOMIC(member) WEFT_NOSYS(fi_ops_atomic, member, atomics)
+#define COLLECTIVE(member) WEFT_NOSYS(fi_ops_collective, member, collectives)
 
 /* clang-format off */
 static const struct fi_ops_rma rma_ops = {

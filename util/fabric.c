@@ -27,7 +27,7 @@ static const struct fi_ops_fabric fabric_ops = {
 	.eq_open = weft_eq_open,
 	.wait_open = weft_wait_set_open,
 	.trywait = weft_trywait,
-	WEFT_NOSYS(fi_ops_fabric, passive_ep),
+	WEFT_NOSYS(fi_ops_fabric, passive_ep, connections),
 };
 
 int weft_fabric_open(const struct weft_provider *provider, const char *name, uint32_t version,

@@ -38,12 +38,25 @@ static const char *subsys_name(const struct weft_log *log)
 	return name ? name : "unknown";
 }
 
+/* FI_LOG_PROV cannot be checked so: any code may log under a name of its own. */
+static void check_subsystems(void)
+{
+	char buf[128];
+	struct weft_text known = weft_text_start(buf, sizeof(buf));
+
+	for (uint64_t subsys = 0; weft_name_of(FI_TYPE_LOG_SUBSYS, subsys); subsys++)
+		weft_text_item(&known, 0, weft_name_of(FI_TYPE_LOG_SUBSYS, subsys));
+	if (!weft_words_among(weft_setting_text(&subsys_setting), buf))
+		weft_setting_reject(&subsys_setting, "a list of %s", buf);
+}
+
 static void read_level(void)
 {
 	const char *text = weft_setting_text(&level_setting);
 
 	if (!text)
 		return;
+	check_subsystems();
 	for (int level = FI_LOG_WARN; level <= FI_LOG_DEBUG && !strchr(text, '^'); level++)
 		if (weft_words_allow(text, weft_name_of(FI_TYPE_LOG_LEVEL, (uint64_t)level)))
 			highest_level = level;

@@ -73,7 +73,7 @@ static int mr_close(struct fid *fid)
 /* A region is live from the start and pins nothing, so there is nothing to enable or refresh. */
 static int mr_control(struct fid *fid, int command, void *arg)
 {
-	return command == FI_ENABLE || command == FI_REFRESH ? 0 : -FI_ENOSYS;
+	return command == FI_ENABLE || command == FI_REFRESH ? 0 : (int)weft_no_control();
 }
 
 static const struct fi_ops fid_ops = { WEFT_FID_OPS(mr_close), WEFT_NO_BIND,

@@ -35,8 +35,21 @@ void weft_log_bad_flags(const struct weft_log *log, const char *call, uint64_t f
 		      weft_name(FI_TYPE_OP_FLAGS, flags));
 }
 
-ssize_t weft_nosys(void)
-{
-	weft_log_info(&weft_core_log, "a call was made that this provider does not offer");
-	return -FI_ENOSYS;
-}
+#define ABSENT(feature, what)                                                        \
+	ssize_t weft_no_##feature(void)                                              \
+	{                                                                            \
+		return weft_refuse(&weft_core_log, FI_ENOSYS, "not offered: " what); \
+	}
+
+ABSENT(atomics, "atomics")
+ABSENT(bind, "binding anything to this object")
+ABSENT(collectives, "collectives")
+ABSENT(connections, "connected and passive endpoints, and multicast")
+ABSENT(contexts, "scalable endpoints and shared contexts")
+ABSENT(control, "fi_control on this object")
+ABSENT(counters, "counters")
+ABSENT(extensions, "fi_open_ops on this object")
+ABSENT(naming, "fi_setname, fi_av_insertsvc and fi_av_insertsym")
+ABSENT(poll_sets, "poll sets")
+ABSENT(rma, "RMA")
+ABSENT(size_left, "fi_tx_size_left and fi_rx_size_left")

@@ -57,15 +57,29 @@ static inline int weft_check_flags(const struct weft_log *log, const char *call,
 	return -FI_EBADFLAGS;
 }
 
-/* Stands in for any operation that is not offered: its arguments are ignored. */
-ssize_t weft_nosys(void);
-#define WEFT_NOSYS(table, member) \
-	.member = (__typeof__(((struct table *)NULL)->member))(void (*)(void))weft_nosys
+/* These stand in for operations that are not offered. They log what is missing, and ignore their
+ * arguments. */
+ssize_t weft_no_atomics(void);
+ssize_t weft_no_bind(void);
+ssize_t weft_no_collectives(void);
+ssize_t weft_no_connections(void);
+ssize_t weft_no_contexts(void);
+ssize_t weft_no_control(void);
+ssize_t weft_no_counters(void);
+ssize_t weft_no_extensions(void);
+ssize_t weft_no_naming(void);
+ssize_t weft_no_poll_sets(void);
+ssize_t weft_no_rma(void);
+ssize_t weft_no_size_left(void);
+
+#define WEFT_NOSYS(table, member, feature) \
+	.member = (__typeof__(((struct table *)NULL)->member))(void (*)(void))weft_no_##feature
 
 /* The members of a struct fi_ops that few objects have. */
-#define WEFT_NO_BIND WEFT_NOSYS(fi_ops, bind)
-#define WEFT_NO_CONTROL WEFT_NOSYS(fi_ops, control)
-#define WEFT_FID_OPS(close_function) \
-	.size = sizeof(struct fi_ops), .close = (close_function), WEFT_NOSYS(fi_ops, ops_open)
+#define WEFT_NO_BIND WEFT_NOSYS(fi_ops, bind, bind)
+#define WEFT_NO_CONTROL WEFT_NOSYS(fi_ops, control, control)
+#define WEFT_FID_OPS(close_function)                              \
+	.size = sizeof(struct fi_ops), .close = (close_function), \
+	WEFT_NOSYS(fi_ops, ops_open, extensions)
 
 #endif

@@ -12,30 +12,6 @@
 
 #define SPACES " \t\r\n"
 
-size_t weft_words_next(const char **cursor)
-{
-	*cursor += strspn(*cursor, "," SPACES);
-	return strcspn(*cursor, "," SPACES);
-}
-
-static bool words_have(const char *list, const char *word, size_t word_len)
-{
-	for (size_t len; (len = weft_words_next(&list)); list += len) {
-		size_t mark = *list == '^'; /* People write "^a,^b" too. */
-
-		if (len - mark == word_len && !strncasecmp(list + mark, word, word_len))
-			return true;
-	}
-	return false;
-}
-
-bool weft_words_allow(const char *filter, const char *name)
-{
-	if (!filter || !weft_words_next(&filter))
-		return true;
-	return words_have(filter, name, strlen(name)) != (*filter == '^');
-}
-
 const char *weft_setting_text(const struct weft_setting *setting)
 {
 	const char *text = getenv(setting->name);
@@ -50,7 +26,8 @@ static bool is_one_of(const char *text, const char *list)
 
 	text += strspn(text, SPACES);
 	len = strcspn(text, SPACES);
-	return !text[len + strspn(text + len, SPACES)] && words_have(list, text, len);
+	return len && !text[len + strspn(text + len, SPACES)] && !strpbrk(text, ",^") &&
+	       weft_words_among(text, list);
 }
 
 static bool parse_number(const char *text, bool with_unit, uint64_t *value)

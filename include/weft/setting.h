@@ -42,18 +42,14 @@ WEFT_API WEFT_PRINTF(2) int weft_setting_reject(const struct weft_setting *setti
 						const char *accepts, ...);
 
 /**
- * weft_words_next() - Step through a list whose items are parted by commas or spaces.
- *
- * Return: the length of the item that *@cursor now points to, or 0 at the end. Add that length
- * to the cursor before the next call.
- */
-WEFT_API size_t weft_words_next(const char **cursor);
-
-/**
  * weft_words_allow() - Apply a filter such as "a,b" (only these) or "^a,b" (all but these).
  *
- * Case is ignored. A NULL or empty filter allows every @name.
+ * Words are parted by commas or spaces, and case is ignored. A NULL or empty filter allows every
+ * @name.
  */
 WEFT_API bool weft_words_allow(const char *filter, const char *name);
+
+/** weft_words_among() - Tell whether every word of a filter, or of NULL, is one of @known. */
+WEFT_API bool weft_words_among(const char *list, const char *known);
 
 #endif

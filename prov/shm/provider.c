@@ -4,6 +4,8 @@
 
 #include "prov/shm/shm.h"
 
+#define SCHEME "fi_shm://"
+
 static const char *normalize(union weft_addr *addr)
 {
 	const struct shm_addr *shm = (const struct shm_addr *)addr;
@@ -17,7 +19,7 @@ static void print(const union weft_addr *addr, char *text)
 {
 	const struct shm_addr *shm = (const struct shm_addr *)addr;
 
-	text += snprintf(text, WEFT_ADDR_TEXT_MAX, "fi_shm://");
+	text += snprintf(text, WEFT_ADDR_TEXT_MAX, SCHEME);
 	for (size_t i = 0; i < sizeof(shm->id); i++)
 		snprintf(text + 2 * i, 3, "%02x", shm->id[i]);
 }
@@ -44,10 +46,19 @@ static struct shm_addr address_named(const char *name)
 	return addr;
 }
 
-/* There is one node, so a service names an endpoint by itself. Without one, the node does. */
+/* There is one host, so a service names an endpoint by itself. "0" means any, as for a port. */
+static const char *name_in(const struct weft_query *query)
+{
+	if (query->service)
+		return strcmp(query->service, "0") != 0 ? query->service : NULL;
+	return query->node && !strncmp(query->node, SCHEME, strlen(SCHEME)) ?
+		       query->node + strlen(SCHEME) :
+		       NULL;
+}
+
 static int offer(struct weft_query *query, struct fi_info **offers)
 {
-	const char *name = query->service ? query->service : query->node;
+	const char *name = name_in(query);
 	const void *src = query->src, *dest = query->dest;
 	struct shm_addr named;
 	int ret = weft_query_check_addresses(query, &format);

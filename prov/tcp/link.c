@@ -108,22 +108,31 @@ static int listen_at(struct tcp *tcp, const union weft_sockaddr *sa)
 				  weft_sockaddr_len(sa));
 }
 
+int tcp_port_range(uint64_t *low, uint64_t *high)
+{
+	if (weft_setting_number(&weft_tcp_port_low, low) ||
+	    weft_setting_number(&weft_tcp_port_high, high))
+		return -FI_EINVAL;
+	if (!*low && !*high)
+		return 0;
+	*high = *high ? *high : UINT16_MAX;
+	*low = *low ? *low : weft_min(IPPORT_RESERVED, *high);
+	if (*low <= *high)
+		return 0;
+	return weft_setting_reject(&weft_tcp_port_high, "a port no lower than %s",
+				   weft_tcp_port_low.name);
+}
+
 /* Ranks start at random places in the range, so that they seldom meet. */
 static int listen_in_range(struct tcp *tcp, union weft_sockaddr *sa)
 {
 	uint64_t low, high, start;
 	int ret = -FI_EADDRINUSE;
 
-	if (weft_setting_number(&weft_tcp_port_low, &low) ||
-	    weft_setting_number(&weft_tcp_port_high, &high))
+	if (tcp_port_range(&low, &high))
 		return -FI_EINVAL;
-	if (weft_sockaddr_port(sa) || (!low && !high))
+	if (weft_sockaddr_port(sa) || !high)
 		return listen_at(tcp, sa);
-	high = high ? high : UINT16_MAX;
-	low = low ? low : weft_min(IPPORT_RESERVED, high);
-	if (low > high)
-		return weft_setting_reject(&weft_tcp_port_high, "a port no lower than %s",
-					   weft_tcp_port_low.name);
 	weft_random(&start, sizeof(start));
 	for (uint64_t i = 0; i <= high - low && (ret == -FI_EADDRINUSE || ret == -FI_EACCES); i++) {
 		weft_sockaddr_set_port(sa, (uint16_t)(low + (start / 2 + i) % (high - low + 1)));

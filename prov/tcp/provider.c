@@ -11,7 +11,10 @@ static void describe(struct fi_info *info)
 
 static int offer(struct weft_query *query, struct fi_info **offers)
 {
-	return weft_net_offer(query, &weft_tcp_iface, describe, offers);
+	uint64_t low, high;
+	int ret = tcp_port_range(&low, &high);
+
+	return ret ? ret : weft_net_offer(query, &weft_tcp_iface, describe, offers);
 }
 
 static const struct weft_setting *const settings[] = { &weft_tcp_iface, &weft_tcp_port_low,

@@ -50,6 +50,9 @@ static inline struct tcp_conn *tcp_conn_of(struct weft_channel *channel)
 	return weft_container_of(channel, struct tcp_conn, channel);
 }
 
+/* link.c: the ports to listen on. Both are 0 for any. Return 0, or -FI_EINVAL, reported. */
+int tcp_port_range(uint64_t *low, uint64_t *high);
+
 /* io.c: reading, writing, and which sockets are polled directly. */
 void tcp_socket_ready(struct weft_watch *watch, uint32_t events);
 size_t tcp_write(struct weft_channel *channel, const struct iovec *iov, size_t count);

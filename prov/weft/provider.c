@@ -38,17 +38,8 @@ static int check_link_settings(struct weft_query *query, const char *link)
 
 static int check_links(struct weft_query *query)
 {
-	const char *cursor = weft_setting_text(&links_setting);
-	bool valid = is_allowed("shm") || is_allowed("tcp");
-
-	for (size_t len; cursor && (len = weft_words_next(&cursor)); cursor += len) {
-		char word[8];
-		size_t mark = *cursor == '^';
-
-		snprintf(word, sizeof(word), "%.*s", (int)(len - mark), cursor + mark);
-		valid &= !*word || weft_words_allow("self shm tcp", word);
-	}
-	if (valid)
+	if (weft_words_among(weft_setting_text(&links_setting), "self shm tcp") &&
+	    (is_allowed("shm") || is_allowed("tcp")))
 		return check_link_settings(query, "shm") || check_link_settings(query, "tcp") ?
 			       -FI_EINVAL :
 			       0;

@@ -25,6 +25,26 @@ static int note_mpi_library(struct dl_phdr_info *object, size_t size, void *path
 	return 1;
 }
 
+static bool is_set_to(const char *name, const char *value)
+{
+	const char *set = getenv(name);
+
+	return set && !strcmp(set, value);
+}
+
+/*
+ * Open MPI opens a fabric before it chooses a transport, so that alone proves little. It is enough
+ * where the settings leave no other choice: then the rank simply had nothing to say.
+ */
+static bool was_used(void)
+{
+	bool no_choice =
+		(is_set_to("OMPI_MCA_pml", "cm") && is_set_to("OMPI_MCA_mtl", "ofi")) ||
+		(is_set_to("OMPI_MCA_pml", "ob1") && is_set_to("OMPI_MCA_btl", "self,ofi"));
+
+	return weft_core_use() >= (no_choice ? WEFT_OPENED_FABRIC : WEFT_CONNECTED);
+}
+
 static void warn_if_bypassed(void)
 {
 	int (*initialized)(int *flag) = NULL;
@@ -32,15 +52,15 @@ static void warn_if_bypassed(void)
 	void *library;
 	int flag = 0;
 
-	if (weft_core_was_used() || !dl_iterate_phdr(note_mpi_library, &path))
+	if (was_used() || !dl_iterate_phdr(note_mpi_library, &path))
 		return;
 	library = dlopen(path, RTLD_LAZY | RTLD_NOLOAD);
 	if (library)
 		*(void **)&initialized = dlsym(library, "MPI_Initialized");
 	if (initialized && !initialized(&flag) && flag)
 		dprintf(STDERR_FILENO,
-			"weft-run: process %d ran MPI without Weft: %s was built without OFI, or its "
-			"settings chose another transport\n",
+			"weft-run: process %d ran MPI with no message going through Weft: %s may "
+			"lack OFI, or its settings may choose another transport\n",
 			getpid(), path);
 }
 

@@ -10,7 +10,7 @@
 
 #include "src/core/core.h"
 #include "src/core/registry.h"
-#include "src/engine/settings.h"
+#include "src/engine/process.h"
 
 #include "util/log.h"
 

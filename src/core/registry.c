@@ -4,7 +4,7 @@
 
 #include "src/core/core.h"
 #include "src/core/registry.h"
-#include "src/engine/settings.h"
+#include "src/engine/process.h"
 #include "util/domain.h"
 #include "util/log.h"
 #include "util/query.h"
@@ -23,11 +23,13 @@ static const struct weft_setting provider_setting = {
 };
 const struct weft_setting *const weft_registry_settings[] = { &provider_setting, NULL };
 
-static atomic_bool used;
+static atomic_bool has_opened;
 
-bool weft_core_was_used(void)
+enum weft_use weft_core_use(void)
 {
-	return used;
+	if (weft_engine_has_connected)
+		return WEFT_CONNECTED;
+	return has_opened ? WEFT_OPENED_FABRIC : WEFT_UNUSED;
 }
 
 const struct weft_provider *weft_provider_find(const char *name)
@@ -152,6 +154,6 @@ int weft_core_fabric(const struct fi_fabric_attr *attr, enum weft_abi abi,
 				   "api_version is newer than this library");
 	ret = weft_fabric_open(provider, attr->name, version, fabric, context);
 	if (!ret)
-		used = true;
+		has_opened = true;
 	return ret;
 }

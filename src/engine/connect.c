@@ -10,12 +10,15 @@
 #include <inttypes.h>
 
 #include "src/engine/engine.h"
+#include "src/engine/process.h"
 
 #define BACKOFF_MIN WEFT_MSEC
 #define BACKOFF_MAX WEFT_SEC
 /* How long to keep trying a peer that accepts and hangs up, which a crowded one may do. */
 #define HANGUP_PATIENCE (250 * WEFT_MSEC)
 #define STRANGERS_MAX 4096
+
+atomic_bool weft_engine_has_connected;
 
 static void start_timer(struct peer *peer, uint64_t delay)
 {
@@ -61,6 +64,7 @@ static void establish(struct peer *peer, uint64_t incarnation)
 	peer->incarnation = incarnation;
 	peer->connections += peer->connections == UINT32_MAX ? 2 : 1;
 	peer->route->connections++;
+	weft_engine_has_connected = true;
 	peer->may_have_lost = false;
 	peer->came_by_alias = false;
 	peer->inject_waits = false;

@@ -8,6 +8,10 @@
 #define TRANSFERS_KEPT 512
 #define STORE_BYTES_KEPT 32768
 #define LINGER_NAP_NS 200000
+/* A channel keeps the order of all that it carries. */
+#define ORDERS                                                                                     \
+	(FI_ORDER_RAR | FI_ORDER_RAW | FI_ORDER_RAS | FI_ORDER_WAR | FI_ORDER_WAW | FI_ORDER_WAS | \
+	 FI_ORDER_SAR | FI_ORDER_SAW | FI_ORDER_SAS)
 
 void weft_engine_describe(struct fi_info *info)
 {
@@ -17,14 +21,14 @@ void weft_engine_describe(struct fi_info *info)
 		     FI_LOCAL_COMM | FI_REMOTE_COMM;
 	*info->tx_attr = (struct fi_tx_attr){
 		.op_flags = FI_COMPLETION | FI_INJECT | WEFT_COMPLETION_LEVELS,
-		.msg_order = FI_ORDER_SAS,
+		.msg_order = ORDERS,
 		.inject_size = INJECT_MAX,
 		.size = BACKLOG_MAX,
 		.iov_limit = WEFT_IOV_MAX,
 	};
 	*info->rx_attr = (struct fi_rx_attr){
 		.op_flags = FI_COMPLETION,
-		.msg_order = FI_ORDER_SAS,
+		.msg_order = ORDERS,
 		.size = (size_t)1 << 24,
 		.iov_limit = WEFT_IOV_MAX,
 	};

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-#include "src/engine/settings.h"
 #include "src/engine/engine.h"
+#include "src/engine/process.h"
 
 static const struct weft_setting unexpected_max = {
 	.name = "FI_WEFT_UNEXPECTED_MAX",

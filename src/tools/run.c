@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* weft-run: set the environment that puts an MPI job on Weft, and become the command. */
-#include <ctype.h>
 #include <errno.h>
 #include <getopt.h>
 #include <limits.h>
@@ -10,10 +9,13 @@
 #include <string.h>
 #include <unistd.h>
 
+#include <weft/setting.h>
+
 #define DROP_IN "libfabric.so.1"
 /* Its real name. No other libfabric has it, so a search by this name finds only ours. */
 #define DROP_IN_FILE DROP_IN ".0.0"
 #define CARRIED_PREFIX "OMPI_WEFT_FI_"
+#define STEERED_FOR "OMPI_WEFT_STEERED_FOR"
 #define NAME_LETTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_"
 #define EXIT_OWN_FAILURE 125
 #define EXIT_CANNOT_RUN 126
@@ -69,18 +71,17 @@ static void put_default(const char *name, const char *value)
 	put(name, old ? old : value);
 }
 
-/* Put @item first in a list, unless an outer weft-run has done so. */
-static void put_first(const char *name, const char *item, const char *separator)
+/* Add @item to a list parted by colons, unless an outer weft-run has done so. */
+static void put_in_list(const char *name, const char *item, bool first)
 {
 	const char *old = getenv(name);
-	size_t len = strlen(item);
 	char *list;
 
-	if (old && !strncmp(old, item, len) && (!old[len] || old[len] == *separator)) {
-		put(name, old);
+	if (!old || !*old || strstr(old, item)) {
+		put(name, old && *old ? old : item);
 		return;
 	}
-	list = old && *old ? join(item, separator, old) : join(item, "", "");
+	list = first ? join(item, ":", old) : join(old, ":", item);
 	put(name, list);
 	free(list);
 }
@@ -113,6 +114,9 @@ static void find_drop_in_dir(char dir[PATH_MAX])
 /* An MPI may name its own libfabric by a run path, which only a preload comes before. */
 static void preload(void)
 {
+	const char *preloaded = getenv("LD_PRELOAD");
+	/* The user's own preloads stay ahead, unless one is another libfabric. */
+	bool first = preloaded && strstr(preloaded, "libfabric");
 	char dir[PATH_MAX], *path;
 
 	find_drop_in_dir(dir);
@@ -120,11 +124,13 @@ static void preload(void)
 		fail(dir, "the loader cannot use a path with ':', ';' or '$' in it");
 	path = join(dir, "/", DROP_IN);
 	if (strchr(dir, ' ')) { /* LD_PRELOAD splits at spaces, but the search path does not. */
-		put_first("LD_LIBRARY_PATH", dir, ":");
-		put_first("LD_PRELOAD", DROP_IN_FILE, ":");
+		put_in_list("LD_LIBRARY_PATH", dir, true);
+		put_in_list("LD_PRELOAD", DROP_IN_FILE, first);
 	} else {
-		put_first("LD_PRELOAD", path, ":");
+		put_in_list("LD_PRELOAD", path, first);
 	}
+	/* AddressSanitizer objects to any preload, though this one replaces nothing of its. */
+	put_default("ASAN_OPTIONS", "verify_asan_link_order=0");
 	free(path);
 	put("WEFT_RUN", "1"); /* Has a rank say so if its MPI never used Weft. */
 }
@@ -162,28 +168,54 @@ static void reach_other_hosts(void)
 	free(self);
 }
 
-/* The components are named outright, so that an Open MPI without them stops with an error. */
+/*
+ * Open MPI's components are named outright, so that one without them stops with an error. Its mtl
+ * takes only providers that can leave the node.
+ */
+static const char *const steered[] = { "OMPI_MCA_pml", "OMPI_MCA_btl",
+				       "OMPI_MCA_opal_common_ofi_provider_include" };
+static const struct steering {
+	const char *provider;
+	const char *values[WEFT_ARRAY_SIZE(steered)];
+} steerings[] = {
+	{ "weft", { "cm", "self", "weft" } },
+	{ "tcp", { "cm", "self", "tcp" } },
+	{ "shm", { "ob1", "self,ofi", "shm" } },
+};
+
+/* If the filter leaves none, the library will say so. */
+static const struct steering *steering_for(const char *filter)
+{
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(steerings); i++)
+		if (weft_words_allow(filter, steerings[i].provider))
+			return &steerings[i];
+	return steerings;
+}
+
 static void steer_open_mpi(void)
 {
-	const char *provider = getenv("FI_PROVIDER");
+	const struct steering *outer = getenv(STEERED_FOR) ? steering_for(getenv(STEERED_FOR)) :
+							     NULL;
+	const struct steering *steering = steering_for(getenv("FI_PROVIDER"));
+	/* Open MPI takes only one list of providers. */
+	bool has_list = getenv("OMPI_MCA_opal_common_ofi_provider_exclude") ||
+			getenv("OMPI_MCA_mtl_ofi_provider_exclude") ||
+			getenv("OMPI_MCA_mtl_ofi_provider_include");
 
-	if (!provider || !*provider)
-		provider = "weft";
-	else if (strchr(provider, '^'))
-		provider = "weft,tcp";
-	if (!strcasecmp(provider,
-			"shm")) { /* The mtl takes only providers that can leave the node. */
-		put_default("OMPI_MCA_pml", "ob1");
-		put_default("OMPI_MCA_btl", "self,ofi");
-		put_default("OMPI_MCA_btl_ofi_mode", "1");
-	} else {
-		put_default("OMPI_MCA_pml", "cm");
-		put_default("OMPI_MCA_mtl", "ofi");
-		put_default("OMPI_MCA_btl", "self");
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(steered); i++) {
+		const char *old = getenv(steered[i]);
+
+		/* What an outer weft-run chose is not the user's setting, and follows the provider.
+		 */
+		if (outer && old && !strcmp(old, outer->values[i]))
+			unsetenv(steered[i]);
+		if (!has_list || !strstr(steered[i], "provider"))
+			put_default(steered[i], steering->values[i]);
 	}
-	put_default("OMPI_MCA_osc", "^ucx");
-	if (!getenv("OMPI_MCA_opal_common_ofi_provider_exclude"))
-		put_default("OMPI_MCA_opal_common_ofi_provider_include", provider);
+	put(STEERED_FOR, steering->provider);
+	put_default("OMPI_MCA_mtl", "ofi");
+	put_default("OMPI_MCA_btl_ofi_mode", "1");
+	put_default("OMPI_MCA_osc", "^ucx,rdma"); /* Windows then go by messages. */
 }
 
 static void steer_mpich(void)
@@ -192,14 +224,29 @@ static void steer_mpich(void)
 	put_default("MPIR_CVAR_NOLOCAL", "1");
 }
 
-static void choose_provider(const char *name)
+static void exec_in(const char *dir, size_t len, char **command)
 {
-	char *lower = join(name, "", "");
+	char path[PATH_MAX];
 
-	for (char *at = lower; *at; at++)
-		*at = (char)tolower((unsigned char)*at);
-	put("FI_PROVIDER", lower);
-	free(lower);
+	if (snprintf(path, sizeof(path), "%.*s/%s", (int)len, dir, *command) < PATH_MAX)
+		execv(path, command);
+}
+
+/* Open MPI also looks for a rank's program in its --path, and last in the working directory. */
+static int become(char **command, bool is_rank)
+{
+	bool search = is_rank && !strchr(*command, '/');
+	const char *dirs = search ? getenv("OMPI_exec_path") : NULL;
+	int err;
+
+	for (; dirs && *dirs; dirs += strcspn(dirs, ":"), dirs += strspn(dirs, ":"))
+		exec_in(dirs, strcspn(dirs, ":"), command);
+	execvp(*command, command);
+	err = errno;
+	if (search)
+		exec_in(".", 1, command);
+	fprintf(stderr, "weft-run: %s: %s\n", *command, strerror(err));
+	return err == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN;
 }
 
 int main(int argc, char **argv)
@@ -209,8 +256,8 @@ int main(int argc, char **argv)
 						 { "help", no_argument, NULL, 'h' },
 						 { "version", no_argument, NULL, 'V' },
 						 { 0 } };
+	bool is_rank = getenv("OMPI_COMM_WORLD_RANK");
 	const char *provider = NULL;
-	int err;
 
 	for (int option; (option = getopt_long(argc, argv, "+p:h", options, NULL)) != -1;) {
 		if (option == 'p')
@@ -225,20 +272,19 @@ int main(int argc, char **argv)
 	}
 	if (!printing && optind == argc)
 		fail("no command was given", "see weft-run --help");
+	if (printing && optind < argc)
+		fail("--print", "it takes no command");
 	if (provider && !*provider)
 		fail("--provider", "it needs a name");
-	if (getenv("OMPI_COMM_WORLD_RANK"))
+	if (is_rank)
 		copy_variables(CARRIED_PREFIX, "FI_", put_default);
 	preload();
 	if (provider)
-		choose_provider(provider);
+		put("FI_PROVIDER", provider);
 	steer_open_mpi();
 	steer_mpich();
 	reach_other_hosts();
 	if (printing)
 		return fflush(stdout) ? EXIT_OWN_FAILURE : 0;
-	execvp(argv[optind], argv + optind);
-	err = errno;
-	fprintf(stderr, "weft-run: %s: %s\n", argv[optind], strerror(err));
-	return err == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN;
+	return become(argv + optind, is_rank);
 }

@@ -110,6 +110,20 @@ CHECK_CASE(server_is_reached_by_two_addresses, .caps = FI_DIRECTED_RECV, .ranks 
 	close_end(&server);
 }
 
+CHECK_CASE(any_port_on_this_host_can_be_had_twice, .caps = FI_DIRECTED_RECV, .ranks = 1,
+	   .weft_only = true)
+{
+	enter_own_network();
+	for (int zero = 0; zero < 2; zero++) {
+		struct end first = open_end(rig, "127.0.0.1", zero ? "0" : NULL, FI_SOURCE);
+		struct end second = open_end(rig, "127.0.0.1", zero ? "0" : NULL, FI_SOURCE);
+
+		require_ok(call(rig, &first, second.name, &second));
+		close_end(&first);
+		close_end(&second);
+	}
+}
+
 /* If they had one name, a message for the other host would go to the server on this one. */
 CHECK_CASE(like_servers_on_two_hosts_differ, .ranks = 1, .weft_only = true)
 {

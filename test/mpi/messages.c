@@ -248,6 +248,20 @@ static void collectives(void)
 	}
 }
 
+/* Open MPI carries these by messages. */
+static void a_window(void)
+{
+	const int len = 100000;
+	MPI_Win window;
+
+	MPI_Win_create(in, len, 1, MPI_INFO_NULL, WORLD, &window);
+	MPI_Win_fence(0, window);
+	MPI_Put(outgoing(out, len, 9), len, MPI_BYTE, partner, 0, len, MPI_BYTE, window);
+	MPI_Win_fence(0, window);
+	require(is_intact(in, len, partner, 9));
+	MPI_Win_free(&window);
+}
+
 #define CASE(function)              \
 	{                           \
 #function, function \
@@ -267,6 +281,7 @@ int main(int argc, char **argv)
 		CASE(cancelled_receives_take_nothing),
 		CASE(truncation_is_an_error_and_no_more),
 		CASE(thousands_of_queued_sends),
+		CASE(a_window),
 		CASE(collectives),
 	};
 

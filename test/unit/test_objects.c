@@ -66,6 +66,10 @@ static void a_cause_is_logged_once(void **state)
 		assert_returns(fi_tinject(parts.ep, NULL, 0, 0, 0), -FI_EOPBADSTATE);
 	assert_contains(take_log(&lines), "not enabled");
 	assert_int_equal(lines, 1);
+	assert_returns(fi_connect(parts.ep, NULL, NULL, 0), -FI_ENOSYS);
+	assert_contains(take_log(NULL), "not offered: connected");
+	assert_returns(fi_setopt(&parts.ep->fid, FI_OPT_ENDPOINT, 99, NULL, 0), -FI_ENOPROTOOPT);
+	assert_contains(take_log(NULL), "no option 99");
 	close_parts(&parts);
 }
 

@@ -173,5 +173,7 @@ int main(int argc, char **argv)
 		follow(&session);
 	session_close(&session);
 	peer_close(&session.peer);
-	return fflush(stdout) ? 1 : 0;
+	if (fflush(stdout) || ferror(stdout))
+		tool_die("the results could not be written");
+	return 0;
 }

@@ -1,10 +1,15 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-#ifndef WEFT_ENGINE_SETTINGS_H
-#define WEFT_ENGINE_SETTINGS_H
+/* What the engine has for the whole process, and not for each endpoint. */
+#ifndef WEFT_ENGINE_PROCESS_H
+#define WEFT_ENGINE_PROCESS_H
+
+#include <stdatomic.h>
 
 #include <weft/setting.h>
 
 /* The settings of every provider that runs on the engine. Ends with NULL. */
 extern const struct weft_setting *const weft_engine_settings[];
+
+extern atomic_bool weft_engine_has_connected;
 
 #endif
