@@ -2,7 +2,7 @@
 /* Sends: accepting them, choosing their protocol, and the rules for injects. */
 #include "src/engine/engine.h"
 
-/* A longer send is worth a write of its own. */
+/* A longer frame is worth a write of its own. */
 #define GATHER_LEN_MAX 4096
 #define GATHER_COUNT_MAX 64
 
@@ -167,7 +167,9 @@ static bool keep_copy(struct transfer *transfer)
 /* A send that owes an entry may wait for the progress call that the entry will need. */
 static bool may_gather(const struct peer *peer, const struct weft_op *op)
 {
-	return peer->link->gather && op->len <= GATHER_LEN_MAX && op->flags & FI_COMPLETION &&
+	bool short_frame = op->len <= GATHER_LEN_MAX || op->len > peer->eager_limit; /* An offer. */
+
+	return peer->link->gather && short_frame && op->flags & FI_COMPLETION &&
 	       peer->send_count < GATHER_COUNT_MAX &&
 	       (op->flags & FI_MORE || peer->burst == peer->engine->progress_calls);
 }

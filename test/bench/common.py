@@ -51,8 +51,10 @@ def machine() -> str:
     lines = Path("/proc/cpuinfo").read_text().splitlines()
     models = [line.split(":")[1].strip() for line in lines if line.startswith("model name")]
     virtual = any(line.startswith("flags") and " hypervisor" in line for line in lines)
+    control = Path("/proc/sys/net/ipv4/tcp_congestion_control").read_text().strip()
     return (f"{models[0] if models else platform.machine()}, {len(os.sched_getaffinity(0))} "
-            f"{'virtual ' if virtual else ''}CPUs, Linux {platform.release().split('-')[0]}")
+            f"{'virtual ' if virtual else ''}CPUs, Linux {platform.release().split('-')[0]}, "
+            f"TCP congestion control {control}")
 
 
 def lead(work: str, ours: float, theirs: float) -> float:
