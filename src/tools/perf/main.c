@@ -36,11 +36,11 @@ static void print_json_string(const char *name, const char *text)
 	printf("\", ");
 }
 
-static void print_header(const struct session *session, const struct options *options)
+static void print_header(const struct station *station, const struct options *options)
 {
-	const char *provider = session->info->fabric_attr->prov_name;
+	const char *provider = station->info->fabric_attr->prov_name;
 	const char *version = fi_tostr("", FI_TYPE_VERSION);
-	const int *cpus = session->peer.cpus;
+	const int *cpus = station->peer.cpus;
 
 	if (options->json) {
 		printf("{");
@@ -81,22 +81,22 @@ static void print_result(const struct result *result, const struct options *opti
 	fflush(stdout);
 }
 
-static void perform(struct session *session, struct result *result)
+static void perform(struct station *station, struct result *result)
 {
-	result->distance[0] = peer_distance(&session->peer);
-	result->seconds = work_do(session, &result->run);
-	result->distance[1] = peer_distance(&session->peer);
+	result->distance[0] = peer_distance(&station->peer);
+	result->seconds = work_do(station, &result->run);
+	result->distance[1] = peer_distance(&station->peer);
 }
 
 /* Longer and longer runs warm everything up, and find how many rounds fill the time. */
-static void measure(struct session *session, double seconds, struct result *result)
+static void measure(struct station *station, double seconds, struct result *result)
 {
 	result->run.rounds = 1;
 	for (int runs = 1;; runs++) {
 		double growth;
 
-		peer_send(&session->peer, &result->run, sizeof(result->run));
-		perform(session, result);
+		peer_send(&station->peer, &result->run, sizeof(result->run));
+		perform(station, result);
 		growth = seconds / result->seconds;
 		if (runs > 2 && growth < 1.5)
 			return;
@@ -107,12 +107,12 @@ static void measure(struct session *session, double seconds, struct result *resu
 	}
 }
 
-static void lead(struct session *session, const struct options *options)
+static void lead(struct station *station, const struct options *options)
 {
 	static const uint32_t usual_windows[WORK_COUNT] = { 1, 64, 16 };
 	bool first = true;
 
-	print_header(session, options);
+	print_header(station, options);
 	for (uint32_t work = 0; work < WORK_COUNT; work++) {
 		uint32_t window = options->window && work != WORK_LATENCY ? options->window :
 									    usual_windows[work];
@@ -121,58 +121,58 @@ static void lead(struct session *session, const struct options *options)
 			struct result result = { .run = { work, window, options->sizes[i], 0,
 							  options->verify, options->completions } };
 
-			measure(session, options->seconds, &result);
+			measure(station, options->seconds, &result);
 			print_result(&result, options, first);
 			first = false;
 		}
 	}
-	peer_send(&session->peer, &(struct run){ 0 }, sizeof(struct run));
+	peer_send(&station->peer, &(struct run){ 0 }, sizeof(struct run));
 	if (options->json)
 		printf("\n]}\n");
 	else if (options->verify)
 		printf("Every payload was checked.\n");
 }
 
-static void follow(struct session *session)
+static void follow(struct station *station)
 {
 	struct result result;
 
 	for (;;) {
-		peer_recv(&session->peer, &result.run, sizeof(result.run));
+		peer_recv(&station->peer, &result.run, sizeof(result.run));
 		if (!result.run.rounds)
 			return;
 		if (!result.run.window || result.run.window > WINDOW_MAX ||
 		    result.run.size > SIZE_LIMIT)
 			tool_die("the other side asks for a run that is out of range");
-		perform(session, &result);
+		perform(station, &result);
 	}
 }
 
 int main(int argc, char **argv)
 {
-	static struct session session;
+	static struct station station;
 	char provider[PROVIDER_NAME_MAX] = "";
 	struct options options;
 
 	options_parse(&options, argc, argv);
-	peer_open(&session.peer, &options);
-	if (session.peer.leader) {
+	peer_open(&station.peer, &options);
+	if (station.peer.leader) {
 		/* If the leader finds no provider, it alone says so. */
-		session_find_provider(&session, options.provider ? options.provider : "");
-		snprintf(provider, sizeof(provider), "%s", session.info->fabric_attr->prov_name);
-		peer_send(&session.peer, provider, sizeof(provider));
+		station_find_provider(&station, options.provider ? options.provider : "");
+		snprintf(provider, sizeof(provider), "%s", station.info->fabric_attr->prov_name);
+		peer_send(&station.peer, provider, sizeof(provider));
 	} else {
-		peer_recv(&session.peer, provider, sizeof(provider));
+		peer_recv(&station.peer, provider, sizeof(provider));
 		provider[sizeof(provider) - 1] = '\0';
-		session_find_provider(&session, provider);
+		station_find_provider(&station, provider);
 	}
-	session_open(&session);
-	if (session.peer.leader)
-		lead(&session, &options);
+	station_open(&station);
+	if (station.peer.leader)
+		lead(&station, &options);
 	else
-		follow(&session);
-	session_close(&session);
-	peer_close(&session.peer);
+		follow(&station);
+	station_close(&station);
+	peer_close(&station.peer);
 	if (fflush(stdout) || ferror(stdout))
 		tool_die("the results could not be written");
 	return 0;

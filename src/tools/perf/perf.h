@@ -16,7 +16,7 @@
 
 enum work { WORK_LATENCY, WORK_RATE, WORK_BANDWIDTH, WORK_COUNT };
 
-/* What both sides do next. 0 rounds ends the session. */
+/* What both sides do next. 0 rounds is the end. */
 struct run {
 	uint32_t work, window;
 	uint64_t size, rounds;
@@ -43,7 +43,7 @@ struct peer {
 	_Atomic uint64_t *line; /* Memory that both see, if they are on one host. */
 };
 
-struct session {
+struct station {
 	struct peer peer;
 	struct fi_info *info;
 	struct fid_fabric *fabric;
@@ -77,18 +77,18 @@ bool peer_has_spoken(struct peer *peer);
 /* Both sides call this. It returns the nanoseconds that a cache line takes to cross, or 0. */
 double peer_distance(struct peer *peer);
 
-/* session.c */
+/* station.c */
 /* An empty name takes the first. */
-void session_find_provider(struct session *session, const char *provider);
-void session_open(struct session *session);
-void session_close(struct session *session);
-void session_reserve(struct session *session, size_t size);
+void station_find_provider(struct station *station, const char *provider);
+void station_open(struct station *station);
+void station_close(struct station *station);
+void station_reserve(struct station *station, size_t size);
 /* Wait for the other side, making progress. */
-void session_meet(struct session *session);
-void session_poll(struct session *session);
-void session_check(ssize_t ret, const char *call);
+void station_meet(struct station *station);
+void station_poll(struct station *station);
+void station_check(ssize_t ret, const char *call);
 
 /* work.c: do a run, and return the seconds that it took. */
-double work_do(struct session *session, const struct run *run);
+double work_do(struct station *station, const struct run *run);
 
 #endif

@@ -24,25 +24,25 @@ static uint64_t seed_of(uint64_t round, size_t index)
 	return round * WINDOW_MAX + index + 1;
 }
 
-static void post_receives(struct session *session, const struct flight *in)
+static void post_receives(struct station *station, const struct flight *in)
 {
 	for (size_t i = 0; i < in->count; i++) {
 		ssize_t ret;
 
-		while ((ret = fi_trecv(session->ep, in->memory + i * in->stride, in->size,
-				       session->desc, FI_ADDR_UNSPEC, TAG, 0, &in->contexts[i])) ==
+		while ((ret = fi_trecv(station->ep, in->memory + i * in->stride, in->size,
+				       station->desc, FI_ADDR_UNSPEC, TAG, 0, &in->contexts[i])) ==
 		       -FI_EAGAIN)
-			session_poll(session);
+			station_poll(station);
 		if (ret)
-			session_check(ret, "fi_trecv");
-		session->receives++;
+			station_check(ret, "fi_trecv");
+		station->receives++;
 	}
 }
 
-static void send_all(struct session *session, const struct flight *out, uint64_t round)
+static void send_all(struct station *station, const struct flight *out, uint64_t round)
 {
-	while (session->sends)
-		session_poll(session);
+	while (station->sends)
+		station_poll(station);
 	for (size_t i = 0; i < out->count; i++) {
 		char *buf = out->memory + i * out->stride;
 		ssize_t ret;
@@ -50,21 +50,21 @@ static void send_all(struct session *session, const struct flight *out, uint64_t
 		if (out->verify)
 			tool_pattern_fill(buf, out->size, seed_of(round, i));
 		while ((ret = out->inject ?
-				      fi_tinject(session->ep, buf, out->size, session->addr, TAG) :
-				      fi_tsend(session->ep, buf, out->size, session->desc,
-					       session->addr, TAG, &out->contexts[i])) ==
+				      fi_tinject(station->ep, buf, out->size, station->addr, TAG) :
+				      fi_tsend(station->ep, buf, out->size, station->desc,
+					       station->addr, TAG, &out->contexts[i])) ==
 		       -FI_EAGAIN)
-			session_poll(session);
+			station_poll(station);
 		if (ret)
-			session_check(ret, "a send");
-		session->sends += !out->inject;
+			station_check(ret, "a send");
+		station->sends += !out->inject;
 	}
 }
 
-static void await_all(struct session *session, const struct flight *in, uint64_t round)
+static void await_all(struct station *station, const struct flight *in, uint64_t round)
 {
-	while (session->receives)
-		session_poll(session);
+	while (station->receives)
+		station_poll(station);
 	for (size_t i = 0; in->verify && i < in->count; i++) {
 		size_t good = tool_pattern_check(in->memory + i * in->stride, in->size,
 						 seed_of(round, i));
@@ -75,33 +75,33 @@ static void await_all(struct session *session, const struct flight *in, uint64_t
 	}
 }
 
-static void lead(struct session *session, const struct flight *out, const struct flight *in,
+static void lead(struct station *station, const struct flight *out, const struct flight *in,
 		 uint64_t rounds)
 {
 	for (uint64_t round = 0; round < rounds; round++) {
-		send_all(session, out, round);
-		post_receives(session, in);
-		await_all(session, in, round);
+		send_all(station, out, round);
+		post_receives(station, in);
+		await_all(station, in, round);
 	}
 }
 
 /* A lone message's receive is posted while the reply travels, as the leader's is. */
-static void follow(struct session *session, const struct flight *out, const struct flight *in,
+static void follow(struct station *station, const struct flight *out, const struct flight *in,
 		   uint64_t rounds)
 {
 	for (uint64_t round = 0; round < rounds; round++) {
 		bool more = round + 1 < rounds;
 
-		await_all(session, in, round);
+		await_all(station, in, round);
 		if (more && in->count > 1)
-			post_receives(session, in);
-		send_all(session, out, round);
+			post_receives(station, in);
+		send_all(station, out, round);
 		if (more && in->count == 1)
-			post_receives(session, in);
+			post_receives(station, in);
 	}
 }
 
-static struct flight plan(const struct session *session, const struct run *run, bool from_leader)
+static struct flight plan(const struct station *station, const struct run *run, bool from_leader)
 {
 	size_t size = from_leader || run->work == WORK_LATENCY ? run->size : 0;
 
@@ -109,7 +109,7 @@ static struct flight plan(const struct session *session, const struct run *run, 
 		.size = size,
 		.count = from_leader ? run->window : 1,
 		.stride = run->verify ? size : 0,
-		.inject = !run->completions && size <= session->info->tx_attr->inject_size,
+		.inject = !run->completions && size <= station->info->tx_attr->inject_size,
 		.verify = run->verify,
 	};
 }
@@ -119,25 +119,25 @@ static size_t span_of(const struct flight *flight)
 	return ((flight->count - 1) * flight->stride + flight->size) / PAGE * PAGE + PAGE;
 }
 
-double work_do(struct session *session, const struct run *run)
+double work_do(struct station *station, const struct run *run)
 {
-	bool leader = session->peer.leader;
-	struct flight out = plan(session, run, leader), in = plan(session, run, !leader);
+	bool leader = station->peer.leader;
+	struct flight out = plan(station, run, leader), in = plan(station, run, !leader);
 	double seconds;
 
-	session_reserve(session, span_of(&out) + span_of(&in));
-	out.memory = session->memory;
-	in.memory = session->memory + span_of(&out);
-	out.contexts = session->contexts;
-	in.contexts = session->contexts + WINDOW_MAX;
+	station_reserve(station, span_of(&out) + span_of(&in));
+	out.memory = station->memory;
+	in.memory = station->memory + span_of(&out);
+	out.contexts = station->contexts;
+	in.contexts = station->contexts + WINDOW_MAX;
 	if (!leader)
-		post_receives(session, &in);
-	session_meet(session);
+		post_receives(station, &in);
+	station_meet(station);
 	seconds = tool_now();
-	(leader ? lead : follow)(session, &out, &in, run->rounds);
+	(leader ? lead : follow)(station, &out, &in, run->rounds);
 	seconds = tool_now() - seconds;
-	while (session->sends)
-		session_poll(session);
-	session_meet(session);
+	while (station->sends)
+		station_poll(station);
+	station_meet(station);
 	return seconds;
 }
