@@ -229,6 +229,18 @@ static inline struct transfer *transfer_of(struct weft_list *node)
 	return weft_container_of(node, struct transfer, node);
 }
 
+static inline struct envelope envelope_of(struct peer *peer, struct frame frame, size_t len)
+{
+	return (struct envelope){
+		.peer = peer,
+		.tag = frame.word0,
+		.data = frame.word1,
+		.len = len,
+		.control = frame.control,
+		.connection = peer->connections,
+	};
+}
+
 static inline void tally_add(struct tally *tally, size_t len)
 {
 	tally->messages++;

@@ -8,12 +8,6 @@ static bool is_heard(const struct peer *peer)
 	       peer->state == PEER_STRANGER;
 }
 
-static struct envelope envelope_of(struct peer *peer, struct frame frame, size_t len)
-{
-	return (struct envelope){ peer, frame.word0,   frame.word1,
-				  len,	frame.control, peer->connections };
-}
-
 static void acknowledge(struct peer *peer, uint32_t control)
 {
 	if (!(control & FRAME_WANTS_ACK) || peer->state != PEER_CONNECTED)

@@ -151,8 +151,7 @@ bool rendezvous_accept(const struct envelope *envelope, const void *payload,
 void rendezvous_on_offer(struct peer *peer, struct frame frame, const void *payload)
 {
 	size_t len = frame_len(frame.control);
-	struct envelope envelope = { peer, frame.word0,	  frame.word1,
-				     0,	   frame.control, peer->connections };
+	struct envelope envelope = envelope_of(peer, frame, 0);
 	struct receive *receive;
 
 	if (len < sizeof(struct offer) || len > sizeof(struct offer) + WEFT_WINDOW_MAX) {
