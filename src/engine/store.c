@@ -45,10 +45,13 @@ struct match_entry *store_find(struct engine *engine, bool tagged, const struct 
 			       const struct peer *source)
 {
 	struct match_queue *queue = &engine->stored[tagged];
-	size_t spare = engine->held_max - weft_min(engine->held_max, engine->held);
-	size_t allowed = engine->stored_count + spare / MATCH_KEY_COST;
 	struct match_entry *entry;
+	size_t spare, allowed;
 
+	if (match_empty(queue))
+		return NULL;
+	spare = engine->held_max - weft_min(engine->held_max, engine->held);
+	allowed = engine->stored_count + spare / MATCH_KEY_COST;
 	queue->key_limit = queue->key_count + allowed - weft_min(allowed, key_count(engine));
 	entry = match_find_message(queue, op->tag, op->ignore, source);
 	note_peaks(engine);
