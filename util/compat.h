@@ -18,7 +18,6 @@
 #define WEFT_MR_SCALABLE 2
 #define WEFT_RESCAN (1ULL << 35)
 #define WEFT_SOCKADDR_IP (FI_ADDR_CXI + 2)
-#define WEFT_PROGRESS_CONTROL_UNIFIED 3
 
 /* The size of a structure when @member was its last. */
 #define WEFT_SIZE_THROUGH(type, member)                                                   \

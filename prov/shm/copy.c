@@ -225,8 +225,7 @@ static size_t help_with(struct shm_conn *conn, uint32_t index)
 		return 0;
 	len = chunk_len(total, claims.back);
 	memcpy(dest, job->dest, sizeof(dest));
-	/* The target is in place before the claim, so that a revocation after the claim clears it.
-	 */
+	/* The target is in place before the claim, so that any later revocation clears it. */
 	remote_count = weft_iov_slice(job->writing, dest, WEFT_IOV_MAX, offset, len);
 	if (!atomic_compare_exchange_strong(&job->claims, &word, pack(claims)))
 		return CHUNK_MIN;

@@ -37,8 +37,7 @@ struct shm_greeting {
 	uint32_t magic, version;
 	uint32_t bell_index; /* The byte to ring in that bell. */
 	uint32_t may_sleep;
-	/* A value, and where the sender keeps it: proof that a process id still means the sender.
-	 */
+	/* A value and its address in the sender: proof that a pid still means the sender. */
 	uint64_t token, token_addr;
 };
 
@@ -125,8 +124,8 @@ struct shm_region {
 /* One per endpoint, mapped by all its peers. Ringing takes two plain stores. */
 struct shm_bell {
 	alignas(SHM_APART) _Atomic uint32_t rung;
-	alignas(SHM_APART) _Atomic uint32_t
-		asleep; /* 0, or a number that differs for each sleep. */
+	/* 0, or a number that differs for each sleep. */
+	alignas(SHM_APART) _Atomic uint32_t asleep;
 	alignas(SHM_APART) union {
 		_Atomic uint8_t bytes[SHM_PEERS_MAX];
 		_Atomic uint64_t words[SHM_PEERS_MAX / 8];

@@ -38,13 +38,14 @@ static int check_link_settings(struct weft_query *query, const char *link)
 
 static int check_links(struct weft_query *query)
 {
-	if (weft_words_among(weft_setting_text(&links_setting), "self shm tcp") &&
-	    (is_allowed("shm") || is_allowed("tcp")))
-		return check_link_settings(query, "shm") || check_link_settings(query, "tcp") ?
-			       -FI_EINVAL :
-			       0;
-	weft_query_decline(query, "%s is not valid", links_setting.name);
-	return weft_setting_reject(&links_setting, "a list that leaves shm, tcp or both");
+	if (!weft_words_among(weft_setting_text(&links_setting), "self shm tcp") ||
+	    (!is_allowed("shm") && !is_allowed("tcp"))) {
+		weft_query_decline(query, "%s is not valid", links_setting.name);
+		return weft_setting_reject(&links_setting, "a list that leaves shm, tcp or both");
+	}
+	if (check_link_settings(query, "shm") || check_link_settings(query, "tcp"))
+		return -FI_EINVAL;
+	return 0;
 }
 
 static union weft_sockaddr tcp_part(const struct address *address)

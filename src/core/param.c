@@ -11,7 +11,6 @@
 #include "src/core/core.h"
 #include "src/core/registry.h"
 #include "src/engine/process.h"
-
 #include "util/log.h"
 
 #define NAME_LEN_MAX 256

@@ -252,8 +252,7 @@ static void refuse(struct peer *stranger, int err)
 		       NULL);
 }
 
-/* Move the stranger's channel to @peer. The stranger is left with the peer's own call, to end it.
- */
+/* Move the stranger's channel to @peer. The stranger gets the peer's own call, to end it. */
 static void adopt(struct peer *peer, struct peer *stranger)
 {
 	struct weft_channel *channel = stranger->channel;

@@ -205,8 +205,7 @@ static void steer_open_mpi(void)
 	for (size_t i = 0; i < WEFT_ARRAY_SIZE(steered); i++) {
 		const char *old = getenv(steered[i]);
 
-		/* What an outer weft-run chose is not the user's setting, and follows the provider.
-		 */
+		/* An outer weft-run's choice is not the user's, and follows the provider. */
 		if (outer && old && !strcmp(old, outer->values[i]))
 			unsetenv(steered[i]);
 		if (!has_list || !strstr(steered[i], "provider"))
