@@ -40,6 +40,12 @@ struct check_case {
 	const char *setting; /* "NAME=VALUE" */
 	bool weft_only;	     /* It tests a promise of Weft's that the API does not make. */
 	bool no_insert;	     /* The addresses are swapped, but not inserted. */
+
+	/* Optional steps. What prepare opens, finish closes: it runs once the endpoint is gone. */
+	void (*hint)(struct fi_info *hints);
+	void (*adjust)(struct rig *rig);  /* With rig->info, before anything is opened. */
+	void (*prepare)(struct rig *rig); /* With rig->ep bound, before it is enabled. */
+	void (*finish)(struct rig *rig);
 };
 
 void check_register(struct check_case *check);
@@ -83,6 +89,8 @@ struct rig {
 	fi_addr_t addrs[RANKS_MAX];
 	fi_addr_t peer; /* Rank 0 for the others, and rank 1 for rank 0. */
 	uint64_t completions;
+	/* If set, it sees each entry first, and returns true for one that belongs to no op. */
+	bool (*intercept)(struct rig *rig, const struct fi_cq_err_entry *entry, fi_addr_t source);
 	void **buffers;
 	size_t buffer_count;
 };

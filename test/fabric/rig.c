@@ -27,6 +27,8 @@ static void find_info(struct rig *rig)
 	hints->domain_attr->data_progress = FI_PROGRESS_MANUAL;
 	hints->domain_attr->resource_mgmt = FI_RM_ENABLED;
 	hints->fabric_attr->prov_name = strdup(rig->provider);
+	if (rig->check->hint)
+		rig->check->hint(hints);
 	ret = fi_getinfo(TOOL_API_VERSION, NULL, NULL, 0, hints, &rig->info);
 	fi_freeinfo(hints);
 	if (ret == -FI_ENODATA && !tool_library_is_weft())
@@ -41,6 +43,8 @@ static void open_endpoint(struct rig *rig)
 	require_ok(fi_ep_bind(rig->ep, &rig->av->fid, 0));
 	require_ok(
 		fi_ep_bind(rig->ep, &rig->cq->fid, FI_TRANSMIT | FI_RECV | rig->check->bind_flags));
+	if (rig->check->prepare)
+		rig->check->prepare(rig);
 	require_ok(fi_enable(rig->ep));
 }
 
@@ -74,6 +78,8 @@ void rig_open(struct rig *rig)
 				      .wait_obj = rig->check->wait_obj };
 
 	find_info(rig);
+	if (rig->check->adjust)
+		rig->check->adjust(rig);
 	require_ok(fi_fabric(rig->info->fabric_attr, &rig->fabric, NULL));
 	require_ok(fi_domain(rig->fabric, rig->info, &rig->domain, NULL));
 	require_ok(fi_av_open(rig->domain, &(struct fi_av_attr){ .type = FI_AV_TABLE }, &rig->av,
@@ -103,6 +109,8 @@ void rig_close(struct rig *rig)
 	rig_meet(rig);
 	if (rig->ep)
 		rig_close_endpoint(rig);
+	if (rig->check->finish)
+		rig->check->finish(rig);
 	require_ok(fi_close(&rig->cq->fid));
 	require_ok(fi_close(&rig->av->fid));
 	require_ok(fi_close(&rig->domain->fid));
@@ -133,6 +141,8 @@ static void take_error(struct rig *rig)
 
 	require_equal(fi_cq_readerr(rig->cq, &error, 0), 1);
 	require(error.err > 0);
+	if (rig->intercept && rig->intercept(rig, &error, FI_ADDR_NOTAVAIL))
+		return;
 	op = record(rig, error.op_context);
 	op->result = error;
 	fi_cq_strerror(rig->cq, error.prov_errno, error.err_data, op->cause, sizeof(op->cause));
@@ -151,9 +161,14 @@ static void take_completions(struct rig *rig, bool block)
 	else
 		count = fi_cq_read(rig->cq, entries, COUNT(entries));
 	for (ssize_t i = 0; i < count; i++) {
-		struct op *op = record(rig, entries[i].op_context);
+		struct fi_cq_err_entry entry = { 0 };
+		struct op *op;
 
-		memcpy(&op->result, &entries[i], sizeof(entries[i]));
+		memcpy(&entry, &entries[i], sizeof(entries[i]));
+		if (rig->intercept && rig->intercept(rig, &entry, sources[i]))
+			continue;
+		op = record(rig, entry.op_context);
+		op->result = entry;
 		op->source = sources[i];
 	}
 	if (count == -FI_EAVAIL)
