@@ -54,23 +54,16 @@ static void close_end(struct end *end)
 	fi_freeinfo(end->info);
 }
 
-static fi_addr_t insert(struct rig *rig, const void *name)
-{
-	fi_addr_t addr;
-
-	require_equal(fi_av_insert(rig->av, name, 1, &addr, 0, NULL), 1);
-	return addr;
-}
-
 /* Return the send's error. With none, the message has reached a receive directed at its sender. */
 static int call(struct rig *rig, struct end *from, const void *name, struct end *to)
 {
 	struct op send = { 0 }, recv = { 0 };
 
-	post(rig, fi_tsend(from->ep, NULL, 0, NULL, insert(rig, name), 1, &send));
+	post(rig, fi_tsend(from->ep, NULL, 0, NULL, rig_insert_name(rig, rig->av, name), 1, &send));
 	if (rig_wait(rig, &send))
 		return send.result.err;
-	post(rig, fi_trecv(to->ep, NULL, 0, NULL, insert(rig, from->name), 1, 0, &recv));
+	post(rig, fi_trecv(to->ep, NULL, 0, NULL, rig_insert_name(rig, rig->av, from->name), 1, 0,
+			   &recv));
 	await(rig, &recv, 0);
 	return 0;
 }

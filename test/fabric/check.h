@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
  * weft-check: cases on the public API alone. Each runs in fresh processes, one per rank, which all
- * call the same function with an open endpoint and each other's addresses.
+ * call the same function with an open endpoint, and each other's addresses or a connection.
  */
 #ifndef WEFT_CHECK_H
 #define WEFT_CHECK_H
@@ -16,23 +16,41 @@
 
 #define RANKS_MAX 4
 #define ADDR_ROOM 256
-#define EXIT_SKIP 77
 #define KIB ((size_t)1 << 10)
 #define MIB ((size_t)1 << 20)
 #define COUNT(array) (sizeof(array) / sizeof((array)[0]))
 
+/* Wait sets, poll sets and asynchronous inserts are tested, though later headers deprecate them. */
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#define SANITIZED true
+#else
+#define SANITIZED false
+#endif
+
+/* All but the two lowest, which stand for whole models of old. */
+#define EVERY_MR_MODE (~3)
+
+#define ON_RDM (1U << FI_EP_RDM)
+#define ON_MSG (1U << FI_EP_MSG)
+#define ON_DGRAM (1U << FI_EP_DGRAM)
+#define ON_ANY_TYPE (ON_RDM | ON_MSG | ON_DGRAM)
+
 struct rig;
 
 struct check_case {
-	const char *name, *file;
+	char name[128]; /* FILE/FUNCTION */
 	void (*run)(struct rig *rig);
 	struct check_case *next;
 
 	/* What the case needs. Zeros are the usual. */
-	uint64_t caps;	     /* Besides FI_TAGGED. */
-	uint64_t op_flags;   /* For sends. */
-	uint64_t bind_flags; /* For the CQ, besides both directions. */
-	enum fi_wait_obj wait_obj;
+	uint64_t caps;		      /* Besides FI_TAGGED. */
+	uint64_t rdm_caps;	      /* More, which it can do without on a connection. */
+	uint64_t op_flags;	      /* For sends. */
+	uint64_t bind_flags;	      /* For the CQ, besides both directions. */
+	enum fi_wait_obj wait_obj;    /* For the CQ. */
+	enum fi_wait_obj eq_wait_obj; /* FI_WAIT_UNSPEC */
 	size_t cq_size;
 	bool threaded;
 	int ranks;	     /* 2 */
@@ -40,6 +58,13 @@ struct check_case {
 	const char *setting; /* "NAME=VALUE" */
 	bool weft_only;	     /* It tests a promise of Weft's that the API does not make. */
 	bool no_insert;	     /* The addresses are swapped, but not inserted. */
+	bool no_endpoint;    /* It opens its own. With FI_EP_MSG, rank 1 is listening. */
+	bool untagged; /* FI_MSG in place of FI_TAGGED: the rig's sends and receives drop their
+			  tags. */
+	bool one_host;
+	/* ON_RDM, and ON_MSG too if it has two ranks and asks for nothing that takes an AV. */
+	unsigned int types;
+	int variant; /* For cases that share their code. */
 
 	/* Optional steps. What prepare opens, finish closes: it runs once the endpoint is gone. */
 	void (*hint)(struct fi_info *hints);
@@ -48,18 +73,16 @@ struct check_case {
 	void (*finish)(struct rig *rig);
 };
 
-void check_register(struct check_case *check);
+void check_register(struct check_case *check, const char *file, const char *function);
 
-#define CHECK_CASE(function, ...)                                                           \
-	static void function(struct rig *rig);                                              \
-	__attribute__((constructor)) static void register_##function(void)                  \
-	{                                                                                   \
-		static struct check_case check = {                                          \
-			.name = #function, .file = __FILE__, .run = (function), __VA_ARGS__ \
-		};                                                                          \
-                                                                                            \
-		check_register(&check);                                                     \
-	}                                                                                   \
+#define CHECK_CASE(function, ...)                                                    \
+	static void function(struct rig *rig);                                       \
+	__attribute__((constructor)) static void register_##function(void)           \
+	{                                                                            \
+		static struct check_case check = { .run = (function), __VA_ARGS__ }; \
+                                                                                     \
+		check_register(&check, __FILE__, #function);                         \
+	}                                                                            \
 	static void function(struct rig *rig)
 
 /* The context of an operation, and what became of it. Zero it before each use. */
@@ -75,14 +98,19 @@ struct op {
 struct rig {
 	const struct check_case *check;
 	const char *provider;
+	enum fi_ep_type type;
 	int rank, ranks;
+	bool apart;	      /* The odd ranks are on another host. */
 	int sides[RANKS_MAX]; /* Sockets to the other ranks. */
 
 	struct fi_info *info;
 	struct fid_fabric *fabric;
 	struct fid_domain *domain;
-	struct fid_av *av;
-	struct fid_cq *cq;
+	struct fid_av *av;   /* Not with FI_EP_MSG. */
+	struct fid_eq *eq;   /* Only with it. */
+	struct fid_pep *pep; /* Only with it, on rank 1, whose name is this one's. */
+	struct fid_wait *wait_set;
+	struct fid_cq *cq; /* Its context is the rig. */
 	struct fid_ep *ep;
 	char names[RANKS_MAX][ADDR_ROOM];
 	size_t name_len;
@@ -98,11 +126,16 @@ struct rig {
 /* End this rank, and the case with it. */
 _Noreturn __attribute__((format(printf, 3, 4))) void check_fail(const char *file, int line,
 								const char *format, ...);
-_Noreturn void check_skip(const char *why);
+_Noreturn __attribute__((format(printf, 1, 2))) void check_skip(const char *format, ...);
+/* The provider lacks something optional. That is a skip, but on Weft, which has it all, a failure.
+ */
+_Noreturn __attribute__((format(printf, 1, 2))) void check_lacks(const char *format, ...);
 /* End this rank by SIGKILL. The case goes on. */
 _Noreturn void check_die(void);
 
 void check_equal(const char *file, int line, const char *what, int64_t got, int64_t wanted);
+void check_offered(const char *file, int line, const char *what, int64_t got);
+void check_wait_obj(const char *file, int line, const char *what, int ret, enum fi_wait_obj kind);
 void check_pattern(const char *file, int line, const void *buf, size_t len, uint64_t seed);
 
 #define require(condition) \
@@ -110,6 +143,10 @@ void check_pattern(const char *file, int line, const void *buf, size_t len, uint
 #define require_equal(got, wanted) \
 	check_equal(__FILE__, __LINE__, #got, (int64_t)(got), (int64_t)(wanted))
 #define require_ok(call) require_equal(call, 0)
+#define require_closed(object) require_ok(fi_close(&(object)->fid))
+/* Like require_ok(), for a call that a provider need not have, or need not have in this form. */
+#define require_offered(call) check_offered(__FILE__, __LINE__, #call, call)
+#define require_wait_obj(call, kind) check_wait_obj(__FILE__, __LINE__, #call, call, kind)
 #define require_pattern(buf, len, seed) check_pattern(__FILE__, __LINE__, buf, len, seed)
 
 /* Make a call until it no longer returns -FI_EAGAIN, and evaluate to its result. */
@@ -126,24 +163,66 @@ void check_pattern(const char *file, int line, const void *buf, size_t len, uint
 #define await(rig, op, code) \
 	check_equal(__FILE__, __LINE__, "the error of " #op, rig_wait(rig, op), code)
 
-/* rig.c */
+/* rig/claims.c */
+void rig_find_info(struct rig *rig);
+/* The case's hints, and the provider's first answer to some, or NULL. The caller frees them. */
+struct fi_info *rig_hints(const struct rig *rig);
+struct fi_info *rig_getinfo(const struct rig *rig, const struct fi_info *hints);
+
+/* rig/objects.c. What a rig_new_ call returns is the caller's to close. */
 void rig_open(struct rig *rig);
 void rig_close(struct rig *rig);
+/* The rig's one wait set if @wait_obj is FI_WAIT_SET, else NULL. */
+struct fid_wait *rig_wait_set(struct rig *rig, enum fi_wait_obj wait_obj);
+struct fid_cq *rig_new_cq(struct rig *rig, enum fi_wait_obj wait_obj);
+struct fid_eq *rig_new_eq(struct rig *rig, enum fi_wait_obj wait_obj, uint64_t flags);
+struct fid_cntr *rig_new_counter(struct rig *rig, enum fi_wait_obj wait_obj, void *context);
+struct fid_av *rig_new_av(struct rig *rig, struct fi_av_attr attr);
+/* It is bound to @cq and to the rig's AV or EQ, but not enabled. */
+struct fid_ep *rig_new_endpoint(struct rig *rig, struct fi_info *info, struct fid_cq *cq);
+/* Open, prepare and enable rig->ep. */
+void rig_open_endpoint(struct rig *rig, struct fi_info *info);
 /* Open rig->ep again after it was closed, with the name that it had. */
 void rig_reopen_endpoint(struct rig *rig);
 void rig_close_endpoint(struct rig *rig);
+fi_addr_t rig_insert_name(const struct rig *rig, struct fid_av *av, const void *name);
 fi_addr_t rig_insert(struct rig *rig, int rank);
-/* Take one batch of completions into their operations. */
+
+/* rig/events.c */
+struct event {
+	uint32_t kind;
+	int err; /* If not 0 it is an error, and has no kind. */
+	struct fid *fid;
+	struct fi_info *info; /* Of a request. The caller frees it. */
+	size_t len;
+	char data[1024];
+};
+
+/* Take a connection event or error from the rig's EQ. Return false if none comes in time. */
+bool rig_next_event(struct rig *rig, struct event *event, int timeout);
+/* Wait for the next event, which must be of this kind, and about @fid unless that is NULL. */
+struct event rig_expect(struct rig *rig, uint32_t kind, const struct fid *fid);
+struct fid_pep *rig_listen(struct rig *rig, struct fi_info *info);
+/* Open rig->ep on ranks 0 and 1, and connect the two. */
+void rig_connect(struct rig *rig);
+
+/* rig/side.c. Hearing makes no progress; it returns false if that rank is gone. */
+void rig_tell(struct rig *rig, int rank, uint64_t value);
+bool rig_hear(struct rig *rig, int rank, uint64_t *value);
+bool rig_has_news(struct rig *rig, int rank);
+/* Wait until all ranks that live are here: making progress, or making no call. */
+void rig_meet(struct rig *rig);
+void rig_meet_quietly(struct rig *rig);
+/* Fill rig->names on all ranks. This rank's is that of @own, or empty. */
+void rig_swap_names(struct rig *rig, struct fid *own);
+
+/* rig/traffic.c */
+/* Take one batch of completions into their operations, and return what the read did. */
+ssize_t rig_read(struct rig *rig, struct fid_cq *cq, int timeout);
 void rig_poll(struct rig *rig);
 /* Wait for an operation, blocking if the CQ can, and return its error code. */
 int rig_wait(struct rig *rig, struct op *op);
 void rig_idle(struct rig *rig, double seconds);
-/* Wait, making progress, until all ranks that live are here. */
-void rig_meet(struct rig *rig);
-/* A side channel. Hearing makes no progress; it returns false if that rank is gone. */
-void rig_tell(struct rig *rig, int rank, uint64_t value);
-bool rig_hear(struct rig *rig, int rank, uint64_t *value);
-bool rig_has_news(struct rig *rig, int rank);
 /* Trade a message with rig->peer, so that a connection exists. */
 void rig_warm_up(struct rig *rig);
 /* Zeroed memory that lasts until the case ends, and the same with a pattern. */
@@ -159,8 +238,21 @@ ssize_t rig_trecvmsg(struct rig *rig, void *buf, size_t len, uint64_t tag, struc
 		     uint64_t flags);
 /* Make progress until a peek finds a message with this tag. */
 void rig_await_arrival(struct rig *rig, uint64_t tag);
+void rig_ping_pong(struct rig *rig, size_t len, size_t rounds);
+
+/* rig/observe.c */
 /* The sum of Weft's statistics whose names end so. */
 uint64_t rig_stat(struct rig *rig, const char *ending);
+/* Take the library's warnings. Since then, or since the last check, there must be one with @part.
+ */
+void rig_watch_log(void);
+void check_logged(const char *file, int line, const char *part);
+#define require_logged(part) check_logged(__FILE__, __LINE__, part)
+/* The link that Weft should take to rig->peer. */
+const char *rig_link(const struct rig *rig);
+double rig_cpu_seconds(void);
+size_t rig_heap_bytes(void);
+size_t rig_count_entries(const char *directory);
 
 /* One size for each way in which a message can travel. */
 extern const size_t protocol_sizes[8];

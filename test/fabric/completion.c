@@ -6,7 +6,7 @@
 
 #define QUIET_SECONDS 0.05
 
-CHECK_CASE(a_small_queue_is_no_limit, .caps = FI_SOURCE, .cq_size = 64, .weft_only = true)
+CHECK_CASE(a_small_queue_is_no_limit, .rdm_caps = FI_SOURCE, .cq_size = 64, .weft_only = true)
 {
 	const size_t count = 6400;
 	struct op *ops = rig_alloc(rig, count * sizeof(*ops));
@@ -25,7 +25,7 @@ CHECK_CASE(a_small_queue_is_no_limit, .caps = FI_SOURCE, .cq_size = 64, .weft_on
 	for (size_t i = 0; i < count; i++) {
 		await(rig, &ops[i], rig->rank && i % 100 == 99 ? FI_ETRUNC : 0);
 		require_equal(ops[i].sequence, before + i + 1);
-		require(!rig->rank || ops[i].result.err || ops[i].source == rig->peer);
+		require(!rig->rank || !rig->av || ops[i].result.err || ops[i].source == rig->peer);
 	}
 }
 
@@ -110,7 +110,7 @@ CHECK_CASE(transmit_on_a_network_waits_for_the_target, .weft_only = true)
 	struct op op = { 0 };
 
 	rig_warm_up(rig);
-	if (!strcmp(rig->provider, "tcp")) {
+	if (!strcmp(rig_link(rig), "tcp")) {
 		deliver_to_a_sleeper(rig, 8, FI_TRANSMIT_COMPLETE);
 	} else if (rig->rank) { /* In shared memory it is with the peer, and outlives its sender. */
 		require(!rig_hear(rig, 0, NULL));
@@ -213,7 +213,7 @@ CHECK_CASE(accepted_injects_survive_a_close, .weft_only = true)
 	}
 }
 
-CHECK_CASE(first_send_is_queued_for_a_busy_peer, .weft_only = true,
+CHECK_CASE(first_send_is_queued_for_a_busy_peer, .weft_only = true, .types = ON_RDM,
 	   .setting = "FI_WEFT_TIMEOUT_MS=200")
 {
 	struct op op = { 0 };

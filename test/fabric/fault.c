@@ -171,7 +171,7 @@ CHECK_CASE(closed_receiver_gets_its_buffer_back, .weft_only = true)
 		require_equal(buf[end - 1], 2);
 }
 
-CHECK_CASE(restarted_peer_is_reached_again, .weft_only = true)
+CHECK_CASE(restarted_peer_is_reached_again, .weft_only = true, .types = ON_RDM)
 {
 	for (int life = 0; life < 3; life++) {
 		rig_warm_up(rig);
@@ -253,7 +253,7 @@ CHECK_CASE(receiver_finishes_a_copy_alone, .weft_only = true)
 	char *buf = rig_pattern(rig, len, rig->rank ? 0 : 1);
 	struct op op = { 0 };
 
-	if (!strcmp(rig->provider, "tcp"))
+	if (!strcmp(rig_link(rig), "tcp"))
 		check_skip("tcp has no cross-process copy");
 	carry_large(rig, 1);
 	if (rig->rank && !rig_stat(rig, "copied.messages"))

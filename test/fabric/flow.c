@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Unexpected messages in bulk: the wanted one is found, memory is bounded, and nothing is lost. */
-#include <malloc.h>
 #include <unistd.h>
 
 #include "test/fabric/check.h"
@@ -182,11 +181,11 @@ CHECK_CASE(searching_a_flood_stays_within_the_cap, .weft_only = true,
 	if (rig->rank)
 		flood(rig, rig_alloc(rig, MIB), 8, NULL, MIB / 2);
 	rig_meet(rig);
-	before = mallinfo2().uordblks + mallinfo2().hblkhd;
+	before = rig_heap_bytes();
 	for (size_t i = 0; i < 8 && !rig->rank; i++)
 		post(rig, fi_trecv(rig->ep, NULL, 0, NULL, FI_ADDR_UNSPEC, 2, UINT64_C(4) << i,
 				   &misses[i]));
-	require(mallinfo2().uordblks + mallinfo2().hblkhd - before < 4 * MIB);
+	require(rig_heap_bytes() - before < 4 * MIB);
 	require(rig_stat(rig, "unexpected.peak.bytes") < 8 * MIB + 64 * KIB);
 }
 

@@ -83,12 +83,12 @@ CHECK_CASE(directed_receives_and_sources, .caps = FI_DIRECTED_RECV | FI_SOURCE, 
 	require_equal(recv_number(rig, rig->addrs[1], 1, 0, &op), 11);
 }
 
-CHECK_CASE(source_is_ignored_without_the_capability)
+CHECK_CASE(source_is_ignored_without_the_capability, .types = ON_RDM)
 {
 	struct op op;
 
 	if (rig->info->caps & FI_DIRECTED_RECV)
-		check_skip("the provider grants FI_DIRECTED_RECV unasked");
+		check_lacks("the provider grants FI_DIRECTED_RECV unasked");
 	for (uint64_t i = 0; i < 3; i++) {
 		if (rig->rank)
 			require_equal(recv_number(rig, rig->addrs[1], 1, 0, &op), i);
@@ -147,7 +147,7 @@ CHECK_CASE(reused_index_inherits_nothing, .caps = FI_DIRECTED_RECV | FI_SOURCE, 
 	}
 }
 
-CHECK_CASE(peek_misses_and_hits, .caps = FI_SOURCE)
+CHECK_CASE(peek_misses_and_hits, .rdm_caps = FI_SOURCE)
 {
 	for (size_t i = 0; i < COUNT(protocol_sizes); i++) {
 		size_t len = protocol_sizes[i];
@@ -169,7 +169,7 @@ CHECK_CASE(peek_misses_and_hits, .caps = FI_SOURCE)
 		require_equal(op.result.flags, FI_TAGGED | FI_RECV | FI_REMOTE_CQ_DATA);
 		require_equal(op.result.len, len);
 		require_equal((uint32_t)op.result.data, ~7U);
-		require_equal(op.source, rig->peer);
+		require(!rig->av || op.source == rig->peer);
 		require_equal(rig_recv(rig, buf, len, 7), len);
 		require_pattern(buf, len, len);
 	}
@@ -185,7 +185,7 @@ static void peek_at(struct rig *rig, struct op *op, uint64_t flags, size_t len)
 }
 
 /* Of four alike: claim one, discard one, claim and discard one, and receive one. */
-CHECK_CASE(claim_and_discard, .caps = FI_DIRECTED_RECV)
+CHECK_CASE(claim_and_discard, .rdm_caps = FI_DIRECTED_RECV)
 {
 	for (size_t i = 0; i < COUNT(protocol_sizes); i++) {
 		size_t len = protocol_sizes[i];
@@ -273,7 +273,7 @@ CHECK_CASE(no_source_is_shown_without_the_capability, .wait_obj = FI_WAIT_UNSPEC
 	struct op op = { 0 };
 
 	if (rig->info->caps & FI_SOURCE)
-		check_skip("the provider grants FI_SOURCE unasked");
+		check_lacks("the provider grants FI_SOURCE unasked");
 	rig_warm_up(rig);
 	require_ok(rig->rank ? rig_trecvmsg(rig, NULL, 0, 1, &op, 0) :
 			       rig_tsendmsg(rig, NULL, 0, 1, &op, 0));

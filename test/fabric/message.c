@@ -245,7 +245,7 @@ CHECK_CASE(tag_and_data_keep_all_64_bits)
 	struct op op = { 0 };
 
 	if (rig->info->domain_attr->cq_data_size < sizeof(tag))
-		check_skip("the provider has less than 8 bytes of CQ data");
+		check_lacks("the provider has less than 8 bytes of CQ data");
 	for (size_t i = 0; i < COUNT(protocol_sizes); i++, op = (struct op){ 0 }) {
 		void *buf = rig_alloc(rig, protocol_sizes[i]);
 
@@ -324,14 +324,14 @@ CHECK_CASE(injects_survive_a_full_link)
 }
 
 /* Only a mark in each stretch is written, so the sender's side takes almost no memory. */
-CHECK_CASE(message_above_4_gib, .seconds = 120)
+CHECK_CASE(message_above_4_gib, .seconds = 120, .types = ON_RDM)
 {
 	const size_t len = (4 * KIB + 1) * MIB + 11, stretch = 61 * MIB;
 	struct sysinfo memory;
 	char *buf;
 
 	if (rig->info->ep_attr->max_msg_size < len)
-		check_skip("max_msg_size is smaller");
+		check_lacks("max_msg_size is smaller");
 	if (sysinfo(&memory) || memory.totalram * memory.mem_unit < 3 * len)
 		check_skip("this host has less than 12 GiB of memory");
 	buf = mmap(NULL, len, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE,
@@ -353,7 +353,7 @@ CHECK_CASE(message_above_4_gib, .seconds = 120)
 
 CHECK_CASE(the_best_link_carries_it, .weft_only = true)
 {
-	bool tcp = !strcmp(rig->provider, "tcp");
+	bool tcp = !strcmp(rig_link(rig), "tcp");
 
 	carry(rig, 8, 8, false);
 	carry(rig, 16 * MIB, 16 * MIB, false);

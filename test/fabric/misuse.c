@@ -12,8 +12,10 @@ CHECK_CASE(wrong_sends, .weft_only = true)
 	struct fid_ep *ep = rig->ep;
 
 	rig_warm_up(rig);
-	require_equal(fi_tsend(ep, buf, 1, NULL, 77, 0, NULL), -FI_EINVAL);
-	require_equal(fi_tinject(ep, buf, 1, FI_ADDR_UNSPEC, 0), -FI_EINVAL);
+	if (rig->av) {
+		require_equal(fi_tsend(ep, buf, 1, NULL, 77, 0, NULL), -FI_EINVAL);
+		require_equal(fi_tinject(ep, buf, 1, FI_ADDR_UNSPEC, 0), -FI_EINVAL);
+	}
 	require_equal(fi_tsend(ep, NULL, 1, NULL, rig->peer, 0, NULL), -FI_EINVAL);
 	require_equal(fi_tinject(ep, NULL, 1, rig->peer, 0), -FI_EINVAL);
 	require_equal(fi_tinject(ep, buf, inject_size + 1, rig->peer, 0), -FI_EMSGSIZE);
@@ -30,7 +32,7 @@ CHECK_CASE(wrong_sends, .weft_only = true)
 	require_equal(rig_stat(rig, "unexpected.messages"), 0);
 }
 
-CHECK_CASE(wrong_receives, .caps = FI_DIRECTED_RECV, .weft_only = true)
+CHECK_CASE(wrong_receives, .rdm_caps = FI_DIRECTED_RECV, .weft_only = true)
 {
 	struct iovec huge[] = { { rig, SIZE_MAX }, { rig, 2 } };
 	struct fid_ep *ep = rig->ep;
@@ -38,7 +40,8 @@ CHECK_CASE(wrong_receives, .caps = FI_DIRECTED_RECV, .weft_only = true)
 	char byte;
 
 	rig_warm_up(rig);
-	require_equal(fi_trecv(ep, &byte, 1, NULL, 77, 0, 0, NULL), -FI_EINVAL);
+	if (rig->av)
+		require_equal(fi_trecv(ep, &byte, 1, NULL, 77, 0, 0, NULL), -FI_EINVAL);
 	require_equal(fi_trecv(ep, NULL, 1, NULL, rig->peer, 0, 0, NULL), -FI_EINVAL);
 	require_equal(fi_trecvv(ep, huge, NULL, 2, rig->peer, 0, 0, NULL), -FI_EINVAL);
 	require_equal(fi_trecvmsg(ep, NULL, 0), -FI_EINVAL);
@@ -51,7 +54,7 @@ CHECK_CASE(wrong_receives, .caps = FI_DIRECTED_RECV, .weft_only = true)
 	require(!op.done);
 }
 
-CHECK_CASE(removed_address_is_refused, .weft_only = true)
+CHECK_CASE(removed_address_is_refused, .weft_only = true, .types = ON_RDM)
 {
 	rig_warm_up(rig);
 	require_ok(fi_av_remove(rig->av, &rig->peer, 1, 0));
@@ -63,7 +66,7 @@ CHECK_CASE(removed_address_is_refused, .weft_only = true)
 CHECK_CASE(early_closes_change_nothing)
 {
 	require_equal(fi_close(&rig->cq->fid), -FI_EBUSY);
-	require_equal(fi_close(&rig->av->fid), -FI_EBUSY);
+	require_equal(fi_close(rig->av ? &rig->av->fid : &rig->eq->fid), -FI_EBUSY);
 	require_equal(fi_close(&rig->domain->fid), -FI_EBUSY);
 	require_equal(fi_close(&rig->fabric->fid), -FI_EBUSY);
 	rig_warm_up(rig);

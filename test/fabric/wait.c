@@ -3,45 +3,23 @@
 #include <poll.h>
 #include <pthread.h>
 #include <stdatomic.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "test/fabric/check.h"
 
 #define THREADS 3
 
-static double cpu_seconds(void)
-{
-	return (double)clock() / CLOCKS_PER_SEC;
-}
-
-/* With a wait object, every wait of the rig is an fi_cq_sread() with no timeout. */
-static void play_ping_pong(struct rig *rig, size_t len, size_t rounds)
-{
-	char *buf = rig_alloc(rig, len);
-
-	for (size_t turn = 0; turn < 2 * rounds; turn++) {
-		if (turn % 2 == (size_t)rig->rank) {
-			tool_pattern_fill(buf, len, turn);
-			rig_send(rig, buf, len, 1);
-		} else {
-			require_equal(rig_recv(rig, buf, len, 1), len);
-			require_pattern(buf, len, turn);
-		}
-	}
-}
-
 CHECK_CASE(blocking_reads_drive_every_protocol, .wait_obj = FI_WAIT_UNSPEC)
 {
-	play_ping_pong(rig, 8, 20000);
+	rig_ping_pong(rig, 8, 20000);
 	for (size_t i = 0; i < COUNT(protocol_sizes); i++)
-		play_ping_pong(rig, protocol_sizes[i], 10);
+		rig_ping_pong(rig, protocol_sizes[i], 10);
 }
 
 CHECK_CASE(blocking_reads_drive_a_stream, .wait_obj = FI_WAIT_UNSPEC,
 	   .setting = "FI_SHM_DISABLE_CMA=1")
 {
-	play_ping_pong(rig, 16 * MIB, 4);
+	rig_ping_pong(rig, 16 * MIB, 4);
 }
 
 CHECK_CASE(a_waiter_sleeps, .wait_obj = FI_WAIT_FD)
@@ -54,9 +32,9 @@ CHECK_CASE(a_waiter_sleeps, .wait_obj = FI_WAIT_FD)
 		rig_send(rig, NULL, 0, 1);
 		return;
 	}
-	before = cpu_seconds();
+	before = rig_cpu_seconds();
 	rig_recv(rig, NULL, 0, 1);
-	require(cpu_seconds() - before < 0.025);
+	require(rig_cpu_seconds() - before < 0.025);
 }
 
 CHECK_CASE(trywait_and_poll_miss_nothing, .wait_obj = FI_WAIT_FD)
@@ -140,7 +118,7 @@ static void *play(void *arg)
 	return NULL;
 }
 
-CHECK_CASE(threads_share_an_endpoint, .caps = FI_DIRECTED_RECV, .wait_obj = FI_WAIT_UNSPEC,
+CHECK_CASE(threads_share_an_endpoint, .rdm_caps = FI_DIRECTED_RECV, .wait_obj = FI_WAIT_UNSPEC,
 	   .threaded = true, .weft_only = true)
 {
 	struct player players[THREADS] = { 0 };
@@ -164,7 +142,7 @@ CHECK_CASE(a_blocked_sender_sleeps, .wait_obj = FI_WAIT_UNSPEC, .weft_only = tru
 	struct op op = { 0 };
 	double before;
 
-	play_ping_pong(rig, 8, 200);
+	rig_ping_pong(rig, 8, 200);
 	if (rig->rank) {
 		rig_await_arrival(rig, 1);
 		require_ok(rig_trecvmsg(rig, buf, len, 1, &op, 0));
@@ -172,9 +150,9 @@ CHECK_CASE(a_blocked_sender_sleeps, .wait_obj = FI_WAIT_UNSPEC, .weft_only = tru
 	} else {
 		require_ok(rig_tsendmsg(rig, buf, len, 1, &op, 0));
 		rig_idle(rig, 0.1);
-		before = cpu_seconds();
+		before = rig_cpu_seconds();
 		require_equal(fi_cq_sread(rig->cq, &entry, 1, NULL, 400), -FI_EAGAIN);
-		require(cpu_seconds() - before < 0.025);
+		require(rig_cpu_seconds() - before < 0.025);
 		rig_tell(rig, 1, 0);
 	}
 	await(rig, &op, 0);

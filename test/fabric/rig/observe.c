@@ -1,0 +1,101 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* What a case can see beside the API's answers: statistics, the log, and the process. */
+#include <dirent.h>
+#include <malloc.h>
+#include <stdio.h>
+#include <time.h>
+
+#include <rdma/fi_ext.h>
+#include <weft/stats.h>
+
+#include "test/fabric/check.h"
+
+struct sum {
+	const char *ending;
+	uint64_t value;
+	bool found;
+};
+
+static void add_if_named(const char *name, uint64_t value, void *arg)
+{
+	struct sum *sum = arg;
+	size_t len = strlen(name), ending_len = strlen(sum->ending);
+
+	if (len >= ending_len && !strcmp(name + len - ending_len, sum->ending)) {
+		sum->value += value;
+		sum->found = true;
+	}
+}
+
+uint64_t rig_stat(struct rig *rig, const char *ending)
+{
+	struct sum sum = { .ending = ending };
+	struct weft_stats_ops *stats;
+
+	require_ok(fi_open_ops(&rig->ep->fid, WEFT_STATS_OPS, 0, (void **)&stats, NULL));
+	stats->read(rig->ep, add_if_named, &sum);
+	require(sum.found);
+	return sum.value;
+}
+
+static char log_text[16384];
+static int log_lines;
+
+static int log_wanted(const struct fi_provider *provider, enum fi_log_level level,
+		      enum fi_log_subsys subsys, uint64_t flags)
+{
+	return level == FI_LOG_WARN;
+}
+
+static void log_line(const struct fi_provider *provider, enum fi_log_level level,
+		     enum fi_log_subsys subsys, const char *func, int line, const char *message)
+{
+	size_t used = strlen(log_text);
+
+	snprintf(log_text + used, sizeof(log_text) - used, "%s", message);
+	log_lines++;
+}
+
+void rig_watch_log(void)
+{
+	static struct fi_ops_log ops = { sizeof(ops), log_wanted, NULL, log_line };
+	static struct fid_logging logger = { .ops = &ops };
+
+	require_ok(fi_import_log(TOOL_API_VERSION, 0, &logger));
+}
+
+void check_logged(const char *file, int line, const char *part)
+{
+	if (log_lines != 1 || !strstr(log_text, part))
+		check_fail(file, line, "the log has %d lines, not one with \"%s\": %.*s", log_lines,
+			   part, (int)strcspn(log_text, "\n"), log_text);
+	log_text[0] = '\0';
+	log_lines = 0;
+}
+
+const char *rig_link(const struct rig *rig)
+{
+	return rig->apart || !strcmp(rig->provider, "tcp") ? "tcp" : "shm";
+}
+
+double rig_cpu_seconds(void)
+{
+	return (double)clock() / CLOCKS_PER_SEC;
+}
+
+size_t rig_heap_bytes(void)
+{
+	return mallinfo2().uordblks + mallinfo2().hblkhd;
+}
+
+size_t rig_count_entries(const char *directory)
+{
+	DIR *dir = opendir(directory);
+	size_t count = 0;
+
+	require(dir);
+	while (readdir(dir))
+		count++;
+	closedir(dir);
+	return count;
+}
