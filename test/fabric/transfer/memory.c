@@ -1,0 +1,192 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Buffers and regions, registered as the provider's mr_mode demands. */
+#include "test/fabric/transfer/transfer.h"
+
+#define LOCAL_ACCESS (FI_SEND | FI_RECV | FI_READ | FI_WRITE)
+
+/* An object to close. A local buffer's region also has its extent. */
+static struct kept {
+	struct kept *next;
+	struct fid *fid;
+	uintptr_t start, end;
+} * latest;
+
+void hint_mr_modes(struct fi_info *hints)
+{
+	hints->domain_attr->mr_mode = FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED |
+				      FI_MR_PROV_KEY | FI_MR_ENDPOINT | FI_MR_RMA_EVENT;
+}
+
+bool has_mr_mode(const struct rig *rig, int bits)
+{
+	int mode = rig->info->domain_attr->mr_mode;
+
+	if (mode & MR_BASIC)
+		mode = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
+	return mode & bits;
+}
+
+void keep(struct fid *fid)
+{
+	struct kept *kept = malloc(sizeof(*kept));
+
+	require(kept);
+	*kept = (struct kept){ .next = latest, .fid = fid };
+	latest = kept;
+}
+
+void close_kept(struct rig *rig)
+{
+	while (latest) {
+		struct kept *kept = latest;
+
+		latest = kept->next;
+		require_ok(fi_close(kept->fid));
+		free(kept);
+	}
+}
+
+void close_early(struct rig *rig, struct fid *fid)
+{
+	struct kept **link = &latest, *kept;
+	int ret;
+
+	while ((*link)->fid != fid)
+		link = &(*link)->next;
+	kept = *link;
+	*link = kept->next;
+	free(kept);
+	ret = fi_close(fid);
+	if (ret == -FI_EBUSY && has_mr_mode(rig, FI_MR_ENDPOINT))
+		check_lacks("its regions last as long as their endpoint");
+	require_ok(ret);
+}
+
+uint64_t fresh_key(void)
+{
+	static uint64_t key = 100;
+
+	return ++key;
+}
+
+void region_ready(struct rig *rig, struct fid_mr *mr, struct fid_cntr *cntr)
+{
+	keep(&mr->fid);
+	if (cntr)
+		require_offered(fi_mr_bind(mr, &cntr->fid, FI_REMOTE_WRITE));
+	if (has_mr_mode(rig, FI_MR_ENDPOINT))
+		require_ok(fi_mr_bind(mr, &rig->ep->fid, 0));
+	if (has_mr_mode(rig, FI_MR_ENDPOINT | (cntr ? FI_MR_RMA_EVENT : 0)))
+		require_ok(fi_mr_enable(mr));
+}
+
+struct fid_mr *region_open(struct rig *rig, void *bytes, size_t len, uint64_t access)
+{
+	struct fid_mr *mr;
+
+	require_ok(fi_mr_reg(rig->domain, bytes, len, access, 0, fresh_key(), 0, &mr, NULL));
+	region_ready(rig, mr, NULL);
+	return mr;
+}
+
+uint64_t trade(struct rig *rig, uint64_t value)
+{
+	uint64_t answer = value;
+
+	rig_meet(rig);
+	for (int rank = 0; rank < rig->ranks; rank++)
+		rig_tell(rig, rank, value);
+	for (int rank = 0; rank < rig->ranks; rank++)
+		require(rig_hear(rig, rank, rank == peer_rank(rig) ? &answer : NULL));
+	return answer;
+}
+
+struct place region_trade(struct rig *rig, struct fid_mr *mr, const void *start)
+{
+	uint64_t addr = trade(rig, has_mr_mode(rig, FI_MR_VIRT_ADDR) ? (uintptr_t)start : 0);
+
+	return (struct place){ addr, trade(rig, fi_mr_key(mr)) };
+}
+
+struct window window_over(struct rig *rig, void *bytes, size_t len, uint64_t access)
+{
+	struct fid_mr *mr = region_open(rig, bytes, len, access);
+
+	return (struct window){ bytes, len, mr, region_trade(rig, mr, bytes) };
+}
+
+struct window window_open(struct rig *rig, size_t len, uint64_t access)
+{
+	return window_over(rig, rig_alloc(rig, len), len, access);
+}
+
+void *local_alloc(struct rig *rig, size_t len)
+{
+	void *buf = rig_alloc(rig, len);
+
+	if (len && has_mr_mode(rig, FI_MR_LOCAL)) {
+		region_open(rig, buf, len, LOCAL_ACCESS);
+		latest->start = (uintptr_t)buf;
+		latest->end = latest->start + len;
+	}
+	return buf;
+}
+
+void *local_pattern(struct rig *rig, size_t len, uint64_t seed)
+{
+	void *buf = local_alloc(rig, len);
+
+	tool_pattern_fill(buf, len, seed);
+	return buf;
+}
+
+void *local_desc(const void *buf)
+{
+	for (struct kept *kept = latest; kept; kept = kept->next)
+		if (kept->start <= (uintptr_t)buf && (uintptr_t)buf < kept->end)
+			return fi_mr_desc((struct fid_mr *)kept->fid);
+	return NULL;
+}
+
+bool all_bytes_are(const void *buf, size_t len, char value)
+{
+	const char *bytes = buf;
+
+	return !len || (bytes[0] == value && !memcmp(bytes, bytes + 1, len - 1));
+}
+
+struct pieces pieces_alloc(struct rig *rig, size_t len, size_t unit, size_t count)
+{
+	struct pieces pieces = { .count = least(least(count, PIECES_MAX),
+						len > unit ? len / unit : 1) };
+
+	for (size_t i = 0, left = len / unit; i < pieces.count; i++) {
+		size_t later = pieces.count - i - 1;
+		size_t units = later ? 1 + (left - later - 1) / (2 + (i + count) % 3) : left;
+
+		pieces.iov[i] = (struct iovec){ local_alloc(rig, units * unit), units * unit };
+		left -= units;
+	}
+	return pieces;
+}
+
+size_t pieces_len(const struct pieces *pieces)
+{
+	size_t len = 0;
+
+	for (size_t i = 0; i < pieces->count; i++)
+		len += pieces->iov[i].iov_len;
+	return len;
+}
+
+void pieces_fill(const struct pieces *pieces, const void *from)
+{
+	for (size_t i = 0, at = 0; i < pieces->count; at += pieces->iov[i++].iov_len)
+		memcpy(pieces->iov[i].iov_base, (const char *)from + at, pieces->iov[i].iov_len);
+}
+
+void pieces_gather(const struct pieces *pieces, void *to)
+{
+	for (size_t i = 0, at = 0; i < pieces->count; at += pieces->iov[i++].iov_len)
+		memcpy((char *)to + at, pieces->iov[i].iov_base, pieces->iov[i].iov_len);
+}
