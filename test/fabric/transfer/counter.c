@@ -97,9 +97,9 @@ static void count_each_call(struct rig *rig, enum verb first, enum verb last)
 	}
 #define SILENT .bind_flags = FI_SELECTIVE_COMPLETION
 
-COUNTING_CASE(messages, FI_MSG, SEND, TSEND)
-COUNTING_CASE(messages_without_entries, FI_MSG, SEND, TSEND, SILENT)
-COUNTING_CASE(messages_to_self, FI_MSG, SEND, TSEND, .ranks = 1)
+COUNTING_CASE(messages, FI_TAGGED, SEND, TSEND)
+COUNTING_CASE(messages_without_entries, FI_TAGGED, SEND, TSEND, SILENT)
+COUNTING_CASE(messages_to_self, FI_TAGGED, SEND, TSEND, .ranks = 1)
 COUNTING_CASE(rma, FI_RMA, WRITE, READ)
 COUNTING_CASE(rma_without_entries, FI_RMA, WRITE, READ, SILENT)
 COUNTING_CASE(rma_at_the_target, FI_RMA | FI_RMA_EVENT, WRITE, READ)
@@ -112,19 +112,19 @@ COUNTING_CASE(streamed_rma, FI_RMA | FI_RMA_EVENT, WRITE, READ, .setting = NO_CO
 
 TRANSFER_CASE(unexpected_messages_count_when_taken, .prepare = bind_each)
 {
-	struct request *send = request_word(rig, TSEND, 1, NOWHERE);
+	struct request *send = request_word(rig, SEND, 1, NOWHERE);
 
 	request_post(rig, send);
 	settle(rig);
 	expect_counts(rig, counters[1], 0, 0);
-	request_run(rig, request_word(rig, TRECV, 0, NOWHERE));
+	request_run(rig, request_word(rig, RECV, 0, NOWHERE));
 	request_await(rig, send);
 	expect_step(rig, FI_SEND | FI_RECV, 0);
 }
 
 TRANSFER_CASE(cancellations_count_as_errors, .prepare = bind_each, .weft_only = true)
 {
-	struct request *receive = request_post(rig, request_word(rig, TRECV, 0, NOWHERE));
+	struct request *receive = request_post(rig, request_word(rig, RECV, 0, NOWHERE));
 
 	require_ok(fi_cancel(&rig->ep->fid, &receive->op));
 	await(rig, &receive->op, FI_ECANCELED);
@@ -134,10 +134,10 @@ TRANSFER_CASE(cancellations_count_as_errors, .prepare = bind_each, .weft_only = 
 TRANSFER_CASE(truncations_count_as_errors, .prepare = bind_each)
 {
 	char *out = local_alloc(rig, LONGEST), *in = local_alloc(rig, WORD);
-	struct request *receive = request_new(rig, TRECV, in, WORD, NOWHERE);
+	struct request *receive = request_new(rig, RECV, in, WORD, NOWHERE);
 
 	for (size_t len = 2 * WORD; len <= LONGEST; len *= 256) {
-		struct request *send = request_new(rig, TSEND, out, len, NOWHERE);
+		struct request *send = request_new(rig, SEND, out, len, NOWHERE);
 
 		receive->op = (struct op){ 0 };
 		request_post(rig, receive);
@@ -212,19 +212,19 @@ static void bind_one_to_all(struct rig *rig)
 /* No queue is read: the counter's calls make all the progress, the target's too. */
 TRANSFER_CASE(waits_drive_every_transfer, .caps = FI_RMA, .prepare = bind_one_to_all, SILENT)
 {
-	static const enum verb verbs[] = { WRITE, READ, TRECV, TSEND };
+	static const enum verb verbs[] = { WRITE, READ, RECV, SEND };
 	struct window window = window_open(rig, 9 * MIB + 3, REMOTE_ACCESS);
 	char *out = local_pattern(rig, window.len, 1), *in = local_alloc(rig, window.len);
 	uint64_t count = 0;
 
 	for (size_t i = 0; i < COUNT(protocol_sizes); i++) {
 		for (size_t k = 0; k < COUNT(verbs); k++) {
-			bool outward = verbs[k] == WRITE || verbs[k] == TSEND;
+			bool outward = verbs[k] == WRITE || verbs[k] == SEND;
 
 			request_post(rig, request_new(rig, verbs[k], outward ? out : in,
 						      protocol_sizes[i], window.peer));
 			count++;
-			if (verbs[k] != TRECV)
+			if (verbs[k] != RECV)
 				expect_equal(fi_cntr_wait(common, count, -1), 0);
 		}
 		expect_equal(fi_cntr_read(common), count);
@@ -264,7 +264,7 @@ TRANSFER_CASE(waits_time_out, .prepare = bind_one_to_all, .ranks = 1, .seconds =
 
 TRANSFER_CASE(an_error_ends_a_wait, .prepare = bind_one_to_all, .seconds = 10)
 {
-	struct request *request = request_new(rig, rig->rank ? TRECV : TSEND, local_alloc(rig, 2),
+	struct request *request = request_new(rig, rig->rank ? RECV : SEND, local_alloc(rig, 2),
 					      rig->rank ? 1 : 2, NOWHERE);
 
 	rig_warm_up(rig);
@@ -282,7 +282,7 @@ TRANSFER_CASE(an_error_ends_a_wait, .prepare = bind_one_to_all, .seconds = 10)
 
 TRANSFER_CASE(a_waiter_sleeps, .prepare = bind_one_to_all, .weft_only = true)
 {
-	struct request *request = request_word(rig, rig->rank ? TRECV : TSEND, 0, NOWHERE);
+	struct request *request = request_word(rig, rig->rank ? RECV : SEND, 0, NOWHERE);
 	double before;
 
 	rig_warm_up(rig);

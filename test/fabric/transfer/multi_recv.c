@@ -2,7 +2,6 @@
 /* Buffers that take many messages. Lengths are multiples of 64, in case a provider aligns them. */
 #include "test/fabric/transfer/transfer.h"
 
-#define CAPS (FI_MSG | FI_MULTI_RECV)
 #define MINIMUM 256
 #define LENGTHS(...) ((const size_t[]){ __VA_ARGS__, SIZE_MAX })
 #define NO_MESSAGES ((const size_t[]){ SIZE_MAX })
@@ -36,7 +35,7 @@ static void usual_minimum(struct rig *rig)
 }
 
 #define MULTI_CASE(function, ...) \
-	TRANSFER_CASE(function, .caps = CAPS, .prepare = usual_minimum, __VA_ARGS__)
+	TRANSFER_CASE(function, .caps = FI_MULTI_RECV, .prepare = usual_minimum, __VA_ARGS__)
 
 static struct request *buffer_new(struct rig *rig, size_t len)
 {
@@ -145,7 +144,8 @@ static void read_the_minimum_back(struct rig *rig)
 	require_equal(minimum_of(rig), MINIMUM);
 }
 
-TRANSFER_CASE(minimum_is_kept_from_before_enabling, .caps = CAPS, .prepare = read_the_minimum_back)
+TRANSFER_CASE(minimum_is_kept_from_before_enabling, .caps = FI_MULTI_RECV,
+	      .prepare = read_the_minimum_back)
 {
 	require_equal(minimum_of(rig), MINIMUM);
 }
@@ -170,7 +170,7 @@ static void no_minimum(struct rig *rig)
 }
 
 /* No space is below zero, so the API would let a full buffer stay posted. */
-TRANSFER_CASE(released_when_full_with_no_minimum, .caps = CAPS, .prepare = no_minimum,
+TRANSFER_CASE(released_when_full_with_no_minimum, .caps = FI_MULTI_RECV, .prepare = no_minimum,
 	      .weft_only = true)
 {
 	struct request *first = buffer_post(rig, 256), *second = buffer_post(rig, 256);
@@ -279,7 +279,7 @@ static void count_receives(struct rig *rig)
 	received = counter_bind(rig, FI_RECV, FI_WAIT_NONE);
 }
 
-TRANSFER_CASE(each_message_is_counted, .caps = CAPS, .prepare = count_receives)
+TRANSFER_CASE(each_message_is_counted, .caps = FI_MULTI_RECV, .prepare = count_receives)
 {
 	struct request *buffer = buffer_post(rig, 512);
 
@@ -310,7 +310,7 @@ static void hint_default_flag(struct fi_info *hints)
 	hints->rx_attr->op_flags = FI_MULTI_RECV;
 }
 
-HINTED_CASE(as_a_default_flag, hint_default_flag, .caps = CAPS, .prepare = usual_minimum)
+HINTED_CASE(as_a_default_flag, hint_default_flag, .caps = FI_MULTI_RECV, .prepare = usual_minimum)
 {
 	struct request *single = request_new(rig, RECV, local_alloc(rig, 512), 512, NOWHERE);
 
@@ -348,22 +348,24 @@ MULTI_CASE(cancelled_buffer_takes_no_more)
 }
 
 /* The sender makes no progress until the buffer has been cancelled. */
-MULTI_CASE(cancelling_waits_for_a_message_under_way, .setting = NO_COPIES, .weft_only = true)
+TRANSFER_CASE(cancelling_waits_for_a_message_under_way, .caps = FI_MULTI_RECV | FI_TAGGED,
+	      .setting = NO_COPIES, .weft_only = true)
 {
 	const size_t len = 32 * MIB;
-	struct request *buffer = buffer_post(rig, 2 * len), *send;
+	struct request *buffer = buffer_new(rig, 2 * len), *send;
 	const char *bytes = (char *)words(&buffer->local);
 
 	rig_warm_up(rig);
+	request_post(rig, buffer);
 	if (!rig->rank) {
 		send = request_post(rig, request_new(rig, SEND, local_pattern(rig, len, 1), len,
 						     NOWHERE));
-		rig_send(rig, NULL, 0, 1);
+		request_run(rig, request_word(rig, TSEND, 0, NOWHERE));
 		require(rig_hear(rig, 1, NULL));
 		request_await(rig, send);
 		return;
 	}
-	rig_recv(rig, NULL, 0, 1);
+	request_run(rig, request_word(rig, TRECV, 0, NOWHERE));
 	require_ok(fi_cancel(&rig->ep->fid, &buffer->op));
 	rig_idle(rig, QUIET_SECONDS);
 	require_equal(journal.count, 0);
@@ -375,7 +377,7 @@ MULTI_CASE(cancelling_waits_for_a_message_under_way, .setting = NO_COPIES, .weft
 	require_equal(entries_with(buffer, FI_MULTI_RECV), 1);
 }
 
-TRANSFER_CASE(directed_buffers, .caps = CAPS | FI_DIRECTED_RECV | FI_SOURCE,
+TRANSFER_CASE(directed_buffers, .caps = FI_MULTI_RECV | FI_DIRECTED_RECV | FI_SOURCE,
 	      .prepare = usual_minimum, .ranks = 3)
 {
 	struct request *buffers[3] = { 0 };
@@ -401,7 +403,8 @@ TRANSFER_CASE(directed_buffers, .caps = CAPS | FI_DIRECTED_RECV | FI_SOURCE,
 				rig->addrs[journal.entries[i].op_context == buffers[1] ? 1 : 2]);
 }
 
-TRANSFER_CASE(death_releases_a_directed_buffer, .caps = CAPS | FI_DIRECTED_RECV, .weft_only = true)
+TRANSFER_CASE(death_releases_a_directed_buffer, .caps = FI_MULTI_RECV | FI_DIRECTED_RECV,
+	      .weft_only = true)
 {
 	struct request *buffer = buffer_post(rig, 1024);
 
@@ -414,7 +417,7 @@ TRANSFER_CASE(death_releases_a_directed_buffer, .caps = CAPS | FI_DIRECTED_RECV,
 	require_equal(journal.count, 2);
 }
 
-TRANSFER_CASE(packed_tight_with_a_default_minimum, .caps = CAPS, .weft_only = true)
+TRANSFER_CASE(packed_tight_with_a_default_minimum, .caps = FI_MULTI_RECV, .weft_only = true)
 {
 	struct request *buffer = buffer_post(rig, 100);
 
@@ -459,7 +462,8 @@ MULTI_CASE(queued_message_that_does_not_fit, .weft_only = true)
 	overflow_buffers(rig, false);
 }
 
-MULTI_CASE(wrong_calls, .ranks = 1, .weft_only = true)
+TRANSFER_CASE(wrong_calls, .caps = FI_MULTI_RECV | FI_TAGGED, .prepare = usual_minimum, .ranks = 1,
+	      .weft_only = true)
 {
 	struct request *buffer = buffer_new(rig, 1024);
 	char small = 0;

@@ -190,8 +190,8 @@ static void send_after(struct rig *rig, enum step step, uint64_t flags)
 
 	for (size_t i = 0; i < 2 * COUNT(sizes); i++) {
 		size_t len = sizes[i / 2];
-		struct request *send = request_word(rig, TSEND, 0, stage.window.peer);
-		struct request *receive = request_word(rig, TRECV, 0, stage.window.peer), *first;
+		struct request *send = request_word(rig, SEND, 0, stage.window.peer);
+		struct request *receive = request_word(rig, RECV, 0, stage.window.peer), *first;
 
 		stage_reset(&stage, len);
 		first = plan(rig, &stage, 0, step, len);
@@ -238,7 +238,7 @@ static void follow_sends(struct rig *rig, enum verb verb)
 	struct window window = window_open(rig, WORD, REMOTE_ACCESS);
 	struct request *last = request_word(rig, verb, 1, window.peer), *sends[40];
 	char *out = local_pattern(rig, LONGEST, 1), *in = local_alloc(rig, LONGEST);
-	struct op peek = { 0 };
+	struct request *peek = request_new(rig, TRECV, NULL, 0, NOWHERE);
 
 	for (size_t i = 0; i < COUNT(sends); i++) {
 		sends[i] = request_new(rig, TSEND, out, sizes[i % COUNT(sizes)], window.peer);
@@ -248,8 +248,9 @@ static void follow_sends(struct rig *rig, enum verb verb)
 	last->flags = verb == WRITE ? FI_DELIVERY_COMPLETE : 0;
 	request_run(rig, last);
 	trade(rig, 0);
-	require_ok(rig_trecvmsg(rig, NULL, 0, COUNT(sends) - 1, &peek, FI_PEEK));
-	await(rig, &peek, 0);
+	peek->tag = COUNT(sends) - 1;
+	peek->flags = FI_PEEK;
+	request_run(rig, peek);
 	for (size_t i = 0; i < COUNT(sends); i++) {
 		struct request *receive = request_new(rig, TRECV, in, LONGEST, window.peer);
 
@@ -261,12 +262,12 @@ static void follow_sends(struct rig *rig, enum verb verb)
 		request_await(rig, sends[i]);
 }
 
-ORDERED_CASE(write_after_send, FI_ORDER_WAS, .caps = FI_RMA, .weft_only = true)
+ORDERED_CASE(write_after_send, FI_ORDER_WAS, .caps = FI_RMA | FI_TAGGED, .weft_only = true)
 {
 	follow_sends(rig, WRITE);
 }
 
-ORDERED_CASE(read_after_send, FI_ORDER_RAS, .caps = FI_RMA, .weft_only = true)
+ORDERED_CASE(read_after_send, FI_ORDER_RAS, .caps = FI_RMA | FI_TAGGED, .weft_only = true)
 {
 	follow_sends(rig, READ);
 }
@@ -277,7 +278,7 @@ TRANSFER_CASE(fence_waits_for_an_unmatched_send, .caps = FI_RMA | FI_FENCE)
 	struct window window = window_open(rig, 2 * WORD, REMOTE_ACCESS);
 	uint64_t *exposed = (uint64_t *)window.bytes;
 	char *out = local_pattern(rig, LONGEST, 1), *in = local_alloc(rig, LONGEST);
-	struct request *send = request_new(rig, TSEND, out, LONGEST, window.peer);
+	struct request *send = request_new(rig, SEND, out, LONGEST, window.peer);
 	struct request *fenced = request_word(rig, WRITE, 1, window.peer);
 	struct request *next = request_word(rig, WRITE, 2, beyond(window.peer, WORD));
 	bool landed;
@@ -291,7 +292,7 @@ TRANSFER_CASE(fence_waits_for_an_unmatched_send, .caps = FI_RMA | FI_FENCE)
 	landed = exposed[0] || exposed[1];
 	settle(rig);
 	require(trade(rig, send->op.done) || !landed);
-	request_run(rig, request_new(rig, TRECV, in, LONGEST, window.peer));
+	request_run(rig, request_new(rig, RECV, in, LONGEST, window.peer));
 	require_pattern(in, LONGEST, 1);
 	request_await(rig, send);
 	request_await(rig, fenced);
@@ -305,7 +306,7 @@ TRANSFER_CASE(fence_holds_up_no_other_peer, .caps = FI_RMA | FI_FENCE, .ranks = 
 	struct window window = window_open(rig, WORD, REMOTE_ACCESS);
 	char *buf = local_alloc(rig, LONGEST);
 	struct request *message =
-		request_new(rig, rig->rank ? TRECV : TSEND, buf, LONGEST, window.peer);
+		request_new(rig, rig->rank ? RECV : SEND, buf, LONGEST, window.peer);
 	struct request *held = request_word(rig, WRITE, 1, window.peer);
 	struct request *other = request_word(rig, WRITE, 2, window.peer);
 

@@ -322,8 +322,7 @@ TRANSFER_CASE(selective_completion, .caps = FI_RMA, .bind_flags = FI_SELECTIVE_C
 	request_run(rig, read);
 }
 
-TRANSFER_CASE(cq_data_names_its_source_and_takes_no_receive, .caps = FI_RMA | FI_MSG,
-	      .rdm_caps = FI_SOURCE)
+TRANSFER_CASE(cq_data_names_its_source_and_takes_no_receive, .caps = FI_RMA, .rdm_caps = FI_SOURCE)
 {
 	struct window window = window_open(rig, WORD, FI_REMOTE_WRITE);
 	struct request *receive = request_post(rig, request_word(rig, RECV, 0, window.peer));
@@ -351,7 +350,7 @@ TRANSFER_CASE(passes_an_unmatched_long_send, .caps = ONE_SIDED, .weft_only = tru
 	const size_t len = 9 * MIB;
 	struct window window = window_open(rig, len, REMOTE_ACCESS);
 	char *out = local_pattern(rig, len, 1), *in = local_alloc(rig, len);
-	struct request *send = request_post(rig, request_new(rig, TSEND, out, len, window.peer));
+	struct request *send = request_post(rig, request_new(rig, SEND, out, len, window.peer));
 
 	request_run(rig, request_word(rig, FETCH, 1, window.peer));
 	request_run(rig, request_new(rig, WRITE, out, len, window.peer));
@@ -360,7 +359,7 @@ TRANSFER_CASE(passes_an_unmatched_long_send, .caps = ONE_SIDED, .weft_only = tru
 	require(!send->op.done);
 	rig_meet(rig);
 	memset(in, 0, len);
-	request_run(rig, request_new(rig, TRECV, in, len, window.peer));
+	request_run(rig, request_new(rig, RECV, in, len, window.peer));
 	require_pattern(in, len, 1);
 	request_await(rig, send);
 }
@@ -377,5 +376,5 @@ TRANSFER_CASE(blocking_reads_serve_a_target, .caps = FI_RMA, .wait_obj = FI_WAIT
 		require_pattern(buf, protocol_sizes[i], 1);
 		request_run(rig, request_new(rig, WRITE, buf, protocol_sizes[i], window.peer));
 	}
-	request_run(rig, request_word(rig, rig->rank ? TRECV : TSEND, 0, window.peer));
+	request_run(rig, request_word(rig, rig->rank ? RECV : SEND, 0, window.peer));
 }

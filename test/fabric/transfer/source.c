@@ -2,7 +2,7 @@
 /* FI_SOURCE_ERR: a message from a stranger comes whole, as an error that holds its address. */
 #include "test/fabric/transfer/transfer.h"
 
-#define CAPS (FI_MSG | FI_SOURCE | FI_SOURCE_ERR)
+#define CAPS (FI_TAGGED | FI_SOURCE | FI_SOURCE_ERR)
 
 /* Rank 0 is the stranger. Rank 1 gets the error, with the address in @room if there is any. */
 static struct fi_cq_err_entry hear_stranger(struct rig *rig, enum verb verb, size_t len, bool early,

@@ -22,9 +22,9 @@
 #define NOWHERE ((struct place){ 0 })
 #define MR_BASIC 1 /* FI_MR_BASIC, which newer headers warn of. */
 
-/* A hint of the case's own must call hint_mr_modes(), or set the modes itself. */
+/* These have FI_MSG, and ask for FI_TAGGED if they need it. A hint of their own sets mr_mode. */
 #define HINTED_CASE(function, hinter, ...) \
-	CHECK_CASE(function, .hint = (hinter), .finish = close_kept, __VA_ARGS__)
+	CHECK_CASE(function, .hint = (hinter), .finish = close_kept, .untagged = true, __VA_ARGS__)
 #define TRANSFER_CASE(function, ...) HINTED_CASE(function, hint_mr_modes, __VA_ARGS__)
 
 /* As require(), but a failure also names the latest request. */

@@ -2,7 +2,7 @@
 /* Transfers that wait for a counter: triggered operations, and the domain's deferred work. */
 #include "test/fabric/transfer/transfer.h"
 
-#define ALL_CAPS (FI_MSG | ONE_SIDED | FI_TRIGGER)
+#define ALL_CAPS (FI_TAGGED | ONE_SIDED | FI_TRIGGER)
 
 struct work {
 	struct fi_deferred_work deferred;
@@ -166,9 +166,9 @@ TRANSFER_CASE(threshold_already_met, .caps = FI_TRIGGER)
 
 	require_ok(fi_cntr_set(trigger, 3));
 	for (size_t threshold = 0; threshold <= 3; threshold += 3) {
-		struct request *receive = request_post(rig, request_word(rig, TRECV, 0, NOWHERE));
+		struct request *receive = request_post(rig, request_word(rig, RECV, 0, NOWHERE));
 
-		request_await(rig, request_post(rig, arm(request_word(rig, TSEND, 7, NOWHERE),
+		request_await(rig, request_post(rig, arm(request_word(rig, SEND, 7, NOWHERE),
 							 trigger, threshold)));
 		request_await(rig, receive);
 		require_equal(*words(&receive->local), 7);
@@ -182,10 +182,10 @@ static void send_in_order(struct rig *rig, bool deferred)
 	static const uint64_t order[] = { 4, 1, 3, 6, 0, 5, 7, 2 };
 	struct fid_cntr *trigger = counter_open(rig, FI_WAIT_NONE);
 	struct fid_cntr *done = counter_open(rig, FI_WAIT_NONE);
-	struct request *sends[COUNT(order)], *receive = request_word(rig, TRECV, 0, NOWHERE);
+	struct request *sends[COUNT(order)], *receive = request_word(rig, RECV, 0, NOWHERE);
 
 	for (size_t i = 0; i < COUNT(order); i++) {
-		sends[i] = request_word(rig, TSEND, i, NOWHERE);
+		sends[i] = request_word(rig, SEND, i, NOWHERE);
 		if (deferred)
 			queue(rig, work_new(rig, sends[i], trigger, thresholds[i], done));
 		else
@@ -218,9 +218,9 @@ TRANSFER_CASE(a_receive_triggers_its_echo, .caps = FI_TRIGGER, .prepare = count_
 		size_t len = protocol_sizes[i];
 		char *in = local_alloc(rig, len),
 		     *out = rig->rank ? in : local_pattern(rig, len, i);
-		struct request *send = request_new(rig, TSEND, out, len, NOWHERE);
+		struct request *send = request_new(rig, SEND, out, len, NOWHERE);
 
-		request_post(rig, request_new(rig, TRECV, in, len, NOWHERE));
+		request_post(rig, request_new(rig, RECV, in, len, NOWHERE));
 		request_post(rig, rig->rank ? arm(send, received, i + 1) : send);
 		if (rig->rank)
 			continue;
@@ -256,8 +256,8 @@ TRANSFER_CASE(closing_an_endpoint_drops_what_waits, .caps = FI_TRIGGER, .weft_on
 	struct fid_cntr *trigger = counter_open(rig, FI_WAIT_NONE);
 	struct fid_cntr *done = counter_open(rig, FI_WAIT_NONE);
 
-	request_post(rig, arm(request_word(rig, TSEND, 7, NOWHERE), trigger, 1));
-	queue(rig, work_new(rig, request_word(rig, TSEND, 7, NOWHERE), trigger, 1, done));
+	request_post(rig, arm(request_word(rig, SEND, 7, NOWHERE), trigger, 1));
+	queue(rig, work_new(rig, request_word(rig, SEND, 7, NOWHERE), trigger, 1, done));
 	rig_meet(rig);
 	rig_close_endpoint(rig);
 	require_ok(fi_cntr_add(trigger, 1));
@@ -358,8 +358,8 @@ TRANSFER_CASE(chain_of_transfers, .caps = FI_RMA | FI_TRIGGER)
 	char *buf = local_alloc(rig, len);
 	struct request *chain[] = { request_new(rig, READ, buf, len, window.peer),
 				    request_new(rig, WRITE, buf, len, beyond(window.peer, len)),
-				    request_word(rig, TSEND, 0, NOWHERE),
-				    request_word(rig, TRECV, 0, NOWHERE) };
+				    request_word(rig, SEND, 0, NOWHERE),
+				    request_word(rig, RECV, 0, NOWHERE) };
 
 	tool_pattern_fill(window.bytes, len, (uint64_t)rig->rank);
 	chain[1]->flags = FI_DELIVERY_COMPLETE;
@@ -431,7 +431,7 @@ TRANSFER_CASE(one_counters_work_is_flushed, .caps = FI_TRIGGER, .ranks = 1, .wef
 TRANSFER_CASE(wrong_calls, .caps = FI_TRIGGER, .ranks = 1, .weft_only = true)
 {
 	struct fid_cntr *cntr = counter_open(rig, FI_WAIT_NONE);
-	struct request *send = request_word(rig, TSEND, 7, NOWHERE);
+	struct request *send = request_word(rig, SEND, 7, NOWHERE);
 	struct work *add = change_new(rig, FI_OP_CNTR_ADD, (struct fi_op_cntr){ cntr, 1 }, cntr, 0);
 	struct fi_deferred_work wrong[] = { add->deferred, add->deferred, add->deferred,
 					    add->deferred };
@@ -445,7 +445,8 @@ TRANSFER_CASE(wrong_calls, .caps = FI_TRIGGER, .ranks = 1, .weft_only = true)
 			      i < 3 ? -FI_EINVAL : -FI_ENOSYS);
 	require_equal(control(rig, FI_QUEUE_WORK, NULL), -FI_EINVAL);
 	require_equal(request_try(rig, arm(send, NULL, 0)), -FI_EINVAL);
-	require_equal(rig_tsendmsg(rig, "x", 1, 0, NULL, FI_TRIGGER), -FI_EINVAL);
+	require_equal(fi_sendmsg(rig->ep, &(struct fi_msg){ .addr = rig->peer }, FI_TRIGGER),
+		      -FI_EINVAL);
 	arm(send, cntr, 0);
 	memcpy(&send->op.context, &(enum fi_trigger_event){ FI_TRIGGER_XPU },
 	       sizeof(enum fi_trigger_event));
