@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
+#include "util/cntr.h"
 #include "util/cq.h"
 #include "util/ep.h"
 #include "util/eq.h"
@@ -24,18 +25,25 @@ int weft_collector_close(struct weft_collector *collector, const char *what)
 	return 0;
 }
 
+static bool can_sleep(const struct weft_collector *collector)
+{
+	return collector->wait && collector->wait->kind != FI_WAIT_YIELD;
+}
+
 int weft_collector_attach(struct weft_collector *collector, struct weft_ep *ep)
 {
-	int ret = collector->wait ? weft_wait_watch(collector->wait, ep->loop.epoll_fd) : 0;
+	int ret = weft_roster_add(&collector->endpoints, ep);
 
-	return ret ? ret : weft_roster_add(&collector->endpoints, ep);
+	if (!ret && can_sleep(collector) && (ret = weft_ep_add_wait(ep, collector->wait)))
+		weft_roster_remove(&collector->endpoints, ep);
+	return ret;
 }
 
 void weft_collector_detach(struct weft_collector *collector, struct weft_ep *ep)
 {
 	weft_roster_remove(&collector->endpoints, ep);
-	if (collector->wait)
-		weft_wait_unwatch(collector->wait, ep->loop.epoll_fd);
+	if (can_sleep(collector))
+		weft_ep_remove_wait(ep, collector->wait);
 }
 
 void weft_collector_progress(struct weft_collector *collector)
@@ -46,6 +54,8 @@ void weft_collector_progress(struct weft_collector *collector)
 	for (size_t i = 0; i < endpoints->count; i++)
 		weft_ep_progress(endpoints->members[i]);
 	weft_unlock(&endpoints->lock);
+	if (collector->triggers)
+		weft_triggers_fire(collector->triggers);
 }
 
 int weft_collector_arm(struct weft_collector *collector)
@@ -73,24 +83,33 @@ int weft_collector_control(struct fid *fid, int command, void *arg)
 	return weft_wait_control(collector->wait, command, arg);
 }
 
+int weft_collector_check_blocking(struct weft_collector *collector)
+{
+	if (collector->wait_obj != FI_WAIT_NONE && collector->wait_obj != FI_WAIT_SET)
+		return 0;
+	return weft_refuse(&collector->object.log, FI_EINVAL,
+			   "a blocking call needs a wait object of the queue's or counter's own");
+}
+
 ssize_t weft_collector_read(struct weft_collector *collector, int timeout,
 			    ssize_t (*attempt)(void *arg), bool (*ready)(void *arg), void *arg)
 {
-	ssize_t ret;
+	ssize_t ret = weft_collector_check_blocking(collector);
 
-	if (collector->wait_obj == FI_WAIT_NONE || collector->wait_obj == FI_WAIT_SET)
-		return weft_refuse(&collector->object.log, FI_EINVAL,
-				   "a blocking read needs a wait object of the queue's own");
-	ret = weft_wait_for(collector->wait, timeout, attempt, ready, arg);
+	if (!ret)
+		ret = weft_wait_for(collector->wait, timeout, attempt, ready, arg);
 	return ret == -FI_ETIMEDOUT || ret == -FI_EINTR ? -FI_EAGAIN : ret;
 }
 
 struct weft_collector *weft_collector_of(struct fid *fid)
 {
+	struct weft_cntr *cntr = weft_cntr_of(fid);
 	struct weft_cq *cq = weft_cq_of(fid);
 	struct weft_eq *eq = weft_eq_of(fid);
 
 	if (cq)
 		return &cq->collector;
+	if (cntr)
+		return &cntr->collector;
 	return eq ? &eq->collector : NULL;
 }

@@ -1,9 +1,10 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * What completion queues and event queues have in common: endpoints to drive, and a way to wait.
+ * What completion queues, event queues and counters have in common: endpoints to drive, and a way
+ * to wait.
  *
- * Locks are taken in this order: a wait object's roster, a collector's roster, an endpoint, and
- * last the queue itself or an address vector.
+ * Locks are taken in this order: the roster of a wait object, a poll set or a domain; a collector's
+ * roster, or the firing of triggers; an endpoint; and last, one at a time, any other.
  */
 #ifndef WEFT_UTIL_COLLECTOR_H
 #define WEFT_UTIL_COLLECTOR_H
@@ -12,23 +13,32 @@
 #include "util/roster.h"
 
 struct weft_ep;
+struct weft_triggers;
 struct weft_wait;
+
+/* Who asks whether a collector has news. A queue's is its entries, and a counter's a change. */
+enum weft_asker {
+	WEFT_ASK_AHEAD, /* Only to know whether to ask as one of the others. */
+	WEFT_ASK_WAITER,
+	WEFT_ASK_POLLER,
+};
 
 struct weft_collector {
 	struct weft_roster endpoints;
 	struct weft_wait *wait; /* Its own or a wait set's; NULL for FI_WAIT_NONE. */
 	enum fi_wait_obj wait_obj;
-	bool (*has_entries)(struct weft_collector *collector);
+	struct weft_triggers *triggers; /* Its domain's, if it has one. */
+	bool (*has_news)(struct weft_collector *collector, enum weft_asker asker);
 	struct weft_object object;
 };
 
-/* Set has_entries and initialise the object first: from here on a wait set may use them. */
+/* Set has_news and initialise the object first: from here on a wait set may use them. */
 int weft_collector_init(struct weft_collector *collector, enum fi_wait_obj wait_obj,
 			struct fid_wait *wait_set, bool threaded);
 /* All of fi_close() but freeing the memory. Return 0, or -FI_EBUSY with nothing changed. */
 int weft_collector_close(struct weft_collector *collector, const char *what);
 
-/* Have reads drive @ep, and sleepers wake for it. Either may be repeated. */
+/* Have reads drive @ep, and sleepers wake for it. Each attach needs its detach. */
 int weft_collector_attach(struct weft_collector *collector, struct weft_ep *ep);
 void weft_collector_detach(struct weft_collector *collector, struct weft_ep *ep);
 
@@ -38,6 +48,9 @@ int weft_collector_arm(struct weft_collector *collector);
 
 /* fi_control() of a fid that holds a collector. */
 int weft_collector_control(struct fid *fid, int command, void *arg);
+
+/* Return 0 if a call may block on the collector, or -FI_EINVAL, logged. */
+int weft_collector_check_blocking(struct weft_collector *collector);
 
 /* A blocking read: weft_wait_for(), with the checks and results that the sread calls have. */
 ssize_t weft_collector_read(struct weft_collector *collector, int timeout,

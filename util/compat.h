@@ -6,7 +6,7 @@
 #ifndef WEFT_UTIL_COMPAT_H
 #define WEFT_UTIL_COMPAT_H
 
-#include <rdma/fi_domain.h>
+#include <rdma/fi_endpoint.h>
 
 #include <weft/base.h>
 
@@ -18,6 +18,26 @@
 #define WEFT_MR_SCALABLE 2
 #define WEFT_RESCAN (1ULL << 35)
 #define WEFT_SOCKADDR_IP (FI_ADDR_CXI + 2)
+#define WEFT_REG_MR (1ULL << 59)
+#define WEFT_DIFF (FI_MSWAP + 1)
+
+enum {
+	WEFT_FLOAT16 = FI_UINT128 + 1,
+	WEFT_BFLOAT16,
+	WEFT_FLOAT8_E4M3,
+	WEFT_FLOAT8_E5M2,
+};
+
+enum {
+	WEFT_OPT_MAX_MSG_SIZE = FI_OPT_XPU_TRIGGER + 3,
+	WEFT_OPT_MAX_TAGGED_SIZE,
+	WEFT_OPT_MAX_RMA_SIZE,
+	WEFT_OPT_MAX_ATOMIC_SIZE,
+	WEFT_OPT_INJECT_MSG_SIZE,
+	WEFT_OPT_INJECT_TAGGED_SIZE,
+	WEFT_OPT_INJECT_RMA_SIZE,
+	WEFT_OPT_INJECT_ATOMIC_SIZE,
+};
 
 /* The size of a structure when @member was its last. */
 #define WEFT_SIZE_THROUGH(type, member)                                                   \

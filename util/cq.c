@@ -66,7 +66,10 @@ static struct weft_cq_slot *append_slot(struct weft_cq *cq)
 		chunk = add_chunk(cq);
 	else
 		chunk = chunk_of(cq->overflow.prev);
-	return chunk ? &chunk->slots[chunk->tail++] : NULL;
+	if (!chunk)
+		return NULL;
+	cq->spilled_peak = weft_max(cq->spilled_peak, ++cq->spilled);
+	return &chunk->slots[chunk->tail++];
 }
 
 void weft_cq_push(struct weft_cq *cq, const struct weft_completion *completion)
@@ -126,6 +129,7 @@ static WEFT_INLINE void drop_oldest(struct weft_cq *cq)
 		return;
 	}
 	chunk = chunk_of(cq->overflow.next);
+	cq->spilled--;
 	if (++chunk->head == chunk->tail) {
 		weft_list_pop(&cq->overflow);
 		weft_pool_put(&cq->chunks, chunk);
@@ -171,15 +175,19 @@ static WEFT_INLINE ssize_t take(struct weft_cq *cq, char *buf, size_t count, fi_
 	return slot->err ? -FI_EAVAIL : 0;
 }
 
-static bool has_entries(struct weft_collector *collector)
+static bool has_entries(struct weft_cq *cq)
 {
-	struct weft_cq *cq = weft_container_of(collector, struct weft_cq, collector);
 	bool empty;
 
 	weft_lock(&cq->lock);
 	empty = is_empty(cq);
 	weft_unlock(&cq->lock);
 	return !empty;
+}
+
+static bool has_news(struct weft_collector *collector, enum weft_asker asker)
+{
+	return has_entries(weft_container_of(collector, struct weft_cq, collector));
 }
 
 static ssize_t cq_readfrom(struct fid_cq *fid, void *buf, size_t count, fi_addr_t *sources)
@@ -189,7 +197,7 @@ static ssize_t cq_readfrom(struct fid_cq *fid, void *buf, size_t count, fi_addr_
 
 	if (!buf && count)
 		return weft_refuse_null(&cq->collector.object.log, "fi_cq_read", "buf");
-	if (!count || !has_entries(&cq->collector))
+	if (!count || !has_entries(cq))
 		weft_collector_progress(&cq->collector);
 	weft_lock(&cq->lock);
 	ret = take(cq, buf, count, sources, cq->entry_size);
@@ -208,6 +216,7 @@ static WEFT_INLINE ssize_t read_sized(struct fid_cq *fid, void *buf, size_t coun
 	if (is_empty(cq)) {
 		for (size_t i = 0; i < endpoints->count; i++)
 			weft_ep_progress_locked(endpoints->members[i]);
+		weft_triggers_fire(cq->collector.triggers);
 		if (is_empty(cq))
 			return -FI_EAGAIN;
 	}
@@ -311,7 +320,7 @@ static bool read_ready(void *arg)
 {
 	struct blocking_read *read = arg;
 
-	return is_signalled(read) || has_entries(&read->cq->collector);
+	return is_signalled(read) || has_entries(read->cq);
 }
 
 /* The threshold in @cond is only a hint, which fi_cq(3) lets a provider ignore. */
@@ -393,6 +402,16 @@ static const struct {
 	[FI_CQ_FORMAT_TAGGED] = FORMAT(fi_cq_tagged_entry, read_tagged),
 };
 
+size_t weft_cq_overflow_peak(struct weft_cq *cq)
+{
+	size_t peak;
+
+	weft_lock(&cq->lock);
+	peak = cq->spilled_peak;
+	weft_unlock(&cq->lock);
+	return peak;
+}
+
 struct weft_cq *weft_cq_of(struct fid *fid)
 {
 	return fid && fid->ops == &fid_ops ? weft_container_of(fid, struct weft_cq, fid.fid) : NULL;
@@ -430,7 +449,8 @@ int weft_cq_open(struct fid_domain *domain_fid, struct fi_cq_attr *attr, struct 
 	cq->entry_size = formats[attr->format].entry_size;
 	cq->plain = !domain->threaded && attr->wait_obj == FI_WAIT_NONE;
 	cq->version = domain->fabric->version;
-	cq->collector.has_entries = has_entries;
+	cq->collector.has_news = has_news;
+	cq->collector.triggers = &domain->triggers;
 	weft_object_init(&cq->collector.object, &domain->object, FI_LOG_CQ);
 	weft_lock_init(&cq->lock, domain->threaded);
 	weft_list_init(&cq->overflow);

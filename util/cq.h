@@ -27,6 +27,7 @@ struct weft_cq {
 	struct weft_lock lock;
 
 	struct weft_list overflow; /* Of chunks of slots. */
+	size_t spilled, spilled_peak;
 	struct weft_pool chunks;
 	struct cq_chunk *reserve; /* Carries the queue over a failed allocation. */
 	bool overrun;		  /* Even so, an entry was lost. */
@@ -43,6 +44,9 @@ int weft_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_
 
 /* The queue in @fid, or NULL if that is NULL or anything else. */
 struct weft_cq *weft_cq_of(struct fid *fid);
+
+/* The most entries that were ever on the overflow list. */
+size_t weft_cq_overflow_peak(struct weft_cq *cq);
 
 /* Append a successful entry to be filled in, where that takes no call. Else return NULL. */
 static WEFT_INLINE struct weft_completion *weft_cq_append(struct weft_cq *cq)

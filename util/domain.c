@@ -2,58 +2,135 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "util/atomic.h"
 #include "util/av.h"
+#include "util/cntr.h"
 #include "util/cq.h"
-#include "util/ep.h"
 #include "util/eq.h"
 #include "util/info.h"
+#include "util/poll.h"
+#include "util/portal.h"
+
+static struct weft_domain *domain_from(struct fid *fid)
+{
+	return weft_container_of(fid, struct weft_domain, fid.fid);
+}
+
+static void domain_free(struct weft_domain *domain)
+{
+	weft_hash_clear(&domain->regions);
+	weft_info_free(domain->info);
+	free(domain);
+}
 
 static int domain_close(struct fid *fid)
 {
-	struct weft_domain *domain = weft_container_of(fid, struct weft_domain, fid.fid);
+	struct weft_domain *domain = domain_from(fid);
 	int ret = weft_object_check_idle(&domain->object, "domain");
 
 	if (ret)
 		return ret;
+	weft_progress_stop(domain);
+	if (domain->hub)
+		weft_ep_close(domain->hub);
 	weft_eq_unbind(domain->eq);
-	weft_hash_clear(&domain->regions);
-	weft_info_free(domain->info);
 	weft_object_fini(&domain->object);
-	free(domain);
+	domain_free(domain);
 	return 0;
 }
 
 static int domain_bind(struct fid *fid, struct fid *bound, uint64_t flags)
 {
-	struct weft_domain *domain = weft_container_of(fid, struct weft_domain, fid.fid);
-	int ret = weft_check_flags(&domain->object.log, "fi_domain_bind", flags, 0);
+	struct weft_domain *domain = domain_from(fid);
+	int ret = weft_check_flags(&domain->object.log, "fi_domain_bind", flags, WEFT_REG_MR);
 
-	return ret ? ret : weft_eq_bind(&domain->eq, bound, &domain->object.log);
+	if (!ret)
+		ret = weft_eq_bind(&domain->eq, bound, &domain->object.log);
+	if (!ret)
+		domain->announces_regions = flags;
+	return ret;
+}
+
+static int domain_control(struct fid *fid, int command, void *arg)
+{
+	struct weft_domain *domain = domain_from(fid);
+
+	switch (command) {
+	case FI_QUEUE_WORK:
+		return weft_work_queue(domain, arg);
+	case FI_CANCEL_WORK:
+		return weft_work_cancel(domain, arg);
+	case FI_FLUSH_WORK:
+		return weft_work_flush(domain, arg);
+	case FI_MAP_RAW_MR:
+		return weft_mr_map_raw(domain, arg);
+	case FI_UNMAP_KEY: /* Mapping takes nothing. */
+		return 0;
+	default:
+		return weft_refuse(&domain->object.log, FI_ENOSYS, "no such command: %d", command);
+	}
 }
 
 static const struct fi_ops fid_ops = { WEFT_FID_OPS(domain_close), .bind = domain_bind,
-				       WEFT_NO_CONTROL };
+				       .control = domain_control };
 
 static const struct fi_ops_domain domain_ops = {
 	.size = sizeof(struct fi_ops_domain),
 	.av_open = weft_av_open,
 	.cq_open = weft_cq_open,
-	.endpoint = weft_ep_open,
-	WEFT_NOSYS(fi_ops_domain, scalable_ep, contexts),
-	WEFT_NOSYS(fi_ops_domain, cntr_open, counters),
-	WEFT_NOSYS(fi_ops_domain, poll_open, poll_sets),
-	WEFT_NOSYS(fi_ops_domain, stx_ctx, contexts),
-	WEFT_NOSYS(fi_ops_domain, srx_ctx, contexts),
-	WEFT_NOSYS(fi_ops_domain, query_atomic, atomics),
+	.endpoint = weft_endpoint_open,
+	.scalable_ep = weft_scalable_open,
+	.cntr_open = weft_cntr_open,
+	.poll_open = weft_poll_open,
+	.stx_ctx = weft_shared_tx_open,
+	.srx_ctx = weft_shared_rx_open,
+	.query_atomic = weft_atomic_query,
 	WEFT_NOSYS(fi_ops_domain, query_collective, collectives),
 };
+
+/* Only connections leave control work that outlasts a call. */
+static bool needs_thread(const struct fi_info *info)
+{
+	return info->domain_attr->data_progress == FI_PROGRESS_AUTO ||
+	       (info->ep_attr->type == FI_EP_MSG &&
+		info->domain_attr->control_progress == FI_PROGRESS_AUTO);
+}
+
+/* Connections are also driven through an event queue, which no threading model covers. */
+static bool needs_locks(const struct fi_info *info)
+{
+	return info->domain_attr->threading != FI_THREAD_DOMAIN ||
+	       info->ep_attr->type == FI_EP_MSG || needs_thread(info);
+}
+
+static void domain_init(struct weft_domain *domain, struct weft_fabric *fabric,
+			const struct fi_info *wish)
+{
+	/* A mode that the provider does not need is still obeyed if the application sets it. */
+	int mr_mode = wish->domain_attr ? wish->domain_attr->mr_mode : 0;
+
+	weft_object_init(&domain->object, &fabric->object, FI_LOG_DOMAIN);
+	domain->fabric = fabric;
+	domain->notation = (struct weft_notation){ fabric->provider->addr_format(domain->info),
+						   wish->addr_format == FI_ADDR_STR };
+	domain->threaded = needs_locks(domain->info);
+	domain->mr_provider_keys = mr_mode == WEFT_MR_BASIC || mr_mode & FI_MR_PROV_KEY;
+	domain->mr_virtual_addresses = mr_mode == WEFT_MR_BASIC || mr_mode & FI_MR_VIRT_ADDR;
+	weft_lock_init(&domain->mr_lock, domain->threaded);
+	weft_lock_init(&domain->roster_lock, domain->threaded);
+	weft_lock_init(&domain->hub_lock, domain->threaded);
+	weft_hash_init(&domain->regions);
+	weft_triggers_init(&domain->triggers, domain->threaded);
+	domain->fid.ops = (struct fi_ops_domain *)&domain_ops;
+	domain->fid.mr = (struct fi_ops_mr *)&weft_mr_ops;
+}
 
 int weft_domain_open(struct fid_fabric *fabric_fid, struct fi_info *info, struct fid_domain **fid,
 		     void *context)
 {
 	struct weft_fabric *fabric = weft_fabric_of(fabric_fid);
 	struct weft_domain *domain;
-	int ret, mr_mode;
+	int ret;
 
 	if (!info || !fid)
 		return weft_refuse_null(&fabric->object.log, "fi_domain", "info or domain");
@@ -61,35 +138,33 @@ int weft_domain_open(struct fid_fabric *fabric_fid, struct fi_info *info, struct
 	if (!domain)
 		return -FI_ENOMEM;
 	ret = weft_fabric_confirm(fabric, NULL, info, &domain->info);
+	if (!ret)
+		domain_init(domain, fabric, info);
+	if (!ret && needs_thread(domain->info))
+		ret = weft_progress_start(domain);
 	if (ret) {
-		free(domain);
+		domain_free(domain);
 		return ret;
 	}
-	weft_object_init(&domain->object, &fabric->object, FI_LOG_DOMAIN);
-	domain->fabric = fabric;
-	domain->addr_format = fabric->provider->addr_format(domain->info);
-	domain->threaded = domain->info->domain_attr->threading != FI_THREAD_DOMAIN;
-
-	/* A mode that the provider does not need is still obeyed if the application sets it. */
-	mr_mode = info->domain_attr ? info->domain_attr->mr_mode : 0;
-	domain->mr_provider_keys = mr_mode == WEFT_MR_BASIC || mr_mode & FI_MR_PROV_KEY;
-	weft_lock_init(&domain->mr_lock, domain->threaded);
-	weft_hash_init(&domain->regions);
-
-	domain->fid.ops = (struct fi_ops_domain *)&domain_ops;
-	domain->fid.mr = (struct fi_ops_mr *)&weft_mr_ops;
 	weft_object_publish(&domain->object, &domain->fid.fid, FI_CLASS_DOMAIN, &fid_ops, context);
 	*fid = &domain->fid;
 	return 0;
 }
 
+bool weft_domain_honours(const struct weft_domain *domain, const struct fi_info *info)
+{
+	return (domain->threaded || info->ep_attr->type != FI_EP_MSG) &&
+	       (domain->progress || !needs_thread(info));
+}
+
 bool weft_domain_serves(struct fid_domain *fid, const struct weft_provider *provider,
-			const struct fi_info *answer)
+			const struct fi_info *answer, bool as_text)
 {
 	struct weft_domain *domain = weft_domain_of(fid);
 
 	return fid->fid.ops == &fid_ops && domain->fabric->provider == provider &&
 	       domain->info->addr_format == answer->addr_format &&
+	       domain->notation.is_text == as_text &&
 	       !strcmp(domain->info->domain_attr->name, answer->domain_attr->name) &&
-	       (domain->threaded || answer->domain_attr->threading == FI_THREAD_DOMAIN);
+	       (domain->threaded || !needs_locks(answer)) && weft_domain_honours(domain, answer);
 }

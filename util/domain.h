@@ -9,7 +9,12 @@
 
 #include "util/hash.h"
 #include "util/lock.h"
+#include "util/notation.h"
 #include "util/object.h"
+#include "util/roster.h"
+#include "util/trigger.h"
+
+struct weft_collector;
 
 struct weft_fabric {
 	struct fid_fabric fid;
@@ -17,6 +22,7 @@ struct weft_fabric {
 	const struct weft_provider *provider;
 	uint32_t version; /* The API version that the application asked for. */
 	char *name;
+	struct weft_roster handles; /* The fids that an fi_info's handle may be: see passive.c. */
 };
 
 struct weft_domain {
@@ -24,13 +30,23 @@ struct weft_domain {
 	struct weft_object object;
 	struct weft_fabric *fabric;
 	struct fi_info *info;
-	const struct weft_addr_format *addr_format;
+	struct weft_notation notation;
 	bool threaded; /* Its objects need their locks. */
 	struct weft_eq *eq;
+	bool announces_regions; /* To that queue. */
+	struct weft_triggers triggers;
+
+	struct weft_lock roster_lock;
+	struct weft_roster endpoints; /* Those that are enabled. */
+	struct weft_roster drivers;   /* Collectors that drive them all. */
+	struct weft_progress *progress;
+
+	struct weft_lock hub_lock; /* For making it. */
+	struct weft_ep *hub;	   /* Its lock is also that of endpoints with a shared context. */
 
 	struct weft_lock mr_lock;
 	struct weft_hash regions; /* By key. */
-	bool mr_provider_keys;
+	bool mr_provider_keys, mr_virtual_addresses;
 };
 
 static inline struct weft_fabric *weft_fabric_of(struct fid_fabric *fid)
@@ -43,6 +59,12 @@ static inline struct weft_domain *weft_domain_of(struct fid_domain *fid)
 	return weft_container_of(fid, struct weft_domain, fid);
 }
 
+/* The format that the application sees. */
+static inline uint32_t weft_domain_addr_format(const struct weft_domain *domain)
+{
+	return domain->notation.is_text ? FI_ADDR_STR : domain->info->addr_format;
+}
+
 int weft_fabric_open(const struct weft_provider *provider, const char *name, uint32_t version,
 		     struct fid_fabric **fid, void *context);
 
@@ -50,12 +72,15 @@ int weft_fabric_open(const struct weft_provider *provider, const char *name, uin
 bool weft_fabric_serves(struct fid_fabric *fid, const struct weft_provider *provider,
 			const struct fi_info *answer);
 bool weft_domain_serves(struct fid_domain *fid, const struct weft_provider *provider,
-			const struct fi_info *answer);
+			const struct fi_info *answer, bool as_text);
+
+/* Tell whether the domain has the locks and the thread that such an endpoint relies on. */
+bool weft_domain_honours(const struct weft_domain *domain, const struct fi_info *info);
 
 /*
  * The application may have changed an fi_info since it got it. Put it to the provider again, so
  * that what cannot be honoured is refused and what is missing is filled in. @domain may be NULL.
- * Return 0 and a new fi_info, or a negative error, logged.
+ * Return 0 and a new fi_info, whose addresses are never text, or a negative error, logged.
  */
 int weft_fabric_confirm(struct weft_fabric *fabric, const struct weft_domain *domain,
 			const struct fi_info *info, struct fi_info **confirmed);
@@ -63,6 +88,21 @@ int weft_fabric_confirm(struct weft_fabric *fabric, const struct weft_domain *do
 int weft_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_domain **fid,
 		     void *context);
 
+/* drivers.c: enabled endpoints, and the collectors that drive all of them. Errors are logged. */
+int weft_domain_add_endpoint(struct weft_domain *domain, struct weft_ep *ep);
+/* The first of an endpoint's two steps out: it is no longer driven, but still told of regions. */
+void weft_domain_retire_endpoint(struct weft_domain *domain, struct weft_ep *ep);
+void weft_domain_remove_endpoint(struct weft_domain *domain, struct weft_ep *ep);
+/* Either may be repeated. */
+int weft_domain_add_driver(struct weft_domain *domain, struct weft_collector *collector);
+void weft_domain_remove_driver(struct weft_domain *domain, struct weft_collector *collector);
+
+/* progress.c: the thread behind FI_PROGRESS_AUTO. A domain that has none may be stopped too. */
+int weft_progress_start(struct weft_domain *domain);
+void weft_progress_stop(struct weft_domain *domain);
+
+/* mr.c */
 extern const struct fi_ops_mr weft_mr_ops;
+int weft_mr_map_raw(struct weft_domain *domain, const struct fi_mr_map_raw *map);
 
 #endif

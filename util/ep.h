@@ -1,88 +1,85 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
+/* The provider's part of an endpoint: opening, progress, sleep and closing. */
 #ifndef WEFT_UTIL_EP_H
 #define WEFT_UTIL_EP_H
-
-#include <rdma/fi_tagged.h>
 
 #include <weft/ep.h>
 
 #include "util/domain.h"
 #include "util/loop.h"
 
-#define WEFT_COMPLETION_LEVELS \
-	(FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE)
-
-/* The flags of an operation that its completion shows. */
-#define WEFT_SHOWN_FLAGS (FI_MSG | FI_TAGGED | FI_SEND | FI_RECV | FI_REMOTE_CQ_DATA)
-
-/* The sending or the receiving half of an endpoint. */
-struct weft_side {
-	struct weft_cq *cq;
-	uint64_t defaults; /* The op_flags, and FI_COMPLETION where the binding implies it. */
-	uint64_t implied;  /* FI_COMPLETION, unless the CQ was bound selectively. */
-	uint64_t op_flags;
-	uint64_t caps; /* FI_MSG and FI_TAGGED, where they may be used now. */
-	size_t iov_limit;
-};
+struct weft_wait;
 
 struct weft_ep {
-	struct fid_ep fid;
 	void *impl;
 	void (*progress)(void *impl);
 	bool armed; /* Somebody may be asleep, and counts on the provider to stay armed. */
 	bool enabled;
-	struct weft_side tx, rx;
-	struct weft_lock lock;
+	bool retired;		/* See weft_domain_retire_endpoint(). */
+	struct weft_lock *lock; /* Its own, or with a shared receive context the hub's. */
 	struct weft_loop loop;
 
 	struct weft_ep_ops ops;
-	struct weft_object object;
-	struct weft_log data_log;
-	struct weft_domain *domain;
+	enum weft_ep_kind kind;
+	struct weft_log log, data_log;
+	struct weft_fabric *fabric;
+	struct weft_domain *domain; /* NULL for a passive one. */
 	struct fi_info *info;
+	struct weft_notation notation;
 	struct weft_av *av;
-	struct weft_eq *eq;
+	struct weft_roster waits; /* The wait objects that may sleep on it. */
+	struct weft_lock own_lock;
+
+	/* Where peers' messages and accesses go, open or not. A hub has none. */
+	struct weft_portal *receivers;
+	size_t receiver_count;
 };
 
-static inline struct weft_ep *weft_ep_of(struct fid_ep *fid)
-{
-	return weft_container_of(fid, struct weft_ep, fid);
-}
+/*
+ * Have the provider bring an endpoint to life. Set its kind, fabric, domain, notation and receivers
+ * in @shape, and its info, which this takes even if it fails. Errors are logged.
+ */
+int weft_ep_open(const struct weft_ep *shape, struct weft_ep **ep);
+/* Give an endpoint that is not enabled another address. After an error it is unchanged. */
+int weft_ep_rename(struct weft_ep *ep, const union weft_addr *name);
+/* This may be repeated. */
+int weft_ep_enable(struct weft_ep *ep);
+/* No collector may be attached for its portals. */
+void weft_ep_close(struct weft_ep *ep);
+/* Find or make the domain's hub, which is enabled, and lasts as long as the domain. */
+int weft_ep_hub(struct weft_domain *domain, struct weft_ep **hub);
 
-int weft_ep_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep **fid,
-		 void *context);
+void weft_ep_rearm(struct weft_ep *ep);
 
 /*
  * Progress disarms the provider, and an operation may leave work that no descriptor announces.
  * If another thread sleeps meanwhile, arm the endpoint again for it, or wake it.
  */
-void weft_ep_rearm(struct weft_ep *ep);
-
-static inline void weft_ep_unlock(struct weft_ep *ep)
+static inline void weft_ep_settle(struct weft_ep *ep)
 {
 	if (weft_unlikely(ep->armed))
 		weft_ep_rearm(ep);
-	weft_unlock(&ep->lock);
+}
+
+static inline void weft_ep_unlock(struct weft_ep *ep)
+{
+	weft_ep_settle(ep);
+	weft_unlock(ep->lock);
 }
 
 /* The caller holds the lock, or knows that none is needed. */
 static inline void weft_ep_progress_locked(struct weft_ep *ep)
 {
 	ep->progress(ep->impl);
-	if (weft_unlikely(ep->armed))
-		weft_ep_rearm(ep);
+	weft_ep_settle(ep);
 }
 
 /* These take the endpoint's lock. */
 void weft_ep_progress(struct weft_ep *ep);
 int weft_ep_arm(struct weft_ep *ep);
 void weft_ep_forget(struct weft_ep *ep, fi_addr_t index);
-
-/* Every form of send and receive, checked and passed to the provider as a weft_op. */
-extern const struct fi_ops_msg weft_ep_msg_ops;
-extern const struct fi_ops_tagged weft_ep_tagged_ops;
-
-/* Give an endpoint the tables of the interfaces that no provider offers. */
-void weft_ep_set_absent_ops(struct fid_ep *fid);
+void weft_ep_revoke(struct weft_ep *ep, const struct weft_mr *region);
+int weft_ep_add_wait(struct weft_ep *ep, struct weft_wait *wait);
+void weft_ep_remove_wait(struct weft_ep *ep, struct weft_wait *wait);
 
 #endif

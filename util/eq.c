@@ -1,20 +1,29 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
+#include <stdalign.h>
 #include <stdlib.h>
 
 #include <weft/iov.h>
 
 #include "util/domain.h"
 #include "util/eq.h"
-#include "util/error_data.h"
 #include "util/wait.h"
 
 #define EVENT_MAX 65536
 
 struct eq_event {
 	struct weft_list node;
+	const struct fid *subject; /* NULL for the application's own. */
+	struct fi_info *info;	   /* The reader's, once it has taken the event. */
+	bool is_error;
 	uint32_t type;
-	size_t len;
-	char bytes[];
+	size_t least, len; /* A reader needs room for the first, and gets at most the second. */
+	alignas(uint64_t) char bytes[];
+};
+
+struct eq_error {
+	struct fi_eq_entry entry;
+	int err;
+	struct weft_error_data data;
 };
 
 static const struct fi_ops fid_ops;
@@ -24,32 +33,122 @@ static struct weft_eq *eq_from(struct fid_eq *fid)
 	return weft_container_of(fid, struct weft_eq, fid);
 }
 
-static bool has_entries(struct weft_collector *collector)
+static struct eq_event *event_of(struct weft_list *node)
+{
+	return weft_container_of(node, struct eq_event, node);
+}
+
+static struct eq_event *oldest_event(struct weft_eq *eq)
+{
+	return weft_list_empty(&eq->events) ? NULL : event_of(eq->events.next);
+}
+
+/* Make an event of @head, with room for @more bytes after it. */
+static struct eq_event *event_new(uint32_t type, const struct fid *subject, const void *head,
+				  size_t len, size_t more)
+{
+	struct eq_event *event = malloc(sizeof(*event) + len + more);
+
+	if (!event)
+		return NULL;
+	*event = (struct eq_event){
+		.subject = subject, .type = type, .least = len, .len = len + more
+	};
+	weft_copy(event->bytes, head, len);
+	return event;
+}
+
+static void event_drop(struct eq_event *event)
+{
+	weft_list_unlink(&event->node);
+	weft_info_free(event->info);
+	free(event);
+}
+
+/* With @event NULL, note its loss. */
+static void append(struct weft_eq *eq, struct eq_event *event)
+{
+	weft_lock(&eq->lock);
+	if (event)
+		weft_list_append(&eq->events, &event->node);
+	else
+		eq->overrun = true;
+	weft_unlock(&eq->lock);
+	weft_wait_notify(eq->collector.wait);
+}
+
+void weft_eq_push(struct weft_eq *eq, uint32_t type, const struct fi_eq_entry *entry)
+{
+	append(eq, event_new(type, entry->fid, entry, sizeof(*entry), 0));
+}
+
+void weft_eq_push_error(struct weft_eq *eq, const struct fi_eq_entry *entry,
+			const struct weft_error *error)
+{
+	struct eq_error kept = { .entry = *entry, .err = error->err };
+	struct eq_event *event;
+
+	weft_error_data_keep(&kept.data, error);
+	event = event_new(0, entry->fid, &kept, sizeof(kept), 0);
+	if (event)
+		event->is_error = true;
+	append(eq, event);
+}
+
+void weft_eq_push_cm(struct weft_eq *eq, uint32_t type, struct fid *fid, struct fi_info *info,
+		     const void *data, size_t len)
+{
+	struct fi_eq_cm_entry entry = { fid, info };
+	struct eq_event *event = event_new(type, fid, &entry, sizeof(entry), len);
+
+	if (event) {
+		event->info = info;
+		weft_copy(event->bytes + sizeof(entry), data, len);
+	} else {
+		weft_info_free(info);
+	}
+	append(eq, event);
+}
+
+void weft_eq_forget(struct weft_eq *eq, const struct fid *fid)
+{
+	if (!eq)
+		return;
+	weft_lock(&eq->lock);
+	weft_list_for_each(node, &eq->events)
+		if (event_of(node)->subject == fid)
+			event_drop(event_of(node));
+	weft_unlock(&eq->lock);
+}
+
+static bool has_news(struct weft_collector *collector, enum weft_asker asker)
 {
 	struct weft_eq *eq = weft_container_of(collector, struct weft_eq, collector);
-	bool empty;
+	bool any;
 
 	weft_lock(&eq->lock);
-	empty = weft_list_empty(&eq->events);
+	any = eq->overrun || !weft_list_empty(&eq->events);
 	weft_unlock(&eq->lock);
-	return !empty;
+	return any;
 }
 
 static ssize_t take(struct weft_eq *eq, uint32_t *type, void *buf, size_t len, uint64_t flags)
 {
-	struct eq_event *event = weft_container_of(eq->events.next, struct eq_event, node);
+	struct eq_event *event = oldest_event(eq);
 
-	if (weft_list_empty(&eq->events))
+	if (event ? event->is_error : eq->overrun)
+		return -FI_EAVAIL;
+	if (!event)
 		return -FI_EAGAIN;
-	if (len < event->len)
+	if (len < event->least)
 		return weft_refuse(&eq->collector.object.log, FI_ETOOSMALL,
-				   "the next event needs %zu bytes, not %zu", event->len, len);
-	len = event->len;
+				   "the next event needs %zu bytes, not %zu", event->least, len);
+	len = weft_min(len, event->len);
 	*type = event->type;
 	weft_copy(buf, event->bytes, len);
 	if (!(flags & FI_PEEK)) {
-		weft_list_unlink(&event->node);
-		free(event);
+		event->info = NULL;
+		event_drop(event);
 	}
 	return (ssize_t)len;
 }
@@ -63,19 +162,50 @@ static ssize_t eq_read(struct fid_eq *fid, uint32_t *type, void *buf, size_t len
 		return ret;
 	if (!type || (len && !buf))
 		return weft_refuse_null(&eq->collector.object.log, "fi_eq_read", "event or buf");
+	if (!has_news(&eq->collector, WEFT_ASK_AHEAD))
+		weft_collector_progress(&eq->collector);
 	weft_lock(&eq->lock);
 	ret = take(eq, type, buf, len, flags);
 	weft_unlock(&eq->lock);
 	return ret;
 }
 
-/* No operation that is offered reports an error to an event queue. */
-static ssize_t eq_readerr(struct fid_eq *fid, struct fi_eq_err_entry *buf, uint64_t flags)
+static ssize_t give_error(struct weft_eq *eq, const struct eq_error *error,
+			  struct fi_eq_err_entry *out)
 {
-	if (!buf)
-		return weft_refuse_null(&eq_from(fid)->collector.object.log, "fi_eq_readerr",
-					"buf");
-	return -FI_EAGAIN;
+	bool rejected = error->err == FI_ECONNREFUSED && !error->data.is_text;
+
+	out->fid = error->entry.fid;
+	out->context = error->entry.context;
+	out->data = error->entry.data;
+	out->err = error->err;
+	out->prov_errno = rejected ? WEFT_REJECTED : -error->err;
+	eq->last_error_data = error->data;
+	weft_error_data_give(&eq->last_error_data, eq->version, &out->err_data,
+			     &out->err_data_size);
+	return sizeof(*out);
+}
+
+static ssize_t eq_readerr(struct fid_eq *fid, struct fi_eq_err_entry *out, uint64_t flags)
+{
+	struct weft_eq *eq = eq_from(fid);
+	ssize_t ret = -FI_EAGAIN;
+	struct eq_event *event;
+
+	if (!out)
+		return weft_refuse_null(&eq->collector.object.log, "fi_eq_readerr", "buf");
+	weft_lock(&eq->lock);
+	event = oldest_event(eq);
+	if (event && event->is_error) {
+		ret = give_error(eq, (void *)event->bytes, out);
+		if (!(flags & FI_PEEK))
+			event_drop(event);
+	} else if (!event && eq->overrun) {
+		ret = give_error(
+			eq, &(struct eq_error){ .entry.fid = &fid->fid, .err = FI_EOVERRUN }, out);
+	}
+	weft_unlock(&eq->lock);
+	return ret;
 }
 
 static ssize_t eq_write(struct fid_eq *fid, uint32_t type, const void *buf, size_t len,
@@ -93,16 +223,10 @@ static ssize_t eq_write(struct fid_eq *fid, uint32_t type, const void *buf, size
 	if (len > EVENT_MAX || (len && !buf))
 		return weft_refuse(log, FI_EINVAL, "an event needs a buffer of at most %d bytes",
 				   EVENT_MAX);
-	event = malloc(sizeof(*event) + len);
+	event = event_new(type, NULL, buf, len, 0);
 	if (!event)
 		return -FI_ENOMEM;
-	event->type = type;
-	event->len = len;
-	weft_copy(event->bytes, buf, len);
-	weft_lock(&eq->lock);
-	weft_list_append(&eq->events, &event->node);
-	weft_unlock(&eq->lock);
-	weft_wait_notify(eq->collector.wait);
+	append(eq, event);
 	return (ssize_t)len;
 }
 
@@ -123,7 +247,7 @@ static ssize_t read_attempt(void *arg)
 
 static bool read_ready(void *arg)
 {
-	return has_entries(&((struct blocking_read *)arg)->eq->collector);
+	return has_news(&((struct blocking_read *)arg)->eq->collector, WEFT_ASK_AHEAD);
 }
 
 static ssize_t eq_sread(struct fid_eq *fid, uint32_t *type, void *buf, size_t len, int timeout,
@@ -148,7 +272,7 @@ static int eq_close(struct fid *fid)
 	if (ret)
 		return ret;
 	weft_list_for_each(node, &eq->events)
-		free(weft_container_of(node, struct eq_event, node));
+		event_drop(event_of(node));
 	free(eq);
 	return 0;
 }
@@ -181,7 +305,8 @@ int weft_eq_open(struct fid_fabric *fabric, struct fi_eq_attr *attr, struct fid_
 	if (!eq)
 		return -FI_ENOMEM;
 	eq->writable = attr->flags & FI_WRITE;
-	eq->collector.has_entries = has_entries;
+	eq->version = weft_fabric_of(fabric)->version;
+	eq->collector.has_news = has_news;
 	weft_object_init(&eq->collector.object, parent, FI_LOG_EQ);
 	weft_lock_init(&eq->lock, true); /* It belongs to no domain, so to no threading model. */
 	weft_list_init(&eq->events);

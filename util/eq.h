@@ -5,13 +5,17 @@
 #include <weft/list.h>
 
 #include "util/collector.h"
+#include "util/error_data.h"
 
 struct weft_eq {
 	struct fid_eq fid;
 	struct weft_collector collector;
 	struct weft_lock lock;
-	struct weft_list events;
+	struct weft_list events; /* And errors, in the order written. */
 	bool writable;
+	bool overrun; /* An event was lost for lack of memory. */
+	uint32_t version;
+	struct weft_error_data last_error_data;
 };
 
 int weft_eq_open(struct fid_fabric *fabric, struct fi_eq_attr *attr, struct fid_eq **fid,
@@ -24,5 +28,15 @@ struct weft_eq *weft_eq_of(struct fid *fid);
 int weft_eq_bind(struct weft_eq **place, struct fid *fid, const struct weft_log *log);
 /* Let go of a queue that was bound, or of NULL. */
 void weft_eq_unbind(struct weft_eq *eq);
+
+/* These take only the queue's own lock. If memory has run out, the reader gets FI_EOVERRUN. */
+void weft_eq_push(struct weft_eq *eq, uint32_t type, const struct fi_eq_entry *entry);
+void weft_eq_push_error(struct weft_eq *eq, const struct fi_eq_entry *entry,
+			const struct weft_error *error);
+/* This takes @info, which may be NULL. */
+void weft_eq_push_cm(struct weft_eq *eq, uint32_t type, struct fid *fid, struct fi_info *info,
+		     const void *data, size_t len);
+/* Remove the events about an object that is being closed. @eq may be NULL. */
+void weft_eq_forget(struct weft_eq *eq, const struct fid *fid);
 
 #endif

@@ -5,6 +5,9 @@
 
 #include <weft/cq.h>
 
+/* The one positive prov_errno. Its err_data is a peer's, and must never be taken for a cause. */
+#define WEFT_REJECTED FI_ECONNREFUSED
+
 struct weft_error_data {
 	size_t size;
 	bool is_text;

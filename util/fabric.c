@@ -4,6 +4,7 @@
 
 #include "util/domain.h"
 #include "util/eq.h"
+#include "util/portal.h"
 #include "util/query.h"
 #include "util/wait.h"
 
@@ -27,7 +28,7 @@ static const struct fi_ops_fabric fabric_ops = {
 	.eq_open = weft_eq_open,
 	.wait_open = weft_wait_set_open,
 	.trywait = weft_trywait,
-	WEFT_NOSYS(fi_ops_fabric, passive_ep, connections),
+	.passive_ep = weft_passive_open,
 };
 
 int weft_fabric_open(const struct weft_provider *provider, const char *name, uint32_t version,
@@ -45,6 +46,7 @@ int weft_fabric_open(const struct weft_provider *provider, const char *name, uin
 	fabric->object.log = (struct weft_log){ provider->name, FI_LOG_FABRIC };
 	fabric->provider = provider;
 	fabric->version = version;
+	weft_lock_init(&fabric->handles.lock, true);
 	fabric->fid.api_version = version;
 	fabric->fid.ops = (struct fi_ops_fabric *)&fabric_ops;
 	weft_object_publish(&fabric->object, &fabric->fid.fid, FI_CLASS_FABRIC, &fid_ops, context);
@@ -61,10 +63,13 @@ bool weft_fabric_serves(struct fid_fabric *fid, const struct weft_provider *prov
 	       (!fabric->name || !strcmp(fabric->name, answer->fabric_attr->name));
 }
 
-static int ask_again(struct weft_fabric *fabric, const struct fi_info *hints,
-		     struct fi_info **confirmed)
+static int ask_again(struct weft_fabric *fabric, const struct weft_domain *domain,
+		     const struct fi_info *hints, struct fi_info **confirmed)
 {
-	struct weft_request request = { .version = fabric->version, .hints = hints };
+	struct weft_request request = { .version = fabric->version,
+					.hints = hints,
+					.native = true,
+					.native_format = domain ? domain->info->addr_format : 0 };
 	char buf[768];
 	struct weft_text why = weft_text_start(buf, sizeof(buf));
 	int ret = weft_provider_getinfo(fabric->provider, &request, confirmed, &why);
@@ -91,6 +96,7 @@ int weft_fabric_confirm(struct weft_fabric *fabric, const struct weft_domain *do
 	provider = hints->fabric_attr->prov_name;
 	hints->fabric_attr->fabric = NULL;
 	hints->domain_attr->domain = NULL;
+	hints->handle = NULL;
 	/* A source address says more than the names do. */
 	if (hints->src_addr) {
 		free(hints->fabric_attr->name);
@@ -99,12 +105,14 @@ int weft_fabric_confirm(struct weft_fabric *fabric, const struct weft_domain *do
 		hints->domain_attr->name = NULL;
 	}
 	if (domain && !hints->addr_format)
-		hints->addr_format = domain->info->addr_format;
+		hints->addr_format = weft_domain_addr_format(domain);
+	if (domain && !hints->ep_attr->type)
+		hints->ep_attr->type = domain->info->ep_attr->type;
 	if (provider && strcasecmp(provider, fabric->provider->name) != 0)
 		ret = weft_refuse(&fabric->object.log, FI_EINVAL,
 				  "the fi_info belongs to the provider %s", provider);
 	else
-		ret = ask_again(fabric, hints, confirmed);
+		ret = ask_again(fabric, domain, hints, confirmed);
 	weft_info_free(hints);
 	return ret;
 }

@@ -57,8 +57,8 @@ const struct weft_field weft_ep_fields[] = {
 	LIMIT(EP, max_order_war_size),
 	LIMIT(EP, max_order_waw_size),
 	EP(mem_tag_format, WEFT_TYPE_HEX, CHOSEN),
-	LIMIT(EP, tx_ctx_cnt),
-	LIMIT(EP, rx_ctx_cnt),
+	EP(tx_ctx_cnt, WEFT_TYPE_DECIMAL, FREE),
+	EP(rx_ctx_cnt, WEFT_TYPE_DECIMAL, FREE),
 	LIMIT(EP, auth_key_size),
 	{ 0 },
 };

@@ -114,7 +114,7 @@ static bool match_addr_format(uint32_t wanted, uint32_t offered)
 {
 	if (wanted == FI_SOCKADDR || wanted == WEFT_SOCKADDR_IP)
 		return offered == FI_SOCKADDR_IN || offered == FI_SOCKADDR_IN6;
-	return !wanted || wanted == offered;
+	return !wanted || wanted == offered || wanted == FI_ADDR_STR;
 }
 
 /* Before API 1.5 mr_mode was one of two choices, and callers may still make that choice. */
@@ -134,21 +134,18 @@ static bool match_mr_mode(int needed, int hint, uint32_t version)
 	return !(needed & ~hint);
 }
 
-static bool match_progress(const char *field, enum fi_progress wanted, enum fi_progress offered,
+static bool match_contexts(const char *field, size_t wanted, size_t most, size_t most_shared,
 			   struct weft_text *why)
 {
-	return judge(wanted != FI_PROGRESS_AUTO || offered == wanted, why, field, FI_TYPE_PROGRESS,
-		     wanted, offered);
+	return judge(wanted == FI_SHARED_CONTEXT ? most_shared : wanted <= most, why, field,
+		     WEFT_TYPE_DECIMAL, wanted, most);
 }
 
+/* Any progress model can be had, since the domain supplies a thread where one is needed. */
 static bool match_domain(const struct fi_domain_attr *offer, const struct fi_domain_attr *hints,
 			 uint32_t version, struct weft_text *why)
 {
 	return match_name("domain_attr->name", hints->name, offer->name, why) &&
-	       match_progress("domain_attr->control_progress", hints->control_progress,
-			      offer->control_progress, why) &&
-	       match_progress("domain_attr->data_progress", hints->data_progress,
-			      offer->data_progress, why) &&
 	       judge(hints->resource_mgmt != FI_RM_ENABLED || offer->resource_mgmt == FI_RM_ENABLED,
 		     why, "domain_attr->resource_mgmt", WEFT_TYPE_RESOURCE_MGMT,
 		     hints->resource_mgmt, offer->resource_mgmt) &&
@@ -167,6 +164,12 @@ bool weft_info_match(const struct fi_info *offer, const struct fi_info *hints, u
 			    offer->caps) &&
 	       judge_subset(why, "rx_attr->caps", FI_TYPE_CAPS, hints->rx_attr->caps,
 			    offer->caps) &&
+	       match_contexts("ep_attr->tx_ctx_cnt", hints->ep_attr->tx_ctx_cnt,
+			      offer->domain_attr->max_ep_tx_ctx, offer->domain_attr->max_ep_stx_ctx,
+			      why) &&
+	       match_contexts("ep_attr->rx_ctx_cnt", hints->ep_attr->rx_ctx_cnt,
+			      offer->domain_attr->max_ep_rx_ctx, offer->domain_attr->max_ep_srx_ctx,
+			      why) &&
 	       judge(!(offer->mode & ~hints->mode), why, "mode", FI_TYPE_MODE, hints->mode,
 		     offer->mode) &&
 	       judge(match_addr_format(hints->addr_format, offer->addr_format), why, "addr_format",
@@ -221,6 +224,11 @@ void weft_info_fit(struct fi_info *offer, const struct fi_info *hints, uint32_t 
 	offer->rx_attr->size = weft_min(offer->rx_attr->size, weft_max(rx->size, USUAL_DEPTH));
 	domain->mr_mode =
 		answer_mr_mode(domain->mr_mode, hints ? hints->domain_attr->mr_mode : 0, version);
-	if (hints)
-		adopt_choices(offer, hints);
+	if (!hints)
+		return;
+	adopt_choices(offer, hints);
+	offer->ep_attr->tx_ctx_cnt = weft_max(hints->ep_attr->tx_ctx_cnt, 1);
+	offer->ep_attr->rx_ctx_cnt = weft_max(hints->ep_attr->rx_ctx_cnt, 1);
+	offer->tx_attr->msg_order &= tx->msg_order | rx->msg_order | ~WEFT_ORDERS_AFTER_READ;
+	offer->rx_attr->msg_order &= tx->msg_order | rx->msg_order | ~WEFT_ORDERS_AFTER_READ;
 }

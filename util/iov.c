@@ -9,7 +9,8 @@ static struct iovec clip(const struct iovec *entry, size_t *offset, size_t *len)
 
 	*offset -= skip;
 	*len -= take;
-	return (struct iovec){ take ? (char *)entry->iov_base + skip : NULL, take };
+	/* NOLINTNEXTLINE(performance-no-int-to-ptr): a region of all memory starts at NULL. */
+	return (struct iovec){ take ? (void *)((uintptr_t)entry->iov_base + skip) : NULL, take };
 }
 
 size_t weft_iov_slice(struct iovec *slice, const struct iovec *iov, size_t count, size_t offset,
@@ -17,7 +18,7 @@ size_t weft_iov_slice(struct iovec *slice, const struct iovec *iov, size_t count
 {
 	size_t used = 0;
 
-	for (size_t i = 0; i < count && len; i++) {
+	for (size_t i = 0; i < count && len && used < WEFT_IOV_MAX; i++) {
 		struct iovec part = clip(&iov[i], &offset, &len);
 
 		if (part.iov_len)

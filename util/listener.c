@@ -37,7 +37,7 @@ static void accept_some(struct weft_watch *watch, uint32_t events)
 	}
 }
 
-int weft_listener_open(struct weft_listener *listener, struct weft_loop *loop, int type,
+int weft_listener_bind(struct weft_listener *listener, struct weft_loop *loop, int type,
 		       const struct sockaddr *addr, socklen_t len)
 {
 	int fd = socket(addr->sa_family, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
@@ -49,14 +49,29 @@ int weft_listener_open(struct weft_listener *listener, struct weft_loop *loop, i
 	listener->watch = (struct weft_watch){ .fd = fd, .ready = accept_some };
 	listener->rest.fire = listen_again;
 	/* A server that restarts must get its port back while old connections time out. */
-	if (setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on)) ||
-	    (addr->sa_family == AF_INET6 &&
-	     setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &on, sizeof(on))) ||
-	    bind(fd, addr, len) || listen(fd, INT_MAX))
-		ret = -errno;
-	else
-		ret = weft_loop_watch(loop, &listener->watch, EPOLLIN);
-	if (ret)
+	if (!setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on)) &&
+	    (addr->sa_family != AF_INET6 ||
+	     !setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &on, sizeof(on))) &&
+	    !bind(fd, addr, len))
+		return 0;
+	ret = -errno;
+	weft_listener_close(listener);
+	return ret;
+}
+
+int weft_listener_start(struct weft_listener *listener)
+{
+	if (listen(listener->watch.fd, INT_MAX))
+		return -errno;
+	return weft_loop_watch(listener->loop, &listener->watch, EPOLLIN);
+}
+
+int weft_listener_open(struct weft_listener *listener, struct weft_loop *loop, int type,
+		       const struct sockaddr *addr, socklen_t len)
+{
+	int ret = weft_listener_bind(listener, loop, type, addr, len);
+
+	if (!ret && (ret = weft_listener_start(listener)))
 		weft_listener_close(listener);
 	return ret;
 }

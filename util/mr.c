@@ -3,8 +3,10 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "util/cntr.h"
 #include "util/compat.h"
-#include "util/domain.h"
+#include "util/eq.h"
+#include "util/portal.h"
 
 #define ACCESS_BITS (FI_SEND | FI_RECV | FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE)
 /* Capability bits are often passed along with the rights. They mean nothing here. */
@@ -17,18 +19,72 @@ struct weft_mr {
 	struct weft_hash_node node;
 	bool keyed; /* It is in the table, since peers may reach it. */
 	uint64_t access;
+	uint64_t base; /* The address by which peers know its first byte. */
+	size_t len;
+	struct weft_cntr *_Atomic read_counter, *_Atomic write_counter;
 	size_t iov_count;
 	struct iovec iov[];
 };
 
-static bool key_in_use(struct weft_domain *domain, uint64_t key)
+static struct weft_mr *find_key(struct weft_domain *domain, uint64_t key)
 {
 	uint64_t hash = weft_hash_word(key);
 
 	weft_hash_for_each(node, &domain->regions, hash)
 		if (weft_container_of(node, struct weft_mr, node)->fid.key == key)
-			return true;
-	return false;
+			return weft_container_of(node, struct weft_mr, node);
+	return NULL;
+}
+
+static int add_to_reach(struct weft_reach *reach, struct weft_mr *mr,
+			const struct fi_rma_iov *range, uint64_t rights)
+{
+	uint64_t offset;
+	size_t i = 0;
+
+	if (!mr)
+		return -FI_ENOKEY;
+	if (rights & ~mr->access)
+		return -FI_EACCES;
+	offset = range->addr - mr->base;
+	if (range->addr < mr->base || offset > mr->len || range->len > mr->len - offset)
+		return -FI_EFAULT;
+	reach->iov_count += weft_iov_slice(reach->iov + reach->iov_count, mr->iov, mr->iov_count,
+					   offset, range->len);
+	while (i < reach->region_count && reach->regions[i] != mr)
+		i++;
+	if (i == reach->region_count)
+		reach->regions[reach->region_count++] = mr;
+	return 0;
+}
+
+int weft_reach_find(struct weft_ep *ep, const struct fi_rma_iov *ranges, size_t count,
+		    uint64_t rights, struct weft_reach *reach)
+{
+	struct weft_domain *domain = ep->domain;
+	int ret = 0;
+
+	reach->region_count = 0;
+	reach->iov_count = 0;
+	weft_lock(&domain->mr_lock);
+	for (size_t i = 0; i < count && !ret; i++)
+		ret = add_to_reach(reach, find_key(domain, ranges[i].key), &ranges[i], rights);
+	weft_unlock(&domain->mr_lock);
+	return ret;
+}
+
+void weft_reach_count(const struct weft_reach *reach, uint64_t rights)
+{
+	for (size_t i = 0; i < reach->region_count; i++) {
+		struct weft_cntr *reads = reach->regions[i]->read_counter;
+		struct weft_cntr *writes = reach->regions[i]->write_counter;
+
+		if (writes && rights & FI_REMOTE_WRITE)
+			weft_cntr_add(writes, WEFT_SUCCESSES, 1);
+		if (reads && rights & FI_REMOTE_READ &&
+		    !(reads == writes && rights & FI_REMOTE_WRITE))
+			weft_cntr_add(reads, WEFT_SUCCESSES, 1);
+	}
 }
 
 static int take_key(struct weft_mr *mr, uint64_t requested)
@@ -42,11 +98,11 @@ static int take_key(struct weft_mr *mr, uint64_t requested)
 		/* Random, so that the key of a closed region does not come back. */
 		do
 			weft_random(&key, sizeof(key));
-		while (key == FI_KEY_NOTAVAIL || key_in_use(domain, key));
+		while (key == FI_KEY_NOTAVAIL || find_key(domain, key));
 	}
 	if (key == FI_KEY_NOTAVAIL)
 		ret = weft_refuse(&mr->object.log, FI_EKEYREJECTED, "FI_KEY_NOTAVAIL is not a key");
-	else if (key_in_use(domain, key))
+	else if (find_key(domain, key))
 		ret = weft_refuse(&mr->object.log, FI_ENOKEY, "the key 0x%" PRIx64 " is in use",
 				  key);
 	else
@@ -56,27 +112,113 @@ static int take_key(struct weft_mr *mr, uint64_t requested)
 	return ret;
 }
 
+/* An access that has found the key holds its endpoint's lock, so none outlasts this. */
+static void revoke_key(struct weft_mr *mr)
+{
+	struct weft_domain *domain = mr->domain;
+
+	weft_lock(&domain->mr_lock);
+	weft_hash_remove(&domain->regions, &mr->node);
+	weft_unlock(&domain->mr_lock);
+	weft_lock(&domain->roster_lock);
+	for (size_t i = 0; i < domain->endpoints.count; i++)
+		weft_ep_revoke(domain->endpoints.members[i], mr);
+	weft_unlock(&domain->roster_lock);
+}
+
+static struct weft_mr *mr_from(struct fid *fid)
+{
+	return weft_container_of(fid, struct weft_mr, fid.fid);
+}
+
 static int mr_close(struct fid *fid)
 {
-	struct weft_mr *mr = weft_container_of(fid, struct weft_mr, fid.fid);
+	struct weft_mr *mr = mr_from(fid);
 
-	if (mr->keyed) {
-		weft_lock(&mr->domain->mr_lock);
-		weft_hash_remove(&mr->domain->regions, &mr->node);
-		weft_unlock(&mr->domain->mr_lock);
-	}
+	if (mr->keyed)
+		revoke_key(mr);
+	if (mr->domain->announces_regions)
+		weft_eq_forget(mr->domain->eq, fid);
+	weft_cntr_release(mr->read_counter);
+	weft_cntr_release(mr->write_counter);
 	weft_object_fini(&mr->object);
 	free(mr);
 	return 0;
 }
 
-/* A region is live from the start and pins nothing, so there is nothing to enable or refresh. */
+static int bind_counter(struct weft_mr *mr, struct weft_cntr *cntr, uint64_t flags)
+{
+	const struct weft_log *log = &mr->object.log;
+	int ret;
+
+	if (!flags || flags & ~(FI_REMOTE_READ | FI_REMOTE_WRITE))
+		return weft_refuse(log, FI_EBADFLAGS,
+				   "a region's counter takes FI_REMOTE_WRITE and FI_REMOTE_READ");
+	if (cntr->domain != mr->domain)
+		return weft_refuse_foreign(log);
+	if ((flags & FI_REMOTE_READ && mr->read_counter) ||
+	    (flags & FI_REMOTE_WRITE && mr->write_counter))
+		return weft_refuse(log, FI_EINVAL, "a counter is bound for that already");
+	ret = weft_domain_add_driver(mr->domain, &cntr->collector);
+	if (!ret && flags & FI_REMOTE_READ)
+		weft_cntr_hold(mr->read_counter = cntr);
+	if (!ret && flags & FI_REMOTE_WRITE)
+		weft_cntr_hold(mr->write_counter = cntr);
+	return ret;
+}
+
+/* Every endpoint of the domain reaches a region, so binding one changes nothing. */
+static int mr_bind(struct fid *fid, struct fid *bound, uint64_t flags)
+{
+	struct weft_portal *portal = weft_portal_of(bound);
+	struct weft_cntr *cntr = weft_cntr_of(bound);
+	struct weft_mr *mr = mr_from(fid);
+
+	if (cntr)
+		return bind_counter(mr, cntr, flags);
+	if (!portal)
+		return weft_refuse(&mr->object.log, FI_EINVAL,
+				   "a region takes a counter or an endpoint");
+	return portal->ep->domain == mr->domain ? 0 : weft_refuse_foreign(&mr->object.log);
+}
+
+static int get_raw_key(struct weft_mr *mr, const struct fi_mr_raw_attr *attr)
+{
+	size_t room = attr && attr->key_size ? *attr->key_size : 0;
+
+	if (!attr || !attr->key_size || (room && (!attr->raw_key || !attr->base_addr)))
+		return weft_refuse_null(&mr->object.log, "fi_mr_raw_attr", "an argument");
+	if (weft_check_flags(&mr->object.log, "fi_mr_raw_attr", attr->flags, 0))
+		return -FI_EBADFLAGS;
+	*attr->key_size = sizeof(mr->fid.key);
+	if (room < sizeof(mr->fid.key))
+		return -FI_ETOOSMALL;
+	memcpy(attr->raw_key, &mr->fid.key, sizeof(mr->fid.key));
+	*attr->base_addr = mr->base;
+	return 0;
+}
+
+int weft_mr_map_raw(struct weft_domain *domain, const struct fi_mr_map_raw *map)
+{
+	if (!map || !map->raw_key || !map->key || map->key_size != sizeof(*map->key))
+		return weft_refuse(
+			&domain->object.log, FI_EINVAL,
+			"fi_mr_map_raw needs a raw key of 8 bytes, and a place for the key");
+	if (weft_check_flags(&domain->object.log, "fi_mr_map_raw", map->flags, 0))
+		return -FI_EBADFLAGS;
+	memcpy(map->key, map->raw_key, sizeof(*map->key));
+	return 0;
+}
+
 static int mr_control(struct fid *fid, int command, void *arg)
 {
+	if (command == FI_GET_RAW_MR)
+		return get_raw_key(mr_from(fid), arg);
+	/* A region is live from the start and pins nothing, so these have nothing to do. */
 	return command == FI_ENABLE || command == FI_REFRESH ? 0 : (int)weft_no_control();
 }
 
-static const struct fi_ops fid_ops = { WEFT_FID_OPS(mr_close), WEFT_NO_BIND,
+static const struct fi_ops fid_ops = { WEFT_FID_OPS(mr_close), .bind = mr_bind,
 				       .control = mr_control };
 
 static int check_ranges(struct weft_domain *domain, const struct iovec *iov, size_t count)
@@ -104,7 +246,7 @@ static int mr_regv(struct fid *fid, const struct iovec *iov, size_t count, uint6
 	struct weft_domain *domain = weft_container_of(fid, struct weft_domain, fid.fid);
 	const struct weft_log *log = &domain->object.log;
 	struct weft_mr *mr;
-	int ret = weft_check_flags(log, "fi_mr_reg", flags, 0);
+	int ret = weft_check_flags(log, "fi_mr_reg", flags, FI_RMA_EVENT);
 
 	if (ret)
 		return ret;
@@ -125,6 +267,8 @@ static int mr_regv(struct fid *fid, const struct iovec *iov, size_t count, uint6
 	mr->iov_count = count;
 	for (size_t i = 0; i < count; i++)
 		mr->iov[i] = iov[i];
+	mr->len = weft_iov_len(iov, count);
+	mr->base = domain->mr_virtual_addresses && count ? (uintptr_t)iov->iov_base : 0;
 	mr->fid.mem_desc = mr;
 	mr->fid.key = requested_key;
 	mr->keyed = access & (FI_REMOTE_READ | FI_REMOTE_WRITE);
@@ -135,6 +279,9 @@ static int mr_regv(struct fid *fid, const struct iovec *iov, size_t count, uint6
 	}
 	weft_object_publish(&mr->object, &mr->fid.fid, FI_CLASS_MR, &fid_ops, context);
 	*mr_fid = &mr->fid;
+	if (domain->announces_regions)
+		weft_eq_push(domain->eq, FI_MR_COMPLETE,
+			     &(struct fi_eq_entry){ &mr->fid.fid, context, 0 });
 	return 0;
 }
 

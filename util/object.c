@@ -41,15 +41,9 @@ void weft_log_bad_flags(const struct weft_log *log, const char *call, uint64_t f
 		return weft_refuse(&weft_core_log, FI_ENOSYS, "not offered: " what); \
 	}
 
-ABSENT(atomics, "atomics")
 ABSENT(bind, "binding anything to this object")
 ABSENT(collectives, "collectives")
-ABSENT(connections, "connected and passive endpoints, and multicast")
-ABSENT(contexts, "scalable endpoints and shared contexts")
 ABSENT(control, "fi_control on this object")
-ABSENT(counters, "counters")
 ABSENT(extensions, "fi_open_ops on this object")
-ABSENT(naming, "fi_setname, fi_av_insertsvc and fi_av_insertsym")
-ABSENT(poll_sets, "poll sets")
-ABSENT(rma, "RMA")
+ABSENT(multicast, "multicast")
 ABSENT(size_left, "fi_tx_size_left and fi_rx_size_left")

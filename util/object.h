@@ -45,6 +45,9 @@ static inline void weft_object_fini(struct weft_object *object)
 
 #define weft_refuse_null(log, call, what) weft_refuse(log, FI_EINVAL, "%s: %s is NULL", call, what)
 
+#define weft_refuse_foreign(log) \
+	weft_refuse(log, FI_EDOMAIN, "that object belongs to another domain")
+
 WEFT_COLD void weft_log_bad_flags(const struct weft_log *log, const char *call, uint64_t flags);
 
 /* Return -FI_EBADFLAGS, logged, if @flags has bits outside @allowed. */
@@ -59,17 +62,11 @@ static inline int weft_check_flags(const struct weft_log *log, const char *call,
 
 /* These stand in for operations that are not offered. They log what is missing, and ignore their
  * arguments. */
-ssize_t weft_no_atomics(void);
 ssize_t weft_no_bind(void);
 ssize_t weft_no_collectives(void);
-ssize_t weft_no_connections(void);
-ssize_t weft_no_contexts(void);
 ssize_t weft_no_control(void);
-ssize_t weft_no_counters(void);
 ssize_t weft_no_extensions(void);
-ssize_t weft_no_naming(void);
-ssize_t weft_no_poll_sets(void);
-ssize_t weft_no_rma(void);
+ssize_t weft_no_multicast(void);
 ssize_t weft_no_size_left(void);
 
 #define WEFT_NOSYS(table, member, feature) \

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include <stdarg.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "util/domain.h"
 #include "util/query.h"
@@ -45,6 +46,62 @@ static struct weft_query make_query(const struct weft_request *request)
 	return query;
 }
 
+/* Replace a hinted address that is text with the one that the provider reads in it. */
+static int read_text_address(const struct weft_provider *provider, struct weft_query *query,
+			     uint64_t flags, union weft_addr *addr)
+{
+	const void **bytes = flags ? &query->src : &query->dest;
+	size_t *len = flags ? &query->src_len : &query->dest_len;
+	struct weft_query inner = { .node = *bytes, .flags = flags };
+	struct fi_info *offers = NULL;
+	int ret;
+
+	if (!*bytes)
+		return 0;
+	if (!memchr(*bytes, '\0', *len) || !strstr(*bytes, "://"))
+		return weft_query_decline(query,
+					  "a hinted address is not in the form of FI_ADDR_STR");
+	ret = provider->offer(&inner, &offers);
+	memcpy(query->why, inner.why, sizeof(query->why));
+	*len = ret ? 0 : flags ? offers->src_addrlen : offers->dest_addrlen;
+	if (*len)
+		*bytes = memcpy(addr, flags ? offers->src_addr : offers->dest_addr, *len);
+	else if (!ret)
+		ret = weft_query_decline(query, "\"%s\" is not its kind of address", inner.node);
+	weft_info_free(offers);
+	return ret;
+}
+
+static bool wants_text(const struct weft_request *request)
+{
+	return request->hints && request->hints->addr_format == FI_ADDR_STR;
+}
+
+static int collect_offers(const struct weft_provider *provider, const struct weft_request *request,
+			  struct weft_query *query, struct fi_info **offers)
+{
+	union weft_addr src, dest;
+	int ret = wants_text(request) ? read_text_address(provider, query, FI_SOURCE, &src) : 0;
+
+	if (!ret && wants_text(request))
+		ret = read_text_address(provider, query, 0, &dest);
+	if (!ret)
+		ret = provider->offer(query, offers);
+	query->src = NULL;
+	query->dest = NULL;
+	return ret;
+}
+
+static bool can_be_text(const struct weft_provider *provider, const struct fi_info *offer,
+			const struct weft_request *request, struct weft_text *why)
+{
+	if (provider->addr_format(offer)->resolve &&
+	    (!request->native_format || request->native_format == offer->addr_format))
+		return true;
+	weft_text_add(why, "addr_format: its addresses cannot be FI_ADDR_STR here");
+	return false;
+}
+
 /*
  * Hints may name an open fabric and domain. Those of another provider rule this one out, and ours
  * are handed back so that the caller shares them.
@@ -56,7 +113,8 @@ static bool match_open_objects(const struct weft_provider *provider, struct fi_i
 	struct fid_domain *domain = hints ? hints->domain_attr->domain : NULL;
 
 	if ((fabric && !weft_fabric_serves(fabric, provider, offer)) ||
-	    (domain && !weft_domain_serves(domain, provider, offer))) {
+	    (domain &&
+	     !weft_domain_serves(domain, provider, offer, hints->addr_format == FI_ADDR_STR))) {
 		weft_text_add(why, "the hints name an open fabric or domain of another kind");
 		return false;
 	}
@@ -68,12 +126,44 @@ static bool match_open_objects(const struct weft_provider *provider, struct fi_i
 static bool answer_with(const struct weft_provider *provider, struct fi_info *offer,
 			const struct weft_request *request, struct weft_text *why)
 {
-	if (!weft_info_match(offer, request->hints, request->version, why))
+	if (!weft_info_match(offer, request->hints, request->version, why) ||
+	    (wants_text(request) && !can_be_text(provider, offer, request, why)))
 		return false;
 	weft_info_fit(offer, request->hints, request->version);
+	offer->handle = request->hints ? request->hints->handle : NULL;
 	offer->fabric_attr->prov_version = WEFT_PROVIDER_VERSION;
 	offer->fabric_attr->api_version = request->version;
 	return match_open_objects(provider, offer, request->hints, why);
+}
+
+/* If the wanted type is on offer, the reason for a refusal must come from an offer of that type. */
+static void drop_other_types(struct fi_info **offers, const struct fi_info *hints)
+{
+	struct fi_info *first = *offers;
+
+	while (hints && first && first->ep_attr->type != hints->ep_attr->type)
+		first = first->next;
+	while (first && *offers != first) {
+		struct fi_info *other = *offers;
+
+		*offers = other->next;
+		other->next = NULL;
+		weft_info_free(other);
+	}
+}
+
+static int write_text_addresses(const struct weft_provider *provider, struct fi_info **answers)
+{
+	for (struct fi_info *info = *answers; info; info = info->next) {
+		struct weft_notation text = { provider->addr_format(info), true };
+
+		if (weft_notation_locate(text, info, info->src_addr, info->dest_addr)) {
+			weft_info_free(*answers);
+			*answers = NULL;
+			return -FI_ENOMEM;
+		}
+	}
+	return 0;
 }
 
 int weft_provider_getinfo(const struct weft_provider *provider, const struct weft_request *request,
@@ -89,13 +179,14 @@ int weft_provider_getinfo(const struct weft_provider *provider, const struct wef
 		weft_text_add(why, "a setting is not valid");
 		return ret;
 	}
-	ret = provider->offer(&query, answers);
+	ret = collect_offers(provider, request, &query, answers);
 	if (ret) {
 		weft_info_free(*answers);
 		*answers = NULL;
 		weft_text_add(why, "%s", query.why[0] ? query.why : weft_strerror(ret));
 		return ret;
 	}
+	drop_other_types(answers, request->hints);
 	while (*place) {
 		struct fi_info *offer = *place;
 
@@ -108,5 +199,8 @@ int weft_provider_getinfo(const struct weft_provider *provider, const struct wef
 		offer->next = NULL;
 		weft_info_free(offer);
 	}
-	return *answers ? 0 : -FI_ENODATA;
+	if (!*answers)
+		return -FI_ENODATA;
+	return wants_text(request) && !request->native ? write_text_addresses(provider, answers) :
+							 0;
 }

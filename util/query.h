@@ -10,6 +10,10 @@ struct weft_request {
 	const char *node, *service;
 	uint64_t flags;
 	const struct fi_info *hints;
+	/* For hints that ask for FI_ADDR_STR: answer in the provider's own format, or only in this.
+	 */
+	bool native;
+	uint32_t native_format;
 };
 
 /*

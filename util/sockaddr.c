@@ -81,9 +81,32 @@ static bool may_be_alias(const union weft_addr *addr)
 	return true;
 }
 
+static int resolve(struct weft_query *query, union weft_addr *addr, bool six)
+{
+	struct weft_sockaddr_pair pair = { 0 };
+	int ret = weft_sockaddr_resolve(query, &pair);
+
+	if (!ret && !pair.of[six].any.sa_family)
+		return weft_query_decline(query, "that node has no IPv%d address", six ? 6 : 4);
+	*addr = pair.of[six].addr;
+	return ret;
+}
+
+static int resolve_in(struct weft_query *query, union weft_addr *addr)
+{
+	return resolve(query, addr, false);
+}
+
+static int resolve_in6(struct weft_query *query, union weft_addr *addr)
+{
+	return resolve(query, addr, true);
+}
+
 static const struct weft_addr_format formats[] = {
-	{ sizeof(formats[0]), sizeof(struct sockaddr_in), normalize_in, print, may_be_alias },
-	{ sizeof(formats[0]), sizeof(struct sockaddr_in6), normalize_in6, print, may_be_alias },
+	{ sizeof(formats[0]), sizeof(struct sockaddr_in), normalize_in, print, may_be_alias,
+	  resolve_in },
+	{ sizeof(formats[0]), sizeof(struct sockaddr_in6), normalize_in6, print, may_be_alias,
+	  resolve_in6 },
 };
 
 const struct weft_addr_format *weft_sockaddr_format(const struct fi_info *info)

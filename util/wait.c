@@ -151,15 +151,20 @@ static bool cannot_sleep(struct weft_collector *collector)
 	return weft_collector_arm(collector);
 }
 
-static bool has_entries(struct weft_collector *collector)
+static bool has_news(struct weft_collector *collector)
 {
-	return collector->has_entries(collector);
+	return collector->has_news(collector, WEFT_ASK_AHEAD);
+}
+
+static bool take_news(struct weft_collector *collector)
+{
+	return collector->has_news(collector, WEFT_ASK_WAITER);
 }
 
 static bool progress_and_look(struct weft_collector *collector)
 {
 	weft_collector_progress(collector);
-	return has_entries(collector);
+	return take_news(collector);
 }
 
 static struct timespec timespec_of(uint64_t time)
@@ -246,8 +251,7 @@ static int try_one(struct weft_wait *wait)
 	if (!wait->sleepers)
 		clear_signal(wait);
 	wait->armed = true;
-	return any_collector(wait, cannot_sleep) || any_collector(wait, has_entries) ? -FI_EAGAIN :
-										       0;
+	return any_collector(wait, cannot_sleep) || any_collector(wait, take_news) ? -FI_EAGAIN : 0;
 }
 
 int weft_trywait(struct fid_fabric *fabric, struct fid **fids, int count)
@@ -306,7 +310,7 @@ static ssize_t set_attempt(void *wait)
 
 static bool set_ready(void *wait)
 {
-	return any_collector(wait, has_entries);
+	return any_collector(wait, has_news);
 }
 
 static int set_wait(struct fid_wait *fid, int timeout)

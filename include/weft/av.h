@@ -16,6 +16,8 @@ union weft_addr {
 	uint64_t align;
 };
 
+struct weft_query;
+
 /* A kind of address, of one length. Its functions may run in any thread. */
 struct weft_addr_format {
 	size_t size; /* sizeof(struct weft_addr_format) */
@@ -29,6 +31,11 @@ struct weft_addr_format {
 	void (*print)(const union weft_addr *addr, char *text);
 	/* Optional: may this address lead to an endpoint that calls itself something else? */
 	bool (*may_be_alias)(const union weft_addr *addr);
+	/*
+	 * Optional: find the address of the query's node and service, into zeroed room. The node
+	 * may be what print wrote. Return 0, or a negative error with the reason in the query.
+	 */
+	int (*resolve)(struct weft_query *query, union weft_addr *addr);
 };
 
 /**

@@ -8,11 +8,13 @@
 
 #include <weft/base.h>
 
+#define WEFT_IOV_MAX 8 /* Entries in an operation's gather list. */
+
 /**
  * weft_iov_slice() - Describe bytes [@offset, @offset + @len) of a gather list.
  *
- * @slice needs room for @count entries. Empty entries are left out, and the slice ends early if
- * the list does.
+ * @slice needs room for @count entries, or WEFT_IOV_MAX if that is less. Empty entries are left
+ * out, and the slice ends early if the list or that room does.
  * Return: the number of entries written.
  */
 WEFT_API size_t weft_iov_slice(struct iovec *slice, const struct iovec *iov, size_t count,

@@ -18,13 +18,12 @@
 #include <weft/provider.h>
 
 /* The layouts below belong to this number. The engine refuses a link built with another. */
-#define WEFT_LINK_ABI 1
+#define WEFT_LINK_ABI 2
 
-#define WEFT_IOV_MAX 8	       /* Entries in an operation's gather list. */
 #define WEFT_WRITE_IOV_MAX 128 /* Entries in one write. */
 #define WEFT_WINDOW_MAX 144    /* Bytes that describe exposed memory. */
 #define WEFT_ROUTES_MAX 3      /* Links under one endpoint. */
-#define WEFT_SEND_MIN 1024     /* The least that send_max may be. */
+#define WEFT_SEND_MIN 1280     /* The least that send_max may be. */
 
 /* The start of a link's state. The engine allocates all link_size bytes, zeroed, and fills this. */
 struct weft_link {
@@ -60,6 +59,23 @@ struct weft_copy {
 	struct weft_list node; /* The link's to use. */
 };
 
+/* What a link adds to carry FI_EP_MSG. */
+struct weft_link_cm_ops {
+	/* Start to accept at the address that open has only reserved for a passive endpoint. */
+	int (*listen)(struct weft_link *link);
+	/* As connect, but from a given address, whose zero parts are the link's to choose. */
+	int (*call)(struct weft_link *link, const union weft_addr *from, const union weft_addr *to,
+		    struct weft_channel **channel);
+	/* Take an idle channel out of its link, and put it into another. Even if adopt fails, it
+	 * does. */
+	void (*release)(struct weft_channel *channel);
+	int (*adopt)(struct weft_link *link, struct weft_channel *channel);
+	/* Write no more, and have the peer see the end after what was written. */
+	void (*hang_up)(struct weft_channel *channel);
+	/* Overwrite the two ends' addresses, as far as they are known. */
+	void (*names)(struct weft_channel *channel, union weft_addr *own, union weft_addr *peer);
+};
+
 struct weft_link_ops {
 	unsigned int abi; /* WEFT_LINK_ABI */
 	const char *name;
@@ -70,7 +86,11 @@ struct weft_link_ops {
 	bool gather;	  /* A write costs so much that sends in a burst should share one. */
 	bool arrives;	  /* What is written is with the peer, even if this process dies. */
 
-	/* Start to listen. @name holds the wish (zeros: any), and gets the real address. Log. */
+	/*
+	 * Start to listen. @name holds the wish (zeros: any), and gets the real address. Log.
+	 * A link with cm is also opened for a passive endpoint, and for a hub, which has no
+	 * address.
+	 */
 	int (*open)(struct weft_link *link, union weft_addr *name);
 	/* Release what open took. Every channel is already disconnected. */
 	void (*close)(struct weft_link *link);
@@ -99,7 +119,10 @@ struct weft_link_ops {
 		     const void *payload, size_t len);
 	/* Look for work without the loop. Return whether there was any. */
 	bool (*poll)(struct weft_link *link);
-	/* Return 0 if the loop will notice any new work until the next poll, or -FI_EAGAIN. */
+	/*
+	 * Return 0 if the loop will notice any new work until the next poll, or -FI_EAGAIN. It is
+	 * never called on an endpoint that nobody sleeps on.
+	 */
 	int (*arm)(struct weft_link *link);
 	/* Tell whether all that was written would survive a disconnect. By default it would. */
 	bool (*flushed)(struct weft_channel *channel);
@@ -114,6 +137,7 @@ struct weft_link_ops {
 	 * then, the engine asks for the data through the channel.
 	 */
 	int (*copy)(struct weft_channel *channel, struct weft_copy *copy);
+	const struct weft_link_cm_ops *cm;
 };
 
 /**
@@ -167,8 +191,11 @@ struct weft_route {
 /** weft_engine_describe() - Fill an offer with what the engine can do on any link. */
 WEFT_API void weft_engine_describe(struct fi_info *info);
 
+/** weft_engine_describe_connected() - The same for FI_EP_MSG, on a link that has cm. */
+WEFT_API void weft_engine_describe_connected(struct fi_info *info);
+
 /**
- * weft_engine_open() - Make @ep a reliable-datagram endpoint over @routes.
+ * weft_engine_open() - Run @ep on the engine, over @routes.
  *
  * Each peer is reached by the first route that connects; one whose part of the peer's address is
  * all zeros is passed over. Messages to the endpoint itself need no route.

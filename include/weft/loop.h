@@ -58,11 +58,21 @@ struct weft_listener {
 };
 
 /**
- * weft_listener_open() - Bind a socket of @type to @addr, and accept connections on it.
+ * weft_listener_bind() - Open a socket of @type and bind it to @addr.
  *
- * Out of descriptors, it warns and tries again shortly; the caller at the other end waits.
  * Return: 0, or a negative errno that is not logged, since the caller may try another address.
  */
+WEFT_API int weft_listener_bind(struct weft_listener *listener, struct weft_loop *loop, int type,
+				const struct sockaddr *addr, socklen_t len);
+
+/**
+ * weft_listener_start() - Accept connections on a listener that is bound. Return as above.
+ *
+ * Out of descriptors, it warns and tries again shortly; the caller at the other end waits.
+ */
+WEFT_API int weft_listener_start(struct weft_listener *listener);
+
+/** weft_listener_open() - Both of those. After a failure there is nothing to close. */
 WEFT_API int weft_listener_open(struct weft_listener *listener, struct weft_loop *loop, int type,
 				const struct sockaddr *addr, socklen_t len);
 

@@ -46,9 +46,8 @@ static void envelope_init(struct envelope *envelope, struct shm_greeting *greeti
 static int greet(struct shm_conn *conn, int region_fd)
 {
 	struct shm *shm = shm_of(conn->channel.link);
-	struct shm_greeting greeting = { SHM_MAGIC,   SHM_VERSION,
-					 conn->index, weft_ep_may_sleep(shm->link.ep),
-					 conn->token, (uintptr_t)&conn->token };
+	struct shm_greeting greeting = { SHM_MAGIC, SHM_VERSION, conn->index,
+					 0,	    conn->token, (uintptr_t)&conn->token };
 	int fds[] = { shm->bell_fd, region_fd };
 	size_t count = region_fd < 0 ? 1 : 2;
 	struct envelope envelope;

@@ -12,7 +12,7 @@
 #include <weft/link.h>
 
 /* Raise the version with any change to this file. The first two members of a greeting stay. */
-#define SHM_VERSION 1
+#define SHM_VERSION 2
 #define SHM_MAGIC 0x6d687357U
 
 #define SHM_LINE 64
@@ -36,7 +36,7 @@ struct shm_addr {
 struct shm_greeting {
 	uint32_t magic, version;
 	uint32_t bell_index; /* The byte to ring in that bell. */
-	uint32_t may_sleep;
+	uint32_t zero;
 	/* A value and its address in the sender: proof that a pid still means the sender. */
 	uint64_t token, token_addr;
 };
@@ -124,6 +124,8 @@ struct shm_region {
 /* One per endpoint, mapped by all its peers. Ringing takes two plain stores. */
 struct shm_bell {
 	alignas(SHM_APART) _Atomic uint32_t rung;
+	/* Set before its owner's first sleep. Until then, nobody pays for a fence. */
+	alignas(SHM_APART) _Atomic uint32_t may_sleep;
 	/* 0, or a number that differs for each sleep. */
 	alignas(SHM_APART) _Atomic uint32_t asleep;
 	alignas(SHM_APART) union {

@@ -44,6 +44,7 @@ static void close_link(struct weft_link *link)
 {
 	struct shm *shm = shm_of(link);
 
+	weft_timer_stop(link->loop, &shm->first_nap);
 	weft_listener_close(&shm->listener);
 	drop_bell(shm);
 	free(shm->conns);

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* The shm provider: the engine, held to the shm link. */
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "prov/shm/shm.h"
 
@@ -24,25 +25,20 @@ static void print(const union weft_addr *addr, char *text)
 		snprintf(text + 2 * i, 3, "%02x", shm->id[i]);
 }
 
-static const struct weft_addr_format format = {
-	.size = sizeof(format),
-	.len = sizeof(struct shm_addr),
-	.normalize = normalize,
-	.print = print,
-};
-
-static const struct weft_addr_format *addr_format(const struct fi_info *info)
-{
-	return &format;
-}
-
+/* A name in the form that print() gives is the id itself. Any other is hashed. */
 static struct shm_addr address_named(const char *name)
 {
+	static const char digits[] = "0123456789abcdef";
 	uint64_t hashes[] = { weft_hash_bytes(name, strlen(name), 1),
 			      weft_hash_bytes(name, strlen(name), 2) };
 	struct shm_addr addr = { SHM_ADDR_MARK, SHM_ADDR_VERSION, { 0 } };
 
 	memcpy(addr.id, hashes, sizeof(addr.id));
+	if (strspn(name, digits) != 2 * sizeof(addr.id) || name[2 * sizeof(addr.id)])
+		return addr;
+	for (size_t i = 0; i < sizeof(addr.id); i++)
+		addr.id[i] =
+			(uint8_t)strtoul((char[]){ name[2 * i], name[2 * i + 1], '\0' }, NULL, 16);
 	return addr;
 }
 
@@ -54,6 +50,30 @@ static const char *name_in(const struct weft_query *query)
 	return query->node && !strncmp(query->node, SCHEME, strlen(SCHEME)) ?
 		       query->node + strlen(SCHEME) :
 		       NULL;
+}
+
+static int resolve(struct weft_query *query, union weft_addr *addr)
+{
+	const char *name = name_in(query);
+
+	if (!name)
+		return weft_query_decline(query,
+					  "an shm address needs a service, or " SCHEME "NAME");
+	*(struct shm_addr *)addr = address_named(name);
+	return 0;
+}
+
+static const struct weft_addr_format format = {
+	.size = sizeof(format),
+	.len = sizeof(struct shm_addr),
+	.normalize = normalize,
+	.print = print,
+	.resolve = resolve,
+};
+
+static const struct weft_addr_format *addr_format(const struct fi_info *info)
+{
+	return &format;
 }
 
 static int offer(struct weft_query *query, struct fi_info **offers)

@@ -21,7 +21,7 @@ static WEFT_INLINE bool has_input(const struct shm_conn *conn)
 
 static void wake_for_room(struct shm_conn *conn)
 {
-	if (!conn->peer.may_sleep)
+	if (!shm_peer_may_sleep(conn))
 		return;
 	atomic_thread_fence(memory_order_seq_cst); /* Pairs with the one in shm_arm(). */
 	if (shm_load(&conn->rx->wants_room))
@@ -90,8 +90,7 @@ void shm_drain(struct shm_conn *conn)
 static void ask_no_bell(struct shm_conn *conn)
 {
 	conn->cooling = false;
-	shm_store(&conn->rx->attention,
-		  weft_ep_may_sleep(conn->channel.link->ep) ? SHM_DROWSY : SHM_HOT);
+	shm_store(&conn->rx->attention, shm_of(conn->channel.link)->sleeps ? SHM_DROWSY : SHM_HOT);
 }
 
 void shm_heat(struct shm_conn *conn)
@@ -211,10 +210,28 @@ bool shm_poll(struct weft_link *link)
 	return worked;
 }
 
+static void end_first_nap(struct weft_timer *timer)
+{
+}
+
+/* A peer may not see this in time, for the reason at shm_tick(), so the first sleep is short. */
+static WEFT_COLD void start_sleeping(struct shm *shm)
+{
+	shm_store(&shm->bell->may_sleep, 1);
+	for (size_t i = 0; i < shm->hot_count; i++)
+		if (!shm->hot[i]->cooling)
+			shm_store(&shm->hot[i]->rx->attention, SHM_DROWSY);
+	shm->first_nap.fire = end_first_nap;
+	if (shm->conn_count)
+		weft_timer_start(shm->link.loop, &shm->first_nap, TICK);
+}
+
 int shm_arm(struct weft_link *link)
 {
 	struct shm *shm = shm_of(link);
 
+	if (!shm->sleeps)
+		start_sleeping(shm);
 	shm->sleeps += shm->sleeps == UINT32_MAX ? 2 : 1;
 	shm->has_chores = true;
 	shm_store(&shm->bell->asleep, shm->sleeps);

@@ -70,6 +70,7 @@ struct shm {
 	struct shm_conn **conns; /* By index. */
 	size_t conn_room, conn_count, first_gap;
 	struct weft_timer tick;
+	struct weft_timer first_nap;
 	uint32_t sleeps;
 	bool copy_disabled;
 	int bell_fd;
@@ -87,6 +88,11 @@ static inline struct shm *shm_of(struct weft_link *link)
 static inline struct shm_conn *shm_conn_of(struct weft_channel *channel)
 {
 	return weft_container_of(channel, struct shm_conn, channel);
+}
+
+static inline bool shm_peer_may_sleep(const struct shm_conn *conn)
+{
+	return conn->peer_bell && shm_load(&conn->peer_bell->may_sleep);
 }
 
 /* memory.c: sealed anonymous files. Errors are logged. */

@@ -11,7 +11,7 @@ void shm_wake(struct shm_conn *conn)
 {
 	uint32_t sleep;
 
-	if (!conn->peer.may_sleep)
+	if (!shm_peer_may_sleep(conn))
 		return;
 	/* Pairs with the fence in shm_arm(): it sees our store, or we see that it sleeps. */
 	atomic_thread_fence(memory_order_seq_cst);

@@ -70,29 +70,29 @@ static void accepted(struct weft_listener *listener, int fd)
 		disconnect(channel);
 }
 
-/* Send from the endpoint's own address, but leave the choice of port to connect(). */
-static int bind_source(const struct tcp *tcp, int fd)
+/* With no port, leave its choice to connect(). One that is named may be a passive endpoint's too.
+ */
+static int bind_source(int fd, union weft_sockaddr source)
 {
-	union weft_sockaddr source = tcp->local;
-
-	weft_sockaddr_set_port(&source, 0);
-	setsockopt(fd, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, &(int){ 1 }, sizeof(int));
+	if (weft_sockaddr_port(&source))
+		setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){ 1 }, sizeof(int));
+	else
+		setsockopt(fd, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, &(int){ 1 }, sizeof(int));
 	return bind(fd, &source.any, weft_sockaddr_len(&source));
 }
 
-static int connect_to(struct weft_link *link, const union weft_addr *addr,
-		      struct weft_channel **channel)
+int tcp_dial(struct tcp *tcp, const union weft_sockaddr *source, bool bound,
+	     const union weft_addr *addr, struct weft_channel **channel)
 {
 	union weft_sockaddr peer = { .addr = *addr };
-	struct tcp *tcp = tcp_of(link);
-	bool alike = peer.any.sa_family == tcp->local.any.sa_family;
+	bool alike = peer.any.sa_family == source->any.sa_family;
 	int fd = socket(peer.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), ret;
 
 	if (fd < 0)
-		return weft_log_errno(&link->log, "socket");
+		return weft_log_errno(&tcp->link.log, "socket");
 	if (alike && peer.any.sa_family == AF_INET6 && IN6_IS_ADDR_LINKLOCAL(&peer.in6.sin6_addr))
-		peer.in6.sin6_scope_id = tcp->local.in6.sin6_scope_id;
-	if ((alike && !tcp->wildcard && bind_source(tcp, fd)) ||
+		peer.in6.sin6_scope_id = source->in6.sin6_scope_id;
+	if ((alike && bound && bind_source(fd, *source)) ||
 	    (connect(fd, &peer.any, weft_sockaddr_len(&peer)) && errno != EINPROGRESS)) {
 		/* EINVAL is how the kernel says that loopback leads nowhere else. */
 		ret = errno == EINVAL ? -FI_ENETUNREACH : -errno;
@@ -102,10 +102,23 @@ static int connect_to(struct weft_link *link, const union weft_addr *addr,
 	return conn_open(tcp, fd, channel);
 }
 
+/* Send from the endpoint's own address, but not from its port. */
+static int connect_to(struct weft_link *link, const union weft_addr *addr,
+		      struct weft_channel **channel)
+{
+	struct tcp *tcp = tcp_of(link);
+	union weft_sockaddr source = tcp->local;
+
+	weft_sockaddr_set_port(&source, 0);
+	return tcp_dial(tcp, &source, !tcp->wildcard, addr, channel);
+}
+
 static int listen_at(struct tcp *tcp, const union weft_sockaddr *sa)
 {
-	return weft_listener_open(&tcp->listener, tcp->link.loop, SOCK_STREAM, &sa->any,
-				  weft_sockaddr_len(sa));
+	bool waits = weft_ep_kind(tcp->link.ep) == WEFT_EP_PASSIVE; /* For fi_listen(). */
+
+	return (waits ? weft_listener_bind : weft_listener_open)(
+		&tcp->listener, tcp->link.loop, SOCK_STREAM, &sa->any, weft_sockaddr_len(sa));
 }
 
 int tcp_port_range(uint64_t *low, uint64_t *high)
@@ -178,7 +191,11 @@ static int open_link(struct weft_link *link, union weft_addr *name)
 	tcp->check.fire = tcp_check_health;
 	weft_list_init(&tcp->unconfirmed);
 	tcp->buffer = malloc(TCP_READ_AHEAD);
-	ret = tcp->buffer ? start_listening(tcp, (union weft_sockaddr *)name) : -FI_ENOMEM;
+	if (!tcp->buffer)
+		return -FI_ENOMEM;
+	ret = weft_ep_kind(link->ep) == WEFT_EP_HUB ?
+		      0 :
+		      start_listening(tcp, (union weft_sockaddr *)name);
 	if (!ret)
 		return 0;
 	free(tcp->buffer);
@@ -191,7 +208,8 @@ static void close_link(struct weft_link *link)
 	struct tcp *tcp = tcp_of(link);
 
 	weft_timer_stop(link->loop, &tcp->check);
-	weft_listener_close(&tcp->listener);
+	if (weft_ep_kind(link->ep) != WEFT_EP_HUB)
+		weft_listener_close(&tcp->listener);
 	free(tcp->buffer);
 }
 
@@ -210,4 +228,5 @@ const struct weft_link_ops weft_tcp_link = {
 	.poll = tcp_poll,
 	.arm = tcp_arm,
 	.flushed = tcp_flushed,
+	.cm = &tcp_cm_ops,
 };

@@ -38,6 +38,7 @@ struct tcp {
 };
 
 extern const struct weft_link_ops weft_tcp_link;
+extern const struct weft_link_cm_ops tcp_cm_ops;
 extern const struct weft_setting weft_tcp_iface, weft_tcp_port_low, weft_tcp_port_high;
 
 static inline struct tcp *tcp_of(struct weft_link *link)
@@ -52,6 +53,9 @@ static inline struct tcp_conn *tcp_conn_of(struct weft_channel *channel)
 
 /* link.c: the ports to listen on. Both are 0 for any. Return 0, or -FI_EINVAL, reported. */
 int tcp_port_range(uint64_t *low, uint64_t *high);
+/* Start a connection. @source gives the scope, and with @bound the address to send from. */
+int tcp_dial(struct tcp *tcp, const union weft_sockaddr *source, bool bound,
+	     const union weft_addr *addr, struct weft_channel **channel);
 
 /* io.c: reading, writing, and which sockets are polled directly. */
 void tcp_socket_ready(struct weft_watch *watch, uint32_t events);

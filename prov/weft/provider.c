@@ -8,6 +8,8 @@
 
 #define ADDR_MARK 'W'
 #define ADDR_VERSION 1
+#define SCHEME "fi_weft://"
+#define FROM_SERVICE "?service"
 #define PROTOCOL_WEFT (1U << 31 | ADDR_MARK)
 
 /* Each part is an address of that provider, or zeros if the endpoint lacks the link. */
@@ -93,22 +95,14 @@ static void print(const union weft_addr *addr, char *text)
 		shm_format()->print(&part, shm);
 	if (sa.any.sa_family)
 		weft_sockaddr_format_of(&sa)->print(&sa.addr, tcp);
-	snprintf(text, WEFT_ADDR_TEXT_MAX, "fi_weft%.80s/%.40s", strstr(tcp, "://"),
-		 strstr(shm, "://") + strlen("://"));
+	snprintf(text, WEFT_ADDR_TEXT_MAX, "fi_weft%.80s/%.40s%s", strstr(tcp, "://"),
+		 strstr(shm, "://") + strlen("://"), address->from_service ? FROM_SERVICE : "");
 }
 
 /* A name that was handed over must be met exactly: its port may have passed to another process. */
 static bool may_be_alias(const union weft_addr *addr)
 {
 	return ((const struct address *)addr)->from_service;
-}
-
-static const struct weft_addr_format format = { sizeof(format), sizeof(struct address), normalize,
-						print, may_be_alias };
-
-static const struct weft_addr_format *addr_format(const struct fi_info *info)
-{
-	return &format;
 }
 
 /* Both ends derive the shm part of a known port from its socket address, and so agree on it. */
@@ -132,6 +126,67 @@ static int name_by_service(struct address *address)
 		memcpy(address->shm, offer->dest_addr, sizeof(address->shm));
 	weft_info_free(offer);
 	return ret;
+}
+
+static int resolve_tcp(struct weft_query *query, struct address *address)
+{
+	union weft_sockaddr sa = { 0 }, six = { .any.sa_family = AF_INET6 };
+	int ret = weft_sockaddr_format_of(&sa)->resolve(query, &sa.addr);
+
+	if (ret)
+		ret = weft_sockaddr_format_of(&six)->resolve(query, &sa.addr);
+	memcpy(address->tcp, &sa, sizeof(address->tcp));
+	return ret;
+}
+
+static bool is_printed(const struct weft_query *query)
+{
+	return query->node && !strncmp(query->node, SCHEME, strlen(SCHEME));
+}
+
+/* Read what print() wrote. With no ID, it is the same as a node and a service. */
+static int parse(struct weft_query *query, struct address *address)
+{
+	const char *host = query->node + strlen(SCHEME), *id = host + strcspn(host, "/");
+	char text[WEFT_ADDR_TEXT_MAX];
+	struct weft_query part = { .node = text, .flags = query->flags };
+	union weft_addr shm = { 0 };
+	int ret = 0;
+
+	if (strlen(query->node) + strlen("fi_sockaddr") >= sizeof(text))
+		return weft_query_decline(query, "that is too long for a weft address");
+	snprintf(text, sizeof(text), "fi_sockaddr://%.*s", (int)(id - host), host);
+	if (id != host)
+		ret = resolve_tcp(&part, address);
+	if (!ret && *id && strcspn(id + 1, "?")) {
+		snprintf(text, sizeof(text), "fi_shm://%.*s", (int)strcspn(id + 1, "?"), id + 1);
+		ret = shm_format()->resolve(&part, &shm);
+		memcpy(address->shm, &shm, sizeof(address->shm));
+	}
+	address->from_service = !!strstr(id, FROM_SERVICE);
+	if (ret)
+		return weft_query_decline(query, "%s", part.why);
+	return *id ? 0 : name_by_service(address);
+}
+
+static int resolve(struct weft_query *query, union weft_addr *addr)
+{
+	struct address *address = (struct address *)addr;
+	int ret;
+
+	*address = (struct address){ .mark = ADDR_MARK, .version = ADDR_VERSION };
+	if (is_printed(query))
+		return parse(query, address);
+	ret = resolve_tcp(query, address);
+	return ret ? ret : name_by_service(address);
+}
+
+static const struct weft_addr_format format = { sizeof(format), sizeof(struct address), normalize,
+						print,		may_be_alias,		resolve };
+
+static const struct weft_addr_format *addr_format(const struct fi_info *info)
+{
+	return &format;
 }
 
 /* Put the query to tcp, and fill in the tcp parts from its best offer. */
@@ -188,8 +243,14 @@ static int offer(struct weft_query *query, struct fi_info **offers)
 		memcpy(&src, query->src, sizeof(src));
 	if (query->dest)
 		memcpy(&dest, query->dest, sizeof(dest));
-	ret = find_addresses(query, &src, &dest);
-	if (ret)
+	if (is_printed(query)) {
+		struct address *named = query->flags & FI_SOURCE ? &src : &dest;
+
+		ret = parse(query, named);
+		query->node = NULL;
+		query->service = NULL;
+	}
+	if (ret || (ret = find_addresses(query, &src, &dest)))
 		return ret;
 	*offers = weft_info_alloc();
 	if (!*offers)

@@ -112,7 +112,9 @@ static int ask_all(const struct weft_request *request, struct fi_info **answers)
 int weft_core_getinfo(uint32_t version, const char *node, const char *service, uint64_t flags,
 		      const struct fi_info *hints, enum weft_abi abi, struct fi_info **info)
 {
-	struct weft_request request = { version, node, service, flags, NULL };
+	struct weft_request request = {
+		.version = version, .node = node, .service = service, .flags = flags
+	};
 	struct fi_info *whole;
 	int ret;
 

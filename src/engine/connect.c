@@ -35,7 +35,7 @@ static bool has_sends(const struct peer *peer)
 	return peer->inject_waits || !weft_list_empty(&peer->sends);
 }
 
-static void use_channel(struct peer *peer, struct route *route, struct weft_channel *channel)
+void connect_use_channel(struct peer *peer, struct route *route, struct weft_channel *channel)
 {
 	peer->route = route;
 	peer->link = route->link->ops;
@@ -55,7 +55,7 @@ static bool fail_operations(struct peer *peer, int err, const char *why, bool re
 	return told;
 }
 
-static void establish(struct peer *peer, uint64_t incarnation)
+void connect_establish(struct peer *peer, uint64_t incarnation)
 {
 	bool gap = peer->may_have_lost && incarnation == peer->incarnation;
 
@@ -111,26 +111,34 @@ static int open_channel(struct peer *peer, struct route *route)
 	if (weft_is_zero(&part, sizeof(part)))
 		return -FI_EADDRNOTAVAIL;
 	ret = route->link->ops->connect(route->link, &part, &channel);
-	use_channel(peer, route, ret ? NULL : channel);
+	connect_use_channel(peer, route, ret ? NULL : channel);
 	return ret;
+}
+
+void connect_greet(struct peer *peer, struct frame frame, const void *payload)
+{
+	peer->state = PEER_DIALLING;
+	start_timer(peer, peer->engine->timeout);
+	if (output_control(peer, frame, payload))
+		output_flush(peer);
+	else
+		peer_fail(peer, FI_ENOMEM, NULL);
 }
 
 static void say_hello(struct peer *peer)
 {
 	struct engine *engine = peer->engine;
+	uint16_t contexts = (uint16_t)engine->station_count;
+	uint8_t payload[2 * WEFT_ADDR_MAX + sizeof(contexts)];
 	size_t len = engine->format->len;
-	struct frame hello = { frame_control(FRAME_HELLO, 2 * len), WIRE_GREETING,
-			       engine->incarnation };
-	uint8_t names[2 * WEFT_ADDR_MAX];
 
-	memcpy(names, &engine->name, len);
-	memcpy(names + len, &peer->addr, len);
-	peer->state = PEER_DIALLING;
-	start_timer(peer, engine->timeout);
-	if (output_control(peer, hello, names))
-		output_flush(peer);
-	else
-		peer_fail(peer, FI_ENOMEM, NULL);
+	memcpy(payload, &engine->name, len);
+	memcpy(payload + len, &peer->addr, len);
+	memcpy(payload + 2 * len, &contexts, sizeof(contexts));
+	connect_greet(peer,
+		      (struct frame){ frame_control(FRAME_HELLO, 2 * len + sizeof(contexts)),
+				      WIRE_GREETING, engine->incarnation },
+		      payload);
 }
 
 /* Try the routes from @route on. If none is left, @err and @why are the failure before. */
@@ -147,7 +155,8 @@ static void dial_from(struct peer *peer, struct route *route, int err, const cha
 			return;
 		}
 		if (!ret && self) {
-			establish(peer, engine->incarnation);
+			peer->contexts = engine->station_count;
+			connect_establish(peer, engine->incarnation);
 			return;
 		}
 		if (!ret) {
@@ -198,7 +207,7 @@ void connect_timer(struct weft_timer *timer)
 		peer_schedule(peer);
 	} else if (peer->state == PEER_STRANGER || peer->state == PEER_REFUSED) {
 		peer_fail(peer, FI_ETIMEDOUT, "it connected and did not say hello");
-	} else if (peer->state == PEER_DIALLING && peer->blocked) {
+	} else if (peer->state == PEER_CLOSING || (peer->state == PEER_DIALLING && peer->blocked)) {
 		/* Once its host has the hello, a peer that does not answer is only busy. */
 		peer_fail(peer, FI_ETIMEDOUT, NULL);
 	}
@@ -214,7 +223,9 @@ void connect_recover(struct peer *peer)
 	if (was == PEER_STRANGER || was == PEER_REFUSED) {
 		peer->engine->strangers -= was == PEER_STRANGER;
 		if (why)
-			weft_log_info(&peer->engine->ep->object.log, "dropped a caller: %s", why);
+			weft_log_info(&peer->engine->ep->log, "dropped a caller: %s", why);
+	} else if (peer->engine->ep->kind != WEFT_EP_ADDRESSED) {
+		call_recover(peer);
 	} else if (was != PEER_DIALLING) {
 		bool told = fail_operations(peer, err, why, true);
 
@@ -237,19 +248,26 @@ int weft_channel_accept(struct weft_channel *channel)
 		return -FI_ENOMEM;
 	while (route->link != channel->link)
 		route++;
-	use_channel(peer, route, channel);
+	connect_use_channel(peer, route, channel);
 	peer->state = PEER_STRANGER;
 	engine->strangers++;
 	start_timer(peer, engine->timeout);
 	return 0;
 }
 
+void connect_refuse(struct peer *peer, int err, const void *payload, size_t len)
+{
+	peer->engine->strangers -= peer->state == PEER_STRANGER;
+	peer->state = PEER_REFUSED;
+	output_control(peer,
+		       (struct frame){ frame_control(FRAME_REFUSE, len), WIRE_GREETING,
+				       (uint64_t)err },
+		       payload);
+}
+
 static void refuse(struct peer *stranger, int err)
 {
-	stranger->engine->strangers--;
-	stranger->state = PEER_REFUSED;
-	output_control(stranger, (struct frame){ FRAME_REFUSE, WIRE_GREETING, (uint64_t)err },
-		       NULL);
+	connect_refuse(stranger, err, NULL, 0);
 }
 
 /* Move the stranger's channel to @peer. The stranger gets the peer's own call, to end it. */
@@ -258,24 +276,34 @@ static void adopt(struct peer *peer, struct peer *stranger)
 	struct weft_channel *channel = stranger->channel;
 	struct route *route = stranger->route;
 
-	use_channel(stranger, peer->channel ? peer->route : route, peer->channel);
+	connect_use_channel(stranger, peer->channel ? peer->route : route, peer->channel);
 	peer_fail(stranger, FI_ECONNABORTED, NULL);
 	peer->channel = NULL;
 	peer_disconnect(peer);
-	use_channel(peer, route, channel);
+	connect_use_channel(peer, route, channel);
 }
 
-static void welcome(struct peer *peer, uint64_t incarnation)
+void connect_welcome(struct peer *peer, uint64_t incarnation, const void *payload, size_t len)
 {
-	struct frame frame = { FRAME_WELCOME, WIRE_GREETING, peer->engine->incarnation };
-	bool queued = output_control(peer, frame, NULL);
+	struct frame frame = { frame_control(FRAME_WELCOME, len), WIRE_GREETING,
+			       peer->engine->incarnation };
+	bool queued = output_control(peer, frame, payload);
 
-	establish(peer, incarnation);
+	connect_establish(peer, incarnation);
 	if (!queued)
 		peer_fail(peer, FI_ENOMEM, NULL);
 }
 
-static void admit(struct peer *stranger, struct peer *peer, bool by_alias, uint64_t incarnation)
+static void welcome(struct peer *peer, uint64_t incarnation, uint16_t its_contexts)
+{
+	uint16_t contexts = (uint16_t)peer->engine->station_count;
+
+	peer->contexts = its_contexts;
+	connect_welcome(peer, incarnation, &contexts, sizeof(contexts));
+}
+
+static void admit(struct peer *stranger, struct peer *peer, bool by_alias, uint64_t incarnation,
+		  uint16_t contexts)
 {
 	struct engine *engine = peer->engine;
 	bool we_win = memcmp(engine->name.bytes, peer->addr.bytes, engine->format->len) > 0;
@@ -288,11 +316,12 @@ static void admit(struct peer *stranger, struct peer *peer, bool by_alias, uint6
 		engine->strangers--;
 		stranger->addr = peer->addr;
 		stranger->identity = peer;
+		stranger->key = peer->key;
 		peer->users++;
-		welcome(stranger, incarnation);
+		welcome(stranger, incarnation, contexts);
 	} else if (!peer->channel || (peer->state == PEER_DIALLING && !we_win)) {
 		adopt(peer, stranger);
-		welcome(peer, incarnation);
+		welcome(peer, incarnation, contexts);
 		peer->came_by_alias = by_alias;
 	} else {
 		/* If its host has rebooted, only a write will show that the old channel is dead. */
@@ -309,9 +338,10 @@ static void on_hello(struct peer *stranger, struct frame frame, const uint8_t *n
 	const struct weft_addr_format *format = engine->format;
 	union weft_addr caller, dialled;
 	struct peer *peer;
+	uint16_t contexts;
 	bool by_alias;
 
-	if (frame_len(frame.control) != 2 * format->len ||
+	if (frame_len(frame.control) != 2 * format->len + sizeof(contexts) ||
 	    weft_addr_import(format, &caller, names, format->len) ||
 	    weft_addr_import(format, &dialled, names + format->len, format->len)) {
 		refuse(stranger, EAFNOSUPPORT);
@@ -323,16 +353,32 @@ static void on_hello(struct peer *stranger, struct frame frame, const uint8_t *n
 		refuse(stranger, FI_ECONNREFUSED);
 		return;
 	}
+	memcpy(&contexts, names + 2 * format->len, sizeof(contexts));
 	peer = peer_named(engine, &caller);
 	if (peer)
-		admit(stranger, peer, by_alias, frame.word1);
+		admit(stranger, peer, by_alias, frame.word1, contexts);
 	else
 		peer_fail(stranger, FI_ENOMEM, NULL);
 }
 
+static void on_welcome(struct peer *peer, struct frame frame, const void *payload)
+{
+	uint16_t contexts;
+
+	if (frame_len(frame.control) != sizeof(contexts)) {
+		peer_violates(peer, "its greeting is malformed");
+		return;
+	}
+	memcpy(&contexts, payload, sizeof(contexts));
+	peer->contexts = contexts;
+	connect_establish(peer, frame.word1);
+}
+
 static void on_refusal(struct peer *peer, uint64_t err)
 {
-	if (err == FI_EALREADY)
+	if (err == EPROTOTYPE)
+		peer_fail(peer, FI_ECONNREFUSED, "it is a passive endpoint of FI_EP_MSG");
+	else if (err == FI_EALREADY)
 		peer_fail(peer, FI_EALREADY,
 			  "it is connected to another endpoint with this address");
 	else if (err == EAFNOSUPPORT)
@@ -344,13 +390,15 @@ static void on_refusal(struct peer *peer, uint64_t err)
 void connect_on_frame(struct peer *peer, struct frame frame, const void *payload)
 {
 	enum frame_kind kind = frame_kind(frame.control);
-	bool calling = peer->state == PEER_DIALLING;
+	bool calling = peer->state == PEER_DIALLING,
+	     addressed = peer->engine->ep->kind == WEFT_EP_ADDRESSED;
+	bool expected = calling ? kind == FRAME_WELCOME || kind == FRAME_REFUSE :
+				  kind == FRAME_HELLO || kind == FRAME_CALL;
 
-	if (frame.word0 >> 32 != WIRE_MAGIC ||
-	    (calling ? kind != FRAME_WELCOME && kind != FRAME_REFUSE : kind != FRAME_HELLO)) {
+	if (frame.word0 >> 32 != WIRE_MAGIC || !expected) {
 		peer_violates(peer, "it does not speak Weft's protocol");
 	} else if (frame.word0 != WIRE_GREETING) {
-		weft_log_warn(&peer->engine->ep->object.log,
+		weft_log_warn(&peer->engine->ep->log,
 			      "a peer has version %" PRIu32
 			      " of Weft's protocol, and this is version %d",
 			      (uint32_t)frame.word0, WIRE_VERSION);
@@ -361,10 +409,14 @@ void connect_on_frame(struct peer *peer, struct frame frame, const void *payload
 			refuse(peer, EPROTONOSUPPORT);
 	} else if (!payload || (calling && !weft_list_empty(&peer->wire))) {
 		peer_violates(peer, "its greeting is malformed");
+	} else if (kind == (addressed ? FRAME_CALL : FRAME_HELLO)) {
+		refuse(peer, EPROTOTYPE);
+	} else if (!addressed) {
+		call_on_frame(peer, frame, payload);
 	} else if (kind == FRAME_HELLO) {
 		on_hello(peer, frame, payload);
 	} else if (kind == FRAME_WELCOME) {
-		establish(peer, frame.word1);
+		on_welcome(peer, frame, payload);
 	} else {
 		on_refusal(peer, frame.word1);
 	}

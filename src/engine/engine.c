@@ -1,64 +1,10 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The engine as an endpoint's provider: its attributes, opening, progress and closing. */
-#include <limits.h>
-
+/* The engine as an endpoint's provider: opening, progress and closing. */
 #include "src/engine/engine.h"
 
-#define RECEIVES_KEPT 4096
 #define TRANSFERS_KEPT 512
 #define STORE_BYTES_KEPT 32768
 #define LINGER_NAP_NS 200000
-/* A channel keeps the order of all that it carries. */
-#define ORDERS                                                                                     \
-	(FI_ORDER_RAR | FI_ORDER_RAW | FI_ORDER_RAS | FI_ORDER_WAR | FI_ORDER_WAW | FI_ORDER_WAS | \
-	 FI_ORDER_SAR | FI_ORDER_SAW | FI_ORDER_SAS)
-
-void weft_engine_describe(struct fi_info *info)
-{
-	const size_t plenty = 65536;
-
-	info->caps = FI_MSG | FI_TAGGED | FI_SEND | FI_RECV | FI_DIRECTED_RECV | FI_SOURCE |
-		     FI_LOCAL_COMM | FI_REMOTE_COMM;
-	*info->tx_attr = (struct fi_tx_attr){
-		.op_flags = FI_COMPLETION | FI_INJECT | WEFT_COMPLETION_LEVELS,
-		.msg_order = ORDERS,
-		.inject_size = INJECT_MAX,
-		.size = BACKLOG_MAX,
-		.iov_limit = WEFT_IOV_MAX,
-	};
-	*info->rx_attr = (struct fi_rx_attr){
-		.op_flags = FI_COMPLETION,
-		.msg_order = ORDERS,
-		.size = (size_t)1 << 24,
-		.iov_limit = WEFT_IOV_MAX,
-	};
-	*info->ep_attr = (struct fi_ep_attr){
-		.type = FI_EP_RDM,
-		.protocol_version = WIRE_VERSION,
-		.max_msg_size = SSIZE_MAX,
-		.mem_tag_format = UINT64_C(0xaaaaaaaaaaaaaaaa),
-		.tx_ctx_cnt = 1,
-		.rx_ctx_cnt = 1,
-	};
-	*info->domain_attr = (struct fi_domain_attr){
-		.threading = FI_THREAD_SAFE,
-		.control_progress = FI_PROGRESS_AUTO, /* Every control call finishes in place. */
-		.data_progress = FI_PROGRESS_MANUAL,
-		.resource_mgmt = FI_RM_ENABLED,
-		.mr_key_size = sizeof(uint64_t),
-		.cq_data_size = sizeof(uint64_t),
-		.cq_cnt = plenty,
-		.ep_cnt = plenty,
-		.tx_ctx_cnt = plenty,
-		.rx_ctx_cnt = plenty,
-		.max_ep_tx_ctx = 1,
-		.max_ep_rx_ctx = 1,
-		.mr_iov_limit = WEFT_IOV_MAX,
-		.caps = FI_LOCAL_COMM | FI_REMOTE_COMM,
-		.max_err_data = WEFT_ERR_DATA_MAX,
-		.mr_cnt = (size_t)1 << 24,
-	};
-}
 
 /* A peer that asks for service again meanwhile waits for the next call. */
 WEFT_NOINLINE void engine_serve(struct engine *engine)
@@ -126,10 +72,12 @@ static bool is_owed(struct peer *peer)
 {
 	if (peer->state != PEER_CLOSING)
 		return false;
-	weft_list_for_each(node, &peer->wire)
-		if (frame_kind(transfer_of(node)->frame.control) == FRAME_ACK ||
-		    frame_kind(transfer_of(node)->frame.control) == FRAME_TAKEN)
+	weft_list_for_each(node, &peer->wire) {
+		enum frame_kind kind = frame_kind(transfer_of(node)->frame.control);
+
+		if (kind == FRAME_ACK || kind == FRAME_TAKEN || kind == FRAME_RESULT)
 			return true;
+	}
 	return peer->acks_due || (peer->link->flushed && !peer->link->flushed(peer->channel));
 }
 
@@ -157,13 +105,13 @@ static void linger(struct engine *engine)
 
 		if (peer->state == PEER_CONNECTED && peer->route != engine->routes)
 			peer->state = PEER_CLOSING;
-		else
+		else if (peer->state != PEER_CLOSING)
 			drop_connection(peer);
 	}
 	while (any_is_owed(engine)) {
 		if (weft_now() >= deadline) {
 			weft_log_warn(
-				&engine->ep->object.log,
+				&engine->ep->log,
 				"closing with data that a peer has not taken (FI_WEFT_LINGER_MS)");
 			return;
 		}
@@ -179,18 +127,13 @@ static void engine_free(struct engine *engine)
 		engine->links[i]->ops->close(engine->links[i]);
 		free(engine->links[i]);
 	}
-	for (size_t i = 0; i < 2; i++) {
-		match_fini(&engine->posted[i]);
-		match_fini(&engine->stored[i]);
-		weft_pool_fini(&engine->receive_pools[i]);
-	}
 	for (size_t i = 0; i < STORE_POOLS; i++)
 		weft_pool_fini(&engine->store_pools[i]);
-	match_fini(&engine->claimed);
 	weft_pool_fini(&engine->transfer_pool);
 	weft_hash_clear(&engine->by_address);
 	free(engine->ids);
 	free(engine->table);
+	free(engine->stations);
 	free(engine);
 }
 
@@ -198,15 +141,18 @@ static void engine_close(void *impl)
 {
 	struct engine *engine = impl;
 
-	if (engine->prints_stats)
-		stats_print(engine);
+	if (engine->prints_stats && engine->stations && engine->was_configured)
+		stats_print(engine->stations->portal);
 	engine->closing = true;
 	engine->shows_source = false;
-	recv_fail_posted(engine, NULL, NULL);
+	for (size_t i = 0; i < engine->station_count; i++)
+		station_stop(&engine->stations[i]);
+	target_revoke(engine, NULL);
 	linger(engine);
 	weft_list_for_each(node, &engine->peers)
 		drop_connection(peer_of(node));
-	store_clear(engine);
+	for (size_t i = 0; i < engine->station_count; i++)
+		station_fini(&engine->stations[i]);
 	weft_list_for_each(node, &engine->peers)
 		peer_free(peer_of(node));
 	engine_free(engine);
@@ -220,10 +166,14 @@ static const struct weft_ep_ops engine_ops = {
 	.getname = engine_getname,
 	.progress = engine_progress,
 	.close = engine_close,
-	.configure = quick_install,
+	.configure = station_configure,
 	.arm = engine_arm,
 	.forget = peer_forget_index,
 	.extension = stats_extension,
+	.revoke = target_revoke,
+	.open_portal = station_open_portal,
+	.close_portal = station_close_portal,
+	.cm = &call_ops,
 };
 
 static const char *route_fault(const struct engine *engine, const struct weft_route *route)
@@ -249,8 +199,9 @@ static int open_route(struct engine *engine, const struct weft_route *wish)
 	int ret;
 
 	if (fault)
-		return weft_refuse(&engine->ep->object.log, FI_EINVAL, "cannot use a link: %s",
-				   fault);
+		return weft_refuse(&engine->ep->log, FI_EINVAL, "cannot use a link: %s", fault);
+	if (engine->ep->kind != WEFT_EP_ADDRESSED && !wish->link->cm)
+		return 0;
 	link = calloc(1, wish->link->link_size);
 	if (!link)
 		return -FI_ENOMEM;
@@ -276,8 +227,8 @@ static int open_route(struct engine *engine, const struct weft_route *wish)
 static void engine_init(struct engine *engine, struct weft_ep *ep)
 {
 	engine->ep = ep;
-	engine->format = ep->domain->addr_format;
-	engine->shows_source = ep->info->caps & FI_SOURCE;
+	engine->format = ep->notation.format;
+	engine->shows_source = ep->kind == WEFT_EP_ADDRESSED && ep->info->caps & FI_SOURCE;
 	engine->directs = ep->info->caps & FI_DIRECTED_RECV;
 	engine->sends_arrive = true;
 	weft_copy(&engine->name, ep->info->src_addr,
@@ -286,22 +237,24 @@ static void engine_init(struct engine *engine, struct weft_ep *ep)
 	weft_list_init(&engine->todo);
 	weft_list_init(&engine->peers);
 	weft_list_init(&engine->starved);
+	weft_list_init(&engine->accesses);
 	weft_hash_init(&engine->by_address);
-	for (size_t i = 0; i < 2; i++) {
-		match_init(&engine->posted[i]);
-		match_init(&engine->stored[i]);
-		weft_pool_init(&engine->receive_pools[i],
-			       sizeof(struct receive) +
-				       (i ? WEFT_IOV_MAX : 1) * sizeof(struct iovec),
-			       RECEIVES_KEPT);
-	}
 	for (size_t i = 0; i < STORE_POOLS; i++) {
 		size_t size = sizeof(struct stored) + i * STORE_STEP;
 
 		weft_pool_init(&engine->store_pools[i], size, STORE_BYTES_KEPT / size);
 	}
-	match_init(&engine->claimed);
 	weft_pool_init(&engine->transfer_pool, sizeof(struct transfer), TRANSFERS_KEPT);
+}
+
+static int open_stations(struct engine *engine)
+{
+	engine->stations = calloc(engine->ep->receiver_count, sizeof(*engine->stations));
+	if (!engine->stations)
+		return -FI_ENOMEM;
+	for (size_t *i = &engine->station_count; *i < engine->ep->receiver_count; ++*i)
+		station_init(&engine->stations[*i], engine, &engine->ep->receivers[*i]);
+	return 0;
 }
 
 int weft_engine_open(struct weft_ep *ep, const struct weft_route *routes, size_t count)
@@ -310,13 +263,15 @@ int weft_engine_open(struct weft_ep *ep, const struct weft_route *routes, size_t
 	int ret;
 
 	if (count > WEFT_ROUTES_MAX)
-		return weft_refuse(&ep->object.log, FI_EINVAL, "an endpoint takes at most %d links",
+		return weft_refuse(&ep->log, FI_EINVAL, "an endpoint takes at most %d links",
 				   WEFT_ROUTES_MAX);
 	engine = calloc(1, sizeof(*engine));
 	if (!engine)
 		return -FI_ENOMEM;
 	engine_init(engine, ep);
 	ret = settings_read(engine);
+	if (!ret && ep->receiver_count)
+		ret = open_stations(engine);
 	if (!ret)
 		ret = open_route(engine,
 				 &(struct weft_route){ &self_link, 0, engine->format->len });
@@ -333,8 +288,7 @@ int weft_engine_open(struct weft_ep *ep, const struct weft_route *routes, size_t
 
 int weft_engine_endpoint(struct weft_ep *ep)
 {
-	struct weft_route route = { ep->domain->fabric->provider->link, 0,
-				    ep->domain->addr_format->len };
+	struct weft_route route = { ep->fabric->provider->link, 0, ep->notation.format->len };
 
 	return weft_engine_open(ep, &route, 1);
 }

@@ -1,228 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The engine's state, and what its files call in each other. docs/architecture.md explains it. */
+/* What the engine's files call in each other. */
 #ifndef WEFT_ENGINE_ENGINE_H
 #define WEFT_ENGINE_ENGINE_H
 
-#include "src/engine/match.h"
-#include "src/engine/wire.h"
-#include "util/cq.h"
-#include "util/ep.h"
-
-/* Sends that may wait for one peer before the next gets -FI_EAGAIN. */
-#define BACKLOG_MAX 16384
-/* Unexpected messages up to INJECT_MAX come from pools, in steps of this size. */
-#define STORE_STEP 32
-#define STORE_POOLS (INJECT_MAX / STORE_STEP + 1)
-
-enum protocol { PROTOCOL_EAGER, PROTOCOL_RENDEZVOUS, PROTOCOL_COUNT };
-
-struct tally {
-	uint64_t messages, bytes;
-};
-
-/* An open link. */
-struct route {
-	struct weft_link *link;
-	size_t offset, len; /* Its part of an address. */
-	struct tally sent[PROTOCOL_COUNT], received[PROTOCOL_COUNT];
-	struct tally copied; /* The rendezvous that the link copied for us. */
-	uint64_t connections;
-};
-
-/* What is known of a message that has begun to arrive. */
-struct envelope {
-	struct peer *peer;
-	uint64_t tag, data;
-	size_t len;
-	uint32_t control;    /* Of the frame that brought it. */
-	uint32_t connection; /* The peer's count of them, when it came. 0 if it was cut short. */
-};
-
-struct receive {
-	struct match_entry match;
-	void *context;
-	uint64_t flags;
-	size_t len, iov_count;
-	struct iovec iov[]; /* One entry or WEFT_IOV_MAX, by its pool. */
-};
-
-/* A message or an offer that no receive has taken. */
-struct stored {
-	struct match_entry match;
-	struct envelope envelope;
-	uint8_t payload[]; /* That of its frame. */
-};
-
-/* A transfer is always on one list of its peer, which each stage names. */
-enum stage {
-	STAGE_CONTROL,	 /* wire: a frame that belongs to no operation */
-	STAGE_QUEUED,	 /* sends: not begun */
-	STAGE_EAGER,	 /* wire */
-	STAGE_OFFERING,	 /* wire */
-	STAGE_OFFERED,	 /* waiting: for the receiver to ask for it, or take it */
-	STAGE_STREAMING, /* bulk, or wire while a piece goes out */
-	STAGE_SENT,	 /* unacked */
-	STAGE_TO_COPY,	 /* copies: the first stage of a receive */
-	STAGE_COPYING,	 /* waiting: for the link */
-	STAGE_ASKING,	 /* wire */
-	STAGE_ASKED,	 /* waiting: for the data */
-};
-
-/* Work that involves the peer: a send, the rendezvous of a receive, or a control frame. */
-struct transfer {
-	struct weft_list node;
-	struct peer *peer;
-	enum stage stage;
-	size_t len;    /* The bytes to move. */
-	size_t offset; /* How many of them are done. */
-	uint64_t id, remote_id;
-
-	/* The frame on its way out: head_len bytes from head, then piece bytes of the message. */
-	struct frame frame;
-	size_t head_len, piece;
-	uint8_t head[FRAME_HEAD_SIZE + sizeof(struct offer) + WEFT_WINDOW_MAX];
-
-	union {
-		struct {
-			uint64_t flags, tag, data;
-			void *context;
-			void *bounce; /* A copy of the data, if the caller has its buffer back. */
-			size_t iov_count;
-			struct iovec iov[WEFT_IOV_MAX];
-		} send;
-		struct {
-			struct receive *receive;
-			struct envelope envelope;
-			struct weft_copy copy;
-		} recv;
-	};
-};
-
-/* Where the rest of a long frame goes. At most one of the three owners is set. */
-struct sink {
-	size_t left; /* 0 between frames. */
-	size_t offset;
-	const struct iovec *iov; /* What runs past its end is dropped. */
-	size_t iov_count;
-	struct iovec stored_iov;
-	struct envelope envelope;
-	struct receive *receive;
-	struct stored *stored;
-	struct transfer *transfer;
-};
-
-enum peer_state {
-	PEER_IDLE,
-	PEER_WATCHED, /* Only directed receives wait for it, so it is dialled after a while. */
-	PEER_BACKING_OFF,
-	PEER_DIAL_DUE,
-	PEER_DIALLING, /* Until its welcome comes. */
-	PEER_STRANGER, /* An accepted channel, until its hello comes. */
-	PEER_REFUSED,  /* The same, until our refusal has gone. */
-	PEER_CONNECTED,
-	PEER_FAILING, /* Until the next service tears it down. */
-	PEER_CLOSING,
-};
-
-struct peer {
-	/* What the quick paths touch comes first. */
-	size_t quick_limit; /* A shorter message may go straight to link->send. 0: none may. */
-	int64_t credit;
-	struct weft_channel *channel;
-	const struct weft_link_ops *link;
-	struct route *route;
-	struct engine *engine;
-	enum peer_state state;
-	struct peer *identity; /* Who it is for matching: itself, unless it came by an alias. */
-	int64_t allowance;     /* Its credit with us. */
-	int64_t refill_below;
-	size_t directed; /* Receives that are posted for it. */
-	size_t users;	 /* The address table, stored messages and aliases. */
-	fi_addr_t index;
-
-	struct weft_list wire; /* Frames that are made, in the order that they must go. */
-	size_t wire_offset;    /* How much of the first has gone. */
-	struct weft_list sends, bulk, copies, waiting, unacked;
-	size_t send_count;
-	size_t eager_limit; /* As the peer last told us. */
-	uint64_t acks_due;
-	uint64_t burst; /* The engine's count of progress calls, at the last send. */
-	bool blocked;	/* The link owes weft_channel_ready(). */
-	bool credit_due;
-	bool inject_waits;    /* For a connection. */
-	bool bulk_must_yield; /* An inject waits for the wire to be empty. */
-
-	size_t held; /* Its share of the engine's. */
-	size_t window, granted_limit;
-	struct weft_list starved;
-
-	struct weft_timer timer;
-	uint64_t waited; /* Back-off so far, in this attempt to connect. */
-	uint64_t incarnation;
-	uint32_t connections;
-	uint64_t credit_given; /* On this connection, so credit shows whether anything was sent. */
-	bool came_by_alias;    /* It dialled another of our addresses than our name. */
-	bool may_have_lost;    /* Sends that were reported done, when the last one broke. */
-	int unreported; /* An error that no completion could carry: the next send returns it. */
-	struct {
-		enum peer_state state;
-		int err;
-		const char *why;
-	} failure;
-
-	struct weft_list all, todo;
-	struct weft_hash_node by_address;
-	bool named; /* It is in that table. */
-	union weft_addr addr;
-
-	struct sink sink;
-	size_t stash_len; /* The start of a frame, when the rest has not come. */
-	uint8_t stash[FRAME_HEAD_SIZE + FRAME_WHOLE_MAX];
-};
-
-struct id_slot {
-	struct transfer *transfer;
-	uint32_t generation, next_free;
-};
-
-struct engine {
-	struct weft_ep *ep;
-	struct peer **table; /* By fi_addr_t; NULL until first used. */
-	size_t table_len;
-	struct weft_list todo; /* Peers that need service. */
-	uint64_t progress_calls;
-	bool shows_source, directs;
-	bool sends_arrive; /* Whatever link->send takes is transmit-complete. */
-	bool closing;
-	size_t route_count;
-	struct weft_link *links[WEFT_ROUTES_MAX + 1];
-	struct weft_pool receive_pools[2];	 /* For one buffer, and for a list. */
-	struct match_queue posted[2], stored[2]; /* Untagged, tagged. */
-
-	struct match_queue claimed; /* Stored messages, with the claim's context as their tag. */
-	struct weft_pool transfer_pool, store_pools[STORE_POOLS];
-	struct id_slot *ids;
-	uint32_t id_count, first_free_id;
-
-	struct weft_list peers;
-	struct weft_hash by_address;
-	size_t strangers;
-	struct route routes[WEFT_ROUTES_MAX + 1]; /* The first leads to the endpoint itself. */
-	const struct weft_addr_format *format;
-	union weft_addr name;
-	uint64_t incarnation;
-	uint64_t timeout, linger;
-
-	size_t held, held_max; /* Bytes of stored messages. */
-	size_t lent;	       /* Windows, beyond the base that every peer has. */
-	struct weft_list starved;
-
-	size_t stored_count, stored_peak, held_peak;
-	uint64_t retries;
-	bool prints_stats;
-	struct fi_ops_msg msg_ops;
-	struct fi_ops_tagged tagged_ops;
-};
+#include "src/engine/state.h"
 
 static inline struct transfer *transfer_of(struct weft_list *node)
 {
@@ -233,6 +14,7 @@ static inline struct envelope envelope_of(struct peer *peer, struct frame frame,
 {
 	return (struct envelope){
 		.peer = peer,
+		.station = peer->station,
 		.tag = frame.word0,
 		.data = frame.word1,
 		.len = len,
@@ -247,8 +29,43 @@ static inline void tally_add(struct tally *tally, size_t len)
 	tally->bytes += len;
 }
 
+static inline void tally_message(struct tally *tallies, enum traffic protocol, uint32_t control,
+				 size_t len)
+{
+	tally_add(&tallies[protocol + !!(control & FRAME_TAGGED)], len);
+}
+
+static inline void tally_access(struct tally *tallies, enum access_kind kind, size_t len)
+{
+	tally_add(&tallies[TRAFFIC_WRITE + weft_min(kind, ACCESS_ATOMIC)], len);
+}
+
+/* Tell whether a transfer is one of this endpoint's sends or accesses. */
+static inline bool transfer_is_send(const struct transfer *transfer)
+{
+	return transfer->stage >= STAGE_QUEUED && transfer->stage < STAGE_TO_COPY;
+}
+
 /* engine.c: progress, and the endpoint's life. */
 void engine_serve(struct engine *engine);
+
+/* station.c: stations, their inboxes, and the life of portals. */
+void station_init(struct station *station, struct engine *engine, struct weft_portal *portal);
+/* Drop its receives, and then, once no peer is connected to it, the rest. */
+void station_stop(struct station *station);
+void station_fini(struct station *station);
+int station_open_portal(void *impl, struct weft_portal *portal);
+void station_configure(void *impl, struct weft_portal *portal);
+void station_close_portal(void *impl, struct weft_portal *portal);
+void station_on_steer(struct peer *peer, uint64_t index);
+
+/* The first endpoint that fills a shared receive context, or else the station itself. */
+static inline struct station *station_or_member(struct station *station)
+{
+	if (weft_list_empty(&station->own.members))
+		return station;
+	return weft_container_of(station->own.members.next, struct station, member);
+}
 
 /* peer.c: finding, keeping and failing peers. */
 struct peer *peer_new(struct engine *engine);
@@ -268,6 +85,8 @@ void peer_disconnect(struct peer *peer);
  * channel. Return whether any send was among them.
  */
 bool peer_fail_operations(struct peer *peer, int err, const char *why, bool receives_too);
+/* Drop what is under way for a context that closes. If that needs it, the connection ends. */
+void peer_drop_portal(struct peer *peer, const struct weft_portal *portal);
 void peer_serve(struct peer *peer);
 void peer_free(struct peer *peer);
 /* Write "peer ADDRESS (LINK): WHY", in at most WEFT_ERR_DATA_MAX bytes. */
@@ -290,11 +109,25 @@ void connect_dial(struct peer *peer);
 void connect_recover(struct peer *peer);
 void connect_timer(struct weft_timer *timer);
 void connect_on_frame(struct peer *peer, struct frame frame, const void *payload);
+/* The steps that connected endpoints share. */
+void connect_use_channel(struct peer *peer, struct route *route, struct weft_channel *channel);
+void connect_greet(struct peer *peer, struct frame frame, const void *payload);
+void connect_welcome(struct peer *peer, uint64_t incarnation, const void *payload, size_t len);
+void connect_establish(struct peer *peer, uint64_t incarnation);
+void connect_refuse(struct peer *peer, int err, const void *payload, size_t len);
+
+/* call.c: connected and passive endpoints. */
+extern const struct weft_cm_ops call_ops;
+void call_on_frame(struct peer *peer, struct frame frame, const void *payload);
+void call_recover(struct peer *peer);
+void call_hang_up(struct station *station);
 
 /* transfer.c: transfers and their ids. */
 struct transfer *transfer_new(struct peer *peer, enum stage stage);
 void transfer_free(struct transfer *transfer);
 bool transfer_take_id(struct transfer *transfer);
+/* Give a transfer @len bytes of its own as its data, and return them; NULL without memory. */
+void *transfer_own_data(struct transfer *transfer, size_t len);
 /* Find the transfer of @peer that has this id and stage, or return NULL. */
 struct transfer *transfer_find(struct peer *peer, uint64_t id, enum stage stage);
 /* Report the operation, if it is one, and free it. It must be on no list. @error may be NULL. */
@@ -303,16 +136,20 @@ void transfer_end(struct transfer *transfer, const struct weft_error *error);
 /* output.c: from a peer's queues to its channel. */
 /* Make a frame in the transfer's head, with a copy of @body, and queue it on the wire. */
 void output_frame(struct transfer *transfer, struct frame frame, const void *body, size_t body_len);
+/* Return room for a frame's whole payload: in the head, or of its own. NULL without memory. */
+void *output_room(struct transfer *transfer, size_t len);
+/* Queue a frame whose payload is in that room. */
+void output_filled(struct transfer *transfer, struct frame frame);
 bool output_control(struct peer *peer, struct frame frame, const void *body);
 void output_flush(struct peer *peer);
-void output_on_ack(struct peer *peer, uint64_t count);
+void output_on_ack(struct peer *peer, struct frame frame);
 
 /* input.c: from a channel to the protocols. */
 void input_begin_sink(struct peer *peer, const struct iovec *iov, size_t count, size_t offset);
 
 /* send.c */
 int send_post(void *impl, const struct weft_op *op);
-/* Begin a queued send, if there is credit for it. */
+/* Make the next frames of the first queued send, if it may go. Return whether the next may too. */
 bool send_begin(struct transfer *transfer);
 
 static inline bool send_needs_ack(const struct peer *peer, uint64_t flags)
@@ -320,31 +157,50 @@ static inline bool send_needs_ack(const struct peer *peer, uint64_t flags)
 	return flags & (FI_DELIVERY_COMPLETE | (peer->link->arrives ? 0 : FI_TRANSMIT_COMPLETE));
 }
 
+/* access.c: RMA and atomics, at the initiator. */
+/* Put the request into a new transfer. False without memory. */
+bool access_prepare(struct transfer *transfer, const struct weft_op *op);
+/* Count an access that goes out. */
+void access_open(struct transfer *transfer);
+/* Make its next frames. Return whether those were its last. */
+bool access_next_frames(struct transfer *transfer);
+/* End an access that is on no list, with the target's error code or 0. */
+void access_end(struct transfer *transfer, uint64_t err);
+void access_on_result(struct peer *peer, struct frame frame, const void *payload);
+
+/* target.c: the same, at the target. */
+void target_on_request(struct peer *peer, struct frame frame, const uint8_t *payload, size_t len);
+/* Point the peer's sink at the place for a piece, and account for it once it is there. */
+void target_begin_piece(struct peer *peer, size_t len);
+void target_end_piece(struct access *access, size_t len);
+void target_next_piece(struct transfer *transfer);
+/* Free what a reply holds. @delivered: all of it has gone out. */
+void target_end_reply(struct transfer *transfer, bool delivered);
+void target_drop_inflow(struct peer *peer);
+/* With NULL, of every region. */
+void target_revoke(void *impl, const struct weft_mr *region);
+
 /* recv.c: posted receives. */
 int recv_post(void *impl, const struct weft_op *op);
-void recv_cancel(void *impl, void *context);
+void recv_cancel(void *impl, struct weft_portal *portal, void *context);
 /* Report and free a receive that is in no queue. @error is NULL if the message is in place. */
 void recv_end(struct receive *receive, const struct envelope *envelope,
 	      const struct weft_error *error);
-/* End the receives that are posted for @peer, or with NULL all that are posted. */
-void recv_fail_posted(struct engine *engine, struct peer *peer, const struct weft_error *error);
+/* End the receives in a station's inbox that are directed at @peer, or with NULL all. */
+void recv_fail_posted(struct station *station, struct peer *peer, const struct weft_error *error);
 /* A message has come. With @payload NULL, its payload is to come through the peer's sink. */
 void recv_on_message(const struct envelope *envelope, const void *payload);
 
 /* store.c: messages that no receive has taken. */
 struct stored *store_add(const struct envelope *envelope, const void *payload);
 void store_free(struct stored *stored);
-void store_clear(struct engine *engine);
+/* Drop the messages that came for a station. */
+void store_clear(struct station *station);
 /* Find the oldest stored message that a receive takes, or NULL. */
-struct match_entry *store_find(struct engine *engine, bool tagged, const struct weft_op *op,
-			       const struct peer *source);
+struct stored *store_find(struct station *station, const struct weft_op *op,
+			  const struct peer *source);
 /* What stored messages and their index take, in bytes. */
 size_t store_memory(const struct engine *engine);
-
-static inline struct match_queue *store_queue_of(const struct envelope *envelope)
-{
-	return &envelope->peer->engine->stored[!!(envelope->control & FRAME_TAGGED)];
-}
 
 /* rendezvous.c */
 void rendezvous_offer(struct transfer *transfer);
@@ -388,12 +244,14 @@ static inline void flow_spend(struct peer *peer, size_t len)
 }
 
 /* quick.c: entry points for the commonest calls. */
-void quick_install(void *impl);
+void quick_install(struct engine *engine, struct weft_portal *portal);
 
 /* self.c, settings.c and stats.c */
 extern const struct weft_link_ops self_link;
 int settings_read(struct engine *engine);
 const void *stats_extension(void *impl, const char *name);
-void stats_print(struct engine *engine);
+/* Remember the high-water mark of the queues of a context that closes. */
+void stats_keep_overflow(struct engine *engine, const struct weft_portal *portal);
+void stats_print(struct weft_portal *portal);
 
 #endif

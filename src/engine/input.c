@@ -35,6 +35,9 @@ static void advance_sink(struct peer *peer, size_t len)
 		recv_end(sink->receive, &sink->envelope, NULL);
 	else if (sink->transfer)
 		rendezvous_on_piece(sink->transfer, sink->envelope.len);
+	else if (sink->access)
+		target_end_piece(sink->access, sink->envelope.len);
+	sink->access = NULL;
 	sink->receive = NULL;
 	sink->stored = NULL;
 	sink->transfer = NULL;
@@ -61,6 +64,8 @@ static void begin_long_frame(struct peer *peer, struct frame frame)
 	peer->sink.left = len;
 	if (frame_kind(frame.control) == FRAME_DATA)
 		rendezvous_on_data(peer, frame);
+	else if (frame_kind(frame.control) == FRAME_PIECE)
+		target_begin_piece(peer, len);
 	else if (frame_kind(frame.control) != FRAME_MESSAGE || frame.control & FRAME_SEALED)
 		peer_violates(peer, "a frame is too long for its kind");
 	else if (peer->allowance < (int64_t)len)
@@ -69,12 +74,17 @@ static void begin_long_frame(struct peer *peer, struct frame frame)
 		recv_on_message(&peer->sink.envelope, NULL);
 }
 
-static void on_message(struct peer *peer, struct frame frame, const uint8_t *payload)
+/* A message or an access, which are the frames that may have a seal. */
+static void on_operation(struct peer *peer, struct frame frame, const uint8_t *payload)
 {
 	struct envelope envelope = envelope_of(peer, frame, frame_len(frame.control));
 
 	if (frame.control & FRAME_SEALED && (!envelope.len || !payload[--envelope.len]))
 		return;
+	if (frame_kind(frame.control) == FRAME_ACCESS) {
+		target_on_request(peer, frame, payload, envelope.len);
+		return;
+	}
 	recv_on_message(&envelope, payload);
 	acknowledge(peer, frame.control);
 }
@@ -92,7 +102,14 @@ static WEFT_NOINLINE void on_frame(struct peer *peer, struct frame frame, const 
 	}
 	switch (frame_kind(frame.control)) {
 	case FRAME_MESSAGE:
-		on_message(peer, frame, payload);
+	case FRAME_ACCESS:
+		on_operation(peer, frame, payload);
+		break;
+	case FRAME_RESULT:
+		access_on_result(peer, frame, payload);
+		break;
+	case FRAME_STEER:
+		station_on_steer(peer, frame.word0);
 		break;
 	case FRAME_OFFER:
 		rendezvous_on_offer(peer, frame, payload);
@@ -101,6 +118,7 @@ static WEFT_NOINLINE void on_frame(struct peer *peer, struct frame frame, const 
 		rendezvous_on_ask(peer, frame, payload);
 		break;
 	case FRAME_DATA:
+	case FRAME_PIECE:
 		begin_long_frame(peer, frame);
 		if (peer->state == PEER_CONNECTED)
 			fill_sink(peer, payload, peer->sink.left);
@@ -109,7 +127,7 @@ static WEFT_NOINLINE void on_frame(struct peer *peer, struct frame frame, const 
 		rendezvous_on_taken(peer, frame);
 		break;
 	case FRAME_ACK:
-		output_on_ack(peer, frame.word0);
+		output_on_ack(peer, frame);
 		break;
 	case FRAME_CREDIT:
 		flow_on_credit(peer, frame);
@@ -123,18 +141,22 @@ static WEFT_NOINLINE void on_frame(struct peer *peer, struct frame frame, const 
 static WEFT_INLINE bool deliver_plain(struct peer *peer, uint32_t control, uint64_t tag,
 				      uint64_t data, const void *payload, size_t len)
 {
-	struct engine *engine = peer->engine;
-	struct match_queue *posted = &engine->posted[!!(control & FRAME_TAGGED)];
-	struct match_entry *entry = match_find_receive(posted, tag, peer->identity);
+	const uint64_t special = FI_MULTI_RECV | WEFT_OP_WORK | WEFT_OP_WATCHED;
+	/* The inbox of a station that shares another is empty, and this saves following a pointer.
+	 */
+	struct inbox *inbox = &peer->station->own;
+	struct match_queue *posted = &inbox->posted[!!(control & FRAME_TAGGED)];
+	struct match_entry *entry = match_find_receive(posted, tag, peer->key);
 	struct weft_completion *completion;
 	struct receive *receive;
 
 	if (!entry)
 		return false;
 	receive = receive_of(entry);
-	if (len > receive->iov[0].iov_len || !(receive->flags & FI_COMPLETION))
+	if (len > receive->iov[0].iov_len ||
+	    (receive->flags & (FI_COMPLETION | special)) != FI_COMPLETION)
 		return false;
-	completion = weft_cq_append(engine->ep->rx.cq);
+	completion = weft_cq_append(peer->station->portal->rx.cq);
 	if (!completion)
 		return false;
 	completion->entry = (struct fi_cq_tagged_entry){
@@ -147,8 +169,8 @@ static WEFT_INLINE bool deliver_plain(struct peer *peer, uint32_t control, uint6
 	completion->source = recv_source(peer);
 	weft_copy(receive->iov[0].iov_base, payload, len);
 	recv_dequeue(posted, receive);
-	weft_pool_put(recv_pool(engine, receive->iov_count), receive);
-	tally_add(&peer->route->received[PROTOCOL_EAGER], len);
+	weft_pool_put(recv_pool(inbox, receive->iov_count), receive);
+	tally_message(peer->route->received, TRAFFIC_EAGER, control, len);
 	flow_charge(peer, len);
 	return true;
 }

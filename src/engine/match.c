@@ -112,6 +112,8 @@ static bool add_key(struct match_queue *queue, struct match_entry *entry, size_t
 	key->class = class & 0xf;
 	entry->keys = key;
 	queue->key_count++;
+	if (queue->key_total)
+		++*queue->key_total;
 	if (class == UNCLASSED) {
 		weft_list_append(&queue->unclassed, &key->ring);
 		return true;
@@ -150,6 +152,8 @@ static void drop_key(struct match_queue *queue, struct match_key *key)
 	}
 	weft_pool_put(&queue->pool, key);
 	queue->key_count--;
+	if (queue->key_total)
+		--*queue->key_total;
 }
 
 void match_unindex(struct match_queue *queue, struct match_entry *entry)

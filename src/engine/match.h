@@ -41,6 +41,7 @@ struct match_queue {
 	/* Receives only: every entry up to this one has a key. */
 	struct weft_list *indexed;
 	size_t key_count, key_limit; /* Past the limit, searches walk. */
+	size_t *key_total;	     /* Optional: a count that several queues share. */
 	struct match_class classes[MATCH_CLASSES];
 	size_t class_count;	    /* Classes past this have no keys. */
 	struct weft_list unclassed; /* Keys of receives for whose class there was no room. */

@@ -24,22 +24,44 @@ void output_frame(struct transfer *transfer, struct frame frame, const void *bod
 	peer->quick_limit = 0;
 }
 
+void *output_room(struct transfer *transfer, size_t len)
+{
+	return len <= BODY_MAX ? transfer->head + FRAME_HEAD_SIZE :
+				 transfer_own_data(transfer, len);
+}
+
+void output_filled(struct transfer *transfer, struct frame frame)
+{
+	size_t len = frame_len(frame.control);
+
+	output_frame(transfer, frame, NULL, len <= BODY_MAX ? len : 0);
+}
+
 bool output_control(struct peer *peer, struct frame frame, const void *body)
 {
 	struct transfer *transfer = transfer_new(peer, STAGE_CONTROL);
+	void *room = transfer ? output_room(transfer, frame_len(frame.control)) : NULL;
 
-	if (transfer)
-		output_frame(transfer, frame, body, frame_len(frame.control));
+	if (room) {
+		if (body)
+			weft_copy(room, body, frame_len(frame.control));
+		output_filled(transfer, frame);
+	} else if (transfer) {
+		transfer_free(transfer);
+	}
 	peer_schedule(peer);
-	return transfer;
+	return room;
 }
 
-void output_on_ack(struct peer *peer, uint64_t count)
+void output_on_ack(struct peer *peer, struct frame frame)
 {
-	for (; count && !weft_list_empty(&peer->unacked); count--)
-		transfer_end(transfer_of(weft_list_pop(&peer->unacked)), NULL);
-	if (count)
-		peer_violates(peer, "it acknowledged more than was sent");
+	for (uint64_t left = frame.word0; left; left--) {
+		if (weft_list_empty(&peer->unacked)) {
+			peer_violates(peer, "it acknowledged more than was sent");
+			return;
+		}
+		access_end(transfer_of(weft_list_pop(&peer->unacked)), left == 1 ? frame.word1 : 0);
+	}
 }
 
 static void move(struct transfer *transfer, enum stage stage, struct weft_list *list)
@@ -48,21 +70,41 @@ static void move(struct transfer *transfer, enum stage stage, struct weft_list *
 	weft_list_append(list, &transfer->node);
 }
 
+static void retire_access(struct transfer *transfer)
+{
+	struct peer *peer = transfer->peer;
+
+	if (transfer->offset < transfer->len) {
+		move(transfer, STAGE_ACCESSING, peer->sends.next);
+	} else if (transfer->id) {
+		transfer->offset = 0;
+		transfer->len = transfer->send.span;
+		move(transfer, STAGE_AWAITING, &peer->waiting);
+	} else {
+		move(transfer, STAGE_SENT, &peer->unacked);
+	}
+}
+
 /* The link has the whole frame. */
 static void retire(struct transfer *transfer)
 {
+	enum stage stage = transfer->stage;
 	struct peer *peer = transfer->peer;
 
 	weft_list_unlink(&transfer->node);
 	transfer->offset += transfer->piece;
-	if (transfer->stage == STAGE_OFFERING)
+	transfer->piece = 0;
+	if (stage == STAGE_ACCESSING)
+		retire_access(transfer);
+	else if (stage == STAGE_OFFERING)
 		move(transfer, STAGE_OFFERED, &peer->waiting);
-	else if (transfer->stage == STAGE_ASKING)
+	else if (stage == STAGE_ASKING)
 		move(transfer, STAGE_ASKED, &peer->waiting);
-	else if (transfer->stage == STAGE_STREAMING && transfer->offset < transfer->len)
+	else if ((stage == STAGE_STREAMING || stage == STAGE_REPLYING) &&
+		 transfer->offset < transfer->len)
 		/* It goes on first: the receiver can use one whole message, but not two halves. */
-		move(transfer, STAGE_STREAMING, peer->bulk.next);
-	else if (transfer->stage != STAGE_CONTROL && transfer->frame.control & FRAME_WANTS_ACK)
+		move(transfer, stage, peer->bulk.next);
+	else if (stage != STAGE_CONTROL && transfer->frame.control & FRAME_WANTS_ACK)
 		move(transfer, STAGE_SENT, &peer->unacked);
 	else
 		transfer_end(transfer, NULL);
@@ -80,7 +122,7 @@ static size_t describe(struct transfer *transfer, size_t skip, struct iovec *iov
 	skip -= transfer->head_len;
 	if (!transfer->piece)
 		return count;
-	return count + weft_iov_slice(iov + count, transfer->send.iov, transfer->send.iov_count,
+	return count + weft_iov_slice(iov + count, transfer->data, transfer->data_count,
 				      transfer->offset + skip, transfer->piece - skip);
 }
 
@@ -119,10 +161,10 @@ static bool send_frame(struct peer *peer)
 	size_t len = frame_len(frame.control);
 
 	if (peer->wire_offset || len > peer->link->send_max ||
-	    (transfer->piece && transfer->send.iov_count != 1))
+	    (transfer->piece && (transfer->data_count != 1 || transfer->piece != len)))
 		return write_frames(peer, 1);
 	if (transfer->piece)
-		payload = (char *)transfer->send.iov[0].iov_base + transfer->offset;
+		payload = (char *)transfer->data->iov_base + transfer->offset;
 	if (!peer->link->send(peer->channel, frame.control, frame.word0, frame.word1, payload, len))
 		return false;
 	retire(transfer);
@@ -155,6 +197,8 @@ static void refill(struct peer *peer)
 	/* An inject is never queued, so it needs a moment when the wire is empty. */
 	if (peer->bulk_must_yield)
 		peer->bulk_must_yield = false;
+	else if (transfer_of(peer->bulk.next)->stage == STAGE_REPLYING)
+		target_next_piece(transfer_of(weft_list_pop(&peer->bulk)));
 	else
 		rendezvous_next_piece(transfer_of(weft_list_pop(&peer->bulk)));
 }
@@ -185,7 +229,7 @@ void output_flush(struct peer *peer)
 		peer_schedule(peer);
 	peer->quick_limit = 0;
 	if (connected && peer->link->send && !peer->blocked && !peer->unreported &&
-	    weft_list_empty(&peer->sends))
+	    weft_list_empty(&peer->sends) && !peer->steered && !peer->holding_back)
 		peer->quick_limit = weft_min(peer->link->send_max, peer->eager_limit) + 1;
 }
 

@@ -8,6 +8,13 @@
 
 #include "src/engine/engine.h"
 
+/* Oldest first, as far as the lists can tell. */
+#define TRANSFER_LISTS(peer)                                                                       \
+	{                                                                                          \
+		&(peer)->unacked, &(peer)->waiting, &(peer)->copies, &(peer)->bulk, &(peer)->wire, \
+			&(peer)->sends                                                             \
+	}
+
 struct peer *peer_new(struct engine *engine)
 {
 	struct peer *peer = calloc(1, sizeof(*peer));
@@ -16,6 +23,9 @@ struct peer *peer_new(struct engine *engine)
 		return NULL;
 	peer->engine = engine;
 	peer->identity = peer;
+	peer->key = peer;
+	peer->station = engine->stations;
+	peer->contexts = 1;
 	peer->index = FI_ADDR_NOTAVAIL;
 	peer->timer.fire = connect_timer;
 	weft_list_init(&peer->wire);
@@ -65,6 +75,10 @@ struct peer *peer_named(struct engine *engine, const union weft_addr *addr)
 		return NULL;
 	peer->addr = *addr;
 	peer->named = true;
+	/* Each endpoint that fills a shared inbox has a peer of its own, and all must match alike.
+	 */
+	if (engine->stations->inbox != &engine->stations->own)
+		peer->key = (void *)(uintptr_t)(hash | 1); /* NOLINT(performance-no-int-to-ptr) */
 	weft_hash_insert(&engine->by_address, &peer->by_address, hash);
 	peer_schedule(peer); /* To be freed, should the caller fail to use it. */
 	return peer;
@@ -85,8 +99,11 @@ static bool set_index(struct peer *peer, fi_addr_t index)
 		engine->table = table;
 		engine->table_len = len;
 	}
-	if (peer->index != FI_ADDR_NOTAVAIL) /* Another thread is removing that one. */
-		peer_forget_index(engine, peer->index);
+	if (peer->index == index)
+		return true;
+	/* Another thread is removing an old address, or another process has. */
+	peer_forget_index(engine, peer->index);
+	peer_forget_index(engine, index);
 	engine->table[index] = peer;
 	peer->index = index;
 	peer->users++;
@@ -97,7 +114,7 @@ int peer_at(struct engine *engine, fi_addr_t index, struct peer **peer)
 {
 	union weft_addr addr;
 
-	if (index < engine->table_len && (*peer = engine->table[index]))
+	if (index < engine->table_len && (*peer = engine->table[index]) && engine->trusts_indices)
 		return 0;
 	if (weft_av_get(engine->ep->av, index, &addr))
 		return weft_refuse(&engine->ep->data_log, FI_EINVAL,
@@ -167,7 +184,11 @@ void peer_disconnect(struct peer *peer)
 			transfer_free(transfer_of(node));
 		}
 	}
+	target_drop_inflow(peer);
 	flow_close(peer);
+	if (peer->engine->stations)
+		peer->station = peer->engine->stations;
+	peer->steered = 0;
 	peer->state = PEER_IDLE;
 	peer->quick_limit = 0;
 	peer->wire_offset = 0;
@@ -189,9 +210,7 @@ static void fail_sink(struct peer *peer, const struct weft_error *error)
 
 bool peer_fail_operations(struct peer *peer, int err, const char *why, bool receives_too)
 {
-	/* Oldest first, as far as the lists can tell. */
-	struct weft_list *lists[] = { &peer->unacked, &peer->waiting, &peer->copies,
-				      &peer->bulk,    &peer->wire,    &peer->sends };
+	struct weft_list *lists[] = TRANSFER_LISTS(peer);
 	char cause[WEFT_ERR_DATA_MAX];
 	struct weft_error error = { .err = err, .cause = cause };
 	bool any = peer->directed || peer->sink.receive || peer->inject_waits, sends = false;
@@ -202,22 +221,52 @@ bool peer_fail_operations(struct peer *peer, int err, const char *why, bool rece
 		while (!weft_list_empty(lists[i])) {
 			struct transfer *transfer = transfer_of(weft_list_pop(lists[i]));
 
-			any = true;
-			sends |= transfer->stage < STAGE_TO_COPY;
+			any |= transfer->stage >= STAGE_QUEUED;
+			sends |= transfer_is_send(transfer);
 			transfer_end(transfer, &error);
 		}
 	}
 	peer->send_count = 0;
-	if (receives_too) {
+	if (receives_too)
 		fail_sink(peer, &error);
-		recv_fail_posted(peer->engine, peer, &error);
-	}
+	for (size_t i = 0; receives_too && peer->directed && i < peer->engine->station_count; i++)
+		recv_fail_posted(&peer->engine->stations[i], peer, &error);
 	/* A peer that leaves with nothing under way is no fault. */
-	if (!peer->engine->closing)
-		weft_log_write(&peer->engine->ep->object.log,
-			       any || why ? FI_LOG_WARN : FI_LOG_INFO, __func__, __LINE__, "%s",
-			       cause);
+	if (err != FI_ECANCELED)
+		weft_log_write(&peer->engine->ep->log, any || why ? FI_LOG_WARN : FI_LOG_INFO,
+			       __func__, __LINE__, "%s", cause);
 	return sends;
+}
+
+/* Return whether the transfer still needs a buffer of the portal's. */
+static bool drop_if_of(struct transfer *transfer, const struct weft_portal *portal)
+{
+	if (transfer->stage >= STAGE_TO_COPY)
+		return transfer->recv.envelope.station->portal == portal;
+	if (!transfer_is_send(transfer) || transfer->send.portal != portal)
+		return false;
+	transfer->send.portal = NULL;
+	if (transfer->stage != STAGE_QUEUED)
+		return transfer->stage != STAGE_SENT;
+	transfer->peer->send_count--;
+	weft_list_unlink(&transfer->node);
+	transfer_end(transfer, NULL);
+	return false;
+}
+
+void peer_drop_portal(struct peer *peer, const struct weft_portal *portal)
+{
+	struct weft_list *lists[] = TRANSFER_LISTS(peer);
+	bool in_use = peer->sink.receive && peer->sink.envelope.station->portal == portal;
+
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(lists); i++)
+		weft_list_for_each(node, lists[i])
+			in_use |= drop_if_of(transfer_of(node), portal);
+	peer_schedule(peer);
+	if (!in_use)
+		return;
+	peer_fail(peer, FI_ECONNABORTED, "a context was closed in mid-transfer");
+	connect_recover(peer);
 }
 
 void peer_serve(struct peer *peer)

@@ -6,6 +6,12 @@
  */
 #include "src/engine/recv.h"
 
+/* These are never installed on an alias. */
+static WEFT_INLINE struct weft_portal *portal_of(struct fid_ep *fid)
+{
+	return weft_container_of(fid, struct weft_portal, handle.fid);
+}
+
 static WEFT_INLINE struct peer *known_peer(const struct engine *engine, fi_addr_t addr)
 {
 	return weft_likely(addr < engine->table_len) ? engine->table[addr] : NULL;
@@ -14,7 +20,7 @@ static WEFT_INLINE struct peer *known_peer(const struct engine *engine, fi_addr_
 static WEFT_INLINE bool try_send(struct fid_ep *fid, uint64_t flags, const void *buf, size_t len,
 				 fi_addr_t addr, uint64_t tag, uint64_t data)
 {
-	struct peer *peer = known_peer(weft_ep_of(fid)->impl, addr);
+	struct peer *peer = known_peer(portal_of(fid)->impl, addr);
 
 	if (weft_unlikely(!peer || len >= peer->quick_limit || !flow_allows(peer, len) ||
 			  (!buf && len)))
@@ -24,7 +30,7 @@ static WEFT_INLINE bool try_send(struct fid_ep *fid, uint64_t flags, const void 
 		    data, buf, len)))
 		return false;
 	flow_spend(peer, len);
-	tally_add(&peer->route->sent[PROTOCOL_EAGER], len);
+	tally_message(peer->route->sent, TRAFFIC_EAGER, frame_flags_of(flags), len);
 	return true;
 }
 
@@ -39,7 +45,7 @@ static WEFT_INLINE ssize_t complete_send(struct fid_ep *fid, uint64_t flags, voi
 	struct weft_completion done = { .entry = { .op_context = context,
 						   .flags = flags | FI_SEND },
 					.source = FI_ADDR_NOTAVAIL };
-	struct weft_cq *cq = weft_ep_of(fid)->tx.cq;
+	struct weft_cq *cq = portal_of(fid)->tx.cq;
 	struct weft_completion *slot = weft_cq_append(cq);
 
 	if (weft_likely(slot))
@@ -52,9 +58,10 @@ static WEFT_INLINE ssize_t complete_send(struct fid_ep *fid, uint64_t flags, voi
 static WEFT_INLINE bool try_recv(struct fid_ep *fid, uint64_t flags, void *buf, size_t len,
 				 fi_addr_t addr, uint64_t tag, uint64_t ignore, void *context)
 {
-	struct weft_ep *ep = weft_ep_of(fid);
-	struct engine *engine = ep->impl;
-	struct weft_pool *pool = recv_pool(engine, 1);
+	struct station *station = portal_of(fid)->state;
+	struct engine *engine = portal_of(fid)->impl;
+	struct inbox *inbox = &station->own;
+	struct weft_pool *pool = recv_pool(inbox, 1);
 	bool tagged = flags & FI_TAGGED;
 	struct peer *source = NULL;
 	struct receive *receive;
@@ -64,15 +71,15 @@ static WEFT_INLINE bool try_recv(struct fid_ep *fid, uint64_t flags, void *buf, 
 		if (weft_unlikely(!source || source->state != PEER_CONNECTED))
 			return false;
 	}
-	if (weft_unlikely(!match_empty(&engine->stored[tagged]) || !pool->kept || (!buf && len)))
+	if (weft_unlikely(!match_empty(&inbox->stored[tagged]) || !pool->kept || (!buf && len)))
 		return false;
 	receive = weft_pool_reuse(pool);
 	receive->context = context;
-	receive->flags = flags | FI_RECV | ep->rx.defaults;
+	receive->flags = flags | station->quick_flags;
 	receive->len = len;
 	receive->iov_count = 1;
 	receive->iov[0] = (struct iovec){ buf, len };
-	recv_enqueue(&engine->posted[tagged], receive, tag, ignore, source);
+	recv_enqueue(&inbox->posted[tagged], receive, tag, ignore, source);
 	return true;
 }
 
@@ -81,7 +88,7 @@ static ssize_t msg_recv(struct fid_ep *fid, void *buf, size_t len, void *desc, f
 {
 	if (try_recv(fid, FI_MSG, buf, len, addr, 0, 0, context))
 		return 0;
-	return weft_ep_msg_ops.recv(fid, buf, len, desc, addr, context);
+	return weft_msg_ops.recv(fid, buf, len, desc, addr, context);
 }
 
 static ssize_t msg_send(struct fid_ep *fid, const void *buf, size_t len, void *desc, fi_addr_t addr,
@@ -89,14 +96,14 @@ static ssize_t msg_send(struct fid_ep *fid, const void *buf, size_t len, void *d
 {
 	if (try_send(fid, FI_MSG, buf, len, addr, 0, 0))
 		return complete_send(fid, FI_MSG, context);
-	return weft_ep_msg_ops.send(fid, buf, len, desc, addr, context);
+	return weft_msg_ops.send(fid, buf, len, desc, addr, context);
 }
 
 static ssize_t msg_inject(struct fid_ep *fid, const void *buf, size_t len, fi_addr_t addr)
 {
 	if (try_inject(fid, FI_MSG, buf, len, addr, 0, 0))
 		return 0;
-	return weft_ep_msg_ops.inject(fid, buf, len, addr);
+	return weft_msg_ops.inject(fid, buf, len, addr);
 }
 
 static ssize_t tagged_recv(struct fid_ep *fid, void *buf, size_t len, void *desc, fi_addr_t addr,
@@ -104,7 +111,7 @@ static ssize_t tagged_recv(struct fid_ep *fid, void *buf, size_t len, void *desc
 {
 	if (try_recv(fid, FI_TAGGED, buf, len, addr, tag, ignore, context))
 		return 0;
-	return weft_ep_tagged_ops.recv(fid, buf, len, desc, addr, tag, ignore, context);
+	return weft_tagged_ops.recv(fid, buf, len, desc, addr, tag, ignore, context);
 }
 
 static ssize_t tagged_send(struct fid_ep *fid, const void *buf, size_t len, void *desc,
@@ -112,7 +119,7 @@ static ssize_t tagged_send(struct fid_ep *fid, const void *buf, size_t len, void
 {
 	if (try_send(fid, FI_TAGGED, buf, len, addr, tag, 0))
 		return complete_send(fid, FI_TAGGED, context);
-	return weft_ep_tagged_ops.send(fid, buf, len, desc, addr, tag, context);
+	return weft_tagged_ops.send(fid, buf, len, desc, addr, tag, context);
 }
 
 static ssize_t tagged_senddata(struct fid_ep *fid, const void *buf, size_t len, void *desc,
@@ -120,7 +127,7 @@ static ssize_t tagged_senddata(struct fid_ep *fid, const void *buf, size_t len, 
 {
 	if (try_send(fid, FI_TAGGED | FI_REMOTE_CQ_DATA, buf, len, addr, tag, data))
 		return complete_send(fid, FI_TAGGED, context);
-	return weft_ep_tagged_ops.senddata(fid, buf, len, desc, data, addr, tag, context);
+	return weft_tagged_ops.senddata(fid, buf, len, desc, data, addr, tag, context);
 }
 
 static ssize_t tagged_inject(struct fid_ep *fid, const void *buf, size_t len, fi_addr_t addr,
@@ -128,7 +135,7 @@ static ssize_t tagged_inject(struct fid_ep *fid, const void *buf, size_t len, fi
 {
 	if (try_inject(fid, FI_TAGGED, buf, len, addr, tag, 0))
 		return 0;
-	return weft_ep_tagged_ops.inject(fid, buf, len, addr, tag);
+	return weft_tagged_ops.inject(fid, buf, len, addr, tag);
 }
 
 static ssize_t tagged_injectdata(struct fid_ep *fid, const void *buf, size_t len, uint64_t data,
@@ -136,38 +143,43 @@ static ssize_t tagged_injectdata(struct fid_ep *fid, const void *buf, size_t len
 {
 	if (try_inject(fid, FI_TAGGED | FI_REMOTE_CQ_DATA, buf, len, addr, tag, data))
 		return 0;
-	return weft_ep_tagged_ops.injectdata(fid, buf, len, data, addr, tag);
+	return weft_tagged_ops.injectdata(fid, buf, len, data, addr, tag);
 }
 
 /* What the endpoint's attributes settle is decided here, so that no call has to look. */
-void quick_install(void *impl)
+void quick_install(struct engine *engine, struct weft_portal *portal)
 {
-	struct engine *engine = impl;
-	struct weft_ep *ep = engine->ep;
 	uint64_t weak_levels = FI_INJECT_COMPLETE |
 			       (engine->sends_arrive ? FI_TRANSMIT_COMPLETE : 0);
-	uint64_t sends = (ep->tx.defaults & ~weak_levels) == FI_COMPLETION ? ep->tx.caps : 0;
+	uint64_t tx_flags = portal->handle.tx_flags | portal->tx.implied;
+	bool may_send = portal->tx.caps & FI_SEND && !weft_portal_counter(portal, FI_SEND);
+	uint64_t injects = may_send ? portal->tx.caps : 0;
+	uint64_t sends = (tx_flags & ~weak_levels) == FI_COMPLETION ? injects : 0;
+	uint64_t receives = portal->rx.caps & FI_RECV ? portal->rx.caps : 0;
 
-	if (ep->lock.needed)
+	if (engine->ep->lock->needed || !engine->trusts_indices)
 		return;
-	engine->msg_ops = weft_ep_msg_ops;
-	engine->tagged_ops = weft_ep_tagged_ops;
-	if (ep->rx.caps & FI_MSG)
-		engine->msg_ops.recv = msg_recv;
-	if (ep->tx.caps & FI_MSG)
-		engine->msg_ops.inject = msg_inject;
+	if (receives)
+		((struct station *)portal->state)->quick_flags =
+			FI_RECV | (portal->handle.rx_flags & ~FI_MULTI_RECV) | portal->rx.implied;
+	portal->msg_ops = weft_msg_ops;
+	portal->tagged_ops = weft_tagged_ops;
+	if (receives & FI_MSG && !(portal->handle.rx_flags & FI_MULTI_RECV))
+		portal->msg_ops.recv = msg_recv;
+	if (injects & FI_MSG)
+		portal->msg_ops.inject = msg_inject;
 	if (sends & FI_MSG)
-		engine->msg_ops.send = msg_send;
-	if (ep->rx.caps & FI_TAGGED)
-		engine->tagged_ops.recv = tagged_recv;
-	if (ep->tx.caps & FI_TAGGED) {
-		engine->tagged_ops.inject = tagged_inject;
-		engine->tagged_ops.injectdata = tagged_injectdata;
+		portal->msg_ops.send = msg_send;
+	if (receives & FI_TAGGED)
+		portal->tagged_ops.recv = tagged_recv;
+	if (injects & FI_TAGGED) {
+		portal->tagged_ops.inject = tagged_inject;
+		portal->tagged_ops.injectdata = tagged_injectdata;
 	}
 	if (sends & FI_TAGGED) {
-		engine->tagged_ops.send = tagged_send;
-		engine->tagged_ops.senddata = tagged_senddata;
+		portal->tagged_ops.send = tagged_send;
+		portal->tagged_ops.senddata = tagged_senddata;
 	}
-	ep->fid.msg = &engine->msg_ops;
-	ep->fid.tagged = &engine->tagged_ops;
+	portal->handle.fid.msg = &portal->msg_ops;
+	portal->handle.fid.tagged = &portal->tagged_ops;
 }

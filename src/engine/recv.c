@@ -1,60 +1,87 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Receives: posting, peeking, claiming, discarding, cancelling and ending them. */
 #include "src/engine/recv.h"
+#include "util/av.h"
 
-static void report(struct engine *engine, void *context, uint64_t flags,
-		   const struct envelope *envelope, size_t len, const struct weft_error *error)
+void recv_report(const struct envelope *envelope, struct fi_cq_tagged_entry entry,
+		 const struct weft_error *error)
 {
-	struct weft_completion completion = {
-		.entry = { .op_context = context,
-			   .flags = flags,
-			   .len = len,
-			   .tag = envelope->tag },
-		.source = envelope->peer ? recv_source(envelope->peer) : FI_ADDR_NOTAVAIL,
-	};
+	struct station *station = envelope->station;
+	struct peer *peer = envelope->peer;
+	struct weft_completion completion = { entry, peer ? recv_source(peer) : FI_ADDR_NOTAVAIL };
 
+	if (station->portal->role == WEFT_ROLE_SHARED_RX && station->portal->muted)
+		return;
+	if (!station->portal->rx.cq) /* A shared context, and no message has named an endpoint. */
+		station = station_or_member(station);
 	completion.entry.flags |= recv_data_flag(envelope->control);
 	completion.entry.data = envelope->data;
-	if (!engine->closing)
-		weft_ep_complete(engine->ep, &completion, error);
+	completion.entry.tag = envelope->tag;
+	if (error || !peer || entry.flags & FI_PEEK)
+		weft_portal_complete(station->portal, &completion, error);
+	else
+		weft_portal_complete_from(station->portal, &completion, &peer->addr);
+}
+
+static void report_op(const struct weft_op *op, const struct envelope *envelope,
+		      const struct weft_error *error)
+{
+	recv_report(envelope,
+		    (struct fi_cq_tagged_entry){ op->context, op->flags, envelope->len, NULL, 0,
+						 0 },
+		    error);
+}
+
+static void receive_free(struct station *station, struct receive *receive)
+{
+	weft_pool_put(recv_pool(station->inbox, receive->iov_count), receive);
 }
 
 void recv_end(struct receive *receive, const struct envelope *envelope,
 	      const struct weft_error *error)
 {
-	struct engine *engine = envelope->peer->engine;
 	size_t len = error ? 0 : weft_min(receive->len, envelope->len);
 	struct weft_error truncated = { .err = FI_ETRUNC, .olen = envelope->len - len };
+	struct fi_cq_tagged_entry entry = { receive->context, receive->flags, len, NULL, 0, 0 };
 
 	if (!error && truncated.olen)
 		error = &truncated;
-	report(engine, receive->context, receive->flags, envelope, len, error);
-	weft_pool_put(recv_pool(engine, receive->iov_count), receive);
+	if (receive->flags & FI_MULTI_RECV)
+		multi_end_part(receive, envelope, entry, error);
+	else
+		recv_report(envelope, entry, error);
+	receive_free(envelope->station, receive);
 }
 
-static void withdraw(struct engine *engine, struct match_queue *posted, struct receive *receive,
+static void withdraw(struct station *station, struct match_queue *posted, struct receive *receive,
 		     const struct weft_error *error)
 {
-	struct envelope envelope = { .peer = (struct peer *)receive->match.source,
+	struct envelope envelope = { .peer = receive->source,
+				     .station = station,
 				     .tag = receive->match.tag };
 
-	recv_dequeue(posted, receive);
-	report(engine, receive->context, receive->flags, &envelope, 0, error);
-	weft_pool_put(recv_pool(engine, receive->iov_count), receive);
+	if (receive->flags & FI_MULTI_RECV) {
+		multi_retire(receive, station, error);
+	} else {
+		recv_dequeue(posted, receive);
+		recv_end(receive, &envelope, error);
+	}
 	if (envelope.peer)
 		peer_schedule(envelope.peer); /* Nothing may need it now. */
 }
 
-void recv_fail_posted(struct engine *engine, struct peer *peer, const struct weft_error *error)
+void recv_fail_posted(struct station *station, struct peer *peer, const struct weft_error *error)
 {
 	for (size_t tagged = 0; tagged < 2; tagged++) {
-		struct match_queue *posted = &engine->posted[tagged];
+		struct match_queue *posted = &station->inbox->posted[tagged];
 
 		weft_list_for_each(node, &posted->entries) {
+			struct receive *receive = receive_of(match_entry_of(node));
+
 			if (peer && !peer->directed)
 				return;
-			if (!peer || match_entry_of(node)->source == peer)
-				withdraw(engine, posted, receive_of(match_entry_of(node)), error);
+			if (!peer || receive->source == peer)
+				withdraw(station, posted, receive, error);
 		}
 	}
 }
@@ -75,25 +102,44 @@ static struct receive *find_by_context(struct match_queue *posted, const void *c
 	return NULL;
 }
 
-void recv_cancel(void *impl, void *context)
+void recv_cancel(void *impl, struct weft_portal *portal, void *context)
 {
-	struct engine *engine = impl;
+	struct station *station = portal->state;
 
-	for (size_t tagged = 0; tagged < 2; tagged++) {
-		struct receive *receive = find_by_context(&engine->posted[tagged], context);
+	for (size_t tagged = 0; station && tagged < 2; tagged++) {
+		struct match_queue *posted = &station->inbox->posted[tagged];
+		struct receive *receive = find_by_context(posted, context);
 
 		if (receive) {
-			withdraw(engine, &engine->posted[tagged], receive,
+			withdraw(station, posted, receive,
 				 &(struct weft_error){ .err = FI_ECANCELED });
 			return;
 		}
 	}
 }
 
+struct receive *recv_take(const struct envelope *envelope)
+{
+	struct inbox *inbox = envelope->station->inbox;
+	struct match_queue *posted = &inbox->posted[!!(envelope->control & FRAME_TAGGED)];
+	struct receive *receive = NULL;
+	struct match_entry *entry;
+
+	while (!receive &&
+	       (entry = match_find_receive(posted, envelope->tag, envelope->peer->key))) {
+		receive = receive_of(entry);
+		if (receive->flags & FI_MULTI_RECV)
+			receive = multi_take_part(receive, envelope);
+		else
+			recv_dequeue(posted, receive);
+	}
+	return receive;
+}
+
 void recv_on_message(const struct envelope *envelope, const void *payload)
 {
 	struct peer *peer = envelope->peer;
-	struct receive *receive = recv_take(peer, envelope->control, envelope->tag);
+	struct receive *receive = recv_take(envelope);
 	struct sink *sink = &peer->sink;
 
 	if (receive && payload) {
@@ -108,13 +154,13 @@ void recv_on_message(const struct envelope *envelope, const void *payload)
 		sink->stored_iov = (struct iovec){ sink->stored->payload, envelope->len };
 		input_begin_sink(peer, &sink->stored_iov, 1, 0);
 	}
-	tally_add(&peer->route->received[PROTOCOL_EAGER], envelope->len);
+	tally_message(peer->route->received, TRAFFIC_EAGER, envelope->control, envelope->len);
 	flow_charge(peer, envelope->len);
 }
 
-static struct receive *receive_new(struct engine *engine, const struct weft_op *op)
+static struct receive *receive_new(struct station *station, const struct weft_op *op)
 {
-	struct receive *receive = weft_pool_get(recv_pool(engine, op->iov_count));
+	struct receive *receive = weft_pool_get(recv_pool(station->inbox, op->iov_count));
 
 	if (!receive)
 		return NULL;
@@ -158,104 +204,178 @@ static void take_lost(struct stored *stored, struct receive *receive)
 		 &(struct weft_error){ .err = FI_ECONNRESET, .cause = cause });
 }
 
-/* Give a stored message to a receive, or discard it. Without memory, nothing changes. */
-static int take_stored(struct engine *engine, struct match_queue *queue, struct stored *stored,
-		       const struct weft_op *op)
+/*
+ * Give a stored message to @receive, or with NULL discard it and report that for @op. Without
+ * memory, return false with nothing changed.
+ */
+static bool give_stored(struct match_queue *queue, struct stored *stored, struct receive *receive,
+			const struct weft_op *op)
 {
 	struct envelope *envelope = &stored->envelope;
-	struct receive *receive = op->flags & FI_DISCARD ? NULL : receive_new(engine, op);
+	struct engine *engine = envelope->peer->engine;
 	bool offered = frame_kind(envelope->control) == FRAME_OFFER;
 	bool connected = envelope->peer->state == PEER_CONNECTED &&
 			 envelope->connection == envelope->peer->connections;
 	bool serve = offered || !weft_list_empty(&engine->starved);
 
-	if (!receive && !(op->flags & FI_DISCARD))
-		return -FI_ENOMEM;
-	if (!envelope->connection || (offered && !connected)) {
+	if (!envelope->connection || (offered && !connected))
 		take_lost(stored, receive);
-	} else if (!offered) {
+	else if (!offered)
 		take_eager(stored, receive);
-	} else if (!rendezvous_accept(envelope, stored->payload, receive)) {
-		if (receive)
-			weft_pool_put(recv_pool(engine, receive->iov_count), receive);
-		return -FI_ENOMEM;
-	}
+	else if (!rendezvous_accept(envelope, stored->payload, receive))
+		return false;
 	if (!receive)
-		report(engine, op->context, op->flags, envelope, envelope->len, NULL);
+		report_op(op, envelope, NULL);
 	match_remove(queue, &stored->match);
 	store_free(stored);
 	if (serve) /* The sender waits, and the application may not call again for a long time. */
 		engine_serve(engine);
-	return 0;
+	if (engine->ep != op->portal->ep)
+		weft_ep_settle(engine->ep);
+	return true;
 }
 
-static struct stored *stored_of(struct match_entry *entry)
+static int take_stored(struct station *station, struct match_queue *queue, struct stored *stored,
+		       const struct weft_op *op)
 {
-	return weft_container_of(entry, struct stored, match);
+	struct receive *receive = op->flags & FI_DISCARD ? NULL : receive_new(station, op);
+
+	if (!receive && !(op->flags & FI_DISCARD))
+		return -FI_ENOMEM;
+	if (give_stored(queue, stored, receive, op))
+		return 0;
+	if (receive)
+		receive_free(station, receive);
+	return -FI_ENOMEM;
 }
 
-static int peek(struct engine *engine, const struct weft_op *op, struct peer *source)
+/* Misses fill the CQ, and reading a CQ that is not empty makes no progress. */
+static void look_for_input(struct station *station)
 {
-	struct match_queue *queue = &engine->stored[true];
-	struct match_entry *entry = store_find(engine, true, op, source);
+	struct weft_ep *own = station->engine->ep;
 
-	if (!entry) {
-		/* Misses fill the CQ, and reading a CQ that is not empty makes no progress. */
-		weft_ep_progress_locked(engine->ep);
-		entry = store_find(engine, true, op, source);
+	weft_ep_progress_locked(own);
+	weft_list_for_each(node, &station->own.members) {
+		struct weft_ep *ep = weft_container_of(node, struct station, member)->engine->ep;
+
+		if (ep != own)
+			weft_ep_progress_locked(ep);
 	}
-	if (!entry) {
-		report(engine, op->context, op->flags, &(struct envelope){ .tag = op->tag }, 0,
-		       &(struct weft_error){ .err = FI_ENOMSG });
+}
+
+static int peek(struct station *station, const struct weft_op *op, struct peer *source)
+{
+	struct match_queue *queue = &station->inbox->stored[true];
+	struct stored *stored = store_find(station, op, source);
+
+	if (!stored) {
+		look_for_input(station);
+		stored = store_find(station, op, source);
+	}
+	if (!stored) {
+		report_op(op, &(struct envelope){ .station = station, .tag = op->tag },
+			  &(struct weft_error){ .err = FI_ENOMSG });
 		return 0;
 	}
 	if (op->flags & FI_DISCARD)
-		return take_stored(engine, queue, stored_of(entry), op);
+		return take_stored(station, queue, stored, op);
 	if (op->flags & FI_CLAIM) {
-		match_remove(queue, entry);
-		match_append(&engine->claimed, entry, (uintptr_t)op->context, 0, NULL);
+		match_remove(queue, &stored->match);
+		match_append(&station->inbox->claimed, &stored->match, (uintptr_t)op->context, 0,
+			     NULL);
 	}
-	report(engine, op->context, op->flags, &stored_of(entry)->envelope,
-	       stored_of(entry)->envelope.len, NULL);
+	report_op(op, &stored->envelope, NULL);
 	return 0;
 }
 
 /* By the context alone: Open MPI passes address 0 here, whoever the sender was. */
-static int take_claimed(struct engine *engine, const struct weft_op *op)
+static int take_claimed(struct station *station, const struct weft_op *op)
 {
-	struct match_entry *entry =
-		match_find_message(&engine->claimed, (uintptr_t)op->context, 0, NULL);
+	struct match_queue *claimed = &station->inbox->claimed;
+	struct match_entry *entry = match_find_message(claimed, (uintptr_t)op->context, 0, NULL);
 
 	if (!entry)
-		return weft_refuse(&engine->ep->data_log, FI_EINVAL,
+		return weft_refuse(&op->portal->ep->data_log, FI_EINVAL,
 				   "FI_CLAIM: no message was claimed with this context");
-	return take_stored(engine, &engine->claimed, stored_of(entry), op);
+	return take_stored(station, claimed, weft_container_of(entry, struct stored, match), op);
+}
+
+/* A new multi-receive buffer takes the stored messages in order, until it is full. */
+static void fill_buffer(struct station *station, struct receive *buffer, const struct weft_op *op)
+{
+	struct multi *multi = buffer->multi;
+	struct stored *stored;
+
+	multi_hold(multi);
+	while (multi_is_posted(multi) && (stored = store_find(station, op, buffer->source))) {
+		struct envelope envelope = stored->envelope;
+		struct receive *part = multi_take_part(buffer, &envelope);
+
+		if (!part || give_stored(&station->inbox->stored[false], stored, part, op))
+			continue;
+		recv_end(part, &envelope, &(struct weft_error){ .err = FI_ENOMEM });
+		if (multi_is_posted(multi)) /* Or a later message would get there first. */
+			multi_retire(buffer, station, NULL);
+	}
+	if (station->ended && multi_is_posted(multi))
+		multi_retire(buffer, station, &(struct weft_error){ .err = FI_ECANCELED });
+	multi_put(multi, station);
+}
+
+static int enqueue(struct station *station, const struct weft_op *op, struct peer *source)
+{
+	struct receive *receive = receive_new(station, op);
+	bool multi = op->flags & FI_MULTI_RECV;
+
+	if (!receive)
+		return -FI_ENOMEM;
+	if (multi && !multi_open(receive, op->portal->min_multi_recv)) {
+		receive_free(station, receive);
+		return -FI_ENOMEM;
+	}
+	recv_enqueue(&station->inbox->posted[!!(op->flags & FI_TAGGED)], receive, op->tag,
+		     op->ignore, source);
+	if (source && source->state == PEER_IDLE) {
+		connect_watch(source);
+		weft_ep_settle(source->engine->ep);
+	}
+	if (multi)
+		fill_buffer(station, receive, op);
+	return 0;
+}
+
+/* On a shared context, the first of its endpoints knows the address, and watches over the peer. */
+static int find_source(struct station *station, fi_addr_t addr, struct peer **source)
+{
+	struct engine *engine = station_or_member(station)->engine;
+
+	if (!engine->stations)
+		return weft_refuse(
+			&engine->ep->data_log, FI_ENOAV,
+			"a directed receive needs an enabled endpoint on the shared context");
+	weft_av_split(engine->ep->av, &addr);
+	return peer_at(engine, addr, source);
 }
 
 int recv_post(void *impl, const struct weft_op *op)
 {
-	struct engine *engine = impl;
-	bool tagged = op->flags & FI_TAGGED;
+	struct station *station = op->portal->state;
 	struct peer *source = NULL;
-	struct match_entry *entry;
-	struct receive *receive;
+	struct stored *stored;
 	int ret;
 
 	if ((op->flags & (FI_CLAIM | FI_PEEK)) == FI_CLAIM)
-		return take_claimed(engine, op);
-	ret = op->addr == FI_ADDR_UNSPEC ? 0 : peer_at(engine, op->addr, &source);
+		return take_claimed(station, op);
+	ret = op->addr == FI_ADDR_UNSPEC ? 0 : find_source(station, op->addr, &source);
 	if (ret)
 		return ret;
 	if (op->flags & FI_PEEK)
-		return peek(engine, op, source);
-	entry = store_find(engine, tagged, op, source);
-	if (entry)
-		return take_stored(engine, &engine->stored[tagged], stored_of(entry), op);
-	receive = receive_new(engine, op);
-	if (!receive)
-		return -FI_ENOMEM;
-	recv_enqueue(&engine->posted[tagged], receive, op->tag, op->ignore, source);
-	if (source && source->state == PEER_IDLE)
-		connect_watch(source);
-	return 0;
+		return peek(station, op, source);
+	stored = store_find(station, op, source);
+	if (!stored && station->ended)
+		return weft_refuse(&op->portal->ep->data_log, FI_ENOTCONN,
+				   "the connection has ended");
+	if (!stored || op->flags & FI_MULTI_RECV)
+		return enqueue(station, op, source);
+	return take_stored(station, &station->inbox->stored[!!(op->flags & FI_TAGGED)], stored, op);
 }

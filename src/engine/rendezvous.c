@@ -25,19 +25,18 @@ void rendezvous_offer(struct transfer *transfer)
 	}
 	memcpy(body, &(struct offer){ transfer->len, transfer->id }, len);
 	if (peer->link->expose && transfer->len)
-		window_len = peer->link->expose(peer->channel, transfer->send.iov,
-						transfer->send.iov_count, body + len);
+		window_len = peer->link->expose(peer->channel, transfer->data, transfer->data_count,
+						body + len);
 	if (window_len >= 0) {
 		flags |= FRAME_HAS_WINDOW;
 		len += (size_t)window_len;
 	}
-	transfer->stage = STAGE_OFFERING;
 	output_frame(transfer,
-		     (struct frame){ frame_control(flags, len), transfer->send.tag,
-				     transfer->send.data },
+		     (struct frame){ frame_control(flags, len), transfer->send.word0,
+				     transfer->send.word1 },
 		     NULL, len);
 	flow_spend(peer, len);
-	tally_add(&peer->route->sent[PROTOCOL_RENDEZVOUS], transfer->len);
+	tally_message(peer->route->sent, TRAFFIC_RENDEZVOUS, flags, transfer->len);
 }
 
 const struct iovec *weft_channel_exposed(struct weft_channel *channel, uint64_t id, size_t *count)
@@ -46,8 +45,8 @@ const struct iovec *weft_channel_exposed(struct weft_channel *channel, uint64_t 
 
 	if (!transfer)
 		return NULL;
-	*count = transfer->send.iov_count;
-	return transfer->send.iov;
+	*count = transfer->data_count;
+	return transfer->data;
 }
 
 void rendezvous_on_ask(struct peer *peer, struct frame frame, const void *payload)
@@ -160,14 +159,14 @@ void rendezvous_on_offer(struct peer *peer, struct frame frame, const void *payl
 	}
 	memcpy(&envelope.len, (const char *)payload + offsetof(struct offer, len),
 	       sizeof(envelope.len));
-	receive = recv_take(peer, frame.control, frame.word0);
+	receive = recv_take(&envelope);
 	if (!receive) {
 		store_add(&envelope, payload);
 	} else if (!rendezvous_accept(&envelope, payload, receive)) {
 		recv_end(receive, &envelope, &(struct weft_error){ .err = FI_ENOMEM });
 		peer_fail(peer, FI_ENOMEM, "no memory to take its offer");
 	}
-	tally_add(&peer->route->received[PROTOCOL_RENDEZVOUS], envelope.len);
+	tally_message(peer->route->received, TRAFFIC_RENDEZVOUS, frame.control, envelope.len);
 	flow_charge(peer, len);
 	flow_consider_growth(peer, envelope.len);
 }
@@ -206,14 +205,20 @@ void rendezvous_on_data(struct peer *peer, struct frame frame)
 	struct transfer *transfer = transfer_find(peer, frame.word0, STAGE_ASKED);
 	size_t len = frame_len(frame.control);
 
+	if (!transfer) /* A long result comes in the same way. */
+		transfer = transfer_find(peer, frame.word0, STAGE_AWAITING);
 	if (!transfer || !len || frame.word1 != transfer->offset ||
 	    len > transfer->len - transfer->offset) {
 		peer_violates(peer, "it sent data that was not asked for");
 		return;
 	}
 	peer->sink.transfer = transfer;
-	input_begin_sink(peer, transfer->recv.receive->iov, transfer->recv.receive->iov_count,
-			 transfer->offset);
+	if (transfer->stage == STAGE_AWAITING)
+		input_begin_sink(peer, transfer->send.iov, transfer->send.iov_count,
+				 transfer->offset);
+	else
+		input_begin_sink(peer, transfer->recv.receive->iov,
+				 transfer->recv.receive->iov_count, transfer->offset);
 }
 
 void rendezvous_on_piece(struct transfer *transfer, size_t len)

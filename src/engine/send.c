@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Sends: accepting them, choosing their protocol, and the rules for injects. */
+/* Sends and accesses: accepting them, when they may begin, and the rules for injects. */
 #include "src/engine/engine.h"
 
 /* A longer frame is worth a write of its own. */
@@ -13,51 +13,121 @@ static struct transfer *send_new(struct peer *peer, const struct weft_op *op)
 	if (!transfer)
 		return NULL;
 	transfer->len = op->len;
+	transfer->data = transfer->send.iov;
+	transfer->data_count = op->iov_count;
 	transfer->send.flags = op->flags;
-	transfer->send.tag = op->tag;
-	transfer->send.data = op->data;
+	transfer->send.word0 = op->tag;
+	transfer->send.word1 = op->data;
 	transfer->send.context = op->context;
-	transfer->send.iov_count = op->iov_count;
+	transfer->send.portal = op->portal;
+	transfer->send.rx_index = op->rx_index;
+	transfer->send.body_len = 0;
+	transfer->send.load = 0;
+	transfer->send.holds_back = false;
 	weft_copy(transfer->send.iov, op->iov, op->iov_count * sizeof(*op->iov));
-	return transfer;
+	if (!op->access || access_prepare(transfer, op))
+		return transfer;
+	transfer_free(transfer);
+	return NULL;
 }
 
-static struct frame message_frame(const struct transfer *transfer, uint32_t flags, size_t len)
+static bool is_access(const struct transfer *transfer)
 {
-	flags |= FRAME_MESSAGE | frame_flags_of(transfer->send.flags);
-	if (send_needs_ack(transfer->peer, transfer->send.flags))
-		flags |= FRAME_WANTS_ACK;
-	return (struct frame){ frame_control(flags, len), transfer->send.tag, transfer->send.data };
+	return transfer->send.body_len;
 }
 
-static void count_eager(struct peer *peer, size_t len)
+/* The one frame of an eager message or a short access, with @len bytes of payload. */
+static struct frame whole_frame(const struct transfer *transfer, uint32_t flags, size_t len)
 {
-	flow_spend(peer, len);
-	tally_add(&peer->route->sent[PROTOCOL_EAGER], len);
+	flags |= frame_flags_of(transfer->send.flags);
+	if (is_access(transfer))
+		flags |= FRAME_ACCESS;
+	else if (send_needs_ack(transfer->peer, transfer->send.flags))
+		flags |= FRAME_MESSAGE | FRAME_WANTS_ACK;
+	else
+		flags |= FRAME_MESSAGE;
+	return (struct frame){ frame_control(flags, len), transfer->send.word0,
+			       transfer->send.word1 };
+}
+
+static void count_eager(const struct transfer *transfer)
+{
+	flow_spend(transfer->peer, transfer->len);
+	tally_message(transfer->peer->route->sent, TRAFFIC_EAGER,
+		      frame_flags_of(transfer->send.flags), transfer->len);
+}
+
+/* Tell whether fences, orders and flow control let a transfer go, if it is to cost @credit. */
+static bool may_begin(const struct transfer *transfer, size_t credit)
+{
+	const struct peer *peer = transfer->peer;
+	uint64_t flags = transfer->send.flags;
+
+	if ((flags & FI_FENCE && peer->under_way) ||
+	    (peer->holding_back && (flags & (FI_RMA | FI_READ)) != (FI_RMA | FI_READ)))
+		return false;
+	return is_access(transfer) ? peer->access_load + transfer->send.load <= ACCESS_WINDOW :
+				     flow_allows(peer, credit);
+}
+
+static bool steer(struct peer *peer, size_t rx_index)
+{
+	if (weft_likely(peer->steered == rx_index))
+		return true;
+	if (!output_control(peer, (struct frame){ FRAME_STEER, rx_index, 0 }, NULL))
+		return false;
+	peer->steered = rx_index;
+	return true;
+}
+
+static WEFT_COLD void fail_for_context(struct transfer *transfer)
+{
+	char cause[WEFT_ERR_DATA_MAX];
+
+	peer_explain(transfer->peer, FI_EINVAL, "it has no receive context of that number", cause);
+	transfer_end(transfer, &(struct weft_error){ .err = FI_EINVAL, .cause = cause });
+}
+
+static void begin_eager(struct transfer *transfer)
+{
+	size_t len = transfer->len;
+	/* The kernel takes one buffer faster than two, so a short message moves into the head. */
+	size_t inlined = !transfer->peer->link->send && len <= BODY_MAX ? len : 0;
+
+	transfer->stage = STAGE_EAGER;
+	weft_iov_gather(transfer->head + FRAME_HEAD_SIZE, transfer->data, transfer->data_count, 0,
+			inlined);
+	output_frame(transfer, whole_frame(transfer, 0, len), NULL, inlined);
+	count_eager(transfer);
 }
 
 bool send_begin(struct transfer *transfer)
 {
 	struct peer *peer = transfer->peer;
-	size_t len = transfer->len;
-	bool eager = len <= peer->eager_limit && !(transfer->send.flags & FI_MATCH_COMPLETE);
-	/* The kernel takes one buffer faster than two, so a short message moves into the head. */
-	size_t inlined =
-		!peer->link->send && len <= sizeof(transfer->head) - FRAME_HEAD_SIZE ? len : 0;
+	bool eager = transfer->len <= peer->eager_limit &&
+		     !(transfer->send.flags & FI_MATCH_COMPLETE);
+	bool lost = transfer->send.rx_index >= peer->contexts;
 
-	if (!flow_allows(peer, eager ? len : sizeof(struct offer) + WEFT_WINDOW_MAX))
+	if (transfer->stage == STAGE_ACCESSING)
+		return access_next_frames(transfer);
+	if (!lost && (!may_begin(transfer, eager ? transfer->len : BODY_MAX) ||
+		      !steer(peer, transfer->send.rx_index)))
 		return false;
-	weft_list_unlink(&transfer->node);
 	peer->send_count--;
-	if (!eager) {
-		rendezvous_offer(transfer);
-		return true;
+	if (!lost && is_access(transfer)) {
+		access_open(transfer);
+		return access_next_frames(transfer);
 	}
-	transfer->stage = STAGE_EAGER;
-	weft_iov_gather(transfer->head + FRAME_HEAD_SIZE, transfer->send.iov,
-			transfer->send.iov_count, 0, inlined);
-	output_frame(transfer, message_frame(transfer, 0, len), NULL, inlined);
-	count_eager(peer, len);
+	weft_list_unlink(&transfer->node);
+	peer->under_way += !lost;
+	if (lost) {
+		fail_for_context(transfer);
+	} else if (eager) {
+		begin_eager(transfer);
+	} else {
+		transfer->stage = STAGE_OFFERING;
+		rendezvous_offer(transfer);
+	}
 	return true;
 }
 
@@ -66,12 +136,13 @@ bool send_begin(struct transfer *transfer)
  * come. So the frame ends in a seal. If it is cut short, the caller is told to try again, and the
  * frame is finished with zeros, which void it.
  */
-static bool write_sealed(struct transfer *transfer, uint8_t *bytes)
+static bool write_sealed(struct transfer *transfer, uint8_t *bytes, size_t len)
 {
 	static const uint8_t zeros[FRAME_WHOLE_MAX];
+	static const struct iovec all_zeros = { (void *)zeros, sizeof(zeros) };
 	struct peer *peer = transfer->peer;
-	struct frame frame = message_frame(transfer, FRAME_SEALED, transfer->len + 1);
-	struct iovec iov = { bytes, FRAME_HEAD_SIZE + transfer->len + 1 };
+	struct frame frame = whole_frame(transfer, FRAME_SEALED, len + 1);
+	struct iovec iov = { bytes, FRAME_HEAD_SIZE + len + 1 };
 	size_t taken;
 
 	frame_pack(bytes, frame);
@@ -81,8 +152,8 @@ static bool write_sealed(struct transfer *transfer, uint8_t *bytes)
 		return true;
 	if (taken) {
 		transfer->stage = STAGE_CONTROL;
-		transfer->send.iov[0] = (struct iovec){ (void *)zeros, sizeof(zeros) };
-		transfer->send.iov_count = 1;
+		transfer->data = &all_zeros;
+		transfer->data_count = 1;
 		output_frame(transfer, frame, NULL, 0);
 		peer->wire_offset = taken;
 	}
@@ -93,24 +164,31 @@ static bool write_sealed(struct transfer *transfer, uint8_t *bytes)
 static bool inject_now(struct transfer *transfer)
 {
 	uint8_t bytes[FRAME_HEAD_SIZE + FRAME_WHOLE_MAX], *payload = bytes + FRAME_HEAD_SIZE;
+	size_t body_len = transfer->send.body_len, len = body_len + transfer->len;
+	struct frame frame = whole_frame(transfer, 0, len);
 	struct peer *peer = transfer->peer;
-	struct frame frame = message_frame(transfer, 0, transfer->len);
 
-	weft_iov_gather(payload, transfer->send.iov, transfer->send.iov_count, 0, transfer->len);
+	weft_copy(payload, transfer->head + FRAME_HEAD_SIZE, body_len);
+	weft_iov_gather(payload + body_len, transfer->data, transfer->data_count, 0, transfer->len);
 	if (peer->link->send)
 		peer->blocked = !peer->link->send(peer->channel, frame.control, frame.word0,
-						  frame.word1, payload, transfer->len);
+						  frame.word1, payload, len);
 	else
-		peer->blocked = !write_sealed(transfer, bytes);
+		peer->blocked = !write_sealed(transfer, bytes, len);
 	if (peer->blocked) {
 		peer->quick_limit = 0;
 		if (transfer->stage == STAGE_QUEUED)
 			transfer_free(transfer);
 		return false;
 	}
-	count_eager(peer, transfer->len);
+	if (is_access(transfer)) {
+		access_open(transfer);
+	} else {
+		peer->under_way++;
+		count_eager(transfer);
+	}
 	transfer->stage = STAGE_SENT;
-	if (frame.control & FRAME_WANTS_ACK)
+	if (is_access(transfer) || frame.control & FRAME_WANTS_ACK)
 		weft_list_append(&peer->unacked, &transfer->node);
 	else
 		transfer_end(transfer, NULL);
@@ -126,6 +204,21 @@ static int take_unreported(struct peer *peer)
 	return -err;
 }
 
+/* Return whether all that must go before an inject has gone. */
+static bool clear_the_way(struct peer *peer, size_t rx_index)
+{
+	for (int step = 0; step < 2; step++) {
+		if (step && !steer(peer, rx_index))
+			return false;
+		peer->bulk_must_yield = true;
+		if (!weft_list_empty(&peer->sends) || !weft_list_empty(&peer->wire))
+			output_flush(peer);
+		if (peer->blocked || !weft_list_empty(&peer->sends))
+			return false;
+	}
+	return true;
+}
+
 static int try_inject(struct peer *peer, const struct weft_op *op)
 {
 	struct transfer *transfer;
@@ -138,36 +231,40 @@ static int try_inject(struct peer *peer, const struct weft_op *op)
 	}
 	if (peer->state != PEER_CONNECTED)
 		return -FI_EAGAIN;
-	peer->bulk_must_yield = true;
-	if (!weft_list_empty(&peer->sends) || !weft_list_empty(&peer->wire))
-		output_flush(peer);
-	if (peer->blocked || !weft_list_empty(&peer->sends) || !flow_allows(peer, op->len))
+	if (op->rx_index >= peer->contexts)
+		return weft_refuse(&peer->engine->ep->data_log, FI_EINVAL,
+				   "the peer has no receive context %zu", op->rx_index);
+	if (!clear_the_way(peer, op->rx_index))
 		return -FI_EAGAIN;
 	transfer = send_new(peer, op);
 	if (!transfer)
 		return -FI_ENOMEM;
+	if (!may_begin(transfer, op->len)) {
+		transfer_free(transfer);
+		return -FI_EAGAIN;
+	}
 	peer->bulk_must_yield = !inject_now(transfer);
 	return peer->bulk_must_yield ? -FI_EAGAIN : 0;
 }
 
-/* The buffer of a send that waits for its match may be wanted back at once. */
-static bool keep_copy(struct transfer *transfer)
+/* A send that has to wait may want its buffer back at once. */
+static bool keep_copy(struct transfer *transfer, const struct weft_op *op)
 {
-	void *bounce = malloc(transfer->len + 1);
+	void *copy;
 
-	if (!bounce)
-		return false;
-	weft_iov_gather(bounce, transfer->send.iov, transfer->send.iov_count, 0, transfer->len);
-	transfer->send.bounce = bounce;
-	transfer->send.iov[0] = (struct iovec){ bounce, transfer->len };
-	transfer->send.iov_count = 1;
-	return true;
+	if (!transfer->len || transfer->copy.iov_base)
+		return true;
+	copy = transfer_own_data(transfer, op->len);
+	if (copy)
+		weft_iov_gather(copy, op->iov, op->iov_count, 0, op->len);
+	return copy;
 }
 
 /* A send that owes an entry may wait for the progress call that the entry will need. */
 static bool may_gather(const struct peer *peer, const struct weft_op *op)
 {
-	bool short_frame = op->len <= GATHER_LEN_MAX || op->len > peer->eager_limit; /* An offer. */
+	bool only_asks = op->access ? op->flags & FI_READ : op->len > peer->eager_limit;
+	bool short_frame = op->len <= GATHER_LEN_MAX || only_asks;
 
 	return peer->link->gather && short_frame && op->flags & FI_COMPLETION &&
 	       peer->send_count < GATHER_COUNT_MAX &&
@@ -180,12 +277,12 @@ static int try_queue(struct peer *peer, const struct weft_op *op)
 
 	if (peer->unreported && peer->state == PEER_CONNECTED)
 		return take_unreported(peer);
-	if (peer->send_count >= BACKLOG_MAX)
+	if (peer->send_count >= BACKLOG_MAX && !(op->flags & WEFT_OP_FIRED))
 		return -FI_EAGAIN;
 	transfer = send_new(peer, op);
 	if (!transfer)
 		return -FI_ENOMEM;
-	if (op->flags & FI_INJECT && !keep_copy(transfer)) {
+	if (op->flags & FI_INJECT && !keep_copy(transfer, op)) {
 		transfer_free(transfer);
 		return -FI_ENOMEM;
 	}
@@ -202,21 +299,35 @@ static int try_queue(struct peer *peer, const struct weft_op *op)
 	return 0;
 }
 
+static int try_post(struct peer *peer, const struct weft_op *op)
+{
+	const uint64_t must_wait = FI_MATCH_COMPLETE | FI_READ | WEFT_OP_FIRED;
+
+	/* A connected endpoint's peer has no name, and is never dialled for a send. */
+	if (!peer || (!peer->named && peer->state != PEER_CONNECTED))
+		return weft_refuse(&op->portal->ep->data_log, FI_ENOTCONN,
+				   "the endpoint is not connected");
+	return (op->flags & (FI_INJECT | must_wait)) == FI_INJECT ? try_inject(peer, op) :
+								    try_queue(peer, op);
+}
+
 int send_post(void *impl, const struct weft_op *op)
 {
-	bool inject = (op->flags & (FI_INJECT | FI_MATCH_COMPLETE)) == FI_INJECT;
 	struct engine *engine = impl;
 	struct peer *peer;
-	int ret = peer_at(engine, op->addr, &peer);
+	int ret = 0;
 
-	if (ret)
-		return ret;
-	ret = inject ? try_inject(peer, op) : try_queue(peer, op);
-	if (ret != -FI_EAGAIN)
+	if (engine->stations)
+		ret = peer_at(engine, op->addr, &peer);
+	else
+		peer = ((struct station *)op->portal->state)->peer;
+	if (ret || (ret = try_post(peer, op)) != -FI_EAGAIN)
 		return ret;
 	/* Callers spin on -FI_EAGAIN, and not all of them make progress in between. */
+	peer->users++;
 	weft_ep_progress_locked(engine->ep);
-	ret = inject ? try_inject(peer, op) : try_queue(peer, op);
+	ret = try_post(peer, op);
+	peer_release(peer);
 	engine->retries += ret == -FI_EAGAIN;
 	return ret;
 }

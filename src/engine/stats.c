@@ -22,36 +22,83 @@ static void show(const struct visitor *visitor, const char *group, const char *w
 	visitor->visit(name, value, visitor->arg);
 }
 
-static void show_tally(const struct visitor *visitor, const struct route *route, const char *what,
-		       const struct tally *tally)
+static void show_tally(const struct visitor *visitor, const char *group, const char *what,
+		       struct tally tally)
 {
-	show(visitor, route->link->ops->name, what, ".messages", tally->messages);
-	show(visitor, route->link->ops->name, what, ".bytes", tally->bytes);
+	show(visitor, group, what, ".messages", tally.messages);
+	show(visitor, group, what, ".bytes", tally.bytes);
+}
+
+static struct tally sum(struct tally a, struct tally b)
+{
+	return (struct tally){ a.messages + b.messages, a.bytes + b.bytes };
+}
+
+/* Messages are shown twice: by protocol, and by operation. */
+static void show_traffic(const struct visitor *visitor, const char *link, const char *direction,
+			 const struct tally *tallies)
+{
+	const struct tally *eager = &tallies[TRAFFIC_EAGER],
+			   *rendezvous = &tallies[TRAFFIC_RENDEZVOUS];
+	char group[48];
+
+	snprintf(group, sizeof(group), "%s.%s", link, direction);
+	show_tally(visitor, group, "eager", sum(eager[0], eager[1]));
+	show_tally(visitor, group, "rendezvous", sum(rendezvous[0], rendezvous[1]));
+	show_tally(visitor, group, "untagged", sum(eager[0], rendezvous[0]));
+	show_tally(visitor, group, "tagged", sum(eager[1], rendezvous[1]));
+	show_tally(visitor, group, "write", tallies[TRAFFIC_WRITE]);
+	show_tally(visitor, group, "read", tallies[TRAFFIC_READ]);
+	show_tally(visitor, group, "atomic", tallies[TRAFFIC_ATOMIC]);
+}
+
+static void show_route(const struct visitor *visitor, const struct route *route)
+{
+	const char *link = route->link->ops->name;
+
+	show(visitor, link, "connections", "", route->connections);
+	show_traffic(visitor, link, "sent", route->sent);
+	show_traffic(visitor, link, "received", route->received);
+	show_tally(visitor, link, "copied", route->copied);
+}
+
+static size_t overflow_peak(const struct engine *engine, const struct weft_portal *portal)
+{
+	size_t tx = portal->tx.cq ? weft_cq_overflow_peak(portal->tx.cq) : 0;
+	size_t rx = portal->rx.cq ? weft_cq_overflow_peak(portal->rx.cq) : 0;
+
+	return weft_max(engine->overflow_peak, weft_max(tx, rx));
+}
+
+static void visit_all(struct weft_portal *portal, weft_stats_visit *visit, void *arg)
+{
+	const struct engine *engine = portal->ep->impl;
+	struct visitor visitor = { visit, arg };
+
+	if (portal->role == WEFT_ROLE_CONNECTED)
+		show_route(&visitor, &((struct station *)portal->state)->route);
+	for (size_t i = 0; engine->stations && i < engine->route_count; i++)
+		show_route(&visitor, &engine->routes[i]);
+	show(&visitor, "unexpected", "messages", "", engine->stored_count);
+	show(&visitor, "unexpected", "peak", ".messages", engine->stored_peak);
+	show(&visitor, "unexpected", "peak", ".bytes", engine->held_peak);
+	show(&visitor, "overflow", "peak", ".completions", overflow_peak(engine, portal));
+	show(&visitor, "send", "retries", "", engine->retries);
+	show(&visitor, "access", "refused", "", engine->refusals);
+}
+
+void stats_keep_overflow(struct engine *engine, const struct weft_portal *portal)
+{
+	engine->overflow_peak = overflow_peak(engine, portal);
 }
 
 static void read_stats(struct fid_ep *fid, weft_stats_visit *visit, void *arg)
 {
-	struct weft_ep *ep = weft_ep_of(fid);
-	const struct engine *engine = ep->impl;
-	struct visitor visitor = { visit, arg };
+	struct weft_portal *portal = weft_handle_of(fid)->portal;
 
-	weft_lock(&ep->lock);
-	for (size_t i = 0; i < engine->route_count; i++) {
-		const struct route *route = &engine->routes[i];
-
-		show(&visitor, route->link->ops->name, "connections", "", route->connections);
-		show_tally(&visitor, route, "sent.eager", &route->sent[PROTOCOL_EAGER]);
-		show_tally(&visitor, route, "sent.rendezvous", &route->sent[PROTOCOL_RENDEZVOUS]);
-		show_tally(&visitor, route, "received.eager", &route->received[PROTOCOL_EAGER]);
-		show_tally(&visitor, route, "received.rendezvous",
-			   &route->received[PROTOCOL_RENDEZVOUS]);
-		show_tally(&visitor, route, "copied", &route->copied);
-	}
-	show(&visitor, "unexpected", "messages", "", engine->stored_count);
-	show(&visitor, "unexpected", "peak", ".messages", engine->stored_peak);
-	show(&visitor, "unexpected", "peak", ".bytes", engine->held_peak);
-	show(&visitor, "send", "retries", "", engine->retries);
-	weft_unlock(&ep->lock);
+	weft_lock(portal->ep->lock);
+	visit_all(portal, visit, arg);
+	weft_unlock(portal->ep->lock);
 }
 
 const void *stats_extension(void *impl, const char *name)
@@ -67,13 +114,13 @@ static void add_figure(const char *name, uint64_t value, void *text)
 		weft_text_add(text, " %s=%" PRIu64, name, value);
 }
 
-void stats_print(struct engine *engine)
+void stats_print(struct weft_portal *portal)
 {
-	char buf[4096];
+	char buf[8192];
 	struct weft_text text = weft_text_start(buf, sizeof(buf) - 1);
 
-	weft_text_add(&text, "weft:%d:%s:stats:", getpid(), engine->ep->object.log.provider);
-	read_stats(&engine->ep->fid, add_figure, &text);
+	weft_text_add(&text, "weft:%d:%s:stats:", getpid(), portal->ep->log.provider);
+	visit_all(portal, add_figure, &text);
 	buf[text.used++] = '\n';
 	(void)!write(STDERR_FILENO, buf, text.used);
 }

@@ -21,16 +21,10 @@ static size_t cost_of(const struct weft_pool *pool, size_t len)
 	return (pool ? pool->size : sizeof(struct stored) + len) + MALLOC_OVERHEAD + MATCH_KEY_COST;
 }
 
-static size_t key_count(const struct engine *engine)
-{
-	return engine->stored[0].key_count + engine->stored[1].key_count +
-	       engine->claimed.key_count;
-}
-
 /* Each message has paid for one key of the index. Further keys count as they are made. */
 size_t store_memory(const struct engine *engine)
 {
-	size_t unpaid = key_count(engine) - weft_min(key_count(engine), engine->stored_count);
+	size_t unpaid = engine->stored_keys - weft_min(engine->stored_keys, engine->stored_count);
 
 	return engine->held + unpaid * MATCH_KEY_COST;
 }
@@ -41,10 +35,11 @@ static void note_peaks(struct engine *engine)
 	engine->stored_peak = weft_max(engine->stored_peak, engine->stored_count);
 }
 
-struct match_entry *store_find(struct engine *engine, bool tagged, const struct weft_op *op,
-			       const struct peer *source)
+struct stored *store_find(struct station *station, const struct weft_op *op,
+			  const struct peer *source)
 {
-	struct match_queue *queue = &engine->stored[tagged];
+	struct match_queue *queue = &station->inbox->stored[!!(op->flags & FI_TAGGED)];
+	struct engine *engine = station->engine;
 	struct match_entry *entry;
 	size_t spare, allowed;
 
@@ -52,10 +47,10 @@ struct match_entry *store_find(struct engine *engine, bool tagged, const struct 
 		return NULL;
 	spare = engine->held_max - weft_min(engine->held_max, engine->held);
 	allowed = engine->stored_count + spare / MATCH_KEY_COST;
-	queue->key_limit = queue->key_count + allowed - weft_min(allowed, key_count(engine));
-	entry = match_find_message(queue, op->tag, op->ignore, source);
+	queue->key_limit = queue->key_count + allowed - weft_min(allowed, engine->stored_keys);
+	entry = match_find_message(queue, op->tag, op->ignore, source ? source->key : NULL);
 	note_peaks(engine);
-	return entry;
+	return entry ? weft_container_of(entry, struct stored, match) : NULL;
 }
 
 struct stored *store_add(const struct envelope *envelope, const void *payload)
@@ -73,7 +68,8 @@ struct stored *store_add(const struct envelope *envelope, const void *payload)
 	stored->envelope = *envelope;
 	if (payload)
 		weft_copy(stored->payload, payload, len);
-	match_append(store_queue_of(envelope), &stored->match, envelope->tag, 0, peer->identity);
+	match_append(&envelope->station->inbox->stored[!!(envelope->control & FRAME_TAGGED)],
+		     &stored->match, envelope->tag, 0, peer->key);
 	peer->users++;
 	peer->held += cost_of(pool, len);
 	engine->held += cost_of(pool, len);
@@ -101,14 +97,19 @@ void store_free(struct stored *stored)
 	peer_release(peer);
 }
 
-void store_clear(struct engine *engine)
+void store_clear(struct station *station)
 {
-	struct match_queue *queues[] = { &engine->stored[0], &engine->stored[1], &engine->claimed };
+	struct inbox *inbox = station->inbox;
+	struct match_queue *queues[] = { &inbox->stored[0], &inbox->stored[1], &inbox->claimed };
 
 	for (size_t i = 0; i < WEFT_ARRAY_SIZE(queues); i++) {
 		weft_list_for_each(node, &queues[i]->entries) {
-			match_remove(queues[i], match_entry_of(node));
-			store_free(weft_container_of(node, struct stored, match.node));
+			struct stored *stored = weft_container_of(node, struct stored, match.node);
+
+			if (stored->envelope.station != station)
+				continue;
+			match_remove(queues[i], &stored->match);
+			store_free(stored);
 		}
 	}
 }

@@ -16,8 +16,16 @@ struct transfer *transfer_new(struct peer *peer, enum stage stage)
 	transfer->offset = 0;
 	transfer->piece = 0;
 	transfer->id = 0;
-	transfer->send.bounce = NULL;
+	transfer->copy.iov_base = NULL;
 	return transfer;
+}
+
+void *transfer_own_data(struct transfer *transfer, size_t len)
+{
+	transfer->copy = (struct iovec){ malloc(len ? len : 1), len };
+	transfer->data = &transfer->copy;
+	transfer->data_count = 1;
+	return transfer->copy.iov_base;
 }
 
 static bool grow_ids(struct engine *engine)
@@ -72,28 +80,37 @@ void transfer_free(struct transfer *transfer)
 		slot->next_free = engine->first_free_id;
 		engine->first_free_id = (uint32_t)transfer->id;
 	}
+	if (transfer->copy.iov_base)
+		free(transfer->copy.iov_base);
 	weft_pool_put(&engine->transfer_pool, transfer);
 }
 
 static void end_send(struct transfer *transfer, const struct weft_error *error)
 {
-	struct engine *engine = transfer->peer->engine;
+	struct peer *peer = transfer->peer;
 	struct weft_completion completion = {
 		.entry = { .op_context = transfer->send.context, .flags = transfer->send.flags },
 		.source = FI_ADDR_NOTAVAIL,
 	};
 
-	if (!engine->closing)
-		weft_ep_complete(engine->ep, &completion, error);
-	if (transfer->send.bounce)
-		free(transfer->send.bounce);
+	if (transfer->send.portal)
+		weft_portal_complete(transfer->send.portal, &completion, error);
+	if (transfer->stage == STAGE_QUEUED)
+		return;
+	peer->under_way--;
+	peer->access_load -= transfer->send.load;
+	peer->holding_back -= transfer->send.holds_back;
+	if (transfer->send.holds_back || !weft_list_empty(&peer->sends)) /* They may wait for it. */
+		peer_schedule(peer);
 }
 
 void transfer_end(struct transfer *transfer, const struct weft_error *error)
 {
 	if (transfer->stage >= STAGE_TO_COPY)
 		recv_end(transfer->recv.receive, &transfer->recv.envelope, error);
-	else if (transfer->stage != STAGE_CONTROL)
+	else if (transfer->stage >= STAGE_QUEUED)
 		end_send(transfer, error);
+	else if (transfer->stage != STAGE_CONTROL)
+		target_end_reply(transfer, !error);
 	transfer_free(transfer);
 }

@@ -11,23 +11,31 @@
 #include <weft/link.h>
 
 /* Raise the version with any change here. The heads of the first three kinds never change. */
-#define WIRE_VERSION 1
+#define WIRE_VERSION 2
 #define WIRE_MAGIC UINT64_C(0x57656674)
 #define WIRE_GREETING (WIRE_MAGIC << 32 | WIRE_VERSION)
 
 /* clang-format off */
 enum frame_kind {
 	/*                  word0           word1          payload */
-	FRAME_HELLO = 1, /* greeting        incarnation    the caller's name, the name it dialled */
-	FRAME_WELCOME,   /* greeting        incarnation */
-	FRAME_REFUSE,    /* greeting        error code */
+	FRAME_HELLO = 1, /* greeting        incarnation    the caller's name, the name it dialled, and
+						           its count of receive contexts in 16 bits */
+	FRAME_WELCOME,   /* greeting        incarnation    such a count; to a call, private data */
+	FRAME_REFUSE,    /* greeting        error code     private data */
 	FRAME_MESSAGE,   /* tag             CQ data        the message */
 	FRAME_OFFER,     /* tag             CQ data        struct offer, then any window */
 	FRAME_ASK,       /* sender's id     bytes wanted   receiver's id */
-	FRAME_DATA,      /* receiver's id   offset         a piece of the message */
+	FRAME_DATA,      /* receiver's id   offset         a piece of a message, or of a long result */
 	FRAME_TAKEN,     /* sender's id */
-	FRAME_ACK,       /* how many more frames with FRAME_WANTS_ACK have been dealt with */
+	FRAME_ACK,       /* count           last's error   (of more messages with FRAME_WANTS_ACK, and
+						           accesses with no result, that are dealt with) */
 	FRAME_CREDIT,    /* more credit     eager limit */
+	FRAME_CALL,      /* greeting                       private data (the hello of FI_EP_MSG) */
+	FRAME_STEER,     /* the receive context of all that follows */
+	FRAME_ACCESS,    /* first key       first address  struct request, any CQ data, the other
+						           ranges, and the data if it is short */
+	FRAME_PIECE,     /*                                a piece of the last access's long data */
+	FRAME_RESULT,    /* initiator's id  error code     a short result */
 };
 /* clang-format on */
 
@@ -36,7 +44,8 @@ enum frame_kind {
 #define FRAME_TAGGED 0x20U
 #define FRAME_HAS_DATA 0x40U
 #define FRAME_WANTS_ACK 0x80U
-/* On a message: the payload ends in one more byte, and if that is 0 the frame is void. */
+/* On a message or an access: the payload ends in one more byte, and if that is 0 the frame is void.
+ */
 #define FRAME_SEALED 0x100U
 /* On an offer: a window follows, through which the receiver may copy. */
 #define FRAME_HAS_WINDOW 0x200U
@@ -44,14 +53,23 @@ enum frame_kind {
 #define FRAME_LEN_MAX (UINT32_MAX >> FRAME_LEN_SHIFT)
 
 #define FRAME_HEAD_SIZE 20
-#define INJECT_MAX WEFT_SEND_MIN
+#define INJECT_MAX 1024
+/* The data or the result of an access is short up to this size. */
+#define ACCESS_SHORT INJECT_MAX
+#define REQUEST_MAX                                  \
+	(sizeof(struct request) + sizeof(uint64_t) + \
+	 (WEFT_RANGES_MAX - 1) * sizeof(struct fi_rma_iov))
 /* A payload up to this size is put together before it is looked at. Only data may be longer. */
-#define FRAME_WHOLE_MAX (INJECT_MAX + 1)
+#define FRAME_WHOLE_MAX (REQUEST_MAX + ACCESS_SHORT + 1)
+#define CONTEXTS_MAX 256
 
 /* A message or an offer costs its payload and this much credit, for the record that holds it. */
 #define FRAME_COST 128
 /* The credit that each side starts with. */
 #define BASE_WINDOW 32768
+
+/* The load of accesses that an initiator may have unanswered, which bounds the target's memory. */
+#define ACCESS_WINDOW 4096
 
 struct frame {
 	uint32_t control;
@@ -61,6 +79,37 @@ struct frame {
 struct offer {
 	uint64_t len, id;
 };
+
+enum access_kind { ACCESS_WRITE, ACCESS_READ, ACCESS_ATOMIC, ACCESS_FETCH, ACCESS_COMPARE };
+
+/* An access is an RMA or an atomic operation. Its data is its operands, then its comparands. */
+struct request {
+	uint64_t len; /* Of the first range. */
+	uint64_t id;  /* For the result, if it has one. */
+	uint8_t kind, range_count, datatype, op;
+	uint32_t zero;
+};
+
+_Static_assert(FRAME_WHOLE_MAX <= WEFT_SEND_MIN, "a link must be able to send any inject whole");
+
+static inline bool access_has_result(enum access_kind kind)
+{
+	return kind != ACCESS_WRITE && kind != ACCESS_ATOMIC;
+}
+
+/* For an access that covers @len bytes of the target. */
+static inline size_t access_data_len(enum access_kind kind, unsigned int op, size_t len)
+{
+	if (kind == ACCESS_READ || (kind == ACCESS_FETCH && op == FI_ATOMIC_READ))
+		return 0;
+	return kind == ACCESS_COMPARE ? 2 * len : len;
+}
+
+/* One, and one more for each KiB of results that the target may have to keep. */
+static inline size_t access_load(enum access_kind kind, size_t len)
+{
+	return 1 + (kind >= ACCESS_FETCH ? len / 1024 : 0);
+}
 
 static inline uint32_t frame_control(uint32_t kind_and_flags, size_t len)
 {

@@ -60,7 +60,7 @@ static int crowd_teardown(void **state)
 
 static struct shm *link_of(struct fid_ep *ep)
 {
-	return shm_of(((struct engine *)weft_ep_of(ep)->impl)->links[1]);
+	return shm_of(((struct engine *)weft_handle_of(ep)->portal->impl)->links[1]);
 }
 
 static void complete(struct crowd *crowd, size_t count)

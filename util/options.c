@@ -1,0 +1,78 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* fi_getopt() and fi_setopt(). Every option is a size_t. */
+#include "util/compat.h"
+#include "util/portal.h"
+
+static bool read_option(const struct weft_portal *portal, int level, int name, size_t *value)
+{
+	const struct fi_info *info = weft_portal_info(portal);
+
+	switch (level == FI_OPT_ENDPOINT ? name : -1) {
+	case FI_OPT_MIN_MULTI_RECV:
+		*value = portal->min_multi_recv;
+		return true;
+	case FI_OPT_CM_DATA_SIZE:
+		*value = WEFT_CM_DATA_MAX;
+		return info->ep_attr->type == FI_EP_MSG;
+	case FI_OPT_TX_SIZE:
+		*value = info->tx_attr->size;
+		return true;
+	case FI_OPT_RX_SIZE:
+		*value = info->rx_attr->size;
+		return true;
+	case WEFT_OPT_MAX_ATOMIC_SIZE:
+		*value = WEFT_ATOMIC_MAX;
+		return true;
+	case WEFT_OPT_MAX_MSG_SIZE ... WEFT_OPT_MAX_RMA_SIZE:
+		*value = info->ep_attr->max_msg_size;
+		return true;
+	case WEFT_OPT_INJECT_MSG_SIZE ... WEFT_OPT_INJECT_ATOMIC_SIZE:
+		*value = info->tx_attr->inject_size;
+		return true;
+	default:
+		return false;
+	}
+}
+
+static int refuse_option(const struct weft_portal *portal, int level, int name)
+{
+	return weft_refuse(&portal->object.log, FI_ENOPROTOOPT,
+			   "there is no option %d at level %d for this call", name, level);
+}
+
+int weft_getopt(fid_t fid, int level, int name, void *value, size_t *len)
+{
+	struct weft_portal *portal = weft_portal_of(fid);
+	size_t found, room = len ? *len : 0;
+
+	if (!read_option(portal, level, name, &found))
+		return refuse_option(portal, level, name);
+	if (!len || (room && !value))
+		return weft_refuse_null(&portal->object.log, "fi_getopt", "optval or optlen");
+	*len = sizeof(found);
+	if (room < sizeof(found))
+		return -FI_ETOOSMALL;
+	memcpy(value, &found, sizeof(found));
+	return 0;
+}
+
+/* Setting a size only says what the application will keep to, and a smaller one gains nothing. */
+int weft_setopt(fid_t fid, int level, int name, const void *value, size_t len)
+{
+	struct weft_portal *portal = weft_portal_of(fid);
+	size_t limit, wanted;
+
+	if (!read_option(portal, level, name, &limit) || name == FI_OPT_CM_DATA_SIZE)
+		return refuse_option(portal, level, name);
+	if (!value || len != sizeof(wanted))
+		return weft_refuse(&portal->object.log, FI_EINVAL, "option %d is a size_t", name);
+	memcpy(&wanted, value, sizeof(wanted));
+	if (name != FI_OPT_MIN_MULTI_RECV)
+		return wanted <= limit ? 0 :
+					 weft_refuse(&portal->object.log, FI_EINVAL,
+						     "option %d can be at most %zu", name, limit);
+	weft_lock(portal->ep->lock);
+	portal->min_multi_recv = wanted;
+	weft_unlock(portal->ep->lock);
+	return 0;
+}
