@@ -29,4 +29,9 @@ bool tool_library_is_weft(void);
 bool tool_send(int fd, const void *bytes, size_t len);
 bool tool_recv(int fd, void *bytes, size_t len);
 
+/* Sockets between hosts. A place is [HOST:]PORT. These end the program if they fail. */
+int tool_listen(const char *place);
+int tool_accept(int listener);
+int tool_connect(const char *place);
+
 #endif

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Servers on known ports. Each case has a network namespace of its own, with only loopback. */
+/* Hosts and ports by name. A case that uses a known port has a network namespace of its own. */
 #include <net/if.h>
 #include <sched.h>
 #include <sys/ioctl.h>
@@ -131,4 +131,65 @@ CHECK_CASE(like_servers_on_two_hosts_differ, .ranks = 1, .weft_only = true)
 	require(memcmp(servers[0].name, servers[1].name, ADDR_ROOM) != 0);
 	close_end(&servers[0]);
 	close_end(&servers[1]);
+}
+
+CHECK_CASE(insertsvc_reaches_a_server, .caps = FI_DIRECTED_RECV, .ranks = 1, .weft_only = true)
+{
+	struct end client, server;
+	char name[ADDR_ROOM];
+	fi_addr_t addr;
+
+	enter_own_network();
+	client = open_end(rig, "127.0.0.1", NULL, FI_SOURCE);
+	server = open_end(rig, "127.0.0.1", "5000", FI_SOURCE);
+	require_equal(fi_av_insertsvc(rig->av, "127.0.0.1", "5000", &addr, 0, NULL), 1);
+	require_ok(fi_av_lookup(rig->av, addr, name, &(size_t){ sizeof(name) }));
+	require_ok(call(rig, &client, name, &server));
+	close_end(&client);
+	close_end(&server);
+}
+
+static const char *text_at(struct rig *rig, struct fid_av *av, fi_addr_t addr)
+{
+	void *name = rig_alloc(rig, ADDR_ROOM);
+
+	require_ok(fi_av_lookup(av, addr, name, &(size_t){ ADDR_ROOM }));
+	return fi_av_straddr(av, name, rig_alloc(rig, ADDR_ROOM), &(size_t){ ADDR_ROOM });
+}
+
+/* Nothing is sent to these addresses. Each must be what fi_av_insertsvc() makes of its parts. */
+CHECK_CASE(insertsym_counts_ports_within_hosts, .ranks = 1, .untagged = true)
+{
+	static const char *const nodes[] = { "127.0.0.9", "127.0.0.10" };
+	static const char *const services[] = { "9999", "10000", "10001" };
+	struct fid_av *singly = rig_keep(rig, rig_new_av(rig, (struct fi_av_attr){ 0 }));
+	fi_addr_t addrs[COUNT(nodes) * COUNT(services)], addr;
+	int ret = fi_av_insertsym(rig->av, nodes[0], COUNT(nodes), services[0], COUNT(services),
+				  addrs, 0, NULL);
+
+	check_offered(__FILE__, __LINE__, "fi_av_insertsym()", ret < 0 ? ret : 0);
+	require_equal(ret, COUNT(addrs));
+	for (size_t i = 0; i < COUNT(addrs); i++) {
+		require_equal(fi_av_insertsvc(singly, nodes[i / COUNT(services)],
+					      services[i % COUNT(services)], &addr, 0, NULL),
+			      1);
+		if (strcmp(text_at(rig, rig->av, addrs[i]), text_at(rig, singly, addr)) != 0)
+			check_fail(__FILE__, __LINE__, "address %zu is %s, not %s", i,
+				   text_at(rig, rig->av, addrs[i]), text_at(rig, singly, addr));
+	}
+}
+
+CHECK_CASE(ranges_that_cannot_be_counted_are_refused, .ranks = 1, .weft_only = true)
+{
+	fi_addr_t addrs[2];
+
+	enter_own_network();
+	require(fi_av_insertsym(rig->av, "localhost", 2, "5000", 1, addrs, 0, NULL) <= 0);
+	require(fi_av_insertsym(rig->av, "127.0.0.1", 1, "port", 2, addrs, 0, NULL) <= 0);
+	require(fi_av_insertsym(rig->av, "127.0.0.1", SIZE_MAX, "5000", 2, NULL, 0, NULL) < 0);
+	require(fi_av_insertsvc(rig->av, NULL, NULL, addrs, 0, NULL) <= 0);
+	require(fi_av_lookup(rig->av, 1, addrs, &(size_t){ sizeof(addrs) }) < 0);
+	if (strcmp(rig->provider, "shm") != 0) /* Its services are names, not ports. */
+		require(fi_av_insertsym(rig->av, "127.0.0.1", 1, "65535", 2, addrs, 0, NULL) < 2);
+	require_equal(fi_av_insertsym(rig->av, "localhost", 1, "5000", 2, addrs, 0, NULL), 2);
 }

@@ -92,7 +92,13 @@ struct op {
 	uint64_t sequence; /* Its place among this rank's completions, from 1. */
 	struct fi_cq_err_entry result;
 	fi_addr_t source;
+	struct fid_cq *cq; /* Where it was read. */
 	char cause[256];
+};
+
+struct pile {
+	void **items;
+	size_t count;
 };
 
 struct rig {
@@ -119,8 +125,8 @@ struct rig {
 	uint64_t completions;
 	/* If set, it sees each entry first, and returns true for one that belongs to no op. */
 	bool (*intercept)(struct rig *rig, const struct fi_cq_err_entry *entry, fi_addr_t source);
-	void **buffers;
-	size_t buffer_count;
+	struct pile buffers, kept, more_cqs;
+	uint64_t draws;
 };
 
 /* End this rank, and the case with it. */
@@ -180,6 +186,13 @@ struct fid_cntr *rig_new_counter(struct rig *rig, enum fi_wait_obj wait_obj, voi
 struct fid_av *rig_new_av(struct rig *rig, struct fi_av_attr attr);
 /* It is bound to @cq and to the rig's AV or EQ, but not enabled. */
 struct fid_ep *rig_new_endpoint(struct rig *rig, struct fi_info *info, struct fid_cq *cq);
+/* Have the rig close an object: after rig->ep, and the last first. Return the object. */
+void *rig_keep(struct rig *rig, void *object);
+/* Close a kept object now. */
+void rig_drop(struct rig *rig, void *object);
+/* A kept CQ that is polled along with the rig's own. */
+struct fid_cq *rig_add_cq(struct rig *rig);
+void rig_replace_av(struct rig *rig, struct fi_av_attr attr);
 /* Open, prepare and enable rig->ep. */
 void rig_open_endpoint(struct rig *rig, struct fi_info *info);
 /* Open rig->ep again after it was closed, with the name that it had. */
@@ -187,6 +200,13 @@ void rig_reopen_endpoint(struct rig *rig);
 void rig_close_endpoint(struct rig *rig);
 fi_addr_t rig_insert_name(const struct rig *rig, struct fid_av *av, const void *name);
 fi_addr_t rig_insert(struct rig *rig, int rank);
+/* Swap names, and insert them all. */
+void rig_introduce(struct rig *rig, struct fid *own);
+/*
+ * Open a kept endpoint on each of two ranks, bound also to @context if that is set, and let the two
+ * know each other in the way of their type.
+ */
+struct fid_ep *rig_join(struct rig *rig, struct fid_cq *cq, struct fid *context, fi_addr_t *peer);
 
 /* rig/events.c */
 struct event {
@@ -203,7 +223,10 @@ bool rig_next_event(struct rig *rig, struct event *event, int timeout);
 /* Wait for the next event, which must be of this kind, and about @fid unless that is NULL. */
 struct event rig_expect(struct rig *rig, uint32_t kind, const struct fid *fid);
 struct fid_pep *rig_listen(struct rig *rig, struct fi_info *info);
-/* Open rig->ep on ranks 0 and 1, and connect the two. */
+/* Both ranks get the info to open an endpoint with, and then pass the two on to be connected. */
+struct fi_info *rig_begin_connection(struct rig *rig);
+void rig_end_connection(struct rig *rig, struct fid_ep *ep, struct fi_info *info);
+/* Do all that with rig->ep. */
 void rig_connect(struct rig *rig);
 
 /* rig/side.c. Hearing makes no progress; it returns false if that rank is gone. */
@@ -225,9 +248,6 @@ int rig_wait(struct rig *rig, struct op *op);
 void rig_idle(struct rig *rig, double seconds);
 /* Trade a message with rig->peer, so that a connection exists. */
 void rig_warm_up(struct rig *rig);
-/* Zeroed memory that lasts until the case ends, and the same with a pattern. */
-void *rig_alloc(struct rig *rig, size_t size);
-void *rig_pattern(struct rig *rig, size_t size, uint64_t seed);
 /* Send to rig->peer, and wait for success. */
 void rig_send(struct rig *rig, const void *buf, size_t len, uint64_t tag);
 /* Receive from anyone, and wait for success. Return the length. */
@@ -240,6 +260,23 @@ ssize_t rig_trecvmsg(struct rig *rig, void *buf, size_t len, uint64_t tag, struc
 void rig_await_arrival(struct rig *rig, uint64_t tag);
 void rig_ping_pong(struct rig *rig, size_t len, size_t rounds);
 
+/* rig/memory.c */
+void pile_add(struct pile *pile, void *item);
+/* Zeroed memory that lasts until the case ends, and the same with a pattern. */
+void *rig_alloc(struct rig *rig, size_t size);
+void *rig_pattern(struct rig *rig, size_t size, uint64_t seed);
+/* A number below @bound. Every run draws the same ones. */
+size_t rig_draw(struct rig *rig, size_t bound);
+
+/* rig/sleep.c */
+/* poll(2) on the descriptors of @fid's wait object. */
+int rig_poll_descriptors(struct fid *fid, enum fi_wait_obj wait_obj, int timeout);
+/* The same if fi_trywait() allows it. Return false if it timed out. */
+bool rig_sleep_on(struct rig *rig, struct fid *fid, enum fi_wait_obj wait_obj, int timeout);
+double rig_cpu_seconds(void);
+/* While @rest waits for so long, the process must take next to no CPU time. */
+void rig_require_rest(struct rig *rig, void (*rest)(struct rig *rig, int milliseconds));
+
 /* rig/observe.c */
 /* The sum of Weft's statistics whose names end so. */
 uint64_t rig_stat(struct rig *rig, const char *ending);
@@ -250,7 +287,6 @@ void check_logged(const char *file, int line, const char *part);
 #define require_logged(part) check_logged(__FILE__, __LINE__, part)
 /* The link that Weft should take to rig->peer. */
 const char *rig_link(const struct rig *rig);
-double rig_cpu_seconds(void);
 size_t rig_heap_bytes(void);
 size_t rig_count_entries(const char *directory);
 

@@ -231,7 +231,7 @@ CHECK_CASE(first_send_is_queued_for_a_busy_peer, .weft_only = true, .types = ON_
 	await(rig, &op, 0);
 }
 
-CHECK_CASE(completed_sends_survive_a_close)
+CHECK_CASE(completed_sends_survive_a_close, .weft_only = true)
 {
 	const size_t count = 20, len = 1000;
 	char *buf = rig_alloc(rig, len);

@@ -15,10 +15,11 @@ static void await_failure(struct rig *rig, struct op *op, uint64_t direction)
 {
 	require(rig_wait(rig, op) > 0);
 	require_equal(op->result.flags & (FI_SEND | FI_RECV | FI_TAGGED), direction | FI_TAGGED);
-	require(!tool_library_is_weft() || strstr(op->cause, "peer fi_"));
+	require(strstr(op->cause, "peer fi_"));
 }
 
-CHECK_CASE(death_fails_what_waits_for_the_peer, .caps = FI_DIRECTED_RECV, .ranks = 3)
+CHECK_CASE(death_fails_what_waits_for_the_peer, .caps = FI_DIRECTED_RECV, .ranks = 3,
+	   .weft_only = true)
 {
 	struct op large = { 0 }, delivered = { 0 }, directed = { 0 }, anyone = { 0 };
 	char *buf = rig_alloc(rig, 8 * MIB);
@@ -277,10 +278,10 @@ CHECK_CASE(strangers_are_dropped, .weft_only = true, .setting = "FI_WEFT_TIMEOUT
 
 	if (rig->info->addr_format != FI_SOCKADDR_IN && rig->info->addr_format != FI_SOCKADDR_IN6)
 		check_skip("its addresses are not socket addresses");
-	memcpy(&server, rig->names[1], rig->name_len);
+	memcpy(&server, rig->names[1], sizeof(server));
 	for (size_t i = 0; !rig->rank && i < COUNT(fds); i++) {
 		fds[i] = socket(server.ss_family, SOCK_STREAM, 0);
-		require_ok(connect(fds[i], (struct sockaddr *)&server, (socklen_t)rig->name_len));
+		require_ok(connect(fds[i], (struct sockaddr *)&server, sizeof(server)));
 		tool_send(fds[i], rig_pattern(rig, junk_sizes[i], i), junk_sizes[i]);
 	}
 	rig_warm_up(rig);

@@ -2,6 +2,8 @@
 /* Unexpected messages in bulk: the wanted one is found, memory is bounded, and nothing is lost. */
 #include <unistd.h>
 
+#include <rdma/fi_rma.h>
+
 #include "test/fabric/check.h"
 
 #define UNWANTED 100000
@@ -130,7 +132,7 @@ CHECK_CASE(flood_of_sends_is_held_back, .weft_only = true, .ranks = 3,
 	hold_back_a_flood(rig, 3000, false);
 }
 
-CHECK_CASE(unmatched_large_send_blocks_nothing)
+CHECK_CASE(unmatched_large_send_blocks_nothing, .weft_only = true)
 {
 	size_t len = 32 * MIB;
 	char *large = rig_pattern(rig, len, rig->rank ? 0 : 1), *buf = rig_alloc(rig, MIB);
@@ -148,6 +150,34 @@ CHECK_CASE(unmatched_large_send_blocks_nothing)
 		require_ok(rig_trecvmsg(rig, large, len, 1, &op, 0));
 	await(rig, &op, 0);
 	require_pattern(large, len, 1);
+}
+
+CHECK_CASE(unmatched_large_send_blocks_no_rma_and_no_other_peer, .caps = FI_RMA, .ranks = 3,
+	   .weft_only = true)
+{
+	const size_t len = 32 * MIB;
+	char *large = rig_alloc(rig, len), *buf = rig_pattern(rig, MIB, (uint64_t)rig->rank);
+	struct op op = { 0 }, read = { 0 };
+	struct fid_mr *mr;
+
+	require_ok(fi_mr_reg(rig->domain, buf, MIB, FI_REMOTE_READ, 0, 1, 0, &mr, NULL));
+	rig_keep(rig, mr);
+	rig_meet(rig);
+	if (!rig->rank) {
+		require_ok(rig_tsendmsg(rig, large, len, 1, &op, 0));
+		post(rig, fi_read(rig->ep, buf, MIB, NULL, rig->peer, 0, 1, &read));
+		await(rig, &read, 0);
+		rig->peer = rig->addrs[2];
+		rig_send(rig, buf, MIB, 2);
+	} else if (rig->rank == 2) {
+		rig_recv(rig, buf, MIB, 2);
+		require_pattern(buf, MIB, 1);
+	}
+	rig_meet(rig);
+	if (rig->rank == 1)
+		require_equal(rig_recv(rig, large, len, 1), len);
+	else if (!rig->rank)
+		await(rig, &op, 0);
 }
 
 CHECK_CASE(small_messages_overtake_a_long_transfer, .weft_only = true,

@@ -2,6 +2,11 @@
 /* Which receive takes which message: tags, sources, peeks, claims and cancellation. */
 #include "test/fabric/check.h"
 
+/* Elsewhere only one case is strict about stray flags, lest they hide what the others would find.
+ */
+#define require_flags(op, wanted) \
+	require_equal((op)->result.flags &(tool_library_is_weft() ? UINT64_MAX : (wanted)), wanted)
+
 static void send_number(struct rig *rig, uint64_t number, uint64_t tag)
 {
 	rig_send(rig, &number, sizeof(number), tag);
@@ -40,7 +45,32 @@ CHECK_CASE(oldest_matching_receive_wins)
 	}
 }
 
+/* Each message comes while the only receive that could take it wrongly is the oldest. */
 CHECK_CASE(tagged_and_untagged_never_meet, .caps = FI_MSG)
+{
+	struct op ops[3] = { 0 };
+	uint64_t got[COUNT(ops)] = { 0 }, number = 1;
+
+	for (size_t i = 0; rig->rank && i < COUNT(ops); i++)
+		post(rig,
+		     i ? fi_recv(rig->ep, &got[i], sizeof(number), NULL, FI_ADDR_UNSPEC, &ops[i]) :
+			 fi_trecv(rig->ep, &got[i], sizeof(number), NULL, FI_ADDR_UNSPEC, 0,
+				  UINT64_MAX, &ops[i]));
+	rig_meet(rig);
+	if (!rig->rank) {
+		post(rig, fi_inject(rig->ep, &number, sizeof(number), rig->peer));
+		send_number(rig, 2, 0);
+		number = 3;
+		post(rig, fi_inject(rig->ep, &number, sizeof(number), rig->peer));
+		return;
+	}
+	for (size_t i = 0; i < COUNT(ops); i++)
+		await(rig, &ops[i], 0);
+	require(got[0] == 2 && got[1] == 1 && got[2] == 3);
+}
+
+/* The API lets a provider stall behind a message that has no receive. */
+CHECK_CASE(a_tagged_receive_passes_an_untagged_message, .caps = FI_MSG, .weft_only = true)
 {
 	struct op untagged = { 0 }, tagged;
 	uint64_t number = 1;
@@ -99,7 +129,7 @@ CHECK_CASE(source_is_ignored_without_the_capability, .types = ON_RDM)
 }
 
 CHECK_CASE(message_before_its_sender_is_inserted, .caps = FI_DIRECTED_RECV | FI_SOURCE,
-	   .no_insert = true)
+	   .no_insert = true, .weft_only = true)
 {
 	struct op op;
 
@@ -120,7 +150,7 @@ CHECK_CASE(message_before_its_sender_is_inserted, .caps = FI_DIRECTED_RECV | FI_
 }
 
 CHECK_CASE(reused_index_inherits_nothing, .caps = FI_DIRECTED_RECV | FI_SOURCE, .ranks = 3,
-	   .no_insert = true)
+	   .no_insert = true, .weft_only = true)
 {
 	struct op op;
 
@@ -162,14 +192,14 @@ CHECK_CASE(peek_misses_and_hits, .rdm_caps = FI_SOURCE)
 		rig_await_arrival(rig, 7);
 		require_ok(rig_trecvmsg(rig, NULL, 0, 8, &miss, FI_PEEK | FI_COMPLETION));
 		await(rig, &miss, FI_ENOMSG);
-		require_equal(miss.result.flags, FI_TAGGED | FI_RECV);
-		require_equal(miss.result.tag, 8);
+		require_flags(&miss, FI_TAGGED | FI_RECV);
+		require(miss.result.tag == 8 || !tool_library_is_weft());
 		require_ok(rig_trecvmsg(rig, NULL, 0, 7, &op, FI_PEEK | FI_COMPLETION));
 		await(rig, &op, 0);
-		require_equal(op.result.flags, FI_TAGGED | FI_RECV | FI_REMOTE_CQ_DATA);
+		require_flags(&op, FI_TAGGED | FI_RECV | FI_REMOTE_CQ_DATA);
 		require_equal(op.result.len, len);
 		require_equal((uint32_t)op.result.data, ~7U);
-		require(!rig->av || op.source == rig->peer);
+		require(!rig->av || !tool_library_is_weft() || op.source == rig->peer);
 		require_equal(rig_recv(rig, buf, len, 7), len);
 		require_pattern(buf, len, len);
 	}
@@ -191,8 +221,7 @@ CHECK_CASE(claim_and_discard, .rdm_caps = FI_DIRECTED_RECV)
 		size_t len = protocol_sizes[i];
 		struct iovec iov = { rig_alloc(rig, len), len };
 		struct op ops[4] = { 0 };
-		/* The address and the tag are wrong on purpose: the context alone finds a claim. */
-		struct fi_msg_tagged claim = { &iov, NULL, 1, rig->addrs[1], 99, 0, &ops[0], 0 };
+		struct fi_msg_tagged claim = { &iov, NULL, 1, FI_ADDR_UNSPEC, 1, 0, &ops[0], 0 };
 
 		for (size_t k = 0; !rig->rank && k < COUNT(ops); k++)
 			require_ok(rig_tsendmsg(rig, rig_pattern(rig, len, k), len, 1, &ops[k], 0));
@@ -207,6 +236,10 @@ CHECK_CASE(claim_and_discard, .rdm_caps = FI_DIRECTED_RECV)
 		require_pattern(iov.iov_base, len, 3);
 		require_ok(rig_trecvmsg(rig, NULL, 0, 1, &ops[2], FI_CLAIM | FI_DISCARD));
 		await(rig, &ops[2], 0);
+		if (tool_library_is_weft()) { /* There the context alone finds a claim. */
+			claim.addr = rig->addrs[1];
+			claim.tag = 99;
+		}
 		post(rig, fi_trecvmsg(rig->ep, &claim, FI_CLAIM));
 		await(rig, &ops[0], 0);
 		require_equal(ops[0].result.tag, 1);
@@ -231,9 +264,9 @@ CHECK_CASE(cancel_ends_only_that_receive, .caps = FI_MSG)
 	require_ok(fi_cancel(&rig->ep->fid, &ops[1]));
 	require_ok(fi_cancel(&rig->ep->fid, &untagged));
 	await(rig, &ops[1], FI_ECANCELED);
-	require_equal(ops[1].result.flags, FI_RECV | FI_TAGGED);
+	require_flags(&ops[1], FI_RECV | FI_TAGGED);
 	await(rig, &untagged, FI_ECANCELED);
-	require_equal(untagged.result.flags, FI_RECV | FI_MSG);
+	require_flags(&untagged, FI_RECV | FI_MSG);
 	rig_meet(rig);
 	await(rig, &ops[0], 0);
 	await(rig, &ops[2], 0);

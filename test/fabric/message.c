@@ -68,7 +68,26 @@ CHECK_CASE(every_size_without_cross_process_copy, .setting = "FI_SHM_DISABLE_CMA
 		require_equal(rig_stat(rig, "copied.messages"), 0);
 }
 
-CHECK_CASE(truncation_keeps_what_fits)
+/* The API lets the send fail too, and the connection with it. */
+CHECK_CASE(a_short_receive_reports_truncation, .untagged = true)
+{
+	char *buf = rig_pattern(rig, 100, (uint64_t)rig->rank);
+	struct op op = { 0 };
+
+	if (rig->rank)
+		require_ok(rig_trecvmsg(rig, buf, 60, 0, &op, 0));
+	rig_meet(rig);
+	if (!rig->rank) {
+		require_ok(rig_tsendmsg(rig, buf, 100, 0, &op, 0));
+		rig_wait(rig, &op);
+		return;
+	}
+	await(rig, &op, FI_ETRUNC);
+	require_equal(op.result.olen, 40);
+	require(!memcmp(buf + 60, (char *)rig_pattern(rig, 100, 1) + 60, 40));
+}
+
+CHECK_CASE(truncation_keeps_what_fits, .weft_only = true)
 {
 	for (size_t i = 0; i < COUNT(protocol_sizes); i++) {
 		size_t len = protocol_sizes[i];
@@ -289,6 +308,8 @@ CHECK_CASE(messages_to_self, .ranks = 1)
 	char *buf = rig_alloc(rig, 9 * MIB + 3);
 
 	trade_bursts(rig, rig->addrs[0], 200);
+	if (!tool_library_is_weft())
+		return;
 	for (size_t i = 0; i < COUNT(protocol_sizes); i++) {
 		size_t len = protocol_sizes[i];
 		struct op op = { 0 };
@@ -299,8 +320,7 @@ CHECK_CASE(messages_to_self, .ranks = 1)
 		await(rig, &op, FI_ETRUNC);
 		require_pattern(buf, len - 1, len);
 	}
-	if (tool_library_is_weft())
-		require_equal(rig_stat(rig, "self.connections"), rig_stat(rig, ".connections"));
+	require_equal(rig_stat(rig, "self.connections"), rig_stat(rig, ".connections"));
 }
 
 CHECK_CASE(injects_survive_a_full_link)

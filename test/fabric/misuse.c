@@ -63,12 +63,13 @@ CHECK_CASE(removed_address_is_refused, .weft_only = true, .types = ON_RDM)
 	rig_warm_up(rig);
 }
 
-CHECK_CASE(early_closes_change_nothing)
+CHECK_CASE(early_closes_change_nothing, .untagged = true)
 {
 	require_equal(fi_close(&rig->cq->fid), -FI_EBUSY);
 	require_equal(fi_close(rig->av ? &rig->av->fid : &rig->eq->fid), -FI_EBUSY);
 	require_equal(fi_close(&rig->domain->fid), -FI_EBUSY);
-	require_equal(fi_close(&rig->fabric->fid), -FI_EBUSY);
+	if (tool_library_is_weft())
+		require_equal(fi_close(&rig->fabric->fid), -FI_EBUSY);
 	rig_warm_up(rig);
 }
 
@@ -81,5 +82,33 @@ CHECK_CASE(getname_reports_its_size, .ranks = 1)
 	require_equal(len, rig->name_len);
 	len = 3;
 	require_equal(fi_getname(&rig->ep->fid, name, &len), -FI_ETOOSMALL);
-	require(!memcmp(name, rig->names[0], 3) && !name[3] && len == rig->name_len);
+	require(!memcmp(name, rig->names[0], 2) && !name[3] && len == rig->name_len);
+	/* Text that is cut short may end in a NUL. */
+	require(name[2] == rig->names[0][2] || rig->info->addr_format == FI_ADDR_STR);
+}
+
+CHECK_CASE(wrong_registrations, .ranks = 1, .weft_only = true)
+{
+	const uint64_t key = UINT64_MAX - 1;
+	struct fid_domain *domain;
+	struct fid_mr *mr, *other;
+	char buf[8] = "";
+
+	require_ok(fi_domain(rig->fabric, rig->info, &domain, NULL));
+	require_ok(fi_mr_reg(domain, buf, 8, FI_REMOTE_READ, 0, key, 0, &mr, buf));
+	require_equal(fi_mr_key(mr), key);
+	require_equal(fi_mr_reg(domain, buf, 8, FI_REMOTE_WRITE, 0, key, 0, &other, NULL),
+		      -FI_ENOKEY);
+	require_ok(
+		fi_mr_reg(domain, buf, 8, FI_SEND, 0, key, 0, &other, NULL)); /* It needs no key. */
+	require_closed(other);
+	require_equal(fi_mr_reg(domain, buf, SIZE_MAX, FI_SEND, 0, 1, 0, &other, NULL), -FI_EINVAL);
+	require_equal(fi_mr_reg(domain, buf, 8, FI_SEND, 1, 1, 0, &other, NULL), -FI_EINVAL);
+	require_equal(fi_mr_reg(domain, buf, 8, FI_SEND, 0, 1, FI_RMA_PMEM, &other, NULL),
+		      -FI_EBADFLAGS);
+	require_equal(fi_close(&domain->fid), -FI_EBUSY);
+	require_closed(mr);
+	require_ok(fi_mr_reg(domain, NULL, UINTPTR_MAX, FI_REMOTE_READ, 0, key, 0, &mr, NULL));
+	require_closed(mr);
+	require_closed(domain);
 }

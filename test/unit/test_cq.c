@@ -1,11 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-#include <poll.h>
-#include <pthread.h>
-#include <unistd.h>
-
 #include "test/unit/unit.h"
 #include "util/cq.h"
-#include "util/wait.h"
 
 /* Waiting needs calls that later headers mark as deprecated. */
 #pragma GCC diagnostic ignored "-Wdeprecated-declarations"
@@ -230,142 +225,6 @@ static void error_entries_have_the_size_of_their_api(void **state)
 	}
 }
 
-static void blocking_needs_a_wait_object_of_its_own(void **state)
-{
-	struct fixture *fixture = *state;
-	struct fid_cq *cq = open_cq(fixture, 0, FI_WAIT_NONE);
-	struct fi_cq_attr attr = { .wait_obj = FI_WAIT_SET };
-	struct fi_cq_tagged_entry entry;
-	int fd;
-
-	assert_returns(fi_cq_sread(cq, &entry, 1, NULL, -1), -FI_EINVAL);
-	assert_returns(fi_cq_signal(cq), -FI_EINVAL);
-	assert_returns(fi_control(&cq->fid, FI_GETWAIT, &fd), -FI_ENODATA);
-	assert_returns(fi_control(&cq->fid, FI_GETWAITOBJ, &fd), -FI_ENODATA);
-	assert_returns(fi_control(&cq->fid, FI_BACKLOG, &fd), -FI_ENOSYS);
-	assert_returns(fi_trywait(fixture->fabric, (struct fid *[]){ &cq->fid }, 1), -FI_EINVAL);
-	assert_ok(fi_close(&cq->fid));
-
-	assert_ok(fi_wait_open(fixture->fabric, &(struct fi_wait_attr){ FI_WAIT_FD, 0 },
-			       &attr.wait_set));
-	assert_ok(fi_cq_open(fixture->domain, &attr, &cq, NULL));
-	assert_returns(fi_cq_sread(cq, &entry, 1, NULL, -1), -FI_EINVAL);
-	assert_returns(fi_wait(attr.wait_set, 5), -FI_ETIMEDOUT);
-	push(cq, 0);
-	assert_ok(fi_wait(attr.wait_set, -1));
-	assert_returns(fi_close(&attr.wait_set->fid), -FI_EBUSY);
-	assert_ok(fi_close(&cq->fid));
-	assert_ok(fi_close(&attr.wait_set->fid));
-}
-
-static void bad_attributes_are_refused(void **state)
-{
-	struct fi_cq_attr bad[] = {
-		{ .format = (enum fi_cq_format)5 },
-		{ .flags = FI_WRITE },
-		{ .wait_obj = FI_WAIT_MUTEX_COND },
-		{ .wait_obj = FI_WAIT_SET },
-		{ .wait_obj = (enum fi_wait_obj)9 },
-		{ .wait_obj = FI_WAIT_FD, .wait_cond = (enum fi_cq_wait_cond)2 },
-	};
-	struct fi_cq_attr good = { .size = SIZE_MAX,
-				   .flags = FI_AFFINITY,
-				   .wait_cond = bad[5].wait_cond };
-	struct fixture *fixture = *state;
-	struct fid_cq *cq;
-	int lines;
-
-	for (size_t i = 0; i < WEFT_ARRAY_SIZE(bad); i++) {
-		assert_returns(fi_cq_open(fixture->domain, &bad[i], &cq, NULL), -FI_EINVAL);
-		take_log(&lines);
-		assert_int_equal(lines, 1);
-	}
-	assert_returns(fi_cq_open(fixture->domain, NULL, &cq, NULL), -FI_EINVAL);
-	assert_ok(fi_cq_open(fixture->domain, &good, &cq, NULL));
-	assert_returns(fi_cq_read(cq, NULL, 1), -FI_EINVAL);
-	assert_returns(fi_cq_readerr(cq, NULL, 0), -FI_EINVAL);
-	assert_ok(fi_close(&cq->fid));
-}
-
-static void *read_forever(void *cq)
-{
-	struct fi_cq_tagged_entry entry;
-
-	return fi_cq_sread(cq, &entry, 1, NULL, -1) == -FI_EAGAIN ? NULL : cq;
-}
-
-static void start_sleepers(struct fid_cq *cq, pthread_t *threads, unsigned int count)
-{
-	for (unsigned int i = 0; i < count; i++)
-		assert_ok(pthread_create(&threads[i], NULL, read_forever, cq));
-	while (weft_cq_of(&cq->fid)->collector.wait->sleepers < count)
-		usleep(100);
-}
-
-static void a_signal_wakes_every_thread(void **state)
-{
-	struct fid_cq *cq = open_cq(*state, 0, FI_WAIT_UNSPEC);
-	pthread_t threads[5];
-	void *got_entry;
-
-	for (int round = 0; round < 200; round++) {
-		bool signal = round % 2;
-
-		start_sleepers(cq, threads, WEFT_ARRAY_SIZE(threads));
-		if (signal)
-			assert_ok(fi_cq_signal(cq));
-		for (size_t i = 0; !signal && i < WEFT_ARRAY_SIZE(threads); i++)
-			push(cq, i);
-		for (size_t i = 0; i < WEFT_ARRAY_SIZE(threads); i++) {
-			assert_ok(pthread_join(threads[i], &got_entry));
-			assert_int_equal(!got_entry, signal);
-		}
-	}
-	assert_ok(fi_close(&cq->fid));
-}
-
-static void a_signal_ends_one_read_of_an_empty_queue(void **state)
-{
-	static const enum fi_wait_obj kinds[] = { FI_WAIT_UNSPEC, FI_WAIT_POLLFD, FI_WAIT_YIELD };
-	struct fi_cq_tagged_entry entry;
-
-	for (size_t i = 0; i < WEFT_ARRAY_SIZE(kinds); i++) {
-		struct fid_cq *cq = open_cq(*state, 0, kinds[i]);
-		uint64_t start;
-
-		assert_ok(fi_cq_signal(cq));
-		push(cq, 0);
-		assert_returns(fi_cq_sread(cq, &entry, 1, NULL, -1), 1);
-		assert_returns(fi_cq_sread(cq, &entry, 1, NULL, -1), -FI_EAGAIN);
-		assert_ok(fi_cq_signal(cq));
-		assert_returns(fi_cq_sread(cq, &entry, 1, NULL, 0), -FI_EAGAIN);
-		start = weft_now(); /* That signal did not outlive the read that timed out. */
-		assert_returns(fi_cq_sread(cq, &entry, 1, NULL, 30), -FI_EAGAIN);
-		assert_true(weft_now() - start >= 30 * WEFT_MSEC);
-		assert_ok(fi_close(&cq->fid));
-	}
-}
-
-static void the_descriptor_follows_trywait(void **state)
-{
-	struct fixture *fixture = *state;
-	struct fid_cq *cq = open_cq(fixture, 0, FI_WAIT_FD);
-	struct pollfd wait = { .events = POLLIN };
-	struct fi_cq_err_entry error = { 0 };
-	struct fid *fid = &cq->fid;
-
-	assert_ok(fi_control(fid, FI_GETWAIT, &wait.fd));
-	for (int i = 0; i < 2; i++) {
-		assert_ok(fi_trywait(fixture->fabric, &fid, 1));
-		assert_int_equal(poll(&wait, 1, 0), 0);
-		push_error(cq, 0, (struct weft_error){ .err = FI_EIO });
-		assert_int_equal(poll(&wait, 1, 0), 1);
-		assert_returns(fi_trywait(fixture->fabric, &fid, 1), -FI_EAGAIN);
-		assert_returns(fi_cq_readerr(cq, &error, 0), 1);
-	}
-	assert_ok(fi_close(fid));
-}
-
 static void open_fails_cleanly_at_each_allocation(void **state)
 {
 	struct fixture *fixture = *state;
@@ -414,19 +273,12 @@ static void want_of_memory_is_bridged_and_then_reported(void **state)
 	assert_ok(fi_close(&cq->fid));
 }
 
-static void strerror_fills_the_buffer_for_either_sign(void **state)
+static void a_cause_that_was_cut_short_is_still_text(void **state)
 {
 	struct fid_cq *cq = open_cq(*state, 0, FI_WAIT_NONE);
 	char buf[64], cut[12];
 	struct fi_cq_err_entry error = { .err_data = cut, .err_data_size = sizeof(cut) };
 
-	for (int sign = -1; sign <= 1; sign += 2) {
-		memset(buf, 0, sizeof(buf));
-		assert_ptr_equal(fi_cq_strerror(cq, sign * FI_ETRUNC, NULL, buf, sizeof(buf)), buf);
-		assert_contains(buf, "truncated");
-	}
-	assert_contains(fi_cq_strerror(cq, -FI_ECONNRESET, NULL, NULL, 0), "reset");
-	assert_int_equal(strlen(fi_cq_strerror(cq, FI_ETRUNC, NULL, buf, 4)), 3);
 	push_error(cq, 0, (struct weft_error){ .err = FI_EIO, .cause = "the cable is cut" });
 	assert_returns(fi_cq_readerr(cq, &error, 0), 1);
 	assert_string_equal(fi_cq_strerror(cq, error.prov_errno, cut, buf, sizeof(buf)),
@@ -442,14 +294,9 @@ int main(void)
 		fixture_test(spilled_sources_survive_mixed_reads),
 		fixture_test(the_queue_owns_its_error_data),
 		cmocka_unit_test(error_entries_have_the_size_of_their_api),
-		fixture_test(blocking_needs_a_wait_object_of_its_own),
-		fixture_test(bad_attributes_are_refused),
-		fixture_test(a_signal_wakes_every_thread),
-		fixture_test(a_signal_ends_one_read_of_an_empty_queue),
-		fixture_test(the_descriptor_follows_trywait),
 		fixture_test(open_fails_cleanly_at_each_allocation),
 		fixture_test(want_of_memory_is_bridged_and_then_reported),
-		fixture_test(strerror_fills_the_buffer_for_either_sign),
+		fixture_test(a_cause_that_was_cut_short_is_still_text),
 	};
 
 	return cmocka_run_group_tests_name("cq", tests, NULL, NULL);

@@ -1,8 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Finding the other side: a child process, or a weft-perf on another host. */
 #include <errno.h>
-#include <netdb.h>
-#include <netinet/tcp.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdio.h>
@@ -16,8 +14,6 @@
 
 #include "src/tools/perf/perf.h"
 
-#define CONNECT_SECONDS 10
-#define KEEPALIVE_SECONDS 5
 #define CROSSINGS 2000
 
 static _Noreturn void lost(const struct peer *peer)
@@ -98,65 +94,12 @@ static void start_child(struct peer *peer)
 	pin(peer->cpus[!peer->leader]);
 }
 
-static struct addrinfo *resolve(const char *place, bool passive)
+static int accept_one(const char *place)
 {
-	struct addrinfo wish = { .ai_socktype = SOCK_STREAM, .ai_flags = passive ? AI_PASSIVE : 0 };
-	const char *colon = strrchr(place, ':');
-	bool bracketed = *place == '[';
-	struct addrinfo *found;
-	char host[NI_MAXHOST];
-	int ret;
+	int listener = tool_listen(place), fd = tool_accept(listener);
 
-	if (!colon && !passive)
-		tool_die("--connect takes HOST:PORT, not \"%s\"", place);
-	snprintf(host, sizeof(host), "%.*s", colon ? (int)(colon - place) - 2 * bracketed : 0,
-		 place + bracketed);
-	ret = getaddrinfo(*host ? host : NULL, colon ? colon + 1 : place, &wish, &found);
-	if (ret)
-		tool_die("cannot resolve %s: %s", place, gai_strerror(ret));
-	return found;
-}
-
-static int accept_one(int listener, const struct addrinfo *at)
-{
-	int fd = -1;
-
-	if (!setsockopt(listener, SOL_SOCKET, SO_REUSEADDR, &(int){ 1 }, sizeof(int)) &&
-	    !bind(listener, at->ai_addr, at->ai_addrlen) && !listen(listener, 1))
-		fd = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
+	close(listener);
 	return fd;
-}
-
-/* The two may be started in either order. */
-static int meet_at(const char *place, bool passive)
-{
-	struct addrinfo *found = resolve(place, passive);
-	double deadline = tool_now() + CONNECT_SECONDS;
-	int met = -1, err = 0;
-
-	do {
-		for (struct addrinfo *at = found; at && met < 0; at = at->ai_next) {
-			int fd = socket(at->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
-
-			if (fd >= 0 && passive)
-				met = accept_one(fd, at);
-			else if (fd >= 0 && !connect(fd, at->ai_addr, at->ai_addrlen))
-				met = fd;
-			err = errno;
-			if (fd >= 0 && fd != met)
-				close(fd);
-		}
-	} while (met < 0 && err == ECONNREFUSED && tool_now() < deadline && !usleep(50000));
-	freeaddrinfo(found);
-	if (met < 0)
-		tool_die("cannot %s %s: %s", passive ? "listen on" : "connect to", place,
-			 strerror(err));
-	setsockopt(met, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int));
-	/* A receive from anyone waits for ever, so this socket must notice a host that has gone. */
-	setsockopt(met, SOL_SOCKET, SO_KEEPALIVE, &(int){ 1 }, sizeof(int));
-	setsockopt(met, IPPROTO_TCP, TCP_KEEPIDLE, &(int){ KEEPALIVE_SECONDS }, sizeof(int));
-	setsockopt(met, IPPROTO_TCP, TCP_KEEPINTVL, &(int){ KEEPALIVE_SECONDS }, sizeof(int));
-	return met;
 }
 
 void peer_open(struct peer *peer, const struct options *options)
@@ -171,7 +114,7 @@ void peer_open(struct peer *peer, const struct options *options)
 	}
 	pin(peer->cpus[0]);
 	peer->leader = options->connect;
-	peer->fd = meet_at(peer->leader ? options->connect : options->listen, !peer->leader);
+	peer->fd = peer->leader ? tool_connect(options->connect) : accept_one(options->listen);
 	peer_send(peer, greeting, sizeof(greeting));
 	peer_recv(peer, heard, sizeof(heard));
 	if (memcmp(heard, greeting, sizeof(greeting)) != 0)

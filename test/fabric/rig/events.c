@@ -16,6 +16,7 @@ static void take_error(struct rig *rig, struct event *event)
 
 bool rig_next_event(struct rig *rig, struct event *event, int timeout)
 {
+	enum fi_wait_obj wait_obj = rig->check->eq_wait_obj;
 	union {
 		struct fi_eq_cm_entry entry;
 		char room[sizeof(struct fi_eq_cm_entry) + sizeof(event->data)];
@@ -23,6 +24,11 @@ bool rig_next_event(struct rig *rig, struct event *event, int timeout)
 	ssize_t ret;
 
 	*event = (struct event){ 0 };
+	if (timeout &&
+	    (wait_obj == FI_WAIT_FD || wait_obj == FI_WAIT_POLLFD || wait_obj == FI_WAIT_SET)) {
+		rig_sleep_on(rig, &rig->eq->fid, wait_obj, timeout);
+		timeout = 0;
+	}
 	ret = timeout ? fi_eq_sread(rig->eq, &event->kind, &buf, sizeof(buf), timeout, 0) :
 			fi_eq_read(rig->eq, &event->kind, &buf, sizeof(buf), 0);
 	if (ret == -FI_EAGAIN)
@@ -43,7 +49,7 @@ struct event rig_expect(struct rig *rig, uint32_t kind, const struct fid *fid)
 {
 	struct event event;
 
-	while (!rig_next_event(rig, &event, rig->check->eq_wait_obj == FI_WAIT_SET ? 0 : -1))
+	while (!rig_next_event(rig, &event, -1))
 		;
 	require_ok(event.err);
 	require_equal(event.kind, kind);
@@ -62,17 +68,26 @@ struct fid_pep *rig_listen(struct rig *rig, struct fi_info *info)
 	return pep;
 }
 
-void rig_connect(struct rig *rig)
+struct fi_info *rig_begin_connection(struct rig *rig)
+{
+	return rig->rank ? rig_expect(rig, FI_CONNREQ, &rig->pep->fid).info : rig->info;
+}
+
+void rig_end_connection(struct rig *rig, struct fid_ep *ep, struct fi_info *info)
 {
 	if (rig->rank) {
-		struct fi_info *info = rig_expect(rig, FI_CONNREQ, &rig->pep->fid).info;
-
-		rig_open_endpoint(rig, info);
-		require_ok(fi_accept(rig->ep, NULL, 0));
+		require_ok(fi_accept(ep, NULL, 0));
 		fi_freeinfo(info);
 	} else {
-		rig_open_endpoint(rig, rig->info);
-		require_ok(fi_connect(rig->ep, rig->names[1], NULL, 0));
+		require_ok(fi_connect(ep, rig->names[1], NULL, 0));
 	}
-	rig_expect(rig, FI_CONNECTED, &rig->ep->fid);
+	rig_expect(rig, FI_CONNECTED, &ep->fid);
+}
+
+void rig_connect(struct rig *rig)
+{
+	struct fi_info *info = rig_begin_connection(rig);
+
+	rig_open_endpoint(rig, info);
+	rig_end_connection(rig, rig->ep, info);
 }

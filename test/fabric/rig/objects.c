@@ -4,9 +4,16 @@
 
 void check_wait_obj(const char *file, int line, const char *what, int ret, enum fi_wait_obj kind)
 {
+	static const char *const names[] = { [FI_WAIT_UNSPEC] = "FI_WAIT_UNSPEC",
+					     [FI_WAIT_SET] = "FI_WAIT_SET",
+					     [FI_WAIT_FD] = "FI_WAIT_FD",
+					     [FI_WAIT_YIELD] = "FI_WAIT_YIELD",
+					     [FI_WAIT_POLLFD] = "FI_WAIT_POLLFD" };
+
 	/* No attribute tells which wait objects there are, nor is the error for a refusal fixed. */
-	if (ret == -FI_EINVAL && kind != FI_WAIT_NONE)
-		check_lacks("the provider refuses this wait object in %s", what);
+	if (kind != FI_WAIT_NONE && (ret == -FI_EINVAL || ret == -FI_ENOSYS))
+		check_lacks("the provider does not offer %.*s() with %s", (int)strcspn(what, "("),
+			    what, names[kind]);
 	check_offered(file, line, what, ret);
 }
 
@@ -74,6 +81,34 @@ struct fid_ep *rig_new_endpoint(struct rig *rig, struct fi_info *info, struct fi
 	return ep;
 }
 
+void *rig_keep(struct rig *rig, void *object)
+{
+	pile_add(&rig->kept, object);
+	return object;
+}
+
+void rig_drop(struct rig *rig, void *object)
+{
+	for (size_t i = 0; i < rig->kept.count; i++)
+		if (rig->kept.items[i] == object)
+			rig->kept.items[i] = NULL;
+	require_ok(fi_close(object));
+}
+
+struct fid_cq *rig_add_cq(struct rig *rig)
+{
+	struct fid_cq *cq = rig_keep(rig, rig_new_cq(rig, FI_WAIT_NONE));
+
+	pile_add(&rig->more_cqs, cq);
+	return cq;
+}
+
+void rig_replace_av(struct rig *rig, struct fi_av_attr attr)
+{
+	require_closed(rig->av);
+	rig->av = rig_new_av(rig, attr);
+}
+
 void rig_open_endpoint(struct rig *rig, struct fi_info *info)
 {
 	rig->ep = rig_new_endpoint(rig, info, rig->cq);
@@ -118,15 +153,37 @@ fi_addr_t rig_insert(struct rig *rig, int rank)
 	return rig->addrs[rank];
 }
 
+void rig_introduce(struct rig *rig, struct fid *own)
+{
+	rig_swap_names(rig, own);
+	for (int rank = 0; rank < rig->ranks; rank++)
+		rig_insert(rig, rank);
+	rig_meet_quietly(rig); /* Some providers want both to have inserted. */
+}
+
+struct fid_ep *rig_join(struct rig *rig, struct fid_cq *cq, struct fid *context, fi_addr_t *peer)
+{
+	struct fi_info *info = rig->av ? rig->info : rig_begin_connection(rig);
+	struct fid_ep *ep = rig_keep(rig, rig_new_endpoint(rig, info, cq));
+
+	if (context)
+		require_ok(fi_ep_bind(ep, context, 0));
+	require_ok(fi_enable(ep));
+	if (rig->av)
+		rig_introduce(rig, &ep->fid);
+	else
+		rig_end_connection(rig, ep, info);
+	*peer = rig->peer;
+	return ep;
+}
+
 static void open_connectionless(struct rig *rig)
 {
 	rig->av = rig_new_av(rig, (struct fi_av_attr){ 0 });
 	if (rig->check->no_endpoint)
 		return;
 	rig_open_endpoint(rig, rig->info);
-	rig_swap_names(rig, &rig->ep->fid);
-	for (int rank = 0; rank < rig->ranks && !rig->check->no_insert; rank++)
-		rig_insert(rig, rank);
+	(rig->check->no_insert ? rig_swap_names : rig_introduce)(rig, &rig->ep->fid);
 }
 
 static void open_connected(struct rig *rig)
@@ -151,7 +208,7 @@ void rig_open(struct rig *rig)
 	require_ok(fi_domain(rig->fabric, rig->info, &rig->domain, NULL));
 	rig->cq = rig_new_cq(rig, rig->check->wait_obj);
 	(rig->type == FI_EP_MSG ? open_connected : open_connectionless)(rig);
-	rig_meet_quietly(rig); /* Some providers want both to have inserted. */
+	rig_meet_quietly(rig);
 }
 
 static void close_objects(struct rig *rig)
@@ -170,11 +227,16 @@ void rig_close(struct rig *rig)
 	rig_meet_quietly(rig); /* A close may cancel the peer's receives, whose ops are gone. */
 	if (rig->ep)
 		rig_close_endpoint(rig);
+	while (rig->kept.count)
+		if (rig->kept.items[--rig->kept.count])
+			require_ok(fi_close(rig->kept.items[rig->kept.count]));
 	if (rig->check->finish)
 		rig->check->finish(rig);
 	close_objects(rig);
 	fi_freeinfo(rig->info);
-	while (rig->buffer_count)
-		free(rig->buffers[--rig->buffer_count]);
-	free(rig->buffers);
+	while (rig->buffers.count)
+		free(rig->buffers.items[--rig->buffers.count]);
+	free(rig->buffers.items);
+	free(rig->kept.items);
+	free(rig->more_cqs.items);
 }

@@ -3,7 +3,6 @@
 #include <dirent.h>
 #include <malloc.h>
 #include <stdio.h>
-#include <time.h>
 
 #include <rdma/fi_ext.h>
 #include <weft/stats.h>
@@ -34,7 +33,8 @@ uint64_t rig_stat(struct rig *rig, const char *ending)
 
 	require_ok(fi_open_ops(&rig->ep->fid, WEFT_STATS_OPS, 0, (void **)&stats, NULL));
 	stats->read(rig->ep, add_if_named, &sum);
-	require(sum.found);
+	if (!sum.found)
+		check_fail(__FILE__, __LINE__, "no statistic's name ends in %s", ending);
 	return sum.value;
 }
 
@@ -76,11 +76,6 @@ void check_logged(const char *file, int line, const char *part)
 const char *rig_link(const struct rig *rig)
 {
 	return rig->apart || !strcmp(rig->provider, "tcp") ? "tcp" : "shm";
-}
-
-double rig_cpu_seconds(void)
-{
-	return (double)clock() / CLOCKS_PER_SEC;
 }
 
 size_t rig_heap_bytes(void)

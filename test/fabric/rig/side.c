@@ -26,7 +26,7 @@ void rig_meet(struct rig *rig)
 	for (int rank = 0; rank < rig->ranks; rank++)
 		rig_tell(rig, rank, 0);
 	for (int rank = 0; rank < rig->ranks; rank++) {
-		while (rig->ep && !rig_has_news(rig, rank))
+		while ((rig->ep || rig->kept.count) && !rig_has_news(rig, rank))
 			rig_poll(rig);
 		rig_hear(rig, rank, NULL);
 	}

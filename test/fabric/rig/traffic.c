@@ -8,7 +8,7 @@
 
 const size_t protocol_sizes[8] = { 8, 100, 1500, 5000, 40 * KIB, 200 * KIB, MIB + 1, 9 * MIB + 3 };
 
-static struct op *record(struct rig *rig, void *context)
+static struct op *record(struct rig *rig, struct fid_cq *cq, void *context)
 {
 	struct op *op = context;
 
@@ -17,6 +17,7 @@ static struct op *record(struct rig *rig, void *context)
 	if (op->done)
 		check_fail(__FILE__, __LINE__, "an operation completed twice");
 	op->done = true;
+	op->cq = cq;
 	op->sequence = ++rig->completions;
 	return op;
 }
@@ -30,7 +31,7 @@ static void take_error(struct rig *rig, struct fid_cq *cq)
 	require(error.err > 0);
 	if (rig->intercept && rig->intercept(rig, &error, FI_ADDR_NOTAVAIL))
 		return;
-	op = record(rig, error.op_context);
+	op = record(rig, cq, error.op_context);
 	op->result = error;
 	fi_cq_strerror(cq, error.prov_errno, error.err_data, op->cause, sizeof(op->cause));
 }
@@ -54,7 +55,7 @@ ssize_t rig_read(struct rig *rig, struct fid_cq *cq, int timeout)
 		memcpy(&entry, &entries[i], sizeof(entries[i]));
 		if (rig->intercept && rig->intercept(rig, &entry, sources[i]))
 			continue;
-		op = record(rig, entry.op_context);
+		op = record(rig, cq, entry.op_context);
 		op->result = entry;
 		op->source = sources[i];
 	}
@@ -70,15 +71,20 @@ ssize_t rig_read(struct rig *rig, struct fid_cq *cq, int timeout)
 void rig_poll(struct rig *rig)
 {
 	rig_read(rig, rig->cq, 0);
+	for (size_t i = 0; i < rig->more_cqs.count; i++)
+		rig_read(rig, rig->more_cqs.items[i], 0);
 }
 
 int rig_wait(struct rig *rig, struct op *op)
 {
 	enum fi_wait_obj wait_obj = rig->check->wait_obj;
 
-	while (!op->done)
-		rig_read(rig, rig->cq,
-			 wait_obj == FI_WAIT_NONE || wait_obj == FI_WAIT_SET ? 0 : -1);
+	while (!op->done) {
+		if (wait_obj == FI_WAIT_NONE || wait_obj == FI_WAIT_SET)
+			rig_poll(rig);
+		else
+			rig_read(rig, rig->cq, -1);
+	}
 	return op->result.err;
 }
 
@@ -88,25 +94,6 @@ void rig_idle(struct rig *rig, double seconds)
 		rig_poll(rig);
 	for (int i = 0; i < 4; i++) /* The process may have been off its CPU for all that time. */
 		rig_poll(rig);
-}
-
-void *rig_alloc(struct rig *rig, size_t size)
-{
-	void **buffers = reallocarray(rig->buffers, rig->buffer_count + 1, sizeof(void *));
-
-	require(buffers);
-	rig->buffers = buffers;
-	buffers[rig->buffer_count] = calloc(1, size ? size : 1);
-	require(buffers[rig->buffer_count]);
-	return buffers[rig->buffer_count++];
-}
-
-void *rig_pattern(struct rig *rig, size_t size, uint64_t seed)
-{
-	void *buf = rig_alloc(rig, size);
-
-	tool_pattern_fill(buf, size, seed);
-	return buf;
 }
 
 void rig_send(struct rig *rig, const void *buf, size_t len, uint64_t tag)

@@ -87,9 +87,4 @@ void junit_open(const char *path);
 void junit_add(const char *target, const char *name, const struct outcome *outcome, double seconds);
 void junit_close(const unsigned int counts[VERDICTS]);
 
-/* meet.c. A place is [HOST:]PORT. These end the program if they fail. */
-int tool_listen(const char *place);
-int tool_accept(int listener);
-int tool_connect(const char *place);
-
 #endif

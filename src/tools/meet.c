@@ -8,7 +8,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "test/fabric/runner/runner.h"
+#include "src/tools/tool.h"
 
 #define CONNECT_SECONDS 10
 #define KEEPALIVE_SECONDS 5

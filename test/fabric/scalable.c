@@ -1,0 +1,184 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Scalable endpoints: one address, and contexts that each have a CQ. */
+#include <rdma/fi_rma.h>
+
+#include "test/fabric/check.h"
+
+#define TX 2
+#define RX 3
+#define BITS 8
+
+#define SCALABLE .no_endpoint = true, .hint = hint_contexts
+
+struct context {
+	struct fid_ep *ep;
+	struct fid_cq *cq;
+};
+
+struct scalable {
+	struct fid_ep *sep;
+	struct context tx[TX], rx[RX];
+};
+
+static void hint_contexts(struct fi_info *hints)
+{
+	hints->caps |= FI_NAMED_RX_CTX;
+	hints->ep_attr->tx_ctx_cnt = TX;
+	hints->ep_attr->rx_ctx_cnt = RX;
+}
+
+static struct context open_context(struct rig *rig, struct fid_ep *sep, int index, uint64_t way)
+{
+	struct context context = { .cq = rig_add_cq(rig) };
+
+	require_ok((way == FI_RECV ? fi_rx_context(sep, index, NULL, &context.ep, NULL) :
+				     fi_tx_context(sep, index, NULL, &context.ep, NULL)));
+	rig_keep(rig, context.ep);
+	require_ok(fi_ep_bind(context.ep, &context.cq->fid, way));
+	require_ok(fi_enable(context.ep));
+	return context;
+}
+
+/* It opens the highest contexts that rig->info allows. */
+static struct scalable open_scalable(struct rig *rig)
+{
+	const struct fi_ep_attr *attr = rig->info->ep_attr;
+	struct scalable own;
+
+	rig_replace_av(rig, (struct fi_av_attr){ .rx_ctx_bits = BITS });
+	require_offered(fi_scalable_ep(rig->domain, rig->info, &own.sep, NULL));
+	rig_keep(rig, own.sep);
+	require_ok(fi_scalable_ep_bind(own.sep, &rig->av->fid, 0));
+	for (int i = 0; i < TX; i++)
+		own.tx[i] = open_context(rig, own.sep, (int)attr->tx_ctx_cnt - TX + i, FI_TRANSMIT);
+	for (int i = 0; i < RX; i++)
+		own.rx[i] = open_context(rig, own.sep, (int)attr->rx_ctx_cnt - RX + i, FI_RECV);
+	require_ok(fi_enable(own.sep));
+	rig_introduce(rig, &own.sep->fid);
+	return own;
+}
+
+static fi_addr_t address_of(const struct rig *rig, int rank, size_t rx)
+{
+	return fi_rx_addr(rig->addrs[rank], (int)(rig->info->ep_attr->rx_ctx_cnt - RX + rx), BITS);
+}
+
+/* The tag names only the sending context, so the address alone must pick the receiving one. */
+static void all_to_all(struct rig *rig, const struct scalable *own, int rank, size_t len)
+{
+	struct op sends[TX * RX] = { 0 }, receives[TX * RX] = { 0 };
+	char *bufs[TX * RX];
+
+	for (size_t i = 0; i < TX * RX; i++) {
+		void *buf = rig_pattern(rig, len, i);
+
+		post(rig, fi_tsend(own->tx[i / RX].ep, buf, len, NULL,
+				   address_of(rig, rank, i % RX), i / RX, &sends[i]));
+	}
+	for (size_t i = TX * RX; i--;) {
+		bufs[i] = rig_alloc(rig, len);
+		post(rig, fi_trecv(own->rx[i % RX].ep, bufs[i], len, NULL, rig->addrs[rank], i / RX,
+				   0, &receives[i]));
+	}
+	for (size_t i = 0; i < TX * RX; i++) {
+		await(rig, &sends[i], 0);
+		await(rig, &receives[i], 0);
+		require(sends[i].cq == own->tx[i / RX].cq && receives[i].cq == own->rx[i % RX].cq);
+		require(!(rig->check->caps & FI_SOURCE) || receives[i].source == rig->addrs[rank]);
+		require_pattern(bufs[i], len, i);
+	}
+	rig_meet(rig);
+}
+
+static void use_every_context(struct rig *rig)
+{
+	struct scalable own = open_scalable(rig);
+
+	for (size_t i = 0; i < 7; i++)
+		all_to_all(rig, &own, rig->ranks - 1 - rig->rank, protocol_sizes[i]);
+}
+
+CHECK_CASE(each_context_reaches_each_named_one, SCALABLE)
+{
+	use_every_context(rig);
+}
+
+CHECK_CASE(contexts_of_one_endpoint_reach_each_other, SCALABLE, .ranks = 1)
+{
+	use_every_context(rig);
+}
+
+CHECK_CASE(the_source_is_the_whole_endpoint, SCALABLE, .caps = FI_SOURCE | FI_DIRECTED_RECV)
+{
+	use_every_context(rig);
+}
+
+static void ask_for_the_most(struct rig *rig)
+{
+	const struct fi_domain_attr *attr = rig->info->domain_attr;
+
+	require(attr->max_ep_tx_ctx >= TX && attr->max_ep_rx_ctx >= RX);
+	require(!tool_library_is_weft() ||
+		(attr->max_ep_tx_ctx == 256 && attr->max_ep_rx_ctx == 256));
+	rig->info->ep_attr->tx_ctx_cnt = attr->max_ep_tx_ctx < 256 ? attr->max_ep_tx_ctx : 256;
+	rig->info->ep_attr->rx_ctx_cnt = attr->max_ep_rx_ctx < 256 ? attr->max_ep_rx_ctx : 256;
+}
+
+/* The API does not say that contexts may be left unopened. */
+CHECK_CASE(the_highest_contexts_work, SCALABLE, .adjust = ask_for_the_most, .weft_only = true)
+{
+	use_every_context(rig);
+}
+
+CHECK_CASE(contexts_read_and_write, SCALABLE, .caps = FI_RMA)
+{
+	struct scalable own = open_scalable(rig);
+	const size_t len = 100 * KIB;
+	char *region = rig_alloc(rig, RX * len), *back = rig_alloc(rig, len);
+	struct fid_mr *mr;
+
+	require_ok(fi_mr_reg(rig->domain, region, RX * len, FI_REMOTE_READ | FI_REMOTE_WRITE, 0, 1,
+			     0, &mr, NULL));
+	rig_keep(rig, mr);
+	rig_meet(rig);
+	for (size_t i = 0; i < RX; i++) {
+		struct iovec iov = { rig_pattern(rig, len, i), len };
+		struct op write = { 0 }, read = { 0 };
+		struct fi_msg_rma msg = { &iov,
+					  NULL,
+					  1,
+					  address_of(rig, !rig->rank, i),
+					  &(struct fi_rma_iov){ i * len, len, 1 },
+					  1,
+					  &write,
+					  0 };
+
+		post(rig, fi_writemsg(own.tx[0].ep, &msg, FI_DELIVERY_COMPLETE));
+		await(rig, &write, 0);
+		post(rig, fi_read(own.tx[1].ep, back, len, NULL, msg.addr, i * len, 1, &read));
+		await(rig, &read, 0);
+		require(write.cq == own.tx[0].cq && read.cq == own.tx[1].cq);
+		require_pattern(back, len, i);
+	}
+	rig_meet(rig);
+	for (size_t i = 0; i < RX; i++)
+		require_pattern(region + i * len, len, i);
+}
+
+CHECK_CASE(wrong_calls_leave_it_usable, SCALABLE)
+{
+	struct scalable own = open_scalable(rig);
+	struct fid_ep *ep;
+
+	require_equal(fi_close(&own.sep->fid), -FI_EBUSY);
+	require(fi_tx_context(own.sep, (int)rig->info->ep_attr->tx_ctx_cnt, NULL, &ep, NULL) < 0);
+	require(fi_rx_context(own.sep, (int)rig->info->ep_attr->rx_ctx_cnt, NULL, &ep, NULL) < 0);
+	if (tool_library_is_weft()) {
+		require(fi_rx_context(own.sep, -1, NULL, &ep, NULL) < 0);
+		require(fi_rx_context(own.sep, 0, NULL, &ep, NULL) < 0);
+		require(fi_tinject(own.sep, NULL, 0, rig->peer, 0) < 0);
+		require(fi_tinject(own.rx[0].ep, NULL, 0, rig->peer, 0) < 0);
+		require(fi_trecv(own.tx[0].ep, NULL, 0, NULL, rig->peer, 0, 0, NULL) < 0);
+	}
+	all_to_all(rig, &own, !rig->rank, 8);
+}
