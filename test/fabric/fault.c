@@ -289,6 +289,9 @@ CHECK_CASE(strangers_are_dropped, .weft_only = true, .setting = "FI_WEFT_TIMEOUT
 		require(recv(fds[i], &(char){ 0 }, 1, 0) <= 0);
 		close(fds[i]);
 	}
+	while (rig->pep && !rig_has_news(rig, 0)) /* A listener is driven through its EQ. */
+		require(!rig_next_event(rig, &(struct event){ 0 }, 5));
+	rig_meet(rig);
 	rig_warm_up(rig);
 }
 
