@@ -15,14 +15,16 @@
 /* The MPI may have been loaded privately, as Python does, so look for it by its file name. */
 static int note_mpi_library(struct dl_phdr_info *object, size_t size, void *path)
 {
+	static const char *const names[] = { "libmpi.so", "libmpich.so", "libmpi_abi.so" };
 	const char *slash = strrchr(object->dlpi_name, '/');
-	const char *name = slash ? slash + 1 : "";
 
-	if (strncmp(name, "libmpi.so", strlen("libmpi.so")) != 0 &&
-	    strncmp(name, "libmpich.so", strlen("libmpich.so")) != 0)
-		return 0;
-	*(const char **)path = object->dlpi_name;
-	return 1;
+	for (size_t i = 0; slash && i < WEFT_ARRAY_SIZE(names); i++) {
+		if (!strncmp(slash + 1, names[i], strlen(names[i]))) {
+			*(const char **)path = object->dlpi_name;
+			return 1;
+		}
+	}
+	return 0;
 }
 
 static bool is_set_to(const char *name, const char *value)
@@ -32,31 +34,38 @@ static bool is_set_to(const char *name, const char *value)
 	return set && !strcmp(set, value);
 }
 
-/*
- * Open MPI opens a fabric before it chooses a transport, so that alone proves little. It is enough
- * where the settings leave no other choice: then the rank simply had nothing to say.
- */
-static bool was_used(void)
+/* weft-run sets the variables of every MPI, so only those of the one in @library count. */
+static bool has_no_other_transport(void *library)
 {
-	bool no_choice =
-		(is_set_to("OMPI_MCA_pml", "cm") && is_set_to("OMPI_MCA_mtl", "ofi")) ||
-		(is_set_to("OMPI_MCA_pml", "ob1") && is_set_to("OMPI_MCA_btl", "self,ofi"));
-
-	return weft_core_use() >= (no_choice ? WEFT_OPENED_FABRIC : WEFT_CONNECTED);
+	if (!dlsym(library, "ompi_mpi_comm_world"))
+		return is_set_to("MPIR_CVAR_NOLOCAL", "1");
+	return (is_set_to("OMPI_MCA_pml", "cm") && is_set_to("OMPI_MCA_mtl", "ofi")) ||
+	       (is_set_to("OMPI_MCA_pml", "ob1") && is_set_to("OMPI_MCA_btl", "self,ofi"));
 }
 
-static void warn_if_bypassed(void)
+/*
+ * An MPI opens a fabric before it chooses a transport, so that alone proves little. It is enough
+ * where the settings leave no other choice: then the rank simply had nothing to say.
+ */
+static bool was_used(void *library)
 {
-	int (*initialized)(int *flag) = NULL;
+	return weft_core_use() >=
+	       (has_no_other_transport(library) ? WEFT_OPENED_FABRIC : WEFT_CONNECTED);
+}
+
+static void warn_if_bypassed(void *unused)
+{
+	int (*initialized)(int *flag);
 	const char *path = NULL;
 	void *library;
 	int flag = 0;
 
-	if (was_used() || !dl_iterate_phdr(note_mpi_library, &path))
+	if (!dl_iterate_phdr(note_mpi_library, &path))
 		return;
 	library = dlopen(path, RTLD_LAZY | RTLD_NOLOAD);
-	if (library)
-		*(void **)&initialized = dlsym(library, "MPI_Initialized");
+	if (!library || was_used(library))
+		return;
+	*(void **)&initialized = dlsym(library, "MPI_Initialized");
 	if (initialized && !initialized(&flag) && flag)
 		dprintf(STDERR_FILENO,
 			"weft-run: process %d ran MPI with no message going through Weft: %s may "
@@ -64,8 +73,16 @@ static void warn_if_bypassed(void)
 			getpid(), path);
 }
 
+/*
+ * glibc's hook for thread-local destructors, which exit() runs first. A preload's atexit() handler
+ * would run after the MPI's library has been destructed, and dlopen() would then construct it anew.
+ */
+int __cxa_thread_atexit_impl(void (*function)(void *), void *arg, void *address_in_library);
+
 __attribute__((constructor)) static void watch_for_bypass(void)
 {
+	static char here;
+
 	if (getenv("WEFT_RUN"))
-		atexit(warn_if_bypassed);
+		__cxa_thread_atexit_impl(warn_if_bypassed, NULL, &here);
 }

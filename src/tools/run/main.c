@@ -9,15 +9,11 @@
 #include <string.h>
 #include <unistd.h>
 
-#include <weft/setting.h>
+#include "src/tools/run/run.h"
 
 #define DROP_IN "libfabric.so.1"
 /* Its real name. No other libfabric has it, so a search by this name finds only ours. */
 #define DROP_IN_FILE DROP_IN ".0.0"
-#define CARRIED_PREFIX "OMPI_WEFT_FI_"
-#define STEERED_FOR "OMPI_WEFT_STEERED_FOR"
-#define NAME_LETTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_"
-#define EXIT_OWN_FAILURE 125
 #define EXIT_CANNOT_RUN 126
 #define EXIT_NOT_FOUND 127
 
@@ -32,59 +28,6 @@ static const char usage[] =
 	"      --version        show the version\n"
 	"\n"
 	"Variables that are set already are kept. The exit status is the command's.\n";
-
-static bool printing;
-
-static _Noreturn void fail(const char *what, const char *why)
-{
-	fprintf(stderr, "weft-run: %s: %s\n", what, why);
-	exit(EXIT_OWN_FAILURE);
-}
-
-static char *join(const char *a, const char *b, const char *c)
-{
-	size_t size = strlen(a) + strlen(b) + strlen(c) + 1;
-	char *text = malloc(size);
-
-	if (!text)
-		fail("malloc", strerror(errno));
-	snprintf(text, size, "%s%s%s", a, b, c);
-	return text;
-}
-
-static void put(const char *name, const char *value)
-{
-	if (printing) {
-		printf("export %s='", name);
-		for (const char *at = value; *at; at++)
-			fputs(*at == '\'' ? "'\\''" : (char[]){ *at, '\0' }, stdout);
-		puts("'");
-	}
-	if (setenv(name, value, 1))
-		fail(name, strerror(errno));
-}
-
-static void put_default(const char *name, const char *value)
-{
-	const char *old = getenv(name);
-
-	put(name, old ? old : value);
-}
-
-/* Add @item to a list parted by colons, unless an outer weft-run has done so. */
-static void put_in_list(const char *name, const char *item, bool first)
-{
-	const char *old = getenv(name);
-	char *list;
-
-	if (!old || !*old || strstr(old, item)) {
-		put(name, old && *old ? old : item);
-		return;
-	}
-	list = first ? join(item, ":", old) : join(old, ":", item);
-	put(name, list);
-	free(list);
-}
 
 /* Go from this program to the drop-in as the configured directories do, so the prefix can move. */
 static void find_drop_in_dir(char dir[PATH_MAX])
@@ -133,94 +76,6 @@ static void preload(void)
 	put_default("ASAN_OPTIONS", "verify_asan_link_order=0");
 	free(path);
 	put("WEFT_RUN", "1"); /* Has a rank say so if its MPI never used Weft. */
-}
-
-/* Copy each variable whose name starts with @from to the name that starts with @to instead. */
-static void copy_variables(const char *from, const char *to,
-			   void (*store)(const char *, const char *))
-{
-	for (size_t i = 0; environ[i]; i++) {
-		bool starts = !strncmp(environ[i], from, strlen(from));
-		const char *rest = starts ? environ[i] + strlen(from) : "";
-		char *name;
-
-		if (rest[strspn(rest, NAME_LETTERS)] != '=')
-			continue;
-		name = join(to, rest, "");
-		*strchr(name, '=') = '\0';
-		store(name, strchr(rest, '=') + 1);
-		free(name);
-	}
-}
-
-/*
- * Open MPI gives ranks on other hosts only the variables named OMPI_*. It has a setting that adds
- * more, but then refuses its own -x option. So it is told to start each rank through this program,
- * which makes the environment again from copies under such names.
- */
-static void reach_other_hosts(void)
-{
-	char *self = realpath("/proc/self/exe", NULL);
-
-	if (self && !strchr(self, ' ')) /* It would split the path there. */
-		put_default("OMPI_MCA_orte_fork_agent", self);
-	copy_variables("FI_", CARRIED_PREFIX, put);
-	free(self);
-}
-
-/*
- * Open MPI's components are named outright, so that one without them stops with an error. Its mtl
- * takes only providers that can leave the node.
- */
-static const char *const steered[] = { "OMPI_MCA_pml", "OMPI_MCA_btl",
-				       "OMPI_MCA_opal_common_ofi_provider_include" };
-static const struct steering {
-	const char *provider;
-	const char *values[WEFT_ARRAY_SIZE(steered)];
-} steerings[] = {
-	{ "weft", { "cm", "self", "weft" } },
-	{ "tcp", { "cm", "self", "tcp" } },
-	{ "shm", { "ob1", "self,ofi", "shm" } },
-};
-
-/* If the filter leaves none, the library will say so. */
-static const struct steering *steering_for(const char *filter)
-{
-	for (size_t i = 0; i < WEFT_ARRAY_SIZE(steerings); i++)
-		if (weft_words_allow(filter, steerings[i].provider))
-			return &steerings[i];
-	return steerings;
-}
-
-static void steer_open_mpi(void)
-{
-	const struct steering *outer = getenv(STEERED_FOR) ? steering_for(getenv(STEERED_FOR)) :
-							     NULL;
-	const struct steering *steering = steering_for(getenv("FI_PROVIDER"));
-	/* Open MPI takes only one list of providers. */
-	bool has_list = getenv("OMPI_MCA_opal_common_ofi_provider_exclude") ||
-			getenv("OMPI_MCA_mtl_ofi_provider_exclude") ||
-			getenv("OMPI_MCA_mtl_ofi_provider_include");
-
-	for (size_t i = 0; i < WEFT_ARRAY_SIZE(steered); i++) {
-		const char *old = getenv(steered[i]);
-
-		/* An outer weft-run's choice is not the user's, and follows the provider. */
-		if (outer && old && !strcmp(old, outer->values[i]))
-			unsetenv(steered[i]);
-		if (!has_list || !strstr(steered[i], "provider"))
-			put_default(steered[i], steering->values[i]);
-	}
-	put(STEERED_FOR, steering->provider);
-	put_default("OMPI_MCA_mtl", "ofi");
-	put_default("OMPI_MCA_btl_ofi_mode", "1");
-	put_default("OMPI_MCA_osc", "^ucx,rdma"); /* Windows then go by messages. */
-}
-
-static void steer_mpich(void)
-{
-	put_default("MPIR_CVAR_CH4_NETMOD", "ofi");
-	put_default("MPIR_CVAR_NOLOCAL", "1");
 }
 
 static void exec_in(const char *dir, size_t len, char **command)
@@ -276,13 +131,11 @@ int main(int argc, char **argv)
 	if (provider && !*provider)
 		fail("--provider", "it needs a name");
 	if (is_rank)
-		copy_variables(CARRIED_PREFIX, "FI_", put_default);
+		restore_carried_settings();
 	preload();
 	if (provider)
 		put("FI_PROVIDER", provider);
-	steer_open_mpi();
-	steer_mpich();
-	reach_other_hosts();
+	steer_every_mpi();
 	if (printing)
 		return fflush(stdout) ? EXIT_OWN_FAILURE : 0;
 	return become(argv + optind, is_rank);

@@ -1,0 +1,130 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * The settings that put each MPI on Weft. The command may be a script, so there is no telling which
+ * MPI will run: one environment serves Open MPI 4.1, Open MPI 5 and MPICH.
+ */
+#include <stdlib.h>
+#include <string.h>
+
+#include <weft/setting.h>
+
+#include "src/tools/run/run.h"
+
+#define CARRIED_PREFIX "OMPI_WEFT_FI_"
+#define STEERED_FOR "OMPI_WEFT_STEERED_FOR"
+
+/*
+ * Open MPI's components are named outright, so that one without them stops with an error. Messages
+ * go by the mtl, and windows by the btl in its mode 0. The mtl takes only providers that can leave
+ * the node, so on shm the btl carries both, in its mode 2.
+ */
+static const char *const steered[] = { "OMPI_MCA_pml", "OMPI_MCA_btl_ofi_mode",
+				       "OMPI_MCA_opal_common_ofi_provider_include" };
+static const struct steering {
+	const char *provider;
+	const char *values[WEFT_ARRAY_SIZE(steered)];
+} steerings[] = {
+	{ "weft", { "cm", "0", "weft" } },
+	{ "tcp", { "cm", "0", "tcp" } },
+	{ "shm", { "ob1", "2", "shm" } },
+};
+
+/* If the filter leaves none, the library will say so. */
+static const struct steering *steering_for(const char *filter)
+{
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(steerings); i++)
+		if (weft_words_allow(filter, steerings[i].provider))
+			return &steerings[i];
+	return steerings;
+}
+
+static void steer_open_mpi(void)
+{
+	const struct steering *outer = getenv(STEERED_FOR) ? steering_for(getenv(STEERED_FOR)) :
+							     NULL;
+	const struct steering *steering = steering_for(getenv("FI_PROVIDER"));
+	/* Open MPI takes only one list of providers. */
+	bool has_list = getenv("OMPI_MCA_opal_common_ofi_provider_exclude") ||
+			getenv("OMPI_MCA_mtl_ofi_provider_exclude") ||
+			getenv("OMPI_MCA_mtl_ofi_provider_include");
+
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(steered); i++) {
+		const char *old = getenv(steered[i]);
+
+		/* An outer weft-run's choice is not the user's, and follows the provider. */
+		if (outer && old && !strcmp(old, outer->values[i]))
+			unsetenv(steered[i]);
+		if (!has_list || !strstr(steered[i], "provider"))
+			put_default(steered[i], steering->values[i]);
+	}
+	put(STEERED_FOR, steering->provider);
+	put_default("OMPI_MCA_mtl", "ofi");
+	put_default("OMPI_MCA_btl", "self,ofi");
+}
+
+static void steer_open_mpi_windows(void)
+{
+	/* sm, whose priority is 100, is left only the shared windows, which nothing else makes. */
+	put_default("OMPI_MCA_osc", "rdma,sm");
+	put_default("OMPI_MCA_osc_rdma_priority", "101");
+	put_default("OMPI_MCA_osc_rdma_btls", "ofi");
+	/* Given an accumulate, the btl aborts on most operations, and adds floats as integers. */
+	put_default("OMPI_MCA_osc_rdma_acc_use_amo", "0");
+}
+
+/*
+ * Open MPI gives ranks on other hosts only the variables named OMPI_*. It has a setting that adds
+ * more, but then refuses its own -x option. So it is told to start each rank through this program,
+ * which makes the environment again from copies under such names.
+ */
+static void carry_open_mpi_settings(void)
+{
+	char *self = realpath("/proc/self/exe", NULL);
+
+	if (self && !strchr(self, ' ')) { /* It would split the path there. */
+		put_default("OMPI_MCA_orte_fork_agent", self);
+		put_default("PRTE_MCA_odls_base_exec_agent", self); /* Its name in Open MPI 5. */
+	}
+	copy_variables("FI_", CARRIED_PREFIX, put);
+	free(self);
+}
+
+void restore_carried_settings(void)
+{
+	copy_variables(CARRIED_PREFIX, "FI_", put_default);
+}
+
+/* MPICH has several names for each setting, and one that is put here would override the others. */
+static bool mpich_has(const char *setting)
+{
+	static const char *const prefixes[] = { "MPICH_", "MPIR_PARAM_", "MPIR_CVAR_" };
+	bool found = false;
+
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(prefixes); i++) {
+		char *name = join(prefixes[i], setting, "");
+
+		if (getenv(name)) {
+			put_default(name, "");
+			found = true;
+		}
+		free(name);
+	}
+	return found;
+}
+
+/* Its launcher gives every rank the whole environment, and it chooses the provider well. */
+static void steer_mpich(void)
+{
+	if (!mpich_has("CH4_NETMOD"))
+		put("MPIR_CVAR_CH4_NETMOD", "ofi");
+	if (!mpich_has("NOLOCAL") && !mpich_has("NO_LOCAL"))
+		put("MPIR_CVAR_NOLOCAL", "1"); /* Or ranks on one host use its own shared memory. */
+}
+
+void steer_every_mpi(void)
+{
+	steer_open_mpi();
+	steer_open_mpi_windows();
+	carry_open_mpi_settings();
+	steer_mpich();
+}
