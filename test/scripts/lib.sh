@@ -1,5 +1,6 @@
 # shellcheck shell=bash
 # For the test scripts. A case is a function, which fails at its first failing command.
+# ONLY=PATTERN runs just the cases whose names match.
 set -uo pipefail
 top=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 prefix=${1:?"give the prefix that Weft is installed in"}
@@ -30,13 +31,15 @@ lacks() { # TEXT PATTERN
 # Run a command that must end with this status. Its output, of both kinds, is left in $out.
 expect() { # STATUS COMMAND...
 	local status=0
-	out=$(timeout -k 5 120 "${@:2}" 2>&1) || status=$?
+	out=$(timeout -k 5 "${DEADLINE:-120}" "${@:2}" 2>&1) || status=$?
 	((status == $1)) || fail "status $status, not $1, from ${*:2}: $out"
 }
 
 check() { # FUNCTION ARGUMENT...
 	local name
 	name="$(basename "$0")/$*"
+	# shellcheck disable=SC2053
+	[[ $name == ${ONLY:-*} ]] || return 0
 	(
 		set -e
 		"$@"

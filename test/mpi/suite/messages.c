@@ -1,60 +1,13 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/*
- * Two-sided and collective MPI, with every payload checked. Needs an even number of ranks.
- * Each rank ends by printing which library it loaded and how much it sent, for the test to hold
- * against Weft's statistics.
- */
-#include <mpi.h>
-#include <stdbool.h>
+/* Two-sided and collective calls. */
 #include <stdlib.h>
-#include <unistd.h>
+#include <string.h>
 
-#include "src/tools/pattern.h"
-#include "test/mpi/loaded.h"
+#include "test/mpi/suite/suite.h"
 
-#define WORLD MPI_COMM_WORLD
-#define LARGEST (16 << 20)
 #define QUEUED 5000
-#define COUNT(array) ((int)(sizeof(array) / sizeof((array)[0])))
-#define require(condition) ((condition) ? (void)0 : fail(__LINE__, #condition))
 
 static const int protocol_sizes[] = { 0, 8, 100, 1024, 1500, 5000, 40000, 200000, 3000000 };
-static int rank, ranks, partner;
-static char *out, *in;
-static long long bytes_sent;
-
-static _Noreturn void fail(int line, const char *condition)
-{
-	fprintf(stderr, "rank %d, line %d: %s does not hold\n", rank, line, condition);
-	MPI_Abort(WORLD, 1);
-	abort();
-}
-
-static uint64_t seed_of(int sender, int number)
-{
-	return (uint64_t)sender << 32 | (unsigned int)number;
-}
-
-/* Fill @buf as message @number of this rank, and count it as sent. */
-static void *outgoing(void *buf, int len, int number)
-{
-	tool_pattern_fill(buf, (size_t)len, seed_of(rank, number));
-	bytes_sent += len;
-	return buf;
-}
-
-static bool is_intact(const void *buf, int len, int sender, int number)
-{
-	return tool_pattern_check(buf, (size_t)len, seed_of(sender, number)) == (size_t)len;
-}
-
-static int count_of(MPI_Status *status)
-{
-	int count;
-
-	MPI_Get_count(status, MPI_BYTE, &count);
-	return count;
-}
 
 static void receive_intact(int len, int sender, int tag, int number)
 {
@@ -154,8 +107,8 @@ static void probes_and_matched_probes(void)
 		require(!found);
 		MPI_Mprobe(partner, MPI_ANY_TAG, WORLD, &message, &status);
 		require(status.MPI_TAG == 5 && count_of(&status) == len);
-		receive_intact(len, partner, 5,
-			       2); /* The first is claimed, so this gets the second. */
+		/* The first is claimed, so this gets the second. */
+		receive_intact(len, partner, 5, 2);
 		MPI_Mrecv(in, len, MPI_BYTE, &message, &status);
 		require(status.MPI_SOURCE == partner && is_intact(in, len, partner, 1));
 		MPI_Waitall(2, requests, MPI_STATUSES_IGNORE);
@@ -187,11 +140,11 @@ static void truncation_is_an_error_and_no_more(void)
 		int len = protocol_sizes[i], class;
 
 		if (rank % 2) {
-			tool_pattern_fill(in + len / 2, 64, 0);
+			filled(in + len / 2, 64, 0);
 			MPI_Error_class(MPI_Recv(in, len / 2, MPI_BYTE, partner, 8, WORLD,
 						 MPI_STATUS_IGNORE),
 					&class);
-			require(class == MPI_ERR_TRUNCATE && is_intact(in + len / 2, 64, 0, 0));
+			require(class == MPI_ERR_TRUNCATE && is_intact(in + len / 2, 64, rank, 0));
 			receive_intact(len, partner, 8, 2);
 		} else {
 			for (int number = 1; number <= 2; number++)
@@ -233,7 +186,7 @@ static void collectives(void)
 		for (int i = 0; i < count; i++)
 			require(sums[i] == (long long)i * ranks * (ranks + 1) / 2);
 
-		tool_pattern_fill(out, (size_t)len, seed_of(rank, count));
+		filled(out, len, count);
 		MPI_Allgather(out, len, MPI_BYTE, in, len, MPI_BYTE, WORLD);
 		for (int from = 0; from < ranks; from++)
 			require(is_intact(in + (long)from * len, len, from, count));
@@ -241,68 +194,66 @@ static void collectives(void)
 		require(is_intact(out, len, root, count));
 
 		for (int to = 0; to < ranks; to++)
-			tool_pattern_fill(out + (long)to * len, (size_t)len, seed_of(rank, to));
+			filled(out + (long)to * len, len, to);
 		MPI_Alltoall(out, len, MPI_BYTE, in, len, MPI_BYTE, WORLD);
 		for (int from = 0; from < ranks; from++)
 			require(is_intact(in + (long)from * len, len, from, rank));
 	}
 }
 
-/* Open MPI carries these by messages. */
-static void a_window(void)
+/* Every other block goes out, and lands in every third. */
+static void derived_datatypes(void)
 {
-	const int len = 100000;
-	MPI_Win window;
+	static const int shapes[][2] = { { 2, 3 }, { 4, 40000 }, { 9, 100 }, { 5000, 24 } };
 
-	MPI_Win_create(in, len, 1, MPI_INFO_NULL, WORLD, &window);
-	MPI_Win_fence(0, window);
-	MPI_Put(outgoing(out, len, 9), len, MPI_BYTE, partner, 0, len, MPI_BYTE, window);
-	MPI_Win_fence(0, window);
-	require(is_intact(in, len, partner, 9));
-	MPI_Win_free(&window);
+	for (int i = 0; i < COUNT(shapes); i++) {
+		int blocks = shapes[i][0], len = shapes[i][1];
+		MPI_Datatype sparse = strided(blocks, len, 2), sparser = strided(blocks, len, 3);
+
+		for (int block = 0; block < blocks; block++)
+			outgoing(out + 2L * block * len, len, block);
+		memset(in, 0, 3UL * (size_t)(blocks * len));
+		MPI_Sendrecv(out, 1, sparse, partner, 9, in, 1, sparser, partner, 9, WORLD,
+			     MPI_STATUS_IGNORE);
+		require(holds_blocks(in, blocks, len, 3, partner));
+		MPI_Type_free(&sparse);
+		MPI_Type_free(&sparser);
+	}
 }
 
-#define CASE(function)              \
-	{                           \
-#function, function \
-	}
-
-int main(int argc, char **argv)
+/* Each rank hears from every other through receives that name no source. */
+static void wildcards_hear_every_rank(void)
 {
-	static const struct {
-		const char *name;
-		void (*run)(void);
-	} cases[] = {
-		CASE(every_pair_and_self_at_once),
-		CASE(ping_pong_at_every_size),
-		CASE(synchronous_sends_wait_for_their_receive),
-		CASE(wildcards_keep_each_senders_order),
-		CASE(probes_and_matched_probes),
-		CASE(cancelled_receives_take_nothing),
-		CASE(truncation_is_an_error_and_no_more),
-		CASE(thousands_of_queued_sends),
-		CASE(a_window),
-		CASE(collectives),
-	};
+	MPI_Request sends[RANKS_MAX];
+	unsigned int heard = 1U << rank;
+	const int len = 1000;
 
-	MPI_Init(&argc, &argv);
-	MPI_Comm_rank(WORLD, &rank);
-	MPI_Comm_size(WORLD, &ranks);
-	partner = rank ^ 1;
-	out = malloc(LARGEST + 1);
-	in = malloc(LARGEST + 1);
-	require(out && in && ranks % 2 == 0 && ranks <= 8);
-	for (int i = 0; i < COUNT(cases); i++) {
-		cases[i].run();
-		MPI_Barrier(WORLD);
-		if (!rank)
-			printf("done %s\n", cases[i].name);
-		fflush(stdout);
+	for (int step = 1; step < ranks; step++)
+		MPI_Isend(outgoing(out + step * len, len, 0), len, MPI_BYTE, (rank + step) % ranks,
+			  10, WORLD, &sends[step - 1]);
+	for (int step = 1; step < ranks; step++) {
+		MPI_Status status;
+
+		MPI_Recv(in, len, MPI_BYTE, MPI_ANY_SOURCE, 10, WORLD, &status);
+		require(is_intact(in, len, status.MPI_SOURCE, 0));
+		heard |= 1U << status.MPI_SOURCE;
 	}
-	printf("rank %d pid %d sent %lld on %s\n", rank, getpid(), bytes_sent, loaded_libfabric());
-	fflush(stdout);
-	free(out);
-	free(in);
-	MPI_Finalize();
-	return 0;
+	require(heard == (1U << ranks) - 1);
+	for (int step = 1; step < ranks; step++)
+		MPI_Wait(&sends[step - 1], MPI_STATUS_IGNORE);
 }
+
+const struct test_case message_cases[] = {
+	CASE(every_pair_and_self_at_once),
+	CASE(ping_pong_at_every_size),
+	CASE(synchronous_sends_wait_for_their_receive),
+	CASE(wildcards_hear_every_rank),
+	CASE(wildcards_keep_each_senders_order),
+	CASE(probes_and_matched_probes),
+	CASE(cancelled_receives_take_nothing),
+	CASE(truncation_is_an_error_and_no_more),
+	CASE(thousands_of_queued_sends),
+	CASE(derived_datatypes),
+	CASE(collectives),
+	{ 0 },
+};
