@@ -178,9 +178,34 @@ UPDATE(16)
 UPDATE(32)
 UPDATE(64)
 
+#ifdef __x86_64__
+#define WORD_MAX 16
+
+/* The target may be read-only, so it is first read by one aligned vector load. */
+__attribute__((target("cx16"))) static void update_128(const struct step *step, wide *target,
+						       void *before)
+{
+	typedef uint64_t vector __attribute__((vector_size(16), may_alias));
+	wide old, value;
+
+	do {
+		vector both = *(volatile vector *)target;
+
+		memcpy(&old, &both, sizeof(old));
+		value = old;
+	} while (advance(step, &value) && !__sync_bool_compare_and_swap(target, old, value));
+	memcpy(before, &old, sizeof(old));
+}
+#else
+#define WORD_MAX 8
+#define update_128 update_64 /* Never reached. */
+#endif
+
 static void update_word(const struct step *step, void *target, void *before)
 {
-	if (step->type->size == 8)
+	if (step->type->size == 16)
+		update_128(step, target, before);
+	else if (step->type->size == 8)
 		update_64(step, target, before);
 	else if (step->type->size == 4)
 		update_32(step, target, before);
@@ -221,7 +246,7 @@ void weft_atomic_apply(unsigned int datatype, unsigned int op, const struct iove
 		element = (char *)target->iov_base + offset;
 		step.operand = operands ? (const char *)operands + done : NULL;
 		step.comparand = comparands ? (const char *)comparands + done : step.operand;
-		if (size <= 8 && !((uintptr_t)element & (size - 1)) &&
+		if (size <= WORD_MAX && !((uintptr_t)element & (size - 1)) &&
 		    offset + size <= target->iov_len)
 			update_word(&step, element, before);
 		else

@@ -16,12 +16,11 @@ static uint64_t own_directions(const struct weft_portal *portal, uint64_t flags)
 	       ((portal->tx.present ? WEFT_OUTBOUND : 0) | (portal->rx.present ? WEFT_INBOUND : 0));
 }
 
-static void bind_side(struct weft_side *side, struct weft_cq *cq, uint64_t flags)
+static void bind_side(struct weft_side *side, struct weft_cq *cq, bool selective)
 {
 	weft_object_hold(&cq->collector.object);
 	side->cq = cq;
-	if (!(flags & FI_SELECTIVE_COMPLETION))
-		side->implied |= FI_COMPLETION;
+	side->selective = selective;
 }
 
 static int bind_cq(struct weft_portal *portal, struct weft_cq *cq, uint64_t flags)
@@ -39,9 +38,9 @@ static int bind_cq(struct weft_portal *portal, struct weft_cq *cq, uint64_t flag
 	if ((directions & FI_TRANSMIT && portal->tx.cq) || (directions & FI_RECV && portal->rx.cq))
 		return weft_refuse(log, FI_EINVAL, "a CQ is bound for that direction already");
 	if (directions & FI_TRANSMIT)
-		bind_side(&portal->tx, cq, flags);
+		bind_side(&portal->tx, cq, flags & FI_SELECTIVE_COMPLETION);
 	if (directions & FI_RECV)
-		bind_side(&portal->rx, cq, flags);
+		bind_side(&portal->rx, cq, flags & FI_SELECTIVE_COMPLETION);
 	return 0;
 }
 
@@ -129,7 +128,7 @@ static int bind_late(struct weft_portal *portal, struct fid *bound, uint64_t fla
 		return weft_refuse(&portal->object.log, FI_EOPBADSTATE,
 				   "fi_ep_bind: the endpoint is enabled already");
 	weft_lock(portal->ep->lock);
-	ret = bind_cq(portal, cq, flags | FI_SELECTIVE_COMPLETION);
+	ret = bind_cq(portal, cq, flags);
 	weft_unlock(portal->ep->lock);
 	return ret;
 }
@@ -159,6 +158,17 @@ int weft_portal_bind(struct fid *fid, struct fid *bound, uint64_t flags)
 	if (weft_shared_tx_of(bound))
 		return bind_shared_tx(portal, weft_shared_tx_of(bound));
 	return bind_shared_rx(portal, weft_portal_of(bound));
+}
+
+void weft_portal_inherit(struct weft_portal *portal)
+{
+	const struct weft_side *shared = portal->shared_rx ? &portal->shared_rx->rx : NULL;
+	struct weft_domain *domain = portal->ep->domain;
+
+	if (portal->role == WEFT_ROLE_CONNECTED && !portal->eq && domain->eq)
+		weft_eq_bind(&portal->eq, &domain->eq->fid.fid, &portal->object.log);
+	if (shared && shared->cq && !portal->rx.cq)
+		bind_side(&portal->rx, shared->cq, shared->selective);
 }
 
 /* An event queue drives only what has events: it may be read by a thread that takes no locks. */

@@ -16,7 +16,8 @@ static int confirm(struct weft_domain *domain, const struct fi_info *info, const
 	ret = weft_fabric_confirm(domain->fabric, domain, info, confirmed);
 	if (ret)
 		return ret;
-	if ((*confirmed)->addr_format != domain->info->addr_format)
+	if ((*confirmed)->addr_format != domain->info->addr_format ||
+	    (info->addr_format && (info->addr_format == FI_ADDR_STR) != domain->notation.is_text))
 		fault = "has another address format than the domain";
 	else if (!weft_domain_honours(domain, *confirmed))
 		fault = "has an endpoint type or a progress model that the domain was not opened for";

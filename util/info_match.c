@@ -185,6 +185,8 @@ static uint64_t answer_caps(uint64_t offered, uint64_t wanted)
 	/* FI_SOURCE_ERR turns successes into errors, so only those who ask get it. */
 	if (!wanted)
 		return offered & ~FI_SOURCE_ERR;
+	if (wanted & FI_SOURCE_ERR)
+		wanted |= FI_SOURCE;
 	if (!(wanted & (MESSAGE_CAPS | MEMORY_CAPS)))
 		wanted |= offered & (MESSAGE_CAPS | MEMORY_CAPS);
 	if (wanted & MESSAGE_CAPS && !(wanted & MESSAGE_MODIFIERS))

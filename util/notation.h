@@ -5,8 +5,9 @@
 
 #include <weft/provider.h>
 
-#define WEFT_NAME_MAX 1024 /* Room for an address as text, or a node or a service, from a caller. \
-			    */
+#define WEFT_NAME_MAX                                                               \
+	1024 /* Room for an address as text, or a node or a service, from a caller. \
+	      */
 
 struct weft_notation {
 	const struct weft_addr_format *format;

@@ -43,8 +43,9 @@ static int check_bindings(struct weft_portal *portal)
 		return weft_refuse(log, FI_ENOCQ, "the endpoint has no CQ bound");
 	if (portal->ep->kind == WEFT_EP_ADDRESSED && !portal->ep->av)
 		return weft_refuse(log, FI_ENOAV, "the endpoint has no address vector bound");
-	if (role == WEFT_ROLE_CONNECTED && !portal->eq && portal->ep->domain->eq)
-		weft_eq_bind(&portal->eq, &portal->ep->domain->eq->fid.fid, log);
+	if (portal->shared_rx && !portal->rx.cq)
+		return weft_refuse(log, FI_ENOCQ,
+				   "no CQ is bound for the shared context's receives");
 	if ((role == WEFT_ROLE_CONNECTED || role == WEFT_ROLE_PASSIVE) && !portal->eq)
 		return weft_refuse(log, FI_ENOEQ, "the endpoint has no event queue bound");
 	if (portal->tx.present && attr->tx_ctx_cnt == FI_SHARED_CONTEXT && !portal->shared_tx)
@@ -65,6 +66,8 @@ static void open_sides(struct weft_portal *portal)
 {
 	uint64_t caps = weft_portal_info(portal)->caps;
 
+	portal->tx.implied = portal->tx.selective ? 0 : FI_COMPLETION;
+	portal->rx.implied = portal->rx.selective ? 0 : FI_COMPLETION;
 	portal->tx.caps = portal->tx.cq ? caps & (WEFT_KINDS | WEFT_OUTBOUND) : 0;
 	if (portal->role == WEFT_ROLE_SHARED_RX || (portal->rx.cq && !portal->shared_rx))
 		portal->rx.caps = caps & (WEFT_KINDS | FI_RECV);
@@ -81,6 +84,7 @@ static int enable(struct weft_portal *portal)
 
 	if (portal->enabled)
 		return 0;
+	weft_portal_inherit(portal);
 	ret = check_bindings(portal);
 	if (ret || (ret = weft_portal_attach(portal)))
 		return ret;

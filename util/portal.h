@@ -51,7 +51,8 @@ struct weft_side {
 	struct weft_cq *cq;
 	uint64_t implied; /* What the bindings add to each operation's flags. */
 	uint64_t caps;	  /* The kinds and directions that may be posted now. */
-	bool present;	  /* The portal's role has this half. */
+	bool selective;
+	bool present; /* The portal's role has this half. */
 };
 
 struct weft_portal {
@@ -121,6 +122,8 @@ struct weft_portal *weft_portal_of(struct fid *fid);
 
 /* bind.c */
 int weft_portal_bind(struct fid *fid, struct fid *bound, uint64_t flags);
+/* Bind what an endpoint takes from its domain and its shared context, unless it has its own. */
+void weft_portal_inherit(struct weft_portal *portal);
 /* Have its queues and counters drive its endpoint, and no longer. */
 int weft_portal_attach(struct weft_portal *portal);
 void weft_portal_detach(struct weft_portal *portal);

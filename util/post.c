@@ -36,21 +36,6 @@ int weft_check_range_count(struct fid_ep *fid, const void *ranges, size_t count)
 	return 0;
 }
 
-int weft_fit_ranges(struct fid_ep *fid, struct weft_access *access, size_t len)
-{
-	size_t left = len;
-
-	for (size_t i = 0; i < access->range_count; i++) {
-		access->ranges[i].len = weft_min(access->ranges[i].len, left);
-		left -= access->ranges[i].len;
-	}
-	if (left)
-		return weft_refuse(weft_post_log(fid), FI_EINVAL,
-				   "the buffers have %zu bytes, and the remote ranges only %zu",
-				   len, len - left);
-	return 0;
-}
-
 static WEFT_COLD int refuse_kind(const struct weft_portal *portal, const struct weft_side *side,
 				 uint64_t needed)
 {

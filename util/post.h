@@ -42,8 +42,6 @@ int weft_check_buffers(const struct weft_log *log, const struct iovec *iov, size
 
 /* Check the number of a list of remote ranges, and that there is one. */
 int weft_check_range_count(struct fid_ep *fid, const void *ranges, size_t count);
-/* Cut the ranges down to the @len bytes that the local buffers have, which they must hold. */
-int weft_fit_ranges(struct fid_ep *fid, struct weft_access *access, size_t len);
 
 /* Post an operation whose buffers are checked, at once or when its trigger says. */
 ssize_t weft_post_transmit(struct fid_ep *fid, struct weft_op *op);

@@ -4,6 +4,8 @@
 #include "util/names.h"
 #include "util/post.h"
 
+#define AS_MANY SIZE_MAX /* As the count of a range: that of the operands. */
+
 struct ioc_list {
 	const struct fi_ioc *ioc;
 	size_t count;
@@ -86,6 +88,32 @@ static int convert_lists(struct fid_ep *fid, const struct fi_msg_atomic *msg,
 	return 0;
 }
 
+static int convert_ranges(struct fid_ep *fid, const struct fi_msg_atomic *msg,
+			  struct weft_access *access, size_t len)
+{
+	int ret = weft_check_range_count(fid, msg->rma_iov, msg->rma_iov_count);
+	size_t total = 0;
+
+	access->range_count = ret ? 0 : msg->rma_iov_count;
+	for (size_t i = 0; i < access->range_count; i++) {
+		const struct fi_rma_ioc *range = &msg->rma_iov[i];
+
+		access->ranges[i] = (struct fi_rma_iov){
+			range->addr,
+			range->count == AS_MANY ?
+				len :
+				bytes_of(range->count, weft_atomic_size(msg->datatype)),
+			range->key
+		};
+		total += access->ranges[i].len;
+	}
+	if (!ret && total != len)
+		return weft_refuse(weft_post_log(fid), FI_EINVAL,
+				   "the operands have %zu bytes, and the remote ranges %zu", len,
+				   total);
+	return ret;
+}
+
 static ssize_t post_msg(struct fid_ep *fid, const struct fi_msg_atomic *msg,
 			const struct extras *extras, uint64_t flags)
 {
@@ -108,18 +136,11 @@ static ssize_t post_msg(struct fid_ep *fid, const struct fi_msg_atomic *msg,
 				   weft_name(FI_TYPE_ATOMIC_OP, msg->op),
 				   weft_name(FI_TYPE_ATOMIC_TYPE, msg->datatype));
 	ret = convert_lists(fid, msg, extras, operands, &access, &op.len);
-	if (ret || (ret = weft_check_range_count(fid, msg->rma_iov, msg->rma_iov_count)))
+	if (ret || (ret = convert_ranges(fid, msg, &access, op.len)))
 		return ret;
 	access.datatype = msg->datatype;
 	access.op = msg->op;
-	access.range_count = msg->rma_iov_count;
-	for (size_t i = 0; i < access.range_count; i++)
-		access.ranges[i] = (struct fi_rma_iov){ msg->rma_iov[i].addr,
-							bytes_of(msg->rma_iov[i].count,
-								 weft_atomic_size(msg->datatype)),
-							msg->rma_iov[i].key };
-	ret = weft_fit_ranges(fid, &access, op.len);
-	return ret ? ret : weft_post_transmit(fid, &op);
+	return weft_post_transmit(fid, &op);
 }
 
 static ssize_t post_call(struct fid_ep *fid, const char *call, const struct fi_msg_atomic *msg,
@@ -135,11 +156,11 @@ static ssize_t post_call(struct fid_ep *fid, const char *call, const struct fi_m
 /* The arguments that name the target and the operation, in the order that every form has them. */
 #define TARGET_PARAMETERS \
 	fi_addr_t peer, uint64_t addr, uint64_t key, enum fi_datatype datatype, enum fi_op op
-#define MSG(list, count, context)                                                                  \
-	&(struct fi_msg_atomic)                                                                    \
-	{                                                                                          \
-		list, NULL, count, peer, &(struct fi_rma_ioc){ addr, SIZE_MAX, key }, 1, datatype, \
-			op, context, 0                                                             \
+#define MSG(list, count, context)                                                                 \
+	&(struct fi_msg_atomic)                                                                   \
+	{                                                                                         \
+		list, NULL, count, peer, &(struct fi_rma_ioc){ addr, AS_MANY, key }, 1, datatype, \
+			op, context, 0                                                            \
 	}
 
 static ssize_t atomic_write(struct fid_ep *fid, const void *buf, size_t count, void *desc,

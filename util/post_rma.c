@@ -2,6 +2,22 @@
 /* The nine forms of read and write, each turned into one checked weft_op. */
 #include "util/post.h"
 
+/* Cut the ranges down to the @len bytes that the local buffers have, which they must hold. */
+static int fit_ranges(struct fid_ep *fid, struct weft_access *access, size_t len)
+{
+	size_t left = len;
+
+	for (size_t i = 0; i < access->range_count; i++) {
+		access->ranges[i].len = weft_min(access->ranges[i].len, left);
+		left -= access->ranges[i].len;
+	}
+	if (left)
+		return weft_refuse(weft_post_log(fid), FI_EINVAL,
+				   "the buffers have %zu bytes, and the remote ranges only %zu",
+				   len, len - left);
+	return 0;
+}
+
 static ssize_t post_msg(struct fid_ep *fid, const struct fi_msg_rma *msg, uint64_t flags)
 {
 	size_t limit = weft_portal_info(weft_handle_of(fid)->portal)->tx_attr->iov_limit;
@@ -23,7 +39,7 @@ static ssize_t post_msg(struct fid_ep *fid, const struct fi_msg_rma *msg, uint64
 	access.compare_count = 0;
 	access.result_count = 0;
 	weft_copy(access.ranges, msg->rma_iov, msg->rma_iov_count * sizeof(*msg->rma_iov));
-	ret = weft_fit_ranges(fid, &access, op.len);
+	ret = fit_ranges(fid, &access, op.len);
 	return ret ? ret : weft_post_transmit(fid, &op);
 }
 

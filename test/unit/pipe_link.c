@@ -203,8 +203,9 @@ static void print(const union weft_addr *addr, char *text)
 
 static const struct weft_addr_format *addr_format(const struct fi_info *info)
 {
-	static const struct weft_addr_format format = { sizeof(format), sizeof(uint64_t), normalize,
-							print, NULL };
+	static const struct weft_addr_format format = { sizeof(format), sizeof(uint64_t),
+							normalize,	print,
+							NULL,		NULL };
 
 	return &format;
 }

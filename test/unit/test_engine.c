@@ -374,11 +374,11 @@ static void another_version_of_the_protocol_is_named(void **state)
 {
 	world_open();
 	assert_ok(send_next(0, 1, 8, 0));
-	forge(1, (struct frame){ FRAME_REFUSE, WIRE_GREETING + 1, 0 });
+	forge(1, (struct frame){ FRAME_REFUSE, WIRE_MAGIC << 32 | 100, 0 });
 	while (world.outstanding)
 		poll_node(0);
 	assert_int_equal(world.flows[0][1].sends[0].result.err, EPROTONOSUPPORT);
-	assert_contains(take_log(NULL), "version 2 of Weft's protocol, and this is version 1");
+	assert_contains(take_log(NULL), "version 100 of Weft's protocol, and this is version ");
 	world_close();
 }
 
