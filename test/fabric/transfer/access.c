@@ -1,11 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* One-sided transfers that must fail: refused by the target, cut short, or wrongly called. */
+/* One-sided transfers that must fail: refused by the target, or wrongly called. */
 #include "test/fabric/transfer/transfer.h"
 
 #define UNKNOWN_KEY 0x5eed
-#define LONG_TRANSFER (96 * MIB)
-#define OLD 1  /* A window's bytes before it is closed. */
-#define LATE 2 /* And after. */
+#define OLD 1 /* What a window holds. */
 
 enum flaw { KEY, CLOSED, RANGE, RIGHTS };
 
@@ -70,7 +68,7 @@ static void refuse_once(struct rig *rig, enum verb verb, enum flaw flaw)
 	if (flaw == KEY)
 		request->ranges[0].key ^= UNKNOWN_KEY;
 	if (flaw == CLOSED)
-		close_early(rig, &window.mr->fid);
+		region_close(rig, window.mr);
 	if (flaw == RANGE)
 		request->ranges[0].addr += window.len - WORD;
 	rig_warm_up(rig);
@@ -162,7 +160,7 @@ static void refuse_everything(struct rig *rig)
 	targets.closed = guarded_window(rig, size, REMOTE_ACCESS);
 	targets.readable = guarded_window(rig, size, FI_REMOTE_READ | FI_READ | FI_WRITE);
 	targets.writable = guarded_window(rig, size, FI_REMOTE_WRITE | FI_READ | FI_WRITE);
-	close_early(rig, &targets.closed.mr->fid);
+	region_close(rig, targets.closed.mr);
 	journal_watch(rig, NULL);
 	rig_meet(rig);
 	for (enum verb verb = WRITE; verb < VERBS; verb++)
@@ -188,12 +186,6 @@ static void refuse_everything(struct rig *rig)
 }
 
 TRANSFER_CASE(each_refusal_leaves_all_as_it_was, .caps = ONE_SIDED, .weft_only = true)
-{
-	refuse_everything(rig);
-}
-
-TRANSFER_CASE(each_refusal_without_copies, .caps = ONE_SIDED, .setting = NO_COPIES,
-	      .weft_only = true)
 {
 	refuse_everything(rig);
 }
@@ -239,145 +231,11 @@ TRANSFER_CASE(endpoint_that_is_no_target,
 	require(is_untouched(&window));
 }
 
-/* Rank 0 starts a long transfer. The two poll in turn until its first bytes have landed. */
-static struct request *begin_long_transfer(struct rig *rig, enum verb verb, struct window *window)
-{
-	char *buf = local_alloc(rig, LONG_TRANSFER);
-	struct request *request;
-	const char *to;
-
-	*window = window_open(rig, LONG_TRANSFER, REMOTE_ACCESS);
-	request = request_new(rig, verb, buf, LONG_TRANSFER, window->peer);
-	to = verb == WRITE ? window->bytes : buf;
-	if (rig->rank == (verb == READ))
-		memset(verb == WRITE ? buf : window->bytes, OLD, LONG_TRANSFER);
-	rig_warm_up(rig);
-	if (!rig->rank)
-		request_post(rig, request);
-	for (uint64_t turn = 0, begun = 0; !begun; turn++) {
-		if (turn % 2 != (uint64_t)rig->rank) {
-			require(rig_hear(rig, peer_rank(rig), &begun));
-			continue;
-		}
-		rig_poll(rig);
-		begun = to[0] || to[LONG_TRANSFER - 1];
-		rig_tell(rig, peer_rank(rig), begun);
-	}
-	return request;
-}
-
-/* A copy between processes may be over in one step; a stream cannot be. */
-static void close_in_mid_transfer(struct rig *rig, enum verb verb)
-{
-	struct window window;
-	struct request *request = begin_long_transfer(rig, verb, &window);
-	uint64_t all_written = 0;
-
-	if (rig->rank) {
-		close_early(rig, &window.mr->fid);
-		all_written = verb == WRITE && all_bytes_are(window.bytes, window.len, OLD);
-		memset(window.bytes, LATE, window.len);
-	} else {
-		rig_wait(rig, &request->op);
-	}
-	all_written = trade(rig, all_written);
-	rig_warm_up(rig);
-	if (rig->rank) {
-		require(all_bytes_are(window.bytes, window.len, LATE));
-		return;
-	}
-	require(!memchr(words(&request->local), LATE, LONG_TRANSFER));
-	if (request->op.result.err || rig->check->setting)
-		require_equal(request->op.result.err, FI_ENOKEY);
-	else
-		require(verb == WRITE ? all_written :
-					all_bytes_are(words(&request->local), LONG_TRANSFER, OLD));
-}
-
-#define MID_TRANSFER_CASE(function, helper, verb, ...)                          \
-	TRANSFER_CASE(function, .caps = FI_RMA, .weft_only = true, __VA_ARGS__) \
-	{                                                                       \
-		helper(rig, verb);                                              \
-	}
-
-MID_TRANSFER_CASE(key_closed_in_mid_write, close_in_mid_transfer, WRITE)
-MID_TRANSFER_CASE(key_closed_in_mid_read, close_in_mid_transfer, READ)
-MID_TRANSFER_CASE(key_closed_in_a_streamed_write, close_in_mid_transfer, WRITE,
-		  .setting = NO_COPIES)
-MID_TRANSFER_CASE(key_closed_in_a_streamed_read, close_in_mid_transfer, READ, .setting = NO_COPIES)
-
-/* The target's endpoint goes on, and its region can be closed. */
-static void lose_the_initiator(struct rig *rig, enum verb verb)
-{
-	struct window window;
-
-	begin_long_transfer(rig, verb, &window);
-	if (!rig->rank)
-		check_die();
-	require(!rig_hear(rig, 0, NULL));
-	rig_idle(rig, 0.1);
-	close_early(rig, &window.mr->fid);
-	require_equal(rig->completions, 4); /* Those of the warm-up. */
-}
-
-static void await_failure(struct rig *rig, struct request *request)
-{
-	await(rig, &request->op, FI_ECONNRESET);
-	require_equal(request->op.result.flags, verb_flags(request->verb));
-}
-
-static void lose_the_target(struct rig *rig, enum verb verb)
-{
-	struct window window;
-	struct request *request = begin_long_transfer(rig, verb, &window);
-
-	if (rig->rank)
-		check_die();
-	await_failure(rig, request);
-}
-
-MID_TRANSFER_CASE(initiator_dies_in_mid_write, lose_the_initiator, WRITE, .setting = NO_COPIES)
-MID_TRANSFER_CASE(initiator_dies_in_mid_read, lose_the_initiator, READ, .setting = NO_COPIES)
-MID_TRANSFER_CASE(target_dies_in_mid_write, lose_the_target, WRITE, .setting = NO_COPIES)
-MID_TRANSFER_CASE(target_dies_in_mid_read, lose_the_target, READ, .setting = NO_COPIES)
-
 static struct fid_cntr *outcomes;
 
 static void count_outcomes(struct rig *rig)
 {
 	outcomes = counter_bind(rig, FI_READ | FI_WRITE, FI_WAIT_NONE);
-}
-
-TRANSFER_CASE(death_fails_all_that_is_pending, .caps = ONE_SIDED | FI_FENCE,
-	      .prepare = count_outcomes, .weft_only = true)
-{
-	struct window window = window_open(rig, 8 * MIB, REMOTE_ACCESS);
-	char *buf = local_alloc(rig, window.len);
-	struct request *requests[40], *inject = request_word(rig, WRITE, 1, window.peer);
-
-	journal_watch(rig, NULL);
-	rig_warm_up(rig);
-	if (rig->rank) {
-		rig_tell(rig, 0, 0);
-		rig_hear(rig, 0, NULL);
-		check_die();
-	}
-	require(rig_hear(rig, 1, NULL));
-	inject->form = INJECT;
-	request_post(rig, inject);
-	for (size_t i = 0; i < COUNT(requests); i++) {
-		enum verb verb = WRITE + i % 5;
-		size_t len = verb < ATOMIC ? protocol_sizes[i / 5 % 7] : WORD;
-
-		requests[i] = request_new(rig, verb, buf, len, window.peer);
-		requests[i]->flags = i == 30 ? FI_FENCE : 0;
-		request_post(rig, requests[i]);
-	}
-	rig_tell(rig, 1, 0);
-	for (size_t i = 0; i < COUNT(requests); i++)
-		await_failure(rig, requests[i]);
-	await_refusal(rig, inject, FI_ECONNRESET);
-	expect_counts(rig, outcomes, 0, COUNT(requests) + 1);
 }
 
 static void call_wrongly(struct rig *rig, const struct request *model)

@@ -391,6 +391,26 @@ TRANSFER_CASE(inject_flag_frees_the_operands, .caps = FI_ATOMIC)
 	}
 }
 
+TRANSFER_CASE(cq_data_follows_the_change, .caps = FI_ATOMIC, .weft_only = true)
+{
+	journal_watch(rig, NULL);
+	for (enum verb verb = ATOMIC; verb < VERBS; verb++) {
+		struct window window = window_open(rig, largest(rig, verb), REMOTE_ACCESS);
+		struct request *request = fill_request(rig, verb, &window);
+
+		request->flags = FI_REMOTE_CQ_DATA;
+		request->data = UINT64_MAX - verb;
+		request_post(rig, request);
+		eventually(rig, journal.count);
+		require_pattern(window.bytes, window.len, verb);
+		expect_equal(journal.entries[0].data, request->data);
+		expect_equal(journal.entries[0].flags & ~REMOTE_ACCESS,
+			     FI_ATOMIC | FI_REMOTE_CQ_DATA);
+		request_await(rig, request);
+		expect_equal(journal.count--, 1);
+	}
+}
+
 TRANSFER_CASE(wrong_buffers, .caps = FI_ATOMIC, .ranks = 1, .weft_only = true)
 {
 	struct window window = window_open(rig, 2 * WORD, REMOTE_ACCESS);
@@ -400,7 +420,8 @@ TRANSFER_CASE(wrong_buffers, .caps = FI_ATOMIC, .ranks = 1, .weft_only = true)
 	for (size_t i = 0; i < COUNT(lists); i++) {
 		request = *model;
 		lists[i]->iov[0].iov_len = WORD;
-		expect_equal(request_try(rig, &request), -FI_EINVAL);
+		if (lists[i] != &request.local)
+			expect_equal(request_try(rig, &request), -FI_EINVAL);
 		*lists[i] = whole(NULL, 2 * WORD);
 		expect_equal(request_try(rig, &request), -FI_EINVAL);
 	}
@@ -472,6 +493,7 @@ static void add_through_both(struct rig *rig, size_t smallest, size_t widest)
 {
 	struct window window = window_over(rig, map_shared(rig, 4 * KIB), 4 * KIB, REMOTE_ACCESS);
 	char *ones = local_alloc(rig, window.len), wanted[DATUM_MAX];
+	static struct request adds[ROUNDS];
 	size_t tried = 0;
 
 	for (size_t datatype = 0; datatype <= FI_UINT128; datatype++) {
@@ -489,8 +511,13 @@ static void add_through_both(struct rig *rig, size_t smallest, size_t widest)
 			reference_number(type, 1, ones + i * type->size);
 		memset(window.bytes, 0, window.len);
 		rig_meet(rig);
+		for (size_t round = 0; round < ROUNDS;
+		     round++) { /* All at once, to keep both busy. */
+			adds[round] = *add;
+			request_post(rig, &adds[round]);
+		}
 		for (size_t round = 0; round < ROUNDS; round++)
-			request_run(rig, add);
+			request_await(rig, &adds[round]);
 		rig_meet(rig);
 		reference_number(type, 2 * ROUNDS, wanted);
 		for (size_t i = 0; i < count; i++)

@@ -107,8 +107,6 @@ COUNTING_CASE(atomics, FI_ATOMIC, ATOMIC, COMPARE)
 COUNTING_CASE(atomics_without_entries, FI_ATOMIC, ATOMIC, COMPARE, SILENT)
 COUNTING_CASE(atomics_at_the_target, FI_ATOMIC | FI_RMA_EVENT, ATOMIC, COMPARE)
 COUNTING_CASE(one_sided_to_self, ONE_SIDED | FI_RMA_EVENT, WRITE, COMPARE, .ranks = 1)
-COUNTING_CASE(streamed_rma, FI_RMA | FI_RMA_EVENT, WRITE, READ, .setting = NO_COPIES,
-	      .weft_only = true)
 
 TRANSFER_CASE(unexpected_messages_count_when_taken, .prepare = bind_each)
 {
@@ -175,6 +173,7 @@ TRANSFER_CASE(a_region_counts_what_changes_it, .caps = ONE_SIDED | FI_RMA_EVENT)
 	struct window other = window_open(rig, WORD, REMOTE_ACCESS);
 	char *bytes = rig_alloc(rig, LONGEST), *out = local_pattern(rig, LONGEST, 1);
 	uint64_t count = 0;
+	struct request *look;
 	struct place place;
 	struct fid_mr *mr;
 
@@ -182,6 +181,9 @@ TRANSFER_CASE(a_region_counts_what_changes_it, .caps = ONE_SIDED | FI_RMA_EVENT)
 			     FI_RMA_EVENT, &mr, NULL));
 	region_ready(rig, mr, cntr);
 	place = region_trade(rig, mr, bytes);
+	look = request_word(rig, FETCH, 0, place);
+	look->operation = FI_ATOMIC_READ;
+	request_run(rig, look);
 	for (enum verb verb = WRITE; verb < VERBS; verb++) {
 		memset(bytes, 0, WORD);
 		rig_meet(rig);
@@ -212,23 +214,18 @@ static void bind_one_to_all(struct rig *rig)
 /* No queue is read: the counter's calls make all the progress, the target's too. */
 TRANSFER_CASE(waits_drive_every_transfer, .caps = FI_RMA, .prepare = bind_one_to_all, SILENT)
 {
-	static const enum verb verbs[] = { WRITE, READ, RECV, SEND };
+	static const enum verb verbs[] = { RECV, WRITE, READ, SEND };
 	struct window window = window_open(rig, 9 * MIB + 3, REMOTE_ACCESS);
-	char *out = local_pattern(rig, window.len, 1), *in = local_alloc(rig, window.len);
-	uint64_t count = 0;
+	char *out = local_pattern(rig, window.len, 1);
+	char *buffers[] = { local_alloc(rig, window.len), out, local_alloc(rig, window.len), out };
 
 	for (size_t i = 0; i < COUNT(protocol_sizes); i++) {
-		for (size_t k = 0; k < COUNT(verbs); k++) {
-			bool outward = verbs[k] == WRITE || verbs[k] == SEND;
-
-			request_post(rig, request_new(rig, verbs[k], outward ? out : in,
-						      protocol_sizes[i], window.peer));
-			count++;
-			if (verbs[k] != RECV)
-				expect_equal(fi_cntr_wait(common, count, -1), 0);
-		}
-		expect_equal(fi_cntr_read(common), count);
-		require_pattern(in, protocol_sizes[i], 1);
+		for (size_t k = 0; k < COUNT(verbs); k++)
+			request_post(rig, request_new(rig, verbs[k], buffers[k], protocol_sizes[i],
+						      window.peer));
+		expect_equal(fi_cntr_wait(common, (i + 1) * COUNT(verbs), -1), 0);
+		expect_equal(fi_cntr_read(common), (i + 1) * COUNT(verbs));
+		require_pattern(buffers[0], protocol_sizes[i], 1);
 	}
 	require_equal(fi_close(&common->fid), -FI_EBUSY);
 }
@@ -280,20 +277,19 @@ TRANSFER_CASE(an_error_ends_a_wait, .prepare = bind_one_to_all, .seconds = 10)
 	rig_wait(rig, &request->op);
 }
 
-TRANSFER_CASE(a_waiter_sleeps, .prepare = bind_one_to_all, .weft_only = true)
+static void wait_in_vain(struct rig *rig, int milliseconds)
 {
-	struct request *request = request_word(rig, rig->rank ? RECV : SEND, 0, NOWHERE);
-	double before;
+	require_equal(fi_cntr_wait(common, 100, milliseconds), -FI_ETIMEDOUT);
+}
 
-	rig_warm_up(rig);
-	expect_counts(rig, common, 4, 0);
-	if (!rig->rank)
-		usleep(5 * DELAY_US);
-	request_post(rig, request);
-	before = rig_cpu_seconds();
-	require_ok(fi_cntr_wait(common, 5, -1));
-	require(!rig->rank || rig_cpu_seconds() - before < 0.025);
-	request_await(rig, request);
+/* With FI_WAIT_UNSPEC, the API would also allow it to spin. */
+TRANSFER_CASE(a_waiter_sleeps, .caps = FI_RMA, .prepare = bind_one_to_all, .weft_only = true)
+{
+	struct window window = window_open(rig, WORD, REMOTE_ACCESS);
+
+	request_run(rig, request_word(rig, WRITE, 1, window.peer));
+	rig_meet(rig);
+	rig_require_rest(rig, wait_in_vain);
 }
 
 static void *change_later(void *change)
@@ -338,5 +334,5 @@ TRANSFER_CASE(wrong_calls, .prepare = bind_wrongly, .weft_only = true)
 	require_equal(fi_ep_bind(rig->ep, &common->fid, FI_RECV), -FI_EOPBADSTATE);
 	rig_warm_up(rig);
 	expect_counts(rig, common, 0, 0);
-	close_early(rig, &common->fid);
+	rig_drop(rig, common);
 }

@@ -30,10 +30,7 @@ void journal_watch(struct rig *rig, const void *context)
 
 struct fid_cntr *counter_open(struct rig *rig, enum fi_wait_obj wait_obj)
 {
-	struct fid_cntr *cntr = rig_new_counter(rig, wait_obj, NULL);
-
-	keep(&cntr->fid);
-	return cntr;
+	return rig_keep(rig, rig_new_counter(rig, wait_obj, NULL));
 }
 
 struct fid_cntr *counter_bind(struct rig *rig, uint64_t flags, enum fi_wait_obj wait_obj)

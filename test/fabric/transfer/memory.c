@@ -4,12 +4,12 @@
 
 #define LOCAL_ACCESS (FI_SEND | FI_RECV | FI_READ | FI_WRITE)
 
-/* An object to close. A local buffer's region also has its extent. */
-static struct kept {
-	struct kept *next;
-	struct fid *fid;
+/* The local buffers that are registered. */
+static struct local {
+	struct local *next;
+	struct fid_mr *mr;
 	uintptr_t start, end;
-} * latest;
+} * locals;
 
 void hint_mr_modes(struct fi_info *hints)
 {
@@ -26,40 +26,11 @@ bool has_mr_mode(const struct rig *rig, int bits)
 	return mode & bits;
 }
 
-void keep(struct fid *fid)
+void region_close(struct rig *rig, struct fid_mr *mr)
 {
-	struct kept *kept = malloc(sizeof(*kept));
-
-	require(kept);
-	*kept = (struct kept){ .next = latest, .fid = fid };
-	latest = kept;
-}
-
-void close_kept(struct rig *rig)
-{
-	while (latest) {
-		struct kept *kept = latest;
-
-		latest = kept->next;
-		require_ok(fi_close(kept->fid));
-		free(kept);
-	}
-}
-
-void close_early(struct rig *rig, struct fid *fid)
-{
-	struct kept **link = &latest, *kept;
-	int ret;
-
-	while ((*link)->fid != fid)
-		link = &(*link)->next;
-	kept = *link;
-	*link = kept->next;
-	free(kept);
-	ret = fi_close(fid);
-	if (ret == -FI_EBUSY && has_mr_mode(rig, FI_MR_ENDPOINT))
-		check_lacks("its regions last as long as their endpoint");
-	require_ok(ret);
+	if (has_mr_mode(rig, FI_MR_ENDPOINT))
+		check_lacks("a region cannot be closed while its endpoint is open");
+	rig_drop(rig, mr);
 }
 
 uint64_t fresh_key(void)
@@ -71,7 +42,7 @@ uint64_t fresh_key(void)
 
 void region_ready(struct rig *rig, struct fid_mr *mr, struct fid_cntr *cntr)
 {
-	keep(&mr->fid);
+	rig_keep(rig, mr);
 	if (cntr)
 		require_offered(fi_mr_bind(mr, &cntr->fid, FI_REMOTE_WRITE));
 	if (has_mr_mode(rig, FI_MR_ENDPOINT))
@@ -125,9 +96,11 @@ void *local_alloc(struct rig *rig, size_t len)
 	void *buf = rig_alloc(rig, len);
 
 	if (len && has_mr_mode(rig, FI_MR_LOCAL)) {
-		region_open(rig, buf, len, LOCAL_ACCESS);
-		latest->start = (uintptr_t)buf;
-		latest->end = latest->start + len;
+		struct local *local = rig_alloc(rig, sizeof(*local));
+
+		*local = (struct local){ locals, region_open(rig, buf, len, LOCAL_ACCESS),
+					 (uintptr_t)buf, (uintptr_t)buf + len };
+		locals = local;
 	}
 	return buf;
 }
@@ -142,9 +115,9 @@ void *local_pattern(struct rig *rig, size_t len, uint64_t seed)
 
 void *local_desc(const void *buf)
 {
-	for (struct kept *kept = latest; kept; kept = kept->next)
-		if (kept->start <= (uintptr_t)buf && (uintptr_t)buf < kept->end)
-			return fi_mr_desc((struct fid_mr *)kept->fid);
+	for (struct local *local = locals; local; local = local->next)
+		if (local->start <= (uintptr_t)buf && (uintptr_t)buf < local->end)
+			return fi_mr_desc(local->mr);
 	return NULL;
 }
 

@@ -3,6 +3,7 @@
 #include "test/fabric/transfer/transfer.h"
 
 #define MINIMUM 256
+#define NO_COPIES "FI_SHM_DISABLE_CMA=1"
 #define LENGTHS(...) ((const size_t[]){ __VA_ARGS__, SIZE_MAX })
 #define NO_MESSAGES ((const size_t[]){ SIZE_MAX })
 
@@ -289,7 +290,8 @@ TRANSFER_CASE(each_message_is_counted, .caps = FI_MULTI_RECV, .prepare = count_r
 	await_sends(rig);
 }
 
-MULTI_CASE(release_is_reported_under_selective_completion, .bind_flags = FI_SELECTIVE_COMPLETION)
+TRANSFER_CASE(release_is_reported_under_selective_completion, .caps = FI_MULTI_RECV,
+	      .prepare = count_receives, .bind_flags = FI_SELECTIVE_COMPLETION)
 {
 	struct request *silent = buffer_post(rig, 512), *loud = buffer_new(rig, 512);
 
@@ -301,6 +303,7 @@ MULTI_CASE(release_is_reported_under_selective_completion, .bind_flags = FI_SELE
 	require_equal(entries_with(silent, UINT64_MAX), 1);
 	require_equal(entries_with(silent, FI_MULTI_RECV), 1);
 	require_pattern(words(&silent->local), 128, 0);
+	expect_counts(rig, received, 5, 0); /* A release is no message. */
 	await_sends(rig);
 }
 

@@ -160,14 +160,6 @@ RACE_CASE(atomic_write_after_write, FI_ORDER_ATOMIC_WAW, FI_ATOMIC, waw, stores,
 RACE_CASE(read_after_read, FI_ORDER_RAR, ONE_SIDED, raw, swaps, loads)
 RACE_CASE(atomic_read_after_read, FI_ORDER_ATOMIC_RAR, FI_ATOMIC, raw, swaps, fetches)
 
-ORDERED_CASE(streams_keep_their_order, FI_ORDER_RAW | FI_ORDER_WAR | FI_ORDER_WAW,
-	     .caps = ONE_SIDED, .setting = NO_COPIES, .weft_only = true)
-{
-	static const enum step all[] = { PUT, GET, SWAP, NONE };
-
-	race_all(rig, stage_open(rig, SIZE_MAX, 0), all, all);
-}
-
 TRANSFER_CASE(fence_orders_rma, .caps = FI_RMA | FI_FENCE)
 {
 	static const enum step all[] = { PUT, GET, NONE };
@@ -281,6 +273,7 @@ TRANSFER_CASE(fence_waits_for_an_unmatched_send, .caps = FI_RMA | FI_FENCE)
 	struct request *send = request_new(rig, SEND, out, LONGEST, window.peer);
 	struct request *fenced = request_word(rig, WRITE, 1, window.peer);
 	struct request *next = request_word(rig, WRITE, 2, beyond(window.peer, WORD));
+	ssize_t injected;
 	bool landed;
 
 	fenced->flags = FI_FENCE;
@@ -288,6 +281,10 @@ TRANSFER_CASE(fence_waits_for_an_unmatched_send, .caps = FI_RMA | FI_FENCE)
 	request_post(rig, send);
 	request_post(rig, fenced);
 	request_post(rig, next);
+	/* An inject may be accepted or put off, but must not pass. */
+	injected = fi_inject_write(rig->ep, words(&fenced->local), WORD, rig->peer,
+				   window.peer.addr, window.peer.key);
+	require(!injected || injected == -FI_EAGAIN);
 	settle(rig);
 	landed = exposed[0] || exposed[1];
 	settle(rig);

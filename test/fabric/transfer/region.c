@@ -76,7 +76,7 @@ HINTED_CASE(a_key_has_one_owner_at_a_time, hint_no_modes, .caps = FI_RMA)
 	require_ok(try_key(rig, &first, 7, &mr));
 	require_equal(try_key(rig, &second, 7, &rival), -FI_ENOKEY);
 	exercise_region(rig, mr, &first);
-	close_early(rig, &mr->fid);
+	region_close(rig, mr);
 	memset(words(&first), 0, LEN);
 	require_ok(try_key(rig, &second, 7, &mr));
 	exercise_region(rig, mr, &second);
@@ -137,7 +137,7 @@ TRANSFER_CASE(provider_keys, .caps = FI_RMA, .adjust = use_provider_keys, .weft_
 {
 	struct window closed = window_open(rig, WORD, REMOTE_ACCESS);
 
-	close_early(rig, &closed.mr->fid);
+	region_close(rig, closed.mr);
 	exercise_two_regions(rig);
 	await(rig, &request_post(rig, request_word(rig, READ, 0, closed.peer))->op, FI_ENOKEY);
 }
@@ -173,6 +173,41 @@ TRANSFER_CASE(vector_is_one_region, .caps = FI_RMA)
 		require_ok(fi_mr_regv(rig->domain, exposed.iov, exposed.count, REMOTE_ACCESS, 0,
 				      fresh_key(), 0, &mr, NULL));
 		exercise_region(rig, mr, &exposed);
+	}
+}
+
+/* As many ranges as may be, each over a region of as many pieces as may be. */
+TRANSFER_CASE(ranges_of_vectors, .caps = FI_RMA, .weft_only = true)
+{
+	const size_t lengths[] = { 20, 5000, MIB }, count = rig->info->tx_attr->rma_iov_limit;
+
+	for (size_t i = 0; i < COUNT(lengths); i++) {
+		size_t len = lengths[i];
+		char *out = local_pattern(rig, count * len, i), *flat = rig_alloc(rig, count * len);
+		struct request *request = request_new(rig, WRITE, out, count * len, NOWHERE);
+		struct pieces exposed[PIECES_MAX];
+
+		for (request->range_count = 0; request->range_count < count;
+		     request->range_count++) {
+			struct pieces *pieces = &exposed[request->range_count];
+			struct fid_mr *mr;
+
+			*pieces = pieces_alloc(rig, len, 1, rig->info->domain_attr->mr_iov_limit);
+			require_ok(fi_mr_regv(rig->domain, pieces->iov, pieces->count,
+					      REMOTE_ACCESS, 0, fresh_key(), 0, &mr, NULL));
+			region_ready(rig, mr, NULL);
+			request->ranges[request->range_count] =
+				(struct fi_rma_iov){ 0, len, region_trade(rig, mr, NULL).key };
+		}
+		request_run(rig, request);
+		request->verb = READ;
+		memset(out, 0, count * len);
+		request_run(rig, request);
+		require_pattern(out, count * len, i);
+		rig_meet(rig);
+		for (size_t k = 0; k < count; k++)
+			pieces_gather(&exposed[k], flat + k * len);
+		require_pattern(flat, count * len, i);
 	}
 }
 
@@ -235,7 +270,7 @@ TRANSFER_CASE(many_regions_overlap, .caps = FI_RMA)
 	for (size_t i = 0; i < count; i++)
 		windows[i].mr = region_open(rig, exposed + i, 2 * WORD, REMOTE_ACCESS);
 	for (size_t i = 0; i < count; i += 2)
-		close_early(rig, &windows[i].mr->fid);
+		region_close(rig, windows[i].mr);
 	for (size_t i = 1; i < count; i += 50)
 		request_run(rig, request_word(rig, WRITE, i,
 					      region_trade(rig, windows[i].mr, exposed + i)));
@@ -254,9 +289,9 @@ static struct fid_domain *open_asynchronous_domain(struct rig *rig)
 
 	require_ok(fi_eq_open(rig->fabric, &(struct fi_eq_attr){ .wait_obj = FI_WAIT_UNSPEC },
 			      &registration_eq, NULL));
-	keep(&registration_eq->fid);
+	rig_keep(rig, registration_eq);
 	require_ok(fi_domain(rig->fabric, rig->info, &domain, NULL));
-	keep(&domain->fid);
+	rig_keep(rig, domain);
 	ret = fi_domain_bind(domain, &registration_eq->fid, REG_MR);
 	if (ret)
 		check_lacks("the provider registers only synchronously");
@@ -280,7 +315,7 @@ TRANSFER_CASE(asynchronous_registration, .caps = FI_RMA, .ranks = 1)
 		require_equal(event, FI_MR_COMPLETE);
 		require(entry.fid == &mr->fid && entry.context == bytes);
 		require(has_mr_mode(rig, FI_MR_PROV_KEY) || fi_mr_key(mr) == key);
-		keep(&mr->fid);
+		rig_keep(rig, mr);
 	}
 	require_equal(fi_eq_read(registration_eq, &event, &entry, sizeof(entry), 0), -FI_EAGAIN);
 }

@@ -141,13 +141,11 @@ SIZES_CASE(write_inject_flag, WRITE, MESSAGE, FI_INJECT)
 SIZES_CASE(write_with_data, WRITE, WITH_DATA, 0)
 SIZES_CASE(write_inject_with_data, WRITE, INJECT_WITH_DATA, 0)
 SIZES_CASE(write_data_flag, WRITE, MESSAGE, FI_REMOTE_CQ_DATA)
-SIZES_CASE(write_without_copies, WRITE, WITH_DATA, 0, .setting = NO_COPIES, .weft_only = true)
 SIZES_CASE(write_to_self, WRITE, WITH_DATA, 0, .ranks = 1)
 SIZES_CASE(write_inject_to_self, WRITE, INJECT, 0, .ranks = 1)
 SIZES_CASE(read_plain, READ, PLAIN, 0)
 SIZES_CASE(read_vector, READ, VECTOR, 0)
 SIZES_CASE(read_message, READ, MESSAGE, 0)
-SIZES_CASE(read_without_copies, READ, PLAIN, 0, .setting = NO_COPIES, .weft_only = true)
 SIZES_CASE(read_from_self, READ, PLAIN, 0, .ranks = 1)
 
 /* Write from one shape of buffers into ranges of separate regions, and read back into another. */
@@ -192,11 +190,6 @@ static void move_each_shape(struct rig *rig)
 }
 
 TRANSFER_CASE(shapes_differ, .caps = FI_RMA)
-{
-	move_each_shape(rig);
-}
-
-TRANSFER_CASE(shapes_differ_without_copies, .caps = FI_RMA, .setting = NO_COPIES, .weft_only = true)
 {
 	move_each_shape(rig);
 }

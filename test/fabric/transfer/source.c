@@ -102,3 +102,40 @@ TRANSFER_CASE(inserted_stranger_is_known, .caps = CAPS, .no_insert = true)
 	if (tool_library_is_weft()) /* It keeps the connection, and the peer is a stranger again. */
 		hear_stranger(rig, SEND, WORD, true, (struct iovec){ 0 });
 }
+
+static struct fid_cntr *arrivals;
+
+static void count_arrivals(struct rig *rig)
+{
+	arrivals = counter_bind(rig, FI_RECV | FI_REMOTE_WRITE, FI_WAIT_NONE);
+}
+
+/* The buffer's release is an entry of its own, which no program can take for a failure. */
+TRANSFER_CASE(strangers_fill_buffers_and_send_cq_data,
+	      .caps = CAPS | FI_MULTI_RECV | FI_RMA | FI_RMA_EVENT, .prepare = count_arrivals,
+	      .no_insert = true, .weft_only = true)
+{
+	struct window window = window_open(rig, WORD, FI_REMOTE_WRITE);
+	struct request *message = request_word(rig, rig->rank ? RECV : SEND, 7, NOWHERE);
+	struct request *write = request_word(rig, WRITE, 7, window.peer);
+	const struct fi_cq_err_entry *entries = journal.entries;
+
+	if (!rig->rank) {
+		rig_insert(rig, 1);
+		request_run(rig, message);
+		write->form = WITH_DATA;
+		write->data = 9;
+		request_run(rig, write);
+		return;
+	}
+	journal_watch(rig, NULL);
+	journal_watch(rig, &message->op);
+	message->flags = FI_MULTI_RECV;
+	rig->peer = FI_ADDR_UNSPEC;
+	request_post(rig, message);
+	eventually(rig, journal.count == 3);
+	require(entries[0].err == FI_EADDRNOTAVAIL && entries[0].buf == words(&message->local));
+	require(!entries[1].err && entries[1].flags == FI_MULTI_RECV);
+	require(entries[2].err == FI_EADDRNOTAVAIL && entries[2].data == 9);
+	expect_counts(rig, arrivals, 2, 0);
+}

@@ -18,13 +18,12 @@
 #define WORD sizeof(uint64_t)
 #define QUIET_SECONDS 0.02 /* How long to watch for what must not happen. */
 #define PATIENCE 5	   /* And how long to wait for what is due. */
-#define NO_COPIES "FI_SHM_DISABLE_CMA=1"
 #define NOWHERE ((struct place){ 0 })
 #define MR_BASIC 1 /* FI_MR_BASIC, which newer headers warn of. */
 
 /* These have FI_MSG, and ask for FI_TAGGED if they need it. A hint of their own sets mr_mode. */
 #define HINTED_CASE(function, hinter, ...) \
-	CHECK_CASE(function, .hint = (hinter), .finish = close_kept, .untagged = true, __VA_ARGS__)
+	CHECK_CASE(function, .hint = (hinter), .untagged = true, __VA_ARGS__)
 #define TRANSFER_CASE(function, ...) HINTED_CASE(function, hint_mr_modes, __VA_ARGS__)
 
 /* As require(), but a failure also names the latest request. */
@@ -64,14 +63,11 @@ struct window {
 
 void hint_mr_modes(struct fi_info *hints);
 bool has_mr_mode(const struct rig *rig, int bits);
-/* Have an object closed once the endpoint is gone, the latest first; or close it before then. */
-void keep(struct fid *fid);
-void close_kept(struct rig *rig);
-void close_early(struct rig *rig, struct fid *fid);
 uint64_t fresh_key(void);
 /* Keep a new region, bind it to @cntr if there is one, and enable it if the mode wants that. */
 void region_ready(struct rig *rig, struct fid_mr *mr, struct fid_cntr *cntr);
 struct fid_mr *region_open(struct rig *rig, void *bytes, size_t len, uint64_t access);
+void region_close(struct rig *rig, struct fid_mr *mr);
 /* All ranks call these together. Each gets its peer's value, or the start of its peer's region. */
 uint64_t trade(struct rig *rig, uint64_t value);
 struct place region_trade(struct rig *rig, struct fid_mr *mr, const void *start);

@@ -175,6 +175,27 @@ TRANSFER_CASE(threshold_already_met, .caps = FI_TRIGGER)
 	}
 }
 
+TRANSFER_CASE(inject_flag_frees_the_buffer_at_once, .caps = ONE_SIDED | FI_TRIGGER)
+{
+	static const enum verb verbs[] = { SEND, WRITE, ATOMIC, COMPARE };
+
+	for (size_t i = 0; i < COUNT(verbs); i++) {
+		struct fid_cntr *trigger = counter_open(rig, FI_WAIT_NONE);
+		struct scene scene = scene_open(rig, verbs[i]);
+
+		*words(&scene.request->local) = 7;
+		scene.request->flags = FI_INJECT;
+		request_post(rig, arm(scene.request, trigger, 1));
+		*words(&scene.request->local) = 8;
+		if (verbs[i] == COMPARE)
+			*words(&scene.request->compare) = 8;
+		require_ok(fi_cntr_add(trigger, 1));
+		request_await(rig, scene.request);
+		eventually(rig, *scene.outcome);
+		expect_equal(*scene.outcome, 7);
+	}
+}
+
 /* By threshold, and then as they were posted, even when one step passes them all. */
 static void send_in_order(struct rig *rig, bool deferred)
 {
@@ -248,7 +269,7 @@ TRANSFER_CASE(waiting_operations_are_cancelled, .caps = ALL_CAPS, .weft_only = t
 	settle(rig);
 	require(all_bytes_are(window.bytes, WORD, 0));
 	require_equal(rig_stat(rig, "unexpected.messages"), 0);
-	close_early(rig, &trigger->fid);
+	rig_drop(rig, trigger);
 }
 
 TRANSFER_CASE(closing_an_endpoint_drops_what_waits, .caps = FI_TRIGGER, .weft_only = true)
