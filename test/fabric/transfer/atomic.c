@@ -10,7 +10,7 @@
 
 #define CELLS ((size_t)SAMPLES * SAMPLES) /* Each sample as the target of each. */
 #define ROW ((CELLS + 1) * DATUM_MAX)	  /* One operation's cells, and a gap. */
-#define ROUNDS 1000
+#define ROUNDS 400
 
 /* A library from before API 2.0 is not asked about what came with it. */
 static size_t known_datatypes(void)

@@ -167,7 +167,7 @@ static void store_number(const struct datatype *type, number value, void *to)
 
 void reference_sample(const struct datatype *type, size_t index, bool odd, void *to)
 {
-	integer top = top_bit(type->size), upper_half = (integer)1 << 4 * type->size;
+	integer top = top_bit(type->size), upper_half = top_bit((type->size + 1) / 2) << 1;
 	const integer integers[SAMPLES] = { 0,	 1,	  3,	      ~(integer)0,
 					    top, top - 1, upper_half, ~(integer)0 / 255 * 0x5a };
 	/* One needs the whole mantissa. The complex ones are exact under every operation. */
