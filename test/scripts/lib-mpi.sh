@@ -38,7 +38,7 @@ use_remote_hosts() { # RANKS-ON-EACH OWN-ADDRESS ADDRESS...
 	for address in "${@:3}"; do list+=${list:+,}$address:$1; done
 	case $mpi in
 	mpich) mpirun+=(-launcher rsh -launcher-exec "$scratch/remote" -localhost "$2" -hosts "$list") ;;
-	*) mpirun+=(--mca plm_rsh_agent "$scratch/remote" --host "$list" --bind-to none -x HOME) ;;
+	*) mpirun+=(--mca plm_rsh_agent "$scratch/remote" --host "$list" --bind-to none --mca mpi_yield_when_idle 1 -x HOME) ;;
 	esac
 	[[ $mpi != openmpi4 || $2 != 127.* ]] || mpirun+=(--mca oob_tcp_if_include lo)
 }
@@ -76,7 +76,7 @@ for_each_rank() { # PROVIDER RANKS COMMAND...
 
 # The rank's payloads went by this link. An MPI may have the receiver read a long message.
 went_by() { # LINK
-	at_least $((sent + put + 1)) "(self|$1).(sent.(tagged|untagged|write)|received.read).bytes"
+	at_least $((sent + put + 1)) "$1.(sent.(tagged|untagged|write)|received.read).bytes"
 	at_least "$put" "$1.sent.write.bytes"
 	at_least "$got" "$1.sent.read.bytes"
 	(($(total '(shm|tcp).connections') == $(total "$1.connections"))) || fail "another link than $1: $stats"

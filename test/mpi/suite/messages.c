@@ -39,7 +39,9 @@ static void every_pair_and_self_at_once(void)
 			int len = protocol_sizes[i];
 			MPI_Request request;
 
-			MPI_Isend(outgoing(out, len, i), len, MPI_BYTE, to, 2, WORLD, &request);
+			/* An MPI may keep a rank's messages to itself from the fabric. */
+			MPI_Isend((step ? outgoing : filled)(out, len, i), len, MPI_BYTE, to, 2,
+				  WORLD, &request);
 			receive_intact(len, from, 2, i);
 			MPI_Wait(&request, MPI_STATUS_IGNORE);
 		}
