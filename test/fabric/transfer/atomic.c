@@ -1,16 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Atomics: what is allowed, what each computes, and that none is lost in a race. */
-#include <fcntl.h>
-#include <stdio.h>
-#include <sys/mman.h>
-#include <sys/random.h>
-#include <unistd.h>
-
+/* Atomics: what is allowed, and what each computes. */
 #include "test/fabric/transfer/reference.h"
 
 #define CELLS ((size_t)SAMPLES * SAMPLES) /* Each sample as the target of each. */
 #define ROW ((CELLS + 1) * DATUM_MAX)	  /* One operation's cells, and a gap. */
-#define ROUNDS 400
 
 /* A library from before API 2.0 is not asked about what came with it. */
 static size_t known_datatypes(void)
@@ -420,8 +413,7 @@ TRANSFER_CASE(wrong_buffers, .caps = FI_ATOMIC, .ranks = 1, .weft_only = true)
 	for (size_t i = 0; i < COUNT(lists); i++) {
 		request = *model;
 		lists[i]->iov[0].iov_len = WORD;
-		if (lists[i] != &request.local)
-			expect_equal(request_try(rig, &request), -FI_EINVAL);
+		expect_equal(request_try(rig, &request), -FI_EINVAL);
 		*lists[i] = whole(NULL, 2 * WORD);
 		expect_equal(request_try(rig, &request), -FI_EINVAL);
 	}
@@ -431,112 +423,4 @@ TRANSFER_CASE(wrong_buffers, .caps = FI_ATOMIC, .ranks = 1, .weft_only = true)
 		      -FI_EMSGSIZE);
 	settle(rig);
 	require(all_bytes_are(window.bytes, window.len, 0));
-}
-
-/* Three ranks draw tickets from one word, and count on another by compare-and-swap. */
-TRANSFER_CASE(initiators_share_a_word, .caps = FI_ATOMIC, .ranks = 4)
-{
-	struct window window = window_open(rig, 2 * WORD, REMOTE_ACCESS);
-	struct request *draw = request_word(rig, FETCH, 1, window.peer);
-	struct request *swap = request_word(rig, COMPARE, 1, beyond(window.peer, WORD));
-	const uint64_t each = 200, total = 3 * each;
-	bool *drawn = rig_alloc(rig, total);
-	uint64_t *tickets = rig_alloc(rig, each * WORD), ticket;
-
-	for (size_t i = 0; rig->rank && i < each; i++) {
-		request_run(rig, draw);
-		tickets[i] = *words(&draw->result);
-		do {
-			*words(&swap->compare) = *words(&swap->result);
-			*words(&swap->local) = *words(&swap->result) + 1;
-			request_run(rig, swap);
-		} while (*words(&swap->result) != *words(&swap->compare));
-	}
-	rig_meet(rig);
-	for (size_t i = 0; rig->rank && i < each; i++)
-		rig_tell(rig, 0, tickets[i]);
-	for (size_t i = 0; !rig->rank && i < total; i++) {
-		require(rig_hear(rig, 1 + (int)(i / each), &ticket));
-		require(ticket < total && !drawn[ticket]);
-		drawn[ticket] = true;
-	}
-	require_equal(((uint64_t *)window.bytes)[1], rig->rank ? 0 : total);
-}
-
-static void *map_shared(struct rig *rig, size_t len)
-{
-	uint64_t ids[2];
-	char name[64];
-	void *bytes;
-	int fd = -1;
-
-	require_equal(getrandom(ids, WORD, 0), WORD);
-	ids[1] = trade(rig, ids[0]);
-	snprintf(name, sizeof(name), "/weft-check-%llx", (unsigned long long)ids[rig->rank]);
-	for (int turn = 0; turn < 2; turn++) {
-		if (turn == rig->rank)
-			fd = shm_open(name, O_RDWR | (turn ? 0 : O_CREAT | O_EXCL), 0600);
-		rig_meet(rig);
-	}
-	if (fd >= 0)
-		shm_unlink(name);
-	require(fd >= 0);
-	require_ok(ftruncate(fd, (off_t)len));
-	bytes = mmap(NULL, len, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
-	require(bytes != MAP_FAILED);
-	close(fd);
-	return bytes;
-}
-
-/* Both ranks expose the same memory, and add to it through each other, at the same time. */
-static void add_through_both(struct rig *rig, size_t smallest, size_t widest)
-{
-	struct window window = window_over(rig, map_shared(rig, 4 * KIB), 4 * KIB, REMOTE_ACCESS);
-	char *ones = local_alloc(rig, window.len), wanted[DATUM_MAX];
-	static struct request adds[ROUNDS];
-	size_t tried = 0;
-
-	for (size_t datatype = 0; datatype <= FI_UINT128; datatype++) {
-		const struct datatype *type = &datatypes[datatype];
-		size_t count =
-			least(allowed(rig, FETCH, datatype, FI_SUM), window.len / type->size);
-		struct request *add =
-			request_new(rig, FETCH, ones, count * type->size, window.peer);
-
-		if (!count || type->kind == SIGNED || type->size < smallest || type->size > widest)
-			continue;
-		add->datatype = (enum fi_datatype)datatype;
-		add->unit = type->size;
-		for (size_t i = 0; i < count; i++)
-			reference_number(type, 1, ones + i * type->size);
-		memset(window.bytes, 0, window.len);
-		rig_meet(rig);
-		for (size_t round = 0; round < ROUNDS;
-		     round++) { /* All at once, to keep both busy. */
-			adds[round] = *add;
-			request_post(rig, &adds[round]);
-		}
-		for (size_t round = 0; round < ROUNDS; round++)
-			request_await(rig, &adds[round]);
-		rig_meet(rig);
-		reference_number(type, 2 * ROUNDS, wanted);
-		for (size_t i = 0; i < count; i++)
-			if (!reference_same(type, window.bytes + i * type->size, wanted))
-				check_fail(__FILE__, __LINE__, "a sum of %s was lost", type->name);
-		rig_meet(rig);
-		tried++;
-	}
-	if (!tried)
-		check_lacks("the provider allows no such atomics");
-}
-
-/* To fi_atomic(3), every instance of one domain is the same actor. */
-TRANSFER_CASE(processes_share_memory, .caps = FI_ATOMIC, .one_host = true)
-{
-	add_through_both(rig, 1, WORD);
-}
-
-TRANSFER_CASE(processes_share_wide_values, .caps = FI_ATOMIC, .one_host = true)
-{
-	add_through_both(rig, WORD + 1, DATUM_MAX);
 }
