@@ -29,7 +29,8 @@ CHECK_CASE(a_small_queue_is_no_limit, .rdm_caps = FI_SOURCE, .cq_size = 64, .wef
 	}
 }
 
-CHECK_CASE(selective_reports_what_is_asked_and_all_errors, .bind_flags = FI_SELECTIVE_COMPLETION)
+CHECK_CASE(selective_reports_what_is_asked_and_all_errors, .bind_flags = FI_SELECTIVE_COMPLETION,
+	   .weft_only = true)
 {
 	for (size_t i = 0; i < COUNT(protocol_sizes); i++) {
 		size_t len = protocol_sizes[i];
@@ -51,6 +52,20 @@ CHECK_CASE(selective_reports_what_is_asked_and_all_errors, .bind_flags = FI_SELE
 		rig_meet(rig);
 		require(!silent->done);
 	}
+}
+
+CHECK_CASE(selective_reports_a_cancellation_but_no_success, .untagged = true,
+	   .bind_flags = FI_SELECTIVE_COMPLETION)
+{
+	struct op *silent = rig_alloc(rig, sizeof(*silent)), cancelled = { 0 };
+
+	require_ok((rig->rank ? rig_trecvmsg(rig, NULL, 0, 0, silent, 0) :
+				rig_tsendmsg(rig, NULL, 0, 0, silent, 0)));
+	rig_warm_up(rig);
+	require_ok(rig_trecvmsg(rig, NULL, 0, 0, &cancelled, 0));
+	require_ok(fi_cancel(&rig->ep->fid, &cancelled));
+	await(rig, &cancelled, FI_ECANCELED);
+	require(!silent->done && (cancelled.result.flags & FI_RECV));
 }
 
 CHECK_CASE(default_flags_complete_a_selective_send, .bind_flags = FI_SELECTIVE_COMPLETION,

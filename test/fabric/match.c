@@ -196,7 +196,8 @@ CHECK_CASE(peek_misses_and_hits, .rdm_caps = FI_SOURCE)
 		require(miss.result.tag == 8 || !tool_library_is_weft());
 		require_ok(rig_trecvmsg(rig, NULL, 0, 7, &op, FI_PEEK | FI_COMPLETION));
 		await(rig, &op, 0);
-		require_flags(&op, FI_TAGGED | FI_RECV | FI_REMOTE_CQ_DATA);
+		require_flags(&op, FI_TAGGED | FI_RECV |
+					   (tool_library_is_weft() ? FI_REMOTE_CQ_DATA : 0));
 		require_equal(op.result.len, len);
 		require_equal((uint32_t)op.result.data, ~7U);
 		require(!rig->av || !tool_library_is_weft() || op.source == rig->peer);

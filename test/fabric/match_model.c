@@ -58,8 +58,7 @@ static void have_one_sent(struct model *model, struct item *message)
 	struct item *receive;
 	struct op marker = { 0 };
 
-	/* The API sets no order between the messages of two senders. */
-	message->source = 1 + (int)rig_draw(rig, tool_library_is_weft() ? 2 : 1);
+	message->source = 1 + (int)rig_draw(rig, 2);
 	message->number = ++model->sent;
 	post(rig, fi_recv(rig->ep, NULL, 0, NULL, FI_ADDR_UNSPEC, &marker));
 	rig_tell(rig, message->source, message->number << 8 | message->tag);
@@ -128,7 +127,9 @@ static void send_on_demand(struct rig *rig)
 	}
 }
 
-CHECK_CASE(mixed_receives_agree_with_plain_lists, .caps = FI_MSG | FI_DIRECTED_RECV, .ranks = 3)
+/* The API sets no order between two senders, nor promises room for so many unexpected messages. */
+CHECK_CASE(mixed_receives_agree_with_plain_lists, .caps = FI_MSG | FI_DIRECTED_RECV, .ranks = 3,
+	   .weft_only = true)
 {
 	struct model *model = rig_alloc(rig, sizeof(*model));
 	struct item *items = rig_alloc(rig, STEPS * sizeof(*items));
