@@ -175,7 +175,8 @@ TRANSFER_CASE(threshold_already_met, .caps = FI_TRIGGER)
 	}
 }
 
-TRANSFER_CASE(inject_flag_frees_the_buffer_at_once, .caps = ONE_SIDED | FI_TRIGGER)
+TRANSFER_CASE(inject_flag_frees_the_buffer_at_once, .caps = ONE_SIDED | FI_TRIGGER,
+	      .weft_only = true)
 {
 	static const enum verb verbs[] = { SEND, WRITE, ATOMIC, COMPARE };
 
