@@ -117,16 +117,18 @@ CHECK_CASE(a_rejection_carries_its_data, UNCONNECTED)
 	size_t room = agree_on_room(rig);
 
 	for (size_t len = 0; len <= room; len += room / 2 + !room) {
-		struct fid_ep *ep = rig->rank ? NULL : call(rig, NULL, 0);
-		struct event event = next_event(rig);
+		struct event event;
+		struct fid_ep *ep;
 
 		if (rig->rank) {
-			require_equal(event.kind, FI_CONNREQ);
+			event = rig_expect(rig, FI_CONNREQ, &rig->pep->fid);
 			require_ok(fi_reject(rig->pep, event.info->handle,
 					     rig_pattern(rig, len, len), len));
 			fi_freeinfo(event.info);
 			continue;
 		}
+		ep = call(rig, NULL, 0);
+		event = next_event(rig);
 		require_equal(event.err, FI_ECONNREFUSED);
 		require(event.fid == &ep->fid);
 		if (len)
