@@ -51,8 +51,14 @@ void weft_collector_progress(struct weft_collector *collector)
 	struct weft_roster *endpoints = &collector->endpoints;
 
 	weft_lock(&endpoints->lock);
-	for (size_t i = 0; i < endpoints->count; i++)
-		weft_ep_progress(endpoints->members[i]);
+	for (size_t i = 0; i < endpoints->count; i++) {
+		struct weft_ep *ep = endpoints->members[i];
+
+		weft_ep_progress(ep);
+		/* An event queue has no domain, and only the roster keeps this one open. */
+		if (weft_unlikely(!collector->triggers) && ep->domain)
+			weft_triggers_fire(&ep->domain->triggers);
+	}
 	weft_unlock(&endpoints->lock);
 	if (collector->triggers)
 		weft_triggers_fire(collector->triggers);

@@ -4,7 +4,7 @@
  * to wait.
  *
  * Locks are taken in this order: the roster of a wait object, a poll set or a domain; a collector's
- * roster, or the firing of triggers; an endpoint; and last, one at a time, any other.
+ * roster; the firing of triggers; an endpoint; and last, one at a time, any other.
  */
 #ifndef WEFT_UTIL_COLLECTOR_H
 #define WEFT_UTIL_COLLECTOR_H

@@ -95,7 +95,7 @@ int weft_ep_add_wait(struct weft_ep *ep, struct weft_wait *wait)
 	ret = weft_loop_allow_sleep(&ep->loop);
 	if (!ret)
 		ret = weft_roster_add(&ep->waits, wait);
-	if (!ret && (ret = weft_wait_watch(wait, ep->loop.epoll_fd)))
+	if (!ret && (ret = weft_wait_watch(wait, &ep->loop)))
 		weft_roster_remove(&ep->waits, wait);
 	if (!ret && ep->enabled) /* Whoever sleeps there has not armed this endpoint. */
 		weft_wait_notify(wait);
@@ -106,8 +106,8 @@ int weft_ep_add_wait(struct weft_ep *ep, struct weft_wait *wait)
 void weft_ep_remove_wait(struct weft_ep *ep, struct weft_wait *wait)
 {
 	weft_lock(ep->lock);
-	if (weft_roster_remove(&ep->waits, wait))
-		weft_wait_unwatch(wait, ep->loop.epoll_fd);
+	weft_roster_remove(&ep->waits, wait);
+	weft_wait_unwatch(wait, &ep->loop);
 	weft_unlock(ep->lock);
 }
 

@@ -8,7 +8,8 @@
 #include "util/text.h"
 
 /* These make later operations wait for a long read, so hints get them only by asking. */
-#define WEFT_ORDERS_AFTER_READ (FI_ORDER_WAR | FI_ORDER_SAR | FI_ORDER_RMA_WAR)
+#define WEFT_ORDERS_AFTER_READ \
+	(FI_ORDER_RAR | FI_ORDER_WAR | FI_ORDER_SAR | FI_ORDER_RMA_RAR | FI_ORDER_RMA_WAR)
 
 /*
  * The symbol version FABRIC_1.x through which a caller came, which gives the size of its

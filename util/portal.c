@@ -248,8 +248,10 @@ static void silence(struct weft_portal *portal)
 		weft_passive_fini(portal);
 	if (owns_ep)
 		weft_ep_close(ep);
-	if (domain)
-		weft_triggers_drop(&domain->triggers, portal, true);
+	if (!domain)
+		return;
+	weft_triggers_drop(&domain->triggers, portal, true);
+	weft_triggers_fire(&domain->triggers); /* Other contexts' operations may have failed. */
 }
 
 static int portal_close(struct fid *fid)

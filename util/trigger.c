@@ -182,6 +182,8 @@ static void dispose(struct weft_trigger *trigger, int err)
 	weft_lock(ep->lock);
 	if (!err)
 		err = -(op.flags & FI_RECV ? ep->ops.recv : ep->ops.send)(ep->impl, &op);
+	if (err && op.flags & WEFT_OP_SHARED && !op.portal->rx.cq)
+		op.portal = ep->ops.first_member(ep->impl, op.portal);
 	if (err)
 		weft_portal_complete(op.portal,
 				     &(struct weft_completion){ { .op_context = op.context,
@@ -246,6 +248,7 @@ bool weft_triggers_cancel(struct weft_triggers *triggers, struct weft_portal *po
 			found = listed(node);
 	if (found) {
 		fired = found->fired;
+		found->fired = true; /* So that no other thread flushes it. */
 		stop_waiting(found);
 	}
 	weft_unlock(&triggers->lock);

@@ -11,21 +11,71 @@
 #include "util/wait.h"
 
 #define NEVER UINT64_MAX
+#define DIRECT_MAX 16
 
 static const struct fi_ops set_fid_ops;
 
-int weft_wait_watch(struct weft_wait *wait, int fd)
+static int nest(struct weft_wait *wait, int fd)
 {
 	struct epoll_event event = { .events = EPOLLIN };
 
-	if (epoll_ctl(wait->epoll_fd, EPOLL_CTL_ADD, fd, &event) && errno != EEXIST)
+	if (!epoll_ctl(wait->epoll_fd, EPOLL_CTL_ADD, fd, &event) || errno == EEXIST)
+		return 0;
+	if (errno != EINVAL)
 		return weft_log_errno(&wait->object.log, "epoll_ctl");
-	return 0;
+	return weft_refuse(&wait->object.log, FI_EMFILE,
+			   "the kernel lets no more descriptors wait for one endpoint, or for one "
+			   "domain's connections: share a CQ, or use a wait set");
 }
 
-void weft_wait_unwatch(struct weft_wait *wait, int fd)
+static int nest_all(struct weft_wait *wait)
 {
-	epoll_ctl(wait->epoll_fd, EPOLL_CTL_DEL, fd, NULL);
+	int ret = 0;
+
+	for (size_t i = 0; !wait->nested && i < wait->loops.count && !ret; i++)
+		ret = nest(wait, ((struct weft_loop *)wait->loops.members[i])->epoll_fd);
+	wait->nested = !ret;
+	return ret;
+}
+
+int weft_wait_watch(struct weft_wait *wait, struct weft_loop *loop)
+{
+	int ret = 0;
+
+	pthread_mutex_lock(&wait->loops_lock);
+	if (wait->loops.count == DIRECT_MAX)
+		ret = nest_all(wait);
+	if (!ret)
+		ret = weft_roster_add(&wait->loops, loop);
+	if (!ret && wait->nested && (ret = nest(wait, loop->epoll_fd)))
+		weft_roster_remove(&wait->loops, loop);
+	pthread_mutex_unlock(&wait->loops_lock);
+	return ret;
+}
+
+void weft_wait_unwatch(struct weft_wait *wait, struct weft_loop *loop)
+{
+	pthread_mutex_lock(&wait->loops_lock);
+	if (weft_roster_remove(&wait->loops, loop))
+		epoll_ctl(wait->epoll_fd, EPOLL_CTL_DEL, loop->epoll_fd, NULL);
+	pthread_mutex_unlock(&wait->loops_lock);
+}
+
+/* Fill @fds with the eventfd, and then all else that a sleeper polls. Return how many there are. */
+static size_t list_descriptors(struct weft_wait *wait, struct pollfd fds[1 + DIRECT_MAX])
+{
+	size_t count = 0;
+
+	fds[count++] = (struct pollfd){ wait->event_fd, POLLIN, 0 };
+	pthread_mutex_lock(&wait->loops_lock);
+	if (wait->nested)
+		fds[count++] = (struct pollfd){ wait->epoll_fd, POLLIN, 0 };
+	for (size_t i = 0; !wait->nested && i < wait->loops.count; i++)
+		fds[count++] =
+			(struct pollfd){ ((struct weft_loop *)wait->loops.members[i])->epoll_fd,
+					 POLLIN, 0 };
+	pthread_mutex_unlock(&wait->loops_lock);
+	return count;
 }
 
 static int open_descriptors(struct weft_wait *wait)
@@ -40,7 +90,7 @@ static int open_descriptors(struct weft_wait *wait)
 		ret = weft_log_errno(&wait->object.log, "eventfd");
 		goto close_epoll;
 	}
-	ret = weft_wait_watch(wait, wait->event_fd);
+	ret = nest(wait, wait->event_fd);
 	if (ret)
 		goto close_event;
 	return 0;
@@ -72,6 +122,7 @@ static int wait_create(struct weft_object *parent, enum fi_wait_obj kind, struct
 	}
 	wait->kind = kind == FI_WAIT_UNSPEC ? FI_WAIT_FD : kind;
 	wait->mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+	wait->loops_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
 	wait->woken = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
 	weft_lock_init(&wait->collectors.lock, true);
 	*out = wait;
@@ -175,11 +226,12 @@ static struct timespec timespec_of(uint64_t time)
 /* Return 0 or -FI_EINTR. */
 static int poll_until(struct weft_wait *wait, uint64_t deadline)
 {
-	struct pollfd fds[] = { { wait->event_fd, POLLIN, 0 }, { wait->epoll_fd, POLLIN, 0 } };
+	struct pollfd fds[1 + DIRECT_MAX];
+	size_t count = list_descriptors(wait, fds);
 	uint64_t now = weft_now();
 	struct timespec left = timespec_of(deadline > now ? deadline - now : 0);
 
-	if (ppoll(fds, WEFT_ARRAY_SIZE(fds), deadline == NEVER ? NULL : &left, NULL) < 0)
+	if (ppoll(fds, count, deadline == NEVER ? NULL : &left, NULL) < 0)
 		return errno == EINTR ? -FI_EINTR : 0;
 	if (fds[0].revents)
 		clear_signal(wait);
@@ -285,21 +337,31 @@ static int get_pollfds(struct weft_wait *wait, struct fi_wait_pollfd *set)
 	return fits ? 0 : -FI_ETOOSMALL;
 }
 
+static int hand_out(struct weft_wait *wait, void *arg)
+{
+	int ret;
+
+	if (wait->kind == FI_WAIT_YIELD)
+		return weft_refuse(&wait->object.log, FI_ENODATA,
+				   "FI_WAIT_YIELD has no descriptor");
+	pthread_mutex_lock(&wait->loops_lock);
+	ret = nest_all(wait);
+	pthread_mutex_unlock(&wait->loops_lock);
+	if (ret || wait->kind == FI_WAIT_POLLFD)
+		return ret ? ret : get_pollfds(wait, arg);
+	*(int *)arg = wait->epoll_fd;
+	return 0;
+}
+
 int weft_wait_control(struct weft_wait *wait, int command, void *arg)
 {
 	if (command != FI_GETWAIT && command != FI_GETWAITOBJ)
 		return weft_refuse(&wait->object.log, FI_ENOSYS, "no such command: %d", command);
 	if (!arg)
 		return weft_refuse_null(&wait->object.log, "fi_control", "arg");
-	if (command == FI_GETWAITOBJ)
-		*(enum fi_wait_obj *)arg = wait->kind;
-	else if (wait->kind == FI_WAIT_FD)
-		*(int *)arg = wait->epoll_fd;
-	else if (wait->kind == FI_WAIT_POLLFD)
-		return get_pollfds(wait, arg);
-	else
-		return weft_refuse(&wait->object.log, FI_ENODATA,
-				   "FI_WAIT_YIELD has no descriptor");
+	if (command == FI_GETWAIT)
+		return hand_out(wait, arg);
+	*(enum fi_wait_obj *)arg = wait->kind;
 	return 0;
 }
 

@@ -1,19 +1,26 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * Wait objects. Each is an epoll set of its endpoints' loops and one eventfd, which is written
- * only while somebody watches. A wait set is the same thing with several collectors.
+ * Wait objects. Each watches its endpoints' loops and one eventfd, which is written only while
+ * somebody watches. A wait set is the same thing with several collectors.
  */
 #ifndef WEFT_UTIL_WAIT_H
 #define WEFT_UTIL_WAIT_H
 
 #include "util/collector.h"
+#include "util/loop.h"
 
 struct weft_wait {
 	struct fid_wait fid; /* For a wait set. */
 	struct weft_object object;
 	enum fi_wait_obj kind;
 	int epoll_fd, event_fd;
-	struct weft_roster collectors;
+	struct weft_roster collectors, loops;
+	/*
+	 * The kernel lets few epoll sets hold one loop. So the loops are polled directly, until
+	 * they are many or the application takes the descriptor.
+	 */
+	bool nested;
+	pthread_mutex_t loops_lock; /* For both. */
 
 	atomic_bool armed;	/* The application may be blocked on the descriptor. */
 	atomic_uint sleepers;	/* Threads blocked in our own calls. */
@@ -27,9 +34,9 @@ struct weft_wait {
 int weft_wait_join(struct weft_collector *collector, struct fid_wait *wait_set);
 void weft_wait_leave(struct weft_collector *collector);
 
-/* Wake when @fd is readable, or no longer. Either may be repeated. */
-int weft_wait_watch(struct weft_wait *wait, int fd);
-void weft_wait_unwatch(struct weft_wait *wait, int fd);
+/* Wake when @loop has work. Each watch needs its unwatch. */
+int weft_wait_watch(struct weft_wait *wait, struct weft_loop *loop);
+void weft_wait_unwatch(struct weft_wait *wait, struct weft_loop *loop);
 
 static inline bool weft_wait_is_watched(struct weft_wait *wait)
 {

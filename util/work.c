@@ -41,6 +41,8 @@ static ssize_t queue_transfer(struct weft_domain *domain, struct fi_deferred_wor
 	case FI_OP_SEND:
 		return POST(fi_sendmsg, work->op.msg);
 	case FI_OP_TRECV:
+		if (work->op.tagged->flags & FI_CLAIM)
+			return weft_refuse(log, FI_ENOSYS, "deferred work cannot have FI_CLAIM");
 		return POST(fi_trecvmsg, work->op.tagged);
 	case FI_OP_TSEND:
 		return POST(fi_tsendmsg, work->op.tagged);

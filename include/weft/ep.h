@@ -113,6 +113,8 @@ struct weft_ep_ops {
 	/* A portal closes, and the endpoint stays: drop its operations and let go of its buffers.
 	 */
 	void (*close_portal)(void *impl, struct weft_portal *portal);
+	/* With shared receive contexts: the first endpoint that fills @portal, or else @portal. */
+	struct weft_portal *(*first_member)(void *impl, struct weft_portal *portal);
 	const struct weft_cm_ops *cm;
 };
 

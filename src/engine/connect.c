@@ -207,6 +207,9 @@ void connect_timer(struct weft_timer *timer)
 		peer_schedule(peer);
 	} else if (peer->state == PEER_STRANGER || peer->state == PEER_REFUSED) {
 		peer_fail(peer, FI_ETIMEDOUT, "it connected and did not say hello");
+	} else if (peer->state == PEER_CLOSING && peer->link->flushed &&
+		   !peer->link->flushed(peer->channel)) {
+		start_timer(peer, BACKOFF_MAX); /* It is only busy. The link notices a dead host. */
 	} else if (peer->state == PEER_CLOSING || (peer->state == PEER_DIALLING && peer->blocked)) {
 		/* Once its host has the hello, a peer that does not answer is only busy. */
 		peer_fail(peer, FI_ETIMEDOUT, NULL);
@@ -227,7 +230,9 @@ void connect_recover(struct peer *peer)
 	} else if (peer->engine->ep->kind != WEFT_EP_ADDRESSED) {
 		call_recover(peer);
 	} else if (was != PEER_DIALLING) {
-		bool told = fail_operations(peer, err, why, true);
+		/* One context's error tells the others nothing. */
+		bool told = fail_operations(peer, err, why, true) &&
+			    peer->engine->stations->portal->role == WEFT_ROLE_ENDPOINT;
 
 		peer->may_have_lost = !told && (uint64_t)peer->credit != peer->credit_given;
 	} else if ((err == FI_EALREADY && peer->waited < 2 * peer->engine->timeout) ||

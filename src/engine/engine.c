@@ -115,7 +115,9 @@ static void linger(struct engine *engine)
 				"closing with data that a peer has not taken (FI_WEFT_LINGER_MS)");
 			return;
 		}
+		weft_unlock(engine->ep->lock); /* Other endpoints may share it. */
 		nanosleep(&(struct timespec){ .tv_nsec = LINGER_NAP_NS }, NULL);
+		weft_lock(engine->ep->lock);
 		weft_loop_expect(&engine->ep->loop);
 		engine_progress(engine);
 	}
@@ -173,6 +175,7 @@ static const struct weft_ep_ops engine_ops = {
 	.revoke = target_revoke,
 	.open_portal = station_open_portal,
 	.close_portal = station_close_portal,
+	.first_member = station_first_member,
 	.cm = &call_ops,
 };
 

@@ -57,6 +57,10 @@ void station_fini(struct station *station);
 int station_open_portal(void *impl, struct weft_portal *portal);
 void station_configure(void *impl, struct weft_portal *portal);
 void station_close_portal(void *impl, struct weft_portal *portal);
+struct weft_portal *station_first_member(void *impl, struct weft_portal *portal);
+/* End the receives that are directed at a peer which has no channel, unless it can still send. */
+void station_fail_directed(struct station *station, struct peer *peer,
+			   const struct weft_error *error);
 void station_on_steer(struct peer *peer, uint64_t index);
 
 /* The first endpoint that fills a shared receive context, or else the station itself. */
@@ -69,7 +73,9 @@ static inline struct station *station_or_member(struct station *station)
 
 /* peer.c: finding, keeping and failing peers. */
 struct peer *peer_new(struct engine *engine);
-/* Find or make the peer with this address. NULL without memory. */
+/* Find the peer with this address, or return NULL. */
+struct peer *peer_find(struct engine *engine, const union weft_addr *addr);
+/* The same, but make it if need be. NULL without memory. */
 struct peer *peer_named(struct engine *engine, const union weft_addr *addr);
 /* Find or make the peer at an index of the address vector. Errors are logged. */
 int peer_at(struct engine *engine, fi_addr_t index, struct peer **peer);
@@ -177,6 +183,8 @@ void target_next_piece(struct transfer *transfer);
 /* Free what a reply holds. @delivered: all of it has gone out. */
 void target_end_reply(struct transfer *transfer, bool delivered);
 void target_drop_inflow(struct peer *peer);
+/* Refuse the peer's long access, if its CQ data is for a context that closes. */
+void target_drop_portal(struct peer *peer, const struct weft_portal *portal);
 /* With NULL, of every region. */
 void target_revoke(void *impl, const struct weft_mr *region);
 

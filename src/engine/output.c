@@ -49,6 +49,7 @@ bool output_control(struct peer *peer, struct frame frame, const void *body)
 	} else if (transfer) {
 		transfer_free(transfer);
 	}
+	peer->short_of_memory |= !room;
 	peer_schedule(peer);
 	return room;
 }
@@ -214,6 +215,7 @@ void output_flush(struct peer *peer)
 {
 	bool connected = peer->state == PEER_CONNECTED, more = connected;
 
+	peer->short_of_memory = false;
 	if (!peer->blocked) /* Else later replies will cover these, and memory stays bounded. */
 		add_replies(peer);
 	drain(peer);
@@ -223,7 +225,7 @@ void output_flush(struct peer *peer)
 		drain(peer);
 	}
 	weft_list_remove(&peer->todo);
-	if (!weft_list_empty(&peer->copies) ||
+	if (!weft_list_empty(&peer->copies) || peer->short_of_memory ||
 	    (!peer->blocked && (more || peer->acks_due || peer->credit_due ||
 				(connected && !weft_list_empty(&peer->bulk)))))
 		peer_schedule(peer);

@@ -60,16 +60,27 @@ void peer_release(struct peer *peer)
 		peer_schedule(peer);
 }
 
-struct peer *peer_named(struct engine *engine, const union weft_addr *addr)
+struct peer *peer_find(struct engine *engine, const union weft_addr *addr)
 {
 	uint64_t hash = weft_hash_bytes(addr, engine->format->len, 0);
-	struct peer *peer;
 
 	weft_hash_for_each(node, &engine->by_address, hash) {
-		peer = weft_container_of(node, struct peer, by_address);
+		struct peer *peer = weft_container_of(node, struct peer, by_address);
+
 		if (!memcmp(peer->addr.bytes, addr->bytes, sizeof(addr->bytes)))
 			return peer;
 	}
+	return NULL;
+}
+
+struct peer *peer_named(struct engine *engine, const union weft_addr *addr)
+{
+	struct peer *peer = peer_find(engine, addr);
+	uint64_t hash;
+
+	if (peer)
+		return peer;
+	hash = weft_hash_bytes(addr, engine->format->len, 0);
 	peer = peer_new(engine);
 	if (!peer)
 		return NULL;
@@ -230,7 +241,7 @@ bool peer_fail_operations(struct peer *peer, int err, const char *why, bool rece
 	if (receives_too)
 		fail_sink(peer, &error);
 	for (size_t i = 0; receives_too && peer->directed && i < peer->engine->station_count; i++)
-		recv_fail_posted(&peer->engine->stations[i], peer, &error);
+		station_fail_directed(&peer->engine->stations[i], peer, &error);
 	/* A peer that leaves with nothing under way is no fault. */
 	if (err != FI_ECANCELED)
 		weft_log_write(&peer->engine->ep->log, any || why ? FI_LOG_WARN : FI_LOG_INFO,
@@ -262,6 +273,7 @@ void peer_drop_portal(struct peer *peer, const struct weft_portal *portal)
 	for (size_t i = 0; i < WEFT_ARRAY_SIZE(lists); i++)
 		weft_list_for_each(node, lists[i])
 			in_use |= drop_if_of(transfer_of(node), portal);
+	target_drop_portal(peer, portal);
 	peer_schedule(peer);
 	if (!in_use)
 		return;

@@ -61,10 +61,9 @@ static void count_eager(const struct transfer *transfer)
 static bool may_begin(const struct transfer *transfer, size_t credit)
 {
 	const struct peer *peer = transfer->peer;
-	uint64_t flags = transfer->send.flags;
 
-	if ((flags & FI_FENCE && peer->under_way) ||
-	    (peer->holding_back && (flags & (FI_RMA | FI_READ)) != (FI_RMA | FI_READ)))
+	if ((transfer->send.flags & FI_FENCE && peer->under_way) ||
+	    (peer->holding_back && !transfer->send.holds_back))
 		return false;
 	return is_access(transfer) ? peer->access_load + transfer->send.load <= ACCESS_WINDOW :
 				     flow_allows(peer, credit);

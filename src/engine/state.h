@@ -135,7 +135,7 @@ struct transfer {
 			/* Of an access, else 0: its request in the head, and the bytes it covers.
 			 */
 			size_t body_len, span, load;
-			bool holds_back; /* Until it ends, only reads may follow it. */
+			bool holds_back; /* Until it ends, only its like may follow it. */
 			size_t iov_count;
 			struct iovec iov[WEFT_IOV_MAX]; /* The data, or where a result goes. */
 		} send;
@@ -210,6 +210,7 @@ struct peer {
 	uint64_t burst; /* The engine's count of progress calls, at the last send. */
 	bool blocked;	/* The link owes weft_channel_ready(). */
 	bool credit_due;
+	bool short_of_memory; /* A control frame could not be made: try again. */
 	bool inject_waits;    /* For a connection. */
 	bool bulk_must_yield; /* An inject waits for the wire to be empty. */
 

@@ -44,19 +44,47 @@ static void pass_watch(struct receive *receive, struct station *heir)
 	weft_ep_settle(heir->engine->ep);
 }
 
+/* Do so for the receives that a station's engine watches: those for @peer, or with NULL all. */
+static void pass_watches(struct station *station, const struct peer *peer, struct station *heir)
+{
+	for (size_t tagged = 0; station->engine->stations && tagged < 2; tagged++) {
+		weft_list_for_each(node, &station->inbox->posted[tagged].entries) {
+			struct receive *receive = receive_of(match_entry_of(node));
+
+			if (receive->source && receive->source->engine == station->engine &&
+			    (!peer || receive->source == peer))
+				pass_watch(receive, heir);
+		}
+	}
+}
+
 static void leave_shared(struct station *station)
 {
 	struct station *shared = weft_container_of(station->inbox, struct station, own);
 
 	weft_list_remove(&station->member);
-	for (size_t tagged = 0; station->engine->stations && tagged < 2; tagged++) {
-		weft_list_for_each(node, &station->inbox->posted[tagged].entries) {
-			struct receive *receive = receive_of(match_entry_of(node));
+	pass_watches(station, NULL, station_or_member(shared));
+}
 
-			if (receive->source && receive->source->engine == station->engine)
-				pass_watch(receive, station_or_member(shared));
+/* The peer's last message may lie unread at another endpoint that fills the same inbox. */
+void station_fail_directed(struct station *station, struct peer *peer,
+			   const struct weft_error *error)
+{
+	weft_list_for_each(node, &station->inbox->members) {
+		struct station *other = weft_container_of(node, struct station, member);
+		struct peer *twin = peer_find(other->engine, &peer->addr);
+
+		if (twin && twin->state == PEER_CONNECTED) {
+			pass_watches(station, peer, other);
+			return;
 		}
 	}
+	recv_fail_posted(station, peer, error);
+}
+
+struct weft_portal *station_first_member(void *impl, struct weft_portal *portal)
+{
+	return station_or_member(portal->state)->portal;
 }
 
 void station_stop(struct station *station)

@@ -385,18 +385,38 @@ static bool reaches(const struct job *job, const struct weft_mr *region)
 	return false;
 }
 
+static void cut_off(struct access *access, int err)
+{
+	struct transfer *reply = access->reply;
+	struct job *job = &access->job;
+
+	if (job->peer->sink.access == access)
+		job->peer->sink.iov_count = 0;
+	if (reply && reply->piece) {
+		detach_piece(reply, job->reach.iov);
+		if (reply->offset + reply->piece == reply->len) { /* All of it has been read. */
+			weft_reach_count(&job->reach, job->rights);
+			job->reach.region_count = 0;
+			return;
+		}
+	}
+	refuse(job, err);
+}
+
+void target_drop_portal(struct peer *peer, const struct weft_portal *portal)
+{
+	struct job *job = peer->inflow ? &peer->inflow->job : NULL;
+
+	if (job && !job->err && job->has_cq_data && job->station->portal == portal)
+		cut_off(peer->inflow, FI_ENOCQ);
+}
+
 void target_revoke(void *impl, const struct weft_mr *region)
 {
 	weft_list_for_each(node, &((struct engine *)impl)->accesses) {
 		struct access *access = weft_container_of(node, struct access, node);
-		struct peer *peer = access->job.peer;
 
-		if (!reaches(&access->job, region))
-			continue;
-		if (access->reply && access->reply->piece)
-			detach_piece(access->reply, access->job.reach.iov);
-		if (peer->sink.access == access)
-			peer->sink.iov_count = 0;
-		refuse(&access->job, FI_ENOKEY);
+		if (reaches(&access->job, region))
+			cut_off(access, FI_ENOKEY);
 	}
 }
