@@ -151,7 +151,7 @@ static bool advance(const struct step *step, void *value)
 	const struct datatype *type = step->type;
 	enum outcome outcome;
 
-	if (step->op == FI_ATOMIC_READ)
+	if (!step->operand) /* FI_ATOMIC_READ */
 		return false;
 	outcome = type->decide ? type->decide(step->op, value, step->operand, step->comparand) :
 				 decide_minifloat(type->mini, step->op, value, step->operand,

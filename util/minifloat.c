@@ -59,9 +59,11 @@ static unsigned int round_magnitude(struct weft_minifloat format, double value)
 	unsigned int scale = 0, whole;
 	double units = value / power_of_two(least_exponent(format)), rest;
 
-	for (; units >= 2U << format.fraction_bits; units /= 2)
+	while (units >= 2U << format.fraction_bits) {
 		if (++scale >> format.exponent_bits)
 			return first_special(format);
+		units /= 2;
+	}
 	whole = (unsigned int)units;
 	rest = units - whole;
 	whole += rest > 0.5 || (rest == 0.5 && whole % 2);

@@ -160,10 +160,14 @@ static int bind_counter(struct weft_mr *mr, struct weft_cntr *cntr, uint64_t fla
 	    (flags & FI_REMOTE_WRITE && mr->write_counter))
 		return weft_refuse(log, FI_EINVAL, "a counter is bound for that already");
 	ret = weft_domain_add_driver(mr->domain, &cntr->collector);
-	if (!ret && flags & FI_REMOTE_READ)
-		weft_cntr_hold(mr->read_counter = cntr);
-	if (!ret && flags & FI_REMOTE_WRITE)
-		weft_cntr_hold(mr->write_counter = cntr);
+	if (!ret && flags & FI_REMOTE_READ) {
+		weft_cntr_hold(cntr);
+		mr->read_counter = cntr;
+	}
+	if (!ret && flags & FI_REMOTE_WRITE) {
+		weft_cntr_hold(cntr);
+		mr->write_counter = cntr;
+	}
 	return ret;
 }
 

@@ -180,6 +180,7 @@ static struct call *any_call_at(struct weft_portal *portal)
 	for (size_t i = 0; i < handles->count && !found; i++) {
 		struct fid *handle = handles->members[i];
 
+		/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): a freed call has left the roster. */
 		if (handle->ops == &call_ops &&
 		    weft_container_of(handle, struct call, fid)->passive == portal)
 			found = weft_container_of(handle, struct call, fid);
