@@ -68,7 +68,7 @@ static void steer_open_mpi_windows(void)
 	put_default("OMPI_MCA_osc", "rdma,sm");
 	put_default("OMPI_MCA_osc_rdma_priority", "101");
 	put_default("OMPI_MCA_osc_rdma_btls", "ofi");
-	/* Given an accumulate, the btl aborts on most operations, and adds floats as integers. */
+	/* As atomics, some accumulates abort 4.1, and 5 gets signed minima and maxima wrong. */
 	put_default("OMPI_MCA_osc_rdma_acc_use_amo", "0");
 }
 
