@@ -2,7 +2,7 @@
 /* Scalable endpoints: one address, and contexts that each have a CQ. */
 #include <rdma/fi_rma.h>
 
-#include "test/fabric/check.h"
+#include "test/fabric/transfer/transfer.h"
 
 #define TX 2
 #define RX 3
@@ -163,6 +163,43 @@ CHECK_CASE(contexts_read_and_write, SCALABLE, .caps = FI_RMA)
 	rig_meet(rig);
 	for (size_t i = 0; i < RX; i++)
 		require_pattern(region + i * len, len, i);
+}
+
+/* The close ends the connection, with a send in it that the other context has reported done. */
+CHECK_CASE(closing_a_context_hides_no_loss_of_anothers, SCALABLE, .ranks = 1, .weft_only = true)
+{
+	struct scalable own = open_scalable(rig);
+	struct op unmatched = { 0 }, sent = { 0 }, received = { 0 }, next = { 0 };
+	fi_addr_t self = address_of(rig, 0, 0);
+
+	post(rig, fi_tsend(own.tx[1].ep, rig_alloc(rig, MIB), MIB, NULL, self, 1, &unmatched));
+	post(rig, fi_trecv(own.rx[0].ep, NULL, 0, NULL, FI_ADDR_UNSPEC, 2, 0, &received));
+	rig_idle(rig, QUIET_SECONDS);
+	post(rig, fi_tsend(own.tx[0].ep, NULL, 0, NULL, self, 2, &sent));
+	rig_drop(rig, own.tx[1].ep);
+	await(rig, &sent, 0);
+	rig_idle(rig, QUIET_SECONDS);
+	post(rig, fi_tsend(own.tx[0].ep, NULL, 0, NULL, self, 3, &next));
+	await(rig, &next, received.done ? 0 : FI_ECONNRESET);
+}
+
+CHECK_CASE(a_write_with_data_fails_if_its_context_closes, SCALABLE, .caps = FI_RMA,
+	   .weft_only = true)
+{
+	struct scalable own = open_scalable(rig);
+	struct window window = window_open(rig, LONG_TRANSFER, FI_REMOTE_WRITE);
+	struct op write = { 0 };
+
+	if (!rig->rank)
+		post(rig,
+		     fi_writedata(own.tx[0].ep, memset(rig_alloc(rig, window.len), 1, window.len),
+				  window.len, NULL, 7, address_of(rig, 1, 1), window.peer.addr,
+				  window.peer.key, &write));
+	await_first_bytes(rig, window.bytes);
+	if (rig->rank)
+		rig_drop(rig, own.rx[1].ep);
+	else
+		await(rig, &write, FI_ENOCQ);
 }
 
 CHECK_CASE(wrong_calls_leave_it_usable, SCALABLE)

@@ -164,6 +164,40 @@ CHECK_CASE(a_directed_receive_waits_for_its_sender, SHARED_RX, .caps = FI_DIRECT
 	}
 }
 
+/* The first endpoint learns that the sender has gone before the second has read its message. */
+CHECK_CASE(a_directed_receive_gets_a_last_message_at_any_endpoint, SHARED_RX,
+	   .caps = FI_DIRECTED_RECV, .weft_only = true)
+{
+	struct group group = share_receives(rig, NULL);
+	struct op op;
+	char buf[8];
+
+	for (size_t i = 0; i < 2; i++) {
+		op = (struct op){ 0 };
+		post(rig, rig->rank ?
+				  receive_on(group.srx, NULL, 0, 0, &op, 0) :
+				  fi_tsend(group.eps[0], NULL, 0, NULL, group.peers[i], 0, &op));
+		await(rig, &op, 0);
+	}
+	op = (struct op){ 0 };
+	if (rig->rank)
+		post(rig, fi_trecv(group.srx, buf, sizeof(buf), NULL, group.peers[0], 1, 0, &op));
+	rig_meet(rig);
+	rig_meet_quietly(rig);
+	if (!rig->rank) {
+		group.peers[0] = group.peers[1];
+		await(rig, send_from(rig, &group, 0, sizeof(buf), 1), 0);
+		rig_drop(rig, group.eps[0]);
+	}
+	rig_meet_quietly(rig);
+	if (!rig->rank)
+		return;
+	for (double end = tool_now() + 0.05; tool_now() < end;)
+		rig_read(rig, group.cqs[0], 0);
+	await(rig, &op, 0);
+	require_pattern(buf, sizeof(buf), 1);
+}
+
 static size_t pieces, releases;
 
 static bool count_pieces(struct rig *rig, const struct fi_cq_err_entry *entry, fi_addr_t source)

@@ -61,6 +61,19 @@ void settle(struct rig *rig)
 	rig_meet(rig);
 }
 
+void await_first_bytes(struct rig *rig, const char *to)
+{
+	for (uint64_t turn = 0, begun = 0; !begun; turn++) {
+		if (turn % 2 != (uint64_t)rig->rank) {
+			require(rig_hear(rig, peer_rank(rig), &begun));
+			continue;
+		}
+		rig_poll(rig);
+		begun = to[0] || to[LONG_TRANSFER - 1];
+		rig_tell(rig, peer_rank(rig), begun);
+	}
+}
+
 uint64_t link_stat(struct rig *rig, const char *what)
 {
 	char name[64];

@@ -4,11 +4,10 @@
 
 #include "test/fabric/transfer/transfer.h"
 
-#define LONG_TRANSFER (64 * MIB)
 #define OLD 1  /* The data. */
 #define LATE 2 /* What its owner puts into memory that it has got back. */
 
-/* Rank 0 starts a long transfer. The two poll in turn until its first bytes have landed. */
+/* Rank 0 starts a long transfer, of which only the first bytes land. */
 static struct request *begin_long_transfer(struct rig *rig, enum verb verb, struct window *window)
 {
 	char *buf = local_alloc(rig, LONG_TRANSFER);
@@ -23,15 +22,7 @@ static struct request *begin_long_transfer(struct rig *rig, enum verb verb, stru
 	rig_warm_up(rig);
 	if (!rig->rank)
 		request_post(rig, request);
-	for (uint64_t turn = 0, begun = 0; !begun; turn++) {
-		if (turn % 2 != (uint64_t)rig->rank) {
-			require(rig_hear(rig, peer_rank(rig), &begun));
-			continue;
-		}
-		rig_poll(rig);
-		begun = to[0] || to[LONG_TRANSFER - 1];
-		rig_tell(rig, peer_rank(rig), begun);
-	}
+	await_first_bytes(rig, to);
 	return request;
 }
 
@@ -59,6 +50,44 @@ static void close_in_mid_transfer(struct rig *rig, enum verb verb)
 
 MID_TRANSFER_CASE(key_closed_in_mid_write, close_in_mid_transfer, WRITE)
 MID_TRANSFER_CASE(key_closed_in_mid_read, close_in_mid_transfer, READ)
+
+static struct fid_cntr *served;
+
+static void count_served(struct rig *rig)
+{
+	served = counter_bind(rig, FI_REMOTE_READ, FI_WAIT_NONE);
+}
+
+/* Each reply is one piece, and they are more than a link holds. So one is half sent at the close.
+ */
+TRANSFER_CASE(reads_that_outlast_their_key_are_counted, .caps = FI_RMA | FI_RMA_EVENT,
+	      .prepare = count_served, .weft_only = true)
+{
+	struct window window = window_open(rig, 250000, FI_REMOTE_READ);
+	char *buf = local_alloc(rig, window.len);
+	struct request *reads[64] = { 0 };
+	uint64_t successes = 0;
+
+	rig_warm_up(rig);
+	rig_meet_quietly(rig);
+	for (size_t i = 0; !rig->rank && i < COUNT(reads); i++)
+		reads[i] = request_post(rig, request_new(rig, READ, buf, window.len, window.peer));
+	for (int turn = 0; turn < 2; turn++) {
+		if (turn == rig->rank)
+			rig_idle(rig, QUIET_SECONDS);
+		if (turn && rig->rank)
+			region_close(rig, window.mr);
+		rig_meet_quietly(rig);
+	}
+	for (size_t i = 0; i < COUNT(reads) && reads[i]; i++) {
+		int err = rig_wait(rig, &reads[i]->op);
+
+		require(!err || err == FI_ENOKEY);
+		successes += !err;
+	}
+	require(rig->rank || successes);
+	expect_counts(rig, served, trade(rig, successes), 0);
+}
 
 /* The target's endpoint goes on, and its region can be closed. */
 static void lose_the_initiator(struct rig *rig, enum verb verb)

@@ -160,6 +160,55 @@ RACE_CASE(atomic_write_after_write, FI_ORDER_ATOMIC_WAW, FI_ATOMIC, waw, stores,
 RACE_CASE(read_after_read, FI_ORDER_RAR, ONE_SIDED, raw, swaps, loads)
 RACE_CASE(atomic_read_after_read, FI_ORDER_ATOMIC_RAR, FI_ATOMIC, raw, swaps, fetches)
 
+/* The target keeps raising the last word, so the later read must not find less there. */
+static void read_a_rising_word(struct rig *rig)
+{
+	const size_t len = LONG_TRANSFER / 2, last = len - WORD;
+	struct window window = window_open(rig, len, FI_REMOTE_READ);
+	struct request *first = request_new(rig, READ, local_alloc(rig, len), len, window.peer);
+	struct request *second = request_word(rig, READ, 0, beyond(window.peer, last));
+
+	rig_warm_up(rig);
+	if (rig->rank) {
+		for (; !rig_has_news(rig, 0); rig_poll(rig))
+			++*(uint64_t *)(window.bytes + last);
+		return;
+	}
+	request_post(rig, first);
+	request_run(rig, second);
+	request_await(rig, first);
+	require(words(&first->local)[last / WORD] <= *words(&second->local));
+}
+
+ORDERED_CASE(short_read_after_long_read, FI_ORDER_RAR, .caps = FI_RMA, .weft_only = true)
+{
+	read_a_rising_word(rig);
+}
+
+ORDERED_CASE(rma_short_read_after_long_read, FI_ORDER_RMA_RAR, .caps = FI_RMA, .weft_only = true)
+{
+	read_a_rising_word(rig);
+}
+
+TRANSFER_CASE(orders_after_a_read_come_only_if_hinted, .caps = FI_RMA, .ranks = 1,
+	      .types = ON_RDM | ON_MSG, .no_endpoint = true, .weft_only = true)
+{
+	static const uint64_t orders[] = { FI_ORDER_RAR, FI_ORDER_RMA_RAR, FI_ORDER_WAR,
+					   FI_ORDER_RMA_WAR, FI_ORDER_SAR };
+	struct fi_info *hints = rig_hints(rig);
+
+	for (size_t i = 0; i < COUNT(orders); i++) {
+		struct fi_info *info;
+
+		require_equal(rig->info->tx_attr->msg_order & orders[i], 0);
+		hints->tx_attr->msg_order = hints->rx_attr->msg_order = orders[i];
+		info = rig_getinfo(rig, hints);
+		require(info && (info->tx_attr->msg_order & info->rx_attr->msg_order & orders[i]));
+		fi_freeinfo(info);
+	}
+	fi_freeinfo(hints);
+}
+
 TRANSFER_CASE(fence_orders_rma, .caps = FI_RMA | FI_FENCE)
 {
 	static const enum step all[] = { PUT, GET, NONE };

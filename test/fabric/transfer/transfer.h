@@ -18,6 +18,7 @@
 #define WORD sizeof(uint64_t)
 #define QUIET_SECONDS 0.02 /* How long to watch for what must not happen. */
 #define PATIENCE 5	   /* And how long to wait for what is due. */
+#define LONG_TRANSFER (64 * MIB)
 #define NOWHERE ((struct place){ 0 })
 #define MR_BASIC 1 /* FI_MR_BASIC, which newer headers warn of. */
 
@@ -192,6 +193,8 @@ void check_counts(const char *file, int line, struct rig *rig, struct fid_cntr *
 		  uint64_t successes, uint64_t errors);
 /* Meet, and make progress for long enough that whatever was sent has come. */
 void settle(struct rig *rig);
+/* Two ranks poll in turn, until a long transfer has begun to land in the zeroed @to of either. */
+void await_first_bytes(struct rig *rig, const char *to);
 /* Weft's count of @what, such as "sent.write.bytes", on the link that must reach the peer. */
 uint64_t link_stat(struct rig *rig, const char *what);
 

@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Transfers that wait for a counter: triggered operations, and the domain's deferred work. */
+#include <pthread.h>
+#include <stdatomic.h>
+
 #include "test/fabric/transfer/transfer.h"
 
 #define ALL_CAPS (FI_TAGGED | ONE_SIDED | FI_TRIGGER)
@@ -252,6 +255,28 @@ TRANSFER_CASE(a_receive_triggers_its_echo, .caps = FI_TRIGGER, .prepare = count_
 	wait_for(rig, sent, COUNT(protocol_sizes));
 }
 
+TRANSFER_CASE(reading_the_event_queue_fires_triggers, .caps = FI_TRIGGER, .types = ON_MSG,
+	      .prepare = count_transfers, .weft_only = true)
+{
+	struct request *receive = request_post(rig, request_word(rig, RECV, 0, NOWHERE));
+	struct request *send = request_word(rig, SEND, 7, NOWHERE);
+	struct event event;
+
+	if (rig->rank)
+		request_post(rig, arm(send, received, 1));
+	rig_meet_quietly(rig);
+	if (!rig->rank) {
+		request_post(rig, send);
+		eventually(rig, receive->op.done);
+	}
+	while (rig->rank && !rig_has_news(rig, 0))
+		require(!rig_next_event(rig, &event, 1));
+	rig_meet(rig);
+	request_await(rig, send);
+	request_await(rig, receive);
+	require_equal(*words(&receive->local), 7);
+}
+
 TRANSFER_CASE(waiting_operations_are_cancelled, .caps = ALL_CAPS, .weft_only = true)
 {
 	struct window window = window_open(rig, WORD, REMOTE_ACCESS);
@@ -271,6 +296,23 @@ TRANSFER_CASE(waiting_operations_are_cancelled, .caps = ALL_CAPS, .weft_only = t
 	require(all_bytes_are(window.bytes, WORD, 0));
 	require_equal(rig_stat(rig, "unexpected.messages"), 0);
 	rig_drop(rig, trigger);
+}
+
+TRANSFER_CASE(a_shared_context_without_a_cq_reports_a_cancel, .caps = FI_TRIGGER, .ranks = 1,
+	      .no_endpoint = true, .weft_only = true)
+{
+	struct request *receive = request_word(rig, RECV, 0, NOWHERE);
+	struct arguments args;
+	struct fid_ep *srx;
+
+	require_ok(fi_srx_context(rig->domain, rig->info->rx_attr, &srx, NULL));
+	rig->info->ep_attr->rx_ctx_cnt = FI_SHARED_CONTEXT;
+	rig_join(rig, rig->cq, rig_keep(rig, srx), &rig->peer);
+	request_arguments(rig, arm(receive, counter_open(rig, FI_WAIT_NONE), 1), &args);
+	require_ok(fi_recvmsg(srx, &args.msg.msg, receive->flags));
+	require_ok(fi_cancel(&srx->fid, &receive->op));
+	eventually(rig, receive->op.done);
+	await(rig, &receive->op, FI_ECANCELED);
 }
 
 TRANSFER_CASE(closing_an_endpoint_drops_what_waits, .caps = FI_TRIGGER, .weft_only = true)
@@ -448,6 +490,54 @@ TRANSFER_CASE(all_work_is_flushed, .caps = FI_TRIGGER, .ranks = 1)
 TRANSFER_CASE(one_counters_work_is_flushed, .caps = FI_TRIGGER, .ranks = 1, .weft_only = true)
 {
 	flush(rig, false);
+}
+
+static atomic_bool enough;
+
+static void *keep_flushing(void *rig)
+{
+	while (!enough)
+		require_ok(control(rig, FI_FLUSH_WORK, NULL));
+	return NULL;
+}
+
+/* One of the two gets each piece of work, which lets go of its counter once. */
+TRANSFER_CASE(work_is_cancelled_while_another_thread_flushes, .caps = FI_TRIGGER, .ranks = 1,
+	      .threaded = true, .weft_only = true)
+{
+	struct fid_cntr *trigger = counter_open(rig, FI_WAIT_NONE);
+	struct work *work = work_new(rig, request_word(rig, RECV, 0, NOWHERE), trigger, 1, NULL);
+	pthread_t thread;
+
+	require_ok(pthread_create(&thread, NULL, keep_flushing, rig));
+	for (double end = tool_now() + 0.3; tool_now() < end; journal.count = 0) {
+		queue(rig, work);
+		fi_cancel(&rig->ep->fid, &work->deferred.context);
+		if (fi_cq_read(rig->cq, NULL, 0) == -FI_EAVAIL)
+			rig_poll(rig);
+		require(!journal.count || journal.entries[0].err == FI_ECANCELED);
+	}
+	enough = true;
+	require_ok(pthread_join(thread, NULL));
+	rig_drop(rig, trigger);
+}
+
+TRANSFER_CASE(work_cannot_claim, .caps = FI_TAGGED | FI_TRIGGER, .ranks = 1, .weft_only = true)
+{
+	static const uint64_t flags[] = { FI_PEEK | FI_CLAIM, FI_CLAIM };
+	struct fid_cntr *trigger = counter_open(rig, FI_WAIT_NONE);
+	struct request *receive = request_word(rig, TRECV, 0, NOWHERE);
+
+	rig_watch_log();
+	for (size_t i = 0; i < COUNT(flags); i++) {
+		struct work *work;
+
+		receive->flags = flags[i];
+		work = work_new(rig, receive, trigger, 1, NULL);
+		require_equal(control(rig, FI_QUEUE_WORK, &work->deferred), -FI_ENOSYS);
+	}
+	require_logged("FI_CLAIM");
+	rig_drop(rig, trigger);
 }
 
 TRANSFER_CASE(wrong_calls, .caps = FI_TRIGGER, .ranks = 1, .weft_only = true)
