@@ -54,6 +54,7 @@ typedef enum outcome decide_function(unsigned int op, void *value, const void *o
 		memcpy(&t, value, sizeof(t)); \
 		memcpy(&b, operand, sizeof(b)); \
 		memcpy(&c, comparand, sizeof(c)); \
+		/* NOLINTNEXTLINE(bugprone-macro-parentheses) */ \
 		switch (op) { cases default: return TAKE; } \
 		memcpy(value, &t, sizeof(t)); \
 		return COMPUTED; \
@@ -81,8 +82,7 @@ DECIDE(long_double_complex, long double _Complex, COMPLEX_CASES)
 /* NOLINTEND(bugprone-*,cert-str34-c) */
 
 static const struct datatype {
-	size_t size;
-	unsigned int ops;
+	unsigned int size, ops;
 	decide_function *decide;
 	struct weft_minifloat mini; /* For a type that is worked on as a double. */
 } datatypes[] = {

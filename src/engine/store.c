@@ -59,7 +59,8 @@ struct stored *store_add(const struct envelope *envelope, const void *payload)
 	struct engine *engine = peer->engine;
 	size_t len = payload_len(envelope);
 	struct weft_pool *pool = pool_for(engine, len);
-	struct stored *stored = pool ? weft_pool_get(pool) : malloc(sizeof(*stored) + len);
+	struct stored *stored = len <= INJECT_MAX ? weft_pool_get(pool) :
+						    malloc(sizeof(*stored) + len);
 
 	if (!stored) {
 		peer_fail(peer, FI_ENOMEM, "no memory for an unexpected message");

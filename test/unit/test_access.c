@@ -122,9 +122,8 @@ static size_t draw_ranges(struct access *access, struct fi_rma_iov *ranges)
 	for (size_t i = 0; i < count; left -= ranges[i++].len) {
 		ranges[i].len = i + 1 < count ? draw(left + 1) : left;
 		ranges[i].addr = draw(REGION - ranges[i].len + 1);
-		ranges[i].key = KEY;
+		ranges[i].key = i + 1 == count && access->bad_key ? KEY + 1 : KEY;
 	}
-	ranges[count - 1].key += access->bad_key;
 	return count;
 }
 
