@@ -82,6 +82,14 @@ static int ask_again(struct weft_fabric *fabric, const struct weft_domain *domai
 	return 0;
 }
 
+/* A host adds to the name those of its layers and hooks. */
+static bool names_provider(const char *name, const struct weft_provider *provider)
+{
+	size_t len = strlen(provider->name);
+
+	return !strncasecmp(name, provider->name, len) && (!name[len] || name[len] == ';');
+}
+
 int weft_fabric_confirm(struct weft_fabric *fabric, const struct weft_domain *domain,
 			const struct fi_info *info, struct fi_info **confirmed)
 {
@@ -108,7 +116,7 @@ int weft_fabric_confirm(struct weft_fabric *fabric, const struct weft_domain *do
 		hints->addr_format = weft_domain_addr_format(domain);
 	if (domain && !hints->ep_attr->type)
 		hints->ep_attr->type = domain->info->ep_attr->type;
-	if (provider && strcasecmp(provider, fabric->provider->name) != 0)
+	if (provider && !names_provider(provider, fabric->provider))
 		ret = weft_refuse(&fabric->object.log, FI_EINVAL,
 				  "the fi_info belongs to the provider %s", provider);
 	else

@@ -131,7 +131,7 @@ static bool answer_with(const struct weft_provider *provider, struct fi_info *of
 		return false;
 	weft_info_fit(offer, request->hints, request->version);
 	offer->handle = request->hints ? request->hints->handle : NULL;
-	offer->fabric_attr->prov_version = WEFT_PROVIDER_VERSION;
+	offer->fabric_attr->prov_version = weft_provider_version(provider);
 	offer->fabric_attr->api_version = request->version;
 	return match_open_objects(provider, offer, request->hints, why);
 }

@@ -16,6 +16,11 @@ struct weft_request {
 	uint32_t native_format;
 };
 
+static inline uint32_t weft_provider_version(const struct weft_provider *provider)
+{
+	return provider->version ? provider->version : WEFT_PROVIDER_VERSION;
+}
+
 /*
  * Answer fi_getinfo() for one provider; prov_name is left to the caller.
  * Return 0, or a negative error with its reason in @why.

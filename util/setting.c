@@ -101,6 +101,12 @@ static bool said_before(const char *message)
 	return false;
 }
 
+void weft_setting_warn(const char *message)
+{
+	if (!said_before(message))
+		weft_log_emit(&weft_core_log, FI_LOG_WARN, __func__, __LINE__, message);
+}
+
 int weft_setting_reject(const struct weft_setting *setting, const char *accepts, ...)
 {
 	const char *text = weft_setting_text(setting);
@@ -112,7 +118,6 @@ int weft_setting_reject(const struct weft_setting *setting, const char *accepts,
 	va_start(args, accepts);
 	vsnprintf(message + len, sizeof(message) - (size_t)len, accepts, args);
 	va_end(args);
-	if (!said_before(message))
-		weft_log_emit(&weft_core_log, FI_LOG_WARN, __func__, __LINE__, message);
+	weft_setting_warn(message);
 	return -FI_EINVAL;
 }

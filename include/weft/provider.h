@@ -38,6 +38,8 @@ struct weft_provider {
 	const struct weft_addr_format *(*addr_format)(const struct fi_info *info);
 	/* Bring @ep to life with weft_ep_attach(). Return 0 or a negative error, logged. */
 	int (*endpoint)(struct weft_ep *ep);
+
+	uint32_t version; /* FI_VERSION(major, minor), for prov_version. Optional. */
 };
 
 /** weft_query_decline() - Record why there is no offer. Return: -FI_ENODATA. */
@@ -62,7 +64,7 @@ WEFT_API void weft_info_free(struct fi_info *list);
 WEFT_API int weft_info_locate(struct fi_info *info, const char *fabric, const char *domain,
 			      const void *src, const void *dest, size_t len);
 
-/** weft_provider_find() - Find a provider by name, whatever FI_PROVIDER says, or return NULL. */
+/** weft_provider_find() - Find a built-in provider, whatever FI_PROVIDER says, or return NULL. */
 WEFT_API const struct weft_provider *weft_provider_find(const char *name);
 
 #endif

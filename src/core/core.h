@@ -13,6 +13,12 @@
 WEFT_API int weft_core_getinfo(uint32_t version, const char *node, const char *service,
 			       uint64_t flags, const struct fi_info *hints, enum weft_abi abi,
 			       struct fi_info **info);
+/* @who is a provider, or the path of a file that was skipped. Both are borrowed for the call. */
+typedef void weft_reason_visit(const char *who, const char *why, void *arg);
+/* The same, but visit the reason of each that has no answer, and log none. */
+WEFT_API int weft_core_explain(uint32_t version, const char *node, const char *service,
+			       uint64_t flags, const struct fi_info *hints, enum weft_abi abi,
+			       struct fi_info **info, weft_reason_visit *visit, void *arg);
 WEFT_API int weft_core_fabric(const struct fi_fabric_attr *attr, enum weft_abi abi,
 			      struct fid_fabric **fabric, void *context);
 WEFT_API int weft_core_open(uint32_t version, const char *name, uint64_t flags, struct fid **fid,

@@ -8,7 +8,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "src/core/core.h"
 #include "src/core/registry.h"
 #include "src/engine/process.h"
 #include "util/log.h"
@@ -30,6 +29,15 @@ static const enum weft_setting_type setting_types[] = {
 	[FI_PARAM_BOOL] = WEFT_SETTING_BOOL,
 	[FI_PARAM_SIZE_T] = WEFT_SETTING_SIZE,
 };
+
+enum fi_param_type weft_param_type(enum weft_setting_type type)
+{
+	enum fi_param_type param_type = FI_PARAM_STRING;
+
+	while (setting_types[param_type] != type)
+		param_type++;
+	return param_type;
+}
 
 static bool variable_name(const struct fi_provider *provider, const char *name, char *variable)
 {
@@ -137,8 +145,9 @@ static char *describe(const struct weft_setting *setting, bool ours)
 	return help;
 }
 
-static void list_one(struct listing *listing, const struct weft_setting *setting, bool ours)
+static void list_one(const struct weft_setting *setting, bool ours, void *arg)
 {
+	struct listing *listing = arg;
 	struct fi_param *params =
 		listing->failed ?
 			NULL :
@@ -151,8 +160,7 @@ static void list_one(struct listing *listing, const struct weft_setting *setting
 		return;
 	listing->params = params;
 	if (param.name) {
-		while (setting_types[param.type] != setting->type)
-			param.type++;
+		param.type = weft_param_type(setting->type);
 		param.help_string = describe(setting, ours);
 		param.value = value ? strdup(value) : NULL;
 		listing->failed = !param.help_string || (value && !param.value);
@@ -161,10 +169,23 @@ static void list_one(struct listing *listing, const struct weft_setting *setting
 	params[listing->count] = (struct fi_param){ 0 };
 }
 
-static void list_ours(struct listing *listing, const struct weft_setting *const *settings)
+static void visit_ours(const struct weft_setting *const *settings, weft_setting_visit *visit,
+		       void *arg)
 {
 	for (; settings && *settings; settings++)
-		list_one(listing, *settings, true);
+		visit(*settings, true, arg);
+}
+
+void weft_settings_visit(weft_setting_visit *visit, void *arg)
+{
+	visit(&weft_provider_setting, true, arg);
+	visit(&weft_path_setting, true, arg);
+	visit_ours(weft_log_settings, visit, arg);
+	visit_ours(weft_engine_settings, visit, arg);
+	for (const struct weft_provider *const *at = weft_builtins; *at; at++)
+		visit_ours((*at)->settings, visit, arg);
+	for (struct definition *at = definitions; at; at = at->next)
+		visit(&at->setting, false, arg);
 }
 
 int weft_core_getparams(struct fi_param **params, int *count)
@@ -173,13 +194,8 @@ int weft_core_getparams(struct fi_param **params, int *count)
 
 	if (!params || !count)
 		return -FI_EINVAL;
-	list_ours(&listing, weft_registry_settings);
-	list_ours(&listing, weft_log_settings);
-	list_ours(&listing, weft_engine_settings);
-	for (const struct weft_provider *const *at = weft_providers; *at; at++)
-		list_ours(&listing, (*at)->settings);
-	for (struct definition *at = definitions; at; at = at->next)
-		list_one(&listing, &at->setting, false);
+	weft_registry(NULL, NULL); /* Plugins define theirs as they are loaded. */
+	weft_settings_visit(list_one, &listing);
 	if (listing.failed) {
 		weft_core_freeparams(listing.params);
 		return -FI_ENOMEM;

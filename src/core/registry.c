@@ -1,28 +1,28 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The providers, in order, and discovery across them. */
+/* The providers, in order, and opening a fabric on one. */
+#include <pthread.h>
 #include <string.h>
 
-#include "src/core/core.h"
 #include "src/core/registry.h"
 #include "src/engine/process.h"
 #include "util/domain.h"
 #include "util/log.h"
-#include "util/query.h"
-
-#define GETINFO_FLAGS (FI_SOURCE | FI_NUMERICHOST | FI_PROV_ATTR_ONLY | WEFT_RESCAN)
+#include "util/words.h"
 
 extern const struct weft_provider weft_weft_provider, weft_tcp_provider, weft_shm_provider;
 
 /* shm answers for any node, but reaches only this one, so it must not come before tcp. */
-const struct weft_provider *const weft_providers[] = { &weft_weft_provider, &weft_tcp_provider,
-						       &weft_shm_provider, NULL };
+const struct weft_provider *const weft_builtins[] = { &weft_weft_provider, &weft_tcp_provider,
+						      &weft_shm_provider, NULL };
 
-static const struct weft_setting provider_setting = {
+const struct weft_setting weft_provider_setting = {
 	.name = "FI_PROVIDER",
 	.help = "Offer only these providers, or with a leading ^ all but these.",
 };
-const struct weft_setting *const weft_registry_settings[] = { &provider_setting, NULL };
 
+static struct weft_entry entries[WEFT_ARRAY_SIZE(weft_builtins) - 1];
+static char builtin_names[128];
+static _Thread_local bool is_loading; /* A plugin may call fi_getinfo() as it starts. */
 static atomic_bool has_opened;
 
 enum weft_use weft_core_use(void)
@@ -34,127 +34,90 @@ enum weft_use weft_core_use(void)
 
 const struct weft_provider *weft_provider_find(const char *name)
 {
-	for (const struct weft_provider *const *at = weft_providers; *at; at++)
+	for (const struct weft_provider *const *at = weft_builtins; *at; at++)
 		if (!strcasecmp((*at)->name, name))
 			return *at;
 	return NULL;
 }
 
-static int check_filter(const char *filter)
+static void list_builtins(void)
 {
-	char buf[256];
-	struct weft_text names = weft_text_start(buf, sizeof(buf));
+	struct weft_text names = weft_text_start(builtin_names, sizeof(builtin_names));
 
-	for (const struct weft_provider *const *at = weft_providers; *at; at++) {
-		if (weft_words_allow(filter, (*at)->name))
-			return 0;
-		weft_text_item(&names, 0, (*at)->name);
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(entries); i++) {
+		entries[i].name = weft_builtins[i]->name;
+		entries[i].native = weft_builtins[i];
+		entries[i].next = weft_builtins[i + 1] ? &entries[i + 1] : NULL;
+		weft_text_item(&names, 0, entries[i].name);
 	}
-	return weft_setting_reject(&provider_setting, "a list that leaves one of %s", buf);
 }
 
-static int name_only(struct fi_info **answer)
+static void load_plugins(void)
 {
-	*answer = weft_info_alloc();
-	if (!*answer)
-		return -FI_ENOMEM;
-	(*answer)->fabric_attr->prov_version = WEFT_PROVIDER_VERSION;
-	return 0;
+	is_loading = true;
+	weft_plugins_load(entries);
+	is_loading = false;
 }
 
-/* Append one provider's answers at *@end, and move that on. */
-static int ask(const struct weft_provider *provider, const struct weft_request *request,
-	       struct fi_info ***end, struct weft_text *why)
+struct weft_entry *weft_registry(const char *filter, const char *other_filter)
 {
-	const char *hinted = request->hints ? request->hints->fabric_attr->prov_name : NULL;
-	int ret = -FI_ENODATA;
+	static pthread_once_t listed = PTHREAD_ONCE_INIT, loaded = PTHREAD_ONCE_INIT;
 
-	weft_text_add(why, "; %s: ", provider->name);
-	if (!weft_words_allow(weft_setting_text(&provider_setting), provider->name))
-		weft_text_add(why, "left out by %s", provider_setting.name);
-	else if (!weft_words_allow(hinted, provider->name))
-		weft_text_add(why, "the hints ask for \"%s\"", hinted);
-	else if (request->flags & FI_PROV_ATTR_ONLY)
-		ret = name_only(*end);
-	else
-		ret = weft_provider_getinfo(provider, request, *end, why);
-	for (; **end; *end = &(**end)->next) {
-		(**end)->fabric_attr->prov_name = strdup(provider->name);
-		if (!(**end)->fabric_attr->prov_name)
-			ret = -FI_ENOMEM;
-	}
-	return ret;
+	pthread_once(&listed, list_builtins);
+	if (!is_loading &&
+	    (weft_plugins_may_replace() || !(weft_filter_is_within(filter, builtin_names) ||
+					     weft_filter_is_within(other_filter, builtin_names))))
+		pthread_once(&loaded, load_plugins);
+	return entries;
 }
 
-static int ask_all(const struct weft_request *request, struct fi_info **answers)
+struct weft_entry *weft_registry_find(struct weft_entry *first, const char *name)
 {
-	char buf[1024];
-	struct weft_text why = weft_text_start(buf, sizeof(buf));
-	struct fi_info **end = answers;
-
-	if (check_filter(weft_setting_text(&provider_setting)) ||
-	    weft_settings_check(weft_engine_settings))
-		return -FI_ENODATA;
-	for (const struct weft_provider *const *at = weft_providers; *at; at++) {
-		int ret = ask(*at, request, &end, &why);
-
-		/* A list without the best provider would be a silent fallback. */
-		if (ret == -FI_ENOMEM || ret == -FI_EMFILE) {
-			weft_info_free(*answers);
-			*answers = NULL;
-			return weft_refuse(&weft_core_log, -ret, "fi_getinfo: %s",
-					   weft_strerror(ret));
-		}
-	}
-	return *answers ? 0 : weft_refuse(&weft_core_log, FI_ENODATA, "no provider matches%s", buf);
+	while (first && (first->fault || strcasecmp(first->name, name) != 0))
+		first = first->next;
+	return first;
 }
 
-int weft_core_getinfo(uint32_t version, const char *node, const char *service, uint64_t flags,
-		      const struct fi_info *hints, enum weft_abi abi, struct fi_info **info)
+static int open_fabric(const struct weft_entry *entry, const struct fi_fabric_attr *wish,
+		       enum weft_abi abi, struct fid_fabric **fabric, void *context)
 {
-	struct weft_request request = {
-		.version = version, .node = node, .service = service, .flags = flags
-	};
-	struct fi_info *whole;
+	struct fi_fabric_attr attr = { wish->fabric, wish->name, wish->prov_name,
+				       wish->prov_version, FI_VERSION(1, 0) };
 	int ret;
 
-	if (!info)
-		return weft_refuse_null(&weft_core_log, "fi_getinfo", "info");
-	*info = NULL;
-	if (version > WEFT_API_VERSION)
+	if (abi >= WEFT_ABI_1_1 && wish->api_version)
+		attr.api_version = wish->api_version;
+	if (attr.api_version > WEFT_API_VERSION)
 		return weft_refuse(&weft_core_log, FI_ENOSYS,
-				   "API %u.%u is newer than this library", FI_MAJOR(version),
-				   FI_MINOR(version));
-	if (weft_check_flags(&weft_core_log, "fi_getinfo", flags, GETINFO_FLAGS))
-		return -FI_EBADFLAGS;
-	whole = hints ? weft_info_copy_hints(hints, abi) : NULL;
-	if (hints && !whole)
-		return -FI_ENOMEM;
-	request.hints = whole;
-	ret = ask_all(&request, info);
-	weft_info_free(whole);
+				   "api_version is newer than this library");
+	if (entry->native)
+		return weft_fabric_open(entry->native, attr.name, attr.api_version, fabric,
+					context);
+	ret = entry->plugin->fabric(&attr, fabric, context);
+	if (!ret && entry->plugin->fi_version >= FI_VERSION(1, 5))
+		(*fabric)->api_version = attr.api_version;
+	weft_engine_has_connected |= !ret; /* What it does from here on cannot be seen. */
 	return ret;
 }
 
 int weft_core_fabric(const struct fi_fabric_attr *attr, enum weft_abi abi,
 		     struct fid_fabric **fabric, void *context)
 {
-	const struct weft_provider *provider;
-	uint32_t version;
+	const struct weft_entry *entry;
+	struct weft_entry *first;
 	int ret;
 
 	if (!attr || !attr->prov_name || !fabric)
 		return weft_refuse_null(&weft_core_log, "fi_fabric",
 					"attr, its prov_name or fabric");
-	provider = weft_provider_find(attr->prov_name);
-	if (!provider)
+	first = weft_registry(attr->prov_name, NULL);
+	entry = weft_registry_find(first, attr->prov_name);
+	if (!entry && strchr(attr->prov_name, ';')) /* A plugin that is a layer over another. */
+		entry = weft_registry_find(first, strrchr(attr->prov_name, ';') + 1);
+	if (!entry)
 		return weft_refuse(&weft_core_log, FI_ENODEV, "there is no provider \"%s\"",
 				   attr->prov_name);
-	version = abi >= WEFT_ABI_1_1 && attr->api_version ? attr->api_version : FI_VERSION(1, 0);
-	if (version > WEFT_API_VERSION)
-		return weft_refuse(&weft_core_log, FI_ENOSYS,
-				   "api_version is newer than this library");
-	ret = weft_fabric_open(provider, attr->name, version, fabric, context);
+	ret = open_fabric(entry, attr, abi, fabric, context);
 	if (!ret)
 		has_opened = true;
 	return ret;

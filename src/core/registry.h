@@ -1,11 +1,59 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
+/* The providers that this process has, and what the files of the core call in each other. */
 #ifndef WEFT_CORE_REGISTRY_H
 #define WEFT_CORE_REGISTRY_H
 
-#include <weft/provider.h>
+#include <stdatomic.h>
 
-/* Best first. Both lists end with NULL. */
-extern const struct weft_provider *const weft_providers[];
-extern const struct weft_setting *const weft_registry_settings[];
+#include "src/core/core.h"
+#include "util/query.h"
+
+/* libfabric keeps these flags of fi_getinfo() for its providers. A layered one sets the second. */
+#define WEFT_HOST_FLAGS (UINT64_C(0xf) << 58)
+#define WEFT_FOR_LAYER (UINT64_C(1) << 59)
+
+#define WEFT_REASON_MAX 768
+
+/* A provider, or a file that was skipped. Entries are only ever added, so they need no lock. */
+struct weft_entry {
+	struct weft_entry *_Atomic next;
+	const char *name;		    /* Of a skipped file: its path. */
+	const struct weft_provider *native; /* If it is written on the util layer. */
+	struct fi_provider *plugin;	    /* If it came from a file, which is then set too. */
+	const char *file;
+	void *library;
+	const char *_Atomic fault; /* Why it is not offered, or NULL. */
+	bool preferred;		   /* No other of its name may take its place. */
+};
+
+/* registry.c */
+extern const struct weft_setting weft_provider_setting;
+extern const struct weft_provider *const weft_builtins[]; /* Best first. It ends with NULL. */
+/*
+ * Return the first entry, best first. Plugins are loaded unless one of the two filters, which may
+ * be NULL, can mean only built-in providers.
+ */
+struct weft_entry *weft_registry(const char *filter, const char *other_filter);
+/* The entry that is offered under this name, or NULL. */
+struct weft_entry *weft_registry_find(struct weft_entry *first, const char *name);
+
+/* loader.c */
+extern const struct weft_setting weft_path_setting;
+/* Append an entry for each file on the path. */
+void weft_plugins_load(struct weft_entry *first);
+/* Tell whether the path asks for a plugin to replace a built-in provider. */
+bool weft_plugins_may_replace(void);
+
+/* host.c: the provider behind a plugin that was made by this library, or NULL. */
+const struct weft_provider *weft_plugin_provider(const struct fi_provider *entry);
+
+/* param.c */
+enum fi_param_type weft_param_type(enum weft_setting_type type);
+typedef void weft_setting_visit(const struct weft_setting *setting, bool ours, void *arg);
+/* Visit each of Weft's own settings, and each that other code has defined. */
+void weft_settings_visit(weft_setting_visit *visit, void *arg);
+
+/* spelling.c: warn of each FI_WEFT_* variable that is no setting. */
+void weft_check_spelling(void);
 
 #endif

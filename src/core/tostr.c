@@ -142,7 +142,7 @@ static void add_address(struct weft_text *text, const char *label, const struct 
 
 	if (bytes && info->addr_format == FI_ADDR_STR)
 		weft_text_add(&raw, "%.*s", (int)weft_min(len, sizeof(buf)), (const char *)bytes);
-	for (const struct weft_provider *const *at = weft_providers; *at && bytes && !*buf; at++)
+	for (const struct weft_provider *const *at = weft_builtins; *at && bytes && !*buf; at++)
 		if (!weft_addr_import((*at)->addr_format(info), &addr, bytes, len))
 			(*at)->addr_format(info)->print(&addr, buf);
 	if (bytes && !*buf)

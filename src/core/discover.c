@@ -1,0 +1,246 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* fi_getinfo() across the providers, and why each of them has no answer. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "src/core/registry.h"
+#include "src/engine/process.h"
+#include "util/log.h"
+#include "util/object.h"
+#include "util/words.h"
+
+#define GETINFO_FLAGS \
+	(FI_SOURCE | FI_NUMERICHOST | FI_PROV_ATTR_ONLY | WEFT_RESCAN | WEFT_HOST_FLAGS)
+
+struct reason {
+	struct reason *next;
+	const char *who;
+	char why[];
+};
+
+struct search {
+	struct weft_request request;
+	const char *filter, *hinted; /* Of providers: the setting's and the hints'. */
+	struct fi_info *answers, **end;
+	struct reason *reasons, **last_reason;
+};
+
+static void keep_reason(struct search *search, const char *who, const char *why)
+{
+	struct reason *reason = malloc(sizeof(*reason) + strlen(why) + 1);
+
+	if (!reason)
+		return;
+	*reason = (struct reason){ .who = who };
+	memcpy(reason->why, why, strlen(why) + 1);
+	*search->last_reason = reason;
+	search->last_reason = &reason->next;
+}
+
+/* By libfabric's convention, a plugin with such a name lies over another provider. */
+static bool is_foreign_layer(const struct weft_entry *entry)
+{
+	return !entry->native && !strncasecmp(entry->name, "ofi_", strlen("ofi_"));
+}
+
+static bool is_wanted(const struct search *search, const char *name, struct weft_text *why)
+{
+	if (!weft_filter_allows(search->filter, name))
+		weft_text_add(why, "left out by %s", weft_provider_setting.name);
+	else if (!weft_filter_allows(search->hinted, name))
+		weft_text_add(why, "the hints ask for \"%s\"", search->hinted);
+	else
+		return true;
+	return false;
+}
+
+static int ask_plugin(const struct weft_entry *entry, const struct weft_request *request,
+		      struct fi_info **answers, struct weft_text *why)
+{
+	uint32_t most = entry->plugin->fi_version;
+	int ret;
+
+	if (request->version > most) {
+		weft_text_add(why, "API: wanted %u.%u, offered %u.%u", FI_MAJOR(request->version),
+			      FI_MINOR(request->version), FI_MAJOR(most), FI_MINOR(most));
+		return -FI_ENODATA;
+	}
+	ret = entry->plugin->getinfo(request->version, request->node, request->service,
+				     request->flags, request->hints, answers);
+	if (!ret && *answers)
+		return 0;
+	*answers = NULL;
+	weft_text_add(why, "%s answered \"%s\"; FI_LOG_LEVEL=info may show why", entry->file,
+		      weft_strerror(ret ? ret : FI_ENODATA));
+	return -FI_ENODATA; /* Whatever its trouble, the others are not to suffer for it. */
+}
+
+/* A layer leaves in prov_name the name of what lies under it. */
+static bool sign(struct fi_fabric_attr *attr, const struct weft_entry *entry, uint32_t version)
+{
+	bool layered = attr->prov_name && is_foreign_layer(entry);
+	char *name;
+
+	if (asprintf(&name, "%s%s%s", layered ? attr->prov_name : "", layered ? ";" : "",
+		     entry->name) < 0)
+		return false;
+	free(attr->prov_name);
+	attr->prov_name = name;
+	attr->prov_version = entry->native ? weft_provider_version(entry->native) :
+					     entry->plugin->version;
+	attr->api_version = version;
+	return true;
+}
+
+static int take_answers(struct search *search, const struct weft_entry *entry,
+			struct fi_info *answers, struct weft_text *why)
+{
+	struct fi_info **start = search->end;
+	int ret = 0;
+
+	for (struct fi_info *info; (info = answers);) {
+		answers = info->next;
+		info->next = NULL;
+		*why = weft_text_start(why->buf, why->size);
+		if (!info->fabric_attr)
+			weft_text_add(why, "its answer has no fabric_attr");
+		else if (!sign(info->fabric_attr, entry, search->request.version))
+			ret = -FI_ENOMEM;
+		else if (is_wanted(search, info->fabric_attr->prov_name, why))
+			*search->end = info;
+		if (*search->end)
+			search->end = &info->next;
+		else
+			weft_info_free(info);
+	}
+	return ret || *start ? ret : -FI_ENODATA;
+}
+
+static int ask(struct search *search, const struct weft_entry *entry, struct weft_text *why)
+{
+	const struct weft_request *request = &search->request;
+	struct fi_info *answers = NULL;
+	int ret;
+
+	if (entry->fault) {
+		weft_text_add(why, "%s", entry->fault);
+		return -FI_ENODATA;
+	}
+	/* The whole name of such a layer is known only from its answers. */
+	if (is_foreign_layer(entry) ? request->flags & WEFT_FOR_LAYER :
+				      !is_wanted(search, entry->name, why))
+		return -FI_ENODATA;
+	if (request->flags & FI_PROV_ATTR_ONLY)
+		ret = (answers = weft_info_alloc()) ? 0 : -FI_ENOMEM;
+	else if (entry->native)
+		ret = weft_provider_getinfo(entry->native, request, &answers, why);
+	else
+		ret = ask_plugin(entry, request, &answers, why);
+	return ret ? ret : take_answers(search, entry, answers, why);
+}
+
+static void check_filter(const struct weft_entry *first, const char *filter)
+{
+	char buf[512];
+	struct weft_text names = weft_text_start(buf, sizeof(buf));
+
+	for (const struct weft_entry *entry = first; entry; entry = entry->next) {
+		if (entry->fault)
+			continue;
+		if (weft_filter_allows(filter, entry->name) || is_foreign_layer(entry))
+			return;
+		weft_text_item(&names, 0, entry->name);
+	}
+	weft_setting_reject(&weft_provider_setting, "a list that leaves one of %s", buf);
+}
+
+static int ask_all(struct search *search)
+{
+	const struct weft_entry *first = weft_registry(search->filter, search->hinted);
+	bool settings_hold = !weft_settings_check(weft_engine_settings);
+
+	weft_check_spelling();
+	check_filter(first, search->filter);
+	for (const struct weft_entry *entry = first; entry; entry = entry->next) {
+		char buf[WEFT_REASON_MAX];
+		struct weft_text why = weft_text_start(buf, sizeof(buf));
+		int ret = -FI_EINVAL;
+
+		if (settings_hold || !entry->native)
+			ret = ask(search, entry, &why);
+		else
+			weft_text_add(&why, "a setting is not valid");
+		/* A list without the best provider would be a silent fallback. */
+		if (ret == -FI_ENOMEM || ret == -FI_EMFILE)
+			return weft_refuse(&weft_core_log, -ret, "fi_getinfo: %s",
+					   weft_strerror(ret));
+		if (ret)
+			keep_reason(search, entry->name, buf);
+	}
+	return search->answers ? 0 : -FI_ENODATA;
+}
+
+static int search_with(struct weft_request request, struct fi_info **info, weft_reason_visit *visit,
+		       void *arg)
+{
+	struct search search = { .request = request };
+	int ret;
+
+	search.end = &search.answers;
+	search.last_reason = &search.reasons;
+	/* The filter is applied to what the layer makes of these answers. */
+	search.filter = request.flags & WEFT_FOR_LAYER ? NULL :
+							 weft_setting_text(&weft_provider_setting);
+	search.hinted = request.hints ? request.hints->fabric_attr->prov_name : NULL;
+	ret = ask_all(&search);
+	if (ret)
+		weft_info_free(search.answers);
+	else
+		*info = search.answers;
+	for (struct reason *reason; (reason = search.reasons); free(reason)) {
+		search.reasons = reason->next;
+		if (visit)
+			visit(reason->who, reason->why, arg);
+		else if (ret == -FI_ENODATA)
+			weft_log_write(&weft_core_log,
+				       request.flags & WEFT_FOR_LAYER ? FI_LOG_INFO : FI_LOG_WARN,
+				       __func__, __LINE__, "no provider matches: %s: %s",
+				       reason->who, reason->why);
+	}
+	return ret;
+}
+
+int weft_core_getinfo(uint32_t version, const char *node, const char *service, uint64_t flags,
+		      const struct fi_info *hints, enum weft_abi abi, struct fi_info **info)
+{
+	return weft_core_explain(version, node, service, flags, hints, abi, info, NULL, NULL);
+}
+
+int weft_core_explain(uint32_t version, const char *node, const char *service, uint64_t flags,
+		      const struct fi_info *hints, enum weft_abi abi, struct fi_info **info,
+		      weft_reason_visit *visit, void *arg)
+{
+	struct weft_request request = {
+		.version = version, .node = node, .service = service, .flags = flags
+	};
+	struct fi_info *whole;
+	int ret;
+
+	if (!info)
+		return weft_refuse_null(&weft_core_log, "fi_getinfo", "info");
+	*info = NULL;
+	if (version > WEFT_API_VERSION)
+		return weft_refuse(&weft_core_log, FI_ENOSYS,
+				   "API %u.%u is newer than this library", FI_MAJOR(version),
+				   FI_MINOR(version));
+	if (weft_check_flags(&weft_core_log, "fi_getinfo", flags, GETINFO_FLAGS))
+		return -FI_EBADFLAGS;
+	whole = hints ? weft_info_copy_hints(hints, abi) : NULL;
+	if (hints && !whole)
+		return -FI_ENOMEM;
+	request.hints = whole;
+	ret = search_with(request, info, visit, arg);
+	weft_info_free(whole);
+	return ret;
+}

@@ -1,0 +1,162 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Serving a provider to a host library, which has loaded it as a plugin. */
+#include <dlfcn.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include <weft/plugin.h>
+
+#include "src/core/registry.h"
+#include "src/engine/process.h"
+#include "util/domain.h"
+#include "util/log.h"
+
+struct plugin {
+	struct fi_provider entry; /* The host writes to it. */
+	struct weft_provider provider;
+	enum weft_abi abi; /* Of the host's structures. */
+	struct plugin *next;
+};
+
+/* They are only ever added, so the list can be read without a lock. */
+static struct plugin *_Atomic plugins;
+
+static struct plugin *plugin_of(struct fi_provider *entry)
+{
+	return weft_container_of(entry, struct plugin, entry);
+}
+
+const struct weft_provider *weft_plugin_provider(const struct fi_provider *entry)
+{
+	for (struct plugin *at = plugins; at; at = at->next)
+		if (&at->entry == entry)
+			return &at->provider;
+	return NULL;
+}
+
+/* A host that was loaded privately, as Python does, is in no global scope. */
+static void *host_symbol(const char *name)
+{
+	void *host = dlopen("libfabric.so.1", RTLD_LAZY | RTLD_NOLOAD);
+	void *symbol = dlsym(host ? host : RTLD_DEFAULT, name);
+
+	if (host)
+		dlclose(host);
+	return symbol;
+}
+
+static enum weft_abi host_abi(void)
+{
+	uint32_t (*host_version)(void);
+	uint32_t version;
+
+	*(void **)&host_version = host_symbol("fi_version");
+	version = host_version ? host_version() : 0;
+	if (version >= FI_VERSION(2, 0))
+		return version >= FI_VERSION(2, 5) ? WEFT_ABI_1_9 : WEFT_ABI_1_8;
+	return version >= FI_VERSION(1, 20) ? WEFT_ABI_1_7 : WEFT_ABI_1_3;
+}
+
+/* For the host's fi_info -e. It can name only settings that start with the provider's name. */
+static void show_settings(struct plugin *plugin, const struct weft_setting *const *settings)
+{
+	size_t len = strlen(plugin->entry.name);
+	__typeof__(fi_param_define) *define;
+
+	*(void **)&define = host_symbol("fi_param_define");
+	for (; define && settings && *settings; settings++) {
+		const char *name = (*settings)->name;
+
+		if (!strncmp(name, "FI_", 3) && !strncasecmp(name + 3, plugin->entry.name, len) &&
+		    name[3 + len] == '_')
+			define(&plugin->entry, name + 4 + len, weft_param_type((*settings)->type),
+			       "%s", (*settings)->help);
+	}
+}
+
+static void cleanup(void)
+{
+}
+
+struct fi_provider *weft_plugin_open(const struct weft_provider *provider,
+				     weft_getinfo_entry *getinfo, weft_fabric_entry *fabric)
+{
+	struct plugin *plugin;
+
+	if (!provider || provider->size < WEFT_SIZE_THROUGH(struct weft_provider, endpoint) ||
+	    !provider->name || !provider->offer || !provider->addr_format || !provider->endpoint) {
+		weft_log_warn(&weft_core_log, "a plugin's weft_provider lacks its size, name, "
+					      "offer, addr_format or endpoint");
+		return NULL;
+	}
+	plugin = calloc(1, sizeof(*plugin));
+	if (!plugin)
+		return NULL;
+	memcpy(&plugin->provider, provider, weft_min(provider->size, sizeof(*provider)));
+	plugin->abi = host_abi();
+	plugin->entry = (struct fi_provider){ .version = weft_provider_version(&plugin->provider),
+					      .fi_version = WEFT_API_VERSION,
+					      .name = provider->name,
+					      .getinfo = getinfo,
+					      .fabric = fabric,
+					      .cleanup = cleanup };
+	plugin->next = plugins;
+	while (!atomic_compare_exchange_weak(&plugins, &plugin->next, plugin))
+		;
+	show_settings(plugin, provider->settings);
+	show_settings(plugin, weft_engine_settings);
+	return &plugin->entry;
+}
+
+/* Whether the whole call fails is the host's to know. It is likely if this provider was named. */
+static void log_refusal(const struct weft_provider *provider, const struct weft_request *request,
+			const char *why)
+{
+	bool named = weft_setting_text(&weft_provider_setting) ||
+		     (request->hints && request->hints->fabric_attr->prov_name);
+	bool for_user = !(request->flags & WEFT_FOR_LAYER);
+
+	weft_log_write(&weft_core_log, named && for_user ? FI_LOG_WARN : FI_LOG_INFO, __func__,
+		       __LINE__, "fi_getinfo: %s: %s", provider->name, why);
+}
+
+int weft_plugin_getinfo(struct fi_provider *entry, uint32_t version, const char *node,
+			const char *service, uint64_t flags, const struct fi_info *hints,
+			struct fi_info **info)
+{
+	struct weft_request request = {
+		.version = version, .node = node, .service = service, .flags = flags
+	};
+	struct plugin *plugin = plugin_of(entry);
+	char buf[WEFT_REASON_MAX];
+	struct weft_text why = weft_text_start(buf, sizeof(buf));
+	struct fi_info *whole;
+	int ret;
+
+	*info = NULL;
+	/* A host would list its layers over a reliable-datagram provider ahead of the provider. */
+	if (flags & WEFT_FOR_LAYER &&
+	    (!hints || !hints->ep_attr || hints->ep_attr->type == FI_EP_UNSPEC ||
+	     hints->ep_attr->type == FI_EP_RDM))
+		return -FI_ENODATA;
+	weft_check_spelling();
+	if (weft_settings_check(weft_engine_settings))
+		return -FI_ENODATA;
+	whole = hints ? weft_info_copy_hints(hints, plugin->abi) : NULL;
+	if (hints && !whole)
+		return -FI_ENOMEM;
+	request.hints = whole;
+	ret = weft_provider_getinfo(&plugin->provider, &request, info, &why);
+	if (ret)
+		log_refusal(&plugin->provider, &request, buf);
+	weft_info_free(whole);
+	return ret;
+}
+
+int weft_plugin_fabric(struct fi_provider *entry, struct fi_fabric_attr *attr,
+		       struct fid_fabric **fabric, void *context)
+{
+	return weft_fabric_open(&plugin_of(entry)->provider, attr->name,
+				attr->api_version ? attr->api_version : FI_VERSION(1, 0), fabric,
+				context);
+}

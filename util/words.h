@@ -1,0 +1,17 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Filters of providers, as in FI_PROVIDER and prov_name. A layered provider's name has parts, such
+ * as "tcp;ofi_rxm". A word of the filter fits a name that has all of the word's parts, and none
+ * that follows a '^'. The "ofi_" of a part may be left out.
+ */
+#ifndef WEFT_UTIL_WORDS_H
+#define WEFT_UTIL_WORDS_H
+
+#include <weft/setting.h>
+
+/* As weft_words_allow(), but by those rules. */
+bool weft_filter_allows(const char *filter, const char *name);
+/* Tell whether a filter lists what it wants, and every part of that is one of @known. */
+bool weft_filter_is_within(const char *filter, const char *known);
+
+#endif
