@@ -22,7 +22,7 @@ static int confirm(struct weft_domain *domain, const struct fi_info *whole,
 	wish.tx_attr = tx ? (struct fi_tx_attr *)tx : wish.tx_attr;
 	wish.rx_attr = rx ? (struct fi_rx_attr *)rx : wish.rx_attr;
 	wish.dest_addr = NULL;
-	return weft_fabric_confirm(domain->fabric, domain, &wish, info);
+	return weft_fabric_confirm(domain->fabric, domain, &wish, info, NULL);
 }
 
 /* A context has all that its endpoint has, so it may ask for no more. */

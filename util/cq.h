@@ -2,6 +2,7 @@
 #ifndef WEFT_UTIL_CQ_H
 #define WEFT_UTIL_CQ_H
 
+#include <weft/cq.h>
 #include <weft/list.h>
 
 #include "util/collector.h"
@@ -41,6 +42,19 @@ struct weft_cq {
 
 int weft_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_cq **fid,
 		 void *context);
+
+/**
+ * weft_cq_push() - Queue a successful completion, and wake whoever waits.
+ *
+ * Entries are read in the order pushed; a full ring spills to the overflow list. If that list can
+ * no longer grow, the reader gets FI_EOVERRUN after the last entry that was kept.
+ * Context: any; takes the queue's own lock, which is a leaf. @completion is copied.
+ */
+void weft_cq_push(struct weft_cq *cq, const struct weft_completion *completion);
+
+/** weft_cq_push_error() - As weft_cq_push(), for a failure. All of @error is copied. */
+void weft_cq_push_error(struct weft_cq *cq, const struct weft_completion *completion,
+			const struct weft_error *error);
 
 /* The queue in @fid, or NULL if that is NULL or anything else. */
 struct weft_cq *weft_cq_of(struct fid *fid);

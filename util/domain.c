@@ -137,7 +137,7 @@ int weft_domain_open(struct fid_fabric *fabric_fid, struct fi_info *info, struct
 	domain = calloc(1, sizeof(*domain));
 	if (!domain)
 		return -FI_ENOMEM;
-	ret = weft_fabric_confirm(fabric, NULL, info, &domain->info);
+	ret = weft_fabric_confirm(fabric, NULL, info, &domain->info, &domain->offered);
 	if (!ret)
 		domain_init(domain, fabric, info);
 	if (!ret && needs_thread(domain->info))

@@ -8,6 +8,7 @@
 #include <weft/provider.h>
 
 #include "util/hash.h"
+#include "util/info.h"
 #include "util/lock.h"
 #include "util/notation.h"
 #include "util/object.h"
@@ -30,6 +31,7 @@ struct weft_domain {
 	struct weft_object object;
 	struct weft_fabric *fabric;
 	struct fi_info *info;
+	struct weft_offered offered;
 	struct weft_notation notation;
 	bool threaded; /* Its objects need their locks. */
 	struct weft_eq *eq;
@@ -79,11 +81,13 @@ bool weft_domain_honours(const struct weft_domain *domain, const struct fi_info 
 
 /*
  * The application may have changed an fi_info since it got it. Put it to the provider again, so
- * that what cannot be honoured is refused and what is missing is filled in. @domain may be NULL.
+ * that what cannot be honoured is refused and what is missing is filled in. @domain and
+ * @offered may be NULL.
  * Return 0 and a new fi_info, whose addresses are never text, or a negative error, logged.
  */
 int weft_fabric_confirm(struct weft_fabric *fabric, const struct weft_domain *domain,
-			const struct fi_info *info, struct fi_info **confirmed);
+			const struct fi_info *info, struct fi_info **confirmed,
+			struct weft_offered *offered);
 
 int weft_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_domain **fid,
 		     void *context);

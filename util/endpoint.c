@@ -5,7 +5,7 @@
 #include "util/portal.h"
 
 static int confirm(struct weft_domain *domain, const struct fi_info *info, const void *fid,
-		   struct fi_info **confirmed)
+		   struct fi_info **confirmed, struct weft_offered *offered)
 {
 	const struct weft_log *log = &domain->object.log;
 	const char *fault = NULL;
@@ -13,7 +13,7 @@ static int confirm(struct weft_domain *domain, const struct fi_info *info, const
 
 	if (!info || !fid)
 		return weft_refuse_null(log, "opening an endpoint", "info or ep");
-	ret = weft_fabric_confirm(domain->fabric, domain, info, confirmed);
+	ret = weft_fabric_confirm(domain->fabric, domain, info, confirmed, offered);
 	if (ret)
 		return ret;
 	if ((*confirmed)->addr_format != domain->info->addr_format ||
@@ -72,13 +72,15 @@ static int open_connected(struct weft_domain *domain, struct fi_info *info, fid_
 
 /* The contexts follow the portal in its block of memory. This takes @info, even if it fails. */
 static int open_addressed(struct weft_domain *domain, enum weft_role role, struct fi_info *info,
-			  size_t tx_count, size_t rx_count, struct weft_portal **out)
+			  struct weft_offered offered, size_t tx_count, size_t rx_count,
+			  struct weft_portal **out)
 {
 	struct weft_portal *portal = calloc(1 + tx_count + rx_count, sizeof(*portal));
 	struct weft_ep shape = { .kind = WEFT_EP_ADDRESSED,
 				 .fabric = domain->fabric,
 				 .domain = domain,
 				 .info = info,
+				 .offered = offered,
 				 .notation = domain->notation,
 				 .receiver_count = weft_max(rx_count, 1) };
 	struct weft_ep *ep;
@@ -112,14 +114,15 @@ int weft_endpoint_open(struct fid_domain *domain_fid, struct fi_info *wish, stru
 {
 	struct weft_domain *domain = weft_domain_of(domain_fid);
 	struct weft_portal *portal;
+	struct weft_offered offered = { 0 };
 	struct fi_info *info;
-	int ret = confirm(domain, wish, fid, &info);
+	int ret = confirm(domain, wish, fid, &info, &offered);
 
 	if (ret)
 		return ret;
 	if (info->ep_attr->type == FI_EP_MSG)
 		return open_connected(domain, info, wish->handle, fid, context);
-	ret = open_addressed(domain, WEFT_ROLE_ENDPOINT, info, 0, 0, &portal);
+	ret = open_addressed(domain, WEFT_ROLE_ENDPOINT, info, offered, 0, 0, &portal);
 	if (ret)
 		return ret;
 	weft_portal_publish(portal, context);
@@ -138,17 +141,19 @@ int weft_scalable_open(struct fid_domain *domain_fid, struct fi_info *wish, stru
 {
 	struct weft_domain *domain = weft_domain_of(domain_fid);
 	struct weft_portal *portal;
+	struct weft_offered offered = { 0 };
 	struct fi_info *info;
-	int ret = confirm(domain, wish, fid, &info);
+	int ret = confirm(domain, wish, fid, &info, &offered);
 
 	if (ret)
 		return ret;
-	if (info->ep_attr->type == FI_EP_MSG) {
+	if (info->ep_attr->type == FI_EP_MSG ||
+	    weft_max(info->domain_attr->max_ep_tx_ctx, info->domain_attr->max_ep_rx_ctx) <= 1) {
 		weft_info_free(info);
 		return weft_refuse(&domain->object.log, FI_ENOSYS,
-				   "a connected endpoint cannot be scalable");
+				   "not offered: scalable endpoints of this type");
 	}
-	ret = open_addressed(domain, WEFT_ROLE_SCALABLE, info,
+	ret = open_addressed(domain, WEFT_ROLE_SCALABLE, info, offered,
 			     own_contexts(info->ep_attr->tx_ctx_cnt),
 			     own_contexts(info->ep_attr->rx_ctx_cnt), &portal);
 	if (ret)

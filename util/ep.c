@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
+#include <inttypes.h>
 #include <stdlib.h>
 
 #include "util/av.h"
@@ -31,9 +32,30 @@ struct weft_av *weft_ep_av(const struct weft_ep *ep)
 	return ep->av;
 }
 
+void weft_ep_wish(const struct weft_ep *ep, union weft_addr *name)
+{
+	const struct fi_info *info = ep->info;
+
+	if (!info->src_addr ||
+	    weft_addr_import(ep->notation.format, name, info->src_addr, info->src_addrlen))
+		*name = (union weft_addr){ 0 };
+}
+
+int weft_ep_peer(struct weft_ep *ep, fi_addr_t index, union weft_addr *addr)
+{
+	if (weft_likely(!weft_av_get(ep->av, index, addr)))
+		return 0;
+	return weft_refuse(&ep->data_log, FI_EINVAL, "no address is inserted at %" PRIu64, index);
+}
+
 void weft_ep_attach(struct weft_ep *ep, const struct weft_ep_ops *ops, void *impl)
 {
+	ep->ops = (struct weft_ep_ops){ 0 };
 	memcpy(&ep->ops, ops, weft_min(ops->size, sizeof(ep->ops)));
+	if (!ep->ops.recv || !ep->ops.cancel)
+		ep->ops.cancel = weft_posted_cancel;
+	if (!ep->ops.recv)
+		ep->ops.recv = weft_posted_add;
 	ep->progress = ep->ops.progress;
 	ep->impl = impl;
 }
@@ -152,6 +174,7 @@ int weft_ep_enable(struct weft_ep *ep)
 static void ep_free(struct weft_ep *ep)
 {
 	weft_loop_fini(&ep->loop);
+	weft_pool_fini(&ep->posted_pool);
 	weft_info_free(ep->info);
 	free(ep);
 }
@@ -177,6 +200,49 @@ void weft_ep_close(struct weft_ep *ep)
 	ep_free(ep);
 }
 
+static bool is_whole(const struct weft_cm_ops *cm)
+{
+	return cm && cm->size >= WEFT_SIZE_THROUGH(struct weft_cm_ops, getname) && cm->listen &&
+	       cm->reject && cm->release && cm->adopt && cm->connect && cm->accept &&
+	       cm->shutdown && cm->getname;
+}
+
+/* What the provider's table lacks for the endpoint that it has offered, or NULL. */
+static const char *missing_operation(const struct weft_ep *ep)
+{
+	const struct fi_domain_attr *attr = ep->info->domain_attr;
+	const struct weft_ep_ops *ops = &ep->ops;
+	bool has_contexts = ep->kind == WEFT_EP_HUB ||
+			    weft_max(attr->max_ep_tx_ctx, attr->max_ep_rx_ctx) > 1;
+
+	if (!ops->send || !ops->getname || !ops->progress || !ops->close)
+		return "its size, send, getname, progress or close";
+	if (ops->recv == weft_posted_add &&
+	    (ep->kind == WEFT_EP_HUB || attr->max_ep_rx_ctx > 1 ||
+	     ep->offered.caps & (FI_TAGGED | FI_MULTI_RECV | FI_DIRECTED_RECV)))
+		return "recv";
+	if (ep->info->ep_attr->type == FI_EP_MSG && !is_whole(ops->cm))
+		return "a whole cm";
+	if (has_contexts && !ops->close_portal)
+		return "close_portal";
+	if (attr->max_ep_srx_ctx && !ops->first_member)
+		return "first_member";
+	return NULL;
+}
+
+static int bring_to_life(struct weft_ep *ep)
+{
+	int ret = ep->fabric->provider->endpoint(ep);
+	const char *missing = ret ? NULL : missing_operation(ep);
+
+	if (!missing)
+		return ret;
+	if (ep->ops.close)
+		ep->ops.close(ep->impl);
+	return weft_refuse(&ep->log, FI_ENOSYS,
+			   "for what it offers, the provider's weft_ep_ops lacks %s", missing);
+}
+
 int weft_ep_open(const struct weft_ep *shape, struct weft_ep **out)
 {
 	const struct weft_provider *provider = shape->fabric->provider;
@@ -188,6 +254,7 @@ int weft_ep_open(const struct weft_ep *shape, struct weft_ep **out)
 		ep->log = (struct weft_log){ provider->name, FI_LOG_EP_CTRL };
 		ep->data_log = (struct weft_log){ provider->name, FI_LOG_EP_DATA };
 		ep->lock = &ep->own_lock;
+		weft_posted_init(ep);
 		weft_lock_init(ep->lock, !ep->domain || ep->domain->threaded);
 		ret = weft_loop_init(&ep->loop, &ep->log);
 	}
@@ -196,7 +263,7 @@ int weft_ep_open(const struct weft_ep *shape, struct weft_ep **out)
 		free(ep);
 		return ret;
 	}
-	ret = provider->endpoint(ep);
+	ret = bring_to_life(ep);
 	if (ret)
 		ep_free(ep);
 	else
@@ -212,7 +279,7 @@ static int confirm_at(struct weft_ep *ep, const union weft_addr *name, struct fi
 	wish.src_addr = (void *)name;
 	wish.src_addrlen = ep->notation.format->len;
 	wish.dest_addr = NULL;
-	return weft_fabric_confirm(ep->fabric, domain, &wish, info);
+	return weft_fabric_confirm(ep->fabric, domain, &wish, info, NULL);
 }
 
 /* The new life begins before the old one ends, so that a failure loses nothing. */
@@ -247,6 +314,7 @@ static int open_hub(struct weft_domain *domain)
 				 .fabric = domain->fabric,
 				 .domain = domain,
 				 .notation = domain->notation,
+				 .offered = domain->offered,
 				 .info = weft_core_info_copy(domain->info, WEFT_ABI_NEWEST) };
 	struct weft_ep *hub;
 	int ret = shape.info ? weft_ep_open(&shape, &hub) : -FI_ENOMEM;

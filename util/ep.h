@@ -4,9 +4,11 @@
 #define WEFT_UTIL_EP_H
 
 #include <weft/ep.h>
+#include <weft/list.h>
 
 #include "util/domain.h"
 #include "util/loop.h"
+#include "util/pool.h"
 
 struct weft_wait;
 
@@ -25,6 +27,7 @@ struct weft_ep {
 	struct weft_fabric *fabric;
 	struct weft_domain *domain; /* NULL for a passive one. */
 	struct fi_info *info;
+	struct weft_offered offered;
 	struct weft_notation notation;
 	struct weft_av *av;
 	struct weft_roster waits; /* The wait objects that may sleep on it. */
@@ -33,11 +36,14 @@ struct weft_ep {
 	/* Where peers' messages and accesses go, open or not. A hub has none. */
 	struct weft_portal *receivers;
 	size_t receiver_count;
+
+	struct weft_list posted; /* Receives, if the provider keeps none. */
+	struct weft_pool posted_pool;
 };
 
 /*
- * Have the provider bring an endpoint to life. Set its kind, fabric, domain, notation and receivers
- * in @shape, and its info, which this takes even if it fails. Errors are logged.
+ * Have the provider bring an endpoint to life. Set its kind, fabric, domain, notation, offered
+ * and receivers in @shape, and its info, which this takes even if it fails. Errors are logged.
  */
 int weft_ep_open(const struct weft_ep *shape, struct weft_ep **ep);
 /* Give an endpoint that is not enabled another address. After an error it is unchanged. */
@@ -81,5 +87,11 @@ void weft_ep_forget(struct weft_ep *ep, fi_addr_t index);
 void weft_ep_revoke(struct weft_ep *ep, const struct weft_mr *region);
 int weft_ep_add_wait(struct weft_ep *ep, struct weft_wait *wait);
 void weft_ep_remove_wait(struct weft_ep *ep, struct weft_wait *wait);
+
+/* datagram.c: the posted receives. Add and cancel stand in for the provider's operations. */
+void weft_posted_init(struct weft_ep *ep);
+int weft_posted_add(void *impl, const struct weft_op *op);
+void weft_posted_cancel(void *impl, struct weft_portal *portal, void *context);
+void weft_posted_drop(struct weft_ep *ep, const struct weft_portal *portal);
 
 #endif

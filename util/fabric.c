@@ -64,11 +64,13 @@ bool weft_fabric_serves(struct fid_fabric *fid, const struct weft_provider *prov
 }
 
 static int ask_again(struct weft_fabric *fabric, const struct weft_domain *domain,
-		     const struct fi_info *hints, struct fi_info **confirmed)
+		     const struct fi_info *hints, struct fi_info **confirmed,
+		     struct weft_offered *offered)
 {
 	struct weft_request request = { .version = fabric->version,
 					.hints = hints,
 					.native = true,
+					.offered = offered,
 					.native_format = domain ? domain->info->addr_format : 0 };
 	char buf[768];
 	struct weft_text why = weft_text_start(buf, sizeof(buf));
@@ -91,7 +93,8 @@ static bool names_provider(const char *name, const struct weft_provider *provide
 }
 
 int weft_fabric_confirm(struct weft_fabric *fabric, const struct weft_domain *domain,
-			const struct fi_info *info, struct fi_info **confirmed)
+			const struct fi_info *info, struct fi_info **confirmed,
+			struct weft_offered *offered)
 {
 	/* Nothing tells the size of these structures, but the API version gives a floor. */
 	struct fi_info *hints = weft_info_copy_hints(
@@ -120,7 +123,7 @@ int weft_fabric_confirm(struct weft_fabric *fabric, const struct weft_domain *do
 		ret = weft_refuse(&fabric->object.log, FI_EINVAL,
 				  "the fi_info belongs to the provider %s", provider);
 	else
-		ret = ask_again(fabric, domain, hints, confirmed);
+		ret = ask_again(fabric, domain, hints, confirmed, offered);
 	weft_info_free(hints);
 	return ret;
 }

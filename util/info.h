@@ -11,6 +11,17 @@
 #define WEFT_ORDERS_AFTER_READ \
 	(FI_ORDER_RAR | FI_ORDER_WAR | FI_ORDER_SAR | FI_ORDER_RMA_RAR | FI_ORDER_RMA_WAR)
 
+/* For a count that only memory limits. */
+#define WEFT_PLENTY 65536
+
+/*
+ * What an offer allowed before it was trimmed to the hints. A call may use a flag that the hints
+ * did not ask for, but none that the provider cannot honour.
+ */
+struct weft_offered {
+	uint64_t caps, tx_refused, rx_refused;
+};
+
 /*
  * The symbol version FABRIC_1.x through which a caller came, which gives the size of its
  * structures. Only these versions changed a size.
@@ -32,6 +43,10 @@ WEFT_API void weft_core_info_free(struct fi_info *list, enum weft_abi abi);
 
 /* Copy @hints, with zeroed attributes in place of any that are missing. NULL on failure. */
 struct fi_info *weft_info_copy_hints(const struct fi_info *hints, enum weft_abi abi);
+
+/* offer.c. Return NULL, or static text that says why the layer cannot work with @offer. */
+const char *weft_offer_fault(const struct weft_provider *provider, const struct fi_info *offer);
+struct weft_offered weft_offered_by(const struct fi_info *offer);
 
 /* These two take hints from weft_info_copy_hints(), or NULL. */
 

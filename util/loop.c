@@ -91,7 +91,7 @@ void weft_loop_run(struct weft_loop *loop, uint32_t patience)
 	for (int i = 0; i < loop->batch_count; i++) {
 		struct weft_watch *watch = batch[i].data.ptr;
 
-		if (watch)
+		if (watch && watch->ready)
 			watch->ready(watch, batch[i].events);
 	}
 	if (loop->batch_count == BATCH)

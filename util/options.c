@@ -10,7 +10,7 @@ static bool read_option(const struct weft_portal *portal, int level, int name, s
 	switch (level == FI_OPT_ENDPOINT ? name : -1) {
 	case FI_OPT_MIN_MULTI_RECV:
 		*value = portal->min_multi_recv;
-		return true;
+		return portal->ep->offered.caps & FI_MULTI_RECV;
 	case FI_OPT_CM_DATA_SIZE:
 		*value = WEFT_CM_DATA_MAX;
 		return info->ep_attr->type == FI_EP_MSG;
@@ -22,7 +22,7 @@ static bool read_option(const struct weft_portal *portal, int level, int name, s
 		return true;
 	case WEFT_OPT_MAX_ATOMIC_SIZE:
 		*value = WEFT_ATOMIC_MAX;
-		return true;
+		return portal->ep->offered.caps & FI_ATOMIC;
 	case WEFT_OPT_MAX_MSG_SIZE ... WEFT_OPT_MAX_RMA_SIZE:
 		*value = info->ep_attr->max_msg_size;
 		return true;

@@ -217,7 +217,7 @@ static int open_ep(struct weft_portal *portal, struct weft_fabric *fabric,
 		   const struct fi_info *wish)
 {
 	struct weft_ep shape = { .kind = WEFT_EP_PASSIVE, .fabric = fabric, .receivers = portal };
-	int ret = weft_fabric_confirm(fabric, NULL, wish, &shape.info);
+	int ret = weft_fabric_confirm(fabric, NULL, wish, &shape.info, &shape.offered);
 
 	if (ret)
 		return ret;

@@ -111,6 +111,7 @@ static int access_flags(struct weft_handle *handle, bool set, uint64_t *flags)
 {
 	uint64_t direction = flags ? *flags & (FI_TRANSMIT | FI_RECV) : 0;
 	uint64_t *defaults = direction == FI_RECV ? &handle->rx_flags : &handle->tx_flags;
+	const struct weft_offered *offered = &handle->portal->ep->offered;
 	const struct weft_log *log = &handle->portal->object.log;
 
 	if (direction != FI_TRANSMIT && direction != FI_RECV)
@@ -121,7 +122,8 @@ static int access_flags(struct weft_handle *handle, bool set, uint64_t *flags)
 		return 0;
 	}
 	if (weft_check_flags(log, "an endpoint's default", *flags & ~direction,
-			     direction == FI_RECV ? WEFT_RX_DEFAULTS : WEFT_TX_DEFAULTS))
+			     direction == FI_RECV ? WEFT_RX_DEFAULTS & ~offered->rx_refused :
+						    WEFT_TX_DEFAULTS & ~offered->tx_refused))
 		return -FI_EBADFLAGS;
 	*defaults = *flags & ~direction;
 	return 0;
@@ -241,6 +243,7 @@ static void silence(struct weft_portal *portal)
 		weft_triggers_drop(&domain->triggers, portal, false);
 	weft_lock(ep->lock);
 	portal->muted = true;
+	weft_posted_drop(ep, portal);
 	if (!owns_ep && ep->ops.close_portal)
 		ep->ops.close_portal(ep->impl, portal);
 	weft_ep_unlock(ep);

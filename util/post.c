@@ -66,11 +66,20 @@ static WEFT_INLINE int check_kind(const struct weft_portal *portal, const struct
 		       weft_log_negative(refuse_kind(portal, side, needed));
 }
 
+static WEFT_COLD int refuse_flags(const struct weft_ep *ep, uint64_t flags)
+{
+	return weft_refuse(&ep->data_log, FI_EOPNOTSUPP, "the provider does not offer [%s]",
+			   weft_name(FI_TYPE_OP_FLAGS, flags));
+}
+
 static WEFT_INLINE ssize_t post(struct weft_portal *portal, struct weft_op *op, bool receive)
 {
 	struct weft_ep *ep = portal->ep;
+	uint64_t refused = op->flags & (receive ? ep->offered.rx_refused : ep->offered.tx_refused);
 	int ret;
 
+	if (weft_unlikely(refused))
+		return refuse_flags(ep, refused);
 	op->portal = portal;
 	if (weft_unlikely(op->flags & FI_TRIGGER)) {
 		ret = weft_triggers_add(&ep->domain->triggers, op);

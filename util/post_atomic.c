@@ -236,10 +236,10 @@ static ssize_t atomic_comparemsg(struct fid_ep *fid, const struct fi_msg_atomic 
 }
 
 /* A no is an answer and not a fault, so it is not logged. */
-static int query(enum fi_datatype datatype, enum fi_op op, enum weft_atomic_form form,
-		 size_t *count)
+static int query(const struct weft_offered *offered, enum fi_datatype datatype, enum fi_op op,
+		 enum weft_atomic_form form, size_t *count)
 {
-	if (!weft_atomic_is_valid(datatype, op, form))
+	if (!(offered->caps & FI_ATOMIC) || !weft_atomic_is_valid(datatype, op, form))
 		return -FI_EOPNOTSUPP;
 	if (count)
 		*count = WEFT_ATOMIC_MAX / weft_atomic_size(datatype);
@@ -248,18 +248,21 @@ static int query(enum fi_datatype datatype, enum fi_op op, enum weft_atomic_form
 
 static int write_valid(struct fid_ep *fid, enum fi_datatype datatype, enum fi_op op, size_t *count)
 {
-	return query(datatype, op, WEFT_ATOMIC_PLAIN, count);
+	return query(&weft_handle_of(fid)->portal->ep->offered, datatype, op, WEFT_ATOMIC_PLAIN,
+		     count);
 }
 
 static int fetch_valid(struct fid_ep *fid, enum fi_datatype datatype, enum fi_op op, size_t *count)
 {
-	return query(datatype, op, WEFT_ATOMIC_FETCH, count);
+	return query(&weft_handle_of(fid)->portal->ep->offered, datatype, op, WEFT_ATOMIC_FETCH,
+		     count);
 }
 
 static int compare_valid(struct fid_ep *fid, enum fi_datatype datatype, enum fi_op op,
 			 size_t *count)
 {
-	return query(datatype, op, WEFT_ATOMIC_COMPARE, count);
+	return query(&weft_handle_of(fid)->portal->ep->offered, datatype, op, WEFT_ATOMIC_COMPARE,
+		     count);
 }
 
 int weft_atomic_query(struct fid_domain *domain, enum fi_datatype datatype, enum fi_op op,
@@ -275,7 +278,7 @@ int weft_atomic_query(struct fid_domain *domain, enum fi_datatype datatype, enum
 			"fi_query_atomic takes one of FI_FETCH_ATOMIC and FI_COMPARE_ATOMIC");
 	if (flags & FI_TAGGED)
 		return -FI_EOPNOTSUPP;
-	ret = query(datatype, op,
+	ret = query(&weft_domain_of(domain)->offered, datatype, op,
 		    form == FI_COMPARE_ATOMIC ? WEFT_ATOMIC_COMPARE :
 		    form		      ? WEFT_ATOMIC_FETCH :
 						WEFT_ATOMIC_PLAIN,

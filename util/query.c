@@ -126,9 +126,17 @@ static bool match_open_objects(const struct weft_provider *provider, struct fi_i
 static bool answer_with(const struct weft_provider *provider, struct fi_info *offer,
 			const struct weft_request *request, struct weft_text *why)
 {
+	const char *fault = weft_offer_fault(provider, offer);
+
+	if (fault) {
+		weft_text_add(why, "the provider's offer is faulty: %s", fault);
+		return false;
+	}
 	if (!weft_info_match(offer, request->hints, request->version, why) ||
 	    (wants_text(request) && !can_be_text(provider, offer, request, why)))
 		return false;
+	if (request->offered && !request->offered->caps)
+		*request->offered = weft_offered_by(offer);
 	weft_info_fit(offer, request->hints, request->version);
 	offer->handle = request->hints ? request->hints->handle : NULL;
 	offer->fabric_attr->prov_version = weft_provider_version(provider);

@@ -14,6 +14,7 @@ struct weft_request {
 	 */
 	bool native;
 	uint32_t native_format;
+	struct weft_offered *offered; /* Optional, and zeroed: gets that of the first answer. */
 };
 
 static inline uint32_t weft_provider_version(const struct weft_provider *provider)

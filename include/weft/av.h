@@ -18,7 +18,7 @@ union weft_addr {
 
 struct weft_query;
 
-/* A kind of address, of one length. Its functions may run in any thread. */
+/* A kind of address, of one length, at most WEFT_ADDR_MAX. Its functions may run in any thread. */
 struct weft_addr_format {
 	size_t size; /* sizeof(struct weft_addr_format) */
 	size_t len;
@@ -42,6 +42,7 @@ struct weft_addr_format {
  * weft_addr_import() - Copy and normalise an address that came from a caller or a peer.
  *
  * @bytes may be unaligned.
+ * Context: any thread.
  * Return: NULL, or static text that says what is wrong with it.
  */
 WEFT_API const char *weft_addr_import(const struct weft_addr_format *format, union weft_addr *addr,

@@ -1,5 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Macros, the clock and random bytes: what every other Weft header builds on. */
+/*
+ * Macros, the clock and random bytes: what every other Weft header builds on.
+ *
+ * Context: any thread, with any lock held. Nothing here can fail.
+ */
 #ifndef WEFT_BASE_H
 #define WEFT_BASE_H
 
@@ -31,11 +35,13 @@
 #define WEFT_MSEC UINT64_C(1000000)
 #define WEFT_SEC UINT64_C(1000000000)
 
+/** weft_min() - Return the lesser of two sizes. */
 static inline size_t weft_min(size_t a, size_t b)
 {
 	return a < b ? a : b;
 }
 
+/** weft_max() - Return the greater of two sizes. */
 static inline size_t weft_max(size_t a, size_t b)
 {
 	return a > b ? a : b;
@@ -49,10 +55,10 @@ static inline bool weft_is_zero(const void *bytes, size_t len)
 	return !len;
 }
 
-/** weft_now() - Read the monotonic clock, in nanoseconds. Any thread; cannot fail. */
+/** weft_now() - Read the monotonic clock, in nanoseconds. */
 WEFT_API uint64_t weft_now(void);
 
-/** weft_random() - Fill @buf with bytes that no other process will draw. Cannot fail. */
+/** weft_random() - Fill @buf with bytes that no other process will draw. */
 WEFT_API void weft_random(void *buf, size_t len);
 
 /** weft_hash_bytes() - Hash @len bytes, alike in every process. Not cryptographic. */

@@ -3,6 +3,9 @@
  * The endpoint, in two parts. A weft_ep is the provider's: its state, lock and loop. A portal is
  * what the application opens on it, binds and posts to. The util layer owns the portals, checks the
  * arguments of every form of a call, and hands the provider one description of the operation.
+ *
+ * Tables start with their size, and only ever grow at the end. The layer makes every weft_op, which
+ * may grow likewise.
  */
 #ifndef WEFT_EP_H
 #define WEFT_EP_H
@@ -66,14 +69,15 @@ struct weft_op {
 
 /* What FI_EP_MSG needs. A call is a connection request, as the provider passed it up. */
 struct weft_cm_ops {
+	size_t size; /* sizeof(struct weft_cm_ops). Every operation is needed. */
+
 	/* On a passive endpoint. Reject and release each end the call. */
 	int (*listen)(void *impl);
 	void (*reject)(void *impl, void *call, const void *data, size_t len);
 	/* Give up a call's connection for adopt. Return NULL if the caller has gone. */
 	void *(*release)(void *impl, void *call);
 
-	/* On a hub. The outcome of connect and accept goes to weft_portal_connected() or _ended().
-	 */
+	/* On a hub. Connect and accept end in weft_portal_connected() or weft_portal_ended(). */
 	void (*adopt)(void *impl, struct weft_portal *portal, void *connection);
 	void (*connect)(void *impl, struct weft_portal *portal, const union weft_addr *from,
 			const union weft_addr *to, const void *data, size_t len);
@@ -84,15 +88,21 @@ struct weft_cm_ops {
 	void (*getname)(void *impl, struct weft_portal *portal, union weft_addr *name);
 };
 
-/* All run under the endpoint's lock. Errors are negative FI_E* codes, logged by the provider. */
+/*
+ * All run under the endpoint's lock. Errors are negative FI_E* codes, logged by the provider; an
+ * operation that returns one has no completion. A table that lacks what its offer needs is refused.
+ */
 struct weft_ep_ops {
-	size_t size;					   /* sizeof(struct weft_ep_ops) */
-	int (*send)(void *impl, const struct weft_op *op); /* Also RMA and atomics, if offered. */
+	size_t size; /* sizeof(struct weft_ep_ops) */
+	/* Also RMA and atomics, if offered. -FI_EAGAIN, not logged, asks for another try. */
+	int (*send)(void *impl, const struct weft_op *op);
+	/* Optional: without it the layer keeps and cancels the receives. See datagram.h. */
 	int (*recv)(void *impl, const struct weft_op *op);
-	/* End one operation that has @context with FI_ECANCELED, if there is one that can be. */
+	/* Optional: end one operation that has @context with FI_ECANCELED, if one can be. */
 	void (*cancel)(void *impl, struct weft_portal *portal, void *context);
+	/* Write the endpoint's own address, into zeroed room. */
 	void (*getname)(void *impl, union weft_addr *name);
-	/* Do what work there is. Call weft_ep_run_loop() unless the loop is not used. */
+	/* Do what work there is. Call weft_ep_run_loop() if the loop has callbacks or timers. */
 	void (*progress)(void *impl);
 	/* Free @impl. Outstanding operations vanish without completions. */
 	void (*close)(void *impl);
@@ -100,7 +110,10 @@ struct weft_ep_ops {
 	/* The rest are optional. */
 	/* A portal was enabled, or its default flags changed after that. */
 	void (*configure)(void *impl, struct weft_portal *portal);
-	/* Return 0 if the loop will notice any new work until the next progress, or -FI_EAGAIN. */
+	/*
+	 * Return 0 if the loop will notice any new work until the next progress, or -FI_EAGAIN.
+	 * While a thread sleeps, it is called again after each operation.
+	 */
 	int (*arm)(void *impl);
 	/* @index was removed from the address vector, and may come to mean another peer. */
 	void (*forget)(void *impl, fi_addr_t index);
@@ -110,27 +123,52 @@ struct weft_ep_ops {
 	void (*revoke)(void *impl, const struct weft_mr *region);
 	/* A hub has a new portal. */
 	int (*open_portal)(void *impl, struct weft_portal *portal);
-	/* A portal closes, and the endpoint stays: drop its operations and let go of its buffers.
-	 */
+	/* With contexts or a hub: a portal closes, so drop its operations and their buffers. */
 	void (*close_portal)(void *impl, struct weft_portal *portal);
 	/* With shared receive contexts: the first endpoint that fills @portal, or else @portal. */
 	struct weft_portal *(*first_member)(void *impl, struct weft_portal *portal);
 	const struct weft_cm_ops *cm;
 };
 
-/** weft_ep_attach() - Supply the provider's half. From here on, closing @ep calls ops->close. */
+/**
+ * weft_ep_attach() - Supply the provider's half. From here on, closing @ep calls ops->close.
+ *
+ * @ops is copied. fi_setname() has the provider open @ep again, and then closes the earlier @impl.
+ * Context: the provider's endpoint operation, once nothing more can fail there.
+ */
 WEFT_API void weft_ep_attach(struct weft_ep *ep, const struct weft_ep_ops *ops, void *impl);
 
-/* What the endpoint has. Each lasts as long as it does; the vector is NULL until it is bound. */
+/*
+ * Context: the calls below are made under the endpoint's lock, or from the provider's endpoint
+ * operation. Only those that say what they return can fail.
+ */
+
+/** weft_ep_kind() - Tell which kind it is. With no shared contexts or FI_EP_MSG it is addressed. */
 WEFT_API enum weft_ep_kind weft_ep_kind(const struct weft_ep *ep);
+
+/** weft_ep_info() - Return the answer that it was opened with, good until it gets another name. */
 WEFT_API const struct fi_info *weft_ep_info(const struct weft_ep *ep);
+
+/** weft_ep_log() - Return who speaks for it in the log. That lasts as long as it does. */
 WEFT_API const struct weft_log *weft_ep_log(const struct weft_ep *ep);
+
+/** weft_ep_loop() - Return its loop, which lasts as long as it does. */
 WEFT_API struct weft_loop *weft_ep_loop(struct weft_ep *ep);
+
+/** weft_ep_av() - Return its vector, or NULL. An addressed one has it before any operation. */
 WEFT_API struct weft_av *weft_ep_av(const struct weft_ep *ep);
 
-/* The calls below are made under the endpoint's lock. */
+/** weft_ep_wish() - Write the normalised address that it is to have, or zeros if any will do. */
+WEFT_API void weft_ep_wish(const struct weft_ep *ep, union weft_addr *name);
 
-/** weft_ep_run_loop() - Run the callbacks of ready descriptors and due timers. */
+/**
+ * weft_ep_peer() - Copy out the address that an operation on an addressed endpoint names.
+ *
+ * Return: 0, or -FI_EINVAL, logged, if nothing is inserted at @index.
+ */
+WEFT_API int weft_ep_peer(struct weft_ep *ep, fi_addr_t index, union weft_addr *addr);
+
+/** weft_ep_run_loop() - Run the callbacks of ready descriptors and due timers, without blocking. */
 WEFT_API void weft_ep_run_loop(struct weft_ep *ep);
 
 /**
@@ -143,7 +181,11 @@ WEFT_API void weft_portal_complete(struct weft_portal *portal,
 				   const struct weft_completion *completion,
 				   const struct weft_error *error);
 
-/** weft_portal_complete_from() - The same for a success that FI_SOURCE_ERR may apply to. */
+/**
+ * weft_portal_complete_from() - The same for a success that FI_SOURCE_ERR may apply to.
+ *
+ * With that capability, an entry with no source becomes FI_EADDRNOTAVAIL with @sender as its data.
+ */
 WEFT_API void weft_portal_complete_from(struct weft_portal *portal,
 					const struct weft_completion *completion,
 					const union weft_addr *sender);

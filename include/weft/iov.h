@@ -1,5 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Copying to, from and between gather lists. These touch only their arguments. */
+/*
+ * Copying to, from and between gather lists.
+ *
+ * Context: any. These touch only their arguments, and cannot fail.
+ */
 #ifndef WEFT_IOV_H
 #define WEFT_IOV_H
 
@@ -38,7 +42,7 @@ static inline size_t weft_iov_len(const struct iovec *iov, size_t count)
 	return len;
 }
 
-/* Copy @len bytes, from @width to twice that, as two moves that may overlap. */
+/** weft_copy_ends() - Copy @len bytes, from @width to twice that, as two overlapping moves. */
 static WEFT_INLINE void weft_copy_ends(char *to, const char *from, size_t len, size_t width)
 {
 	memcpy(to, from, width);

@@ -9,6 +9,9 @@
  * Everything here runs under the endpoint's lock. A link calls up (weft_channel_*) only from its
  * poll operation or from a callback of the loop, and the engine never calls a link from within
  * such a call, so nothing re-enters. Errors are negative FI_E* codes.
+ *
+ * Context: as above for the weft_channel_ calls, of which only those that say so can fail. An
+ * offer operation describes, and an endpoint operation opens.
  */
 #ifndef WEFT_LINK_H
 #define WEFT_LINK_H
@@ -203,7 +206,7 @@ WEFT_API void weft_engine_describe_connected(struct fi_info *info);
  */
 WEFT_API int weft_engine_open(struct weft_ep *ep, const struct weft_route *routes, size_t count);
 
-/** weft_engine_endpoint() - A provider's endpoint operation, when it has just its own link. */
+/** weft_engine_endpoint() - Run @ep on its provider's one link. Return: as weft_engine_open(). */
 WEFT_API int weft_engine_endpoint(struct weft_ep *ep);
 
 #endif

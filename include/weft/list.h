@@ -1,5 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* A circular, doubly linked list whose nodes live inside their items. The caller locks. */
+/*
+ * A circular, doubly linked list whose nodes live inside their items.
+ *
+ * Context: the caller locks. Nothing here allocates, or can fail.
+ */
 #ifndef WEFT_LIST_H
 #define WEFT_LIST_H
 

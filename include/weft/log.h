@@ -1,11 +1,14 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * Logging, as FI_LOG_LEVEL, FI_LOG_PROV and FI_LOG_SUBSYS select. Any thread may log, with any
- * lock held, and errno is kept. A line that repeats the one before it is dropped.
+ * Logging, as FI_LOG_LEVEL, FI_LOG_PROV and FI_LOG_SUBSYS select. A line that repeats the one
+ * before it is dropped.
+ *
+ * Context: any thread, with any lock held. errno is kept, and nothing here can fail.
  */
 #ifndef WEFT_LOG_H
 #define WEFT_LOG_H
 
+#include <rdma/fi_errno.h>
 #include <rdma/providers/fi_log.h>
 
 #include <weft/base.h>
@@ -35,12 +38,13 @@ WEFT_API const char *weft_strerror(int err);
 #define weft_log_info(log, ...) weft_log_write(log, FI_LOG_INFO, __func__, __LINE__, __VA_ARGS__)
 #define weft_log_debug(log, ...) weft_log_write(log, FI_LOG_DEBUG, __func__, __LINE__, __VA_ARGS__)
 
-/* Tell the compiler and the analysers what weft_log_system() promises. */
+/** weft_log_negative() - Return an error, and let the compiler know that it is negative. */
 static inline int weft_log_negative(int ret)
 {
 	return ret < 0 ? ret : -FI_EOTHER;
 }
 
+/* Warn that @call failed with errno, and evaluate to -errno. */
 #define weft_log_errno(log, call) weft_log_negative(weft_log_system(log, __func__, __LINE__, call))
 
 /* Warn of the cause, and evaluate to -@err. Use it once, where the cause is known. */

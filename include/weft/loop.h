@@ -3,7 +3,8 @@
  * An endpoint's descriptors and timers. Progress runs their callbacks, and a process that sleeps
  * on the endpoint wakes for them, so a provider needs no epoll set or wake-up logic of its own.
  *
- * Context: every call here is made under the endpoint's lock, as all callbacks are.
+ * Context: every call here is made under the endpoint's lock, as all callbacks are. Only those
+ * that say what they return can fail.
  */
 #ifndef WEFT_LOOP_H
 #define WEFT_LOOP_H
@@ -15,7 +16,7 @@
 
 struct weft_loop;
 
-/* Zero it, then set fd and ready. */
+/* Zero it, then set fd and ready. With no callback, it only wakes those who sleep. */
 struct weft_watch {
 	int fd;
 	uint32_t events; /* The loop's. */
@@ -66,13 +67,18 @@ WEFT_API int weft_listener_bind(struct weft_listener *listener, struct weft_loop
 				const struct sockaddr *addr, socklen_t len);
 
 /**
- * weft_listener_start() - Accept connections on a listener that is bound. Return as above.
+ * weft_listener_start() - Accept connections on a listener that is bound.
  *
  * Out of descriptors, it warns and tries again shortly; the caller at the other end waits.
+ * Return: 0, or a negative errno. The listener must still be closed then.
  */
 WEFT_API int weft_listener_start(struct weft_listener *listener);
 
-/** weft_listener_open() - Both of those. After a failure there is nothing to close. */
+/**
+ * weft_listener_open() - Bind a listener and start it.
+ *
+ * Return: as those two. After a failure there is nothing to close.
+ */
 WEFT_API int weft_listener_open(struct weft_listener *listener, struct weft_loop *loop, int type,
 				const struct sockaddr *addr, socklen_t len);
 

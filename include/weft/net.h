@@ -1,10 +1,15 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* IP addresses and interfaces, for providers that use socket addresses. Any thread may call. */
+/*
+ * IP addresses and interfaces, for providers that use socket addresses.
+ *
+ * Context: any thread. Only the calls that say what they return can fail.
+ */
 #ifndef WEFT_NET_H
 #define WEFT_NET_H
 
 #include <net/if.h>
 #include <netinet/in.h>
+#include <sys/socket.h>
 
 #include <weft/provider.h>
 
@@ -15,17 +20,19 @@ union weft_sockaddr {
 	union weft_addr addr;
 };
 
+/** weft_sockaddr_len() - Return the length of an address, by its family. */
 static inline socklen_t weft_sockaddr_len(const union weft_sockaddr *sa)
 {
 	return sa->any.sa_family == AF_INET6 ? sizeof(sa->in6) : sizeof(sa->in);
 }
 
-/* The port is at the same place in both families. */
+/** weft_sockaddr_port() - Return the port, in host order. Both families have it at one place. */
 static inline uint16_t weft_sockaddr_port(const union weft_sockaddr *sa)
 {
 	return ntohs(sa->in.sin_port);
 }
 
+/** weft_sockaddr_set_port() - Set the port, which is given in host order. */
 static inline void weft_sockaddr_set_port(union weft_sockaddr *sa, uint16_t port)
 {
 	sa->in.sin_port = htons(port);

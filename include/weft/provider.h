@@ -2,6 +2,8 @@
 /*
  * What a provider tells the util layer. From this table the layer makes the fabric, the domain
  * and every object in them, and matches hints. The provider supplies offers and endpoints.
+ *
+ * Context: any thread may make the calls here, which take no lock.
  */
 #ifndef WEFT_PROVIDER_H
 #define WEFT_PROVIDER_H
@@ -45,7 +47,11 @@ struct weft_provider {
 /** weft_query_decline() - Record why there is no offer. Return: -FI_ENODATA. */
 WEFT_API WEFT_PRINTF(2) int weft_query_decline(struct weft_query *query, const char *format, ...);
 
-/** weft_query_check_addresses() - Return 0 if the hinted addresses have @format, or decline. */
+/**
+ * weft_query_check_addresses() - Check that the hinted addresses have @format.
+ *
+ * Return: 0, or -FI_ENODATA with the reason in the query.
+ */
 WEFT_API int weft_query_check_addresses(struct weft_query *query,
 					const struct weft_addr_format *format);
 
@@ -63,6 +69,27 @@ WEFT_API void weft_info_free(struct fi_info *list);
  */
 WEFT_API int weft_info_locate(struct fi_info *info, const char *fabric, const char *domain,
 			      const void *src, const void *dest, size_t len);
+
+/**
+ * weft_info_describe() - Fill a new offer with what the util layer can do for any provider.
+ *
+ * That is FI_EP_DGRAM with untagged messages in no order, of up to @max_msg_size bytes, all of
+ * which may be injected; sources; and every queue, counter, vector and region. Change what differs.
+ * The layer refuses the calls and flags that an offer leaves out. Cannot fail.
+ */
+WEFT_API void weft_info_describe(struct fi_info *info, size_t max_msg_size);
+
+/**
+ * weft_local_offer() - Make the one offer of a provider that reaches only this host.
+ *
+ * @name is that of its fabric and domain, and @describe fills in the attributes. The query's node
+ * and service go to @format's resolve. If that declines, and the service is NULL or "0", the
+ * endpoint is left to choose its address.
+ * Return: as a provider's offer operation, with the reason in the query.
+ */
+WEFT_API int weft_local_offer(struct weft_query *query, const char *name,
+			      const struct weft_addr_format *format,
+			      void (*describe)(struct fi_info *info), struct fi_info **offers);
 
 /** weft_provider_find() - Find a built-in provider, whatever FI_PROVIDER says, or return NULL. */
 WEFT_API const struct weft_provider *weft_provider_find(const char *name);

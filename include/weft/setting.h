@@ -1,5 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Settings from the environment. They are read anew at each call, from any thread. */
+/*
+ * Settings from the environment, which are read anew at each call.
+ *
+ * Context: any thread, with any lock held, while no other changes the environment.
+ */
 #ifndef WEFT_SETTING_H
 #define WEFT_SETTING_H
 
@@ -29,7 +33,7 @@ WEFT_API const char *weft_setting_text(const struct weft_setting *setting);
  */
 WEFT_API int weft_setting_number(const struct weft_setting *setting, uint64_t *value);
 
-/** weft_settings_check() - Read each number in a list that ends with NULL. Return as above. */
+/** weft_settings_check() - Read each number in a list that ends with NULL. Return: as above. */
 WEFT_API int weft_settings_check(const struct weft_setting *const *settings);
 
 /**

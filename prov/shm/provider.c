@@ -76,27 +76,15 @@ static const struct weft_addr_format *addr_format(const struct fi_info *info)
 	return &format;
 }
 
+static void describe(struct fi_info *info)
+{
+	weft_engine_describe(info);
+	info->ep_attr->protocol = FI_PROTO_SHM;
+}
+
 static int offer(struct weft_query *query, struct fi_info **offers)
 {
-	const char *name = name_in(query);
-	const void *src = query->src, *dest = query->dest;
-	struct shm_addr named;
-	int ret = weft_query_check_addresses(query, &format);
-
-	if (ret)
-		return ret;
-	if (name) {
-		named = address_named(name);
-		*(query->flags & FI_SOURCE ? &src : &dest) = &named;
-	}
-	*offers = weft_info_alloc();
-	if (!*offers)
-		return -FI_ENOMEM;
-	weft_engine_describe(*offers);
-	(*offers)->caps &= ~FI_REMOTE_COMM;
-	(*offers)->domain_attr->caps &= ~FI_REMOTE_COMM;
-	(*offers)->ep_attr->protocol = FI_PROTO_SHM;
-	return weft_info_locate(*offers, "shm", "shm", src, dest, format.len);
+	return weft_local_offer(query, "shm", &format, describe, offers);
 }
 
 static const struct weft_setting *const settings[] = { &weft_shm_disable_cma, NULL };

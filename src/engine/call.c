@@ -234,6 +234,7 @@ static void call_getname(void *impl, struct weft_portal *portal, union weft_addr
 }
 
 const struct weft_cm_ops call_ops = {
+	.size = sizeof(struct weft_cm_ops),
 	.listen = call_listen,
 	.reject = call_reject,
 	.release = call_release,

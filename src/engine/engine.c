@@ -183,8 +183,13 @@ static const char *route_fault(const struct engine *engine, const struct weft_ro
 {
 	const struct weft_link_ops *ops = route->link;
 
-	if (!ops || ops->abi != WEFT_LINK_ABI)
+	if (!ops)
+		return "the provider has none";
+	if (ops->abi != WEFT_LINK_ABI)
 		return "it was built for another version of Weft";
+	if (!ops->name || !ops->open || !ops->close || !ops->connect || !ops->disconnect ||
+	    !ops->write)
+		return "it lacks its name, open, close, connect, disconnect or write";
 	if (route->offset + route->len > engine->format->len)
 		return "its part lies outside the address";
 	if (ops->link_size < sizeof(struct weft_link) || !ops->piece_max ||

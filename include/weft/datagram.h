@@ -1,0 +1,31 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Receives that the util layer keeps, for an endpoint whose table has no recv operation. They are
+ * untagged, from any source, and filled in the order posted. The layer cancels and frees them.
+ *
+ * Context: every call here is made under the endpoint's lock, and none can fail.
+ */
+#ifndef WEFT_DATAGRAM_H
+#define WEFT_DATAGRAM_H
+
+#include <weft/ep.h>
+
+/**
+ * weft_ep_posted() - Describe the oldest receives, at most @max, without taking them.
+ *
+ * Receive i has @counts[i] buffers at @lists[i], which are good until it is filled or the lock is
+ * let go. Both arrays may be NULL, to count alone.
+ * Return: how many there are, up to @max.
+ */
+WEFT_API size_t weft_ep_posted(struct weft_ep *ep, struct iovec **lists, size_t *counts,
+			       size_t max);
+
+/**
+ * weft_ep_received() - Complete the oldest receive, which there must be, and which has its data.
+ *
+ * @len is the whole datagram's: more than the buffers hold is reported as FI_ETRUNC. @sender, which
+ * need not be normalised, serves FI_SOURCE and FI_SOURCE_ERR. It is NULL if there is none.
+ */
+WEFT_API void weft_ep_received(struct weft_ep *ep, size_t len, const union weft_addr *sender);
+
+#endif
