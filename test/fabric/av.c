@@ -123,7 +123,7 @@ CHECK_CASE(transfers_outlast_their_address, .caps = FI_DIRECTED_RECV, .weft_only
 /* Addresses that differ on every provider. They are only stored: nothing is sent to them. */
 static fi_addr_t insert_number(struct rig *rig, struct fid_av *av, size_t number)
 {
-	const size_t ports = strcmp(rig->provider, "shm") != 0 ? 50000 : SIZE_MAX;
+	const size_t ports = rig_is_local(rig) ? SIZE_MAX : 50000;
 	char node[32], service[32];
 	fi_addr_t addr;
 
@@ -143,7 +143,7 @@ CHECK_CASE(unused_addresses_cost_little, ALONE, .weft_only = true)
 	rig_idle(rig, 0.01);
 	require(rig_heap_bytes() - heap < 128 * count);
 	require_equal(rig_count_entries("/proc/self/fd"), descriptors);
-	require_equal(rig_stat(rig, ".connections"), 0);
+	require(rig->type == FI_EP_DGRAM || !rig_stat(rig, ".connections"));
 }
 
 #define MODEL_SIZE 300
@@ -225,7 +225,7 @@ CHECK_CASE(padding_and_versions_in_an_address, ALONE, .weft_only = true)
 		require_equal(rig_insert_name(rig, rig->av, name), rig->addrs[0]);
 		name[0] = AF_INET6;
 		require_equal(fi_av_insert(rig->av, name, 1, NULL, 0, NULL), 0);
-	} else if (strcmp(rig->provider, "tcp") != 0) {
+	} else if (!strcmp(rig->provider, "weft") || !strcmp(rig->provider, "shm")) {
 		name[1]++;
 		rig_watch_log();
 		require_equal(fi_av_insert(rig->av, name, 1, NULL, 0, NULL), 0);

@@ -62,7 +62,12 @@ struct check_case {
 	bool untagged; /* FI_MSG in place of FI_TAGGED: the rig's sends and receives drop their
 			  tags. */
 	bool one_host;
-	/* ON_RDM, and ON_MSG too if it has two ranks and asks for nothing that takes an AV. */
+	bool reliable; /* It is untagged, but its messages need more than datagrams give. */
+	/*
+	 * ON_RDM; ON_MSG too if it has two ranks and asks for nothing that takes an AV; and
+	 * ON_DGRAM if it is untagged, not reliable, and asks for no more than sources or a shared
+	 * AV.
+	 */
 	unsigned int types;
 	int variant; /* For cases that share their code. */
 
@@ -258,6 +263,8 @@ ssize_t rig_trecvmsg(struct rig *rig, void *buf, size_t len, uint64_t tag, struc
 		     uint64_t flags);
 /* Make progress until a peek finds a message with this tag. */
 void rig_await_arrival(struct rig *rig, uint64_t tag);
+/* @len, or the longest message if that is less. */
+size_t rig_fit(const struct rig *rig, size_t len);
 void rig_ping_pong(struct rig *rig, size_t len, size_t rounds);
 
 /* rig/memory.c */
@@ -285,8 +292,10 @@ uint64_t rig_stat(struct rig *rig, const char *ending);
 void rig_watch_log(void);
 void check_logged(const char *file, int line, const char *part);
 #define require_logged(part) check_logged(__FILE__, __LINE__, part)
-/* The link that Weft should take to rig->peer. */
+/* The link that Weft should take to rig->peer. A provider's own link has its name. */
 const char *rig_link(const struct rig *rig);
+/* The provider reaches only this host, so its services are names, not ports. */
+bool rig_is_local(const struct rig *rig);
 size_t rig_heap_bytes(void);
 size_t rig_count_entries(const char *directory);
 

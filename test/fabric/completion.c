@@ -125,9 +125,9 @@ CHECK_CASE(transmit_on_a_network_waits_for_the_target, .weft_only = true)
 	struct op op = { 0 };
 
 	rig_warm_up(rig);
-	if (!strcmp(rig_link(rig), "tcp")) {
+	if (!rig_is_local(rig) && strcmp(rig_link(rig), "shm") != 0) {
 		deliver_to_a_sleeper(rig, 8, FI_TRANSMIT_COMPLETE);
-	} else if (rig->rank) { /* In shared memory it is with the peer, and outlives its sender. */
+	} else if (rig->rank) { /* On one host it is with the peer, and outlives its sender. */
 		require(!rig_hear(rig, 0, NULL));
 		require_equal(rig_recv(rig, rig_alloc(rig, 8), 8, 1), 8);
 	} else {

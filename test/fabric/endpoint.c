@@ -245,8 +245,7 @@ static void try_unknown_options(struct rig *rig)
 	require(fi_setopt(fid, FI_OPT_ENDPOINT, FI_OPT_MIN_MULTI_RECV, &value, 1) < 0);
 	require(fi_setopt(fid, FI_OPT_ENDPOINT, FI_OPT_MIN_MULTI_RECV, NULL, len) < 0);
 	len = 1;
-	require_equal(fi_getopt(fid, FI_OPT_ENDPOINT, FI_OPT_MIN_MULTI_RECV, &value, &len),
-		      -FI_ETOOSMALL);
+	require_equal(fi_getopt(fid, FI_OPT_ENDPOINT, FI_OPT_RX_SIZE, &value, &len), -FI_ETOOSMALL);
 }
 
 CHECK_CASE(wrong_options_are_refused, .untagged = true, .prepare = try_unknown_options)

@@ -254,8 +254,8 @@ CHECK_CASE(receiver_finishes_a_copy_alone, .weft_only = true)
 	char *buf = rig_pattern(rig, len, rig->rank ? 0 : 1);
 	struct op op = { 0 };
 
-	if (!strcmp(rig_link(rig), "tcp"))
-		check_skip("tcp has no cross-process copy");
+	if (strcmp(rig_link(rig), "shm") != 0)
+		check_skip("%s has no cross-process copy", rig_link(rig));
 	carry_large(rig, 1);
 	if (rig->rank && !rig_stat(rig, "copied.messages"))
 		check_skip("this host refuses cross-process copies");

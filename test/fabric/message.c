@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Messages of every form and size arrive whole, in order, and with the right completion. */
+#include <stdio.h>
 #include <sys/mman.h>
 #include <sys/sysinfo.h>
 #include <unistd.h>
@@ -373,15 +374,14 @@ CHECK_CASE(message_above_4_gib, .seconds = 120, .types = ON_RDM)
 
 CHECK_CASE(the_best_link_carries_it, .weft_only = true)
 {
-	bool tcp = !strcmp(rig_link(rig), "tcp");
+	char name[128];
 
 	carry(rig, 8, 8, false);
 	carry(rig, 16 * MIB, 16 * MIB, false);
 	if (!rig->rank)
 		return;
-	require_equal(rig_stat(rig, tcp ? "tcp.received.eager.bytes" : "shm.received.eager.bytes"),
-		      8);
-	require_equal(rig_stat(rig, tcp ? "tcp.received.rendezvous.bytes" :
-					  "shm.received.rendezvous.bytes"),
-		      16 * MIB);
+	snprintf(name, sizeof(name), "%s.received.eager.bytes", rig_link(rig));
+	require_equal(rig_stat(rig, name), 8);
+	snprintf(name, sizeof(name), "%s.received.rendezvous.bytes", rig_link(rig));
+	require_equal(rig_stat(rig, name), 16 * MIB);
 }

@@ -141,7 +141,7 @@ static void receive_by_polling(struct rig *rig, struct fid *member)
 
 	require_ok(fi_poll_add(set, member, 0));
 	for (size_t i = 0; i < COUNT(protocol_sizes); i++) {
-		size_t len = protocol_sizes[i];
+		size_t len = rig_fit(rig, protocol_sizes[i]);
 		char *buf = rig_pattern(rig, len, rig->rank ? 0 : len);
 		struct op op = { 0 };
 

@@ -437,12 +437,12 @@ static void carry_past_an_idle_rank(struct rig *rig, int idle)
 	rig_tell(rig, idle, 0);
 }
 
-CHECK_CASE(an_idle_receiver_gets_its_messages, AUTOMATIC, .untagged = true)
+CHECK_CASE(an_idle_receiver_gets_its_messages, AUTOMATIC, .untagged = true, .reliable = true)
 {
 	carry_past_an_idle_rank(rig, 1);
 }
 
-CHECK_CASE(an_idle_sender_gets_its_messages_out, AUTOMATIC, .untagged = true,
+CHECK_CASE(an_idle_sender_gets_its_messages_out, AUTOMATIC, .untagged = true, .reliable = true,
 	   .setting = "FI_SHM_DISABLE_CMA=1")
 {
 	carry_past_an_idle_rank(rig, 0);
@@ -545,7 +545,7 @@ CHECK_CASE(no_thread_unless_asked, SAFE, .hint = hint_no_progress_model, .adjust
 	int ids[COUNT(old_threads)] = { 0 };
 
 	require_equal(rig->info->domain_attr->data_progress, FI_PROGRESS_MANUAL);
-	rig_ping_pong(rig, MIB, 2);
+	rig_ping_pong(rig, rig_fit(rig, MIB), 2);
 	require_equal(find_new_threads(ids), 0);
 }
 

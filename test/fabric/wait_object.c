@@ -113,7 +113,7 @@ static void trade_pokes(struct rig *rig, size_t rounds, bool (*wait)(struct rig 
 	bool by_message = waiter.watched != EVENTS;
 
 	for (size_t turn = 0; turn < 2 * rounds; turn++) {
-		size_t round = turn / 2, len = protocol_sizes[round < 7 ? round : 0];
+		size_t round = turn / 2, len = rig_fit(rig, protocol_sizes[round < 7 ? round : 0]);
 
 		if (turn % 2 == (size_t)rig->rank) {
 			if (round % 8 == 1) /* So that the other is fast asleep. */

@@ -75,7 +75,14 @@ void check_logged(const char *file, int line, const char *part)
 
 const char *rig_link(const struct rig *rig)
 {
-	return rig->apart || !strcmp(rig->provider, "tcp") ? "tcp" : "shm";
+	if (strcmp(rig->provider, "weft") != 0)
+		return rig->provider;
+	return rig->apart ? "tcp" : "shm";
+}
+
+bool rig_is_local(const struct rig *rig)
+{
+	return !(rig->info->caps & FI_REMOTE_COMM);
 }
 
 size_t rig_heap_bytes(void)

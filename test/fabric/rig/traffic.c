@@ -159,6 +159,11 @@ void rig_await_arrival(struct rig *rig, uint64_t tag)
 	}
 }
 
+size_t rig_fit(const struct rig *rig, size_t len)
+{
+	return len < rig->info->ep_attr->max_msg_size ? len : rig->info->ep_attr->max_msg_size;
+}
+
 void rig_ping_pong(struct rig *rig, size_t len, size_t rounds)
 {
 	char *buf = rig_alloc(rig, len);

@@ -8,6 +8,7 @@
 /* These have a meaning only where there is an address vector. */
 #define CONNECTIONLESS_CAPS \
 	(FI_DIRECTED_RECV | FI_SOURCE | FI_SOURCE_ERR | FI_NAMED_RX_CTX | FI_SHARED_AV)
+#define DATAGRAM_CAPS (FI_MSG | FI_SOURCE | FI_SOURCE_ERR | FI_SHARED_AV)
 
 static struct check_case *cases, **cases_end = &cases;
 static struct target targets[TARGETS_MAX + 1];
@@ -51,17 +52,22 @@ bool catalog_applies(const struct check_case *check, enum fi_ep_type type)
 {
 	struct fi_info *hints;
 	uint64_t caps;
+	bool has_contexts;
 
 	if (check->types)
 		return check->types & 1U << type;
-	if (type != FI_EP_MSG)
-		return type == FI_EP_RDM;
+	if (type == FI_EP_RDM)
+		return true;
 	hints = new_hints();
 	hints->caps = check->caps;
 	if (check->hint)
 		check->hint(hints);
 	caps = hints->caps;
+	has_contexts = hints->ep_attr->tx_ctx_cnt > 1 || hints->ep_attr->rx_ctx_cnt > 1;
 	fi_freeinfo(hints);
+	if (type == FI_EP_DGRAM)
+		return check->untagged && !check->reliable && !has_contexts &&
+		       !(caps & ~DATAGRAM_CAPS);
 	return check->ranks == 2 && !check->no_insert && !(caps & CONNECTIONLESS_CAPS);
 }
 

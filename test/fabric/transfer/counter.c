@@ -134,7 +134,7 @@ TRANSFER_CASE(truncations_count_as_errors, .prepare = bind_each)
 	char *out = local_alloc(rig, LONGEST), *in = local_alloc(rig, WORD);
 	struct request *receive = request_new(rig, RECV, in, WORD, NOWHERE);
 
-	for (size_t len = 2 * WORD; len <= LONGEST; len *= 256) {
+	for (size_t len = 2 * WORD; len <= rig_fit(rig, LONGEST); len *= 256) {
 		struct request *send = request_new(rig, SEND, out, len, NOWHERE);
 
 		receive->op = (struct op){ 0 };
