@@ -48,7 +48,7 @@ const struct weft_field weft_rx_fields[] = {
 };
 
 const struct weft_field weft_ep_fields[] = {
-	EP(type, FI_TYPE_EP_TYPE, EQUAL),
+	EP(type, FI_TYPE_EP_TYPE, FREE),
 	EP(protocol, FI_TYPE_PROTOCOL, EQUAL),
 	LIMIT(EP, protocol_version),
 	LIMIT(EP, max_msg_size),

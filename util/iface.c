@@ -9,8 +9,6 @@
 #include "util/iface.h"
 #include "util/sockaddr.h"
 
-enum rank { RANK_DEFAULT_ROUTE, RANK_DEVICE, RANK_VIRTUAL, RANK_LINK_LOCAL, RANK_LOOPBACK };
-
 /* Copy the interface of the first default route in one of the kernel's route tables. */
 static void find_default_route(bool six, char name[IF_NAMESIZE])
 {
@@ -52,15 +50,16 @@ static bool is_virtual(const char *name)
 	return !access(path, F_OK);
 }
 
-static enum rank rank_of(const struct weft_iface *iface, unsigned int flags, const char *routed)
+static enum weft_iface_rank rank_of(const struct weft_iface *iface, unsigned int flags,
+				    const char *routed)
 {
 	if (flags & IFF_LOOPBACK)
-		return RANK_LOOPBACK;
+		return WEFT_IFACE_LOOPBACK;
 	if (is_link_local(&iface->addr))
-		return RANK_LINK_LOCAL;
+		return WEFT_IFACE_LINK_LOCAL;
 	if (!strcmp(iface->name, routed))
-		return RANK_DEFAULT_ROUTE;
-	return is_virtual(iface->name) ? RANK_VIRTUAL : RANK_DEVICE;
+		return WEFT_IFACE_DEFAULT_ROUTE;
+	return is_virtual(iface->name) ? WEFT_IFACE_VIRTUAL : WEFT_IFACE_DEVICE;
 }
 
 /* An IPv6 address is listed while the kernel still checks it for duplicates, but is no use yet. */

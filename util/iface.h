@@ -4,12 +4,21 @@
 
 #include <weft/net.h>
 
+/* How likely another host is to reach an address, best first. */
+enum weft_iface_rank {
+	WEFT_IFACE_DEFAULT_ROUTE,
+	WEFT_IFACE_DEVICE,
+	WEFT_IFACE_VIRTUAL,
+	WEFT_IFACE_LINK_LOCAL,
+	WEFT_IFACE_LOOPBACK,
+};
+
 /* One address of an interface that is up. */
 struct weft_iface {
 	char name[IF_NAMESIZE];
 	union weft_sockaddr addr;
 	unsigned int prefix_len;
-	unsigned int rank; /* Lower is better. */
+	enum weft_iface_rank rank;
 };
 
 /* List them, best first, in an order that is the same on every call. The caller frees the list. */

@@ -48,11 +48,13 @@ struct fi_info *weft_info_copy_hints(const struct fi_info *hints, enum weft_abi 
 const char *weft_offer_fault(const struct weft_provider *provider, const struct fi_info *offer);
 struct weft_offered weft_offered_by(const struct fi_info *offer);
 
-/* These two take hints from weft_info_copy_hints(), or NULL. */
+/* These take hints from weft_info_copy_hints(), or NULL. */
 
 /* Tell whether @offer can honour @hints. If not, @why gets the field, the wish and the offer. */
 bool weft_info_match(const struct fi_info *offer, const struct fi_info *hints, uint32_t version,
 		     struct weft_text *why);
+/* Of a provider's offers that fail, those that score highest here have the reason worth giving. */
+int weft_info_nearness(const struct fi_info *offer, const struct fi_info *hints);
 /* Turn an offer that matches into the answer to @hints. */
 void weft_info_fit(struct fi_info *offer, const struct fi_info *hints, uint32_t version);
 

@@ -28,6 +28,7 @@ struct group {
 };
 
 #define GROUPS 6
+#define WHOLE_IDENTITY 4
 
 static struct group group_of(const struct fi_info *info, size_t index)
 {
@@ -137,21 +138,59 @@ static bool match_mr_mode(int needed, int hint, uint32_t version)
 static bool match_contexts(const char *field, size_t wanted, size_t most, size_t most_shared,
 			   struct weft_text *why)
 {
-	return judge(wanted == FI_SHARED_CONTEXT ? most_shared : wanted <= most, why, field,
-		     WEFT_TYPE_DECIMAL, wanted, most);
+	if (wanted != FI_SHARED_CONTEXT)
+		return judge(wanted <= most, why, field, WEFT_TYPE_DECIMAL, wanted, most);
+	if (!most_shared)
+		weft_text_add(why, "%s: wanted FI_SHARED_CONTEXT, offered none", field);
+	return most_shared;
+}
+
+/* With modes it is the provider that wants, and the application that offers. */
+static bool judge_needs(bool agree, struct weft_text *why, const char *name, int type,
+			uint64_t allowed, uint64_t needed)
+{
+	if (!agree)
+		weft_text_add(why, "%s: the provider needs [%s], and the hints allow [%s]", name,
+			      weft_name(type, needed), weft_name(type, allowed));
+	return agree;
 }
 
 /* Any progress model can be had, since the domain supplies a thread where one is needed. */
 static bool match_domain(const struct fi_domain_attr *offer, const struct fi_domain_attr *hints,
 			 uint32_t version, struct weft_text *why)
 {
-	return match_name("domain_attr->name", hints->name, offer->name, why) &&
-	       judge(hints->resource_mgmt != FI_RM_ENABLED || offer->resource_mgmt == FI_RM_ENABLED,
+	return judge(hints->resource_mgmt != FI_RM_ENABLED || offer->resource_mgmt == FI_RM_ENABLED,
 		     why, "domain_attr->resource_mgmt", WEFT_TYPE_RESOURCE_MGMT,
 		     hints->resource_mgmt, offer->resource_mgmt) &&
-	       judge(match_mr_mode(offer->mr_mode, hints->mr_mode, version), why,
-		     "domain_attr->mr_mode", FI_TYPE_MR_MODE, (uint32_t)hints->mr_mode,
-		     (uint32_t)offer->mr_mode);
+	       judge_needs(match_mr_mode(offer->mr_mode, hints->mr_mode, version), why,
+			   "domain_attr->mr_mode", FI_TYPE_MR_MODE, (uint32_t)hints->mr_mode,
+			   (uint32_t)offer->mr_mode);
+}
+
+/* Count how many of the members that tell a provider's offers apart agree, up to one that fails. */
+static int match_identity(const struct fi_info *offer, const struct fi_info *hints,
+			  struct weft_text *why)
+{
+	if (!judge(!hints->ep_attr->type || hints->ep_attr->type == offer->ep_attr->type, why,
+		   "ep_attr->type", FI_TYPE_EP_TYPE, hints->ep_attr->type, offer->ep_attr->type))
+		return 0;
+	if (!match_name("domain_attr->name", hints->domain_attr->name, offer->domain_attr->name,
+			why))
+		return 1;
+	if (!match_name("fabric_attr->name", hints->fabric_attr->name, offer->fabric_attr->name,
+			why))
+		return 2;
+	if (!judge(match_addr_format(hints->addr_format, offer->addr_format), why, "addr_format",
+		   FI_TYPE_ADDR_FORMAT, hints->addr_format, offer->addr_format))
+		return 3;
+	return WHOLE_IDENTITY;
+}
+
+int weft_info_nearness(const struct fi_info *offer, const struct fi_info *hints)
+{
+	struct weft_text unheard = weft_text_start((char[1]){ 0 }, 1);
+
+	return hints ? match_identity(offer, hints, &unheard) : WHOLE_IDENTITY;
 }
 
 bool weft_info_match(const struct fi_info *offer, const struct fi_info *hints, uint32_t version,
@@ -159,7 +198,8 @@ bool weft_info_match(const struct fi_info *offer, const struct fi_info *hints, u
 {
 	if (!hints)
 		return true;
-	return match_fields(offer, hints, why) &&
+	return match_identity(offer, hints, why) == WHOLE_IDENTITY &&
+	       match_fields(offer, hints, why) &&
 	       judge_subset(why, "tx_attr->caps", FI_TYPE_CAPS, hints->tx_attr->caps,
 			    offer->caps) &&
 	       judge_subset(why, "rx_attr->caps", FI_TYPE_CAPS, hints->rx_attr->caps,
@@ -170,12 +210,8 @@ bool weft_info_match(const struct fi_info *offer, const struct fi_info *hints, u
 	       match_contexts("ep_attr->rx_ctx_cnt", hints->ep_attr->rx_ctx_cnt,
 			      offer->domain_attr->max_ep_rx_ctx, offer->domain_attr->max_ep_srx_ctx,
 			      why) &&
-	       judge(!(offer->mode & ~hints->mode), why, "mode", FI_TYPE_MODE, hints->mode,
-		     offer->mode) &&
-	       judge(match_addr_format(hints->addr_format, offer->addr_format), why, "addr_format",
-		     FI_TYPE_ADDR_FORMAT, hints->addr_format, offer->addr_format) &&
-	       match_name("fabric_attr->name", hints->fabric_attr->name, offer->fabric_attr->name,
-			  why) &&
+	       judge_needs(!(offer->mode & ~hints->mode), why, "mode", FI_TYPE_MODE, hints->mode,
+			   offer->mode) &&
 	       match_domain(offer->domain_attr, hints->domain_attr, version, why);
 }
 

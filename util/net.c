@@ -121,11 +121,20 @@ static int make_offer(const struct weft_iface *iface, const struct ends *ends,
 				dest->any.sa_family ? dest : NULL, weft_sockaddr_len(&iface->addr));
 }
 
-static int explain_none(struct weft_query *query, const struct weft_setting *setting,
-			const struct weft_iface *ifaces, size_t count)
+static const char *host_text(const struct weft_sockaddr_pair *pair, char text[INET6_ADDRSTRLEN])
+{
+	const union weft_sockaddr *sa = &pair->of[!pair->of[0].any.sa_family];
+	size_t len;
+
+	return inet_ntop(sa->any.sa_family, weft_sockaddr_host(sa, &len), text, INET6_ADDRSTRLEN);
+}
+
+static int explain_none(struct weft_query *query, const struct ends *ends,
+			const struct weft_setting *setting, const struct weft_iface *ifaces,
+			size_t count)
 {
 	const char *filter = weft_setting_text(setting);
-	char buf[200];
+	char buf[200], src[INET6_ADDRSTRLEN], dest[INET6_ADDRSTRLEN];
 	struct weft_text names = weft_text_start(buf, sizeof(buf));
 	bool allowed = false;
 
@@ -142,7 +151,17 @@ static int explain_none(struct weft_query *query, const struct weft_setting *set
 	}
 	if (!count)
 		return weft_query_decline(query, "no interface is up and has an address");
-	return weft_query_decline(query, "none of %s has that source, or a route to that node",
+	if (is_given(&ends->src) && is_given(&ends->dest))
+		return weft_query_decline(query, "none of %s has the address %s and can reach %s",
+					  buf, host_text(&ends->src, src),
+					  host_text(&ends->dest, dest));
+	if (is_given(&ends->src))
+		return weft_query_decline(query, "none of %s has the address %s", buf,
+					  host_text(&ends->src, src));
+	if (filter)
+		return weft_query_decline(query, "%s leaves no address of the same family as %s",
+					  setting->name, host_text(&ends->dest, dest));
+	return weft_query_decline(query, "no route to %s from %s", host_text(&ends->dest, dest),
 				  buf);
 }
 
@@ -166,7 +185,7 @@ int weft_net_offer(struct weft_query *query, const struct weft_setting *iface,
 		end = *end ? &(*end)->next : end;
 	}
 	if (!ret && !*offers)
-		ret = explain_none(query, iface, ifaces, count);
+		ret = explain_none(query, &ends, iface, ifaces, count);
 	free(ifaces);
 	return ret;
 }

@@ -144,20 +144,64 @@ static bool answer_with(const struct weft_provider *provider, struct fi_info *of
 	return match_open_objects(provider, offer, request->hints, why);
 }
 
-/* If the wanted type is on offer, the reason for a refusal must come from an offer of that type. */
-static void drop_other_types(struct fi_info **offers, const struct fi_info *hints)
+/* Offers that fail on the same field share a reason: "wanted A, offered B or C". */
+static void add_alternative(struct weft_text *why, const char *reason)
 {
-	struct fi_info *first = *offers;
+	static const char mark[] = ", offered ";
+	const char *offered = strstr(reason, mark);
+	size_t head = offered ? (size_t)(offered - reason) + strlen(mark) : 0;
 
-	while (hints && first && first->ep_attr->type != hints->ep_attr->type)
-		first = first->next;
-	while (first && *offers != first) {
-		struct fi_info *other = *offers;
+	if (!offered || strncmp(why->buf, reason, head) != 0)
+		return;
+	for (const char *at = why->buf + head; (at = strstr(at, reason + head)); at++)
+		if (strchr(" ", at[strlen(reason + head)]))
+			return;
+	weft_text_add(why, " or %s", reason + head);
+}
 
-		*offers = other->next;
-		other->next = NULL;
-		weft_info_free(other);
+/* Turn the offers that match into answers, and drop the rest. */
+static void sift(const struct weft_provider *provider, const struct weft_request *request,
+		 struct fi_info **place, struct weft_text *why)
+{
+	int nearest = -1;
+
+	for (struct fi_info *offer; (offer = *place);) {
+		int nearness = weft_info_nearness(offer, request->hints);
+		char buf[768];
+		struct weft_text reason = weft_text_start(buf, sizeof(buf));
+
+		if (answer_with(provider, offer, request, &reason)) {
+			place = &offer->next;
+			continue;
+		}
+		if (nearness > nearest) {
+			nearest = nearness;
+			*why = weft_text_start(why->buf, why->size);
+			weft_text_add(why, "%s", buf);
+		} else if (nearness == nearest) {
+			add_alternative(why, buf);
+		}
+		*place = offer->next;
+		offer->next = NULL;
+		weft_info_free(offer);
 	}
+}
+
+int weft_settings_explain(const struct weft_setting *const *settings, struct weft_text *why)
+{
+	size_t start = why->used;
+	uint64_t value;
+	int ret = 0;
+
+	for (; settings && *settings; settings++) {
+		if ((*settings)->type == WEFT_SETTING_TEXT ||
+		    !weft_setting_number(*settings, &value))
+			continue;
+		weft_text_item(why, start, (*settings)->name);
+		weft_text_add(why, " is not valid");
+		ret = -FI_EINVAL;
+	}
+	return ret;
 }
 
 static int write_text_addresses(const struct weft_provider *provider, struct fi_info **answers)
@@ -178,15 +222,11 @@ int weft_provider_getinfo(const struct weft_provider *provider, const struct wef
 			  struct fi_info **answers, struct weft_text *why)
 {
 	struct weft_query query = make_query(request);
-	struct weft_text unheard = weft_text_start((char[1]){ 0 }, 1);
-	struct fi_info **place = answers;
-	int ret = weft_settings_check(provider->settings);
+	int ret = weft_settings_explain(provider->settings, why);
 
 	*answers = NULL;
-	if (ret) {
-		weft_text_add(why, "a setting is not valid");
+	if (ret)
 		return ret;
-	}
 	ret = collect_offers(provider, request, &query, answers);
 	if (ret) {
 		weft_info_free(*answers);
@@ -194,21 +234,12 @@ int weft_provider_getinfo(const struct weft_provider *provider, const struct wef
 		weft_text_add(why, "%s", query.why[0] ? query.why : weft_strerror(ret));
 		return ret;
 	}
-	drop_other_types(answers, request->hints);
-	while (*place) {
-		struct fi_info *offer = *place;
-
-		if (answer_with(provider, offer, request, why)) {
-			place = &offer->next;
-			continue;
-		}
-		why = &unheard; /* The best offer's reason stands for them all. */
-		*place = offer->next;
-		offer->next = NULL;
-		weft_info_free(offer);
-	}
-	if (!*answers)
+	sift(provider, request, answers, why);
+	if (!*answers) {
+		if (query.why[0]) /* The provider has said why it offers less than it might. */
+			weft_text_add(why, " (%s)", query.why);
 		return -FI_ENODATA;
+	}
 	return wants_text(request) && !request->native ? write_text_addresses(provider, answers) :
 							 0;
 }

@@ -29,4 +29,7 @@ static inline uint32_t weft_provider_version(const struct weft_provider *provide
 int weft_provider_getinfo(const struct weft_provider *provider, const struct weft_request *request,
 			  struct fi_info **answers, struct weft_text *why);
 
+/* As weft_settings_check(), and @why gets the name of each that is not valid. */
+int weft_settings_explain(const struct weft_setting *const *settings, struct weft_text *why);
+
 #endif

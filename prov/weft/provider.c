@@ -33,9 +33,11 @@ static bool is_allowed(const char *link)
 
 static int check_link_settings(struct weft_query *query, const char *link)
 {
-	if (!is_allowed(link) || !weft_settings_check(weft_provider_find(link)->settings))
-		return 0;
-	return weft_query_decline(query, "a setting of %s is not valid", link);
+	for (const struct weft_setting *const *at = weft_provider_find(link)->settings; *at; at++)
+		if (is_allowed(link) &&
+		    weft_settings_check((const struct weft_setting *[]){ *at, NULL }))
+			return weft_query_decline(query, "%s is not valid", (*at)->name);
+	return 0;
 }
 
 static int check_links(struct weft_query *query)
@@ -217,7 +219,9 @@ static int ask_tcp(struct weft_query *query, struct address *src, struct address
 static int find_addresses(struct weft_query *query, struct address *src, struct address *dest)
 {
 	bool named = query->node || query->service;
-	int ret = is_allowed("tcp") ? ask_tcp(query, src, dest) : -FI_ENODATA;
+	int ret = is_allowed("tcp") ?
+			  ask_tcp(query, src, dest) :
+			  weft_query_decline(query, "%s leaves tcp out", links_setting.name);
 
 	/* A host with no network still has shm. */
 	if (ret == -FI_ENODATA && !named && is_allowed("shm") && !tcp_part(src).any.sa_family)
