@@ -25,3 +25,4 @@ include prov/shm/Makefile.include
 include prov/tcp/Makefile.include
 include prov/weft/Makefile.include
 include test/Makefile.include
+include man/Makefile.include
