@@ -1,13 +1,10 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Peers that die, leave, come back or make no sense. */
-#include <linux/filter.h>
-#include <linux/seccomp.h>
 #include <netinet/in.h>
-#include <sys/prctl.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "test/fabric/check.h"
+#include "test/fabric/rig/filter.h"
 
 #define LONG_TRANSFER (256 * MIB)
 
@@ -204,17 +201,7 @@ CHECK_CASE(live_owners_name_is_refused, .weft_only = true, .ranks = 1)
 /* Have the kernel refuse this process's cross-process copies, as containers often do. */
 static void forbid_copies(void)
 {
-	struct sock_filter code[] = {
-		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
-		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_readv, 2, 0),
-		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_writev, 1, 0),
-		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
-		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
-	};
-	struct sock_fprog program = { COUNT(code), code };
-
-	if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) ||
-	    prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program))
+	if (!filter_copies(SECCOMP_RET_ERRNO | EPERM))
 		check_skip("this kernel has no seccomp filters");
 }
 

@@ -1,0 +1,21 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* What weft-info asks of the library beyond the API. These are as private as those of core.h. */
+#ifndef WEFT_CORE_DOCTOR_H
+#define WEFT_CORE_DOCTOR_H
+
+#include "util/iface.h"
+
+/*
+ * Visit what Weft would say about the settings, whichever provider were used, and print none of
+ * it. Each is said once in a process, so this must be the first call. One thread only.
+ */
+WEFT_API void weft_core_check_settings(void (*visit)(const char *complaint));
+
+/*
+ * List the addresses as weft_iface_list() does. @chosen gets the one that tcp would use, or NULL.
+ * Return 0 or a negative error.
+ */
+WEFT_API int weft_core_interfaces(struct weft_iface **list, size_t *count,
+				  const struct weft_iface **chosen);
+
+#endif

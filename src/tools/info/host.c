@@ -1,0 +1,199 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The doctor's checks of the providers, the network and the limits. */
+#include <arpa/inet.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
+
+#include <rdma/fi_endpoint.h>
+#include <weft/log.h>
+
+#include "src/tools/info/info.h"
+#include "src/tools/tool.h"
+
+#define DESCRIPTORS_FEW 256
+#define DESCRIPTORS_AMPLE 4096
+#define LOCKED_AMPLE (UINT64_C(64) << 20)
+
+static bool has_plugin;
+
+static void report_skipped(const char *who, const char *why, void *any)
+{
+	if (strncmp(why, "skipped", strlen("skipped")) != 0)
+		return;
+	*(bool *)any = true;
+	finding(LEVEL_WARNING, "Mend that, or take it off FI_PROVIDER_PATH.", "%s: %s", who, why);
+}
+
+void check_plugins(void)
+{
+	struct fi_info *providers = NULL;
+	bool skipped = false;
+
+	weft_core_explain(TOOL_API_VERSION, NULL, NULL, FI_PROV_ATTR_ONLY, NULL, WEFT_ABI_NEWEST,
+			  &providers, report_skipped, &skipped);
+	for (const struct fi_info *at = providers; at; at = at->next) {
+		if (weft_provider_find(at->fabric_attr->prov_name))
+			continue;
+		has_plugin = true;
+		finding(LEVEL_OK, NULL, "%s is loaded", at->fabric_attr->prov_name);
+	}
+	if (!has_plugin && !skipped)
+		finding(LEVEL_OK, NULL, "none is in use");
+	weft_info_free(providers);
+}
+
+static int open_endpoint(struct fi_info *info)
+{
+	struct fid_fabric *fabric;
+	struct fid_domain *domain;
+	struct fid_ep *ep;
+	int ret = weft_core_fabric(info->fabric_attr, WEFT_ABI_NEWEST, &fabric, NULL);
+
+	if (ret)
+		return ret;
+	ret = fi_domain(fabric, info, &domain, NULL);
+	if (ret)
+		goto close_fabric;
+	ret = fi_endpoint(domain, info, &ep, NULL);
+	if (!ret)
+		fi_close(&ep->fid);
+	fi_close(&domain->fid);
+close_fabric:
+	fi_close(&fabric->fid);
+	return ret;
+}
+
+void check_endpoint(void)
+{
+	struct fi_info *hints = open_hints(), *info = NULL;
+	int ret = weft_core_getinfo(TOOL_API_VERSION, NULL, NULL, 0, hints, WEFT_ABI_NEWEST, &info);
+
+	if (ret)
+		finding(LEVEL_ERROR, "Run weft-info with no options for each provider's reason.",
+			"no provider is offered: %s", weft_strerror(ret));
+	else if ((ret = open_endpoint(info)))
+		finding(LEVEL_ERROR,
+			"Run this again with FI_LOG_LEVEL=warn, which names what to change.",
+			"%s cannot open one: %s", info->fabric_attr->prov_name, weft_strerror(ret));
+	else
+		finding(LEVEL_OK, NULL, "%s, the first provider, opens one",
+			info->fabric_attr->prov_name);
+	weft_info_free(info);
+	weft_info_free(hints);
+}
+
+static void add_interface(struct weft_text *text, const struct weft_iface *iface)
+{
+	const union weft_sockaddr *sa = &iface->addr;
+	char host[INET6_ADDRSTRLEN];
+
+	if (sa->any.sa_family == AF_INET6)
+		inet_ntop(AF_INET6, &sa->in6.sin6_addr, host, sizeof(host));
+	else
+		inet_ntop(AF_INET, &sa->in.sin_addr, host, sizeof(host));
+	weft_text_add(text, "%s (%s)", iface->name, host);
+}
+
+static void report_interface(const struct weft_iface *list, size_t count,
+			     const struct weft_iface *chosen)
+{
+	static const char *const kinds[] = {
+		[WEFT_IFACE_DEFAULT_ROUTE] = "has the default route",
+		[WEFT_IFACE_DEVICE] = "is a device with no default route",
+		[WEFT_IFACE_VIRTUAL] = "is a bridge or a tunnel, which other hosts may not reach",
+		[WEFT_IFACE_LINK_LOCAL] = "is link-local, so only hosts on that link reach it",
+		[WEFT_IFACE_LOOPBACK] = "is loopback, so no other host reaches it",
+	};
+	bool by_setting = weft_setting_text(&(struct weft_setting){ .name = "FI_TCP_IFACE" });
+	bool has_rival = false;
+	char buf[2048];
+	struct weft_text text = weft_text_start(buf, sizeof(buf));
+	const char *lead = "; the others are ";
+
+	add_interface(&text, chosen);
+	weft_text_add(&text, " is used, as the best %s: it %s",
+		      by_setting ? "that FI_TCP_IFACE allows" : "here", kinds[chosen->rank]);
+	for (const struct weft_iface *iface = list; iface < list + count; iface++) {
+		if (iface == chosen)
+			continue;
+		weft_text_add(&text, "%s", lead);
+		add_interface(&text, iface);
+		lead = ", ";
+		has_rival |= iface->rank <= WEFT_IFACE_DEVICE &&
+			     strcmp(iface->name, chosen->name) != 0;
+	}
+	if (chosen->rank > WEFT_IFACE_DEVICE)
+		finding(LEVEL_WARNING,
+			"For jobs on several hosts, set FI_TCP_IFACE to an interface that they share.",
+			"%s", buf);
+	else if (has_rival && !by_setting)
+		finding(LEVEL_NOTE, "If another is the faster network, set FI_TCP_IFACE to it.",
+			"%s", buf);
+	else
+		finding(LEVEL_OK, NULL, "%s", buf);
+}
+
+void check_interface(void)
+{
+	const struct weft_iface *chosen;
+	struct weft_iface *list;
+	size_t count;
+	int ret = weft_core_interfaces(&list, &count, &chosen);
+
+	if (ret) {
+		finding(LEVEL_ERROR, "Allow netlink sockets, and check ulimit -n.",
+			"they cannot be listed: %s", weft_strerror(ret));
+		return;
+	}
+	if (chosen)
+		report_interface(list, count, chosen);
+	else if (count)
+		finding(LEVEL_ERROR, "Correct the FI_TCP_* settings.",
+			"the settings leave tcp none to use");
+	else
+		finding(LEVEL_WARNING, "Bring one up. For one host, 'ip link set lo up' is enough.",
+			"none is up and has an address, so only shared memory works");
+	free(list);
+}
+
+void check_descriptors(void)
+{
+	struct rlimit limit = { 0 };
+	enum level level = LEVEL_OK;
+	const char *advice = NULL;
+
+	getrlimit(RLIMIT_NOFILE, &limit);
+	if (limit.rlim_cur < DESCRIPTORS_AMPLE) {
+		level = limit.rlim_cur < DESCRIPTORS_FEW ? LEVEL_WARNING : LEVEL_NOTE;
+		advice =
+			limit.rlim_cur < limit.rlim_max ?
+				"For larger jobs, run 'ulimit -n hard' where the ranks start." :
+				"For larger jobs, have the hard limit raised: nofile in limits.conf, or the container's.";
+	}
+	finding(level, advice,
+		"a process may open %" PRIu64 " (hard limit %" PRIu64
+		"), and each connected peer takes one",
+		(uint64_t)limit.rlim_cur, (uint64_t)limit.rlim_max);
+}
+
+void check_locked_memory(void)
+{
+	struct rlimit limit = { 0 };
+	uint64_t kib;
+
+	getrlimit(RLIMIT_MEMLOCK, &limit);
+	kib = limit.rlim_cur >> 10;
+	if (limit.rlim_cur == RLIM_INFINITY)
+		finding(LEVEL_OK, NULL, "there is no limit");
+	else if (has_plugin && limit.rlim_cur < LOCKED_AMPLE)
+		finding(LEVEL_WARNING,
+			"If it drives such a device, set 'ulimit -l unlimited', or memlock in limits.conf.",
+			"the limit is %" PRIu64
+			" KiB, and a plugin for an RDMA device locks what it registers",
+			kib);
+	else
+		finding(LEVEL_OK, NULL,
+			"the limit is %" PRIu64 " KiB, and Weft's own providers lock none", kib);
+}

@@ -1,0 +1,61 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* weft-info. It calls libweft directly, so it describes Weft whichever libfabric is preloaded. */
+#ifndef WEFT_TOOLS_INFO_H
+#define WEFT_TOOLS_INFO_H
+
+#include "src/core/core.h"
+#include "src/core/doctor.h"
+#include "util/names.h"
+
+enum status { STATUS_OK, STATUS_FAILED, STATUS_USAGE, STATUS_WARNED };
+enum task { TASK_ANSWERS, TASK_PROVIDERS, TASK_SETTINGS, TASK_DOCTOR };
+
+struct options {
+	enum task task;
+	bool json, verbose;
+	const char *containing; /* Of an answer or a setting's name. "" is in all. */
+	uint32_t api;
+	const char *node, *service;
+	uint64_t flags;
+	struct fi_info *hints; /* NULL if there is no filter. */
+};
+
+/* main.c */
+/* Print "weft-info: MESSAGE" to standard error, and exit with STATUS_USAGE. */
+_Noreturn WEFT_PRINTF(1) void die(const char *format, ...);
+/* Pass on what was just allocated, or die. */
+void *must(void *memory);
+/* Exit with @status, unless the output was lost. */
+_Noreturn void finish(enum status status);
+
+/* options.c */
+void read_options(int argc, char **argv, struct options *options);
+/* Hints that allow every mode, and ask for nothing. */
+struct fi_info *open_hints(void);
+
+/* answers.c, settings.c and doctor.c: the tasks. */
+enum status show_answers(const struct options *options);
+enum status show_settings(const struct options *options);
+enum status run_doctor(const struct options *options);
+
+/* json.c: write to standard output. @key is NULL in an array, and for the outermost object. */
+void json_open(const char *key, char bracket);
+void json_close(char bracket);
+void json_string(const char *key, const char *text); /* NULL is null. */
+void json_number(const char *key, uint64_t value);
+
+/* doctor.c: report for the check that is running. Only LEVEL_OK goes without @advice. */
+enum level { LEVEL_OK, LEVEL_NOTE, LEVEL_WARNING, LEVEL_ERROR };
+WEFT_PRINTF(3) void finding(enum level level, const char *advice, const char *format, ...);
+
+/* The checks, in settings.c, host.c, copy.c and library.c. */
+void check_settings(void);
+void check_plugins(void);
+void check_endpoint(void);
+void check_interface(void);
+void check_descriptors(void);
+void check_locked_memory(void);
+void check_copy(void);
+void check_library(void);
+
+#endif
