@@ -166,7 +166,9 @@ static void sift(const struct weft_provider *provider, const struct weft_request
 	int nearest = -1;
 
 	for (struct fi_info *offer; (offer = *place);) {
-		int nearness = weft_info_nearness(offer, request->hints);
+		int nearness = weft_offer_fault(provider, offer) ?
+				       0 :
+				       weft_info_nearness(offer, request->hints);
 		char buf[768];
 		struct weft_text reason = weft_text_start(buf, sizeof(buf));
 
