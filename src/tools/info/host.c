@@ -65,6 +65,23 @@ close_fabric:
 	return ret;
 }
 
+static void report_reach(const struct fi_info *info)
+{
+	const char *name = info->fabric_attr->prov_name;
+	const char *links = weft_setting_text(&(struct weft_setting){ .name = "FI_WEFT_LINKS" });
+
+	if (!(info->caps & FI_REMOTE_COMM))
+		finding(LEVEL_WARNING,
+			"For Open MPI or several hosts, unset FI_PROVIDER and FI_WEFT_LINKS, and have an interface up.",
+			"%s, the first provider, opens one that reaches only this host", name);
+	else if (!strcmp(name, "tcp") || (!strcmp(name, "weft") && !weft_words_allow(links, "shm")))
+		finding(LEVEL_WARNING, "For shared memory, unset FI_PROVIDER and FI_WEFT_LINKS.",
+			"%s, the first provider, opens one that uses TCP within this host too",
+			name);
+	else
+		finding(LEVEL_OK, NULL, "%s, the first provider, opens one", name);
+}
+
 void check_endpoint(void)
 {
 	struct fi_info *hints = open_hints(), *info = NULL;
@@ -78,8 +95,7 @@ void check_endpoint(void)
 			"Run this again with FI_LOG_LEVEL=warn, which names what to change.",
 			"%s cannot open one: %s", info->fabric_attr->prov_name, weft_strerror(ret));
 	else
-		finding(LEVEL_OK, NULL, "%s, the first provider, opens one",
-			info->fabric_attr->prov_name);
+		report_reach(info);
 	weft_info_free(info);
 	weft_info_free(hints);
 }

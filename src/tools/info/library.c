@@ -21,7 +21,7 @@
 
 struct trace {
 	char libfabric[PATH_MAX], libweft[PATH_MAX]; /* Empty if it is not loaded. */
-	bool preloaded;
+	bool preloaded, has_plugin;
 };
 
 /* A library's line is "\tNAME => PATH (0xADDRESS)", or for one named by its path, "\tPATH (...)".
@@ -42,6 +42,8 @@ static void read_line(char *line, struct trace *trace)
 		snprintf(trace->libfabric, PATH_MAX, "%.*s", PATH_MAX - 1, path);
 		trace->preloaded = !arrow || strncmp(line, "\tlibfabric.so.1 ",
 						     strlen("\tlibfabric.so.1 ")) != 0;
+	} else if (!strncmp(basename(path), "libweft-fi.so", strlen("libweft-fi.so"))) {
+		trace->has_plugin = true;
 	} else if (!strncmp(basename(path), "libweft.so", strlen("libweft.so"))) {
 		snprintf(trace->libweft, PATH_MAX, "%.*s", PATH_MAX - 1, path);
 	}
@@ -86,6 +88,16 @@ static bool is_our_libweft(const char *path)
 	       ours.st_dev == theirs.st_dev && ours.st_ino == theirs.st_ino;
 }
 
+/* A preloaded plugin brings libweft too, so the drop-in is known by its directory as well. */
+static bool is_drop_in(const struct trace *trace)
+{
+	char *path = realpath(trace->libfabric, NULL);
+	bool placed = path && strstr(path, "/weft/libfabric.so");
+
+	free(path);
+	return *trace->libweft && (placed || !trace->has_plugin);
+}
+
 static const char *found_by(const struct trace *trace)
 {
 	const char *dirs = getenv("LD_LIBRARY_PATH");
@@ -100,19 +112,22 @@ static const char *found_by(const struct trace *trace)
 
 static void report(const struct trace *trace)
 {
+	bool drop_in = is_drop_in(trace);
 	char loads[PATH_MAX + 100];
 
 	snprintf(loads, sizeof(loads), "by %s, a program with no run path loads %s",
 		 found_by(trace), trace->libfabric);
 	if (!*trace->libfabric)
 		finding(LEVEL_NOTE, ADVICE, "a program with no run path finds no libfabric.so.1");
-	else if (!*trace->libweft && trace->preloaded)
+	else if (!drop_in && trace->has_plugin)
+		finding(LEVEL_OK, NULL, "%s, with Weft as its plugin", loads);
+	else if (!drop_in && trace->preloaded)
 		finding(LEVEL_WARNING,
 			"Take it out of LD_PRELOAD, or put weft-run in front of the command.",
 			"%s, which is not Weft's", loads);
-	else if (!*trace->libweft)
+	else if (!drop_in)
 		finding(LEVEL_NOTE,
-			"Put weft-run in front of the command, unless it uses Weft as a plugin.",
+			"Put weft-run in front of the command. To keep that library, use weft-run --plugin.",
 			"%s, which is not Weft's", loads);
 	else if (!is_our_libweft(trace->libweft))
 		finding(LEVEL_WARNING, "Use that installation's weft-info, or this one's weft-run.",

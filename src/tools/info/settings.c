@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* The settings: their list, and the doctor's check of them. */
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -86,6 +87,31 @@ static bool is_accounted_for(const char *name, const struct fi_param *param)
 	return param->name || strstr(complaints.buf, name);
 }
 
+/* The library passes over a name that it lacks, so long as the list leaves some provider. */
+static void check_provider_names(void)
+{
+	const char *filter = weft_setting_text(&(struct weft_setting){ .name = "FI_PROVIDER" });
+	char *list, *rest;
+
+	if (!filter || strchr(filter, '^') || strstr(complaints.buf, "FI_PROVIDER="))
+		return;
+	rest = list = must(strdup(filter));
+	for (char *name; (name = strsep(&rest, ", \t"));) {
+		struct fi_info hints = { .fabric_attr =
+						 &(struct fi_fabric_attr){ .prov_name = name } };
+		struct fi_info *found = NULL;
+
+		if (*name && !strchr(name, ';') &&
+		    weft_core_getinfo(FI_VERSION(1, 5), NULL, NULL, FI_PROV_ATTR_ONLY, &hints,
+				      WEFT_ABI_1_0, &found))
+			finding(LEVEL_WARNING,
+				"Correct the name, or put its plugin on FI_PROVIDER_PATH.",
+				"FI_PROVIDER names \"%s\", which is not offered here", name);
+		weft_info_free(found);
+	}
+	free(list);
+}
+
 void check_settings(void)
 {
 	struct fi_param *params;
@@ -93,6 +119,7 @@ void check_settings(void)
 	weft_core_check_settings(complain);
 	if (!complaints.used)
 		finding(LEVEL_OK, NULL, "every value is well formed");
+	check_provider_names();
 	params = list_settings();
 	for (char **variable = environ; *variable; variable++) {
 		char name[101];
