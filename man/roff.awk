@@ -126,7 +126,7 @@ in_code {
 NR == 1 {
 	sub(/^# ([^ ]*: )?/, "")
 	print ".TH " escape(toupper(name)) " " section_of[name] " \"\" \"Weft " version "\" \"Weft Manual\""
-	print ".nh\n.ad l\n.SH NAME\n" escape(name) " \\- " inline($0)
+	print ".nr HY 0\n.nh\n.ad l\n.SH NAME\n" escape(name) " \\- " inline($0)
 	next
 }
 

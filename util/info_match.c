@@ -111,11 +111,17 @@ static bool match_name(const char *field, const char *wanted, const char *offere
 	return false;
 }
 
-static bool match_addr_format(uint32_t wanted, uint32_t offered)
+static bool match_addr_format(uint32_t wanted, uint32_t offered, struct weft_text *why)
 {
-	if (wanted == FI_SOCKADDR || wanted == WEFT_SOCKADDR_IP)
-		return offered == FI_SOCKADDR_IN || offered == FI_SOCKADDR_IN6;
-	return !wanted || wanted == offered || wanted == FI_ADDR_STR;
+	bool any_ip = wanted == FI_SOCKADDR || wanted == WEFT_SOCKADDR_IP;
+
+	if (any_ip ? offered == FI_SOCKADDR_IN || offered == FI_SOCKADDR_IN6 :
+		     !wanted || wanted == offered || wanted == FI_ADDR_STR)
+		return true;
+	weft_text_add(why, "addr_format: wanted %s, offered %s",
+		      weft_name(FI_TYPE_ADDR_FORMAT, wanted),
+		      offered ? weft_name(FI_TYPE_ADDR_FORMAT, offered) : "a format of its own");
+	return false;
 }
 
 /* Before API 1.5 mr_mode was one of two choices, and callers may still make that choice. */
@@ -180,8 +186,7 @@ static int match_identity(const struct fi_info *offer, const struct fi_info *hin
 	if (!match_name("fabric_attr->name", hints->fabric_attr->name, offer->fabric_attr->name,
 			why))
 		return 2;
-	if (!judge(match_addr_format(hints->addr_format, offer->addr_format), why, "addr_format",
-		   FI_TYPE_ADDR_FORMAT, hints->addr_format, offer->addr_format))
+	if (!match_addr_format(hints->addr_format, offer->addr_format, why))
 		return 3;
 	return WHOLE_IDENTITY;
 }

@@ -46,7 +46,8 @@ static int ask(const struct options *options, struct fi_info **answers, char **w
 	ret = weft_core_explain(options->api, options->node, options->service,
 				listing ? FI_PROV_ATTR_ONLY : options->flags, hints,
 				WEFT_ABI_NEWEST, answers, add_reason, &reasons);
-	if (ret == -FI_ENODATA && !reasons.provider_exists && reasons.provider)
+	if (ret == -FI_ENODATA && !reasons.provider_exists && reasons.provider &&
+	    *reasons.provider != '^')
 		add_reason(reasons.provider,
 			   "no such provider is built in, or is a plugin on FI_PROVIDER_PATH",
 			   &reasons);
