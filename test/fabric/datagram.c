@@ -129,20 +129,20 @@ CHECK_CASE(receives_fill_in_order_past_the_cancelled, DATAGRAMS, .weft_only = tr
 {
 	enum { POSTED = 90, ROOM = 100 };
 	char *bufs = rig_alloc(rig, (size_t)POSTED * ROOM);
-	struct op *ops[POSTED] = { 0 };
+	struct op *ops = rig_alloc(rig, POSTED * sizeof(*ops));
 
 	for (size_t i = 0; rig->rank && i < POSTED; i++)
-		ops[i] = expect(rig, bufs + i * ROOM, ROOM);
+		require_ok(rig_trecvmsg(rig, bufs + i * ROOM, ROOM, 0, &ops[i], 0));
 	for (size_t i = 0; rig->rank && i < POSTED; i += 3) {
-		require_ok(fi_cancel(&rig->ep->fid, ops[i]));
-		await(rig, ops[i], FI_ECANCELED);
-		require_ok(fi_cancel(&rig->ep->fid, ops[i]));
+		require_ok(fi_cancel(&rig->ep->fid, &ops[i]));
+		await(rig, &ops[i], FI_ECANCELED);
+		require_ok(fi_cancel(&rig->ep->fid, &ops[i]));
 	}
 	rig_meet(rig);
 	for (size_t i = 0; i < POSTED; i++) {
 		if (i % 3 && rig->rank) {
-			await(rig, ops[i], 0);
-			require_equal(ops[i]->result.len, i);
+			await(rig, &ops[i], 0);
+			require_equal(ops[i].result.len, i);
 			require_pattern(bufs + i * ROOM, i, i);
 		} else if (i % 3) {
 			tool_pattern_fill(bufs, i, i);
