@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-#include <pthread.h>
 
 #include "util/atomic.h"
 #include "util/compat.h"
+#include "util/fork.h"
 #include "util/minifloat.h"
 
 #define ELEMENT_MAX sizeof(long double _Complex)
@@ -108,8 +108,6 @@ static const struct datatype {
 	[WEFT_FLOAT8_E5M2] = { 1, REAL_OPS, NULL, { 5, 2, true } },
 };
 /* clang-format on */
-
-static pthread_mutex_t odd_elements = PTHREAD_MUTEX_INITIALIZER;
 
 bool weft_atomic_is_valid(unsigned int datatype, unsigned int op, enum weft_atomic_form form)
 {
@@ -221,12 +219,12 @@ static void update_locked(const struct step *step, const struct iovec *iov, size
 {
 	char value[ELEMENT_MAX];
 
-	pthread_mutex_lock(&odd_elements);
+	weft_process_lock(WEFT_LOCK_ODD_ELEMENTS);
 	weft_iov_gather(before, iov, count, offset, step->type->size);
 	memcpy(value, before, step->type->size);
 	if (advance(step, value))
 		weft_iov_scatter(iov, count, offset, value, step->type->size);
-	pthread_mutex_unlock(&odd_elements);
+	weft_process_unlock(WEFT_LOCK_ODD_ELEMENTS);
 }
 
 void weft_atomic_apply(unsigned int datatype, unsigned int op, const struct iovec *target,

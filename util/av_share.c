@@ -13,6 +13,7 @@
 #include <unistd.h>
 
 #include "util/av.h"
+#include "util/fork.h"
 
 /* Raise the version with any change to the layout here or in av_table.h, past the first two. */
 #define SHARE_VERSION 1
@@ -172,11 +173,13 @@ int weft_av_share_open(struct weft_av *av, const struct weft_domain *domain,
 
 	for (size_t i = 0; i < 2 * WEFT_ARRAY_SIZE(names); i++)
 		id[i % 2] = weft_hash_bytes(names[i / 2], strlen(names[i / 2]), id[i % 2]);
+	/* A forked child's copy of the socket would keep the turn. */
+	weft_process_lock(WEFT_LOCK_AV_TURN);
 	turn = take_turn(&av->object.log, id[0]);
-	if (turn < 0)
-		return turn;
-	ret = join(av, id, attr);
-	close(turn);
+	ret = turn < 0 ? turn : join(av, id, attr);
+	if (turn >= 0)
+		close(turn);
+	weft_process_unlock(WEFT_LOCK_AV_TURN);
 	if (!ret)
 		av->table = table_of(av->share);
 	return ret;

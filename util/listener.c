@@ -79,5 +79,7 @@ int weft_listener_open(struct weft_listener *listener, struct weft_loop *loop, i
 void weft_listener_close(struct weft_listener *listener)
 {
 	weft_timer_stop(listener->loop, &listener->rest);
+	if (listener->watch.fd >= 0) /* A forked child may hold the socket too, and take no call. */
+		shutdown(listener->watch.fd, SHUT_RDWR);
 	weft_loop_close_watch(listener->loop, &listener->watch);
 }

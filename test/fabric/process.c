@@ -1,0 +1,262 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Living in someone else's process: its signals, its children and its descriptors. */
+#include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/mman.h>
+#include <sys/time.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "test/fabric/check.h"
+
+#define FDS_WATCHED 256
+#define UNDER_WAY 3
+
+static struct sigaction first_actions[NSIG];
+static sigset_t first_mask;
+static volatile sig_atomic_t signals_taken;
+
+static void count_signal(int number)
+{
+	signals_taken++;
+}
+
+/* Without SA_RESTART, so that any system call may fail for it. */
+static void handle(int number, void (*handler)(int))
+{
+	require_ok(sigaction(number, &(struct sigaction){ .sa_handler = handler }, NULL));
+}
+
+static void use_every_protocol(struct rig *rig)
+{
+	for (size_t i = 0; i < COUNT(protocol_sizes); i++)
+		rig_ping_pong(rig, protocol_sizes[i], 1);
+}
+
+static void note_signals(struct rig *rig)
+{
+	sigemptyset(&first_mask);
+	sigaddset(&first_mask, SIGUSR2);
+	require_ok(pthread_sigmask(SIG_SETMASK, &first_mask, NULL));
+	for (int number = 1; number < NSIG; number++)
+		sigaction(number, NULL, &first_actions[number]);
+}
+
+static void require_signals_unchanged(struct rig *rig)
+{
+	struct sigaction now;
+	sigset_t mask;
+
+	require_ok(pthread_sigmask(SIG_BLOCK, NULL, &mask));
+	for (int number = 1; number < NSIG; number++) {
+		if (sigaction(number, NULL, &now))
+			continue;
+		require(now.sa_handler == first_actions[number].sa_handler);
+		require_equal(now.sa_flags, first_actions[number].sa_flags);
+		require_equal(sigismember(&mask, number), sigismember(&first_mask, number));
+	}
+}
+
+CHECK_CASE(signals_stay_as_they_were, .adjust = note_signals, .wait_obj = FI_WAIT_UNSPEC,
+	   .finish = require_signals_unchanged, .weft_only = true)
+{
+	use_every_protocol(rig);
+	require_signals_unchanged(rig);
+}
+
+/* It makes no progress, so that the writes are what find the peer dead. */
+CHECK_CASE(writing_to_the_dead_raises_no_signal, .wait_obj = FI_WAIT_UNSPEC, .weft_only = true)
+{
+	handle(SIGPIPE, count_signal);
+	rig_warm_up(rig);
+	if (rig->rank) {
+		rig_read(rig, rig->cq, 5); /* A sleeper is woken through its socket. */
+		check_die();
+	}
+	require(!rig_hear(rig, 1, NULL));
+	for (int i = 0; i < 20; i++) {
+		fi_tinject(rig->ep, "x", 1, rig->peer, 1);
+		usleep(1000);
+	}
+	require_equal(signals_taken, 0);
+	require(retry(rig, fi_tinject(rig->ep, "x", 1, rig->peer, 1)) <= 0);
+}
+
+static char *guarded_page;
+
+static void open_guarded_page(int number)
+{
+	signals_taken++;
+	mprotect(guarded_page, 1, PROT_READ | PROT_WRITE);
+}
+
+static void handle_fatal_signals(struct rig *rig)
+{
+	handle(SIGSEGV, open_guarded_page);
+	handle(SIGTERM, count_signal);
+	handle(SIGINT, count_signal);
+}
+
+/* The first contact comes afterwards, as a handler of the provider's might remove its name. */
+CHECK_CASE(handled_signals_leave_endpoints_working, .adjust = handle_fatal_signals)
+{
+	guarded_page = mmap(NULL, 1, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	require(guarded_page != MAP_FAILED);
+	*(volatile char *)guarded_page = 1;
+	require_ok(raise(SIGTERM));
+	require_ok(raise(SIGINT));
+	require_equal(signals_taken, 3);
+	rig_meet_quietly(rig);
+	use_every_protocol(rig);
+}
+
+static void start_ticking(struct rig *rig)
+{
+	struct itimerval each_millisecond = { { 0, 1000 }, { 0, 1000 } };
+
+	handle(SIGALRM, count_signal);
+	require_ok(setitimer(ITIMER_REAL, &each_millisecond, NULL));
+}
+
+CHECK_CASE(a_timer_signal_loses_nothing, .adjust = start_ticking, .wait_obj = FI_WAIT_UNSPEC,
+	   .weft_only = true)
+{
+	while (signals_taken < 20) /* One rank sleeps in its queue meanwhile. */
+		if (rig->rank)
+			usleep(1000);
+		else
+			rig_read(rig, rig->cq, 5);
+	use_every_protocol(rig);
+	rig_ping_pong(rig, 8, 300);
+}
+
+/* Fork while messages of three kinds are under way in both directions. They must all arrive. */
+static void fork_during_traffic(struct rig *rig, void (*child)(struct rig *rig))
+{
+	static const size_t sizes[UNDER_WAY] = { 8, 40 * KIB, 4 * MIB };
+	struct op sends[UNDER_WAY] = { 0 }, receives[UNDER_WAY] = { 0 };
+	char *bufs[UNDER_WAY];
+	int status;
+	pid_t pid;
+
+	rig_warm_up(rig);
+	for (size_t i = 0; i < UNDER_WAY; i++) {
+		bufs[i] = rig_alloc(rig, sizes[i]);
+		require_ok(rig_trecvmsg(rig, bufs[i], sizes[i], i, &receives[i], 0));
+		require_ok(rig_tsendmsg(rig, rig_pattern(rig, sizes[i], i), sizes[i], i, &sends[i],
+					0));
+	}
+	rig_poll(rig);
+	pid = fork();
+	require(pid >= 0);
+	if (!pid) {
+		alarm(20);
+		child(rig);
+		exit(0);
+	}
+	while (!waitpid(pid, &status, WNOHANG))
+		rig_poll(rig);
+	require_equal(status, 0);
+	for (size_t i = 0; i < UNDER_WAY; i++) {
+		await(rig, &sends[i], 0);
+		await(rig, &receives[i], 0);
+		require_pattern(bufs[i], sizes[i], i);
+	}
+	rig_ping_pong(rig, MIB, 2);
+}
+
+static void do_nothing(struct rig *rig)
+{
+}
+
+CHECK_CASE(a_child_exits, .weft_only = true)
+{
+	fork_during_traffic(rig, do_nothing);
+}
+
+static bool was_open[FDS_WATCHED];
+
+static void note_descriptors(struct rig *rig)
+{
+	for (int fd = 0; fd < FDS_WATCHED; fd++)
+		was_open[fd] = fcntl(fd, F_GETFD) >= 0;
+}
+
+static void exec_and_look_for_descriptors(struct rig *rig)
+{
+	char script[FDS_WATCHED * 32] = "";
+	int used = 0;
+
+	for (int fd = 0; fd < FDS_WATCHED; fd++)
+		if (!was_open[fd] && fcntl(fd, F_GETFD) >= 0)
+			used += sprintf(script + used, "! [ -e /proc/self/fd/%d ] && ", fd);
+	require(used);
+	sprintf(script + used, "true");
+	unsetenv("LD_PRELOAD");
+	require_ok(execl("/bin/sh", "sh", "-c", script, (char *)NULL));
+}
+
+CHECK_CASE(no_descriptor_survives_exec, .adjust = note_descriptors, .wait_obj = FI_WAIT_FD,
+	   .weft_only = true)
+{
+	fork_during_traffic(rig, exec_and_look_for_descriptors);
+}
+
+/* Two endpoints, so that a link carries the message. */
+static void use_a_fabric_of_its_own(struct rig *parent)
+{
+	static const struct check_case plain;
+	struct rig pair[2];
+	struct op send = { 0 }, receive = { 0 };
+	char *buf;
+
+	for (int i = 0; i < 2; i++) {
+		pair[i] = (struct rig){
+			.check = &plain, .provider = parent->provider, .type = FI_EP_RDM, .ranks = 1
+		};
+		rig_open(&pair[i]);
+		require(memcmp(pair[i].names[0], parent->names[parent->rank], ADDR_ROOM) != 0);
+	}
+	pair[0].peer = rig_insert_name(&pair[0], pair[0].av, pair[1].names[0]);
+	buf = rig_alloc(&pair[1], MIB);
+	require_ok(rig_trecvmsg(&pair[1], buf, MIB, 0, &receive, 0));
+	require_ok(rig_tsendmsg(&pair[0], rig_pattern(&pair[0], MIB, 9), MIB, 0, &send, 0));
+	while (!send.done || !receive.done) {
+		rig_poll(&pair[0]);
+		rig_poll(&pair[1]);
+	}
+	require_pattern(buf, MIB, 9);
+	rig_close(&pair[0]);
+	rig_close(&pair[1]);
+}
+
+CHECK_CASE(a_child_opens_its_own_fabric, .types = ON_RDM, .weft_only = true)
+{
+	fork_during_traffic(rig, use_a_fabric_of_its_own);
+}
+
+/* The child has a copy of every socket, the listening ones too. */
+CHECK_CASE(a_child_keeps_no_closed_endpoint_alive, .types = ON_RDM, .weft_only = true,
+	   .seconds = 10)
+{
+	struct op send = { 0 };
+	pid_t pid = rig->rank ? fork() : -1;
+
+	if (!pid) {
+		sleep(10);
+		_exit(0);
+	}
+	if (rig->rank)
+		rig_close_endpoint(rig);
+	rig_meet_quietly(rig);
+	if (!rig->rank) {
+		require_ok(rig_tsendmsg(rig, "x", 1, 1, &send, 0));
+		await(rig, &send, FI_ECONNREFUSED);
+	}
+	rig_meet_quietly(rig);
+	if (pid > 0) {
+		require_ok(kill(pid, SIGKILL));
+		require_equal(waitpid(pid, NULL, 0), pid);
+	}
+}
