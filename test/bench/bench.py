@@ -4,9 +4,10 @@ import argparse
 import json
 import statistics
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import common
+import startup
 
 # Two distances are the same if they differ by less than this factor.
 SAME_DISTANCE = 1.25
@@ -21,6 +22,7 @@ class Row:
     theirs: str
     target: float
     options: tuple[str, ...] = ()
+    links: str = ""
 
 
 ROWS = [
@@ -31,6 +33,10 @@ ROWS = [
     Row("tcp rate, 8 B", "rate", 8, "tcp", "tcp", 1.0, ("--completions",)),
     Row("tcp bandwidth, 1 MiB", "bandwidth", 1 << 20, "tcp", "tcp", 1.0),
 ]
+
+# The plugin in stock libfabric against the drop-in. The two run the same code, so noise is allowed.
+PLUGIN_ROWS = [replace(row, ours="weft", theirs="weft", target=0.9,
+                       links="tcp" if row.ours == "tcp" else "") for row in ROWS]
 
 
 @dataclass(frozen=True)
@@ -46,11 +52,13 @@ def same(a: float, b: float) -> bool:
 
 def measure(options: argparse.Namespace, row: Row, ours: bool) -> Sample | None:
     """Run once. Return None if the CPUs were moved meanwhile."""
-    library = common.weft_library(options) if ours else options.stock
+    library = common.weft_library(options) if ours != options.plugin else options.stock
+    plugins = common.plugin_path(options) if options.plugin else ""
     report = json.loads(common.run(
         [options.prefix / "bin/weft-perf", "--json", "--time", str(options.time), "--sizes",
          str(row.size), "--provider", row.ours if ours else row.theirs, *row.options, row.work],
-        {"LD_LIBRARY_PATH": str(library.parent)}))
+        {"LD_LIBRARY_PATH": str(library.parent), "FI_WEFT_LINKS": row.links,
+         **({"FI_PROVIDER_PATH": plugins} if plugins else {})}))
     common.require_library(report["library"], library)
     result = report["results"][0]
     before, after = result["distance_ns"]
@@ -103,13 +111,22 @@ def main() -> int:
     parser = common.parser(__doc__)
     parser.add_argument("--runs", type=int, default=15, help="runs of each contender in a row")
     parser.add_argument("--time", type=int, default=60, help="milliseconds for each run")
+    parser.add_argument("--plugin", action="store_true",
+                        help="compare Weft as a plugin of stock libfabric with the drop-in")
+    parser.add_argument("--startup", action="store_true",
+                        help="measure the time to a first endpoint, and what an idle plugin adds")
+    parser.add_argument("--startup-program", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.runs < 3:
         parser.error("--runs must be at least 3")
     print(f"machine: {common.machine()}\nstock:   {common.stock_name(options)}\n")
-    print(f"{'':26}{'Weft':>17}{'stock':>17}{'lead':>8}{'target':>8}{'distance':>11}")
+    first, second = ("plugin", "drop-in") if options.plugin else ("Weft", "stock")
     try:
-        return 0 if all([report(options, row) for row in ROWS]) else 1
+        if options.startup:
+            return 0 if startup.report(options) else 1
+        print(f"{'':26}{first:>17}{second:>17}{'lead':>8}{'target':>8}{'distance':>11}")
+        rows = PLUGIN_ROWS if options.plugin else ROWS
+        return 0 if all([report(options, row) for row in rows]) else 1
     except common.RunFailed as error:
         sys.exit(f"bench: {error}")
 

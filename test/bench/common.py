@@ -40,6 +40,10 @@ def weft_library(options: argparse.Namespace) -> Path:
     return Path(options.prefix, "lib/weft/libfabric.so.1")
 
 
+def plugin_path(options: argparse.Namespace) -> str:
+    return str(Path(options.prefix, "lib/libfabric"))
+
+
 def stock_name(options: argparse.Namespace) -> str:
     """Ask the stock library for its version."""
     ask = f"import ctypes; print(ctypes.CDLL({str(options.stock)!r}).fi_version())"
