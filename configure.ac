@@ -71,7 +71,7 @@ Weft $PACKAGE_VERSION
   prefix       $prefix
   compiler     $CC $CFLAGS
   OFI headers  $ofi_major.$ofi_minor, from $ofi_place
-  libraries    libweft.so.0, and the drop-in weft/libfabric.so.1
+  libraries    libweft.so.0, the drop-in weft/libfabric.so.1, the plugin libfabric/libweft-fi.so
   providers    weft, shm, tcp
   tools        weft-run, weft-perf, weft-check
   unit tests   $unit_tests

@@ -1,13 +1,18 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
+#include <fcntl.h>
+#include <limits.h>
 #include <pthread.h>
 #include <stdarg.h>
 #include <stdatomic.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
+#include <sys/auxv.h>
 #include <unistd.h>
 
 #include "util/log.h"
 #include "util/names.h"
+#include "util/setting.h"
 
 #define LINE_MAX_LEN 1024
 
@@ -15,7 +20,7 @@ const struct weft_log weft_core_log = { "core", FI_LOG_CORE };
 
 static const struct weft_setting level_setting = {
 	.name = "FI_LOG_LEVEL",
-	.help = "What to log to standard error: warn, trace, info or debug. Unset: nothing.",
+	.help = "What to log: warn, trace, info or debug. Unset: nothing.",
 };
 static const struct weft_setting provider_setting = {
 	.name = "FI_LOG_PROV",
@@ -25,8 +30,28 @@ static const struct weft_setting subsys_setting = {
 	.name = "FI_LOG_SUBSYS",
 	.help = "Log only these subsystems, or with a leading ^ all but these.",
 };
-const struct weft_setting *const weft_log_settings[] = { &level_setting, &provider_setting,
-							 &subsys_setting, NULL };
+const struct weft_setting weft_log_interval_setting = {
+	.name = "FI_LOG_INTERVAL",
+	.type = WEFT_SETTING_INT,
+	.fallback = 2000,
+	.max = INT_MAX,
+	.help = "Milliseconds between the lines that a plugin logs at a limited rate.",
+};
+static const struct weft_setting location_setting = {
+	.name = "FI_LOG_LOCATION",
+	.help = "Where to log: stderr, stdout, a file to add to, or a directory for ofi_PID.log.",
+};
+static const struct weft_setting mode_setting = {
+	.name = "FI_LOG_LOCATION_MODE",
+	.help = "The permissions of a new log file, in octal. Unset: 0600.",
+};
+const struct weft_setting *const weft_log_settings[] = { &level_setting,
+							 &provider_setting,
+							 &subsys_setting,
+							 &weft_log_interval_setting,
+							 &location_setting,
+							 &mode_setting,
+							 NULL };
 
 static int highest_level = -1;
 static const struct fi_ops_log *_Atomic sink;
@@ -90,6 +115,55 @@ bool weft_log_redirect(const struct fi_ops_log *ops)
 	return true;
 }
 
+static mode_t file_mode(void)
+{
+	const char *text = weft_setting_text(&mode_setting);
+	char *end = NULL;
+	unsigned long mode = text ? strtoul(text, &end, 8) : 0600;
+
+	if (!text || (mode <= 0777 && !end[strspn(end, " \t\r\n")]))
+		return (mode_t)mode;
+	weft_setting_reject(&mode_setting, "permissions in octal, up to 0777; using 0600");
+	return 0600;
+}
+
+/* Return a descriptor, or -1 after saying why. That line comes here too, and is said only once. */
+static int open_location(const char *location)
+{
+	int flags = O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC | O_NONBLOCK | O_NOCTTY;
+	mode_t mode = file_mode();
+	int fd = open(location, flags, mode);
+	char path[PATH_MAX + 32];
+
+	if (fd < 0 && errno == EISDIR) {
+		snprintf(path, sizeof(path), "%s/ofi_%d.log", location, getpid());
+		fd = open(path, flags | O_NOFOLLOW, mode);
+	}
+	if (fd < 0)
+		weft_setting_reject(
+			&location_setting,
+			"stderr, stdout, or a path that can be written (%s); using stderr",
+			strerror(errno));
+	return fd;
+}
+
+/*
+ * One write, so that the lines of several processes do not mix. A file is opened for each, so none
+ * is made for an empty log, and no descriptor is held that the application may close or inherit.
+ */
+static void write_line(const char *line, size_t len)
+{
+	const char *location = getauxval(AT_SECURE) ? NULL : weft_setting_text(&location_setting);
+	bool to_stdout = location && weft_setting_is_one_of(location, "stdout");
+	int file = -1;
+
+	if (location && !weft_setting_is_one_of(location, "stdout stderr"))
+		file = open_location(location);
+	(void)!write(file >= 0 ? file : to_stdout ? STDOUT_FILENO : STDERR_FILENO, line, len);
+	if (file >= 0)
+		close(file);
+}
+
 void weft_log_emit(const struct weft_log *log, enum fi_log_level level, const char *func, int line,
 		   const char *message)
 {
@@ -108,8 +182,8 @@ void weft_log_emit(const struct weft_log *log, enum fi_log_level level, const ch
 	if (redirected)
 		ops->log(&(struct fi_provider){ .name = log->provider }, level, log->subsys, func,
 			 line, buf);
-	else /* One write, so that the lines of several processes do not mix. */
-		(void)!write(STDERR_FILENO, buf, text.used);
+	else
+		write_line(buf, text.used);
 }
 
 void weft_log_write(const struct weft_log *log, enum fi_log_level level, const char *func, int line,

@@ -9,12 +9,13 @@
 
 extern const struct weft_log weft_core_log;
 extern const struct weft_setting *const weft_log_settings[];
+extern const struct weft_setting weft_log_interval_setting;
 
 /* Write a finished line, whatever the level. */
 void weft_log_emit(const struct weft_log *log, enum fi_log_level level, const char *func, int line,
 		   const char *message);
 
-/* Send lines to the application's logger, or with NULL to standard error. False if one is set. */
+/* Send lines to the application's logger, or with NULL to their location. False if one is set. */
 bool weft_log_redirect(const struct fi_ops_log *ops);
 
 #endif

@@ -19,8 +19,7 @@ const char *weft_setting_text(const struct weft_setting *setting)
 	return text && text[strspn(text, SPACES)] ? text : NULL;
 }
 
-/* Tell whether @text is one of the words in @list, and nothing more. */
-static bool is_one_of(const char *text, const char *list)
+bool weft_setting_is_one_of(const char *text, const char *list)
 {
 	size_t len;
 
@@ -43,7 +42,7 @@ static bool parse_number(const char *text, bool with_unit, uint64_t *value)
 	if (errno)
 		return false;
 	for (unsigned int i = 0; with_unit && i < WEFT_ARRAY_SIZE(units); i++)
-		if (is_one_of(end, units[i]))
+		if (weft_setting_is_one_of(end, units[i]))
 			return !__builtin_mul_overflow(*value, UINT64_C(1) << (10 * i), value);
 	return !end[strspn(end, SPACES)];
 }
@@ -52,8 +51,8 @@ bool weft_setting_parse(enum weft_setting_type type, const char *text, uint64_t 
 {
 	if (type != WEFT_SETTING_BOOL)
 		return parse_number(text, type == WEFT_SETTING_SIZE, value);
-	*value = is_one_of(text, "1 y yes t true on enable enabled");
-	return *value || is_one_of(text, "0 n no f false off disable disabled");
+	*value = weft_setting_is_one_of(text, "1 y yes t true on enable enabled");
+	return *value || weft_setting_is_one_of(text, "0 n no f false off disable disabled");
 }
 
 int weft_setting_number(const struct weft_setting *setting, uint64_t *value)

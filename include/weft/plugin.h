@@ -32,6 +32,8 @@
 		if (!weft_this_plugin)                                                             \
 			weft_this_plugin =                                                         \
 				weft_plugin_open(provider, weft_this_getinfo, weft_this_fabric);   \
+		if (weft_this_plugin)                                                              \
+			weft_plugin_start(weft_this_plugin);                                       \
 		return weft_this_plugin;                                                           \
 	}
 
@@ -51,6 +53,14 @@ typedef int weft_fabric_entry(struct fi_fabric_attr *attr, struct fid_fabric **f
 WEFT_API struct fi_provider *weft_plugin_open(const struct weft_provider *provider,
 					      weft_getinfo_entry *getinfo,
 					      weft_fabric_entry *fabric);
+
+/**
+ * weft_plugin_start() - Give a host the settings, and send the log to it. A plugin may outlive a
+ * host, so this is for each load.
+ *
+ * Context: within fi_prov_ini(). It cannot fail.
+ */
+WEFT_API void weft_plugin_start(struct fi_provider *plugin);
 
 /** weft_plugin_getinfo() - Answer a host's fi_getinfo(). Context: any thread. Return: as that. */
 WEFT_API int weft_plugin_getinfo(struct fi_provider *plugin, uint32_t version, const char *node,

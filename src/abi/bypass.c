@@ -83,6 +83,7 @@ __attribute__((constructor)) static void watch_for_bypass(void)
 {
 	static char here;
 
-	if (getenv("WEFT_RUN"))
+	/* On another thread, the hook would run as that thread ends. */
+	if (getenv("WEFT_RUN") && gettid() == getpid())
 		__cxa_thread_atexit_impl(warn_if_bypassed, NULL, &here);
 }

@@ -8,7 +8,6 @@
 #include "src/core/core.h"
 
 #define TOSTR_SIZE 8192
-#define SPARSE_LOG_MS 2000
 
 /*
  * A program that is linked with this library must get the version that fits its structures, so the
@@ -137,7 +136,7 @@ WEFT_API int fi_log_ready(const struct fi_provider *prov, enum fi_log_level leve
 
 	if (!fi_log_enabled(prov, level, subsys) || now < *showtime)
 		return 0;
-	*showtime = now + SPARSE_LOG_MS;
+	*showtime = now + weft_core_log_interval();
 	return 1;
 }
 

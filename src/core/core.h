@@ -31,6 +31,9 @@ WEFT_API int weft_core_param_get(const struct fi_provider *provider, const char 
 WEFT_API int weft_core_getparams(struct fi_param **params, int *count);
 WEFT_API void weft_core_freeparams(struct fi_param *params);
 
+/* The milliseconds for which fi_log_ready() says no. */
+WEFT_API uint64_t weft_core_log_interval(void);
+
 /* How far this process has come. */
 enum weft_use { WEFT_UNUSED, WEFT_OPENED_FABRIC, WEFT_CONNECTED };
 WEFT_API enum weft_use weft_core_use(void);

@@ -140,12 +140,22 @@ static int ask(struct search *search, const struct weft_entry *entry, struct wef
 	return ret ? ret : take_answers(search, entry, answers, why);
 }
 
-static void check_filter(const struct weft_entry *first, const char *filter)
+static bool leaves_a_builtin(const char *filter)
+{
+	for (const struct weft_provider *const *at = weft_builtins; *at; at++)
+		if (weft_filter_allows(filter, (*at)->name))
+			return true;
+	return false;
+}
+
+/* The hints may have spared the loading of the very plugin that the filter names. */
+static void check_filter(const char *filter)
 {
 	char buf[512];
 	struct weft_text names = weft_text_start(buf, sizeof(buf));
 
-	for (const struct weft_entry *entry = first; entry; entry = entry->next) {
+	for (const struct weft_entry *entry = weft_registry(filter, NULL); entry;
+	     entry = entry->next) {
 		if (entry->fault)
 			continue;
 		if (weft_filter_allows(filter, entry->name) || is_foreign_layer(entry))
@@ -161,7 +171,8 @@ static int ask_all(struct search *search)
 	bool settings_hold = !weft_settings_check(weft_engine_settings);
 
 	weft_check_spelling();
-	check_filter(first, search->filter);
+	if (!leaves_a_builtin(search->filter))
+		check_filter(search->filter);
 	for (const struct weft_entry *entry = first; entry; entry = entry->next) {
 		char buf[WEFT_REASON_MAX];
 		struct weft_text why = weft_text_start(buf, sizeof(buf));

@@ -11,10 +11,12 @@
 #include "util/domain.h"
 #include "util/log.h"
 
+#define ROOM_TO_GROW 512
+
 struct plugin {
 	struct fi_provider entry; /* The host writes to it. */
 	struct weft_provider provider;
-	enum weft_abi abi; /* Of the host's structures. */
+	uint32_t host_version;
 	struct plugin *next;
 };
 
@@ -45,16 +47,89 @@ static void *host_symbol(const char *name)
 	return symbol;
 }
 
-static enum weft_abi host_abi(void)
+static uint32_t host_version(void)
 {
-	uint32_t (*host_version)(void);
-	uint32_t version;
+	uint32_t (*version)(void);
 
-	*(void **)&host_version = host_symbol("fi_version");
-	version = host_version ? host_version() : 0;
+	*(void **)&version = host_symbol("fi_version");
+	return version ? version() : 0;
+}
+
+/* The size of a host's structures. */
+static enum weft_abi abi_of(uint32_t version)
+{
 	if (version >= FI_VERSION(2, 0))
 		return version >= FI_VERSION(2, 5) ? WEFT_ABI_1_9 : WEFT_ABI_1_8;
 	return version >= FI_VERSION(1, 20) ? WEFT_ABI_1_7 : WEFT_ABI_1_3;
+}
+
+static bool add_room(void *member, size_t size)
+{
+	void **part = member;
+	char *roomy = calloc(1, size + ROOM_TO_GROW);
+
+	if (!roomy)
+		return false;
+	memcpy(roomy, *part, size);
+	free(*part);
+	*part = roomy;
+	return true;
+}
+
+/* A host that is newer than this library reads fields past the end of our structures. */
+static int widen_answers(struct fi_info **answers)
+{
+	for (struct fi_info **at = answers; *at; at = &(*at)->next) {
+		if (!add_room(at, sizeof(**at)) ||
+		    !add_room(&(*at)->tx_attr, sizeof(struct fi_tx_attr)) ||
+		    !add_room(&(*at)->rx_attr, sizeof(struct fi_rx_attr)) ||
+		    !add_room(&(*at)->ep_attr, sizeof(struct fi_ep_attr)) ||
+		    !add_room(&(*at)->domain_attr, WEFT_DOMAIN_ATTR_SIZE) ||
+		    !add_room(&(*at)->fabric_attr, sizeof(struct fi_fabric_attr))) {
+			weft_info_free(*answers);
+			*answers = NULL;
+			return -FI_ENOMEM;
+		}
+	}
+	return 0;
+}
+
+static __typeof__(fi_log_enabled) *host_log_enabled;
+static __typeof__(fi_log) *host_log;
+
+/* The host keeps its filter in the entry, so the core and the links log as the newest plugin. */
+static const struct fi_provider *entry_for(const struct fi_provider *logger)
+{
+	for (struct plugin *at = plugins; at; at = at->next)
+		if (!strcmp(at->entry.name, logger->name))
+			return &at->entry;
+	return &plugins->entry;
+}
+
+static int ask_host_log(const struct fi_provider *logger, enum fi_log_level level,
+			enum fi_log_subsys subsys, uint64_t flags)
+{
+	return host_log_enabled(entry_for(logger), level, subsys);
+}
+
+static void write_host_log(const struct fi_provider *logger, enum fi_log_level level,
+			   enum fi_log_subsys subsys, const char *func, int line,
+			   const char *message)
+{
+	host_log(entry_for(logger), level, subsys, func, line, "%s", message);
+}
+
+/* So that a logger which the application gave its library gets these lines too. */
+static void log_through_host(void)
+{
+	static const struct fi_ops_log ops = { sizeof(ops), ask_host_log, NULL, write_host_log };
+
+	if (host_symbol("weft_core_getinfo")) /* The drop-in's log is this one. */
+		return;
+	*(void **)&host_log_enabled = host_symbol("fi_log_enabled");
+	*(void **)&host_log = host_symbol("fi_log");
+	if (host_log_enabled && host_log)
+		weft_log_redirect(&ops);
 }
 
 /* For the host's fi_info -e. It can name only settings that start with the provider's name. */
@@ -74,8 +149,11 @@ static void show_settings(struct plugin *plugin, const struct weft_setting *cons
 	}
 }
 
+/* The host may be about to be unloaded. */
 static void cleanup(void)
 {
+	if (host_log)
+		weft_log_redirect(NULL);
 }
 
 struct fi_provider *weft_plugin_open(const struct weft_provider *provider,
@@ -93,7 +171,7 @@ struct fi_provider *weft_plugin_open(const struct weft_provider *provider,
 	if (!plugin)
 		return NULL;
 	memcpy(&plugin->provider, provider, weft_min(provider->size, sizeof(*provider)));
-	plugin->abi = host_abi();
+	plugin->host_version = host_version();
 	plugin->entry = (struct fi_provider){ .version = weft_provider_version(&plugin->provider),
 					      .fi_version = WEFT_API_VERSION,
 					      .name = provider->name,
@@ -103,9 +181,16 @@ struct fi_provider *weft_plugin_open(const struct weft_provider *provider,
 	plugin->next = plugins;
 	while (!atomic_compare_exchange_weak(&plugins, &plugin->next, plugin))
 		;
-	show_settings(plugin, provider->settings);
-	show_settings(plugin, weft_engine_settings);
 	return &plugin->entry;
+}
+
+void weft_plugin_start(struct fi_provider *entry)
+{
+	struct plugin *plugin = plugin_of(entry);
+
+	log_through_host();
+	show_settings(plugin, plugin->provider.settings);
+	show_settings(plugin, weft_engine_settings);
 }
 
 /* Whether the whole call fails is the host's to know. It is likely if this provider was named. */
@@ -142,7 +227,7 @@ int weft_plugin_getinfo(struct fi_provider *entry, uint32_t version, const char 
 	weft_check_spelling();
 	if (weft_settings_check(weft_engine_settings))
 		return -FI_ENODATA;
-	whole = hints ? weft_info_copy_hints(hints, plugin->abi) : NULL;
+	whole = hints ? weft_info_copy_hints(hints, abi_of(plugin->host_version)) : NULL;
 	if (hints && !whole)
 		return -FI_ENOMEM;
 	request.hints = whole;
@@ -150,13 +235,17 @@ int weft_plugin_getinfo(struct fi_provider *entry, uint32_t version, const char 
 	if (ret)
 		log_refusal(&plugin->provider, &request, buf);
 	weft_info_free(whole);
-	return ret;
+	return !ret && plugin->host_version > WEFT_API_VERSION ? widen_answers(info) : ret;
 }
 
 int weft_plugin_fabric(struct fi_provider *entry, struct fi_fabric_attr *attr,
 		       struct fid_fabric **fabric, void *context)
 {
-	return weft_fabric_open(&plugin_of(entry)->provider, attr->name,
-				attr->api_version ? attr->api_version : FI_VERSION(1, 0), fabric,
-				context);
+	int ret = weft_fabric_open(&plugin_of(entry)->provider, attr->name,
+				   attr->api_version ? attr->api_version : FI_VERSION(1, 0), fabric,
+				   context);
+
+	if (!ret)
+		weft_has_opened_fabric = true;
+	return ret;
 }

@@ -26,6 +26,8 @@ const struct weft_setting weft_path_setting = {
 		"such plugin.",
 };
 
+extern const ElfW(Ehdr) __ehdr_start; /* The linker gives this name to our own header. */
+
 static struct weft_entry *loaded;
 
 static const char *path_text(void)
@@ -68,6 +70,8 @@ static const char *file_fault(const char *path)
 	    pread(fd, &head, sizeof(head), 0) != sizeof(head) ||
 	    memcmp(head.e_ident, ELFMAG, SELFMAG) != 0 || head.e_phentsize != sizeof(part))
 		fault = "it is not a 64-bit shared library";
+	else if (head.e_machine != __ehdr_start.e_machine) /* dlopen() would say "No such file". */
+		fault = "it was built for another kind of processor";
 	for (size_t i = 0; !fault && i < head.e_phnum; i++)
 		if (pread(fd, &part, sizeof(part), (off_t)(head.e_phoff + i * sizeof(part))) !=
 			    sizeof(part) ||
@@ -95,9 +99,9 @@ static const char *start(struct weft_entry *entry)
 	if (!ini)
 		return "it has no fi_prov_ini";
 	for (struct weft_entry *other = loaded; other; other = other->next)
-		if (other->library == library)
+		if (other->ini == ini)
 			return "it has been loaded already";
-	entry->library = library;
+	entry->ini = ini;
 	plugin = entry->plugin = ini();
 	if (!plugin)
 		return "its fi_prov_ini gave no provider, as when its device is absent";
@@ -212,8 +216,22 @@ static void load_part(const char *text, size_t len, bool preferred)
 	}
 }
 
+/* Load the path's files, or else its directories. Return whether it has any. */
+static bool load_parts(const char *path, bool files, bool preferred)
+{
+	bool found = false;
+
+	for (; *(path += strspn(path, ":")); path += strcspn(path, ":")) {
+		if ((*path == '+') != files)
+			continue;
+		load_part(path, strcspn(path, ":"), preferred);
+		found = true;
+	}
+	return found;
+}
+
 /* That is libfabric/ beside this library, wherever the prefix has been moved to. */
-static void load_default_directory(void)
+static void load_default_directory(bool preferred)
 {
 	char dir[PATH_MAX];
 	Dl_info self;
@@ -222,7 +240,7 @@ static void load_default_directory(void)
 		return;
 	snprintf(dir, sizeof(dir), "%.*s/libfabric",
 		 (int)(strrchr(self.dli_fname, '/') - self.dli_fname), self.dli_fname);
-	load_directory(dir, false);
+	load_directory(dir, preferred);
 }
 
 void weft_plugins_load(struct weft_entry *first)
@@ -231,12 +249,10 @@ void weft_plugins_load(struct weft_entry *first)
 	bool preferred = path && *path == '@';
 
 	loaded = first;
-	if (!path || !path[preferred]) {
-		load_default_directory();
-		return;
-	}
-	for (path += preferred; *(path += strspn(path, ":")); path += strcspn(path, ":"))
-		load_part(path, strcspn(path, ":"), preferred);
+	path = path ? path + preferred : "";
+	load_parts(path, true, true); /* First, since they outrank those of any directory. */
+	if (!load_parts(path, false, preferred))
+		load_default_directory(preferred);
 }
 
 __attribute__((destructor)) static void clean_up_plugins(void)

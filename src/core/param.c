@@ -128,6 +128,14 @@ int weft_core_param_get(const struct fi_provider *provider, const char *name, vo
 	return 0;
 }
 
+uint64_t weft_core_log_interval(void)
+{
+	uint64_t interval;
+
+	weft_setting_number(&weft_log_interval_setting, &interval);
+	return interval;
+}
+
 struct listing {
 	struct fi_param *params; /* Always ends with an entry of zeros. */
 	int count;

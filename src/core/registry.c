@@ -23,13 +23,13 @@ const struct weft_setting weft_provider_setting = {
 static struct weft_entry entries[WEFT_ARRAY_SIZE(weft_builtins) - 1];
 static char builtin_names[128];
 static _Thread_local bool is_loading; /* A plugin may call fi_getinfo() as it starts. */
-static atomic_bool has_opened;
+atomic_bool weft_has_opened_fabric;
 
 enum weft_use weft_core_use(void)
 {
 	if (weft_engine_has_connected)
 		return WEFT_CONNECTED;
-	return has_opened ? WEFT_OPENED_FABRIC : WEFT_UNUSED;
+	return weft_has_opened_fabric ? WEFT_OPENED_FABRIC : WEFT_UNUSED;
 }
 
 const struct weft_provider *weft_provider_find(const char *name)
@@ -96,7 +96,8 @@ static int open_fabric(const struct weft_entry *entry, const struct fi_fabric_at
 	ret = entry->plugin->fabric(&attr, fabric, context);
 	if (!ret && entry->plugin->fi_version >= FI_VERSION(1, 5))
 		(*fabric)->api_version = attr.api_version;
-	weft_engine_has_connected |= !ret; /* What it does from here on cannot be seen. */
+	if (!ret) /* What it does from here on cannot be seen. */
+		weft_engine_has_connected = true;
 	return ret;
 }
 
@@ -119,6 +120,6 @@ int weft_core_fabric(const struct fi_fabric_attr *attr, enum weft_abi abi,
 				   attr->prov_name);
 	ret = open_fabric(entry, attr, abi, fabric, context);
 	if (!ret)
-		has_opened = true;
+		weft_has_opened_fabric = true;
 	return ret;
 }

@@ -21,12 +21,13 @@ struct weft_entry {
 	const struct weft_provider *native; /* If it is written on the util layer. */
 	struct fi_provider *plugin;	    /* If it came from a file, which is then set too. */
 	const char *file;
-	void *library;
+	struct fi_provider *(*ini)(void);
 	const char *_Atomic fault; /* Why it is not offered, or NULL. */
 	bool preferred;		   /* No other of its name may take its place. */
 };
 
 /* registry.c */
+extern atomic_bool weft_has_opened_fabric;
 extern const struct weft_setting weft_provider_setting;
 extern const struct weft_provider *const weft_builtins[]; /* Best first. It ends with NULL. */
 /*

@@ -77,7 +77,7 @@ CHECK_CASE(lookup_and_straddr_report_their_sizes, ALONE, .types = ON_RDM | ON_DG
 	len = 5;
 	require(fi_av_straddr(rig->av, rig->names[0], cut, &len) == cut);
 	require_equal(len, whole_len);
-	require(!memcmp(cut, whole, 4) && !cut[5] && (!tool_library_is_weft() || !cut[4]));
+	require(!memcmp(cut, whole, 4) && !cut[5] && (!check_on_weft() || !cut[4]));
 }
 
 CHECK_CASE(inserted_twice_and_removed_once_is_usable, .types = ON_RDM, .weft_only = true)
@@ -208,7 +208,7 @@ CHECK_CASE(bad_addresses_fail_one_by_one, .untagged = true, .no_insert = true)
 	require_equal(fi_av_insert(rig->av, unaligned, 3, addrs, FI_SYNC_ERR, errors), 2);
 	require(addrs[0] == 0 && addrs[1] == FI_ADDR_NOTAVAIL && addrs[2] == 1);
 	require(!errors[0] && errors[1] && !errors[2]);
-	if (!tool_library_is_weft())
+	if (!check_on_weft())
 		return;
 	require_equal(errors[1], FI_EINVAL);
 	require_equal(fi_av_insert(rig->av, NULL, 1, NULL, 0, NULL), -FI_EINVAL);
@@ -288,7 +288,7 @@ CHECK_CASE(text_addresses_are_inserted_as_pointers, UNINTRODUCED, .hint = hint_t
 	require_equal(fi_av_insert(rig->av, texts, 2, rig->addrs, 0, NULL), 2);
 	for (int rank = 0; rank < 2; rank++)
 		require(holds(rig->av, rig->addrs[rank], texts[rank]));
-	if (tool_library_is_weft())
+	if (check_on_weft())
 		require_equal(fi_av_insert(rig->av, texts + 2, 2, addrs, 0, NULL), 0);
 }
 
@@ -336,7 +336,7 @@ CHECK_CASE(one_process_inserts_for_all, SHARING)
 	rig->peer = !rig->rank;
 	require(holds(rig->av, rig->peer, rig->names[!rig->rank]));
 	rig_ping_pong(rig, 100, 2);
-	if (rig->rank && tool_library_is_weft()) {
+	if (rig->rank && check_on_weft()) {
 		require(fi_av_insertsvc(rig->av, "127.1.0.1", "1", NULL, 0, NULL) <= 0);
 		require(fi_av_remove(rig->av, &rig->peer, 1, 0) < 0);
 	}

@@ -134,6 +134,9 @@ struct rig {
 	uint64_t draws;
 };
 
+/* Whether the provider is built on libweft, under whichever library. */
+bool check_on_weft(void);
+
 /* End this rank, and the case with it. */
 _Noreturn __attribute__((format(printf, 3, 4))) void check_fail(const char *file, int line,
 								const char *format, ...);

@@ -14,14 +14,14 @@ static size_t data_room(struct fid *fid)
 
 	require_offered(fi_getopt(fid, FI_OPT_ENDPOINT, FI_OPT_CM_DATA_SIZE, &room, &len));
 	require_equal(len, sizeof(room));
-	require(!tool_library_is_weft() || room == 256);
+	require(!check_on_weft() || room == 256);
 	return room < sizeof(((struct event *)0)->data) ? room : sizeof(((struct event *)0)->data);
 }
 
 /* The protocol may pad the data, but Weft's does not. */
 static void require_data(const struct event *event, size_t len, uint64_t seed)
 {
-	require(tool_library_is_weft() ? event->len == len : event->len >= len);
+	require(check_on_weft() ? event->len == len : event->len >= len);
 	require_pattern(event->data, len, seed);
 }
 
@@ -172,7 +172,7 @@ static void post_early(struct rig *rig)
 {
 	require_ok(fi_enable(rig->ep));
 	require_ok(rig_trecvmsg(rig, early_buf, sizeof(early_buf), 0, &early, 0));
-	if (tool_library_is_weft())
+	if (check_on_weft())
 		require_equal(fi_send(rig->ep, "x", 1, NULL, 0, NULL), -FI_ENOTCONN);
 }
 
@@ -294,7 +294,7 @@ CHECK_CASE(shutdown_keeps_what_has_completed, CONNECTED)
 		;
 	require(done.done && !done.result.err);
 	/* It is cancelled by now, or dropped for good. */
-	require(waiting.done ? waiting.result.err == FI_ECANCELED : !tool_library_is_weft());
+	require(waiting.done ? waiting.result.err == FI_ECANCELED : !check_on_weft());
 	waiting.done = true;
 	rig_idle(rig, QUIET_MS * 1e-3);
 }

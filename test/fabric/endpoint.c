@@ -90,7 +90,7 @@ static uint64_t default_flags(struct fid_ep *ep, uint64_t direction)
 	uint64_t flags = direction;
 
 	require_offered(fi_control(&ep->fid, FI_GETOPSFLAG, &flags));
-	return tool_library_is_weft() ? flags : flags & ~direction;
+	return check_on_weft() ? flags : flags & ~direction;
 }
 
 #define SELECTIVE .untagged = true, .bind_flags = FI_SELECTIVE_COMPLETION
@@ -156,7 +156,7 @@ CHECK_CASE(an_alias_differs_only_by_its_flags, SELECTIVE)
 	require(default_flags(alias, direction) & FI_COMPLETION);
 	require_ok(fi_control(&alias->fid, FI_SETOPSFLAG, &direction));
 	require(!plain_call_completes(rig, alias));
-	if (tool_library_is_weft())
+	if (check_on_weft())
 		require_equal(fi_close(&rig->ep->fid), -FI_EBUSY);
 	require_closed(alias);
 	rig_warm_up(rig);
@@ -240,7 +240,7 @@ static void try_unknown_options(struct rig *rig)
 	require_equal(fi_setopt(fid, FI_OPT_ENDPOINT, 9999, &value, len), -FI_ENOPROTOOPT);
 	require_equal(fi_getopt(fid, 9999, FI_OPT_MIN_MULTI_RECV, &value, &len), -FI_ENOPROTOOPT);
 	require(fi_setopt(fid, FI_OPT_ENDPOINT, FI_OPT_CM_DATA_SIZE, &value, len) < 0);
-	if (!tool_library_is_weft())
+	if (!check_on_weft())
 		return;
 	require(fi_setopt(fid, FI_OPT_ENDPOINT, FI_OPT_MIN_MULTI_RECV, &value, 1) < 0);
 	require(fi_setopt(fid, FI_OPT_ENDPOINT, FI_OPT_MIN_MULTI_RECV, NULL, len) < 0);

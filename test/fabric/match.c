@@ -5,7 +5,7 @@
 /* Elsewhere only one case is strict about stray flags, lest they hide what the others would find.
  */
 #define require_flags(op, wanted) \
-	require_equal((op)->result.flags &(tool_library_is_weft() ? UINT64_MAX : (wanted)), wanted)
+	require_equal((op)->result.flags &(check_on_weft() ? UINT64_MAX : (wanted)), wanted)
 
 static void send_number(struct rig *rig, uint64_t number, uint64_t tag)
 {
@@ -193,14 +193,13 @@ CHECK_CASE(peek_misses_and_hits, .rdm_caps = FI_SOURCE)
 		require_ok(rig_trecvmsg(rig, NULL, 0, 8, &miss, FI_PEEK | FI_COMPLETION));
 		await(rig, &miss, FI_ENOMSG);
 		require_flags(&miss, FI_TAGGED | FI_RECV);
-		require(miss.result.tag == 8 || !tool_library_is_weft());
+		require(miss.result.tag == 8 || !check_on_weft());
 		require_ok(rig_trecvmsg(rig, NULL, 0, 7, &op, FI_PEEK | FI_COMPLETION));
 		await(rig, &op, 0);
-		require_flags(&op, FI_TAGGED | FI_RECV |
-					   (tool_library_is_weft() ? FI_REMOTE_CQ_DATA : 0));
+		require_flags(&op, FI_TAGGED | FI_RECV | (check_on_weft() ? FI_REMOTE_CQ_DATA : 0));
 		require_equal(op.result.len, len);
 		require_equal((uint32_t)op.result.data, ~7U);
-		require(!rig->av || !tool_library_is_weft() || op.source == rig->peer);
+		require(!rig->av || !check_on_weft() || op.source == rig->peer);
 		require_equal(rig_recv(rig, buf, len, 7), len);
 		require_pattern(buf, len, len);
 	}
@@ -237,7 +236,7 @@ CHECK_CASE(claim_and_discard, .rdm_caps = FI_DIRECTED_RECV)
 		require_pattern(iov.iov_base, len, 3);
 		require_ok(rig_trecvmsg(rig, NULL, 0, 1, &ops[2], FI_CLAIM | FI_DISCARD));
 		await(rig, &ops[2], 0);
-		if (tool_library_is_weft()) { /* There the context alone finds a claim. */
+		if (check_on_weft()) { /* There the context alone finds a claim. */
 			claim.addr = rig->addrs[1];
 			claim.tag = 99;
 		}

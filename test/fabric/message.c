@@ -65,7 +65,7 @@ CHECK_CASE(every_size_unexpected)
 CHECK_CASE(every_size_without_cross_process_copy, .setting = "FI_SHM_DISABLE_CMA=yes")
 {
 	carry_every_size(rig, false);
-	if (tool_library_is_weft())
+	if (check_on_weft())
 		require_equal(rig_stat(rig, "copied.messages"), 0);
 }
 
@@ -300,7 +300,7 @@ static void trade_bursts(struct rig *rig, fi_addr_t addr, size_t count)
 CHECK_CASE(crossing_bursts_keep_their_order)
 {
 	trade_bursts(rig, rig->peer, 500);
-	if (tool_library_is_weft())
+	if (check_on_weft())
 		require_equal(rig_stat(rig, ".connections"), 1);
 }
 
@@ -309,7 +309,7 @@ CHECK_CASE(messages_to_self, .ranks = 1)
 	char *buf = rig_alloc(rig, 9 * MIB + 3);
 
 	trade_bursts(rig, rig->addrs[0], 200);
-	if (!tool_library_is_weft())
+	if (!check_on_weft())
 		return;
 	for (size_t i = 0; i < COUNT(protocol_sizes); i++) {
 		size_t len = protocol_sizes[i];

@@ -118,8 +118,7 @@ static void ask_for_the_most(struct rig *rig)
 	const struct fi_domain_attr *attr = rig->info->domain_attr;
 
 	require(attr->max_ep_tx_ctx >= TX && attr->max_ep_rx_ctx >= RX);
-	require(!tool_library_is_weft() ||
-		(attr->max_ep_tx_ctx == 256 && attr->max_ep_rx_ctx == 256));
+	require(!check_on_weft() || (attr->max_ep_tx_ctx == 256 && attr->max_ep_rx_ctx == 256));
 	rig->info->ep_attr->tx_ctx_cnt = attr->max_ep_tx_ctx < 256 ? attr->max_ep_tx_ctx : 256;
 	rig->info->ep_attr->rx_ctx_cnt = attr->max_ep_rx_ctx < 256 ? attr->max_ep_rx_ctx : 256;
 }
@@ -210,7 +209,7 @@ CHECK_CASE(wrong_calls_leave_it_usable, SCALABLE)
 	require_equal(fi_close(&own.sep->fid), -FI_EBUSY);
 	require(fi_tx_context(own.sep, (int)rig->info->ep_attr->tx_ctx_cnt, NULL, &ep, NULL) < 0);
 	require(fi_rx_context(own.sep, (int)rig->info->ep_attr->rx_ctx_cnt, NULL, &ep, NULL) < 0);
-	if (tool_library_is_weft()) {
+	if (check_on_weft()) {
 		require(fi_rx_context(own.sep, -1, NULL, &ep, NULL) < 0);
 		require(fi_rx_context(own.sep, 0, NULL, &ep, NULL) < 0);
 		require(fi_tinject(own.sep, NULL, 0, rig->peer, 0) < 0);

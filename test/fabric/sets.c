@@ -52,7 +52,7 @@ static bool set_has_news(struct rig *rig, const struct members *members, int tim
 {
 	int ret = fi_wait(rig->wait_set, timeout);
 
-	require(!ret || ret == -FI_ETIMEDOUT || (ret < 0 && !tool_library_is_weft()));
+	require(!ret || ret == -FI_ETIMEDOUT || (ret < 0 && !check_on_weft()));
 	return !ret;
 }
 
@@ -186,7 +186,7 @@ CHECK_CASE(a_poll_set_names_all_that_have_news, .ranks = 1, .untagged = true,
 
 	require_ok(fi_poll_add(set, &rig->cq->fid, 0));
 	require_ok(fi_poll_add(set, &receives->fid, 0));
-	require(!tool_library_is_weft() || !fi_poll(set, contexts, 2));
+	require(!check_on_weft() || !fi_poll(set, contexts, 2));
 	rig->peer = rig->addrs[0];
 	require_ok(rig_trecvmsg(rig, NULL, 0, 0, &op, 0));
 	post(rig, fi_inject(rig->ep, NULL, 0, rig->peer));
@@ -197,7 +197,7 @@ CHECK_CASE(a_poll_set_names_all_that_have_news, .ranks = 1, .untagged = true,
 	require(poll_names(set, rig)); /* A queue is named for as long as it is not empty. */
 	require_equal(fi_poll(set, contexts, 1), 1);
 	require(contexts[0] && !contexts[1]);
-	require(!tool_library_is_weft() || !poll_names(set, &receives));
+	require(!check_on_weft() || !poll_names(set, &receives));
 	require_ok(fi_poll_del(set, &rig->cq->fid, 0));
 	require(!poll_names(set, rig));
 	await(rig, &op, 0);

@@ -72,7 +72,7 @@ static const char *thread_status(int id, const char *key)
 /* One look could catch a thread that is only waiting for a lock on its way in. */
 static void await_sleep(const struct worker *workers)
 {
-	double enough = tool_now() + (tool_library_is_weft() ? 1e6 : 0.05); /* Others may spin. */
+	double enough = tool_now() + (check_on_weft() ? 1e6 : 0.05); /* Others may spin. */
 
 	for (int looks = 0; looks < 3 && tool_now() < enough; looks++) {
 		usleep(1000);

@@ -122,7 +122,7 @@ static void trade_pokes(struct rig *rig, size_t rounds, bool (*wait)(struct rig 
 				require_ok(rig_tsendmsg(rig, out, len, 0, &sends[round], 0));
 			else
 				rig_tell(rig, !rig->rank, waiter.events + !rig->rank);
-			if (by_message && !tool_library_is_weft())
+			if (by_message && !check_on_weft())
 				await(rig, &sends[round], 0);
 			continue;
 		}
@@ -181,7 +181,7 @@ static void rest(struct rig *rig, int milliseconds)
 
 static void sleeps(struct rig *rig)
 {
-	if (waiter.wait_obj == FI_WAIT_UNSPEC && !tool_library_is_weft())
+	if (waiter.wait_obj == FI_WAIT_UNSPEC && !check_on_weft())
 		check_skip("the API lets a wait object of the provider's choice spin");
 	play(rig, 8);
 	rig_require_rest(rig, rest);

@@ -3,6 +3,8 @@
 mpis=(openmpi4 openmpi5 mpich)
 warning='no message going through Weft'
 export FI_WEFT_STATS=1
+# A script sets these to run its jobs in another way, and on another libfabric, than the drop-in.
+run_options=() library_dir=
 
 # Set $mpi, the commands $mpicc and $mpirun, and $suite, which is test/mpi/suite built with them.
 use_mpi() { # NAME
@@ -47,7 +49,7 @@ use_remote_hosts() { # RANKS-ON-EACH OWN-ADDRESS ADDRESS...
 run_suite() { # PROVIDER RANKS SUITE-ARGUMENT...
 	local choice=(--provider "$1")
 	[[ $1 != weft ]] || choice=()
-	expect 0 weft-run "${choice[@]}" "${mpirun[@]}" -n "$2" "$suite" "${@:3}"
+	expect 0 weft-run "${run_options[@]}" "${choice[@]}" "${mpirun[@]}" -n "$2" "$suite" "${@:3}"
 }
 
 # The sum of the statistics in $stats whose names match.
@@ -59,13 +61,13 @@ at_least() { # NUMBER PATTERN
 	(($(total "$2") >= $1)) || fail "rank $rank has less than $1 of $2: $stats"
 }
 
-# Each rank in $out must have loaded this Weft alone, and opened only this provider. The command is
+# Each rank in $out must have loaded that libfabric alone, and opened only this provider. The command is
 # called for each, with $rank, its $stats, and the bytes that it $sent, $put and $got.
 for_each_rank() { # PROVIDER RANKS COMMAND...
 	local pid library proven=0
 	lacks "$out" '^-----|^weft-run:'
 	while read -r _ rank _ pid _ sent _ put _ got _ library; do
-		[[ $library == "$prefix/lib/weft/libfabric.so."* ]] || fail "rank $rank ran on $library"
+		[[ $library == "${library_dir:-$prefix/lib/weft}/libfabric.so."* ]] || fail "rank $rank ran on $library"
 		stats=$(grep "^weft:$pid:.*:stats:" <<<"$out") || fail "rank $rank has no endpoint: $out"
 		lacks "$(grep -v "^weft:$pid:$1:" <<<"$stats")" .
 		"${@:3}"

@@ -4,6 +4,7 @@
 
 #include "test/unit/unit.h"
 #include "util/setting.h"
+#include "util/words.h"
 
 #define API FI_VERSION(1, 17)
 
@@ -49,6 +50,51 @@ static void fi_provider_filters(void **state)
 		"FI_PROVIDER=\"tc\" is not valid: it accepts a list that leaves one of weft, tcp, shm");
 }
 
+static void filters_know_layered_names(void **state)
+{
+	static const struct {
+		const char *filter, *name;
+		bool allowed;
+	} cases[] = {
+		{ "tcp", "tcp;ofi_rxm", true },
+		{ "TCP;RXM,", "tcp;ofi_rxm", true },
+		{ "ofi_rxd", "udp;ofi_rxd", true },
+		{ "tcp;ofi_rxm", "tcp", false },
+		{ "tcp;^ofi_rxm", "tcp", true },
+		{ "tcp;^ofi_rxm", "tcp;ofi_rxm", false },
+		{ " ^ofi_rxm, shm", "tcp;ofi_rxm", false },
+		{ "^tcp;ofi_rxm", "tcp", true },
+		{ "tcp", "tcpx", false },
+	};
+
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(cases); i++)
+		assert_int_equal(weft_filter_allows(cases[i].filter, cases[i].name),
+				 cases[i].allowed);
+	assert_true(weft_filter_is_within("SHM, tcp;^ofi_rxm", "tcp, shm"));
+	assert_false(weft_filter_is_within("tcp;ofi_rxm", "tcp, shm"));
+	assert_false(weft_filter_is_within("^tcp", "tcp, shm"));
+}
+
+static void a_misspelt_name_gets_the_nearest(void **state)
+{
+	static const char *const cases[][2] = {
+		{ "FI_WEFT_LINK", "mean FI_WEFT_LINKS?" },
+		{ "FI_WEFT_TIMEOUT", "mean FI_WEFT_TIMEOUT_MS?" },
+		{ "FI_WEFT_UNEXPETCED_MAX", "mean FI_WEFT_UNEXPECTED_MAX?" },
+		{ "fi_weft_stats", "mean FI_WEFT_STATS?" },
+		{ "FI_WEFT_TCP_IFACE", "mean FI_TCP_IFACE?" },
+		{ "FI_WEFT_DISABLE_CMA", "mean FI_SHM_DISABLE_CMA?" },
+	};
+
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(cases); i++) {
+		assert_string_equal(providers_with(cases[i][0], "1"), "weft tcp shm");
+		assert_contains(take_log(NULL), cases[i][1]);
+	}
+	assert_string_equal(providers_with("FI_WEFT_LINKS", " TCP, shm,"), "weft tcp shm");
+	assert_string_equal(take_log(NULL), "");
+	assert_string_equal(providers_with("FI_TCP_IFACE", "nowhere0, lo,"), "weft tcp shm");
+}
+
 static void a_malformed_setting_names_itself(void **state)
 {
 	static const struct {
@@ -82,6 +128,9 @@ static void values_are_read_as_people_type_them(void **state)
 	} cases[] = {
 		{ WEFT_SETTING_BOOL, " Yes ", 1 },
 		{ WEFT_SETTING_BOOL, "OFF", 0 },
+		{ WEFT_SETTING_BOOL, "True", 1 },
+		{ WEFT_SETTING_BOOL, "n", 0 },
+		{ WEFT_SETTING_BOOL, "Disabled", 0 },
 		{ WEFT_SETTING_BOOL, "2", -1 },
 		{ WEFT_SETTING_BOOL, "yes no", -1 },
 		{ WEFT_SETTING_INT, "010\r", 10 },
@@ -234,6 +283,8 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(fi_provider_filters),
+		cmocka_unit_test(filters_know_layered_names),
+		cmocka_unit_test(a_misspelt_name_gets_the_nearest),
 		cmocka_unit_test(a_malformed_setting_names_itself),
 		cmocka_unit_test(values_are_read_as_people_type_them),
 		cmocka_unit_test(what_cannot_be_honoured_is_refused_by_name),

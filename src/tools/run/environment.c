@@ -48,18 +48,52 @@ void put_default(const char *name, const char *value)
 	put(name, old ? old : value);
 }
 
+/* Return where a list parted by colons has this item, or NULL. */
+static const char *find_item(const char *list, const char *item)
+{
+	for (const char *at = list; at && (at = strstr(at, item)); at++)
+		if ((at == list || strchr(": @", at[-1])) && strchr(": ", at[strlen(item)]))
+			return at;
+	return NULL;
+}
+
 void put_in_list(const char *name, const char *item, bool first)
 {
 	const char *old = getenv(name);
 	char *list;
 
-	if (!old || !*old || strstr(old, item)) {
+	if (!old || !*old || find_item(old, item)) {
 		put(name, old && *old ? old : item);
 		return;
 	}
 	list = first ? join(item, ":", old) : join(old, ":", item);
 	put(name, list);
 	free(list);
+}
+
+void take_from_list(const char *name, const char *item)
+{
+	const char *old = getenv(name), *at = find_item(old, item), *rest;
+	char *list;
+
+	if (!at)
+		return;
+	rest = at + strlen(item);
+	rest += !!*rest;
+	list = join(old, "", "");
+	memcpy(list + (at - old), rest, strlen(rest) + 1);
+	if (!*rest && at > old)
+		list[at - old - 1] = '\0';
+	if (setenv(name, list, 1))
+		fail(name, strerror(errno));
+	free(list);
+}
+
+void drop(const char *name)
+{
+	if (printing)
+		printf("unset %s\n", name);
+	unsetenv(name);
 }
 
 void copy_variables(const char *from, const char *to, void (*store)(const char *, const char *))

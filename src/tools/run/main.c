@@ -2,6 +2,7 @@
 /* weft-run: set the environment that puts an MPI job on Weft, and become the command. */
 #include <errno.h>
 #include <getopt.h>
+#include <libgen.h>
 #include <limits.h>
 #include <stdbool.h>
 #include <stdio.h>
@@ -9,20 +10,26 @@
 #include <string.h>
 #include <unistd.h>
 
+#include <weft/setting.h>
+
 #include "src/tools/run/run.h"
 
 #define DROP_IN "libfabric.so.1"
 /* Its real name. No other libfabric has it, so a search by this name finds only ours. */
 #define DROP_IN_FILE DROP_IN ".0.0"
+#define PLUGIN "libweft-fi.so"
+/* Under such a name, Open MPI gives it to the ranks on other hosts. */
+#define AS_PLUGIN "OMPI_WEFT_PLUGIN"
 #define EXIT_CANNOT_RUN 126
 #define EXIT_NOT_FOUND 127
 
 static const char usage[] =
-	"Usage: weft-run [--provider NAME] COMMAND [ARGUMENT...]\n"
-	"       weft-run [--provider NAME] --print\n"
+	"Usage: weft-run [--plugin] [--provider NAME] COMMAND [ARGUMENT...]\n"
+	"       weft-run [--plugin] [--provider NAME] --print\n"
 	"Run an MPI job, or any OFI program, on Weft: weft-run mpirun -n 2 ./app\n"
 	"\n"
-	"  -p, --provider NAME  use this provider: weft (the default), tcp or shm\n"
+	"  -p, --provider NAME  use this provider: weft (the default), tcp, shm or a plugin's\n"
+	"      --plugin         keep the program's own libfabric, and have it load Weft as a plugin\n"
 	"      --print          print the environment as shell commands, and run nothing\n"
 	"  -h, --help           show this text\n"
 	"      --version        show the version\n"
@@ -54,21 +61,18 @@ static void find_drop_in_dir(char dir[PATH_MAX])
 	free(self);
 }
 
-/* An MPI may name its own libfabric by a run path, which only a preload comes before. */
-static void preload(void)
+static void preload(const char *dir, const char *name, const char *unique_name)
 {
 	const char *preloaded = getenv("LD_PRELOAD");
 	/* The user's own preloads stay ahead, unless one is another libfabric. */
 	bool first = preloaded && strstr(preloaded, "libfabric");
-	char dir[PATH_MAX], *path;
+	char *path = join(dir, "/", name);
 
-	find_drop_in_dir(dir);
 	if (strpbrk(dir, ":;$"))
 		fail(dir, "the loader cannot use a path with ':', ';' or '$' in it");
-	path = join(dir, "/", DROP_IN);
 	if (strchr(dir, ' ')) { /* LD_PRELOAD splits at spaces, but the search path does not. */
 		put_in_list("LD_LIBRARY_PATH", dir, true);
-		put_in_list("LD_PRELOAD", DROP_IN_FILE, first);
+		put_in_list("LD_PRELOAD", unique_name, first);
 	} else {
 		put_in_list("LD_PRELOAD", path, first);
 	}
@@ -76,6 +80,50 @@ static void preload(void)
 	put_default("ASAN_OPTIONS", "verify_asan_link_order=0");
 	free(path);
 	put("WEFT_RUN", "1"); /* Has a rank say so if its MPI never used Weft. */
+}
+
+/*
+ * The host finds the plugin by its path. It is preloaded all the same, or it could not report a
+ * rank that never loads libfabric.
+ */
+static void use_plugin(const char *drop_in_dir, const char *drop_in)
+{
+	char *libdir = join(drop_in_dir, "", ""), *dir = join(dirname(libdir), "/", "libfabric");
+	char *path = join(dir, "/", PLUGIN);
+
+	if (access(path, R_OK))
+		fail(path, "Weft's plugin is not there: run make install");
+	take_from_list("LD_PRELOAD", drop_in); /* An outer weft-run's. */
+	take_from_list("LD_PRELOAD", DROP_IN_FILE);
+	take_from_list("LD_LIBRARY_PATH", drop_in_dir);
+	if (getenv("LD_LIBRARY_PATH"))
+		put_default("LD_LIBRARY_PATH", "");
+	preload(dir, PLUGIN, PLUGIN);
+	put_in_list("FI_PROVIDER_PATH", dir, false);
+	/* A host lists a plugin after its own providers. */
+	put("FI_PROVIDER",
+	    weft_words_among(getenv("FI_PROVIDER"), "") ? "weft" : getenv("FI_PROVIDER"));
+	put(AS_PLUGIN, "1");
+	free(path);
+	free(dir);
+	free(libdir);
+}
+
+static void set_environment(const char *provider, bool as_plugin)
+{
+	char dir[PATH_MAX], *drop_in;
+
+	find_drop_in_dir(dir);
+	drop_in = join(dir, "/", DROP_IN);
+	if (provider)
+		put("FI_PROVIDER", provider);
+	if (as_plugin)
+		use_plugin(dir, drop_in);
+	else /* An MPI may name its own libfabric by a run path, which only a preload comes before.
+	      */
+		preload(dir, DROP_IN, DROP_IN_FILE);
+	steer_every_mpi(drop_in);
+	free(drop_in);
 }
 
 static void exec_in(const char *dir, size_t len, char **command)
@@ -105,17 +153,19 @@ static int become(char **command, bool is_rank)
 
 int main(int argc, char **argv)
 {
-	static const struct option options[] = { { "provider", required_argument, NULL, 'p' },
-						 { "print", no_argument, NULL, 'P' },
-						 { "help", no_argument, NULL, 'h' },
-						 { "version", no_argument, NULL, 'V' },
-						 { 0 } };
-	bool is_rank = getenv("OMPI_COMM_WORLD_RANK");
+	static const struct option options[] = {
+		{ "provider", required_argument, NULL, 'p' }, { "plugin", no_argument, NULL, 'G' },
+		{ "print", no_argument, NULL, 'P' },	      { "help", no_argument, NULL, 'h' },
+		{ "version", no_argument, NULL, 'V' },	      { 0 }
+	};
+	bool is_rank = getenv("OMPI_COMM_WORLD_RANK"), as_plugin = getenv(AS_PLUGIN);
 	const char *provider = NULL;
 
 	for (int option; (option = getopt_long(argc, argv, "+p:h", options, NULL)) != -1;) {
 		if (option == 'p')
 			provider = optarg;
+		else if (option == 'G')
+			as_plugin = true;
 		else if (option == 'P')
 			printing = true;
 		else if (option == 'h' || option == 'V')
@@ -132,10 +182,7 @@ int main(int argc, char **argv)
 		fail("--provider", "it needs a name");
 	if (is_rank)
 		restore_carried_settings();
-	preload();
-	if (provider)
-		put("FI_PROVIDER", provider);
-	steer_every_mpi();
+	set_environment(provider, as_plugin);
 	if (printing)
 		return fflush(stdout) ? EXIT_OWN_FAILURE : 0;
 	return become(argv + optind, is_rank);

@@ -6,9 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include <weft/setting.h>
-
 #include "src/tools/run/run.h"
+#include "util/words.h"
 
 #define CARRIED_PREFIX "OMPI_WEFT_FI_"
 #define STEERED_FOR "OMPI_WEFT_STEERED_FOR"
@@ -17,47 +16,67 @@
  * Open MPI's components are named outright, so that one without them stops with an error. Messages
  * go by the mtl, and windows by the btl in its mode 0. The mtl takes only providers that can leave
  * the node, so on shm the btl carries both, in its mode 2.
+ *
+ * Its list of providers is of prefixes, which cannot say all that FI_PROVIDER can, and by default
+ * it leaves out tcp and udp with all layers over them. So for a provider that is not in the table,
+ * it is told to exclude a name that none has, and the library's filter decides alone.
  */
 static const char *const steered[] = { "OMPI_MCA_pml", "OMPI_MCA_btl_ofi_mode",
-				       "OMPI_MCA_opal_common_ofi_provider_include" };
+				       "OMPI_MCA_opal_common_ofi_provider_include",
+				       "OMPI_MCA_opal_common_ofi_provider_exclude" };
+enum { FIRST_LIST = 2 };
+enum { WEFT, TCP, SHM, OTHER, OTHER_LOCAL };
 static const struct steering {
-	const char *provider;
+	const char *name;
 	const char *values[WEFT_ARRAY_SIZE(steered)];
 } steerings[] = {
-	{ "weft", { "cm", "0", "weft" } },
-	{ "tcp", { "cm", "0", "tcp" } },
-	{ "shm", { "ob1", "2", "shm" } },
+	[WEFT] = { "weft", { "cm", "0", "weft" } },
+	[TCP] = { "tcp", { "cm", "0", "tcp" } },
+	[SHM] = { "shm", { "ob1", "2", "shm" } },
+	[OTHER] = { "other", { "cm", "0", NULL, "no-provider" } },
+	[OTHER_LOCAL] = { "other-local", { "ob1", "2", NULL, "no-provider" } },
 };
 
 /* If the filter leaves none, the library will say so. */
-static const struct steering *steering_for(const char *filter)
+static const struct steering *steering_for(const char *filter, const char *drop_in)
 {
-	for (size_t i = 0; i < WEFT_ARRAY_SIZE(steerings); i++)
-		if (weft_words_allow(filter, steerings[i].provider))
+	for (size_t i = 0; i < OTHER; i++)
+		if (weft_filter_allows(filter, steerings[i].name))
 			return &steerings[i];
-	return steerings;
+	return &steerings[offers_only_local_providers(drop_in) ? OTHER_LOCAL : OTHER];
 }
 
-static void steer_open_mpi(void)
+/* An outer weft-run's choice is not the user's, and follows the provider. */
+static void undo_outer_steering(void)
 {
-	const struct steering *outer = getenv(STEERED_FOR) ? steering_for(getenv(STEERED_FOR)) :
-							     NULL;
-	const struct steering *steering = steering_for(getenv("FI_PROVIDER"));
-	/* Open MPI takes only one list of providers. */
-	bool has_list = getenv("OMPI_MCA_opal_common_ofi_provider_exclude") ||
-			getenv("OMPI_MCA_mtl_ofi_provider_exclude") ||
-			getenv("OMPI_MCA_mtl_ofi_provider_include");
+	const char *outer = getenv(STEERED_FOR);
 
-	for (size_t i = 0; i < WEFT_ARRAY_SIZE(steered); i++) {
-		const char *old = getenv(steered[i]);
+	for (size_t row = 0; outer && row < WEFT_ARRAY_SIZE(steerings); row++) {
+		if (strcmp(outer, steerings[row].name) != 0)
+			continue;
+		for (size_t i = 0; i < WEFT_ARRAY_SIZE(steered); i++) {
+			const char *old = getenv(steered[i]), *value = steerings[row].values[i];
 
-		/* An outer weft-run's choice is not the user's, and follows the provider. */
-		if (outer && old && !strcmp(old, outer->values[i]))
-			unsetenv(steered[i]);
-		if (!has_list || !strstr(steered[i], "provider"))
-			put_default(steered[i], steering->values[i]);
+			if (old && value && !strcmp(old, value))
+				drop(steered[i]);
+		}
 	}
-	put(STEERED_FOR, steering->provider);
+}
+
+static void steer_open_mpi(const char *drop_in)
+{
+	const struct steering *steering = steering_for(getenv("FI_PROVIDER"), drop_in);
+	bool has_list;
+
+	undo_outer_steering();
+	/* Open MPI takes only one list of providers. */
+	has_list = getenv(steered[FIRST_LIST]) || getenv(steered[FIRST_LIST + 1]) ||
+		   getenv("OMPI_MCA_mtl_ofi_provider_exclude") ||
+		   getenv("OMPI_MCA_mtl_ofi_provider_include");
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(steered); i++)
+		if (getenv(steered[i]) || (steering->values[i] && (i < FIRST_LIST || !has_list)))
+			put_default(steered[i], steering->values[i]);
+	put(STEERED_FOR, steering->name);
 	put_default("OMPI_MCA_mtl", "ofi");
 	put_default("OMPI_MCA_btl", "self,ofi");
 }
@@ -121,9 +140,9 @@ static void steer_mpich(void)
 		put("MPIR_CVAR_NOLOCAL", "1"); /* Or ranks on one host use its own shared memory. */
 }
 
-void steer_every_mpi(void)
+void steer_every_mpi(const char *drop_in)
 {
-	steer_open_mpi();
+	steer_open_mpi(drop_in);
 	steer_open_mpi_windows();
 	carry_open_mpi_settings();
 	steer_mpich();

@@ -139,7 +139,7 @@ fi_addr_t rig_insert_name(const struct rig *rig, struct fid_av *av, const void *
 	 * fi_av(3) wants text addresses as an array of pointers. libfabric's shm has long taken the
 	 * text itself, and would fail every case for it, so only the case about that insists.
 	 */
-	bool by_pointer = rig->info->addr_format == FI_ADDR_STR && tool_library_is_weft();
+	bool by_pointer = rig->info->addr_format == FI_ADDR_STR && check_on_weft();
 	fi_addr_t addr;
 
 	require_equal(fi_av_insert(av, by_pointer ? &name : name, 1, &addr, 0, NULL), 1);

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* The cases that there are, the providers that there are, and which go together. */
+#include <dlfcn.h>
 #include <stdio.h>
 
 #include "test/fabric/runner/runner.h"
@@ -93,21 +94,48 @@ static void add_target(const char *provider, enum fi_ep_type type)
 	target->type = type;
 }
 
-/*
- * Add the types of one provider, or of all. Finding none is an error: a mistyped name must not turn
- * into a row of skips. Every mode is offered, so that no provider hides for want of one.
- */
-static void find_targets(const struct options *options, const char *name)
+/* Every mode is offered, so that no provider hides for want of one. */
+static struct fi_info *find_infos(const char *name, uint64_t caps)
 {
 	struct fi_info *hints = new_hints(), *infos = NULL;
-	bool found = false;
 
-	hints->caps = options->connect ? FI_REMOTE_COMM : 0;
+	hints->caps = caps;
 	hints->mode = UINT64_MAX;
 	hints->domain_attr->mode = UINT64_MAX;
 	hints->domain_attr->mr_mode = EVERY_MR_MODE;
 	hints->fabric_attr->prov_name = name ? strdup(name) : NULL;
 	fi_getinfo(TOOL_API_VERSION, NULL, NULL, 0, hints, &infos);
+	fi_freeinfo(hints);
+	return infos;
+}
+
+/* Its fabric's operations tell, whichever library has loaded it. */
+bool catalog_is_wefts(const char *provider)
+{
+	struct fi_info *infos = find_infos(provider, 0), *info = infos;
+	struct fid_fabric *fabric;
+	bool is_wefts = false;
+	Dl_info object;
+
+	while (info && strcasecmp(info->fabric_attr->prov_name, provider) != 0)
+		info = info->next;
+	if (info && !fi_fabric(info->fabric_attr, &fabric, NULL)) {
+		is_wefts = dladdr(fabric->ops, &object) && strstr(object.dli_fname, "/libweft.so");
+		fi_close(&fabric->fid);
+	}
+	fi_freeinfo(infos);
+	return is_wefts;
+}
+
+/*
+ * Add the types of one provider, or of all. Finding none is an error: a mistyped name must not turn
+ * into a row of skips.
+ */
+static void find_targets(const struct options *options, const char *name)
+{
+	struct fi_info *infos = find_infos(name, options->connect ? FI_REMOTE_COMM : 0);
+	bool found = false;
+
 	for (struct fi_info *info = infos; info; info = info->next) {
 		const char *provider = info->fabric_attr->prov_name;
 		enum fi_ep_type type = info->ep_attr->type;
@@ -115,6 +143,9 @@ static void find_targets(const struct options *options, const char *name)
 		if (!catalog_type_name(type) || !(options->types & 1U << type) ||
 		    (name && strcasecmp(name, provider) != 0))
 			continue;
+		if (options->require_weft && !catalog_is_wefts(provider))
+			tool_die("the provider %s of %s is not Weft's", provider,
+				 tool_library_path());
 		add_target(provider, type);
 		found = true;
 	}
@@ -124,7 +155,6 @@ static void find_targets(const struct options *options, const char *name)
 			 options->types == ON_ANY_TYPE ? "" : " with such endpoints",
 			 options->connect ? " that reaches other hosts" : "");
 	fi_freeinfo(infos);
-	fi_freeinfo(hints);
 }
 
 const struct target *catalog_targets(const struct options *options)

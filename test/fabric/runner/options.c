@@ -17,7 +17,7 @@ static const char usage[] =
 	"      --junit FILE          also write the results there, as JUnit XML\n"
 	"      --listen [HOST:]PORT  wait for a weft-check on another host, and run what it picks\n"
 	"      --connect HOST:PORT   run the cases with the weft-check that listens there\n"
-	"      --require-weft        fail at once if the library is not Weft's\n"
+	"      --require-weft        fail at once if a provider is not Weft's\n"
 	"  -l, --list                list the cases\n"
 	"  -h, --help                show this text\n"
 	"      --version             show the version\n"
@@ -90,8 +90,10 @@ static void read_one(struct options *options, int option)
 		options->list = true;
 		break;
 	case 'W':
-		if (!tool_library_is_weft())
-			tool_die("%s is not Weft's library", tool_library_path());
+		options->require_weft = true;
+		if (!tool_library_is_weft() && !catalog_is_wefts("weft"))
+			tool_die("%s is not Weft's library, and has not loaded its plugin",
+				 tool_library_path());
 		break;
 	case 'h':
 	case 'V':

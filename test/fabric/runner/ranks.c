@@ -41,6 +41,13 @@ static void close_sides_but(const struct run *run, int rank)
 				close(run->sides[a][b]);
 }
 
+static bool on_weft;
+
+bool check_on_weft(void)
+{
+	return on_weft;
+}
+
 static _Noreturn void be_rank(const struct run *run, int rank)
 {
 	const struct check_case *check = run->job->check;
@@ -55,7 +62,8 @@ static _Noreturn void be_rank(const struct run *run, int rank)
 	prctl(PR_SET_PDEATHSIG, SIGKILL);
 	close_sides_but(run, rank);
 	memcpy(rig.sides, run->sides[rank], sizeof(rig.sides));
-	if (check->weft_only && !tool_library_is_weft())
+	on_weft = catalog_is_wefts(rig.provider);
+	if (check->weft_only && !check_on_weft())
 		check_skip("this is a promise of Weft's, not of the API");
 	if (check->one_host && rig.apart)
 		check_skip("its ranks must be on one host");

@@ -31,7 +31,7 @@ struct options {
 	unsigned int types;
 	double timeout_scale;
 	const char *listen, *connect, *junit;
-	bool list;
+	bool list, require_weft;
 };
 
 /* options.c */
@@ -42,6 +42,8 @@ bool options_pick(const struct options *options, const struct check_case *check)
 const struct check_case *catalog_first(void);
 const struct check_case *catalog_find(const char *name);
 bool catalog_applies(const struct check_case *check, enum fi_ep_type type);
+/* Whether the provider is built on libweft. */
+bool catalog_is_wefts(const char *provider);
 /* "rdm", "msg" or "dgram"; NULL for a type that has no cases. */
 const char *catalog_type_name(enum fi_ep_type type);
 /* What there is to test. The array ends with a target of type FI_EP_UNSPEC. */

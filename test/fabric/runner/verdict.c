@@ -106,7 +106,7 @@ void check_lacks(const char *format, ...)
 	struct outcome outcome = { 0 };
 
 	APPEND_REASON(outcome, format); /* First, as the next call reuses fi_tostr()'s buffer. */
-	outcome.verdict = tool_library_is_weft() ? FAIL : SKIP;
+	outcome.verdict = check_on_weft() ? FAIL : SKIP;
 	conclude(&outcome);
 }
 

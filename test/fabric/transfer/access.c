@@ -46,7 +46,7 @@ static void await_refusal(struct rig *rig, struct request *request, int code)
 	}
 	expect(entry->err);
 	expect(entry->flags & verb_flags(request->verb) & ONE_SIDED);
-	if (tool_library_is_weft()) {
+	if (check_on_weft()) {
 		expect_equal(entry->err, code);
 		expect_equal(entry->flags, verb_flags(request->verb));
 	}

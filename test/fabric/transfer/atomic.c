@@ -234,7 +234,7 @@ static void try_all(struct rig *rig, enum verb verb, struct trial *trial)
 			tried += try_datatype(rig, trial);
 	if (!tried)
 		check_lacks("the provider allows no such atomics");
-	if (tool_library_is_weft()) {
+	if (check_on_weft()) {
 		require(link_stat(rig, "sent.atomic.messages") >= 2 * tried);
 		require_equal(link_stat(rig, "received.atomic.bytes"),
 			      link_stat(rig, "sent.atomic.bytes"));

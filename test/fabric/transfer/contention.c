@@ -130,7 +130,7 @@ TRANSFER_CASE(processes_share_memory, .caps = FI_ATOMIC, .one_host = true)
 TRANSFER_CASE(processes_share_wide_values, .caps = FI_ATOMIC, .one_host = true)
 {
 #ifndef __x86_64__
-	if (tool_library_is_weft())
+	if (check_on_weft())
 		check_skip("on this architecture, Weft orders them only within a process");
 #endif
 	add_through_both(rig, 2 * WORD, 2 * WORD);

@@ -85,8 +85,7 @@ static void count_each_call(struct rig *rig, enum verb first, enum verb last)
 	}
 	settle(rig);
 	expect_step(rig, 0, 0);
-	if (!rig->check->bind_flags &&
-	    (tool_library_is_weft() || !(rig->check->caps & FI_RMA_EVENT)))
+	if (!rig->check->bind_flags && (check_on_weft() || !(rig->check->caps & FI_RMA_EVENT)))
 		require_equal(journal.count, with_data);
 }
 
@@ -196,7 +195,7 @@ TRANSFER_CASE(a_region_counts_what_changes_it, .caps = ONE_SIDED | FI_RMA_EVENT)
 	rig_meet(rig);
 	request_post(rig, request_new(rig, WRITE, out, LONGEST, place));
 	while (fi_cntr_read(cntr) == count) /* The counter alone drives the target. */
-		if (!tool_library_is_weft())
+		if (!check_on_weft())
 			rig_poll(rig);
 	require_pattern(bytes, LONGEST, 1);
 	settle(rig);

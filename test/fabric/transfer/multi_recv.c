@@ -130,7 +130,7 @@ static void expect_buffer(struct rig *rig, const struct request *buffer, const s
 		require_equal(entry->err, 0);
 		require_equal(entry->flags & ~FI_MULTI_RECV, FI_MSG | FI_RECV);
 		require_equal(entry->len, lengths[i]);
-		require(!tool_library_is_weft() || entry->buf == at);
+		require(!check_on_weft() || entry->buf == at);
 		if (entry->len) /* An empty message need have no place. */
 			at = (char *)entry->buf + entry->len;
 		require(at <= end);
@@ -216,7 +216,7 @@ static void take_each_size(struct rig *rig, bool early)
 	require_equal(entries_with(buffer, FI_RECV), 8);
 	expect_buffer(rig, buffer, lengths, RELEASED);
 	await_sends(rig);
-	if (tool_library_is_weft()) {
+	if (check_on_weft()) {
 		require(link_stat(rig, "received.rendezvous.messages") >= 2);
 		require_equal(link_stat(rig, "received.untagged.messages"), 8);
 	}
@@ -342,7 +342,7 @@ MULTI_CASE(cancelled_buffer_takes_no_more)
 		require_ok(fi_cancel(&rig->ep->fid, &buffer->op));
 		eventually(rig, entries_with(buffer, UINT64_MAX) > used);
 		require_equal(last_entry(buffer)->err, FI_ECANCELED);
-		require(!tool_library_is_weft() || last_entry(buffer)->flags & FI_MULTI_RECV);
+		require(!check_on_weft() || last_entry(buffer)->flags & FI_MULTI_RECV);
 		send_all(rig, LENGTHS(64));
 		expect_buffer(rig, next, LENGTHS(64), RELEASED);
 		require_equal(entries_with(buffer, UINT64_MAX), used + 1);

@@ -34,7 +34,7 @@ static struct stage stage_open(struct rig *rig, size_t limit, uint64_t flags)
 {
 	if (limit <= WORD)
 		check_lacks("the provider orders no data, only its transmission");
-	require(!tool_library_is_weft() || limit > LONGEST);
+	require(!check_on_weft() || limit > LONGEST);
 	return (struct stage){ window_open(rig, LONGEST, REMOTE_ACCESS),
 			       rig_alloc(rig, LONGEST),
 			       { local_alloc(rig, LONGEST), local_alloc(rig, LONGEST) },

@@ -65,7 +65,7 @@ HINTED_CASE(offsets_and_user_keys, hint_no_modes, .caps = FI_RMA)
 	rig_meet(rig);
 	for (size_t i = 0; i < COUNT(keys); i++)
 		exercise(rig, &exposed[i], (struct place){ 0, keys[i] });
-	require(!tool_library_is_weft() || size == WORD);
+	require(!check_on_weft() || size == WORD);
 }
 
 HINTED_CASE(a_key_has_one_owner_at_a_time, hint_no_modes, .caps = FI_RMA)

@@ -297,7 +297,7 @@ void request_check_flags(const struct request *request)
 {
 	uint64_t flags = verb_flags(request->verb);
 	/* The pages leave open whether the initiator's entry repeats that flag. Weft's does not. */
-	uint64_t optional = flags & FI_RECV || !tool_library_is_weft() ? FI_REMOTE_CQ_DATA : 0;
+	uint64_t optional = flags & FI_RECV || !check_on_weft() ? FI_REMOTE_CQ_DATA : 0;
 
 	if (!is_inject(request))
 		expect_equal(request->op.result.flags & ~optional, flags);
@@ -308,7 +308,7 @@ void request_await(struct rig *rig, struct request *request)
 	name_last(request);
 	if (!is_inject(request))
 		expect_equal(rig_wait(rig, &request->op), 0);
-	if (tool_library_is_weft())
+	if (check_on_weft())
 		request_check_flags(request);
 }
 

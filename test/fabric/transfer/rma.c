@@ -115,7 +115,7 @@ static void move_each_size(struct rig *rig, enum verb verb, enum form form, uint
 	}
 	settle(rig);
 	expect_equal(journal.count, 0);
-	if (!tool_library_is_weft())
+	if (!check_on_weft())
 		return;
 	require_equal(link_stat(rig, verb == WRITE ? "sent.write.messages" : "sent.read.messages"),
 		      count);
@@ -327,7 +327,7 @@ TRANSFER_CASE(cq_data_names_its_source_and_takes_no_receive, .caps = FI_RMA, .rd
 	rig_meet(rig);
 	request_run(rig, write);
 	eventually(rig, journal.count);
-	if (rig->type == FI_EP_RDM && tool_library_is_weft()) /* The API promises it to receives. */
+	if (rig->type == FI_EP_RDM && check_on_weft()) /* The API promises it to receives. */
 		require(journal.sources[0] == rig->peer);
 	settle(rig);
 	require(!receive->op.done);

@@ -99,7 +99,7 @@ TRANSFER_CASE(inserted_stranger_is_known, .caps = CAPS, .no_insert = true)
 	if (rig->rank)
 		require_ok(fi_av_remove(rig->av, &rig->peer, 1, 0));
 	rig_meet(rig);
-	if (tool_library_is_weft()) /* It keeps the connection, and the peer is a stranger again. */
+	if (check_on_weft()) /* It keeps the connection, and the peer is a stranger again. */
 		hear_stranger(rig, SEND, WORD, true, (struct iovec){ 0 });
 }
 

@@ -26,7 +26,7 @@ static void count_transfers(struct rig *rig)
 /* On Weft a counter drives all that it depends on. Elsewhere the CQ may have to be read, too. */
 static void wait_for(struct rig *rig, struct fid_cntr *cntr, uint64_t count)
 {
-	if (tool_library_is_weft())
+	if (check_on_weft())
 		require_ok(fi_cntr_wait(cntr, count, -1));
 	expect_counts(rig, cntr, count, 0);
 }
@@ -461,7 +461,7 @@ TRANSFER_CASE(work_is_cancelled, .caps = FI_TRIGGER, .ranks = 1)
 	require_ok(fi_cntr_add(trigger, 1));
 	settle(rig);
 	expect_counts(rig, cntr, 5, 0);
-	for (size_t i = 0; tool_library_is_weft() && i < COUNT(works); i++)
+	for (size_t i = 0; check_on_weft() && i < COUNT(works); i++)
 		require_equal(control(rig, FI_CANCEL_WORK, &works[i]->deferred), -FI_ENOENT);
 }
 
