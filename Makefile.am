@@ -7,7 +7,7 @@ pkginclude_HEADERS = \
 	include/weft/iov.h include/weft/link.h include/weft/list.h include/weft/log.h \
 	include/weft/loop.h include/weft/mr.h include/weft/net.h include/weft/plugin.h \
 	include/weft/provider.h include/weft/setting.h include/weft/stats.h \
-	include/weft/datagram.h
+	include/weft/datagram.h include/weft/options.h
 
 pkgconfigdir = $(libdir)/pkgconfig
 pkgconfig_DATA = weft.pc
@@ -23,6 +23,7 @@ include util/Makefile.include
 include src/Makefile.include
 include prov/shm/Makefile.include
 include prov/tcp/Makefile.include
+include prov/udp/Makefile.include
 include prov/weft/Makefile.include
 include test/Makefile.include
 include man/Makefile.include

@@ -3,8 +3,8 @@
 #include "util/eq.h"
 #include "util/portal.h"
 
-static int read_name(struct weft_ep *ep, const char *call, const void *bytes, size_t len,
-		     union weft_addr *name)
+int weft_ep_read_name(struct weft_ep *ep, const char *call, const void *bytes, size_t len,
+		      union weft_addr *name)
 {
 	struct weft_query query = { 0 };
 
@@ -49,7 +49,7 @@ static int cm_setname(fid_t fid, void *bytes, size_t len)
 	bool connected = portal->role == WEFT_ROLE_CONNECTED;
 	struct weft_ep *ep = portal->ep;
 	union weft_addr name;
-	int ret = read_name(ep, "fi_setname", bytes, len, &name);
+	int ret = weft_ep_read_name(ep, "fi_setname", bytes, len, &name);
 
 	if (ret)
 		return ret;
@@ -128,7 +128,7 @@ static int cm_connect(struct fid_ep *fid, const void *bytes, const void *data, s
 		return -FI_ENOSYS;
 	peer = portal->connection.peer;
 	if ((bytes || !portal->info->dest_addr) &&
-	    read_name(portal->ep, "fi_connect", bytes, WEFT_NAME_MAX, &peer))
+	    weft_ep_read_name(portal->ep, "fi_connect", bytes, WEFT_NAME_MAX, &peer))
 		return -FI_EINVAL;
 	return begin(portal, &peer, data, len);
 }
@@ -193,5 +193,5 @@ const struct fi_ops_cm weft_cm_ops = {
 	.accept = cm_accept,
 	.reject = weft_passive_reject,
 	.shutdown = cm_shutdown,
-	WEFT_NOSYS(fi_ops_cm, join, multicast),
+	.join = weft_group_join,
 };

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The posted receives of an endpoint whose provider keeps none. */
+/* The posted receives of an endpoint whose provider keeps none, and its undelivered datagrams. */
 #include <weft/datagram.h>
 
+#include "util/cq.h"
 #include "util/portal.h"
 
 #define RECEIVES_KEPT 1024
@@ -114,4 +115,20 @@ void weft_ep_received(struct weft_ep *ep, size_t len, const union weft_addr *sen
 		weft_portal_complete_from(portal, &completion, &source);
 	else
 		weft_portal_complete(portal, &completion, NULL);
+}
+
+void weft_ep_unreachable(struct weft_ep *ep, const union weft_addr *peer, int err)
+{
+	const struct weft_portal *portal = ep->receivers;
+	struct weft_cq *cq = portal->rx.cq ? portal->rx.cq : portal->tx.cq;
+	struct weft_completion completion = { { .flags = FI_SEND }, FI_ADDR_NOTAVAIL };
+	char name[WEFT_ADDR_TEXT_MAX];
+	struct weft_error error = { .err = err, .data = name };
+	union weft_addr addr;
+
+	if (portal->muted || !cq ||
+	    weft_addr_import(ep->notation.format, &addr, peer, sizeof(*peer)))
+		return;
+	error.data_size = weft_notation_write(ep->notation, &addr, name, sizeof(name));
+	weft_cq_push_error(cq, &completion, &error);
 }

@@ -43,9 +43,12 @@ void weft_ep_wish(const struct weft_ep *ep, union weft_addr *name)
 
 int weft_ep_peer(struct weft_ep *ep, fi_addr_t index, union weft_addr *addr)
 {
-	if (weft_likely(!weft_av_get(ep->av, index, addr)))
+	if (weft_likely(!weft_av_get(ep->av, index, addr)) || weft_group_get(ep, index, addr))
 		return 0;
-	return weft_refuse(&ep->data_log, FI_EINVAL, "no address is inserted at %" PRIu64, index);
+	return weft_refuse(&ep->data_log, FI_EINVAL,
+			   "%" PRIu64
+			   " is not in the address vector, nor a group joined for sending",
+			   index);
 }
 
 void weft_ep_attach(struct weft_ep *ep, const struct weft_ep_ops *ops, void *impl)
@@ -223,6 +226,8 @@ static const char *missing_operation(const struct weft_ep *ep)
 		return "recv";
 	if (ep->info->ep_attr->type == FI_EP_MSG && !is_whole(ops->cm))
 		return "a whole cm";
+	if (ep->offered.caps & FI_MULTICAST && (!ops->join || !ops->leave))
+		return "join or leave";
 	if (has_contexts && !ops->close_portal)
 		return "close_portal";
 	if (attr->max_ep_srx_ctx && !ops->first_member)
@@ -255,6 +260,7 @@ int weft_ep_open(const struct weft_ep *shape, struct weft_ep **out)
 		ep->data_log = (struct weft_log){ provider->name, FI_LOG_EP_DATA };
 		ep->lock = &ep->own_lock;
 		weft_posted_init(ep);
+		weft_list_init(&ep->groups);
 		weft_lock_init(ep->lock, !ep->domain || ep->domain->threaded);
 		ret = weft_loop_init(&ep->loop, &ep->log);
 	}
@@ -305,6 +311,8 @@ int weft_ep_rename(struct weft_ep *ep, const union weft_addr *name)
 	}
 	old_ops.close(old_impl);
 	weft_info_free(old_info);
+	if (ep->reports_unreachable)
+		ep->reports_unreachable = !ep->ops.report_unreachable(ep->impl, true);
 	return 0;
 }
 

@@ -39,6 +39,9 @@ struct weft_ep {
 
 	struct weft_list posted; /* Receives, if the provider keeps none. */
 	struct weft_pool posted_pool;
+	struct weft_list groups; /* That it has joined. */
+	uint32_t joins;
+	bool reports_unreachable;
 };
 
 /*
@@ -87,6 +90,9 @@ void weft_ep_forget(struct weft_ep *ep, fi_addr_t index);
 void weft_ep_revoke(struct weft_ep *ep, const struct weft_mr *region);
 int weft_ep_add_wait(struct weft_ep *ep, struct weft_wait *wait);
 void weft_ep_remove_wait(struct weft_ep *ep, struct weft_wait *wait);
+
+/* multicast.c: copy out the address of a group, if @index is one that may be sent to. */
+bool weft_group_get(struct weft_ep *ep, fi_addr_t index, union weft_addr *addr);
 
 /* datagram.c: the posted receives. Add and cancel stand in for the provider's operations. */
 void weft_posted_init(struct weft_ep *ep);

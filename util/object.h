@@ -66,7 +66,6 @@ ssize_t weft_no_bind(void);
 ssize_t weft_no_collectives(void);
 ssize_t weft_no_control(void);
 ssize_t weft_no_extensions(void);
-ssize_t weft_no_multicast(void);
 ssize_t weft_no_size_left(void);
 
 #define WEFT_NOSYS(table, member, feature) \

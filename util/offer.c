@@ -102,7 +102,7 @@ struct weft_offered weft_offered_by(const struct fi_info *offer)
 	return (struct weft_offered){
 		.caps = offer->caps,
 		.tx_refused = (WEFT_COMPLETION_LEVELS & ~offer->tx_attr->op_flags) |
-			      (FI_FENCE & ~offer->caps) |
+			      ((FI_FENCE | FI_MULTICAST) & ~offer->caps) |
 			      (offer->domain_attr->cq_data_size ? 0 : FI_REMOTE_CQ_DATA),
 		.rx_refused = FI_MULTI_RECV & ~offer->caps,
 	};

@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* fi_getopt() and fi_setopt(). Every option is a size_t. */
+/* fi_getopt() and fi_setopt(). Every option of the API's is a size_t. */
+#include <weft/options.h>
+
 #include "util/compat.h"
 #include "util/portal.h"
 
@@ -40,20 +42,52 @@ static int refuse_option(const struct weft_portal *portal, int level, int name)
 			   "there is no option %d at level %d for this call", name, level);
 }
 
+static bool is_report_option(const struct weft_portal *portal, int level, int name)
+{
+	return level == FI_OPT_ENDPOINT && name == WEFT_OPT_REPORT_UNREACHABLE &&
+	       portal->ep->ops.report_unreachable;
+}
+
+static int give(const struct weft_portal *portal, const void *found, size_t size, void *value,
+		size_t *len)
+{
+	size_t room = len ? *len : 0;
+
+	if (!len || (room && !value))
+		return weft_refuse_null(&portal->object.log, "fi_getopt", "optval or optlen");
+	*len = size;
+	if (room < size)
+		return -FI_ETOOSMALL;
+	memcpy(value, found, size);
+	return 0;
+}
+
 int weft_getopt(fid_t fid, int level, int name, void *value, size_t *len)
 {
 	struct weft_portal *portal = weft_portal_of(fid);
-	size_t found, room = len ? *len : 0;
+	size_t found;
 
+	if (is_report_option(portal, level, name))
+		return give(portal, &portal->ep->reports_unreachable, sizeof(bool), value, len);
 	if (!read_option(portal, level, name, &found))
 		return refuse_option(portal, level, name);
-	if (!len || (room && !value))
-		return weft_refuse_null(&portal->object.log, "fi_getopt", "optval or optlen");
-	*len = sizeof(found);
-	if (room < sizeof(found))
-		return -FI_ETOOSMALL;
-	memcpy(value, &found, sizeof(found));
-	return 0;
+	return give(portal, &found, sizeof(found), value, len);
+}
+
+static int set_reports(struct weft_ep *ep, const void *value, size_t len)
+{
+	bool wanted;
+	int ret;
+
+	if (!value || len != sizeof(wanted))
+		return weft_refuse(&ep->log, FI_EINVAL, "WEFT_OPT_REPORT_UNREACHABLE is a bool");
+	wanted = !weft_is_zero(value, len);
+	weft_lock(ep->lock);
+	ret = ep->ops.report_unreachable(ep->impl, wanted);
+	if (!ret)
+		ep->reports_unreachable = wanted;
+	weft_ep_unlock(ep);
+	return ret;
 }
 
 /* Setting a size only says what the application will keep to, and a smaller one gains nothing. */
@@ -62,6 +96,8 @@ int weft_setopt(fid_t fid, int level, int name, const void *value, size_t len)
 	struct weft_portal *portal = weft_portal_of(fid);
 	size_t limit, wanted;
 
+	if (is_report_option(portal, level, name))
+		return set_reports(portal->ep, value, len);
 	if (!read_option(portal, level, name, &limit) || name == FI_OPT_CM_DATA_SIZE)
 		return refuse_option(portal, level, name);
 	if (!value || len != sizeof(wanted))

@@ -122,8 +122,9 @@ static int access_flags(struct weft_handle *handle, bool set, uint64_t *flags)
 		return 0;
 	}
 	if (weft_check_flags(log, "an endpoint's default", *flags & ~direction,
-			     direction == FI_RECV ? WEFT_RX_DEFAULTS & ~offered->rx_refused :
-						    WEFT_TX_DEFAULTS & ~offered->tx_refused))
+			     direction == FI_RECV ?
+				     WEFT_RX_DEFAULTS & ~offered->rx_refused :
+				     (WEFT_TX_DEFAULTS | FI_MULTICAST) & ~offered->tx_refused))
 		return -FI_EBADFLAGS;
 	*defaults = *flags & ~direction;
 	return 0;

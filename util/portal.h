@@ -160,7 +160,14 @@ void weft_passive_fini(struct weft_portal *portal);
 /* Give a new connected endpoint the request, or the address, that @handle stands for. */
 int weft_passive_hand_over(struct weft_portal *portal, fid_t handle);
 
+/* multicast.c */
+int weft_group_join(struct fid_ep *fid, const void *bytes, uint64_t flags, struct fid_mc **out,
+		    void *context);
+
 /* cm.c and options.c */
+/* Read an address that the application gave to @call. Return 0, or -FI_EINVAL, logged. */
+int weft_ep_read_name(struct weft_ep *ep, const char *call, const void *bytes, size_t len,
+		      union weft_addr *name);
 extern const struct fi_ops_cm weft_cm_ops;
 int weft_getopt(fid_t fid, int level, int name, void *value, size_t *len);
 int weft_setopt(fid_t fid, int level, int name, const void *value, size_t len);

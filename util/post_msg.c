@@ -89,7 +89,8 @@ static ssize_t msg_sendv(struct fid_ep *fid, const struct iovec *iov, void **des
 
 static ssize_t msg_sendmsg(struct fid_ep *fid, const struct fi_msg *msg, uint64_t flags)
 {
-	int ret = weft_check_call(fid, "fi_sendmsg", msg, flags, FI_MSG | SEND_FLAGS);
+	int ret =
+		weft_check_call(fid, "fi_sendmsg", msg, flags, FI_MSG | FI_MULTICAST | SEND_FLAGS);
 
 	if (ret)
 		return ret;

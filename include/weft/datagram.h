@@ -28,4 +28,11 @@ WEFT_API size_t weft_ep_posted(struct weft_ep *ep, struct iovec **lists, size_t 
  */
 WEFT_API void weft_ep_received(struct weft_ep *ep, size_t len, const union weft_addr *sender);
 
+/**
+ * weft_ep_unreachable() - Report that an earlier datagram to @peer could not be delivered.
+ *
+ * @err is a positive FI_E* code. <weft/options.h> describes the entry.
+ */
+WEFT_API void weft_ep_unreachable(struct weft_ep *ep, const union weft_addr *peer, int err);
+
 #endif

@@ -128,6 +128,16 @@ struct weft_ep_ops {
 	/* With shared receive contexts: the first endpoint that fills @portal, or else @portal. */
 	struct weft_portal *(*first_member)(void *impl, struct weft_portal *portal);
 	const struct weft_cm_ops *cm;
+	/*
+	 * With FI_MULTICAST: join a group for @directions, of FI_SEND and FI_RECV, before
+	 * returning.
+	 * *@membership starts as NULL, and goes to leave. Every group is left before close.
+	 */
+	int (*join)(void *impl, const union weft_addr *group, uint64_t directions,
+		    void **membership);
+	void (*leave)(void *impl, void *membership);
+	/* Start or stop calling weft_ep_unreachable(). This offers WEFT_OPT_REPORT_UNREACHABLE. */
+	int (*report_unreachable)(void *impl, bool wanted);
 };
 
 /**
@@ -164,7 +174,7 @@ WEFT_API void weft_ep_wish(const struct weft_ep *ep, union weft_addr *name);
 /**
  * weft_ep_peer() - Copy out the address that an operation on an addressed endpoint names.
  *
- * Return: 0, or -FI_EINVAL, logged, if nothing is inserted at @index.
+ * Return: 0, or -FI_EINVAL, logged, if @index is neither inserted nor a group joined for sending.
  */
 WEFT_API int weft_ep_peer(struct weft_ep *ep, fi_addr_t index, union weft_addr *addr);
 

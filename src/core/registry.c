@@ -9,11 +9,13 @@
 #include "util/log.h"
 #include "util/words.h"
 
-extern const struct weft_provider weft_weft_provider, weft_tcp_provider, weft_shm_provider;
+extern const struct weft_provider weft_weft_provider, weft_tcp_provider, weft_udp_provider,
+	weft_shm_provider;
 
 /* shm answers for any node, but reaches only this one, so it must not come before tcp. */
 const struct weft_provider *const weft_builtins[] = { &weft_weft_provider, &weft_tcp_provider,
-						      &weft_shm_provider, NULL };
+						      &weft_udp_provider, &weft_shm_provider,
+						      NULL };
 
 const struct weft_setting weft_provider_setting = {
 	.name = "FI_PROVIDER",
