@@ -26,16 +26,17 @@ struct search {
 	struct reason *reasons, **last_reason;
 };
 
-static void keep_reason(struct search *search, const char *who, const char *why)
+static int keep_reason(struct search *search, const char *who, const char *why)
 {
 	struct reason *reason = malloc(sizeof(*reason) + strlen(why) + 1);
 
 	if (!reason)
-		return;
+		return -FI_ENOMEM;
 	*reason = (struct reason){ .who = who };
 	memcpy(reason->why, why, strlen(why) + 1);
 	*search->last_reason = reason;
 	search->last_reason = &reason->next;
+	return 0;
 }
 
 /* By libfabric's convention, a plugin with such a name lies over another provider. */
@@ -168,7 +169,6 @@ static void check_filter(const char *filter)
 static int ask_all(struct search *search)
 {
 	const struct weft_entry *first = weft_registry(search->filter, search->hinted);
-	bool settings_hold = !weft_settings_check(weft_engine_settings);
 
 	weft_check_spelling();
 	if (!leaves_a_builtin(search->filter))
@@ -176,18 +176,16 @@ static int ask_all(struct search *search)
 	for (const struct weft_entry *entry = first; entry; entry = entry->next) {
 		char buf[WEFT_REASON_MAX];
 		struct weft_text why = weft_text_start(buf, sizeof(buf));
-		int ret = -FI_EINVAL;
+		int ret = entry->native ? weft_settings_explain(weft_engine_settings, &why) : 0;
 
-		if (settings_hold || !entry->native)
+		if (!ret)
 			ret = ask(search, entry, &why);
-		else
-			weft_text_add(&why, "a setting is not valid");
+		if (ret && keep_reason(search, entry->name, buf))
+			ret = -FI_ENOMEM;
 		/* A list without the best provider would be a silent fallback. */
 		if (ret == -FI_ENOMEM || ret == -FI_EMFILE)
 			return weft_refuse(&weft_core_log, -ret, "fi_getinfo: %s",
 					   weft_strerror(ret));
-		if (ret)
-			keep_reason(search, entry->name, buf);
 	}
 	return search->answers ? 0 : -FI_ENODATA;
 }
