@@ -4,7 +4,8 @@ AM_CFLAGS = -std=gnu11 -fvisibility=hidden -fno-semantic-interposition -fno-plt 
 
 pkginclude_HEADERS = \
 	include/weft/av.h include/weft/base.h include/weft/cq.h include/weft/ep.h \
-	include/weft/iov.h include/weft/link.h include/weft/list.h include/weft/log.h \
+	include/weft/iov.h include/weft/layer.h \
+	include/weft/link.h include/weft/list.h include/weft/log.h \
 	include/weft/loop.h include/weft/mr.h include/weft/net.h include/weft/plugin.h \
 	include/weft/provider.h include/weft/setting.h include/weft/stats.h \
 	include/weft/datagram.h include/weft/options.h
@@ -21,6 +22,9 @@ bin_PROGRAMS =
 
 include util/Makefile.include
 include src/Makefile.include
+include prov/mrail/Makefile.include
+include prov/rxd/Makefile.include
+include prov/rxm/Makefile.include
 include prov/shm/Makefile.include
 include prov/tcp/Makefile.include
 include prov/udp/Makefile.include

@@ -23,6 +23,7 @@ struct weft_fabric {
 	const struct weft_provider *provider;
 	uint32_t version; /* The API version that the application asked for. */
 	char *name;
+	bool is_lower;		    /* A layer has opened it, and not the application. */
 	struct weft_roster handles; /* The fids that an fi_info's handle may be: see passive.c. */
 };
 
@@ -69,6 +70,9 @@ static inline uint32_t weft_domain_addr_format(const struct weft_domain *domain)
 
 int weft_fabric_open(const struct weft_provider *provider, const char *name, uint32_t version,
 		     struct fid_fabric **fid, void *context);
+
+/* Say of any library's fabric that a layer has opened it. */
+void weft_fabric_mark_lower(struct fid_fabric *fid);
 
 /* Tell whether an open object, which may be any library's, can carry an answer of @provider. */
 bool weft_fabric_serves(struct fid_fabric *fid, const struct weft_provider *provider,

@@ -54,6 +54,12 @@ int weft_fabric_open(const struct weft_provider *provider, const char *name, uin
 	return 0;
 }
 
+void weft_fabric_mark_lower(struct fid_fabric *fid)
+{
+	if (fid->fid.ops == &fid_ops)
+		weft_fabric_of(fid)->is_lower = true;
+}
+
 bool weft_fabric_serves(struct fid_fabric *fid, const struct weft_provider *provider,
 			const struct fi_info *answer)
 {

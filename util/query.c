@@ -52,7 +52,7 @@ static int read_text_address(const struct weft_provider *provider, struct weft_q
 {
 	const void **bytes = flags ? &query->src : &query->dest;
 	size_t *len = flags ? &query->src_len : &query->dest_len;
-	struct weft_query inner = { .node = *bytes, .flags = flags };
+	struct weft_query inner = { .node = *bytes, .flags = flags, .lower = provider->lower };
 	struct fi_info *offers = NULL;
 	int ret;
 
@@ -229,6 +229,7 @@ int weft_provider_getinfo(const struct weft_provider *provider, const struct wef
 	*answers = NULL;
 	if (ret)
 		return ret;
+	query.lower = provider->lower;
 	ret = collect_offers(provider, request, &query, answers);
 	if (ret) {
 		weft_info_free(*answers);

@@ -7,9 +7,6 @@
 /* Tell whether @text is one of the words in @list, in any case, and nothing more. */
 bool weft_setting_is_one_of(const char *text, const char *list);
 
-/* Parse a boolean, a number or a size, with spaces around it or not. */
-bool weft_setting_parse(enum weft_setting_type type, const char *text, uint64_t *value);
-
 /* Write a line about a setting, at any log level, once. */
 void weft_setting_warn(const char *message);
 

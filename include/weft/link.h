@@ -19,9 +19,10 @@
 #include <weft/ep.h>
 #include <weft/list.h>
 #include <weft/provider.h>
+#include <weft/stats.h>
 
 /* The layouts below belong to this number. The engine refuses a link built with another. */
-#define WEFT_LINK_ABI 2
+#define WEFT_LINK_ABI 3
 
 #define WEFT_WRITE_IOV_MAX 128 /* Entries in one write. */
 #define WEFT_WINDOW_MAX 144    /* Bytes that describe exposed memory. */
@@ -30,7 +31,10 @@
 
 /* The start of a link's state. The engine allocates all link_size bytes, zeroed, and fills this. */
 struct weft_link {
-	const struct weft_link_ops *ops;
+	const struct weft_link_ops *ops;	/* Open may put a changed copy in its place. */
+	const char *lower;			/* The provider under a layer's link, or NULL. */
+	const struct weft_carrier_ops *carrier; /* NULL if it is the engine that has opened it. */
+	void *carrier_state;
 	struct weft_ep *ep;
 	struct weft_loop *loop;
 	struct weft_log log;
@@ -49,12 +53,36 @@ struct weft_link {
 struct weft_channel {
 	struct weft_link *link;
 	void *owner; /* The engine's. */
+
+	/* What the engine says of a write, for the call. */
+	size_t subject_len; /* Of the message or the access that it starts with, or 0. */
+	bool awaited;	    /* A completion will wait until it is settled. */
+
+	/*
+	 * For a link that takes bytes which may still need this process, as a resend does. It
+	 * counts what it takes, in any unit, and in order what is out of its hands, and then calls
+	 * weft_channel_ready(). A send is not complete before that.
+	 */
+	uint64_t taken, settled;
+	const char *why; /* Optional: static text that weft_channel_down() gives as the cause. */
 };
 
-/* A request to read exposed memory of the peer. All of it is borrowed until the copy ends. */
-struct weft_copy {
-	const struct iovec *iov; /* Where the data goes. */
+/* Memory for the peer to copy from, or to. */
+struct weft_exposure {
+	const struct iovec *iov; /* Borrowed for the call. */
 	size_t iov_count;
+	bool writable; /* Only if the link copies both ways. */
+	void *window;  /* Room for its description. Unaligned. */
+	size_t window_max;
+	void *handle; /* If the link sets this, conceal gets it later. */
+};
+
+/* A request to read or write exposed memory of the peer. It is borrowed until the copy ends. */
+struct weft_copy {
+	const struct iovec *iov; /* Where the data goes, or comes from. */
+	size_t iov_count;
+	bool outward;	    /* To the peer, and it ends only once the data is there. */
+	size_t offset;	    /* Into the peer's memory. Only a carrier gives another than 0. */
 	size_t len;	    /* Never 0. */
 	const void *window; /* As the peer sent it: unaligned, and not to be trusted. */
 	size_t window_len;
@@ -79,6 +107,16 @@ struct weft_link_cm_ops {
 	void (*names)(struct weft_channel *channel, union weft_addr *own, union weft_addr *peer);
 };
 
+/* A link may open others, in the engine's place. It then gets the calls that they make upwards. */
+struct weft_carrier_ops {
+	int (*accept)(struct weft_channel *channel);
+	void (*feed)(struct weft_channel *channel, const void *bytes, size_t len);
+	void (*ready)(struct weft_channel *channel);
+	void (*down)(struct weft_channel *channel, int err);
+	void (*copied)(struct weft_channel *channel, struct weft_copy *copy, int err);
+	bool (*is_needed)(struct weft_channel *channel);
+};
+
 struct weft_link_ops {
 	unsigned int abi; /* WEFT_LINK_ABI */
 	const char *name;
@@ -88,6 +126,7 @@ struct weft_link_ops {
 	size_t send_max;  /* The longest payload for send. */
 	bool gather;	  /* A write costs so much that sends in a burst should share one. */
 	bool arrives;	  /* What is written is with the peer, even if this process dies. */
+	bool both_ways;	  /* It copies outward too, and conceals, so long RMA can go by copy. */
 
 	/*
 	 * Start to listen. @name holds the wish (zeros: any), and gets the real address. Log.
@@ -130,17 +169,20 @@ struct weft_link_ops {
 	/* Tell whether all that was written would survive a disconnect. By default it would. */
 	bool (*flushed)(struct weft_channel *channel);
 	/*
-	 * Describe memory that the peer may read, in at most WEFT_WINDOW_MAX bytes. Return that
-	 * length, or an error to have the data written to the channel.
+	 * Describe memory in the exposure's window. Return that length, or an error to have the
+	 * data written to the channel. This and conceal may be called from within a call upwards.
 	 */
-	int (*expose)(struct weft_channel *channel, const struct iovec *iov, size_t count,
-		      void *window);
+	int (*expose)(struct weft_channel *channel, struct weft_exposure *exposure);
+	/* End the peer's access at once. The channel may be gone. */
+	void (*conceal)(struct weft_link *link, void *handle);
 	/*
 	 * Start a copy, which weft_channel_copied() or a disconnect ends. After an error, now or
 	 * then, the engine asks for the data through the channel.
 	 */
 	int (*copy)(struct weft_channel *channel, struct weft_copy *copy);
 	const struct weft_link_cm_ops *cm;
+	/* Visit the link's own statistics, whose names get the link's before them. */
+	void (*figures)(struct weft_link *link, weft_stats_visit *visit, void *arg);
 };
 
 /**
@@ -174,6 +216,10 @@ WEFT_API void weft_channel_ready(struct weft_channel *channel);
 /** weft_channel_down() - Report a channel's end, after all its input. A disconnect follows. */
 WEFT_API void weft_channel_down(struct weft_channel *channel, int err);
 
+/** weft_channel_is_needed() - Tell whether anything waits for the peer. A link may ask at any time.
+ */
+WEFT_API bool weft_channel_is_needed(struct weft_channel *channel);
+
 /** weft_channel_copied() - End a copy, with 0 or an error. */
 WEFT_API void weft_channel_copied(struct weft_channel *channel, struct weft_copy *copy, int err);
 
@@ -189,6 +235,7 @@ WEFT_API const struct iovec *weft_channel_exposed(struct weft_channel *channel, 
 struct weft_route {
 	const struct weft_link_ops *link;
 	size_t offset, len;
+	const char *lower; /* For a layer's link. */
 };
 
 /** weft_engine_describe() - Fill an offer with what the engine can do on any link. */

@@ -20,7 +20,8 @@ struct weft_query {
 	uint64_t flags;		    /* FI_SOURCE: those two name this end. FI_NUMERICHOST. */
 	const void *src, *dest;	    /* The hinted addresses that apply, or NULL. Unaligned. */
 	size_t src_len, dest_len;
-	char why[256]; /* Why there is no offer; see weft_query_decline(). */
+	const char *lower; /* For a layer: the provider under it. */
+	char why[256];	   /* Why there is no offer; see weft_query_decline(). */
 };
 
 struct weft_provider {
@@ -41,7 +42,8 @@ struct weft_provider {
 	/* Bring @ep to life with weft_ep_attach(). Return 0 or a negative error, logged. */
 	int (*endpoint)(struct weft_ep *ep);
 
-	uint32_t version; /* FI_VERSION(major, minor), for prov_version. Optional. */
+	uint32_t version;  /* FI_VERSION(major, minor), for prov_version. Optional. */
+	const char *lower; /* Weft's: set in the copy that it makes of a layer for each provider. */
 };
 
 /** weft_query_decline() - Record why there is no offer. Return: -FI_ENODATA. */

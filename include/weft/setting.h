@@ -26,6 +26,9 @@ struct weft_setting {
 /** weft_setting_text() - Return the value as typed, or NULL if it is unset or blank. */
 WEFT_API const char *weft_setting_text(const struct weft_setting *setting);
 
+/** weft_setting_parse() - Tell whether @text is a boolean, a number or a size, and read it. */
+WEFT_API bool weft_setting_parse(enum weft_setting_type type, const char *text, uint64_t *value);
+
 /**
  * weft_setting_number() - Read a boolean, a number or a size.
  *

@@ -53,12 +53,14 @@ static void add_to_chores(struct shm_conn *conn)
 	shm->has_chores = true;
 }
 
-int shm_expose(struct weft_channel *channel, const struct iovec *iov, size_t count, void *window)
+int shm_expose(struct weft_channel *channel, struct weft_exposure *exposure)
 {
+	size_t len = exposure->iov_count * sizeof(*exposure->iov);
+
 	if (shm_of(channel->link)->copy_disabled)
 		return -FI_EOPNOTSUPP;
-	memcpy(window, iov, count * sizeof(*iov));
-	return (int)(count * sizeof(*iov));
+	memcpy(exposure->window, exposure->iov, len);
+	return (int)len;
 }
 
 /* Give jobs to the copies that wait for one. */

@@ -278,11 +278,11 @@ static int endpoint(struct weft_ep *ep)
 	if (is_allowed("shm"))
 		routes[count++] = (struct weft_route){ weft_provider_find("shm")->link,
 						       offsetof(struct address, shm),
-						       sizeof(name->shm) };
+						       sizeof(name->shm), NULL };
 	if (tcp_part(name).any.sa_family)
 		routes[count++] = (struct weft_route){ weft_provider_find("tcp")->link,
 						       offsetof(struct address, tcp),
-						       sizeof(name->tcp) };
+						       sizeof(name->tcp), NULL };
 	return weft_engine_open(ep, routes, count);
 }
 

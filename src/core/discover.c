@@ -13,6 +13,9 @@
 #define GETINFO_FLAGS \
 	(FI_SOURCE | FI_NUMERICHOST | FI_PROV_ATTR_ONLY | WEFT_RESCAN | WEFT_HOST_FLAGS)
 
+/* What a layer asks of the provider under it. */
+#define LOWER_API FI_VERSION(1, 17)
+
 struct reason {
 	struct reason *next;
 	const char *who;
@@ -141,10 +144,34 @@ static int ask(struct search *search, const struct weft_entry *entry, struct wef
 	return ret ? ret : take_answers(search, entry, answers, why);
 }
 
+int weft_ask_lower(const char *name, struct weft_request request, struct fi_info **answers,
+		   struct weft_text *why)
+{
+	const struct weft_entry *entry =
+		name ? weft_registry_find(weft_registry(name, NULL), name) : NULL;
+	struct search search = { .request = request };
+	int ret;
+
+	if (!entry) {
+		weft_text_add(why, "there is no such provider");
+		return -FI_ENODATA;
+	}
+	search.end = &search.answers;
+	search.request.flags |= WEFT_FOR_LAYER;
+	search.request.version = entry->plugin ?
+					 (uint32_t)weft_min(entry->plugin->fi_version, LOWER_API) :
+					 LOWER_API;
+	ret = ask(&search, entry, why);
+	if (ret)
+		weft_info_free(search.answers);
+	*answers = ret ? NULL : search.answers;
+	return ret;
+}
+
 static bool leaves_a_builtin(const char *filter)
 {
-	for (const struct weft_provider *const *at = weft_builtins; *at; at++)
-		if (weft_filter_allows(filter, (*at)->name))
+	for (const struct weft_entry *at = weft_registry("weft", NULL); at; at = at->next)
+		if (weft_filter_allows(filter, at->name))
 			return true;
 	return false;
 }
@@ -157,7 +184,7 @@ static void check_filter(const char *filter)
 
 	for (const struct weft_entry *entry = weft_registry(filter, NULL); entry;
 	     entry = entry->next) {
-		if (entry->fault)
+		if (entry->fault || weft_entry_is_hidden(entry, false, NULL, NULL))
 			continue;
 		if (weft_filter_allows(filter, entry->name) || is_foreign_layer(entry))
 			return;
@@ -178,6 +205,10 @@ static int ask_all(struct search *search)
 		struct weft_text why = weft_text_start(buf, sizeof(buf));
 		int ret = entry->native ? weft_settings_explain(weft_engine_settings, &why) : 0;
 
+		if (weft_entry_is_hidden(entry, search->request.flags & FI_PROV_ATTR_ONLY,
+					 search->filter, search->hinted) ||
+		    (entry->layer && search->request.flags & WEFT_FOR_LAYER))
+			continue;
 		if (!ret)
 			ret = ask(search, entry, &why);
 		if (ret && keep_reason(search, entry->name, buf))

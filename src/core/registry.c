@@ -10,12 +10,13 @@
 #include "util/words.h"
 
 extern const struct weft_provider weft_weft_provider, weft_tcp_provider, weft_udp_provider,
-	weft_shm_provider;
+	weft_shm_provider, weft_rxm_provider, weft_rxd_provider, weft_mrail_provider;
 
 /* shm answers for any node, but reaches only this one, so it must not come before tcp. */
-const struct weft_provider *const weft_builtins[] = { &weft_weft_provider, &weft_tcp_provider,
-						      &weft_udp_provider, &weft_shm_provider,
-						      NULL };
+const struct weft_provider *const weft_builtins[] = { &weft_weft_provider,  &weft_tcp_provider,
+						      &weft_udp_provider,   &weft_shm_provider,
+						      &weft_rxm_provider,   &weft_rxd_provider,
+						      &weft_mrail_provider, NULL };
 
 const struct weft_setting weft_provider_setting = {
 	.name = "FI_PROVIDER",
@@ -52,12 +53,18 @@ static void list_builtins(void)
 		entries[i].next = weft_builtins[i + 1] ? &entries[i + 1] : NULL;
 		weft_text_item(&names, 0, entries[i].name);
 	}
+	weft_stack_on(entries, "tcp", true, false);
+	weft_stack_on(entries, "udp", false, true);
 }
 
 static void load_plugins(void)
 {
 	is_loading = true;
 	weft_plugins_load(entries);
+	for (struct weft_entry *entry = entries; entry; entry = entry->next)
+		if (entry->plugin && !entry->fault &&
+		    strncasecmp(entry->name, "ofi_", strlen("ofi_")) != 0)
+			weft_stack_on(entries, entry->name, true, true);
 	is_loading = false;
 }
 

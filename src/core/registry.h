@@ -21,6 +21,7 @@ struct weft_entry {
 	const struct weft_provider *native; /* If it is written on the util layer. */
 	struct fi_provider *plugin;	    /* If it came from a file, which is then set too. */
 	const char *file;
+	const struct weft_entry *layer; /* If it is that layer on another provider. */
 	struct fi_provider *(*ini)(void);
 	const char *_Atomic fault; /* Why it is not offered, or NULL. */
 	bool preferred;		   /* No other of its name may take its place. */
@@ -37,6 +38,17 @@ extern const struct weft_provider *const weft_builtins[]; /* Best first. It ends
 struct weft_entry *weft_registry(const char *filter, const char *other_filter);
 /* The entry that is offered under this name, or NULL. */
 struct weft_entry *weft_registry_find(struct weft_entry *first, const char *name);
+
+/* discover.c: put a request to the one provider that is to lie under a layer. */
+int weft_ask_lower(const char *name, struct weft_request request, struct fi_info **answers,
+		   struct weft_text *why);
+
+/* stack.c */
+/* Append an entry for each layer on @base, by the types of endpoint that it may have. */
+void weft_stack_on(struct weft_entry *first, const char *base, bool connected, bool datagrams);
+/* Tell whether a search by these filters passes over an entry without a word. */
+bool weft_entry_is_hidden(const struct weft_entry *entry, bool names_only, const char *filter,
+			  const char *other_filter);
 
 /* loader.c */
 extern const struct weft_setting weft_path_setting;

@@ -98,6 +98,7 @@ void access_open(struct transfer *transfer)
 	struct peer *peer = transfer->peer;
 
 	transfer->stage = STAGE_ACCESSING;
+	transfer->send.placing = place_applies(transfer) ? PLACING_TO_ASK : PLACING_NONE;
 	peer->under_way++;
 	peer->access_load += transfer->send.load;
 	peer->holding_back += transfer->send.holds_back;
@@ -115,7 +116,9 @@ bool access_next_frames(struct transfer *transfer)
 					       body_len + (is_long ? 0 : len)),
 				 transfer->send.word0, transfer->send.word1 };
 
-	if (is_long && !transfer->offset &&
+	if (transfer->send.placing && !(transfer->send.placing == PLACING_FAILED && is_long))
+		return place_step(transfer, request);
+	if (is_long && !transfer->offset && !transfer->send.placing &&
 	    !output_control(peer, request, transfer->head + FRAME_HEAD_SIZE))
 		return false;
 	weft_list_unlink(&transfer->node);

@@ -249,6 +249,8 @@ int weft_channel_accept(struct weft_channel *channel)
 	struct route *route = engine->routes;
 	struct peer *peer;
 
+	if (channel->link->carrier)
+		return channel->link->carrier->accept(channel);
 	if (engine->closing || engine->strangers == STRANGERS_MAX || !(peer = peer_new(engine)))
 		return -FI_ENOMEM;
 	while (route->link != channel->link)

@@ -214,6 +214,7 @@ static int open_route(struct engine *engine, const struct weft_route *wish)
 	if (!link)
 		return -FI_ENOMEM;
 	*link = (struct weft_link){ .ops = wish->link,
+				    .lower = wish->lower,
 				    .ep = engine->ep,
 				    .loop = &engine->ep->loop,
 				    .log = { wish->link->name, FI_LOG_EP_CTRL },
@@ -282,7 +283,7 @@ int weft_engine_open(struct weft_ep *ep, const struct weft_route *routes, size_t
 		ret = open_stations(engine);
 	if (!ret)
 		ret = open_route(engine,
-				 &(struct weft_route){ &self_link, 0, engine->format->len });
+				 &(struct weft_route){ &self_link, 0, engine->format->len, NULL });
 	for (size_t i = 0; i < count && !ret; i++)
 		ret = open_route(engine, &routes[i]);
 	if (ret) {
@@ -296,7 +297,8 @@ int weft_engine_open(struct weft_ep *ep, const struct weft_route *routes, size_t
 
 int weft_engine_endpoint(struct weft_ep *ep)
 {
-	struct weft_route route = { ep->fabric->provider->link, 0, ep->notation.format->len };
+	const struct weft_provider *provider = ep->fabric->provider;
+	struct weft_route route = { provider->link, 0, ep->notation.format->len, provider->lower };
 
 	return weft_engine_open(ep, &route, 1);
 }

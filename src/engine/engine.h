@@ -103,6 +103,14 @@ static inline void peer_schedule(struct peer *peer)
 	weft_list_add_once(&peer->engine->todo, &peer->todo);
 }
 
+/* End the peer's access to exposed memory, if *@handle stands for any. */
+static inline void peer_conceal(struct peer *peer, void **handle)
+{
+	if (*handle)
+		peer->link->conceal(peer->route->link, *handle);
+	*handle = NULL;
+}
+
 static inline void peer_violates(struct peer *peer, const char *why)
 {
 	peer_fail(peer, EPROTO, why);
@@ -148,6 +156,8 @@ void *output_room(struct transfer *transfer, size_t len);
 void output_filled(struct transfer *transfer, struct frame frame);
 bool output_control(struct peer *peer, struct frame frame, const void *body);
 void output_flush(struct peer *peer);
+/* End the sends that the link has settled. */
+void output_end_settled(struct peer *peer);
 void output_on_ack(struct peer *peer, struct frame frame);
 
 /* input.c: from a channel to the protocols. */
@@ -174,7 +184,16 @@ bool access_next_frames(struct transfer *transfer);
 void access_end(struct transfer *transfer, uint64_t err);
 void access_on_result(struct peer *peer, struct frame frame, const void *payload);
 
-/* target.c: the same, at the target. */
+/* place.c: long reads and writes that the link copies. */
+/* Tell whether an access that goes out is to ask for a window. */
+bool place_applies(const struct transfer *transfer);
+/* Take the next step. Return whether it made the access's last frame. */
+bool place_step(struct transfer *transfer, struct frame request);
+void place_on_window(struct peer *peer, struct frame frame, const void *payload);
+void place_on_copied(struct transfer *transfer, int err);
+
+/* target.c: RMA and atomics, at the target. */
+void target_on_placed(struct peer *peer, bool copied);
 void target_on_request(struct peer *peer, struct frame frame, const uint8_t *payload, size_t len);
 /* Point the peer's sink at the place for a piece, and account for it once it is there. */
 void target_begin_piece(struct peer *peer, size_t len);

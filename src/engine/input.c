@@ -108,6 +108,12 @@ static WEFT_NOINLINE void on_frame(struct peer *peer, struct frame frame, const 
 	case FRAME_RESULT:
 		access_on_result(peer, frame, payload);
 		break;
+	case FRAME_WINDOW:
+		place_on_window(peer, frame, payload);
+		break;
+	case FRAME_PLACED:
+		target_on_placed(peer, frame.word0);
+		break;
 	case FRAME_STEER:
 		station_on_steer(peer, frame.word0);
 		break;
@@ -246,6 +252,10 @@ static size_t take_some(struct peer *peer, const uint8_t *bytes, size_t len)
 
 void weft_channel_feed(struct weft_channel *channel, const void *bytes, size_t len)
 {
+	if (channel->link->carrier) {
+		channel->link->carrier->feed(channel, bytes, len);
+		return;
+	}
 	/* A hello gives the channel a new owner. */
 	for (size_t at = 0; at < len && is_heard(channel->owner);)
 		at += take_some(channel->owner, (const uint8_t *)bytes + at, len - at);
@@ -254,10 +264,11 @@ void weft_channel_feed(struct weft_channel *channel, const void *bytes, size_t l
 size_t weft_channel_sink(struct weft_channel *channel, struct iovec *iov)
 {
 	struct peer *peer = channel->owner;
-	struct sink *sink = &peer->sink;
+	struct sink *sink;
 
-	if (peer->state != PEER_CONNECTED || !sink->left)
+	if (channel->link->carrier || peer->state != PEER_CONNECTED || !peer->sink.left)
 		return 0;
+	sink = &peer->sink;
 	return weft_iov_slice(iov, sink->iov, sink->iov_count, sink->offset, sink->left);
 }
 

@@ -77,13 +77,26 @@ static void retire_access(struct transfer *transfer)
 
 	if (transfer->offset < transfer->len) {
 		move(transfer, STAGE_ACCESSING, peer->sends.next);
-	} else if (transfer->id) {
+	} else if (transfer->id && transfer->send.placing != PLACING_DONE) {
 		transfer->offset = 0;
 		transfer->len = transfer->send.span;
 		move(transfer, STAGE_AWAITING, &peer->waiting);
 	} else {
 		move(transfer, STAGE_SENT, &peer->unacked);
 	}
+}
+
+static void await_settling(struct transfer *transfer)
+{
+	transfer->send.mark = transfer->peer->channel->taken;
+	move(transfer, STAGE_SETTLING, &transfer->peer->settling);
+}
+
+void output_end_settled(struct peer *peer)
+{
+	while (!weft_list_empty(&peer->settling) &&
+	       transfer_of(peer->settling.next)->send.mark <= peer->channel->settled)
+		transfer_end(transfer_of(weft_list_pop(&peer->settling)), NULL);
 }
 
 /* The link has the whole frame. */
@@ -107,6 +120,8 @@ static void retire(struct transfer *transfer)
 		move(transfer, stage, peer->bulk.next);
 	else if (stage != STAGE_CONTROL && transfer->frame.control & FRAME_WANTS_ACK)
 		move(transfer, STAGE_SENT, &peer->unacked);
+	else if (peer->channel->settled != peer->channel->taken && transfer_is_send(transfer))
+		await_settling(transfer);
 	else
 		transfer_end(transfer, NULL);
 }
@@ -132,15 +147,23 @@ static bool write_frames(struct peer *peer, size_t frames)
 {
 	struct iovec iov[WEFT_WRITE_IOV_MAX];
 	size_t count = 0, skip = peer->wire_offset, wanted, taken;
+	const struct transfer *first = transfer_of(peer->wire.next);
+	struct weft_channel *channel = peer->channel;
 
+	channel->subject_len =
+		first->stage == STAGE_CONTROL || first->stage == STAGE_OFFERING ? 0 : first->len;
 	weft_list_for_each(node, &peer->wire) {
+		enum stage stage = transfer_of(node)->stage;
+
 		if (!frames-- || count + WEFT_IOV_MAX + 1 > WEFT_WRITE_IOV_MAX)
 			break;
 		count += describe(transfer_of(node), skip, iov + count);
+		channel->awaited |= stage == STAGE_EAGER || stage == STAGE_STREAMING;
 		skip = 0;
 	}
 	wanted = weft_iov_len(iov, count);
-	taken = peer->link->write(peer->channel, iov, count);
+	taken = peer->link->write(channel, iov, count);
+	channel->awaited = false;
 	peer->wire_offset += taken;
 	weft_list_for_each(node, &peer->wire) {
 		size_t len = transfer_of(node)->head_len + transfer_of(node)->piece;
@@ -216,6 +239,7 @@ void output_flush(struct peer *peer)
 	bool connected = peer->state == PEER_CONNECTED, more = connected;
 
 	peer->short_of_memory = false;
+	output_end_settled(peer);
 	if (!peer->blocked) /* Else later replies will cover these, and memory stays bounded. */
 		add_replies(peer);
 	drain(peer);
@@ -239,6 +263,10 @@ void weft_channel_ready(struct weft_channel *channel)
 {
 	struct peer *peer = channel->owner;
 
+	if (channel->link->carrier) {
+		channel->link->carrier->ready(channel);
+		return;
+	}
 	peer->blocked = false;
 	peer_schedule(peer);
 }

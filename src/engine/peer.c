@@ -9,10 +9,10 @@
 #include "src/engine/engine.h"
 
 /* Oldest first, as far as the lists can tell. */
-#define TRANSFER_LISTS(peer)                                                                       \
-	{                                                                                          \
-		&(peer)->unacked, &(peer)->waiting, &(peer)->copies, &(peer)->bulk, &(peer)->wire, \
-			&(peer)->sends                                                             \
+#define TRANSFER_LISTS(peer)                                                            \
+	{                                                                               \
+		&(peer)->settling, &(peer)->unacked, &(peer)->waiting, &(peer)->copies, \
+			&(peer)->bulk, &(peer)->wire, &(peer)->sends                    \
 	}
 
 struct peer *peer_new(struct engine *engine)
@@ -34,6 +34,7 @@ struct peer *peer_new(struct engine *engine)
 	weft_list_init(&peer->copies);
 	weft_list_init(&peer->waiting);
 	weft_list_init(&peer->unacked);
+	weft_list_init(&peer->settling);
 	weft_list_init(&peer->starved);
 	weft_list_init(&peer->todo);
 	weft_list_append(&engine->peers, &peer->all);
@@ -180,13 +181,29 @@ void peer_fail(struct peer *peer, int err, const char *why)
 
 void weft_channel_down(struct weft_channel *channel, int err)
 {
-	peer_fail(channel->owner, -err, NULL);
+	if (channel->link->carrier)
+		channel->link->carrier->down(channel, err);
+	else
+		peer_fail(channel->owner, -err, channel->why);
+}
+
+bool weft_channel_is_needed(struct weft_channel *channel)
+{
+	const struct peer *peer = channel->owner;
+
+	if (channel->link->carrier)
+		return channel->link->carrier->is_needed(channel);
+	return peer->state == PEER_DIALLING || peer->directed || peer->under_way ||
+	       peer->send_count || peer->sink.left || peer->inflow || peer->blocked ||
+	       !weft_list_empty(&peer->waiting);
 }
 
 void peer_disconnect(struct peer *peer)
 {
-	if (peer->channel)
+	if (peer->channel) {
+		output_end_settled(peer);
 		peer->link->disconnect(peer->channel);
+	}
 	peer->channel = NULL;
 	weft_timer_stop(&peer->engine->ep->loop, &peer->timer);
 	weft_list_for_each(node, &peer->wire) {
@@ -258,7 +275,7 @@ static bool drop_if_of(struct transfer *transfer, const struct weft_portal *port
 		return false;
 	transfer->send.portal = NULL;
 	if (transfer->stage != STAGE_QUEUED)
-		return transfer->stage != STAGE_SENT;
+		return transfer->stage < STAGE_SENT;
 	transfer->peer->send_count--;
 	weft_list_unlink(&transfer->node);
 	transfer_end(transfer, NULL);

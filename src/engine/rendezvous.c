@@ -17,6 +17,10 @@ void rendezvous_offer(struct transfer *transfer)
 	uint8_t *body = transfer->head + FRAME_HEAD_SIZE;
 	uint32_t flags = FRAME_OFFER | frame_flags_of(transfer->send.flags);
 	size_t len = sizeof(struct offer);
+	struct weft_exposure exposure = { .iov = transfer->data,
+					  .iov_count = transfer->data_count,
+					  .window = body + len,
+					  .window_max = WEFT_WINDOW_MAX };
 	int window_len = -1;
 
 	if (!transfer_take_id(transfer)) {
@@ -25,8 +29,8 @@ void rendezvous_offer(struct transfer *transfer)
 	}
 	memcpy(body, &(struct offer){ transfer->len, transfer->id }, len);
 	if (peer->link->expose && transfer->len)
-		window_len = peer->link->expose(peer->channel, transfer->data, transfer->data_count,
-						body + len);
+		window_len = peer->link->expose(peer->channel, &exposure);
+	transfer->exposed = exposure.handle;
 	if (window_len >= 0) {
 		flags |= FRAME_HAS_WINDOW;
 		len += (size_t)window_len;
@@ -133,7 +137,7 @@ bool rendezvous_accept(const struct envelope *envelope, const void *payload,
 		say_taken(transfer);
 	} else if (envelope->control & FRAME_HAS_WINDOW && peer->link->copy) {
 		memcpy(transfer->head, (const char *)payload + sizeof(offer), window_len);
-		transfer->recv.copy = (struct weft_copy){ .iov = receive->iov,
+		transfer->link_copy = (struct weft_copy){ .iov = receive->iov,
 							  .iov_count = receive->iov_count,
 							  .len = transfer->len,
 							  .window = transfer->head,
@@ -176,7 +180,7 @@ void rendezvous_start_copies(struct peer *peer)
 	while (!weft_list_empty(&peer->copies)) {
 		struct transfer *transfer = transfer_of(weft_list_pop(&peer->copies));
 
-		if (peer->link->copy(peer->channel, &transfer->recv.copy)) {
+		if (peer->link->copy(peer->channel, &transfer->link_copy)) {
 			ask(transfer);
 			continue;
 		}
@@ -187,9 +191,17 @@ void rendezvous_start_copies(struct peer *peer)
 
 void weft_channel_copied(struct weft_channel *channel, struct weft_copy *copy, int err)
 {
-	struct transfer *transfer = weft_container_of(copy, struct transfer, recv.copy);
-	struct peer *peer = transfer->peer;
+	struct transfer *transfer = weft_container_of(copy, struct transfer, link_copy);
+	struct peer *peer = channel->owner;
 
+	if (channel->link->carrier) {
+		channel->link->carrier->copied(channel, copy, err);
+		return;
+	}
+	if (transfer->stage == STAGE_ACCESSING) {
+		place_on_copied(transfer, err);
+		return;
+	}
 	weft_list_unlink(&transfer->node);
 	if (err) {
 		ask(transfer);

@@ -59,8 +59,7 @@ static size_t self_write(struct weft_channel *channel, const struct iovec *iov, 
 }
 
 /* The offer's id is all that a copy needs. */
-static int self_expose(struct weft_channel *channel, const struct iovec *iov, size_t count,
-		       void *window)
+static int self_expose(struct weft_channel *channel, struct weft_exposure *exposure)
 {
 	return 0;
 }

@@ -24,6 +24,7 @@ static struct transfer *send_new(struct peer *peer, const struct weft_op *op)
 	transfer->send.body_len = 0;
 	transfer->send.load = 0;
 	transfer->send.holds_back = false;
+	transfer->send.placing = PLACING_NONE;
 	weft_copy(transfer->send.iov, op->iov, op->iov_count * sizeof(*op->iov));
 	if (!op->access || access_prepare(transfer, op))
 		return transfer;
@@ -146,6 +147,7 @@ static bool write_sealed(struct transfer *transfer, uint8_t *bytes, size_t len)
 
 	frame_pack(bytes, frame);
 	bytes[iov.iov_len - 1] = 1;
+	peer->channel->subject_len = transfer->len;
 	taken = peer->link->write(peer->channel, &iov, 1);
 	if (taken == iov.iov_len)
 		return true;

@@ -48,6 +48,6 @@ int settings_read(struct engine *engine)
 	engine->held_max = held_max;
 	engine->timeout *= WEFT_MSEC;
 	engine->linger *= WEFT_MSEC;
-	engine->prints_stats = prints_stats;
+	engine->prints_stats = prints_stats && !engine->ep->fabric->is_lower;
 	return faults ? -FI_EINVAL : 0;
 }

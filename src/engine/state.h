@@ -103,10 +103,22 @@ enum stage {
 	STAGE_ACCESSING, /* wire, or first in sends between its pieces */
 	STAGE_AWAITING,	 /* waiting: for its result */
 	STAGE_SENT,	 /* unacked */
+	STAGE_SETTLING,	 /* settling: the link may still need this process for it */
 	STAGE_TO_COPY,	 /* copies: the first stage of a receive */
 	STAGE_COPYING,	 /* waiting: for the link */
 	STAGE_ASKING,	 /* wire */
 	STAGE_ASKED,	 /* waiting: for the data */
+};
+
+/* How far a long access has come that is to go through a window on the target's memory. */
+enum placing {
+	PLACING_NONE,
+	PLACING_TO_ASK,
+	PLACING_ASKED,
+	PLACING_TO_COPY,
+	PLACING_COPYING,
+	PLACING_DONE,
+	PLACING_FAILED, /* It is streamed instead. */
 };
 
 /* Work that involves the peer: a send, an access, a reply, or the rendezvous of a receive. */
@@ -125,6 +137,8 @@ struct transfer {
 	const struct iovec *data;
 	size_t data_count;
 	struct iovec copy; /* Data of its own, from malloc, or NULL. */
+	void *exposed;	   /* The link's handle, while the peer may copy that data. */
+	struct weft_copy link_copy;
 
 	union {
 		struct {
@@ -136,6 +150,8 @@ struct transfer {
 			 */
 			size_t body_len, span, load;
 			bool holds_back; /* Until it ends, only its like may follow it. */
+			enum placing placing;
+			uint64_t mark; /* The link's count at which it is settled. */
 			size_t iov_count;
 			struct iovec iov[WEFT_IOV_MAX]; /* The data, or where a result goes. */
 		} send;
@@ -146,7 +162,6 @@ struct transfer {
 		struct {
 			struct receive *receive;
 			struct envelope envelope;
-			struct weft_copy copy;
 		} recv;
 	};
 };
@@ -199,7 +214,7 @@ struct peer {
 
 	struct weft_list wire; /* Frames that are made, in the order that they must go. */
 	size_t wire_offset;    /* How much of the first has gone. */
-	struct weft_list sends, bulk, copies, waiting, unacked;
+	struct weft_list sends, bulk, copies, waiting, unacked, settling;
 	size_t send_count;
 	size_t under_way, holding_back; /* Sends and accesses that have begun; those that do so. */
 	size_t access_load, reply_load; /* Ours that it has not answered, and the reverse. */

@@ -11,6 +11,7 @@
 struct visitor {
 	weft_stats_visit *visit;
 	void *arg;
+	const char *link; /* The one that is being shown. */
 };
 
 static void show(const struct visitor *visitor, const char *group, const char *what,
@@ -52,14 +53,21 @@ static void show_traffic(const struct visitor *visitor, const char *link, const 
 	show_tally(visitor, group, "atomic", tallies[TRAFFIC_ATOMIC]);
 }
 
-static void show_route(const struct visitor *visitor, const struct route *route)
+static void show_figure(const char *name, uint64_t value, void *visitor)
 {
-	const char *link = route->link->ops->name;
+	show(visitor, ((struct visitor *)visitor)->link, name, "", value);
+}
+
+static void show_route(struct visitor *visitor, const struct route *route)
+{
+	const char *link = visitor->link = route->link->ops->name;
 
 	show(visitor, link, "connections", "", route->connections);
 	show_traffic(visitor, link, "sent", route->sent);
 	show_traffic(visitor, link, "received", route->received);
 	show_tally(visitor, link, "copied", route->copied);
+	if (route->link->ops->figures)
+		route->link->ops->figures(route->link, show_figure, visitor);
 }
 
 static size_t overflow_peak(const struct engine *engine, const struct weft_portal *portal)
@@ -73,7 +81,7 @@ static size_t overflow_peak(const struct engine *engine, const struct weft_porta
 static void visit_all(struct weft_portal *portal, weft_stats_visit *visit, void *arg)
 {
 	const struct engine *engine = portal->ep->impl;
-	struct visitor visitor = { visit, arg };
+	struct visitor visitor = { visit, arg, NULL };
 
 	if (portal->role == WEFT_ROLE_CONNECTED)
 		show_route(&visitor, &((struct station *)portal->state)->route);

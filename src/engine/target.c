@@ -23,6 +23,8 @@ struct access {
 	struct weft_list node;
 	struct transfer *reply; /* A read's. */
 	size_t arrived;
+	bool placing;  /* It has asked for a window. */
+	void *exposed; /* The link's handle for that. */
 	struct job job;
 	struct iovec operands; /* An atomic waits for all of them. */
 	uint8_t bytes[];
@@ -178,6 +180,7 @@ static struct access *access_new(const struct job *job, size_t operand_len)
 
 static void access_free(struct access *access)
 {
+	peer_conceal(access->job.peer, &access->exposed);
 	weft_list_unlink(&access->node);
 	free(access);
 }
@@ -271,6 +274,58 @@ static void finish(const struct job *job, const uint8_t *data)
 	}
 }
 
+/* Return the window's length, or an error if there is none. */
+static int expose(struct access *access, void *window)
+{
+	struct peer *peer = access->job.peer;
+	struct weft_exposure exposure = { .iov = access->job.reach.iov,
+					  .iov_count = access->job.reach.iov_count,
+					  .writable = access->job.request.kind == ACCESS_WRITE,
+					  .window = window,
+					  .window_max = WEFT_WINDOW_MAX };
+	int len = peer->link->both_ways ? peer->link->expose(peer->channel, &exposure) : -1;
+
+	access->placing = true;
+	access->exposed = exposure.handle;
+	return len;
+}
+
+static void open_window(const struct job *job)
+{
+	struct frame frame = { FRAME_WINDOW, 0, (uint64_t)job->err };
+	struct peer *peer = job->peer;
+	struct transfer *reply = NULL;
+	int len = -1;
+
+	if (job->request.kind >= ACCESS_ATOMIC || job->len <= ACCESS_SHORT)
+		peer_violates(peer, "it asked for a window that it cannot use");
+	else
+		reply = reply_new(job);
+	if (!reply)
+		return;
+	if (!job->err && (peer->inflow = access_new(job, 0)))
+		len = expose(peer->inflow, output_room(reply, WEFT_WINDOW_MAX));
+	if (len >= 0)
+		frame.control = frame_control(FRAME_WINDOW | FRAME_HAS_WINDOW, (size_t)len);
+	output_filled(reply, frame);
+}
+
+void target_on_placed(struct peer *peer, bool copied)
+{
+	struct access *access = peer->inflow;
+
+	if (!access || !access->placing || access->arrived ||
+	    (!copied && access->job.request.kind != ACCESS_READ)) {
+		peer_violates(peer, "it ended an access that has no window");
+		return;
+	}
+	peer_conceal(peer, &access->exposed);
+	if (copied) /* No result is left to send, so a read is answered as a write is. */
+		access->job.request.kind = ACCESS_WRITE;
+	finish(&access->job, NULL);
+	target_drop_inflow(peer);
+}
+
 void target_on_request(struct peer *peer, struct frame frame, const uint8_t *payload, size_t len)
 {
 	struct iovec data = { (void *)payload, len };
@@ -285,6 +340,10 @@ void target_on_request(struct peer *peer, struct frame frame, const uint8_t *pay
 	}
 	admit(&job, ranges);
 	tally_access(peer->route->received, job.request.kind, job.len);
+	if (frame.control & FRAME_HAS_WINDOW) {
+		open_window(&job);
+		return;
+	}
 	if (job.data_len > ACCESS_SHORT) {
 		peer->inflow =
 			access_new(&job, job.request.kind == ACCESS_WRITE ? 0 : job.data_len);
@@ -390,6 +449,7 @@ static void cut_off(struct access *access, int err)
 	struct transfer *reply = access->reply;
 	struct job *job = &access->job;
 
+	peer_conceal(job->peer, &access->exposed);
 	if (job->peer->sink.access == access)
 		job->peer->sink.iov_count = 0;
 	if (reply && reply->piece) {

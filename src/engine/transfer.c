@@ -17,6 +17,7 @@ struct transfer *transfer_new(struct peer *peer, enum stage stage)
 	transfer->piece = 0;
 	transfer->id = 0;
 	transfer->copy.iov_base = NULL;
+	transfer->exposed = NULL;
 	return transfer;
 }
 
@@ -106,6 +107,7 @@ static void end_send(struct transfer *transfer, const struct weft_error *error)
 
 void transfer_end(struct transfer *transfer, const struct weft_error *error)
 {
+	peer_conceal(transfer->peer, &transfer->exposed);
 	if (transfer->stage >= STAGE_TO_COPY)
 		recv_end(transfer->recv.receive, &transfer->recv.envelope, error);
 	else if (transfer->stage >= STAGE_QUEUED)

@@ -11,7 +11,7 @@
 #include <weft/link.h>
 
 /* Raise the version with any change here. The heads of the first three kinds never change. */
-#define WIRE_VERSION 2
+#define WIRE_VERSION 3
 #define WIRE_MAGIC UINT64_C(0x57656674)
 #define WIRE_GREETING (WIRE_MAGIC << 32 | WIRE_VERSION)
 
@@ -36,6 +36,8 @@ enum frame_kind {
 						           ranges, and the data if it is short */
 	FRAME_PIECE,     /*                                a piece of the last access's long data */
 	FRAME_RESULT,    /* initiator's id  error code     a short result */
+	FRAME_WINDOW,    /*                 error code     any window on the last access's memory */
+	FRAME_PLACED,    /* whether the initiator has copied the last access's data through it */
 };
 /* clang-format on */
 
@@ -47,7 +49,7 @@ enum frame_kind {
 /* On a message or an access: the payload ends in one more byte, and if that is 0 the frame is void.
  */
 #define FRAME_SEALED 0x100U
-/* On an offer: a window follows, through which the receiver may copy. */
+/* A window follows, through which the receiver may copy. On an access: it asks for one. */
 #define FRAME_HAS_WINDOW 0x200U
 #define FRAME_LEN_SHIFT 10
 #define FRAME_LEN_MAX (UINT32_MAX >> FRAME_LEN_SHIFT)

@@ -232,7 +232,8 @@ CHECK_CASE(refused_copies_fall_back, .weft_only = true)
 		forbid_copies();
 	carry_large(rig, 4);
 	carry_large(rig, 5);
-	require_equal(rig_stat(rig, "copied.messages"), copied);
+	if (!strcmp(rig_link(rig), "shm"))
+		require_equal(rig_stat(rig, "copied.messages"), copied);
 }
 
 CHECK_CASE(receiver_finishes_a_copy_alone, .weft_only = true)

@@ -65,7 +65,7 @@ CHECK_CASE(every_size_unexpected)
 CHECK_CASE(every_size_without_cross_process_copy, .setting = "FI_SHM_DISABLE_CMA=yes")
 {
 	carry_every_size(rig, false);
-	if (check_on_weft())
+	if (check_on_weft() && !strcmp(rig_link(rig), "shm"))
 		require_equal(rig_stat(rig, "copied.messages"), 0);
 }
 

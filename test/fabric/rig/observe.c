@@ -75,6 +75,12 @@ void check_logged(const char *file, int line, const char *part)
 
 const char *rig_link(const struct rig *rig)
 {
+	const char *layer = NULL;
+
+	for (const char *at = rig->provider; (at = strstr(at, "ofi_"));)
+		layer = at += strlen("ofi_");
+	if (layer)
+		return layer;
 	if (strcmp(rig->provider, "weft") != 0)
 		return rig->provider;
 	return rig->apart ? "tcp" : "shm";

@@ -1,0 +1,218 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Long data. Memory is exposed on every rail, and a copy is cut into chunks. Each goes to the rail
+ * that should finish it first, by how fast that has drained so far.
+ */
+#include <stdlib.h>
+
+#include "prov/mrail/mrail.h"
+
+#define CHUNK_MIN ((size_t)32 << 10)
+#define CHUNK_MAX ((size_t)512 << 10)
+#define CHUNKS_PER_RAIL 2  /* That a copy is cut into, if their size allows. */
+#define CHUNKS_UNDER_WAY 4 /* On one rail. */
+
+struct exposed {
+	void *handles[MRAIL_RAILS_MAX];
+};
+
+struct job {
+	struct weft_list node;
+	struct weft_copy *copy;
+	struct mrail_lane *lane; /* NULL if it is striped. */
+	size_t begun, chunks;
+	int err;
+};
+
+struct chunk {
+	struct weft_list node;
+	struct job *job;
+	struct weft_copy copy;
+	struct iovec iov[WEFT_IOV_MAX];
+};
+
+void mrail_conceal(struct weft_link *link, void *handle)
+{
+	struct exposed *exposed = handle;
+
+	for (size_t i = 0; i < MRAIL_RAILS_MAX; i++)
+		if (exposed->handles[i])
+			mrail_of(link)->rails[i]->ops->conceal(mrail_of(link)->rails[i],
+							       exposed->handles[i]);
+	free(exposed);
+}
+
+/* The window is the rails' own, end to end. The rails are alike, so their lengths are too. */
+int mrail_expose(struct weft_channel *channel, struct weft_exposure *exposure)
+{
+	struct mrail_bundle *bundle = mrail_bundle_of(channel);
+	struct weft_exposure part = *exposure;
+	struct exposed *exposed;
+	int total = 0;
+
+	if (bundle->state != MRAIL_OPEN || !mrail_ops_of(bundle->lanes[0])->expose)
+		return -FI_EOPNOTSUPP;
+	exposed = calloc(1, sizeof(*exposed));
+	if (!exposed)
+		return -FI_ENOMEM;
+	part.window_max /= bundle->lane_count;
+	for (size_t i = 0; i < bundle->lane_count; i++) {
+		int len;
+
+		part.window = (char *)exposure->window + total;
+		part.handle = NULL;
+		len = mrail_ops_of(bundle->lanes[i])->expose(bundle->lanes[i]->channel, &part);
+		exposed->handles[i] = part.handle;
+		if (len < 0) {
+			mrail_conceal(channel->link, exposed);
+			return len;
+		}
+		total += len;
+	}
+	exposure->handle = exposed;
+	return total;
+}
+
+/* A rail that is passed over comes to seem faster, so that it is measured again one day. */
+static struct mrail_lane *quickest_lane(struct mrail_bundle *bundle, size_t len)
+{
+	struct mrail_lane *best = NULL;
+	uint64_t least = UINT64_MAX;
+
+	for (size_t i = 0; i < bundle->lane_count; i++) {
+		struct mrail_lane *lane = bundle->lanes[i];
+		uint64_t time = (lane->chunk_bytes + len) * (lane->cost + 1);
+
+		if (!lane->chunks)
+			lane->cost -= lane->cost / 64;
+		if (time < least) {
+			least = time;
+			best = lane;
+		}
+	}
+	return best;
+}
+
+/* Return whether a chunk was begun. */
+static bool begin_chunk(struct mrail_bundle *bundle, struct job *job)
+{
+	const struct weft_copy *whole = job->copy;
+	size_t share = whole->len / CHUNKS_PER_RAIL / bundle->lane_count + 1;
+	size_t len =
+		weft_min(whole->len - job->begun, weft_min(weft_max(share, CHUNK_MIN), CHUNK_MAX));
+	struct mrail_lane *lane = job->lane ? job->lane : quickest_lane(bundle, len);
+	size_t window_len = whole->window_len / bundle->lane_count;
+	struct chunk *chunk;
+
+	len = job->lane ? whole->len : len;
+	if (!job->lane && whole->len <= CHUNK_MIN * bundle->lane_count)
+		len = weft_min(whole->len - job->begun, whole->len / bundle->lane_count + 1);
+	if (lane->chunks >= CHUNKS_UNDER_WAY)
+		return false;
+	chunk = malloc(sizeof(*chunk));
+	if (!chunk) {
+		job->err = -FI_ENOMEM;
+		return false;
+	}
+	chunk->job = job;
+	chunk->copy = (struct weft_copy){
+		.iov = chunk->iov,
+		.iov_count =
+			weft_iov_slice(chunk->iov, whole->iov, whole->iov_count, job->begun, len),
+		.outward = whole->outward,
+		.offset = job->begun,
+		.len = len,
+		.window = (const char *)whole->window + lane->rail * window_len,
+		.window_len = window_len,
+	};
+	job->err = mrail_ops_of(lane)->copy(lane->channel, &chunk->copy);
+	if (job->err) {
+		free(chunk);
+		return false;
+	}
+	if (!lane->chunks++)
+		lane->busy_since = weft_now();
+	lane->chunk_bytes += len;
+	job->chunks++;
+	job->begun += len;
+	weft_list_append(&bundle->chunks, &chunk->node);
+	return true;
+}
+
+static void begin_chunks(struct mrail_bundle *bundle, struct job *job)
+{
+	while (!job->err && job->begun < job->copy->len && begin_chunk(bundle, job))
+		;
+}
+
+int mrail_copy(struct weft_channel *channel, struct weft_copy *copy)
+{
+	enum mrail_policy policy = mrail_policy_for(&mrail_of(channel->link)->plan, copy->len);
+	struct mrail_bundle *bundle = mrail_bundle_of(channel);
+	bool is_first = weft_list_empty(&bundle->jobs);
+	struct job *job;
+
+	if (bundle->state != MRAIL_OPEN || !mrail_ops_of(bundle->lanes[0])->copy)
+		return -FI_EOPNOTSUPP;
+	job = calloc(1, sizeof(*job));
+	if (!job)
+		return -FI_ENOMEM;
+	job->copy = copy;
+	job->lane = policy == MRAIL_STRIPING ? NULL : mrail_lane_for(bundle, policy);
+	weft_list_append(&bundle->jobs, &job->node);
+	if (is_first)
+		begin_chunks(bundle, job);
+	if (!job->chunks)
+		mrail_schedule(bundle);
+	return 0;
+}
+
+void mrail_on_copied(struct weft_channel *channel, struct weft_copy *copy, int err)
+{
+	struct chunk *chunk = weft_container_of(copy, struct chunk, copy);
+	struct mrail_lane *lane = channel->owner;
+	uint64_t now = weft_now(), cost = (now - lane->busy_since) * 1000 / copy->len;
+
+	/* A peer that was busy for a while says little of the rail. */
+	lane->cost = lane->cost ? (7 * lane->cost + weft_min(cost, 8 * lane->cost + 8)) / 8 : cost;
+	lane->busy_since = now;
+	lane->chunks--;
+	lane->chunk_bytes -= copy->len;
+	if (err)
+		chunk->job->err = err;
+	else
+		mrail_of(lane->bundle->channel.link)->copied[lane->rail] += copy->len;
+	chunk->job->chunks--;
+	weft_list_unlink(&chunk->node);
+	free(chunk);
+	mrail_schedule(lane->bundle);
+}
+
+/* A job ends only when none of its chunks is under way, and well only if all of them did. */
+void mrail_serve_copies(struct mrail_bundle *bundle)
+{
+	bool has_room = true;
+
+	weft_list_for_each(node, &bundle->jobs) {
+		struct job *job = weft_container_of(node, struct job, node);
+		bool all_begun;
+
+		if (has_room)
+			begin_chunks(bundle, job);
+		all_begun = job->err || job->begun == job->copy->len;
+		has_room &= all_begun;
+		if (job->chunks || !all_begun)
+			continue;
+		weft_list_unlink(node);
+		weft_channel_copied(&bundle->channel, job->copy, job->err);
+		free(job);
+	}
+}
+
+void mrail_free_copies(struct mrail_bundle *bundle)
+{
+	weft_list_for_each(node, &bundle->chunks)
+		free(weft_container_of(node, struct chunk, node));
+	weft_list_for_each(node, &bundle->jobs)
+		free(weft_container_of(node, struct job, node));
+}

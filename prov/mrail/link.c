@@ -1,0 +1,193 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The mrail link: opening, polling and closing the rails. */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "prov/mrail/mrail.h"
+
+#define EAGER_MAX 65536
+#define SWEEP (100 * WEFT_MSEC)
+
+static bool is_needed(struct weft_channel *channel)
+{
+	const struct mrail_lane *lane = channel->owner;
+	struct mrail_bundle *bundle = lane->bundle;
+
+	return !bundle || !bundle->owned || weft_channel_is_needed(&bundle->channel);
+}
+
+static const struct weft_carrier_ops carrier = {
+	.accept = mrail_on_accept,
+	.feed = mrail_on_feed,
+	.ready = mrail_on_ready,
+	.down = mrail_on_down,
+	.copied = mrail_on_copied,
+	.is_needed = is_needed,
+};
+
+/* A rail may not be called from within its own calls upwards, so all such work waits for this. */
+static bool poll_link(struct weft_link *link)
+{
+	struct mrail *mrail = mrail_of(link);
+	struct weft_list due;
+	bool worked = false;
+
+	for (size_t i = 0; i < mrail->rail_count; i++)
+		worked |= mrail->rails[i]->ops->poll(mrail->rails[i]);
+	weft_list_append(&mrail->due, &due);
+	weft_list_remove(&mrail->due);
+	while (!weft_list_empty(&due))
+		mrail_serve(weft_container_of(weft_list_pop(&due), struct mrail_bundle, due));
+	if (mrail->strays_due)
+		mrail_drop_callers(mrail, false);
+	return worked;
+}
+
+static int arm(struct weft_link *link)
+{
+	struct mrail *mrail = mrail_of(link);
+
+	if (mrail->strays_due || !weft_list_empty(&mrail->due))
+		return -FI_EAGAIN;
+	for (size_t i = 0; i < mrail->rail_count; i++)
+		if (mrail->rails[i]->ops->arm(mrail->rails[i]))
+			return -FI_EAGAIN;
+	return 0;
+}
+
+/* It runs while anything has a deadline: a caller that is not yet whole, or a bundle that ends. */
+static void sweep(struct weft_timer *timer)
+{
+	struct mrail *mrail = weft_container_of(timer, struct mrail, sweep);
+	bool again = !weft_list_empty(&mrail->strays);
+
+	mrail->strays_due = true;
+	weft_list_for_each(node, &mrail->bundles) {
+		struct mrail_bundle *bundle = weft_container_of(node, struct mrail_bundle, all);
+
+		if (bundle->state == MRAIL_ENDING)
+			mrail_schedule(bundle);
+		again |= bundle->state == MRAIL_ENDING || !bundle->owned;
+	}
+	if (again)
+		mrail_start_sweep(mrail);
+}
+
+void mrail_start_sweep(struct mrail *mrail)
+{
+	if (!mrail->sweep.due)
+		weft_timer_start(mrail->link.loop, &mrail->sweep, SWEEP);
+}
+
+static void close_link(struct weft_link *link)
+{
+	struct mrail *mrail = mrail_of(link);
+
+	mrail_drop_callers(mrail, true);
+	weft_timer_stop(link->loop, &mrail->sweep);
+	for (size_t i = 0; i < mrail->rail_count; i++) {
+		mrail->rails[i]->ops->close(mrail->rails[i]);
+		free(mrail->rails[i]);
+	}
+	weft_tokens_close(&mrail->tokens);
+}
+
+static int open_rail(struct mrail *mrail)
+{
+	struct mrail_plan *plan = &mrail->plan;
+	struct weft_link *rail = calloc(1, plan->link->link_size);
+	int ret;
+
+	if (!rail)
+		return -FI_ENOMEM;
+	*rail = mrail->link;
+	rail->ops = plan->link;
+	rail->lower = plan->lower;
+	rail->carrier = &carrier;
+	rail->carrier_state = mrail;
+	ret = rail->ops->open(rail, &plan->rails[mrail->rail_count]);
+	if (ret) {
+		free(rail);
+		return weft_refuse(&mrail->link.log, -ret, "cannot open rail %zu",
+				   mrail->rail_count);
+	}
+	mrail->rails[mrail->rail_count++] = rail;
+	return 0;
+}
+
+/* What is to be striped goes by rendezvous. Sends share a write only if they share a rail. */
+static void follow_rules(struct mrail *mrail)
+{
+	const struct mrail_plan *plan = &mrail->plan;
+	size_t i = 0;
+
+	mrail->ops = *mrail->link.ops;
+	for (; i < plan->rule_count && plan->rules[i].policy != MRAIL_STRIPING; i++)
+		mrail->ops.gather &= plan->rules[i].policy == MRAIL_FIXED;
+	if (i < plan->rule_count)
+		mrail->ops.eager_max = weft_min(
+			i ? weft_max(plan->rules[i - 1].most, WEFT_SEND_MIN) : WEFT_SEND_MIN,
+			EAGER_MAX);
+	mrail->ops.both_ways = plan->link->both_ways;
+	mrail->link.ops = &mrail->ops;
+}
+
+static int open_link(struct weft_link *link, union weft_addr *name)
+{
+	struct mrail *mrail = mrail_of(link);
+	struct weft_query query = { .lower = link->lower };
+	int ret = mrail_plan(&query, &mrail->plan);
+
+	if (ret)
+		return weft_refuse(&link->log, -ret, "%s", query.why);
+	weft_list_init(&mrail->bundles);
+	weft_list_init(&mrail->strays);
+	weft_list_init(&mrail->due);
+	mrail->sweep.fire = sweep;
+	mrail->plan.rails[0] = *name;
+	while (!ret && mrail->rail_count < mrail->plan.rail_count)
+		ret = open_rail(mrail);
+	if (ret) {
+		close_link(link);
+		return ret;
+	}
+	follow_rules(mrail);
+	link->polled = true;
+	link->patience = mrail->rails[0]->patience;
+	*name = mrail->plan.rails[0];
+	return 0;
+}
+
+static void figures(struct weft_link *link, weft_stats_visit *visit, void *arg)
+{
+	struct mrail *mrail = mrail_of(link);
+	char name[48];
+
+	for (size_t i = 0; i < mrail->rail_count; i++) {
+		snprintf(name, sizeof(name), "rail%zu.sent.bytes", i);
+		visit(name, mrail->sent[i], arg);
+		snprintf(name, sizeof(name), "rail%zu.copied.bytes", i);
+		visit(name, mrail->copied[i], arg);
+	}
+}
+
+const struct weft_link_ops weft_mrail_link = {
+	.abi = WEFT_LINK_ABI,
+	.name = "mrail",
+	.link_size = sizeof(struct mrail),
+	.eager_max = EAGER_MAX,
+	.piece_max = 262144,
+	.gather = true,
+	.open = open_link,
+	.close = close_link,
+	.connect = mrail_connect,
+	.disconnect = mrail_disconnect,
+	.write = mrail_write,
+	.poll = poll_link,
+	.arm = arm,
+	.flushed = mrail_flushed,
+	.expose = mrail_expose,
+	.conceal = mrail_conceal,
+	.copy = mrail_copy,
+	.figures = figures,
+};

@@ -1,0 +1,184 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * The mrail link. Each rail is a link of rxm or rxd, and a channel is a bundle of lanes, one on
+ * each rail. The channel's bytes go in segments that carry their position, so any lane may take the
+ * next. Long data is copied in chunks, by all the rails at once. A bundle ends with any of its
+ * lanes.
+ */
+#ifndef WEFT_MRAIL_MRAIL_H
+#define WEFT_MRAIL_MRAIL_H
+
+#include <weft/layer.h>
+
+#define MRAIL_MAGIC 0x6c724d57U
+#define MRAIL_VERSION 1
+#define MRAIL_RAILS_MAX 8
+#define MRAIL_RULES_MAX 8
+#define MRAIL_SEGMENT_MAX (16384 + 64)
+/* A sender may be this far ahead of what was delivered, which bounds what waits for a slow lane. */
+#define MRAIL_WINDOW (UINT32_C(4) << 20)
+#define MRAIL_SEGMENT_COST 64 /* What a segment adds to the position, beyond its length. */
+
+enum mrail_policy { MRAIL_FIXED, MRAIL_ROUND_ROBIN, MRAIL_STRIPING };
+
+/* What the settings say. */
+struct mrail_plan {
+	const struct weft_link_ops *link;
+	enum fi_ep_type type;
+	char lower[64];
+	size_t rail_count, own_rail, rule_count;
+	union weft_addr rails[MRAIL_RAILS_MAX];
+	struct {
+		size_t most;
+		enum mrail_policy policy;
+	} rules[MRAIL_RULES_MAX];
+};
+
+/* What a lane starts with. The acceptor sends one only on the first. Its first two members stay. */
+struct mrail_greeting {
+	uint32_t magic;
+	uint16_t version, rail_count;
+	uint64_t token; /* The acceptor's, or 0 on the caller's first lane. */
+	union weft_addr names[MRAIL_RAILS_MAX]; /* The acceptor's. */
+};
+
+struct mrail_segment {
+	uint32_t len, position;
+	uint32_t delivered; /* How far the sender has read the other direction. */
+};
+
+/* A segment that has come before its turn. */
+struct mrail_early {
+	struct weft_list node;
+	uint32_t position, len, filled;
+	uint8_t bytes[];
+};
+
+struct mrail_lane {
+	struct weft_channel *channel;
+	struct mrail_bundle *bundle; /* NULL until a caller's greeting names one. */
+	struct weft_list stray;
+	uint64_t since;
+	size_t rail;
+	bool down, blocked;
+
+	/* Input: the greeting, and then the segment, that is being put together. */
+	bool greeted;
+	union {
+		struct mrail_greeting greeting;
+		struct mrail_segment segment;
+	} in;
+	size_t in_len, left;
+	struct mrail_early *filling; /* NULL if the segment is delivered as it comes. */
+	struct weft_list early;
+
+	/* Output that the rail has yet to take: the rest of a greeting, or of a segment's head. */
+	uint8_t out[sizeof(struct mrail_greeting)];
+	size_t out_len;
+	uint64_t mark; /* Its channel's count, at the bundle's last checkpoint. */
+
+	/* Copies. */
+	size_t chunks, chunk_bytes;
+	uint64_t busy_since, cost; /* The second is picoseconds for a byte, as measured. */
+};
+
+enum mrail_state { MRAIL_CALLING, MRAIL_GATHERING, MRAIL_OPEN, MRAIL_ENDING, MRAIL_DOWN };
+
+struct mrail_bundle {
+	struct weft_channel channel;
+	enum mrail_state state;
+	bool owned; /* The engine has it. */
+	int error;
+	uint64_t token, since;
+	struct weft_list all, due;
+	struct mrail_lane *lanes[MRAIL_RAILS_MAX];
+	size_t lane_count, turn;
+	struct mrail_greeting answer; /* To a caller, once it has come. */
+
+	uint32_t position, peer_delivered;
+	struct mrail_lane *writing; /* Its segment has @unwritten bytes to go. */
+	size_t unwritten;
+	uint64_t checkpoint;
+	bool blocked;
+
+	uint32_t delivered, reported;
+	bool reading; /* A lane is in the middle of the next segment. */
+	size_t early_bytes;
+	struct weft_list jobs, chunks;
+};
+
+struct mrail {
+	struct weft_link link;
+	struct weft_link_ops ops;
+	struct mrail_plan plan;
+	struct weft_link *rails[MRAIL_RAILS_MAX];
+	size_t rail_count;
+	struct weft_tokens tokens;
+	struct weft_list bundles, strays;
+	struct weft_list due; /* Bundles that the next poll must look at. */
+	bool strays_due;
+	struct weft_timer sweep;
+	uint64_t sent[MRAIL_RAILS_MAX], copied[MRAIL_RAILS_MAX];
+};
+
+static inline struct mrail *mrail_of(struct weft_link *link)
+{
+	return weft_container_of(link, struct mrail, link);
+}
+
+static inline struct mrail_bundle *mrail_bundle_of(struct weft_channel *channel)
+{
+	return weft_container_of(channel, struct mrail_bundle, channel);
+}
+
+static inline const struct weft_link_ops *mrail_ops_of(const struct mrail_lane *lane)
+{
+	return lane->channel->link->ops;
+}
+
+static inline void mrail_schedule(struct mrail_bundle *bundle)
+{
+	weft_list_add_once(&mrail_of(bundle->channel.link)->due, &bundle->due);
+}
+
+extern const struct weft_link_ops weft_mrail_link;
+extern const struct weft_setting *const weft_mrail_settings[];
+
+/* link.c: have deadlines looked at. */
+void mrail_start_sweep(struct mrail *mrail);
+
+/* plan.c. Return 0, or a negative error with its reason in the query, whose lower it reads. */
+int mrail_plan(struct weft_query *query, struct mrail_plan *plan);
+enum mrail_policy mrail_policy_for(const struct mrail_plan *plan, size_t len);
+
+/* bundle.c: the life of bundles and lanes. */
+int mrail_connect(struct weft_link *link, const union weft_addr *addr,
+		  struct weft_channel **channel);
+void mrail_disconnect(struct weft_channel *channel);
+int mrail_on_accept(struct weft_channel *channel);
+void mrail_on_down(struct weft_channel *channel, int err);
+void mrail_on_greeting(struct mrail_lane *lane);
+/* Begin a bundle's end. @err is positive, and @why static text or NULL. */
+void mrail_fail(struct mrail_bundle *bundle, int err, const char *why);
+void mrail_serve(struct mrail_bundle *bundle);
+/* Drop the callers that have failed, or have not finished in time. With @all, every one. */
+void mrail_drop_callers(struct mrail *mrail, bool all);
+
+/* stream.c: segments. */
+size_t mrail_write(struct weft_channel *channel, const struct iovec *iov, size_t count);
+bool mrail_flushed(struct weft_channel *channel);
+void mrail_on_ready(struct weft_channel *channel);
+void mrail_on_feed(struct weft_channel *channel, const void *bytes, size_t len);
+void mrail_serve_stream(struct mrail_bundle *bundle);
+/* The lane for the next message, unless that is striped. */
+struct mrail_lane *mrail_lane_for(struct mrail_bundle *bundle, enum mrail_policy policy);
+
+/* copy.c: long data. */
+int mrail_expose(struct weft_channel *channel, struct weft_exposure *exposure);
+void mrail_conceal(struct weft_link *link, void *handle);
+int mrail_copy(struct weft_channel *channel, struct weft_copy *copy);
+void mrail_on_copied(struct weft_channel *channel, struct weft_copy *copy, int err);
+void mrail_serve_copies(struct mrail_bundle *bundle);
+void mrail_free_copies(struct mrail_bundle *bundle);
+
+#endif

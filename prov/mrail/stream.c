@@ -1,0 +1,345 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Cutting a channel's bytes into segments for the lanes, and putting them in order again. */
+#include <stdlib.h>
+
+#include "prov/mrail/mrail.h"
+
+/* Return whether the rail has taken all of the lane's own output. */
+static bool flush_lane(struct mrail_lane *lane)
+{
+	struct iovec iov = { lane->out, lane->out_len };
+	size_t taken;
+
+	if (!lane->out_len || lane->blocked)
+		return !lane->out_len;
+	taken = mrail_ops_of(lane)->write(lane->channel, &iov, 1);
+	lane->out_len -= taken;
+	memmove(lane->out, lane->out + taken, lane->out_len);
+	lane->blocked = lane->out_len;
+	return !lane->out_len;
+}
+
+static bool is_free(struct mrail_lane *lane)
+{
+	return !lane->blocked && flush_lane(lane);
+}
+
+/* Describe as much of @len bytes from @offset on as fits behind a head. Return the entries. */
+static size_t slice(struct iovec *out, const struct iovec *iov, size_t count, size_t offset,
+		    size_t len)
+{
+	size_t used = 0;
+
+	for (size_t i = 0; i < count && len && used < WEFT_WRITE_IOV_MAX - 1; i++) {
+		size_t skip = weft_min(offset, iov[i].iov_len);
+		size_t part = weft_min(iov[i].iov_len - skip, len);
+
+		if (part)
+			out[used++] = (struct iovec){ (char *)iov[i].iov_base + skip, part };
+		offset -= skip;
+		len -= part;
+	}
+	return used;
+}
+
+static size_t lane_write(struct mrail_lane *lane, const struct iovec *iov, size_t count)
+{
+	struct mrail_bundle *bundle = lane->bundle;
+	size_t taken;
+
+	lane->channel->awaited = bundle->channel.awaited;
+	taken = mrail_ops_of(lane)->write(lane->channel, iov, count);
+	lane->channel->awaited = false;
+	lane->blocked = taken < weft_iov_len(iov, count);
+	mrail_of(bundle->channel.link)->sent[lane->rail] += taken;
+	return taken;
+}
+
+/*
+ * The data is in @parts from the second entry on. A segment of which nothing is taken was never
+ * begun, and may go by another lane. Return how much of the data was taken.
+ */
+static size_t begin_segment(struct mrail_lane *lane, struct iovec *parts, size_t count)
+{
+	struct mrail_bundle *bundle = lane->bundle;
+	struct mrail_segment head = { (uint32_t)weft_iov_len(parts + 1, count), bundle->position,
+				      bundle->delivered };
+	size_t taken;
+
+	parts[0] = (struct iovec){ &head, sizeof(head) };
+	taken = lane_write(lane, parts, count + 1);
+	parts[0].iov_base = NULL;
+	if (!taken)
+		return 0;
+	lane->out_len = sizeof(head) - weft_min(taken, sizeof(head));
+	memcpy(lane->out, (char *)&head + sizeof(head) - lane->out_len, lane->out_len);
+	taken -= sizeof(head) - lane->out_len;
+	bundle->reported = bundle->delivered;
+	bundle->position += head.len ? head.len + MRAIL_SEGMENT_COST : 0;
+	bundle->unwritten = head.len - taken;
+	bundle->writing = lane;
+	return taken;
+}
+
+struct mrail_lane *mrail_lane_for(struct mrail_bundle *bundle, enum mrail_policy policy)
+{
+	struct mrail *mrail = mrail_of(bundle->channel.link);
+
+	if (bundle->state != MRAIL_OPEN)
+		return bundle->lanes[0];
+	return bundle->lanes[policy == MRAIL_FIXED ? mrail->plan.own_rail :
+						     bundle->turn++ % mrail->rail_count];
+}
+
+/* A rail that drains faster is free more often, and so takes more. */
+static struct mrail_lane *any_free_lane(struct mrail_bundle *bundle)
+{
+	for (size_t i = 0; i < bundle->lane_count; i++) {
+		struct mrail_lane *lane = mrail_lane_for(bundle, MRAIL_STRIPING);
+
+		if (is_free(lane))
+			return lane;
+	}
+	return NULL;
+}
+
+/* The bundle's count is settled up to a checkpoint once each lane's is. */
+static void settle(struct mrail_bundle *bundle)
+{
+	for (int round = 0; round < 2 && bundle->channel.settled != bundle->channel.taken;
+	     round++) {
+		for (size_t i = 0; i < MRAIL_RAILS_MAX; i++)
+			if (bundle->lanes[i] &&
+			    bundle->lanes[i]->channel->settled < bundle->lanes[i]->mark)
+				return;
+		bundle->channel.settled = bundle->checkpoint;
+		bundle->checkpoint = bundle->channel.taken;
+		for (size_t i = 0; i < MRAIL_RAILS_MAX; i++)
+			if (bundle->lanes[i])
+				bundle->lanes[i]->mark = bundle->lanes[i]->channel->taken;
+	}
+}
+
+static bool has_window(const struct mrail_bundle *bundle)
+{
+	return bundle->position - bundle->peer_delivered <=
+	       MRAIL_WINDOW - MRAIL_SEGMENT_MAX - MRAIL_SEGMENT_COST;
+}
+
+size_t mrail_write(struct weft_channel *channel, const struct iovec *iov, size_t count)
+{
+	struct mrail_bundle *bundle = mrail_bundle_of(channel);
+	enum mrail_policy policy =
+		mrail_policy_for(&mrail_of(channel->link)->plan, channel->subject_len);
+	struct mrail_lane *chosen = policy == MRAIL_STRIPING ? NULL :
+							       mrail_lane_for(bundle, policy);
+	size_t total = weft_iov_len(iov, count), done = 0;
+	struct iovec parts[WEFT_WRITE_IOV_MAX];
+
+	while (done < total && bundle->state <= MRAIL_OPEN) {
+		bool resumes = bundle->unwritten;
+		struct mrail_lane *lane = resumes ? bundle->writing :
+					  chosen  ? chosen :
+						    any_free_lane(bundle);
+		size_t used = slice(parts + 1, iov, count, done,
+				    resumes ? bundle->unwritten : MRAIL_SEGMENT_MAX);
+		size_t taken;
+
+		if (!lane || !is_free(lane) || (!resumes && !has_window(bundle)))
+			break;
+		taken = resumes ? lane_write(lane, parts + 1, used) :
+				  begin_segment(lane, parts, used);
+		bundle->unwritten -= resumes ? taken : 0;
+		done += taken;
+	}
+	bundle->blocked |= done < total;
+	channel->taken += done;
+	settle(bundle);
+	return done;
+}
+
+bool mrail_flushed(struct weft_channel *channel)
+{
+	struct mrail_bundle *bundle = mrail_bundle_of(channel);
+	bool flushed = true;
+
+	for (size_t i = 0; i < MRAIL_RAILS_MAX && bundle->state <= MRAIL_OPEN; i++)
+		if (bundle->lanes[i])
+			flushed &=
+				mrail_ops_of(bundle->lanes[i])->flushed(bundle->lanes[i]->channel);
+	return flushed;
+}
+
+void mrail_on_ready(struct weft_channel *channel)
+{
+	struct mrail_lane *lane = channel->owner;
+
+	lane->blocked = false;
+	if (lane->bundle)
+		mrail_schedule(lane->bundle);
+}
+
+static bool owes_report(const struct mrail_bundle *bundle)
+{
+	return bundle->delivered - bundle->reported >= MRAIL_WINDOW / 4;
+}
+
+static void end_delivery(struct mrail_bundle *bundle, uint32_t len)
+{
+	bundle->delivered += len + MRAIL_SEGMENT_COST;
+	if (owes_report(bundle))
+		mrail_schedule(bundle);
+}
+
+/* Return whether the lane's first early segment was the next, and is now done with. */
+static bool deliver_early(struct mrail_lane *lane)
+{
+	struct mrail_early *early = weft_container_of(lane->early.next, struct mrail_early, node);
+	struct mrail_bundle *bundle = lane->bundle;
+	bool whole;
+
+	if (weft_list_empty(&lane->early) || early->position != bundle->delivered ||
+	    bundle->reading)
+		return false;
+	whole = early != lane->filling;
+	weft_channel_feed(&bundle->channel, early->bytes, early->filled);
+	if (whole) {
+		end_delivery(bundle, early->len);
+	} else {
+		lane->filling = NULL;
+		bundle->reading = true;
+	}
+	bundle->early_bytes -= early->len + MRAIL_SEGMENT_COST;
+	weft_list_unlink(&early->node);
+	free(early);
+	return whole;
+}
+
+static void deliver_in_order(struct mrail_bundle *bundle)
+{
+	for (bool any = bundle->owned; any;) {
+		any = false;
+		for (size_t i = 0; i < MRAIL_RAILS_MAX; i++)
+			while (bundle->lanes[i] && deliver_early(bundle->lanes[i]))
+				any = true;
+	}
+}
+
+static void begin_input(struct mrail_lane *lane)
+{
+	struct mrail_segment head = lane->in.segment;
+	struct mrail_bundle *bundle = lane->bundle;
+	uint32_t lead = head.position - bundle->delivered;
+
+	if (head.delivered - bundle->peer_delivered <= bundle->position - bundle->peer_delivered) {
+		bundle->peer_delivered = head.delivered;
+		if (bundle->blocked)
+			mrail_schedule(bundle);
+	}
+	if (!head.len)
+		return;
+	if (head.len > MRAIL_SEGMENT_MAX || lead > MRAIL_WINDOW || (!lead && bundle->reading) ||
+	    bundle->early_bytes > MRAIL_WINDOW) {
+		mrail_fail(bundle, EPROTO, "it sent a segment out of its place");
+		lane->down = true;
+		return;
+	}
+	lane->left = head.len;
+	if (!lead && bundle->owned) {
+		bundle->reading = true;
+	} else if ((lane->filling = malloc(sizeof(*lane->filling) + head.len))) {
+		*lane->filling = (struct mrail_early){ .position = head.position, .len = head.len };
+		bundle->early_bytes += head.len + MRAIL_SEGMENT_COST;
+		weft_list_append(&lane->early, &lane->filling->node);
+	} else {
+		mrail_fail(bundle, FI_ENOMEM, NULL);
+		lane->down = true;
+	}
+}
+
+static size_t take_data(struct mrail_lane *lane, const uint8_t *bytes, size_t len)
+{
+	struct mrail_bundle *bundle = lane->bundle;
+	struct mrail_early *early = lane->filling;
+
+	len = weft_min(len, lane->left);
+	lane->left -= len;
+	if (early) {
+		memcpy(early->bytes + early->filled, bytes, len);
+		early->filled += (uint32_t)len;
+		lane->filling = lane->left ? early : NULL;
+		return len;
+	}
+	weft_channel_feed(&bundle->channel, bytes, len);
+	if (!lane->left) {
+		bundle->reading = false;
+		end_delivery(bundle, lane->in.segment.len);
+		deliver_in_order(bundle);
+	}
+	return len;
+}
+
+static size_t take_head(struct mrail_lane *lane, const uint8_t *bytes, size_t len)
+{
+	size_t wanted = lane->greeted ? sizeof(lane->in.segment) : sizeof(lane->in.greeting);
+	bool is_foreign;
+
+	len = weft_min(len, wanted - lane->in_len);
+	memcpy((char *)&lane->in + lane->in_len, bytes, len);
+	lane->in_len += len;
+	is_foreign = !lane->greeted && lane->in_len >= offsetof(struct mrail_greeting, token) &&
+		     (lane->in.greeting.magic != MRAIL_MAGIC ||
+		      lane->in.greeting.version != MRAIL_VERSION);
+	if (lane->in_len < wanted && !is_foreign)
+		return len;
+	lane->in_len = 0;
+	if (lane->greeted) {
+		begin_input(lane);
+	} else {
+		lane->greeted = true;
+		mrail_on_greeting(lane);
+	}
+	return len;
+}
+
+void mrail_on_feed(struct weft_channel *channel, const void *bytes, size_t len)
+{
+	struct mrail_lane *lane = channel->owner;
+
+	if (lane->bundle && lane->bundle->state == MRAIL_ENDING && lane->bundle->since)
+		lane->bundle->since = weft_now();
+	for (size_t at = 0; at < len && !lane->down;)
+		at += (lane->left ? take_data : take_head)(lane, (const uint8_t *)bytes + at,
+							   len - at);
+}
+
+/* An empty segment, when there has been no other to say how far we have read. */
+static void report(struct mrail_bundle *bundle)
+{
+	struct mrail_lane *writing = bundle->writing;
+	size_t unwritten = bundle->unwritten;
+	struct iovec parts[1];
+
+	for (size_t i = 0; i < bundle->lane_count && owes_report(bundle); i++)
+		if (!(unwritten && bundle->lanes[i] == writing) && is_free(bundle->lanes[i]))
+			begin_segment(bundle->lanes[i], parts, 0);
+	bundle->writing = writing;
+	bundle->unwritten = unwritten;
+}
+
+void mrail_serve_stream(struct mrail_bundle *bundle)
+{
+	uint64_t settled = bundle->channel.settled;
+
+	for (size_t i = 0; i < MRAIL_RAILS_MAX; i++)
+		if (bundle->lanes[i])
+			flush_lane(bundle->lanes[i]);
+	deliver_in_order(bundle);
+	if (bundle->state == MRAIL_OPEN)
+		report(bundle);
+	settle(bundle);
+	if (bundle->owned && (bundle->blocked || settled != bundle->channel.settled)) {
+		bundle->blocked = false;
+		weft_channel_ready(&bundle->channel);
+	}
+}

@@ -1,0 +1,268 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* A channel's life: the call, probes, and its end. */
+#include <stdlib.h>
+
+#include "prov/rxd/rxd.h"
+
+/* A peer that is waited for is probed this often, so that its host can say when it has gone. */
+#define SWEEP (250 * WEFT_MSEC)
+
+static struct rxd_conn *listed(struct weft_list *node)
+{
+	return weft_container_of(node, struct rxd_conn, all);
+}
+
+static struct rxd_route *route_find(struct rxd *rxd, const union weft_addr *name)
+{
+	weft_list_for_each(node, &rxd->routes) {
+		struct rxd_route *route = weft_container_of(node, struct rxd_route, node);
+
+		if (!memcmp(route->name.bytes, name->bytes, sizeof(name->bytes)))
+			return route;
+	}
+	return NULL;
+}
+
+static int route_get(struct rxd *rxd, const union weft_addr *name, struct rxd_route **out)
+{
+	struct rxd_route *route = route_find(rxd, name);
+
+	if (!route) {
+		route = calloc(1, sizeof(*route));
+		if (!route)
+			return -FI_ENOMEM;
+		route->name = *name;
+		if (fi_av_insert(rxd->av, name, 1, &route->addr, 0, NULL) != 1) {
+			free(route);
+			return -FI_EHOSTUNREACH;
+		}
+		weft_list_append(&rxd->routes, &route->node);
+	}
+	route->users++;
+	*out = route;
+	return 0;
+}
+
+static void route_put(struct rxd *rxd, struct rxd_route *route)
+{
+	if (--route->users)
+		return;
+	fi_av_remove(rxd->av, &route->addr, 1, 0);
+	weft_list_unlink(&route->node);
+	free(route);
+}
+
+static int conn_open(struct rxd *rxd, const union weft_addr *name, struct rxd_conn **out)
+{
+	struct rxd_conn *conn = calloc(1, sizeof(*conn));
+	int ret = -FI_ENOMEM;
+
+	if (conn && (conn->token = weft_tokens_add(&rxd->tokens, conn)))
+		ret = route_get(rxd, name, &conn->route);
+	if (ret) {
+		weft_tokens_remove(&rxd->tokens, conn ? conn->token : 0);
+		free(conn);
+		return ret;
+	}
+	conn->channel.link = &rxd->link;
+	rxd_send_init(conn);
+	rxd_set_datagram_max(conn, RXD_DATAGRAM_MIN);
+	weft_list_init(&conn->due);
+	weft_list_append(&rxd->conns, &conn->all);
+	if (!rxd->sweep.due)
+		weft_timer_start(rxd->link.loop, &rxd->sweep, SWEEP);
+	*out = conn;
+	return 0;
+}
+
+static void hail(struct rxd_conn *conn, enum rxd_type type, uint64_t stamp)
+{
+	struct rxd *rxd = rxd_of(conn->channel.link);
+	struct rxd_hail hail = { conn->token, rxd->datagram_max, rxd->name };
+	struct rxd_head head = {
+		.token = conn->peer_token, .stamp = stamp, .ack = conn->next_in, .type = type
+	};
+
+	rxd_send_once(rxd, conn->route->addr, head, &hail, sizeof(hail));
+}
+
+void rxd_probe(struct rxd_conn *conn, uint64_t now)
+{
+	rxd_of(conn->channel.link)->probes += conn->state == RXD_OPEN;
+	hail(conn, RXD_HAIL, rxd_stamp(conn, now));
+}
+
+int rxd_connect(struct weft_link *link, const union weft_addr *addr, struct weft_channel **channel)
+{
+	struct rxd_conn *conn;
+	int ret = conn_open(rxd_of(link), addr, &conn);
+
+	if (ret)
+		return ret;
+	rxd_probe(conn, weft_now());
+	rxd_await_reply(conn, weft_now());
+	*channel = &conn->channel;
+	return 0;
+}
+
+/* If the notice is lost, the peer's next probe brings a reset. */
+void rxd_disconnect(struct weft_channel *channel)
+{
+	struct rxd_conn *conn = rxd_conn_of(channel);
+	struct rxd *rxd = rxd_of(channel->link);
+	struct rxd_head head = { .token = conn->peer_token,
+				 .ack = conn->next_in,
+				 .type = RXD_CLOSE };
+
+	if (conn->peer_token)
+		rxd_send_once(rxd, conn->route->addr, head, NULL, 0);
+	while (!weft_list_empty(&conn->unacked))
+		rxd_packet_put(rxd_packet_of(weft_list_pop(&conn->unacked)));
+	rxd_drop_early(conn);
+	weft_timer_stop(channel->link->loop, &conn->timer);
+	weft_tokens_remove(&rxd->tokens, conn->token);
+	route_put(rxd, conn->route);
+	weft_list_remove(&conn->due);
+	weft_list_remove(&conn->all);
+	free(conn);
+}
+
+void rxd_fail(struct rxd_conn *conn, int err, const char *why)
+{
+	if (conn->state > RXD_OPEN)
+		return;
+	conn->ends_by = conn->state == RXD_OPEN ? weft_now() + RXD_STRAGGLE : 0;
+	conn->state = RXD_ENDING;
+	conn->error = err;
+	conn->channel.why = why;
+	rxd_schedule(conn);
+}
+
+void rxd_on_unreachable(struct rxd *rxd, const union weft_addr *name, int err)
+{
+	struct rxd_route *route = route_find(rxd, name);
+
+	weft_list_for_each(node, &rxd->conns) {
+		struct rxd_conn *conn = listed(node);
+
+		/* A route may come back, but a port that has closed has lost our channel. */
+		if (conn->route == route && conn->state == RXD_CALLING)
+			rxd_fail(conn, err, NULL);
+		else if (conn->route == route && err == FI_ECONNREFUSED)
+			rxd_fail(conn, FI_ECONNRESET, NULL);
+	}
+}
+
+/* The deadline counts probes that went unanswered, so our own time away does not shorten it. */
+void rxd_sweep(struct weft_timer *timer)
+{
+	struct rxd *rxd = weft_container_of(timer, struct rxd, sweep);
+	uint64_t now = weft_now();
+
+	weft_list_for_each(node, &rxd->conns) {
+		struct rxd_conn *conn = listed(node);
+		bool resends = !rxd_flushed(&conn->channel);
+
+		if (conn->state > RXD_OPEN || !(resends || weft_channel_is_needed(&conn->channel)))
+			conn->silence = 0;
+		else if (conn->silence++ * SWEEP > rxd->deadline)
+			rxd_fail(conn, FI_ETIMEDOUT,
+				 "it has been silent for longer than FI_OFI_RXD_TIMEOUT_MS");
+		else if (!resends && conn->silence > 1)
+			rxd_probe(conn, now);
+	}
+	if (!weft_list_empty(&rxd->conns))
+		weft_timer_start(rxd->link.loop, timer, SWEEP);
+}
+
+static void reset(struct rxd *rxd, const struct rxd_hail *hail)
+{
+	struct rxd_route *route;
+
+	if (route_get(rxd, &hail->name, &route))
+		return;
+	rxd_send_once(rxd, route->addr,
+		      (struct rxd_head){ .token = hail->token, .type = RXD_RESET }, NULL, 0);
+	route_put(rxd, route);
+}
+
+static void establish(struct rxd_conn *conn, const struct rxd_hail *hail)
+{
+	conn->state = RXD_OPEN;
+	conn->peer_token = hail->token;
+	rxd_set_datagram_max(conn, weft_min(hail->datagram_max,
+					    rxd_of(conn->channel.link)->datagram_max));
+}
+
+static void on_call(struct rxd *rxd, const struct rxd_hail *call, uint64_t stamp)
+{
+	struct rxd_conn *conn;
+
+	weft_list_for_each(node, &rxd->conns) {
+		if (listed(node)->peer_token == call->token) { /* Our answer may have been lost. */
+			hail(listed(node), RXD_ANSWER, stamp);
+			return;
+		}
+	}
+	if (conn_open(rxd, &call->name, &conn))
+		return;
+	establish(conn, call);
+	if (weft_channel_accept(&conn->channel))
+		rxd_disconnect(&conn->channel);
+	else
+		hail(conn, RXD_ANSWER, stamp);
+}
+
+/* Return whether it made sense. */
+static bool on_hail(struct rxd *rxd, struct rxd_conn *conn, const struct rxd_packet *packet,
+		    uint64_t now)
+{
+	const struct rxd_head *head = &packet->head;
+	struct rxd_hail hail;
+
+	if (packet->len < sizeof(hail))
+		return false;
+	memcpy(&hail, packet->payload, sizeof(hail));
+	if (!hail.token || hail.datagram_max < RXD_DATAGRAM_MIN)
+		return false;
+	if (head->version != RXD_VERSION || (head->token && !conn)) {
+		reset(rxd, &hail);
+	} else if (!conn) {
+		on_call(rxd, &hail, head->stamp);
+	} else if (conn->state == RXD_CALLING) {
+		establish(conn, &hail);
+		rxd_schedule(conn);
+	} else if (hail.token !=
+		   conn->peer_token) { /* A late copy of our call has opened another. */
+		reset(rxd, &hail);
+	} else if (head->type == RXD_HAIL) {
+		conn->echo = weft_max(conn->echo, head->stamp);
+		rxd_owe_ack(conn, now);
+	}
+	return true;
+}
+
+void rxd_on_packet(struct rxd *rxd, const struct rxd_packet *packet, uint64_t now)
+{
+	const struct rxd_head *head = &packet->head;
+	struct rxd_conn *conn = weft_tokens_find(&rxd->tokens, head->token);
+	bool is_hail = head->type == RXD_HAIL || head->type == RXD_ANSWER;
+
+	if (is_hail ? !on_hail(rxd, conn, packet, now) : !conn) {
+		rxd->dropped++;
+		return;
+	}
+	if (!conn || conn->state == RXD_DOWN)
+		return;
+	if (head->version != RXD_VERSION) {
+		rxd_fail(conn, EPROTONOSUPPORT, "it has another version of ofi_rxd's protocol");
+		return;
+	}
+	conn->silence = 0;
+	if (head->type != RXD_RESET && conn->peer_token)
+		rxd_on_ack(conn, packet, now);
+	if (head->type == RXD_DATA && conn->peer_token)
+		rxd_on_data(conn, packet, now);
+	if (head->type == RXD_RESET || head->type == RXD_CLOSE)
+		rxd_fail(conn, FI_ECONNRESET, NULL);
+}

@@ -1,0 +1,234 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The rxd link: opening, polling and closing. */
+#include <stdlib.h>
+
+#include <weft/options.h>
+
+#include "prov/rxd/rxd.h"
+
+#define BATCH 32
+#define BATCHES_PER_POLL 4
+#define POSTED_BYTES ((size_t)1 << 20)
+#define POSTED_MAX 256
+#define RETRY WEFT_MSEC
+
+const struct weft_setting weft_rxd_timeout = {
+	.name = "FI_OFI_RXD_TIMEOUT_MS",
+	.type = WEFT_SETTING_INT,
+	.fallback = 600000,
+	.min = 100,
+	.max = UINT64_C(30) * 86400000,
+	.help = "How long a peer of ofi_rxd may make no progress while it is waited for.",
+};
+
+static void complete(struct rxd *rxd, struct rxd_packet *packet, size_t len, uint64_t now)
+{
+	packet->busy = false;
+	if (packet->is_receive) {
+		rxd->posted--;
+		packet->len = len - sizeof(packet->head);
+		if (len >= sizeof(packet->head) && len <= rxd->datagram_max &&
+		    rxd_packet_is_sound(packet))
+			rxd_on_packet(rxd, packet, now);
+		else
+			rxd->dropped++;
+	}
+	if (packet->is_receive || !packet->wanted)
+		rxd_packet_put(packet);
+}
+
+/* An entry with no operation is what WEFT_OPT_REPORT_UNREACHABLE asked for. */
+static bool read_error(struct rxd *rxd, uint64_t now)
+{
+	uint8_t data[WEFT_ERR_DATA_MAX];
+	struct fi_cq_err_entry entry = { .err_data = data, .err_data_size = sizeof(data) };
+	union weft_addr name;
+
+	if (fi_cq_readerr(rxd->lower.cq, &entry, 0) != 1)
+		return false;
+	if (entry.op_context)
+		complete(rxd, entry.op_context, 0, now);
+	else if (rxd->hears_of_loss &&
+		 weft_lower_import(&rxd->lower, data, entry.err_data_size, &name))
+		rxd_on_unreachable(rxd, &name, entry.err);
+	return true;
+}
+
+/* Return whether there were any. Sends' completions come at once, and must not hide input. */
+static bool read_completions(struct rxd *rxd, uint64_t now)
+{
+	struct fi_cq_msg_entry entries[BATCH];
+	bool any = false, more = true;
+
+	for (int i = 0; i < BATCHES_PER_POLL && more; i++) {
+		ssize_t count = fi_cq_read(rxd->lower.cq, entries, BATCH);
+		size_t posted = rxd->posted;
+
+		for (ssize_t k = 0; k < count; k++)
+			if (entries[k].op_context)
+				complete(rxd, entries[k].op_context, entries[k].len, now);
+		more = count > 0 || (count == -FI_EAVAIL && read_error(rxd, now));
+		any |= more;
+		more &= count == BATCH || posted == rxd->posted;
+		rxd_post_receives(rxd);
+	}
+	return any;
+}
+
+static void serve(struct rxd_conn *conn, uint64_t now, bool drained)
+{
+	if (conn->state == RXD_ENDING && (drained || now >= conn->ends_by)) {
+		conn->state = RXD_DOWN;
+		weft_channel_down(&conn->channel, -conn->error);
+	}
+	if (conn->state == RXD_DOWN)
+		return;
+	rxd_resume(conn, now);
+	if (conn->ack_due && conn->ack_due <= now)
+		rxd_send_ack(conn);
+	if (conn->ack_due || conn->state == RXD_ENDING)
+		rxd_schedule(conn);
+}
+
+static bool poll_link(struct weft_link *link)
+{
+	struct rxd *rxd = rxd_of(link);
+	uint64_t now = weft_now();
+	bool worked = read_completions(rxd, now);
+	struct weft_list due;
+
+	weft_list_append(&rxd->due, &due);
+	weft_list_remove(&rxd->due);
+	while (!weft_list_empty(&due))
+		serve(weft_container_of(weft_list_pop(&due), struct rxd_conn, due), now, !worked);
+	return worked;
+}
+
+static int arm(struct weft_link *link)
+{
+	struct rxd *rxd = rxd_of(link);
+	bool pending = rxd->posted < rxd->post_target;
+
+	weft_list_for_each(node, &rxd->due) {
+		struct rxd_conn *conn = weft_container_of(node, struct rxd_conn, due);
+
+		if (conn->ack_due && conn->state == RXD_OPEN)
+			rxd_send_ack(conn);
+		pending |= conn->ack_due || conn->due_count || conn->blocked ||
+			   conn->state != RXD_OPEN;
+	}
+	if (pending)
+		weft_timer_start(link->loop, &rxd->retry, RETRY);
+	return weft_lower_arm(&rxd->lower);
+}
+
+/* It only ends a sleep. */
+static void retry(struct weft_timer *timer)
+{
+}
+
+static void close_link(struct weft_link *link)
+{
+	struct rxd *rxd = rxd_of(link);
+
+	weft_timer_stop(link->loop, &rxd->sweep);
+	weft_timer_stop(link->loop, &rxd->retry);
+	if (rxd->ep)
+		fi_close(&rxd->ep->fid);
+	if (rxd->av)
+		fi_close(&rxd->av->fid);
+	weft_buffers_close(&rxd->small);
+	weft_buffers_close(&rxd->large);
+	weft_tokens_close(&rxd->tokens);
+	weft_lower_close(&rxd->lower);
+}
+
+static int open_endpoint(struct rxd *rxd)
+{
+	struct weft_lower *lower = &rxd->lower;
+	struct fi_av_attr attr = { .type = lower->info->domain_attr->av_type };
+	int ret = weft_lower_check(lower, "fi_av_open",
+				   fi_av_open(lower->domain, &attr, &rxd->av, NULL));
+
+	if (!ret)
+		ret = weft_lower_check(lower, "fi_endpoint",
+				       fi_endpoint(lower->domain, lower->info, &rxd->ep, NULL));
+	if (ret)
+		return ret;
+	rxd->hears_of_loss = !fi_setopt(&rxd->ep->fid, FI_OPT_ENDPOINT, WEFT_OPT_REPORT_UNREACHABLE,
+					&(bool){ true }, sizeof(bool));
+	ret = fi_ep_bind(rxd->ep, &rxd->av->fid, 0);
+	if (!ret)
+		ret = fi_ep_bind(rxd->ep, &lower->cq->fid, FI_TRANSMIT | FI_RECV);
+	ret = weft_lower_check(lower, "enabling an endpoint", ret ? ret : fi_enable(rxd->ep));
+	return ret ? ret : weft_lower_name(lower, &rxd->ep->fid, &rxd->name);
+}
+
+static int size_buffers(struct rxd *rxd)
+{
+	const struct fi_info *info = rxd->lower.info;
+	size_t before = offsetof(struct rxd_packet, head);
+
+	rxd->datagram_max = weft_min(info->ep_attr->max_msg_size, RXD_DATAGRAM_MAX);
+	if (rxd->datagram_max < RXD_DATAGRAM_MIN)
+		return weft_refuse(&rxd->link.log, FI_EINVAL,
+				   "%s must carry %d bytes in a datagram", rxd->link.lower,
+				   RXD_DATAGRAM_MIN);
+	rxd->small = (struct weft_buffers){ .lower = &rxd->lower, .size = before + RXD_SMALL };
+	rxd->large =
+		(struct weft_buffers){ .lower = &rxd->lower, .size = before + rxd->datagram_max };
+	rxd->post_target = weft_min(weft_min(POSTED_BYTES / rxd->datagram_max, POSTED_MAX),
+				    info->rx_attr->size);
+	return 0;
+}
+
+static int open_link(struct weft_link *link, union weft_addr *name)
+{
+	struct rxd *rxd = rxd_of(link);
+	int ret = weft_lower_open(&rxd->lower, link, FI_EP_DGRAM, name);
+
+	rxd->sweep.fire = rxd_sweep;
+	rxd->retry.fire = retry;
+	weft_list_init(&rxd->conns);
+	weft_list_init(&rxd->routes);
+	weft_list_init(&rxd->due);
+	if (ret || (ret = weft_setting_number(&weft_rxd_timeout, &rxd->deadline)) ||
+	    (ret = size_buffers(rxd)) || (ret = open_endpoint(rxd))) {
+		close_link(link);
+		return ret;
+	}
+	rxd->deadline *= WEFT_MSEC;
+	rxd_post_receives(rxd);
+	*name = rxd->name;
+	return 0;
+}
+
+static void figures(struct weft_link *link, weft_stats_visit *visit, void *arg)
+{
+	struct rxd *rxd = rxd_of(link);
+
+	visit("datagrams.sent", rxd->sent, arg);
+	visit("datagrams.resent", rxd->resent, arg);
+	visit("datagrams.doubled", rxd->doubled, arg);
+	visit("datagrams.dropped", rxd->dropped, arg);
+	visit("acks", rxd->acks, arg);
+	visit("probes", rxd->probes, arg);
+}
+
+const struct weft_link_ops weft_rxd_link = {
+	.abi = WEFT_LINK_ABI,
+	.name = "rxd",
+	.link_size = sizeof(struct rxd),
+	.eager_max = 131072,
+	.piece_max = 524288,
+	.gather = true,
+	.open = open_link,
+	.close = close_link,
+	.connect = rxd_connect,
+	.disconnect = rxd_disconnect,
+	.write = rxd_write,
+	.poll = poll_link,
+	.arm = arm,
+	.flushed = rxd_flushed,
+	.figures = figures,
+};

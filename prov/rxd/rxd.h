@@ -1,0 +1,200 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * The rxd link: a channel's bytes travel in numbered datagrams of a lower provider, which may drop,
+ * double, delay and damage them.
+ *
+ * Each side of a channel has a random token, which is its epoch: a datagram finds its channel by
+ * the token alone, so nothing of an earlier life is taken for a later one's.
+ */
+#ifndef WEFT_RXD_RXD_H
+#define WEFT_RXD_RXD_H
+
+#include <weft/layer.h>
+
+#define RXD_MAGIC 0x6478
+#define RXD_VERSION 1
+#define RXD_WINDOW 512 /* Datagrams that may be unacknowledged. */
+#define RXD_WINDOW_BYTES ((size_t)4 << 20)
+#define RXD_DATAGRAM_MIN 256
+#define RXD_DATAGRAM_MAX 65536
+#define RXD_STRAGGLE (100 * WEFT_MSEC)
+#define RXD_SMALL 2048 /* A datagram up to this size takes a buffer of this size. */
+
+/* The head, the hail, and the numbers of the first two types never change. */
+enum rxd_type {
+	RXD_HAIL,   /* A hail. With no token it is a call, and with one it asks for an RXD_ACK. */
+	RXD_RESET,  /* There is no such channel, or the versions differ. */
+	RXD_ANSWER, /* A hail, in reply to a call. */
+	RXD_DATA,
+	RXD_ACK, /* A bit for each datagram past the acknowledged ones, set if that has come. */
+	RXD_CLOSE,
+};
+
+#define RXD_URGENT 1  /* On data: acknowledge it at once. */
+#define RXD_DOUBLED 2 /* On an acknowledgement: a datagram has come twice. */
+
+struct rxd_head {
+	uint64_t check; /* Of all the rest. */
+	uint64_t token; /* The receiver's. */
+	uint64_t stamp; /* The sender's clock. In a reply: the latest that has come. */
+	uint32_t number, ack;
+	uint16_t magic;
+	uint8_t version, type;
+	uint32_t flags;
+};
+
+/* It says where to reply, since not every provider can tell. */
+struct rxd_hail {
+	uint64_t token, datagram_max;
+	union weft_addr name;
+};
+
+/* A buffer, and what the lower provider needs to send or fill it. */
+struct rxd_packet {
+	struct fi_context2 context;
+	struct weft_buffers *home;
+	void *desc;
+	struct weft_list node;
+	bool is_receive;
+	bool busy;   /* The lower provider has it. */
+	bool wanted; /* Its channel has it. */
+	bool due;    /* It is to be sent, or sent again. */
+	size_t len;  /* Of the payload. */
+	uint64_t payload_check;
+	struct rxd_head head;
+	uint8_t payload[];
+};
+
+/* A datagram that has come before its turn. */
+struct rxd_early {
+	size_t len;
+	uint8_t payload[];
+};
+
+enum rxd_state { RXD_CALLING, RXD_OPEN, RXD_ENDING, RXD_DOWN };
+
+struct rxd_conn {
+	struct weft_channel channel;
+	enum rxd_state state;
+	int error;
+	uint64_t ends_by; /* While it ends: input that was ahead of the news is still taken. */
+	uint64_t silence; /* Sweeps in which it was waited for, since it was last heard. */
+	uint64_t token, peer_token;
+	struct rxd_route *route;
+	struct weft_list all, due;
+	size_t payload_max;
+
+	/* Sending. Times are in nanoseconds. */
+	struct weft_list unacked; /* In order. Those that are known to have come are off it. */
+	size_t due_count;
+	size_t queued, in_flight;  /* Bytes on that list, and those of them that are not due. */
+	size_t allowed, threshold; /* The congestion window, and where it stops doubling. */
+	uint64_t round_trip, deviation, tolerance;
+	uint64_t last_stamp, last_echo, last_cut, probe_due;
+	unsigned int backoff;
+	struct weft_timer timer;
+	bool blocked; /* It owes weft_channel_ready(). */
+
+	/* Receiving. */
+	uint32_t next_in;
+	struct rxd_early **early; /* By number, modulo the window. NULL until it is needed. */
+	size_t early_count, early_bytes;
+	uint64_t echo, ack_due; /* The second is 0 if none is owed. */
+	size_t unacked_in;
+	bool doubled;
+};
+
+/* An entry of the lower address vector. The channels to one address share it. */
+struct rxd_route {
+	struct weft_list node;
+	union weft_addr name;
+	fi_addr_t addr;
+	size_t users;
+};
+
+struct rxd {
+	struct weft_link link;
+	struct weft_lower lower;
+	struct fid_av *av;
+	struct fid_ep *ep;
+	union weft_addr name;
+	size_t datagram_max;
+	size_t posted, post_target;
+	struct weft_buffers small, large;
+	struct weft_tokens tokens;
+	struct weft_list conns, routes;
+	struct weft_list due; /* Channels that the next poll must look at. */
+	struct weft_timer sweep, retry;
+	uint64_t deadline;
+	bool hears_of_loss; /* The lower provider reports hosts and ports that cannot be reached. */
+	uint64_t sent, resent, probes, acks, dropped, doubled;
+};
+
+static inline struct rxd *rxd_of(struct weft_link *link)
+{
+	return weft_container_of(link, struct rxd, link);
+}
+
+static inline struct rxd_conn *rxd_conn_of(struct weft_channel *channel)
+{
+	return weft_container_of(channel, struct rxd_conn, channel);
+}
+
+static inline struct rxd_packet *rxd_packet_of(struct weft_list *node)
+{
+	return weft_container_of(node, struct rxd_packet, node);
+}
+
+static inline void rxd_schedule(struct rxd_conn *conn)
+{
+	weft_list_add_once(&rxd_of(conn->channel.link)->due, &conn->due);
+}
+
+extern const struct weft_link_ops weft_rxd_link;
+extern const struct weft_setting weft_rxd_timeout;
+
+/* packet.c: buffers, checks, and the lower endpoint. */
+/* Take a buffer for a payload of @len bytes, or return NULL. */
+struct rxd_packet *rxd_packet_get(struct rxd *rxd, size_t len);
+/* Give it back, once the lower provider has too. */
+void rxd_packet_put(struct rxd_packet *packet);
+uint64_t rxd_check(const void *bytes, size_t len, uint64_t seed);
+bool rxd_packet_is_sound(const struct rxd_packet *packet);
+/* Finish the head and send it. Return false if it is worth trying again soon. */
+bool rxd_packet_send(struct rxd *rxd, struct rxd_packet *packet, fi_addr_t addr, bool more);
+/* The same for a datagram that is never sent again. */
+bool rxd_send_once(struct rxd *rxd, fi_addr_t addr, struct rxd_head head, const void *payload,
+		   size_t len);
+void rxd_post_receives(struct rxd *rxd);
+
+/* connect.c: a channel's life. */
+int rxd_connect(struct weft_link *link, const union weft_addr *addr, struct weft_channel **channel);
+void rxd_disconnect(struct weft_channel *channel);
+void rxd_on_packet(struct rxd *rxd, const struct rxd_packet *packet, uint64_t now);
+void rxd_on_unreachable(struct rxd *rxd, const union weft_addr *name, int err);
+void rxd_probe(struct rxd_conn *conn, uint64_t now);
+void rxd_sweep(struct weft_timer *timer);
+/* Begin its end. @err is positive, and @why static text or NULL. */
+void rxd_fail(struct rxd_conn *conn, int err, const char *why);
+
+/* send.c: the window, loss and congestion. */
+void rxd_send_init(struct rxd_conn *conn);
+/* Also start the congestion window. */
+void rxd_set_datagram_max(struct rxd_conn *conn, size_t len);
+size_t rxd_write(struct weft_channel *channel, const struct iovec *iov, size_t count);
+bool rxd_flushed(struct weft_channel *channel);
+/* Send what is due, and ask for more if there is room. */
+void rxd_resume(struct rxd_conn *conn, uint64_t now);
+void rxd_on_ack(struct rxd_conn *conn, const struct rxd_packet *packet, uint64_t now);
+void rxd_await_reply(struct rxd_conn *conn, uint64_t now);
+/* A stamp that is later than any that the channel has used. */
+uint64_t rxd_stamp(struct rxd_conn *conn, uint64_t now);
+
+/* receive.c: order and acknowledgements. */
+void rxd_on_data(struct rxd_conn *conn, const struct rxd_packet *packet, uint64_t now);
+/* Owe an acknowledgement, by this time at the latest. */
+void rxd_owe_ack(struct rxd_conn *conn, uint64_t due);
+void rxd_send_ack(struct rxd_conn *conn);
+void rxd_drop_early(struct rxd_conn *conn);
+
+#endif

@@ -1,0 +1,263 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * The window, loss and congestion. A datagram is lost once one that was sent after it is known to
+ * have come, and each acknowledgement names the latest. Silence only brings a short probe, whose
+ * reply tells the same: under manual progress it mostly means that the peer is busy, and resending
+ * would fill its socket.
+ *
+ * The congestion window doubles in each round trip until the first loss, and then grows by one
+ * datagram. A loss cuts it to seven tenths, once in a round trip.
+ */
+#include "prov/rxd/rxd.h"
+
+#define FIRST_WINDOW 10 /* In datagrams of the greatest size. */
+#define LEAST_WINDOW 4
+#define FIRST_ROUND_TRIP WEFT_MSEC
+#define WAIT_MIN (150 * WEFT_USEC)
+#define WAIT_MAX (400 * WEFT_MSEC)
+
+uint64_t rxd_stamp(struct rxd_conn *conn, uint64_t now)
+{
+	return conn->last_stamp = weft_max(conn->last_stamp + 1, now);
+}
+
+static bool awaits_reply(const struct rxd_conn *conn)
+{
+	return conn->state == RXD_CALLING ||
+	       (conn->state == RXD_OPEN && conn->channel.settled != conn->channel.taken);
+}
+
+/* The timer is left to run, and looks at the time when it fires. */
+void rxd_await_reply(struct rxd_conn *conn, uint64_t now)
+{
+	uint64_t wait = conn->round_trip ? conn->round_trip + 4 * conn->deviation :
+					   FIRST_ROUND_TRIP;
+
+	wait = weft_min((wait + WAIT_MIN) << weft_min(conn->backoff, 12), WAIT_MAX);
+	conn->probe_due = now + wait;
+	if (!conn->timer.due || conn->timer.due > conn->probe_due + WAIT_MIN)
+		weft_timer_start(conn->channel.link->loop, &conn->timer, wait);
+}
+
+static void on_timer(struct weft_timer *timer)
+{
+	struct rxd_conn *conn = weft_container_of(timer, struct rxd_conn, timer);
+	uint64_t now = weft_now();
+
+	if (!awaits_reply(conn))
+		return;
+	if (now < conn->probe_due) {
+		weft_timer_start(conn->channel.link->loop, timer, conn->probe_due - now);
+		return;
+	}
+	conn->backoff++;
+	rxd_probe(conn, now);
+	rxd_await_reply(conn, now);
+}
+
+void rxd_send_init(struct rxd_conn *conn)
+{
+	weft_list_init(&conn->unacked);
+	conn->timer.fire = on_timer;
+	conn->threshold = RXD_WINDOW_BYTES;
+}
+
+void rxd_set_datagram_max(struct rxd_conn *conn, size_t len)
+{
+	conn->payload_max = len - sizeof(struct rxd_head);
+	conn->allowed = FIRST_WINDOW * conn->payload_max;
+}
+
+static bool transmit(struct rxd_conn *conn, struct rxd_packet *packet, uint64_t now, bool more)
+{
+	struct rxd *rxd = rxd_of(conn->channel.link);
+	bool again = packet->head.stamp;
+
+	packet->head.token = conn->peer_token;
+	packet->head.stamp = rxd_stamp(conn, now);
+	packet->head.ack = conn->next_in;
+	packet->head.flags |= again ? RXD_URGENT : 0;
+	if (!rxd_packet_send(rxd, packet, conn->route->addr, more))
+		return false;
+	rxd->sent++;
+	rxd->resent += again;
+	packet->due = false;
+	conn->due_count--;
+	conn->in_flight += packet->len;
+	if (!conn->early_count && !conn->doubled && conn->ack_due > now) {
+		conn->ack_due = 0;
+		conn->unacked_in = 0;
+	}
+	return true;
+}
+
+/* New datagrams are last in the list, so the search for the first starts there. */
+static struct weft_list *first_due(struct rxd_conn *conn)
+{
+	struct weft_list *node = &conn->unacked;
+
+	for (size_t left = conn->due_count; left; left -= rxd_packet_of(node)->due)
+		node = node->prev;
+	return node;
+}
+
+static void send_due(struct rxd_conn *conn, uint64_t now)
+{
+	if (conn->state != RXD_OPEN)
+		return;
+	for (struct weft_list *node = first_due(conn);
+	     conn->due_count && conn->in_flight < conn->allowed; node = node->next) {
+		struct rxd_packet *packet = rxd_packet_of(node);
+		bool fills = conn->in_flight + packet->len >= conn->allowed;
+
+		if (!packet->due)
+			continue;
+		if (!packet->busy && fills)
+			packet->head.flags |= RXD_URGENT;
+		if (packet->busy || !transmit(conn, packet, now, !fills && conn->due_count > 1)) {
+			rxd_schedule(conn);
+			return;
+		}
+	}
+}
+
+static bool has_room(const struct rxd_conn *conn, size_t unsent)
+{
+	return conn->channel.taken - conn->channel.settled < RXD_WINDOW &&
+	       conn->queued + conn->payload_max <= RXD_WINDOW_BYTES &&
+	       conn->in_flight + unsent < conn->allowed;
+}
+
+/* What is taken goes at once, but for a hello, which waits for the answer to the call. */
+size_t rxd_write(struct weft_channel *channel, const struct iovec *iov, size_t count)
+{
+	struct rxd_conn *conn = rxd_conn_of(channel);
+	size_t total = weft_iov_len(iov, count), done = 0;
+	bool may_take = conn->state == RXD_CALLING || (conn->state == RXD_OPEN && !conn->due_count);
+	bool was_idle = !awaits_reply(conn);
+	struct rxd_packet *packet = NULL;
+	uint64_t now = weft_now();
+
+	for (; may_take && done < total && has_room(conn, done); done += packet->len) {
+		packet = rxd_packet_get(rxd_of(channel->link),
+					weft_min(total - done, conn->payload_max));
+		if (!packet) {
+			rxd_schedule(conn);
+			break;
+		}
+		weft_iov_gather(packet->payload, iov, count, done, packet->len);
+		packet->payload_check = rxd_check(packet->payload, packet->len, 0);
+		packet->head =
+			(struct rxd_head){ .number = (uint32_t)channel->taken++, .type = RXD_DATA };
+		packet->due = true;
+		weft_list_append(&conn->unacked, &packet->node);
+		conn->due_count++;
+		conn->queued += packet->len;
+	}
+	conn->blocked |= done < total;
+	if (packet && (channel->awaited || done < total))
+		packet->head.flags = RXD_URGENT;
+	send_due(conn, now);
+	if (was_idle && done)
+		rxd_await_reply(conn, now);
+	return done;
+}
+
+bool rxd_flushed(struct weft_channel *channel)
+{
+	return !awaits_reply(rxd_conn_of(channel));
+}
+
+/* A peer that was busy for a while says little of the path. */
+static void measure(struct rxd_conn *conn, uint64_t sample)
+{
+	uint64_t old = conn->round_trip ? conn->round_trip : FIRST_ROUND_TRIP;
+
+	sample = weft_min(sample, 4 * old);
+	old = conn->round_trip ? old : sample;
+	conn->deviation = (3 * conn->deviation + (sample > old ? sample - old : old - sample)) / 4;
+	conn->round_trip = (7 * old + sample) / 8 + 1;
+}
+
+static void arrived(struct rxd_conn *conn, struct rxd_packet *packet, bool was_full)
+{
+	if (packet->due)
+		conn->due_count--;
+	else
+		conn->in_flight -= packet->len;
+	if (was_full && conn->allowed < RXD_WINDOW_BYTES)
+		conn->allowed += conn->allowed < conn->threshold ?
+					 packet->len :
+					 packet->len * conn->payload_max / conn->allowed + 1;
+	conn->queued -= packet->len;
+	weft_list_unlink(&packet->node);
+	rxd_packet_put(packet);
+}
+
+static void lost(struct rxd_conn *conn, struct rxd_packet *packet)
+{
+	packet->due = true;
+	conn->due_count++;
+	conn->in_flight -= packet->len;
+	if (packet->head.stamp <= conn->last_cut)
+		return;
+	conn->last_cut = conn->last_stamp;
+	conn->allowed = weft_max(conn->allowed / 10 * 7, LEAST_WINDOW * conn->payload_max);
+	conn->threshold = conn->allowed;
+}
+
+/* A datagram that came twice was resent too soon, so the path reorders. */
+static void read_report(struct rxd_conn *conn, const struct rxd_packet *report, bool was_full)
+{
+	if (report->head.flags & RXD_DOUBLED)
+		conn->tolerance = weft_min(2 * conn->tolerance + WEFT_USEC, conn->round_trip);
+	weft_list_for_each(node, &conn->unacked) {
+		struct rxd_packet *packet = rxd_packet_of(node);
+		uint32_t lead = packet->head.number - report->head.ack;
+
+		if (lead / 8 < report->len && report->payload[lead / 8] >> lead % 8 & 1 && lead)
+			arrived(conn, packet, was_full);
+		else if (!packet->due && packet->head.stamp + conn->tolerance < report->head.stamp)
+			lost(conn, packet);
+	}
+}
+
+void rxd_on_ack(struct rxd_conn *conn, const struct rxd_packet *packet, uint64_t now)
+{
+	struct weft_channel *channel = &conn->channel;
+	uint32_t advance = packet->head.ack - (uint32_t)channel->settled;
+	bool was_full = conn->blocked || 2 * conn->in_flight >= conn->allowed;
+	bool is_report = packet->head.type == RXD_ACK || packet->head.type == RXD_ANSWER;
+
+	if (advance > channel->taken - channel->settled) /* It has been overtaken. */
+		return;
+	channel->settled += advance;
+	while (!weft_list_empty(&conn->unacked) &&
+	       (int32_t)(rxd_packet_of(conn->unacked.next)->head.number - packet->head.ack) < 0)
+		arrived(conn, rxd_packet_of(conn->unacked.next), was_full);
+	if (is_report && packet->head.stamp > conn->last_echo && packet->head.stamp <= now) {
+		conn->last_echo = packet->head.stamp;
+		measure(conn, now - packet->head.stamp);
+	}
+	if (packet->head.type == RXD_ACK)
+		read_report(conn, packet, was_full);
+	if (!advance && !is_report)
+		return;
+	conn->backoff = 0;
+	if (awaits_reply(conn))
+		rxd_await_reply(conn, now);
+	if (advance)
+		weft_channel_ready(channel);
+	if (conn->due_count || conn->blocked)
+		rxd_schedule(conn);
+}
+
+void rxd_resume(struct rxd_conn *conn, uint64_t now)
+{
+	if (conn->due_count)
+		send_due(conn, now);
+	if (conn->blocked && !conn->due_count && has_room(conn, 0)) {
+		conn->blocked = false;
+		weft_channel_ready(&conn->channel);
+	}
+}

@@ -1,0 +1,229 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* A connection's life. The engine settles crossing connects, so here every call is accepted. */
+#include <stdlib.h>
+
+#include "prov/rxm/rxm.h"
+
+#define EVENTS_PER_POLL 64
+
+static const char foreign[] = "it is not ofi_rxm, or has another version of its protocol";
+
+static void leave_state(struct rxm_conn *conn, enum rxm_state next)
+{
+	rxm_of(conn->channel.link)->opening -= conn->state < RXM_OPEN;
+	conn->state = next;
+}
+
+void rxm_fail(struct rxm_conn *conn, int err, const char *why)
+{
+	if (conn->state > RXM_OPEN)
+		return;
+	/* One that was never made has no input to wait for. */
+	conn->quiet_since = conn->state == RXM_CALLING ? 0 : weft_now();
+	conn->error = err == FI_ECANCELED || err == FI_ENOTCONN ? FI_ECONNRESET : err;
+	conn->channel.why = why;
+	leave_state(conn, RXM_ENDING);
+	rxm_schedule(conn);
+}
+
+/* The CQ may still name its buffers, so they are kept for a while. */
+void rxm_disconnect(struct weft_channel *channel)
+{
+	struct rxm_conn *conn = rxm_conn_of(channel);
+	struct rxm *rxm = rxm_of(channel->link);
+
+	if (conn->ep && conn->state == RXM_OPEN)
+		fi_shutdown(conn->ep, 0);
+	if (conn->ep)
+		fi_close(&conn->ep->fid);
+	leave_state(conn, RXM_CLOSED);
+	conn->quiet_since = weft_now();
+	weft_tokens_remove(&rxm->tokens, conn->token);
+	weft_list_remove(&conn->due);
+	weft_list_remove(&conn->all);
+	weft_list_append(&rxm->closed, &conn->all);
+}
+
+void rxm_free(struct rxm_conn *conn)
+{
+	struct rxm *rxm = rxm_of(conn->channel.link);
+
+	conn->queue->promised -= conn->window;
+	rxm->buffers_posted -= conn->own_queue.posted;
+	rxm_release(rxm, &conn->own_queue.buffers);
+	rxm_release(rxm, &conn->early);
+	rxm_release(rxm, &conn->sending);
+	if (conn->first)
+		weft_buffers_put(&rxm->buffers, conn->first, conn->first->desc);
+	rxm_free_copies(conn);
+	weft_list_unlink(&conn->all);
+	free(conn);
+}
+
+static int open_endpoint(struct rxm_conn *conn, const struct fi_info *info)
+{
+	struct rxm *rxm = rxm_of(conn->channel.link);
+	struct weft_lower *lower = &rxm->lower;
+	struct fi_ep_attr attr = *info->ep_attr;
+	struct fi_info wish = *info;
+	int ret;
+
+	wish.ep_attr = &attr;
+	if (conn->queue == &rxm->shared)
+		attr.rx_ctx_cnt = FI_SHARED_CONTEXT;
+	ret = fi_endpoint(lower->domain, &wish, &conn->ep, NULL);
+	if (ret) {
+		conn->ep = NULL;
+		return weft_lower_check(lower, "fi_endpoint", ret);
+	}
+	conn->own_queue.ep = conn->ep;
+	ret = fi_ep_bind(conn->ep, &lower->eq->fid, 0);
+	if (!ret)
+		ret = fi_ep_bind(conn->ep, &lower->cq->fid, FI_TRANSMIT | FI_RECV);
+	if (!ret && conn->queue == &rxm->shared)
+		ret = fi_ep_bind(conn->ep, &rxm->shared.ep->fid, 0);
+	return weft_lower_check(lower, "enabling an endpoint", ret ? ret : fi_enable(conn->ep));
+}
+
+/* With a result other than NULL, the caller disconnects it after an error. */
+static int conn_open(struct rxm *rxm, const struct fi_info *info, enum rxm_state state,
+		     struct rxm_conn **out)
+{
+	struct rxm_conn *conn = *out = calloc(1, sizeof(*conn));
+	bool shares = rxm->shared.ep &&
+		      rxm->shared.promised + RXM_WINDOW_MIN <= rxm->lower.info->rx_attr->size;
+	int ret;
+
+	if (!conn)
+		return -FI_ENOMEM;
+	conn->channel.link = &rxm->link;
+	conn->state = state;
+	conn->queue = shares ? &rxm->shared : &conn->own_queue;
+	conn->queue->promised += conn->window = conn->credit = RXM_WINDOW_MIN;
+	weft_list_init(&conn->own_queue.buffers);
+	weft_list_init(&conn->early);
+	weft_list_init(&conn->sending);
+	weft_list_init(&conn->copies);
+	weft_list_init(&conn->due);
+	weft_list_append(&rxm->conns, &conn->all);
+	rxm->opening++;
+	conn->token = weft_tokens_add(&rxm->tokens, conn);
+	ret = conn->token ? open_endpoint(conn, info) : -FI_ENOMEM;
+	return ret || rxm_keep_promise(rxm, conn->queue, conn) ? ret : -FI_ENOMEM;
+}
+
+static struct rxm_greeting greeting_of(uint64_t token)
+{
+	return (struct rxm_greeting){ RXM_MAGIC, RXM_VERSION, token };
+}
+
+int rxm_connect(struct weft_link *link, const union weft_addr *addr, struct weft_channel **channel)
+{
+	struct rxm *rxm = rxm_of(link);
+	struct rxm_greeting greeting;
+	struct rxm_conn *conn;
+	int ret = conn_open(rxm, rxm->lower.info, RXM_CALLING, &conn);
+
+	if (!ret) {
+		greeting = greeting_of(conn->token);
+		ret = fi_connect(conn->ep, addr, &greeting, sizeof(greeting));
+	}
+	if (!ret)
+		*channel = &conn->channel;
+	else if (conn)
+		rxm_disconnect(&conn->channel);
+	return ret;
+}
+
+/* Return the peer's token, or 0 if this is no greeting of ours. */
+static uint64_t read_greeting(const void *data, size_t len)
+{
+	struct rxm_greeting greeting = { 0 };
+
+	weft_copy(&greeting, data, weft_min(len, sizeof(greeting)));
+	return greeting.magic == RXM_MAGIC && greeting.version == RXM_VERSION ? greeting.token : 0;
+}
+
+static void on_request(struct rxm *rxm, struct fi_info *info, uint64_t peer_token)
+{
+	struct rxm_greeting greeting = greeting_of(0);
+	struct rxm_conn *conn = NULL;
+	int ret = peer_token ? conn_open(rxm, info, RXM_ACCEPTING, &conn) : -FI_ECONNREFUSED;
+
+	if (!conn || !conn->ep)
+		fi_reject(rxm->pep, info->handle, &greeting, peer_token ? 0 : sizeof(greeting));
+	weft_info_free(info);
+	if (!conn)
+		return;
+	conn->peer_token = peer_token;
+	greeting.token = conn->token;
+	if (ret || fi_accept(conn->ep, &greeting, sizeof(greeting)) ||
+	    weft_channel_accept(&conn->channel))
+		rxm_disconnect(&conn->channel);
+}
+
+/* An event may outlive its endpoint, so its fid is only compared. The newest are the likeliest. */
+static struct rxm_conn *conn_with(struct rxm *rxm, const struct fid *fid)
+{
+	for (struct weft_list *node = rxm->conns.prev; node != &rxm->conns; node = node->prev) {
+		struct rxm_conn *conn = weft_container_of(node, struct rxm_conn, all);
+
+		if (&conn->ep->fid == fid)
+			return conn;
+	}
+	return NULL;
+}
+
+static void on_event(struct rxm *rxm, uint32_t type, struct fi_eq_cm_entry *entry, size_t len)
+{
+	uint64_t peer_token = read_greeting(entry->data, len);
+	struct rxm_conn *conn;
+
+	if (type == FI_CONNREQ) {
+		on_request(rxm, entry->info, peer_token);
+		return;
+	}
+	conn = conn_with(rxm, entry->fid);
+	if (conn && type == FI_SHUTDOWN)
+		rxm_fail(conn, FI_ECONNRESET, NULL);
+	if (!conn || type != FI_CONNECTED)
+		return;
+	if (conn->state == RXM_CALLING && !(conn->peer_token = peer_token))
+		rxm_fail(conn, EPROTONOSUPPORT, foreign);
+	if (conn->state < RXM_OPEN) {
+		leave_state(conn, RXM_OPEN);
+		rxm_schedule(conn);
+	}
+}
+
+static void read_error(struct rxm *rxm)
+{
+	uint32_t data[64] = { 0 };
+	struct fi_eq_err_entry entry = { .err_data = data, .err_data_size = sizeof(data) };
+	struct rxm_conn *conn =
+		fi_eq_readerr(rxm->lower.eq, &entry, 0) > 0 ? conn_with(rxm, entry.fid) : NULL;
+
+	if (conn && data[0] == RXM_MAGIC)
+		rxm_fail(conn, EPROTONOSUPPORT, foreign);
+	else if (conn)
+		rxm_fail(conn, entry.err ? abs(entry.err) : FI_EOTHER, NULL);
+}
+
+void rxm_read_events(struct rxm *rxm)
+{
+	_Alignas(struct fi_eq_cm_entry) uint8_t buf[sizeof(struct fi_eq_cm_entry) + 1024];
+
+	for (int i = 0; i < EVENTS_PER_POLL; i++) {
+		uint32_t type;
+		ssize_t len = fi_eq_read(rxm->lower.eq, &type, buf, sizeof(buf), 0);
+
+		if (len == -FI_EAVAIL)
+			read_error(rxm);
+		else if (len >= (ssize_t)sizeof(struct fi_eq_cm_entry))
+			on_event(rxm, type, (void *)buf,
+				 (size_t)len - sizeof(struct fi_eq_cm_entry));
+		else
+			return;
+	}
+	rxm->events_due = 0;
+}

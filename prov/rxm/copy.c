@@ -1,0 +1,189 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Long data moves between the applications' own buffers, by the lower provider's reads and writes.
+ */
+#include <stdlib.h>
+
+#include "prov/rxm/rxm.h"
+
+/* A window is a list of these, one for each buffer. */
+#define RANGES_MAX (WEFT_WINDOW_MAX / sizeof(struct fi_rma_iov))
+
+struct exposed {
+	size_t count;
+	struct fid_mr *regions[RANGES_MAX];
+};
+
+/* It goes one step at a time: as much as lies in one buffer at both ends. */
+struct job {
+	struct rxm_op op;
+	struct weft_copy *copy;
+	size_t done, step;
+	bool posted;
+	struct fid_mr *local;
+};
+
+void rxm_conceal(struct weft_link *link, void *handle)
+{
+	struct exposed *exposed = handle;
+
+	while (exposed->count--)
+		fi_close(&exposed->regions[exposed->count]->fid);
+	free(exposed);
+}
+
+int rxm_expose(struct weft_channel *channel, struct weft_exposure *exposure)
+{
+	struct weft_lower *lower = &rxm_of(channel->link)->lower;
+	bool by_address = lower->info->domain_attr->mr_mode & FI_MR_VIRT_ADDR;
+	struct fi_rma_iov ranges[RANGES_MAX];
+	struct exposed *exposed;
+
+	if (!(lower->info->caps & FI_RMA) ||
+	    exposure->iov_count * sizeof(*ranges) > weft_min(exposure->window_max, sizeof(ranges)))
+		return -FI_EOPNOTSUPP;
+	exposed = calloc(1, sizeof(*exposed));
+	if (!exposed)
+		return -FI_ENOMEM;
+	for (const struct iovec *at = exposure->iov; at < exposure->iov + exposure->iov_count;
+	     at++) {
+		struct fid_mr **region = &exposed->regions[exposed->count];
+
+		if (!at->iov_len)
+			continue;
+		if (weft_lower_register(lower, at->iov_base, at->iov_len,
+					exposure->writable ? FI_REMOTE_WRITE : FI_REMOTE_READ,
+					region)) {
+			rxm_conceal(channel->link, exposed);
+			return -FI_ENOMEM;
+		}
+		ranges[exposed->count++] =
+			(struct fi_rma_iov){ by_address ? (uintptr_t)at->iov_base : 0, at->iov_len,
+					     fi_mr_key(*region) };
+	}
+	memcpy(exposure->window, ranges, exposed->count * sizeof(*ranges));
+	exposure->handle = exposed;
+	return (int)(exposed->count * sizeof(*ranges));
+}
+
+/* The rest of the peer's buffer that holds @offset. Its length is 0 if there is none. */
+static struct fi_rma_iov range_at(const struct weft_copy *copy, size_t offset)
+{
+	struct fi_rma_iov range;
+
+	for (size_t at = 0; at + sizeof(range) <= copy->window_len; at += sizeof(range)) {
+		memcpy(&range, (const char *)copy->window + at, sizeof(range));
+		if (offset < range.len)
+			return (struct fi_rma_iov){ range.addr + offset, range.len - offset,
+						    range.key };
+		offset -= range.len;
+	}
+	return (struct fi_rma_iov){ 0 };
+}
+
+/* Return 0 if the next step is posted or will be tried again, or an error. */
+static int post(struct job *job)
+{
+	struct rxm_conn *conn = job->op.conn;
+	struct weft_lower *lower = &rxm_of(conn->channel.link)->lower;
+	const struct weft_copy *copy = job->copy;
+	struct fi_rma_iov range = range_at(copy, copy->offset + job->done);
+	struct iovec iov[WEFT_IOV_MAX];
+	void *desc = NULL;
+	struct fi_msg_rma msg = { iov, &desc, 1, FI_ADDR_UNSPEC, &range, 1, &job->op, 0 };
+	ssize_t ret;
+
+	if (!weft_iov_slice(iov, copy->iov, copy->iov_count, job->done,
+			    weft_min(weft_min(copy->len - job->done, range.len),
+				     lower->info->ep_attr->max_msg_size)))
+		return -FI_EINVAL;
+	job->step = range.len = iov->iov_len;
+	if (!job->local && lower->info->domain_attr->mr_mode & FI_MR_LOCAL &&
+	    weft_lower_register(lower, iov->iov_base, iov->iov_len,
+				copy->outward ? FI_WRITE : FI_READ, &job->local)) {
+		job->local = NULL;
+		return -FI_ENOMEM;
+	}
+	if (job->local)
+		desc = fi_mr_desc(job->local);
+	ret = copy->outward ? fi_writemsg(conn->ep, &msg, FI_COMPLETION | FI_DELIVERY_COMPLETE) :
+			      fi_readmsg(conn->ep, &msg, FI_COMPLETION);
+	job->posted = !ret;
+	if (ret != -FI_EAGAIN)
+		return (int)ret;
+	rxm_schedule(conn);
+	return 0;
+}
+
+static void end_step(struct job *job)
+{
+	if (job->local)
+		fi_close(&job->local->fid);
+	job->local = NULL;
+	job->posted = false;
+}
+
+static void job_free(struct job *job)
+{
+	end_step(job);
+	weft_list_unlink(&job->op.node);
+	free(job);
+}
+
+static void job_end(struct job *job, int err)
+{
+	struct weft_channel *channel = &job->op.conn->channel;
+	struct weft_copy *copy = job->copy;
+
+	job_free(job);
+	weft_channel_copied(channel, copy, err);
+}
+
+int rxm_copy(struct weft_channel *channel, struct weft_copy *copy)
+{
+	struct rxm_conn *conn = rxm_conn_of(channel);
+	struct job *job;
+	int ret;
+
+	if (conn->state != RXM_OPEN || !(rxm_of(channel->link)->lower.info->caps & FI_RMA))
+		return -FI_EOPNOTSUPP;
+	job = malloc(sizeof(*job));
+	if (!job)
+		return -FI_ENOMEM;
+	*job = (struct job){ .op = { .kind = RXM_COPY, .conn = conn }, .copy = copy };
+	weft_list_append(&conn->copies, &job->op.node);
+	ret = post(job);
+	if (ret)
+		job_free(job);
+	return ret;
+}
+
+void rxm_on_copied(struct rxm_op *op, int err)
+{
+	struct job *job = weft_container_of(op, struct job, op);
+
+	if (op->conn->state > RXM_ENDING)
+		return;
+	end_step(job);
+	job->done += job->step;
+	if (err || job->done == job->copy->len)
+		job_end(job, -err);
+	else
+		rxm_schedule(op->conn);
+}
+
+void rxm_serve_copies(struct rxm_conn *conn)
+{
+	weft_list_for_each(node, &conn->copies) {
+		struct job *job = weft_container_of(node, struct job, op.node);
+		int ret = job->posted ? 0 : post(job);
+
+		if (ret)
+			job_end(job, ret);
+	}
+}
+
+void rxm_free_copies(struct rxm_conn *conn)
+{
+	weft_list_for_each(node, &conn->copies)
+		job_free(weft_container_of(node, struct job, op.node));
+}

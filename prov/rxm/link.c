@@ -1,0 +1,224 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The rxm link: opening, polling and closing. */
+#include <stdlib.h>
+
+#include <weft/net.h>
+
+#include "prov/rxm/rxm.h"
+
+#define BATCH 32
+#define BATCHES_PER_POLL 8
+/* Reading the event queue may take system calls. */
+#define EVENT_INTERVAL (200 * WEFT_USEC)
+/* How long after a connection's end its last completions may still come. */
+#define STRAGGLE (20 * WEFT_MSEC)
+#define RETRY (5 * WEFT_MSEC)
+
+static void complete(struct rxm *rxm, struct rxm_op *op, size_t len, int err)
+{
+	if (op->kind == RXM_RECEIVE)
+		rxm_on_received(rxm, rxm_buffer_of(&op->node), len, err);
+	else if (op->kind == RXM_SEND)
+		rxm_on_sent(rxm_buffer_of(&op->node), err);
+	else
+		rxm_on_copied(op, err);
+}
+
+/* An inject has no context. If one has failed, its connection's end follows. */
+static bool read_error(struct rxm *rxm)
+{
+	struct fi_cq_err_entry entry = { 0 };
+
+	if (fi_cq_readerr(rxm->lower.cq, &entry, 0) != 1)
+		return false;
+	if (entry.op_context)
+		complete(rxm, entry.op_context, 0, entry.err ? abs(entry.err) : FI_EOTHER);
+	return true;
+}
+
+/* Return whether there were any. */
+static bool read_completions(struct rxm *rxm)
+{
+	struct fi_cq_msg_entry entries[BATCH];
+	ssize_t count = BATCH;
+	bool any = false;
+
+	for (int i = 0; i < BATCHES_PER_POLL && (count == BATCH || count == -FI_EAVAIL); i++) {
+		count = fi_cq_read(rxm->lower.cq, entries, BATCH);
+		for (ssize_t k = 0; k < count; k++)
+			if (entries[k].op_context)
+				complete(rxm, entries[k].op_context, entries[k].len, 0);
+		any |= count > 0 || (count == -FI_EAVAIL && read_error(rxm));
+	}
+	return any;
+}
+
+/* A channel's end is reported after all its input, which other connections' must not hide. */
+static void serve(struct rxm_conn *conn, uint64_t now, bool drained)
+{
+	if (conn->state == RXM_OPEN) {
+		rxm_serve_copies(conn);
+		rxm_serve_stream(conn);
+	} else if (conn->state == RXM_ENDING) {
+		if (now < conn->quiet_since + (drained ? STRAGGLE : 10 * STRAGGLE)) {
+			rxm_schedule(conn);
+			return;
+		}
+		conn->state = RXM_DOWN;
+		weft_channel_down(&conn->channel, -conn->error);
+	}
+}
+
+static void serve_due(struct rxm *rxm, uint64_t now, bool drained)
+{
+	struct weft_list due;
+
+	weft_list_append(&rxm->due, &due);
+	weft_list_remove(&rxm->due);
+	while (!weft_list_empty(&due))
+		serve(weft_container_of(weft_list_pop(&due), struct rxm_conn, due), now, drained);
+}
+
+static struct rxm_conn *first_of(struct weft_list *conns)
+{
+	return weft_container_of(conns->next, struct rxm_conn, all);
+}
+
+static bool poll_link(struct weft_link *link)
+{
+	struct rxm *rxm = rxm_of(link);
+	uint64_t now = weft_now();
+	bool worked = read_completions(rxm);
+
+	if (!worked ? now >= rxm->events_due || rxm->opening :
+		      now >= rxm->events_due + EVENT_INTERVAL) {
+		rxm->events_due = now + EVENT_INTERVAL;
+		rxm_read_events(rxm);
+	}
+	if (!weft_list_empty(&rxm->due))
+		serve_due(rxm, now, !worked);
+	while (!worked && !weft_list_empty(&rxm->closed) &&
+	       now >= first_of(&rxm->closed)->quiet_since + STRAGGLE)
+		rxm_free(first_of(&rxm->closed));
+	return worked;
+}
+
+static int arm(struct weft_link *link)
+{
+	struct rxm *rxm = rxm_of(link);
+
+	rxm->events_due = 0;
+	if (!weft_list_empty(&rxm->due) || !weft_list_empty(&rxm->closed))
+		weft_timer_start(link->loop, &rxm->retry, RETRY);
+	return weft_lower_arm(&rxm->lower);
+}
+
+/* It only ends a sleep. */
+static void retry(struct weft_timer *timer)
+{
+}
+
+static void close_link(struct weft_link *link)
+{
+	struct rxm *rxm = rxm_of(link);
+
+	weft_timer_stop(link->loop, &rxm->retry);
+	if (rxm->pep)
+		fi_close(&rxm->pep->fid);
+	if (rxm->shared.ep)
+		fi_close(&rxm->shared.ep->fid);
+	while (!weft_list_empty(&rxm->closed))
+		rxm_free(first_of(&rxm->closed));
+	weft_buffers_close(&rxm->buffers);
+	weft_tokens_close(&rxm->tokens);
+	weft_lower_close(&rxm->lower);
+}
+
+static int start_listening(struct rxm *rxm, union weft_addr *name)
+{
+	struct weft_lower *lower = &rxm->lower;
+	int ret = weft_lower_check(lower, "fi_passive_ep",
+				   fi_passive_ep(lower->fabric, lower->info, &rxm->pep, NULL));
+
+	if (!ret)
+		ret = weft_lower_check(lower, "fi_pep_bind",
+				       fi_pep_bind(rxm->pep, &lower->eq->fid, 0));
+	if (!ret)
+		ret = weft_lower_check(lower, "fi_listen", fi_listen(rxm->pep));
+	return ret ? ret : weft_lower_name(lower, &rxm->pep->fid, name);
+}
+
+/* Calls come from the endpoint's own address, but not from its port. */
+static void forget_port(struct fi_info *info)
+{
+	if (info->src_addr &&
+	    (info->addr_format == FI_SOCKADDR_IN || info->addr_format == FI_SOCKADDR_IN6)) {
+		((struct sockaddr_in *)info->src_addr)->sin_port = 0;
+		return;
+	}
+	free(info->src_addr);
+	info->src_addr = NULL;
+	info->src_addrlen = 0;
+}
+
+static int open_link(struct weft_link *link, union weft_addr *name)
+{
+	struct rxm *rxm = rxm_of(link);
+	struct weft_lower *lower = &rxm->lower;
+	int ret = weft_lower_open(lower, link, FI_EP_MSG, name);
+
+	rxm->buffers = (struct weft_buffers){ .lower = lower, .size = sizeof(struct rxm_buffer) };
+	rxm->retry.fire = retry;
+	weft_list_init(&rxm->shared.buffers);
+	weft_list_init(&rxm->conns);
+	weft_list_init(&rxm->closed);
+	weft_list_init(&rxm->due);
+	if (!ret &&
+	    (lower->info->ep_attr->max_msg_size < sizeof(struct rxm_head) + RXM_PAYLOAD_MAX ||
+	     lower->info->rx_attr->size < RXM_WINDOW_MIN))
+		ret = weft_refuse(&link->log, FI_EINVAL,
+				  "%s must carry %zu bytes in a message, and take %d receives",
+				  link->lower, sizeof(struct rxm_head) + RXM_PAYLOAD_MAX,
+				  RXM_WINDOW_MIN);
+	if (ret || (ret = start_listening(rxm, name))) {
+		close_link(link);
+		return ret;
+	}
+	forget_port(lower->info);
+	if (lower->info->domain_attr->max_ep_srx_ctx &&
+	    fi_srx_context(lower->domain, lower->info->rx_attr, &rxm->shared.ep, NULL))
+		rxm->shared.ep = NULL;
+	return 0;
+}
+
+static void figures(struct weft_link *link, weft_stats_visit *visit, void *arg)
+{
+	struct rxm *rxm = rxm_of(link);
+
+	visit("receives.posted", rxm->buffers_posted, arg);
+	visit("receives.shared", rxm->shared.posted, arg);
+	visit("credit.messages", rxm->credit_messages, arg);
+	visit("credit.stalls", rxm->stalls, arg);
+}
+
+const struct weft_link_ops weft_rxm_link = {
+	.abi = WEFT_LINK_ABI,
+	.name = "rxm",
+	.link_size = sizeof(struct rxm),
+	.eager_max = 65536,
+	.piece_max = 262144,
+	.gather = true,
+	.both_ways = true,
+	.open = open_link,
+	.close = close_link,
+	.connect = rxm_connect,
+	.disconnect = rxm_disconnect,
+	.write = rxm_write,
+	.poll = poll_link,
+	.arm = arm,
+	.flushed = rxm_flushed,
+	.expose = rxm_expose,
+	.conceal = rxm_conceal,
+	.copy = rxm_copy,
+	.figures = figures,
+};

@@ -1,0 +1,149 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * The rxm link: a channel is a connection of a lower FI_EP_MSG provider, and its bytes travel in
+ * numbered messages, each against a credit that stands for a posted receive. Nothing is assumed of
+ * the order of the lower provider's events and completions.
+ */
+#ifndef WEFT_RXM_RXM_H
+#define WEFT_RXM_RXM_H
+
+#include <weft/layer.h>
+
+#define RXM_MAGIC 0x6d787257U
+#define RXM_VERSION 1
+#define RXM_PAYLOAD_MAX (16384 + 128) /* So that a frame of 16 KiB takes one message. */
+/* A peer's credit starts here, and doubles whenever it runs out. */
+#define RXM_WINDOW_MIN 8
+#define RXM_WINDOW_MAX 128
+
+/* The private data of a connect and of an accept. Its first two members never change. */
+struct rxm_greeting {
+	uint32_t magic, version;
+	uint64_t token;
+};
+
+struct rxm_head {
+	uint64_t token; /* The receiver's, since a shared context's entries name no connection. */
+	uint32_t number;
+	uint16_t credit;
+	uint16_t starved; /* The sender has used its last credit for data. */
+};
+
+enum rxm_kind { RXM_SEND, RXM_RECEIVE, RXM_COPY };
+
+/* An operation that the lower provider has. */
+struct rxm_op {
+	struct fi_context2 context;
+	enum rxm_kind kind;
+	struct weft_list node;
+	struct rxm_conn *conn; /* NULL for a receive on the shared context. */
+};
+
+struct rxm_buffer {
+	struct rxm_op op;
+	void *desc;
+	size_t len;    /* Of the payload. */
+	uint64_t mark; /* A send's place in the channel's count. */
+	struct rxm_head head;
+	uint8_t payload[RXM_PAYLOAD_MAX];
+};
+
+/* Where receives are posted. There are never fewer than the credit that it has promised. */
+struct rxm_queue {
+	struct fid_ep *ep;
+	struct weft_list buffers;
+	size_t posted, promised;
+};
+
+enum rxm_state { RXM_CALLING, RXM_ACCEPTING, RXM_OPEN, RXM_ENDING, RXM_DOWN, RXM_CLOSED };
+
+struct rxm_conn {
+	struct weft_channel channel;
+	struct fid_ep *ep;
+	enum rxm_state state;
+	int error;
+	uint64_t quiet_since; /* While it ends, or is closed. */
+	uint64_t token, peer_token;
+	struct weft_list all, due;
+
+	struct rxm_queue *queue, own_queue;
+	size_t window; /* Our promise. */
+	size_t owed;   /* The part of it that the peer has yet to be given. */
+	uint32_t next_in;
+	struct weft_list early; /* Messages that completed before their turn, in order. */
+
+	size_t credit;
+	uint32_t next_out;
+	struct weft_list sending;
+	struct rxm_buffer *first; /* What was written before it was open. */
+	bool blocked;		  /* It owes weft_channel_ready(). */
+	bool unconfirmed;	  /* Its last message was an inject, which has no completion. */
+	bool lost_send;		  /* So nothing after it can be settled. */
+	struct weft_list copies;
+};
+
+struct rxm {
+	struct weft_link link;
+	struct weft_lower lower;
+	struct fid_pep *pep;
+	struct rxm_queue shared; /* Its endpoint is NULL if the provider has none. */
+	struct weft_buffers buffers;
+	struct weft_tokens tokens;
+	struct weft_list conns, closed;
+	struct weft_list due; /* Connections that the next poll must look at. */
+	struct weft_timer retry;
+	uint64_t events_due;
+	size_t opening; /* Connections that wait for an event. */
+	uint64_t credit_messages, stalls, buffers_posted;
+};
+
+static inline struct rxm *rxm_of(struct weft_link *link)
+{
+	return weft_container_of(link, struct rxm, link);
+}
+
+static inline struct rxm_conn *rxm_conn_of(struct weft_channel *channel)
+{
+	return weft_container_of(channel, struct rxm_conn, channel);
+}
+
+static inline struct rxm_buffer *rxm_buffer_of(struct weft_list *node)
+{
+	return weft_container_of(node, struct rxm_buffer, op.node);
+}
+
+static inline void rxm_schedule(struct rxm_conn *conn)
+{
+	weft_list_add_once(&rxm_of(conn->channel.link)->due, &conn->due);
+}
+
+extern const struct weft_link_ops weft_rxm_link;
+
+/* connect.c: a connection's life. */
+int rxm_connect(struct weft_link *link, const union weft_addr *addr, struct weft_channel **channel);
+void rxm_disconnect(struct weft_channel *channel);
+void rxm_read_events(struct rxm *rxm);
+/* Begin its end. @err is positive, and @why static text or NULL. */
+void rxm_fail(struct rxm_conn *conn, int err, const char *why);
+void rxm_free(struct rxm_conn *conn);
+
+/* stream.c: messages and credit. */
+/* Post receives until the queue's promise is kept. Return whether it is. */
+bool rxm_keep_promise(struct rxm *rxm, struct rxm_queue *queue, struct rxm_conn *conn);
+void rxm_release(struct rxm *rxm, struct weft_list *buffers);
+size_t rxm_write(struct weft_channel *channel, const struct iovec *iov, size_t count);
+bool rxm_flushed(struct weft_channel *channel);
+void rxm_on_sent(struct rxm_buffer *buffer, int err);
+void rxm_on_received(struct rxm *rxm, struct rxm_buffer *buffer, size_t len, int err);
+/* Send what waits, and give credit that is due. */
+void rxm_serve_stream(struct rxm_conn *conn);
+
+/* copy.c: the lower provider's reads and writes. */
+int rxm_expose(struct weft_channel *channel, struct weft_exposure *exposure);
+void rxm_conceal(struct weft_link *link, void *handle);
+int rxm_copy(struct weft_channel *channel, struct weft_copy *copy);
+void rxm_on_copied(struct rxm_op *op, int err);
+void rxm_serve_copies(struct rxm_conn *conn);
+void rxm_free_copies(struct rxm_conn *conn);
+
+#endif

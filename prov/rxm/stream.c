@@ -1,0 +1,266 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Messages and credit. Every message carries the credit that its sender owes. The last credit is
+ * kept for a message that carries nothing else, so two sides that have both run out can go on.
+ */
+#include "prov/rxm/rxm.h"
+
+/* A write up to this size may be an inject of the application's, which must not wait below. */
+#define SHORT_WRITE (WEFT_SEND_MIN + 64)
+#define INJECT_PIECE_MIN 512
+
+static struct rxm_buffer *buffer_get(struct rxm *rxm, enum rxm_kind kind, struct rxm_conn *conn)
+{
+	void *desc;
+	struct rxm_buffer *buffer = weft_buffers_get(&rxm->buffers, &desc);
+
+	if (!buffer)
+		return NULL;
+	buffer->op.kind = kind;
+	buffer->op.conn = conn;
+	buffer->desc = desc;
+	buffer->len = 0;
+	return buffer;
+}
+
+static void buffer_put(struct rxm *rxm, struct rxm_buffer *buffer)
+{
+	weft_buffers_put(&rxm->buffers, buffer, buffer->desc);
+}
+
+void rxm_release(struct rxm *rxm, struct weft_list *buffers)
+{
+	while (!weft_list_empty(buffers))
+		buffer_put(rxm, rxm_buffer_of(weft_list_pop(buffers)));
+}
+
+bool rxm_keep_promise(struct rxm *rxm, struct rxm_queue *queue, struct rxm_conn *conn)
+{
+	while (queue->posted < queue->promised) {
+		struct rxm_buffer *buffer =
+			buffer_get(rxm, RXM_RECEIVE, queue == &rxm->shared ? NULL : conn);
+
+		if (!buffer)
+			return false;
+		if (fi_recv(queue->ep, &buffer->head, sizeof(buffer->head) + RXM_PAYLOAD_MAX,
+			    buffer->desc, FI_ADDR_UNSPEC, &buffer->op)) {
+			buffer_put(rxm, buffer);
+			return false;
+		}
+		weft_list_append(&queue->buffers, &buffer->op.node);
+		queue->posted++;
+		rxm->buffers_posted++;
+	}
+	return true;
+}
+
+/* Return whether it went. The buffer is then no longer the caller's. */
+static bool transmit(struct rxm_conn *conn, struct rxm_buffer *buffer, bool may_inject)
+{
+	struct rxm *rxm = rxm_of(conn->channel.link);
+	size_t len = sizeof(buffer->head) + buffer->len;
+	bool inject = may_inject && len <= rxm->lower.info->tx_attr->inject_size;
+	size_t credit = rxm_keep_promise(rxm, conn->queue, conn) ? conn->owed : 0;
+	ssize_t ret;
+
+	buffer->head = (struct rxm_head){ conn->peer_token, conn->next_out, (uint16_t)credit,
+					  buffer->len && conn->credit == 2 };
+	ret = inject ? fi_inject(conn->ep, &buffer->head, len, FI_ADDR_UNSPEC) :
+		       fi_send(conn->ep, &buffer->head, len, buffer->desc, FI_ADDR_UNSPEC,
+			       &buffer->op);
+	if (ret == -FI_EAGAIN)
+		rxm_schedule(conn);
+	else if (ret)
+		rxm_fail(conn, (int)-ret, NULL);
+	if (ret)
+		return false;
+	conn->next_out++;
+	conn->credit--;
+	conn->owed -= credit;
+	conn->unconfirmed = inject;
+	buffer->mark = conn->channel.taken++;
+	if (inject)
+		buffer_put(rxm, buffer);
+	else
+		weft_list_append(&conn->sending, &buffer->op.node);
+	if (weft_list_empty(&conn->sending))
+		conn->channel.settled = conn->channel.taken;
+	return true;
+}
+
+/* Send @len bytes of a list, from @offset on. Return whether they went. */
+static bool send_part(struct rxm_conn *conn, const struct iovec *iov, size_t count, size_t offset,
+		      size_t len, bool may_inject)
+{
+	struct rxm *rxm = rxm_of(conn->channel.link);
+	struct rxm_buffer *buffer = buffer_get(rxm, RXM_SEND, conn);
+
+	if (!buffer) {
+		rxm_schedule(conn);
+		return false;
+	}
+	buffer->len = len;
+	weft_iov_gather(buffer->payload, iov, count, offset, len);
+	if (transmit(conn, buffer, may_inject))
+		return true;
+	buffer_put(rxm, buffer);
+	return false;
+}
+
+/* A hello is taken at once: the lower provider knows better when to give a call up. */
+static size_t keep_first(struct rxm_conn *conn, const struct iovec *iov, size_t count, size_t len)
+{
+	struct rxm_buffer *first = conn->first;
+
+	if (!first)
+		first = conn->first = buffer_get(rxm_of(conn->channel.link), RXM_SEND, conn);
+	if (!first || first->len + len > SHORT_WRITE)
+		return 0;
+	weft_iov_gather(first->payload + first->len, iov, count, 0, len);
+	first->len += len;
+	return len;
+}
+
+size_t rxm_write(struct weft_channel *channel, const struct iovec *iov, size_t count)
+{
+	struct rxm_conn *conn = rxm_conn_of(channel);
+	struct rxm *rxm = rxm_of(channel->link);
+	size_t inject_size = rxm->lower.info->tx_attr->inject_size;
+	size_t total = weft_iov_len(iov, count), done = 0, most = RXM_PAYLOAD_MAX;
+
+	if (total <= SHORT_WRITE && inject_size >= INJECT_PIECE_MIN)
+		most = inject_size - sizeof(struct rxm_head);
+	if (conn->state < RXM_OPEN)
+		done = keep_first(conn, iov, count, total);
+	while (done < total && conn->state == RXM_OPEN && !conn->first && conn->credit > 1) {
+		size_t len = weft_min(total - done, weft_min(most, RXM_PAYLOAD_MAX));
+
+		if (!send_part(conn, iov, count, done, len, true))
+			break;
+		done += len;
+	}
+	conn->blocked |= done < total;
+	rxm->stalls += done < total && conn->credit <= 1;
+	return done;
+}
+
+/* Closing may drop what has not completed, so an inject is followed by a send that does. */
+bool rxm_flushed(struct weft_channel *channel)
+{
+	struct rxm_conn *conn = rxm_conn_of(channel);
+
+	if (conn->state == RXM_OPEN && conn->unconfirmed && conn->credit > 1)
+		send_part(conn, NULL, 0, 0, 0, false);
+	return conn->state > RXM_OPEN || (!conn->first && weft_list_empty(&conn->sending));
+}
+
+void rxm_on_sent(struct rxm_buffer *buffer, int err)
+{
+	struct rxm_conn *conn = buffer->op.conn;
+
+	weft_list_unlink(&buffer->op.node);
+	buffer_put(rxm_of(conn->channel.link), buffer);
+	if (err)
+		rxm_fail(conn, err, NULL);
+	conn->lost_send |= err;
+	if (conn->lost_send || conn->state > RXM_ENDING)
+		return;
+	conn->channel.settled = weft_list_empty(&conn->sending) ?
+					conn->channel.taken :
+					rxm_buffer_of(conn->sending.next)->mark;
+	weft_channel_ready(&conn->channel);
+}
+
+static bool owes_much(const struct rxm_conn *conn)
+{
+	return conn->owed >= conn->window / 2;
+}
+
+void rxm_serve_stream(struct rxm_conn *conn)
+{
+	struct rxm *rxm = rxm_of(conn->channel.link);
+
+	if (conn->first && !transmit(conn, conn->first, true))
+		return;
+	conn->first = NULL;
+	if (!rxm_keep_promise(rxm, conn->queue, conn))
+		rxm_schedule(conn);
+	else if (owes_much(conn) && conn->credit)
+		rxm->credit_messages += send_part(conn, NULL, 0, 0, 0, true);
+	if (conn->blocked && conn->credit > 1) {
+		conn->blocked = false;
+		weft_channel_ready(&conn->channel);
+	}
+}
+
+static void widen_window(struct rxm_conn *conn)
+{
+	size_t most = rxm_of(conn->channel.link)->lower.info->rx_attr->size;
+
+	if (conn->window == RXM_WINDOW_MAX || conn->queue->promised + conn->window > most)
+		return;
+	conn->queue->promised += conn->window;
+	conn->owed += conn->window;
+	conn->window *= 2;
+}
+
+static void take(struct rxm_conn *conn, struct rxm_buffer *buffer)
+{
+	conn->next_in++;
+	conn->owed++;
+	conn->credit += buffer->head.credit;
+	if (buffer->head.starved)
+		widen_window(conn);
+	weft_channel_feed(&conn->channel, buffer->payload, buffer->len);
+	buffer_put(rxm_of(conn->channel.link), buffer);
+}
+
+static uint32_t lead_of(const struct rxm_conn *conn, struct weft_list *node)
+{
+	return rxm_buffer_of(node)->head.number - conn->next_in;
+}
+
+/* Return whether the peer had the right to send it. */
+static bool put_in_order(struct rxm_conn *conn, struct rxm_buffer *buffer)
+{
+	uint32_t lead = lead_of(conn, &buffer->op.node);
+	struct weft_list *before = conn->early.next;
+
+	while (before != &conn->early && lead_of(conn, before) < lead)
+		before = before->next;
+	if (lead >= conn->window - conn->owed || buffer->head.credit > RXM_WINDOW_MAX ||
+	    (before != &conn->early && lead_of(conn, before) == lead))
+		return false;
+	weft_list_append(before, &buffer->op.node);
+	return true;
+}
+
+void rxm_on_received(struct rxm *rxm, struct rxm_buffer *buffer, size_t len, int err)
+{
+	struct rxm_conn *conn = buffer->op.conn;
+	bool whole = !err && len >= sizeof(buffer->head) &&
+		     len <= sizeof(buffer->head) + RXM_PAYLOAD_MAX;
+
+	weft_list_unlink(&buffer->op.node);
+	(conn ? conn->queue : &rxm->shared)->posted--;
+	rxm->buffers_posted--;
+	buffer->len = len - sizeof(buffer->head);
+	if (!conn && whole)
+		conn = weft_tokens_find(&rxm->tokens, buffer->head.token);
+	if (!conn || conn->state > RXM_ENDING || !whole || !put_in_order(conn, buffer)) {
+		buffer_put(rxm, buffer);
+		if (conn)
+			rxm_fail(conn, err ? err : EPROTO,
+				 err ? NULL :
+				       "it sent a malformed message, or more than its credit");
+		if (rxm->shared.ep)
+			rxm_keep_promise(rxm, &rxm->shared, NULL);
+		return;
+	}
+	if (conn->state == RXM_ENDING)
+		conn->quiet_since = weft_now();
+	while (!weft_list_empty(&conn->early) && !lead_of(conn, conn->early.next))
+		take(conn, rxm_buffer_of(weft_list_pop(&conn->early)));
+	if (conn->blocked || owes_much(conn))
+		rxm_schedule(conn);
+}

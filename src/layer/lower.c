@@ -1,0 +1,176 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The objects of the provider under a layer, and sleeping on them. */
+#include <weft/net.h>
+
+#include "src/core/registry.h"
+#include "src/layer/offer.h"
+#include "util/domain.h"
+
+#define CQ_SIZE 4096
+#define NAP WEFT_MSEC /* Between polls of a provider that has no descriptor to sleep on. */
+#define KEY_TRIES 16
+
+int weft_lower_check(struct weft_lower *lower, const char *call, int ret)
+{
+	if (ret < 0)
+		weft_log_warn(&lower->link->log, "%s of %s: %s", call, lower->link->lower,
+			      weft_strerror(ret));
+	return ret;
+}
+
+/* With no address to go by, the endpoint's domain is the one that was meant. */
+static int find_info(struct weft_lower *lower, enum fi_ep_type type, const union weft_addr *name)
+{
+	const struct fi_info *upper = weft_ep_info(lower->link->ep);
+	struct weft_query query = { .lower = lower->link->lower };
+	struct fi_info *answers = NULL, *best;
+	int ret;
+
+	if (!weft_is_zero(name, sizeof(*name))) {
+		query.src = name;
+		query.src_len = sizeof(*name);
+	}
+	ret = layer_ask(&query, type, &answers);
+	if (ret == -FI_ENODATA && type == FI_EP_DGRAM)
+		ret = layer_ask(&query, FI_EP_RDM, &answers);
+	if (ret)
+		return weft_refuse(&lower->link->log, -ret, "%s", query.why);
+	for (best = answers; best; best = best->next)
+		if (best->domain_attr->name &&
+		    !strcmp(best->domain_attr->name, upper->domain_attr->name))
+			break;
+	lower->info = weft_core_info_copy(best ? best : answers, WEFT_ABI_NEWEST);
+	weft_info_free(answers);
+	return lower->info ? 0 : -FI_ENOMEM;
+}
+
+static int open_queues(struct weft_lower *lower, enum fi_ep_type type, enum fi_wait_obj wait_obj)
+{
+	struct fi_cq_attr cq = { .size = CQ_SIZE,
+				 .format = FI_CQ_FORMAT_MSG,
+				 .wait_obj = wait_obj };
+	struct fi_eq_attr eq = { .wait_obj = wait_obj };
+	int ret = lower->cq ? 0 : fi_cq_open(lower->domain, &cq, &lower->cq, NULL);
+
+	return ret || type != FI_EP_MSG ? ret : fi_eq_open(lower->fabric, &eq, &lower->eq, NULL);
+}
+
+/* The link's next poll does the work. */
+static void wake(struct weft_watch *watch, uint32_t events)
+{
+}
+
+static void end_nap(struct weft_timer *timer)
+{
+}
+
+int weft_lower_open(struct weft_lower *lower, struct weft_link *link, enum fi_ep_type type,
+		    const union weft_addr *name)
+{
+	int ret;
+
+	lower->link = link;
+	lower->nap.fire = end_nap;
+	link->polled = true;
+	link->patience = UINT32_MAX - 1;
+	ret = find_info(lower, type, name);
+	if (!ret)
+		ret = weft_lower_check(lower, "fi_fabric",
+				       weft_core_fabric(lower->info->fabric_attr, WEFT_ABI_NEWEST,
+							&lower->fabric, NULL));
+	if (ret)
+		return ret;
+	weft_fabric_mark_lower(lower->fabric);
+	ret = weft_lower_check(lower, "fi_domain",
+			       fi_domain(lower->fabric, lower->info, &lower->domain, NULL));
+	if (ret)
+		return ret;
+	ret = open_queues(lower, type, FI_WAIT_FD);
+	lower->can_wait = !ret;
+	if (ret && ret != -FI_ENOMEM && ret != -FI_EMFILE)
+		ret = open_queues(lower, type, FI_WAIT_NONE);
+	return weft_lower_check(lower, "opening the queues", ret);
+}
+
+void weft_lower_close(struct weft_lower *lower)
+{
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(lower->watches); i++)
+		weft_loop_watch(lower->link->loop, &lower->watches[i], 0);
+	weft_timer_stop(lower->link->loop, &lower->nap);
+	if (lower->cq)
+		fi_close(&lower->cq->fid);
+	if (lower->domain)
+		fi_close(&lower->domain->fid);
+	if (lower->eq)
+		fi_close(&lower->eq->fid);
+	if (lower->fabric)
+		fi_close(&lower->fabric->fid);
+	weft_info_free(lower->info);
+}
+
+bool weft_lower_import(struct weft_lower *lower, const void *bytes, size_t len,
+		       union weft_addr *addr)
+{
+	return layer_import(lower->info, bytes, len, addr);
+}
+
+int weft_lower_name(struct weft_lower *lower, struct fid *fid, union weft_addr *name)
+{
+	union weft_sockaddr own = { 0 }, best;
+	size_t len = sizeof(own.addr);
+	int ret = weft_lower_check(lower, "fi_getname", fi_getname(fid, &own, &len));
+
+	if (ret)
+		return ret;
+	/* No peer can dial a wildcard. */
+	if (weft_layer_addr_format(lower->info) == weft_sockaddr_format_of(&own) &&
+	    weft_sockaddr_is_wildcard(&own) &&
+	    !weft_net_find_local(&own, &(struct weft_setting){ .name = "" }, &best))
+		own = best;
+	if (!weft_lower_import(lower, &own, len, name))
+		return weft_refuse(&lower->link->log, FI_EINVAL,
+				   "the addresses of %s are too long, or not in its own format",
+				   lower->link->lower);
+	return 0;
+}
+
+/* A watched descriptor makes each delivery dearer, so none is before the first sleep. */
+int weft_lower_arm(struct weft_lower *lower)
+{
+	struct fid *fids[] = { &lower->cq->fid, lower->eq ? &lower->eq->fid : NULL };
+	int count = lower->eq ? 2 : 1, ret = 0;
+
+	for (int i = 0; i < count && lower->can_wait; i++) {
+		struct weft_watch *watch = &lower->watches[i];
+
+		watch->ready = wake;
+		lower->can_wait = watch->events ||
+				  (!fi_control(fids[i], FI_GETWAIT, &watch->fd) &&
+				   !weft_loop_watch(lower->link->loop, watch, EPOLLIN));
+	}
+	if (lower->can_wait)
+		ret = fi_trywait(lower->fabric, fids, count);
+	if (ret == -FI_EAGAIN)
+		return ret;
+	if (ret || !lower->can_wait)
+		weft_timer_start(lower->link->loop, &lower->nap, NAP);
+	return 0;
+}
+
+int weft_lower_register(struct weft_lower *lower, void *base, size_t len, uint64_t access,
+			struct fid_mr **mr)
+{
+	const struct fi_domain_attr *attr = lower->info->domain_attr;
+	size_t unused_bits = 64 - 8 * weft_min(weft_max(attr->mr_key_size, 1), 8);
+	int ret = -FI_ENOKEY;
+
+	for (int i = 0; i < KEY_TRIES && ret == -FI_ENOKEY; i++) {
+		uint64_t key = 0;
+
+		if (!(attr->mr_mode & FI_MR_PROV_KEY))
+			weft_random(&key, sizeof(key));
+		ret = fi_mr_reg(lower->domain, base, len, access, 0, key >> unused_bits, 0, mr,
+				NULL);
+	}
+	return weft_lower_check(lower, "fi_mr_reg", ret);
+}
