@@ -12,6 +12,7 @@
 #include "test/fabric/check.h"
 
 #define ON_LOOPBACK .types = ON_DGRAM, .untagged = true, .ranks = 1, .adjust = move_to_loopback
+#define IN_GROUPS (-1)	 /* A variant, as AF_INET6 is. */
 #define GROUP 0xefff3e01 /* 239.255.62.1, which is for local use. */
 
 union address {
@@ -20,12 +21,15 @@ union address {
 	struct sockaddr_in6 in6;
 };
 
-static struct fi_info *info_at(struct rig *rig, const char *node)
+static struct fi_info *info_at(struct rig *rig, const char *node, uint64_t caps)
 {
 	struct fi_info *hints = rig_hints(rig), *info = NULL;
 
+	hints->caps |= caps;
 	fi_getinfo(TOOL_API_VERSION, node, "0", FI_SOURCE | FI_NUMERICHOST, hints, &info);
 	fi_freeinfo(hints);
+	if (!info && caps)
+		check_lacks("the provider does not claim FI_MULTICAST");
 	if (!info)
 		check_skip("it has no offer at %s", node);
 	return info;
@@ -36,7 +40,8 @@ static void move_to_loopback(struct rig *rig)
 	if (rig->info->ep_attr->protocol != FI_PROTO_UDP)
 		check_skip("its protocol is not UDP");
 	fi_freeinfo(rig->info);
-	rig->info = info_at(rig, rig->check->variant == AF_INET6 ? "::1" : "127.0.0.1");
+	rig->info = info_at(rig, rig->check->variant == AF_INET6 ? "::1" : "127.0.0.1",
+			    rig->check->variant == IN_GROUPS ? FI_MULTICAST : 0);
 }
 
 static union address own_address(const struct rig *rig)
@@ -301,6 +306,25 @@ CHECK_CASE(a_closed_ipv6_port_is_reported_if_asked, REPORTING, .variant = AF_INE
 	hear_of_a_closed_port(rig);
 }
 
+/* With reports, the kernel says when an interface has no room. test/scripts/udp slows one down. */
+CHECK_CASE(a_long_burst_waits_for_room, REPORTING)
+{
+	enum { BURST = 200 };
+	union address name;
+	int fd = open_plain(rig, &name);
+	struct op *last = NULL;
+
+	require_ok(ask_for_reports(rig, true));
+	rig->peer = rig_insert_name(rig, rig->av, &name);
+	for (size_t i = 0; i < BURST; i++)
+		last = send_numbered(rig, i, i % 50 == 10 ? FI_INJECT : FI_MORE);
+	await(rig, last, 0);
+	require_equal(rig->completions, BURST);
+	for (size_t i = 0; i < BURST; i++)
+		require_input(fd, 50, i);
+	close(fd);
+}
+
 static void ask_and_rename(struct rig *rig)
 {
 	struct fid *fid = &rig->ep->fid;
@@ -335,7 +359,7 @@ static void bind_events(struct rig *rig)
 	require_ok(fi_ep_bind(rig->ep, &rig->eq->fid, 0));
 }
 
-#define JOINING ON_LOOPBACK, .caps = FI_MULTICAST, .prepare = bind_events, .weft_only = true
+#define JOINING ON_LOOPBACK, .variant = IN_GROUPS, .prepare = bind_events, .weft_only = true
 
 /* The endpoint's port keeps the groups of two runs apart. */
 static union address group_address(const struct rig *rig, uint32_t number)

@@ -8,7 +8,7 @@
 
 #define API FI_VERSION(1, 17)
 
-/* The providers in the answer, such as "weft tcp shm", or "" if there is none. */
+/* The providers in the answer, such as "weft tcp udp shm", or "" if there is none. */
 static const char *providers_for(const struct fi_info *hints)
 {
 	static char buf[128];
@@ -39,15 +39,15 @@ static const char *providers_with(const char *name, const char *value)
 
 static void fi_provider_filters(void **state)
 {
-	assert_string_equal(providers_with("FI_PROVIDER", " "), "weft tcp shm");
+	assert_string_equal(providers_with("FI_PROVIDER", " "), "weft tcp udp shm");
 	assert_string_equal(providers_with("FI_PROVIDER", "SHM, tcp,"), "tcp shm");
-	assert_string_equal(providers_with("FI_PROVIDER", "^weft,shm"), "tcp");
-	assert_string_equal(providers_with("FI_PROVIDER", "^weft,^tcp"), "shm");
+	assert_string_equal(providers_with("FI_PROVIDER", "^weft,shm"), "tcp udp");
+	assert_string_equal(providers_with("FI_PROVIDER", "^weft,^tcp"), "udp shm");
 	assert_string_equal(providers_with("FI_PROVIDER", "efa,shm"), "shm");
 	assert_string_equal(providers_with("FI_PROVIDER", "tc"), "");
 	assert_contains(
 		take_log(NULL),
-		"FI_PROVIDER=\"tc\" is not valid: it accepts a list that leaves one of weft, tcp, shm");
+		"FI_PROVIDER=\"tc\" is not valid: it accepts a list that leaves one of weft, tcp, udp, shm");
 }
 
 static void filters_know_layered_names(void **state)
@@ -87,12 +87,12 @@ static void a_misspelt_name_gets_the_nearest(void **state)
 	};
 
 	for (size_t i = 0; i < WEFT_ARRAY_SIZE(cases); i++) {
-		assert_string_equal(providers_with(cases[i][0], "1"), "weft tcp shm");
+		assert_string_equal(providers_with(cases[i][0], "1"), "weft tcp udp shm");
 		assert_contains(take_log(NULL), cases[i][1]);
 	}
-	assert_string_equal(providers_with("FI_WEFT_LINKS", " TCP, shm,"), "weft tcp shm");
+	assert_string_equal(providers_with("FI_WEFT_LINKS", " TCP, shm,"), "weft tcp udp shm");
 	assert_string_equal(take_log(NULL), "");
-	assert_string_equal(providers_with("FI_TCP_IFACE", "nowhere0, lo,"), "weft tcp shm");
+	assert_string_equal(providers_with("FI_TCP_IFACE", "nowhere0, lo,"), "weft tcp udp shm");
 }
 
 static void a_malformed_setting_names_itself(void **state)
@@ -102,11 +102,12 @@ static void a_malformed_setting_names_itself(void **state)
 	} cases[] = {
 		{ "FI_WEFT_UNEXPECTED_MAX", "lots", "", "a size in bytes" },
 		{ "FI_WEFT_TIMEOUT_MS", "5", "", "from 100 to" },
-		{ "FI_WEFT_LINKS", "shm,ucx", "tcp shm", "shm, tcp or both" },
-		{ "FI_WEFT_LINKS", "^shm,tcp", "tcp shm", "shm, tcp or both" },
-		{ "FI_SHM_DISABLE_CMA", "maybe", "tcp", "yes, true, on" },
-		{ "FI_TCP_PORT_LOW_RANGE", "70000", "shm", "from 0 to 65535" },
-		{ "FI_TCP_IFACE", "nowhere0", "shm", "lo" },
+		{ "FI_WEFT_LINKS", "shm,ucx", "tcp udp shm", "shm, tcp or both" },
+		{ "FI_WEFT_LINKS", "^shm,tcp", "tcp udp shm", "shm, tcp or both" },
+		{ "FI_SHM_DISABLE_CMA", "maybe", "tcp udp", "yes, true, on" },
+		{ "FI_TCP_PORT_LOW_RANGE", "70000", "udp shm", "from 0 to 65535" },
+		{ "FI_TCP_IFACE", "nowhere0", "udp shm", "lo" },
+		{ "FI_UDP_IFACE", "nowhere0", "weft tcp shm", "lo" },
 	};
 
 	for (size_t i = 0; i < WEFT_ARRAY_SIZE(cases); i++) {
@@ -173,7 +174,7 @@ static void what_cannot_be_honoured_is_refused_by_name(void **state)
 	assert_refuses(tx_attr->comp_order, 0x1ff, "FI_ORDER_STRICT");
 	assert_refuses(tx_attr->inject_size, 1 << 20,
 		       "tx_attr->inject_size: wanted 1048576, offered");
-	assert_refuses(ep_attr->type, FI_EP_DGRAM, "ep_attr->type: wanted FI_EP_DGRAM");
+	assert_refuses(ep_attr->type, (enum fi_ep_type)77, "ep_attr->type: wanted");
 	assert_refuses(domain_attr->cq_data_size, 9, "cq_data_size");
 	assert_refuses(domain_attr->threading, (enum fi_threading)77, "threading");
 	assert_refuses(addr_format, FI_SOCKADDR_IB, "addr_format");
