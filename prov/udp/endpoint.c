@@ -119,6 +119,10 @@ static void close_endpoint(void *impl)
 {
 	struct udp *udp = impl;
 
+	/* A forked child may hold the socket too. Connected to itself, it refuses all others. */
+	if (connect(udp->own.watch.fd, &udp->name.any, weft_sockaddr_len(&udp->name)))
+		weft_log_debug(weft_ep_log(udp->ep), "its address has gone: %s",
+			       weft_strerror(errno));
 	udp_socket_close(udp, &udp->own);
 	free(udp);
 }
@@ -137,7 +141,7 @@ static const struct weft_ep_ops ops = {
 
 static int open_own_socket(struct udp *udp)
 {
-	union weft_sockaddr wish, bound;
+	union weft_sockaddr wish, bound = { 0 };
 	int ret;
 
 	weft_ep_wish(udp->ep, &wish.addr);

@@ -5,6 +5,7 @@
  */
 #include <arpa/inet.h>
 #include <poll.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <weft/options.h>
@@ -323,6 +324,31 @@ CHECK_CASE(a_long_burst_waits_for_room, REPORTING)
 	for (size_t i = 0; i < BURST; i++)
 		require_input(fd, 50, i);
 	close(fd);
+}
+
+CHECK_CASE(a_child_keeps_no_closed_port_open, REPORTING, .seconds = 10)
+{
+	struct fid_ep *gone = rig_new_endpoint(rig, rig->info, rig->cq);
+	int hold[2];
+	pid_t pid;
+
+	require_ok(fi_getname(&gone->fid, &nobody, &(size_t){ sizeof(nobody) }));
+	require_ok(pipe(hold));
+	pid = fork();
+	require(pid >= 0);
+	if (!pid) {
+		close(hold[1]);
+		_exit((int)read(hold[0], &(char){ 0 }, 1));
+	}
+	require_closed(gone);
+	require_ok(ask_for_reports(rig, true));
+	rig->intercept = take_report;
+	rig->peer = rig_insert_name(rig, rig->av, &nobody);
+	post(rig, fi_inject(rig->ep, "x", 1, rig->peer));
+	await_reports(rig, 1);
+	close(hold[0]);
+	close(hold[1]);
+	require_equal(waitpid(pid, NULL, 0), pid);
 }
 
 static void ask_and_rename(struct rig *rig)
