@@ -6,6 +6,8 @@
 
 /* A peer that is waited for is probed this often, so that its host can say when it has gone. */
 #define SWEEP (250 * WEFT_MSEC)
+/* A close carries the last acknowledgement, and nobody is left to repeat it. */
+#define CLOSE_COPIES 3
 
 static struct rxd_conn *listed(struct weft_list *node)
 {
@@ -114,7 +116,7 @@ void rxd_disconnect(struct weft_channel *channel)
 				 .ack = conn->next_in,
 				 .type = RXD_CLOSE };
 
-	if (conn->peer_token)
+	for (int i = 0; i < CLOSE_COPIES && conn->peer_token && conn->error != FI_ECONNRESET; i++)
 		rxd_send_once(rxd, conn->route->addr, head, NULL, 0);
 	while (!weft_list_empty(&conn->unacked))
 		rxd_packet_put(rxd_packet_of(weft_list_pop(&conn->unacked)));
@@ -166,8 +168,9 @@ void rxd_sweep(struct weft_timer *timer)
 		if (conn->state > RXD_OPEN || !(resends || weft_channel_is_needed(&conn->channel)))
 			conn->silence = 0;
 		else if (conn->silence++ * SWEEP > rxd->deadline)
-			rxd_fail(conn, FI_ETIMEDOUT,
-				 "it has been silent for longer than FI_OFI_RXD_TIMEOUT_MS");
+			rxd_fail(
+				conn, FI_ETIMEDOUT,
+				"it has not answered, or taken data, within FI_OFI_RXD_TIMEOUT_MS");
 		else if (!resends && conn->silence > 1)
 			rxd_probe(conn, now);
 	}
@@ -189,6 +192,7 @@ static void reset(struct rxd *rxd, const struct rxd_hail *hail)
 static void establish(struct rxd_conn *conn, const struct rxd_hail *hail)
 {
 	conn->state = RXD_OPEN;
+	conn->silence = 0;
 	conn->peer_token = hail->token;
 	rxd_set_datagram_max(conn, weft_min(hail->datagram_max,
 					    rxd_of(conn->channel.link)->datagram_max));
@@ -225,16 +229,21 @@ static bool on_hail(struct rxd *rxd, struct rxd_conn *conn, const struct rxd_pac
 	memcpy(&hail, packet->payload, sizeof(hail));
 	if (!hail.token || hail.datagram_max < RXD_DATAGRAM_MIN)
 		return false;
-	if (head->version != RXD_VERSION || (head->token && !conn)) {
+	if (head->version != RXD_VERSION) {
+		weft_log_warn(&rxd->link.log,
+			      "a peer has version %d of ofi_rxd's protocol, and this is version %d",
+			      head->version, RXD_VERSION);
+		reset(rxd, &hail);
+	} else if (head->token && !conn) {
 		reset(rxd, &hail);
 	} else if (!conn) {
 		on_call(rxd, &hail, head->stamp);
 	} else if (conn->state == RXD_CALLING) {
 		establish(conn, &hail);
 		rxd_schedule(conn);
-	} else if (hail.token !=
-		   conn->peer_token) { /* A late copy of our call has opened another. */
-		reset(rxd, &hail);
+	} else if (hail.token != conn->peer_token) {
+		reset(rxd, &hail); /* A late copy of our call has opened another. */
+		return false;
 	} else if (head->type == RXD_HAIL) {
 		conn->echo = weft_max(conn->echo, head->stamp);
 		rxd_owe_ack(conn, now);
@@ -258,7 +267,6 @@ void rxd_on_packet(struct rxd *rxd, const struct rxd_packet *packet, uint64_t no
 		rxd_fail(conn, EPROTONOSUPPORT, "it has another version of ofi_rxd's protocol");
 		return;
 	}
-	conn->silence = 0;
 	if (head->type != RXD_RESET && conn->peer_token)
 		rxd_on_ack(conn, packet, now);
 	if (head->type == RXD_DATA && conn->peer_token)

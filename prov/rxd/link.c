@@ -209,6 +209,7 @@ static void figures(struct weft_link *link, weft_stats_visit *visit, void *arg)
 
 	visit("datagrams.sent", rxd->sent, arg);
 	visit("datagrams.resent", rxd->resent, arg);
+	visit("datagrams.early", rxd->early, arg);
 	visit("datagrams.doubled", rxd->doubled, arg);
 	visit("datagrams.dropped", rxd->dropped, arg);
 	visit("acks", rxd->acks, arg);

@@ -1,8 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Datagrams: their buffers, their check, and handing them to the lower provider. */
+/* Datagrams: their buffers, and handing them to the lower provider. */
 #include "prov/rxd/rxd.h"
-
-#define LANES 4
 
 struct rxd_packet *rxd_packet_get(struct rxd *rxd, size_t len)
 {
@@ -25,43 +23,11 @@ void rxd_packet_put(struct rxd_packet *packet)
 		weft_buffers_put(packet->home, packet, packet->desc);
 }
 
-/* Each step can be undone, so a change to any one word always shows. */
-static uint64_t mix(uint64_t state, uint64_t word)
-{
-	state = (state ^ word) * UINT64_C(0x9e3779b97f4a7c15);
-	return state << 29 | state >> 35;
-}
-
-/* Not every lower provider has a check of its own. The lanes let the multiplications overlap. */
-uint64_t rxd_check(const void *bytes, size_t len, uint64_t seed)
-{
-	uint64_t a = seed, b = len, c = 0, d = 0, words[LANES];
-	const char *at = bytes;
-
-	for (; len >= sizeof(words); at += sizeof(words), len -= sizeof(words)) {
-		memcpy(words, at, sizeof(words));
-		a = mix(a, words[0]);
-		b = mix(b, words[1]);
-		c = mix(c, words[2]);
-		d = mix(d, words[3]);
-	}
-	memset(words, 0, sizeof(words));
-	weft_copy(words, at, len);
-	return mix(mix(mix(mix(a, words[0]), mix(b, words[1])), mix(c, words[2])),
-		   mix(d, words[3]));
-}
-
-static uint64_t check_head(const struct rxd_head *head, uint64_t payload_check)
-{
-	return rxd_check((const char *)head + sizeof(head->check),
-			 sizeof(*head) - sizeof(head->check), payload_check);
-}
-
 bool rxd_packet_is_sound(const struct rxd_packet *packet)
 {
 	return packet->head.magic == RXD_MAGIC &&
 	       packet->head.check ==
-		       check_head(&packet->head, rxd_check(packet->payload, packet->len, 0));
+		       rxd_check_head(&packet->head, rxd_check(packet->payload, packet->len, 0));
 }
 
 /* Any other failure is as a loss. */
@@ -73,7 +39,7 @@ bool rxd_packet_send(struct rxd *rxd, struct rxd_packet *packet, fi_addr_t addr,
 
 	packet->head.magic = RXD_MAGIC;
 	packet->head.version = RXD_VERSION;
-	packet->head.check = check_head(&packet->head, packet->payload_check);
+	packet->head.check = rxd_check_head(&packet->head, packet->payload_check);
 	if (!more && iov.iov_len <= rxd->lower.info->tx_attr->inject_size)
 		return fi_inject(rxd->ep, iov.iov_base, iov.iov_len, addr) != -FI_EAGAIN;
 	ret = fi_sendmsg(rxd->ep, &msg, FI_COMPLETION | (more ? FI_MORE : 0));

@@ -40,11 +40,12 @@ void rxd_send_ack(struct rxd_conn *conn)
 /* One that cannot be kept is as if it were lost. */
 static void keep_early(struct rxd_conn *conn, const struct rxd_packet *packet)
 {
+	struct rxd *rxd = rxd_of(conn->channel.link);
 	struct rxd_early *early;
 
 	if (!conn->early)
 		conn->early = calloc(RXD_WINDOW, sizeof(struct rxd_early *));
-	if (!conn->early || conn->early_bytes + packet->len > RXD_WINDOW_BYTES)
+	if (!conn->early || rxd->early_bytes + packet->len > RXD_EARLY_BYTES)
 		return;
 	early = malloc(sizeof(*early) + packet->len);
 	if (!early)
@@ -53,21 +54,29 @@ static void keep_early(struct rxd_conn *conn, const struct rxd_packet *packet)
 	memcpy(early->payload, packet->payload, packet->len);
 	conn->early[packet->head.number % RXD_WINDOW] = early;
 	conn->early_count++;
-	conn->early_bytes += packet->len;
+	rxd->early_bytes += packet->len;
+	rxd->early++;
+}
+
+static void forget_early(struct rxd_conn *conn, uint32_t number)
+{
+	struct rxd_early **slot = &conn->early[number % RXD_WINDOW];
+
+	conn->early_count--;
+	rxd_of(conn->channel.link)->early_bytes -= (*slot)->len;
+	free(*slot);
+	*slot = NULL;
 }
 
 static void deliver(struct rxd_conn *conn, const struct rxd_packet *packet)
 {
-	struct rxd_early *early;
+	const struct rxd_early *early;
 
 	weft_channel_feed(&conn->channel, packet->payload, packet->len);
 	conn->next_in++;
-	for (; conn->early_count && (early = conn->early[conn->next_in % RXD_WINDOW]);
-	     free(early)) {
-		conn->early[conn->next_in++ % RXD_WINDOW] = NULL;
-		conn->early_count--;
-		conn->early_bytes -= early->len;
+	while (conn->early_count && (early = conn->early[conn->next_in % RXD_WINDOW])) {
 		weft_channel_feed(&conn->channel, early->payload, early->len);
+		forget_early(conn, conn->next_in++);
 	}
 }
 
@@ -92,7 +101,8 @@ void rxd_on_data(struct rxd_conn *conn, const struct rxd_packet *packet, uint64_
 
 void rxd_drop_early(struct rxd_conn *conn)
 {
-	for (size_t i = 0; conn->early && i < RXD_WINDOW; i++)
-		free(conn->early[i]);
+	for (uint32_t i = 0; conn->early_count; i++)
+		if (conn->early[i])
+			forget_early(conn, i);
 	free(conn->early);
 }

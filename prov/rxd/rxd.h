@@ -11,43 +11,15 @@
 
 #include <weft/layer.h>
 
-#define RXD_MAGIC 0x6478
-#define RXD_VERSION 1
+#include "prov/rxd/wire.h"
+
 #define RXD_WINDOW 512 /* Datagrams that may be unacknowledged. */
 #define RXD_WINDOW_BYTES ((size_t)4 << 20)
+#define RXD_EARLY_BYTES ((size_t)32 << 20) /* What an endpoint keeps that came before its turn. */
 #define RXD_DATAGRAM_MIN 256
 #define RXD_DATAGRAM_MAX 65536
 #define RXD_STRAGGLE (100 * WEFT_MSEC)
 #define RXD_SMALL 2048 /* A datagram up to this size takes a buffer of this size. */
-
-/* The head, the hail, and the numbers of the first two types never change. */
-enum rxd_type {
-	RXD_HAIL,   /* A hail. With no token it is a call, and with one it asks for an RXD_ACK. */
-	RXD_RESET,  /* There is no such channel, or the versions differ. */
-	RXD_ANSWER, /* A hail, in reply to a call. */
-	RXD_DATA,
-	RXD_ACK, /* A bit for each datagram past the acknowledged ones, set if that has come. */
-	RXD_CLOSE,
-};
-
-#define RXD_URGENT 1  /* On data: acknowledge it at once. */
-#define RXD_DOUBLED 2 /* On an acknowledgement: a datagram has come twice. */
-
-struct rxd_head {
-	uint64_t check; /* Of all the rest. */
-	uint64_t token; /* The receiver's. */
-	uint64_t stamp; /* The sender's clock. In a reply: the latest that has come. */
-	uint32_t number, ack;
-	uint16_t magic;
-	uint8_t version, type;
-	uint32_t flags;
-};
-
-/* It says where to reply, since not every provider can tell. */
-struct rxd_hail {
-	uint64_t token, datagram_max;
-	union weft_addr name;
-};
 
 /* A buffer, and what the lower provider needs to send or fill it. */
 struct rxd_packet {
@@ -78,7 +50,7 @@ struct rxd_conn {
 	enum rxd_state state;
 	int error;
 	uint64_t ends_by; /* While it ends: input that was ahead of the news is still taken. */
-	uint64_t silence; /* Sweeps in which it was waited for, since it was last heard. */
+	uint64_t silence; /* Sweeps in which it was waited for, since it last did its part. */
 	uint64_t token, peer_token;
 	struct rxd_route *route;
 	struct weft_list all, due;
@@ -98,7 +70,7 @@ struct rxd_conn {
 	/* Receiving. */
 	uint32_t next_in;
 	struct rxd_early **early; /* By number, modulo the window. NULL until it is needed. */
-	size_t early_count, early_bytes;
+	size_t early_count;
 	uint64_t echo, ack_due; /* The second is 0 if none is owed. */
 	size_t unacked_in;
 	bool doubled;
@@ -120,6 +92,7 @@ struct rxd {
 	union weft_addr name;
 	size_t datagram_max;
 	size_t posted, post_target;
+	size_t early_bytes;
 	struct weft_buffers small, large;
 	struct weft_tokens tokens;
 	struct weft_list conns, routes;
@@ -127,7 +100,7 @@ struct rxd {
 	struct weft_timer sweep, retry;
 	uint64_t deadline;
 	bool hears_of_loss; /* The lower provider reports hosts and ports that cannot be reached. */
-	uint64_t sent, resent, probes, acks, dropped, doubled;
+	uint64_t sent, resent, probes, acks, dropped, doubled, early;
 };
 
 static inline struct rxd *rxd_of(struct weft_link *link)
@@ -158,7 +131,6 @@ extern const struct weft_setting weft_rxd_timeout;
 struct rxd_packet *rxd_packet_get(struct rxd *rxd, size_t len);
 /* Give it back, once the lower provider has too. */
 void rxd_packet_put(struct rxd_packet *packet);
-uint64_t rxd_check(const void *bytes, size_t len, uint64_t seed);
 bool rxd_packet_is_sound(const struct rxd_packet *packet);
 /* Finish the head and send it. Return false if it is worth trying again soon. */
 bool rxd_packet_send(struct rxd *rxd, struct rxd_packet *packet, fi_addr_t addr, bool more);

@@ -27,13 +27,16 @@ static bool awaits_reply(const struct rxd_conn *conn)
 	       (conn->state == RXD_OPEN && conn->channel.settled != conn->channel.taken);
 }
 
-/* The timer is left to run, and looks at the time when it fires. */
+/*
+ * The wait doubles with every second probe, since on a bad path half of them may go unanswered.
+ * The timer is left to run, and looks at the time when it fires.
+ */
 void rxd_await_reply(struct rxd_conn *conn, uint64_t now)
 {
 	uint64_t wait = conn->round_trip ? conn->round_trip + 4 * conn->deviation :
 					   FIRST_ROUND_TRIP;
 
-	wait = weft_min((wait + WAIT_MIN) << weft_min(conn->backoff, 12), WAIT_MAX);
+	wait = weft_min((wait + WAIT_MIN) << weft_min(conn->backoff / 2, 12), WAIT_MAX);
 	conn->probe_due = now + wait;
 	if (!conn->timer.due || conn->timer.due > conn->probe_due + WAIT_MIN)
 		weft_timer_start(conn->channel.link->loop, &conn->timer, wait);
@@ -71,14 +74,17 @@ void rxd_set_datagram_max(struct rxd_conn *conn, size_t len)
 static bool transmit(struct rxd_conn *conn, struct rxd_packet *packet, uint64_t now, bool more)
 {
 	struct rxd *rxd = rxd_of(conn->channel.link);
-	bool again = packet->head.stamp;
+	uint64_t before = packet->head.stamp;
+	bool again = before;
 
 	packet->head.token = conn->peer_token;
 	packet->head.stamp = rxd_stamp(conn, now);
 	packet->head.ack = conn->next_in;
 	packet->head.flags |= again ? RXD_URGENT : 0;
-	if (!rxd_packet_send(rxd, packet, conn->route->addr, more))
+	if (!rxd_packet_send(rxd, packet, conn->route->addr, more)) {
+		packet->head.stamp = before;
 		return false;
+	}
 	rxd->sent++;
 	rxd->resent += again;
 	packet->due = false;
@@ -232,6 +238,8 @@ void rxd_on_ack(struct rxd_conn *conn, const struct rxd_packet *packet, uint64_t
 	if (advance > channel->taken - channel->settled) /* It has been overtaken. */
 		return;
 	channel->settled += advance;
+	if (advance || !awaits_reply(conn)) /* A path may carry probes, and no long datagram. */
+		conn->silence = 0;
 	while (!weft_list_empty(&conn->unacked) &&
 	       (int32_t)(rxd_packet_of(conn->unacked.next)->head.number - packet->head.ack) < 0)
 		arrived(conn, rxd_packet_of(conn->unacked.next), was_full);

@@ -299,6 +299,8 @@ void check_logged(const char *file, int line, const char *part);
 const char *rig_link(const struct rig *rig);
 /* The provider reaches only this host, so its services are names, not ports. */
 bool rig_is_local(const struct rig *rig);
+/* It runs on datagrams, so a send completes only once the peer has made a call. */
+bool rig_needs_acks(const struct rig *rig);
 size_t rig_heap_bytes(void);
 size_t rig_count_entries(const char *directory);
 

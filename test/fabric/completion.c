@@ -252,6 +252,8 @@ CHECK_CASE(completed_sends_survive_a_close, .weft_only = true)
 	char *buf = rig_alloc(rig, len);
 
 	rig_warm_up(rig);
+	while (rig->rank && rig_needs_acks(rig) && !rig_has_news(rig, 0))
+		rig_poll(rig);
 	require(!rig->rank || rig_hear(rig, 0, NULL));
 	for (size_t i = 0; i < count; i++) {
 		if (rig->rank) {

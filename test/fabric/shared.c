@@ -189,6 +189,8 @@ CHECK_CASE(a_directed_receive_gets_a_last_message_at_any_endpoint, SHARED_RX,
 		await(rig, send_from(rig, &group, 0, sizeof(buf), 1), 0);
 		rig_drop(rig, group.eps[0]);
 	}
+	while (rig->rank && rig_needs_acks(rig) && !rig_has_news(rig, 0))
+		rig_read(rig, group.cqs[1], 0);
 	rig_meet_quietly(rig);
 	if (!rig->rank)
 		return;

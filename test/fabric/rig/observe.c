@@ -91,6 +91,11 @@ bool rig_is_local(const struct rig *rig)
 	return !(rig->info->caps & FI_REMOTE_COMM);
 }
 
+bool rig_needs_acks(const struct rig *rig)
+{
+	return strstr(rig->provider, "ofi_rxd");
+}
+
 size_t rig_heap_bytes(void)
 {
 	return mallinfo2().uordblks + mallinfo2().hblkhd;
