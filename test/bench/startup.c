@@ -6,9 +6,7 @@
 
 #include <rdma/fi_endpoint.h>
 
-#define FIND(name, version)                  \
-	__typeof__(fi_##name) *name##_call = \
-		(__typeof__(fi_##name) *)dlvsym(library, "fi_" #name, version)
+#define FIND(function, version) ((__typeof__(&(function)))dlvsym(library, #function, version))
 
 static double milliseconds(void)
 {
@@ -20,9 +18,9 @@ static double milliseconds(void)
 
 static int open_endpoint(void *library, char *provider)
 {
-	FIND(getinfo, "FABRIC_1.3");
-	FIND(dupinfo, "FABRIC_1.3");
-	FIND(fabric, "FABRIC_1.1");
+	__auto_type getinfo_call = FIND(fi_getinfo, "FABRIC_1.3");
+	__auto_type dupinfo_call = FIND(fi_dupinfo, "FABRIC_1.3");
+	__auto_type fabric_call = FIND(fi_fabric, "FABRIC_1.1");
 	struct fi_info *hints = dupinfo_call(NULL), *info;
 	struct fid_fabric *fabric;
 	struct fid_domain *domain;

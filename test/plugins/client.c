@@ -13,8 +13,7 @@
 
 #include <rdma/fabric.h>
 
-#define FIND(name, version) \
-	__typeof__(fi_##name) *name = (__typeof__(name))dlvsym(library, "fi_" #name, version)
+#define FIND(function, version) ((__typeof__(&(function)))dlvsym(library, #function, version))
 
 static void watch_signals(const char *when)
 {
@@ -33,7 +32,7 @@ static void watch_signals(const char *when)
 
 static void print(void *library, const struct fi_info *info)
 {
-	FIND(tostr, "FABRIC_1.0");
+	__auto_type tostr = FIND(fi_tostr, "FABRIC_1.0");
 
 	puts(tostr(info, FI_TYPE_INFO));
 	dlclose(library);
@@ -41,10 +40,10 @@ static void print(void *library, const struct fi_info *info)
 
 static int use(void *library, const char *provider, const char *node)
 {
-	FIND(getinfo, "FABRIC_1.3");
-	FIND(freeinfo, "FABRIC_1.3");
-	FIND(dupinfo, "FABRIC_1.3");
-	FIND(fabric, "FABRIC_1.1");
+	__auto_type getinfo = FIND(fi_getinfo, "FABRIC_1.3");
+	__auto_type freeinfo = FIND(fi_freeinfo, "FABRIC_1.3");
+	__auto_type dupinfo = FIND(fi_dupinfo, "FABRIC_1.3");
+	__auto_type fabric = FIND(fi_fabric, "FABRIC_1.1");
 	struct fi_info *hints = dupinfo(NULL), *infos = NULL;
 	struct fid_fabric *fid;
 	int ret;
