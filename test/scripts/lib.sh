@@ -3,7 +3,7 @@
 # ONLY=PATTERN runs just the cases whose names match.
 set -uo pipefail
 top=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
-prefix=${1:?"give the prefix that Weft is installed in"}
+prefix=$(realpath "${1:?"give the prefix that Weft is installed in"}")
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 PATH=$prefix/bin:$PATH:/usr/sbin:/sbin
