@@ -103,7 +103,8 @@ static int conn_open(struct rxm *rxm, const struct fi_info *info, enum rxm_state
 	weft_list_init(&conn->own_queue.buffers);
 	weft_list_init(&conn->early);
 	weft_list_init(&conn->sending);
-	weft_list_init(&conn->copies);
+	weft_list_init(&conn->to_copy);
+	weft_list_init(&conn->copying);
 	weft_list_init(&conn->due);
 	weft_list_append(&rxm->conns, &conn->all);
 	rxm->opening++;
@@ -150,6 +151,8 @@ static void on_request(struct rxm *rxm, struct fi_info *info, uint64_t peer_toke
 	struct rxm_conn *conn = NULL;
 	int ret = peer_token ? conn_open(rxm, info, RXM_ACCEPTING, &conn) : -FI_ECONNREFUSED;
 
+	if (!peer_token)
+		weft_log_warn(&rxm->link.log, "refused a caller: %s", foreign);
 	if (!conn || !conn->ep)
 		fi_reject(rxm->pep, info->handle, &greeting, peer_token ? 0 : sizeof(greeting));
 	weft_info_free(info);

@@ -18,7 +18,6 @@ struct job {
 	struct rxm_op op;
 	struct weft_copy *copy;
 	size_t done, step;
-	bool posted;
 	struct fid_mr *local;
 };
 
@@ -38,7 +37,9 @@ int rxm_expose(struct weft_channel *channel, struct weft_exposure *exposure)
 	struct fi_rma_iov ranges[RANGES_MAX];
 	struct exposed *exposed;
 
+	/* Flow control may offer any number of short messages, which are not worth registering. */
 	if (!(lower->info->caps & FI_RMA) ||
+	    weft_iov_len(exposure->iov, exposure->iov_count) <= RXM_EAGER_MAX ||
 	    exposure->iov_count * sizeof(*ranges) > weft_min(exposure->window_max, sizeof(ranges)))
 		return -FI_EOPNOTSUPP;
 	exposed = calloc(1, sizeof(*exposed));
@@ -80,7 +81,7 @@ static struct fi_rma_iov range_at(const struct weft_copy *copy, size_t offset)
 	return (struct fi_rma_iov){ 0 };
 }
 
-/* Return 0 if the next step is posted or will be tried again, or an error. */
+/* Post the next step. Return 0 or an error, which may be -FI_EAGAIN. */
 static int post(struct job *job)
 {
 	struct rxm_conn *conn = job->op.conn;
@@ -107,11 +108,18 @@ static int post(struct job *job)
 		desc = fi_mr_desc(job->local);
 	ret = copy->outward ? fi_writemsg(conn->ep, &msg, FI_COMPLETION | FI_DELIVERY_COMPLETE) :
 			      fi_readmsg(conn->ep, &msg, FI_COMPLETION);
-	job->posted = !ret;
-	if (ret != -FI_EAGAIN)
-		return (int)ret;
-	rxm_schedule(conn);
-	return 0;
+	if (!ret) {
+		weft_list_remove(&job->op.node);
+		weft_list_append(&conn->copying, &job->op.node);
+	}
+	return (int)ret;
+}
+
+static void postpone(struct job *job)
+{
+	weft_list_remove(&job->op.node);
+	weft_list_append(&job->op.conn->to_copy, &job->op.node);
+	rxm_schedule(job->op.conn);
 }
 
 static void end_step(struct job *job)
@@ -119,7 +127,6 @@ static void end_step(struct job *job)
 	if (job->local)
 		fi_close(&job->local->fid);
 	job->local = NULL;
-	job->posted = false;
 }
 
 static void job_free(struct job *job)
@@ -150,11 +157,13 @@ int rxm_copy(struct weft_channel *channel, struct weft_copy *copy)
 	if (!job)
 		return -FI_ENOMEM;
 	*job = (struct job){ .op = { .kind = RXM_COPY, .conn = conn }, .copy = copy };
-	weft_list_append(&conn->copies, &job->op.node);
-	ret = post(job);
-	if (ret)
+	weft_list_init(&job->op.node);
+	ret = weft_list_empty(&conn->to_copy) ? post(job) : -FI_EAGAIN;
+	if (ret == -FI_EAGAIN)
+		postpone(job);
+	else if (ret)
 		job_free(job);
-	return ret;
+	return ret == -FI_EAGAIN ? 0 : ret;
 }
 
 void rxm_on_copied(struct rxm_op *op, int err)
@@ -168,15 +177,19 @@ void rxm_on_copied(struct rxm_op *op, int err)
 	if (err || job->done == job->copy->len)
 		job_end(job, -err);
 	else
-		rxm_schedule(op->conn);
+		postpone(job);
 }
 
 void rxm_serve_copies(struct rxm_conn *conn)
 {
-	weft_list_for_each(node, &conn->copies) {
+	weft_list_for_each(node, &conn->to_copy) {
 		struct job *job = weft_container_of(node, struct job, op.node);
-		int ret = job->posted ? 0 : post(job);
+		int ret = post(job);
 
+		if (ret == -FI_EAGAIN) {
+			rxm_schedule(conn);
+			return;
+		}
 		if (ret)
 			job_end(job, ret);
 	}
@@ -184,6 +197,8 @@ void rxm_serve_copies(struct rxm_conn *conn)
 
 void rxm_free_copies(struct rxm_conn *conn)
 {
-	weft_list_for_each(node, &conn->copies)
+	weft_list_for_each(node, &conn->to_copy)
+		job_free(weft_container_of(node, struct job, op.node));
+	weft_list_for_each(node, &conn->copying)
 		job_free(weft_container_of(node, struct job, op.node));
 }

@@ -11,8 +11,10 @@
 /* Reading the event queue may take system calls. */
 #define EVENT_INTERVAL (200 * WEFT_USEC)
 /* How long after a connection's end its last completions may still come. */
-#define STRAGGLE (20 * WEFT_MSEC)
-#define RETRY (5 * WEFT_MSEC)
+#define STRAGGLE WEFT_MSEC
+/* The same, if the CQ is never found empty. */
+#define STRAGGLE_BUSY (200 * WEFT_MSEC)
+#define RETRY WEFT_MSEC
 
 static void complete(struct rxm *rxm, struct rxm_op *op, size_t len, int err)
 {
@@ -36,6 +38,14 @@ static bool read_error(struct rxm *rxm)
 	return true;
 }
 
+/* Nobody can say whose completions were lost. */
+static WEFT_COLD void fail_all(struct rxm *rxm, int err)
+{
+	weft_list_for_each(node, &rxm->conns)
+		rxm_fail(weft_container_of(node, struct rxm_conn, all), err,
+			 "the lower provider's completion queue has failed");
+}
+
 /* Return whether there were any. */
 static bool read_completions(struct rxm *rxm)
 {
@@ -50,6 +60,8 @@ static bool read_completions(struct rxm *rxm)
 				complete(rxm, entries[k].op_context, entries[k].len, 0);
 		any |= count > 0 || (count == -FI_EAVAIL && read_error(rxm));
 	}
+	if (count < 0 && count != -FI_EAGAIN && count != -FI_EAVAIL && count != -FI_EINTR)
+		fail_all(rxm, (int)-count);
 	return any;
 }
 
@@ -60,7 +72,7 @@ static void serve(struct rxm_conn *conn, uint64_t now, bool drained)
 		rxm_serve_copies(conn);
 		rxm_serve_stream(conn);
 	} else if (conn->state == RXM_ENDING) {
-		if (now < conn->quiet_since + (drained ? STRAGGLE : 10 * STRAGGLE)) {
+		if (now < conn->quiet_since + (drained ? STRAGGLE : STRAGGLE_BUSY)) {
 			rxm_schedule(conn);
 			return;
 		}
@@ -195,6 +207,7 @@ static void figures(struct weft_link *link, weft_stats_visit *visit, void *arg)
 {
 	struct rxm *rxm = rxm_of(link);
 
+	visit("messages", rxm->messages, arg);
 	visit("receives.posted", rxm->buffers_posted, arg);
 	visit("receives.shared", rxm->shared.posted, arg);
 	visit("credit.messages", rxm->credit_messages, arg);
@@ -205,7 +218,7 @@ const struct weft_link_ops weft_rxm_link = {
 	.abi = WEFT_LINK_ABI,
 	.name = "rxm",
 	.link_size = sizeof(struct rxm),
-	.eager_max = 65536,
+	.eager_max = RXM_EAGER_MAX,
 	.piece_max = 262144,
 	.gather = true,
 	.both_ways = true,

@@ -12,6 +12,7 @@
 #define RXM_MAGIC 0x6d787257U
 #define RXM_VERSION 1
 #define RXM_PAYLOAD_MAX (16384 + 128) /* So that a frame of 16 KiB takes one message. */
+#define RXM_EAGER_MAX 65536
 /* A peer's credit starts here, and doubles whenever it runs out. */
 #define RXM_WINDOW_MIN 8
 #define RXM_WINDOW_MAX 128
@@ -79,7 +80,7 @@ struct rxm_conn {
 	bool blocked;		  /* It owes weft_channel_ready(). */
 	bool unconfirmed;	  /* Its last message was an inject, which has no completion. */
 	bool lost_send;		  /* So nothing after it can be settled. */
-	struct weft_list copies;
+	struct weft_list to_copy, copying;
 };
 
 struct rxm {
@@ -94,7 +95,7 @@ struct rxm {
 	struct weft_timer retry;
 	uint64_t events_due;
 	size_t opening; /* Connections that wait for an event. */
-	uint64_t credit_messages, stalls, buffers_posted;
+	uint64_t messages, credit_messages, stalls, buffers_posted;
 };
 
 static inline struct rxm *rxm_of(struct weft_link *link)

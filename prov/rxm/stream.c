@@ -74,6 +74,7 @@ static bool transmit(struct rxm_conn *conn, struct rxm_buffer *buffer, bool may_
 		rxm_fail(conn, (int)-ret, NULL);
 	if (ret)
 		return false;
+	rxm->messages++;
 	conn->next_out++;
 	conn->credit--;
 	conn->owed -= credit;
@@ -128,9 +129,9 @@ size_t rxm_write(struct weft_channel *channel, const struct iovec *iov, size_t c
 	size_t inject_size = rxm->lower.info->tx_attr->inject_size;
 	size_t total = weft_iov_len(iov, count), done = 0, most = RXM_PAYLOAD_MAX;
 
-	if (total <= SHORT_WRITE && inject_size >= INJECT_PIECE_MIN)
+	if (total <= SHORT_WRITE && !channel->awaited && inject_size >= INJECT_PIECE_MIN)
 		most = inject_size - sizeof(struct rxm_head);
-	if (conn->state < RXM_OPEN)
+	if (conn->state == RXM_CALLING)
 		done = keep_first(conn, iov, count, total);
 	while (done < total && conn->state == RXM_OPEN && !conn->first && conn->credit > 1) {
 		size_t len = weft_min(total - done, weft_min(most, RXM_PAYLOAD_MAX));
@@ -249,7 +250,8 @@ void rxm_on_received(struct rxm *rxm, struct rxm_buffer *buffer, size_t len, int
 		conn = weft_tokens_find(&rxm->tokens, buffer->head.token);
 	if (!conn || conn->state > RXM_ENDING || !whole || !put_in_order(conn, buffer)) {
 		buffer_put(rxm, buffer);
-		if (conn)
+		/* Why a call has failed is for its event to say. */
+		if (conn && !(err == FI_ECANCELED && conn->state == RXM_CALLING))
 			rxm_fail(conn, err ? err : EPROTO,
 				 err ? NULL :
 				       "it sent a malformed message, or more than its credit");
