@@ -8,6 +8,7 @@
 
 #define CAPACITY 6000
 #define ENDPOINTS 8
+#define WINDOWS 16
 
 struct pipe_end {
 	struct weft_channel channel;
@@ -16,15 +17,29 @@ struct pipe_end {
 	bool accepted, blocked;
 	size_t used;
 	uint8_t input[CAPACITY];
+	struct weft_list copies;
+	size_t copied; /* Of the first. */
+};
+
+/* The peer is given its serial number, which is 0 while it is closed. */
+struct window {
+	uint64_t serial;
+	bool writable;
+	size_t count;
+	struct iovec iov[WEFT_WRITE_IOV_MAX];
 };
 
 struct pipes {
 	struct weft_link link;
 	struct weft_list ends;
 	uint64_t address;
+	struct weft_link_ops layer_ops;
+	size_t exposed;
 };
 
-size_t pipe_cut_injects;
+size_t pipe_cut_injects, pipe_copies_done, pipe_copies_failed, pipe_copies_cut;
+bool pipe_is_layer, pipe_holds_settling;
+static struct window windows[WINDOWS];
 static struct pipes *endpoints[ENDPOINTS];
 
 static struct pipes *pipes_of(struct weft_link *link)
@@ -37,8 +52,93 @@ static struct pipe_end *end_of(struct weft_channel *channel)
 	return weft_container_of(channel, struct pipe_end, channel);
 }
 
+static int pipe_expose(struct weft_channel *channel, struct weft_exposure *exposure)
+{
+	static uint64_t serial;
+	struct window *window = &windows[++serial % WINDOWS];
+
+	if (window->serial || !draw(5))
+		return -FI_ENOMEM;
+	window->serial = serial;
+	window->writable = exposure->writable;
+	window->count = exposure->iov_count;
+	memcpy(window->iov, exposure->iov, window->count * sizeof(*window->iov));
+	memcpy(exposure->window, &serial, sizeof(serial));
+	exposure->handle = window;
+	pipes_of(channel->link)->exposed++;
+	return sizeof(serial);
+}
+
+static void pipe_conceal(struct weft_link *link, void *handle)
+{
+	struct window *window = handle;
+
+	assert_true(window->serial);
+	window->serial = 0;
+	pipes_of(link)->exposed--;
+}
+
+static int pipe_copy(struct weft_channel *channel, struct weft_copy *copy)
+{
+	if (!draw(8))
+		return -FI_ENOMEM;
+	weft_list_append(&end_of(channel)->copies, &copy->node);
+	return 0;
+}
+
+/* Move some of the first copy. */
+static void copy_some(struct pipe_end *end)
+{
+	struct weft_copy *copy = weft_container_of(end->copies.next, struct weft_copy, node);
+	uint8_t bytes[CAPACITY];
+	size_t len = weft_min(draw(sizeof(bytes)), copy->len - end->copied), *outcome = NULL;
+	const struct window *window;
+	uint64_t serial;
+
+	assert_int_equal(copy->window_len, sizeof(serial));
+	memcpy(&serial, copy->window, sizeof(serial));
+	window = &windows[serial % WINDOWS];
+	if (window->serial != serial) {
+		outcome = &pipe_copies_cut;
+	} else if (!draw(15)) {
+		outcome = &pipe_copies_failed;
+	} else if (copy->outward) {
+		assert_true(window->writable);
+		weft_iov_gather(bytes, copy->iov, copy->iov_count, end->copied, len);
+		weft_iov_scatter(window->iov, window->count, end->copied, bytes, len);
+	} else {
+		weft_iov_gather(bytes, window->iov, window->count, end->copied, len);
+		weft_iov_scatter(copy->iov, copy->iov_count, end->copied, bytes, len);
+	}
+	end->copied += len;
+	if (!outcome && end->copied < copy->len)
+		return;
+	++*(outcome ? outcome : &pipe_copies_done);
+	end->copied = 0;
+	weft_list_unlink(&copy->node);
+	weft_channel_copied(&end->channel, copy, outcome ? -FI_EIO : 0);
+}
+
+static void settle_some(struct weft_channel *channel)
+{
+	if (channel->settled == channel->taken || pipe_holds_settling)
+		return;
+	channel->settled += 1 + draw(channel->taken - channel->settled);
+	weft_channel_ready(channel);
+}
+
 static int pipe_open(struct weft_link *link, union weft_addr *name)
 {
+	struct weft_link_ops *ops = &pipes_of(link)->layer_ops;
+
+	if (pipe_is_layer) {
+		*ops = *link->ops;
+		ops->both_ways = true;
+		ops->expose = pipe_expose;
+		ops->conceal = pipe_conceal;
+		ops->copy = pipe_copy;
+		link->ops = ops;
+	}
 	for (name->align = 1; endpoints[name->align]; name->align++)
 		assert_true(name->align + 1 < ENDPOINTS);
 	endpoints[name->align] = pipes_of(link);
@@ -66,6 +166,7 @@ static void pipe_close(struct weft_link *link)
 		assert_false(end->accepted);
 		pipe_disconnect(&end->channel);
 	}
+	assert_int_equal(pipes_of(link)->exposed, 0);
 	endpoints[pipes_of(link)->address] = NULL;
 }
 
@@ -74,6 +175,7 @@ static struct pipe_end *add_end(struct pipes *pipes)
 	struct pipe_end *end = test_calloc(1, sizeof(*end));
 
 	end->channel.link = &pipes->link;
+	weft_list_init(&end->copies);
 	weft_list_append(&pipes->ends, &end->node);
 	return end;
 }
@@ -103,6 +205,8 @@ static size_t pipe_write(struct weft_channel *channel, const struct iovec *iov, 
 		weft_iov_gather(other->input + other->used, iov, count, 0, len);
 		other->used += len;
 	}
+	if (channel->link->ops->both_ways)
+		channel->taken += len;
 	end->blocked = len < wanted;
 	if (len && end->blocked && count == 1 && wanted > FRAME_HEAD_SIZE) {
 		uint32_t control = frame_unpack(iov->iov_base).control;
@@ -145,6 +249,9 @@ static bool pipe_poll(struct weft_link *link)
 		if (end->blocked)
 			weft_channel_ready(&end->channel);
 		end->blocked = false;
+		settle_some(&end->channel);
+		if (!weft_list_empty(&end->copies))
+			copy_some(end);
 		hand_over(end);
 		if (!end->used && !end->other)
 			weft_channel_down(&end->channel, -FI_ECONNRESET);

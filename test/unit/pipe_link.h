@@ -23,5 +23,11 @@ void pipe_forge(struct pipe_end *end, const void *bytes, size_t len);
 void pipe_break(struct pipe_end *end);
 /* How many writes were cut short that began with a sealed frame. */
 extern size_t pipe_cut_injects;
+/* Endpoints that open while this is set also copy both ways, and settle late, as a layer's do. */
+extern bool pipe_is_layer;
+/* Nothing settles while this is set. */
+extern bool pipe_holds_settling;
+/* How many copies have ended well, at random with an error, and because their window closed. */
+extern size_t pipe_copies_done, pipe_copies_failed, pipe_copies_cut;
 
 #endif

@@ -50,10 +50,11 @@ static void open_region(void)
 			     KEY, 0, &world.mr, NULL));
 }
 
-static void world_open(void)
+static void world_open(bool is_layer)
 {
 	struct fi_info *info = weft_info_alloc();
 
+	pipe_is_layer = is_layer;
 	setenv("FI_WEFT_LINGER_MS", "0", 1);
 	info->domain_attr->threading = draw(2) ? FI_THREAD_DOMAIN : FI_THREAD_SAFE;
 	info->tx_attr->msg_order = FI_ORDER_WAR;
@@ -202,10 +203,27 @@ static ssize_t post(enum access_kind kind, size_t len, bool bad_key)
 	return 0;
 }
 
+/* To the model, a message is an empty write. Nobody receives it. */
+static ssize_t post_message(void)
+{
+	struct access *access = &world.accesses[world.posted];
+	ssize_t ret;
+
+	access->kind = ACCESS_WRITE;
+	access->done = false;
+	access->bad_key = false;
+	ret = fi_send(world.eps[0], access->data, draw(64), NULL, 1, access);
+	world.posted += !ret;
+	world.outstanding += !ret;
+	return ret;
+}
+
 static ssize_t step(size_t odds)
 {
 	static const size_t bounds[] = { 20, 200, ACCESS_SHORT + 3, LEN_MAX };
 
+	if (!draw(10 * odds) && world.posted < ACCESSES)
+		return post_message();
 	if (!draw(odds) && world.posted < ACCESSES)
 		return post(draw(ACCESS_COMPARE + 1), draw(bounds[draw(WEFT_ARRAY_SIZE(bounds))]),
 			    !draw(10));
@@ -224,7 +242,7 @@ static void accesses_act_as_if_one_at_a_time(void **state)
 	for_each_seed(60) {
 		size_t odds = 2 + draw(30);
 
-		world_open();
+		world_open(draw(2));
 		while (world.posted < ACCESSES) {
 			ssize_t ret = step(odds);
 
@@ -240,6 +258,7 @@ static void accesses_act_as_if_one_at_a_time(void **state)
 		world_close();
 	}
 	assert_true(pipe_cut_injects > 10);
+	assert_true(pipe_copies_done > 100 && pipe_copies_failed > 10);
 }
 
 /* Whatever succeeds has seen only bytes from before the close, and nothing changes them after. */
@@ -248,7 +267,7 @@ static void a_region_closes_at_any_moment(void **state)
 	size_t cut_off = 0;
 
 	for_each_seed(300) {
-		world_open();
+		world_open(draw(2));
 		while (world.posted < 6)
 			post(draw(2) ? ACCESS_READ : draw(ACCESS_COMPARE + 1), LEN_MAX, false);
 		for (size_t polls = draw(400); polls; polls--)
@@ -266,7 +285,7 @@ static void a_region_closes_at_any_moment(void **state)
 		}
 		world_close();
 	}
-	assert_true(cut_off > 10);
+	assert_true(cut_off > 10 && pipe_copies_cut > 2);
 }
 
 static void every_access_ends_once_despite_faults(void **state)
@@ -274,7 +293,7 @@ static void every_access_ends_once_despite_faults(void **state)
 	size_t failed = 0;
 
 	for_each_seed(100) {
-		world_open();
+		world_open(draw(2));
 		while (world.posted < ACCESSES) {
 			struct pipe_end *end = pipe_first_channel(1 + draw(2));
 
@@ -298,10 +317,30 @@ static void every_access_ends_once_despite_faults(void **state)
 
 static void connect_nodes(void)
 {
-	world_open();
+	world_open(true);
 	while (post(ACCESS_READ, 8, false))
 		poll_node(draw(2));
 	settle();
+}
+
+/* If the channel breaks first, the send fails, though its bytes have arrived. */
+static void a_send_completes_only_once_it_is_settled(void **state)
+{
+	for (int breaks = 0; breaks < 2; breaks++) {
+		connect_nodes();
+		pipe_holds_settling = true;
+		assert_ok(post_message());
+		for (int i = 0; i < 1000; i++)
+			poll_node(draw(2));
+		pipe_holds_settling = breaks;
+		assert_int_equal(world.outstanding, 1);
+		if (breaks)
+			pipe_break(pipe_first_channel(1));
+		settle();
+		pipe_holds_settling = false;
+		assert_int_equal(world.accesses[1].err, breaks ? FI_ECONNRESET : 0);
+		world_close();
+	}
 }
 
 /* Put a frame before a node, with a payload that starts with @request. */
@@ -352,6 +391,11 @@ static void a_request_that_makes_no_sense_touches_nothing(void **state)
 		  "malformed" },
 		{ { frame_control(FRAME_PIECE, 8), 0, 0 }, { 0 }, "belongs to no access" },
 		{ { FRAME_RESULT, UINT64_C(1) << 32, 0 }, { 0 }, "not asked for" },
+		{ { FRAME_PLACED, 1, 0 }, { 0 }, "has no window" },
+		{ { FRAME_WINDOW, 0, 0 }, { 0 }, "window that was not asked for" },
+		{ { request_with(0).control | FRAME_HAS_WINDOW, KEY, 0 },
+		  { 8, 0, ACCESS_READ, 1, 0, 0, 0 },
+		  "window that it cannot use" },
 		{ { FRAME_STEER, 1, 0 }, { 0 }, "receive context that is not there" },
 	};
 
@@ -403,6 +447,7 @@ int main(void)
 		cmocka_unit_test(accesses_act_as_if_one_at_a_time),
 		cmocka_unit_test(a_region_closes_at_any_moment),
 		cmocka_unit_test(every_access_ends_once_despite_faults),
+		cmocka_unit_test(a_send_completes_only_once_it_is_settled),
 		cmocka_unit_test(a_request_that_makes_no_sense_touches_nothing),
 		cmocka_unit_test(a_peer_that_reads_no_replies_is_dropped),
 		cmocka_unit_test(a_result_of_the_wrong_length_fails_its_read),
