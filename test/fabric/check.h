@@ -301,6 +301,8 @@ const char *rig_link(const struct rig *rig);
 bool rig_is_local(const struct rig *rig);
 /* It runs on datagrams, so a send completes only once the peer has made a call. */
 bool rig_needs_acks(const struct rig *rig);
+/* It runs on connections, where a peer that makes no call may take as few as four messages. */
+bool rig_needs_credit(const struct rig *rig);
 size_t rig_heap_bytes(void);
 size_t rig_count_entries(const char *directory);
 

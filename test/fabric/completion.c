@@ -248,8 +248,7 @@ CHECK_CASE(first_send_is_queued_for_a_busy_peer, .weft_only = true, .types = ON_
 
 CHECK_CASE(completed_sends_survive_a_close, .weft_only = true)
 {
-	/* On rxm, a peer that makes no call takes only what it has posted receives for. */
-	const size_t count = strstr(rig->provider, "ofi_rxm") ? 4 : 20, len = 1000;
+	const size_t count = rig_needs_credit(rig) ? 4 : 20, len = 1000;
 	char *buf = rig_alloc(rig, len);
 
 	rig_warm_up(rig);

@@ -96,6 +96,11 @@ bool rig_needs_acks(const struct rig *rig)
 	return strstr(rig->provider, "ofi_rxd");
 }
 
+bool rig_needs_credit(const struct rig *rig)
+{
+	return strstr(rig->provider, "ofi_rxm");
+}
+
 size_t rig_heap_bytes(void)
 {
 	return mallinfo2().uordblks + mallinfo2().hblkhd;
