@@ -141,7 +141,7 @@ static uint64_t read_greeting(const void *data, size_t len)
 {
 	struct rxm_greeting greeting = { 0 };
 
-	weft_copy(&greeting, data, weft_min(len, sizeof(greeting)));
+	memcpy(&greeting, data, weft_min(len, sizeof(greeting)));
 	return greeting.magic == RXM_MAGIC && greeting.version == RXM_VERSION ? greeting.token : 0;
 }
 
