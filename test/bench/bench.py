@@ -2,9 +2,11 @@
 
 import argparse
 import json
+import shlex
 import statistics
 import sys
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import common
 import startup
@@ -23,6 +25,8 @@ class Row:
     target: float
     options: tuple[str, ...] = ()
     links: str = ""
+    # Weft against itself: for each side, a shell command that starts its network and settings.
+    setups: tuple[str, str] | None = None
 
 
 ROWS = [
@@ -32,6 +36,30 @@ ROWS = [
     Row("tcp latency, 8 B", "latency", 8, "tcp", "tcp", 1.0),
     Row("tcp rate, 8 B", "rate", 8, "tcp", "tcp", 1.0, ("--completions",)),
     Row("tcp bandwidth, 1 MiB", "bandwidth", 1 << 20, "tcp", "tcp", 1.0),
+]
+
+RXM, RXD = "tcp;ofi_rxm", "udp;ofi_rxd"
+LOSS = ("nft 'add table inet loss; add chain inet loss in { type filter hook input priority 0; };"
+        " add rule inet loss in meta l4proto udp numgen random mod 100 < %d drop'")
+ETHERNET = "ip link set lo mtu 1500"
+SHAPE = f"{shlex.quote(str(Path(__file__).parent.parent / 'scripts/shape-rails'))} 2gbit 2gbit"
+
+LAYER_ROWS = [
+    *(Row(f"{name[-3:]} {title}", work, size, name, name, target)
+      for name in (RXM, RXD)
+      for title, work, size, target in (("latency, 8 B", "latency", 8, 1.2),
+                                        ("rate, 8 B", "rate", 8, 1.2),
+                                        ("bandwidth, 1 MiB", "bandwidth", 1 << 20, 1.0))),
+]
+SELF_ROWS = [
+    Row("rxd, 1% loss to none", "bandwidth", 1 << 20, RXD, RXD, 0.5, setups=(LOSS % 1, LOSS % 0)),
+    Row("the same at MTU 1500", "bandwidth", 1 << 20, RXD, RXD, 0.5,
+        setups=(f"{ETHERNET}; {LOSS % 1}", f"{ETHERNET}; {LOSS % 0}")),
+    Row("rxd, 5% loss at MTU 1500", "bandwidth", 1 << 20, RXD, RXD, 0.0,
+        setups=(f"{ETHERNET}; {LOSS % 5}", f"{ETHERNET}; {LOSS % 0}")),
+    Row("two rails to one, 2 Gb/s", "bandwidth", 1 << 20, "ofi_mrail", "ofi_mrail", 1.8,
+        setups=(f"{SHAPE}; export FI_OFI_MRAIL_ADDR=127.0.0.1,127.0.0.2",
+                f"{SHAPE}; export FI_OFI_MRAIL_ADDR=127.0.0.1")),
 ]
 
 # The plugin in stock libfabric against the drop-in. The two run the same code, so noise is allowed.
@@ -52,11 +80,16 @@ def same(a: float, b: float) -> bool:
 
 def measure(options: argparse.Namespace, row: Row, ours: bool) -> Sample | None:
     """Run once. Return None if the CPUs were moved meanwhile."""
-    library = common.weft_library(options) if ours != options.plugin else options.stock
+    on_weft = ours != options.plugin or row.setups
+    library = common.weft_library(options) if on_weft else options.stock
+    network = ["unshare", "-rn", "sh", "-ec",
+               f'PATH=$PATH:/usr/sbin; ip link set lo up; {row.setups[not ours]}; exec "$@"',
+               "sh"] if row.setups else []
     plugins = common.plugin_path(options) if options.plugin else ""
     report = json.loads(common.run(
-        [options.prefix / "bin/weft-perf", "--json", "--time", str(options.time), "--sizes",
-         str(row.size), "--provider", row.ours if ours else row.theirs, *row.options, row.work],
+        [*network, options.prefix / "bin/weft-perf", "--json", "--time", str(options.time),
+         "--sizes", str(row.size), "--provider", row.ours if ours else row.theirs, *row.options,
+         row.work],
         {"LD_LIBRARY_PATH": str(library.parent), "FI_WEFT_LINKS": row.links,
          **({"FI_PROVIDER_PATH": plugins} if plugins else {})}))
     common.require_library(report["library"], library)
@@ -107,12 +140,20 @@ def report(options: argparse.Namespace, row: Row) -> bool:
     return ratio >= row.target
 
 
+def report_table(options: argparse.Namespace, first: str, second: str, rows: list[Row]) -> bool:
+    rows = [row for row in rows if options.only in row.title]
+    if rows:
+        print(f"{'':26}{first:>17}{second:>17}{'lead':>8}{'target':>8}{'distance':>11}")
+    return all([report(options, row) for row in rows])
+
+
 def main() -> int:
     parser = common.parser(__doc__)
     parser.add_argument("--runs", type=int, default=15, help="runs of each contender in a row")
     parser.add_argument("--time", type=int, default=60, help="milliseconds for each run")
     parser.add_argument("--plugin", action="store_true",
                         help="compare Weft as a plugin of stock libfabric with the drop-in")
+    parser.add_argument("--only", default="", metavar="TEXT", help="the rows with this in them")
     parser.add_argument("--startup", action="store_true",
                         help="measure the time to a first endpoint, and what an idle plugin adds")
     parser.add_argument("--startup-program", help=argparse.SUPPRESS)
@@ -124,9 +165,9 @@ def main() -> int:
     try:
         if options.startup:
             return 0 if startup.report(options) else 1
-        print(f"{'':26}{first:>17}{second:>17}{'lead':>8}{'target':>8}{'distance':>11}")
-        rows = PLUGIN_ROWS if options.plugin else ROWS
-        return 0 if all([report(options, row) for row in rows]) else 1
+        tables = [(first, second, PLUGIN_ROWS)] if options.plugin else [
+            (first, second, ROWS + LAYER_ROWS), ("Weft", "Weft", SELF_ROWS)]
+        return 0 if all([report_table(options, *table) for table in tables]) else 1
     except common.RunFailed as error:
         sys.exit(f"bench: {error}")
 

@@ -53,12 +53,13 @@ struct check_case {
 	enum fi_wait_obj eq_wait_obj; /* FI_WAIT_UNSPEC */
 	size_t cq_size;
 	bool threaded;
-	int ranks;	     /* 2 */
-	int seconds;	     /* 30 */
-	const char *setting; /* "NAME=VALUE" */
-	bool weft_only;	     /* It tests a promise of Weft's that the API does not make. */
-	bool no_insert;	     /* The addresses are swapped, but not inserted. */
-	bool no_endpoint;    /* It opens its own. With FI_EP_MSG, rank 1 is listening. */
+	int ranks;	      /* 2 */
+	int seconds;	      /* 30 */
+	const char *setting;  /* "NAME=VALUE" */
+	bool weft_only;	      /* It tests a promise of Weft's that the API does not make. */
+	const char *provider; /* It is only for those whose name has this in it. */
+	bool no_insert;	      /* The addresses are swapped, but not inserted. */
+	bool no_endpoint;     /* It opens its own. With FI_EP_MSG, rank 1 is listening. */
 	bool untagged; /* FI_MSG in place of FI_TAGGED: the rig's sends and receives drop their
 			  tags. */
 	bool one_host;

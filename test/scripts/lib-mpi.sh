@@ -81,10 +81,11 @@ went_by() { # LINK
 	at_least $((sent + put + 1)) "$1.(sent.(tagged|untagged|write)|received.read).bytes"
 	at_least "$put" "$1.sent.write.bytes"
 	at_least "$got" "$1.sent.read.bytes"
-	(($(total '(shm|tcp).connections') == $(total "$1.connections"))) || fail "another link than $1: $stats"
+	(($(total '(shm|tcp|rxm|rxd|mrail).connections') == $(total "$1.connections"))) || fail "another link than $1: $stats"
 }
 
 # The ranks, which share one network namespace, moved everything through this provider.
 require_proof() { # PROVIDER RANKS
-	for_each_rank "$1" "$2" went_by "${1/weft/shm}"
+	local link=${1/weft/shm}
+	for_each_rank "$1" "$2" went_by "${link##*ofi_}"
 }

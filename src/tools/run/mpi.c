@@ -20,21 +20,25 @@
  * Its list of providers is of prefixes, which cannot say all that FI_PROVIDER can, and by default
  * it leaves out tcp and udp with all layers over them. So for a provider that is not in the table,
  * it is told to exclude a name that none has, and the library's filter decides alone.
+ *
+ * Of its windows, sm is left only the shared ones, which nothing else makes. The btl refuses rxm by
+ * name. 4.1 then has pt2pt, which cannot be named, since 5 would stop for lack of it.
  */
-static const char *const steered[] = { "OMPI_MCA_pml", "OMPI_MCA_btl_ofi_mode",
+static const char *const steered[] = { "OMPI_MCA_pml", "OMPI_MCA_btl_ofi_mode", "OMPI_MCA_osc",
 				       "OMPI_MCA_opal_common_ofi_provider_include",
 				       "OMPI_MCA_opal_common_ofi_provider_exclude" };
-enum { FIRST_LIST = 2 };
-enum { WEFT, TCP, SHM, OTHER, OTHER_LOCAL };
+enum { FIRST_LIST = 3 };
+enum { WEFT, TCP, SHM, OTHER, OTHER_LOCAL, RXM };
 static const struct steering {
 	const char *name;
 	const char *values[WEFT_ARRAY_SIZE(steered)];
 } steerings[] = {
-	[WEFT] = { "weft", { "cm", "0", "weft" } },
-	[TCP] = { "tcp", { "cm", "0", "tcp" } },
-	[SHM] = { "shm", { "ob1", "2", "shm" } },
-	[OTHER] = { "other", { "cm", "0", NULL, "no-provider" } },
-	[OTHER_LOCAL] = { "other-local", { "ob1", "2", NULL, "no-provider" } },
+	[WEFT] = { "weft", { "cm", "0", "rdma,sm", "weft" } },
+	[TCP] = { "tcp", { "cm", "0", "rdma,sm", "tcp" } },
+	[SHM] = { "shm", { "ob1", "2", "rdma,sm", "shm" } },
+	[OTHER] = { "other", { "cm", "0", "rdma,sm", NULL, "no-provider" } },
+	[OTHER_LOCAL] = { "other-local", { "ob1", "2", "rdma,sm", NULL, "no-provider" } },
+	[RXM] = { "rxm", { "cm", "0", "^ucx", NULL, "no-provider" } },
 };
 
 /* If the filter leaves none, the library will say so. */
@@ -43,6 +47,8 @@ static const struct steering *steering_for(const char *filter, const char *drop_
 	for (size_t i = 0; i < OTHER; i++)
 		if (weft_filter_allows(filter, steerings[i].name))
 			return &steerings[i];
+	if (strcasestr(filter, "rxm"))
+		return &steerings[RXM];
 	return &steerings[offers_only_local_providers(drop_in) ? OTHER_LOCAL : OTHER];
 }
 
@@ -83,9 +89,7 @@ static void steer_open_mpi(const char *drop_in)
 
 static void steer_open_mpi_windows(void)
 {
-	/* sm, whose priority is 100, is left only the shared windows, which nothing else makes. */
-	put_default("OMPI_MCA_osc", "rdma,sm");
-	put_default("OMPI_MCA_osc_rdma_priority", "101");
+	put_default("OMPI_MCA_osc_rdma_priority", "101"); /* That of sm is 100. */
 	put_default("OMPI_MCA_osc_rdma_btls", "ofi");
 	/* As atomics, some accumulates abort 4.1, and 5 gets signed minima and maxima wrong. */
 	put_default("OMPI_MCA_osc_rdma_acc_use_amo", "0");

@@ -19,7 +19,8 @@ static void lead(const struct options *options, const struct target *targets)
 
 		for (; job.check; job.check = job.check->next) {
 			if (!options_pick(options, job.check) ||
-			    !catalog_applies(job.check, target->type))
+			    !catalog_applies(job.check, target->type) ||
+			    (job.check->provider && !strstr(target->provider, job.check->provider)))
 				continue;
 			remote_give_job(&job);
 			run(&job);
