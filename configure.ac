@@ -72,7 +72,7 @@ Weft $PACKAGE_VERSION
   compiler     $CC $CFLAGS
   OFI headers  $ofi_major.$ofi_minor, from $ofi_place
   libraries    libweft.so.0, the drop-in weft/libfabric.so.1, the plugin libfabric/libweft-fi.so
-  providers    weft, shm, tcp
+  providers    weft, shm, tcp, udp, ofi_rxm, ofi_rxd, ofi_mrail
   tools        weft-run, weft-perf, weft-check
   unit tests   $unit_tests
 EOT

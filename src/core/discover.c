@@ -207,7 +207,8 @@ static int ask_all(struct search *search)
 
 		if (weft_entry_is_hidden(entry, search->request.flags & FI_PROV_ATTR_ONLY,
 					 search->filter, search->hinted) ||
-		    (entry->layer && search->request.flags & WEFT_FOR_LAYER))
+		    (entry->native && strstr(entry->name, "ofi_") &&
+		     search->request.flags & WEFT_FOR_LAYER))
 			continue;
 		if (!ret)
 			ret = ask(search, entry, &why);

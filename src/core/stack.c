@@ -10,36 +10,50 @@
 
 #define MRAIL "ofi_mrail"
 
+#define NAME_ROOM 96
+
 struct stack {
 	struct weft_entry entry;
 	struct weft_provider provider;
-	char names[]; /* Its own, and then the lower one. */
+	char name[NAME_ROOM], lower[NAME_ROOM];
 };
+
+/* The built-in providers' must not be lost for want of memory. Callers never run at once. */
+static struct stack *stack_new(void)
+{
+	static struct stack first_ones[16];
+	static size_t used;
+
+	return used < WEFT_ARRAY_SIZE(first_ones) ? &first_ones[used++] :
+						    calloc(1, sizeof(struct stack));
+}
 
 static void add(struct weft_entry *first, const char *base, const char *between, const char *layer)
 {
-	size_t lower_len = strlen(base) + strlen(between), len = lower_len + 1 + strlen(layer);
-	struct stack *stack = calloc(1, sizeof(*stack) + len + lower_len + 2);
-	struct weft_entry *last = first;
+	struct weft_entry *last = first, *layer_entry = weft_registry_find(first, layer);
+	char name[NAME_ROOM];
+	bool fits = snprintf(name, sizeof(name), "%s%s;%s", base, between, layer) < NAME_ROOM;
+	struct stack *stack;
 
+	if (!layer_entry || !layer_entry->native || weft_registry_find(first, name))
+		return;
+	stack = fits ? stack_new() : NULL;
 	if (!stack) {
-		weft_log_warn(&weft_core_log, "there is no memory for %s on %s", layer, base);
+		weft_log_warn(&weft_core_log, "%s cannot run on %s: %s", layer, base,
+			      fits ? "there is no memory" : "the name is too long");
 		return;
 	}
-	snprintf(stack->names, len + 1, "%s%s;%s", base, between, layer);
-	stack->provider = *weft_provider_find(layer);
-	stack->provider.name = stack->names;
-	stack->provider.lower = memcpy(stack->names + len + 1, stack->names, lower_len);
-	stack->entry = (struct weft_entry){ .name = stack->names,
+	memcpy(stack->name, name, sizeof(name));
+	memcpy(stack->lower, name, strlen(base) + strlen(between));
+	stack->provider = *layer_entry->native;
+	stack->provider.name = stack->name;
+	stack->provider.lower = stack->lower;
+	stack->entry = (struct weft_entry){ .name = stack->name,
 					    .native = &stack->provider,
-					    .layer = weft_registry_find(first, layer) };
+					    .layer = layer_entry };
 	while (last->next)
 		last = last->next;
-	if (stack->entry.layer && stack->entry.layer->native &&
-	    !weft_registry_find(first, stack->names))
-		last->next = &stack->entry;
-	else
-		free(stack);
+	last->next = &stack->entry;
 }
 
 void weft_stack_on(struct weft_entry *first, const char *base, bool connected, bool datagrams)

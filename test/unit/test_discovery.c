@@ -8,6 +8,8 @@
 
 #define API FI_VERSION(1, 17)
 
+static bool with_layers;
+
 /* The providers in the answer, such as "weft tcp udp shm", or "" if there is none. */
 static const char *providers_for(const struct fi_info *hints)
 {
@@ -18,7 +20,8 @@ static const char *providers_for(const struct fi_info *hints)
 
 	assert_returns(ret, infos ? 0 : -FI_ENODATA);
 	for (struct fi_info *info = infos; info; info = info->next)
-		if (!strstr(buf, info->fabric_attr->prov_name))
+		if (!strstr(buf, info->fabric_attr->prov_name) &&
+		    (with_layers || !strstr(info->fabric_attr->prov_name, "ofi_")))
 			weft_text_add(&text, "%s%s", text.used ? " " : "",
 				      info->fabric_attr->prov_name);
 	weft_info_free(infos);
@@ -35,6 +38,23 @@ static const char *providers_with(const char *name, const char *value)
 	unsetenv(name);
 	setenv("FI_TCP_IFACE", "lo", 1);
 	return providers;
+}
+
+static void layers_follow_their_providers(void **state)
+{
+	with_layers = true;
+	assert_string_equal(providers_with("FI_PROVIDER", "^weft,shm"),
+			    "tcp udp tcp;ofi_rxm udp;ofi_rxd");
+	assert_string_equal(providers_with("FI_PROVIDER", "udp"), "udp udp;ofi_rxd");
+	assert_string_equal(providers_with("FI_PROVIDER", "RXM"), "tcp;ofi_rxm");
+	assert_string_equal(providers_with("FI_PROVIDER", "tcp;^ofi_rxm"), "tcp");
+	assert_string_equal(providers_with("FI_PROVIDER", "udp;ofi_rxm"), "");
+	setenv("FI_OFI_MRAIL_ADDR", "127.0.0.1", 1);
+	assert_string_equal(providers_with("FI_PROVIDER", "ofi_mrail"), "ofi_mrail");
+	assert_string_equal(providers_with("FI_PROVIDER", "udp;ofi_rxd;ofi_mrail"),
+			    "udp;ofi_rxd;ofi_mrail");
+	unsetenv("FI_OFI_MRAIL_ADDR");
+	with_layers = false;
 }
 
 static void fi_provider_filters(void **state)
@@ -284,6 +304,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(fi_provider_filters),
+		cmocka_unit_test(layers_follow_their_providers),
 		cmocka_unit_test(filters_know_layered_names),
 		cmocka_unit_test(a_misspelt_name_gets_the_nearest),
 		cmocka_unit_test(a_malformed_setting_names_itself),
