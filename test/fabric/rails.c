@@ -138,7 +138,10 @@ RAILS_CASE(a_rail_that_fails_gives_no_partial_success, "", .adjust = two_rails, 
 	}
 	require(rig_wait(rig, &op));
 	rig_meet(rig);
-	rig_warm_up(rig); /* A new bundle is made. */
+	if (rig->rank) /* The rails are connected anew. */
+		require_equal(rig_recv(rig, buf, MIB, 2), MIB);
+	else
+		rig_send(rig, buf, MIB, 2);
 }
 
 static void uneven_rails(struct rig *rig)

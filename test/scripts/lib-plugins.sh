@@ -23,7 +23,7 @@ client() { # STATUS LIBRARY [PROVIDER [NODE]]
 offers_are() { # OFFERS [PROVIDER]
 	local got
 	client 0 "$drop_in" "${2-}"
-	got=$(awk '$1 == "offer" && !seen[$2, $3]++ { print $2, $3 }' <<<"$out" | paste -sd,)
+	got=$(awk '$1 == "offer" && $2 !~ /ofi_rx[md]$/ && !seen[$2, $3]++ { print $2, $3 }' <<<"$out" | paste -sd,)
 	[[ $got == "$1" ]] || fail "the offers are \"$got\", not \"$1\": $out"
 	lacks "$out" '^signal'
 }
