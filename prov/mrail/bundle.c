@@ -160,9 +160,6 @@ void mrail_on_down(struct weft_channel *channel, int err)
 		mrail->strays_due = true;
 		return;
 	}
-	if (lane->rail && lane->bundle->state <= MRAIL_OPEN)
-		weft_log_info(&mrail->link.log, "a lane has ended on rail %zu: %s", lane->rail,
-			      weft_strerror(err));
 	mrail_fail(lane->bundle, -err, channel->why);
 	mrail_schedule(lane->bundle);
 }
@@ -225,13 +222,27 @@ static void dial_the_rest(struct mrail_bundle *bundle)
 	bundle->state = MRAIL_OPEN;
 }
 
-static bool has_ended(const struct mrail_bundle *bundle)
+/* A peer that has gone ends all the lanes. If only some have ended, the rail is to blame. */
+static void end_if_quiet(struct mrail_bundle *bundle)
 {
-	size_t down = 0;
+#define BLAME(rail) "the connection on rail " #rail " (from 0) has failed"
+	static const char *const blames[MRAIL_RAILS_MAX] = {
+		BLAME(0), BLAME(1), BLAME(2), BLAME(3), BLAME(4), BLAME(5), BLAME(6), BLAME(7)
+	};
+	size_t down = 0, first = 0;
 
-	for (size_t i = 0; i < MRAIL_RAILS_MAX; i++)
-		down += bundle->lanes[i] && bundle->lanes[i]->down;
-	return down == bundle->lane_count || weft_now() >= bundle->since + STRAGGLE;
+	for (size_t i = MRAIL_RAILS_MAX; i--;) {
+		if (bundle->lanes[i] && bundle->lanes[i]->down) {
+			down++;
+			first = i;
+		}
+	}
+	if (down < bundle->lane_count && weft_now() < bundle->since + STRAGGLE)
+		return;
+	if (down && down < bundle->lane_count && !bundle->channel.why)
+		bundle->channel.why = blames[first];
+	bundle->state = MRAIL_DOWN;
+	weft_channel_down(&bundle->channel, -bundle->error);
 }
 
 void mrail_serve(struct mrail_bundle *bundle)
@@ -254,10 +265,8 @@ void mrail_serve(struct mrail_bundle *bundle)
 	mrail_serve_stream(bundle);
 	if (bundle->state == MRAIL_OPEN)
 		mrail_serve_copies(bundle);
-	if (bundle->state == MRAIL_ENDING && has_ended(bundle)) {
-		bundle->state = MRAIL_DOWN;
-		weft_channel_down(&bundle->channel, -bundle->error);
-	}
+	if (bundle->state == MRAIL_ENDING)
+		end_if_quiet(bundle);
 }
 
 void mrail_drop_callers(struct mrail *mrail, bool all)

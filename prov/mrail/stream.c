@@ -91,16 +91,26 @@ struct mrail_lane *mrail_lane_for(struct mrail_bundle *bundle, enum mrail_policy
 						     bundle->turn++ % mrail->rail_count];
 }
 
-/* A rail that drains faster is free more often, and so takes more. */
-static struct mrail_lane *any_free_lane(struct mrail_bundle *bundle)
+static uint64_t backlog_of(const struct mrail_lane *lane)
 {
-	for (size_t i = 0; i < bundle->lane_count; i++) {
-		struct mrail_lane *lane = mrail_lane_for(bundle, MRAIL_STRIPING);
+	return lane->channel->taken - lane->channel->settled;
+}
 
-		if (is_free(lane))
-			return lane;
+/*
+ * With the backlogs kept level, each rail takes as much as it drains. Filling whichever has room
+ * would let a slow one hoard data in its buffers.
+ */
+static struct mrail_lane *emptiest_lane(struct mrail_bundle *bundle)
+{
+	struct mrail_lane *best = mrail_lane_for(bundle, MRAIL_STRIPING);
+
+	for (size_t i = 0; bundle->state == MRAIL_OPEN && i < bundle->lane_count; i++) {
+		struct mrail_lane *lane = bundle->lanes[i];
+
+		if (2 * backlog_of(lane) + lane->blocked < 2 * backlog_of(best) + best->blocked)
+			best = lane;
 	}
-	return NULL;
+	return best;
 }
 
 /* The bundle's count is settled up to a checkpoint once each lane's is. */
@@ -140,12 +150,12 @@ size_t mrail_write(struct weft_channel *channel, const struct iovec *iov, size_t
 		bool resumes = bundle->unwritten;
 		struct mrail_lane *lane = resumes ? bundle->writing :
 					  chosen  ? chosen :
-						    any_free_lane(bundle);
+						    emptiest_lane(bundle);
 		size_t used = slice(parts + 1, iov, count, done,
 				    resumes ? bundle->unwritten : MRAIL_SEGMENT_MAX);
 		size_t taken;
 
-		if (!lane || !is_free(lane) || (!resumes && !has_window(bundle)))
+		if (!is_free(lane) || (!resumes && !has_window(bundle)))
 			break;
 		taken = resumes ? lane_write(lane, parts + 1, used) :
 				  begin_segment(lane, parts, used);
@@ -317,12 +327,16 @@ void mrail_on_feed(struct weft_channel *channel, const void *bytes, size_t len)
 static void report(struct mrail_bundle *bundle)
 {
 	struct mrail_lane *writing = bundle->writing;
-	size_t unwritten = bundle->unwritten;
+	size_t unwritten = bundle->unwritten,
+	       own_rail = mrail_of(bundle->channel.link)->plan.own_rail;
 	struct iovec parts[1];
 
-	for (size_t i = 0; i < bundle->lane_count && owes_report(bundle); i++)
-		if (!(unwritten && bundle->lanes[i] == writing) && is_free(bundle->lanes[i]))
-			begin_segment(bundle->lanes[i], parts, 0);
+	for (size_t i = 0; i < bundle->lane_count && owes_report(bundle); i++) {
+		struct mrail_lane *lane = bundle->lanes[(own_rail + i) % bundle->lane_count];
+
+		if (!(unwritten && lane == writing) && is_free(lane))
+			begin_segment(lane, parts, 0);
+	}
 	bundle->writing = writing;
 	bundle->unwritten = unwritten;
 }
