@@ -73,6 +73,6 @@ Weft $PACKAGE_VERSION
   OFI headers  $ofi_major.$ofi_minor, from $ofi_place
   libraries    libweft.so.0, the drop-in weft/libfabric.so.1, the plugin libfabric/libweft-fi.so
   providers    weft, shm, tcp
-  tools        weft-run, weft-perf, weft-check
+  tools        weft-run, weft-info, weft-perf, weft-check
   unit tests   $unit_tests
 EOT
