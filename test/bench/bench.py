@@ -44,13 +44,11 @@ LOSS = ("nft 'add table inet loss; add chain inet loss in { type filter hook inp
 ETHERNET = "ip link set lo mtu 1500"
 SHAPE = f"{shlex.quote(str(Path(__file__).parent.parent / 'scripts/shape-rails'))} 2gbit 2gbit"
 
-LAYER_ROWS = [
-    *(Row(f"{name[-3:]} {title}", work, size, name, name, target)
-      for name in (RXM, RXD)
-      for title, work, size, target in (("latency, 8 B", "latency", 8, 1.2),
-                                        ("rate, 8 B", "rate", 8, 1.2),
-                                        ("bandwidth, 1 MiB", "bandwidth", 1 << 20, 1.0))),
-]
+LAYER_ROWS = [replace(row, title=row.title.replace("tcp", name[-3:]), ours=name, theirs=name,
+                      target=1.0 if row.work == "bandwidth" else 1.2)
+              for name in (RXM, RXD) for row in ROWS if row.ours == "tcp"]
+LAYER_ROWS += [Row(f"{name[-3:]} rate, 8 B injects", "rate", 8, name, name, 0.0)
+               for name in (RXM, RXD)]
 SELF_ROWS = [
     Row("rxd, 1% loss to none", "bandwidth", 1 << 20, RXD, RXD, 0.5, setups=(LOSS % 1, LOSS % 0)),
     Row("the same at MTU 1500", "bandwidth", 1 << 20, RXD, RXD, 0.5,
@@ -135,8 +133,10 @@ def report(options: argparse.Namespace, row: Row) -> bool:
         return False
     ratio = common.lead(row.work, median(ours), median(theirs))
     distance = statistics.median(sample.distance for sample in ours + theirs)
-    print(f"{row.title:26}{describe(ours):>17}{describe(theirs):>17}{ratio:8.2f}{row.target:8.1f}"
-          f"{distance:8.0f} ns  {'met' if ratio >= row.target else 'MISSED'}", flush=True)
+    target = f"{row.target:.1f}" if row.target else "none"
+    verdict = "MISSED" if ratio < row.target else "met" if row.target else ""
+    print(f"{row.title:26}{describe(ours):>17}{describe(theirs):>17}{ratio:8.2f}{target:>8}"
+          f"{distance:8.0f} ns  {verdict}", flush=True)
     return ratio >= row.target
 
 

@@ -38,7 +38,7 @@ static const struct steering {
 	[SHM] = { "shm", { "ob1", "2", "rdma,sm", "shm" } },
 	[OTHER] = { "other", { "cm", "0", "rdma,sm", NULL, "no-provider" } },
 	[OTHER_LOCAL] = { "other-local", { "ob1", "2", "rdma,sm", NULL, "no-provider" } },
-	[RXM] = { "rxm", { "cm", "0", "^ucx", NULL, "no-provider" } },
+	[RXM] = { "rxm", { "cm", "0", "^ucx,rdma", NULL, "no-provider" } },
 };
 
 /* If the filter leaves none, the library will say so. */
