@@ -73,6 +73,26 @@ static void hint_address(struct fi_info *hints, const void *bytes, size_t len, v
 	*field_len = len;
 }
 
+/* Another's plugin may answer whatever it is asked, and with attributes left out. */
+static int keep_usable(struct fi_info **answers, enum fi_ep_type type, struct weft_text *why)
+{
+	for (struct fi_info **place = answers, *info; (info = *place);) {
+		if (info->domain_attr && info->tx_attr && info->rx_attr && info->ep_attr &&
+		    info->ep_attr->type == type) {
+			place = &info->next;
+			continue;
+		}
+		*place = info->next;
+		info->next = NULL;
+		weft_info_free(info);
+	}
+	if (*answers)
+		return 0;
+	weft_text_add(why,
+		      "its answers lack attributes, or are not of the type that was asked for");
+	return -FI_ENODATA;
+}
+
 static int ask_for(struct weft_query *query, enum fi_ep_type type, uint64_t caps,
 		   struct fi_info **answers)
 {
@@ -98,6 +118,8 @@ static int ask_for(struct weft_query *query, enum fi_ep_type type, uint64_t caps
 	hint_address(hints, query->src, query->src_len, &hints->src_addr, &hints->src_addrlen);
 	hint_address(hints, query->dest, query->dest_len, &hints->dest_addr, &hints->dest_addrlen);
 	ret = weft_ask_lower(query->lower, request, answers, &why);
+	if (!ret)
+		ret = keep_usable(answers, type, &why);
 	hints->src_addr = NULL;
 	hints->dest_addr = NULL;
 	weft_info_free(hints);

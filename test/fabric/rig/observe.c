@@ -98,7 +98,7 @@ bool rig_needs_acks(const struct rig *rig)
 
 bool rig_needs_credit(const struct rig *rig)
 {
-	return strstr(rig->provider, "ofi_rxm");
+	return strstr(rig->provider, "ofi_") && !rig_needs_acks(rig);
 }
 
 size_t rig_heap_bytes(void)

@@ -63,9 +63,9 @@ static void count_served(struct rig *rig)
 TRANSFER_CASE(reads_that_outlast_their_key_are_counted, .caps = FI_RMA | FI_RMA_EVENT,
 	      .prepare = count_served, .weft_only = true)
 {
-	/* On rxm, a longer read would be a copy, which has no reply. */
+	/* On rxm and mrail, a longer read would be a copy, which has no reply. */
 	struct window window =
-		window_open(rig, rig_needs_credit(rig) ? 30000 : 250000, FI_REMOTE_READ);
+		window_open(rig, rig_needs_credit(rig) ? 16000 : 250000, FI_REMOTE_READ);
 	char *buf = local_alloc(rig, window.len);
 	struct request *reads[64] = { 0 };
 	uint64_t successes = 0;
