@@ -55,7 +55,7 @@ struct weft_channel {
 	void *owner; /* The engine's. */
 
 	/* What the engine says of a write, for the call. */
-	size_t subject_len; /* Of the message or the access that it starts with, or 0. */
+	size_t subject_len; /* Of the longest message or access in it, or 0. */
 	bool awaited;	    /* A completion will wait until it is settled. */
 
 	/*

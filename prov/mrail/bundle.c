@@ -8,7 +8,7 @@
 
 #include "prov/mrail/mrail.h"
 
-/* After one lane has ended, the others may still bring input: this long after the last. */
+/* After one lane has failed, the others may still bring input for this long. */
 #define STRAGGLE (400 * WEFT_MSEC)
 
 static struct mrail_lane *lane_new(struct weft_channel *channel, size_t rail)
@@ -76,6 +76,8 @@ void mrail_disconnect(struct weft_channel *channel)
 {
 	struct mrail_bundle *bundle = mrail_bundle_of(channel);
 
+	if (bundle->state == MRAIL_OPEN)
+		mrail_say_closing(bundle);
 	for (size_t i = 0; i < MRAIL_RAILS_MAX; i++)
 		if (bundle->lanes[i])
 			lane_free(bundle->lanes[i]);
@@ -237,7 +239,9 @@ static void end_if_quiet(struct mrail_bundle *bundle)
 			first = i;
 		}
 	}
-	if (down < bundle->lane_count && weft_now() < bundle->since + STRAGGLE)
+	if (down < bundle->lane_count &&
+	    weft_now() <
+		    bundle->since + (bundle->closing ? bundle->channel.link->timeout : STRAGGLE))
 		return;
 	if (down && down < bundle->lane_count && !bundle->channel.why)
 		bundle->channel.why = blames[first];

@@ -42,6 +42,9 @@ struct mrail_greeting {
 	union weft_addr names[MRAIL_RAILS_MAX]; /* The acceptor's. */
 };
 
+/* As a length: the sender closes in good order, so each lane will end after its last segment. */
+#define MRAIL_CLOSING UINT32_MAX
+
 struct mrail_segment {
 	uint32_t len, position;
 	uint32_t delivered; /* How far the sender has read the other direction. */
@@ -87,7 +90,8 @@ enum mrail_state { MRAIL_CALLING, MRAIL_GATHERING, MRAIL_OPEN, MRAIL_ENDING, MRA
 struct mrail_bundle {
 	struct weft_channel channel;
 	enum mrail_state state;
-	bool owned; /* The engine has it. */
+	bool closing; /* The peer has said so. */
+	bool owned;   /* The engine has it. */
 	int error;
 	uint64_t token, since;
 	struct weft_list all, due;
@@ -166,6 +170,7 @@ void mrail_drop_callers(struct mrail *mrail, bool all);
 
 /* stream.c: segments. */
 size_t mrail_write(struct weft_channel *channel, const struct iovec *iov, size_t count);
+void mrail_say_closing(struct mrail_bundle *bundle);
 bool mrail_flushed(struct weft_channel *channel);
 void mrail_on_ready(struct weft_channel *channel);
 void mrail_on_feed(struct weft_channel *channel, const void *bytes, size_t len);

@@ -119,7 +119,9 @@ static int take_offer(struct mrail_plan *plan, struct weft_query *query, const c
 
 	for (at = offers; at && domain && strcmp(at->domain_attr->name, domain) != 0;)
 		at = at->next;
-	if (!ret && at) {
+	if (at && at != offers && !at->src_addr) {
+		ret = weft_query_decline(query, "that domain has no address to open it by");
+	} else if (!ret && at) {
 		union weft_addr *rail = &plan->rails[plan->rail_count++];
 
 		*rail = (union weft_addr){ 0 };

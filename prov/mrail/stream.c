@@ -4,6 +4,8 @@
 
 #include "prov/mrail/mrail.h"
 
+#define HELLO_ROOM 1024 /* What a caller may send before all its lanes are there. */
+
 /* Return whether the rail has taken all of the lane's own output. */
 static bool flush_lane(struct mrail_lane *lane)
 {
@@ -168,6 +170,16 @@ size_t mrail_write(struct weft_channel *channel, const struct iovec *iov, size_t
 	return done;
 }
 
+void mrail_say_closing(struct mrail_bundle *bundle)
+{
+	struct mrail_segment head = { MRAIL_CLOSING, bundle->position, bundle->delivered };
+
+	for (size_t i = 0; i < bundle->lane_count; i++)
+		if (!(bundle->unwritten && bundle->lanes[i] == bundle->writing) &&
+		    is_free(bundle->lanes[i]))
+			lane_write(bundle->lanes[i], &(struct iovec){ &head, sizeof(head) }, 1);
+}
+
 bool mrail_flushed(struct weft_channel *channel)
 {
 	struct mrail_bundle *bundle = mrail_bundle_of(channel);
@@ -246,10 +258,11 @@ static void begin_input(struct mrail_lane *lane)
 		if (bundle->blocked)
 			mrail_schedule(bundle);
 	}
-	if (!head.len)
+	bundle->closing |= head.len == MRAIL_CLOSING;
+	if (!head.len || head.len == MRAIL_CLOSING)
 		return;
 	if (head.len > MRAIL_SEGMENT_MAX || lead > MRAIL_WINDOW || (!lead && bundle->reading) ||
-	    bundle->early_bytes > MRAIL_WINDOW) {
+	    bundle->early_bytes > (bundle->owned ? MRAIL_WINDOW : HELLO_ROOM)) {
 		mrail_fail(bundle, EPROTO, "it sent a segment out of its place");
 		lane->down = true;
 		return;
@@ -316,8 +329,6 @@ void mrail_on_feed(struct weft_channel *channel, const void *bytes, size_t len)
 {
 	struct mrail_lane *lane = channel->owner;
 
-	if (lane->bundle && lane->bundle->state == MRAIL_ENDING && lane->bundle->since)
-		lane->bundle->since = weft_now();
 	for (size_t at = 0; at < len && !lane->down;)
 		at += (lane->left ? take_data : take_head)(lane, (const uint8_t *)bytes + at,
 							   len - at);

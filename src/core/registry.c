@@ -82,7 +82,8 @@ struct weft_entry *weft_registry(const char *filter, const char *other_filter)
 
 struct weft_entry *weft_registry_find(struct weft_entry *first, const char *name)
 {
-	while (first && (first->fault || strcasecmp(first->name, name) != 0))
+	while (first && (first->fault || (first->layer && first->layer->fault) ||
+			 strcasecmp(first->name, name) != 0))
 		first = first->next;
 	return first;
 }

@@ -156,6 +156,8 @@ void *output_room(struct transfer *transfer, size_t len);
 void output_filled(struct transfer *transfer, struct frame frame);
 bool output_control(struct peer *peer, struct frame frame, const void *body);
 void output_flush(struct peer *peer);
+/* Hold a send that is on no list until the link has settled all that it has taken. */
+void output_await_settling(struct transfer *transfer);
 /* End the sends that the link has settled. */
 void output_end_settled(struct peer *peer);
 void output_on_ack(struct peer *peer, struct frame frame);

@@ -86,7 +86,7 @@ static void retire_access(struct transfer *transfer)
 	}
 }
 
-static void await_settling(struct transfer *transfer)
+void output_await_settling(struct transfer *transfer)
 {
 	transfer->send.mark = transfer->peer->channel->taken;
 	move(transfer, STAGE_SETTLING, &transfer->peer->settling);
@@ -121,7 +121,7 @@ static void retire(struct transfer *transfer)
 	else if (stage != STAGE_CONTROL && transfer->frame.control & FRAME_WANTS_ACK)
 		move(transfer, STAGE_SENT, &peer->unacked);
 	else if (peer->channel->settled != peer->channel->taken && transfer_is_send(transfer))
-		await_settling(transfer);
+		output_await_settling(transfer);
 	else
 		transfer_end(transfer, NULL);
 }
@@ -147,17 +147,18 @@ static bool write_frames(struct peer *peer, size_t frames)
 {
 	struct iovec iov[WEFT_WRITE_IOV_MAX];
 	size_t count = 0, skip = peer->wire_offset, wanted, taken;
-	const struct transfer *first = transfer_of(peer->wire.next);
 	struct weft_channel *channel = peer->channel;
 
-	channel->subject_len =
-		first->stage == STAGE_CONTROL || first->stage == STAGE_OFFERING ? 0 : first->len;
+	channel->subject_len = 0;
 	weft_list_for_each(node, &peer->wire) {
 		enum stage stage = transfer_of(node)->stage;
 
 		if (!frames-- || count + WEFT_IOV_MAX + 1 > WEFT_WRITE_IOV_MAX)
 			break;
 		count += describe(transfer_of(node), skip, iov + count);
+		if (stage != STAGE_CONTROL && stage != STAGE_OFFERING)
+			channel->subject_len =
+				weft_max(channel->subject_len, transfer_of(node)->len);
 		channel->awaited |= stage == STAGE_EAGER || stage == STAGE_STREAMING;
 		skip = 0;
 	}

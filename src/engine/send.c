@@ -148,7 +148,9 @@ static bool write_sealed(struct transfer *transfer, uint8_t *bytes, size_t len)
 	frame_pack(bytes, frame);
 	bytes[iov.iov_len - 1] = 1;
 	peer->channel->subject_len = transfer->len;
+	peer->channel->awaited = transfer->send.flags & FI_COMPLETION;
 	taken = peer->link->write(peer->channel, &iov, 1);
+	peer->channel->awaited = false;
 	if (taken == iov.iov_len)
 		return true;
 	if (taken) {
@@ -191,6 +193,9 @@ static bool inject_now(struct transfer *transfer)
 	transfer->stage = STAGE_SENT;
 	if (is_access(transfer) || frame.control & FRAME_WANTS_ACK)
 		weft_list_append(&peer->unacked, &transfer->node);
+	else if (transfer->send.flags & FI_COMPLETION &&
+		 peer->channel->settled != peer->channel->taken)
+		output_await_settling(transfer);
 	else
 		transfer_end(transfer, NULL);
 	return true;

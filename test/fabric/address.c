@@ -88,6 +88,8 @@ CHECK_CASE(server_is_reached_by_two_addresses, .caps = FI_DIRECTED_RECV, .ranks 
 {
 	struct end server;
 
+	if (strstr(rig->provider, "ofi_mrail"))
+		check_skip("on mrail, a wildcard stands for the first rail alone");
 	enter_own_network();
 	server = open_end(rig, NULL, "5000", FI_SOURCE);
 	for (int alias_turn = 0; alias_turn < 2; alias_turn++) {
