@@ -47,7 +47,7 @@ static const struct steering *steering_for(const char *filter, const char *drop_
 	for (size_t i = 0; i < OTHER; i++)
 		if (weft_filter_allows(filter, steerings[i].name))
 			return &steerings[i];
-	if (strcasestr(filter, "rxm"))
+	if (filter && strcasestr(filter, "rxm"))
 		return &steerings[RXM];
 	return &steerings[offers_only_local_providers(drop_in) ? OTHER_LOCAL : OTHER];
 }
