@@ -48,7 +48,7 @@ make_siw() { # FILE
 	need make make >/dev/null
 	need gcc gcc >/dev/null
 	fetch "$tmp/src" "$source" "linux-headers-$version"-{amd64,common} "linux-kbuild-$version"
-	tar -C "$tmp" -xf "$tmp/src/usr/src/$source.tar.xz" --strip-components=4 --occurrence \
+	tar -C "$tmp" -xf "$tmp/src/usr/src/$source.tar.xz" --strip-components=4 \
 		"$source/drivers/infiniband/sw/siw"
 	env -i PATH="$PATH" make -sj"$(nproc)" -C "$headers-common" O="$headers-amd64" M="$tmp/siw" \
 		CONFIG_RDMA_SIW=m CONFIG_DEBUG_INFO_BTF_MODULES= modules >&2 || die "siw did not compile"
