@@ -3,7 +3,7 @@ AM_CPPFLAGS = -include config.h -I$(srcdir)/include -I$(srcdir) $(OFI_CPPFLAGS)
 AM_CFLAGS = -std=gnu11 -fvisibility=hidden -fno-semantic-interposition -fno-plt $(WARN_CFLAGS)
 
 pkginclude_HEADERS = \
-	include/weft/av.h include/weft/base.h include/weft/cq.h include/weft/ep.h \
+	include/weft/av.h include/weft/base.h include/weft/cache.h include/weft/cq.h include/weft/ep.h \
 	include/weft/iov.h include/weft/layer.h \
 	include/weft/link.h include/weft/list.h include/weft/log.h \
 	include/weft/loop.h include/weft/mr.h include/weft/net.h include/weft/plugin.h \

@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* FI_PROGRESS_AUTO: a thread that waits on all of a domain's endpoints, as an application would. */
-#include <signal.h>
 #include <stdlib.h>
 
 #include "util/domain.h"
+#include "util/thread.h"
 #include "util/wait.h"
 
 struct weft_progress {
@@ -32,20 +32,13 @@ static void *run(void *arg)
 	return NULL;
 }
 
-/* A new thread inherits its maker's mask. The application's signals must not go to it. */
 static int start_thread(struct weft_progress *progress)
 {
-	sigset_t all, own;
-	int err;
+	int err = weft_thread_start(&progress->thread, "weft-progress", run, progress);
 
-	sigfillset(&all);
-	pthread_sigmask(SIG_SETMASK, &all, &own);
-	err = pthread_create(&progress->thread, NULL, run, progress);
-	pthread_sigmask(SIG_SETMASK, &own, NULL);
 	if (err)
 		return weft_refuse(&progress->collector.object.log, err == EAGAIN ? FI_ENOMEM : err,
 				   "cannot start the progress thread: %s", weft_strerror(err));
-	pthread_setname_np(progress->thread, "weft-progress");
 	return 0;
 }
 

@@ -9,13 +9,13 @@
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 
-/* Meet this process's cross-process copies with a SECCOMP_RET_* action. False if that fails. */
-static inline bool filter_copies(unsigned int action)
+/* Meet two of this process's system calls with a SECCOMP_RET_* action. False if that fails. */
+static inline bool filter_calls(unsigned int one, unsigned int other, unsigned int action)
 {
 	struct sock_filter code[] = {
 		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
-		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_readv, 2, 0),
-		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_writev, 1, 0),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, one, 2, 0),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, other, 1, 0),
 		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
 		BPF_STMT(BPF_RET | BPF_K, action),
 	};
@@ -23,6 +23,11 @@ static inline bool filter_copies(unsigned int action)
 
 	return !prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) &&
 	       !prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program);
+}
+
+static inline bool filter_copies(unsigned int action)
+{
+	return filter_calls(SYS_process_vm_readv, SYS_process_vm_writev, action);
 }
 
 #endif
