@@ -93,7 +93,12 @@ WEFT_API int weft_local_offer(struct weft_query *query, const char *name,
 			      const struct weft_addr_format *format,
 			      void (*describe)(struct fi_info *info), struct fi_info **offers);
 
-/** weft_provider_find() - Find a built-in provider, whatever FI_PROVIDER says, or return NULL. */
+/**
+ * weft_provider_find() - Find one of Weft's own providers, whatever FI_PROVIDER says.
+ *
+ * A module, such as "verbs", is loaded by the first call for it, which other threads wait for.
+ * Return: NULL if there is none, or if it is a module that lacks its device, file or libraries.
+ */
 WEFT_API const struct weft_provider *weft_provider_find(const char *name);
 
 #endif

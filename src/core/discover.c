@@ -45,7 +45,8 @@ static int keep_reason(struct search *search, const char *who, const char *why)
 /* By libfabric's convention, a plugin with such a name lies over another provider. */
 static bool is_foreign_layer(const struct weft_entry *entry)
 {
-	return !entry->native && !strncasecmp(entry->name, "ofi_", strlen("ofi_"));
+	return !entry->native && !entry->module &&
+	       !strncasecmp(entry->name, "ofi_", strlen("ofi_"));
 }
 
 static bool is_wanted(const struct search *search, const char *name, struct weft_text *why)
@@ -125,8 +126,13 @@ static int ask(struct search *search, const struct weft_entry *entry, struct wef
 {
 	const struct weft_request *request = &search->request;
 	struct fi_info *answers = NULL;
-	int ret;
+	int ret = weft_filter_allows(search->filter, entry->name) &&
+				  weft_filter_allows(search->hinted, entry->name) ?
+			  weft_module_load(entry) :
+			  0;
 
+	if (ret)
+		return ret;
 	if (entry->fault) {
 		weft_text_add(why, "%s", entry->fault);
 		return -FI_ENODATA;
@@ -144,11 +150,20 @@ static int ask(struct search *search, const struct weft_entry *entry, struct wef
 	return ret ? ret : take_answers(search, entry, answers, why);
 }
 
+/* A module that cannot be used is still the one to say why. */
+static const struct weft_entry *find_lower(const char *name)
+{
+	const struct weft_entry *entry = weft_registry_find(weft_registry_own(), name);
+
+	if (!entry || weft_plugins_may_replace())
+		entry = weft_registry_find(weft_registry(name, NULL), name);
+	return entry ? entry : weft_module_find(name);
+}
+
 int weft_ask_lower(const char *name, struct weft_request request, struct fi_info **answers,
 		   struct weft_text *why)
 {
-	const struct weft_entry *entry =
-		name ? weft_registry_find(weft_registry(name, NULL), name) : NULL;
+	const struct weft_entry *entry = name ? find_lower(name) : NULL;
 	struct search search = { .request = request };
 	int ret;
 
@@ -170,7 +185,7 @@ int weft_ask_lower(const char *name, struct weft_request request, struct fi_info
 
 static bool leaves_a_builtin(const char *filter)
 {
-	for (const struct weft_entry *at = weft_registry("weft", NULL); at; at = at->next)
+	for (const struct weft_entry *at = weft_registry_own(); at; at = at->next)
 		if (weft_filter_allows(filter, at->name))
 			return true;
 	return false;
@@ -197,13 +212,15 @@ static int ask_all(struct search *search)
 {
 	const struct weft_entry *first = weft_registry(search->filter, search->hinted);
 
-	weft_check_spelling();
+	weft_check_spelling("weft");
 	if (!leaves_a_builtin(search->filter))
 		check_filter(search->filter);
 	for (const struct weft_entry *entry = first; entry; entry = entry->next) {
 		char buf[WEFT_REASON_MAX];
 		struct weft_text why = weft_text_start(buf, sizeof(buf));
-		int ret = entry->native ? weft_settings_explain(weft_engine_settings, &why) : 0;
+		int ret = entry->native || entry->module ?
+				  weft_settings_explain(weft_engine_settings, &why) :
+				  0;
 
 		if (weft_entry_is_hidden(entry, search->request.flags & FI_PROV_ATTR_ONLY,
 					 search->filter, search->hinted) ||
@@ -218,6 +235,9 @@ static int ask_all(struct search *search)
 			return weft_refuse(&weft_core_log, -ret, "fi_getinfo: %s",
 					   weft_strerror(ret));
 	}
+	for (const struct weft_entry *entry = first; entry; entry = entry->next)
+		if (entry->module && entry->native)
+			weft_check_spelling(entry->name);
 	return search->answers ? 0 : -FI_ENODATA;
 }
 

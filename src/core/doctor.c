@@ -4,6 +4,7 @@
 
 #include "src/core/doctor.h"
 #include "src/core/registry.h"
+#include "util/cache.h"
 #include "util/log.h"
 #include "util/sockaddr.h"
 
@@ -46,7 +47,13 @@ void weft_core_check_settings(void (*visit)(const char *complaint))
 	for (const struct weft_provider *const *at = weft_builtins; *at; at++)
 		if (!ask_builtin(*at, &answers))
 			weft_info_free(answers);
+	weft_settings_check(weft_cache_settings);
 	weft_log_redirect(NULL);
+}
+
+const char *weft_core_cache_why_off(void)
+{
+	return weft_cache_why_off();
 }
 
 int weft_core_interfaces(struct weft_iface **list, size_t *count, const struct weft_iface **chosen)

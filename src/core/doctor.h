@@ -18,4 +18,11 @@ WEFT_API void weft_core_check_settings(void (*visit)(const char *complaint));
 WEFT_API int weft_core_interfaces(struct weft_iface **list, size_t *count,
 				  const struct weft_iface **chosen);
 
+enum weft_verbs_state { WEFT_VERBS_LOADED, WEFT_VERBS_NO_DEVICE, WEFT_VERBS_BROKEN };
+/* Load the verbs module if it can be. @why gets NULL, or the reason why not. */
+WEFT_API enum weft_verbs_state weft_core_verbs(const char **why);
+
+/* Return why a registration cache would keep nothing here, or NULL. */
+WEFT_API const char *weft_core_cache_why_off(void);
+
 #endif

@@ -18,6 +18,7 @@ struct plugin {
 	struct weft_provider provider;
 	uint32_t host_version;
 	struct plugin *next;
+	atomic_bool has_host; /* A module has none. */
 };
 
 /* They are only ever added, so the list can be read without a lock. */
@@ -100,10 +101,12 @@ static __typeof__(fi_log) *host_log;
 /* The host keeps its filter in the entry, so the core and the links log as the newest plugin. */
 static const struct fi_provider *entry_for(const struct fi_provider *logger)
 {
+	const struct fi_provider *best = NULL;
+
 	for (struct plugin *at = plugins; at; at = at->next)
-		if (!strcmp(at->entry.name, logger->name))
-			return &at->entry;
-	return &plugins->entry;
+		if (at->has_host && (!best || !strcmp(at->entry.name, logger->name)))
+			best = &at->entry;
+	return best;
 }
 
 static int ask_host_log(const struct fi_provider *logger, enum fi_log_level level,
@@ -188,6 +191,9 @@ void weft_plugin_start(struct fi_provider *entry)
 {
 	struct plugin *plugin = plugin_of(entry);
 
+	if (weft_module_is_loading())
+		return;
+	plugin->has_host = true;
 	log_through_host();
 	show_settings(plugin, plugin->provider.settings);
 	show_settings(plugin, weft_engine_settings);
@@ -224,7 +230,7 @@ int weft_plugin_getinfo(struct fi_provider *entry, uint32_t version, const char 
 	    (!hints || !hints->ep_attr || hints->ep_attr->type == FI_EP_UNSPEC ||
 	     hints->ep_attr->type == FI_EP_RDM))
 		return -FI_ENODATA;
-	weft_check_spelling();
+	weft_check_spelling("weft");
 	if (weft_settings_check(weft_engine_settings))
 		return -FI_ENODATA;
 	whole = hints ? weft_info_copy_hints(hints, abi_of(plugin->host_version)) : NULL;

@@ -82,22 +82,29 @@ static const char *file_fault(const char *path)
 	return fault;
 }
 
-/* Return NULL, or why the file is no plugin. */
-static const char *start(struct weft_entry *entry)
+const char *weft_plugin_file_open(const char *file, struct fi_provider *(**ini)(void))
 {
-	const char *fault = file_fault(entry->file);
-	struct fi_provider *(*ini)(void);
-	struct fi_provider *plugin;
+	const char *fault = file_fault(file);
 	void *library;
 
 	if (fault)
 		return fault;
-	library = dlopen(entry->file, RTLD_NOW | RTLD_LOCAL);
+	library = dlopen(file, RTLD_NOW | RTLD_LOCAL);
 	if (!library)
 		return dlerror();
-	*(void **)&ini = dlsym(library, "fi_prov_ini");
+	*(void **)ini = dlsym(library, "fi_prov_ini");
+	return *ini ? NULL : "it has no fi_prov_ini";
+}
+
+/* Return NULL, or why the file is no plugin. */
+static const char *start(struct weft_entry *entry)
+{
+	struct fi_provider *(*ini)(void) = NULL;
+	const char *fault = weft_plugin_file_open(entry->file, &ini);
+	struct fi_provider *plugin;
+
 	if (!ini)
-		return "it has no fi_prov_ini";
+		return fault;
 	for (struct weft_entry *other = loaded; other; other = other->next)
 		if (other->ini == ini)
 			return "it has been loaded already";
@@ -117,6 +124,9 @@ static void settle_name(struct weft_entry *entry)
 {
 	struct weft_entry *rival = weft_registry_find(loaded, entry->plugin->name);
 
+	/* A module keeps its name only if it can be used. */
+	if (rival && !entry->preferred && !weft_module_load(rival) && rival->fault)
+		rival = NULL;
 	if (rival && (rival->preferred ||
 		      (!entry->preferred &&
 		       (!rival->plugin || rival->plugin->version >= entry->plugin->version)))) {
@@ -143,15 +153,6 @@ static struct weft_entry *entry_new(const char *path)
 	return entry;
 }
 
-static void append(struct weft_entry *entry)
-{
-	struct weft_entry *last = loaded;
-
-	while (last->next)
-		last = last->next;
-	last->next = entry;
-}
-
 static void load_file(const char *path, bool preferred)
 {
 	struct weft_entry *entry = entry_new(path);
@@ -165,7 +166,7 @@ static void load_file(const char *path, bool preferred)
 		skip(entry, "%s", fault);
 	else
 		settle_name(entry);
-	append(entry);
+	weft_registry_append(loaded, entry);
 }
 
 /* The drop-in has all that its own plugin has. */
@@ -212,7 +213,7 @@ static void load_part(const char *text, size_t len, bool preferred)
 	if (err && (entry = entry_new(part))) {
 		skip(entry, "%s names it, and it cannot be listed: %s", weft_path_setting.name,
 		     strerror(err));
-		append(entry);
+		weft_registry_append(loaded, entry);
 	}
 }
 
@@ -230,16 +231,23 @@ static bool load_parts(const char *path, bool files, bool preferred)
 	return found;
 }
 
-/* That is libfabric/ beside this library, wherever the prefix has been moved to. */
+void weft_path_beside_library(const char *name, char path[PATH_MAX])
+{
+	Dl_info self;
+	const char *end = dladdr(&loaded, &self) ? strrchr(self.dli_fname, '/') : NULL;
+
+	if (end)
+		snprintf(path, PATH_MAX, "%.*s/%s", (int)(end - self.dli_fname), self.dli_fname,
+			 name);
+	else /* Nothing is under it. */
+		snprintf(path, PATH_MAX, "/dev/null");
+}
+
 static void load_default_directory(bool preferred)
 {
 	char dir[PATH_MAX];
-	Dl_info self;
 
-	if (!dladdr(&loaded, &self) || !strrchr(self.dli_fname, '/'))
-		return;
-	snprintf(dir, sizeof(dir), "%.*s/libfabric",
-		 (int)(strrchr(self.dli_fname, '/') - self.dli_fname), self.dli_fname);
+	weft_path_beside_library("libfabric", dir);
 	load_directory(dir, preferred);
 }
 

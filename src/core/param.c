@@ -10,6 +10,7 @@
 
 #include "src/core/registry.h"
 #include "src/engine/process.h"
+#include "util/cache.h"
 #include "util/log.h"
 
 #define NAME_LEN_MAX 256
@@ -190,8 +191,12 @@ void weft_settings_visit(weft_setting_visit *visit, void *arg)
 	visit(&weft_path_setting, true, arg);
 	visit_ours(weft_log_settings, visit, arg);
 	visit_ours(weft_engine_settings, visit, arg);
+	visit_ours(weft_cache_settings, visit, arg);
 	for (const struct weft_provider *const *at = weft_builtins; *at; at++)
 		visit_ours((*at)->settings, visit, arg);
+	for (const struct weft_entry *at = weft_registry_own(); at; at = at->next)
+		if (at->module && at->native)
+			visit_ours(at->native->settings, visit, arg);
 	for (struct definition *at = definitions; at; at = at->next)
 		visit(&at->setting, false, arg);
 }
@@ -202,7 +207,9 @@ int weft_core_getparams(struct fi_param **params, int *count)
 
 	if (!params || !count)
 		return -FI_EINVAL;
-	weft_registry(NULL, NULL); /* Plugins define theirs as they are loaded. */
+	/* Plugins and modules bring theirs as they are loaded. */
+	for (const struct weft_entry *at = weft_registry(NULL, NULL); at; at = at->next)
+		weft_module_load(at);
 	weft_settings_visit(list_one, &listing);
 	if (listing.failed) {
 		weft_core_freeparams(listing.params);

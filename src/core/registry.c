@@ -37,10 +37,13 @@ enum weft_use weft_core_use(void)
 
 const struct weft_provider *weft_provider_find(const char *name)
 {
+	const struct weft_entry *module;
+
 	for (const struct weft_provider *const *at = weft_builtins; *at; at++)
 		if (!strcasecmp((*at)->name, name))
 			return *at;
-	return NULL;
+	module = weft_module_find(name);
+	return module && !weft_module_load(module) ? module->native : NULL;
 }
 
 static void list_builtins(void)
@@ -53,6 +56,8 @@ static void list_builtins(void)
 		entries[i].next = weft_builtins[i + 1] ? &entries[i + 1] : NULL;
 		weft_text_item(&names, 0, entries[i].name);
 	}
+	weft_modules_list(entries);
+	weft_stack_on(entries, "verbs", true, true);
 	weft_stack_on(entries, "tcp", true, false);
 	weft_stack_on(entries, "udp", false, true);
 }
@@ -68,16 +73,31 @@ static void load_plugins(void)
 	is_loading = false;
 }
 
-struct weft_entry *weft_registry(const char *filter, const char *other_filter)
+struct weft_entry *weft_registry_own(void)
 {
-	static pthread_once_t listed = PTHREAD_ONCE_INIT, loaded = PTHREAD_ONCE_INIT;
+	static pthread_once_t listed = PTHREAD_ONCE_INIT;
 
 	pthread_once(&listed, list_builtins);
+	return entries;
+}
+
+struct weft_entry *weft_registry(const char *filter, const char *other_filter)
+{
+	static pthread_once_t loaded = PTHREAD_ONCE_INIT;
+	struct weft_entry *first = weft_registry_own();
+
 	if (!is_loading &&
 	    (weft_plugins_may_replace() || !(weft_filter_is_within(filter, builtin_names) ||
 					     weft_filter_is_within(other_filter, builtin_names))))
 		pthread_once(&loaded, load_plugins);
-	return entries;
+	return first;
+}
+
+void weft_registry_append(struct weft_entry *first, struct weft_entry *entry)
+{
+	while (first->next)
+		first = first->next;
+	first->next = entry;
 }
 
 struct weft_entry *weft_registry_find(struct weft_entry *first, const char *name)
@@ -127,6 +147,10 @@ int weft_core_fabric(const struct fi_fabric_attr *attr, enum weft_abi abi,
 	if (!entry)
 		return weft_refuse(&weft_core_log, FI_ENODEV, "there is no provider \"%s\"",
 				   attr->prov_name);
+	ret = weft_module_load(entry);
+	if (ret || entry->fault)
+		return weft_refuse(&weft_core_log, ret ? -ret : FI_ENODEV, "%s: %s", entry->name,
+				   ret ? weft_strerror(ret) : entry->fault);
 	ret = open_fabric(entry, attr, abi, fabric, context);
 	if (!ret)
 		weft_has_opened_fabric = true;

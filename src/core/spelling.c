@@ -8,22 +8,22 @@
 #include "src/core/registry.h"
 #include "util/setting.h"
 
-#define PREFIX "FI_WEFT_"
 #define NAME_LEN_MAX 100
 
 struct guess {
 	char typed[NAME_LEN_MAX + 1];
+	size_t prefix_len;
 	const char *nearest;
 	size_t distance;
 	bool exact;
 };
 
 /* The edits that make @real of @typed, whatever its case. A name that was cut short is near. */
-static size_t distance(const char *typed, const char *real)
+static size_t distance(const char *typed, const char *real, size_t prefix_len)
 {
 	size_t len = strlen(typed), row[NAME_LEN_MAX + 1];
 
-	if (len > strlen(PREFIX) && !strncasecmp(typed, real, len))
+	if (len > prefix_len && !strncasecmp(typed, real, len))
 		return !!real[len];
 	for (size_t i = 0; i <= len; i++)
 		row[i] = i;
@@ -43,7 +43,7 @@ static size_t distance(const char *typed, const char *real)
 static void consider(const struct weft_setting *setting, bool ours, void *arg)
 {
 	struct guess *guess = arg;
-	size_t edits = distance(guess->typed, setting->name);
+	size_t edits = distance(guess->typed, setting->name, guess->prefix_len);
 
 	guess->exact |= !strcmp(guess->typed, setting->name);
 	if (edits < guess->distance) {
@@ -52,13 +52,16 @@ static void consider(const struct weft_setting *setting, bool ours, void *arg)
 	}
 }
 
-void weft_check_spelling(void)
+void weft_check_spelling(const char *provider)
 {
+	char prefix[NAME_LEN_MAX];
+
+	snprintf(prefix, sizeof(prefix), "FI_%s_", provider);
 	for (char **variable = environ; variable && *variable; variable++) {
-		struct guess guess = { .distance = SIZE_MAX };
+		struct guess guess = { .prefix_len = strlen(prefix), .distance = SIZE_MAX };
 		char message[4 * NAME_LEN_MAX];
 
-		if (strncasecmp(*variable, PREFIX, strlen(PREFIX)) != 0)
+		if (strncasecmp(*variable, prefix, guess.prefix_len) != 0)
 			continue;
 		memcpy(guess.typed, *variable, weft_min(strcspn(*variable, "="), NAME_LEN_MAX));
 		weft_settings_visit(consider, &guess);

@@ -20,7 +20,6 @@ static void add(struct weft_entry *first, const char *base, const char *between,
 {
 	size_t lower_len = strlen(base) + strlen(between), len = lower_len + 1 + strlen(layer);
 	struct stack *stack = calloc(1, sizeof(*stack) + len + lower_len + 2);
-	struct weft_entry *last = first;
 
 	if (!stack) {
 		weft_log_warn(&weft_core_log, "there is no memory for %s on %s", layer, base);
@@ -33,11 +32,9 @@ static void add(struct weft_entry *first, const char *base, const char *between,
 	stack->entry = (struct weft_entry){ .name = stack->names,
 					    .native = &stack->provider,
 					    .layer = weft_registry_find(first, layer) };
-	while (last->next)
-		last = last->next;
 	if (stack->entry.layer && stack->entry.layer->native &&
 	    !weft_registry_find(first, stack->names))
-		last->next = &stack->entry;
+		weft_registry_append(first, &stack->entry);
 	else
 		free(stack);
 }
@@ -61,9 +58,17 @@ static bool names_rails(const char *filter, const char *name)
 	       !weft_filter_allows(filter, MRAIL);
 }
 
+/* A filter that allows a name which nobody has names none. */
+static bool names(const char *filter, const char *name)
+{
+	return weft_filter_allows(filter, name) && !weft_filter_allows(filter, "?");
+}
+
 bool weft_entry_is_hidden(const struct weft_entry *entry, bool names_only, const char *filter,
 			  const char *other_filter)
 {
+	if (entry->by_name)
+		return !names(filter, entry->name) && !names(other_filter, entry->name);
 	if (!entry->layer) /* Those two are nothing without a provider under them. */
 		return !names_only && entry->native && !entry->plugin &&
 		       weft_words_among(entry->name, "ofi_rxm ofi_rxd");

@@ -10,9 +10,14 @@ static const struct {
 	void (*run)(void);
 } checks[] = {
 	{ "settings", check_settings }, /* First, while nothing has been said about them. */
-	{ "plugins", check_plugins },	      { "endpoint", check_endpoint },
-	{ "interface", check_interface },     { "copy", check_copy },
-	{ "descriptors", check_descriptors }, { "locked-memory", check_locked_memory },
+	{ "plugins", check_plugins },
+	{ "endpoint", check_endpoint },
+	{ "interface", check_interface },
+	{ "copy", check_copy },
+	{ "descriptors", check_descriptors },
+	{ "locked-memory", check_locked_memory },
+	{ "verbs", check_verbs },
+	{ "cache", check_cache },
 	{ "library", check_library },
 };
 

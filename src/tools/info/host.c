@@ -203,6 +203,10 @@ void check_locked_memory(void)
 	kib = limit.rlim_cur >> 10;
 	if (limit.rlim_cur == RLIM_INFINITY)
 		finding(LEVEL_OK, NULL, "there is no limit");
+	else if (weft_provider_find("verbs"))
+		finding(limit.rlim_cur < LOCKED_AMPLE ? LEVEL_WARNING : LEVEL_NOTE,
+			"Set 'ulimit -l unlimited', or memlock in limits.conf.",
+			"the limit is %" PRIu64 " KiB, and verbs locks what it registers", kib);
 	else if (has_plugin && limit.rlim_cur < LOCKED_AMPLE)
 		finding(LEVEL_WARNING,
 			"If it drives such a device, set 'ulimit -l unlimited', or memlock in limits.conf.",
