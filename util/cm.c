@@ -99,7 +99,7 @@ static int begin(struct weft_portal *portal, const union weft_addr *peer, const 
 
 	if (ret)
 		return ret;
-	len = weft_min(len, WEFT_CM_DATA_MAX);
+	len = weft_min(len, weft_ep_cm_data_size(ep));
 	weft_lock(ep->lock);
 	if (portal->connection.state != (peer ? WEFT_IDLE : WEFT_CALLED)) {
 		ret = weft_refuse(&ep->log, FI_EOPBADSTATE, "%s",

@@ -180,7 +180,11 @@ int weft_shared_rx_open(struct fid_domain *domain_fid, struct fi_rx_attr *attr, 
 	int ret = confirm_shared(domain, domain->info->domain_attr->max_ep_srx_ctx, NULL, attr, fid,
 				 &info);
 
-	if (ret || (ret = weft_hub_portal_open(domain, WEFT_ROLE_SHARED_RX, info, &portal)))
+	if (ret)
+		return ret;
+	weft_domain_fit_queues(domain, info, NULL, attr);
+	ret = weft_hub_portal_open(domain, WEFT_ROLE_SHARED_RX, info, &portal);
+	if (ret)
 		return ret;
 	weft_portal_publish(portal, context);
 	*fid = &portal->handle.fid;

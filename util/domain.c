@@ -18,6 +18,8 @@ static struct weft_domain *domain_from(struct fid *fid)
 
 static void domain_free(struct weft_domain *domain)
 {
+	if (domain->device)
+		domain->device->close(domain->state);
 	weft_hash_clear(&domain->regions);
 	weft_info_free(domain->info);
 	free(domain);
@@ -125,6 +127,15 @@ static void domain_init(struct weft_domain *domain, struct weft_fabric *fabric,
 	domain->fid.mr = (struct fi_ops_mr *)&weft_mr_ops;
 }
 
+static int open_device(struct weft_domain *domain)
+{
+	const struct weft_domain_ops *ops = domain->fabric->provider->domain;
+	int ret = ops ? ops->open(domain->info, &domain->state) : 0;
+
+	domain->device = ret ? NULL : ops;
+	return ret;
+}
+
 int weft_domain_open(struct fid_fabric *fabric_fid, struct fi_info *info, struct fid_domain **fid,
 		     void *context)
 {
@@ -138,8 +149,10 @@ int weft_domain_open(struct fid_fabric *fabric_fid, struct fi_info *info, struct
 	if (!domain)
 		return -FI_ENOMEM;
 	ret = weft_fabric_confirm(fabric, NULL, info, &domain->info, &domain->offered);
-	if (!ret)
+	if (!ret) {
 		domain_init(domain, fabric, info);
+		ret = open_device(domain);
+	}
 	if (!ret && needs_thread(domain->info))
 		ret = weft_progress_start(domain);
 	if (ret) {
@@ -155,6 +168,15 @@ bool weft_domain_honours(const struct weft_domain *domain, const struct fi_info 
 {
 	return (domain->threaded || info->ep_attr->type != FI_EP_MSG) &&
 	       (domain->progress || !needs_thread(info));
+}
+
+void weft_domain_fit_queues(const struct weft_domain *domain, struct fi_info *confirmed,
+			    const struct fi_tx_attr *tx, const struct fi_rx_attr *rx)
+{
+	if (domain->device && tx && tx->size)
+		confirmed->tx_attr->size = tx->size;
+	if (domain->device && rx && rx->size)
+		confirmed->rx_attr->size = rx->size;
 }
 
 bool weft_domain_serves(struct fid_domain *fid, const struct weft_provider *provider,

@@ -32,6 +32,8 @@ struct weft_domain {
 	struct weft_object object;
 	struct weft_fabric *fabric;
 	struct fi_info *info;
+	const struct weft_domain_ops *device; /* The provider's, once it has opened the state. */
+	void *state;
 	struct weft_offered offered;
 	struct weft_notation notation;
 	bool threaded; /* Its objects need their locks. */
@@ -82,6 +84,10 @@ bool weft_domain_serves(struct fid_domain *fid, const struct weft_provider *prov
 
 /* Tell whether the domain has the locks and the thread that such an endpoint relies on. */
 bool weft_domain_honours(const struct weft_domain *domain, const struct fi_info *info);
+
+/* A device's queues take memory while empty, so keep to the sizes asked. Either may be NULL. */
+void weft_domain_fit_queues(const struct weft_domain *domain, struct fi_info *confirmed,
+			    const struct fi_tx_attr *tx, const struct fi_rx_attr *rx);
 
 /*
  * The application may have changed an fi_info since it got it. Put it to the provider again, so

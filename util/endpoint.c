@@ -120,8 +120,10 @@ int weft_endpoint_open(struct fid_domain *domain_fid, struct fi_info *wish, stru
 
 	if (ret)
 		return ret;
-	if (info->ep_attr->type == FI_EP_MSG)
+	if (info->ep_attr->type == FI_EP_MSG) {
+		weft_domain_fit_queues(domain, info, wish->tx_attr, wish->rx_attr);
 		return open_connected(domain, info, wish->handle, fid, context);
+	}
 	ret = open_addressed(domain, WEFT_ROLE_ENDPOINT, info, offered, 0, 0, &portal);
 	if (ret)
 		return ret;

@@ -27,6 +27,11 @@ struct weft_loop *weft_ep_loop(struct weft_ep *ep)
 	return &ep->loop;
 }
 
+void *weft_ep_domain(const struct weft_ep *ep)
+{
+	return ep->domain ? ep->domain->state : NULL;
+}
+
 struct weft_av *weft_ep_av(const struct weft_ep *ep)
 {
 	return ep->av;
@@ -55,10 +60,10 @@ void weft_ep_attach(struct weft_ep *ep, const struct weft_ep_ops *ops, void *imp
 {
 	ep->ops = (struct weft_ep_ops){ 0 };
 	memcpy(&ep->ops, ops, weft_min(ops->size, sizeof(ep->ops)));
-	if (!ep->ops.recv || !ep->ops.cancel)
-		ep->ops.cancel = weft_posted_cancel;
-	if (!ep->ops.recv)
+	if (!ep->ops.recv) {
 		ep->ops.recv = weft_posted_add;
+		ep->ops.cancel = weft_posted_cancel;
+	}
 	ep->progress = ep->ops.progress;
 	ep->impl = impl;
 }
@@ -66,6 +71,21 @@ void weft_ep_attach(struct weft_ep *ep, const struct weft_ep_ops *ops, void *imp
 void weft_ep_run_loop(struct weft_ep *ep)
 {
 	weft_loop_run(&ep->loop, 1);
+}
+
+void weft_ep_pace_loop(struct weft_ep *ep, bool idle)
+{
+	if (weft_loop_due(&ep->loop, idle))
+		weft_loop_run(&ep->loop, UINT32_MAX - 1);
+}
+
+size_t weft_ep_cm_data_size(const struct weft_ep *ep)
+{
+	const struct weft_cm_ops *cm = ep->ops.cm;
+
+	if (!cm || cm->size < WEFT_SIZE_THROUGH(struct weft_cm_ops, data_size) || !cm->data_size)
+		return WEFT_CM_DATA_MAX;
+	return weft_min(cm->data_size, WEFT_CM_DATA_MAX);
 }
 
 void weft_ep_progress(struct weft_ep *ep)
@@ -218,14 +238,16 @@ static const char *missing_operation(const struct weft_ep *ep)
 	bool has_contexts = ep->kind == WEFT_EP_HUB ||
 			    weft_max(attr->max_ep_tx_ctx, attr->max_ep_rx_ctx) > 1;
 
-	if (!ops->send || !ops->getname || !ops->progress || !ops->close)
+	if ((!ops->send && ep->domain) || !ops->getname || !ops->progress || !ops->close)
 		return "its size, send, getname, progress or close";
+	if (ep->info->ep_attr->type == FI_EP_MSG && !is_whole(ops->cm))
+		return "a whole cm";
+	if (ep->kind == WEFT_EP_PASSIVE)
+		return NULL;
 	if (ops->recv == weft_posted_add &&
 	    (ep->kind == WEFT_EP_HUB || attr->max_ep_rx_ctx > 1 ||
 	     ep->offered.caps & (FI_TAGGED | FI_MULTI_RECV | FI_DIRECTED_RECV)))
 		return "recv";
-	if (ep->info->ep_attr->type == FI_EP_MSG && !is_whole(ops->cm))
-		return "a whole cm";
 	if (ep->offered.caps & FI_MULTICAST && (!ops->join || !ops->leave))
 		return "join or leave";
 	if (has_contexts && !ops->close_portal)

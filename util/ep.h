@@ -58,6 +58,9 @@ void weft_ep_close(struct weft_ep *ep);
 /* Find or make the domain's hub, which is enabled, and lasts as long as the domain. */
 int weft_ep_hub(struct weft_domain *domain, struct weft_ep **hub);
 
+/* The most private data in a connect, an accept or a reject. */
+size_t weft_ep_cm_data_size(const struct weft_ep *ep);
+
 void weft_ep_rearm(struct weft_ep *ep);
 
 /*

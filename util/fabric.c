@@ -69,6 +69,21 @@ bool weft_fabric_serves(struct fid_fabric *fid, const struct weft_provider *prov
 	       (!fabric->name || !strcmp(fabric->name, answer->fabric_attr->name));
 }
 
+/* A wildcard address suits every domain, and then the name tells which was meant. */
+static void keep_one(struct fi_info **answers, const char *domain_name)
+{
+	struct fi_info **place = answers, *kept;
+
+	while (domain_name && *place && strcmp((*place)->domain_attr->name, domain_name) != 0)
+		place = &(*place)->next;
+	place = *place ? place : answers;
+	kept = *place;
+	*place = kept->next;
+	kept->next = NULL;
+	weft_info_free(*answers);
+	*answers = kept;
+}
+
 static int ask_again(struct weft_fabric *fabric, const struct weft_domain *domain,
 		     const struct fi_info *hints, struct fi_info **confirmed,
 		     struct weft_offered *offered)
@@ -85,8 +100,6 @@ static int ask_again(struct weft_fabric *fabric, const struct weft_domain *domai
 	if (ret)
 		return weft_refuse(&fabric->object.log, ret == -FI_ENODATA ? FI_EINVAL : -ret,
 				   "the fi_info cannot be honoured: %s", buf);
-	weft_info_free((*confirmed)->next);
-	(*confirmed)->next = NULL;
 	return 0;
 }
 
@@ -130,6 +143,8 @@ int weft_fabric_confirm(struct weft_fabric *fabric, const struct weft_domain *do
 				  "the fi_info belongs to the provider %s", provider);
 	else
 		ret = ask_again(fabric, domain, hints, confirmed, offered);
+	if (!ret)
+		keep_one(confirmed, info->domain_attr ? info->domain_attr->name : NULL);
 	weft_info_free(hints);
 	return ret;
 }

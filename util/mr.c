@@ -134,7 +134,11 @@ static struct weft_mr *mr_from(struct fid *fid)
 static int mr_close(struct fid *fid)
 {
 	struct weft_mr *mr = mr_from(fid);
+	const struct weft_domain_ops *device = mr->domain->device;
+	int ret = device ? device->close_region(mr->domain->state, mr->fid.mem_desc) : 0;
 
+	if (ret)
+		return ret;
 	if (mr->keyed)
 		revoke_key(mr);
 	if (mr->domain->announces_regions)
@@ -154,6 +158,8 @@ static int bind_counter(struct weft_mr *mr, struct weft_cntr *cntr, uint64_t fla
 	if (!flags || flags & ~(FI_REMOTE_READ | FI_REMOTE_WRITE))
 		return weft_refuse(log, FI_EBADFLAGS,
 				   "a region's counter takes FI_REMOTE_WRITE and FI_REMOTE_READ");
+	if (mr->domain->device)
+		return weft_refuse(log, FI_ENOSYS, "the device does not count a peer's accesses");
 	if (cntr->domain != mr->domain)
 		return weft_refuse_foreign(log);
 	if ((flags & FI_REMOTE_READ && mr->read_counter) ||
@@ -218,7 +224,10 @@ static int mr_control(struct fid *fid, int command, void *arg)
 {
 	if (command == FI_GET_RAW_MR)
 		return get_raw_key(mr_from(fid), arg);
-	/* A region is live from the start and pins nothing, so these have nothing to do. */
+	if (command == FI_REFRESH && mr_from(fid)->domain->device)
+		return weft_refuse(&mr_from(fid)->object.log, FI_ENOSYS,
+				   "fi_mr_refresh: a device's region keeps the pages that it has");
+	/* A region is live from the start, and ours pin nothing. */
 	return command == FI_ENABLE || command == FI_REFRESH ? 0 : (int)weft_no_control();
 }
 
@@ -275,8 +284,13 @@ static int mr_regv(struct fid *fid, const struct iovec *iov, size_t count, uint6
 	mr->base = domain->mr_virtual_addresses && count ? (uintptr_t)iov->iov_base : 0;
 	mr->fid.mem_desc = mr;
 	mr->fid.key = requested_key;
-	mr->keyed = access & (FI_REMOTE_READ | FI_REMOTE_WRITE);
-	ret = mr->keyed ? take_key(mr, requested_key) : 0;
+	mr->keyed = !domain->device && access & (FI_REMOTE_READ | FI_REMOTE_WRITE);
+	if (domain->device)
+		ret = domain->device->open_region(domain->state, count ? iov->iov_base : NULL,
+						  mr->len, access & ACCESS_BITS, &mr->fid.mem_desc,
+						  &mr->fid.key);
+	else if (mr->keyed)
+		ret = take_key(mr, requested_key);
 	if (ret) {
 		free(mr);
 		return ret;

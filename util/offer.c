@@ -83,6 +83,7 @@ int weft_local_offer(struct weft_query *query, const char *name,
 const char *weft_offer_fault(const struct weft_provider *provider, const struct fi_info *offer)
 {
 	const struct weft_addr_format *format = provider->addr_format(offer);
+	const struct weft_domain_ops *device = provider->domain;
 
 	if (!offer->fabric_attr->name || !offer->domain_attr->name)
 		return "it has no fabric or domain name";
@@ -94,6 +95,10 @@ const char *weft_offer_fault(const struct weft_provider *provider, const struct 
 	if (weft_max(offer->tx_attr->iov_limit, offer->rx_attr->iov_limit) > WEFT_IOV_MAX ||
 	    offer->tx_attr->rma_iov_limit > WEFT_RANGES_MAX)
 		return "its lists are longer than WEFT_IOV_MAX or WEFT_RANGES_MAX";
+	if (device && (device->size < WEFT_SIZE_THROUGH(struct weft_domain_ops, atomic_count) ||
+		       !device->open || !device->close || !device->open_region ||
+		       !device->close_region || offer->domain_attr->mr_iov_limit > 1))
+		return "its weft_domain_ops lacks its size or an operation, or mr_iov_limit is not 1";
 	return NULL;
 }
 

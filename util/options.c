@@ -2,6 +2,7 @@
 /* fi_getopt() and fi_setopt(). Every option of the API's is a size_t. */
 #include <weft/options.h>
 
+#include "util/atomic.h"
 #include "util/compat.h"
 #include "util/portal.h"
 
@@ -14,7 +15,7 @@ static bool read_option(const struct weft_portal *portal, int level, int name, s
 		*value = portal->min_multi_recv;
 		return portal->ep->offered.caps & FI_MULTI_RECV;
 	case FI_OPT_CM_DATA_SIZE:
-		*value = WEFT_CM_DATA_MAX;
+		*value = weft_ep_cm_data_size(portal->ep);
 		return info->ep_attr->type == FI_EP_MSG;
 	case FI_OPT_TX_SIZE:
 		*value = info->tx_attr->size;
@@ -23,7 +24,7 @@ static bool read_option(const struct weft_portal *portal, int level, int name, s
 		*value = info->rx_attr->size;
 		return true;
 	case WEFT_OPT_MAX_ATOMIC_SIZE:
-		*value = WEFT_ATOMIC_MAX;
+		*value = weft_atomic_most_bytes(portal->ep->domain);
 		return portal->ep->offered.caps & FI_ATOMIC;
 	case WEFT_OPT_MAX_MSG_SIZE ... WEFT_OPT_MAX_RMA_SIZE:
 		*value = info->ep_attr->max_msg_size;

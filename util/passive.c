@@ -91,7 +91,7 @@ static void reject(struct call *call, const void *data, size_t len)
 	struct weft_ep *ep = call->passive->ep;
 
 	weft_lock(ep->lock);
-	ep->ops.cm->reject(ep->impl, call->token, data, weft_min(len, WEFT_CM_DATA_MAX));
+	ep->ops.cm->reject(ep->impl, call->token, data, weft_min(len, weft_ep_cm_data_size(ep)));
 	call_free(call);
 	weft_ep_unlock(ep);
 }

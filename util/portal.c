@@ -90,12 +90,17 @@ static int enable(struct weft_portal *portal)
 		return ret;
 	/* A message may come as soon as the endpoint is enabled, so the portal is ready first. */
 	weft_lock(ep->lock);
-	open_sides(portal);
-	portal->impl = ep->impl;
-	portal->enabled = true;
-	configure(portal);
+	ret = ep->ops.enable_portal ? ep->ops.enable_portal(ep->impl, portal) : 0;
+	if (!ret) {
+		open_sides(portal);
+		portal->impl = ep->impl;
+		portal->enabled = true;
+		configure(portal);
+	}
 	weft_ep_unlock(ep);
-	return 0;
+	if (ret)
+		weft_portal_detach(portal);
+	return ret;
 }
 
 int weft_portal_enable(struct weft_portal *portal)
@@ -291,6 +296,9 @@ static ssize_t portal_cancel(fid_t fid, void *context)
 		return weft_refuse(&ep->log, FI_EOPBADSTATE,
 				   "fi_cancel: the endpoint is not enabled");
 	if (context && !weft_triggers_cancel(&ep->domain->triggers, portal, context)) {
+		if (!ep->ops.cancel)
+			return weft_refuse(&ep->log, FI_ENOSYS,
+					   "fi_cancel: the provider cannot take an operation back");
 		weft_lock(ep->lock);
 		ep->ops.cancel(ep->impl, portal, context);
 		weft_ep_unlock(ep);

@@ -15,6 +15,7 @@ struct ioc_list {
 struct extras {
 	enum weft_atomic_form form;
 	struct ioc_list compare, result;
+	void **result_desc;
 };
 
 #define PLAIN()                           \
@@ -22,24 +23,44 @@ struct extras {
 	{                                 \
 		.form = WEFT_ATOMIC_PLAIN \
 	}
-#define FETCH(list, count)                                           \
-	&(struct extras)                                             \
-	{                                                            \
-		.form = WEFT_ATOMIC_FETCH, .result = { list, count } \
+#define FETCH(list, count, descs)                                                            \
+	&(struct extras)                                                                     \
+	{                                                                                    \
+		.form = WEFT_ATOMIC_FETCH, .result = { list, count }, .result_desc = (descs) \
 	}
-#define COMPARE(compares, compare_count, results, result_count)   \
-	&(struct extras)                                          \
-	{                                                         \
-		WEFT_ATOMIC_COMPARE, { compares, compare_count }, \
-		{                                                 \
-			results, result_count                     \
-		}                                                 \
+#define COMPARE(compares, compare_count, results, result_count, descs)                             \
+	&(struct extras)                                                                           \
+	{                                                                                          \
+		WEFT_ATOMIC_COMPARE, { compares, compare_count }, { results, result_count }, descs \
 	}
 #define IOC(buf, count)              \
 	&(struct fi_ioc)             \
 	{                            \
 		(void *)(buf), count \
 	}
+
+/* 0 if the operation is not offered. A passive endpoint has no domain. */
+static size_t most_elements(const struct weft_domain *domain, enum fi_datatype datatype,
+			    enum fi_op op, enum weft_atomic_form form)
+{
+	static const uint64_t flags[] = {
+		[WEFT_ATOMIC_FETCH] = FI_FETCH_ATOMIC, [WEFT_ATOMIC_COMPARE] = FI_COMPARE_ATOMIC
+	};
+	size_t most;
+
+	if (!weft_atomic_is_valid(datatype, op, form))
+		return 0;
+	most = WEFT_ATOMIC_MAX >> __builtin_ctzl(weft_atomic_size(datatype));
+	if (!domain || !domain->device || !domain->device->atomic_count)
+		return most;
+	return weft_min(most,
+			domain->device->atomic_count(domain->state, datatype, op, flags[form]));
+}
+
+size_t weft_atomic_most_bytes(const struct weft_domain *domain)
+{
+	return most_elements(domain, FI_UINT64, FI_SUM, WEFT_ATOMIC_FETCH) * sizeof(uint64_t);
+}
 
 static size_t bytes_of(size_t count, size_t size)
 {
@@ -59,7 +80,7 @@ static int convert(struct fid_ep *fid, struct ioc_list list, size_t size, struct
 
 /* A read has no operands, so its list may be absent; the results then give the count. */
 static int convert_lists(struct fid_ep *fid, const struct fi_msg_atomic *msg,
-			 const struct extras *extras, struct iovec *operands,
+			 const struct extras *extras, size_t most, struct iovec *operands,
 			 struct weft_access *access, size_t *len)
 {
 	size_t size = weft_atomic_size(msg->datatype), compare_len, result_len;
@@ -77,10 +98,9 @@ static int convert_lists(struct fid_ep *fid, const struct fi_msg_atomic *msg,
 		*len = result_len;
 	if (ret)
 		return ret;
-	if (*len > WEFT_ATOMIC_MAX)
+	if (*len > most * size)
 		return weft_refuse(weft_post_log(fid), FI_EMSGSIZE,
-				   "an atomic operation takes at most %zu such elements",
-				   WEFT_ATOMIC_MAX / size);
+				   "an atomic operation takes at most %zu such elements", most);
 	if ((extras->form != WEFT_ATOMIC_PLAIN && result_len < *len) ||
 	    (extras->form == WEFT_ATOMIC_COMPARE && compare_len < *len))
 		return weft_refuse(weft_post_log(fid), FI_EINVAL,
@@ -128,18 +148,22 @@ static ssize_t post_msg(struct fid_ep *fid, const struct fi_msg_atomic *msg,
 		.data = msg->data,
 		.context = msg->context,
 		.access = &access,
+		.desc = msg->desc,
 	};
+	size_t most = most_elements(weft_handle_of(fid)->portal->ep->domain, msg->datatype, msg->op,
+				    extras->form);
 	int ret;
 
-	if (!weft_atomic_is_valid(msg->datatype, msg->op, extras->form))
+	if (!most)
 		return weft_refuse(weft_post_log(fid), FI_EOPNOTSUPP, "this call has no %s on %s",
 				   weft_name(FI_TYPE_ATOMIC_OP, msg->op),
 				   weft_name(FI_TYPE_ATOMIC_TYPE, msg->datatype));
-	ret = convert_lists(fid, msg, extras, operands, &access, &op.len);
+	ret = convert_lists(fid, msg, extras, most, operands, &access, &op.len);
 	if (ret || (ret = convert_ranges(fid, msg, &access, op.len)))
 		return ret;
 	access.datatype = msg->datatype;
 	access.op = msg->op;
+	access.result_desc = extras->result_desc;
 	return weft_post_transmit(fid, &op);
 }
 
@@ -156,23 +180,24 @@ static ssize_t post_call(struct fid_ep *fid, const char *call, const struct fi_m
 /* The arguments that name the target and the operation, in the order that every form has them. */
 #define TARGET_PARAMETERS \
 	fi_addr_t peer, uint64_t addr, uint64_t key, enum fi_datatype datatype, enum fi_op op
-#define MSG(list, count, context)                                                                 \
-	&(struct fi_msg_atomic)                                                                   \
-	{                                                                                         \
-		list, NULL, count, peer, &(struct fi_rma_ioc){ addr, AS_MANY, key }, 1, datatype, \
-			op, context, 0                                                            \
+#define MSG(list, descs, count, context)                                                           \
+	&(struct fi_msg_atomic)                                                                    \
+	{                                                                                          \
+		list, descs, count, peer, &(struct fi_rma_ioc){ addr, AS_MANY, key }, 1, datatype, \
+			op, context, 0                                                             \
 	}
 
 static ssize_t atomic_write(struct fid_ep *fid, const void *buf, size_t count, void *desc,
 			    TARGET_PARAMETERS, void *context)
 {
-	return post_msg(fid, MSG(IOC(buf, count), 1, context), PLAIN(), weft_tx_defaults(fid));
+	return post_msg(fid, MSG(IOC(buf, count), &desc, 1, context), PLAIN(),
+			weft_tx_defaults(fid));
 }
 
 static ssize_t atomic_writev(struct fid_ep *fid, const struct fi_ioc *iov, void **desc,
 			     size_t count, TARGET_PARAMETERS, void *context)
 {
-	return post_msg(fid, MSG(iov, count, context), PLAIN(), weft_tx_defaults(fid));
+	return post_msg(fid, MSG(iov, desc, count, context), PLAIN(), weft_tx_defaults(fid));
 }
 
 static ssize_t atomic_writemsg(struct fid_ep *fid, const struct fi_msg_atomic *msg, uint64_t flags)
@@ -182,37 +207,38 @@ static ssize_t atomic_writemsg(struct fid_ep *fid, const struct fi_msg_atomic *m
 
 static ssize_t atomic_inject(struct fid_ep *fid, const void *buf, size_t count, TARGET_PARAMETERS)
 {
-	return post_msg(fid, MSG(IOC(buf, count), 1, NULL), PLAIN(), FI_INJECT);
+	return post_msg(fid, MSG(IOC(buf, count), NULL, 1, NULL), PLAIN(), FI_INJECT);
 }
 
 static ssize_t atomic_fetch(struct fid_ep *fid, const void *buf, size_t count, void *desc,
 			    void *result, void *result_desc, TARGET_PARAMETERS, void *context)
 {
-	return post_msg(fid, MSG(IOC(buf, count), 1, context), FETCH(IOC(result, count), 1),
-			weft_tx_defaults(fid));
+	return post_msg(fid, MSG(IOC(buf, count), &desc, 1, context),
+			FETCH(IOC(result, count), 1, &result_desc), weft_tx_defaults(fid));
 }
 
 static ssize_t atomic_fetchv(struct fid_ep *fid, const struct fi_ioc *iov, void **desc,
 			     size_t count, struct fi_ioc *results, void **result_desc,
 			     size_t result_count, TARGET_PARAMETERS, void *context)
 {
-	return post_msg(fid, MSG(iov, count, context), FETCH(results, result_count),
-			weft_tx_defaults(fid));
+	return post_msg(fid, MSG(iov, desc, count, context),
+			FETCH(results, result_count, result_desc), weft_tx_defaults(fid));
 }
 
 static ssize_t atomic_fetchmsg(struct fid_ep *fid, const struct fi_msg_atomic *msg,
 			       struct fi_ioc *results, void **result_desc, size_t result_count,
 			       uint64_t flags)
 {
-	return post_call(fid, "fi_fetch_atomicmsg", msg, FETCH(results, result_count), flags);
+	return post_call(fid, "fi_fetch_atomicmsg", msg, FETCH(results, result_count, result_desc),
+			 flags);
 }
 
 static ssize_t atomic_compare(struct fid_ep *fid, const void *buf, size_t count, void *desc,
 			      const void *compare, void *compare_desc, void *result,
 			      void *result_desc, TARGET_PARAMETERS, void *context)
 {
-	return post_msg(fid, MSG(IOC(buf, count), 1, context),
-			COMPARE(IOC(compare, count), 1, IOC(result, count), 1),
+	return post_msg(fid, MSG(IOC(buf, count), &desc, 1, context),
+			COMPARE(IOC(compare, count), 1, IOC(result, count), 1, &result_desc),
 			weft_tx_defaults(fid));
 }
 
@@ -221,8 +247,8 @@ static ssize_t atomic_comparev(struct fid_ep *fid, const struct fi_ioc *iov, voi
 			       size_t compare_count, struct fi_ioc *results, void **result_desc,
 			       size_t result_count, TARGET_PARAMETERS, void *context)
 {
-	return post_msg(fid, MSG(iov, count, context),
-			COMPARE(compares, compare_count, results, result_count),
+	return post_msg(fid, MSG(iov, desc, count, context),
+			COMPARE(compares, compare_count, results, result_count, result_desc),
 			weft_tx_defaults(fid));
 }
 
@@ -232,37 +258,44 @@ static ssize_t atomic_comparemsg(struct fid_ep *fid, const struct fi_msg_atomic 
 				 size_t result_count, uint64_t flags)
 {
 	return post_call(fid, "fi_compare_atomicmsg", msg,
-			 COMPARE(compares, compare_count, results, result_count), flags);
+			 COMPARE(compares, compare_count, results, result_count, result_desc),
+			 flags);
 }
 
 /* A no is an answer and not a fault, so it is not logged. */
-static int query(const struct weft_offered *offered, enum fi_datatype datatype, enum fi_op op,
-		 enum weft_atomic_form form, size_t *count)
+static int query(const struct weft_domain *domain, const struct weft_offered *offered,
+		 enum fi_datatype datatype, enum fi_op op, enum weft_atomic_form form,
+		 size_t *count)
 {
-	if (!(offered->caps & FI_ATOMIC) || !weft_atomic_is_valid(datatype, op, form))
-		return -FI_EOPNOTSUPP;
-	if (count)
-		*count = WEFT_ATOMIC_MAX / weft_atomic_size(datatype);
-	return 0;
+	size_t most = offered->caps & FI_ATOMIC ? most_elements(domain, datatype, op, form) : 0;
+
+	if (most && count)
+		*count = most;
+	return most ? 0 : -FI_EOPNOTSUPP;
+}
+
+static int query_endpoint(struct fid_ep *fid, enum fi_datatype datatype, enum fi_op op,
+			  enum weft_atomic_form form, size_t *count)
+{
+	const struct weft_ep *ep = weft_handle_of(fid)->portal->ep;
+
+	return query(ep->domain, &ep->offered, datatype, op, form, count);
 }
 
 static int write_valid(struct fid_ep *fid, enum fi_datatype datatype, enum fi_op op, size_t *count)
 {
-	return query(&weft_handle_of(fid)->portal->ep->offered, datatype, op, WEFT_ATOMIC_PLAIN,
-		     count);
+	return query_endpoint(fid, datatype, op, WEFT_ATOMIC_PLAIN, count);
 }
 
 static int fetch_valid(struct fid_ep *fid, enum fi_datatype datatype, enum fi_op op, size_t *count)
 {
-	return query(&weft_handle_of(fid)->portal->ep->offered, datatype, op, WEFT_ATOMIC_FETCH,
-		     count);
+	return query_endpoint(fid, datatype, op, WEFT_ATOMIC_FETCH, count);
 }
 
 static int compare_valid(struct fid_ep *fid, enum fi_datatype datatype, enum fi_op op,
 			 size_t *count)
 {
-	return query(&weft_handle_of(fid)->portal->ep->offered, datatype, op, WEFT_ATOMIC_COMPARE,
-		     count);
+	return query_endpoint(fid, datatype, op, WEFT_ATOMIC_COMPARE, count);
 }
 
 int weft_atomic_query(struct fid_domain *domain, enum fi_datatype datatype, enum fi_op op,
@@ -278,7 +311,7 @@ int weft_atomic_query(struct fid_domain *domain, enum fi_datatype datatype, enum
 			"fi_query_atomic takes one of FI_FETCH_ATOMIC and FI_COMPARE_ATOMIC");
 	if (flags & FI_TAGGED)
 		return -FI_EOPNOTSUPP;
-	ret = query(&weft_domain_of(domain)->offered, datatype, op,
+	ret = query(weft_domain_of(domain), &weft_domain_of(domain)->offered, datatype, op,
 		    form == FI_COMPARE_ATOMIC ? WEFT_ATOMIC_COMPARE :
 		    form		      ? WEFT_ATOMIC_FETCH :
 						WEFT_ATOMIC_PLAIN,

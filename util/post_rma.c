@@ -28,7 +28,8 @@ static ssize_t post_msg(struct fid_ep *fid, const struct fi_msg_rma *msg, uint64
 			      .addr = msg->addr,
 			      .data = msg->data,
 			      .context = msg->context,
-			      .access = &access };
+			      .access = &access,
+			      .desc = msg->desc };
 	int ret = weft_check_buffers(weft_post_log(fid), op.iov, op.iov_count, limit, &op.len);
 
 	if (ret || (ret = weft_check_range_count(fid, msg->rma_iov, msg->rma_iov_count)))
@@ -38,33 +39,35 @@ static ssize_t post_msg(struct fid_ep *fid, const struct fi_msg_rma *msg, uint64
 	access.range_count = msg->rma_iov_count;
 	access.compare_count = 0;
 	access.result_count = 0;
+	access.result_desc = NULL;
 	weft_copy(access.ranges, msg->rma_iov, msg->rma_iov_count * sizeof(*msg->rma_iov));
 	ret = fit_ranges(fid, &access, op.len);
 	return ret ? ret : weft_post_transmit(fid, &op);
 }
 
 static ssize_t post_list(struct fid_ep *fid, uint64_t flags, const struct iovec *iov, size_t count,
-			 fi_addr_t peer, uint64_t addr, uint64_t key, uint64_t data, void *context)
+			 void **desc, fi_addr_t peer, uint64_t addr, uint64_t key, uint64_t data,
+			 void *context)
 {
 	struct fi_rma_iov range = { addr, SIZE_MAX, key };
 
 	return post_msg(fid,
-			&(struct fi_msg_rma){ iov, NULL, count, peer, &range, 1, context, data },
+			&(struct fi_msg_rma){ iov, desc, count, peer, &range, 1, context, data },
 			flags);
 }
 
 static ssize_t rma_readv(struct fid_ep *fid, const struct iovec *iov, void **desc, size_t count,
 			 fi_addr_t peer, uint64_t addr, uint64_t key, void *context)
 {
-	return post_list(fid, FI_READ | weft_tx_defaults(fid), iov, count, peer, addr, key, 0,
+	return post_list(fid, FI_READ | weft_tx_defaults(fid), iov, count, desc, peer, addr, key, 0,
 			 context);
 }
 
 static ssize_t rma_read(struct fid_ep *fid, void *buf, size_t len, void *desc, fi_addr_t peer,
 			uint64_t addr, uint64_t key, void *context)
 {
-	return post_list(fid, FI_READ | weft_tx_defaults(fid), WEFT_ONE(buf, len), peer, addr, key,
-			 0, context);
+	return post_list(fid, FI_READ | weft_tx_defaults(fid), WEFT_ONE(buf, len), &desc, peer,
+			 addr, key, 0, context);
 }
 
 static ssize_t rma_readmsg(struct fid_ep *fid, const struct fi_msg_rma *msg, uint64_t flags)
@@ -77,15 +80,15 @@ static ssize_t rma_readmsg(struct fid_ep *fid, const struct fi_msg_rma *msg, uin
 static ssize_t rma_writev(struct fid_ep *fid, const struct iovec *iov, void **desc, size_t count,
 			  fi_addr_t peer, uint64_t addr, uint64_t key, void *context)
 {
-	return post_list(fid, FI_WRITE | weft_tx_defaults(fid), iov, count, peer, addr, key, 0,
-			 context);
+	return post_list(fid, FI_WRITE | weft_tx_defaults(fid), iov, count, desc, peer, addr, key,
+			 0, context);
 }
 
 static ssize_t rma_write(struct fid_ep *fid, const void *buf, size_t len, void *desc,
 			 fi_addr_t peer, uint64_t addr, uint64_t key, void *context)
 {
-	return post_list(fid, FI_WRITE | weft_tx_defaults(fid), WEFT_ONE(buf, len), peer, addr, key,
-			 0, context);
+	return post_list(fid, FI_WRITE | weft_tx_defaults(fid), WEFT_ONE(buf, len), &desc, peer,
+			 addr, key, 0, context);
 }
 
 static ssize_t rma_writemsg(struct fid_ep *fid, const struct fi_msg_rma *msg, uint64_t flags)
@@ -99,7 +102,8 @@ static ssize_t rma_writemsg(struct fid_ep *fid, const struct fi_msg_rma *msg, ui
 static ssize_t rma_inject(struct fid_ep *fid, const void *buf, size_t len, fi_addr_t peer,
 			  uint64_t addr, uint64_t key)
 {
-	return post_list(fid, FI_WRITE | FI_INJECT, WEFT_ONE(buf, len), peer, addr, key, 0, NULL);
+	return post_list(fid, FI_WRITE | FI_INJECT, WEFT_ONE(buf, len), NULL, peer, addr, key, 0,
+			 NULL);
 }
 
 static ssize_t rma_writedata(struct fid_ep *fid, const void *buf, size_t len, void *desc,
@@ -107,14 +111,14 @@ static ssize_t rma_writedata(struct fid_ep *fid, const void *buf, size_t len, vo
 			     void *context)
 {
 	return post_list(fid, FI_WRITE | FI_REMOTE_CQ_DATA | weft_tx_defaults(fid),
-			 WEFT_ONE(buf, len), peer, addr, key, data, context);
+			 WEFT_ONE(buf, len), &desc, peer, addr, key, data, context);
 }
 
 static ssize_t rma_injectdata(struct fid_ep *fid, const void *buf, size_t len, uint64_t data,
 			      fi_addr_t peer, uint64_t addr, uint64_t key)
 {
-	return post_list(fid, FI_WRITE | FI_REMOTE_CQ_DATA | FI_INJECT, WEFT_ONE(buf, len), peer,
-			 addr, key, data, NULL);
+	return post_list(fid, FI_WRITE | FI_REMOTE_CQ_DATA | FI_INJECT, WEFT_ONE(buf, len), NULL,
+			 peer, addr, key, data, NULL);
 }
 
 const struct fi_ops_rma weft_rma_ops = {

@@ -103,6 +103,15 @@ static void keep_bytes(struct iovec *iov, size_t *count, char *room, size_t len)
 	*count = 1;
 }
 
+/* A provider that needs none is given whatever the caller had at hand. */
+static void *const *keep_descriptors(const struct weft_op *op, void **room, void *const *desc,
+				     size_t count)
+{
+	if (!desc || !(weft_portal_info(op->portal)->domain_attr->mr_mode & FI_MR_LOCAL))
+		return NULL;
+	return memcpy(room, desc, count * sizeof(*desc));
+}
+
 static struct weft_trigger *copy_operation(const struct weft_op *op, bool with_data)
 {
 	struct weft_trigger *trigger = calloc(1, sizeof(*trigger) + (with_data ? 2 * op->len : 0));
@@ -113,8 +122,12 @@ static struct weft_trigger *copy_operation(const struct weft_op *op, bool with_d
 	trigger->op.flags = (op->flags & ~(FI_TRIGGER | FI_MORE)) | WEFT_OP_FIRED;
 	trigger->op.iov = trigger->iov;
 	weft_copy(trigger->iov, op->iov, op->iov_count * sizeof(*op->iov));
+	trigger->op.desc = keep_descriptors(op, trigger->desc, op->desc, op->iov_count);
 	if (op->access) {
 		trigger->access = *op->access;
+		trigger->access.result_desc = keep_descriptors(op, trigger->result_desc,
+							       op->access->result_desc,
+							       op->access->result_count);
 		trigger->op.access = &trigger->access;
 	}
 	if (with_data) {

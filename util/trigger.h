@@ -41,6 +41,7 @@ struct weft_trigger {
 	struct weft_op op; /* Its portal is NULL for work on a counter. */
 	struct weft_access access;
 	struct iovec iov[WEFT_IOV_MAX];
+	void *desc[WEFT_IOV_MAX], *result_desc[WEFT_IOV_MAX];
 	char injected[];
 };
 

@@ -47,6 +47,7 @@ struct weft_access {
 	enum fi_op op;
 	struct iovec compare[WEFT_IOV_MAX], result[WEFT_IOV_MAX];
 	size_t compare_count, result_count;
+	void *const *result_desc; /* As a weft_op's desc. */
 };
 
 /* An operation whose flags, lists and length have been checked. Borrowed for the call. */
@@ -64,7 +65,9 @@ struct weft_op {
 	void *context;
 	const struct weft_access *access; /* NULL for a message. */
 	struct weft_portal *portal;
-	size_t rx_index; /* The peer's receive context. */
+	size_t rx_index;   /* The peer's receive context. */
+	void *const *desc; /* With FI_MR_LOCAL: one for each buffer, or NULL. Not checked. */
+	const void *extra; /* From weft_portal_send(), or NULL. */
 };
 
 /* What FI_EP_MSG needs. A call is a connection request, as the provider passed it up. */
@@ -86,6 +89,8 @@ struct weft_cm_ops {
 	void (*shutdown)(void *impl, struct weft_portal *portal);
 	/* Replace @name with the connection's own address, if there is a connection. */
 	void (*getname)(void *impl, struct weft_portal *portal, union weft_addr *name);
+
+	size_t data_size; /* The most private data, if that is less than WEFT_CM_DATA_MAX. */
 };
 
 /*
@@ -98,7 +103,10 @@ struct weft_ep_ops {
 	int (*send)(void *impl, const struct weft_op *op);
 	/* Optional: without it the layer keeps and cancels the receives. See datagram.h. */
 	int (*recv)(void *impl, const struct weft_op *op);
-	/* Optional: end one operation that has @context with FI_ECANCELED, if one can be. */
+	/*
+	 * End one operation that has @context with FI_ECANCELED, if one can be. With recv and
+	 * without this, fi_cancel() gives -FI_ENOSYS.
+	 */
 	void (*cancel)(void *impl, struct weft_portal *portal, void *context);
 	/* Write the endpoint's own address, into zeroed room. */
 	void (*getname)(void *impl, union weft_addr *name);
@@ -138,6 +146,8 @@ struct weft_ep_ops {
 	void (*leave)(void *impl, void *membership);
 	/* Start or stop calling weft_ep_unreachable(). This offers WEFT_OPT_REPORT_UNREACHABLE. */
 	int (*report_unreachable)(void *impl, bool wanted);
+	/* A portal has its bindings, and is about to be enabled. An error leaves it disabled. */
+	int (*enable_portal)(void *impl, struct weft_portal *portal);
 };
 
 /**
@@ -165,6 +175,9 @@ WEFT_API const struct weft_log *weft_ep_log(const struct weft_ep *ep);
 /** weft_ep_loop() - Return its loop, which lasts as long as it does. */
 WEFT_API struct weft_loop *weft_ep_loop(struct weft_ep *ep);
 
+/** weft_ep_domain() - Return what weft_domain_ops made for its domain, or NULL. */
+WEFT_API void *weft_ep_domain(const struct weft_ep *ep);
+
 /** weft_ep_av() - Return its vector, or NULL. An addressed one has it before any operation. */
 WEFT_API struct weft_av *weft_ep_av(const struct weft_ep *ep);
 
@@ -180,6 +193,47 @@ WEFT_API int weft_ep_peer(struct weft_ep *ep, fi_addr_t index, union weft_addr *
 
 /** weft_ep_run_loop() - Run the callbacks of ready descriptors and due timers, without blocking. */
 WEFT_API void weft_ep_run_loop(struct weft_ep *ep);
+
+/**
+ * weft_ep_pace_loop() - Run the loop about every 100 us, and after a sleep.
+ *
+ * This is for a provider that polls a device. @idle says that this progress call found nothing.
+ */
+WEFT_API void weft_ep_pace_loop(struct weft_ep *ep, bool idle);
+
+/** weft_portal_state() - Return the place of the provider's own pointer, which starts as NULL. */
+WEFT_API void **weft_portal_state(struct weft_portal *portal);
+
+/** weft_portal_attributes() - Return the answer that a portal was opened with. */
+WEFT_API const struct fi_info *weft_portal_attributes(const struct weft_portal *portal);
+
+/** weft_portal_receiver() - Return the shared receive context that it is or is bound to, or NULL.
+ */
+WEFT_API struct weft_portal *weft_portal_receiver(struct weft_portal *portal);
+
+/** weft_portal_is_counted() - Tell whether a counter waits for an operation with these flags. */
+WEFT_API bool weft_portal_is_counted(const struct weft_portal *portal, uint64_t flags);
+
+/**
+ * weft_portal_enter() - Begin a call of an extension: take the lock of @fid's endpoint.
+ *
+ * Context: no lock held.
+ * Return: the portal, and in @impl what was attached; or NULL if @fid is not one of @provider's.
+ */
+WEFT_API struct weft_portal *weft_portal_enter(struct fid_ep *fid, const char *provider,
+					       void **impl);
+
+/** weft_portal_leave() - End such a call, and let go of the lock. */
+WEFT_API void weft_portal_leave(struct weft_portal *portal);
+
+/**
+ * weft_portal_send() - fi_sendmsg() for an extension, whose weft_op carries @extra.
+ *
+ * Context: no lock held. FI_TRIGGER is refused.
+ * Return: as fi_sendmsg().
+ */
+WEFT_API ssize_t weft_portal_send(struct fid_ep *fid, const struct fi_msg *msg, uint64_t flags,
+				  const void *extra);
 
 /**
  * weft_portal_complete() - End an operation, or report a peer's access.

@@ -8,6 +8,8 @@
 #ifndef WEFT_PROVIDER_H
 #define WEFT_PROVIDER_H
 
+#include <rdma/fi_atomic.h>
+
 #include <weft/av.h>
 #include <weft/setting.h>
 
@@ -22,6 +24,29 @@ struct weft_query {
 	size_t src_len, dest_len;
 	const char *lower; /* For a layer: the provider under it. */
 	char why[256];	   /* Why there is no offer; see weft_query_decline(). */
+};
+
+/*
+ * For a provider whose device does RMA by itself. The layer then keeps no keys, and a connected
+ * endpoint or a shared context has queues as short as its fi_info asks. Any thread may call, with
+ * no lock held. Errors are negative FI_E* codes, logged by the provider.
+ */
+struct weft_domain_ops {
+	size_t size; /* sizeof(struct weft_domain_ops). Only atomic_count is optional. */
+	/* Make the state that weft_ep_domain() returns. It is closed after all that is in it. */
+	int (*open)(const struct fi_info *info, void **state);
+	void (*close)(void *state);
+	/* Give a region its descriptor and its key. The offer's mr_iov_limit must be 1. */
+	int (*open_region)(void *state, void *base, size_t len, uint64_t access, void **desc,
+			   uint64_t *key);
+	/* The key must be dead on return. After an error the region stays open. */
+	int (*close_region)(void *state, void *desc);
+	/*
+	 * Return the most elements that a valid atomic operation may have, or 0 if it is not
+	 * offered. @form is 0, FI_FETCH_ATOMIC or FI_COMPARE_ATOMIC.
+	 */
+	size_t (*atomic_count)(void *state, enum fi_datatype datatype, enum fi_op op,
+			       uint64_t form);
 };
 
 struct weft_provider {
@@ -44,6 +69,7 @@ struct weft_provider {
 
 	uint32_t version;  /* FI_VERSION(major, minor), for prov_version. Optional. */
 	const char *lower; /* Weft's: set in the copy that it makes of a layer for each provider. */
+	const struct weft_domain_ops *domain; /* Optional. */
 };
 
 /** weft_query_decline() - Record why there is no offer. Return: -FI_ENODATA. */
