@@ -8,7 +8,7 @@ pkginclude_HEADERS = \
 	include/weft/link.h include/weft/list.h include/weft/log.h \
 	include/weft/loop.h include/weft/mr.h include/weft/net.h include/weft/plugin.h \
 	include/weft/provider.h include/weft/setting.h include/weft/stats.h \
-	include/weft/datagram.h include/weft/options.h
+	include/weft/datagram.h include/weft/options.h include/weft/verbs.h
 
 pkgconfigdir = $(libdir)/pkgconfig
 pkgconfig_DATA = weft.pc
@@ -28,6 +28,7 @@ include prov/rxm/Makefile.include
 include prov/shm/Makefile.include
 include prov/tcp/Makefile.include
 include prov/udp/Makefile.include
+include prov/verbs/Makefile.include
 include prov/weft/Makefile.include
 include test/Makefile.include
 include man/Makefile.include

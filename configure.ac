@@ -62,6 +62,18 @@ AM_CONDITIONAL([HAVE_CMOCKA], [test "$have_cmocka" = yes])
 AS_IF([test "$have_cmocka" = yes], [unit_tests="yes, by make check"],
   [unit_tests="no: cmocka was not found (libcmocka-dev)"])
 
+AC_ARG_WITH([verbs],
+  [AS_HELP_STRING([--with-verbs], [insist on the verbs provider; --without-verbs leaves it out])])
+AS_IF([test "$with_verbs" != no],
+  [AC_CHECK_HEADER([rdma/rdma_cma.h],
+    [AC_CHECK_LIB([rdmacm], [rdma_establish], [have_verbs=yes], [], [-libverbs])])])
+AM_CONDITIONAL([HAVE_VERBS], [test "$have_verbs" = yes])
+AS_IF([test "$have_verbs" = yes], [verbs="yes, as weft/providers/libverbs-fi.so"],
+  [test "$with_verbs" = no], [verbs=no],
+  [test -n "$with_verbs"],
+  [AC_MSG_ERROR([verbs needs libibverbs and librdmacm (libibverbs-dev, librdmacm-dev)])],
+  [verbs="no: libibverbs and librdmacm were not found (libibverbs-dev, librdmacm-dev)"])
+
 AC_CONFIG_FILES([Makefile weft.pc])
 AC_OUTPUT
 
@@ -73,6 +85,7 @@ Weft $PACKAGE_VERSION
   OFI headers  $ofi_major.$ofi_minor, from $ofi_place
   libraries    libweft.so.0, the drop-in weft/libfabric.so.1, the plugin libfabric/libweft-fi.so
   providers    weft, shm, tcp
+  verbs        $verbs
   tools        weft-run, weft-perf, weft-check
   unit tests   $unit_tests
 EOT

@@ -1,0 +1,249 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * FI_EP_MSG on reliable-connected queue pairs. A domain's hub holds all its connections, and
+ * everything here runs under the hub's lock. Errors are logged.
+ *
+ * Handlers of completions and events never end a connection: they call verbs_fail(), and the hub
+ * ends it afterwards. So nothing re-enters, and no queue is polled from within its own entries.
+ */
+#ifndef WEFT_PROV_VERBS_MSG_H
+#define WEFT_PROV_VERBS_MSG_H
+
+#include <weft/list.h>
+#include <weft/verbs.h>
+
+#include "prov/verbs/verbs.h"
+
+#define VERBS_CM_DATA 56 /* What InfiniBand's request has room for. */
+#define VERBS_BATCH 32	 /* Requests that are held for one post. */
+#define VERBS_BUCKETS 1024
+
+/* A device's completion queue. Overrunning one is fatal, so each user reserves its worst case. */
+struct verbs_queue {
+	struct verbs_queue *next;
+	struct ibv_cq *cq;
+	uint32_t size, reserved;
+	bool solicited; /* It wakes sleepers only for such messages. */
+	bool armed;
+	bool stirred; /* It has had an entry since it was armed, so an event may wait. */
+};
+
+/* A request that the device has. Its address is the wr_id. */
+struct verbs_work {
+	struct weft_list node;
+	struct verbs_conn *conn;	  /* NULL for a shared receive. */
+	struct verbs_inbox *inbox;	  /* NULL for all but receives. */
+	struct weft_verbs_window *window; /* That it binds or invalidates. */
+	void *context, *buf;
+	uint64_t flags; /* Its operation's, or 0 for a request that completes none. */
+	size_t len;
+	enum ibv_wc_status status; /* The failure of an earlier part of its operation. */
+	bool is_part;		   /* The next request goes on with its operation. */
+	bool posted, signalled;
+};
+
+/* A receive queue: a connection's own, or a shared one. */
+struct verbs_inbox {
+	struct ibv_srq *srq;
+	struct verbs_queue *queue;
+	struct weft_list works;
+	uint32_t count, depth;
+};
+
+enum verbs_state {
+	VERBS_IDLE,
+	VERBS_CALLED,
+	VERBS_CONNECTING,
+	VERBS_ACCEPTING,
+	VERBS_OPEN,
+	VERBS_FAILED, /* It waits for the hub to end it. */
+	VERBS_ENDED,
+};
+
+struct verbs_conn {
+	struct verbs_hub *hub;
+	struct weft_portal *portal;
+	struct ibv_qp *qp; /* From fi_enable() to the end. */
+	enum verbs_state state;
+
+	struct weft_list sends; /* In the order posted. */
+	struct verbs_queue *send_queue;
+	uint32_t send_count, send_depth, unsignalled;
+	bool batching, after_atomic;
+	struct verbs_inbox own, *inbox;
+
+	struct verbs_conn *next; /* In its bucket. */
+	struct weft_list node, failed;
+	struct weft_list windows; /* That are bound through it. */
+	struct rdma_cm_id *id;
+	struct weft_timer deadline;
+	uint8_t inbound_reads, outbound_reads;
+	uint8_t caller_inbound, caller_outbound; /* What a caller asks this end to have at most. */
+	bool solicited_only, was_open, unanswered, has_last_receive;
+
+	/* Private data to send, and later that of a refusal. */
+	uint8_t data[UINT8_MAX];
+	uint8_t data_len;
+	int err; /* Why it failed. */
+	char cause[160];
+};
+
+/* Requests of one connection that wait for one call of ibv_post_send(). */
+struct verbs_batch {
+	struct verbs_conn *conn;
+	size_t count;
+	struct ibv_send_wr wrs[VERBS_BATCH + WEFT_IOV_MAX];
+	struct ibv_sge sges[VERBS_BATCH + WEFT_IOV_MAX][WEFT_IOV_MAX];
+	char *copies; /* Room for each one's inline data. */
+};
+
+struct verbs_hub {
+	struct weft_ep *ep;
+	struct verbs_domain *domain;
+	const struct verbs_device *device;
+	struct verbs_queue *queues;
+	struct weft_list conns, failed, windows;
+	struct weft_list spare_works;
+	size_t spare_count;
+	struct {
+		uint64_t posts, requests, signalled, inlined, received, shared;
+	} stats;
+
+	struct ibv_comp_channel *channel;
+	struct rdma_event_channel *events;
+	struct weft_watch channel_watch, events_watch, device_watch;
+	uint64_t sink; /* For results that nobody wants. */
+	struct ibv_mr *sink_mr;
+	struct verbs_conn *buckets[VERBS_BUCKETS]; /* By queue pair number. */
+	struct verbs_batch batch;
+};
+
+struct weft_verbs_window {
+	struct weft_list node, bound;
+	struct verbs_hub *hub;
+	struct ibv_mw *mw; /* Made again after a connection has ended with it bound. */
+	void *context;
+	struct verbs_conn *conn; /* While it is open, or has requests. */
+	struct verbs_region *region;
+	uint32_t key;
+	size_t requests;
+	bool open; /* As of the last request that was queued. */
+};
+
+/* What the extension adds to a send, as its weft_op's extra. */
+struct verbs_extra {
+	enum ibv_wr_opcode opcode;
+	bool solicit;
+	uint64_t key;
+	struct weft_verbs_window *window;
+	struct verbs_region *region;
+	struct iovec range;
+	uint64_t access;
+	struct weft_verbs_descriptor *descriptor;
+};
+
+/* A connection request, from its arrival until a hub adopts it. */
+struct verbs_call {
+	struct rdma_cm_id *id;
+	uint8_t inbound_reads, outbound_reads;
+	bool gone;
+};
+
+/* A connection manager's event, copied so that its id may be destroyed or moved at once. */
+struct verbs_event {
+	struct rdma_cm_event cm;
+	uint8_t data[UINT8_MAX];
+};
+
+static inline struct verbs_conn *verbs_conn_of(struct weft_portal *portal)
+{
+	return *weft_portal_state(portal);
+}
+
+static inline struct verbs_work *verbs_work_of(struct weft_list *node)
+{
+	return weft_container_of(node, struct verbs_work, node);
+}
+
+static inline struct verbs_work *verbs_work_with(uint64_t wr_id)
+{
+	return (struct verbs_work *)(uintptr_t)wr_id; /* NOLINT(performance-no-int-to-ptr) */
+}
+
+/* hub.c */
+int verbs_hub_open(struct weft_ep *ep);
+struct verbs_conn *verbs_conn_find(struct verbs_hub *hub, uint32_t qp_num);
+/* Destroy a queue pair, once nothing of its own is left in the completion queues. */
+void verbs_conn_release(struct verbs_conn *conn);
+void verbs_read_device_events(struct verbs_hub *hub);
+
+/* queue.c */
+struct verbs_queue *verbs_queue_reserve(struct verbs_hub *hub, uint32_t entries, bool solicited);
+/* Handle some entries of each queue. Return whether there were any. */
+bool verbs_poll(struct verbs_hub *hub);
+/* Handle every entry that is there now. */
+void verbs_poll_all(struct verbs_hub *hub);
+int verbs_queues_arm(struct verbs_hub *hub);
+void verbs_read_wakeups(struct verbs_hub *hub);
+void verbs_queues_close(struct verbs_hub *hub);
+/* Return a zeroed request that is last on @list, or NULL. */
+struct verbs_work *verbs_work_new(struct verbs_hub *hub, struct weft_list *list);
+void verbs_work_free(struct verbs_hub *hub, struct verbs_work *work);
+
+/* transmit.c */
+int verbs_send(void *impl, const struct weft_op *op);
+void verbs_submit(struct verbs_hub *hub);
+void verbs_sent(struct verbs_work *work, enum ibv_wc_status status);
+/* On a queue pair that has failed: post a request whose entry comes after all others. */
+void verbs_post_marker(struct verbs_conn *conn);
+/* End what the device has not reported. With @flushed it has reported all that failed. */
+void verbs_cancel_sends(struct verbs_conn *conn, bool flushed);
+
+/* receive.c */
+int verbs_inbox_open(struct verbs_hub *hub, struct verbs_inbox *inbox, size_t depth,
+		     bool solicited);
+int verbs_shared_open(struct verbs_hub *hub, struct weft_portal *portal);
+void verbs_shared_close(struct verbs_hub *hub, struct verbs_inbox *inbox);
+int verbs_recv(void *impl, const struct weft_op *op);
+void verbs_received(struct verbs_hub *hub, struct verbs_work *work, const struct ibv_wc *wc);
+void verbs_cancel_receives(struct verbs_conn *conn);
+
+/* connect.c */
+extern const struct weft_cm_ops verbs_cm_ops;
+bool verbs_next_event(struct rdma_event_channel *channel, struct verbs_event *event);
+void verbs_read_events(struct verbs_hub *hub);
+/* A message has come before the event that says that the connection is made. */
+void verbs_catch_up(struct verbs_conn *conn);
+
+/* passive.c */
+int verbs_passive_open(struct weft_ep *ep);
+int verbs_listen(void *impl);
+void verbs_reject(void *impl, void *call, const void *data, size_t len);
+void *verbs_release(void *impl, void *call);
+void verbs_import(const struct sockaddr *sa, union weft_addr *name);
+
+/* ending.c */
+/* Have the hub end a connection. Only the first cause is kept. */
+WEFT_PRINTF(3) void verbs_fail(struct verbs_conn *conn, int err, const char *format, ...);
+/* The error of a request that ended with @status. Any but a flush fails the connection. */
+struct weft_error verbs_blame(struct verbs_conn *conn, enum ibv_wc_status status, bool receive);
+/* End one that has failed, and all its operations. */
+void verbs_end(struct verbs_conn *conn);
+void verbs_end_failed(struct verbs_hub *hub);
+
+/* window.c */
+int verbs_window_open(struct verbs_hub *hub, struct weft_verbs_window **window, void *context);
+int verbs_window_close(struct weft_verbs_window *window);
+/* Check a bind or an invalidation, and fill in its request. Then say that it is queued, or over. */
+int verbs_window_prepare(struct verbs_conn *conn, const struct verbs_extra *extra,
+			 struct ibv_send_wr *wr);
+void verbs_window_queued(struct verbs_conn *conn, const struct verbs_extra *extra);
+void verbs_window_done(struct weft_verbs_window *window);
+/* Report the window that a message has closed, if it has. */
+void verbs_window_check(struct verbs_conn *conn, const struct ibv_wc *wc);
+void verbs_windows_revoke(struct verbs_conn *conn);
+
+/* extension.c */
+const void *verbs_extension(void *impl, const char *name);
+
+#endif

@@ -1,0 +1,177 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* A passive endpoint: a listening id, and those of the requests that wait there. */
+#include <stdlib.h>
+
+#include "prov/verbs/msg.h"
+
+#define BACKLOG 1024 /* Events that the kernel keeps. It may allow fewer. */
+
+struct passive {
+	struct weft_ep *ep;
+	struct rdma_event_channel *events;
+	struct weft_watch watch;
+	struct rdma_cm_id *id;
+	union weft_sockaddr name;
+	bool listens;
+};
+
+void verbs_import(const struct sockaddr *sa, union weft_addr *name)
+{
+	const struct weft_addr_format *format = weft_sockaddr_format_of((const void *)sa);
+
+	weft_addr_import(format, name, sa, format->len);
+}
+
+static void turn_away(struct rdma_cm_id *id, const void *data, size_t len)
+{
+	rdma_reject(id, len ? data : NULL, (uint8_t)len);
+	rdma_destroy_id(id);
+}
+
+void verbs_reject(void *impl, void *call, const void *data, size_t len)
+{
+	turn_away(((struct verbs_call *)call)->id, data, len);
+	free(call);
+}
+
+void *verbs_release(void *impl, void *token)
+{
+	struct verbs_call *call = token;
+
+	call->id->context = NULL;
+	if (!call->gone)
+		return call;
+	verbs_reject(impl, call, NULL, 0);
+	return NULL;
+}
+
+static void on_request(struct passive *passive, const struct rdma_cm_event *event)
+{
+	const struct rdma_conn_param *param = &event->param.conn;
+	struct verbs_call *call = malloc(sizeof(*call));
+	union weft_addr own, caller;
+
+	if (!call) {
+		turn_away(event->id, NULL, 0);
+		return;
+	}
+	*call = (struct verbs_call){ event->id, param->responder_resources, param->initiator_depth,
+				     false };
+	call->id->context = call;
+	verbs_import(rdma_get_local_addr(call->id), &own);
+	verbs_import(rdma_get_peer_addr(call->id), &caller);
+	if (weft_ep_announce_call(passive->ep, call, &own, &caller, param->private_data,
+				  param->private_data_len))
+		verbs_reject(passive, call, NULL, 0);
+}
+
+static void events_ready(struct weft_watch *watch, uint32_t events)
+{
+	struct passive *passive = weft_container_of(watch, struct passive, watch);
+	struct verbs_event event;
+
+	while (verbs_next_event(passive->events, &event)) {
+		if (event.cm.event == RDMA_CM_EVENT_CONNECT_REQUEST)
+			on_request(passive, &event.cm);
+		else if (event.cm.id == passive->id)
+			weft_log_warn(&verbs_log, "a listener got %s",
+				      rdma_event_str(event.cm.event));
+		else if (event.cm.id->context)
+			((struct verbs_call *)event.cm.id->context)->gone = true;
+	}
+}
+
+int verbs_listen(void *impl)
+{
+	struct passive *passive = impl;
+
+	if (!passive->listens && rdma_listen(passive->id, BACKLOG))
+		return weft_log_errno(&verbs_log, "rdma_listen");
+	passive->listens = true;
+	return weft_loop_watch(weft_ep_loop(passive->ep), &passive->watch, EPOLLIN);
+}
+
+static void getname(void *impl, union weft_addr *name)
+{
+	verbs_import(&((struct passive *)impl)->name.any, name);
+}
+
+static void progress(void *impl)
+{
+	weft_ep_run_loop(((struct passive *)impl)->ep);
+}
+
+static void close_passive(void *impl)
+{
+	struct passive *passive = impl;
+
+	weft_loop_watch(weft_ep_loop(passive->ep), &passive->watch, 0);
+	if (passive->id)
+		rdma_destroy_id(passive->id);
+	if (passive->events)
+		rdma_destroy_event_channel(passive->events);
+	free(passive);
+}
+
+static const struct weft_ep_ops ops = {
+	.size = sizeof(ops),
+	.getname = getname,
+	.progress = progress,
+	.close = close_passive,
+	.cm = &verbs_cm_ops,
+};
+
+/* One that listens on every address is named by that of its device. */
+static int bind_address(struct passive *passive)
+{
+	const struct verbs_device *device;
+	union weft_sockaddr wish, *bound;
+	char text[WEFT_ADDR_TEXT_MAX];
+	int ret, only = 1;
+
+	weft_ep_wish(passive->ep, &wish.addr);
+	passive->name = wish;
+	ret = verbs_device_find(weft_ep_info(passive->ep)->domain_attr->name, &passive->name,
+				&device);
+	weft_sockaddr_set_port(&passive->name, weft_sockaddr_port(&wish));
+	bound = weft_sockaddr_is_wildcard(&wish) ? &wish : &passive->name;
+	if (!ret && (rdma_set_option(passive->id, RDMA_OPTION_ID, RDMA_OPTION_ID_AFONLY, &only,
+				     sizeof(only)) ||
+		     rdma_bind_addr(passive->id, &bound->any)))
+		ret = weft_log_negative(-errno);
+	weft_sockaddr_set_port(&passive->name, ntohs(rdma_get_src_port(passive->id)));
+	if (!ret)
+		return 0;
+	weft_sockaddr_format_of(&wish)->print(&wish.addr, text);
+	return weft_refuse(&verbs_log, -ret, "cannot bind to %s: %s", text, weft_strerror(ret));
+}
+
+static int set_up(struct passive *passive)
+{
+	int ret;
+
+	passive->events = rdma_create_event_channel();
+	if (!passive->events)
+		return weft_log_errno(&verbs_log, "rdma_create_event_channel");
+	passive->watch = (struct weft_watch){ .fd = passive->events->fd, .ready = events_ready };
+	if (rdma_create_id(passive->events, &passive->id, NULL, RDMA_PS_TCP))
+		return weft_log_errno(&verbs_log, "rdma_create_id");
+	ret = verbs_unblock(passive->events->fd);
+	return ret ? ret : bind_address(passive);
+}
+
+int verbs_passive_open(struct weft_ep *ep)
+{
+	struct passive *passive = calloc(1, sizeof(*passive));
+	int ret;
+
+	if (!passive)
+		return -FI_ENOMEM;
+	passive->ep = ep;
+	ret = set_up(passive);
+	if (ret)
+		close_passive(passive);
+	else
+		weft_ep_attach(ep, &ops, passive);
+	return ret;
+}

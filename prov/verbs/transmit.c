@@ -1,0 +1,373 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * The send queue. An operation becomes one request, or a few: a read is split to suit the device,
+ * and on iWARP an empty read follows what must be known to have arrived. They are built in the
+ * hub's batch, which is posted at once unless more is promised.
+ */
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "prov/verbs/msg.h"
+
+#define WORD sizeof(uint64_t)
+
+static void set_sink(struct verbs_hub *hub, struct ibv_send_wr *wr, uint32_t len)
+{
+	wr->sg_list[0] = (struct ibv_sge){ (uintptr_t)&hub->sink, len, hub->sink_mr->lkey };
+	wr->num_sge = 1;
+}
+
+static struct ibv_send_wr *start_request(struct verbs_batch *batch, size_t index,
+					 enum ibv_wr_opcode opcode)
+{
+	struct ibv_send_wr *wr = &batch->wrs[batch->count + index];
+
+	*wr = (struct ibv_send_wr){ .sg_list = batch->sges[batch->count + index],
+				    .opcode = opcode };
+	return wr;
+}
+
+/* The device copies inline data as it is posted, so a request that is held needs a copy of ours. */
+static int set_payload(struct verbs_hub *hub, const struct weft_op *op, struct ibv_send_wr *wr,
+		       bool held)
+{
+	char *copy = hub->batch.copies + hub->batch.count * hub->device->inline_size;
+
+	if (op->len > hub->device->inline_size) {
+		wr->num_sge = verbs_gather(hub->domain, op->iov, op->desc, op->iov_count, false,
+					   wr->sg_list);
+		return wr->num_sge < 0 ? wr->num_sge : 0;
+	}
+	if (!op->len)
+		return 0;
+	wr->send_flags = IBV_SEND_INLINE;
+	wr->num_sge = 1;
+	if (held || op->iov_count > 1)
+		weft_iov_gather(copy, op->iov, op->iov_count, 0, op->len);
+	else
+		copy = op->iov->iov_base;
+	wr->sg_list[0] = (struct ibv_sge){ (uintptr_t)copy, (uint32_t)op->len, 0 };
+	return 0;
+}
+
+static int check_key(uint64_t key)
+{
+	if (weft_likely(key <= UINT32_MAX))
+		return 0;
+	return weft_refuse(&verbs_log, FI_EINVAL, "0x%" PRIx64 " is no key: they have 32 bits",
+			   key);
+}
+
+/* The device does not look at the key of an empty access, which may have no range at all. */
+static int set_target(const struct weft_op *op, struct ibv_send_wr *wr, size_t offset)
+{
+	const struct fi_rma_iov *range = op->access->ranges;
+
+	if (!op->access->range_count)
+		return 0;
+	wr->wr.rdma.remote_addr = range->addr + offset;
+	wr->wr.rdma.rkey = (uint32_t)range->key;
+	return op->len ? check_key(range->key) : 0;
+}
+
+static int check_reads(const struct verbs_conn *conn)
+{
+	if (weft_likely(conn->outbound_reads))
+		return 0;
+	return weft_refuse(&verbs_log, FI_EOPNOTSUPP,
+			   "that takes a read, and the connection's limit on them is 0");
+}
+
+/* These return the number of requests that they have built, or an error. */
+
+static int build_read(struct verbs_conn *conn, const struct weft_op *op)
+{
+	struct verbs_hub *hub = conn->hub;
+	struct ibv_sge sges[WEFT_IOV_MAX];
+	int count = verbs_gather(hub->domain, op->iov, op->desc, op->iov_count, true, sges);
+	int ret = count < 0 ? count : check_reads(conn), built = 0, used = 0;
+	size_t offset = 0;
+
+	while (!ret && (!built || used < count)) {
+		struct ibv_send_wr *wr =
+			start_request(&hub->batch, (size_t)built++, IBV_WR_RDMA_READ);
+
+		ret = set_target(op, wr, offset);
+		while (used < count && wr->num_sge < (int)hub->device->read_sges) {
+			offset += sges[used].length;
+			wr->sg_list[wr->num_sge++] = sges[used++];
+		}
+		if (!count && hub->device->is_iwarp) /* Its read always names one buffer. */
+			set_sink(hub, wr, 0);
+	}
+	return ret ? ret : built;
+}
+
+static int build_atomic(struct verbs_conn *conn, const struct weft_op *op)
+{
+	const struct weft_access *access = op->access;
+	struct verbs_hub *hub = conn->hub;
+	bool swaps = access->op == FI_CSWAP;
+	struct ibv_send_wr *wr = start_request(
+		&hub->batch, 0, swaps ? IBV_WR_ATOMIC_CMP_AND_SWP : IBV_WR_ATOMIC_FETCH_AND_ADD);
+	int ret = check_reads(conn);
+
+	if (ret)
+		return ret;
+	if (op->flags & FI_REMOTE_CQ_DATA)
+		return weft_refuse(&verbs_log, FI_EOPNOTSUPP, "an atomic cannot carry CQ data");
+	if (op->len != WORD || access->ranges->addr % WORD)
+		return weft_refuse(&verbs_log, FI_EINVAL,
+				   "an atomic takes one word, at an address that 8 divides");
+	wr->wr.atomic.remote_addr = access->ranges->addr;
+	wr->wr.atomic.rkey = (uint32_t)access->ranges->key;
+	weft_iov_gather(swaps ? &wr->wr.atomic.swap : &wr->wr.atomic.compare_add, op->iov,
+			op->iov_count, 0, WORD);
+	if (swaps)
+		weft_iov_gather(&wr->wr.atomic.compare_add, access->compare, access->compare_count,
+				0, WORD);
+	set_sink(hub, wr, WORD);
+	ret = verbs_gather(hub->domain, access->result, access->result_desc, access->result_count,
+			   true, wr->sg_list);
+	wr->sg_list->length = WORD;
+	ret = ret < 0 ? ret : check_key(access->ranges->key);
+	return ret ? ret : 1;
+}
+
+/*
+ * iWARP completes a request once TCP has it. A write that reports its success is confirmed even
+ * unasked, or a wrong key would pass for a right one.
+ */
+static bool needs_proof(const struct verbs_conn *conn, uint64_t flags)
+{
+	if (flags & (FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE))
+		return true;
+	return flags & FI_RMA && flags & FI_COMPLETION && !(flags & FI_INJECT_COMPLETE) &&
+	       conn->outbound_reads;
+}
+
+static int add_extra(const struct weft_op *op, struct ibv_send_wr *wr)
+{
+	const struct verbs_extra *extra = op->extra;
+
+	wr->send_flags |= extra->solicit ? IBV_SEND_SOLICITED : 0;
+	if (extra->opcode != IBV_WR_SEND_WITH_INV)
+		return 0;
+	if (op->flags & FI_REMOTE_CQ_DATA)
+		return weft_refuse(&verbs_log, FI_EBADFLAGS,
+				   "a send that invalidates cannot carry CQ data");
+	wr->opcode = IBV_WR_SEND_WITH_INV;
+	wr->invalidate_rkey = (uint32_t)extra->key;
+	return check_key(extra->key);
+}
+
+static int build_push(struct verbs_conn *conn, const struct weft_op *op, bool held)
+{
+	struct verbs_hub *hub = conn->hub;
+	struct ibv_send_wr *wr =
+		start_request(&hub->batch, 0, op->access ? IBV_WR_RDMA_WRITE : IBV_WR_SEND);
+	struct ibv_send_wr *proof;
+	int ret = set_payload(hub, op, wr, held);
+
+	if (op->flags & FI_REMOTE_CQ_DATA) {
+		wr->opcode = op->access ? IBV_WR_RDMA_WRITE_WITH_IMM : IBV_WR_SEND_WITH_IMM;
+		wr->imm_data = htonl((uint32_t)op->data);
+	}
+	if (!ret && op->access)
+		ret = set_target(op, wr, 0);
+	if (!ret && op->extra)
+		ret = add_extra(op, wr);
+	if (ret || !hub->device->is_iwarp || !needs_proof(conn, op->flags))
+		return ret ? ret : 1;
+	proof = start_request(&hub->batch, 1, IBV_WR_RDMA_READ);
+	proof->wr.rdma = wr->wr.rdma;
+	set_sink(hub, proof, 0);
+	ret = check_reads(conn);
+	return ret ? ret : 2;
+}
+
+static struct weft_verbs_window *window_of(const struct weft_op *op)
+{
+	return op->extra ? ((const struct verbs_extra *)op->extra)->window : NULL;
+}
+
+static int build(struct verbs_conn *conn, const struct weft_op *op, bool held)
+{
+	int ret;
+
+	if (op->flags & FI_ATOMIC)
+		return build_atomic(conn, op);
+	if (op->flags & FI_READ)
+		return build_read(conn, op);
+	if (weft_likely(!window_of(op)))
+		return build_push(conn, op, held);
+	ret = verbs_window_prepare(conn, op->extra, start_request(&conn->hub->batch, 0, 0));
+	return ret ? ret : 1;
+}
+
+static void take_back(struct verbs_conn *conn, size_t count)
+{
+	while (count--)
+		verbs_work_free(conn->hub, verbs_work_of(conn->sends.prev));
+}
+
+/* Give the requests that were built their records, and add them to the batch. */
+static int enqueue(struct verbs_conn *conn, const struct weft_op *op, size_t count)
+{
+	struct verbs_batch *batch = &conn->hub->batch;
+	struct ibv_send_wr *wrs = &batch->wrs[batch->count];
+	bool is_atomic = op->flags & FI_ATOMIC;
+	struct verbs_work *work = NULL;
+
+	for (size_t i = 0; i < count; i++) {
+		work = verbs_work_new(conn->hub, &conn->sends);
+		if (!work) {
+			take_back(conn, i);
+			return -FI_ENOMEM;
+		}
+		work->conn = conn;
+		work->is_part = i + 1 < count;
+		wrs[i].wr_id = (uintptr_t)work;
+	}
+	if (!work)
+		return -FI_EINVAL;
+	work->context = op->context;
+	work->window = window_of(op);
+	work->flags = work->window ? op->flags & ~FI_MSG : op->flags;
+	work->len = op->len;
+	conn->unsignalled += (uint32_t)count;
+	work->signalled = op->flags & FI_COMPLETION || conn->unsignalled >= VERBS_SIGNAL_INTERVAL ||
+			  work->window || weft_portal_is_counted(conn->portal, op->flags);
+	if (work->signalled) {
+		wrs[count - 1].send_flags |= IBV_SEND_SIGNALED;
+		conn->unsignalled = 0;
+	}
+	/* The API orders an atomic as a write, and the device as a read. */
+	if (op->flags & FI_FENCE || (conn->after_atomic && !is_atomic))
+		wrs->send_flags |= IBV_SEND_FENCE;
+	conn->after_atomic = is_atomic;
+	conn->send_count += (uint32_t)count;
+	batch->count += count;
+	batch->conn = conn;
+	if (work->window)
+		verbs_window_queued(conn, op->extra);
+	return 0;
+}
+
+/* These operations were accepted, so if the device refuses one, the connection must end. */
+void verbs_submit(struct verbs_hub *hub)
+{
+	struct verbs_batch *batch = &hub->batch;
+	struct ibv_send_wr *end = batch->wrs + batch->count, *bad = batch->wrs;
+	int ret;
+
+	if (!batch->count)
+		return;
+	batch->count = 0;
+	if (batch->conn->state != VERBS_OPEN)
+		return;
+	for (struct ibv_send_wr *wr = batch->wrs; wr < end; wr++)
+		wr->next = wr + 1 < end ? wr + 1 : NULL;
+	ret = abs(ibv_post_send(batch->conn->qp, batch->wrs, &bad));
+	if (weft_unlikely(ret)) {
+		verbs_fail(batch->conn, FI_ECONNABORTED, "the device refuses a request: %s",
+			   weft_strerror(ret));
+		end = bad ? bad : batch->wrs;
+	}
+	hub->stats.posts++;
+	for (struct ibv_send_wr *wr = batch->wrs; wr < end; wr++) {
+		verbs_work_with(wr->wr_id)->posted = true;
+		hub->stats.requests++;
+		hub->stats.signalled += !!(wr->send_flags & IBV_SEND_SIGNALED);
+		hub->stats.inlined += !!(wr->send_flags & IBV_SEND_INLINE);
+	}
+}
+
+/* There must be room for the longest operation, and after it for the marker. */
+static bool is_full(const struct verbs_conn *conn)
+{
+	return conn->send_count + WEFT_IOV_MAX + 1 > conn->send_depth;
+}
+
+int verbs_send(void *impl, const struct weft_op *op)
+{
+	struct verbs_conn *conn = verbs_conn_of(op->portal);
+	struct verbs_hub *hub = impl;
+	bool held = op->flags & FI_MORE || conn->batching;
+	int ret;
+
+	if (hub->batch.conn != conn || is_full(conn))
+		verbs_submit(hub);
+	if (weft_unlikely(is_full(conn))) /* A program that only injects may never read its CQ. */
+		verbs_poll(hub);
+	if (weft_unlikely(conn->state != VERBS_OPEN))
+		return weft_refuse(&verbs_log, FI_ENOTCONN, "the endpoint is not connected%s%s",
+				   conn->err ? ": " : "", conn->cause);
+	ret = is_full(conn) ? -FI_EAGAIN : build(conn, op, held);
+	if (ret > 0)
+		ret = enqueue(conn, op, (size_t)ret);
+	if (!held || hub->batch.count >= VERBS_BATCH)
+		verbs_submit(hub);
+	return ret;
+}
+
+static void retire(struct verbs_conn *conn, struct verbs_work *work, enum ibv_wc_status status)
+{
+	struct weft_completion done = {
+		{ .op_context = work->context, .flags = work->flags, .len = work->len },
+		FI_ADDR_NOTAVAIL
+	};
+	struct weft_error error = { 0 };
+
+	if (weft_unlikely(!work->posted))
+		status = IBV_WC_WR_FLUSH_ERR;
+	if (weft_unlikely(work->status))
+		status = work->status;
+	if (weft_unlikely(status))
+		error = verbs_blame(conn, status, false);
+	if (work->is_part)
+		verbs_work_of(work->node.next)->status = status;
+	if (work->window)
+		verbs_window_done(work->window);
+	conn->send_count--;
+	verbs_work_free(conn->hub, work);
+	if (done.entry.flags)
+		weft_portal_complete(conn->portal, &done, status ? &error : NULL);
+}
+
+/* A request that fails always has an entry, so the earlier ones that had none have succeeded. */
+void verbs_sent(struct verbs_work *work, enum ibv_wc_status status)
+{
+	struct verbs_conn *conn = work->conn;
+
+	weft_list_for_each(node, &conn->sends) {
+		bool is_last = node == &work->node;
+
+		retire(conn, verbs_work_of(node), is_last ? status : IBV_WC_SUCCESS);
+		if (is_last)
+			break;
+	}
+}
+
+void verbs_post_marker(struct verbs_conn *conn)
+{
+	struct verbs_work *work = verbs_work_new(conn->hub, &conn->sends);
+	struct ibv_send_wr *bad, wr = { .wr_id = (uintptr_t)work,
+					.opcode = IBV_WR_RDMA_WRITE,
+					.send_flags = IBV_SEND_SIGNALED };
+
+	if (!work)
+		return;
+	work->conn = conn;
+	work->signalled = true;
+	work->posted = !ibv_post_send(conn->qp, &wr, &bad);
+	conn->send_count++;
+}
+
+void verbs_cancel_sends(struct verbs_conn *conn, bool flushed)
+{
+	weft_list_for_each(node, &conn->sends) {
+		flushed &= !verbs_work_of(node)->signalled;
+		retire(conn, verbs_work_of(node), flushed ? IBV_WC_SUCCESS : IBV_WC_WR_FLUSH_ERR);
+	}
+}
