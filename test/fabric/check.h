@@ -53,12 +53,13 @@ struct check_case {
 	enum fi_wait_obj eq_wait_obj; /* FI_WAIT_UNSPEC */
 	size_t cq_size;
 	bool threaded;
-	int ranks;	     /* 2 */
-	int seconds;	     /* 30 */
-	const char *setting; /* "NAME=VALUE" */
-	bool weft_only;	     /* It tests a promise of Weft's that the API does not make. */
-	bool no_insert;	     /* The addresses are swapped, but not inserted. */
-	bool no_endpoint;    /* It opens its own. With FI_EP_MSG, rank 1 is listening. */
+	int ranks;	      /* 2 */
+	int seconds;	      /* 30 */
+	const char *setting;  /* "NAME=VALUE" */
+	bool weft_only;	      /* It tests a promise of Weft's that the API does not make. */
+	const char *provider; /* It is only for those whose name has this in it. */
+	bool no_insert;	      /* The addresses are swapped, but not inserted. */
+	bool no_endpoint;     /* It opens its own. With FI_EP_MSG, rank 1 is listening. */
 	bool untagged; /* FI_MSG in place of FI_TAGGED: the rig's sends and receives drop their
 			  tags. */
 	bool one_host;
@@ -299,6 +300,10 @@ void check_logged(const char *file, int line, const char *part);
 const char *rig_link(const struct rig *rig);
 /* The provider reaches only this host, so its services are names, not ports. */
 bool rig_is_local(const struct rig *rig);
+/* It runs on datagrams, so a send completes only once the peer has made a call. */
+bool rig_needs_acks(const struct rig *rig);
+/* It runs on connections, where a peer that makes no call may take as few as four messages. */
+bool rig_needs_credit(const struct rig *rig);
 size_t rig_heap_bytes(void);
 size_t rig_count_entries(const char *directory);
 

@@ -248,10 +248,12 @@ CHECK_CASE(first_send_is_queued_for_a_busy_peer, .weft_only = true, .types = ON_
 
 CHECK_CASE(completed_sends_survive_a_close, .weft_only = true)
 {
-	const size_t count = 20, len = 1000;
+	const size_t count = rig_needs_credit(rig) ? 4 : 20, len = 1000;
 	char *buf = rig_alloc(rig, len);
 
 	rig_warm_up(rig);
+	while (rig->rank && rig_needs_acks(rig) && !rig_has_news(rig, 0))
+		rig_poll(rig);
 	require(!rig->rank || rig_hear(rig, 0, NULL));
 	for (size_t i = 0; i < count; i++) {
 		if (rig->rank) {

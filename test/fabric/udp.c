@@ -5,6 +5,7 @@
  */
 #include <arpa/inet.h>
 #include <poll.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <weft/options.h>
@@ -12,6 +13,7 @@
 #include "test/fabric/check.h"
 
 #define ON_LOOPBACK .types = ON_DGRAM, .untagged = true, .ranks = 1, .adjust = move_to_loopback
+#define IN_GROUPS (-1)	 /* A variant, as AF_INET6 is. */
 #define GROUP 0xefff3e01 /* 239.255.62.1, which is for local use. */
 
 union address {
@@ -20,12 +22,15 @@ union address {
 	struct sockaddr_in6 in6;
 };
 
-static struct fi_info *info_at(struct rig *rig, const char *node)
+static struct fi_info *info_at(struct rig *rig, const char *node, uint64_t caps)
 {
 	struct fi_info *hints = rig_hints(rig), *info = NULL;
 
+	hints->caps |= caps;
 	fi_getinfo(TOOL_API_VERSION, node, "0", FI_SOURCE | FI_NUMERICHOST, hints, &info);
 	fi_freeinfo(hints);
+	if (!info && caps)
+		check_lacks("the provider does not claim FI_MULTICAST");
 	if (!info)
 		check_skip("it has no offer at %s", node);
 	return info;
@@ -36,7 +41,8 @@ static void move_to_loopback(struct rig *rig)
 	if (rig->info->ep_attr->protocol != FI_PROTO_UDP)
 		check_skip("its protocol is not UDP");
 	fi_freeinfo(rig->info);
-	rig->info = info_at(rig, rig->check->variant == AF_INET6 ? "::1" : "127.0.0.1");
+	rig->info = info_at(rig, rig->check->variant == AF_INET6 ? "::1" : "127.0.0.1",
+			    rig->check->variant == IN_GROUPS ? FI_MULTICAST : 0);
 }
 
 static union address own_address(const struct rig *rig)
@@ -301,6 +307,50 @@ CHECK_CASE(a_closed_ipv6_port_is_reported_if_asked, REPORTING, .variant = AF_INE
 	hear_of_a_closed_port(rig);
 }
 
+/* With reports, the kernel says when an interface has no room. test/scripts/udp slows one down. */
+CHECK_CASE(a_long_burst_waits_for_room, REPORTING)
+{
+	enum { BURST = 200 };
+	union address name;
+	int fd = open_plain(rig, &name);
+	struct op *last = NULL;
+
+	require_ok(ask_for_reports(rig, true));
+	rig->peer = rig_insert_name(rig, rig->av, &name);
+	for (size_t i = 0; i < BURST; i++)
+		last = send_numbered(rig, i, i % 50 == 10 ? FI_INJECT : FI_MORE);
+	await(rig, last, 0);
+	require_equal(rig->completions, BURST);
+	for (size_t i = 0; i < BURST; i++)
+		require_input(fd, 50, i);
+	close(fd);
+}
+
+CHECK_CASE(a_child_keeps_no_closed_port_open, REPORTING, .seconds = 10)
+{
+	struct fid_ep *gone = rig_new_endpoint(rig, rig->info, rig->cq);
+	int hold[2];
+	pid_t pid;
+
+	require_ok(fi_getname(&gone->fid, &nobody, &(size_t){ sizeof(nobody) }));
+	require_ok(pipe(hold));
+	pid = fork();
+	require(pid >= 0);
+	if (!pid) {
+		close(hold[1]);
+		_exit((int)read(hold[0], &(char){ 0 }, 1));
+	}
+	require_closed(gone);
+	require_ok(ask_for_reports(rig, true));
+	rig->intercept = take_report;
+	rig->peer = rig_insert_name(rig, rig->av, &nobody);
+	post(rig, fi_inject(rig->ep, "x", 1, rig->peer));
+	await_reports(rig, 1);
+	close(hold[0]);
+	close(hold[1]);
+	require_equal(waitpid(pid, NULL, 0), pid);
+}
+
 static void ask_and_rename(struct rig *rig)
 {
 	struct fid *fid = &rig->ep->fid;
@@ -335,7 +385,7 @@ static void bind_events(struct rig *rig)
 	require_ok(fi_ep_bind(rig->ep, &rig->eq->fid, 0));
 }
 
-#define JOINING ON_LOOPBACK, .caps = FI_MULTICAST, .prepare = bind_events, .weft_only = true
+#define JOINING ON_LOOPBACK, .variant = IN_GROUPS, .prepare = bind_events, .weft_only = true
 
 /* The endpoint's port keeps the groups of two runs apart. */
 static union address group_address(const struct rig *rig, uint32_t number)

@@ -8,7 +8,9 @@
 
 #define API FI_VERSION(1, 17)
 
-/* The providers in the answer, such as "weft tcp shm", or "" if there is none. */
+static bool with_layers;
+
+/* The providers in the answer, such as "weft tcp udp shm", or "" if there is none. */
 static const char *providers_for(const struct fi_info *hints)
 {
 	static char buf[128];
@@ -18,7 +20,8 @@ static const char *providers_for(const struct fi_info *hints)
 
 	assert_returns(ret, infos ? 0 : -FI_ENODATA);
 	for (struct fi_info *info = infos; info; info = info->next)
-		if (!strstr(buf, info->fabric_attr->prov_name))
+		if (!strstr(buf, info->fabric_attr->prov_name) &&
+		    (with_layers || !strstr(info->fabric_attr->prov_name, "ofi_")))
 			weft_text_add(&text, "%s%s", text.used ? " " : "",
 				      info->fabric_attr->prov_name);
 	weft_info_free(infos);
@@ -37,17 +40,34 @@ static const char *providers_with(const char *name, const char *value)
 	return providers;
 }
 
+static void layers_follow_their_providers(void **state)
+{
+	with_layers = true;
+	assert_string_equal(providers_with("FI_PROVIDER", "^weft,shm"),
+			    "tcp udp tcp;ofi_rxm udp;ofi_rxd");
+	assert_string_equal(providers_with("FI_PROVIDER", "udp"), "udp udp;ofi_rxd");
+	assert_string_equal(providers_with("FI_PROVIDER", "RXM"), "tcp;ofi_rxm");
+	assert_string_equal(providers_with("FI_PROVIDER", "tcp;^ofi_rxm"), "tcp");
+	assert_string_equal(providers_with("FI_PROVIDER", "udp;ofi_rxm"), "");
+	setenv("FI_OFI_MRAIL_ADDR", "127.0.0.1", 1);
+	assert_string_equal(providers_with("FI_PROVIDER", "ofi_mrail"), "ofi_mrail");
+	assert_string_equal(providers_with("FI_PROVIDER", "udp;ofi_rxd;ofi_mrail"),
+			    "udp;ofi_rxd;ofi_mrail");
+	unsetenv("FI_OFI_MRAIL_ADDR");
+	with_layers = false;
+}
+
 static void fi_provider_filters(void **state)
 {
-	assert_string_equal(providers_with("FI_PROVIDER", " "), "weft tcp shm");
+	assert_string_equal(providers_with("FI_PROVIDER", " "), "weft tcp udp shm");
 	assert_string_equal(providers_with("FI_PROVIDER", "SHM, tcp,"), "tcp shm");
-	assert_string_equal(providers_with("FI_PROVIDER", "^weft,shm"), "tcp");
-	assert_string_equal(providers_with("FI_PROVIDER", "^weft,^tcp"), "shm");
+	assert_string_equal(providers_with("FI_PROVIDER", "^weft,shm"), "tcp udp");
+	assert_string_equal(providers_with("FI_PROVIDER", "^weft,^tcp"), "udp shm");
 	assert_string_equal(providers_with("FI_PROVIDER", "efa,shm"), "shm");
 	assert_string_equal(providers_with("FI_PROVIDER", "tc"), "");
 	assert_contains(
 		take_log(NULL),
-		"FI_PROVIDER=\"tc\" is not valid: it accepts a list that leaves one of weft, tcp, shm");
+		"FI_PROVIDER=\"tc\" is not valid: it accepts a list that leaves one of weft, tcp, udp, shm");
 }
 
 static void filters_know_layered_names(void **state)
@@ -87,12 +107,12 @@ static void a_misspelt_name_gets_the_nearest(void **state)
 	};
 
 	for (size_t i = 0; i < WEFT_ARRAY_SIZE(cases); i++) {
-		assert_string_equal(providers_with(cases[i][0], "1"), "weft tcp shm");
+		assert_string_equal(providers_with(cases[i][0], "1"), "weft tcp udp shm");
 		assert_contains(take_log(NULL), cases[i][1]);
 	}
-	assert_string_equal(providers_with("FI_WEFT_LINKS", " TCP, shm,"), "weft tcp shm");
+	assert_string_equal(providers_with("FI_WEFT_LINKS", " TCP, shm,"), "weft tcp udp shm");
 	assert_string_equal(take_log(NULL), "");
-	assert_string_equal(providers_with("FI_TCP_IFACE", "nowhere0, lo,"), "weft tcp shm");
+	assert_string_equal(providers_with("FI_TCP_IFACE", "nowhere0, lo,"), "weft tcp udp shm");
 }
 
 static void a_malformed_setting_names_itself(void **state)
@@ -102,11 +122,12 @@ static void a_malformed_setting_names_itself(void **state)
 	} cases[] = {
 		{ "FI_WEFT_UNEXPECTED_MAX", "lots", "", "a size in bytes" },
 		{ "FI_WEFT_TIMEOUT_MS", "5", "", "from 100 to" },
-		{ "FI_WEFT_LINKS", "shm,ucx", "tcp shm", "shm, tcp or both" },
-		{ "FI_WEFT_LINKS", "^shm,tcp", "tcp shm", "shm, tcp or both" },
-		{ "FI_SHM_DISABLE_CMA", "maybe", "tcp", "yes, true, on" },
-		{ "FI_TCP_PORT_LOW_RANGE", "70000", "shm", "from 0 to 65535" },
-		{ "FI_TCP_IFACE", "nowhere0", "shm", "lo" },
+		{ "FI_WEFT_LINKS", "shm,ucx", "tcp udp shm", "shm, tcp or both" },
+		{ "FI_WEFT_LINKS", "^shm,tcp", "tcp udp shm", "shm, tcp or both" },
+		{ "FI_SHM_DISABLE_CMA", "maybe", "tcp udp", "yes, true, on" },
+		{ "FI_TCP_PORT_LOW_RANGE", "70000", "udp shm", "from 0 to 65535" },
+		{ "FI_TCP_IFACE", "nowhere0", "udp shm", "lo" },
+		{ "FI_UDP_IFACE", "nowhere0", "weft tcp shm", "lo" },
 	};
 
 	for (size_t i = 0; i < WEFT_ARRAY_SIZE(cases); i++) {
@@ -173,7 +194,7 @@ static void what_cannot_be_honoured_is_refused_by_name(void **state)
 	assert_refuses(tx_attr->comp_order, 0x1ff, "FI_ORDER_STRICT");
 	assert_refuses(tx_attr->inject_size, 1 << 20,
 		       "tx_attr->inject_size: wanted 1048576, offered");
-	assert_refuses(ep_attr->type, FI_EP_DGRAM, "ep_attr->type: wanted FI_EP_DGRAM");
+	assert_refuses(ep_attr->type, (enum fi_ep_type)77, "ep_attr->type: wanted");
 	assert_refuses(domain_attr->cq_data_size, 9, "cq_data_size");
 	assert_refuses(domain_attr->threading, (enum fi_threading)77, "threading");
 	assert_refuses(addr_format, FI_SOCKADDR_IB, "addr_format");
@@ -283,6 +304,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(fi_provider_filters),
+		cmocka_unit_test(layers_follow_their_providers),
 		cmocka_unit_test(filters_know_layered_names),
 		cmocka_unit_test(a_misspelt_name_gets_the_nearest),
 		cmocka_unit_test(a_malformed_setting_names_itself),
