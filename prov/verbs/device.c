@@ -69,6 +69,7 @@ static void read_limits(struct verbs_device *device, const struct ibv_device_att
 							IBV_DEVICE_MEM_WINDOW_TYPE_2B);
 	device->has_atomics = attr->atomic_cap != IBV_ATOMIC_NONE && !device->is_iwarp;
 	device->max_msg_size = (uint32_t)weft_min(port->max_msg_sz, INT32_MAX);
+	device->mtu = 128U << port->active_mtu;
 	device->tx_depth = clamp((int)depth - VERBS_SPARE_SLOTS, DEPTH_MAX);
 	device->rx_depth = (uint32_t)weft_min(depth, DEPTH_MAX);
 	device->max_cqe = clamp(attr->max_cqe, INT32_MAX);

@@ -4,6 +4,7 @@
 
 #include <weft/plugin.h>
 
+#include "prov/verbs/datagram.h"
 #include "prov/verbs/msg.h"
 
 #define NOT_CONNECTED (FI_SOURCE | FI_SOURCE_ERR | FI_SHARED_AV)
@@ -69,20 +70,24 @@ static void describe(struct fi_info *info, const struct verbs_device *device)
 	describe_domain(info->domain_attr, device);
 }
 
+static void describe_with_data(struct fi_info *info, const struct verbs_device *device)
+{
+	describe(info, device);
+	info->mode = info->rx_attr->mode = FI_RX_CQ_DATA;
+	info->domain_attr->cq_data_size = sizeof(uint32_t);
+}
+
 static int add_offer(struct fi_info ***end, const struct fi_info *place,
-		     const struct verbs_device *device, bool with_data)
+		     const struct verbs_device *device,
+		     void (*fill)(struct fi_info *info, const struct verbs_device *device))
 {
 	struct fi_info *info = **end = weft_info_alloc();
 
 	if (!info)
 		return -FI_ENOMEM;
 	*end = &info->next;
-	describe(info, device);
+	fill(info, device);
 	info->addr_format = place->addr_format;
-	if (with_data) {
-		info->mode = info->rx_attr->mode = FI_RX_CQ_DATA;
-		info->domain_attr->cq_data_size = sizeof(uint32_t);
-	}
 	return weft_info_locate(info, place->fabric_attr->name, device->name, place->src_addr,
 				place->dest_addr, place->src_addrlen);
 }
@@ -104,8 +109,10 @@ static int offer_at(struct weft_query *query, const struct fi_info *place, struc
 				   weft_strerror(ret));
 	if (ret)
 		return 0;
-	ret = device->is_iwarp ? 0 : add_offer(end, place, device, true);
-	return ret ? ret : add_offer(end, place, device, false);
+	ret = device->is_iwarp ? 0 : add_offer(end, place, device, describe_with_data);
+	ret = ret ? ret : add_offer(end, place, device, describe);
+	return ret || device->is_iwarp ? ret :
+					 add_offer(end, place, device, verbs_datagram_describe);
 }
 
 /* An interface whose port is down is often down itself, and so was never looked at. */
@@ -165,6 +172,8 @@ static int offer(struct weft_query *query, struct fi_info **offers)
 
 static int endpoint(struct weft_ep *ep)
 {
+	if (weft_ep_kind(ep) == WEFT_EP_ADDRESSED)
+		return verbs_datagram_endpoint(ep);
 	return weft_ep_kind(ep) == WEFT_EP_PASSIVE ? verbs_passive_open(ep) : verbs_hub_open(ep);
 }
 

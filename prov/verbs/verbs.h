@@ -25,7 +25,7 @@ struct verbs_device {
 	bool is_iwarp;
 	bool is_siw; /* It flushes within the call that fails a queue pair, and never later. */
 	bool has_windows, has_atomics;
-	uint32_t max_msg_size, inline_size;
+	uint32_t max_msg_size, inline_size, mtu;
 	uint32_t tx_depth, rx_depth, max_cqe;
 	uint32_t sges, read_sges;
 	uint8_t inbound_reads, outbound_reads;
