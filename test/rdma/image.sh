@@ -125,7 +125,7 @@ make_guest() {
 	siw=$cache/siw-$release.ko
 	[[ $driver != siw ]] || once "$siw" make_siw
 	image=$cache/image-$({
-		echo "$release $address ${machine[*]}"
+		echo "$release $address $khz ${machine[*]}"
 		stat -Lc %Y "$qemu"
 		declare -f start make_initrd
 		cat "$here/init"
