@@ -36,14 +36,6 @@ bool weft_module_is_loading(void)
 	return loading;
 }
 
-/* libibverbs takes the same variable for the root. */
-static void rdma_directory(char path[PATH_MAX])
-{
-	const char *root = secure_getenv("SYSFS_PATH");
-
-	snprintf(path, PATH_MAX, "%s/class/infiniband_verbs", root ? root : "/sys");
-}
-
 static int is_rdma_device(const struct dirent *file)
 {
 	return !strncmp(file->d_name, "uverbs", strlen("uverbs"));
@@ -52,12 +44,13 @@ static int is_rdma_device(const struct dirent *file)
 /* Return how many there are, or an error that says nothing of the host. */
 static int count_rdma_devices(void)
 {
+	const char *root = secure_getenv("SYSFS_PATH"); /* As libibverbs does. */
 	const struct dirent *file;
 	char path[PATH_MAX];
 	int count = 0;
 	DIR *dir;
 
-	rdma_directory(path);
+	snprintf(path, sizeof(path), "%s/class/infiniband_verbs", root ? root : "/sys");
 	dir = opendir(path);
 	if (!dir)
 		return errno == EMFILE || errno == ENOMEM ? -errno : 0;
@@ -75,8 +68,7 @@ static const struct weft_provider *start(struct weft_module *module, struct weft
 	const char *fault;
 
 	if (lacks_device) {
-		rdma_directory(dir);
-		weft_text_add(why, "this host has no RDMA device: there is none in %s", dir);
+		weft_text_add(why, "this host has no RDMA device");
 		return NULL;
 	}
 	weft_path_beside_library(DIRECTORY, dir);

@@ -7,6 +7,8 @@
 
 #include <rdma/fi_atomic.h>
 
+#include <weft/options.h>
+
 #include "test/fabric/check.h"
 
 #define DATAGRAMS .types = ON_DGRAM, .untagged = true
@@ -177,6 +179,60 @@ CHECK_CASE(a_datagram_to_nobody_disturbs_no_other, DATAGRAMS)
 		post(rig, fi_inject(rig->ep, "lost", 4, nobody));
 		require(!carry(rig, 8, 8) == !rig->rank);
 	}
+}
+
+/* Open an endpoint at @name, or at any if @addr is not yet set. Send to it until it has heard. */
+static struct fid_ep *reach_new_endpoint(struct rig *rig, char *name, fi_addr_t *addr)
+{
+	struct fid_ep *ep = rig_new_endpoint(rig, rig->info, rig->cq);
+	struct op *op = rig_alloc(rig, sizeof(*op));
+
+	if (*addr != FI_ADDR_NOTAVAIL)
+		require_ok(fi_setname(&ep->fid, name, rig->name_len));
+	require_ok(fi_enable(ep));
+	require_ok(fi_getname(&ep->fid, name, &(size_t){ ADDR_ROOM }));
+	if (*addr == FI_ADDR_NOTAVAIL)
+		*addr = rig_insert_name(rig, rig->av, name);
+	require_ok(fi_recv(ep, rig_alloc(rig, 1), 1, NULL, FI_ADDR_UNSPEC, op));
+	while (!op->done) {
+		post(rig, fi_inject(rig->ep, "x", 1, *addr));
+		rig_idle(rig, 0.05);
+	}
+	return ep;
+}
+
+CHECK_CASE(an_address_can_pass_to_another_endpoint, DATAGRAMS, .ranks = 1, .weft_only = true)
+{
+	fi_addr_t addr = FI_ADDR_NOTAVAIL;
+	char name[ADDR_ROOM] = { 0 };
+
+	for (int i = 0; i < 2; i++) {
+		struct fid_ep *ep = reach_new_endpoint(rig, name, &addr);
+
+		require_closed(ep);
+	}
+}
+
+CHECK_CASE(an_endpoint_that_has_closed_is_reported, DATAGRAMS, .ranks = 1, .weft_only = true)
+{
+	char name[ADDR_ROOM] = { 0 }, told[ADDR_ROOM] = { 0 };
+	struct fi_cq_err_entry entry = { .err_data = told, .err_data_size = sizeof(told) };
+	fi_addr_t addr = FI_ADDR_NOTAVAIL;
+	struct fid_ep *ep = reach_new_endpoint(rig, name, &addr);
+
+	require_closed(ep);
+	if (fi_setopt(&rig->ep->fid, FI_OPT_ENDPOINT, WEFT_OPT_REPORT_UNREACHABLE, &(bool){ true },
+		      sizeof(bool)))
+		check_skip("it lacks WEFT_OPT_REPORT_UNREACHABLE");
+	while (fi_cq_read(rig->cq, &(struct fi_cq_tagged_entry){ 0 }, 1) != -FI_EAVAIL) {
+		int ret = (int)fi_inject(rig->ep, "x", 1, addr);
+
+		require(!ret || ret == -FI_EAGAIN);
+		usleep(20000);
+	}
+	require_equal(fi_cq_readerr(rig->cq, &entry, 0), 1);
+	require_equal(entry.err, FI_ECONNREFUSED);
+	require(!memcmp(told, name, rig->name_len));
 }
 
 static void rest(struct rig *rig, int milliseconds)

@@ -121,6 +121,7 @@ __attribute__((constructor)) static void prepare(void)
 
 	weft_log_redirect(&ops);
 	setenv("FI_TCP_IFACE", "lo", 1);
+	setenv("SYSFS_PATH", "/nonexistent", 1); /* So that no RDMA device is found. */
 	unsetenv("FI_PROVIDER");
 	atexit(report_seed);
 }
