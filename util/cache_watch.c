@@ -243,9 +243,9 @@ bool weft_changes_read(struct weft_changes *changes,
 	uint32_t forks;
 	bool settled;
 
-	if (!has_watcher() || !watcher->running)
+	if (!has_watcher())
 		return true;
-	settled = is_settled();
+	settled = !watcher->running || is_settled();
 	turn = watcher->turn;
 	while (turn % 2 && watcher->turn == turn) /* The read has let its caller go on. */
 		usleep(1);

@@ -159,6 +159,11 @@ static void with_no_sound_way_it_turns_off_and_says_so(void **state)
 	in_a_child(be_refused, map(NULL, 1, PRIVATE, -1));
 }
 
+static void discard_first(char *memory)
+{
+	assert_ok(madvise(memory, PAGE, MADV_DONTNEED));
+}
+
 static void one_thread_starts_with_the_first_that_is_kept(void **state)
 {
 	char *memory = map(NULL, 2, PRIVATE, -1);
@@ -167,6 +172,7 @@ static void one_thread_starts_with_the_first_that_is_kept(void **state)
 	assert_false(hits_with(memory, 8, FI_REMOTE_READ));
 	assert_never_kept(map(NULL, 1, MAP_SHARED | MAP_ANONYMOUS, -1), 1);
 	assert_int_equal(watcher_mask(), 0);
+	in_a_child(discard_first, memory); /* A fork from before does not count. */
 	keep(memory, 1);
 	begin();
 	keep(memory, 2);
