@@ -35,9 +35,15 @@ struct weft_lower {
 	struct fid_domain *domain;
 	struct fid_cq *cq;
 	struct fid_eq *eq; /* Only for FI_EP_MSG. */
+	/* It has writes whose 32 bits of CQ data use up a receive. The CQ is then
+	 * FI_CQ_FORMAT_DATA. */
+	bool has_immediates;
 
 	struct weft_link *link; /* The rest is Weft's. */
-	struct weft_watch watches[2];
+	struct weft_lower_watch {
+		struct weft_watch watch;
+		struct weft_link *link;
+	} watches[2];
 	struct weft_timer nap;
 	bool can_wait;
 };
@@ -69,6 +75,10 @@ WEFT_API int weft_lower_name(struct weft_lower *lower, struct fid *fid, union we
  */
 WEFT_API bool weft_lower_import(struct weft_lower *lower, const void *bytes, size_t len,
 				union weft_addr *addr);
+
+/** weft_lower_rest() - Beside other links, leave an idle one unpolled until its queues have news.
+ */
+WEFT_API void weft_lower_rest(struct weft_lower *lower);
 
 /** weft_lower_arm() - Do a link's arm for the lower queues. Return: 0 or -FI_EAGAIN, not logged. */
 WEFT_API int weft_lower_arm(struct weft_lower *lower);

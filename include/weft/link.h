@@ -35,6 +35,7 @@ struct weft_link {
 	const char *lower;			/* The provider under a layer's link, or NULL. */
 	const struct weft_carrier_ops *carrier; /* NULL if it is the engine that has opened it. */
 	void *carrier_state;
+	bool is_alone; /* The endpoint has no other link to its peers. */
 	struct weft_ep *ep;
 	struct weft_loop *loop;
 	struct weft_log log;

@@ -49,6 +49,8 @@ void rxm_free(struct rxm_conn *conn)
 	struct rxm *rxm = rxm_of(conn->channel.link);
 
 	conn->queue->promised -= conn->window;
+	conn->queue->users--;
+	rxm_ring_free(conn);
 	rxm->buffers_posted -= conn->own_queue.posted;
 	rxm_release(rxm, &conn->own_queue.buffers);
 	rxm_release(rxm, &conn->early);
@@ -65,10 +67,17 @@ static int open_endpoint(struct rxm_conn *conn, const struct fi_info *info)
 	struct rxm *rxm = rxm_of(conn->channel.link);
 	struct weft_lower *lower = &rxm->lower;
 	struct fi_ep_attr attr = *info->ep_attr;
+	struct fi_tx_attr tx = *info->tx_attr;
+	struct fi_rx_attr rx = *info->rx_attr;
 	struct fi_info wish = *info;
 	int ret;
 
+	/* A device takes memory for its queues, even of an idle peer. */
+	tx.size = weft_min(tx.size, RXM_WINDOW_MAX);
+	rx.size = weft_min(rx.size, RXM_WINDOW_MAX);
 	wish.ep_attr = &attr;
+	wish.tx_attr = &tx;
+	wish.rx_attr = &rx;
 	if (conn->queue == &rxm->shared)
 		attr.rx_ctx_cnt = FI_SHARED_CONTEXT;
 	ret = fi_endpoint(lower->domain, &wish, &conn->ep, NULL);
@@ -90,8 +99,8 @@ static int conn_open(struct rxm *rxm, const struct fi_info *info, enum rxm_state
 		     struct rxm_conn **out)
 {
 	struct rxm_conn *conn = *out = calloc(1, sizeof(*conn));
-	bool shares = rxm->shared.ep &&
-		      rxm->shared.promised + RXM_WINDOW_MIN <= rxm->lower.info->rx_attr->size;
+	bool shares = rxm->shared.ep && rxm_receives_needed(rxm, &rxm->shared, RXM_WINDOW_MIN) <=
+						rxm->lower.info->rx_attr->size;
 	int ret;
 
 	if (!conn)
@@ -100,6 +109,8 @@ static int conn_open(struct rxm *rxm, const struct fi_info *info, enum rxm_state
 	conn->state = state;
 	conn->queue = shares ? &rxm->shared : &conn->own_queue;
 	conn->queue->promised += conn->window = conn->credit = RXM_WINDOW_MIN;
+	conn->queue->users++;
+	rxm->link.polled = true;
 	weft_list_init(&conn->own_queue.buffers);
 	weft_list_init(&conn->early);
 	weft_list_init(&conn->sending);

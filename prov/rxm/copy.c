@@ -8,6 +8,15 @@
 /* A window is a list of these, one for each buffer. */
 #define RANGES_MAX (WEFT_WINDOW_MAX / sizeof(struct fi_rma_iov))
 
+const struct weft_setting weft_rxm_segment_size = {
+	.name = "FI_OFI_RXM_SEGMENT_SIZE",
+	.type = WEFT_SETTING_SIZE,
+	.fallback = UINT64_C(1) << 30,
+	.min = 4096,
+	.max = UINT64_C(1) << 40,
+	.help = "The most that ofi_rxm copies by one read or write of the provider under it.",
+};
+
 struct exposed {
 	size_t count;
 	struct fid_mr *regions[RANGES_MAX];
@@ -85,7 +94,8 @@ static struct fi_rma_iov range_at(const struct weft_copy *copy, size_t offset)
 static int post(struct job *job)
 {
 	struct rxm_conn *conn = job->op.conn;
-	struct weft_lower *lower = &rxm_of(conn->channel.link)->lower;
+	struct rxm *rxm = rxm_of(conn->channel.link);
+	struct weft_lower *lower = &rxm->lower;
 	const struct weft_copy *copy = job->copy;
 	struct fi_rma_iov range = range_at(copy, copy->offset + job->done);
 	struct iovec iov[WEFT_IOV_MAX];
@@ -95,7 +105,7 @@ static int post(struct job *job)
 
 	if (!weft_iov_slice(iov, copy->iov, copy->iov_count, job->done,
 			    weft_min(weft_min(copy->len - job->done, range.len),
-				     lower->info->ep_attr->max_msg_size)))
+				     rxm->segment_size)))
 		return -FI_EINVAL;
 	job->step = range.len = iov->iov_len;
 	if (!job->local && lower->info->domain_attr->mr_mode & FI_MR_LOCAL &&
@@ -109,6 +119,7 @@ static int post(struct job *job)
 	ret = copy->outward ? fi_writemsg(conn->ep, &msg, FI_COMPLETION | FI_DELIVERY_COMPLETE) :
 			      fi_readmsg(conn->ep, &msg, FI_COMPLETION);
 	if (!ret) {
+		rxm->segments++;
 		weft_list_remove(&job->op.node);
 		weft_list_append(&conn->copying, &job->op.node);
 	}

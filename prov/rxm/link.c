@@ -46,18 +46,33 @@ static WEFT_COLD void fail_all(struct rxm *rxm, int err)
 			 "the lower provider's completion queue has failed");
 }
 
+/* An entry has its data only if the provider has immediates. */
+static void take_entry(struct rxm *rxm, const struct fi_cq_data_entry *entry)
+{
+	struct rxm_op *op = entry->op_context;
+	size_t len = entry->len;
+
+	if (!op)
+		return;
+	if (op->kind == RXM_RECEIVE && rxm->lower.has_immediates &&
+	    entry->flags & FI_REMOTE_CQ_DATA)
+		len = rxm_ring_read(rxm, rxm_buffer_of(&op->node), (uint32_t)entry->data);
+	complete(rxm, op, len, 0);
+}
+
 /* Return whether there were any. */
 static bool read_completions(struct rxm *rxm)
 {
-	struct fi_cq_msg_entry entries[BATCH];
+	size_t size = rxm->lower.has_immediates ? sizeof(struct fi_cq_data_entry) :
+						  sizeof(struct fi_cq_msg_entry);
+	struct fi_cq_data_entry entries[BATCH];
 	ssize_t count = BATCH;
 	bool any = false;
 
 	for (int i = 0; i < BATCHES_PER_POLL && (count == BATCH || count == -FI_EAVAIL); i++) {
 		count = fi_cq_read(rxm->lower.cq, entries, BATCH);
 		for (ssize_t k = 0; k < count; k++)
-			if (entries[k].op_context)
-				complete(rxm, entries[k].op_context, entries[k].len, 0);
+			take_entry(rxm, (void *)((char *)entries + (size_t)k * size));
 		any |= count > 0 || (count == -FI_EAVAIL && read_error(rxm));
 	}
 	if (count < 0 && count != -FI_EAGAIN && count != -FI_EAVAIL && count != -FI_EINTR)
@@ -112,6 +127,10 @@ static bool poll_link(struct weft_link *link)
 	while (!worked && !weft_list_empty(&rxm->closed) &&
 	       now >= first_of(&rxm->closed)->quiet_since + STRAGGLE)
 		rxm_free(first_of(&rxm->closed));
+	if (!worked && weft_list_empty(&rxm->conns) && weft_list_empty(&rxm->closed)) {
+		rxm->events_due = 0;
+		weft_lower_rest(&rxm->lower);
+	}
 	return worked;
 }
 
@@ -173,6 +192,18 @@ static void forget_port(struct fi_info *info)
 	info->src_addrlen = 0;
 }
 
+static int read_settings(struct rxm *rxm)
+{
+	if (weft_setting_number(&weft_rxm_ring_slots, &rxm->ring_slots) ||
+	    weft_setting_number(&weft_rxm_ring_slot_size, &rxm->ring_slot_size) ||
+	    weft_setting_number(&weft_rxm_segment_size, &rxm->segment_size))
+		return -FI_EINVAL;
+	if (!rxm->lower.has_immediates || rxm->ring_slots < RXM_WINDOW_MIN)
+		rxm->ring_slots = 0;
+	rxm->segment_size = weft_min(rxm->segment_size, rxm->lower.info->ep_attr->max_msg_size);
+	return 0;
+}
+
 static int open_link(struct weft_link *link, union weft_addr *name)
 {
 	struct rxm *rxm = rxm_of(link);
@@ -192,7 +223,7 @@ static int open_link(struct weft_link *link, union weft_addr *name)
 				  "%s must carry %zu bytes in a message, and take %d receives",
 				  link->lower, sizeof(struct rxm_head) + RXM_PAYLOAD_MAX,
 				  RXM_WINDOW_MIN);
-	if (ret || (ret = start_listening(rxm, name))) {
+	if (ret || (ret = read_settings(rxm)) || (ret = start_listening(rxm, name))) {
 		close_link(link);
 		return ret;
 	}
@@ -208,6 +239,9 @@ static void figures(struct weft_link *link, weft_stats_visit *visit, void *arg)
 	struct rxm *rxm = rxm_of(link);
 
 	visit("messages", rxm->messages, arg);
+	visit("arrivals.ring", rxm->ring_messages, arg);
+	visit("arrivals.shared", rxm->shared_messages, arg);
+	visit("segments", rxm->segments, arg);
 	visit("receives.posted", rxm->buffers_posted, arg);
 	visit("receives.shared", rxm->shared.posted, arg);
 	visit("credit.messages", rxm->credit_messages, arg);

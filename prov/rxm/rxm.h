@@ -16,6 +16,10 @@
 /* A peer's credit starts here, and doubles whenever it runs out. */
 #define RXM_WINDOW_MIN 8
 #define RXM_WINDOW_MAX 128
+#define RXM_RINGS_MAX 16
+#define RXM_BUSY_AFTER 64 /* The messages that earn a peer a ring. */
+/* Where a message can wait for a receive, all the peers' first windows share this many. */
+#define RXM_IDLE_RECEIVES 256
 
 /* The private data of a connect and of an accept. Its first two members never change. */
 struct rxm_greeting {
@@ -27,7 +31,24 @@ struct rxm_head {
 	uint64_t token; /* The receiver's, since a shared context's entries name no connection. */
 	uint32_t number;
 	uint16_t credit;
-	uint16_t starved; /* The sender has used its last credit for data. */
+	uint16_t flags;
+};
+
+#define RXM_STARVED 1 /* The sender has used its last credit for data. */
+#define RXM_RING \
+	2 /* The payload is no data, but the place of a ring for the receiver to write to. */
+
+struct rxm_ring_place {
+	uint64_t addr, key;
+	uint16_t slots, slot_size;
+	uint32_t id;
+};
+
+struct rxm_ring {
+	struct rxm_ring_place place;
+	struct fid_mr *mr;
+	bool announced;
+	_Alignas(16) uint8_t slots[];
 };
 
 enum rxm_kind { RXM_SEND, RXM_RECEIVE, RXM_COPY };
@@ -43,17 +64,18 @@ struct rxm_op {
 struct rxm_buffer {
 	struct rxm_op op;
 	void *desc;
-	size_t len;    /* Of the payload. */
-	uint64_t mark; /* A send's place in the channel's count. */
+	const uint8_t *bytes; /* Where a received payload is: here, or in a ring. */
+	size_t len;	      /* Of the payload. */
+	uint64_t mark;	      /* A send's place in the channel's count. */
 	struct rxm_head head;
 	uint8_t payload[RXM_PAYLOAD_MAX];
 };
 
-/* Where receives are posted. There are never fewer than the credit that it has promised. */
+/* Where receives are posted: as many as it has promised, unless a message can wait for one. */
 struct rxm_queue {
 	struct fid_ep *ep;
 	struct weft_list buffers;
-	size_t posted, promised;
+	size_t posted, promised, users;
 };
 
 enum rxm_state { RXM_CALLING, RXM_ACCEPTING, RXM_OPEN, RXM_ENDING, RXM_DOWN, RXM_CLOSED };
@@ -81,6 +103,9 @@ struct rxm_conn {
 	bool unconfirmed;	  /* Its last message was an inject, which has no completion. */
 	bool lost_send;		  /* So nothing after it can be settled. */
 	struct weft_list to_copy, copying;
+
+	struct rxm_ring *ring; /* The one that the peer writes to, if it has been busy. */
+	struct rxm_ring_place peer_ring;
 };
 
 struct rxm {
@@ -95,6 +120,9 @@ struct rxm {
 	struct weft_timer retry;
 	uint64_t events_due;
 	size_t opening; /* Connections that wait for an event. */
+	struct rxm_conn *rings[RXM_RINGS_MAX];
+	uint64_t ring_slots, ring_slot_size, segment_size;
+	uint64_t ring_messages, shared_messages, segments;
 	uint64_t messages, credit_messages, stalls, buffers_posted;
 };
 
@@ -119,6 +147,8 @@ static inline void rxm_schedule(struct rxm_conn *conn)
 }
 
 extern const struct weft_link_ops weft_rxm_link;
+extern const struct weft_setting weft_rxm_ring_slots, weft_rxm_ring_slot_size,
+	weft_rxm_segment_size;
 
 /* connect.c: a connection's life. */
 int rxm_connect(struct weft_link *link, const union weft_addr *addr, struct weft_channel **channel);
@@ -131,6 +161,8 @@ void rxm_free(struct rxm_conn *conn);
 /* stream.c: messages and credit. */
 /* Post receives until the queue's promise is kept. Return whether it is. */
 bool rxm_keep_promise(struct rxm *rxm, struct rxm_queue *queue, struct rxm_conn *conn);
+/* The receives that it needs, if it were to promise @more. */
+size_t rxm_receives_needed(const struct rxm *rxm, const struct rxm_queue *queue, size_t more);
 void rxm_release(struct rxm *rxm, struct weft_list *buffers);
 size_t rxm_write(struct weft_channel *channel, const struct iovec *iov, size_t count);
 bool rxm_flushed(struct weft_channel *channel);
@@ -138,6 +170,14 @@ void rxm_on_sent(struct rxm_buffer *buffer, int err);
 void rxm_on_received(struct rxm *rxm, struct rxm_buffer *buffer, size_t len, int err);
 /* Send what waits, and give credit that is due. */
 void rxm_serve_stream(struct rxm_conn *conn);
+
+/* ring.c */
+/* Give a peer a ring, if its last message has made it a busy one. */
+void rxm_ring_consider(struct rxm_conn *conn);
+void rxm_ring_free(struct rxm_conn *conn);
+ssize_t rxm_ring_write(struct rxm_conn *conn, struct rxm_buffer *buffer, size_t len, bool inject);
+/* Point a receive's buffer at the slot that its immediate names. Return the length, or 0. */
+size_t rxm_ring_read(struct rxm *rxm, struct rxm_buffer *buffer, uint32_t data);
 
 /* copy.c: the lower provider's reads and writes. */
 int rxm_expose(struct weft_channel *channel, struct weft_exposure *exposure);

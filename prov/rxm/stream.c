@@ -19,7 +19,9 @@ static struct rxm_buffer *buffer_get(struct rxm *rxm, enum rxm_kind kind, struct
 	buffer->op.kind = kind;
 	buffer->op.conn = conn;
 	buffer->desc = desc;
+	buffer->bytes = buffer->payload;
 	buffer->len = 0;
+	buffer->head.flags = 0;
 	return buffer;
 }
 
@@ -34,9 +36,18 @@ void rxm_release(struct rxm *rxm, struct weft_list *buffers)
 		buffer_put(rxm, rxm_buffer_of(weft_list_pop(buffers)));
 }
 
+size_t rxm_receives_needed(const struct rxm *rxm, const struct rxm_queue *queue, size_t more)
+{
+	size_t first_windows = queue->users * RXM_WINDOW_MIN;
+
+	if (rxm->lower.info->domain_attr->resource_mgmt != FI_RM_ENABLED)
+		return queue->promised + more;
+	return queue->promised + more - first_windows + weft_min(first_windows, RXM_IDLE_RECEIVES);
+}
+
 bool rxm_keep_promise(struct rxm *rxm, struct rxm_queue *queue, struct rxm_conn *conn)
 {
-	while (queue->posted < queue->promised) {
+	while (queue->posted < rxm_receives_needed(rxm, queue, 0)) {
 		struct rxm_buffer *buffer =
 			buffer_get(rxm, RXM_RECEIVE, queue == &rxm->shared ? NULL : conn);
 
@@ -64,10 +75,16 @@ static bool transmit(struct rxm_conn *conn, struct rxm_buffer *buffer, bool may_
 	ssize_t ret;
 
 	buffer->head = (struct rxm_head){ conn->peer_token, conn->next_out, (uint16_t)credit,
-					  buffer->len && conn->credit == 2 };
-	ret = inject ? fi_inject(conn->ep, &buffer->head, len, FI_ADDR_UNSPEC) :
-		       fi_send(conn->ep, &buffer->head, len, buffer->desc, FI_ADDR_UNSPEC,
-			       &buffer->op);
+					  buffer->head.flags };
+	if (buffer->len && conn->credit == 2)
+		buffer->head.flags |= RXM_STARVED;
+	if (conn->peer_ring.slots && len <= conn->peer_ring.slot_size)
+		ret = rxm_ring_write(conn, buffer, len, inject);
+	else if (inject)
+		ret = fi_inject(conn->ep, &buffer->head, len, FI_ADDR_UNSPEC);
+	else
+		ret = fi_send(conn->ep, &buffer->head, len, buffer->desc, FI_ADDR_UNSPEC,
+			      &buffer->op);
 	if (ret == -FI_EAGAIN)
 		rxm_schedule(conn);
 	else if (ret)
@@ -177,6 +194,21 @@ static bool owes_much(const struct rxm_conn *conn)
 	return conn->owed >= conn->window / 2;
 }
 
+static void announce_ring(struct rxm_conn *conn)
+{
+	struct rxm *rxm = rxm_of(conn->channel.link);
+	struct rxm_buffer *buffer = conn->credit > 1 ? buffer_get(rxm, RXM_SEND, conn) : NULL;
+
+	if (!buffer)
+		return;
+	buffer->head.flags = RXM_RING;
+	buffer->len = sizeof(conn->ring->place);
+	memcpy(buffer->payload, &conn->ring->place, buffer->len);
+	conn->ring->announced = transmit(conn, buffer, true);
+	if (!conn->ring->announced)
+		buffer_put(rxm, buffer);
+}
+
 void rxm_serve_stream(struct rxm_conn *conn)
 {
 	struct rxm *rxm = rxm_of(conn->channel.link);
@@ -184,6 +216,8 @@ void rxm_serve_stream(struct rxm_conn *conn)
 	if (conn->first && !transmit(conn, conn->first, true))
 		return;
 	conn->first = NULL;
+	if (conn->ring && !conn->ring->announced)
+		announce_ring(conn);
 	if (!rxm_keep_promise(rxm, conn->queue, conn))
 		rxm_schedule(conn);
 	else if (owes_much(conn) && conn->credit)
@@ -196,9 +230,11 @@ void rxm_serve_stream(struct rxm_conn *conn)
 
 static void widen_window(struct rxm_conn *conn)
 {
-	size_t most = rxm_of(conn->channel.link)->lower.info->rx_attr->size;
+	struct rxm *rxm = rxm_of(conn->channel.link);
+	bool may_have_ring = conn->ring || (rxm->ring_slots && conn->next_in < RXM_BUSY_AFTER);
 
-	if (conn->window == RXM_WINDOW_MAX || conn->queue->promised + conn->window > most)
+	if (2 * conn->window > (may_have_ring ? rxm->ring_slots : RXM_WINDOW_MAX) ||
+	    rxm_receives_needed(rxm, conn->queue, conn->window) > rxm->lower.info->rx_attr->size)
 		return;
 	conn->queue->promised += conn->window;
 	conn->owed += conn->window;
@@ -210,9 +246,14 @@ static void take(struct rxm_conn *conn, struct rxm_buffer *buffer)
 	conn->next_in++;
 	conn->owed++;
 	conn->credit += buffer->head.credit;
-	if (buffer->head.starved)
+	rxm_ring_consider(conn);
+	if (buffer->head.flags & RXM_STARVED)
 		widen_window(conn);
-	weft_channel_feed(&conn->channel, buffer->payload, buffer->len);
+	if (!(buffer->head.flags & RXM_RING))
+		weft_channel_feed(&conn->channel, buffer->bytes, buffer->len);
+	else if (buffer->len == sizeof(conn->peer_ring) &&
+		 rxm_of(conn->channel.link)->lower.has_immediates)
+		memcpy(&conn->peer_ring, buffer->bytes, sizeof(conn->peer_ring));
 	buffer_put(rxm_of(conn->channel.link), buffer);
 }
 
@@ -245,6 +286,7 @@ void rxm_on_received(struct rxm *rxm, struct rxm_buffer *buffer, size_t len, int
 	weft_list_unlink(&buffer->op.node);
 	(conn ? conn->queue : &rxm->shared)->posted--;
 	rxm->buffers_posted--;
+	rxm->shared_messages += !conn && whole && buffer->bytes == buffer->payload;
 	buffer->len = len - sizeof(buffer->head);
 	if (!conn && whole)
 		conn = weft_tokens_find(&rxm->tokens, buffer->head.token);
@@ -265,4 +307,7 @@ void rxm_on_received(struct rxm *rxm, struct rxm_buffer *buffer, size_t len, int
 		take(conn, rxm_buffer_of(weft_list_pop(&conn->early)));
 	if (conn->blocked || owes_much(conn))
 		rxm_schedule(conn);
+	/* What waits for a receive may be the very message that would bring credit back. */
+	if (conn->queue->users * RXM_WINDOW_MIN > RXM_IDLE_RECEIVES)
+		rxm_keep_promise(rxm, conn->queue, conn);
 }

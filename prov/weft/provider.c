@@ -1,15 +1,18 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The weft provider: the engine over the links of shm and tcp, in that order of preference. */
+/* The weft provider: the engine over the links of shm, verbs and tcp, in that order of preference.
+ */
 #include <stdio.h>
 #include <string.h>
 
-#include <weft/link.h>
+#include <weft/layer.h>
 #include <weft/net.h>
 
 #define ADDR_MARK 'W'
-#define ADDR_VERSION 1
+#define ADDR_VERSION 2
 #define SCHEME "fi_weft://"
 #define FROM_SERVICE "?service"
+#define VERBS_PART "?verbs="
+#define SOCKET_PART_LEN offsetof(struct sockaddr_in6, sin6_scope_id)
 #define PROTOCOL_WEFT (1U << 31 | ADDR_MARK)
 
 /* Each part is an address of that provider, or zeros if the endpoint lacks the link. */
@@ -18,12 +21,13 @@ struct address {
 	uint8_t from_service; /* It was worked out from a node and a service, not handed over. */
 	uint8_t zero;
 	uint8_t shm[12];
-	uint8_t tcp[offsetof(struct sockaddr_in6, sin6_scope_id)];
+	uint8_t tcp[SOCKET_PART_LEN];
+	uint8_t verbs[SOCKET_PART_LEN];
 };
 
 static const struct weft_setting links_setting = {
 	.name = "FI_WEFT_LINKS",
-	.help = "The links that the weft provider may use (shm, tcp), or with a leading ^ may not.",
+	.help = "The links that the weft provider may use (shm, verbs, tcp), or with a leading ^ may not.",
 };
 
 static bool is_allowed(const char *link)
@@ -42,22 +46,42 @@ static int check_link_settings(struct weft_query *query, const char *link)
 
 static int check_links(struct weft_query *query)
 {
-	if (!weft_words_among(weft_setting_text(&links_setting), "self shm tcp") ||
+	if (!weft_words_among(weft_setting_text(&links_setting), "self shm verbs tcp") ||
 	    (!is_allowed("shm") && !is_allowed("tcp"))) {
 		weft_query_decline(query, "%s is not valid", links_setting.name);
-		return weft_setting_reject(&links_setting, "a list that leaves shm, tcp or both");
+		return weft_setting_reject(
+			&links_setting,
+			"a list of shm, verbs and tcp that leaves shm, tcp or both");
 	}
 	if (check_link_settings(query, "shm") || check_link_settings(query, "tcp"))
 		return -FI_EINVAL;
 	return 0;
 }
 
-static union weft_sockaddr tcp_part(const struct address *address)
+static union weft_sockaddr socket_part(const uint8_t *bytes)
 {
 	union weft_sockaddr sa = { 0 };
 
-	memcpy(&sa, address->tcp, sizeof(address->tcp));
+	memcpy(&sa, bytes, SOCKET_PART_LEN);
 	return sa;
+}
+
+static union weft_sockaddr tcp_part(const struct address *address)
+{
+	return socket_part(address->tcp);
+}
+
+static const char *normalize_socket_part(uint8_t *bytes)
+{
+	union weft_sockaddr sa = socket_part(bytes);
+	union weft_addr part;
+	const char *fault;
+
+	if (weft_is_zero(bytes, SOCKET_PART_LEN))
+		return NULL;
+	fault = weft_addr_import(weft_sockaddr_format_of(&sa), &part, &sa, sizeof(sa));
+	memcpy(bytes, &part, SOCKET_PART_LEN);
+	return fault;
 }
 
 static const struct weft_addr_format *shm_format(void)
@@ -68,7 +92,6 @@ static const struct weft_addr_format *shm_format(void)
 static const char *normalize(union weft_addr *addr)
 {
 	struct address *address = (struct address *)addr;
-	union weft_sockaddr sa = tcp_part(address);
 	const char *fault = NULL;
 	union weft_addr part;
 
@@ -78,27 +101,28 @@ static const char *normalize(union weft_addr *addr)
 		return "it is from another version of Weft";
 	if (!weft_is_zero(address->shm, sizeof(address->shm)))
 		fault = weft_addr_import(shm_format(), &part, address->shm, sizeof(address->shm));
-	if (fault || weft_is_zero(address->tcp, sizeof(address->tcp)))
-		return fault;
-	fault = weft_addr_import(weft_sockaddr_format_of(&sa), &part, &sa, sizeof(sa));
-	memcpy(address->tcp, &part, sizeof(address->tcp));
-	return fault;
+	fault = fault ? fault : normalize_socket_part(address->tcp);
+	return fault ? fault : normalize_socket_part(address->verbs);
 }
 
-/* "fi_weft://HOST:PORT/ID", with the part of an absent link left empty. */
+/* "fi_weft://HOST:PORT/ID", with the part of an absent link left empty, and then any of verbs. */
 static void print(const union weft_addr *addr, char *text)
 {
 	const struct address *address = (const struct address *)addr;
 	char shm[WEFT_ADDR_TEXT_MAX] = "://", tcp[WEFT_ADDR_TEXT_MAX] = "://";
-	union weft_sockaddr sa = tcp_part(address);
+	union weft_sockaddr sa = tcp_part(address), rdma = socket_part(address->verbs);
+	char verbs[WEFT_ADDR_TEXT_MAX] = "://";
 	union weft_addr part;
 
 	if (!weft_addr_import(shm_format(), &part, address->shm, sizeof(address->shm)))
 		shm_format()->print(&part, shm);
 	if (sa.any.sa_family)
 		weft_sockaddr_format_of(&sa)->print(&sa.addr, tcp);
-	snprintf(text, WEFT_ADDR_TEXT_MAX, "fi_weft%.80s/%.40s%s", strstr(tcp, "://"),
-		 strstr(shm, "://") + strlen("://"), address->from_service ? FROM_SERVICE : "");
+	if (rdma.any.sa_family)
+		weft_sockaddr_format_of(&rdma)->print(&rdma.addr, verbs);
+	snprintf(text, WEFT_ADDR_TEXT_MAX, "fi_weft%.56s/%.24s%s%s%.53s", strstr(tcp, "://"),
+		 strstr(shm, "://") + strlen("://"), address->from_service ? FROM_SERVICE : "",
+		 rdma.any.sa_family ? VERBS_PART : "", strstr(verbs, "://") + strlen("://"));
 }
 
 /* A name that was handed over must be met exactly: its port may have passed to another process. */
@@ -130,14 +154,14 @@ static int name_by_service(struct address *address)
 	return ret;
 }
 
-static int resolve_tcp(struct weft_query *query, struct address *address)
+static int resolve_socket(struct weft_query *query, uint8_t *part)
 {
 	union weft_sockaddr sa = { 0 }, six = { .any.sa_family = AF_INET6 };
 	int ret = weft_sockaddr_format_of(&sa)->resolve(query, &sa.addr);
 
 	if (ret)
 		ret = weft_sockaddr_format_of(&six)->resolve(query, &sa.addr);
-	memcpy(address->tcp, &sa, sizeof(address->tcp));
+	memcpy(part, &sa, SOCKET_PART_LEN);
 	return ret;
 }
 
@@ -159,11 +183,16 @@ static int parse(struct weft_query *query, struct address *address)
 		return weft_query_decline(query, "that is too long for a weft address");
 	snprintf(text, sizeof(text), "fi_sockaddr://%.*s", (int)(id - host), host);
 	if (id != host)
-		ret = resolve_tcp(&part, address);
+		ret = resolve_socket(&part, address->tcp);
 	if (!ret && *id && strcspn(id + 1, "?")) {
 		snprintf(text, sizeof(text), "fi_shm://%.*s", (int)strcspn(id + 1, "?"), id + 1);
 		ret = shm_format()->resolve(&part, &shm);
 		memcpy(address->shm, &shm, sizeof(address->shm));
+	}
+	if (!ret && strstr(id, VERBS_PART)) {
+		snprintf(text, sizeof(text), "fi_sockaddr://%s",
+			 strstr(id, VERBS_PART) + strlen(VERBS_PART));
+		ret = resolve_socket(&part, address->verbs);
 	}
 	address->from_service = !!strstr(id, FROM_SERVICE);
 	if (ret)
@@ -179,7 +208,7 @@ static int resolve(struct weft_query *query, union weft_addr *addr)
 	*address = (struct address){ .mark = ADDR_MARK, .version = ADDR_VERSION };
 	if (is_printed(query))
 		return parse(query, address);
-	ret = resolve_tcp(query, address);
+	ret = resolve_socket(query, address->tcp);
 	return ret ? ret : name_by_service(address);
 }
 
@@ -269,16 +298,31 @@ static int offer(struct weft_query *query, struct fi_info **offers)
 				sizeof(src));
 }
 
+static bool has_verbs(void)
+{
+	struct weft_query query = { .lower = "verbs" };
+	struct fi_info *offers = NULL;
+	bool found = is_allowed("verbs") && weft_provider_find("verbs") &&
+		     !weft_layer_offer(&query, FI_EP_MSG, 0, &offers);
+
+	weft_info_free(offers);
+	return found;
+}
+
 static int endpoint(struct weft_ep *ep)
 {
 	const struct address *name = weft_ep_info(ep)->src_addr;
-	struct weft_route routes[2];
+	struct weft_route routes[3];
 	size_t count = 0;
 
 	if (is_allowed("shm"))
 		routes[count++] = (struct weft_route){ weft_provider_find("shm")->link,
 						       offsetof(struct address, shm),
 						       sizeof(name->shm), NULL };
+	if (tcp_part(name).any.sa_family && has_verbs())
+		routes[count++] = (struct weft_route){ weft_provider_find("ofi_rxm")->link,
+						       offsetof(struct address, verbs),
+						       sizeof(name->verbs), "verbs" };
 	if (tcp_part(name).any.sa_family)
 		routes[count++] = (struct weft_route){ weft_provider_find("tcp")->link,
 						       offsetof(struct address, tcp),

@@ -199,7 +199,7 @@ static const char *route_fault(const struct engine *engine, const struct weft_ro
 	return NULL;
 }
 
-static int open_route(struct engine *engine, const struct weft_route *wish)
+static int open_route(struct engine *engine, const struct weft_route *wish, bool is_alone)
 {
 	const char *fault = route_fault(engine, wish);
 	union weft_addr part = { 0 };
@@ -215,6 +215,7 @@ static int open_route(struct engine *engine, const struct weft_route *wish)
 		return -FI_ENOMEM;
 	*link = (struct weft_link){ .ops = wish->link,
 				    .lower = wish->lower,
+				    .is_alone = is_alone,
 				    .ep = engine->ep,
 				    .loop = &engine->ep->loop,
 				    .log = { wish->link->name, FI_LOG_EP_CTRL },
@@ -240,6 +241,7 @@ static void engine_init(struct engine *engine, struct weft_ep *ep)
 	engine->shows_source = ep->kind == WEFT_EP_ADDRESSED && ep->info->caps & FI_SOURCE;
 	engine->directs = ep->info->caps & FI_DIRECTED_RECV;
 	engine->sends_arrive = true;
+	engine->traces = weft_log_enabled(&ep->data_log, FI_LOG_DEBUG);
 	weft_copy(&engine->name, ep->info->src_addr,
 		  weft_min(ep->info->src_addrlen, engine->format->len));
 	weft_random(&engine->incarnation, sizeof(engine->incarnation));
@@ -283,9 +285,10 @@ int weft_engine_open(struct weft_ep *ep, const struct weft_route *routes, size_t
 		ret = open_stations(engine);
 	if (!ret)
 		ret = open_route(engine,
-				 &(struct weft_route){ &self_link, 0, engine->format->len, NULL });
+				 &(struct weft_route){ &self_link, 0, engine->format->len, NULL },
+				 false);
 	for (size_t i = 0; i < count && !ret; i++)
-		ret = open_route(engine, &routes[i]);
+		ret = open_route(engine, &routes[i], count == 1);
 	if (ret) {
 		engine_free(engine);
 		return ret;

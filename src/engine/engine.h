@@ -147,6 +147,15 @@ struct transfer *transfer_find(struct peer *peer, uint64_t id, enum stage stage)
 /* Report the operation, if it is one, and free it. It must be on no list. @error may be NULL. */
 void transfer_end(struct transfer *transfer, const struct weft_error *error);
 
+WEFT_COLD void transfer_log_state(const struct transfer *transfer, const char *end);
+
+/* At FI_LOG_LEVEL=debug, say what stage an operation has come to, or with @end how it has ended. */
+static inline void transfer_trace(const struct transfer *transfer, const char *end)
+{
+	if (weft_unlikely(transfer->peer->engine->traces) && transfer->stage >= STAGE_QUEUED)
+		transfer_log_state(transfer, end);
+}
+
 /* output.c: from a peer's queues to its channel. */
 /* Make a frame in the transfer's head, with a copy of @body, and queue it on the wire. */
 void output_frame(struct transfer *transfer, struct frame frame, const void *body, size_t body_len);

@@ -17,6 +17,7 @@ void output_frame(struct transfer *transfer, struct frame frame, const void *bod
 	transfer->frame = frame;
 	transfer->head_len = FRAME_HEAD_SIZE + body_len;
 	transfer->piece = frame_len(frame.control) - body_len;
+	transfer_trace(transfer, NULL);
 	frame_pack(transfer->head, frame);
 	if (body)
 		weft_copy(transfer->head + FRAME_HEAD_SIZE, body, body_len);
@@ -68,6 +69,7 @@ void output_on_ack(struct peer *peer, struct frame frame)
 static void move(struct transfer *transfer, enum stage stage, struct weft_list *list)
 {
 	transfer->stage = stage;
+	transfer_trace(transfer, NULL);
 	weft_list_append(list, &transfer->node);
 }
 

@@ -101,6 +101,7 @@ static void say_taken(struct transfer *transfer)
 {
 	if (transfer->recv.receive)
 		recv_end(transfer->recv.receive, &transfer->recv.envelope, NULL);
+	transfer_trace(transfer, "done");
 	transfer->stage = STAGE_CONTROL;
 	output_frame(transfer, (struct frame){ FRAME_TAKEN, transfer->remote_id, 0 }, NULL, 0);
 }
@@ -185,6 +186,7 @@ void rendezvous_start_copies(struct peer *peer)
 			continue;
 		}
 		transfer->stage = STAGE_COPYING;
+		transfer_trace(transfer, NULL);
 		weft_list_append(&peer->waiting, &transfer->node);
 	}
 }

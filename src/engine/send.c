@@ -287,15 +287,19 @@ static int try_queue(struct peer *peer, const struct weft_op *op)
 		transfer_free(transfer);
 		return -FI_ENOMEM;
 	}
+	transfer_trace(transfer, NULL);
 	weft_list_append(&peer->sends, &transfer->node);
 	peer->send_count++;
 	peer->quick_limit = 0;
 	peer->unreported = 0;
 	connect_start(peer);
-	if (peer->state == PEER_CONNECTED && may_gather(peer, op))
+	if (peer->state == PEER_CONNECTED && may_gather(peer, op)) {
 		peer_schedule(peer);
-	else if (peer->state == PEER_CONNECTED)
-		output_flush(peer);
+	} else {
+		if (peer->state == PEER_CONNECTED)
+			output_flush(peer);
+		peer->engine->postponed += peer->send_count || peer->blocked;
+	}
 	peer->burst = peer->engine->progress_calls;
 	return 0;
 }

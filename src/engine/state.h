@@ -298,8 +298,8 @@ struct engine {
 
 	size_t stored_count, stored_keys, stored_peak, held_peak;
 	size_t overflow_peak;
-	uint64_t retries, refusals;
-	bool prints_stats, was_configured;
+	uint64_t retries, refusals, postponed;
+	bool traces, prints_stats, was_configured;
 };
 
 #endif

@@ -92,6 +92,7 @@ static void visit_all(struct weft_portal *portal, weft_stats_visit *visit, void 
 	show(&visitor, "unexpected", "peak", ".bytes", engine->held_peak);
 	show(&visitor, "overflow", "peak", ".completions", overflow_peak(engine, portal));
 	show(&visitor, "send", "retries", "", engine->retries);
+	show(&visitor, "send", "postponed", "", engine->postponed);
 	show(&visitor, "access", "refused", "", engine->refusals);
 }
 

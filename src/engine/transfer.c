@@ -3,6 +3,8 @@
  * Transfers, and the ids that name them on the wire. An id is a slot's index and its generation,
  * so one that is stale or made up finds nothing. 0 is never an id.
  */
+#include <inttypes.h>
+
 #include "src/engine/engine.h"
 
 struct transfer *transfer_new(struct peer *peer, enum stage stage)
@@ -86,6 +88,34 @@ void transfer_free(struct transfer *transfer)
 	weft_pool_put(&engine->transfer_pool, transfer);
 }
 
+void transfer_log_state(const struct transfer *transfer, const char *end)
+{
+	static const char *const stages[] = {
+		[STAGE_QUEUED] = "queued",
+		[STAGE_EAGER] = "sending",
+		[STAGE_OFFERING] = "offering",
+		[STAGE_OFFERED] = "awaiting its receive",
+		[STAGE_STREAMING] = "streaming",
+		[STAGE_ACCESSING] = "accessing",
+		[STAGE_AWAITING] = "awaiting its result",
+		[STAGE_SENT] = "awaiting acknowledgement",
+		[STAGE_SETTLING] = "awaiting the link",
+		[STAGE_TO_COPY] = "matched",
+		[STAGE_COPYING] = "reading",
+		[STAGE_ASKING] = "asking",
+		[STAGE_ASKED] = "awaiting data",
+	};
+	bool sends = transfer_is_send(transfer);
+	char cause[WEFT_ERR_DATA_MAX];
+
+	peer_explain(transfer->peer, 0, end ? end : stages[transfer->stage], cause);
+	weft_log_debug(&transfer->peer->engine->ep->data_log,
+		       "%s %p, tag or key %#" PRIx64 ", %zu of %zu bytes, %s",
+		       sends ? "request" : "receive", (const void *)transfer,
+		       sends ? transfer->send.word0 : transfer->recv.envelope.tag, transfer->offset,
+		       transfer->len, cause);
+}
+
 static void end_send(struct transfer *transfer, const struct weft_error *error)
 {
 	struct peer *peer = transfer->peer;
@@ -107,6 +137,7 @@ static void end_send(struct transfer *transfer, const struct weft_error *error)
 
 void transfer_end(struct transfer *transfer, const struct weft_error *error)
 {
+	transfer_trace(transfer, error ? "failed" : "done");
 	peer_conceal(transfer->peer, &transfer->exposed);
 	if (transfer->stage >= STAGE_TO_COPY)
 		recv_end(transfer->recv.receive, &transfer->recv.envelope, error);

@@ -47,7 +47,8 @@ static int find_info(struct weft_lower *lower, enum fi_ep_type type, const union
 static int open_queues(struct weft_lower *lower, enum fi_ep_type type, enum fi_wait_obj wait_obj)
 {
 	struct fi_cq_attr cq = { .size = CQ_SIZE,
-				 .format = FI_CQ_FORMAT_MSG,
+				 .format = lower->has_immediates ? FI_CQ_FORMAT_DATA :
+								   FI_CQ_FORMAT_MSG,
 				 .wait_obj = wait_obj };
 	struct fi_eq_attr eq = { .wait_obj = wait_obj };
 	int ret = lower->cq ? 0 : fi_cq_open(lower->domain, &cq, &lower->cq, NULL);
@@ -58,6 +59,7 @@ static int open_queues(struct weft_lower *lower, enum fi_ep_type type, enum fi_w
 /* The link's next poll does the work. */
 static void wake(struct weft_watch *watch, uint32_t events)
 {
+	weft_container_of(watch, struct weft_lower_watch, watch)->link->polled = true;
 }
 
 static void end_nap(struct weft_timer *timer)
@@ -80,6 +82,9 @@ int weft_lower_open(struct weft_lower *lower, struct weft_link *link, enum fi_ep
 							&lower->fabric, NULL));
 	if (ret)
 		return ret;
+	lower->has_immediates = type == FI_EP_MSG && lower->info->caps & FI_RMA &&
+				lower->info->mode & FI_RX_CQ_DATA &&
+				lower->info->domain_attr->cq_data_size >= sizeof(uint32_t);
 	weft_fabric_mark_lower(lower->fabric);
 	ret = weft_lower_check(lower, "fi_domain",
 			       fi_domain(lower->fabric, lower->info, &lower->domain, NULL));
@@ -95,7 +100,7 @@ int weft_lower_open(struct weft_lower *lower, struct weft_link *link, enum fi_ep
 void weft_lower_close(struct weft_lower *lower)
 {
 	for (size_t i = 0; i < WEFT_ARRAY_SIZE(lower->watches); i++)
-		weft_loop_watch(lower->link->loop, &lower->watches[i], 0);
+		weft_loop_watch(lower->link->loop, &lower->watches[i].watch, 0);
 	weft_timer_stop(lower->link->loop, &lower->nap);
 	if (lower->cq)
 		fi_close(&lower->cq->fid);
@@ -141,8 +146,9 @@ int weft_lower_arm(struct weft_lower *lower)
 	int count = lower->eq ? 2 : 1, ret = 0;
 
 	for (int i = 0; i < count && lower->can_wait; i++) {
-		struct weft_watch *watch = &lower->watches[i];
+		struct weft_watch *watch = &lower->watches[i].watch;
 
+		lower->watches[i].link = lower->link;
 		watch->ready = wake;
 		lower->can_wait = watch->events ||
 				  (!fi_control(fids[i], FI_GETWAIT, &watch->fd) &&
@@ -150,11 +156,21 @@ int weft_lower_arm(struct weft_lower *lower)
 	}
 	if (lower->can_wait)
 		ret = fi_trywait(lower->fabric, fids, count);
-	if (ret == -FI_EAGAIN)
+	if (ret == -FI_EAGAIN) {
+		lower->link->polled = true;
 		return ret;
+	}
 	if (ret || !lower->can_wait)
 		weft_timer_start(lower->link->loop, &lower->nap, NAP);
 	return 0;
+}
+
+void weft_lower_rest(struct weft_lower *lower)
+{
+	struct weft_link *link = lower->link;
+
+	if (!link->is_alone && !link->carrier && !weft_lower_arm(lower) && !lower->nap.due)
+		link->polled = false;
 }
 
 int weft_lower_register(struct weft_lower *lower, void *base, size_t len, uint64_t access,
