@@ -183,28 +183,54 @@ int weft_ask_lower(const char *name, struct weft_request request, struct fi_info
 	return ret;
 }
 
+/* The module that an entry is, or is stacked on. Else NULL. */
+static const struct weft_entry *module_under(const struct weft_entry *entry)
+{
+	char base[NAME_MAX + 1];
+
+	if (!entry->layer)
+		return entry->module ? entry : NULL;
+	snprintf(base, sizeof(base), "%.*s", (int)strcspn(entry->name, ";"), entry->name);
+	entry = find_lower(base);
+	return entry && entry->module ? entry : NULL;
+}
+
 static bool leaves_a_builtin(const char *filter)
 {
 	for (const struct weft_entry *at = weft_registry_own(); at; at = at->next)
-		if (weft_filter_allows(filter, at->name))
+		if (weft_filter_allows(filter, at->name) && !module_under(at))
 			return true;
 	return false;
+}
+
+static bool is_offered(const struct weft_entry *entry, const char *filter)
+{
+	const struct weft_entry *module = module_under(entry);
+
+	if (weft_entry_is_hidden(entry, false, entry->by_name ? filter : NULL, NULL))
+		return false;
+	if (module)
+		weft_module_load(module);
+	return !entry->fault && !(module && module->fault);
 }
 
 /* The hints may have spared the loading of the very plugin that the filter names. */
 static void check_filter(const char *filter)
 {
+	const struct weft_entry *first = weft_registry(filter, NULL);
 	char buf[512];
 	struct weft_text names = weft_text_start(buf, sizeof(buf));
 
-	for (const struct weft_entry *entry = weft_registry(filter, NULL); entry;
-	     entry = entry->next) {
-		if (entry->fault || weft_entry_is_hidden(entry, false, NULL, NULL))
-			continue;
-		if (weft_filter_allows(filter, entry->name) || is_foreign_layer(entry))
+	for (const struct weft_entry *entry = first; entry; entry = entry->next)
+		if ((weft_filter_allows(filter, entry->name) || is_foreign_layer(entry)) &&
+		    is_offered(entry, filter))
 			return;
-		weft_text_item(&names, 0, entry->name);
-	}
+	for (const struct weft_entry *entry = first; entry; entry = entry->next)
+		if (is_offered(entry, filter))
+			weft_text_item(&names, 0, entry->name);
+	for (const struct weft_entry *entry = first; entry; entry = entry->next)
+		if (entry->module && entry->fault && strcasestr(filter, entry->name))
+			weft_text_add(&names, " (%s: %s)", entry->name, entry->fault);
 	weft_setting_reject(&weft_provider_setting, "a list that leaves one of %s", buf);
 }
 
