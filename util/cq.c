@@ -258,6 +258,8 @@ static void give_error(struct weft_cq *cq, const struct weft_cq_slot *slot,
 
 		out->olen = details->olen;
 		cq->last_error_data = details->data;
+		if (details->data.is_text && weft_error_is_plain(out->prov_errno))
+			out->prov_errno = slot->err;
 		free(details);
 	}
 	weft_error_data_give(&cq->last_error_data, cq->version, &out->err_data,

@@ -46,9 +46,7 @@ const char *weft_error_describe(int prov_errno, const void *err_data, char *buf,
 {
 	const char *text = weft_strerror(prov_errno);
 
-	/* These never have a cause, so a caller's buffer may still hold an older one. */
-	if (prov_errno == -FI_ETRUNC || prov_errno == -FI_ENOMSG || prov_errno == -FI_ECANCELED ||
-	    prov_errno == WEFT_REJECTED)
+	if (weft_error_is_plain(prov_errno) || prov_errno == WEFT_REJECTED)
 		err_data = NULL;
 	if (err_data && !strncmp(err_data, CAUSE_PREFIX, strlen(CAUSE_PREFIX)))
 		text = err_data;

@@ -3,10 +3,21 @@
 #ifndef WEFT_UTIL_ERROR_DATA_H
 #define WEFT_UTIL_ERROR_DATA_H
 
+#include <rdma/fi_errno.h>
+
 #include <weft/cq.h>
 
-/* The one positive prov_errno. Its err_data is a peer's, and must never be taken for a cause. */
+/* A prov_errno whose err_data is a peer's, and must never be taken for a cause. */
 #define WEFT_REJECTED FI_ECONNREFUSED
+
+/*
+ * These seldom have a cause, so a caller's buffer may still hold an older one. An entry that has
+ * one gives the positive code as its prov_errno.
+ */
+static inline bool weft_error_is_plain(int prov_errno)
+{
+	return prov_errno == -FI_ETRUNC || prov_errno == -FI_ENOMSG || prov_errno == -FI_ECANCELED;
+}
 
 struct weft_error_data {
 	size_t size;
