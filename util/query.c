@@ -159,10 +159,21 @@ static void add_alternative(struct weft_text *why, const char *reason)
 	weft_text_add(why, " or %s", reason + head);
 }
 
+/* A provider may follow an offer with a lesser one, for those who do not allow for its modes. */
+static bool is_fallback(const struct fi_info *offer, const struct fi_info *answer)
+{
+	return answer && answer->mode & ~offer->mode &&
+	       offer->ep_attr->type == answer->ep_attr->type &&
+	       offer->src_addrlen == answer->src_addrlen && offer->src_addrlen &&
+	       !memcmp(offer->src_addr, answer->src_addr, offer->src_addrlen) &&
+	       !strcmp(offer->domain_attr->name, answer->domain_attr->name);
+}
+
 /* Turn the offers that match into answers, and drop the rest. */
 static void sift(const struct weft_provider *provider, const struct weft_request *request,
 		 struct fi_info **place, struct weft_text *why)
 {
+	const struct fi_info *last = NULL;
 	int nearest = -1;
 
 	for (struct fi_info *offer; (offer = *place);) {
@@ -172,7 +183,8 @@ static void sift(const struct weft_provider *provider, const struct weft_request
 		char buf[768];
 		struct weft_text reason = weft_text_start(buf, sizeof(buf));
 
-		if (answer_with(provider, offer, request, &reason)) {
+		if (answer_with(provider, offer, request, &reason) && !is_fallback(offer, last)) {
+			last = offer;
 			place = &offer->next;
 			continue;
 		}

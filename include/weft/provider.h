@@ -59,6 +59,7 @@ struct weft_provider {
 	 * List what exists for the query's addresses, best first, each with the most that it can
 	 * do: op_flags holds every flag allowed as a default, and mode and mr_mode what it needs.
 	 * The util layer drops and trims offers to suit the hints. Any thread may call.
+	 * An offer that follows a match, and differs by needing fewer modes, is dropped too.
 	 * Return 0 or a negative error. Either way the caller frees *offers, which starts as NULL.
 	 */
 	int (*offer)(struct weft_query *query, struct fi_info **offers);
