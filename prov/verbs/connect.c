@@ -164,7 +164,8 @@ static void on_event(struct verbs_conn *conn, const struct rdma_cm_event *event)
 		on_refusal(conn, event);
 		break;
 	case RDMA_CM_EVENT_DISCONNECTED:
-		verbs_fail(conn, FI_ECONNRESET, "the peer has ended the connection, or has died");
+		verbs_fail(conn, FI_ECONNRESET, "the peer has ended the connection%s or has died",
+			   conn->hub->device->is_iwarp ? ", has refused a request," : ",");
 		break;
 	case RDMA_CM_EVENT_ADDR_ERROR:
 	case RDMA_CM_EVENT_ROUTE_ERROR:
@@ -264,12 +265,13 @@ static void adopt(void *impl, struct weft_portal *portal, void *connection)
 {
 	struct verbs_conn *conn = verbs_conn_of(portal);
 	struct verbs_call *call = connection;
+	bool swapped = conn->hub->device->is_siw; /* It gives the limits as the caller sees them. */
 
 	conn->state = VERBS_CALLED;
 	conn->unanswered = true;
 	conn->id = call->id;
-	conn->caller_inbound = call->inbound_reads;
-	conn->caller_outbound = call->outbound_reads;
+	conn->caller_inbound = swapped ? call->outbound_reads : call->inbound_reads;
+	conn->caller_outbound = swapped ? call->inbound_reads : call->outbound_reads;
 	free(call);
 	if (check(conn, "rdma_migrate_id", rdma_migrate_id(conn->id, conn->hub->events))) {
 		conn->id->context = conn;

@@ -13,6 +13,7 @@
 #define INLINE_STEP 16
 #define READS_MAX 128 /* The connection manager carries a byte, and gives 255 a meaning. */
 #define SIW_VENDOR 0x626d74
+#define RXE_VENDOR 0xffffff
 
 static struct verbs_device *_Atomic known;
 
@@ -64,6 +65,7 @@ static void read_limits(struct verbs_device *device, const struct ibv_device_att
 	uint32_t depth = clamp(attr->max_qp_wr, clamp(attr->max_cqe / 2, INT32_MAX));
 
 	device->is_siw = attr->vendor_id == SIW_VENDOR;
+	device->is_rxe = attr->vendor_id == RXE_VENDOR;
 	device->has_windows = attr->max_mw > 0 &&
 			      attr->device_cap_flags & (IBV_DEVICE_MEM_WINDOW_TYPE_2A |
 							IBV_DEVICE_MEM_WINDOW_TYPE_2B);

@@ -6,10 +6,62 @@
 
 #define REMOTE_RIGHTS (FI_REMOTE_READ | FI_REMOTE_WRITE)
 
+static struct ibv_mr *try_to_register(struct verbs_domain *domain, void *base, size_t len,
+				      unsigned int access)
+{
+	struct ibv_mr *mr = ibv_reg_mr_iova2(domain->pd, base, len, (uintptr_t)base, access);
+
+	if (mr)
+		domain->registrations++;
+	return mr;
+}
+
+struct ibv_mr *verbs_register(struct verbs_domain *domain, void *base, size_t len,
+			      unsigned int access)
+{
+	struct ibv_mr *mr = try_to_register(domain, base, len, access);
+
+	if (!mr)
+		errno = -verbs_refused("a registration", len, "bytes");
+	return mr;
+}
+
+/* An atomic tells what it found, so it takes both rights. */
+static unsigned int device_rights(const struct verbs_device *device, uint64_t access)
+{
+	bool atomics = device->has_atomics && (access & REMOTE_RIGHTS) == REMOTE_RIGHTS;
+
+	return (access & FI_RECV ? IBV_ACCESS_LOCAL_WRITE : 0) |
+	       (access & FI_REMOTE_READ ? IBV_ACCESS_REMOTE_READ : 0) |
+	       (access & FI_REMOTE_WRITE ? IBV_ACCESS_REMOTE_WRITE : 0) |
+	       (atomics ? IBV_ACCESS_REMOTE_ATOMIC : 0) |
+	       (device->has_windows ? IBV_ACCESS_MW_BIND : 0);
+}
+
+static int cache_register(void *state, struct weft_registration *registration)
+{
+	struct verbs_domain *domain = state;
+
+	registration->handle = try_to_register(domain, registration->base, registration->len,
+					       device_rights(domain->device, registration->access));
+	return registration->handle ? 0 : weft_log_negative(-errno);
+}
+
+static void cache_deregister(void *state, struct weft_registration *registration)
+{
+	errno = ibv_dereg_mr(registration->handle);
+	if (errno)
+		weft_log_errno(&verbs_log, "ibv_dereg_mr");
+}
+
+static const struct weft_cache_ops cache_ops = { sizeof(cache_ops), cache_register,
+						 cache_deregister };
+
 static void close_domain(void *state)
 {
 	struct verbs_domain *domain = state;
 
+	weft_cache_close(domain->cache);
 	if (domain->pd)
 		ibv_dealloc_pd(domain->pd);
 	if (domain->context)
@@ -51,39 +103,13 @@ static int open_domain(const struct fi_info *info, void **state)
 		ret = weft_log_errno(&verbs_log, "ibv_open_device");
 	else if (!(domain->pd = ibv_alloc_pd(domain->context)))
 		ret = weft_log_errno(&verbs_log, "ibv_alloc_pd");
+	else
+		ret = weft_cache_open(&cache_ops, domain, &verbs_log, &domain->cache);
 	if (ret)
 		close_domain(domain);
 	else
 		*state = domain;
 	return ret;
-}
-
-struct ibv_mr *verbs_register(struct verbs_domain *domain, void *base, size_t len,
-			      unsigned int access)
-{
-	struct ibv_mr *mr = ibv_reg_mr_iova2(domain->pd, base, len, (uintptr_t)base, access);
-
-	if (mr)
-		domain->registrations++;
-	else
-		errno = -verbs_refused("a registration", len, "bytes");
-	return mr;
-}
-
-static unsigned int local_rights(const struct verbs_region *region)
-{
-	return (region->writable ? IBV_ACCESS_LOCAL_WRITE : 0) |
-	       (region->domain->device->has_windows ? IBV_ACCESS_MW_BIND : 0);
-}
-
-/* An atomic tells what it found, so it takes both rights. */
-static unsigned int remote_rights(const struct verbs_device *device, uint64_t access)
-{
-	bool atomics = device->has_atomics && (access & REMOTE_RIGHTS) == REMOTE_RIGHTS;
-
-	return (access & FI_REMOTE_READ ? IBV_ACCESS_REMOTE_READ : 0) |
-	       (access & FI_REMOTE_WRITE ? IBV_ACCESS_REMOTE_WRITE : 0) |
-	       (atomics ? IBV_ACCESS_REMOTE_ATOMIC : 0);
 }
 
 static int close_region(void *state, void *desc)
@@ -92,35 +118,39 @@ static int close_region(void *state, void *desc)
 
 	if (region->windows)
 		return weft_refuse(&verbs_log, FI_EBUSY, "a window is still bound to the region");
-	if (region->remote && (errno = ibv_dereg_mr(region->remote)))
-		return weft_log_errno(&verbs_log, "ibv_dereg_mr");
+	if (region->remote)
+		weft_cache_put(region->domain->cache, region->remote);
 	if (region->local)
-		ibv_dereg_mr(region->local);
+		weft_cache_put(region->domain->cache, region->local);
 	free(region);
 	return 0;
 }
 
-/* On iWARP a read's data comes as the peer's write. That right must not go with a key we tell. */
+static int get(struct verbs_region *region, void *base, uint64_t access,
+	       const struct weft_registration **registration)
+{
+	int ret = weft_cache_get(region->domain->cache, base, region->len,
+				 access | (region->writable ? FI_RECV : 0), registration);
+
+	errno = -ret;
+	return ret ? verbs_refused("a registration", region->len, "bytes") : 0;
+}
+
+/*
+ * On iWARP a read's data comes as the peer's write. That right must not go with a key that we tell,
+ * nor outlive the region in the cache, since each read shows the peer its own key.
+ */
 static int pin(struct verbs_region *region, void *base, uint64_t access)
 {
-	struct verbs_domain *domain = region->domain;
-	bool is_sink = domain->device->is_iwarp && access & FI_READ;
-	unsigned int rights = local_rights(region);
+	bool is_sink = region->domain->device->is_iwarp && access & FI_READ;
+	uint64_t rights = access & REMOTE_RIGHTS;
+	int ret = rights ? get(region, base, rights, &region->remote) : 0;
 
-	if (access & REMOTE_RIGHTS) {
-		region->remote = verbs_register(domain, base, region->len,
-						rights | remote_rights(domain->device, access));
-		if (!region->remote)
-			return -errno;
-	}
-	if (!region->remote || (is_sink && !(access & FI_REMOTE_WRITE))) {
-		region->local = verbs_register(domain, base, region->len,
-					       rights | (is_sink ? IBV_ACCESS_REMOTE_WRITE : 0));
-		if (!region->local)
-			return -errno;
-	}
-	region->lkey = verbs_region_mr(region)->lkey;
-	return 0;
+	if (!ret && (!rights || (is_sink && !(rights & FI_REMOTE_WRITE))))
+		ret = get(region, base, is_sink ? FI_REMOTE_WRITE : FI_SEND, &region->local);
+	if (!ret)
+		region->lkey = verbs_region_mr(region)->lkey;
+	return ret;
 }
 
 static int open_region(void *state, void *base, size_t len, uint64_t access, void **desc,
@@ -141,7 +171,7 @@ static int open_region(void *state, void *base, size_t len, uint64_t access, voi
 		return ret;
 	}
 	*desc = region;
-	*key = region->remote ? region->remote->rkey : 0;
+	*key = region->remote ? ((struct ibv_mr *)region->remote->handle)->rkey : 0;
 	return 0;
 }
 

@@ -121,7 +121,7 @@ struct verbs_hub {
 struct weft_verbs_window {
 	struct weft_list node, bound;
 	struct verbs_hub *hub;
-	struct ibv_mw *mw; /* Made again after a connection has ended with it bound. */
+	struct ibv_mw *mw; /* NULL once its key was killed, until the next bind. */
 	void *context;
 	struct verbs_conn *conn; /* While it is open, or has requests. */
 	struct verbs_region *region;
@@ -168,6 +168,13 @@ static inline struct verbs_work *verbs_work_of(struct weft_list *node)
 static inline struct verbs_work *verbs_work_with(uint64_t wr_id)
 {
 	return (struct verbs_work *)(uintptr_t)wr_id; /* NOLINT(performance-no-int-to-ptr) */
+}
+
+/* Return the length of a list of no bytes: siw needs an empty entry, which others may misread. */
+static inline int verbs_empty_list(const struct verbs_hub *hub, struct ibv_sge *sges)
+{
+	*sges = (struct ibv_sge){ (uintptr_t)&hub->sink, 0, hub->sink_mr->lkey };
+	return hub->device->is_iwarp;
 }
 
 /* hub.c */

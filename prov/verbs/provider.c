@@ -51,7 +51,7 @@ static void describe(struct fi_info *info, const struct verbs_device *device)
 	info->caps &= ~NOT_CONNECTED;
 	info->caps |= FI_RMA | FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE | FI_FENCE |
 		      (device->has_atomics ? FI_ATOMIC : 0);
-	info->tx_attr->op_flags |= FI_DELIVERY_COMPLETE;
+	info->tx_attr->op_flags |= device->is_siw ? 0 : FI_DELIVERY_COMPLETE;
 	info->tx_attr->msg_order = ORDERS | (device->has_atomics ? ATOMIC_ORDERS : 0);
 	info->tx_attr->comp_order = STRICT_ORDER;
 	info->tx_attr->inject_size = device->inline_size;

@@ -58,6 +58,8 @@ int verbs_recv(void *impl, const struct weft_op *op)
 	wr.num_sge = verbs_gather(hub->domain, op->iov, op->desc, op->iov_count, true, sges);
 	if (wr.num_sge < 0)
 		return wr.num_sge;
+	if (!wr.num_sge)
+		wr.num_sge = verbs_empty_list(hub, sges);
 	if (inbox->count == inbox->depth)
 		return -FI_EAGAIN;
 	work = verbs_work_new(hub, &inbox->works);

@@ -11,12 +11,6 @@
 
 #define WORD sizeof(uint64_t)
 
-static void set_sink(struct verbs_hub *hub, struct ibv_send_wr *wr, uint32_t len)
-{
-	wr->sg_list[0] = (struct ibv_sge){ (uintptr_t)&hub->sink, len, hub->sink_mr->lkey };
-	wr->num_sge = 1;
-}
-
 static struct ibv_send_wr *start_request(struct verbs_batch *batch, size_t index,
 					 enum ibv_wr_opcode opcode)
 {
@@ -38,8 +32,10 @@ static int set_payload(struct verbs_hub *hub, const struct weft_op *op, struct i
 					   wr->sg_list);
 		return wr->num_sge < 0 ? wr->num_sge : 0;
 	}
-	if (!op->len)
+	if (!op->len) {
+		wr->num_sge = verbs_empty_list(hub, wr->sg_list);
 		return 0;
+	}
 	wr->send_flags = IBV_SEND_INLINE;
 	wr->num_sge = 1;
 	if (held || op->iov_count > 1)
@@ -97,8 +93,10 @@ static int build_read(struct verbs_conn *conn, const struct weft_op *op)
 			offset += sges[used].length;
 			wr->sg_list[wr->num_sge++] = sges[used++];
 		}
-		if (!count && hub->device->is_iwarp) /* Its read always names one buffer. */
-			set_sink(hub, wr, 0);
+		if (!count)
+			wr->num_sge = verbs_empty_list(hub, wr->sg_list);
+		if (!count && hub->device->is_siw) /* See needs_proof(). */
+			wr->opcode = IBV_WR_RDMA_WRITE;
 	}
 	return ret ? ret : built;
 }
@@ -126,7 +124,8 @@ static int build_atomic(struct verbs_conn *conn, const struct weft_op *op)
 	if (swaps)
 		weft_iov_gather(&wr->wr.atomic.compare_add, access->compare, access->compare_count,
 				0, WORD);
-	set_sink(hub, wr, WORD);
+	wr->sg_list[0] = (struct ibv_sge){ (uintptr_t)&hub->sink, WORD, hub->sink_mr->lkey };
+	wr->num_sge = 1;
 	ret = verbs_gather(hub->domain, access->result, access->result_desc, access->result_count,
 			   true, wr->sg_list);
 	wr->sg_list->length = WORD;
@@ -136,14 +135,15 @@ static int build_atomic(struct verbs_conn *conn, const struct weft_op *op)
 
 /*
  * iWARP completes a request once TCP has it. A write that reports its success is confirmed even
- * unasked, or a wrong key would pass for a right one.
+ * unasked, or a wrong key would pass for a right one. But a siw that is busy sending fails on an
+ * empty read, so it gets one only if asked.
  */
 static bool needs_proof(const struct verbs_conn *conn, uint64_t flags)
 {
 	if (flags & (FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE))
 		return true;
 	return flags & FI_RMA && flags & FI_COMPLETION && !(flags & FI_INJECT_COMPLETE) &&
-	       conn->outbound_reads;
+	       conn->outbound_reads && !conn->hub->device->is_siw;
 }
 
 static int add_extra(const struct weft_op *op, struct ibv_send_wr *wr)
@@ -181,7 +181,7 @@ static int build_push(struct verbs_conn *conn, const struct weft_op *op, bool he
 		return ret ? ret : 1;
 	proof = start_request(&hub->batch, 1, IBV_WR_RDMA_READ);
 	proof->wr.rdma = wr->wr.rdma;
-	set_sink(hub, proof, 0);
+	proof->num_sge = verbs_empty_list(hub, proof->sg_list);
 	ret = check_reads(conn);
 	return ret ? ret : 2;
 }
@@ -201,6 +201,8 @@ static int build(struct verbs_conn *conn, const struct weft_op *op, bool held)
 		return build_read(conn, op);
 	if (weft_likely(!window_of(op)))
 		return build_push(conn, op, held);
+	if (window_of(op)->requests) /* The device reads the window's key as a bind is posted. */
+		verbs_submit(conn->hub);
 	ret = verbs_window_prepare(conn, op->extra, start_request(&conn->hub->batch, 0, 0));
 	return ret ? ret : 1;
 }

@@ -9,6 +9,7 @@
 #include <infiniband/verbs.h>
 #include <rdma/rdma_cma.h>
 
+#include <weft/cache.h>
 #include <weft/ep.h>
 #include <weft/net.h>
 
@@ -24,6 +25,7 @@ struct verbs_device {
 	uint8_t port;
 	bool is_iwarp;
 	bool is_siw; /* It flushes within the call that fails a queue pair, and never later. */
+	bool is_rxe;
 	bool has_windows, has_atomics;
 	uint32_t max_msg_size, inline_size, mtu;
 	uint32_t tx_depth, rx_depth, max_cqe;
@@ -37,6 +39,7 @@ struct verbs_domain {
 	union weft_sockaddr address; /* One of the device's, with no port. */
 	struct ibv_context *context; /* Its own, so that the asynchronous events are too. */
 	struct ibv_pd *pd;
+	struct weft_cache *cache;
 	atomic_uint_least64_t registrations;
 };
 
@@ -47,9 +50,9 @@ struct verbs_region {
 	size_t len;
 	uint32_t lkey;
 	bool writable;
-	struct ibv_mr *local;  /* Its key is never told. */
-	struct ibv_mr *remote; /* Exactly the range and the rights that were asked for. */
-	atomic_size_t windows; /* That are bound to it. */
+	const struct weft_registration *local;	/* It may be cached, so its key is never told. */
+	const struct weft_registration *remote; /* Exactly the range and the rights asked for. */
+	atomic_size_t windows;			/* That are bound to it. */
 };
 
 /* provider.c */
@@ -73,6 +76,8 @@ int verbs_unblock(int fd);
 
 /* domain.c */
 extern const struct weft_domain_ops verbs_domain_ops;
+/* For the provider's own memory, past the cache. Return NULL with errno set, or what to deregister.
+ */
 struct ibv_mr *verbs_register(struct verbs_domain *domain, void *base, size_t len,
 			      unsigned int access);
 /*
@@ -84,7 +89,7 @@ int verbs_gather(const struct verbs_domain *domain, const struct iovec *iov, voi
 
 static inline struct ibv_mr *verbs_region_mr(const struct verbs_region *region)
 {
-	return region->local ? region->local : region->remote;
+	return (region->local ? region->local : region->remote)->handle;
 }
 
 static inline bool verbs_region_has(const struct verbs_region *region, const void *buf, size_t len)

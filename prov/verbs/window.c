@@ -115,6 +115,7 @@ static int prepare_bind(struct verbs_conn *conn, const struct verbs_extra *extra
 	ret = allocate(window);
 	if (ret)
 		return ret;
+	window->mw->rkey = window->key; /* For type 2, keeping this up to date is left to us. */
 	wr->bind_mw.mw = window->mw;
 	wr->bind_mw.rkey = ibv_inc_rkey(window->key);
 	wr->bind_mw.bind_info = (struct ibv_mw_bind_info){
@@ -170,10 +171,18 @@ void verbs_window_queued(struct verbs_conn *conn, const struct verbs_extra *extr
 	write_number(descriptor->token, sizeof(descriptor->token), window->key);
 }
 
-/* On a connection that is ending, an invalidation may have failed. It is revoked with the rest. */
+/*
+ * On a connection that is ending, an invalidation may have failed: it is revoked with the rest.
+ * rxe crashes the kernel if a peer invalidates a free window, so none is left there with a known
+ * key.
+ */
 static void settle(struct weft_verbs_window *window)
 {
-	if (!window->requests && !window->open && window->conn && window->conn->state == VERBS_OPEN)
+	if (window->requests || window->open || !window->conn || window->conn->state != VERBS_OPEN)
+		return;
+	if (window->hub->device->is_rxe)
+		kill_key(window);
+	else
 		let_go(window);
 }
 
