@@ -60,8 +60,10 @@ struct check_case {
 	const char *provider; /* It is only for those whose name has this in it. */
 	bool no_insert;	      /* The addresses are swapped, but not inserted. */
 	bool no_endpoint;     /* It opens its own. With FI_EP_MSG, rank 1 is listening. */
-	bool untagged; /* FI_MSG in place of FI_TAGGED: the rig's sends and receives drop their
-			  tags. */
+	bool untagged;	  /* FI_MSG in place of FI_TAGGED: the rig's sends and receives drop their
+			     tags. */
+	bool kit_only;	  /* The same, but one that the util layer keeps for any provider. */
+	bool sends_early; /* It sends before the receive is posted, or without the rig's help. */
 	bool one_host;
 	bool reliable; /* It is untagged, but its messages need more than datagrams give. */
 	/*
@@ -131,11 +133,18 @@ struct rig {
 	uint64_t completions;
 	/* If set, it sees each entry first, and returns true for one that belongs to no op. */
 	bool (*intercept)(struct rig *rig, const struct fi_cq_err_entry *entry, fi_addr_t source);
-	struct pile buffers, kept, more_cqs;
+	struct pile buffers, kept, more_cqs, regions;
+	/* Under FI_RM_DISABLED: the peer's receives that are free, and its words that came before.
+	 */
+	bool counts_receives;
+	size_t peer_receives, heard;
+	struct pile words;
 	uint64_t draws;
 };
 
 /* Whether the provider is built on libweft, under whichever library. */
+bool check_on_kit(void);
+/* And whether it keeps all of Weft's promises: a connection without the engine does not. */
 bool check_on_weft(void);
 
 /* End this rank, and the case with it. */
@@ -245,6 +254,12 @@ bool rig_has_news(struct rig *rig, int rank);
 /* Wait until all ranks that live are here: making progress, or making no call. */
 void rig_meet(struct rig *rig);
 void rig_meet_quietly(struct rig *rig);
+/*
+ * Where a message that finds no receive is fatal, each receive is announced, and each send waits
+ * for one. The rig's sends and receives do both. Elsewhere these do nothing.
+ */
+void rig_announce_receive(struct rig *rig);
+void rig_await_receive(struct rig *rig);
 /* Fill rig->names on all ranks. This rank's is that of @own, or empty. */
 void rig_swap_names(struct rig *rig, struct fid *own);
 
@@ -276,6 +291,9 @@ void pile_add(struct pile *pile, void *item);
 /* Zeroed memory that lasts until the case ends, and the same with a pattern. */
 void *rig_alloc(struct rig *rig, size_t size);
 void *rig_pattern(struct rig *rig, size_t size, uint64_t seed);
+/* The descriptor for FI_SEND or FI_RECV of memory that stays mapped, or NULL if none is needed. */
+void *rig_desc(struct rig *rig, const void *buf, size_t len, uint64_t access);
+void rig_close_regions(struct rig *rig);
 /* A number below @bound. Every run draws the same ones. */
 size_t rig_draw(struct rig *rig, size_t bound);
 
@@ -304,6 +322,8 @@ bool rig_is_local(const struct rig *rig);
 bool rig_needs_acks(const struct rig *rig);
 /* It runs on connections, where a peer that makes no call may take as few as four messages. */
 bool rig_needs_credit(const struct rig *rig);
+/* It is a device's own connection, which any error ends, and which has no header. */
+bool rig_is_bare(const struct rig *rig);
 size_t rig_heap_bytes(void);
 size_t rig_count_entries(const char *directory);
 

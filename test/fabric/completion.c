@@ -63,7 +63,7 @@ CHECK_CASE(selective_reports_a_cancellation_but_no_success, .untagged = true,
 				rig_tsendmsg(rig, NULL, 0, 0, silent, 0)));
 	rig_warm_up(rig);
 	require_ok(rig_trecvmsg(rig, NULL, 0, 0, &cancelled, 0));
-	require_ok(fi_cancel(&rig->ep->fid, &cancelled));
+	require_offered(fi_cancel(&rig->ep->fid, &cancelled));
 	await(rig, &cancelled, FI_ECANCELED);
 	require(!silent->done && (cancelled.result.flags & FI_RECV));
 }

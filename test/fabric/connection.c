@@ -172,7 +172,7 @@ static void post_early(struct rig *rig)
 {
 	require_ok(fi_enable(rig->ep));
 	require_ok(rig_trecvmsg(rig, early_buf, sizeof(early_buf), 0, &early, 0));
-	if (check_on_weft())
+	if (check_on_kit())
 		require_equal(fi_send(rig->ep, "x", 1, NULL, 0, NULL), -FI_ENOTCONN);
 }
 
@@ -268,7 +268,7 @@ static void rest(struct rig *rig, int milliseconds)
 	require(!rig_next_event(rig, &event, milliseconds));
 }
 
-CHECK_CASE(waiting_for_an_event_sleeps, CONNECTED, .weft_only = true)
+CHECK_CASE(waiting_for_an_event_sleeps, CONNECTED, .kit_only = true)
 {
 	rig_warm_up(rig);
 	rig_require_rest(rig, rest);
@@ -294,7 +294,7 @@ CHECK_CASE(shutdown_keeps_what_has_completed, CONNECTED)
 		;
 	require(done.done && !done.result.err);
 	/* It is cancelled by now, or dropped for good. */
-	require(waiting.done ? waiting.result.err == FI_ECANCELED : !check_on_weft());
+	require(waiting.done ? waiting.result.err == FI_ECANCELED : !check_on_kit());
 	waiting.done = true;
 	rig_idle(rig, QUIET_MS * 1e-3);
 }
@@ -342,16 +342,20 @@ CHECK_CASE(many_connections_share_a_cq, UNCONNECTED)
 	char *bufs[CONNECTIONS];
 
 	for (size_t i = 0; i < CONNECTIONS; i++) {
+		size_t len = protocol_sizes[i % 6];
+
 		eps[i] = rig_join(rig, rig->cq, NULL, &rig->peer);
-		bufs[i] = rig_alloc(rig, protocol_sizes[i % 6]);
-		post(rig, fi_recv(eps[i], bufs[i], protocol_sizes[i % 6], NULL, 0, &ops[i]));
+		bufs[i] = rig_alloc(rig, len);
+		post(rig, fi_recv(eps[i], bufs[i], len, rig_desc(rig, bufs[i], len, FI_RECV), 0,
+				  &ops[i]));
 	}
 	rig_meet(rig);
 	for (size_t i = CONNECTIONS; i--;) {
-		void *buf = rig_pattern(rig, protocol_sizes[i % 6], i);
+		size_t len = protocol_sizes[i % 6];
+		void *buf = rig_pattern(rig, len, i);
 
-		post(rig,
-		     fi_send(eps[i], buf, protocol_sizes[i % 6], NULL, 0, &ops[CONNECTIONS + i]));
+		post(rig, fi_send(eps[i], buf, len, rig_desc(rig, buf, len, FI_SEND), 0,
+				  &ops[CONNECTIONS + i]));
 	}
 	for (size_t i = 0; i < CONNECTIONS; i++) {
 		await(rig, &ops[CONNECTIONS + i], 0);
@@ -409,7 +413,7 @@ static void await_queued_event(struct rig *rig, uint32_t wanted)
 	require_equal(kind, wanted);
 }
 
-CHECK_CASE(a_closed_listener_takes_its_requests_along, UNCONNECTED, .weft_only = true)
+CHECK_CASE(a_closed_listener_takes_its_requests_along, UNCONNECTED, .kit_only = true)
 {
 	if (rig->rank) {
 		await_queued_event(rig, FI_CONNREQ);
@@ -422,7 +426,7 @@ CHECK_CASE(a_closed_listener_takes_its_requests_along, UNCONNECTED, .weft_only =
 	require_no_event(rig);
 }
 
-CHECK_CASE(a_closed_endpoint_takes_its_events_along, UNCONNECTED, .weft_only = true)
+CHECK_CASE(a_closed_endpoint_takes_its_events_along, UNCONNECTED, .kit_only = true)
 {
 	if (rig->rank) {
 		struct event request = rig_expect(rig, FI_CONNREQ, NULL);
@@ -448,7 +452,7 @@ CHECK_CASE(a_connection_outlives_its_listener, CONNECTED)
 	rig_ping_pong(rig, MIB, 2);
 }
 
-CHECK_CASE(a_caller_that_has_left_is_not_waited_for, UNCONNECTED, .weft_only = true)
+CHECK_CASE(a_caller_that_has_left_is_not_waited_for, UNCONNECTED, .kit_only = true)
 {
 	struct event event;
 
@@ -493,7 +497,7 @@ CHECK_CASE(an_endpoint_takes_over_a_passive_ones_address, UNCONNECTED)
 	require(!memcmp(name, reserved, ADDR_ROOM));
 }
 
-CHECK_CASE(wrong_calls_leave_the_connection_alone, CONNECTED, .weft_only = true)
+CHECK_CASE(wrong_calls_leave_the_connection_alone, CONNECTED, .kit_only = true)
 {
 	struct fid_pep *pep;
 	struct fid_ep *ep;
@@ -516,7 +520,7 @@ CHECK_CASE(wrong_calls_leave_the_connection_alone, CONNECTED, .weft_only = true)
 	require_no_event(rig);
 }
 
-CHECK_CASE(callers_come_and_go_and_leave_nothing, UNCONNECTED, .weft_only = true)
+CHECK_CASE(callers_come_and_go_and_leave_nothing, UNCONNECTED, .kit_only = true)
 {
 	size_t descriptors = 0, heap = 0;
 

@@ -101,8 +101,14 @@ static bool plain_call_completes(struct rig *rig, struct fid_ep *ep)
 	struct op *op = rig_alloc(rig, sizeof(*op));
 	char *buf = rig_pattern(rig, 100, rig->rank ? 0 : 1);
 
-	post(rig, rig->rank ? fi_recv(ep, buf, 100, NULL, FI_ADDR_UNSPEC, op) :
-			      fi_send(ep, buf, 100, NULL, rig->peer, op));
+	if (rig->rank) {
+		post(rig,
+		     fi_recv(ep, buf, 100, rig_desc(rig, buf, 100, FI_RECV), FI_ADDR_UNSPEC, op));
+		rig_announce_receive(rig);
+	} else {
+		rig_await_receive(rig);
+		post(rig, fi_send(ep, buf, 100, rig_desc(rig, buf, 100, FI_SEND), rig->peer, op));
+	}
 	rig_warm_up(rig);
 	rig_idle(rig, 0.01);
 	require_pattern(buf, 100, 1);

@@ -84,7 +84,8 @@ CHECK_CASE(a_short_receive_reports_truncation, .untagged = true)
 		return;
 	}
 	await(rig, &op, FI_ETRUNC);
-	require_equal(op.result.olen, 40);
+	if (!rig_is_bare(rig)) /* A device does not tell how long the message was. */
+		require_equal(op.result.olen, 40);
 	require(!memcmp(buf + 60, (char *)rig_pattern(rig, 100, 1) + 60, 40));
 }
 

@@ -68,7 +68,7 @@ CHECK_CASE(early_closes_change_nothing, .untagged = true)
 	require_equal(fi_close(&rig->cq->fid), -FI_EBUSY);
 	require_equal(fi_close(rig->av ? &rig->av->fid : &rig->eq->fid), -FI_EBUSY);
 	require_equal(fi_close(&rig->domain->fid), -FI_EBUSY);
-	if (check_on_weft())
+	if (check_on_kit())
 		require_equal(fi_close(&rig->fabric->fid), -FI_EBUSY);
 	rig_warm_up(rig);
 }

@@ -49,7 +49,8 @@ static struct op *send_from(struct rig *rig, const struct group *group, size_t e
 	void *buf = rig_pattern(rig, len, tag);
 
 	post(rig, rig->check->untagged ?
-			  fi_send(group->eps[end], buf, len, NULL, group->peers[end], op) :
+			  fi_send(group->eps[end], buf, len, rig_desc(rig, buf, len, FI_SEND),
+				  group->peers[end], op) :
 			  fi_tsend(group->eps[end], buf, len, NULL, group->peers[end], tag, op));
 	return op;
 }
@@ -71,19 +72,23 @@ CHECK_CASE(receives_serve_any_endpoint_in_turn, SHARED_RX, .untagged = true)
 	char *bufs[COUNT(ops)] = { 0 };
 
 	for (size_t i = 0; rig->rank && i < COUNT(ops); i++) {
-		bufs[i] = rig_alloc(rig, protocol_sizes[i]);
-		post(rig,
-		     fi_recv(group.srx, bufs[i], protocol_sizes[i], NULL, FI_ADDR_UNSPEC, &ops[i]));
+		size_t len = protocol_sizes[i];
+
+		bufs[i] = rig_alloc(rig, len);
+		post(rig, fi_recv(group.srx, bufs[i], len, rig_desc(rig, bufs[i], len, FI_RECV),
+				  FI_ADDR_UNSPEC, &ops[i]));
 	}
 	for (size_t i = 0; i < COUNT(ops); i++) {
+		size_t len = rig_fit(rig, protocol_sizes[i]);
+
 		rig_meet(rig);
 		if (!rig->rank) {
-			await(rig, send_from(rig, &group, i % ENDS, protocol_sizes[i], i), 0);
+			await(rig, send_from(rig, &group, i % ENDS, len, i), 0);
 			continue;
 		}
 		await(rig, &ops[i], 0);
 		require(ops[i].cq == group.cqs[i % ENDS]);
-		require_pattern(bufs[i], protocol_sizes[i], i);
+		require_pattern(bufs[i], len, i);
 	}
 }
 
@@ -260,7 +265,7 @@ CHECK_CASE(receives_outlast_one_endpoint, SHARED_RX, .weft_only = true)
 }
 
 CHECK_CASE(sends_complete_on_their_own_endpoint, .no_endpoint = true, .untagged = true,
-	   .hint = hint_shared_tx)
+	   .sends_early = true, .hint = hint_shared_tx)
 {
 	struct group group = { 0 };
 	struct fid_stx *stx;
@@ -272,7 +277,8 @@ CHECK_CASE(sends_complete_on_their_own_endpoint, .no_endpoint = true, .untagged 
 		struct op receive = { 0 }, *send;
 		char *buf = rig_alloc(rig, len);
 
-		post(rig, fi_recv(group.eps[end], buf, len, NULL, FI_ADDR_UNSPEC, &receive));
+		post(rig, fi_recv(group.eps[end], buf, len, rig_desc(rig, buf, len, FI_RECV),
+				  FI_ADDR_UNSPEC, &receive));
 		send = send_from(rig, &group, end, len, i);
 		await(rig, send, 0);
 		await(rig, &receive, 0);

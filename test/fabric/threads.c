@@ -260,7 +260,7 @@ static void read_once(struct worker *self)
 
 /* The endpoints are opened only when the readers are asleep on their CQ. */
 CHECK_CASE(sleepers_serve_an_endpoint_that_came_later, SAFE, .wait_obj = FI_WAIT_UNSPEC,
-	   .no_endpoint = true)
+	   .no_endpoint = true, .sends_early = true)
 {
 	struct worker *workers = rig->rank ? start_workers(rig, read_once, &(ssize_t){ 1 }) : NULL;
 	struct fi_context2 contexts[THREADS];
@@ -376,7 +376,7 @@ static void hang_up_on_callers(struct worker *self)
 }
 
 CHECK_CASE(threads_make_and_end_connections, SAFE, .types = ON_MSG, .no_endpoint = true,
-	   .weft_only = true)
+	   .kit_only = true, .sends_early = true)
 {
 	struct rig pattern = *rig;
 	struct worker *workers;
@@ -419,7 +419,7 @@ static void carry_past_an_idle_rank(struct rig *rig, int idle)
 	require_equal(rig->info->domain_attr->data_progress, FI_PROGRESS_AUTO);
 	require(rig->rank == idle || rig_hear(rig, idle, NULL));
 	for (size_t i = 0; i < COUNT(ops); i++) {
-		size_t len = protocol_sizes[i];
+		size_t len = rig_fit(rig, protocol_sizes[i]);
 
 		bufs[i] = rig_pattern(rig, len, rig->rank ? 0 : len);
 		require_ok((rig->rank ? rig_trecvmsg(rig, bufs[i], len, 0, &ops[i], 0) :
@@ -431,8 +431,10 @@ static void carry_past_an_idle_rank(struct rig *rig, int idle)
 		require(rig_hear(rig, !idle, NULL));
 	}
 	for (size_t i = 0; i < COUNT(ops); i++) {
+		size_t len = rig_fit(rig, protocol_sizes[i]);
+
 		await(rig, &ops[i], 0);
-		require_pattern(bufs[i], protocol_sizes[i], protocol_sizes[i]);
+		require_pattern(bufs[i], len, len);
 	}
 	rig_tell(rig, idle, 0);
 }
@@ -443,7 +445,7 @@ CHECK_CASE(an_idle_receiver_gets_its_messages, AUTOMATIC, .untagged = true, .rel
 }
 
 CHECK_CASE(an_idle_sender_gets_its_messages_out, AUTOMATIC, .untagged = true, .reliable = true,
-	   .setting = "FI_SHM_DISABLE_CMA=1")
+	   .sends_early = true, .setting = "FI_SHM_DISABLE_CMA=1")
 {
 	carry_past_an_idle_rank(rig, 0);
 }

@@ -54,6 +54,7 @@ static void race_with_sleep(struct rig *rig, int turns)
 		struct op op = { 0 };
 
 		if (turn % 2 == rig->rank) {
+			rig_await_receive(rig);
 			post(rig, fi_inject(rig->ep, NULL, 0, rig->peer));
 			continue;
 		}

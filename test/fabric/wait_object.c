@@ -181,7 +181,7 @@ static void rest(struct rig *rig, int milliseconds)
 
 static void sleeps(struct rig *rig)
 {
-	if (waiter.wait_obj == FI_WAIT_UNSPEC && !check_on_weft())
+	if (waiter.wait_obj == FI_WAIT_UNSPEC && !check_on_kit())
 		check_skip("the API lets a wait object of the provider's choice spin");
 	play(rig, 8);
 	rig_require_rest(rig, rest);

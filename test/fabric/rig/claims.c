@@ -7,6 +7,12 @@
 	(FI_MR_RAW | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY | FI_MR_MMU_NOTIFY | \
 	 FI_MR_RMA_EVENT | FI_MR_ENDPOINT)
 
+/* On these the rig gives descriptors, and receives for CQ data. */
+static bool is_plain_connection(const struct rig *rig)
+{
+	return rig->type == FI_EP_MSG && rig->check->untagged;
+}
+
 struct fi_info *rig_hints(const struct rig *rig)
 {
 	const struct check_case *check = rig->check;
@@ -16,13 +22,14 @@ struct fi_info *rig_hints(const struct rig *rig)
 	hints->caps = (check->untagged ? FI_MSG : FI_TAGGED) | check->caps |
 		      (rig->type == FI_EP_RDM ? check->rdm_caps : 0) |
 		      (rig->apart ? FI_REMOTE_COMM : 0);
-	hints->mode = FI_CONTEXT | FI_CONTEXT2;
+	hints->mode = FI_CONTEXT | FI_CONTEXT2 | (is_plain_connection(rig) ? FI_RX_CQ_DATA : 0);
 	hints->ep_attr->type = rig->type;
 	hints->tx_attr->op_flags = check->op_flags;
 	if (rig->type != FI_EP_DGRAM) {
 		hints->tx_attr->msg_order = FI_ORDER_SAS;
 		hints->rx_attr->msg_order = FI_ORDER_SAS;
-		hints->domain_attr->resource_mgmt = FI_RM_ENABLED;
+		hints->domain_attr->resource_mgmt = rig->counts_receives ? FI_RM_DISABLED :
+									   FI_RM_ENABLED;
 	}
 	hints->domain_attr->threading = check->threaded ? FI_THREAD_SAFE : FI_THREAD_DOMAIN;
 	hints->domain_attr->data_progress = FI_PROGRESS_MANUAL;
@@ -30,7 +37,8 @@ struct fi_info *rig_hints(const struct rig *rig)
 	if (check->hint)
 		check->hint(hints);
 	if (!(hints->caps & (FI_RMA | FI_ATOMIC)) && !hints->domain_attr->mr_mode)
-		hints->domain_attr->mr_mode = REMOTE_MR_MODES;
+		hints->domain_attr->mr_mode = REMOTE_MR_MODES |
+					      (is_plain_connection(rig) ? FI_MR_LOCAL : 0);
 	return hints;
 }
 
@@ -131,6 +139,11 @@ void rig_find_info(struct rig *rig)
 	struct fi_info *hints = rig_hints(rig);
 
 	rig->info = rig_getinfo(rig, hints);
+	if (!rig->info && is_plain_connection(rig) && rig->ranks <= 2 && !rig->check->sends_early) {
+		hints->domain_attr->resource_mgmt = FI_RM_DISABLED;
+		rig->counts_receives = true;
+		rig->info = rig_getinfo(rig, hints);
+	}
 	if (!rig->info)
 		explain_refusal(rig, hints);
 	fi_freeinfo(hints);

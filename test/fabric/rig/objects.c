@@ -139,7 +139,7 @@ fi_addr_t rig_insert_name(const struct rig *rig, struct fid_av *av, const void *
 	 * fi_av(3) wants text addresses as an array of pointers. libfabric's shm has long taken the
 	 * text itself, and would fail every case for it, so only the case about that insists.
 	 */
-	bool by_pointer = rig->info->addr_format == FI_ADDR_STR && check_on_weft();
+	bool by_pointer = rig->info->addr_format == FI_ADDR_STR && check_on_kit();
 	fi_addr_t addr;
 
 	require_equal(fi_av_insert(av, by_pointer ? &name : name, 1, &addr, 0, NULL), 1);
@@ -232,11 +232,13 @@ void rig_close(struct rig *rig)
 			require_ok(fi_close(rig->kept.items[rig->kept.count]));
 	if (rig->check->finish)
 		rig->check->finish(rig);
+	rig_close_regions(rig);
 	close_objects(rig);
 	fi_freeinfo(rig->info);
 	while (rig->buffers.count)
 		free(rig->buffers.items[--rig->buffers.count]);
 	free(rig->buffers.items);
 	free(rig->kept.items);
+	free(rig->words.items);
 	free(rig->more_cqs.items);
 }

@@ -101,6 +101,13 @@ bool rig_needs_credit(const struct rig *rig)
 	return strstr(rig->provider, "ofi_rxm");
 }
 
+bool rig_is_bare(const struct rig *rig)
+{
+	uint32_t protocol = rig->info->ep_attr->protocol;
+
+	return protocol == FI_PROTO_RDMA_CM_IB_RC || protocol == FI_PROTO_IWARP;
+}
+
 size_t rig_heap_bytes(void)
 {
 	return mallinfo2().uordblks + mallinfo2().hblkhd;

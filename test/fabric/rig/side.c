@@ -4,21 +4,69 @@
 
 #include "test/fabric/check.h"
 
+#define A_RECEIVE UINT64_C(0x9d3c5e7a11c0ffee) /* No case tells this. */
+
 void rig_tell(struct rig *rig, int rank, uint64_t value)
 {
 	if (rank != rig->rank)
 		tool_send(rig->sides[rank], &value, sizeof(value));
 }
 
+static bool is_readable(struct rig *rig, int rank)
+{
+	return poll(&(struct pollfd){ rig->sides[rank], POLLIN, 0 }, 1, 0) > 0;
+}
+
+/* Take the peer's next word: count it if it announces a receive, and else keep it. */
+static bool sort_word(struct rig *rig)
+{
+	uint64_t word;
+
+	if (!tool_recv(rig->sides[!rig->rank], &word, sizeof(word)))
+		return false;
+	if (word == A_RECEIVE)
+		rig->peer_receives++;
+	else
+		pile_add(&rig->words, memcpy(rig_alloc(rig, sizeof(word)), &word, sizeof(word)));
+	return true;
+}
+
 bool rig_hear(struct rig *rig, int rank, uint64_t *value)
 {
-	return rank == rig->rank ||
-	       tool_recv(rig->sides[rank], value ? value : &(uint64_t){ 0 }, sizeof(*value));
+	uint64_t unwanted;
+
+	value = value ? value : &unwanted;
+	if (rank == rig->rank || !rig->counts_receives)
+		return rank == rig->rank || tool_recv(rig->sides[rank], value, sizeof(*value));
+	while (rig->heard == rig->words.count)
+		if (!sort_word(rig))
+			return false;
+	*value = *(uint64_t *)rig->words.items[rig->heard++];
+	return true;
 }
 
 bool rig_has_news(struct rig *rig, int rank)
 {
-	return rank == rig->rank || poll(&(struct pollfd){ rig->sides[rank], POLLIN, 0 }, 1, 0) > 0;
+	if (rank == rig->rank || !rig->counts_receives)
+		return rank == rig->rank || is_readable(rig, rank);
+	while (rig->heard == rig->words.count && is_readable(rig, rank))
+		if (!sort_word(rig))
+			return true;
+	return rig->heard < rig->words.count;
+}
+
+void rig_announce_receive(struct rig *rig)
+{
+	if (rig->counts_receives)
+		rig_tell(rig, !rig->rank, A_RECEIVE);
+}
+
+void rig_await_receive(struct rig *rig)
+{
+	while (rig->counts_receives && !rig->peer_receives)
+		if (!sort_word(rig))
+			return;
+	rig->peer_receives -= rig->counts_receives;
 }
 
 void rig_meet(struct rig *rig)
@@ -49,7 +97,12 @@ void rig_swap_names(struct rig *rig, struct fid *own)
 	for (int rank = 0; rank < rig->ranks; rank++)
 		require(rank == rig->rank ||
 			tool_send(rig->sides[rank], rig->names[rig->rank], ADDR_ROOM));
-	for (int rank = 0; rank < rig->ranks; rank++)
-		require(rank == rig->rank ||
-			tool_recv(rig->sides[rank], rig->names[rank], ADDR_ROOM));
+	for (int rank = 0; rank < rig->ranks; rank++) {
+		for (size_t at = 0; rank != rig->rank && at < ADDR_ROOM; at += sizeof(uint64_t)) {
+			uint64_t word = 0;
+
+			require(rig_hear(rig, rank, &word));
+			memcpy(rig->names[rank] + at, &word, sizeof(word));
+		}
+	}
 }

@@ -118,8 +118,10 @@ ssize_t rig_tsendmsg(struct rig *rig, const void *buf, size_t len, uint64_t tag,
 {
 	struct iovec iov = { (void *)buf, len };
 	struct fi_msg_tagged msg = { &iov, NULL, 1, rig->peer, tag, 0, op, ~tag };
-	struct fi_msg plain = { &iov, NULL, 1, rig->peer, op, ~tag };
+	void *desc = rig_desc(rig, buf, len, FI_SEND);
+	struct fi_msg plain = { &iov, desc ? &desc : NULL, 1, rig->peer, op, ~tag };
 
+	rig_await_receive(rig);
 	return retry(rig, rig->check->untagged ? fi_sendmsg(rig->ep, &plain, flags) :
 						 fi_tsendmsg(rig->ep, &msg, flags));
 }
@@ -131,10 +133,14 @@ ssize_t rig_trecvmsg(struct rig *rig, void *buf, size_t len, uint64_t tag, struc
 	struct fi_msg_tagged msg = {
 		buf ? &iov : NULL, NULL, !!buf, FI_ADDR_UNSPEC, tag, 0, op, 0
 	};
-	struct fi_msg plain = { msg.msg_iov, NULL, msg.iov_count, msg.addr, op, 0 };
+	void *desc = buf ? rig_desc(rig, buf, len, FI_RECV) : NULL;
+	struct fi_msg plain = { msg.msg_iov, desc ? &desc : NULL, msg.iov_count, msg.addr, op, 0 };
+	ssize_t ret = retry(rig, rig->check->untagged ? fi_recvmsg(rig->ep, &plain, flags) :
+							fi_trecvmsg(rig->ep, &msg, flags));
 
-	return retry(rig, rig->check->untagged ? fi_recvmsg(rig->ep, &plain, flags) :
-						 fi_trecvmsg(rig->ep, &msg, flags));
+	if (!ret)
+		rig_announce_receive(rig);
+	return ret;
 }
 
 void rig_warm_up(struct rig *rig)

@@ -127,6 +127,19 @@ bool catalog_is_wefts(const char *provider)
 	return is_wefts;
 }
 
+bool catalog_connects_with_tags(const char *provider)
+{
+	struct fi_info *infos = find_infos(provider, FI_TAGGED), *info = infos;
+	bool found;
+
+	while (info && (info->ep_attr->type != FI_EP_MSG ||
+			strcasecmp(info->fabric_attr->prov_name, provider) != 0))
+		info = info->next;
+	found = info;
+	fi_freeinfo(infos);
+	return found;
+}
+
 /*
  * Add the types of one provider, or of all. Finding none is an error: a mistyped name must not turn
  * into a row of skips.

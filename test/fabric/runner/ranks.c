@@ -41,7 +41,12 @@ static void close_sides_but(const struct run *run, int rank)
 				close(run->sides[a][b]);
 }
 
-static bool on_weft;
+static bool on_kit, on_weft;
+
+bool check_on_kit(void)
+{
+	return on_kit;
+}
 
 bool check_on_weft(void)
 {
@@ -62,8 +67,11 @@ static _Noreturn void be_rank(const struct run *run, int rank)
 	prctl(PR_SET_PDEATHSIG, SIGKILL);
 	close_sides_but(run, rank);
 	memcpy(rig.sides, run->sides[rank], sizeof(rig.sides));
-	on_weft = catalog_is_wefts(rig.provider);
-	if (check->weft_only && !check_on_weft())
+	on_kit = catalog_is_wefts(rig.provider);
+	on_weft = on_kit && (rig.type != FI_EP_MSG || catalog_connects_with_tags(rig.provider));
+	if (check->weft_only && on_kit && !on_weft)
+		check_skip("this is a promise of Weft's engine, which the endpoint is not on");
+	if ((check->weft_only || check->kit_only) && !on_kit)
 		check_skip("this is a promise of Weft's, not of the API");
 	if (check->one_host && rig.apart)
 		check_skip("its ranks must be on one host");

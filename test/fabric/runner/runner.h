@@ -44,6 +44,8 @@ const struct check_case *catalog_find(const char *name);
 bool catalog_applies(const struct check_case *check, enum fi_ep_type type);
 /* Whether the provider is built on libweft. */
 bool catalog_is_wefts(const char *provider);
+/* Of Weft's connected endpoints, only the engine's do. */
+bool catalog_connects_with_tags(const char *provider);
 /* "rdm", "msg" or "dgram"; NULL for a type that has no cases. */
 const char *catalog_type_name(enum fi_ep_type type);
 /* What there is to test. The array ends with a target of type FI_EP_UNSPEC. */

@@ -62,15 +62,15 @@ static void refuse_once(struct rig *rig, enum verb verb, enum flaw flaw)
 	uint64_t needed = verb == READ ? FI_REMOTE_READ : FI_REMOTE_WRITE;
 	struct window window =
 		guarded_window(rig, 64, REMOTE_ACCESS & ~(flaw == RIGHTS ? needed : 0));
-	struct request *request =
-		intruder(rig, verb, local_alloc(rig, 2 * WORD), 2 * WORD, window.peer);
+	size_t len = least(2 * WORD, verb_limit(rig, verb, verb == COMPARE ? FI_CSWAP : FI_SUM));
+	struct request *request = intruder(rig, verb, local_alloc(rig, len), len, window.peer);
 
 	if (flaw == KEY)
 		request->ranges[0].key ^= UNKNOWN_KEY;
 	if (flaw == CLOSED)
 		region_close(rig, window.mr);
 	if (flaw == RANGE)
-		request->ranges[0].addr += window.len - WORD;
+		request->ranges[0].addr += window.len - len + WORD;
 	rig_warm_up(rig);
 	if (!rig->rank)
 		await_refusal(rig, request_post(rig, request), codes[flaw]);

@@ -43,6 +43,8 @@ static void count_once(struct rig *rig, struct request *request, void *inbox)
 
 	if (flags & FI_SEND)
 		request_post(rig, receive);
+	else if (request->form >= WITH_DATA)
+		journal_make_room(rig);
 	request_post(rig, request);
 	expect_step(rig,
 		    flags | (flags & FI_SEND ? FI_RECV : 0) |
@@ -107,7 +109,7 @@ COUNTING_CASE(atomics_without_entries, FI_ATOMIC, ATOMIC, COMPARE, SILENT)
 COUNTING_CASE(atomics_at_the_target, FI_ATOMIC | FI_RMA_EVENT, ATOMIC, COMPARE)
 COUNTING_CASE(one_sided_to_self, ONE_SIDED | FI_RMA_EVENT, WRITE, COMPARE, .ranks = 1)
 
-TRANSFER_CASE(unexpected_messages_count_when_taken, .prepare = bind_each)
+TRANSFER_CASE(unexpected_messages_count_when_taken, .prepare = bind_each, .sends_early = true)
 {
 	struct request *send = request_word(rig, SEND, 1, NOWHERE);
 
@@ -133,6 +135,8 @@ TRANSFER_CASE(truncations_count_as_errors, .prepare = bind_each)
 	char *out = local_alloc(rig, LONGEST), *in = local_alloc(rig, WORD);
 	struct request *receive = request_new(rig, RECV, in, WORD, NOWHERE);
 
+	if (rig_is_bare(rig))
+		check_skip("a truncation ends the connection");
 	for (size_t len = 2 * WORD; len <= rig_fit(rig, LONGEST); len *= 256) {
 		struct request *send = request_new(rig, SEND, out, len, NOWHERE);
 
@@ -219,12 +223,13 @@ TRANSFER_CASE(waits_drive_every_transfer, .caps = FI_RMA, .prepare = bind_one_to
 	char *buffers[] = { local_alloc(rig, window.len), out, local_alloc(rig, window.len), out };
 
 	for (size_t i = 0; i < COUNT(protocol_sizes); i++) {
+		size_t len = rig_fit(rig, protocol_sizes[i]);
+
 		for (size_t k = 0; k < COUNT(verbs); k++)
-			request_post(rig, request_new(rig, verbs[k], buffers[k], protocol_sizes[i],
-						      window.peer));
+			request_post(rig, request_new(rig, verbs[k], buffers[k], len, window.peer));
 		expect_equal(fi_cntr_wait(common, (i + 1) * COUNT(verbs), -1), 0);
 		expect_equal(fi_cntr_read(common), (i + 1) * COUNT(verbs));
-		require_pattern(buffers[0], protocol_sizes[i], 1);
+		require_pattern(buffers[0], len, 1);
 	}
 	require_equal(fi_close(&common->fid), -FI_EBUSY);
 }

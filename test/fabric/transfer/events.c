@@ -28,6 +28,19 @@ void journal_watch(struct rig *rig, const void *context)
 	rig->intercept = take_if_watched;
 }
 
+void journal_make_room(struct rig *rig)
+{
+	static struct op room;
+	static bool is_watched;
+
+	if (!(rig->info->mode & FI_RX_CQ_DATA))
+		return;
+	if (!is_watched)
+		journal_watch(rig, &room);
+	is_watched = true;
+	require_ok(rig_trecvmsg(rig, NULL, 0, 0, &room, 0));
+}
+
 struct fid_cntr *counter_open(struct rig *rig, enum fi_wait_obj wait_obj)
 {
 	return rig_keep(rig, rig_new_counter(rig, wait_obj, NULL));

@@ -314,7 +314,7 @@ ORDERED_CASE(read_after_send, FI_ORDER_RAS, .caps = FI_RMA | FI_TAGGED, .weft_on
 }
 
 /* The fence holds back its own transfer, and the next, for as long as the send is not complete. */
-TRANSFER_CASE(fence_waits_for_an_unmatched_send, .caps = FI_RMA | FI_FENCE)
+TRANSFER_CASE(fence_waits_for_an_unmatched_send, .caps = FI_RMA | FI_FENCE, .sends_early = true)
 {
 	struct window window = window_open(rig, 2 * WORD, REMOTE_ACCESS);
 	uint64_t *exposed = (uint64_t *)window.bytes;

@@ -281,10 +281,17 @@ static ssize_t call_vector(struct rig *rig, struct request *request, struct argu
 
 ssize_t request_try(struct rig *rig, struct request *request)
 {
+	bool has_data = request->form >= WITH_DATA || request->flags & FI_REMOTE_CQ_DATA;
 	struct arguments args;
+	ssize_t ret;
 
 	request_arguments(rig, request, &args);
-	return retry(rig, call_vector(rig, request, &args));
+	if (request->verb == SEND || (has_data && rig->info->mode & FI_RX_CQ_DATA))
+		rig_await_receive(rig);
+	ret = retry(rig, call_vector(rig, request, &args));
+	if (!ret && request->verb == RECV)
+		rig_announce_receive(rig);
+	return ret;
 }
 
 struct request *request_post(struct rig *rig, struct request *request)
@@ -297,7 +304,7 @@ void request_check_flags(const struct request *request)
 {
 	uint64_t flags = verb_flags(request->verb);
 	/* The pages leave open whether the initiator's entry repeats that flag. Weft's does not. */
-	uint64_t optional = flags & FI_RECV || !check_on_weft() ? FI_REMOTE_CQ_DATA : 0;
+	uint64_t optional = flags & FI_RECV || !check_on_kit() ? FI_REMOTE_CQ_DATA : 0;
 
 	if (!is_inject(request))
 		expect_equal(request->op.result.flags & ~optional, flags);
@@ -308,7 +315,7 @@ void request_await(struct rig *rig, struct request *request)
 	name_last(request);
 	if (!is_inject(request))
 		expect_equal(rig_wait(rig, &request->op), 0);
-	if (check_on_weft())
+	if (check_on_kit())
 		request_check_flags(request);
 }
 

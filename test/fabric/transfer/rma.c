@@ -79,6 +79,8 @@ static void move_once(struct rig *rig, const struct window *window, struct reque
 	tool_pattern_fill(from, len, 2 * len + (size_t)rig->rank);
 	memset(to - MARGIN, FILLER, len + 2 * MARGIN);
 	request->data = has_data ? cq_data(rig, CQ_DATA + len) : 0;
+	if (has_data)
+		journal_make_room(rig);
 	rig_meet(rig);
 	request_post(rig, request);
 	if (is_inject(request) || request->flags & FI_INJECT)
@@ -238,13 +240,13 @@ TRANSFER_CASE(delivery_needs_no_more_progress, .caps = FI_RMA, .op_flags = FI_DE
 
 	rig_warm_up(rig);
 	for (size_t i = 0; i < COUNT(protocol_sizes); i++) {
-		struct request *write =
-			request_new(rig, WRITE, buf, protocol_sizes[i], window.peer);
+		size_t len = rig_fit(rig, protocol_sizes[i]);
+		struct request *write = request_new(rig, WRITE, buf, len, window.peer);
 		uint64_t done = 0;
 
 		write->form = i % 2 ? PLAIN : MESSAGE;
 		write->flags = FI_DELIVERY_COMPLETE;
-		tool_pattern_fill(buf, protocol_sizes[i], i);
+		tool_pattern_fill(buf, len, i);
 		rig_meet(rig);
 		if (!rig->rank)
 			request_post(rig, write);
@@ -258,7 +260,7 @@ TRANSFER_CASE(delivery_needs_no_more_progress, .caps = FI_RMA, .op_flags = FI_DE
 			require(rig->rank || rig_hear(rig, 1, NULL));
 		}
 		if (rig->rank)
-			require_pattern(window.bytes, protocol_sizes[i], i);
+			require_pattern(window.bytes, len, i);
 		else
 			request_await(rig, write);
 	}
@@ -321,6 +323,8 @@ TRANSFER_CASE(cq_data_names_its_source_and_takes_no_receive, .caps = FI_RMA, .rd
 	struct request *receive = request_post(rig, request_word(rig, RECV, 0, window.peer));
 	struct request *write = request_word(rig, WRITE, 1, window.peer);
 
+	if (rig->info->mode & FI_RX_CQ_DATA)
+		check_lacks("the provider's CQ data takes a receive");
 	journal_watch(rig, NULL);
 	write->form = WITH_DATA;
 	write->data = cq_data(rig, CQ_DATA);
@@ -365,9 +369,11 @@ TRANSFER_CASE(blocking_reads_serve_a_target, .caps = FI_RMA, .wait_obj = FI_WAIT
 	tool_pattern_fill(window.bytes, window.len, 1);
 	rig_warm_up(rig);
 	for (size_t i = 0; !rig->rank && i < COUNT(protocol_sizes); i++) {
-		request_run(rig, request_new(rig, READ, buf, protocol_sizes[i], window.peer));
-		require_pattern(buf, protocol_sizes[i], 1);
-		request_run(rig, request_new(rig, WRITE, buf, protocol_sizes[i], window.peer));
+		size_t len = rig_fit(rig, protocol_sizes[i]);
+
+		request_run(rig, request_new(rig, READ, buf, len, window.peer));
+		require_pattern(buf, len, 1);
+		request_run(rig, request_new(rig, WRITE, buf, len, window.peer));
 	}
 	request_run(rig, request_word(rig, rig->rank ? RECV : SEND, 0, window.peer));
 }

@@ -183,6 +183,9 @@ struct journal {
 extern struct journal journal;
 /* From now on, entries with this context go into the journal. It may be NULL. */
 void journal_watch(struct rig *rig, const void *context);
+/* Under FI_RX_CQ_DATA, post the receive that a write's data will use up. Its entry is journalled.
+ */
+void journal_make_room(struct rig *rig);
 struct fid_cntr *counter_open(struct rig *rig, enum fi_wait_obj wait_obj);
 /* For a prepare step: a new counter, bound to the endpoint. */
 struct fid_cntr *counter_bind(struct rig *rig, uint64_t flags, enum fi_wait_obj wait_obj);
