@@ -115,7 +115,10 @@ static void on_answer(struct verbs_conn *conn, const struct rdma_cm_event *event
 {
 	const struct rdma_conn_param *param = &event->param.conn;
 
-	lower_reads(conn, param->responder_resources, param->initiator_depth);
+	if (conn->hub->device->is_siw) /* It gives them as the listener sees them. */
+		lower_reads(conn, param->initiator_depth, param->responder_resources);
+	else
+		lower_reads(conn, param->responder_resources, param->initiator_depth);
 	if (event->event == RDMA_CM_EVENT_ESTABLISHED ||
 	    (make_ready(conn) && check(conn, "rdma_establish", rdma_establish(conn->id))))
 		open_up(conn, param->private_data, param->private_data_len);
@@ -265,13 +268,12 @@ static void adopt(void *impl, struct weft_portal *portal, void *connection)
 {
 	struct verbs_conn *conn = verbs_conn_of(portal);
 	struct verbs_call *call = connection;
-	bool swapped = conn->hub->device->is_siw; /* It gives the limits as the caller sees them. */
 
 	conn->state = VERBS_CALLED;
 	conn->unanswered = true;
 	conn->id = call->id;
-	conn->caller_inbound = swapped ? call->outbound_reads : call->inbound_reads;
-	conn->caller_outbound = swapped ? call->inbound_reads : call->outbound_reads;
+	conn->caller_inbound = call->inbound_reads;
+	conn->caller_outbound = call->outbound_reads;
 	free(call);
 	if (check(conn, "rdma_migrate_id", rdma_migrate_id(conn->id, conn->hub->events))) {
 		conn->id->context = conn;
@@ -290,6 +292,8 @@ static void accept_call(void *impl, struct weft_portal *portal, const void *data
 	if (!conn->id)
 		verbs_fail(conn, FI_ECONNRESET, "the caller has given up");
 	lower_reads(conn, conn->caller_inbound, conn->caller_outbound);
+	if (conn->hub->device->is_siw) /* It grants what the caller asks, whatever we say. */
+		conn->inbound_reads = conn->caller_inbound;
 	if (begin(conn, VERBS_ACCEPTING, data, len) && is_ours(conn) && make_ready(conn)) {
 		param = parameters(conn);
 		conn->unanswered = !check(conn, "rdma_accept", rdma_accept(conn->id, &param));
