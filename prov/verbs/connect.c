@@ -218,12 +218,10 @@ static void time_out(struct weft_timer *timer)
 
 static bool begin(struct verbs_conn *conn, enum verbs_state state, const void *data, size_t len)
 {
-	const struct verbs_device *device = conn->hub->device;
 	struct weft_loop *loop = weft_ep_loop(conn->hub->ep);
 	uint64_t milliseconds;
 
-	if (!verbs_port_is_up(conn->hub->domain->context, device->port))
-		verbs_fail(conn, FI_ENETDOWN, "port %u of %s is down", device->port, device->name);
+	verbs_check_port(conn);
 	if (conn->state >= VERBS_FAILED)
 		return false;
 	conn->state = state;

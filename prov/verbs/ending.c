@@ -23,6 +23,15 @@ void verbs_fail(struct verbs_conn *conn, int err, const char *format, ...)
 	weft_list_append(&conn->hub->failed, &conn->failed);
 }
 
+void verbs_check_port(struct verbs_conn *conn)
+{
+	const struct verbs_device *device = conn->hub->device;
+
+	if (!verbs_port_is_up(conn->hub->domain->context, device->port))
+		verbs_fail(conn, FI_ENETDOWN, "port %u of %s: it is down", device->port,
+			   device->name);
+}
+
 static struct weft_error explain(enum ibv_wc_status status, bool receive)
 {
 	if (receive && (status == IBV_WC_LOC_LEN_ERR || status == IBV_WC_LOC_QP_OP_ERR))
@@ -64,6 +73,7 @@ struct weft_error verbs_blame(struct verbs_conn *conn, enum ibv_wc_status status
 	if (conn->state < VERBS_FAILED) { /* The device has failed it, and an event may say why. */
 		verbs_read_device_events(conn->hub);
 		verbs_read_events(conn->hub);
+		verbs_check_port(conn);
 		verbs_fail(conn, FI_ECONNRESET,
 			   "the connection broke: the peer has gone, or one end refused a request");
 	}

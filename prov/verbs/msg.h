@@ -232,6 +232,8 @@ void verbs_import(const struct sockaddr *sa, union weft_addr *name);
 /* ending.c */
 /* Have the hub end a connection. Only the first cause is kept. */
 WEFT_PRINTF(3) void verbs_fail(struct verbs_conn *conn, int err, const char *format, ...);
+/* Fail it if its port is down. */
+void verbs_check_port(struct verbs_conn *conn);
 /* The error of a request that ended with @status. Any but a flush fails the connection. */
 struct weft_error verbs_blame(struct verbs_conn *conn, enum ibv_wc_status status, bool receive);
 /* End one that has failed, and all its operations. */

@@ -60,8 +60,8 @@ a_port_that_goes_down_is_named() { # DRIVER
 	trap "ip link set $iface up" EXIT
 	ip link set "$iface" down
 	await_peer weft listen $listener
-	grep -q "port 1 of $RDMA_VM_DEV: it is down" "$scratch"/{listen,call} || fail "$out"
 	await_peer weft call $caller
+	has "$(cat "$scratch"/{listen,call})" "port 1 of $RDMA_VM_DEV: it is down"
 	expect 1 weft-info -p verbs
 	has "$out" "verbs: .*port.* is down.*$RDMA_VM_DEV"
 }
