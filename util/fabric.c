@@ -78,6 +78,8 @@ static void keep_one(struct fi_info **answers, const char *domain_name)
 		place = &(*place)->next;
 	place = *place ? place : answers;
 	kept = *place;
+	if (!kept)
+		return;
 	*place = kept->next;
 	kept->next = NULL;
 	weft_info_free(*answers);

@@ -5,6 +5,7 @@
 #include "prov/verbs/verbs.h"
 
 #define REMOTE_RIGHTS (FI_REMOTE_READ | FI_REMOTE_WRITE)
+#define BINDABLE FI_RMA /* A right of our own, for the cache. */
 
 static struct ibv_mr *try_to_register(struct verbs_domain *domain, void *base, size_t len,
 				      unsigned int access)
@@ -35,7 +36,7 @@ static unsigned int device_rights(const struct verbs_device *device, uint64_t ac
 	       (access & FI_REMOTE_READ ? IBV_ACCESS_REMOTE_READ : 0) |
 	       (access & FI_REMOTE_WRITE ? IBV_ACCESS_REMOTE_WRITE : 0) |
 	       (atomics ? IBV_ACCESS_REMOTE_ATOMIC : 0) |
-	       (device->has_windows ? IBV_ACCESS_MW_BIND : 0);
+	       (access & BINDABLE ? IBV_ACCESS_MW_BIND : 0);
 }
 
 static int cache_register(void *state, struct weft_registration *registration)
@@ -129,9 +130,18 @@ static int close_region(void *state, void *desc)
 static int get(struct verbs_region *region, void *base, uint64_t access,
 	       const struct weft_registration **registration)
 {
-	int ret = weft_cache_get(region->domain->cache, base, region->len,
-				 access | (region->writable ? FI_RECV : 0), registration);
+	struct weft_cache *cache = region->domain->cache;
+	int ret;
 
+	access |= region->writable ? FI_RECV : 0;
+	ret = weft_cache_get(cache, base, region->len, access | (region->bindable ? BINDABLE : 0),
+			     registration);
+	/* The kernel pins pages for writing if a window may be bound, which read-only ones refuse.
+	 */
+	if (ret == -FI_EFAULT && region->bindable && !region->writable) {
+		region->bindable = false;
+		ret = weft_cache_get(cache, base, region->len, access, registration);
+	}
 	errno = -ret;
 	return ret ? verbs_refused("a registration", region->len, "bytes") : 0;
 }
@@ -165,6 +175,7 @@ static int open_region(void *state, void *base, size_t len, uint64_t access, voi
 	region->base = (uintptr_t)base;
 	region->len = len;
 	region->writable = access & (FI_RECV | FI_READ | FI_REMOTE_WRITE);
+	region->bindable = region->domain->device->has_windows;
 	ret = len ? pin(region, base, access) : 0;
 	if (ret) {
 		close_region(state, region);

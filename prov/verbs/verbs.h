@@ -49,7 +49,7 @@ struct verbs_region {
 	uintptr_t base;
 	size_t len;
 	uint32_t lkey;
-	bool writable;
+	bool writable, bindable;
 	const struct weft_registration *local;	/* It may be cached, so its key is never told. */
 	const struct weft_registration *remote; /* Exactly the range and the rights asked for. */
 	atomic_size_t windows;			/* That are bound to it. */

@@ -95,6 +95,8 @@ static const char *bind_fault(const struct verbs_conn *conn, const struct verbs_
 	if (!extra->range.iov_len ||
 	    !verbs_region_has(region, extra->range.iov_base, extra->range.iov_len))
 		return "its range is empty, or not within the region";
+	if (!region->bindable)
+		return "the region's pages are read-only";
 	if (extra->access & FI_REMOTE_WRITE && !region->writable)
 		return "the region is not writable";
 	return NULL;
