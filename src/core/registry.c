@@ -102,7 +102,8 @@ void weft_registry_append(struct weft_entry *first, struct weft_entry *entry)
 
 struct weft_entry *weft_registry_find(struct weft_entry *first, const char *name)
 {
-	while (first && (first->fault || strcasecmp(first->name, name) != 0))
+	while (first && (first->fault || (first->layer && first->layer->fault) ||
+			 strcasecmp(first->name, name) != 0))
 		first = first->next;
 	return first;
 }

@@ -98,7 +98,7 @@ bool rig_needs_acks(const struct rig *rig)
 
 bool rig_needs_credit(const struct rig *rig)
 {
-	return strstr(rig->provider, "ofi_rxm");
+	return strstr(rig->provider, "ofi_") && !rig_needs_acks(rig);
 }
 
 bool rig_is_bare(const struct rig *rig)
