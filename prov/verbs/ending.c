@@ -75,7 +75,8 @@ struct weft_error verbs_blame(struct verbs_conn *conn, enum ibv_wc_status status
 		verbs_read_events(conn->hub);
 		verbs_check_port(conn);
 		verbs_fail(conn, FI_ECONNRESET,
-			   "the connection broke: the peer has gone, or one end refused a request");
+			   "the connection broke: the peer has gone, the link is down, "
+			   "or one end refused a request");
 	}
 	return (struct weft_error){ receive ? FI_ECANCELED : conn->err, .cause = conn->cause };
 }

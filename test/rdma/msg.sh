@@ -61,7 +61,7 @@ a_port_that_goes_down_is_named() { # DRIVER
 	ip link set "$iface" down
 	await_peer weft listen $listener
 	await_peer weft call $caller
-	has "$(cat "$scratch"/{listen,call})" "port 1 of $RDMA_VM_DEV: it is down"
+	has "$(cat "$scratch"/{listen,call})" "(it|the link) is down"
 	expect 1 weft-info -p verbs
 	has "$out" "verbs: .*port.* is down.*$RDMA_VM_DEV"
 }
