@@ -222,6 +222,6 @@ int mrail_plan(struct weft_query *query, struct mrail_plan *plan)
 	ret = read_rails(query, plan);
 	if (ret)
 		return ret;
-	plan->own_rail = local_rank() % plan->rail_count;
+	plan->own_rail = local_rank() % weft_max(plan->rail_count, 1);
 	return read_rules(query, plan);
 }

@@ -220,6 +220,7 @@ static bool deliver_early(struct mrail_lane *lane)
 	struct mrail_bundle *bundle = lane->bundle;
 	bool whole;
 
+	/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): one that was freed has left the list. */
 	if (weft_list_empty(&lane->early) || early->position != bundle->delivered ||
 	    bundle->reading)
 		return false;

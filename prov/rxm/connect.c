@@ -171,7 +171,7 @@ static void on_request(struct rxm *rxm, struct fi_info *info, uint64_t peer_toke
 		return;
 	conn->peer_token = peer_token;
 	greeting.token = conn->token;
-	if (ret || fi_accept(conn->ep, &greeting, sizeof(greeting)) ||
+	if (ret || !conn->ep || fi_accept(conn->ep, &greeting, sizeof(greeting)) ||
 	    weft_channel_accept(&conn->channel))
 		rxm_disconnect(&conn->channel);
 }

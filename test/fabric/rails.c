@@ -12,7 +12,8 @@
 
 static void keep_rails(size_t count)
 {
-	char *list = getenv("FI_OFI_MRAIL_ADDR") ? strdup(getenv("FI_OFI_MRAIL_ADDR")) : NULL;
+	const char *rails = getenv("FI_OFI_MRAIL_ADDR");
+	char *list = rails ? strdup(rails) : NULL;
 	char *end = list ? strchr(list, ',') : NULL;
 
 	if (!end || !end[1])

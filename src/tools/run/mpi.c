@@ -47,8 +47,8 @@ static const struct steering *steering_for(const char *filter, const char *drop_
 	for (size_t i = 0; i < OTHER; i++)
 		if (weft_filter_allows(filter, steerings[i].name))
 			return &steerings[i];
-	if (strcasestr(filter, "rxm") ||
-	    (strcasestr(filter, "verbs") && !strcasestr(filter, "rxd")))
+	if (filter && (strcasestr(filter, "rxm") ||
+		       (strcasestr(filter, "verbs") && !strcasestr(filter, "rxd"))))
 		return &steerings[RXM];
 	return &steerings[offers_only_local_providers(drop_in) ? OTHER_LOCAL : OTHER];
 }
