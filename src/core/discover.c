@@ -45,7 +45,8 @@ static int keep_reason(struct search *search, const char *who, const char *why)
 /* By libfabric's convention, a plugin with such a name lies over another provider. */
 static bool is_foreign_layer(const struct weft_entry *entry)
 {
-	return !entry->native && !strncasecmp(entry->name, "ofi_", strlen("ofi_"));
+	return !entry->native && !entry->module &&
+	       !strncasecmp(entry->name, "ofi_", strlen("ofi_"));
 }
 
 static bool is_wanted(const struct search *search, const char *name, struct weft_text *why)
@@ -125,8 +126,13 @@ static int ask(struct search *search, const struct weft_entry *entry, struct wef
 {
 	const struct weft_request *request = &search->request;
 	struct fi_info *answers = NULL;
-	int ret;
+	int ret = weft_filter_allows(search->filter, entry->name) &&
+				  weft_filter_allows(search->hinted, entry->name) ?
+			  weft_module_load(entry) :
+			  0;
 
+	if (ret)
+		return ret;
 	if (entry->fault) {
 		weft_text_add(why, "%s", entry->fault);
 		return -FI_ENODATA;
@@ -144,11 +150,20 @@ static int ask(struct search *search, const struct weft_entry *entry, struct wef
 	return ret ? ret : take_answers(search, entry, answers, why);
 }
 
+/* A module that cannot be used is still the one to say why. */
+static const struct weft_entry *find_lower(const char *name)
+{
+	const struct weft_entry *entry = weft_registry_find(weft_registry_own(), name);
+
+	if (!entry || weft_plugins_may_replace())
+		entry = weft_registry_find(weft_registry(name, NULL), name);
+	return entry ? entry : weft_module_find(name);
+}
+
 int weft_ask_lower(const char *name, struct weft_request request, struct fi_info **answers,
 		   struct weft_text *why)
 {
-	const struct weft_entry *entry =
-		name ? weft_registry_find(weft_registry(name, NULL), name) : NULL;
+	const struct weft_entry *entry = name ? find_lower(name) : NULL;
 	struct search search = { .request = request };
 	int ret;
 
@@ -168,28 +183,54 @@ int weft_ask_lower(const char *name, struct weft_request request, struct fi_info
 	return ret;
 }
 
+/* The module that an entry is, or is stacked on. Else NULL. */
+static const struct weft_entry *module_under(const struct weft_entry *entry)
+{
+	char base[NAME_MAX + 1];
+
+	if (!entry->layer)
+		return entry->module ? entry : NULL;
+	snprintf(base, sizeof(base), "%.*s", (int)strcspn(entry->name, ";"), entry->name);
+	entry = find_lower(base);
+	return entry && entry->module ? entry : NULL;
+}
+
 static bool leaves_a_builtin(const char *filter)
 {
-	for (const struct weft_entry *at = weft_registry("weft", NULL); at; at = at->next)
-		if (weft_filter_allows(filter, at->name))
+	for (const struct weft_entry *at = weft_registry_own(); at; at = at->next)
+		if (weft_filter_allows(filter, at->name) && !module_under(at))
 			return true;
 	return false;
+}
+
+static bool is_offered(const struct weft_entry *entry, const char *filter)
+{
+	const struct weft_entry *module = module_under(entry);
+
+	if (weft_entry_is_hidden(entry, false, entry->by_name ? filter : NULL, NULL))
+		return false;
+	if (module)
+		weft_module_load(module);
+	return !entry->fault && !(module && module->fault);
 }
 
 /* The hints may have spared the loading of the very plugin that the filter names. */
 static void check_filter(const char *filter)
 {
+	const struct weft_entry *first = weft_registry(filter, NULL);
 	char buf[512];
 	struct weft_text names = weft_text_start(buf, sizeof(buf));
 
-	for (const struct weft_entry *entry = weft_registry(filter, NULL); entry;
-	     entry = entry->next) {
-		if (entry->fault || weft_entry_is_hidden(entry, false, NULL, NULL))
-			continue;
-		if (weft_filter_allows(filter, entry->name) || is_foreign_layer(entry))
+	for (const struct weft_entry *entry = first; entry; entry = entry->next)
+		if ((weft_filter_allows(filter, entry->name) || is_foreign_layer(entry)) &&
+		    is_offered(entry, filter))
 			return;
-		weft_text_item(&names, 0, entry->name);
-	}
+	for (const struct weft_entry *entry = first; entry; entry = entry->next)
+		if (is_offered(entry, filter))
+			weft_text_item(&names, 0, entry->name);
+	for (const struct weft_entry *entry = first; entry; entry = entry->next)
+		if (entry->module && entry->fault && strcasestr(filter, entry->name))
+			weft_text_add(&names, " (%s: %s)", entry->name, entry->fault);
 	weft_setting_reject(&weft_provider_setting, "a list that leaves one of %s", buf);
 }
 
@@ -197,13 +238,15 @@ static int ask_all(struct search *search)
 {
 	const struct weft_entry *first = weft_registry(search->filter, search->hinted);
 
-	weft_check_spelling();
+	weft_check_spelling("weft");
 	if (!leaves_a_builtin(search->filter))
 		check_filter(search->filter);
 	for (const struct weft_entry *entry = first; entry; entry = entry->next) {
 		char buf[WEFT_REASON_MAX];
 		struct weft_text why = weft_text_start(buf, sizeof(buf));
-		int ret = entry->native ? weft_settings_explain(weft_engine_settings, &why) : 0;
+		int ret = entry->native || entry->module ?
+				  weft_settings_explain(weft_engine_settings, &why) :
+				  0;
 
 		if (weft_entry_is_hidden(entry, search->request.flags & FI_PROV_ATTR_ONLY,
 					 search->filter, search->hinted) ||
@@ -219,6 +262,9 @@ static int ask_all(struct search *search)
 			return weft_refuse(&weft_core_log, -ret, "fi_getinfo: %s",
 					   weft_strerror(ret));
 	}
+	for (const struct weft_entry *entry = first; entry; entry = entry->next)
+		if (entry->module && entry->native)
+			weft_check_spelling(entry->name);
 	return search->answers ? 0 : -FI_ENODATA;
 }
 

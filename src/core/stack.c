@@ -30,7 +30,7 @@ static struct stack *stack_new(void)
 
 static void add(struct weft_entry *first, const char *base, const char *between, const char *layer)
 {
-	struct weft_entry *last = first, *layer_entry = weft_registry_find(first, layer);
+	struct weft_entry *layer_entry = weft_registry_find(first, layer);
 	char name[NAME_ROOM];
 	bool fits = snprintf(name, sizeof(name), "%s%s;%s", base, between, layer) < NAME_ROOM;
 	struct stack *stack;
@@ -51,9 +51,7 @@ static void add(struct weft_entry *first, const char *base, const char *between,
 	stack->entry = (struct weft_entry){ .name = stack->name,
 					    .native = &stack->provider,
 					    .layer = layer_entry };
-	while (last->next)
-		last = last->next;
-	last->next = &stack->entry;
+	weft_registry_append(first, &stack->entry);
 }
 
 void weft_stack_on(struct weft_entry *first, const char *base, bool connected, bool datagrams)
@@ -75,9 +73,17 @@ static bool names_rails(const char *filter, const char *name)
 	       !weft_filter_allows(filter, MRAIL);
 }
 
+/* A filter that allows a name which nobody has names none. */
+static bool names(const char *filter, const char *name)
+{
+	return weft_filter_allows(filter, name) && !weft_filter_allows(filter, "?");
+}
+
 bool weft_entry_is_hidden(const struct weft_entry *entry, bool names_only, const char *filter,
 			  const char *other_filter)
 {
+	if (entry->by_name)
+		return !names(filter, entry->name) && !names(other_filter, entry->name);
 	if (!entry->layer) /* Those two are nothing without a provider under them. */
 		return !names_only && entry->native && !entry->plugin &&
 		       weft_words_among(entry->name, "ofi_rxm ofi_rxd");
