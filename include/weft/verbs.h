@@ -71,8 +71,9 @@ struct weft_verbs_ops {
 
 	/*
 	 * A window belongs to the endpoint's domain, and starts unbound. It may be closed through
-	 * any endpoint there, and goes with the domain otherwise. Closing kills its key, and gives
-	 * -FI_EBUSY until the requests on it have completed. -FI_EOPNOTSUPP: the device has none.
+	 * any endpoint there, and goes with the domain otherwise. Closing kills its key at once.
+	 * A request on it that the device has yet to carry out then fails, and ends its connection.
+	 * -FI_EOPNOTSUPP: the device has no windows.
 	 */
 	int (*open_window)(struct fid_ep *ep, struct weft_verbs_window **window, void *context);
 	int (*close_window)(struct fid_ep *ep, struct weft_verbs_window *window);

@@ -34,6 +34,7 @@ void rxm_disconnect(struct weft_channel *channel)
 
 	if (conn->ep && conn->state == RXM_OPEN)
 		fi_shutdown(conn->ep, 0);
+	rxm_close_windows(conn);
 	if (conn->ep)
 		fi_close(&conn->ep->fid);
 	leave_state(conn, RXM_CLOSED);
@@ -86,6 +87,8 @@ static int open_endpoint(struct rxm_conn *conn, const struct fi_info *info)
 		return weft_lower_check(lower, "fi_endpoint", ret);
 	}
 	conn->own_queue.ep = conn->ep;
+	if (!rxm->verbs && !strcmp(lower->info->fabric_attr->prov_name, "verbs"))
+		fi_open_ops(&conn->ep->fid, WEFT_VERBS_OPS, 0, (void **)&rxm->verbs, NULL);
 	ret = fi_ep_bind(conn->ep, &lower->eq->fid, 0);
 	if (!ret)
 		ret = fi_ep_bind(conn->ep, &lower->cq->fid, FI_TRANSMIT | FI_RECV);
@@ -116,6 +119,7 @@ static int conn_open(struct rxm *rxm, const struct fi_info *info, enum rxm_state
 	weft_list_init(&conn->sending);
 	weft_list_init(&conn->to_copy);
 	weft_list_init(&conn->copying);
+	weft_list_init(&conn->exposed);
 	weft_list_init(&conn->due);
 	weft_list_append(&rxm->conns, &conn->all);
 	rxm->opening++;

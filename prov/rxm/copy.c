@@ -5,9 +5,6 @@
 
 #include "prov/rxm/rxm.h"
 
-/* A window is a list of these, one for each buffer. */
-#define RANGES_MAX (WEFT_WINDOW_MAX / sizeof(struct fi_rma_iov))
-
 const struct weft_setting weft_rxm_segment_size = {
 	.name = "FI_OFI_RXM_SEGMENT_SIZE",
 	.type = WEFT_SETTING_SIZE,
@@ -17,11 +14,6 @@ const struct weft_setting weft_rxm_segment_size = {
 	.help = "The most that ofi_rxm copies by one read or write of the provider under it.",
 };
 
-struct exposed {
-	size_t count;
-	struct fid_mr *regions[RANGES_MAX];
-};
-
 /* It goes one step at a time: as much as lies in one buffer at both ends. */
 struct job {
 	struct rxm_op op;
@@ -29,51 +21,6 @@ struct job {
 	size_t done, step;
 	struct fid_mr *local;
 };
-
-void rxm_conceal(struct weft_link *link, void *handle)
-{
-	struct exposed *exposed = handle;
-
-	while (exposed->count--)
-		fi_close(&exposed->regions[exposed->count]->fid);
-	free(exposed);
-}
-
-int rxm_expose(struct weft_channel *channel, struct weft_exposure *exposure)
-{
-	struct weft_lower *lower = &rxm_of(channel->link)->lower;
-	bool by_address = lower->info->domain_attr->mr_mode & FI_MR_VIRT_ADDR;
-	struct fi_rma_iov ranges[RANGES_MAX];
-	struct exposed *exposed;
-
-	/* Flow control may offer any number of short messages, which are not worth registering. */
-	if (!(lower->info->caps & FI_RMA) ||
-	    weft_iov_len(exposure->iov, exposure->iov_count) <= RXM_EAGER_MAX ||
-	    exposure->iov_count * sizeof(*ranges) > weft_min(exposure->window_max, sizeof(ranges)))
-		return -FI_EOPNOTSUPP;
-	exposed = calloc(1, sizeof(*exposed));
-	if (!exposed)
-		return -FI_ENOMEM;
-	for (const struct iovec *at = exposure->iov; at < exposure->iov + exposure->iov_count;
-	     at++) {
-		struct fid_mr **region = &exposed->regions[exposed->count];
-
-		if (!at->iov_len)
-			continue;
-		if (weft_lower_register(lower, at->iov_base, at->iov_len,
-					exposure->writable ? FI_REMOTE_WRITE : FI_REMOTE_READ,
-					region)) {
-			rxm_conceal(channel->link, exposed);
-			return -FI_ENOMEM;
-		}
-		ranges[exposed->count++] =
-			(struct fi_rma_iov){ by_address ? (uintptr_t)at->iov_base : 0, at->iov_len,
-					     fi_mr_key(*region) };
-	}
-	memcpy(exposure->window, ranges, exposed->count * sizeof(*ranges));
-	exposure->handle = exposed;
-	return (int)(exposed->count * sizeof(*ranges));
-}
 
 /* The rest of the peer's buffer that holds @offset. Its length is 0 if there is none. */
 static struct fi_rma_iov range_at(const struct weft_copy *copy, size_t offset)

@@ -234,6 +234,17 @@ static int open_link(struct weft_link *link, union weft_addr *name)
 	return 0;
 }
 
+/* Those of verbs are for its whole domain, which is ours alone. */
+static void figures_of_verbs(struct rxm *rxm, weft_stats_visit *visit, void *arg)
+{
+	struct fid_ep *ep = weft_list_empty(&rxm->conns) ? rxm->shared.ep :
+							   first_of(&rxm->conns)->ep;
+	struct weft_stats_ops *stats;
+
+	if (ep && !fi_open_ops(&ep->fid, WEFT_STATS_OPS, 0, (void **)&stats, NULL))
+		stats->read(ep, visit, arg);
+}
+
 static void figures(struct weft_link *link, weft_stats_visit *visit, void *arg)
 {
 	struct rxm *rxm = rxm_of(link);
@@ -246,6 +257,8 @@ static void figures(struct weft_link *link, weft_stats_visit *visit, void *arg)
 	visit("receives.shared", rxm->shared.posted, arg);
 	visit("credit.messages", rxm->credit_messages, arg);
 	visit("credit.stalls", rxm->stalls, arg);
+	if (rxm->verbs)
+		figures_of_verbs(rxm, visit, arg);
 }
 
 const struct weft_link_ops weft_rxm_link = {

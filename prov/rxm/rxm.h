@@ -8,6 +8,7 @@
 #define WEFT_RXM_RXM_H
 
 #include <weft/layer.h>
+#include <weft/verbs.h>
 
 #define RXM_MAGIC 0x6d787257U
 #define RXM_VERSION 1
@@ -102,7 +103,7 @@ struct rxm_conn {
 	bool blocked;		  /* It owes weft_channel_ready(). */
 	bool unconfirmed;	  /* Its last message was an inject, which has no completion. */
 	bool lost_send;		  /* So nothing after it can be settled. */
-	struct weft_list to_copy, copying;
+	struct weft_list to_copy, copying, exposed;
 
 	struct rxm_ring *ring; /* The one that the peer writes to, if it has been busy. */
 	struct rxm_ring_place peer_ring;
@@ -111,6 +112,7 @@ struct rxm_conn {
 struct rxm {
 	struct weft_link link;
 	struct weft_lower lower;
+	const struct weft_verbs_ops *verbs; /* If the lower provider has them. */
 	struct fid_pep *pep;
 	struct rxm_queue shared; /* Its endpoint is NULL if the provider has none. */
 	struct weft_buffers buffers;
@@ -179,9 +181,13 @@ ssize_t rxm_ring_write(struct rxm_conn *conn, struct rxm_buffer *buffer, size_t 
 /* Point a receive's buffer at the slot that its immediate names. Return the length, or 0. */
 size_t rxm_ring_read(struct rxm *rxm, struct rxm_buffer *buffer, uint32_t data);
 
-/* copy.c: the lower provider's reads and writes. */
+/* expose.c */
 int rxm_expose(struct weft_channel *channel, struct weft_exposure *exposure);
 void rxm_conceal(struct weft_link *link, void *handle);
+/* Its endpoint is about to close. */
+void rxm_close_windows(struct rxm_conn *conn);
+
+/* copy.c: the lower provider's reads and writes. */
 int rxm_copy(struct weft_channel *channel, struct weft_copy *copy);
 void rxm_on_copied(struct rxm_op *op, int err);
 void rxm_serve_copies(struct rxm_conn *conn);

@@ -136,7 +136,8 @@ static int close_window(struct fid_ep *ep, struct weft_verbs_window *window)
 	if (!window || window->hub != conn->hub)
 		return leave(conn, weft_refuse(&verbs_log, FI_EINVAL,
 					       "that is no window of the endpoint's domain"));
-	return leave(conn, verbs_window_close(window));
+	verbs_window_close(window);
+	return leave(conn, 0);
 }
 
 static ssize_t post(struct fid_ep *ep, const struct fi_msg *msg, uint64_t flags,

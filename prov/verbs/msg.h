@@ -127,6 +127,7 @@ struct weft_verbs_window {
 	struct verbs_region *region;
 	uint32_t key;
 	size_t requests;
+	bool closed;
 	bool open; /* As of the last request that was queued. */
 };
 
@@ -242,7 +243,7 @@ void verbs_end_failed(struct verbs_hub *hub);
 
 /* window.c */
 int verbs_window_open(struct verbs_hub *hub, struct weft_verbs_window **window, void *context);
-int verbs_window_close(struct weft_verbs_window *window);
+void verbs_window_close(struct weft_verbs_window *window);
 /* Check a bind or an invalidation, and fill in its request. Then say that it is queued, or over. */
 int verbs_window_prepare(struct verbs_conn *conn, const struct verbs_extra *extra,
 			 struct ibv_send_wr *wr);

@@ -64,15 +64,20 @@ static void kill_key(struct weft_verbs_window *window)
 	let_go(window);
 }
 
-int verbs_window_close(struct weft_verbs_window *window)
+static void free_if_unused(struct weft_verbs_window *window)
 {
-	if (window->requests)
-		return weft_refuse(&verbs_log, FI_EBUSY,
-				   "a request on the window has yet to complete");
-	kill_key(window);
+	if (!window->closed || window->requests)
+		return;
 	weft_list_unlink(&window->node);
 	free(window);
-	return 0;
+}
+
+void verbs_window_close(struct weft_verbs_window *window)
+{
+	verbs_submit(window->hub); /* A request that is held may point to the device's window. */
+	kill_key(window);
+	window->closed = true;
+	free_if_unused(window);
 }
 
 /* A queue pair cannot be destroyed while a window is bound through it. */
@@ -192,6 +197,7 @@ void verbs_window_done(struct weft_verbs_window *window)
 {
 	window->requests--;
 	settle(window);
+	free_if_unused(window);
 }
 
 void verbs_window_check(struct verbs_conn *conn, const struct ibv_wc *wc)

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import common
 import startup
+import work
 
 # Two distances are the same if they differ by less than this factor.
 SAME_DISTANCE = 1.25
@@ -156,6 +157,8 @@ def main() -> int:
     parser.add_argument("--only", default="", metavar="TEXT", help="the rows with this in them")
     parser.add_argument("--startup", action="store_true",
                         help="measure the time to a first endpoint, and what an idle plugin adds")
+    parser.add_argument("--verbs", action="store_true",
+                        help="count the work that verbs does for each message, on Soft-RoCE")
     parser.add_argument("--startup-program", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.runs < 3:
@@ -165,6 +168,8 @@ def main() -> int:
     try:
         if options.startup:
             return 0 if startup.report(options) else 1
+        if options.verbs:
+            return 0 if work.report(options) else 1
         tables = [(first, second, PLUGIN_ROWS)] if options.plugin else [
             (first, second, ROWS + LAYER_ROWS), ("Weft", "Weft", SELF_ROWS)]
         return 0 if all([report_table(options, *table) for table in tables]) else 1

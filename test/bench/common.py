@@ -20,11 +20,12 @@ def parser(description: str) -> argparse.ArgumentParser:
     return result
 
 
-def run(command: list[str | Path], settings: dict[str, str] | None = None) -> str:
+def run(command: list[str | Path], settings: dict[str, str] | None = None,
+        seconds: int = 60) -> str:
     """Return a command's standard output."""
     # The timeout program asks first, so that a launcher can end its ranks.
-    done = subprocess.run(["timeout", "-k", "5", "60", *command], capture_output=True, text=True,
-                          env={**os.environ, **(settings or {})}, check=False)
+    done = subprocess.run(["timeout", "-k", "5", str(seconds), *command], capture_output=True,
+                          text=True, env={**os.environ, **(settings or {})}, check=False)
     if done.returncode:
         raise RunFailed(f"status {done.returncode}: {(done.stderr + done.stdout).strip()}")
     return done.stdout

@@ -55,3 +55,35 @@ VERBS_CASE(a_long_message_is_read_in_segments, .setting = "FI_OFI_RXM_SEGMENT_SI
 	require_equal(rig_stat(rig, "rxm.segments"), 4);
 	require_equal(rig_stat(rig, "rxm.copied.bytes"), 256 * KIB);
 }
+
+VERBS_CASE(a_short_message_costs_one_post_and_is_seldom_signalled)
+{
+	uint64_t posts, signalled;
+
+	rig_ping_pong(rig, 8, 80);
+	posts = rig_stat(rig, "verbs.posts");
+	signalled = rig_stat(rig, "verbs.signalled");
+	rig_ping_pong(rig, 8, 160);
+	require_equal(rig_stat(rig, "verbs.posts") - posts, 160);
+	require(rig_stat(rig, "verbs.signalled") - signalled <= 160 / 16);
+}
+
+VERBS_CASE(a_repeated_long_message_is_neither_registered_nor_copied)
+{
+	char *buf = rig_pattern(rig, 256 * KIB, (uint64_t)rig->rank);
+	uint64_t registrations = 0;
+
+	if (!has_immediates())
+		check_skip("iWARP registers for each transfer");
+	for (int round = 0; round < 6; round++) {
+		if (round == 2)
+			registrations = rig_stat(rig, "verbs.registrations");
+		if (rig->rank)
+			require_equal(rig_recv(rig, buf, 256 * KIB, 1), 256 * KIB);
+		else
+			rig_send(rig, buf, 256 * KIB, 1);
+	}
+	require_pattern(buf, 256 * KIB, 0);
+	require_equal(rig_stat(rig, "verbs.registrations"), registrations);
+	require_equal(rig_stat(rig, "rxm.copied.bytes"), rig->rank ? 256 * KIB * 6 : 0);
+}

@@ -205,6 +205,18 @@ VERBS_CASE(a_window_is_invalidated_once)
 	require_equal(rig->completions, rig->rank ? 4 : 2);
 }
 
+VERBS_CASE(a_window_closes_before_its_bind_is_reported)
+{
+	struct pane pane = pane_open(rig);
+	struct op *op = op_new(rig);
+
+	require_ok(try_bind(rig->ep, &pane, REMOTE_ACCESS, op));
+	require_ok(pane.verbs->close_window(rig->ep, pane.window));
+	rig_drop(rig, pane.mr);
+	rig_wait(rig, op); /* Whether it fails depends on how far the device had come. */
+	require_equal(rig->completions, 1);
+}
+
 VERBS_CASE(wrong_requests_are_refused)
 {
 	struct pane pane = pane_open(rig), wrong = pane;
@@ -224,7 +236,6 @@ VERBS_CASE(wrong_requests_are_refused)
 	require_equal(verbs->flush(NULL), -FI_EINVAL);
 
 	require_ok(try_bind(rig->ep, &pane, REMOTE_ACCESS, op));
-	require_equal(verbs->close_window(rig->ep, pane.window), -FI_EBUSY);
 	await(rig, op, 0);
 	require_equal(try_bind(rig->ep, &pane, REMOTE_ACCESS, NULL), -FI_EINVAL);
 	require_equal(try_bind(other, &pane, REMOTE_ACCESS, NULL), -FI_EINVAL);

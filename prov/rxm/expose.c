@@ -1,0 +1,135 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Lending memory to a peer for one transfer. Its key must die with the transfer, so it cannot come
+ * from a cache. Where the device has memory windows, one is bound over a local registration, which
+ * can. Elsewhere the memory is registered anew.
+ */
+#include <stdlib.h>
+
+#include "prov/rxm/rxm.h"
+
+/* What the peer is told is a list of ranges, one for each buffer. */
+#define RANGES_MAX (WEFT_WINDOW_MAX / sizeof(struct fi_rma_iov))
+
+struct loan {
+	struct fid_mr *region;
+	struct weft_verbs_window *window;
+};
+
+struct exposed {
+	struct rxm_conn *conn; /* Good while it has windows. */
+	struct weft_list node;
+	size_t count;
+	struct loan loans[RANGES_MAX];
+};
+
+static void close_window(struct rxm_conn *conn, struct loan *loan)
+{
+	if (loan->window)
+		rxm_of(conn->channel.link)->verbs->close_window(conn->ep, loan->window);
+	loan->window = NULL;
+}
+
+static void close_windows(struct exposed *exposed)
+{
+	for (size_t i = 0; i < exposed->count; i++)
+		close_window(exposed->conn, &exposed->loans[i]);
+	weft_list_remove(&exposed->node);
+}
+
+void rxm_close_windows(struct rxm_conn *conn)
+{
+	weft_list_for_each(node, &conn->exposed)
+		close_windows(weft_container_of(node, struct exposed, node));
+}
+
+void rxm_conceal(struct weft_link *link, void *handle)
+{
+	struct exposed *exposed = handle;
+
+	close_windows(exposed);
+	while (exposed->count--)
+		fi_close(&exposed->loans[exposed->count].region->fid);
+	free(exposed);
+}
+
+/*
+ * The bind goes before the message that tells of it, on the same queue. A carrier may send that by
+ * another link.
+ */
+static bool can_bind(struct rxm_conn *conn)
+{
+	const struct rxm *rxm = rxm_of(conn->channel.link);
+	struct weft_verbs_limits limits = { .size = sizeof(limits) };
+
+	return rxm->verbs && !rxm->link.carrier && conn->state == RXM_OPEN &&
+	       !rxm->verbs->query(conn->ep, &limits) && limits.has_windows;
+}
+
+static int lend_by_window(struct rxm_conn *conn, const struct iovec *iov, bool writable,
+			  struct loan *loan, struct fi_rma_iov *range)
+{
+	struct rxm *rxm = rxm_of(conn->channel.link);
+	struct weft_verbs_descriptor descriptor;
+	ssize_t ret = weft_lower_register(&rxm->lower, iov->iov_base, iov->iov_len,
+					  writable ? FI_RECV : FI_SEND, &loan->region);
+
+	if (ret)
+		return (int)ret;
+	ret = rxm->verbs->open_window(conn->ep, &loan->window, NULL);
+	if (!ret)
+		ret = rxm->verbs->bind(conn->ep, loan->window, loan->region, iov->iov_base,
+				       iov->iov_len, writable ? FI_REMOTE_WRITE : FI_REMOTE_READ, 0,
+				       NULL, &descriptor);
+	if (!ret)
+		return weft_verbs_locate(&descriptor, 0, iov->iov_len, range);
+	close_window(conn, loan);
+	fi_close(&loan->region->fid);
+	return (int)ret;
+}
+
+static int lend(struct rxm_conn *conn, const struct iovec *iov, bool writable, struct loan *loan,
+		struct fi_rma_iov *range)
+{
+	struct weft_lower *lower = &rxm_of(conn->channel.link)->lower;
+	bool by_address = lower->info->domain_attr->mr_mode & FI_MR_VIRT_ADDR;
+
+	if (can_bind(conn) && !lend_by_window(conn, iov, writable, loan, range))
+		return 0;
+	if (weft_lower_register(lower, iov->iov_base, iov->iov_len,
+				writable ? FI_REMOTE_WRITE : FI_REMOTE_READ, &loan->region))
+		return -FI_ENOMEM;
+	*range = (struct fi_rma_iov){ by_address ? (uintptr_t)iov->iov_base : 0, iov->iov_len,
+				      fi_mr_key(loan->region) };
+	return 0;
+}
+
+int rxm_expose(struct weft_channel *channel, struct weft_exposure *exposure)
+{
+	struct fi_rma_iov ranges[RANGES_MAX];
+	struct exposed *exposed;
+
+	/* Flow control may offer any number of short messages, which are not worth registering. */
+	if (!(rxm_of(channel->link)->lower.info->caps & FI_RMA) ||
+	    weft_iov_len(exposure->iov, exposure->iov_count) <= RXM_EAGER_MAX ||
+	    exposure->iov_count * sizeof(*ranges) > weft_min(exposure->window_max, sizeof(ranges)))
+		return -FI_EOPNOTSUPP;
+	exposed = calloc(1, sizeof(*exposed));
+	if (!exposed)
+		return -FI_ENOMEM;
+	exposed->conn = rxm_conn_of(channel);
+	weft_list_append(&exposed->conn->exposed, &exposed->node);
+	for (size_t i = 0; i < exposure->iov_count; i++) {
+		if (!exposure->iov[i].iov_len)
+			continue;
+		if (lend(exposed->conn, &exposure->iov[i], exposure->writable,
+			 &exposed->loans[exposed->count], &ranges[exposed->count])) {
+			rxm_conceal(channel->link, exposed);
+			return -FI_ENOMEM;
+		}
+		exposed->count++;
+	}
+	memcpy(exposure->window, ranges, exposed->count * sizeof(*ranges));
+	exposure->handle = exposed;
+	return (int)(exposed->count * sizeof(*ranges));
+}
