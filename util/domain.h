@@ -119,4 +119,17 @@ void weft_progress_stop(struct weft_domain *domain);
 extern const struct fi_ops_mr weft_mr_ops;
 int weft_mr_map_raw(struct weft_domain *domain, const struct fi_mr_map_raw *map);
 
+struct weft_mr_view {
+	const struct weft_mr *region;
+	struct iovec memory;
+	uint64_t base, rights;
+	bool is_counted;
+};
+
+/*
+ * Find a region to lend to a device, under an endpoint's lock. Return 0, -FI_ENOKEY, or -FI_ENOSYS
+ * if what has that key can never be lent.
+ */
+int weft_mr_view(struct weft_domain *domain, uint64_t key, struct weft_mr_view *view);
+
 #endif

@@ -73,6 +73,23 @@ int weft_reach_find(struct weft_ep *ep, const struct fi_rma_iov *ranges, size_t 
 	return ret;
 }
 
+int weft_mr_view(struct weft_domain *domain, uint64_t key, struct weft_mr_view *view)
+{
+	const struct weft_mr *mr;
+	int ret;
+
+	if (!domain->mr_provider_keys)
+		return -FI_ENOSYS;
+	weft_lock(&domain->mr_lock);
+	mr = find_key(domain, key);
+	ret = !mr ? -FI_ENOKEY : mr->iov_count != 1 || !mr->len ? -FI_ENOSYS : 0;
+	if (!ret)
+		*view = (struct weft_mr_view){ mr, mr->iov[0], mr->base, mr->access,
+					       mr->read_counter || mr->write_counter };
+	weft_unlock(&domain->mr_lock);
+	return ret;
+}
+
 void weft_reach_count(const struct weft_reach *reach, uint64_t rights)
 {
 	for (size_t i = 0; i < reach->region_count; i++) {

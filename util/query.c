@@ -160,12 +160,14 @@ static void add_alternative(struct weft_text *why, const char *reason)
 }
 
 /* A provider may follow an offer with a lesser one, for those who do not allow for its modes. */
-static bool is_fallback(const struct fi_info *offer, const struct fi_info *answer)
+static bool is_fallback(const struct fi_info *offer, int mr_mode, const struct fi_info *answer,
+			int answer_mr_mode)
 {
-	return answer && answer->mode & ~offer->mode &&
+	return answer && (answer->mode & ~offer->mode || answer_mr_mode & ~mr_mode) &&
 	       offer->ep_attr->type == answer->ep_attr->type &&
-	       offer->src_addrlen == answer->src_addrlen && offer->src_addrlen &&
-	       !memcmp(offer->src_addr, answer->src_addr, offer->src_addrlen) &&
+	       offer->src_addrlen == answer->src_addrlen &&
+	       (!offer->src_addrlen ||
+		!memcmp(offer->src_addr, answer->src_addr, offer->src_addrlen)) &&
 	       !strcmp(offer->domain_attr->name, answer->domain_attr->name);
 }
 
@@ -174,17 +176,20 @@ static void sift(const struct weft_provider *provider, const struct weft_request
 		 struct fi_info **place, struct weft_text *why)
 {
 	const struct fi_info *last = NULL;
-	int nearest = -1;
+	int nearest = -1, last_mr_mode = 0;
 
 	for (struct fi_info *offer; (offer = *place);) {
 		int nearness = weft_offer_fault(provider, offer) ?
 				       0 :
 				       weft_info_nearness(offer, request->hints);
+		int mr_mode = offer->domain_attr->mr_mode; /* An answer may only echo the hint's. */
 		char buf[768];
 		struct weft_text reason = weft_text_start(buf, sizeof(buf));
 
-		if (answer_with(provider, offer, request, &reason) && !is_fallback(offer, last)) {
+		if (answer_with(provider, offer, request, &reason) &&
+		    !is_fallback(offer, mr_mode, last, last_mr_mode)) {
 			last = offer;
+			last_mr_mode = mr_mode;
 			place = &offer->next;
 			continue;
 		}

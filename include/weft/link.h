@@ -22,7 +22,7 @@
 #include <weft/stats.h>
 
 /* The layouts below belong to this number. The engine refuses a link built with another. */
-#define WEFT_LINK_ABI 3
+#define WEFT_LINK_ABI 4
 
 #define WEFT_WRITE_IOV_MAX 128 /* Entries in one write. */
 #define WEFT_WINDOW_MAX 144    /* Bytes that describe exposed memory. */
@@ -83,12 +83,22 @@ struct weft_copy {
 	const struct iovec *iov; /* Where the data goes, or comes from. */
 	size_t iov_count;
 	bool outward;	    /* To the peer, and it ends only once the data is there. */
-	size_t offset;	    /* Into the peer's memory. Only a carrier gives another than 0. */
+	bool more;	    /* Another may follow, so this one may wait for the next poll. */
+	size_t offset;	    /* Into the peer's memory. 0, but from a carrier or on lent memory. */
 	size_t len;	    /* Never 0. */
 	const void *window; /* As the peer sent it: unaligned, and not to be trusted. */
 	size_t window_len;
 	uint64_t id;	       /* What the peer's weft_channel_exposed() knows the window by. */
 	struct weft_list node; /* The link's to use. */
+	const char *why;       /* Optional: the cause of an error, good until it is reported. */
+};
+
+/* An atomic operation on one aligned element of 4 or 8 bytes. Each number starts with its bytes. */
+struct weft_word {
+	enum fi_datatype datatype;
+	enum fi_op op;
+	uint64_t operand, comparand;
+	uint64_t result; /* What the element held before. */
 };
 
 /* What a link adds to carry FI_EP_MSG. */
@@ -184,6 +194,21 @@ struct weft_link_ops {
 	const struct weft_link_cm_ops *cm;
 	/* Visit the link's own statistics, whose names get the link's before them. */
 	void (*figures)(struct weft_link *link, weft_stats_visit *visit, void *arg);
+
+	/*
+	 * These two are for a device that reaches a peer's memory with no call there. Its link has
+	 * both_ways, is its endpoint's only one, and also carries what the endpoint sends to itself.
+	 * Its offer has no order but FI_ORDER_SAS, and 1 as rma_iov_limit and mr_iov_limit. Regions
+	 * are lent only under FI_MR_PROV_KEY. The error that ends a copy on one is its operation's.
+	 *
+	 * Lend is as expose, but for a whole region and any peer.
+	 */
+	int (*lend)(struct weft_link *link, struct weft_exposure *exposure);
+	/*
+	 * As copy, whose list it ignores. It must never be carried out twice. -FI_EOPNOTSUPP says
+	 * that the device cannot do just that, which is not allowed of FI_CSWAP on integers.
+	 */
+	int (*apply)(struct weft_channel *channel, struct weft_copy *copy, struct weft_word *word);
 };
 
 /**

@@ -30,6 +30,12 @@ static bool same_address(const union weft_addr *a, const union weft_addr *b)
 	return !memcmp(a->bytes, b->bytes, sizeof(a->bytes));
 }
 
+/* A device's atomics and the CPU's must not meet, so the device reaches even this endpoint. */
+static bool takes_self_link(const struct peer *peer)
+{
+	return !peer->engine->lender && same_address(&peer->addr, &peer->engine->name);
+}
+
 static bool has_sends(const struct peer *peer)
 {
 	return peer->inject_waits || !weft_list_empty(&peer->sends);
@@ -145,7 +151,7 @@ static void say_hello(struct peer *peer)
 static void dial_from(struct peer *peer, struct route *route, int err, const char *why)
 {
 	struct engine *engine = peer->engine;
-	bool self = same_address(&peer->addr, &engine->name);
+	bool self = takes_self_link(peer);
 
 	for (; route < engine->routes + (self ? 1 : engine->route_count); route++) {
 		int ret = open_channel(peer, route);
@@ -174,7 +180,7 @@ static void dial_from(struct peer *peer, struct route *route, int err, const cha
 void connect_dial(struct peer *peer)
 {
 	struct engine *engine = peer->engine;
-	struct route *first = engine->routes + !same_address(&peer->addr, &engine->name);
+	struct route *first = engine->routes + !takes_self_link(peer);
 
 	dial_from(peer, peer->route ? peer->route : first, FI_EHOSTUNREACH,
 		  "it has none of this endpoint's links");
@@ -346,7 +352,7 @@ static void on_hello(struct peer *stranger, struct frame frame, const uint8_t *n
 	union weft_addr caller, dialled;
 	struct peer *peer;
 	uint16_t contexts;
-	bool by_alias;
+	bool by_alias, is_self;
 
 	if (frame_len(frame.control) != 2 * format->len + sizeof(contexts) ||
 	    weft_addr_import(format, &caller, names, format->len) ||
@@ -355,15 +361,16 @@ static void on_hello(struct peer *stranger, struct frame frame, const uint8_t *n
 		return;
 	}
 	by_alias = !same_address(&dialled, &engine->name);
+	is_self = same_address(&caller, &engine->name);
 	if (by_alias ? !format->may_be_alias || !format->may_be_alias(&dialled) :
-		       same_address(&caller, &engine->name)) {
+		       is_self && !engine->lender) {
 		refuse(stranger, FI_ECONNREFUSED);
 		return;
 	}
 	memcpy(&contexts, names + 2 * format->len, sizeof(contexts));
 	peer = peer_named(engine, &caller);
 	if (peer)
-		admit(stranger, peer, by_alias, frame.word1, contexts);
+		admit(stranger, peer, by_alias || is_self, frame.word1, contexts);
 	else
 		peer_fail(stranger, FI_ENOMEM, NULL);
 }

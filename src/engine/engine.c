@@ -179,7 +179,8 @@ static const struct weft_ep_ops engine_ops = {
 	.cm = &call_ops,
 };
 
-static const char *route_fault(const struct engine *engine, const struct weft_route *route)
+static const char *route_fault(const struct engine *engine, const struct weft_route *route,
+			       bool is_alone)
 {
 	const struct weft_link_ops *ops = route->link;
 
@@ -190,6 +191,8 @@ static const char *route_fault(const struct engine *engine, const struct weft_ro
 	if (!ops->name || !ops->open || !ops->close || !ops->connect || !ops->disconnect ||
 	    !ops->write)
 		return "it lacks its name, open, close, connect, disconnect or write";
+	if (ops->lend && !(is_alone && ops->both_ways && ops->apply))
+		return "it lends, but is not alone, or lacks both_ways or apply";
 	if (route->offset + route->len > engine->format->len)
 		return "its part lies outside the address";
 	if (ops->link_size < sizeof(struct weft_link) || !ops->piece_max ||
@@ -201,7 +204,7 @@ static const char *route_fault(const struct engine *engine, const struct weft_ro
 
 static int open_route(struct engine *engine, const struct weft_route *wish, bool is_alone)
 {
-	const char *fault = route_fault(engine, wish);
+	const char *fault = route_fault(engine, wish, is_alone);
 	union weft_addr part = { 0 };
 	struct weft_link *link;
 	int ret;
@@ -227,6 +230,8 @@ static int open_route(struct engine *engine, const struct weft_route *wish, bool
 		return ret;
 	}
 	memcpy(engine->name.bytes + wish->offset, &part, wish->len);
+	if (link->ops->lend)
+		engine->lender = link;
 	engine->sends_arrive &= !link->ops->send || link->ops->arrives;
 	engine->links[engine->route_count] = link;
 	engine->routes[engine->route_count++] =
@@ -249,6 +254,7 @@ static void engine_init(struct engine *engine, struct weft_ep *ep)
 	weft_list_init(&engine->peers);
 	weft_list_init(&engine->starved);
 	weft_list_init(&engine->accesses);
+	weft_list_init(&engine->loans);
 	weft_hash_init(&engine->by_address);
 	for (size_t i = 0; i < STORE_POOLS; i++) {
 		size_t size = sizeof(struct stored) + i * STORE_STEP;

@@ -179,6 +179,9 @@ int send_post(void *impl, const struct weft_op *op);
 /* Make the next frames of the first queued send, if it may go. Return whether the next may too. */
 bool send_begin(struct transfer *transfer);
 
+/* Have the frames that follow go to that receive context. False without memory. */
+bool send_steer(struct peer *peer, size_t rx_index);
+
 static inline bool send_needs_ack(const struct peer *peer, uint64_t flags)
 {
 	return flags & (FI_DELIVERY_COMPLETE | (peer->link->arrives ? 0 : FI_TRANSMIT_COMPLETE));
@@ -203,7 +206,29 @@ bool place_step(struct transfer *transfer, struct frame request);
 void place_on_window(struct peer *peer, struct frame frame, const void *payload);
 void place_on_copied(struct transfer *transfer, int err);
 
+/* direct.c: accesses that the link's device carries out. */
+/*
+ * Give the device an access that may begin. Return -FI_ENOSYS if it is to go in frames, or
+ * -FI_EAGAIN if it must wait for a lease. With anything else, pass it to direct_open().
+ */
+int direct_start(struct transfer *transfer, bool may_wait);
+void direct_open(struct transfer *transfer, int ret);
+void direct_resume(struct transfer *transfer);
+void direct_on_copied(struct transfer *transfer, int err);
+
+/* lease.c: what keys mean to a device. */
+/* With NULL, the peer is asked, and scheduled once it is worth trying again. */
+const struct lease *lease_find(struct peer *peer, uint64_t key);
+void lease_forget(struct peer *peer, uint64_t key);
+void lease_forget_all(struct peer *peer);
+void lease_on_question(struct peer *peer, uint64_t key);
+void lease_on_answer(struct peer *peer, struct frame frame, const uint8_t *payload);
+/* With NULL, of every region. */
+void lease_revoke(struct engine *engine, const struct weft_mr *region);
+
 /* target.c: RMA and atomics, at the target. */
+/* Make the answer to what has this load. With NULL the peer has been failed. */
+struct transfer *target_reply_new(struct peer *peer, size_t load);
 void target_on_placed(struct peer *peer, bool copied);
 void target_on_request(struct peer *peer, struct frame frame, const uint8_t *payload, size_t len);
 /* Point the peer's sink at the place for a piece, and account for it once it is there. */

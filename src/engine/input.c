@@ -114,6 +114,15 @@ static WEFT_NOINLINE void on_frame(struct peer *peer, struct frame frame, const 
 	case FRAME_PLACED:
 		target_on_placed(peer, frame.word0);
 		break;
+	case FRAME_LOOKUP:
+		lease_on_question(peer, frame.word0);
+		break;
+	case FRAME_LEASE:
+		lease_on_answer(peer, frame, payload);
+		break;
+	case FRAME_NOTICE:
+		target_on_request(peer, frame, payload, frame_len(frame.control));
+		break;
 	case FRAME_STEER:
 		station_on_steer(peer, frame.word0);
 		break;

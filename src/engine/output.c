@@ -120,7 +120,8 @@ static void retire(struct transfer *transfer)
 		 transfer->offset < transfer->len)
 		/* It goes on first: the receiver can use one whole message, but not two halves. */
 		move(transfer, stage, peer->bulk.next);
-	else if (stage != STAGE_CONTROL && transfer->frame.control & FRAME_WANTS_ACK)
+	else if (stage == STAGE_DIRECT ||
+		 (stage != STAGE_CONTROL && transfer->frame.control & FRAME_WANTS_ACK))
 		move(transfer, STAGE_SENT, &peer->unacked);
 	else if (peer->channel->settled != peer->channel->taken && transfer_is_send(transfer))
 		output_await_settling(transfer);

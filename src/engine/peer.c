@@ -36,6 +36,7 @@ struct peer *peer_new(struct engine *engine)
 	weft_list_init(&peer->unacked);
 	weft_list_init(&peer->settling);
 	weft_list_init(&peer->starved);
+	weft_list_init(&peer->leases);
 	weft_list_init(&peer->todo);
 	weft_list_append(&engine->peers, &peer->all);
 	return peer;
@@ -213,6 +214,7 @@ void peer_disconnect(struct peer *peer)
 		}
 	}
 	target_drop_inflow(peer);
+	lease_forget_all(peer);
 	flow_close(peer);
 	if (peer->engine->stations)
 		peer->station = peer->engine->stations;

@@ -181,6 +181,10 @@ void rendezvous_start_copies(struct peer *peer)
 	while (!weft_list_empty(&peer->copies)) {
 		struct transfer *transfer = transfer_of(weft_list_pop(&peer->copies));
 
+		if (transfer->stage == STAGE_DIRECT) {
+			direct_resume(transfer);
+			continue;
+		}
 		if (peer->link->copy(peer->channel, &transfer->link_copy)) {
 			ask(transfer);
 			continue;
@@ -198,6 +202,10 @@ void weft_channel_copied(struct weft_channel *channel, struct weft_copy *copy, i
 
 	if (channel->link->carrier) {
 		channel->link->carrier->copied(channel, copy, err);
+		return;
+	}
+	if (transfer->stage == STAGE_DIRECT) {
+		direct_on_copied(transfer, err);
 		return;
 	}
 	if (transfer->stage == STAGE_ACCESSING) {

@@ -25,6 +25,7 @@ static struct transfer *send_new(struct peer *peer, const struct weft_op *op)
 	transfer->send.load = 0;
 	transfer->send.holds_back = false;
 	transfer->send.placing = PLACING_NONE;
+	transfer->send.direct = NULL;
 	weft_copy(transfer->send.iov, op->iov, op->iov_count * sizeof(*op->iov));
 	if (!op->access || access_prepare(transfer, op))
 		return transfer;
@@ -70,7 +71,7 @@ static bool may_begin(const struct transfer *transfer, size_t credit)
 				     flow_allows(peer, credit);
 }
 
-static bool steer(struct peer *peer, size_t rx_index)
+bool send_steer(struct peer *peer, size_t rx_index)
 {
 	if (weft_likely(peer->steered == rx_index))
 		return true;
@@ -101,6 +102,23 @@ static void begin_eager(struct transfer *transfer)
 	count_eager(transfer);
 }
 
+static bool begin_access(struct transfer *transfer)
+{
+	struct peer *peer = transfer->peer;
+	int ret = peer->link->lend ? direct_start(transfer, true) : -FI_ENOSYS;
+
+	if (ret == -FI_EAGAIN)
+		return false;
+	peer->send_count--;
+	if (ret == -FI_ENOSYS) {
+		access_open(transfer);
+		return access_next_frames(transfer);
+	}
+	weft_list_unlink(&transfer->node);
+	direct_open(transfer, ret);
+	return true;
+}
+
 bool send_begin(struct transfer *transfer)
 {
 	struct peer *peer = transfer->peer;
@@ -111,13 +129,11 @@ bool send_begin(struct transfer *transfer)
 	if (transfer->stage == STAGE_ACCESSING)
 		return access_next_frames(transfer);
 	if (!lost && (!may_begin(transfer, eager ? transfer->len : BODY_MAX) ||
-		      !steer(peer, transfer->send.rx_index)))
+		      !send_steer(peer, transfer->send.rx_index)))
 		return false;
+	if (!lost && is_access(transfer))
+		return begin_access(transfer);
 	peer->send_count--;
-	if (!lost && is_access(transfer)) {
-		access_open(transfer);
-		return access_next_frames(transfer);
-	}
 	weft_list_unlink(&transfer->node);
 	peer->under_way += !lost;
 	if (lost) {
@@ -214,7 +230,7 @@ static int take_unreported(struct peer *peer)
 static bool clear_the_way(struct peer *peer, size_t rx_index)
 {
 	for (int step = 0; step < 2; step++) {
-		if (step && !steer(peer, rx_index))
+		if (step && !send_steer(peer, rx_index))
 			return false;
 		peer->bulk_must_yield = true;
 		if (!weft_list_empty(&peer->sends) || !weft_list_empty(&peer->wire))
@@ -225,9 +241,41 @@ static bool clear_the_way(struct peer *peer, size_t rx_index)
 	return true;
 }
 
+/* A send that has to wait may want its buffer back at once. */
+static bool keep_copy(struct transfer *transfer, const struct weft_op *op)
+{
+	void *copy;
+
+	if (!transfer->len || transfer->copy.iov_base)
+		return true;
+	copy = transfer_own_data(transfer, op->len);
+	if (copy)
+		weft_iov_gather(copy, op->iov, op->iov_count, 0, op->len);
+	return copy;
+}
+
+/* Unless it returns -FI_ENOSYS, this disposes of the transfer. */
+static int inject_directly(struct transfer *transfer, const struct weft_op *op)
+{
+	struct peer *peer = transfer->peer;
+	int ret = keep_copy(transfer, op) ? direct_start(transfer, false) : -FI_ENOMEM;
+
+	if (!ret || ret == -FI_EOPNOTSUPP) {
+		direct_open(transfer, ret);
+		return 0;
+	}
+	output_flush(peer); /* A question about the key may wait on the wire. */
+	if (ret == -FI_ENOSYS && (peer->blocked || !may_begin(transfer, op->len)))
+		ret = -FI_EAGAIN;
+	if (ret != -FI_ENOSYS)
+		transfer_free(transfer);
+	return ret;
+}
+
 static int try_inject(struct peer *peer, const struct weft_op *op)
 {
 	struct transfer *transfer;
+	int ret;
 
 	if (peer->unreported)
 		return take_unreported(peer);
@@ -249,21 +297,10 @@ static int try_inject(struct peer *peer, const struct weft_op *op)
 		transfer_free(transfer);
 		return -FI_EAGAIN;
 	}
+	if (op->access && peer->link->lend && (ret = inject_directly(transfer, op)) != -FI_ENOSYS)
+		return ret;
 	peer->bulk_must_yield = !inject_now(transfer);
 	return peer->bulk_must_yield ? -FI_EAGAIN : 0;
-}
-
-/* A send that has to wait may want its buffer back at once. */
-static bool keep_copy(struct transfer *transfer, const struct weft_op *op)
-{
-	void *copy;
-
-	if (!transfer->len || transfer->copy.iov_base)
-		return true;
-	copy = transfer_own_data(transfer, op->len);
-	if (copy)
-		weft_iov_gather(copy, op->iov, op->iov_count, 0, op->len);
-	return copy;
 }
 
 /* A send that owes an entry may wait for the progress call that the entry will need. */

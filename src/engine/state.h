@@ -102,6 +102,7 @@ enum stage {
 	STAGE_STREAMING, /* bulk, or wire while a piece goes out */
 	STAGE_ACCESSING, /* wire, or first in sends between its pieces */
 	STAGE_AWAITING,	 /* waiting: for its result */
+	STAGE_DIRECT,	 /* waiting: for the device; copies: between words; wire: its notice */
 	STAGE_SENT,	 /* unacked */
 	STAGE_SETTLING,	 /* settling: the link may still need this process for it */
 	STAGE_TO_COPY,	 /* copies: the first stage of a receive */
@@ -151,6 +152,7 @@ struct transfer {
 			size_t body_len, span, load;
 			bool holds_back; /* Until it ends, only its like may follow it. */
 			enum placing placing;
+			struct direct *direct; /* From malloc, or NULL. */
 			uint64_t mark; /* The link's count at which it is settled. */
 			size_t iov_count;
 			struct iovec iov[WEFT_IOV_MAX]; /* The data, or where a result goes. */
@@ -178,6 +180,16 @@ struct sink {
 	struct stored *stored;
 	struct transfer *transfer;
 	struct access *access;
+};
+
+/* What a peer has said of one of its keys. */
+struct lease {
+	struct weft_list node;
+	uint64_t key;
+	int err; /* FI_ENOSYS: it never lends that. */
+	struct lease_terms terms;
+	size_t window_len;
+	uint8_t window[WEFT_WINDOW_MAX];
 };
 
 enum peer_state {
@@ -229,6 +241,10 @@ struct peer {
 	bool inject_waits;    /* For a connection. */
 	bool bulk_must_yield; /* An inject waits for the wire to be empty. */
 
+	struct weft_list leases; /* The last used comes first. */
+	size_t lease_count;
+	struct lease *asked;
+
 	size_t held; /* Its share of the engine's. */
 	size_t window, granted_limit;
 	struct weft_list starved;
@@ -278,6 +294,8 @@ struct engine {
 	size_t station_count;
 
 	struct weft_list accesses; /* Peers' long ones. */
+	struct weft_link *lender;  /* The link, if its device reaches memory by itself. */
+	struct weft_list loans;
 	struct weft_pool transfer_pool, store_pools[STORE_POOLS];
 	struct id_slot *ids;
 	uint32_t id_count, first_free_id;

@@ -69,7 +69,9 @@ static bool parse(struct job *job, struct frame frame, struct iovec *payload,
 			return false;
 	if (request->kind >= ACCESS_ATOMIC && !is_valid_atomic(job))
 		return false;
-	job->data_len = access_data_len(request->kind, request->op, job->len);
+	job->data_len = frame_kind(frame.control) == FRAME_NOTICE ?
+				0 :
+				access_data_len(request->kind, request->op, job->len);
 	return payload->iov_len == (job->data_len <= ACCESS_SHORT ? job->data_len : 0);
 }
 
@@ -94,14 +96,10 @@ static void refuse(struct job *job, int err)
 static void admit(struct job *job, const struct fi_rma_iov *ranges)
 {
 	const struct weft_portal *portal = job->station->portal;
-	enum access_kind kind = job->request.kind;
-	bool only_reads = kind == ACCESS_READ ||
-			  (kind == ACCESS_FETCH && job->request.op == FI_ATOMIC_READ);
 	int ret;
 
 	job->err = 0;
-	job->rights = (access_has_result(kind) ? FI_REMOTE_READ : 0) |
-		      (only_reads ? 0 : FI_REMOTE_WRITE);
+	job->rights = access_rights(job->request.kind, job->request.op);
 	if ((kind_flag(job) | job->rights) & ~weft_portal_info(portal)->caps)
 		ret = -FI_EACCES;
 	else if (job->has_cq_data && !(is_open(portal) && portal->rx.cq))
@@ -140,11 +138,8 @@ static void fail_for_memory(struct peer *peer)
 	peer_fail(peer, FI_ENOMEM, "no memory to serve its RMA or atomic operation");
 }
 
-/* With NULL the peer has been failed. */
-static struct transfer *reply_new(const struct job *job)
+struct transfer *target_reply_new(struct peer *peer, size_t load)
 {
-	size_t load = access_load(job->request.kind, job->len);
-	struct peer *peer = job->peer;
 	struct transfer *reply;
 
 	if (peer->reply_load + load > ACCESS_WINDOW) {
@@ -156,12 +151,23 @@ static struct transfer *reply_new(const struct job *job)
 		fail_for_memory(peer);
 		return NULL;
 	}
-	reply->len = job->len;
-	reply->remote_id = job->request.id;
+	reply->len = 0;
 	reply->reply.load = load;
 	reply->reply.access = NULL;
 	peer->reply_load += load;
 	peer_schedule(peer);
+	return reply;
+}
+
+static struct transfer *reply_new(const struct job *job)
+{
+	struct transfer *reply =
+		target_reply_new(job->peer, access_load(job->request.kind, job->len));
+
+	if (reply) {
+		reply->len = job->len;
+		reply->remote_id = job->request.id;
+	}
 	return reply;
 }
 
@@ -247,6 +253,13 @@ static bool send_result(struct transfer *reply, const struct job *job, const uin
 	return true;
 }
 
+static void acknowledge(const struct job *job)
+{
+	announce(job);
+	job->peer->acks_due++;
+	peer_schedule(job->peer);
+}
+
 /* Carry out and answer an access whose data is at hand. That of a write is in place already. */
 static void finish(const struct job *job, const uint8_t *data)
 {
@@ -256,9 +269,7 @@ static void finish(const struct job *job, const uint8_t *data)
 	if (!job->err && !access_has_result(kind)) {
 		if (kind == ACCESS_ATOMIC)
 			apply(job, data, NULL);
-		announce(job);
-		job->peer->acks_due++;
-		peer_schedule(job->peer);
+		acknowledge(job);
 		return;
 	}
 	reply = reply_new(job);
@@ -330,17 +341,24 @@ void target_on_request(struct peer *peer, struct frame frame, const uint8_t *pay
 {
 	struct iovec data = { (void *)payload, len };
 	struct fi_rma_iov ranges[WEFT_RANGES_MAX];
+	bool is_notice = frame_kind(frame.control) == FRAME_NOTICE;
 	struct job job;
 
 	job.peer = peer;
 	job.station = peer->station;
-	if (peer->inflow || !parse(&job, frame, &data, ranges)) {
+	if ((peer->inflow && !is_notice) || !parse(&job, frame, &data, ranges)) {
 		peer_violates(peer, "an RMA or atomic request is malformed");
 		return;
 	}
 	admit(&job, ranges);
 	tally_access(peer->route->received, job.request.kind, job.len);
-	if (frame.control & FRAME_HAS_WINDOW) {
+	if (is_notice && !job.err) {
+		acknowledge(&job);
+		return;
+	}
+	if (is_notice) { /* Its initiator waits for no result. */
+		job.request.kind = ACCESS_WRITE;
+	} else if (frame.control & FRAME_HAS_WINDOW) {
 		open_window(&job);
 		return;
 	}
@@ -479,4 +497,5 @@ void target_revoke(void *impl, const struct weft_mr *region)
 		if (reaches(&access->job, region))
 			cut_off(access, FI_ENOKEY);
 	}
+	lease_revoke(impl, region);
 }

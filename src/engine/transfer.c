@@ -98,6 +98,7 @@ void transfer_log_state(const struct transfer *transfer, const char *end)
 		[STAGE_STREAMING] = "streaming",
 		[STAGE_ACCESSING] = "accessing",
 		[STAGE_AWAITING] = "awaiting its result",
+		[STAGE_DIRECT] = "with the device",
 		[STAGE_SENT] = "awaiting acknowledgement",
 		[STAGE_SETTLING] = "awaiting the link",
 		[STAGE_TO_COPY] = "matched",
@@ -126,6 +127,8 @@ static void end_send(struct transfer *transfer, const struct weft_error *error)
 
 	if (transfer->send.portal)
 		weft_portal_complete(transfer->send.portal, &completion, error);
+	if (weft_unlikely(transfer->send.direct))
+		free(transfer->send.direct);
 	if (transfer->stage == STAGE_QUEUED)
 		return;
 	peer->under_way--;

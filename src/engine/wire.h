@@ -11,7 +11,7 @@
 #include <weft/link.h>
 
 /* Raise the version with any change here. The heads of the first three kinds never change. */
-#define WIRE_VERSION 3
+#define WIRE_VERSION 4
 #define WIRE_MAGIC UINT64_C(0x57656674)
 #define WIRE_GREETING (WIRE_MAGIC << 32 | WIRE_VERSION)
 
@@ -38,6 +38,9 @@ enum frame_kind {
 	FRAME_RESULT,    /* initiator's id  error code     a short result */
 	FRAME_WINDOW,    /*                 error code     any window on the last access's memory */
 	FRAME_PLACED,    /* whether the initiator has copied the last access's data through it */
+	FRAME_LOOKUP,    /* key */
+	FRAME_LEASE,     /* key             error code     struct lease_terms, then any window */
+	FRAME_NOTICE,    /* as an access, but without data: the initiator's device has carried it out */
 };
 /* clang-format on */
 
@@ -92,11 +95,26 @@ struct request {
 	uint32_t zero;
 };
 
+/* A region as a peer's device may use it. */
+struct lease_terms {
+	uint64_t base, len;    /* As accesses name it. */
+	uint64_t start;	       /* Its real address, for its alignment. */
+	uint64_t rights, caps; /* The region's, and its endpoint's. */
+	uint64_t watched;      /* Each access is to be followed by a notice. */
+};
+
 _Static_assert(FRAME_WHOLE_MAX <= WEFT_SEND_MIN, "a link must be able to send any inject whole");
 
 static inline bool access_has_result(enum access_kind kind)
 {
 	return kind != ACCESS_WRITE && kind != ACCESS_ATOMIC;
+}
+
+static inline uint64_t access_rights(enum access_kind kind, unsigned int op)
+{
+	bool only_reads = kind == ACCESS_READ || (kind == ACCESS_FETCH && op == FI_ATOMIC_READ);
+
+	return (access_has_result(kind) ? FI_REMOTE_READ : 0) | (only_reads ? 0 : FI_REMOTE_WRITE);
 }
 
 /* For an access that covers @len bytes of the target. */
