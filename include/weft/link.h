@@ -197,9 +197,10 @@ struct weft_link_ops {
 
 	/*
 	 * These two are for a device that reaches a peer's memory with no call there. Its link has
-	 * both_ways, is its endpoint's only one, and also carries what the endpoint sends to itself.
-	 * Its offer has no order but FI_ORDER_SAS, and 1 as rma_iov_limit and mr_iov_limit. Regions
-	 * are lent only under FI_MR_PROV_KEY. The error that ends a copy on one is its operation's.
+	 * both_ways, is its endpoint's only one, and also carries what the endpoint sends to
+	 * itself. Its offer has no order but FI_ORDER_SAS, and 1 as rma_iov_limit and mr_iov_limit.
+	 * Regions are lent only under FI_MR_PROV_KEY. The error that ends a copy on one is its
+	 * operation's.
 	 *
 	 * Lend is as expose, but for a whole region and any peer.
 	 */

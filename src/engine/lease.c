@@ -188,7 +188,8 @@ void lease_on_question(struct peer *peer, uint64_t key)
 	memcpy(room, &terms, sizeof(terms));
 	if (loan)
 		memcpy(room + sizeof(terms), loan->window, loan->window_len);
-	output_filled(reply, (struct frame){ frame_control(FRAME_LEASE, len), key, (uint64_t)-ret });
+	output_filled(reply,
+		      (struct frame){ frame_control(FRAME_LEASE, len), key, (uint64_t)-ret });
 }
 
 void lease_revoke(struct engine *engine, const struct weft_mr *region)

@@ -153,7 +153,7 @@ struct transfer {
 			bool holds_back; /* Until it ends, only its like may follow it. */
 			enum placing placing;
 			struct direct *direct; /* From malloc, or NULL. */
-			uint64_t mark; /* The link's count at which it is settled. */
+			uint64_t mark;	       /* The link's count at which it is settled. */
 			size_t iov_count;
 			struct iovec iov[WEFT_IOV_MAX]; /* The data, or where a result goes. */
 		} send;

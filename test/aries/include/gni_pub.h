@@ -113,10 +113,9 @@ typedef enum {
 #define GNI_RDMAMODE_FENCE 0x1U
 
 /* Each operation comes plain, for 32 bits, fetching, and both. */
-#define ARIES_AMO_FORMS(operation, number)                                   \
-	GNI_FMA_ATOMIC2_##operation = 0x100 + 4 * (number),                  \
-	GNI_FMA_ATOMIC2_##operation##_S, GNI_FMA_ATOMIC2_F##operation, \
-	GNI_FMA_ATOMIC2_F##operation##_S
+#define ARIES_AMO_FORMS(operation, number)                                                   \
+	GNI_FMA_ATOMIC2_##operation = 0x100 + 4 * (number), GNI_FMA_ATOMIC2_##operation##_S, \
+	GNI_FMA_ATOMIC2_F##operation, GNI_FMA_ATOMIC2_F##operation##_S
 
 typedef enum {
 	ARIES_AMO_FORMS(AND, 0),

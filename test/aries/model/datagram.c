@@ -50,8 +50,9 @@ gni_return_t GNI_EpPostDataWId(gni_ep_handle_t ep, void *send, uint16_t send_len
 	host_lock(&ep->nic->own);
 	ep->datagram = free_place(ep);
 	if (ep->datagram) {
-		*ep->datagram = (struct datagram){ GNI_POST_PENDING, ep->bound, ep->peer_id,
-						   send_len, { 0 } };
+		*ep->datagram = (struct datagram){
+			GNI_POST_PENDING, ep->bound, ep->peer_id, send_len, { 0 }
+		};
 		if (send_len)
 			memcpy(ep->datagram->bytes, send, send_len);
 		ep->datagram_id = id;

@@ -7,9 +7,9 @@
 
 #include "test/aries/model/model.h"
 
-#define CUTS 3	  /* The pieces of a range, some of which may be empty. */
-#define CHOICE 8  /* How far down the list a pick can go. */
-#define PICKS 4	  /* In a step. */
+#define CUTS 3	 /* The pieces of a range, some of which may be empty. */
+#define CHOICE 8 /* How far down the list a pick can go. */
+#define PICKS 4	 /* In a step. */
 #define LINE 64
 
 struct transfer *transfer_new(struct aries_ep *ep, struct aries_cq *cq, size_t moves)
@@ -55,7 +55,8 @@ static bool is_ordered(const struct transfer *transfer)
 void transfer_launch(struct transfer *transfer)
 {
 	transfer->pieces = transfer->move_count * CUTS;
-	transfer->first_piece = transfer->pieces && !is_ordered(transfer) ? draw(transfer->pieces) : 0;
+	transfer->first_piece = transfer->pieces && !is_ordered(transfer) ? draw(transfer->pieces) :
+									    0;
 	transfer->fault.delay += (unsigned int)draw(3);
 	weft_list_append(&transfer->ep->nic->flying, &transfer->node);
 }
@@ -100,7 +101,8 @@ static enum verdict move_piece(const struct transfer *transfer, size_t piece)
 	else if (is_get(pd))
 		moved = host_read(&move->ep->peer, local + start, move->remote + start, len);
 	else
-		moved = !len || host_write(&move->ep->peer, move->remote + start, local + start, len);
+		moved = !len ||
+			host_write(&move->ep->peer, move->remote + start, local + start, len);
 	host_unlock(&move->ep->peer);
 	return moved ? VERDICT_OK : VERDICT_GONE;
 }
@@ -149,8 +151,9 @@ static void advance(struct transfer *transfer)
 	} else if (!transfer->verdict && fails_now(transfer)) {
 		transfer->verdict = transfer->fault.recoverable ? VERDICT_NOISE : VERDICT_INJECTED;
 	} else if (!transfer->verdict && transfer->pieces_done < transfer->pieces) {
-		transfer->verdict = move_piece(
-			transfer, (transfer->first_piece + transfer->pieces_done++) % transfer->pieces);
+		transfer->verdict =
+			move_piece(transfer, (transfer->first_piece + transfer->pieces_done++) %
+						     transfer->pieces);
 	} else {
 		raise_event(transfer);
 	}

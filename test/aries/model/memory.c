@@ -67,7 +67,8 @@ static gni_mem_handle_t add(struct aries_nic *nic, struct region region)
 	nic->region_count++;
 	model.counters.registrations++;
 	model.counters.live_regions++;
-	return (gni_mem_handle_t){ ~nic->token, (region.serial * REGIONS_MAX + index) ^ nic->token };
+	return (gni_mem_handle_t){ ~nic->token,
+				   (region.serial * REGIONS_MAX + index) ^ nic->token };
 }
 
 gni_return_t GNI_MemRegister(gni_nic_handle_t nic, uint64_t addr, uint64_t len,

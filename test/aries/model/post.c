@@ -25,9 +25,8 @@ static gni_return_t check_shape(const gni_post_descriptor_t *pd, const struct mo
 
 	if (pd->type == GNI_POST_AMO && !size)
 		return violation(11, GNI_RC_INVALID_PARAM, "there is no such atomic command");
-	if (pd->type == GNI_POST_AMO &&
-	    (move->len != size || move->remote % size ||
-	     (amo_fetches(pd->amo_cmd) && move->local % size)))
+	if (pd->type == GNI_POST_AMO && (move->len != size || move->remote % size ||
+					 (amo_fetches(pd->amo_cmd) && move->local % size)))
 		return violation(3, GNI_RC_ALIGNMENT_ERROR, "an atomic is not one aligned element");
 	if (move->len > UINT32_MAX || (!move->len && pd->type != GNI_POST_FMA_PUT))
 		return violation(3, GNI_RC_INVALID_PARAM, "a transfer is empty, or too long");
@@ -61,14 +60,18 @@ static const void *read_element(const gni_post_descriptor_t *pd, const void *ele
 	const gni_ct_put_post_descriptor_t *put = element;
 
 	if (is_get(pd)) {
-		*move = (struct move){ get->ep_hndl, get->local_addr,	  get->remote_addr,
-				       get->length,  get->local_mem_hndl, get->remote_mem_hndl,
+		*move = (struct move){ get->ep_hndl,	  get->local_addr,     get->remote_addr,
+				       get->length,	  get->local_mem_hndl, get->remote_mem_hndl,
 				       .element = element };
 		memcpy(&move->as_posted, get, sizeof(*get));
 		return get->next_descr;
 	}
-	*move = (struct move){ put->ep_hndl, put->local_addr, put->remote_addr, put->length,
-			       .remote_handle = put->remote_mem_hndl, .element = element };
+	*move = (struct move){ put->ep_hndl,
+			       put->local_addr,
+			       put->remote_addr,
+			       put->length,
+			       .remote_handle = put->remote_mem_hndl,
+			       .element = element };
 	memcpy(&move->as_posted, put, sizeof(*put));
 	return put->next_descr;
 }
@@ -79,8 +82,10 @@ static gni_return_t read_moves(struct aries_ep *ep, const gni_post_descriptor_t 
 	const void *element = call == CALL_CHAIN ? pd->next_descr : NULL;
 	gni_return_t ret;
 
-	moves[0] = (struct move){ ep,	      pd->local_addr,	  pd->remote_addr,
-				  pd->length, pd->local_mem_hndl, .remote_handle = pd->remote_mem_hndl };
+	moves[0] = (struct move){
+		ep,	    pd->local_addr,	pd->remote_addr,
+		pd->length, pd->local_mem_hndl, .remote_handle = pd->remote_mem_hndl
+	};
 	ret = check_move(ep->nic, pd, moves);
 	for (*count = 1; !ret && element; ++*count) {
 		if (*count == CHAIN_MAX)

@@ -40,8 +40,8 @@ static uint64_t slot_at(const gni_smsg_attr_t *attr, uint64_t count)
 static bool is_valid(const gni_smsg_attr_t *attr)
 {
 	return attr && attr->msg_type == GNI_SMSG_TYPE_MBOX_AUTO_RETRANSMIT &&
-	       attr->mbox_maxcredit && attr->msg_maxsize && attr->msg_maxsize <= GNI_SMSG_MAX_SIZE &&
-	       mailbox_size(attr) <= UINT32_MAX;
+	       attr->mbox_maxcredit && attr->msg_maxsize &&
+	       attr->msg_maxsize <= GNI_SMSG_MAX_SIZE && mailbox_size(attr) <= UINT32_MAX;
 }
 
 gni_return_t GNI_SmsgBufferSizeNeeded(gni_smsg_attr_t *attr, unsigned int *bytes)
