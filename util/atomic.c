@@ -179,9 +179,12 @@ UPDATE(64)
 #ifdef __x86_64__
 #define WORD_MAX 16
 
-/* The target may be read-only, so it is first read by one aligned vector load. */
-__attribute__((target("cx16"))) static void update_128(const struct step *step, wide *target,
-						       void *before)
+/*
+ * The target may be read-only, so it is first read by one aligned vector load. If clang inlined
+ * this, it would lose the instruction.
+ */
+__attribute__((target("cx16"), noinline)) static void update_128(const struct step *step,
+								 wide *target, void *before)
 {
 	typedef uint64_t vector __attribute__((vector_size(16), may_alias));
 	wide old, value;
