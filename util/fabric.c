@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "util/domain.h"
+#include "util/auth.h"
 #include "util/eq.h"
 #include "util/portal.h"
 #include "util/query.h"
@@ -120,7 +120,7 @@ int weft_fabric_confirm(struct weft_fabric *fabric, const struct weft_domain *do
 	/* Nothing tells the size of these structures, but the API version gives a floor. */
 	struct fi_info *hints = weft_info_copy_hints(
 		info, fabric->version < FI_VERSION(1, 5) ? WEFT_ABI_1_0 : WEFT_ABI_1_1);
-	const char *provider;
+	const char *provider, *fault;
 	int ret;
 
 	if (!hints)
@@ -145,8 +145,14 @@ int weft_fabric_confirm(struct weft_fabric *fabric, const struct weft_domain *do
 				  "the fi_info belongs to the provider %s", provider);
 	else
 		ret = ask_again(fabric, domain, hints, confirmed, offered);
-	if (!ret)
-		keep_one(confirmed, info->domain_attr ? info->domain_attr->name : NULL);
 	weft_info_free(hints);
-	return ret;
+	if (ret)
+		return ret;
+	keep_one(confirmed, info->domain_attr ? info->domain_attr->name : NULL);
+	fault = weft_auth_confirm(*confirmed, domain);
+	if (!fault)
+		return 0;
+	weft_info_free(*confirmed);
+	*confirmed = NULL;
+	return weft_refuse(&fabric->object.log, FI_EINVAL, "the fi_info %s", fault);
 }

@@ -5,6 +5,7 @@
  */
 #include <stdlib.h>
 
+#include "util/auth.h"
 #include "util/eq.h"
 #include "util/info.h"
 #include "util/portal.h"
@@ -122,11 +123,16 @@ int weft_passive_reject(struct fid_pep *fid, fid_t handle, const void *data, siz
 	return 0;
 }
 
-static void take_call(struct weft_portal *portal, struct call *call)
+static int take_call(struct weft_portal *portal, struct call *call)
 {
 	struct weft_ep *passive = call->passive->ep, *hub = portal->ep;
 	void *connection;
 
+	if (!weft_auth_same(weft_auth_key(passive->info, NULL),
+			    weft_auth_key(portal->info, hub->domain)))
+		return weft_refuse(
+			&portal->object.log, FI_EKEYREJECTED,
+			"an endpoint must have the auth_key of the passive one that was called");
 	portal->connection.state = WEFT_CALLED;
 	portal->connection.name = call->own;
 	portal->connection.peer = call->caller;
@@ -138,6 +144,7 @@ static void take_call(struct weft_portal *portal, struct call *call)
 	if (connection)
 		hub->ops.cm->adopt(hub->impl, portal, connection);
 	weft_ep_unlock(hub);
+	return 0;
 }
 
 int weft_passive_hand_over(struct weft_portal *portal, fid_t handle)
@@ -147,10 +154,9 @@ int weft_passive_hand_over(struct weft_portal *portal, fid_t handle)
 	if (!is_live(portal->ep->fabric, handle))
 		return refuse_handle(&portal->object.log);
 	passive = weft_portal_of(handle);
-	if (passive)
-		passive->ep->ops.getname(passive->ep->impl, &portal->connection.name);
-	else
-		take_call(portal, weft_container_of(handle, struct call, fid));
+	if (!passive)
+		return take_call(portal, weft_container_of(handle, struct call, fid));
+	passive->ep->ops.getname(passive->ep->impl, &portal->connection.name);
 	return 0;
 }
 

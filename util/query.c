@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "util/domain.h"
+#include "util/auth.h"
 #include "util/query.h"
 
 int weft_query_decline(struct weft_query *query, const char *format, ...)
@@ -223,16 +223,13 @@ int weft_settings_explain(const struct weft_setting *const *settings, struct wef
 	return ret;
 }
 
-static int write_text_addresses(const struct weft_provider *provider, struct fi_info **answers)
+static int write_text_addresses(const struct weft_provider *provider, struct fi_info *answers)
 {
-	for (struct fi_info *info = *answers; info; info = info->next) {
+	for (struct fi_info *info = answers; info; info = info->next) {
 		struct weft_notation text = { provider->addr_format(info), true };
 
-		if (weft_notation_locate(text, info, info->src_addr, info->dest_addr)) {
-			weft_info_free(*answers);
-			*answers = NULL;
+		if (weft_notation_locate(text, info, info->src_addr, info->dest_addr))
 			return -FI_ENOMEM;
-		}
 	}
 	return 0;
 }
@@ -260,6 +257,12 @@ int weft_provider_getinfo(const struct weft_provider *provider, const struct wef
 			weft_text_add(why, " (%s)", query.why);
 		return -FI_ENODATA;
 	}
-	return wants_text(request) && !request->native ? write_text_addresses(provider, answers) :
-							 0;
+	ret = weft_auth_echo(*answers, request->hints, request->version);
+	if (!ret && wants_text(request) && !request->native)
+		ret = write_text_addresses(provider, *answers);
+	if (ret) {
+		weft_info_free(*answers);
+		*answers = NULL;
+	}
+	return ret;
 }

@@ -168,6 +168,8 @@ static void list_one(const struct weft_setting *setting, bool ours, void *arg)
 	if (!params)
 		return;
 	listing->params = params;
+	if (value && setting == &weft_key_setting)
+		value = "(hidden)";
 	if (param.name) {
 		param.type = weft_param_type(setting->type);
 		param.help_string = describe(setting, ours);
@@ -191,6 +193,7 @@ void weft_settings_visit(weft_setting_visit *visit, void *arg)
 	visit(&weft_path_setting, true, arg);
 	visit_ours(weft_log_settings, visit, arg);
 	visit_ours(weft_engine_settings, visit, arg);
+	visit(&weft_key_setting, true, arg);
 	visit_ours(weft_cache_settings, visit, arg);
 	for (const struct weft_provider *const *at = weft_builtins; *at; at++)
 		visit_ours((*at)->settings, visit, arg);

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
  * Connections. The caller says hello, and nothing else travels until it is welcomed, so an attempt
- * can fail, lose a crossing or move to another link without losing data.
+ * can fail, lose a crossing or move to another link without losing data. With a job key, key.c has
+ * each side prove it before the other hears its greeting.
  *
  * A pair has one connection. If both dial at once, the call of the greater name wins. A hello from
  * a peer that is still connected is refused for now: either it is a leftover of such a crossing,
@@ -126,9 +127,11 @@ void connect_greet(struct peer *peer, struct frame frame, const void *payload)
 	peer->state = PEER_DIALLING;
 	start_timer(peer, peer->engine->timeout);
 	if (output_control(peer, frame, payload))
-		output_flush(peer);
+		key_hold_greeting(peer);
 	else
 		peer_fail(peer, FI_ENOMEM, NULL);
+	if (peer->state == PEER_DIALLING)
+		output_flush(peer);
 }
 
 static void say_hello(struct peer *peer)
@@ -283,7 +286,10 @@ static void refuse(struct peer *stranger, int err)
 	connect_refuse(stranger, err, NULL, 0);
 }
 
-/* Move the stranger's channel to @peer. The stranger gets the peer's own call, to end it. */
+/*
+ * Move the stranger's channel to @peer, with any proof that has yet to go. The stranger gets the
+ * peer's own call, to end it.
+ */
 static void adopt(struct peer *peer, struct peer *stranger)
 {
 	struct weft_channel *channel = stranger->channel;
@@ -294,6 +300,12 @@ static void adopt(struct peer *peer, struct peer *stranger)
 	peer->channel = NULL;
 	peer_disconnect(peer);
 	connect_use_channel(peer, route, channel);
+	peer->wire_offset = stranger->wire_offset;
+	peer->blocked = stranger->blocked;
+	while (!weft_list_empty(&stranger->wire)) {
+		weft_list_append(&peer->wire, weft_list_pop(&stranger->wire));
+		transfer_of(peer->wire.prev)->peer = peer;
+	}
 }
 
 void connect_welcome(struct peer *peer, uint64_t incarnation, const void *payload, size_t len)
@@ -401,13 +413,32 @@ static void on_refusal(struct peer *peer, uint64_t err)
 		peer_fail(peer, FI_ECONNREFUSED, "another endpoint has that address now");
 }
 
+static void on_greeting(struct peer *peer, struct frame frame, const void *payload)
+{
+	enum frame_kind kind = frame_kind(frame.control);
+	bool addressed = peer->engine->ep->kind == WEFT_EP_ADDRESSED;
+
+	if (peer->state == PEER_DIALLING && !weft_list_empty(&peer->wire))
+		peer_violates(peer, "it answered before it had heard the greeting");
+	else if (kind == (addressed ? FRAME_CALL : FRAME_HELLO))
+		refuse(peer, EPROTOTYPE);
+	else if (!addressed)
+		call_on_frame(peer, frame, payload);
+	else if (kind == FRAME_HELLO)
+		on_hello(peer, frame, payload);
+	else if (kind == FRAME_WELCOME)
+		on_welcome(peer, frame, payload);
+	else
+		on_refusal(peer, frame.word1);
+}
+
 void connect_on_frame(struct peer *peer, struct frame frame, const void *payload)
 {
 	enum frame_kind kind = frame_kind(frame.control);
-	bool calling = peer->state == PEER_DIALLING,
-	     addressed = peer->engine->ep->kind == WEFT_EP_ADDRESSED;
-	bool expected = calling ? kind == FRAME_WELCOME || kind == FRAME_REFUSE :
-				  kind == FRAME_HELLO || kind == FRAME_CALL;
+	bool calling = peer->state == PEER_DIALLING;
+	bool expected = kind == FRAME_CHALLENGE || kind == FRAME_PROOF ||
+			(calling ? kind == FRAME_WELCOME || kind == FRAME_REFUSE :
+				   kind == FRAME_HELLO || kind == FRAME_CALL);
 
 	if (frame.word0 >> 32 != WIRE_MAGIC || !expected) {
 		peer_violates(peer, "it does not speak Weft's protocol");
@@ -421,17 +452,9 @@ void connect_on_frame(struct peer *peer, struct frame frame, const void *payload
 				  "it has another version of Weft's protocol");
 		else
 			refuse(peer, EPROTONOSUPPORT);
-	} else if (!payload || (calling && !weft_list_empty(&peer->wire))) {
+	} else if (!payload) {
 		peer_violates(peer, "its greeting is malformed");
-	} else if (kind == (addressed ? FRAME_CALL : FRAME_HELLO)) {
-		refuse(peer, EPROTOTYPE);
-	} else if (!addressed) {
-		call_on_frame(peer, frame, payload);
-	} else if (kind == FRAME_HELLO) {
-		on_hello(peer, frame, payload);
-	} else if (kind == FRAME_WELCOME) {
-		on_welcome(peer, frame, payload);
-	} else {
-		on_refusal(peer, frame.word1);
+	} else if (key_screen(peer, frame, payload)) {
+		on_greeting(peer, frame, payload);
 	}
 }

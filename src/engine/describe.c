@@ -4,6 +4,7 @@
 
 #include "src/engine/engine.h"
 
+#define AUTH_KEY_MAX 4096
 #define ADDRESSED_CAPS \
 	(FI_DIRECTED_RECV | FI_SOURCE | FI_SOURCE_ERR | FI_NAMED_RX_CTX | FI_SHARED_AV)
 /* A channel keeps the order of all that it carries. */
@@ -31,6 +32,8 @@ void weft_engine_describe(struct fi_info *info)
 	info->ep_attr->max_order_war_size = SIZE_MAX;
 	info->ep_attr->max_order_waw_size = SIZE_MAX;
 	info->ep_attr->mem_tag_format = UINT64_C(0xaaaaaaaaaaaaaaaa);
+	info->ep_attr->auth_key_size = AUTH_KEY_MAX;
+	info->domain_attr->auth_key_size = AUTH_KEY_MAX;
 	info->domain_attr->cq_data_size = sizeof(uint64_t);
 	info->domain_attr->max_ep_tx_ctx = CONTEXTS_MAX;
 	info->domain_attr->max_ep_rx_ctx = CONTEXTS_MAX;

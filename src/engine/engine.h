@@ -130,6 +130,15 @@ void connect_welcome(struct peer *peer, uint64_t incarnation, const void *payloa
 void connect_establish(struct peer *peer, uint64_t incarnation);
 void connect_refuse(struct peer *peer, int err, const void *payload, size_t len);
 
+/* key.c: proving the job key. */
+void key_init(struct engine *engine);
+/* If there is a key, put a challenge in the place of the greeting, which is alone on the wire. */
+void key_hold_greeting(struct peer *peer);
+/* Take a frame of the handshake. Return true if it is a greeting or an answer that is to be heard.
+ */
+bool key_screen(struct peer *peer, struct frame frame, const void *payload);
+void key_forget(struct peer *peer);
+
 /* call.c: connected and passive endpoints. */
 extern const struct weft_cm_ops call_ops;
 void call_on_frame(struct peer *peer, struct frame frame, const void *payload);

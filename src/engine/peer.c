@@ -214,6 +214,7 @@ void peer_disconnect(struct peer *peer)
 		}
 	}
 	target_drop_inflow(peer);
+	key_forget(peer);
 	lease_forget_all(peer);
 	flow_close(peer);
 	if (peer->engine->stations)

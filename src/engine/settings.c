@@ -49,5 +49,6 @@ int settings_read(struct engine *engine)
 	engine->timeout *= WEFT_MSEC;
 	engine->linger *= WEFT_MSEC;
 	engine->prints_stats = prints_stats && !engine->ep->fabric->is_lower;
+	key_init(engine);
 	return faults ? -FI_EINVAL : 0;
 }

@@ -192,6 +192,18 @@ struct lease {
 	uint8_t window[WEFT_WINDOW_MAX];
 };
 
+struct job_key {
+	uint64_t words[2];
+	bool is_set;
+};
+
+/* How far a new channel has come in proving the job key. */
+struct trial {
+	enum { TRIAL_NONE, TRIAL_AWAITS_CHALLENGE, TRIAL_AWAITS_PROOF, TRIAL_PASSED } step;
+	uint64_t challenges[2];	   /* The caller's first. */
+	struct transfer *greeting; /* A caller's, on no list, until it is challenged. */
+};
+
 enum peer_state {
 	PEER_IDLE,
 	PEER_WATCHED, /* Only directed receives wait for it, so it is dialled after a while. */
@@ -251,6 +263,7 @@ struct peer {
 
 	struct weft_timer timer;
 	uint64_t waited; /* Back-off so far, in this attempt to connect. */
+	struct trial trial;
 	uint64_t incarnation;
 	uint32_t connections;
 	uint64_t credit_given; /* On this connection, so credit shows whether anything was sent. */
@@ -309,6 +322,7 @@ struct engine {
 	union weft_addr name;
 	uint64_t incarnation;
 	uint64_t timeout, linger;
+	struct job_key default_key; /* From the setting. */
 
 	size_t held, held_max; /* Bytes of stored messages. */
 	size_t lent;	       /* Windows, beyond the base that every peer has. */

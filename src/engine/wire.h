@@ -10,8 +10,8 @@
 #include <weft/iov.h>
 #include <weft/link.h>
 
-/* Raise the version with any change here. The heads of the first three kinds never change. */
-#define WIRE_VERSION 4
+/* Raise the version with any change here. The heads with a greeting never change. */
+#define WIRE_VERSION 5
 #define WIRE_MAGIC UINT64_C(0x57656674)
 #define WIRE_GREETING (WIRE_MAGIC << 32 | WIRE_VERSION)
 
@@ -41,6 +41,8 @@ enum frame_kind {
 	FRAME_LOOKUP,    /* key */
 	FRAME_LEASE,     /* key             error code     struct lease_terms, then any window */
 	FRAME_NOTICE,    /* as an access, but without data: the initiator's device has carried it out */
+	FRAME_CHALLENGE = 30, /* greeting   a random number */
+	FRAME_PROOF,     /* greeting        a hash under the job key */
 };
 /* clang-format on */
 

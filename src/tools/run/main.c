@@ -24,12 +24,14 @@
 #define EXIT_NOT_FOUND 127
 
 static const char usage[] =
-	"Usage: weft-run [--plugin] [--provider NAME] COMMAND [ARGUMENT...]\n"
-	"       weft-run [--plugin] [--provider NAME] --print\n"
+	"Usage: weft-run [OPTION...] COMMAND [ARGUMENT...]\n"
+	"       weft-run [OPTION...] --print\n"
 	"Run an MPI job, or any OFI program, on Weft: weft-run mpirun -n 2 ./app\n"
 	"\n"
 	"  -p, --provider NAME  use this provider: weft (the default), tcp, shm or a plugin's\n"
 	"      --plugin         keep the program's own libfabric, and have it load Weft as a plugin\n"
+	"      --key            give the job a fresh key, as mpirun, mpiexec and srun get by default\n"
+	"      --no-key         give it none, so that it can talk to others that have none\n"
 	"      --print          print the environment as shell commands, and run nothing\n"
 	"  -h, --help           show this text\n"
 	"      --version        show the version\n"
@@ -153,19 +155,25 @@ static int become(char **command, bool is_rank)
 
 int main(int argc, char **argv)
 {
-	static const struct option options[] = {
-		{ "provider", required_argument, NULL, 'p' }, { "plugin", no_argument, NULL, 'G' },
-		{ "print", no_argument, NULL, 'P' },	      { "help", no_argument, NULL, 'h' },
-		{ "version", no_argument, NULL, 'V' },	      { 0 }
-	};
+	static const struct option options[] = { { "provider", required_argument, NULL, 'p' },
+						 { "plugin", no_argument, NULL, 'G' },
+						 { "print", no_argument, NULL, 'P' },
+						 { "help", no_argument, NULL, 'h' },
+						 { "key", no_argument, NULL, 'K' },
+						 { "no-key", no_argument, NULL, 'N' },
+						 { "version", no_argument, NULL, 'V' },
+						 { 0 } };
 	bool is_rank = getenv("OMPI_COMM_WORLD_RANK"), as_plugin = getenv(AS_PLUGIN);
 	const char *provider = NULL;
+	int key_option = 0;
 
 	for (int option; (option = getopt_long(argc, argv, "+p:h", options, NULL)) != -1;) {
 		if (option == 'p')
 			provider = optarg;
 		else if (option == 'G')
 			as_plugin = true;
+		else if (option == 'K' || option == 'N')
+			key_option = option;
 		else if (option == 'P')
 			printing = true;
 		else if (option == 'h' || option == 'V')
@@ -182,6 +190,10 @@ int main(int argc, char **argv)
 		fail("--provider", "it needs a name");
 	if (is_rank)
 		restore_carried_settings();
+	if (key_option == 'N')
+		put(KEY_SETTING, "");
+	else if (key_option || (!printing && is_launcher(argv[optind]) && !getenv(KEY_SETTING)))
+		put_fresh_key();
 	set_environment(provider, as_plugin);
 	if (printing)
 		return fflush(stdout) ? EXIT_OWN_FAILURE : 0;

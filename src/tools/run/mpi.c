@@ -3,6 +3,7 @@
  * The settings that put each MPI on Weft. The command may be a script, so there is no telling which
  * MPI will run: one environment serves Open MPI 4.1, Open MPI 5 and MPICH.
  */
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -96,6 +97,15 @@ static void steer_open_mpi_windows(void)
 	put_default("OMPI_MCA_osc_rdma_acc_use_amo", "0");
 }
 
+/* The user's key is printed only by its name. */
+static void put_copy(const char *name, const char *value)
+{
+	if (printing && !strcmp(name + strlen(CARRIED_PREFIX), &KEY_SETTING[strlen("FI_")]))
+		printf("export %s=\"$" KEY_SETTING "\"\n", name);
+	else
+		put(name, value);
+}
+
 /*
  * Open MPI gives ranks on other hosts only the variables named OMPI_*. It has a setting that adds
  * more, but then refuses its own -x option. So it is told to start each rank through this program,
@@ -109,7 +119,7 @@ static void carry_open_mpi_settings(void)
 		put_default("OMPI_MCA_orte_fork_agent", self);
 		put_default("PRTE_MCA_odls_base_exec_agent", self); /* Its name in Open MPI 5. */
 	}
-	copy_variables("FI_", CARRIED_PREFIX, put);
+	copy_variables("FI_", CARRIED_PREFIX, put_copy);
 	free(self);
 }
 

@@ -5,6 +5,7 @@
 #include <stdbool.h>
 
 #define EXIT_OWN_FAILURE 125
+#define KEY_SETTING "FI_WEFT_AUTH_KEY"
 
 /* environment.c. Each call ends the program if it fails. */
 
@@ -23,6 +24,11 @@ void take_from_list(const char *name, const char *item);
 void drop(const char *name);
 /* Copy each variable whose name starts with @from to the name that starts with @to instead. */
 void copy_variables(const char *from, const char *to, void (*store)(const char *, const char *));
+
+/* key.c */
+
+bool is_launcher(const char *command);
+void put_fresh_key(void);
 
 /* probe.c */
 
