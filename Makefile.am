@@ -20,8 +20,15 @@ noinst_LTLIBRARIES = libinner.la
 libinner_la_SOURCES =
 bin_PROGRAMS =
 
+# A provider that needs more than libc is a module, so that only those who use it need its libraries.
+moduleexecdir = $(pkglibdir)/providers
+moduleexec_LTLIBRARIES =
+module_ldflags = -module -avoid-version -Wl,--no-undefined -Wl,-z,nodelete \
+	-Wl,-rpath,'$$ORIGIN/../..'
+
 include util/Makefile.include
 include src/Makefile.include
+include prov/gni/Makefile.include
 include prov/mrail/Makefile.include
 include prov/rxd/Makefile.include
 include prov/rxm/Makefile.include
@@ -31,4 +38,5 @@ include prov/udp/Makefile.include
 include prov/verbs/Makefile.include
 include prov/weft/Makefile.include
 include test/Makefile.include
+include test/aries/Makefile.include
 include man/Makefile.include

@@ -74,6 +74,26 @@ AS_IF([test "$have_verbs" = yes], [verbs="yes, as weft/providers/libverbs-fi.so"
   [AC_MSG_ERROR([verbs needs libibverbs and librdmacm (libibverbs-dev, librdmacm-dev)])],
   [verbs="no: libibverbs and librdmacm were not found (libibverbs-dev, librdmacm-dev)"])
 
+AC_ARG_ENABLE([gni],
+  [AS_HELP_STRING([--enable-gni@<:@=model@:>@],
+    [build the gni provider: on Cray's uGNI, or on Weft's model of Aries, which is then installed])])
+AS_CASE([$enable_gni],
+  [''|no], [gni=no],
+  [model], [gni="on a model of Aries, as weft/providers/libgni-fi.so"
+   GNI_CFLAGS='-I$(srcdir)/test/aries/include'],
+  [yes], [gni="yes, as weft/providers/libgni-fi.so"
+   AC_CHECK_TOOL([PKG_CONFIG], [pkg-config], [false])
+   AS_IF([GNI_CFLAGS=`$PKG_CONFIG --cflags cray-gni-headers cray-ugni` &&
+     GNI_LIBS=`$PKG_CONFIG --libs cray-ugni`], [],
+     [AC_MSG_ERROR([gni needs pkg-config's cray-ugni and cray-gni-headers; --enable-gni=model needs neither])])],
+  [AC_MSG_ERROR([--enable-gni takes yes, no or model, not $enable_gni])])
+AS_IF([test "$enable_gni" = yes], [lists_gni=1], [lists_gni=0])
+AC_DEFINE_UNQUOTED([WEFT_LISTS_GNI], [$lists_gni], [Whether gni is offered without being named.])
+AC_SUBST([GNI_CFLAGS])
+AC_SUBST([GNI_LIBS])
+AM_CONDITIONAL([HAVE_GNI], [test "$gni" != no])
+AM_CONDITIONAL([HAVE_ARIES_MODEL], [test "$enable_gni" = model])
+
 AC_CONFIG_FILES([Makefile weft.pc])
 AC_OUTPUT
 
@@ -86,6 +106,7 @@ Weft $PACKAGE_VERSION
   libraries    libweft.so.0, the drop-in weft/libfabric.so.1, the plugin libfabric/libweft-fi.so
   providers    weft, shm, tcp, udp, ofi_rxm, ofi_rxd, ofi_mrail
   verbs        $verbs
+  gni          $gni
   tools        weft-run, weft-info, weft-perf, weft-check
   unit tests   $unit_tests
 EOT

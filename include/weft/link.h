@@ -84,6 +84,7 @@ struct weft_copy {
 	size_t iov_count;
 	bool outward;	    /* To the peer, and it ends only once the data is there. */
 	bool more;	    /* Another may follow, so this one may wait for the next poll. */
+	bool at_once;	    /* An inject: if it cannot start now, return -FI_EAGAIN. */
 	size_t offset;	    /* Into the peer's memory. 0, but from a carrier or on lent memory. */
 	size_t len;	    /* Never 0. */
 	const void *window; /* As the peer sent it: unaligned, and not to be trusted. */

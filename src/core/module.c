@@ -146,8 +146,8 @@ static void list_file(struct weft_entry *first, const char *file)
 		return;
 	}
 	memcpy(module->name, file + strlen(FILE_PREFIX), name_len(file));
-	module->entry =
-		(struct weft_entry){ .name = module->name, .module = module, .by_name = true };
+	module->entry = (struct weft_entry){ .name = module->name, .module = module };
+	module->entry.by_name = !WEFT_LISTS_GNI || strcmp(module->name, "gni") != 0;
 	module->once = (pthread_once_t)PTHREAD_ONCE_INIT;
 	if (weft_registry_find(first, module->name))
 		free(module);

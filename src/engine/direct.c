@@ -108,7 +108,7 @@ static int apply_to_word(struct transfer *transfer)
 	return peer->link->apply(peer->channel, &transfer->link_copy, word);
 }
 
-static int hand_to_link(struct transfer *transfer, const struct lease *lease)
+static int hand_to_link(struct transfer *transfer, const struct lease *lease, bool may_wait)
 {
 	struct direct *direct = transfer->send.direct;
 	size_t head_len = request_len(transfer);
@@ -119,12 +119,16 @@ static int hand_to_link(struct transfer *transfer, const struct lease *lease)
 	direct->in_head = (struct iovec){ transfer->head + FRAME_HEAD_SIZE + head_len,
 					  transfer->send.body_len - head_len };
 	direct->watched = lease->terms.watched || transfer->send.flags & FI_REMOTE_CQ_DATA;
+	/* Its notice would wait for a call that may never come. */
+	if (!may_wait && direct->watched && direct->request.kind < ACCESS_ATOMIC)
+		return -FI_ENOSYS;
 	memcpy(direct->window, lease->window, lease->window_len);
 	*copy = (struct weft_copy){
 		.iov = transfer->len ? transfer->data : &direct->in_head,
 		.iov_count = transfer->len ? transfer->data_count : 1,
 		.outward = direct->request.kind != ACCESS_READ,
 		.more = transfer->send.flags & FI_MORE && transfer->send.flags & FI_COMPLETION,
+		.at_once = !may_wait,
 		.offset = transfer->send.word1 - lease->terms.base,
 		.len = direct->request.len,
 		.window = direct->window,
@@ -157,7 +161,7 @@ int direct_start(struct transfer *transfer, bool may_wait)
 	ret = check_lease(transfer, lease);
 	if (!ret) {
 		transfer->send.direct = calloc(1, sizeof(struct direct));
-		ret = transfer->send.direct ? hand_to_link(transfer, lease) : -FI_ENOMEM;
+		ret = transfer->send.direct ? hand_to_link(transfer, lease, may_wait) : -FI_ENOMEM;
 	}
 	if (ret) {
 		free(transfer->send.direct);
@@ -192,8 +196,10 @@ void direct_open(struct transfer *transfer, int ret)
 
 void direct_resume(struct transfer *transfer)
 {
-	int ret = apply_to_word(transfer);
+	int ret;
 
+	transfer->link_copy.at_once = false;
+	ret = apply_to_word(transfer);
 	if (ret)
 		fail(transfer, -ret, NULL);
 	else
