@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* The gni provider: the engine, held to the gni link. */
+#include <arpa/inet.h>
 #include <stdio.h>
 
 #include <weft/plugin.h>
@@ -34,18 +35,33 @@ static const char *read_number(const char *text, char stop, uint32_t *value)
 	return digits && text[digits] == stop && number <= UINT32_MAX ? text + digits + 1 : NULL;
 }
 
+static bool is_this_host(const char *node)
+{
+	struct in_addr ip;
+
+	return !node || !strcmp(node, "localhost") ||
+	       (inet_pton(AF_INET, node, &ip) == 1 && ntohl(ip.s_addr) >> 24 == IN_LOOPBACKNET);
+}
+
 static int resolve(struct weft_query *query, union weft_addr *addr)
 {
 	struct gni_addr *gni = (struct gni_addr *)addr;
-	const char *text = query->node;
+	const char *node = query->node, *id = query->service;
+	uint32_t cpu;
 
 	*gni = (struct gni_addr){ GNI_ADDR_MARK, GNI_PROTOCOL, 0, 0 };
-	if (!text || strncmp(text, SCHEME, strlen(SCHEME)) != 0 ||
-	    !(text = read_number(text + strlen(SCHEME), ':', &gni->nic)) ||
-	    !read_number(text, '\0', &gni->id) || normalize(addr))
+	if (is_this_host(node))
+		GNI_CdmGetNicAddress(GNI_DEVICE, &gni->nic, &cpu);
+	else if (strncmp(node, SCHEME, strlen(SCHEME)) != 0)
+		id = NULL;
+	else if (!id)
+		id = read_number(node + strlen(SCHEME), ':', &gni->nic);
+	else if (!read_number(node + strlen(SCHEME), '\0', &gni->nic))
+		id = NULL;
+	if (!id || !read_number(id, '\0', &gni->id) || normalize(addr))
 		return weft_query_decline(query,
-					  "a gni address is " SCHEME
-					  "NIC:ID, with an ID from 1 to %d",
+					  "a gni address is " SCHEME "NIC:ID, or has its ID as the "
+					  "service. An ID is from 1 to %d",
 					  GNI_ID_MAX);
 	return 0;
 }

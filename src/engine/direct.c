@@ -81,6 +81,15 @@ static uint64_t outcome(const struct transfer *transfer, uint64_t old)
 	return old;
 }
 
+static bool any_swaps(struct weft_list *transfers)
+{
+	weft_list_for_each(node, transfers)
+		if (transfer_of(node)->stage == STAGE_DIRECT &&
+		    transfer_of(node)->send.direct->swaps)
+			return true;
+	return false;
+}
+
 /* Have the device try the element at the transfer's offset. Its last result is the best guess. */
 static int apply_to_word(struct transfer *transfer)
 {
@@ -102,6 +111,9 @@ static int apply_to_word(struct transfer *transfer)
 	}
 	if (ret != -FI_EOPNOTSUPP)
 		return ret;
+	/* One at a time, or N of them on one word would spoil each other's tries N * N times. */
+	if (!direct->swaps && (any_swaps(&peer->waiting) || any_swaps(&peer->copies)))
+		return -FI_EAGAIN;
 	direct->swaps = true;
 	*word = (struct weft_word){ size == 4 ? FI_UINT32 : FI_UINT64, FI_CSWAP,
 				    outcome(transfer, guess), guess, 0 };

@@ -191,7 +191,7 @@ CHECK_CASE(ranges_that_cannot_be_counted_are_refused, .ranks = 1, .weft_only = t
 	require(fi_av_insertsym(rig->av, "127.0.0.1", SIZE_MAX, "5000", 2, NULL, 0, NULL) < 0);
 	require(fi_av_insertsvc(rig->av, NULL, NULL, addrs, 0, NULL) <= 0);
 	require(fi_av_lookup(rig->av, 1, addrs, &(size_t){ sizeof(addrs) }) < 0);
-	if (!rig_is_local(rig))
+	if (!rig_is_local(rig) && !rig_is_gni(rig))
 		require(fi_av_insertsym(rig->av, "127.0.0.1", 1, "65535", 2, addrs, 0, NULL) < 2);
 	require_equal(fi_av_insertsym(rig->av, "localhost", 1, "5000", 2, addrs, 0, NULL), 2);
 }

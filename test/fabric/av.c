@@ -123,7 +123,7 @@ CHECK_CASE(transfers_outlast_their_address, .caps = FI_DIRECTED_RECV, .weft_only
 /* Addresses that differ on every provider. They are only stored: nothing is sent to them. */
 static fi_addr_t insert_number(struct rig *rig, struct fid_av *av, size_t number)
 {
-	const size_t ports = rig_is_local(rig) ? SIZE_MAX : 50000;
+	const size_t ports = rig_is_local(rig) || rig_is_gni(rig) ? SIZE_MAX : 50000;
 	char node[32], service[32];
 	fi_addr_t addr;
 

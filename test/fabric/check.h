@@ -191,6 +191,8 @@ void check_pattern(const char *file, int line, const void *buf, size_t len, uint
 void rig_find_info(struct rig *rig);
 /* The case's hints, and the provider's first answer to some, or NULL. The caller frees them. */
 struct fi_info *rig_hints(const struct rig *rig);
+/* For a case that chooses its keys. */
+void hint_own_keys(struct fi_info *hints);
 struct fi_info *rig_getinfo(const struct rig *rig, const struct fi_info *hints);
 
 /* rig/objects.c. What a rig_new_ call returns is the caller's to close. */
@@ -324,6 +326,10 @@ bool rig_needs_acks(const struct rig *rig);
 bool rig_needs_credit(const struct rig *rig);
 /* It is a device's own connection, which any error ends, and which has no header. */
 bool rig_is_bare(const struct rig *rig);
+/* It is gni, which keeps no order but that of sends, and takes one range at a time. */
+bool rig_is_gni(const struct rig *rig);
+/* Its device carries out accesses, which the target does not see. */
+bool rig_is_direct(const struct rig *rig);
 size_t rig_heap_bytes(void);
 size_t rig_count_entries(const char *directory);
 

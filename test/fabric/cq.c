@@ -67,10 +67,16 @@ CHECK_CASE(a_read_stops_before_an_error, .ranks = 1, .cq_size = 4, .weft_only = 
 	char contexts[7 * 60];
 
 	for (size_t i = 0; i < COUNT(contexts); i++) {
+		ssize_t ret;
+
 		require_ok(fi_trecv(rig->ep, NULL, 0, NULL, 0, 1, 0, &contexts[i]));
-		require_ok(i % 7 == 6 ? fi_cancel(&rig->ep->fid, &contexts[i]) :
-					fi_tinject(rig->ep, NULL, 0, rig->addrs[0], 1));
-		fi_cq_read(rig->cq, NULL, 0);
+		do
+			ret = i % 7 == 6 ? fi_cancel(&rig->ep->fid, &contexts[i]) :
+					   fi_tinject(rig->ep, NULL, 0, rig->addrs[0], 1);
+		while (ret == -FI_EAGAIN);
+		require_ok(ret);
+		for (int polls = 0; polls < 8; polls++) /* On gni, even this takes the NIC. */
+			fi_cq_read(rig->cq, NULL, 0);
 	}
 	for (size_t first = 0; first < COUNT(contexts); first += 7) {
 		require_equal(fi_cq_readerr(rig->cq, &error, 0), -FI_EAGAIN);

@@ -100,7 +100,7 @@ static char *begin_long_transfer(struct rig *rig, struct op *op)
 	while (!begun) {
 		require(!rig->rank || rig_hear(rig, 0, NULL));
 		rig_poll(rig);
-		begun = rig->rank && buf[0];
+		begun = rig->rank && (buf[0] || buf[LONG_TRANSFER - 1]);
 		rig_tell(rig, !rig->rank, begun);
 		require(rig->rank || rig_hear(rig, 1, &begun));
 	}
@@ -222,6 +222,8 @@ CHECK_CASE(refused_copies_fall_back, .weft_only = true)
 {
 	uint64_t copied;
 
+	if (rig_is_gni(rig))
+		check_skip("gni makes no cross-process copy, and the model of Aries nothing else");
 	carry_large(rig, 1);
 	if (!rig->rank)
 		forbid_copies();

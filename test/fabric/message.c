@@ -322,7 +322,8 @@ CHECK_CASE(messages_to_self, .ranks = 1)
 		await(rig, &op, FI_ETRUNC);
 		require_pattern(buf, len - 1, len);
 	}
-	require_equal(rig_stat(rig, "self.connections"), rig_stat(rig, ".connections"));
+	require_equal(rig_stat(rig, rig_is_gni(rig) ? "gni.connections" : "self.connections"),
+		      rig_stat(rig, ".connections"));
 }
 
 CHECK_CASE(injects_survive_a_full_link)

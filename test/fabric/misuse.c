@@ -87,7 +87,7 @@ CHECK_CASE(getname_reports_its_size, .ranks = 1)
 	require(name[2] == rig->names[0][2] || rig->info->addr_format == FI_ADDR_STR);
 }
 
-CHECK_CASE(wrong_registrations, .ranks = 1, .weft_only = true)
+CHECK_CASE(wrong_registrations, .ranks = 1, .hint = hint_own_keys, .weft_only = true)
 {
 	const uint64_t key = UINT64_MAX - 1;
 	struct fid_domain *domain;

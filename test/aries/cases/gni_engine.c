@@ -176,11 +176,6 @@ GNI_CASE(atomics_on_words_are_the_nics_alone, .caps = ONE_SIDED)
 	rig_meet(rig);
 }
 
-static void hint_own_keys(struct fi_info *hints)
-{
-	hints->domain_attr->mr_mode = 0;
-}
-
 CHECK_CASE(under_the_applications_keys_the_engine_has_all_atomics, .provider = "gni",
 	   .untagged = true, .hint = hint_own_keys, .caps = ONE_SIDED)
 {

@@ -104,7 +104,6 @@ void model_nap(void)
 /* A NIC steps as its process polls, which a seed can repeat. This is for one that has stopped. */
 static void *keep_moving(void *unused)
 {
-	pthread_setname_np(pthread_self(), "aries-nic");
 	pthread_mutex_lock(&mutex);
 	for (;;) {
 		bool flying = false;
@@ -113,7 +112,7 @@ static void *keep_moving(void *unused)
 			struct aries_nic *nic = nic_of(node);
 
 			if (nic->steps == nic->steps_seen)
-				while (!weft_list_empty(&nic->flying))
+				while (nic_is_busy(nic))
 					nic_step(nic);
 			nic->steps_seen = nic->steps;
 			flying |= !weft_list_empty(&nic->flying);
@@ -137,7 +136,11 @@ void model_keep_moving(void)
 		return;
 	sigfillset(&all);
 	pthread_sigmask(SIG_SETMASK, &all, &old);
-	has_thread = !pthread_create(&thread, NULL, keep_moving, NULL) && !pthread_detach(thread);
+	has_thread = !pthread_create(&thread, NULL, keep_moving, NULL);
+	if (has_thread) {
+		pthread_setname_np(thread, "aries-nic");
+		pthread_detach(thread);
+	}
 	pthread_sigmask(SIG_SETMASK, &old, NULL);
 }
 

@@ -11,6 +11,9 @@
 #define CHOICE 8 /* How far down the list a pick can go. */
 #define PICKS 4	 /* In a step. */
 #define LINE 64
+/* A transfer this long stalls before its last piece, so that tests can catch it under way. */
+#define STALLS_FROM ((uint64_t)32 << 20)
+#define STALL_MS 500
 
 struct transfer *transfer_new(struct aries_ep *ep, struct aries_cq *cq, size_t moves)
 {
@@ -61,7 +64,7 @@ void transfer_launch(struct transfer *transfer)
 	weft_list_append(&transfer->ep->nic->flying, &transfer->node);
 }
 
-/* The target is locked, so this is atomic against other NICs, but not against its CPU. */
+/* The node is locked, so this is atomic against other atomics, but not against the CPU. */
 static bool apply_atomic(const struct transfer *transfer, const struct move *move)
 {
 	uint64_t old = 0, new;
@@ -96,13 +99,16 @@ static enum verdict move_piece(const struct transfer *transfer, size_t piece)
 	model.counters.violations[4] += verdict == VERDICT_REFUSED;
 	if (verdict)
 		return verdict;
-	if (pd->type == GNI_POST_AMO)
+	if (pd->type == GNI_POST_AMO) {
+		node_lock(move->ep->nic);
 		moved = apply_atomic(transfer, move);
-	else if (is_get(pd))
+		node_unlock(move->ep->nic);
+	} else if (is_get(pd)) {
 		moved = host_read(&move->ep->peer, local + start, move->remote + start, len);
-	else
+	} else {
 		moved = !len ||
 			host_write(&move->ep->peer, move->remote + start, local + start, len);
+	}
 	host_unlock(&move->ep->peer);
 	return moved ? VERDICT_OK : VERDICT_GONE;
 }
@@ -145,8 +151,15 @@ static bool fails_now(const struct transfer *transfer)
 	       transfer->pieces_done == transfer->pieces * (mishap - ARIES_FAIL_BEFORE) / 2;
 }
 
+static bool is_stalled(const struct transfer *transfer)
+{
+	return transfer->stalled_until && now_ms() < transfer->stalled_until;
+}
+
 static void advance(struct transfer *transfer)
 {
+	if (is_stalled(transfer))
+		return;
 	if (transfer->fault.delay) {
 		transfer->fault.delay--;
 	} else if (!transfer->verdict && fails_now(transfer)) {
@@ -155,6 +168,9 @@ static void advance(struct transfer *transfer)
 		transfer->verdict =
 			move_piece(transfer, (transfer->first_piece + transfer->pieces_done++) %
 						     transfer->pieces);
+		if (transfer->pieces_done + 1 == transfer->pieces &&
+		    transfer->as_posted.length >= STALLS_FROM)
+			transfer->stalled_until = now_ms() + STALL_MS;
 	} else {
 		raise_event(transfer);
 	}
@@ -179,6 +195,16 @@ static struct transfer *pick(struct aries_nic *nic)
 		if (must_wait_for(transfer_of(node), transfer_of(at)))
 			node = at;
 	return transfer_of(node);
+}
+
+bool nic_is_busy(struct aries_nic *nic)
+{
+	struct weft_list *node = nic->flying.next;
+
+	for (size_t left = CHOICE; left-- && node != &nic->flying; node = node->next)
+		if (!is_stalled(transfer_of(node)))
+			return true;
+	return false;
 }
 
 void nic_step(struct aries_nic *nic)

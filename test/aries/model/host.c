@@ -71,7 +71,9 @@ static gni_return_t take_name(struct aries_nic *nic)
 	if (bind(nic->name_fd, (struct sockaddr *)&name, len))
 		return GNI_RC_INVALID_STATE;
 	nic->board_fd = memfd_create(name.sun_path + 1, MFD_CLOEXEC);
-	if (nic->board_fd < 0 || ftruncate(nic->board_fd, sizeof(struct board)) ||
+	nic->node_fd = open("/proc/self/ns/net", O_RDONLY | O_CLOEXEC);
+	if (nic->board_fd < 0 || nic->node_fd < 0 ||
+	    ftruncate(nic->board_fd, sizeof(struct board)) ||
 	    !open_host(&nic->own, getpid(), nic->board_fd))
 		return GNI_RC_ERROR_RESOURCE;
 	return GNI_RC_SUCCESS;
@@ -81,7 +83,7 @@ gni_return_t host_publish(struct aries_nic *nic)
 {
 	gni_return_t ret;
 
-	nic->board_fd = -1;
+	nic->board_fd = nic->node_fd = -1;
 	ret = take_name(nic);
 	if (!ret && getrandom(&nic->token, sizeof(nic->token), 0) < 0)
 		ret = GNI_RC_ERROR_RESOURCE;
@@ -108,6 +110,8 @@ void host_withdraw(struct aries_nic *nic)
 	host_forget(&nic->own);
 	if (nic->board_fd >= 0)
 		close(nic->board_fd);
+	if (nic->node_fd >= 0)
+		close(nic->node_fd);
 	if (nic->name_fd >= 0)
 		close(nic->name_fd);
 }
@@ -175,10 +179,26 @@ bool host_reach(struct aries_ep *ep)
 	       token == host->token;
 }
 
+static void lock(int fd)
+{
+	while (flock(fd, LOCK_EX) && errno == EINTR)
+		continue;
+}
+
+/* Processes may share memory. The node is all that the sockets reach: a network namespace. */
+void node_lock(const struct aries_nic *nic)
+{
+	lock(nic->node_fd);
+}
+
+void node_unlock(const struct aries_nic *nic)
+{
+	flock(nic->node_fd, LOCK_UN);
+}
+
 void host_lock(const struct host *host)
 {
-	while (flock(host->lock, LOCK_EX) && errno == EINTR)
-		continue;
+	lock(host->lock);
 }
 
 void host_unlock(const struct host *host)

@@ -80,7 +80,7 @@ struct aries_nic {
 	struct aries_cdm *cdm;
 	struct host own;
 	uint64_t token;
-	int board_fd, name_fd;
+	int board_fd, name_fd, node_fd;
 	struct weft_list eps, cqs;
 	struct weft_list swapping; /* The endpoints that have a datagram. */
 	struct weft_list flying;   /* Transfers that have yet to raise their event. */
@@ -142,7 +142,7 @@ struct transfer {
 	struct aries_cq *cq;
 	gni_post_descriptor_t *pd, as_posted; /* NULL for a message. */
 	uint32_t id, serial;
-	uint64_t source_sum;
+	uint64_t source_sum, stalled_until;
 	struct aries_fault fault;
 	enum verdict verdict;
 	bool in_focus;
@@ -201,6 +201,9 @@ bool host_reach(struct aries_ep *ep);
 void host_forget(struct host *host);
 void host_lock(const struct host *host);
 void host_unlock(const struct host *host);
+/* Lock out every other atomic on the node, after locking a host. */
+void node_lock(const struct aries_nic *nic);
+void node_unlock(const struct aries_nic *nic);
 bool host_read(const struct host *host, void *to, uint64_t from, size_t len);
 bool host_write(const struct host *host, uint64_t to, const void *from, size_t len);
 
@@ -231,6 +234,8 @@ void post_check_untouched(const struct transfer *transfer);
 struct transfer *transfer_new(struct aries_ep *ep, struct aries_cq *cq, size_t moves);
 void transfer_launch(struct transfer *transfer);
 void transfer_free(struct transfer *transfer);
+/* Tell whether a step could move anything. */
+bool nic_is_busy(struct aries_nic *nic);
 void nic_step(struct aries_nic *nic);
 
 static inline struct transfer *transfer_of(struct weft_list *node)

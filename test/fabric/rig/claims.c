@@ -42,6 +42,11 @@ struct fi_info *rig_hints(const struct rig *rig)
 	return hints;
 }
 
+void hint_own_keys(struct fi_info *hints)
+{
+	hints->domain_attr->mr_mode = FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED;
+}
+
 struct fi_info *rig_getinfo(const struct rig *rig, const struct fi_info *hints)
 {
 	struct fi_info *infos, *info;
@@ -114,6 +119,8 @@ static _Noreturn void explain_refusal(const struct rig *rig, struct fi_info *hin
 		       WISH(domain_attr->resource_mgmt) };
 	uint64_t caps = hints->caps, missing = 0;
 
+	if (rig_is_gni(rig) && hints->tx_attr->msg_order & ~FI_ORDER_SAS)
+		check_skip("gni claims no order but FI_ORDER_SAS");
 	blame_modes(rig, hints);
 	for (size_t i = 0; i < COUNT(wishes); i++) {
 		memset(wishes[i].value, 0, wishes[i].size);

@@ -98,7 +98,7 @@ bool rig_needs_acks(const struct rig *rig)
 
 bool rig_needs_credit(const struct rig *rig)
 {
-	return strstr(rig->provider, "ofi_") && !rig_needs_acks(rig);
+	return (strstr(rig->provider, "ofi_") && !rig_needs_acks(rig)) || rig_is_gni(rig);
 }
 
 bool rig_is_bare(const struct rig *rig)
@@ -106,6 +106,16 @@ bool rig_is_bare(const struct rig *rig)
 	uint32_t protocol = rig->info->ep_attr->protocol;
 
 	return protocol == FI_PROTO_RDMA_CM_IB_RC || protocol == FI_PROTO_IWARP;
+}
+
+bool rig_is_gni(const struct rig *rig)
+{
+	return !strcasecmp(rig->provider, "gni");
+}
+
+bool rig_is_direct(const struct rig *rig)
+{
+	return rig_is_gni(rig) && rig->info->domain_attr->mr_mode & FI_MR_PROV_KEY;
 }
 
 size_t rig_heap_bytes(void)

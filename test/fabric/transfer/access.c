@@ -124,7 +124,7 @@ static void refuse_each_flaw(struct rig *rig, struct targets *targets, const str
 	uint64_t key = targets->open.peer.key;
 
 	refuse(rig, targets, model, (struct place){ 0, UNKNOWN_KEY }, FI_ENOKEY);
-	refuse(rig, targets, model, (struct place){ 0, key | UINT64_C(1) << 40 }, FI_ENOKEY);
+	refuse(rig, targets, model, (struct place){ 0, key ^ UINT64_C(1) << 40 }, FI_ENOKEY);
 	refuse(rig, targets, model, targets->closed.peer, FI_ENOKEY);
 	for (size_t i = 0; i < COUNT(offsets); i++)
 		refuse(rig, targets, model, beyond(targets->open.peer, offsets[i]), FI_EFAULT);
@@ -141,6 +141,8 @@ static void refuse_each_form(struct rig *rig, struct targets *targets, struct re
 	for (request->form = 0; has_form(request->verb, request->form); request->form++)
 		if (!is_inject(request) || len <= rig->info->tx_attr->inject_size)
 			refuse_each_flaw(rig, targets, request);
+	if (rig->info->tx_attr->rma_iov_limit < 2)
+		return;
 	request->form = MESSAGE;
 	request->range_count = 2;
 	request->ranges[0].len = len - WORD;
@@ -225,7 +227,8 @@ TRANSFER_CASE(endpoint_that_is_no_target,
 		struct request *request =
 			intruder(rig, verb, local_alloc(rig, WORD), WORD, window.peer);
 
-		await_refusal(rig, request_post(rig, request), FI_EACCES);
+		await_refusal(rig, request_post(rig, request),
+			      rig_is_direct(rig) ? FI_EOPNOTSUPP : FI_EACCES);
 	}
 	rig_warm_up(rig);
 	require(is_untouched(&window));

@@ -236,8 +236,11 @@ static void try_all(struct rig *rig, enum verb verb, struct trial *trial)
 		check_lacks("the provider allows no such atomics");
 	if (check_on_weft()) {
 		require(link_stat(rig, "sent.atomic.messages") >= 2 * tried);
-		require_equal(link_stat(rig, "received.atomic.bytes"),
-			      link_stat(rig, "sent.atomic.bytes"));
+		if (rig_is_direct(rig))
+			require(link_stat(rig, "posts.atomic"));
+		else
+			require_equal(link_stat(rig, "received.atomic.bytes"),
+				      link_stat(rig, "sent.atomic.bytes"));
 		require_equal(rig_stat(rig, "sent.write.messages"), 0);
 	}
 }
@@ -333,6 +336,8 @@ TRANSFER_CASE(several_ranges, .caps = FI_ATOMIC)
 		char *operands = local_pattern(rig, len, verb), *wanted = rig_alloc(rig, 2 * len);
 		struct request *request = request_new(rig, verb, operands, len, window.peer);
 
+		if (rig_is_gni(rig))
+			check_skip("gni takes one range at a time");
 		if (count < 2 || len > verb_limit(rig, verb, request->operation))
 			check_lacks("the provider takes one range at a time");
 		request->range_count = count;

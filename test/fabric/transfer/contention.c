@@ -98,7 +98,8 @@ static void add_through_both(struct rig *rig, size_t smallest, size_t widest)
 		if (verb_valid(rig, FETCH, (enum fi_datatype)datatype, FI_SUM, &count) ||
 		    type->kind == SIGNED || type->size < smallest || type->size > widest)
 			continue;
-		count = least(count, window.len / type->size);
+		/* A device takes the elements one by one. */
+		count = least(count, rig_is_direct(rig) ? 4 : window.len / type->size);
 		add = request_new(rig, FETCH, ones, count * type->size, window.peer);
 		add->datatype = (enum fi_datatype)datatype;
 		add->unit = type->size;

@@ -91,6 +91,7 @@ uint64_t link_stat(struct rig *rig, const char *what)
 {
 	char name[64];
 
-	snprintf(name, sizeof(name), "%s.%s", rig->ranks == 1 ? "self" : rig_link(rig), what);
+	snprintf(name, sizeof(name), "%s.%s",
+		 rig->ranks == 1 && !rig_is_gni(rig) ? "self" : rig_link(rig), what);
 	return rig_stat(rig, name);
 }

@@ -7,6 +7,12 @@
 #define OLD 1  /* The data. */
 #define LATE 2 /* What its owner puts into memory that it has got back. */
 
+/* A device does not say why a transfer has failed. */
+static int as_reported(const struct rig *rig, int err)
+{
+	return rig_is_direct(rig) ? FI_ECANCELED : err;
+}
+
 /* Rank 0 starts a long transfer, of which only the first bytes land. */
 static struct request *begin_long_transfer(struct rig *rig, enum verb verb, struct window *window)
 {
@@ -35,7 +41,7 @@ static void close_in_mid_transfer(struct rig *rig, enum verb verb)
 		region_close(rig, window.mr);
 		memset(window.bytes, LATE, window.len);
 	} else {
-		await(rig, &request->op, FI_ENOKEY);
+		await(rig, &request->op, as_reported(rig, FI_ENOKEY));
 	}
 	rig_warm_up(rig);
 	require(rig->rank ? all_bytes_are(window.bytes, window.len, LATE) :
@@ -60,8 +66,8 @@ static void count_served(struct rig *rig)
 
 /* Each reply is one piece, and they are more than a link holds. So one is half sent at the close.
  */
-TRANSFER_CASE(reads_that_outlast_their_key_are_counted, .caps = FI_RMA | FI_RMA_EVENT,
-	      .prepare = count_served, .weft_only = true)
+HINTED_CASE(reads_that_outlast_their_key_are_counted, hint_own_keys, .caps = FI_RMA | FI_RMA_EVENT,
+	    .prepare = count_served, .weft_only = true)
 {
 	/* On rxm and mrail, a longer read would be a copy, which has no reply. */
 	struct window window =
@@ -107,7 +113,9 @@ static void lose_the_initiator(struct rig *rig, enum verb verb)
 
 static void await_failure(struct rig *rig, struct request *request)
 {
-	await(rig, &request->op, FI_ECONNRESET);
+	int err = rig_wait(rig, &request->op);
+
+	require(err == FI_ECONNRESET || err == as_reported(rig, FI_ECONNRESET));
 	require_equal(request->op.result.flags, verb_flags(request->verb));
 }
 
@@ -194,7 +202,8 @@ HINTED_CASE(key_closed_under_automatic_progress, hint_automatic, .caps = ONE_SID
 		}
 		rig_meet_quietly(rig);
 		expect(rig->rank ? all_bytes_are(bytes, len, LATE) :
-				   request->op.result.err == FI_ENOKEY);
+				   request->op.result.err == FI_ENOKEY ||
+					   request->op.result.err == as_reported(rig, FI_ENOKEY));
 	}
 }
 

@@ -100,7 +100,8 @@ TRANSFER_CASE(a_close_does_not_block_another_thread_on_its_shared_context, .type
 	if (rig_needs_acks(rig))
 		check_skip("on datagrams, a send that is done is already with its peer");
 	if (rig_needs_credit(rig))
-		check_skip("on rxm, too few sends are done with an idle peer to hold a close up");
+		check_skip(
+			"under credit, too few sends are done with an idle peer to hold a close up");
 	cq = rig_add_cq(rig);
 	require_ok(fi_srx_context(rig->domain, rig->info->rx_attr, &srx, NULL));
 	rig->info->ep_attr->rx_ctx_cnt = FI_SHARED_CONTEXT;

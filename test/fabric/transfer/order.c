@@ -203,7 +203,9 @@ TRANSFER_CASE(orders_after_a_read_come_only_if_hinted, .caps = FI_RMA, .ranks = 
 		require_equal(rig->info->tx_attr->msg_order & orders[i], 0);
 		hints->tx_attr->msg_order = hints->rx_attr->msg_order = orders[i];
 		info = rig_getinfo(rig, hints);
-		require(info && (info->tx_attr->msg_order & info->rx_attr->msg_order & orders[i]));
+		require(rig_is_gni(rig) ? !info :
+					  info && (info->tx_attr->msg_order &
+						   info->rx_attr->msg_order & orders[i]));
 		fi_freeinfo(info);
 	}
 	fi_freeinfo(hints);
@@ -346,8 +348,8 @@ TRANSFER_CASE(fence_waits_for_an_unmatched_send, .caps = FI_RMA | FI_FENCE, .sen
 	eventually(rig, exposed[0] == 1 && exposed[1] == 2);
 }
 
-TRANSFER_CASE(fence_holds_up_no_other_peer, .caps = FI_RMA | FI_FENCE, .ranks = 3,
-	      .weft_only = true)
+HINTED_CASE(fence_holds_up_no_other_peer, hint_own_keys, .caps = FI_RMA | FI_FENCE, .ranks = 3,
+	    .weft_only = true)
 {
 	struct window window = window_open(rig, WORD, REMOTE_ACCESS);
 	char *buf = local_alloc(rig, LONGEST);

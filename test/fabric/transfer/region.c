@@ -219,6 +219,8 @@ TRANSFER_CASE(atomics_cross_the_pieces_of_a_region, .caps = FI_ATOMIC, .weft_onl
 	struct request *fetch;
 	struct fid_mr *mr;
 
+	if (rig_is_gni(rig))
+		check_skip("on gni, a region is one piece");
 	require_ok(fi_mr_regv(rig->domain, exposed.iov, 2, REMOTE_ACCESS, 0, 1, 0, &mr, NULL));
 	region_ready(rig, mr, NULL);
 	fetch = request_new(rig, FETCH, operands, 3 * WORD, region_trade(rig, mr, NULL));
@@ -320,8 +322,8 @@ TRANSFER_CASE(asynchronous_registration, .caps = FI_RMA, .ranks = 1)
 	require_equal(fi_eq_read(registration_eq, &event, &entry, sizeof(entry), 0), -FI_EAGAIN);
 }
 
-TRANSFER_CASE(refused_and_closed_regions_leave_no_event, .caps = FI_RMA, .ranks = 1,
-	      .weft_only = true)
+HINTED_CASE(refused_and_closed_regions_leave_no_event, hint_own_keys, .caps = FI_RMA, .ranks = 1,
+	    .weft_only = true)
 {
 	struct fid_domain *domain = open_asynchronous_domain(rig);
 	struct fid_mr *mr, *rival;
@@ -336,7 +338,7 @@ TRANSFER_CASE(refused_and_closed_regions_leave_no_event, .caps = FI_RMA, .ranks 
 	require_equal(fi_eq_read(registration_eq, &event, &entry, sizeof(entry), 0), -FI_EAGAIN);
 }
 
-TRANSFER_CASE(wrong_registrations, .caps = FI_RMA, .ranks = 1, .weft_only = true)
+HINTED_CASE(wrong_registrations, hint_own_keys, .caps = FI_RMA, .ranks = 1, .weft_only = true)
 {
 	size_t limit = rig->info->domain_attr->mr_iov_limit;
 	struct pieces exposed = fresh_memory(rig), many = pieces_alloc(rig, 99, 1, limit + 1);

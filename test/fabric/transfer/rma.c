@@ -123,9 +123,10 @@ static void move_each_size(struct rig *rig, enum verb verb, enum form form, uint
 		      count);
 	require_equal(link_stat(rig, verb == WRITE ? "sent.write.bytes" : "sent.read.bytes"),
 		      bytes);
-	require_equal(link_stat(rig,
-				verb == WRITE ? "received.write.bytes" : "received.read.bytes"),
-		      bytes);
+	if (!rig_is_direct(rig))
+		require_equal(link_stat(rig, verb == WRITE ? "received.write.bytes" :
+							     "received.read.bytes"),
+			      bytes);
 	require_equal(rig_stat(rig, "access.refused"), 0);
 }
 
@@ -223,6 +224,10 @@ TRANSFER_CASE(empty_pieces_are_passed_over, .caps = FI_RMA, .weft_only = true)
 	request->ranges[1] = (struct fi_rma_iov){ 0, 9, window.peer.key };
 	request->ranges[2] = (struct fi_rma_iov){ 9, 7, window.peer.key };
 	request->ranges[3] = (struct fi_rma_iov){ 16, 0, window.peer.key };
+	if (rig->info->tx_attr->rma_iov_limit < request->range_count) {
+		request->range_count = 1;
+		request->ranges[0].len = 16;
+	}
 	request_run(rig, request);
 	request->verb = READ;
 	request->local = (struct pieces){ 3, { { in, 15 }, { in + 15, 1 }, { 0 } } };
