@@ -178,7 +178,7 @@ static void json_warning(const char *complaint)
 
 enum status show_answers(const struct options *options)
 {
-	bool listing = options->task == TASK_PROVIDERS, shown = false;
+	bool listing = options->task == TASK_PROVIDERS, shown = false, has_gni = false;
 	struct fi_info *answers = NULL;
 	const char *error = NULL;
 	char *why_not;
@@ -196,8 +196,10 @@ enum status show_answers(const struct options *options)
 		json_close(']');
 		json_open(listing ? "providers" : "answers", '[');
 	}
-	for (const struct fi_info *info = answers; info; info = info->next)
+	for (const struct fi_info *info = answers; info; info = info->next) {
 		shown |= show(options, info);
+		has_gni |= !strcmp(info->fabric_attr->prov_name, "gni");
+	}
 	if (ret)
 		error = ret == -FI_ENODATA ? "nothing matches" : weft_strerror(ret);
 	else if (!shown)
@@ -211,6 +213,10 @@ enum status show_answers(const struct options *options)
 		fprintf(stderr, "weft-info: %s\n%s", error ? error : "these are not offered",
 			why_not);
 	}
+	fflush(stdout);
+	if (has_gni)
+		fputs("weft-info: gni has run only on a model of Aries, and never on an Aries\n",
+		      stderr);
 	free(why_not);
 	weft_info_free(answers);
 	return error ? STATUS_FAILED : STATUS_OK;

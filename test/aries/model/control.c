@@ -23,7 +23,7 @@ const char *gni_err_str[] = {
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t has_work = PTHREAD_COND_INITIALIZER;
 static pthread_once_t once = PTHREAD_ONCE_INIT;
-static bool has_thread, is_set_up;
+static bool has_thread;
 static uint64_t random_state, focus_start, focus_len = UINT64_MAX;
 static struct aries_fault faults[ARIES_FAULTS_MAX];
 
@@ -61,7 +61,8 @@ static void in_child(void)
 		close(nic_of(node)->name_fd);
 	weft_list_init(&model.nics);
 	model.forks++;
-	has_thread = is_set_up = false;
+	model.counters = (struct aries_counters){ 0 };
+	has_thread = false;
 	has_work = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
 	pthread_mutex_unlock(&mutex);
 }
@@ -75,10 +76,8 @@ void model_enter(void)
 {
 	pthread_once(&once, watch_forks);
 	pthread_mutex_lock(&mutex);
-	if (is_set_up)
+	if (model.counters.live_objects) /* Settings hold from the first domain to the last. */
 		return;
-	is_set_up = true;
-	model.counters = (struct aries_counters){ 0 };
 	random_state = setting("ARIES_SEED", 1, UINT64_MAX);
 	model.noise = setting("ARIES_NOISE", 0, 1000);
 	model.gemini = setting("ARIES_GEMINI", 0, 1);
