@@ -3,6 +3,7 @@
  * Making connections, by the RDMA connection manager. The queue pairs live in the domain's own
  * context, so we take them through their states, with the attributes that the manager gives.
  */
+#include <signal.h>
 #include <stdlib.h>
 
 #include "prov/verbs/msg.h"
@@ -103,12 +104,18 @@ static bool is_ours(struct verbs_conn *conn)
 	return false;
 }
 
+/* siw makes its TCP connection within the call, and a signal would end that. */
 static void dial(struct verbs_conn *conn)
 {
 	struct rdma_conn_param param = parameters(conn);
+	sigset_t all, own;
 
-	if (move_to(conn, IBV_QPS_INIT))
-		check(conn, "rdma_connect", rdma_connect(conn->id, &param));
+	if (!move_to(conn, IBV_QPS_INIT))
+		return;
+	sigfillset(&all);
+	pthread_sigmask(SIG_BLOCK, &all, &own);
+	check(conn, "rdma_connect", rdma_connect(conn->id, &param));
+	pthread_sigmask(SIG_SETMASK, &own, NULL);
 }
 
 static void on_answer(struct verbs_conn *conn, const struct rdma_cm_event *event)
@@ -173,6 +180,9 @@ static void on_event(struct verbs_conn *conn, const struct rdma_cm_event *event)
 	case RDMA_CM_EVENT_ADDR_ERROR:
 	case RDMA_CM_EVENT_ROUTE_ERROR:
 	case RDMA_CM_EVENT_UNREACHABLE:
+		if (event->event == RDMA_CM_EVENT_UNREACHABLE && event->status == -ETIMEDOUT)
+			verbs_fail(conn, FI_ETIMEDOUT,
+				   "the peer did not answer in the connection manager's time");
 		verbs_fail(conn, FI_EHOSTUNREACH, "the peer cannot be reached (%s, status %d)",
 			   rdma_event_str(event->event), event->status);
 		break;
@@ -200,14 +210,15 @@ void verbs_read_events(struct verbs_hub *hub)
 	}
 }
 
+/*
+ * The manager repeats its reply until the caller's last word comes. rdma_notify() would spare that,
+ * but a disconnect soon after it leaves the reply repeating, and rdma_destroy_id() waits a minute.
+ */
 void verbs_catch_up(struct verbs_conn *conn)
 {
 	verbs_read_events(conn->hub);
-	if (conn->state != VERBS_ACCEPTING)
-		return;
-	if (!conn->hub->device->is_iwarp) /* The caller's last word may have been lost. */
-		rdma_notify(conn->id, IBV_EVENT_COMM_EST);
-	open_up(conn, NULL, 0);
+	if (conn->state == VERBS_ACCEPTING)
+		open_up(conn, NULL, 0);
 }
 
 static void time_out(struct weft_timer *timer)

@@ -37,9 +37,9 @@ struct verbs_work {
 	void *context, *buf;
 	uint64_t flags; /* Its operation's, or 0 for a request that completes none. */
 	size_t len;
-	enum ibv_wc_status status; /* The failure of an earlier part of its operation. */
+	enum ibv_wc_status status; /* Its failure, or that of an earlier part of its operation. */
 	bool is_part;		   /* The next request goes on with its operation. */
-	bool posted, signalled;
+	bool posted, signalled, reported;
 };
 
 /* A receive queue: a connection's own, or a shared one. */

@@ -230,6 +230,9 @@ static int enqueue(struct verbs_conn *conn, const struct weft_op *op, size_t cou
 		work->conn = conn;
 		work->is_part = i + 1 < count;
 		wrs[i].wr_id = (uintptr_t)work;
+		/* On siw a later entry says nothing of a read: see verbs_sent(). */
+		work->signalled = conn->hub->device->is_siw && wrs[i].opcode == IBV_WR_RDMA_READ;
+		wrs[i].send_flags |= work->signalled ? IBV_SEND_SIGNALED : 0;
 	}
 	if (!work)
 		return -FI_EINVAL;
@@ -238,8 +241,9 @@ static int enqueue(struct verbs_conn *conn, const struct weft_op *op, size_t cou
 	work->flags = work->window ? op->flags & ~FI_MSG : op->flags;
 	work->len = op->len;
 	conn->unsignalled += (uint32_t)count;
-	work->signalled = op->flags & FI_COMPLETION || conn->unsignalled >= VERBS_SIGNAL_INTERVAL ||
-			  work->window || weft_portal_is_counted(conn->portal, op->flags);
+	work->signalled |= op->flags & FI_COMPLETION ||
+			   conn->unsignalled >= VERBS_SIGNAL_INTERVAL || work->window ||
+			   weft_portal_is_counted(conn->portal, op->flags);
 	if (work->signalled) {
 		wrs[count - 1].send_flags |= IBV_SEND_SIGNALED;
 		conn->unsignalled = 0;
@@ -313,21 +317,20 @@ int verbs_send(void *impl, const struct weft_op *op)
 	return ret;
 }
 
-static void retire(struct verbs_conn *conn, struct verbs_work *work, enum ibv_wc_status status)
+static void retire(struct verbs_conn *conn, struct verbs_work *work)
 {
+	enum ibv_wc_status status = work->posted ? IBV_WC_SUCCESS : IBV_WC_WR_FLUSH_ERR;
 	struct weft_completion done = {
 		{ .op_context = work->context, .flags = work->flags, .len = work->len },
 		FI_ADDR_NOTAVAIL
 	};
 	struct weft_error error = { 0 };
 
-	if (weft_unlikely(!work->posted))
-		status = IBV_WC_WR_FLUSH_ERR;
 	if (weft_unlikely(work->status))
 		status = work->status;
 	if (weft_unlikely(status))
 		error = verbs_blame(conn, status, false);
-	if (work->is_part)
+	if (work->is_part && status)
 		verbs_work_of(work->node.next)->status = status;
 	if (work->window)
 		verbs_window_done(work->window);
@@ -337,17 +340,24 @@ static void retire(struct verbs_conn *conn, struct verbs_work *work, enum ibv_wc
 		weft_portal_complete(conn->portal, &done, status ? &error : NULL);
 }
 
-/* A request that fails always has an entry, so the earlier ones that had none have succeeded. */
+/*
+ * A request that fails always has an entry, so the earlier ones that owed none have succeeded. siw
+ * reports a send or a write before an earlier read, so such an entry waits for its turn.
+ */
 void verbs_sent(struct verbs_work *work, enum ibv_wc_status status)
 {
 	struct verbs_conn *conn = work->conn;
+	size_t passed = 0;
 
+	work->reported = true;
+	work->status = work->status ? work->status : status;
 	weft_list_for_each(node, &conn->sends) {
-		bool is_last = node == &work->node;
-
-		retire(conn, verbs_work_of(node), is_last ? status : IBV_WC_SUCCESS);
-		if (is_last)
+		work = verbs_work_of(node);
+		passed++;
+		if (!work->reported && work->posted && work->signalled)
 			break;
+		for (bool ends = work->reported; ends && passed; passed--)
+			retire(conn, verbs_work_of(conn->sends.next));
 	}
 }
 
@@ -369,7 +379,11 @@ void verbs_post_marker(struct verbs_conn *conn)
 void verbs_cancel_sends(struct verbs_conn *conn, bool flushed)
 {
 	weft_list_for_each(node, &conn->sends) {
-		flushed &= !verbs_work_of(node)->signalled;
-		retire(conn, verbs_work_of(node), flushed ? IBV_WC_SUCCESS : IBV_WC_WR_FLUSH_ERR);
+		struct verbs_work *work = verbs_work_of(node);
+
+		flushed &= !work->signalled;
+		if (!flushed && !work->status)
+			work->status = IBV_WC_WR_FLUSH_ERR;
+		retire(conn, work);
 	}
 }

@@ -349,3 +349,25 @@ VERBS_CASE(a_repeated_registration_is_cached_unless_it_has_a_key)
 		region_close(rig, region_open(rig, buf, MIB, FI_REMOTE_READ));
 	require_equal(rig_stat(rig, "verbs.registrations"), before + 4);
 }
+
+/* siw reports the write first. */
+VERBS_CASE(a_read_is_not_done_because_a_later_write_is)
+{
+	const size_t len = 8 * MIB;
+	struct window window = window_open(rig, len + WORD, REMOTE_ACCESS);
+	char *buf = local_alloc(rig, len);
+	struct request *read = request_new(rig, READ, buf, len, window.peer);
+	struct request *write = request_word(rig, WRITE, 1, beyond(window.peer, len));
+
+	memset(window.bytes, 1, len);
+	rig_meet(rig);
+	if (rig->rank)
+		return;
+	read->flags = FI_MORE;
+	request_post(rig, read);
+	request_post(rig, write);
+	request_await(rig, read);
+	require(buf[len - 1] && all_bytes_are(buf, len, 1));
+	request_await(rig, write);
+	require(read->op.sequence < write->op.sequence);
+}
