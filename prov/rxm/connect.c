@@ -5,6 +5,16 @@
 #include "prov/rxm/rxm.h"
 
 #define EVENTS_PER_POLL 64
+#define CALL_TIME_MAX (60 * WEFT_SEC) /* If one took longer, this end may have been the busy one. \
+				       */
+
+const struct weft_setting weft_rxm_call_timeout = {
+	.name = "FI_OFI_RXM_CALL_TIMEOUT_MS",
+	.type = WEFT_SETTING_INT,
+	.fallback = 600000,
+	.max = INT32_MAX,
+	.help = "How long verbs;ofi_rxm goes on calling a peer that does not answer.",
+};
 
 static const char foreign[] = "it is not ofi_rxm, or has another version of its protocol";
 
@@ -133,16 +143,45 @@ static struct rxm_greeting greeting_of(uint64_t token)
 	return (struct rxm_greeting){ RXM_MAGIC, RXM_VERSION, token };
 }
 
+static int call(struct rxm_conn *conn)
+{
+	struct rxm_greeting greeting = greeting_of(conn->token);
+
+	conn->called_at = weft_now();
+	return fi_connect(conn->ep, &conn->callee, &greeting, sizeof(greeting));
+}
+
+/*
+ * On verbs only the peer's own progress answers a call, so silence may mean that it is busy. Where
+ * there is another link, that can tell. Return whether the call was made again.
+ */
+static bool call_again(struct rxm_conn *conn)
+{
+	struct rxm *rxm = rxm_of(conn->channel.link);
+	struct fid_ep *old = conn->ep;
+	int ret;
+
+	conn->unanswered_for += weft_min(weft_now() - conn->called_at, CALL_TIME_MAX);
+	if (!rxm->verbs || !(rxm->link.is_alone || rxm->link.carrier) ||
+	    conn->unanswered_for >= rxm->call_timeout * WEFT_MSEC)
+		return false;
+	ret = open_endpoint(conn, rxm->lower.info);
+	if (conn->ep)
+		fi_close(&old->fid);
+	else
+		conn->ep = old;
+	return !ret && !call(conn);
+}
+
 int rxm_connect(struct weft_link *link, const union weft_addr *addr, struct weft_channel **channel)
 {
 	struct rxm *rxm = rxm_of(link);
-	struct rxm_greeting greeting;
 	struct rxm_conn *conn;
 	int ret = conn_open(rxm, rxm->lower.info, RXM_CALLING, &conn);
 
 	if (!ret) {
-		greeting = greeting_of(conn->token);
-		ret = fi_connect(conn->ep, addr, &greeting, sizeof(greeting));
+		conn->callee = *addr;
+		ret = call(conn);
 	}
 	if (!ret)
 		*channel = &conn->channel;
@@ -221,9 +260,11 @@ static void read_error(struct rxm *rxm)
 	struct rxm_conn *conn =
 		fi_eq_readerr(rxm->lower.eq, &entry, 0) > 0 ? conn_with(rxm, entry.fid) : NULL;
 
-	if (conn && data[0] == RXM_MAGIC)
+	if (!conn || (conn->state == RXM_CALLING && entry.err == FI_ETIMEDOUT && call_again(conn)))
+		return;
+	if (data[0] == RXM_MAGIC)
 		rxm_fail(conn, EPROTONOSUPPORT, foreign);
-	else if (conn)
+	else
 		rxm_fail(conn, entry.err ? abs(entry.err) : FI_EOTHER, NULL);
 }
 

@@ -8,7 +8,7 @@
 const struct weft_setting weft_rxm_segment_size = {
 	.name = "FI_OFI_RXM_SEGMENT_SIZE",
 	.type = WEFT_SETTING_SIZE,
-	.fallback = UINT64_C(1) << 30,
+	.fallback = 16 << 20,
 	.min = 4096,
 	.max = UINT64_C(1) << 40,
 	.help = "The most that ofi_rxm copies by one read or write of the provider under it.",
@@ -48,6 +48,9 @@ static int post(struct job *job)
 	struct iovec iov[WEFT_IOV_MAX];
 	void *desc = NULL;
 	struct fi_msg_rma msg = { iov, &desc, 1, FI_ADDR_UNSPEC, &range, 1, &job->op, 0 };
+	/* On verbs, the message that tells of a write arrives behind it, and is answered. */
+	uint64_t level = rxm->verbs && !rxm->link.carrier ? FI_INJECT_COMPLETE :
+							    FI_DELIVERY_COMPLETE;
 	ssize_t ret;
 
 	if (!weft_iov_slice(iov, copy->iov, copy->iov_count, job->done,
@@ -63,7 +66,7 @@ static int post(struct job *job)
 	}
 	if (job->local)
 		desc = fi_mr_desc(job->local);
-	ret = copy->outward ? fi_writemsg(conn->ep, &msg, FI_COMPLETION | FI_DELIVERY_COMPLETE) :
+	ret = copy->outward ? fi_writemsg(conn->ep, &msg, FI_COMPLETION | level) :
 			      fi_readmsg(conn->ep, &msg, FI_COMPLETION);
 	if (!ret) {
 		rxm->segments++;

@@ -55,14 +55,15 @@ void rxm_conceal(struct weft_link *link, void *handle)
 
 /*
  * The bind goes before the message that tells of it, on the same queue. A carrier may send that by
- * another link.
+ * another link. Some adapters bind no more than they can send.
  */
-static bool can_bind(struct rxm_conn *conn)
+static bool can_bind(struct rxm_conn *conn, size_t len)
 {
 	const struct rxm *rxm = rxm_of(conn->channel.link);
 	struct weft_verbs_limits limits = { .size = sizeof(limits) };
 
 	return rxm->verbs && !rxm->link.carrier && conn->state == RXM_OPEN &&
+	       len <= rxm->lower.info->ep_attr->max_msg_size &&
 	       !rxm->verbs->query(conn->ep, &limits) && limits.has_windows;
 }
 
@@ -94,7 +95,7 @@ static int lend(struct rxm_conn *conn, const struct iovec *iov, bool writable, s
 	struct weft_lower *lower = &rxm_of(conn->channel.link)->lower;
 	bool by_address = lower->info->domain_attr->mr_mode & FI_MR_VIRT_ADDR;
 
-	if (can_bind(conn) && !lend_by_window(conn, iov, writable, loan, range))
+	if (can_bind(conn, iov->iov_len) && !lend_by_window(conn, iov, writable, loan, range))
 		return 0;
 	if (weft_lower_register(lower, iov->iov_base, iov->iov_len,
 				writable ? FI_REMOTE_WRITE : FI_REMOTE_READ, &loan->region))

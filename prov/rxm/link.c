@@ -196,7 +196,8 @@ static int read_settings(struct rxm *rxm)
 {
 	if (weft_setting_number(&weft_rxm_ring_slots, &rxm->ring_slots) ||
 	    weft_setting_number(&weft_rxm_ring_slot_size, &rxm->ring_slot_size) ||
-	    weft_setting_number(&weft_rxm_segment_size, &rxm->segment_size))
+	    weft_setting_number(&weft_rxm_segment_size, &rxm->segment_size) ||
+	    weft_setting_number(&weft_rxm_call_timeout, &rxm->call_timeout))
 		return -FI_EINVAL;
 	if (!rxm->lower.has_immediates || rxm->ring_slots < RXM_WINDOW_MIN)
 		rxm->ring_slots = 0;

@@ -88,6 +88,8 @@ struct rxm_conn {
 	int error;
 	uint64_t quiet_since; /* While it ends, or is closed. */
 	uint64_t token, peer_token;
+	union weft_addr callee;
+	uint64_t called_at, unanswered_for;
 	struct weft_list all, due;
 
 	struct rxm_queue *queue, own_queue;
@@ -123,7 +125,7 @@ struct rxm {
 	uint64_t events_due;
 	size_t opening; /* Connections that wait for an event. */
 	struct rxm_conn *rings[RXM_RINGS_MAX];
-	uint64_t ring_slots, ring_slot_size, segment_size;
+	uint64_t ring_slots, ring_slot_size, segment_size, call_timeout;
 	uint64_t ring_messages, shared_messages, segments;
 	uint64_t messages, credit_messages, stalls, buffers_posted;
 };
@@ -150,7 +152,7 @@ static inline void rxm_schedule(struct rxm_conn *conn)
 
 extern const struct weft_link_ops weft_rxm_link;
 extern const struct weft_setting weft_rxm_ring_slots, weft_rxm_ring_slot_size,
-	weft_rxm_segment_size;
+	weft_rxm_segment_size, weft_rxm_call_timeout;
 
 /* connect.c: a connection's life. */
 int rxm_connect(struct weft_link *link, const union weft_addr *addr, struct weft_channel **channel);

@@ -1,25 +1,36 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* rxm on verbs: the statistics show which way each message took. */
+/* rxm on verbs: which way each message takes, what it costs, and how peers are called. */
+#include <unistd.h>
+
 #include "test/fabric/check.h"
 
 #define VERBS_CASE(function, ...)                                                             \
 	CHECK_CASE(function, .provider = "verbs;ofi_rxm", .weft_only = true, .types = ON_RDM, \
 		   __VA_ARGS__)
 
-static bool has_immediates(void)
+/* The first offer of the provider below, or NULL. */
+static struct fi_info *lower_info(const struct rig *rig, size_t cq_data_size)
 {
 	struct fi_info *hints = fi_allocinfo(), *info = NULL;
-	bool found;
 
 	require(hints);
 	hints->fabric_attr->prov_name = strdup("verbs");
 	hints->ep_attr->type = FI_EP_MSG;
 	hints->mode = FI_RX_CQ_DATA;
 	hints->domain_attr->mr_mode = EVERY_MR_MODE;
-	hints->domain_attr->cq_data_size = 4;
-	found = !fi_getinfo(TOOL_API_VERSION, NULL, NULL, 0, hints, &info);
-	fi_freeinfo(info);
+	hints->domain_attr->cq_data_size = cq_data_size;
+	hints->addr_format = rig->info->addr_format;
+	fi_getinfo(TOOL_API_VERSION, NULL, NULL, 0, hints, &info);
 	fi_freeinfo(hints);
+	return info;
+}
+
+static bool has_immediates(const struct rig *rig)
+{
+	struct fi_info *info = lower_info(rig, 4);
+	bool found = info;
+
+	fi_freeinfo(info);
 	return found;
 }
 
@@ -27,7 +38,7 @@ VERBS_CASE(a_busy_peer_gets_a_ring, .setting = "FI_OFI_RXM_RING_SLOTS=8")
 {
 	uint64_t shared;
 
-	if (!has_immediates())
+	if (!has_immediates(rig))
 		check_skip("the device has no writes with immediates");
 	rig_ping_pong(rig, 100, 20);
 	require_equal(rig_stat(rig, "rxm.arrivals.ring"), 0);
@@ -36,6 +47,7 @@ VERBS_CASE(a_busy_peer_gets_a_ring, .setting = "FI_OFI_RXM_RING_SLOTS=8")
 	rig_ping_pong(rig, 2000, 20);
 	require(rig_stat(rig, "rxm.arrivals.ring") >= 25);
 	shared = rig_stat(rig, "rxm.arrivals.shared");
+	rig_meet(rig);
 	rig_ping_pong(rig, 8000, 5); /* Too long for a slot. */
 	require(rig_stat(rig, "rxm.arrivals.shared") >= shared + 5);
 }
@@ -73,7 +85,7 @@ VERBS_CASE(a_repeated_long_message_is_neither_registered_nor_copied)
 	char *buf = rig_pattern(rig, 256 * KIB, (uint64_t)rig->rank);
 	uint64_t registrations = 0;
 
-	if (!has_immediates())
+	if (!has_immediates(rig))
 		check_skip("iWARP registers for each transfer");
 	for (int round = 0; round < 6; round++) {
 		if (round == 2)
@@ -86,4 +98,124 @@ VERBS_CASE(a_repeated_long_message_is_neither_registered_nor_copied)
 	require_pattern(buf, 256 * KIB, 0);
 	require_equal(rig_stat(rig, "verbs.registrations"), registrations);
 	require_equal(rig_stat(rig, "rxm.copied.bytes"), rig->rank ? 256 * KIB * 6 : 0);
+}
+
+VERBS_CASE(idle_peers_share_their_receives, .seconds = 60)
+{
+	const uint64_t peers = 40;
+
+	if (!has_immediates(rig))
+		check_skip("on iWARP, each peer's credit is backed by receives");
+	for (uint64_t i = 0; i < peers; i++) {
+		struct op op = { 0 };
+		struct fid_ep *ep;
+
+		if (rig->rank) {
+			rig_recv(rig, NULL, 0, i);
+			continue;
+		}
+		ep = rig_keep(rig, rig_new_endpoint(rig, rig->info, rig->cq));
+		require_ok(fi_enable(ep));
+		post(rig, fi_tsend(ep, NULL, 0, NULL, rig->peer, i, &op));
+		await(rig, &op, 0);
+	}
+	if (!rig->rank)
+		return;
+	require_equal(rig_stat(rig, "rxm.connections"), peers);
+	require(rig_stat(rig, "rxm.receives.posted") <= 256);
+	require_equal(rig_stat(rig, "rxm.receives.shared"), rig_stat(rig, "rxm.receives.posted"));
+}
+
+static void call_a_busy_peer(struct rig *rig, unsigned int seconds)
+{
+	rig_meet_quietly(rig);
+	if (rig->rank)
+		sleep(seconds);
+	rig_ping_pong(rig, 8, 2);
+}
+
+VERBS_CASE(a_busy_peer_is_called_again, .setting = "FI_VERBS_CONNECT_TIMEOUT_MS=400")
+{
+	call_a_busy_peer(rig, 1);
+}
+
+VERBS_CASE(a_busy_peer_outlasts_the_kernels_patience)
+{
+	if (has_immediates(rig))
+		check_skip("only on iWARP is that a matter of seconds");
+	call_a_busy_peer(rig, 11);
+}
+
+static void shorten_calls(struct fi_info *hints)
+{
+	setenv("FI_VERBS_CONNECT_TIMEOUT_MS", "200", 1);
+}
+
+VERBS_CASE(a_silent_peer_is_given_up, .setting = "FI_OFI_RXM_CALL_TIMEOUT_MS=700",
+	   .hint = shorten_calls)
+{
+	double start = tool_now();
+	struct op op = { 0 };
+
+	if (!rig->rank) {
+		require_ok(rig_tsendmsg(rig, NULL, 0, 1, &op, 0));
+		await(rig, &op, FI_ETIMEDOUT);
+		require(tool_now() - start >= 0.7);
+	}
+	rig_meet_quietly(rig);
+}
+
+/* Call rank 1 by plain verbs, and return the event that ends that: an error, or FI_SHUTDOWN. */
+static struct event call_as_a_stranger(struct rig *rig, const void *greeting, size_t len,
+				       size_t junk)
+{
+	struct fi_info *info = lower_info(rig, 0);
+	struct fid_fabric *fabric;
+	struct fid_domain *domain;
+	struct event event;
+	struct fid_cq *cq;
+	struct fid_ep *ep;
+
+	require(info);
+	require_ok(fi_fabric(info->fabric_attr, &fabric, NULL));
+	require_ok(fi_domain(fabric, info, &domain, NULL));
+	require_ok(fi_eq_open(fabric, &(struct fi_eq_attr){ .wait_obj = FI_WAIT_UNSPEC }, &rig->eq,
+			      NULL));
+	require_ok(fi_cq_open(domain, &(struct fi_cq_attr){ 0 }, &cq, NULL));
+	require_ok(fi_endpoint(domain, info, &ep, NULL));
+	require_ok(fi_ep_bind(ep, &rig->eq->fid, 0));
+	require_ok(fi_ep_bind(ep, &cq->fid, FI_TRANSMIT | FI_RECV));
+	require_ok(fi_connect(ep, rig->names[1], greeting, len));
+	do {
+		require(rig_next_event(rig, &event, 20000));
+		if (!event.err && event.kind == FI_CONNECTED && junk)
+			fi_inject(ep, rig_pattern(rig, junk, 1), junk, 0);
+	} while (!event.err && event.kind != FI_SHUTDOWN);
+	require_closed(ep);
+	require_closed(cq);
+	require_closed(rig->eq);
+	require_closed(domain);
+	require_closed(fabric);
+	rig->eq = NULL;
+	fi_freeinfo(info);
+	return event;
+}
+
+VERBS_CASE(strangers_are_turned_away, .setting = "FI_WEFT_TIMEOUT_MS=300")
+{
+	static const uint32_t greeting[] = { 0x6d787257, 1, 1, 0 }; /* Magic, version and token. */
+	static const size_t junk_sizes[] = { 0, 7, 64 };
+
+	if (!rig->rank) {
+		require_equal(call_as_a_stranger(rig, NULL, 0, 0).err, FI_ECONNREFUSED);
+		require_equal(call_as_a_stranger(rig, "not ofi_rxm", 11, 0).err, FI_ECONNREFUSED);
+		for (size_t i = 0; i < COUNT(junk_sizes); i++)
+			require_ok(
+				call_as_a_stranger(rig, greeting, sizeof(greeting), junk_sizes[i])
+					.err);
+	}
+	rig_meet(rig);
+	require_equal(rig->completions, 0);
+	rig_warm_up(rig);
+	require_equal(rig_stat(rig, "rxm.connections"), 1);
 }
