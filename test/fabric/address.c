@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Hosts and ports by name. A case that uses a known port has a network namespace of its own. */
 #include <net/if.h>
+#include <netdb.h>
 #include <sched.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
@@ -68,14 +69,33 @@ static int call(struct rig *rig, struct end *from, const void *name, struct end 
 	return 0;
 }
 
+/* Where a server can be. An RDMA device has no loopback, so there it is a port that was just free.
+ */
+static char server_host[NI_MAXHOST] = "127.0.0.1", port[NI_MAXSERV] = "5000";
+
+static void find_a_place(struct rig *rig)
+{
+	struct sockaddr_storage name;
+
+	if (!strstr(rig->provider, "verbs")) {
+		enter_own_network();
+		return;
+	}
+	memcpy(&name, rig->names[0], sizeof(name));
+	require_ok(getnameinfo((struct sockaddr *)&name, sizeof(name), server_host,
+			       sizeof(server_host), port, sizeof(port),
+			       NI_NUMERICHOST | NI_NUMERICSERV));
+	rig_close_endpoint(rig);
+}
+
 CHECK_CASE(server_starts_after_its_client, .caps = FI_DIRECTED_RECV, .ranks = 1, .weft_only = true)
 {
 	struct end client, server;
 
-	enter_own_network();
-	client = open_end(rig, "127.0.0.1", "5000", 0);
+	find_a_place(rig);
+	client = open_end(rig, server_host, port, 0);
 	require_equal(call(rig, &client, client.info->dest_addr, NULL), FI_ECONNREFUSED);
-	server = open_end(rig, "127.0.0.1", "5000", FI_SOURCE);
+	server = open_end(rig, server_host, port, FI_SOURCE);
 	require(!memcmp(server.name, client.info->dest_addr, client.info->dest_addrlen));
 	require_ok(call(rig, &client, client.info->dest_addr, &server));
 	require_ok(call(rig, &server, client.name, &client));
@@ -90,10 +110,12 @@ CHECK_CASE(server_is_reached_by_two_addresses, .caps = FI_DIRECTED_RECV, .ranks 
 
 	if (strstr(rig->provider, "ofi_mrail"))
 		check_skip("on mrail, a wildcard stands for the first rail alone");
-	enter_own_network();
-	server = open_end(rig, NULL, "5000", FI_SOURCE);
+	if (strstr(rig->provider, "verbs"))
+		check_skip("an RDMA device need not have two addresses");
+	find_a_place(rig);
+	server = open_end(rig, NULL, port, FI_SOURCE);
 	for (int alias_turn = 0; alias_turn < 2; alias_turn++) {
-		struct end client = open_end(rig, "127.0.0.2", "5000", 0);
+		struct end client = open_end(rig, "127.0.0.2", port, 0);
 
 		for (int turn = 0; turn < 4; turn++)
 			require_ok(
@@ -108,10 +130,10 @@ CHECK_CASE(server_is_reached_by_two_addresses, .caps = FI_DIRECTED_RECV, .ranks 
 CHECK_CASE(any_port_on_this_host_can_be_had_twice, .caps = FI_DIRECTED_RECV, .ranks = 1,
 	   .weft_only = true)
 {
-	enter_own_network();
+	find_a_place(rig);
 	for (int zero = 0; zero < 2; zero++) {
-		struct end first = open_end(rig, "127.0.0.1", zero ? "0" : NULL, FI_SOURCE);
-		struct end second = open_end(rig, "127.0.0.1", zero ? "0" : NULL, FI_SOURCE);
+		struct end first = open_end(rig, server_host, zero ? "0" : NULL, FI_SOURCE);
+		struct end second = open_end(rig, server_host, zero ? "0" : NULL, FI_SOURCE);
 
 		require_ok(call(rig, &first, second.name, &second));
 		close_end(&first);
@@ -141,10 +163,10 @@ CHECK_CASE(insertsvc_reaches_a_server, .caps = FI_DIRECTED_RECV, .ranks = 1, .we
 	char name[ADDR_ROOM];
 	fi_addr_t addr;
 
-	enter_own_network();
-	client = open_end(rig, "127.0.0.1", NULL, FI_SOURCE);
-	server = open_end(rig, "127.0.0.1", "5000", FI_SOURCE);
-	require_equal(fi_av_insertsvc(rig->av, "127.0.0.1", "5000", &addr, 0, NULL), 1);
+	find_a_place(rig);
+	client = open_end(rig, server_host, NULL, FI_SOURCE);
+	server = open_end(rig, server_host, port, FI_SOURCE);
+	require_equal(fi_av_insertsvc(rig->av, server_host, port, &addr, 0, NULL), 1);
 	require_ok(fi_av_lookup(rig->av, addr, name, &(size_t){ sizeof(name) }));
 	require_ok(call(rig, &client, name, &server));
 	close_end(&client);

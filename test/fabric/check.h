@@ -114,6 +114,7 @@ struct rig {
 	const char *provider;
 	enum fi_ep_type type;
 	int rank, ranks;
+	double slowness;      /* Of the host, as --timeout-scale gives it. */
 	bool apart;	      /* The odd ranks are on another host. */
 	int sides[RANKS_MAX]; /* Sockets to the other ranks. */
 
@@ -330,6 +331,8 @@ bool rig_is_bare(const struct rig *rig);
 bool rig_is_gni(const struct rig *rig);
 /* Its device carries out accesses, which the target does not see. */
 bool rig_is_direct(const struct rig *rig);
+/* It is rxm on an RDMA device, where a key that dies in mid-copy takes the connection with it. */
+bool rig_copies_by_device(const struct rig *rig);
 size_t rig_heap_bytes(void);
 size_t rig_count_entries(const char *directory);
 

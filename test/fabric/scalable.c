@@ -198,7 +198,8 @@ CHECK_CASE(a_write_with_data_fails_if_its_context_closes, SCALABLE, .caps = FI_R
 	if (rig->rank)
 		rig_drop(rig, own.rx[1].ep);
 	else
-		await(rig, &write, FI_ENOCQ);
+		require(rig_wait(rig, &write) == FI_ENOCQ ||
+			(rig_copies_by_device(rig) && write.result.err == FI_ECONNRESET));
 }
 
 CHECK_CASE(wrong_calls_leave_it_usable, SCALABLE)

@@ -572,20 +572,25 @@ CHECK_CASE(one_thread_per_domain_takes_no_signal, AUTOMATIC, .adjust = note_thre
 	static const int signals[] = { SIGHUP,	SIGINT,	 SIGUSR1, SIGPIPE,
 				       SIGALRM, SIGTERM, SIGCHLD, SIGPROF };
 	int ids[COUNT(old_threads)] = { 0 };
+	size_t count, devices = 0;
 	struct fid_domain *domain;
 	sigset_t own;
 
 	rig_warm_up(rig);
-	require_equal(find_new_threads(ids), 1);
+	count = find_new_threads(ids);
 	require_ok(pthread_sigmask(SIG_BLOCK, NULL, &own));
-	for (size_t i = 0; i < COUNT(signals); i++) {
-		require(strtoull(thread_status(ids[0], "SigBlk:"), NULL, 16) >> (signals[i] - 1) &
-			1);
-		require(!sigismember(&own, signals[i]));
+	for (size_t k = 0; k < count; k++) {
+		uint64_t blocked = strtoull(thread_status(ids[k], "SigBlk:"), NULL, 16);
+
+		for (size_t i = 0; i < COUNT(signals); i++)
+			require(blocked >> (signals[i] - 1) & 1 && !sigismember(&own, signals[i]));
+		devices += is_a_devices(rig, ids[k]);
 	}
+	require_equal(count - devices, 1);
 	require_ok(fi_domain(rig->fabric, rig->info, &domain, NULL));
-	require(find_new_threads(ids) <= 2);
+	require(find_new_threads(ids) <= count + 1);
 	require_closed(domain);
-	while (find_new_threads(ids) > 1) /* A thread that was joined stays listed for a moment. */
+	while (find_new_threads(ids) >
+	       count) /* A thread that was joined stays listed for a moment. */
 		usleep(1000);
 }

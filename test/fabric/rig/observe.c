@@ -118,6 +118,11 @@ bool rig_is_direct(const struct rig *rig)
 	return rig_is_gni(rig) && rig->info->domain_attr->mr_mode & FI_MR_PROV_KEY;
 }
 
+bool rig_copies_by_device(const struct rig *rig)
+{
+	return !strcmp(rig->provider, "verbs;ofi_rxm");
+}
+
 size_t rig_heap_bytes(void)
 {
 	return mallinfo2().uordblks + mallinfo2().hblkhd;

@@ -46,7 +46,8 @@ void rig_require_rest(struct rig *rig, void (*rest)(struct rig *rig, int millise
 {
 	/* The API says only that a waiter blocks, which one that takes a quarter of a CPU does not.
 	 */
-	const double limit = check_on_kit() ? 0.01 : 0.25;
+	const double scaled = 0.01 * (rig->slowness > 1 ? rig->slowness : 1);
+	const double limit = check_on_kit() && scaled < 0.25 ? scaled : 0.25;
 	double share = 1;
 
 	/* A busy host can only add to the figure, so the best of a few counts. */

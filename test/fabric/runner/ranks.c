@@ -61,6 +61,7 @@ static _Noreturn void be_rank(const struct run *run, int rank)
 			   .type = run->job->target.type,
 			   .rank = rank,
 			   .ranks = run->count,
+			   .slowness = run->job->timeout_scale,
 			   .apart = remote_exists() && run->count > 1 };
 
 	verdict_become_rank(rank);

@@ -10,7 +10,15 @@
 /* A device does not say why a transfer has failed. */
 static int as_reported(const struct rig *rig, int err)
 {
+	if (rig_copies_by_device(rig))
+		return FI_ECONNRESET;
 	return rig_is_direct(rig) ? FI_ECANCELED : err;
+}
+
+/* siw lends TCP the pages themselves, so a read that fails may show what came into them later. */
+static bool may_show_late_bytes(const struct rig *rig, const struct request *request)
+{
+	return request->op.result.err && !strncmp(rig->info->domain_attr->name, "siw", 3);
 }
 
 /* Rank 0 starts a long transfer, of which only the first bytes land. */
@@ -41,11 +49,16 @@ static void close_in_mid_transfer(struct rig *rig, enum verb verb)
 		region_close(rig, window.mr);
 		memset(window.bytes, LATE, window.len);
 	} else {
-		await(rig, &request->op, as_reported(rig, FI_ENOKEY));
+		require(rig_wait(rig, &request->op) == as_reported(rig, FI_ENOKEY) ||
+			(rig_copies_by_device(rig) && request->op.result.err == FI_ENOKEY));
 	}
-	rig_warm_up(rig);
+	if (rig_copies_by_device(rig)) /* The next send would report the broken connection. */
+		settle(rig);
+	else
+		rig_warm_up(rig);
 	require(rig->rank ? all_bytes_are(window.bytes, window.len, LATE) :
-			    !memchr(words(&request->local), LATE, window.len));
+			    may_show_late_bytes(rig, request) ||
+				    !memchr(words(&request->local), LATE, window.len));
 }
 
 #define MID_TRANSFER_CASE(function, helper, verb)                  \
@@ -192,7 +205,8 @@ HINTED_CASE(key_closed_under_automatic_progress, hint_automatic, .caps = ONE_SID
 		while (!rig->rank && !request->op.result.err) {
 			request->op = (struct op){ 0 };
 			rig_wait(rig, &request_post(rig, request)->op);
-			expect(!memchr(verb == FETCH ? (char *)words(&request->result) : buf, LATE,
+			expect(may_show_late_bytes(rig, request) ||
+			       !memchr(verb == FETCH ? (char *)words(&request->result) : buf, LATE,
 				       len));
 		}
 		if (rig->rank) {
