@@ -1,0 +1,128 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The command line. Work runs in a child, so that a crash or a hang names its seed too. */
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "test/sim/sim.h"
+#include "util/log.h"
+
+#define SECONDS_MAX 120
+#define FAILURES_MAX 20
+
+static const char usage[] =
+	"Usage: weft-sim [-v] FIRST [COUNT]   run the schedules of these seeds; -v: trace them\n"
+	"       weft-sim [-v] cases           run the cases that are written by hand\n"
+	"       weft-sim peers COUNT [STACK]  time one endpoint with so many peers\n";
+
+struct totals *totals;
+static const char *program;
+
+static int log_enabled(const struct fi_provider *provider, enum fi_log_level level,
+		       enum fi_log_subsys subsys, uint64_t flags)
+{
+	return tracing && level != FI_LOG_DEBUG;
+}
+
+static void log_line(const struct fi_provider *provider, enum fi_log_level level,
+		     enum fi_log_subsys subsys, const char *func, int line, const char *message)
+{
+	trace("host %zu logs: %s: %.*s", current->host, provider->name, (int)strlen(message) - 1,
+	      message);
+}
+
+/* Return true in the child. In the parent, wait for it. */
+static bool in_child(bool *passed)
+{
+	int status;
+	pid_t child;
+
+	fflush(stdout);
+	child = fork();
+	if (!child)
+		return true;
+	require(child > 0 && waitpid(child, &status, 0) == child, "cannot start a process");
+	if (WIFSIGNALED(status))
+		printf("%s\n", WTERMSIG(status) == SIGALRM ? "A call does not return" :
+							     strsignal(WTERMSIG(status)));
+	*passed = !status;
+	return false;
+}
+
+static int run_seeds(uint64_t first, uint64_t count)
+{
+	uint64_t start = real_time(), failures = 0;
+	bool passed = false;
+
+	for (totals->seed = first; !passed && failures < FAILURES_MAX; totals->seed++) {
+		if (in_child(&passed)) {
+			for (; totals->seed - first < count; totals->seed++) {
+				alarm(SECONDS_MAX);
+				totals->schedules++;
+				schedule_run(totals->seed);
+			}
+			exit(0);
+		}
+		if (!passed)
+			printf("FAIL sim/seed %" PRIu64 ": to replay it, run %s -v %" PRIu64 "\n",
+			       totals->seed, program, totals->seed);
+		failures += !passed;
+	}
+	printf("%" PRIu64 " schedules from seed %" PRIu64 " in %.1f s, %" PRIu64 " failed: %" PRIu64
+	       " operations succeeded, %" PRIu64 " ended in an error, %" PRIu64
+	       " processes left; digest %016" PRIx64 "\n",
+	       totals->schedules, first, (double)(real_time() - start) / 1e9, failures,
+	       totals->successes, totals->errors, totals->deaths, totals->digest);
+	return failures > 0;
+}
+
+static int run_cases(void)
+{
+	bool passed = false, all_passed = true;
+
+	for (const struct sim_case *at = rail_cases; at->name; at++) {
+		if (in_child(&passed)) {
+			alarm(SECONDS_MAX);
+			at->run();
+			exit(0);
+		}
+		printf("%s sim/%s\n", passed ? "PASS" : "FAIL", at->name);
+		all_passed &= passed;
+	}
+	return !all_passed;
+}
+
+static bool read_number(const char *text, uint64_t *number)
+{
+	return weft_setting_parse(WEFT_SETTING_INT, text, number);
+}
+
+int main(int argc, char **argv)
+{
+	static const struct fi_ops_log log = { sizeof(log), log_enabled, NULL, log_line };
+	uint64_t first, count = 1;
+
+	program = argv[0];
+	tracing = argc > 1 && !strcmp(argv[1], "-v");
+	argc -= 1 + tracing;
+	argv += 1 + tracing;
+	totals = mmap(NULL, sizeof(*totals), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1,
+		      0);
+	require(totals != MAP_FAILED, "the simulator has no memory");
+	weft_log_redirect(&log);
+	if (argc == 1 && !strcmp(argv[0], "cases"))
+		return run_cases();
+	if ((argc == 2 || argc == 3) && !strcmp(argv[0], "peers") && read_number(argv[1], &count) &&
+	    count >= PEERS_MIN && count <= PEERS_MAX) {
+		scale_run(argc == 3 ? argv[2] : "sim", count);
+		return 0;
+	}
+	if ((argc == 1 || (argc == 2 && read_number(argv[1], &count))) &&
+	    read_number(argv[0], &first))
+		return run_seeds(first, count);
+	fprintf(stderr, "%sThere may be %d to %d peers.\n", usage, PEERS_MIN, PEERS_MAX);
+	return 2;
+}

@@ -1,0 +1,368 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * What a seed draws: a stack, a network, and actions. Each schedule leaves out some kinds of action
+ * and weights the rest, since a mix of everything would seldom go far in one direction.
+ */
+#include "test/sim/sim.h"
+
+#define DRAWN_OPS_MAX 240
+#define BURST_MAX 48
+
+static struct {
+	bool has_datagrams;
+	size_t tags, focus;
+	uint64_t paused, calm_at;
+	bool is_slow[HOSTS_MAX];
+} plan;
+
+static size_t draw_peer(const struct node *node)
+{
+	size_t host = chance(50) ? plan.focus : draw(model.host_count);
+
+	return host == host_at(node) && chance(80) ? (host + 1) % model.host_count : host;
+}
+
+static uint64_t draw_kind(void)
+{
+	return plan.tags && chance(75) ? FI_TAGGED : FI_MSG;
+}
+
+static uint64_t draw_tag(void)
+{
+	return draw(plan.tags + 1) * UINT64_C(0x100000001);
+}
+
+static uint64_t draw_ignore(void)
+{
+	return PICK(0, 0, UINT64_C(0x100000001), UINT64_C(0x600000006), UINT64_MAX);
+}
+
+static void send_one(struct node *node, size_t peer, size_t len, uint64_t extra)
+{
+	uint64_t flags = PICK(0, 0, 0, 0, FI_MORE, FI_TRANSMIT_COMPLETE, FI_DELIVERY_COMPLETE,
+			      FI_MATCH_COMPLETE) |
+			 FI_COMPLETION | extra;
+
+	if (len <= 1024 && chance(40))
+		flags = chance(70) ? 0 : flags | FI_INJECT;
+	flags |= draw_kind();
+	post_send(node, peer, len, flags, draw_tag());
+}
+
+static void act_send(struct node *node)
+{
+	size_t peer = draw_peer(node);
+
+	send_one(node, peer, draw_len(), 0);
+}
+
+static void act_fence(struct node *node)
+{
+	size_t peer = draw_peer(node);
+
+	if (chance(50))
+		send_one(node, peer, draw_len(), FI_FENCE);
+	else
+		post_access(node, peer, FI_RMA | FI_WRITE | FI_FENCE);
+}
+
+static void act_flood(struct node *node)
+{
+	size_t peer = draw_peer(node), len = weft_min(draw_len(), model.len_max / 4);
+
+	for (size_t left = draw(BURST_MAX); left; left--)
+		send_one(node, peer, len, 0);
+}
+
+static void receive_one(struct node *node, size_t len, uint64_t flags)
+{
+	size_t peer = chance(50) ? ANY_HOST : draw_peer(node);
+	uint64_t tag = draw_tag();
+
+	post_receive(node, peer, len, flags, tag, draw_ignore());
+}
+
+static void act_receive(struct node *node)
+{
+	size_t len = chance(70) ? model.len_max : draw_len();
+
+	receive_one(node, len, draw_kind());
+}
+
+static void act_many_receives(struct node *node)
+{
+	for (size_t left = draw(BURST_MAX); left; left--) {
+		size_t len = weft_min(draw_len(), 4096);
+
+		receive_one(node, len, draw_kind());
+	}
+}
+
+static void act_multi_receive(struct node *node)
+{
+	receive_one(node, draw_len() + 64, FI_MSG | FI_MULTI_RECV);
+}
+
+static void act_peek(struct node *node)
+{
+	receive_one(node, 0, FI_TAGGED | FI_PEEK | PICK(0, FI_CLAIM, FI_DISCARD));
+}
+
+static void act_claim(struct node *node)
+{
+	for_each_op(op)
+		if (op->node == node && op->claimed && op->flags & FI_PEEK && chance(50))
+			post_claim(op, chance(25));
+}
+
+static void act_cancel(struct node *node)
+{
+	for_each_op(op)
+		if (op->node == node && op->kind == OP_RECEIVE && !op->ended && chance(25))
+			cancel(op);
+}
+
+static void act_rma(struct node *node)
+{
+	size_t peer = draw_peer(node);
+
+	post_access(node, peer, FI_RMA | PICK(FI_READ, FI_WRITE, FI_WRITE | FI_REMOTE_CQ_DATA));
+}
+
+static void act_atomic(struct node *node)
+{
+	size_t peer = draw_peer(node);
+
+	post_access(node, peer, FI_ATOMIC | PICK(FI_READ, FI_WRITE));
+}
+
+static void act_close_regions(struct node *node)
+{
+	node_enter(node);
+	zones_close(node, false);
+}
+
+static void act_remove(struct node *node)
+{
+	size_t peer = draw_peer(node);
+
+	if (node->addrs[peer] == FI_ADDR_NOTAVAIL)
+		return;
+	trace("host %zu removes the address of %zu", host_at(node), peer);
+	node_enter(node);
+	require(!fi_av_remove(node->av, &node->addrs[peer], 1, 0), "an address cannot be removed");
+	node->addrs[peer] = FI_ADDR_NOTAVAIL;
+	node->has_removed[peer] = true;
+	node->av_changed = ++model.moment;
+}
+
+static void act_wait(struct node *node)
+{
+	run_for(chance(90) ? draw(8 * network.delay_max) : draw_scale(0, 2 * TIMEOUT));
+}
+
+static void trouble_both_ways(size_t host, size_t other)
+{
+	trouble_add(host, other, MAY_FAIL | MAY_LOSE);
+	trouble_add(other, host, MAY_FAIL | MAY_LOSE);
+}
+
+/* Return whether pauses have come to so much that a deadline may pass. */
+static bool pause_for(uint64_t time)
+{
+	plan.calm_at = weft_max(plan.calm_at, now + time);
+	plan.paused += time;
+	return plan.paused > TIMEOUT / 4;
+}
+
+static uint64_t draw_pause(void)
+{
+	return chance(70) ? draw_scale(0, TIMEOUT / 4) : draw(3 * TIMEOUT);
+}
+
+/* Only over datagrams may a busy peer be given up. A linger for it may run out anywhere. */
+static void act_stop(struct node *node)
+{
+	uint64_t time = draw_pause();
+
+	trace("host %zu stops for %.6f s", host_at(node), (double)time / 1e9);
+	node->stopped_until = now + time;
+	if (!pause_for(time))
+		return;
+	plan.is_slow[host_at(node)] = true;
+	if (plan.has_datagrams)
+		trouble_both_ways(host_at(node), ANY_HOST);
+}
+
+static void act_silence(struct node *node)
+{
+	size_t host = host_at(node), rail = draw(weft_max(model.rails, 1));
+	uint64_t time = draw_pause();
+
+	if (model.is_cut_off[host])
+		return;
+	model.is_cut_off[host] = chance(10);
+	trace("host %zu: rail %zu is silent for %.6f s", host, rail,
+	      model.is_cut_off[host] ? 1e9 : (double)time / 1e9);
+	interface_silence(host, rail, model.is_cut_off[host] ? NEVER : now + time);
+	if (model.is_cut_off[host] || time >= TIMEOUT)
+		streams_sever(host, rail);
+	if (pause_for(time) || model.is_cut_off[host])
+		trouble_both_ways(host, ANY_HOST);
+}
+
+static void act_reset(struct node *node)
+{
+	size_t peer = draw_peer(node);
+
+	if (!stream_reset(host_at(node), peer))
+		return;
+	trace("a stream from %zu to %zu is reset", host_at(node), peer);
+	trouble_both_ways(host_at(node), peer);
+}
+
+static void act_run_out(struct node *node)
+{
+	node->process.passes_left = draw_scale(0, 30);
+	node->process.failures_left = draw_scale(1, 8);
+}
+
+static void act_close(struct node *node)
+{
+	for (size_t host = 0; host < model.host_count; host++)
+		if (plan.is_slow[host])
+			trouble_add(host_at(node), host, MAY_LOSE);
+	totals->deaths++;
+	node_close(node);
+}
+
+static void act_kill(struct node *node)
+{
+	totals->deaths++;
+	node_kill(node);
+}
+
+static void act_lose_power(struct node *node)
+{
+	trace("host %zu loses its power", host_at(node));
+	for (size_t rail = 0; rail < RAILS_MAX; rail++) {
+		interface_silence(host_at(node), rail, NEVER);
+		streams_sever(host_at(node), rail);
+	}
+	trouble_both_ways(host_at(node), ANY_HOST);
+	model.is_cut_off[host_at(node)] = true;
+	act_kill(node);
+}
+
+static void restart(size_t host)
+{
+	for (size_t rail = 0; model.is_cut_off[host] && rail < RAILS_MAX; rail++)
+		interface_silence(host, rail, 0);
+	model.is_cut_off[host] = false;
+	node_start(host, chance(20));
+}
+
+static const struct action {
+	void (*run)(struct node *node);
+	size_t weight, presence; /* The second is the percentage of schedules that have it. */
+} actions[] = {
+	{ act_send, 40, 95 },	     { act_receive, 30, 85 },	   { act_wait, 20, 90 },
+	{ act_flood, 3, 30 },	     { act_many_receives, 2, 20 }, { act_multi_receive, 8, 40 },
+	{ act_peek, 15, 40 },	     { act_claim, 8, 60 },	   { act_cancel, 4, 40 },
+	{ act_rma, 25, 50 },	     { act_atomic, 12, 40 },	   { act_fence, 4, 15 },
+	{ act_close_regions, 3, 30 }, { act_remove, 4, 30 },	   { act_stop, 3, 25 },
+	{ act_silence, 2, 15 },	     { act_reset, 4, 20 },	   { act_run_out, 6, 25 },
+	{ act_close, 3, 25 },	     { act_kill, 3, 20 },	   { act_lose_power, 2, 12 },
+};
+
+static void run_actions(void)
+{
+	size_t bounds[WEFT_ARRAY_SIZE(actions)], total = 0, eagerness = PICK(2, 8, 30);
+
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(actions); i++)
+		bounds[i] = total += chance(actions[i].presence) ? 1 + draw(2 * actions[i].weight) : 0;
+	for (size_t left = 10 + draw(70); total && left && model.op_count < DRAWN_OPS_MAX; left--) {
+		size_t host = chance(25) ? plan.focus : draw(model.host_count), i = 0;
+		struct node *node = model.hosts[host];
+
+		for (size_t lot = draw(total); lot >= bounds[i];)
+			i++;
+		if (is_alive(node) && node->stopped_until <= now)
+			actions[i].run(node);
+		else if (!is_alive(node) && model.node_count < NODES_MAX && chance(30))
+			restart(host);
+		for (size_t steps = draw(eagerness); steps; steps--)
+			run_step(now + network.delay_max);
+	}
+}
+
+static void draw_streams(void)
+{
+	size_t least = model.len_max / 32 + 64;
+
+	network.capacity = draw_scale(least, 1 << 20);
+	network.eager_max = PICK(1280, 4000, 65536, 262144);
+	network.piece_max = draw_scale(least, 1 << 19);
+	network.cuts_writes = chance(60);
+	network.gathers = chance(50);
+	network.takes_frames = chance(40);
+	network.is_polled = chance(50);
+}
+
+static void draw_datagrams(void)
+{
+	network.mtu = weft_min(weft_max(PICK(256, 1472, 9000), model.len_max / 32), 65507);
+	network.inject_size = chance(50) ? network.mtu : 64;
+	network.receives = PICK(1, 4, 16);
+	network.backlog = PICK(8, 64, 1024);
+	network.loss = PICK(0, 0, 2, 10, 20);
+	network.doubling = PICK(0, 0, 10);
+	network.damage = PICK(0, 0, 3);
+	network.lateness = PICK(0, 0, 5);
+	network.refusal = PICK(0, 0, 10);
+	network.has_icmp = chance(70);
+}
+
+static void draw_settings(void)
+{
+	static const char *const policies[] = { "", "-1:round-robin", "-1:striping",
+						"64:fixed,4096:round-robin,-1:striping" };
+
+	if (chance(25))
+		set_variable("FI_WEFT_UNEXPECTED_MAX", "%zu", model.unexpected_max = 65536);
+	if (chance(25))
+		set_variable("FI_OFI_RXM_SEGMENT_SIZE", "%zu", model.len_max / 8 + 4096);
+	set_variable("FI_OFI_MRAIL_CONFIG", "%s", policies[draw(WEFT_ARRAY_SIZE(policies))]);
+}
+
+void schedule_run(uint64_t seed)
+{
+	static const char *const stacks[] = { "sim",	     "sim;ofi_rxm", "sim;ofi_rxd",
+					      "sim;ofi_mrail", "sim",	    "sim;ofi_rxm",
+					      "sim;ofi_rxd",   "sim",	    "sim;ofi_rxd;ofi_mrail" };
+	const char *stack = stacks[seed % WEFT_ARRAY_SIZE(stacks)];
+
+	model_start(seed, stack, 0);
+	memset(&plan, 0, sizeof(plan));
+	plan.has_datagrams = strstr(stack, "rxd");
+	model.rails = strstr(stack, "mrail") ? PICK(1, 2, 2, 3) : 0;
+	model.host_count = PICK(2, 2, 3, 3, 3, 4, HOSTS_MAX);
+	model.len_max = draw(500) ? PICK(100, 3000, 3000, 20000, 20000, 20000, 150000) : LEN_MAX / 2;
+	plan.tags = PICK(0, 1, 3, 7);
+	plan.focus = draw(model.host_count);
+	network.delay_max = PICK(5, 50, 500, 5000) * WEFT_USEC;
+	network.refuses_calls = chance(20);
+	draw_streams();
+	draw_datagrams();
+	draw_settings();
+	trace("%s: %zu hosts, %zu rails, loss %zu%%, streams of %zu bytes", stack, model.host_count,
+	      model.rails, network.loss, network.capacity);
+	for (size_t host = 0; host < model.host_count; host++)
+		node_start(host, chance(5));
+	run_actions();
+	for (size_t i = 0; i < model.node_count; i++)
+		model.nodes[i].process.failures_left = 0;
+	run_for(plan.calm_at > now ? plan.calm_at - now : 0);
+	ending_run();
+	model_end();
+}

@@ -1,0 +1,64 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The clock, which moves only when it is told to, and the timers of the network. */
+#include "test/sim/world/world.h"
+#include "util/loop.h"
+
+#define COARSE_STEP (4 * WEFT_MSEC)
+
+uint64_t now;
+void (*clock_nap)(uint64_t len);
+static struct weft_loop kernel;
+
+WRAP(int, clock_gettime, clockid_t clock, struct timespec *time)
+{
+	uint64_t shown = clock == CLOCK_MONOTONIC_COARSE ? now - now % COARSE_STEP : now;
+
+	*time = (struct timespec){ (time_t)(shown / WEFT_SEC), (long)(shown % WEFT_SEC) };
+	return 0;
+}
+
+WRAP(int, nanosleep, const struct timespec *len, struct timespec *left)
+{
+	struct process *sleeper = current;
+
+	current = NULL;
+	clock_nap((uint64_t)len->tv_sec * WEFT_SEC + (uint64_t)len->tv_nsec);
+	current = sleeper;
+	return 0;
+}
+
+uint64_t real_time(void)
+{
+	struct timespec time;
+
+	__real_clock_gettime(CLOCK_MONOTONIC, &time);
+	return (uint64_t)time.tv_sec * WEFT_SEC + (uint64_t)time.tv_nsec;
+}
+
+void clock_call(struct weft_timer *timer, uint64_t time)
+{
+	if (time != NEVER && (!timer->due || time < timer->due))
+		weft_timer_start(&kernel, timer, time > now ? time - now : 0);
+}
+
+void clock_cancel(struct weft_timer *timer)
+{
+	weft_timer_stop(&kernel, timer);
+}
+
+uint64_t clock_next(void)
+{
+	return kernel.timers ? kernel.timers->due : NEVER;
+}
+
+void clock_advance(uint64_t time)
+{
+	while (clock_next() <= time) {
+		struct weft_timer *timer = kernel.timers;
+
+		now = timer->due;
+		clock_cancel(timer);
+		timer->fire(timer);
+	}
+	now = weft_max(now, time);
+}
