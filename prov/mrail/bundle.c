@@ -6,10 +6,16 @@
  */
 #include <stdlib.h>
 
+#include <weft/net.h>
+
 #include "prov/mrail/mrail.h"
 
 /* After one lane has failed, the others may still bring input for this long. */
 #define STRAGGLE (400 * WEFT_MSEC)
+#define BLAME(rail) "the connection on rail " #rail " (from 0) has failed"
+
+static const char *const blames[MRAIL_RAILS_MAX] = { BLAME(0), BLAME(1), BLAME(2), BLAME(3),
+						     BLAME(4), BLAME(5), BLAME(6), BLAME(7) };
 
 static struct mrail_lane *lane_new(struct weft_channel *channel, size_t rail)
 {
@@ -26,18 +32,26 @@ static struct mrail_lane *lane_new(struct weft_channel *channel, size_t rail)
 	return lane;
 }
 
+static void unlist_stray(struct mrail_lane *lane)
+{
+	struct mrail *mrail = lane->channel->link->carrier_state;
+
+	mrail->stray_count -= !weft_list_empty(&lane->stray);
+	weft_list_remove(&lane->stray);
+}
+
 static void lane_free(struct mrail_lane *lane)
 {
+	unlist_stray(lane);
 	mrail_ops_of(lane)->disconnect(lane->channel);
 	weft_list_for_each(node, &lane->early)
 		free(weft_container_of(node, struct mrail_early, node));
-	weft_list_remove(&lane->stray);
 	free(lane);
 }
 
 static void join(struct mrail_bundle *bundle, struct mrail_lane *lane)
 {
-	weft_list_remove(&lane->stray);
+	unlist_stray(lane);
 	lane->bundle = bundle;
 	bundle->lanes[lane->rail] = lane;
 	bundle->lane_count++;
@@ -56,6 +70,14 @@ static void greet(struct mrail_lane *lane, uint64_t token)
 	lane->out_len = sizeof(greeting);
 }
 
+static void start_sweeping(struct mrail_bundle *bundle)
+{
+	struct mrail *mrail = mrail_of(bundle->channel.link);
+
+	weft_list_add_once(&mrail->swept, &bundle->swept);
+	mrail_start_sweep(mrail);
+}
+
 static struct mrail_bundle *bundle_new(struct mrail *mrail, enum mrail_state state)
 {
 	struct mrail_bundle *bundle = calloc(1, sizeof(*bundle));
@@ -68,7 +90,11 @@ static struct mrail_bundle *bundle_new(struct mrail *mrail, enum mrail_state sta
 	weft_list_init(&bundle->due);
 	weft_list_init(&bundle->jobs);
 	weft_list_init(&bundle->chunks);
-	weft_list_append(&mrail->bundles, &bundle->all);
+	weft_list_init(&bundle->swept);
+	bundle->owned = state == MRAIL_CALLING;
+	mrail->gathering += !bundle->owned;
+	if (!bundle->owned)
+		start_sweeping(bundle);
 	return bundle;
 }
 
@@ -84,7 +110,8 @@ void mrail_disconnect(struct weft_channel *channel)
 	mrail_free_copies(bundle);
 	weft_tokens_remove(&mrail_of(channel->link)->tokens, bundle->token);
 	weft_list_remove(&bundle->due);
-	weft_list_remove(&bundle->all);
+	weft_list_remove(&bundle->swept);
+	mrail_of(channel->link)->gathering -= !bundle->owned;
 	free(bundle);
 }
 
@@ -115,12 +142,10 @@ int mrail_connect(struct weft_link *link, const union weft_addr *addr,
 	struct mrail_bundle *bundle = bundle_new(mrail_of(link), MRAIL_CALLING);
 	int ret = bundle ? dial(bundle, 0, addr, 0) : -FI_ENOMEM;
 
-	if (!ret) {
-		bundle->owned = true;
+	if (!ret)
 		*channel = &bundle->channel;
-	} else if (bundle) {
+	else if (bundle)
 		mrail_disconnect(&bundle->channel);
-	}
 	return ret;
 }
 
@@ -136,6 +161,7 @@ int mrail_on_accept(struct weft_channel *channel)
 	if (!lane)
 		return -FI_ENOMEM;
 	weft_list_append(&mrail->strays, &lane->stray);
+	mrail->strays_due |= ++mrail->stray_count > MRAIL_CALLERS_MAX;
 	mrail_start_sweep(mrail);
 	return 0;
 }
@@ -149,21 +175,28 @@ void mrail_fail(struct mrail_bundle *bundle, int err, const char *why)
 	bundle->error = err;
 	bundle->channel.why = why;
 	mrail_schedule(bundle);
-	mrail_start_sweep(mrail_of(bundle->channel.link));
+	start_sweeping(bundle);
 }
 
+/* A peer that has found a rail silent hangs up on the others, so that says the least. */
 void mrail_on_down(struct weft_channel *channel, int err)
 {
 	struct mrail *mrail = channel->link->carrier_state;
 	struct mrail_lane *lane = channel->owner;
+	struct mrail_bundle *bundle = lane->bundle;
 
-	lane->down = true;
-	if (!lane->bundle) {
+	lane->error = -err;
+	if (!bundle) {
 		mrail->strays_due = true;
 		return;
 	}
-	mrail_fail(lane->bundle, -err, channel->why);
-	mrail_schedule(lane->bundle);
+	if (bundle->state <= MRAIL_OPEN || (bundle->error == FI_ECONNRESET &&
+					    err != -FI_ECONNRESET && err != -FI_ECONNREFUSED)) {
+		mrail_fail(bundle, -err, channel->why);
+		bundle->error = -err;
+		bundle->culprit = lane;
+	}
+	mrail_schedule(bundle);
 }
 
 /* Return NULL, or what is wrong with the peer. */
@@ -182,10 +215,12 @@ static void on_caller(struct mrail *mrail, struct mrail_lane *lane)
 	struct mrail_bundle *bundle = NULL;
 
 	if (lane->in.greeting.magic == MRAIL_MAGIC && !lane->rail) {
-		bundle = bundle_new(mrail, MRAIL_GATHERING);
-		if (bundle && !judge(mrail, &lane->in.greeting))
-			bundle->token = weft_tokens_add(&mrail->tokens, bundle);
-		if (bundle)
+		if (mrail->gathering < MRAIL_CALLERS_MAX)
+			bundle = bundle_new(mrail, MRAIL_GATHERING);
+		if (bundle && !judge(mrail, &lane->in.greeting) &&
+		    !(bundle->token = weft_tokens_add(&mrail->tokens, bundle)))
+			mrail_fail(bundle, FI_ENOMEM, NULL);
+		else if (bundle)
 			greet(lane, bundle->token);
 	} else if (!judge(mrail, &lane->in.greeting)) {
 		bundle = weft_tokens_find(&mrail->tokens, lane->in.greeting.token);
@@ -194,6 +229,25 @@ static void on_caller(struct mrail *mrail, struct mrail_lane *lane)
 		join(bundle, lane);
 	else
 		mrail_on_down(lane->channel, -EPROTO);
+}
+
+/* Normalise the names of a peer's later rails. Return whether ours can dial each. */
+static bool import_names(const struct mrail *mrail, union weft_addr *names)
+{
+	const struct fi_info *info = weft_ep_info(mrail->link.ep);
+	bool are_sockets = info->addr_format != FI_FORMAT_UNSPEC;
+
+	for (size_t i = 1; i < mrail->rail_count; i++) {
+		union weft_sockaddr own = { .addr = mrail->plan.rails[i] }, its = { .addr = names[i] };
+
+		if (weft_addr_import(are_sockets ? weft_sockaddr_format_of(&own) :
+						   weft_layer_addr_format(info),
+				     &names[i], &its, sizeof(its.addr)) ||
+		    (are_sockets ? weft_sockaddr_is_wildcard(&its) || !weft_sockaddr_port(&its) :
+				   weft_is_zero(&its, sizeof(its))))
+			return false;
+	}
+	return true;
 }
 
 void mrail_on_greeting(struct mrail_lane *lane)
@@ -205,6 +259,10 @@ void mrail_on_greeting(struct mrail_lane *lane)
 		on_caller(mrail, lane);
 	} else if (fault) {
 		mrail_fail(lane->bundle, EPROTONOSUPPORT, fault);
+	} else if (!import_names(mrail, lane->in.greeting.names)) {
+		mrail_fail(lane->bundle, EPROTO,
+			   "one of its rails has no address of the kind that ours has there "
+			   "(FI_OFI_MRAIL_ADDR)");
 	} else {
 		lane->bundle->answer = lane->in.greeting;
 		mrail_schedule(lane->bundle);
@@ -213,38 +271,47 @@ void mrail_on_greeting(struct mrail_lane *lane)
 
 static void dial_the_rest(struct mrail_bundle *bundle)
 {
-	for (size_t i = 1; i < mrail_of(bundle->channel.link)->rail_count; i++) {
+	for (size_t i = bundle->lane_count; i < mrail_of(bundle->channel.link)->rail_count; i++) {
 		int ret = dial(bundle, i, &bundle->answer.names[i], bundle->answer.token);
 
-		if (ret) {
-			mrail_fail(bundle, -ret, "one of its rails cannot be reached");
+		if (ret == -FI_EAGAIN)
+			start_sweeping(bundle);
+		else if (ret)
+			mrail_fail(bundle, -ret, blames[i]);
+		if (ret)
 			return;
-		}
 	}
+	weft_list_remove(&bundle->swept);
 	bundle->state = MRAIL_OPEN;
 }
 
-/* A peer that has gone ends all the lanes. If only some have ended, the rail is to blame. */
+/*
+ * An acceptor hangs up on a caller that stays short of a lane. Only that lane can tell whether the
+ * caller was busy, and should try again, or its rail is silent.
+ */
+static bool awaits_verdict(const struct mrail_lane *lane)
+{
+	const struct mrail_bundle *bundle = lane->bundle;
+
+	return bundle->error == FI_ECONNRESET && bundle->answer.magic && !bundle->delivered &&
+	       lane->rail && !mrail_ops_of(lane)->flushed(lane->channel);
+}
+
+/* A peer that has gone ends all the lanes alike. Otherwise a rail is to blame. */
 static void end_if_quiet(struct mrail_bundle *bundle)
 {
-#define BLAME(rail) "the connection on rail " #rail " (from 0) has failed"
-	static const char *const blames[MRAIL_RAILS_MAX] = {
-		BLAME(0), BLAME(1), BLAME(2), BLAME(3), BLAME(4), BLAME(5), BLAME(6), BLAME(7)
-	};
-	size_t down = 0, first = 0;
+	uint64_t end = bundle->since + (bundle->closing ? bundle->channel.link->timeout : STRAGGLE);
+	bool alike = true;
 
-	for (size_t i = MRAIL_RAILS_MAX; i--;) {
-		if (bundle->lanes[i] && bundle->lanes[i]->down) {
-			down++;
-			first = i;
-		}
+	for (size_t i = 0; i < bundle->lane_count; i++) {
+		const struct mrail_lane *lane = bundle->lanes[i];
+
+		if (!lane->error && (weft_now() < end || awaits_verdict(lane)))
+			return;
+		alike &= lane->error == bundle->error;
 	}
-	if (down < bundle->lane_count &&
-	    weft_now() <
-		    bundle->since + (bundle->closing ? bundle->channel.link->timeout : STRAGGLE))
-		return;
-	if (down && down < bundle->lane_count && !bundle->channel.why)
-		bundle->channel.why = blames[first];
+	if (bundle->culprit && !alike)
+		bundle->channel.why = blames[bundle->culprit->rail];
 	bundle->state = MRAIL_DOWN;
 	weft_channel_down(&bundle->channel, -bundle->error);
 }
@@ -259,6 +326,8 @@ void mrail_serve(struct mrail_bundle *bundle)
 	    bundle->lane_count == mrail->rail_count) {
 		bundle->owned = !weft_channel_accept(&bundle->channel);
 		bundle->state = bundle->owned ? MRAIL_OPEN : MRAIL_ENDING;
+		mrail->gathering -= bundle->owned;
+		weft_list_remove(&bundle->swept);
 	}
 	if (bundle->state == MRAIL_ENDING && !bundle->owned) {
 		mrail_disconnect(&bundle->channel);
@@ -281,11 +350,13 @@ void mrail_drop_callers(struct mrail *mrail, bool all)
 	weft_list_for_each(node, &mrail->strays) {
 		struct mrail_lane *lane = weft_container_of(node, struct mrail_lane, stray);
 
-		if (all || lane->down || now - lane->since > timeout)
+		/* A real caller greets at once, so the one that has been silent longest makes room. */
+		if (all || lane->error || now - lane->since > timeout ||
+		    mrail->stray_count > MRAIL_CALLERS_MAX)
 			lane_free(lane);
 	}
-	weft_list_for_each(node, &mrail->bundles) {
-		struct mrail_bundle *bundle = weft_container_of(node, struct mrail_bundle, all);
+	weft_list_for_each(node, &mrail->swept) {
+		struct mrail_bundle *bundle = weft_container_of(node, struct mrail_bundle, swept);
 
 		if (!bundle->owned && (all || now - bundle->since > timeout))
 			mrail_disconnect(&bundle->channel);

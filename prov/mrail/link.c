@@ -55,21 +55,14 @@ static int arm(struct weft_link *link)
 	return 0;
 }
 
-/* It runs while anything has a deadline: a caller that is not yet whole, or a bundle that ends. */
 static void sweep(struct weft_timer *timer)
 {
 	struct mrail *mrail = weft_container_of(timer, struct mrail, sweep);
-	bool again = !weft_list_empty(&mrail->strays);
 
 	mrail->strays_due = true;
-	weft_list_for_each(node, &mrail->bundles) {
-		struct mrail_bundle *bundle = weft_container_of(node, struct mrail_bundle, all);
-
-		if (bundle->state == MRAIL_ENDING)
-			mrail_schedule(bundle);
-		again |= bundle->state == MRAIL_ENDING || !bundle->owned;
-	}
-	if (again)
+	weft_list_for_each(node, &mrail->swept)
+		mrail_schedule(weft_container_of(node, struct mrail_bundle, swept));
+	if (mrail->stray_count || !weft_list_empty(&mrail->swept))
 		mrail_start_sweep(mrail);
 }
 
@@ -140,7 +133,7 @@ static int open_link(struct weft_link *link, union weft_addr *name)
 
 	if (ret)
 		return weft_refuse(&link->log, -ret, "%s", query.why);
-	weft_list_init(&mrail->bundles);
+	weft_list_init(&mrail->swept);
 	weft_list_init(&mrail->strays);
 	weft_list_init(&mrail->due);
 	mrail->sweep.fire = sweep;

@@ -15,6 +15,8 @@
 #define MRAIL_RAILS_MAX 8
 #define MRAIL_RULES_MAX 8
 #define MRAIL_SEGMENT_MAX (16384 + 64)
+/* Accepted lanes that have yet to greet; and apart from those, callers that lack a lane. */
+#define MRAIL_CALLERS_MAX 4096
 /* A sender may be this far ahead of what was delivered, which bounds what waits for a slow lane. */
 #define MRAIL_WINDOW (UINT32_C(4) << 20)
 #define MRAIL_SEGMENT_COST 64 /* What a segment adds to the position, beyond its length. */
@@ -63,7 +65,8 @@ struct mrail_lane {
 	struct weft_list stray;
 	uint64_t since;
 	size_t rail;
-	bool down, blocked;
+	int error; /* Positive once it is down. */
+	bool blocked;
 
 	/* Input: the greeting, and then the segment, that is being put together. */
 	bool greeted;
@@ -93,8 +96,9 @@ struct mrail_bundle {
 	bool closing; /* The peer has said so. */
 	bool owned;   /* The engine has it. */
 	int error;
+	struct mrail_lane *culprit; /* That error is this lane's, if any's. */
 	uint64_t token, since;
-	struct weft_list all, due;
+	struct weft_list swept, due;
 	struct mrail_lane *lanes[MRAIL_RAILS_MAX];
 	size_t lane_count, turn;
 	struct mrail_greeting answer; /* To a caller, once it has come. */
@@ -118,7 +122,9 @@ struct mrail {
 	struct weft_link *rails[MRAIL_RAILS_MAX];
 	size_t rail_count;
 	struct weft_tokens tokens;
-	struct weft_list bundles, strays;
+	struct weft_list swept; /* Bundles that wait for a time: to be dropped, end or dial again. */
+	struct weft_list strays;
+	size_t stray_count, gathering;
 	struct weft_list due; /* Bundles that the next poll must look at. */
 	bool strays_due;
 	struct weft_timer sweep;

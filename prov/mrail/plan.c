@@ -180,29 +180,41 @@ static int read_rails(struct weft_query *query, struct mrail_plan *plan)
 				  weft_query_decline(query, "%s names no rail", addr_setting.name);
 }
 
-static bool offers_type(const struct mrail_plan *plan, enum fi_ep_type type)
+/* Take the first type that is offered. A shortage must not decide: peers have to choose alike. */
+static int choose_type(struct weft_query *query, struct mrail_plan *plan)
 {
-	struct weft_query query = { .lower = plan->lower };
-	struct fi_info *offers = NULL;
-	int ret = weft_layer_offer(&query, type, 0, &offers);
+	static const enum fi_ep_type types[] = { FI_EP_MSG, FI_EP_DGRAM };
 
-	weft_info_free(offers);
-	return !ret;
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(types); i++) {
+		struct fi_info *offers = NULL;
+		int ret = weft_layer_offer(&(struct weft_query){ .lower = plan->lower }, types[i], 0,
+					   &offers);
+
+		weft_info_free(offers);
+		plan->type = types[i];
+		if (ret == -FI_ENOMEM || ret == -FI_EMFILE)
+			weft_query_decline(query, "%s: %s", plan->lower, weft_strerror(ret));
+		if (!ret || ret == -FI_ENOMEM || ret == -FI_EMFILE)
+			return ret;
+	}
+	plan->type = FI_EP_RDM;
+	return 0;
 }
 
 /* The lower name is a provider's, and may go on to say which layer is to run on it. */
-static void choose_link(struct mrail_plan *plan, const char *lower)
+static int choose_link(struct weft_query *query, struct mrail_plan *plan)
 {
-	const char *layer = lower ? strchr(lower, ';') : NULL;
-	bool connected;
+	const char *lower = query->lower ? query->lower : "tcp;ofi_rxm", *layer = strchr(lower, ';');
+	int ret = 0;
 
-	snprintf(plan->lower, sizeof(plan->lower), "%s", lower ? lower : "tcp");
-	plan->lower[strcspn(plan->lower, ";")] = '\0';
-	connected = layer ? !strcmp(layer, ";ofi_rxm") : !lower || offers_type(plan, FI_EP_MSG);
-	plan->link = weft_provider_find(connected ? "ofi_rxm" : "ofi_rxd")->link;
-	plan->type = connected				     ? FI_EP_MSG :
-		     layer || offers_type(plan, FI_EP_DGRAM) ? FI_EP_DGRAM :
-							       FI_EP_RDM;
+	snprintf(plan->lower, sizeof(plan->lower), "%.*s", (int)strcspn(lower, ";"), lower);
+	if (layer)
+		plan->type = strcmp(layer, ";ofi_rxm") ? FI_EP_DGRAM : FI_EP_MSG;
+	else
+		ret = choose_type(query, plan);
+	if (!ret)
+		plan->link = weft_provider_find(plan->type == FI_EP_MSG ? "ofi_rxm" : "ofi_rxd")->link;
+	return ret;
 }
 
 static size_t local_rank(void)
@@ -218,9 +230,7 @@ int mrail_plan(struct weft_query *query, struct mrail_plan *plan)
 	int ret;
 
 	*plan = (struct mrail_plan){ 0 };
-	choose_link(plan, query->lower);
-	ret = read_rails(query, plan);
-	if (ret)
+	if ((ret = choose_link(query, plan)) || (ret = read_rails(query, plan)))
 		return ret;
 	plan->own_rail = local_rank() % weft_max(plan->rail_count, 1);
 	return read_rules(query, plan);

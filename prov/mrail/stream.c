@@ -264,8 +264,7 @@ static void begin_input(struct mrail_lane *lane)
 		return;
 	if (head.len > MRAIL_SEGMENT_MAX || lead > MRAIL_WINDOW || (!lead && bundle->reading) ||
 	    bundle->early_bytes > (bundle->owned ? MRAIL_WINDOW : HELLO_ROOM)) {
-		mrail_fail(bundle, EPROTO, "it sent a segment out of its place");
-		lane->down = true;
+		mrail_fail(bundle, lane->error = EPROTO, "it sent a segment out of its place");
 		return;
 	}
 	lane->left = head.len;
@@ -276,8 +275,7 @@ static void begin_input(struct mrail_lane *lane)
 		bundle->early_bytes += head.len + MRAIL_SEGMENT_COST;
 		weft_list_append(&lane->early, &lane->filling->node);
 	} else {
-		mrail_fail(bundle, FI_ENOMEM, NULL);
-		lane->down = true;
+		mrail_fail(bundle, lane->error = FI_ENOMEM, NULL);
 	}
 }
 
@@ -330,7 +328,7 @@ void mrail_on_feed(struct weft_channel *channel, const void *bytes, size_t len)
 {
 	struct mrail_lane *lane = channel->owner;
 
-	for (size_t at = 0; at < len && !lane->down;)
+	for (size_t at = 0; at < len && !lane->error;)
 		at += (lane->left ? take_data : take_head)(lane, (const uint8_t *)bytes + at,
 							   len - at);
 }

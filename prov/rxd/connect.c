@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* A channel's life: the call, probes, and its end. */
+#include <search.h>
 #include <stdlib.h>
 
 #include "prov/rxd/rxd.h"
@@ -14,44 +15,51 @@ static struct rxd_conn *listed(struct weft_list *node)
 	return weft_container_of(node, struct rxd_conn, all);
 }
 
+static int compare_names(const void *a, const void *b)
+{
+	return memcmp(a, b, WEFT_ADDR_MAX);
+}
+
 static struct rxd_route *route_find(struct rxd *rxd, const union weft_addr *name)
 {
-	weft_list_for_each(node, &rxd->routes) {
-		struct rxd_route *route = weft_container_of(node, struct rxd_route, node);
+	struct rxd_route **found = tfind(name, &rxd->routes, compare_names);
 
-		if (!memcmp(route->name.bytes, name->bytes, sizeof(name->bytes)))
-			return route;
-	}
-	return NULL;
+	return found ? *found : NULL;
+}
+
+static void route_free_if_idle(struct rxd *rxd, struct rxd_route *route)
+{
+	if (!weft_list_empty(&route->conns))
+		return;
+	fi_av_remove(rxd->av, &route->addr, 1, 0);
+	tdelete(route, &rxd->routes, compare_names);
+	free(route);
 }
 
 static int route_get(struct rxd *rxd, const union weft_addr *name, struct rxd_route **out)
 {
-	struct rxd_route *route = route_find(rxd, name);
+	struct rxd_route *route = *out = route_find(rxd, name);
+	int err = 0;
 
-	if (!route) {
-		route = calloc(1, sizeof(*route));
-		if (!route)
-			return -FI_ENOMEM;
-		route->name = *name;
-		if (fi_av_insert(rxd->av, name, 1, &route->addr, 0, NULL) != 1) {
-			free(route);
-			return -FI_EHOSTUNREACH;
-		}
-		weft_list_append(&rxd->routes, &route->node);
+	if (route)
+		return 0;
+	route = calloc(1, sizeof(*route));
+	if (!route)
+		return -FI_ENOMEM;
+	route->name = *name;
+	weft_list_init(&route->conns);
+	/* Not every provider has the flag, so it is used only to learn a cause. */
+	if (fi_av_insert(rxd->av, name, 1, &route->addr, 0, NULL) != 1 &&
+	    fi_av_insert(rxd->av, name, 1, &route->addr, FI_SYNC_ERR, &err) != 1) {
+		free(route);
+		return abs(err) == FI_ENOMEM ? -FI_ENOMEM : -FI_EHOSTUNREACH;
 	}
-	route->users++;
+	if (!tsearch(route, &rxd->routes, compare_names)) {
+		route_free_if_idle(rxd, route);
+		return -FI_ENOMEM;
+	}
 	*out = route;
 	return 0;
-}
-
-static void route_put(struct rxd *rxd, struct rxd_route *route)
-{
-	if (--route->users)
-		return;
-	fi_av_remove(rxd->av, &route->addr, 1, 0);
-	weft_list_unlink(&route->node);
-	free(route);
 }
 
 static int conn_open(struct rxd *rxd, const union weft_addr *name, struct rxd_conn **out)
@@ -71,6 +79,7 @@ static int conn_open(struct rxd *rxd, const union weft_addr *name, struct rxd_co
 	rxd_set_datagram_max(conn, RXD_DATAGRAM_MIN);
 	weft_list_init(&conn->due);
 	weft_list_append(&rxd->conns, &conn->all);
+	weft_list_append(&conn->route->conns, &conn->on_route);
 	if (!rxd->sweep.due)
 		weft_timer_start(rxd->link.loop, &rxd->sweep, SWEEP);
 	*out = conn;
@@ -123,7 +132,8 @@ void rxd_disconnect(struct weft_channel *channel)
 	rxd_drop_early(conn);
 	weft_timer_stop(channel->link->loop, &conn->timer);
 	weft_tokens_remove(&rxd->tokens, conn->token);
-	route_put(rxd, conn->route);
+	weft_list_unlink(&conn->on_route);
+	route_free_if_idle(rxd, conn->route);
 	weft_list_remove(&conn->due);
 	weft_list_remove(&conn->all);
 	free(conn);
@@ -144,13 +154,15 @@ void rxd_on_unreachable(struct rxd *rxd, const union weft_addr *name, int err)
 {
 	struct rxd_route *route = route_find(rxd, name);
 
-	weft_list_for_each(node, &rxd->conns) {
-		struct rxd_conn *conn = listed(node);
+	if (!route)
+		return;
+	weft_list_for_each(node, &route->conns) {
+		struct rxd_conn *conn = weft_container_of(node, struct rxd_conn, on_route);
 
 		/* A route may come back, but a port that has closed has lost our channel. */
-		if (conn->route == route && conn->state == RXD_CALLING)
+		if (conn->state == RXD_CALLING)
 			rxd_fail(conn, err, NULL);
-		else if (conn->route == route && err == FI_ECONNREFUSED)
+		else if (err == FI_ECONNREFUSED)
 			rxd_fail(conn, FI_ECONNRESET, NULL);
 	}
 }
@@ -186,7 +198,7 @@ static void reset(struct rxd *rxd, const struct rxd_hail *hail)
 		return;
 	rxd_send_once(rxd, route->addr,
 		      (struct rxd_head){ .token = hail->token, .type = RXD_RESET }, NULL, 0);
-	route_put(rxd, route);
+	route_free_if_idle(rxd, route);
 }
 
 static void establish(struct rxd_conn *conn, const struct rxd_hail *hail)
@@ -198,23 +210,33 @@ static void establish(struct rxd_conn *conn, const struct rxd_hail *hail)
 					    rxd_of(conn->channel.link)->datagram_max));
 }
 
+static struct rxd_conn *conn_of_call(struct rxd *rxd, const struct rxd_hail *call)
+{
+	struct rxd_route *route = route_find(rxd, &call->name);
+
+	if (!route)
+		return NULL;
+	weft_list_for_each(node, &route->conns)
+		if (weft_container_of(node, struct rxd_conn, on_route)->peer_token == call->token)
+			return weft_container_of(node, struct rxd_conn, on_route);
+	return NULL;
+}
+
+/* A call comes again if our answer was lost, or if we could not take it and gave none. */
 static void on_call(struct rxd *rxd, const struct rxd_hail *call, uint64_t stamp)
 {
-	struct rxd_conn *conn;
+	struct rxd_conn *conn = conn_of_call(rxd, call);
 
-	weft_list_for_each(node, &rxd->conns) {
-		if (listed(node)->peer_token == call->token) { /* Our answer may have been lost. */
-			hail(listed(node), RXD_ANSWER, stamp);
+	if (!conn) {
+		if (conn_open(rxd, &call->name, &conn))
+			return;
+		if (weft_channel_accept(&conn->channel)) {
+			rxd_disconnect(&conn->channel);
 			return;
 		}
+		establish(conn, call);
 	}
-	if (conn_open(rxd, &call->name, &conn))
-		return;
-	establish(conn, call);
-	if (weft_channel_accept(&conn->channel))
-		rxd_disconnect(&conn->channel);
-	else
-		hail(conn, RXD_ANSWER, stamp);
+	hail(conn, RXD_ANSWER, stamp);
 }
 
 /* Return whether it made sense. */

@@ -190,7 +190,6 @@ static int open_link(struct weft_link *link, union weft_addr *name)
 	rxd->sweep.fire = rxd_sweep;
 	rxd->retry.fire = retry;
 	weft_list_init(&rxd->conns);
-	weft_list_init(&rxd->routes);
 	weft_list_init(&rxd->due);
 	if (ret || (ret = weft_setting_number(&weft_rxd_timeout, &rxd->deadline)) ||
 	    (ret = size_buffers(rxd)) || (ret = open_endpoint(rxd))) {

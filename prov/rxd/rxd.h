@@ -53,7 +53,7 @@ struct rxd_conn {
 	uint64_t silence; /* Sweeps in which it was waited for, since it last did its part. */
 	uint64_t token, peer_token;
 	struct rxd_route *route;
-	struct weft_list all, due;
+	struct weft_list all, due, on_route;
 	size_t payload_max;
 
 	/* Sending. Times are in nanoseconds. */
@@ -78,10 +78,9 @@ struct rxd_conn {
 
 /* An entry of the lower address vector. The channels to one address share it. */
 struct rxd_route {
-	struct weft_list node;
-	union weft_addr name;
+	union weft_addr name; /* First, since it is the key. */
 	fi_addr_t addr;
-	size_t users;
+	struct weft_list conns;
 };
 
 struct rxd {
@@ -95,7 +94,8 @@ struct rxd {
 	size_t early_bytes;
 	struct weft_buffers small, large;
 	struct weft_tokens tokens;
-	struct weft_list conns, routes;
+	struct weft_list conns;
+	void *routes; /* A tree, of tsearch(3). */
 	struct weft_list due; /* Channels that the next poll must look at. */
 	struct weft_timer sweep, retry;
 	uint64_t deadline;

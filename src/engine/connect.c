@@ -98,7 +98,8 @@ static void give_up(struct peer *peer, int err, const char *why)
 {
 	peer->route = NULL;
 	/* A peer that was never up may not have started yet, and receives are in no hurry. */
-	if (!has_sends(peer) && !peer->connections && peer->waited < peer->engine->timeout) {
+	if (!has_sends(peer) && !peer->connections &&
+	    weft_now() - peer->watched_since < peer->engine->timeout) {
 		back_off(peer, PEER_WATCHED);
 		return;
 	}
@@ -204,6 +205,7 @@ void connect_watch(struct peer *peer)
 {
 	peer->route = NULL;
 	peer->waited = peer->connections ? 0 : BACKOFF_MAX;
+	peer->watched_since = weft_now();
 	back_off(peer, PEER_WATCHED);
 }
 
@@ -349,9 +351,8 @@ static void admit(struct peer *stranger, struct peer *peer, bool by_alias, uint6
 		welcome(peer, incarnation, contexts);
 		peer->came_by_alias = by_alias;
 	} else {
-		/* If its host has rebooted, only a write will show that the old channel is dead. */
-		if (peer->state == PEER_CONNECTED && incarnation != peer->incarnation &&
-		    !peer->blocked)
+		/* If the old channel has ended unheard, as by a reboot, only a write will show it. */
+		if (peer->state == PEER_CONNECTED && !peer->blocked)
 			output_control(peer, (struct frame){ FRAME_ACK, 0, 0 }, NULL);
 		refuse(stranger, FI_EALREADY);
 	}

@@ -264,6 +264,7 @@ struct peer {
 	struct weft_timer timer;
 	uint64_t waited; /* Back-off so far, in this attempt to connect. */
 	struct trial trial;
+	uint64_t watched_since;
 	uint64_t incarnation;
 	uint32_t connections;
 	uint64_t credit_given; /* On this connection, so credit shows whether anything was sent. */

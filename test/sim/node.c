@@ -7,7 +7,7 @@
 #include "util/domain.h"
 #include "util/query.h"
 
-#define VERSION FI_VERSION(1, 17)
+#define API FI_VERSION(1, 17)
 
 struct model model;
 
@@ -57,7 +57,7 @@ static int find_info(const struct node *node, enum fi_threading threading, struc
 	if (!whole)
 		return -FI_ENOMEM;
 	ret = weft_provider_getinfo(network_provider(model.provider),
-				    &(struct weft_request){ .version = VERSION, .hints = whole },
+				    &(struct weft_request){ .version = API, .hints = whole },
 				    info, &why);
 	weft_info_free(whole);
 	return ret;
@@ -89,7 +89,7 @@ int node_open(struct node *node, enum fi_wait_obj wait_obj, enum fi_threading th
 	name_rails(host_at(node));
 	if ((ret = find_info(node, threading, &info)) ||
 	    (ret = weft_fabric_open(network_provider(model.provider), info->fabric_attr->name,
-				    VERSION, &node->fabric, NULL)) ||
+				    API, &node->fabric, NULL)) ||
 	    (ret = fi_domain(node->fabric, info, &node->domain, NULL)) ||
 	    (ret = fi_av_open(node->domain, &(struct fi_av_attr){ 0 }, &node->av, NULL)) ||
 	    (ret = fi_cq_open(node->domain, &cq, &node->cq, NULL)) ||

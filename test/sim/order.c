@@ -102,6 +102,9 @@ static void require_no_silent_gap(const struct op *lost)
 {
 	const struct node *node = lost->node;
 
+	/* It may have gone to an earlier life of the host. */
+	if (lost->target >= model.nodes + model.host_count && lost->target > node)
+		return;
 	if (!is_alive(lost->target) || lost->target->has_lost_track ||
 	    node->has_removed[lost->peer] || node->refused[lost->peer] > lost->posted)
 		return;

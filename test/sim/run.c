@@ -5,7 +5,7 @@
  */
 #include "test/sim/sim.h"
 
-#define POLLS_MAX 2000000
+#define POLLS_MAX 200000
 #define PATIENCE (3 * TIMEOUT)
 
 static void read_error(struct node *node)

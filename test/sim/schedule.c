@@ -300,7 +300,7 @@ static void draw_streams(void)
 {
 	size_t least = model.len_max / 32 + 64;
 
-	network.capacity = draw_scale(least, 1 << 20);
+	network.capacity = draw_scale(least + WEFT_SEND_MIN, 1 << 20);
 	network.eager_max = PICK(1280, 4000, 65536, 262144);
 	network.piece_max = draw_scale(least, 1 << 19);
 	network.cuts_writes = chance(60);

@@ -93,7 +93,7 @@ struct totals {
 extern struct model model;
 extern struct totals *totals;
 
-#define for_each_op(op) for (struct op * (op) = model.ops; (op) < model.ops + model.op_count; (op)++)
+#define for_each_op(at) for (struct op * (at) = model.ops; (at) < model.ops + model.op_count; (at)++)
 
 static inline size_t host_at(const struct node *node)
 {

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* A process's memory, which may run out, and is listed so that its death can free it. */
 #include <errno.h>
+#include <search.h>
 #include <stdarg.h>
 #include <stdio.h>
 
@@ -14,6 +15,8 @@ struct block {
 	struct process *owner;
 	void *bytes;
 	size_t size;
+	void **tree; /* If it is a key in one. */
+	__compar_fn_t compare;
 };
 
 static struct block *buckets[BUCKETS];
@@ -42,7 +45,11 @@ WRAP(void, free, void *bytes)
 
 static void reclaim(struct resource *resource)
 {
-	__wrap_free(weft_container_of(resource, struct block, resource)->bytes);
+	struct block *block = weft_container_of(resource, struct block, resource);
+
+	if (block->tree)
+		tdelete(block->bytes, block->tree, block->compare);
+	__wrap_free(block->bytes);
 }
 
 static void *list(void *bytes, size_t size)
@@ -116,6 +123,20 @@ WRAP(int, asprintf, char **text, const char *format, ...)
 	va_end(args);
 	list(len < 0 ? NULL : *text, (size_t)len + 1);
 	return len;
+}
+
+/* libc allocates the tree's node where the linker cannot see. */
+WRAP(void *, tsearch, const void *key, void **tree, __compar_fn_t compare)
+{
+	struct block *block = *place_of(key);
+
+	if (!may_allocate())
+		return NULL;
+	if (block) {
+		block->tree = tree;
+		block->compare = compare;
+	}
+	return __real_tsearch(key, tree, compare);
 }
 
 void *sim_alloc(size_t size)

@@ -310,7 +310,7 @@ static bool serve(struct weft_link *link, struct stream *stream)
 		stream->is_blocked = false;
 		weft_channel_ready(&stream->channel);
 	}
-	while (next_news(stream) <= now && !chance(10)) {
+	for (bool more = true; more && next_news(stream) <= now; more = chance(90)) {
 		stream->is_down = weft_list_empty(&stream->input);
 		if (stream->is_down)
 			weft_channel_down(&stream->channel, -stream->error);
