@@ -311,7 +311,9 @@ void peer_serve(struct peer *peer)
 		rendezvous_start_copies(peer);
 		output_flush(peer);
 	}
-	if (peer->state == PEER_REFUSED && weft_list_empty(&peer->wire))
+	/* A caller that missed its refusal would take the end for a failure. */
+	if (peer->state == PEER_REFUSED && weft_list_empty(&peer->wire) &&
+	    peer->channel->settled == peer->channel->taken)
 		peer_disconnect(peer);
 	if (peer->state != PEER_IDLE || peer->users || peer->directed)
 		return;

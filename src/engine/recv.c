@@ -313,9 +313,11 @@ static void fill_buffer(struct station *station, struct receive *buffer, const s
 
 		if (!part || give_stored(&station->inbox->stored[false], stored, part, op))
 			continue;
-		recv_end(part, &envelope, &(struct weft_error){ .err = FI_ENOMEM });
-		if (multi_is_posted(multi)) /* Or a later message would get there first. */
-			multi_retire(buffer, station, NULL);
+		/* The message stays, and no later one may get there first. */
+		if (multi_is_posted(multi))
+			multi_retire(buffer, station, &(struct weft_error){ .err = FI_ENOMEM });
+		receive_free(station, part);
+		multi_put(multi, station);
 	}
 	if (station->ended && multi_is_posted(multi))
 		multi_retire(buffer, station, &(struct weft_error){ .err = FI_ECANCELED });

@@ -34,7 +34,7 @@ static struct zone *zone_open(struct node *owner, struct node *user)
 	size_t len = (model.len_max + 16) & ~(size_t)7;
 	int ret;
 
-	*zone = (struct zone){ .owner = owner, .user = user, .bytes = sim_alloc(len), .len = len };
+	*zone = (struct zone){ .owner = owner, .user = user, .bytes = sim_alloc_raw(len), .len = len };
 	node_enter(owner);
 	ret = fi_mr_reg(owner->domain, zone->bytes, len, FI_REMOTE_READ | FI_REMOTE_WRITE, 0,
 			key_of(zone), 0, &zone->mr, NULL);
@@ -44,7 +44,7 @@ static struct zone *zone_open(struct node *owner, struct node *user)
 		return NULL;
 	}
 	memcpy(zone->bytes, payload_of(OPS_MAX - zone_count++), len);
-	zone->copy = memcpy(sim_alloc(len), zone->bytes, len);
+	zone->copy = memcpy(sim_alloc_raw(len), zone->bytes, len);
 	return zone;
 }
 
@@ -145,7 +145,7 @@ void post_access(struct node *node, size_t peer, uint64_t flags)
 	op->tag = flags & FI_ATOMIC && flags & FI_READ && chance(50);
 	op->zone = zone;
 	op->offset = draw_scale(0, zone->len - len) / step * step;
-	op->expected = memcpy(sim_alloc(len + 1), zone->copy + op->offset, len);
+	op->expected = memcpy(sim_alloc_raw(len), zone->copy + op->offset, len);
 	if (len && !zone->mr) {
 		op->refusal = FI_ENOKEY;
 	} else if (len && chance(5)) {

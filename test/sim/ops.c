@@ -54,7 +54,7 @@ void op_give_buffer(struct op *op, size_t len)
 	size_t at = 0;
 
 	op->len = len;
-	op->buf = memset(sim_alloc(len + GUARD), FILL, len + GUARD);
+	op->buf = memset(sim_alloc_raw(len + GUARD), FILL, len + GUARD);
 	op->iov_count = chance(70) ? 1 : 1 + draw(WEFT_ARRAY_SIZE(op->iov));
 	for (size_t i = 0; i < op->iov_count; at += op->iov[i++].iov_len)
 		op->iov[i] = (struct iovec){ op->buf + at,
@@ -83,7 +83,8 @@ void op_release(struct op *op)
 {
 	if (op->buf) {
 		require(is_untouched(op->buf + op->len, GUARD), "%s has overrun", op_describe(op));
-		explicit_bzero(op->buf, op->len);
+		if (op->kind != OP_RECEIVE)
+			memset(op->buf, 0, op->len);
 	}
 	sim_free(op->buf);
 	sim_free(op->expected);
@@ -115,7 +116,7 @@ void op_end(struct op *op, int err)
 {
 	op->ended = ++model.moment;
 	op->err = err;
-	model.last_end = now;
+	model.last_end = clock_now;
 	++*(err ? &totals->errors : &totals->successes);
 	op_release(op);
 }
@@ -170,7 +171,7 @@ void op_on_entry(struct node *node, const struct fi_cq_err_entry *entry, fi_addr
 {
 	const uint64_t shown = FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC | FI_SEND | FI_READ | FI_WRITE;
 	struct op *op = entry->op_context;
-	uint64_t facts[] = { totals->digest, now, op ? id_of(op) : 0, (uint64_t)entry->err };
+	uint64_t facts[] = { totals->digest, clock_now, op ? id_of(op) : 0, (uint64_t)entry->err };
 
 	totals->digest = weft_hash_bytes(facts, sizeof(facts), entry->len);
 	if (!op) {

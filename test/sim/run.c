@@ -59,31 +59,31 @@ bool run_step(uint64_t limit)
 			continue;
 		due = weft_max(node->stopped_until,
 			       node->is_asleep ? descriptor_due(node->wait_fd) : 0);
-		if (due <= now)
+		if (due <= clock_now)
 			ready[count++] = node;
 		next = weft_min(next, due);
 	}
 	if (count)
 		poll_node(ready[draw(count)]);
 	current = NULL;
-	clock_advance(count ? now + draw(10 * WEFT_USEC) : next);
+	clock_advance(count ? clock_now + draw(10 * WEFT_USEC) : next);
 	return count;
 }
 
 void run_for(uint64_t time)
 {
-	for (uint64_t end = now + time; now < end;)
+	for (uint64_t end = clock_now + time; clock_now < end;)
 		run_step(end);
 }
 
 void run_until(struct op *(*awaited)(void), const char *complaint)
 {
-	uint64_t start = now;
+	uint64_t start = clock_now;
 
 	for (struct op *op; (op = awaited());) {
 		uint64_t deadline = weft_max(start, model.last_end) + PATIENCE;
 
 		for (uint64_t moment = model.moment; moment == model.moment; run_step(deadline))
-			require(now < deadline, "%s: %s", complaint, op_describe(op));
+			require(clock_now < deadline, "%s: %s", complaint, op_describe(op));
 	}
 }

@@ -170,7 +170,7 @@ static void trouble_both_ways(size_t host, size_t other)
 /* Return whether pauses have come to so much that a deadline may pass. */
 static bool pause_for(uint64_t time)
 {
-	plan.calm_at = weft_max(plan.calm_at, now + time);
+	plan.calm_at = weft_max(plan.calm_at, clock_now + time);
 	plan.paused += time;
 	return plan.paused > TIMEOUT / 4;
 }
@@ -186,7 +186,7 @@ static void act_stop(struct node *node)
 	uint64_t time = draw_pause();
 
 	trace("host %zu stops for %.6f s", host_at(node), (double)time / 1e9);
-	node->stopped_until = now + time;
+	node->stopped_until = clock_now + time;
 	if (!pause_for(time))
 		return;
 	plan.is_slow[host_at(node)] = true;
@@ -204,7 +204,7 @@ static void act_silence(struct node *node)
 	model.is_cut_off[host] = chance(10);
 	trace("host %zu: rail %zu is silent for %.6f s", host, rail,
 	      model.is_cut_off[host] ? 1e9 : (double)time / 1e9);
-	interface_silence(host, rail, model.is_cut_off[host] ? NEVER : now + time);
+	interface_silence(host, rail, model.is_cut_off[host] ? NEVER : clock_now + time);
 	if (model.is_cut_off[host] || time >= TIMEOUT)
 		streams_sever(host, rail);
 	if (pause_for(time) || model.is_cut_off[host])
@@ -287,12 +287,12 @@ static void run_actions(void)
 
 		for (size_t lot = draw(total); lot >= bounds[i];)
 			i++;
-		if (is_alive(node) && node->stopped_until <= now)
+		if (is_alive(node) && node->stopped_until <= clock_now)
 			actions[i].run(node);
 		else if (!is_alive(node) && model.node_count < NODES_MAX && chance(30))
 			restart(host);
 		for (size_t steps = draw(eagerness); steps; steps--)
-			run_step(now + network.delay_max);
+			run_step(clock_now + network.delay_max);
 	}
 }
 
@@ -339,7 +339,7 @@ void schedule_run(uint64_t seed)
 {
 	static const char *const stacks[] = { "sim",	     "sim;ofi_rxm", "sim;ofi_rxd",
 					      "sim;ofi_mrail", "sim",	    "sim;ofi_rxm",
-					      "sim;ofi_rxd",   "sim",	    "sim;ofi_rxd;ofi_mrail" };
+					      "sim;ofi_rxd",   "sim",	    "sim;ofi_rxd;ofi_mrail", "sim" };
 	const char *stack = stacks[seed % WEFT_ARRAY_SIZE(stacks)];
 
 	model_start(seed, stack, 0);
@@ -347,7 +347,7 @@ void schedule_run(uint64_t seed)
 	plan.has_datagrams = strstr(stack, "rxd");
 	model.rails = strstr(stack, "mrail") ? PICK(1, 2, 2, 3) : 0;
 	model.host_count = PICK(2, 2, 3, 3, 3, 4, HOSTS_MAX);
-	model.len_max = draw(500) ? PICK(100, 3000, 3000, 20000, 20000, 20000, 150000) : LEN_MAX / 2;
+	model.len_max = draw(1000) ? PICK(100, 3000, 3000, 20000, 20000, 20000, 150000) : LEN_MAX / 2;
 	plan.tags = PICK(0, 1, 3, 7);
 	plan.focus = draw(model.host_count);
 	network.delay_max = PICK(5, 50, 500, 5000) * WEFT_USEC;
@@ -362,7 +362,7 @@ void schedule_run(uint64_t seed)
 	run_actions();
 	for (size_t i = 0; i < model.node_count; i++)
 		model.nodes[i].process.failures_left = 0;
-	run_for(plan.calm_at > now ? plan.calm_at - now : 0);
+	run_for(plan.calm_at > clock_now ? plan.calm_at - clock_now : 0);
 	ending_run();
 	model_end();
 }

@@ -5,13 +5,13 @@
 
 #define COARSE_STEP (4 * WEFT_MSEC)
 
-uint64_t now;
+uint64_t clock_now;
 void (*clock_nap)(uint64_t len);
 static struct weft_loop kernel;
 
 WRAP(int, clock_gettime, clockid_t clock, struct timespec *time)
 {
-	uint64_t shown = clock == CLOCK_MONOTONIC_COARSE ? now - now % COARSE_STEP : now;
+	uint64_t shown = clock == CLOCK_MONOTONIC_COARSE ? clock_now - clock_now % COARSE_STEP : clock_now;
 
 	*time = (struct timespec){ (time_t)(shown / WEFT_SEC), (long)(shown % WEFT_SEC) };
 	return 0;
@@ -38,7 +38,7 @@ uint64_t real_time(void)
 void clock_call(struct weft_timer *timer, uint64_t time)
 {
 	if (time != NEVER && (!timer->due || time < timer->due))
-		weft_timer_start(&kernel, timer, time > now ? time - now : 0);
+		weft_timer_start(&kernel, timer, time > clock_now ? time - clock_now : 0);
 }
 
 void clock_cancel(struct weft_timer *timer)
@@ -56,9 +56,9 @@ void clock_advance(uint64_t time)
 	while (clock_next() <= time) {
 		struct weft_timer *timer = kernel.timers;
 
-		now = timer->due;
+		clock_now = timer->due;
 		clock_cancel(timer);
 		timer->fire(timer);
 	}
-	now = weft_max(now, time);
+	clock_now = weft_max(clock_now, time);
 }

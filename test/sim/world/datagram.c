@@ -4,8 +4,6 @@
 
 #include "test/sim/world/world.h"
 
-#define LATENESS_MAX (300 * WEFT_MSEC)
-
 struct datagram {
 	struct weft_list node;
 	struct weft_timer timer;
@@ -34,13 +32,13 @@ static struct datagram *datagram_of(struct weft_list *node)
 
 static void launch(struct datagram *datagram)
 {
-	if (chance(network.loss) || path_opens(&datagram->from, &datagram->to) > now) {
+	if (chance(network.loss) || path_opens(&datagram->from, &datagram->to) > clock_now) {
 		sim_free(datagram);
 		return;
 	}
 	weft_list_append(&travelling, &datagram->node);
 	clock_call(&datagram->timer,
-		   now + (chance(network.lateness) ? draw_scale(0, LATENESS_MAX) : draw_delay()));
+		   clock_now + (chance(network.lateness) ? draw_scale(0, LATENESS_MAX) : draw_delay()));
 }
 
 static void arrive(struct weft_timer *timer)
@@ -71,7 +69,7 @@ static int send_one(void *impl, const struct weft_op *op)
 	if (ret || chance(network.refusal))
 		return ret ? ret : -FI_EAGAIN;
 	do {
-		struct datagram *datagram = sim_alloc(sizeof(*datagram) + op->len);
+		struct datagram *datagram = sim_alloc_raw(sizeof(*datagram) + op->len);
 
 		*datagram = (struct datagram){
 			.timer.fire = arrive, .from = socket->port.name, .to = to, .len = op->len

@@ -110,7 +110,7 @@ WRAP(int, epoll_wait, int fd, struct epoll_event *events, int most, int timeout)
 
 	require(!timeout, "the library blocks");
 	for (size_t i = 0; i < set->member_count && count < most; i++)
-		if (descriptor_due(set->members[i].fd) <= now)
+		if (descriptor_due(set->members[i].fd) <= clock_now)
 			events[count++] = (struct epoll_event){ EPOLLIN, set->members[i].data };
 	return count;
 }

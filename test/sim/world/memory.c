@@ -7,40 +7,69 @@
 
 #include "test/sim/world/world.h"
 
-#define BUCKETS 16384
+#ifdef __SANITIZE_ADDRESS__
+#define KEEPS_BLOCKS false
+#else
+#define KEEPS_BLOCKS true /* libc's allocator would take a third of the time. */
+#endif
 
 struct block {
 	struct resource resource;
 	struct block *next;
 	struct process *owner;
-	void *bytes;
-	size_t size;
 	void **tree; /* If it is a key in one. */
 	__compar_fn_t compare;
+	size_t size, order; /* The second is 0 if it goes back to libc. */
+	_Alignas(16) char bytes[];
 };
 
-static struct block *buckets[BUCKETS];
+static struct block *kept[64];
 
-static struct block **place_of(const void *bytes)
+void *__real_malloc(size_t size);
+void __real_free(void *bytes);
+
+static struct block *block_of(const void *bytes)
 {
-	struct block **place = &buckets[weft_hash_word((uintptr_t)bytes) % BUCKETS];
-
-	while (*place && (*place)->bytes != bytes)
-		place = &(*place)->next;
-	return place;
+	return weft_container_of(bytes, struct block, bytes);
 }
 
-WRAP(void, free, void *bytes)
+void *sim_alloc_raw(size_t size)
 {
-	struct block **place = place_of(bytes), *block = *place;
+	bool keeps = KEEPS_BLOCKS && !(current && current->is_untracked);
+	size_t order = keeps ? 64 - (size_t)__builtin_clzll(size | 16) : 0;
+	struct block *block = kept[order];
 
-	if (block) {
-		*place = block->next;
-		block->owner->blocks--;
+	if (block)
+		kept[order] = block->next;
+	else
+		block = __real_malloc(sizeof(*block) + (keeps ? (size_t)1 << order : size));
+	require(block, "the simulator has no memory");
+	block->owner = NULL;
+	block->tree = NULL;
+	block->size = size;
+	block->order = order;
+	return block->bytes;
+}
+
+void *sim_alloc(size_t size)
+{
+	return memset(sim_alloc_raw(size), 0, size);
+}
+
+void sim_free(void *bytes)
+{
+	struct block *block = bytes ? block_of(bytes) : NULL;
+
+	if (block && block->owner) {
+		block->owner->bytes -= block->size;
 		weft_list_unlink(&block->resource.node);
+	}
+	if (block && block->order) {
+		block->next = kept[block->order];
+		kept[block->order] = block;
+	} else {
 		__real_free(block);
 	}
-	__real_free(bytes);
 }
 
 static void reclaim(struct resource *resource)
@@ -49,21 +78,7 @@ static void reclaim(struct resource *resource)
 
 	if (block->tree)
 		tdelete(block->bytes, block->tree, block->compare);
-	__wrap_free(block->bytes);
-}
-
-static void *list(void *bytes, size_t size)
-{
-	struct block *block;
-
-	if (!bytes || !current || current->is_untracked)
-		return bytes;
-	block = sim_alloc(sizeof(*block));
-	*block = (struct block){ .owner = current, .bytes = bytes, .size = size };
-	*place_of(bytes) = block;
-	process_hold(&block->resource, "memory", reclaim);
-	current->blocks++;
-	return bytes;
+	sim_free(block->bytes);
 }
 
 bool may_allocate(void)
@@ -83,71 +98,69 @@ bool may_allocate(void)
 
 WRAP(void *, malloc, size_t size)
 {
-	return may_allocate() ? list(__real_malloc(size), size) : NULL;
+	void *bytes = may_allocate() ? sim_alloc_raw(size) : NULL;
+
+	if (bytes && current) {
+		block_of(bytes)->owner = current;
+		current->bytes += size;
+		if (current->is_untracked)
+			weft_list_init(&block_of(bytes)->resource.node);
+		else
+			process_hold(&block_of(bytes)->resource, "memory", reclaim);
+	}
+	return bytes;
+}
+
+WRAP(void, free, void *bytes)
+{
+	sim_free(bytes);
 }
 
 WRAP(void *, calloc, size_t count, size_t size)
 {
-	return may_allocate() ? list(__real_calloc(count, size), count * size) : NULL;
+	void *bytes = __wrap_malloc(count * size);
+
+	return bytes ? memset(bytes, 0, count * size) : NULL;
 }
 
 WRAP(void *, reallocarray, void *old, size_t count, size_t size)
 {
-	struct block *block = *place_of(old);
-	void *bytes;
+	void *bytes = __wrap_malloc(count * size);
 
-	if (old && !block)
-		return __real_reallocarray(old, count, size);
-	bytes = __wrap_malloc(count * size);
 	if (bytes && old) {
-		memcpy(bytes, old, weft_min(block->size, count * size));
-		__wrap_free(old);
+		memcpy(bytes, old, weft_min(block_of(old)->size, count * size));
+		sim_free(old);
 	}
 	return bytes;
 }
 
 WRAP(char *, strdup, const char *text)
 {
-	return may_allocate() ? list(__real_strdup(text), strlen(text) + 1) : NULL;
+	char *copy = __wrap_malloc(strlen(text) + 1);
+
+	return copy ? memcpy(copy, text, strlen(text) + 1) : NULL;
 }
 
 WRAP(int, asprintf, char **text, const char *format, ...)
 {
+	char buf[256];
 	va_list args;
 	int len;
 
-	if (!may_allocate())
-		return -1;
 	va_start(args, format);
-	len = vasprintf(text, format, args);
+	len = vsnprintf(buf, sizeof(buf), format, args);
 	va_end(args);
-	list(len < 0 ? NULL : *text, (size_t)len + 1);
-	return len;
+	require((size_t)len < sizeof(buf), "a text is too long");
+	*text = __wrap_strdup(buf);
+	return *text ? len : -1;
 }
 
-/* libc allocates the tree's node where the linker cannot see. */
+/* libc allocates the tree's node where the linker cannot see. Each key starts a block. */
 WRAP(void *, tsearch, const void *key, void **tree, __compar_fn_t compare)
 {
-	struct block *block = *place_of(key);
-
 	if (!may_allocate())
 		return NULL;
-	if (block) {
-		block->tree = tree;
-		block->compare = compare;
-	}
+	block_of(key)->tree = tree;
+	block_of(key)->compare = compare;
 	return __real_tsearch(key, tree, compare);
-}
-
-void *sim_alloc(size_t size)
-{
-	void *bytes = __real_calloc(1, size);
-
-	require(bytes, "the simulator has no memory");
-	return bytes;
-}
-
-void sim_free(void *block)
-{
-	__real_free(block);
 }

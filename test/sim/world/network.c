@@ -98,7 +98,7 @@ static uint64_t interface_opens(const union weft_addr *addr)
 
 uint64_t path_opens(const union weft_addr *a, const union weft_addr *b)
 {
-	return weft_max(now, weft_max(interface_opens(a), interface_opens(b)));
+	return weft_max(clock_now, weft_max(interface_opens(a), interface_opens(b)));
 }
 
 uint64_t draw_delay(void)

@@ -20,7 +20,7 @@ static struct {
 
 static __attribute__((format(printf, 1, 0))) void write_line(const char *format, va_list args)
 {
-	printf("%10.6f ", (double)(now - START) / 1e9);
+	printf("%10.6f ", (double)(clock_now - START) / 1e9);
 	vprintf(format, args);
 	putchar('\n');
 	fflush(stdout);
@@ -52,7 +52,7 @@ static uint64_t draw_word(void)
 
 size_t draw(size_t bound)
 {
-	return draw_word() % bound;
+	return (size_t)((__uint128_t)draw_word() * bound >> 64);
 }
 
 bool chance(size_t percent)
@@ -101,7 +101,7 @@ WRAP(char *, getenv, const char *name)
 void world_start(uint64_t seed)
 {
 	random_state = weft_hash_word(weft_hash_word(seed));
-	now = START;
+	clock_now = START;
 	variable_count = 0;
 	network_start();
 }

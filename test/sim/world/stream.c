@@ -147,13 +147,13 @@ static void try_call(struct stream *stream)
 	struct port *port = port_find(&stream->peer, false);
 	struct hub *hub = port ? weft_container_of(port, struct hub, port) : NULL;
 
-	if (path_opens(&stream->own, &stream->peer) > now) {
-		clock_call(&stream->timer, now + CALL_INTERVAL);
+	if (path_opens(&stream->own, &stream->peer) > clock_now) {
+		clock_call(&stream->timer, clock_now + CALL_INTERVAL);
 		return;
 	}
 	stream->is_calling = false;
 	if (!hub || !hub->listens) {
-		end_at(stream, now, FI_ECONNREFUSED);
+		end_at(stream, clock_now, FI_ECONNREFUSED);
 		return;
 	}
 	stream->other = stream_new(hub, &stream->peer, &stream->own, stream->timeout);
@@ -184,14 +184,14 @@ static int dial(struct weft_link *link, const union weft_addr *addr, struct weft
 	stream = stream_new(streams_of(link)->hub, &own, addr, link->timeout);
 	stream->channel.link = link;
 	stream->is_calling = true;
-	clock_call(&stream->timer, now + draw_delay());
+	clock_call(&stream->timer, clock_now + draw_delay());
 	*channel = &stream->channel;
 	return 0;
 }
 
 static size_t room_of(const struct stream *stream)
 {
-	if (stream->is_calling || stream->ends_at <= now)
+	if (stream->is_calling || stream->ends_at <= clock_now)
 		return 0;
 	return network.capacity - weft_min(stream->unread, network.capacity);
 }
@@ -203,13 +203,12 @@ static struct segment *launch(struct stream *stream, const struct iovec *iov, si
 	struct segment *segment;
 
 	stream->unread += len;
-	if (stream->is_severed && path_opens(&stream->own, &stream->peer) == now)
+	if (stream->is_severed && path_opens(&stream->own, &stream->peer) == clock_now)
 		end_at(stream, arrival(stream), FI_ECONNRESET);
 	if (!stream->other)
 		return NULL;
-	segment = sim_alloc(sizeof(*segment) + len);
-	segment->arrives = arrival(stream);
-	segment->len = len;
+	segment = sim_alloc_raw(sizeof(*segment) + len);
+	*segment = (struct segment){ .arrives = arrival(stream), .len = len };
 	weft_iov_gather(segment->bytes, iov, count, 0, len);
 	if (network.tamper)
 		network.tamper(segment->bytes, len);
@@ -222,7 +221,7 @@ static void block(struct stream *stream)
 {
 	stream->is_blocked = true;
 	if (room_of(stream))
-		clock_call(&stream->timer, now + draw_delay());
+		clock_call(&stream->timer, clock_now + draw_delay());
 }
 
 static size_t write_some(struct weft_channel *channel, const struct iovec *iov, size_t count)
@@ -310,7 +309,7 @@ static bool serve(struct weft_link *link, struct stream *stream)
 		stream->is_blocked = false;
 		weft_channel_ready(&stream->channel);
 	}
-	for (bool more = true; more && next_news(stream) <= now; more = chance(90)) {
+	for (bool more = true; more && next_news(stream) <= clock_now; more = chance(90)) {
 		stream->is_down = weft_list_empty(&stream->input);
 		if (stream->is_down)
 			weft_channel_down(&stream->channel, -stream->error);
@@ -415,7 +414,7 @@ static int adopt(struct weft_link *link, struct weft_channel *channel)
 {
 	channel->link = link;
 	stream_of(channel)->hub = streams_of(link)->hub;
-	clock_call(&stream_of(channel)->timer, now);
+	clock_call(&stream_of(channel)->timer, clock_now);
 	return may_allocate() ? 0 : -FI_ENOMEM;
 }
 
@@ -447,7 +446,7 @@ static void cut(struct stream *stream, uint64_t time, int error)
 	bool keeps = chance(50);
 
 	weft_list_for_each(node, &stream->input) {
-		keeps &= segment_of(node)->arrives <= now;
+		keeps &= segment_of(node)->arrives <= clock_now;
 		if (!keeps) {
 			weft_list_unlink(node);
 			sim_free(node);
@@ -456,7 +455,7 @@ static void cut(struct stream *stream, uint64_t time, int error)
 	stream->other = NULL;
 	stream->is_severed = true;
 	end_at(stream, time, error);
-	clock_call(&stream->timer, now);
+	clock_call(&stream->timer, clock_now);
 }
 
 void streams_sever(size_t host, size_t rail)
@@ -466,7 +465,7 @@ void streams_sever(size_t host, size_t rail)
 
 		if (!stream->is_calling && rail_of(&stream->own) == rail &&
 		    (host_of(&stream->own) == host || host_of(&stream->peer) == host))
-			cut(stream, now + stream->timeout, FI_ETIMEDOUT);
+			cut(stream, clock_now + stream->timeout, FI_ETIMEDOUT);
 	}
 }
 
@@ -483,8 +482,8 @@ bool stream_reset(size_t host, size_t other_host)
 			chosen = stream;
 	}
 	if (chosen) {
-		cut(chosen->other, now + draw_scale(0, chosen->timeout / 2), FI_ECONNRESET);
-		cut(chosen, now, FI_ECONNRESET);
+		cut(chosen->other, clock_now + draw_scale(0, chosen->timeout / 2), FI_ECONNRESET);
+		cut(chosen, clock_now, FI_ECONNRESET);
 	}
 	return chosen;
 }

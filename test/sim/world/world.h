@@ -13,6 +13,7 @@
 
 #define NEVER UINT64_MAX
 #define RAILS_MAX 3
+#define LATENESS_MAX (300 * WEFT_MSEC)
 
 /* Define the function that takes the place of @name. Makefile.include lists them for the linker. */
 #define WRAP(type, name, ...)            \
@@ -27,7 +28,7 @@ struct process {
 	size_t host;
 	bool is_untracked; /* It never dies, so its memory is not listed. */
 	struct weft_list resources;
-	size_t blocks;
+	size_t bytes;
 	/* After so many allocations, so many fail. */
 	size_t passes_left, failures_left;
 	bool has_run_out;
@@ -64,7 +65,7 @@ struct port {
 
 extern struct process *current; /* NULL while the simulator itself runs. */
 extern struct network network;
-extern uint64_t now;
+extern uint64_t clock_now;
 extern bool tracing;
 
 /* process.c */
@@ -97,7 +98,8 @@ void clock_cancel(struct weft_timer *timer);
 uint64_t clock_next(void);
 void clock_advance(uint64_t time);
 
-/* memory.c: the simulator's own, which is zeroed and never runs out. */
+/* memory.c: the simulator's own, which never runs out. Only the raw kind is not zeroed. */
+void *sim_alloc_raw(size_t size);
 void *sim_alloc(size_t size);
 void sim_free(void *block);
 /* Count an allocation of the current process, and tell whether it succeeds. */
