@@ -277,12 +277,12 @@ static int try_inject(struct peer *peer, const struct weft_op *op)
 	struct transfer *transfer;
 	int ret;
 
-	if (peer->unreported)
-		return take_unreported(peer);
-	if (peer->state != PEER_CONNECTED) {
+	if (peer->state != PEER_CONNECTED && !peer->unreported) {
 		peer->inject_waits = true;
 		connect_start(peer);
 	}
+	if (peer->unreported)
+		return take_unreported(peer);
 	if (peer->state != PEER_CONNECTED)
 		return -FI_EAGAIN;
 	if (op->rx_index >= peer->contexts)

@@ -4,13 +4,14 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/time.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "test/sim/sim.h"
 #include "util/log.h"
 
-#define SECONDS_MAX 120
+#define SECONDS_MAX 30 /* Of processor time. */
 #define FAILURES_MAX 20
 
 static const char usage[] =
@@ -34,6 +35,11 @@ static void log_line(const struct fi_provider *provider, enum fi_log_level level
 	      message);
 }
 
+static void limit_time(void)
+{
+	setitimer(ITIMER_PROF, &(struct itimerval){ .it_value.tv_sec = SECONDS_MAX }, NULL);
+}
+
 /* Return true in the child. In the parent, wait for it. */
 static bool in_child(bool *passed)
 {
@@ -46,7 +52,7 @@ static bool in_child(bool *passed)
 		return true;
 	require(child > 0 && waitpid(child, &status, 0) == child, "cannot start a process");
 	if (WIFSIGNALED(status))
-		printf("%s\n", WTERMSIG(status) == SIGALRM ? "A call does not return" :
+		printf("%s\n", WTERMSIG(status) == SIGPROF ? "A call does not return" :
 							     strsignal(WTERMSIG(status)));
 	*passed = !status;
 	return false;
@@ -54,42 +60,45 @@ static bool in_child(bool *passed)
 
 static int run_seeds(uint64_t first, uint64_t count)
 {
-	uint64_t start = real_time(), failures = 0;
+	uint64_t failures = 0;
 	bool passed = false;
 
 	for (totals->seed = first; !passed && failures < FAILURES_MAX; totals->seed++) {
+		uint64_t before = totals->time;
+
 		if (in_child(&passed)) {
 			for (; totals->seed - first < count; totals->seed++) {
-				alarm(SECONDS_MAX);
+				limit_time();
 				totals->schedules++;
 				schedule_run(totals->seed);
+				totals->time = before + real_time(CLOCK_PROCESS_CPUTIME_ID);
 			}
 			exit(0);
 		}
 		if (!passed)
-			printf("FAIL sim/seed %" PRIu64 ": to replay it, run %s -v %" PRIu64 "\n",
+			printf("FAIL seed %" PRIu64 ": to replay it, run %s -v %" PRIu64 "\n",
 			       totals->seed, program, totals->seed);
 		failures += !passed;
 	}
-	printf("%" PRIu64 " schedules from seed %" PRIu64 " in %.1f s, %" PRIu64 " failed: %" PRIu64
+	printf("%" PRIu64 " schedules from seed %" PRIu64 " in %.1f s of processor time, %" PRIu64 " failed: %" PRIu64
 	       " operations succeeded, %" PRIu64 " ended in an error, %" PRIu64
 	       " processes left; digest %016" PRIx64 "\n",
-	       totals->schedules, first, (double)(real_time() - start) / 1e9, failures,
+	       totals->schedules, first, (double)totals->time / 1e9, failures,
 	       totals->successes, totals->errors, totals->deaths, totals->digest);
 	return failures > 0;
 }
 
-static int run_cases(void)
+static int run_cases(const struct sim_case *at)
 {
 	bool passed = false, all_passed = true;
 
-	for (const struct sim_case *at = rail_cases; at->name; at++) {
+	for (; at->name; at++) {
 		if (in_child(&passed)) {
-			alarm(SECONDS_MAX);
+			limit_time();
 			at->run();
 			exit(0);
 		}
-		printf("%s sim/%s\n", passed ? "PASS" : "FAIL", at->name);
+		printf("%s %s\n", passed ? "PASS" : "FAIL", at->name);
 		all_passed &= passed;
 	}
 	return !all_passed;
@@ -114,7 +123,7 @@ int main(int argc, char **argv)
 	require(totals != MAP_FAILED, "the simulator has no memory");
 	weft_log_redirect(&log);
 	if (argc == 1 && !strcmp(argv[0], "cases"))
-		return run_cases();
+		return run_cases(found_cases) | run_cases(rail_cases);
 	if ((argc == 2 || argc == 3) && !strcmp(argv[0], "peers") && read_number(argv[1], &count) &&
 	    count >= PEERS_MIN && count <= PEERS_MAX) {
 		scale_run(argc == 3 ? argv[2] : "sim", count);

@@ -159,7 +159,7 @@ void require_excuse(const struct op *op, int err)
 
 static void send_on_entry(struct op *op, int err)
 {
-	if (err)
+	if (err && err != op->refusal)
 		require_excuse(op, err);
 	op_end(op, err);
 	if (!err && !op->arrived &&

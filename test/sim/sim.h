@@ -50,13 +50,13 @@ struct op {
 	struct iovec iov[3];
 	size_t iov_count;
 	uint64_t posted, ended, cancelled;
-	int err;
+	int err, refusal; /* The second is an error that it must end with. */
 
 	/* A send's. */
 	struct op *taker;
 	size_t place;	  /* In the taker's buffer. */
 	uint64_t arrived; /* It is known to have by then. */
-	bool is_spoilt;	  /* Its receive has failed. */
+	bool is_spoilt;	  /* Its receive has failed. Of a read: a later write may pass it. */
 
 	/* A receive's. */
 	struct op *claimed;
@@ -65,7 +65,6 @@ struct op {
 	/* An access's. */
 	struct zone *zone;
 	size_t offset, notices;
-	int refusal;	   /* The error that it must end with. */
 	uint8_t *expected; /* Its result, if it has one that is certain. */
 };
 
@@ -87,7 +86,7 @@ struct model {
 
 /* What all the schedules of a run add up to. */
 struct totals {
-	uint64_t seed, schedules, successes, errors, deaths, digest;
+	uint64_t seed, schedules, successes, errors, deaths, digest, time;
 };
 
 extern struct model model;
@@ -189,11 +188,17 @@ void schedule_run(uint64_t seed);
 /* Once the faults have stopped: take every message, and require that all ends. */
 void ending_run(void);
 
-/* rails.c: cases of mrail. The list ends with a NULL name. */
+/* cases.c and rails.c: what is written by hand. Each list ends with a NULL name. */
+#define CASE(name) { #name, name }
 extern const struct sim_case {
 	const char *name;
 	void (*run)(void);
-} rail_cases[];
+} found_cases[], rail_cases[];
+/* Start a world of two nodes. */
+void case_start(uint64_t seed, const char *stack);
+/* Each waits for the last operation, and returns its error. */
+int case_wait(void);
+int case_send(size_t from, size_t to);
 
 /* scale.c */
 #define PEERS_MIN 100

@@ -27,11 +27,11 @@ WRAP(int, nanosleep, const struct timespec *len, struct timespec *left)
 	return 0;
 }
 
-uint64_t real_time(void)
+uint64_t real_time(clockid_t clock)
 {
 	struct timespec time;
 
-	__real_clock_gettime(CLOCK_MONOTONIC, &time);
+	__real_clock_gettime(clock, &time);
 	return (uint64_t)time.tv_sec * WEFT_SEC + (uint64_t)time.tv_nsec;
 }
 

@@ -6,6 +6,8 @@
 #ifndef WEFT_SIM_WORLD_H
 #define WEFT_SIM_WORLD_H
 
+#include <time.h>
+
 #include <weft/link.h>
 #include <weft/net.h>
 
@@ -91,7 +93,7 @@ void process_exit(struct process *process);
 /* clock.c */
 /* Called in place of a sleep of this length, to let the other processes run. */
 extern void (*clock_nap)(uint64_t len);
-uint64_t real_time(void);
+uint64_t real_time(clockid_t clock);
 /* Have @timer fire at @time, unless it will before. */
 void clock_call(struct weft_timer *timer, uint64_t time);
 void clock_cancel(struct weft_timer *timer);

@@ -1,0 +1,135 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Faults that schedules have found. What a seed draws changes with the code, so these are spelt out. */
+#include "test/sim/sim.h"
+
+#define PASSES 8 /* Allocations that a case lets through, at most, before one fails. */
+
+void case_start(uint64_t seed, const char *stack)
+{
+	model_start(seed, stack, strstr(stack, "mrail") ? RAILS_MAX : 0);
+	model.host_count = 2;
+	node_start(0, false);
+	node_start(1, false);
+}
+
+static struct op *last_op(void)
+{
+	return model.ops[model.op_count - 1].ended ? NULL : &model.ops[model.op_count - 1];
+}
+
+int case_wait(void)
+{
+	run_until(last_op, "this never ends");
+	return model.ops[model.op_count - 1].err;
+}
+
+int case_send(size_t from, size_t to)
+{
+	require(post_send(model.hosts[from], to, 8, FI_MSG | FI_COMPLETION, 0), "a send is refused");
+	return case_wait();
+}
+
+static void silence_host_1(void)
+{
+	interface_silence(1, 0, NEVER);
+	trouble_add(ANY_HOST, ANY_HOST, MAY_FAIL | MAY_LOSE);
+}
+
+static void run_out(size_t passes, size_t failures)
+{
+	model.hosts[0]->process.passes_left = passes;
+	model.hosts[0]->process.failures_left = failures;
+}
+
+static void end_by_the_model(void)
+{
+	run_for(WEFT_MSEC);
+	run_out(0, 0);
+	ending_run();
+	model_end();
+}
+
+static void a_receive_from_a_silent_host_fails_after_one_timeout(void)
+{
+	uint64_t began;
+
+	case_start(1, "sim");
+	silence_host_1();
+	began = clock_now;
+	post_receive(model.hosts[0], 1, 8, FI_MSG, 0, 0);
+	require(case_wait() == FI_ETIMEDOUT && clock_now - began < 2 * TIMEOUT, "it took too long");
+	model_end();
+}
+
+static void a_peer_that_missed_the_end_takes_a_new_call(void)
+{
+	case_start(1, "sim;ofi_rxd");
+	require(!case_send(0, 1), "the first send fails");
+	run_for(WEFT_SEC);
+	silence_host_1();
+	require(case_send(0, 1) == FI_ETIMEDOUT, "a send gets through the silence");
+	interface_silence(1, 0, 0);
+	require(!case_send(0, 1), "the next send fails: %s", model.cause);
+	model_end();
+}
+
+/* Host 0 refuses the new host 1 until its next probe, which is seldom by then. */
+static void a_lost_refusal_is_sent_again(void)
+{
+	for (uint64_t seed = 1; seed <= 100; seed++) {
+		case_start(seed, "sim;ofi_rxd");
+		require(!case_send(0, 1), "the first send fails");
+		silence_host_1();
+		node_kill(model.hosts[1]);
+		post_send(model.hosts[0], 1, 8, FI_MSG | FI_COMPLETION, 0);
+		run_for(2 * WEFT_SEC + draw(WEFT_SEC));
+		interface_silence(1, 0, 0);
+		node_start(1, false);
+		network.loss = 20;
+		require(!case_send(1, 0), "its send fails: %s", model.cause);
+		model_end();
+	}
+}
+
+static void a_buffer_without_memory_leaves_the_message_unreported(void)
+{
+	for (size_t i = 0; i < 4 * PASSES; i++) {
+		case_start(i, "sim");
+		post_send(model.hosts[1], 0, 8, FI_MSG | FI_COMPLETION | FI_MATCH_COMPLETE, 0);
+		run_for(WEFT_SEC);
+		run_out(i % PASSES, 1);
+		post_receive(model.hosts[0], ANY_HOST, 1000, FI_MSG | FI_MULTI_RECV, 0, 0);
+		end_by_the_model();
+	}
+}
+
+static void an_inject_to_itself_is_told_of_a_gap(void)
+{
+	case_start(1, "sim");
+	require(post_send(model.hosts[0], 0, 8, FI_MSG, 0), "the first inject is refused");
+	run_out(0, PASSES);
+	run_for(WEFT_MSEC);
+	run_out(0, 0);
+	require(!post_send(model.hosts[0], 0, 9, FI_MSG, 0), "the second follows a lost one");
+	end_by_the_model();
+}
+
+static void rxd_without_memory_blames_no_route(void)
+{
+	for (size_t passes = 0; passes < 2 * PASSES; passes++) {
+		case_start(1, "sim;ofi_rxd");
+		run_out(passes, 2);
+		post_send(model.hosts[0], 1, 8, FI_MSG | FI_COMPLETION, 0);
+		end_by_the_model();
+	}
+}
+
+const struct sim_case found_cases[] = {
+	CASE(a_receive_from_a_silent_host_fails_after_one_timeout),
+	CASE(a_peer_that_missed_the_end_takes_a_new_call),
+	CASE(a_lost_refusal_is_sent_again),
+	CASE(a_buffer_without_memory_leaves_the_message_unreported),
+	CASE(an_inject_to_itself_is_told_of_a_gap),
+	CASE(rxd_without_memory_blames_no_route),
+	{ NULL, NULL },
+};
