@@ -190,8 +190,8 @@ void mrail_on_down(struct weft_channel *channel, int err)
 		mrail->strays_due = true;
 		return;
 	}
-	if (bundle->state <= MRAIL_OPEN || (bundle->error == FI_ECONNRESET &&
-					    err != -FI_ECONNRESET && err != -FI_ECONNREFUSED)) {
+	if (bundle->state <= MRAIL_OPEN ||
+	    (bundle->error == FI_ECONNRESET && err != -FI_ECONNRESET && err != -FI_ECONNREFUSED)) {
 		mrail_fail(bundle, -err, channel->why);
 		bundle->error = -err;
 		bundle->culprit = lane;
@@ -238,7 +238,8 @@ static bool import_names(const struct mrail *mrail, union weft_addr *names)
 	bool are_sockets = info->addr_format != FI_FORMAT_UNSPEC;
 
 	for (size_t i = 1; i < mrail->rail_count; i++) {
-		union weft_sockaddr own = { .addr = mrail->plan.rails[i] }, its = { .addr = names[i] };
+		union weft_sockaddr own = { .addr = mrail->plan.rails[i] },
+				    its = { .addr = names[i] };
 
 		if (weft_addr_import(are_sockets ? weft_sockaddr_format_of(&own) :
 						   weft_layer_addr_format(info),
@@ -350,7 +351,8 @@ void mrail_drop_callers(struct mrail *mrail, bool all)
 	weft_list_for_each(node, &mrail->strays) {
 		struct mrail_lane *lane = weft_container_of(node, struct mrail_lane, stray);
 
-		/* A real caller greets at once, so the one that has been silent longest makes room. */
+		/* A real caller greets at once, so the one that has been silent longest makes room.
+		 */
 		if (all || lane->error || now - lane->since > timeout ||
 		    mrail->stray_count > MRAIL_CALLERS_MAX)
 			lane_free(lane);

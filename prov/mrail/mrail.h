@@ -122,7 +122,8 @@ struct mrail {
 	struct weft_link *rails[MRAIL_RAILS_MAX];
 	size_t rail_count;
 	struct weft_tokens tokens;
-	struct weft_list swept; /* Bundles that wait for a time: to be dropped, end or dial again. */
+	struct weft_list
+		swept; /* Bundles that wait for a time: to be dropped, end or dial again. */
 	struct weft_list strays;
 	size_t stray_count, gathering;
 	struct weft_list due; /* Bundles that the next poll must look at. */

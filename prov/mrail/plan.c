@@ -187,8 +187,8 @@ static int choose_type(struct weft_query *query, struct mrail_plan *plan)
 
 	for (size_t i = 0; i < WEFT_ARRAY_SIZE(types); i++) {
 		struct fi_info *offers = NULL;
-		int ret = weft_layer_offer(&(struct weft_query){ .lower = plan->lower }, types[i], 0,
-					   &offers);
+		int ret = weft_layer_offer(&(struct weft_query){ .lower = plan->lower }, types[i],
+					   0, &offers);
 
 		weft_info_free(offers);
 		plan->type = types[i];
@@ -204,7 +204,8 @@ static int choose_type(struct weft_query *query, struct mrail_plan *plan)
 /* The lower name is a provider's, and may go on to say which layer is to run on it. */
 static int choose_link(struct weft_query *query, struct mrail_plan *plan)
 {
-	const char *lower = query->lower ? query->lower : "tcp;ofi_rxm", *layer = strchr(lower, ';');
+	const char *lower = query->lower ? query->lower : "tcp;ofi_rxm",
+		   *layer = strchr(lower, ';');
 	int ret = 0;
 
 	snprintf(plan->lower, sizeof(plan->lower), "%.*s", (int)strcspn(lower, ";"), lower);
@@ -213,7 +214,8 @@ static int choose_link(struct weft_query *query, struct mrail_plan *plan)
 	else
 		ret = choose_type(query, plan);
 	if (!ret)
-		plan->link = weft_provider_find(plan->type == FI_EP_MSG ? "ofi_rxm" : "ofi_rxd")->link;
+		plan->link =
+			weft_provider_find(plan->type == FI_EP_MSG ? "ofi_rxm" : "ofi_rxd")->link;
 	return ret;
 }
 

@@ -95,7 +95,7 @@ struct rxd {
 	struct weft_buffers small, large;
 	struct weft_tokens tokens;
 	struct weft_list conns;
-	void *routes; /* A tree, of tsearch(3). */
+	void *routes;	      /* A tree, of tsearch(3). */
 	struct weft_list due; /* Channels that the next poll must look at. */
 	struct weft_timer sweep, retry;
 	uint64_t deadline;

@@ -351,7 +351,8 @@ static void admit(struct peer *stranger, struct peer *peer, bool by_alias, uint6
 		welcome(peer, incarnation, contexts);
 		peer->came_by_alias = by_alias;
 	} else {
-		/* If the old channel has ended unheard, as by a reboot, only a write will show it. */
+		/* If the old channel has ended unheard, as by a reboot, only a write will show it.
+		 */
 		if (peer->state == PEER_CONNECTED && !peer->blocked)
 			output_control(peer, (struct frame){ FRAME_ACK, 0, 0 }, NULL);
 		refuse(stranger, FI_EALREADY);

@@ -34,7 +34,9 @@ static struct zone *zone_open(struct node *owner, struct node *user)
 	size_t len = (model.len_max + 16) & ~(size_t)7;
 	int ret;
 
-	*zone = (struct zone){ .owner = owner, .user = user, .bytes = sim_alloc_raw(len), .len = len };
+	*zone = (struct zone){
+		.owner = owner, .user = user, .bytes = sim_alloc_raw(len), .len = len
+	};
 	node_enter(owner);
 	ret = fi_mr_reg(owner->domain, zone->bytes, len, FI_REMOTE_READ | FI_REMOTE_WRITE, 0,
 			key_of(zone), 0, &zone->mr, NULL);
@@ -82,8 +84,14 @@ static ssize_t call_rma(struct op *op)
 	size_t first = chance(70) ? op->len : draw(op->len + 1);
 	struct fi_rma_iov ranges[] = { { op->offset, first, key_of(op->zone) },
 				       { op->offset + first, op->len - first, key_of(op->zone) } };
-	struct fi_msg_rma msg = { op->iov, NULL, op->iov_count, op->node->addrs[op->peer],
-				  ranges,  1U + (first < op->len), op,	id_of(op) };
+	struct fi_msg_rma msg = { op->iov,
+				  NULL,
+				  op->iov_count,
+				  op->node->addrs[op->peer],
+				  ranges,
+				  1U + (first < op->len),
+				  op,
+				  id_of(op) };
 	uint64_t flags = op->flags & ~(FI_RMA | FI_READ | FI_WRITE);
 
 	return (op->flags & FI_READ ? fi_readmsg : fi_writemsg)(op->node->ep, &msg, flags);
@@ -95,8 +103,9 @@ static ssize_t call_atomic(struct op *op)
 	size_t count = op->len / sizeof(uint64_t);
 	struct fi_ioc own = { op->buf, count }, compare = { op->expected, count };
 	struct fi_rma_ioc range = { op->offset, count, key_of(op->zone) };
-	struct fi_msg_atomic msg = { &own,	NULL, 1, op->node->addrs[op->peer], &range, 1,
-				     FI_UINT64, op->tag ? FI_CSWAP : FI_SUM, op, 0 };
+	struct fi_msg_atomic msg = { &own,   NULL, 1,	      op->node->addrs[op->peer],
+				     &range, 1,	   FI_UINT64, op->tag ? FI_CSWAP : FI_SUM,
+				     op,     0 };
 	uint64_t flags = op->flags & ~(FI_ATOMIC | FI_READ | FI_WRITE);
 
 	if (op->tag)
@@ -141,7 +150,8 @@ void post_access(struct node *node, size_t peer, uint64_t flags)
 	op = zone ? op_prepare(node, OP_ACCESS, peer, len) : NULL;
 	if (!op)
 		return;
-	op->flags = flags | FI_COMPLETION | (len <= 512 && flags & FI_WRITE && chance(25) ? FI_INJECT : 0);
+	op->flags = flags | FI_COMPLETION |
+		    (len <= 512 && flags & FI_WRITE && chance(25) ? FI_INJECT : 0);
 	op->tag = flags & FI_ATOMIC && flags & FI_READ && chance(50);
 	op->zone = zone;
 	op->offset = draw_scale(0, zone->len - len) / step * step;

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Faults that schedules have found. What a seed draws changes with the code, so these are spelt out. */
+/* Faults that schedules have found. What a seed draws changes with the code, so these are spelt
+ * out. */
 #include "test/sim/sim.h"
 
 #define PASSES 8 /* Allocations that a case lets through, at most, before one fails. */
@@ -25,7 +26,8 @@ int case_wait(void)
 
 int case_send(size_t from, size_t to)
 {
-	require(post_send(model.hosts[from], to, 8, FI_MSG | FI_COMPLETION, 0), "a send is refused");
+	require(post_send(model.hosts[from], to, 8, FI_MSG | FI_COMPLETION, 0),
+		"a send is refused");
 	return case_wait();
 }
 

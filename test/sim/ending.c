@@ -85,14 +85,16 @@ static struct op *pending(void)
 /* An inject is tried until it goes or fails. */
 static struct op *greet(struct node *node, size_t peer)
 {
-	uint64_t flags = FI_MSG | FI_COMPLETION | FI_DELIVERY_COMPLETE | (chance(30) ? FI_INJECT : 0);
+	uint64_t flags = FI_MSG | FI_COMPLETION | FI_DELIVERY_COMPLETE |
+			 (chance(30) ? FI_INJECT : 0);
 	uint64_t refused = node->refused[peer], deadline = clock_now + 3 * TIMEOUT;
 	struct op *op;
 
-	for (uint64_t wait = network.delay_max; !(op = post_send(node, peer, 0, flags, 0)) &&
-						 refused == node->refused[peer];
+	for (uint64_t wait = network.delay_max;
+	     !(op = post_send(node, peer, 0, flags, 0)) && refused == node->refused[peer];
 	     wait += wait / 2) {
-		require(clock_now < deadline, "an inject from %zu to %zu never goes", host_at(node), peer);
+		require(clock_now < deadline, "an inject from %zu to %zu never goes", host_at(node),
+			peer);
 		run_for(weft_min(wait, TIMEOUT / 50));
 		sweep();
 	}
@@ -110,7 +112,8 @@ static void reconnect(size_t host, size_t peer)
 
 		if (op && !op->err)
 			return;
-		run_for(LATENESS_MAX); /* The network may still tell of the time when it was dead. */
+		run_for(LATENESS_MAX); /* The network may still tell of the time when it was dead.
+					*/
 	}
 	fail("host %zu cannot reach %zu again: %s", host, peer, model.cause);
 }

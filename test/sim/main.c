@@ -80,11 +80,11 @@ static int run_seeds(uint64_t first, uint64_t count)
 			       totals->seed, program, totals->seed);
 		failures += !passed;
 	}
-	printf("%" PRIu64 " schedules from seed %" PRIu64 " in %.1f s of processor time, %" PRIu64 " failed: %" PRIu64
-	       " operations succeeded, %" PRIu64 " ended in an error, %" PRIu64
+	printf("%" PRIu64 " schedules from seed %" PRIu64 " in %.1f s of processor time, %" PRIu64
+	       " failed: %" PRIu64 " operations succeeded, %" PRIu64 " ended in an error, %" PRIu64
 	       " processes left; digest %016" PRIx64 "\n",
-	       totals->schedules, first, (double)totals->time / 1e9, failures,
-	       totals->successes, totals->errors, totals->deaths, totals->digest);
+	       totals->schedules, first, (double)totals->time / 1e9, failures, totals->successes,
+	       totals->errors, totals->deaths, totals->digest);
 	return failures > 0;
 }
 
@@ -113,6 +113,7 @@ int main(int argc, char **argv)
 {
 	static const struct fi_ops_log log = { sizeof(log), log_enabled, NULL, log_line };
 	uint64_t first, count = 1;
+	bool asks;
 
 	program = argv[0];
 	tracing = argc > 1 && !strcmp(argv[1], "-v");
@@ -132,6 +133,8 @@ int main(int argc, char **argv)
 	if ((argc == 1 || (argc == 2 && read_number(argv[1], &count))) &&
 	    read_number(argv[0], &first))
 		return run_seeds(first, count);
-	fprintf(stderr, "%sThere may be %d to %d peers.\n", usage, PEERS_MIN, PEERS_MAX);
-	return 2;
+	asks = argc == 1 && !strcmp(argv[0], "--help");
+	fprintf(asks ? stdout : stderr, "%sThere may be %d to %d peers.\n", usage, PEERS_MIN,
+		PEERS_MAX);
+	return asks ? 0 : 2;
 }

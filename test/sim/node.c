@@ -25,7 +25,8 @@ static void name_rails(size_t host)
 	for (size_t rail = 0; rail < model.rails; rail++) {
 		union weft_sockaddr sa = { .addr = address_of(host, rail, 0) };
 
-		weft_text_add(&text, "%s ", inet_ntop(AF_INET, &sa.in.sin_addr, word, sizeof(word)));
+		weft_text_add(&text, "%s ",
+			      inet_ntop(AF_INET, &sa.in.sin_addr, word, sizeof(word)));
 	}
 	set_variable("FI_OFI_MRAIL_ADDR", "%s", list);
 	set_variable("MPI_LOCALRANKID", "%zu", host);
@@ -57,8 +58,8 @@ static int find_info(const struct node *node, enum fi_threading threading, struc
 	if (!whole)
 		return -FI_ENOMEM;
 	ret = weft_provider_getinfo(network_provider(model.provider),
-				    &(struct weft_request){ .version = API, .hints = whole },
-				    info, &why);
+				    &(struct weft_request){ .version = API, .hints = whole }, info,
+				    &why);
 	weft_info_free(whole);
 	return ret;
 }
@@ -88,8 +89,8 @@ int node_open(struct node *node, enum fi_wait_obj wait_obj, enum fi_threading th
 
 	name_rails(host_at(node));
 	if ((ret = find_info(node, threading, &info)) ||
-	    (ret = weft_fabric_open(network_provider(model.provider), info->fabric_attr->name,
-				    API, &node->fabric, NULL)) ||
+	    (ret = weft_fabric_open(network_provider(model.provider), info->fabric_attr->name, API,
+				    &node->fabric, NULL)) ||
 	    (ret = fi_domain(node->fabric, info, &node->domain, NULL)) ||
 	    (ret = fi_av_open(node->domain, &(struct fi_av_attr){ 0 }, &node->av, NULL)) ||
 	    (ret = fi_cq_open(node->domain, &cq, &node->cq, NULL)) ||
@@ -199,7 +200,8 @@ uint64_t node_figure(struct node *node, const char *name)
 	struct weft_stats_ops *stats;
 
 	node_enter(node);
-	require(!fi_open_ops(&node->ep->fid, WEFT_STATS_OPS, 0, (void **)&stats, NULL), "no figures");
+	require(!fi_open_ops(&node->ep->fid, WEFT_STATS_OPS, 0, (void **)&stats, NULL),
+		"no figures");
 	stats->read(node->ep, note_figure, &figure);
 	require(figure.value != NEVER, "there is no figure %s", name);
 	return figure.value;

@@ -57,8 +57,9 @@ void op_give_buffer(struct op *op, size_t len)
 	op->buf = memset(sim_alloc_raw(len + GUARD), FILL, len + GUARD);
 	op->iov_count = chance(70) ? 1 : 1 + draw(WEFT_ARRAY_SIZE(op->iov));
 	for (size_t i = 0; i < op->iov_count; at += op->iov[i++].iov_len)
-		op->iov[i] = (struct iovec){ op->buf + at,
-					     i + 1 < op->iov_count ? draw(len - at + 1) : len - at };
+		op->iov[i] = (struct iovec){ op->buf + at, i + 1 < op->iov_count ?
+								   draw(len - at + 1) :
+								   len - at };
 }
 
 struct op *op_prepare(struct node *node, enum kind kind, size_t peer, size_t len)
@@ -125,7 +126,8 @@ void trouble_add(size_t from, size_t to, enum trouble trouble)
 {
 	for (size_t a = 0; a < HOSTS_MAX; a++)
 		for (size_t b = 0; b < HOSTS_MAX; b++)
-			if (a != b && (from == ANY_HOST || from == a) && (to == ANY_HOST || to == b))
+			if (a != b && (from == ANY_HOST || from == a) &&
+			    (to == ANY_HOST || to == b))
 				model.trouble[a][b] |= (uint8_t)trouble;
 }
 
@@ -169,7 +171,8 @@ static void send_on_entry(struct op *op, int err)
 
 void op_on_entry(struct node *node, const struct fi_cq_err_entry *entry, fi_addr_t source)
 {
-	const uint64_t shown = FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC | FI_SEND | FI_READ | FI_WRITE;
+	const uint64_t shown = FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC | FI_SEND | FI_READ |
+			       FI_WRITE;
 	struct op *op = entry->op_context;
 	uint64_t facts[] = { totals->digest, clock_now, op ? id_of(op) : 0, (uint64_t)entry->err };
 

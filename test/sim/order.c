@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * Match order and loss, judged on the whole history. The model cannot see when a message arrives, so
- * it holds each match against all that must have come before it, wherever the others fell.
+ * Match order and loss, judged on the whole history. The model cannot see when a message arrives,
+ * so it holds each match against all that must have come before it, wherever the others fell.
  */
 #include "test/sim/sim.h"
 
@@ -77,11 +77,12 @@ static void require_oldest_message(const struct match *match)
 static void require_oldest_receive(const struct match *match)
 {
 	for (struct op *older = model.ops; older < match->receive; older++) {
-		bool was_gone = older->ended && (older->err != FI_ECANCELED ||
-						 older->cancelled < match->moment);
+		bool was_gone = older->ended &&
+				(older->err != FI_ECANCELED || older->cancelled < match->moment);
 
 		if (older->node != match->receive->node || !matches(older, match->message) ||
-		    older->flags & (FI_PEEK | FI_CLAIM) || (!older->ended && !is_alive(older->node)))
+		    older->flags & (FI_PEEK | FI_CLAIM) ||
+		    (!older->ended && !is_alive(older->node)))
 			continue;
 		for_each_op(op)
 			was_gone &= op->taker != older || !precedes(match->message, op);

@@ -77,7 +77,8 @@ static bool is_needed(struct weft_channel *channel)
 	return false;
 }
 
-/* Have host 0's link call host 1 with no engine above it. Return the memory that this takes there. */
+/* Have host 0's link call host 1 with no engine above it. Return the memory that this takes there.
+ */
 static size_t call_often(bool greets, size_t count)
 {
 	static const struct weft_carrier_ops deaf = { .ready = ignore,
@@ -113,7 +114,8 @@ static void callers_that_never_finish_take_bounded_memory(void)
 		interface_silence(1, 2, NEVER);
 		first = call_often(greets, MRAIL_CALLERS_MAX + 8);
 		more = call_often(greets, MRAIL_CALLERS_MAX / 16);
-		require(first > MRAIL_CALLERS_MAX * sizeof(struct mrail_lane), "no caller was kept");
+		require(first > MRAIL_CALLERS_MAX * sizeof(struct mrail_lane),
+			"no caller was kept");
 		require(more < first / 100, "%zu bytes have grown by %zu", first, more);
 		node_kill(model.hosts[0]);
 		model_end();

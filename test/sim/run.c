@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * Who runs next. A node with nothing to read goes to sleep by fi_trywait(), and runs again only when
- * its descriptor says so. So idle time is free, and a lost wake-up is a hang.
+ * Who runs next. A node with nothing to read goes to sleep by fi_trywait(), and runs again only
+ * when its descriptor says so. So idle time is free, and a lost wake-up is a hang.
  */
 #include "test/sim/sim.h"
 
@@ -13,7 +13,8 @@ static void read_error(struct node *node)
 	struct fi_cq_err_entry entry = { .err_data = model.cause,
 					 .err_data_size = sizeof(model.cause) };
 
-	require(fi_cq_readerr(node->cq, &entry, 0) == 1, "an error was announced, and is not there");
+	require(fi_cq_readerr(node->cq, &entry, 0) == 1,
+		"an error was announced, and is not there");
 	model.cause[weft_min(entry.err_data_size, sizeof(model.cause) - 1)] = '\0';
 	if (entry.err == FI_EOVERRUN && node->process.has_run_out)
 		node_kill(node);

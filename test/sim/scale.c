@@ -1,14 +1,14 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * One endpoint that answers very many, each a whole endpoint of its own. Only the server's calls are
- * timed, by the processor time of this thread. They include the simulated network's share.
+ * One endpoint that answers very many, each a whole endpoint of its own. Only the server's calls
+ * are timed, by the processor time of this thread. They include the simulated network's share.
  */
 #include <stdio.h>
 
 #include "test/sim/sim.h"
 
 #define GROUP PEERS_MIN /* Clients that are active at one time. */
-#define MESSAGES 100000
+#define MESSAGES_MIN 20000
 #define TRIES_MAX 10000
 
 struct client {
@@ -59,7 +59,8 @@ static void serve(void)
 	ssize_t count;
 
 	node_enter(&server);
-	while ((count = fi_cq_readfrom(server.cq, entries, WEFT_ARRAY_SIZE(entries), sources)) > 0) {
+	while ((count = fi_cq_readfrom(server.cq, entries, WEFT_ARRAY_SIZE(entries), sources)) >
+	       0) {
 		for (ssize_t i = 0; i < count; i++) {
 			require(!fi_tinject(server.ep, entries[i].op_context, sizeof(uint64_t),
 					    sources[i], 0),
@@ -146,9 +147,9 @@ void scale_run(const char *provider, size_t peers)
 			insert(&server, 1 + open);
 		}
 		contact = exchange(first, count - first, count);
-		in_turn = exchange(0, MESSAGES, count);
+		in_turn = exchange(0, weft_max(count, MESSAGES_MIN), count);
 		printf("%8zu %14.0f %14.0f %14.0f %14zu\n", count, contact, in_turn,
-		       exchange(0, MESSAGES, GROUP), (server.process.bytes - idle) / count);
+		       exchange(0, MESSAGES_MIN, GROUP), (server.process.bytes - idle) / count);
 		fflush(stdout);
 	}
 	close_node(&server);

@@ -266,13 +266,13 @@ static const struct action {
 	void (*run)(struct node *node);
 	size_t weight, presence; /* The second is the percentage of schedules that have it. */
 } actions[] = {
-	{ act_send, 40, 95 },	     { act_receive, 30, 85 },	   { act_wait, 20, 90 },
-	{ act_flood, 3, 30 },	     { act_many_receives, 2, 20 }, { act_multi_receive, 8, 40 },
-	{ act_peek, 15, 40 },	     { act_claim, 8, 60 },	   { act_cancel, 4, 40 },
-	{ act_rma, 25, 50 },	     { act_atomic, 12, 40 },	   { act_fence, 4, 15 },
-	{ act_close_regions, 3, 30 }, { act_remove, 4, 30 },	   { act_stop, 3, 25 },
-	{ act_silence, 2, 15 },	     { act_reset, 4, 20 },	   { act_run_out, 6, 25 },
-	{ act_close, 3, 25 },	     { act_kill, 3, 20 },	   { act_lose_power, 2, 12 },
+	{ act_send, 40, 95 },	      { act_receive, 30, 85 },	    { act_wait, 20, 90 },
+	{ act_flood, 3, 30 },	      { act_many_receives, 2, 20 }, { act_multi_receive, 8, 40 },
+	{ act_peek, 15, 40 },	      { act_claim, 8, 60 },	    { act_cancel, 4, 40 },
+	{ act_rma, 25, 50 },	      { act_atomic, 12, 40 },	    { act_fence, 4, 15 },
+	{ act_close_regions, 3, 30 }, { act_remove, 4, 30 },	    { act_stop, 3, 25 },
+	{ act_silence, 2, 15 },	      { act_reset, 4, 20 },	    { act_run_out, 6, 25 },
+	{ act_close, 3, 25 },	      { act_kill, 3, 20 },	    { act_lose_power, 2, 12 },
 };
 
 static void run_actions(void)
@@ -280,7 +280,8 @@ static void run_actions(void)
 	size_t bounds[WEFT_ARRAY_SIZE(actions)], total = 0, eagerness = PICK(2, 8, 30);
 
 	for (size_t i = 0; i < WEFT_ARRAY_SIZE(actions); i++)
-		bounds[i] = total += chance(actions[i].presence) ? 1 + draw(2 * actions[i].weight) : 0;
+		bounds[i] = total += chance(actions[i].presence) ? 1 + draw(2 * actions[i].weight) :
+								   0;
 	for (size_t left = 10 + draw(70); total && left && model.op_count < DRAWN_OPS_MAX; left--) {
 		size_t host = chance(25) ? plan.focus : draw(model.host_count), i = 0;
 		struct node *node = model.hosts[host];
@@ -337,9 +338,10 @@ static void draw_settings(void)
 
 void schedule_run(uint64_t seed)
 {
-	static const char *const stacks[] = { "sim",	     "sim;ofi_rxm", "sim;ofi_rxd",
-					      "sim;ofi_mrail", "sim",	    "sim;ofi_rxm",
-					      "sim;ofi_rxd",   "sim",	    "sim;ofi_rxd;ofi_mrail", "sim" };
+	static const char *const stacks[] = {
+		"sim",	       "sim;ofi_rxm", "sim;ofi_rxd", "sim;ofi_mrail",	      "sim",
+		"sim;ofi_rxm", "sim;ofi_rxd", "sim",	     "sim;ofi_rxd;ofi_mrail", "sim"
+	};
 	const char *stack = stacks[seed % WEFT_ARRAY_SIZE(stacks)];
 
 	model_start(seed, stack, 0);
@@ -347,7 +349,8 @@ void schedule_run(uint64_t seed)
 	plan.has_datagrams = strstr(stack, "rxd");
 	model.rails = strstr(stack, "mrail") ? PICK(1, 2, 2, 3) : 0;
 	model.host_count = PICK(2, 2, 3, 3, 3, 4, HOSTS_MAX);
-	model.len_max = draw(1000) ? PICK(100, 3000, 3000, 20000, 20000, 20000, 150000) : LEN_MAX / 2;
+	model.len_max = draw(1000) ? PICK(100, 3000, 3000, 20000, 20000, 20000, 150000) :
+				     LEN_MAX / 2;
 	plan.tags = PICK(0, 1, 3, 7);
 	plan.focus = draw(model.host_count);
 	network.delay_max = PICK(5, 50, 500, 5000) * WEFT_USEC;

@@ -92,7 +92,8 @@ struct totals {
 extern struct model model;
 extern struct totals *totals;
 
-#define for_each_op(at) for (struct op * (at) = model.ops; (at) < model.ops + model.op_count; (at)++)
+#define for_each_op(at) \
+	for (struct op * (at) = model.ops; (at) < model.ops + model.op_count; (at)++)
 
 static inline size_t host_at(const struct node *node)
 {
@@ -189,7 +190,10 @@ void schedule_run(uint64_t seed);
 void ending_run(void);
 
 /* cases.c and rails.c: what is written by hand. Each list ends with a NULL name. */
-#define CASE(name) { #name, name }
+#define CASE(name)          \
+	{                   \
+#name, name \
+	}
 extern const struct sim_case {
 	const char *name;
 	void (*run)(void);

@@ -11,7 +11,8 @@ static struct weft_loop kernel;
 
 WRAP(int, clock_gettime, clockid_t clock, struct timespec *time)
 {
-	uint64_t shown = clock == CLOCK_MONOTONIC_COARSE ? clock_now - clock_now % COARSE_STEP : clock_now;
+	uint64_t shown = clock == CLOCK_MONOTONIC_COARSE ? clock_now - clock_now % COARSE_STEP :
+							   clock_now;
 
 	*time = (struct timespec){ (time_t)(shown / WEFT_SEC), (long)(shown % WEFT_SEC) };
 	return 0;

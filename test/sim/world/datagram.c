@@ -38,7 +38,8 @@ static void launch(struct datagram *datagram)
 	}
 	weft_list_append(&travelling, &datagram->node);
 	clock_call(&datagram->timer,
-		   clock_now + (chance(network.lateness) ? draw_scale(0, LATENESS_MAX) : draw_delay()));
+		   clock_now +
+			   (chance(network.lateness) ? draw_scale(0, LATENESS_MAX) : draw_delay()));
 }
 
 static void arrive(struct weft_timer *timer)

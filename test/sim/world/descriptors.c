@@ -122,7 +122,8 @@ WRAP(int, timerfd_create, int clock, int flags)
 
 WRAP(int, timerfd_settime, int fd, int flags, const struct itimerspec *when, struct itimerspec *old)
 {
-	uint64_t due = (uint64_t)when->it_value.tv_sec * WEFT_SEC + (uint64_t)when->it_value.tv_nsec;
+	uint64_t due = (uint64_t)when->it_value.tv_sec * WEFT_SEC +
+		       (uint64_t)when->it_value.tv_nsec;
 
 	find(fd)->due = due ? due : NEVER;
 	return 0;

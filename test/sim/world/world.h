@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * What the library runs on in the simulator: processes, a clock, random numbers, memory, descriptors
- * and a network. The linker sends the library's calls of libc here, so it needs no hook.
+ * What the library runs on in the simulator: processes, a clock, random numbers, memory,
+ * descriptors and a network. The linker sends the library's calls of libc here, so it needs no
+ * hook.
  */
 #ifndef WEFT_SIM_WORLD_H
 #define WEFT_SIM_WORLD_H
