@@ -237,7 +237,7 @@ static void try_all(struct rig *rig, enum verb verb, struct trial *trial)
 	if (check_on_weft()) {
 		require(link_stat(rig, "sent.atomic.messages") >= 2 * tried);
 		if (rig_is_direct(rig))
-			require(link_stat(rig, "posts.atomic"));
+			require_equal(!link_stat(rig, "posts.atomic"), !!trial->shift);
 		else
 			require_equal(link_stat(rig, "received.atomic.bytes"),
 				      link_stat(rig, "sent.atomic.bytes"));
