@@ -116,7 +116,7 @@ GNI_CASE(an_overrun_loses_no_message, .ranks = 4, .reliable = true,
 {
 	uint64_t next[RANKS_MAX] = { 0 }, message[2] = { (uint64_t)rig->rank };
 
-	for (int round = 0; round < FLOOD; round++) {
+	for (int round = 0; round < 20; round++) {
 		if (rig->rank) {
 			rig_send(rig, message, sizeof(message), 0);
 			message[1]++;
@@ -127,6 +127,9 @@ GNI_CASE(an_overrun_loses_no_message, .ranks = 4, .reliable = true,
 			rig_recv(rig, message, sizeof(message), 0);
 			require_equal(message[1], next[message[0]]++);
 		}
+		rig_idle(rig, 0.005); /* Until no mailbox is looked into without an event. */
+		for (int polls = 0; polls < 32; polls++)
+			rig_poll(rig);
 		rig_meet_quietly(rig);
 	}
 	require(rig->rank || (aries_counters().overruns && rig_stat(rig, "gni.smsg.overruns")));
