@@ -39,4 +39,5 @@ include prov/verbs/Makefile.include
 include prov/weft/Makefile.include
 include test/Makefile.include
 include test/aries/Makefile.include
+include test/fuzz/Makefile.include
 include man/Makefile.include

@@ -1,0 +1,87 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* shm, with a peer that writes anything anywhere in the memory that the two share. */
+#include "prov/shm/shm.h"
+#include "src/engine/engine.h"
+#include "test/fuzz/pair.h"
+
+static struct shm_conn *conn_of(struct side *side)
+{
+	struct shm *shm =
+		shm_of(((struct engine *)weft_handle_of(side->ep)->portal->impl)->links[1]);
+
+	for (size_t i = 0; i < shm->conn_room; i++)
+		if (shm->conns[i] && shm->conns[i]->peer_bell)
+			return shm->conns[i];
+	return NULL;
+}
+
+static void write_frame(struct shm_conn *conn, bool as_bytes)
+{
+	uint8_t bytes[FORGED_MAX];
+	size_t len = forge_frame(bytes);
+	struct frame frame = frame_unpack(bytes);
+
+	if (as_bytes)
+		shm_write(&conn->channel, &(struct iovec){ bytes, len }, 1);
+	else
+		shm_send(&conn->channel, frame.control, frame.word0, frame.word1,
+			 bytes + FRAME_HEAD_SIZE, len - FRAME_HEAD_SIZE);
+}
+
+/* Any kind, with any place in the bulk area, and a length that the frame agrees with. */
+static void write_slot(struct shm_conn *conn)
+{
+	struct shm_slot *slot = &conn->tx->slots[conn->tx_position % SHM_SLOTS];
+	uint8_t kind = take_byte(), head[FORGED_MAX];
+	struct frame frame;
+
+	forge_frame(head);
+	frame = frame_unpack(head);
+	slot->control = frame.control;
+	slot->word0 = frame.word0;
+	slot->word1 = frame.word1;
+	slot->far.offset = (uint32_t)take_number();
+	slot->far.len = (uint32_t)(kind & 0x80 ? take_number() : frame_len(frame.control));
+	slot->stamp = shm_stamp(conn->tx_position, kind % 8, (uint8_t)slot->far.len);
+	conn->tx_position += conn->tx_position != conn->tx_limit;
+}
+
+static void scribble(void *start, size_t size)
+{
+	uint8_t how = take_byte();
+	size_t len = how % 2 ? 8 : 4, offset = how / 2 * len % size;
+	uint64_t number = take_number();
+
+	memcpy((char *)start + offset, &number, len);
+}
+
+static void meddle(struct side *side)
+{
+	struct shm_conn *conn = conn_of(side);
+	uint8_t how = take_byte();
+	struct shm_lane *lane;
+
+	if (!conn)
+		return;
+	lane = how & 0x80 ? conn->rx : conn->tx;
+	if (how % 8 < 2)
+		write_frame(conn, how % 2);
+	else if (how % 8 == 2)
+		write_slot(conn);
+	else if (how % 8 == 3)
+		scribble(&conn->tx->slots[(conn->tx_position - 1 - how / 8 % 4) % SHM_SLOTS],
+			 SHM_LINE);
+	else if (how % 8 == 4)
+		scribble((char *)lane + how / 8 % 3 * SHM_APART, 8);
+	else if (how % 8 == 5)
+		scribble((char *)conn->peer_bell + how / 8 % 4 * SHM_APART, 8);
+	else
+		scribble(&lane->jobs[how / 8 % SHM_JOBS], offsetof(struct shm_job, writing));
+	shm_notify(conn);
+}
+
+void fuzz_rings(void)
+{
+	pair_play(&(struct pair_plan){
+		.provider = "shm", .type = FI_EP_RDM, .starts_connected = true, .meddle = meddle });
+}
