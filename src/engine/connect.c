@@ -233,6 +233,10 @@ void connect_recover(struct peer *peer)
 	const char *why = peer->failure.why;
 	int err = peer->failure.err;
 
+	/* If we were too long about our proof, that it hung up says nothing against it. */
+	if (err == FI_ECONNRESET && peer->trial.step == TRIAL_AWAITS_PROOF &&
+	    peer->timer.due <= weft_now())
+		peer->waited = 0;
 	peer_disconnect(peer);
 	if (was == PEER_STRANGER || was == PEER_REFUSED) {
 		peer->engine->strangers -= was == PEER_STRANGER;

@@ -6,8 +6,8 @@
 
 #include <rdma/fi_rma.h>
 
+#include "src/engine/engine.h"
 #include "src/engine/siphash.h"
-#include "src/engine/wire.h"
 #include "test/unit/pipe_link.h"
 #include "test/unit/unit.h"
 #include "util/domain.h"
@@ -325,14 +325,28 @@ static void calls_cross_on_an_awkward_link(void **state)
 	}
 }
 
+static void drive_alone(struct node *node, uint64_t time)
+{
+	for (uint64_t end = weft_now() + time, calls = 0; calls < 10 || weft_now() < end; calls++)
+		fi_cq_read(node->cq, NULL, 0);
+}
+
+/* And it does not run out of patience, however often that happens. */
 static void a_caller_that_is_busy_past_the_deadline_calls_again(void **state)
 {
 	setenv("FI_WEFT_TIMEOUT_MS", "100", 1);
 	pair_open("tcp", meetings[0].caller, meetings[0].called);
 	unsetenv("FI_WEFT_TIMEOUT_MS");
 	speak(caller);
-	for (uint64_t end = weft_now() + 150 * WEFT_MSEC; weft_now() < end;)
-		fi_cq_read(called->cq, NULL, 0);
+	for (int i = 0; i < 3; i++) {
+		drive_alone(called, 0);
+		drive_alone(called, 110 * WEFT_MSEC);
+		drive_alone(caller, 0);
+		drive_alone(caller, 10 * WEFT_MSEC);
+	}
+	assert_int_equal(
+		((struct engine *)weft_handle_of(caller->ep)->portal->impl)->table[0]->waited,
+		WEFT_MSEC);
 	require_heard();
 }
 
