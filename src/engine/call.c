@@ -31,6 +31,11 @@ static void on_call(struct peer *stranger, const void *data, size_t len)
 	union weft_addr own = engine->name;
 
 	cm_of(engine)->names(stranger->channel, &own, &stranger->addr);
+	if (weft_is_zero(&stranger->addr, sizeof(stranger->addr))) {
+		/* No endpoint could be opened with a request that has no address. */
+		peer_fail(stranger, FI_ECONNRESET, "it went away as it called");
+		return;
+	}
 	if (weft_ep_announce_call(engine->ep, stranger, &own, &stranger->addr, data, len)) {
 		connect_refuse(stranger, BACKLOG_FULL, NULL, 0);
 		return;
