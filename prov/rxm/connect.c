@@ -5,8 +5,8 @@
 #include "prov/rxm/rxm.h"
 
 #define EVENTS_PER_POLL 64
-#define CALL_TIME_MAX (60 * WEFT_SEC) /* If one took longer, this end may have been the busy one. \
-				       */
+/* If a call took longer, this end may have been the busy one. */
+#define CALL_TIME_MAX (60 * WEFT_SEC)
 
 const struct weft_setting weft_rxm_call_timeout = {
 	.name = "FI_OFI_RXM_CALL_TIMEOUT_MS",

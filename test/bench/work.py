@@ -11,6 +11,7 @@ import common
 GUEST = Path(__file__).resolve().parent.parent / "rdma/vm"
 NO_GUEST = "status 77:"
 LARGE = 1 << 20
+START = 160  # Messages of rxm, by which both sides have registered their rings.
 
 
 def totals(options: argparse.Namespace, size: int, milliseconds: int) -> Counter[str]:
@@ -29,8 +30,13 @@ def totals(options: argparse.Namespace, size: int, milliseconds: int) -> Counter
 
 def steady(options: argparse.Namespace, size: int) -> Counter[str]:
     """What a long run does beyond a short one, which leaves out the start."""
-    counts = totals(options, size, 6000)
-    counts.subtract(totals(options, size, 1000))
+    milliseconds = 2000
+    while (start := totals(options, size, milliseconds))["messages"] < START:
+        milliseconds *= 2
+        if milliseconds > 32000:
+            raise common.RunFailed("the guest sent next to nothing by verbs")
+    counts = totals(options, size, 3 * milliseconds)
+    counts.subtract(start)
     return counts
 
 
@@ -46,7 +52,8 @@ def report(options: argparse.Namespace) -> bool:
     if min(messages, transfers) <= 0:
         raise common.RunFailed("the guest sent nothing by verbs")
     copied = large["received.rendezvous.bytes"] - large["copied.bytes"]
-    rows = [("posts per 8 B message", small["verbs.posts"] / messages, 1.0),
+    # Flow control now and then takes a post of its own.
+    rows = [("posts per 8 B message", small["verbs.posts"] / messages, 1.005),
             ("signalled sends per 8 B message", small["verbs.signalled"] / messages, 1 / 16),
             ("registrations per 1 MiB message", large["verbs.registrations"] / transfers, 0.0),
             ("copies per 1 MiB message", copied / LARGE / transfers, 0.0)]
