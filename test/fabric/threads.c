@@ -439,7 +439,8 @@ static void carry_past_an_idle_rank(struct rig *rig, int idle)
 	rig_tell(rig, idle, 0);
 }
 
-CHECK_CASE(an_idle_receiver_gets_its_messages, AUTOMATIC, .untagged = true, .reliable = true)
+CHECK_CASE(an_idle_receiver_gets_its_messages, AUTOMATIC, .untagged = true, .reliable = true,
+	   .op_flags = FI_DELIVERY_COMPLETE)
 {
 	carry_past_an_idle_rank(rig, 1);
 }
