@@ -33,7 +33,8 @@ static int make_room(struct weft_av *av, struct weft_query *query)
 
 	if (size == av->table->size)
 		return 0;
-	if (size > limit) {
+	size = weft_min(size, limit);
+	if (size == av->table->size) {
 		weft_query_decline(query, "the vector is full, at %zu addresses", limit);
 		return -FI_ENOSPC;
 	}

@@ -27,10 +27,13 @@ static void report_failure(const struct batch *batch, size_t index, void *contex
 			   const char *why)
 {
 	struct weft_av *av = batch->av;
+	/* Without memory, the count in the last event still tells of it. */
+	struct eq_event *room = av->flags & FI_EVENT ? weft_eq_room() : NULL;
 
 	weft_log_warn(&av->object.log, "cannot insert an address: %s", why);
-	if (av->flags & FI_EVENT)
-		weft_eq_push_error(av->eq, &(struct fi_eq_entry){ &av->fid.fid, context, index },
+	if (room)
+		weft_eq_push_error(av->eq, room,
+				   &(struct fi_eq_entry){ &av->fid.fid, context, index },
 				   &(struct weft_error){ .err = -ret, .cause = why });
 }
 
@@ -54,9 +57,12 @@ static int insert_batch(struct batch *batch, fi_addr_t *indices, uint64_t flags,
 {
 	struct weft_av *av = batch->av;
 	int ret = check_batch(batch, flags, context), inserted = 0;
+	struct eq_event *room = NULL;
 
 	if (ret)
 		return ret;
+	if (av->flags & FI_EVENT && !(room = weft_eq_room()))
+		return -FI_ENOMEM;
 	for (size_t i = 0; i < batch->count; i++) {
 		fi_addr_t index = FI_ADDR_NOTAVAIL;
 		struct weft_query query = { 0 };
@@ -73,9 +79,9 @@ static int insert_batch(struct batch *batch, fi_addr_t *indices, uint64_t flags,
 		if (ret)
 			report_failure(batch, i, context, ret, query.why);
 	}
-	if (!(av->flags & FI_EVENT))
+	if (!room)
 		return inserted;
-	weft_eq_push(av->eq, FI_AV_COMPLETE,
+	weft_eq_push(av->eq, room, FI_AV_COMPLETE,
 		     &(struct fi_eq_entry){ &av->fid.fid, context, (uint64_t)inserted });
 	return 0;
 }

@@ -16,7 +16,7 @@
 #include "util/fork.h"
 
 /* Raise the version with any change to the layout here or in av_table.h, past the first two. */
-#define SHARE_VERSION 1
+#define SHARE_VERSION 2
 #define CAPACITY_MIN ((size_t)1 << 20)
 #define PAGE 4096
 #define TURN_PATIENCE (10 * WEFT_SEC)

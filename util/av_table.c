@@ -22,8 +22,7 @@ static struct weft_av_slot *slot_at(struct weft_av_table *table, size_t index)
 
 static uint32_t *bucket_of(struct weft_av_table *table, const void *addr)
 {
-	return &slot_at(table, weft_hash_bytes(addr, table->addr_len, 0) & (table->size - 1))
-			->bucket;
+	return &slot_at(table, weft_hash_bytes(addr, table->addr_len, 0) % table->size)->bucket;
 }
 
 static void chain(struct weft_av_table *table, uint32_t index)
@@ -39,7 +38,8 @@ size_t weft_av_table_next_size(const struct weft_av_table *table)
 {
 	if (table->gaps || table->end < table->size)
 		return table->size;
-	return weft_max((size_t)2 * table->size, SIZE_MIN);
+	/* Every slot is resident, so doubling would cost the longest addresses 160 bytes each. */
+	return weft_max((size_t)table->size + table->size / 3, SIZE_MIN);
 }
 
 void weft_av_table_rebuild(struct weft_av_table *table, uint32_t size)

@@ -21,7 +21,7 @@ struct weft_av_slot {
 
 struct weft_av_table {
 	uint32_t addr_len;
-	uint32_t size;	    /* Slots that are hashed over: a power of two, or 0. */
+	uint32_t size;	    /* Slots that are hashed over. */
 	uint32_t end;	    /* None from here on has ever been taken. */
 	uint32_t gaps;	    /* How many before the end are free. */
 	uint32_t first_gap; /* None of them is before this. */

@@ -165,8 +165,12 @@ static int cm_shutdown(struct fid_ep *fid, uint64_t flags)
 
 void weft_portal_connected(struct weft_portal *portal, const void *data, size_t len)
 {
+	if (portal->connection.state != WEFT_CONNECTING)
+		return;
 	portal->connection.state = WEFT_ESTABLISHED;
-	weft_eq_push_cm(portal->eq, FI_CONNECTED, &portal->handle.fid.fid, NULL, data, len);
+	weft_eq_push_cm(portal->eq, portal->connection.start, FI_CONNECTED, &portal->handle.fid.fid,
+			NULL, data, len);
+	portal->connection.start = NULL;
 }
 
 void weft_portal_ended(struct weft_portal *portal, const struct weft_error *error)
@@ -177,10 +181,12 @@ void weft_portal_ended(struct weft_portal *portal, const struct weft_error *erro
 		return;
 	portal->connection.state = WEFT_ENDED;
 	if (error)
-		weft_eq_push_error(portal->eq, &(struct fi_eq_entry){ fid, fid->context, 0 },
-				   error);
+		weft_eq_push_error(portal->eq, portal->connection.end,
+				   &(struct fi_eq_entry){ fid, fid->context, 0 }, error);
 	else
-		weft_eq_push_cm(portal->eq, FI_SHUTDOWN, fid, NULL, NULL, 0);
+		weft_eq_push_cm(portal->eq, portal->connection.end, FI_SHUTDOWN, fid, NULL, NULL,
+				0);
+	portal->connection.end = NULL;
 }
 
 const struct fi_ops_cm weft_cm_ops = {

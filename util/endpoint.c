@@ -2,6 +2,7 @@
 /* fi_endpoint() and fi_scalable_ep(). */
 #include <stdlib.h>
 
+#include "util/eq.h"
 #include "util/portal.h"
 
 static int confirm(struct weft_domain *domain, const struct fi_info *info, const void *fid,
@@ -62,7 +63,11 @@ static int open_connected(struct weft_domain *domain, struct fi_info *info, fid_
 	weft_copy(&portal->connection.name, info->src_addr, weft_min(info->src_addrlen, len));
 	weft_copy(&portal->connection.peer, info->dest_addr, weft_min(info->dest_addrlen, len));
 	weft_portal_publish(portal, context);
-	ret = handle ? weft_passive_hand_over(portal, handle) : 0;
+	if (!(portal->connection.start = weft_eq_room()) ||
+	    !(portal->connection.end = weft_eq_room()))
+		ret = -FI_ENOMEM;
+	else if (handle)
+		ret = weft_passive_hand_over(portal, handle);
 	if (ret)
 		fi_close(&portal->handle.fid.fid);
 	else

@@ -2,6 +2,7 @@
 #include <stdalign.h>
 #include <stdlib.h>
 
+#include <weft/ep.h>
 #include <weft/iov.h>
 
 #include "util/domain.h"
@@ -43,19 +44,21 @@ static struct eq_event *oldest_event(struct weft_eq *eq)
 	return weft_list_empty(&eq->events) ? NULL : event_of(eq->events.next);
 }
 
-/* Make an event of @head, with room for @more bytes after it. */
-static struct eq_event *event_new(uint32_t type, const struct fid *subject, const void *head,
-				  size_t len, size_t more)
+struct eq_event *weft_eq_room(void)
 {
-	struct eq_event *event = malloc(sizeof(*event) + len + more);
+	return malloc(sizeof(struct eq_event) +
+		      weft_max(sizeof(struct eq_error),
+			       sizeof(struct fi_eq_cm_entry) + WEFT_CM_DATA_MAX));
+}
 
-	if (!event)
-		return NULL;
+/* Make an event of @head, which @more bytes are to follow. */
+static void event_init(struct eq_event *event, uint32_t type, const struct fid *subject,
+		       const void *head, size_t len, size_t more)
+{
 	*event = (struct eq_event){
 		.subject = subject, .type = type, .least = len, .len = len + more
 	};
 	weft_copy(event->bytes, head, len);
-	return event;
 }
 
 static void event_drop(struct eq_event *event)
@@ -65,49 +68,53 @@ static void event_drop(struct eq_event *event)
 	free(event);
 }
 
-/* With @event NULL, note its loss. */
 static void append(struct weft_eq *eq, struct eq_event *event)
 {
 	weft_lock(&eq->lock);
-	if (event)
-		weft_list_append(&eq->events, &event->node);
-	else
-		eq->overrun = true;
+	weft_list_append(&eq->events, &event->node);
 	weft_unlock(&eq->lock);
 	weft_wait_notify(eq->collector.wait);
 }
 
-void weft_eq_push(struct weft_eq *eq, uint32_t type, const struct fi_eq_entry *entry)
+void weft_eq_push(struct weft_eq *eq, struct eq_event *room, uint32_t type,
+		  const struct fi_eq_entry *entry)
 {
-	append(eq, event_new(type, entry->fid, entry, sizeof(*entry), 0));
+	event_init(room, type, entry->fid, entry, sizeof(*entry), 0);
+	append(eq, room);
 }
 
-void weft_eq_push_error(struct weft_eq *eq, const struct fi_eq_entry *entry,
+void weft_eq_push_error(struct weft_eq *eq, struct eq_event *room, const struct fi_eq_entry *entry,
 			const struct weft_error *error)
 {
 	struct eq_error kept = { .entry = *entry, .err = error->err };
-	struct eq_event *event;
 
 	weft_error_data_keep(&kept.data, error);
-	event = event_new(0, entry->fid, &kept, sizeof(kept), 0);
-	if (event)
-		event->is_error = true;
-	append(eq, event);
+	event_init(room, 0, entry->fid, &kept, sizeof(kept), 0);
+	room->is_error = true;
+	append(eq, room);
 }
 
-void weft_eq_push_cm(struct weft_eq *eq, uint32_t type, struct fid *fid, struct fi_info *info,
-		     const void *data, size_t len)
+void weft_eq_push_cm(struct weft_eq *eq, struct eq_event *room, uint32_t type, struct fid *fid,
+		     struct fi_info *info, const void *data, size_t len)
 {
 	struct fi_eq_cm_entry entry = { fid, info };
-	struct eq_event *event = event_new(type, fid, &entry, sizeof(entry), len);
 
-	if (event) {
-		event->info = info;
-		weft_copy(event->bytes + sizeof(entry), data, len);
-	} else {
-		weft_info_free(info);
-	}
-	append(eq, event);
+	len = weft_min(len, WEFT_CM_DATA_MAX);
+	event_init(room, type, fid, &entry, sizeof(entry), len);
+	room->info = info;
+	weft_copy(room->bytes + sizeof(entry), data, len);
+	append(eq, room);
+}
+
+int weft_eq_announce(struct weft_eq *eq, uint32_t type, struct fid *fid)
+{
+	struct eq_event *room = weft_eq_room();
+
+	if (room)
+		weft_eq_push(eq, room, type, &(struct fi_eq_entry){ fid, fid->context, 0 });
+	else
+		fi_close(fid);
+	return room ? 0 : -FI_ENOMEM;
 }
 
 void weft_eq_forget(struct weft_eq *eq, const struct fid *fid)
@@ -127,7 +134,7 @@ static bool has_news(struct weft_collector *collector, enum weft_asker asker)
 	bool any;
 
 	weft_lock(&eq->lock);
-	any = eq->overrun || !weft_list_empty(&eq->events);
+	any = !weft_list_empty(&eq->events);
 	weft_unlock(&eq->lock);
 	return any;
 }
@@ -136,10 +143,8 @@ static ssize_t take(struct weft_eq *eq, uint32_t *type, void *buf, size_t len, u
 {
 	struct eq_event *event = oldest_event(eq);
 
-	if (event ? event->is_error : eq->overrun)
-		return -FI_EAVAIL;
-	if (!event)
-		return -FI_EAGAIN;
+	if (!event || event->is_error)
+		return event ? -FI_EAVAIL : -FI_EAGAIN;
 	if (len < event->least)
 		return weft_refuse(&eq->collector.object.log, FI_ETOOSMALL,
 				   "the next event needs %zu bytes, not %zu", event->least, len);
@@ -200,9 +205,6 @@ static ssize_t eq_readerr(struct fid_eq *fid, struct fi_eq_err_entry *out, uint6
 		ret = give_error(eq, (void *)event->bytes, out);
 		if (!(flags & FI_PEEK))
 			event_drop(event);
-	} else if (!event && eq->overrun) {
-		ret = give_error(
-			eq, &(struct eq_error){ .entry.fid = &fid->fid, .err = FI_EOVERRUN }, out);
 	}
 	weft_unlock(&eq->lock);
 	return ret;
@@ -223,9 +225,10 @@ static ssize_t eq_write(struct fid_eq *fid, uint32_t type, const void *buf, size
 	if (len > EVENT_MAX || (len && !buf))
 		return weft_refuse(log, FI_EINVAL, "an event needs a buffer of at most %d bytes",
 				   EVENT_MAX);
-	event = event_new(type, NULL, buf, len, 0);
+	event = malloc(sizeof(*event) + len);
 	if (!event)
 		return -FI_ENOMEM;
+	event_init(event, type, NULL, buf, len, 0);
 	append(eq, event);
 	return (ssize_t)len;
 }

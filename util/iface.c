@@ -10,13 +10,16 @@
 #include "util/sockaddr.h"
 
 /* Copy the interface of the first default route in one of the kernel's route tables. */
-static void find_default_route(bool six, char name[IF_NAMESIZE])
+static int find_default_route(bool six, char name[IF_NAMESIZE])
 {
 	FILE *table = fopen(six ? "/proc/net/ipv6_route" : "/proc/net/route", "re");
 	const char *format = six ? "%*s %8s %*s %*s %*s %*s %*s %*s %*s %15s" :
 				   "%15s %*s %*s %*s %*s %*s %*s %8s";
 	char line[256], prefix[9];
 
+	/* A shortage must not pass for a host with no route, and change the interface. */
+	if (!table && (errno == EMFILE || errno == ENFILE || errno == ENOMEM))
+		return weft_log_negative(-errno);
 	while (table && fgets(line, sizeof(line), table)) {
 		int fields = sscanf(line, format, six ? prefix : name, six ? name : prefix);
 
@@ -27,6 +30,7 @@ static void find_default_route(bool six, char name[IF_NAMESIZE])
 found:
 	if (table)
 		fclose(table);
+	return 0;
 }
 
 static bool is_link_local(const union weft_sockaddr *sa)
@@ -109,15 +113,16 @@ int weft_iface_list(struct weft_iface **list, size_t *count)
 	char routed[2][IF_NAMESIZE];
 	struct ifaddrs *all;
 	size_t room = 1;
+	int ret = find_default_route(false, routed[0]);
 
+	if (ret || (ret = find_default_route(true, routed[1])))
+		return ret;
 	if (getifaddrs(&all))
 		return weft_log_negative(-errno);
 	for (struct ifaddrs *entry = all; entry; entry = entry->ifa_next)
 		room++;
 	*list = calloc(room, sizeof(**list));
 	*count = 0;
-	find_default_route(false, routed[0]);
-	find_default_route(true, routed[1]);
 	for (struct ifaddrs *entry = all; entry && *list; entry = entry->ifa_next) {
 		struct weft_iface *iface = &(*list)[*count];
 

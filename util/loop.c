@@ -63,6 +63,11 @@ void weft_loop_expect(struct weft_loop *loop)
 	run_on_next_call(loop);
 }
 
+void weft_loop_nap(struct weft_loop *loop)
+{
+	loop->naps = true;
+}
+
 static void set_pace(struct weft_loop *loop, uint64_t now, uint32_t patience)
 {
 	uint64_t calls = loop->calls_allowed - loop->calls_left;
@@ -138,6 +143,9 @@ int weft_loop_arm(struct weft_loop *loop)
 {
 	uint64_t due = loop->timers ? loop->timers->due : 0;
 
+	if (loop->naps)
+		due = weft_min(due ? due : UINT64_MAX, weft_now() + WEFT_MSEC);
+	loop->naps = false;
 	run_on_next_call(loop); /* Whatever ends the sleep must be seen at once. */
 	return due == loop->alarm_due ? 0 : set_alarm(loop, due);
 }

@@ -18,6 +18,7 @@ struct weft_loop {
 	struct weft_timer *timers; /* A pairing heap. */
 	struct weft_watch alarm;   /* A timerfd, once the endpoint may sleep. */
 	uint64_t alarm_due;
+	bool naps;
 	struct epoll_event *batch; /* The events being handed out. */
 	int batch_count;
 };

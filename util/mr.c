@@ -314,10 +314,9 @@ static int mr_regv(struct fid *fid, const struct iovec *iov, size_t count, uint6
 	}
 	weft_object_publish(&mr->object, &mr->fid.fid, FI_CLASS_MR, &fid_ops, context);
 	*mr_fid = &mr->fid;
-	if (domain->announces_regions)
-		weft_eq_push(domain->eq, FI_MR_COMPLETE,
-			     &(struct fi_eq_entry){ &mr->fid.fid, context, 0 });
-	return 0;
+	return domain->announces_regions ?
+		       weft_eq_announce(domain->eq, FI_MR_COMPLETE, &mr->fid.fid) :
+		       0;
 }
 
 static int mr_reg(struct fid *fid, const void *buf, size_t len, uint64_t access, uint64_t offset,

@@ -116,7 +116,5 @@ int weft_group_join(struct fid_ep *fid, const void *bytes, uint64_t flags, struc
 	}
 	weft_object_hold(&portal->object);
 	*out = &group->fid;
-	weft_eq_push(portal->eq, FI_JOIN_COMPLETE,
-		     &(struct fi_eq_entry){ &group->fid.fid, context, 0 });
-	return 0;
+	return weft_eq_announce(portal->eq, FI_JOIN_COMPLETE, &group->fid.fid);
 }

@@ -61,7 +61,8 @@ int weft_ep_announce_call(struct weft_ep *ep, void *token, const union weft_addr
 			  const union weft_addr *caller, const void *data, size_t len)
 {
 	struct weft_portal *passive = ep->receivers;
-	struct fi_info *info;
+	struct eq_event *room = NULL;
+	struct fi_info *info = NULL;
 	struct call *call;
 
 	if (passive->muted || passive->passive.calls >= passive->passive.backlog)
@@ -69,21 +70,23 @@ int weft_ep_announce_call(struct weft_ep *ep, void *token, const union weft_addr
 				   "a connection request is refused: %zu are waiting (FI_BACKLOG)",
 				   passive->passive.calls);
 	call = malloc(sizeof(*call));
-	if (!call)
-		return -FI_ENOMEM;
-	*call = (struct call){ { FI_CLASS_CONNREQ, NULL, (struct fi_ops *)&call_ops },
-			       passive,
-			       token,
-			       *own,
-			       *caller };
-	info = describe_call(call);
-	if (!info || weft_roster_add(&ep->fabric->handles, &call->fid)) {
+	if (call) {
+		*call = (struct call){ { FI_CLASS_CONNREQ, NULL, (struct fi_ops *)&call_ops },
+				       passive,
+				       token,
+				       *own,
+				       *caller };
+		info = describe_call(call);
+	}
+	if (!info || !(room = weft_eq_room()) ||
+	    weft_roster_add(&ep->fabric->handles, &call->fid)) {
 		weft_info_free(info);
+		free(room);
 		free(call);
-		return -FI_ENOMEM;
+		return weft_refuse(&ep->log, FI_ENOMEM, "no memory for a connection request");
 	}
 	passive->passive.calls++;
-	weft_eq_push_cm(passive->eq, FI_CONNREQ, &passive->handle.fid.fid, info, data, len);
+	weft_eq_push_cm(passive->eq, room, FI_CONNREQ, &passive->handle.fid.fid, info, data, len);
 	return 0;
 }
 

@@ -279,6 +279,10 @@ static int portal_close(struct fid *fid)
 		return ret;
 	silence(portal);
 	weft_eq_forget(portal->eq, fid);
+	if (portal->role == WEFT_ROLE_CONNECTED) {
+		free(portal->connection.start);
+		free(portal->connection.end);
+	}
 	weft_portal_unbind(portal);
 	weft_object_fini(&portal->object);
 	weft_info_free(portal->info);

@@ -84,6 +84,7 @@ struct weft_portal {
 		struct {
 			enum weft_connection_state state;
 			union weft_addr name, peer;
+			struct eq_event *start, *end; /* Room for those events, until they come. */
 		} connection;
 		struct {
 			struct fi_info *answer; /* What each request's fi_info starts from. */

@@ -44,6 +44,9 @@ WEFT_API void weft_loop_close_watch(struct weft_loop *loop, struct weft_watch *w
 /** weft_loop_expect() - Say that a descriptor will be ready soon: look on every progress call. */
 WEFT_API void weft_loop_expect(struct weft_loop *loop);
 
+/** weft_loop_nap() - From arm: sleep a millisecond at most, for work that nothing announces. */
+WEFT_API void weft_loop_nap(struct weft_loop *loop);
+
 /** weft_timer_start() - Fire once, @delay nanoseconds from now, in place of any earlier start. */
 WEFT_API void weft_timer_start(struct weft_loop *loop, struct weft_timer *timer, uint64_t delay);
 

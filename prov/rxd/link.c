@@ -10,7 +10,6 @@
 #define BATCHES_PER_POLL 4
 #define POSTED_BYTES ((size_t)1 << 20)
 #define POSTED_MAX 256
-#define RETRY WEFT_MSEC
 
 const struct weft_setting weft_rxd_timeout = {
 	.name = "FI_OFI_RXD_TIMEOUT_MS",
@@ -118,13 +117,8 @@ static int arm(struct weft_link *link)
 			   conn->state != RXD_OPEN;
 	}
 	if (pending)
-		weft_timer_start(link->loop, &rxd->retry, RETRY);
+		weft_loop_nap(link->loop);
 	return weft_lower_arm(&rxd->lower);
-}
-
-/* It only ends a sleep. */
-static void retry(struct weft_timer *timer)
-{
 }
 
 static void close_link(struct weft_link *link)
@@ -132,7 +126,6 @@ static void close_link(struct weft_link *link)
 	struct rxd *rxd = rxd_of(link);
 
 	weft_timer_stop(link->loop, &rxd->sweep);
-	weft_timer_stop(link->loop, &rxd->retry);
 	if (rxd->ep)
 		fi_close(&rxd->ep->fid);
 	if (rxd->av)
@@ -188,7 +181,6 @@ static int open_link(struct weft_link *link, union weft_addr *name)
 	int ret = weft_lower_open(&rxd->lower, link, FI_EP_DGRAM, name);
 
 	rxd->sweep.fire = rxd_sweep;
-	rxd->retry.fire = retry;
 	weft_list_init(&rxd->conns);
 	weft_list_init(&rxd->due);
 	if (ret || (ret = weft_setting_number(&weft_rxd_timeout, &rxd->deadline)) ||

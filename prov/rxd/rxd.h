@@ -97,7 +97,7 @@ struct rxd {
 	struct weft_list conns;
 	void *routes;	      /* A tree, of tsearch(3). */
 	struct weft_list due; /* Channels that the next poll must look at. */
-	struct weft_timer sweep, retry;
+	struct weft_timer sweep;
 	uint64_t deadline;
 	bool hears_of_loss; /* The lower provider reports hosts and ports that cannot be reached. */
 	uint64_t sent, resent, probes, acks, dropped, doubled, early;

@@ -205,8 +205,9 @@ static void on_request(struct rxm *rxm, struct fi_info *info, uint64_t peer_toke
 	struct rxm_conn *conn = NULL;
 	int ret = peer_token ? conn_open(rxm, info, RXM_ACCEPTING, &conn) : -FI_ECONNREFUSED;
 
-	if (!peer_token)
-		weft_log_warn(&rxm->link.log, "refused a caller: %s", foreign);
+	if (ret)
+		weft_log_warn(&rxm->link.log, "refused a caller: %s",
+			      peer_token ? weft_strerror(ret) : foreign);
 	if (!conn || !conn->ep)
 		fi_reject(rxm->pep, info->handle, &greeting, peer_token ? 0 : sizeof(greeting));
 	weft_info_free(info);

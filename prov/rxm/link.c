@@ -14,7 +14,6 @@
 #define STRAGGLE WEFT_MSEC
 /* The same, if the CQ is never found empty. */
 #define STRAGGLE_BUSY (200 * WEFT_MSEC)
-#define RETRY WEFT_MSEC
 
 static void complete(struct rxm *rxm, struct rxm_op *op, size_t len, int err)
 {
@@ -140,20 +139,14 @@ static int arm(struct weft_link *link)
 
 	rxm->events_due = 0;
 	if (!weft_list_empty(&rxm->due) || !weft_list_empty(&rxm->closed))
-		weft_timer_start(link->loop, &rxm->retry, RETRY);
+		weft_loop_nap(link->loop);
 	return weft_lower_arm(&rxm->lower);
-}
-
-/* It only ends a sleep. */
-static void retry(struct weft_timer *timer)
-{
 }
 
 static void close_link(struct weft_link *link)
 {
 	struct rxm *rxm = rxm_of(link);
 
-	weft_timer_stop(link->loop, &rxm->retry);
 	if (rxm->pep)
 		fi_close(&rxm->pep->fid);
 	if (rxm->shared.ep)
@@ -212,7 +205,6 @@ static int open_link(struct weft_link *link, union weft_addr *name)
 	int ret = weft_lower_open(lower, link, FI_EP_MSG, name);
 
 	rxm->buffers = (struct weft_buffers){ .lower = lower, .size = sizeof(struct rxm_buffer) };
-	rxm->retry.fire = retry;
 	weft_list_init(&rxm->shared.buffers);
 	weft_list_init(&rxm->conns);
 	weft_list_init(&rxm->closed);

@@ -121,7 +121,6 @@ struct rxm {
 	struct weft_tokens tokens;
 	struct weft_list conns, closed;
 	struct weft_list due; /* Connections that the next poll must look at. */
-	struct weft_timer retry;
 	uint64_t events_due;
 	size_t opening; /* Connections that wait for an event. */
 	struct rxm_conn *rings[RXM_RINGS_MAX];

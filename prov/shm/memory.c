@@ -17,8 +17,9 @@ int shm_memory_map(const struct weft_log *log, int fd, size_t size, void **memor
 	struct stat status;
 	void *mapped;
 
-	if (seals < 0 || !(seals & F_SEAL_SHRINK) || fstat(fd, &status) ||
-	    (size_t)status.st_size != size)
+	if ((seals < 0 && errno != EINVAL) || fstat(fd, &status))
+		return weft_log_errno(log, "examining shared memory");
+	if (seals < 0 || !(seals & F_SEAL_SHRINK) || (size_t)status.st_size != size)
 		return weft_refuse(log, EPROTO,
 				   "a peer's shared memory is unsealed or the wrong size");
 	mapped = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);

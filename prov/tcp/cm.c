@@ -42,19 +42,22 @@ static void hang_up(struct weft_channel *channel)
 	shutdown(tcp_conn_of(channel)->watch.fd, SHUT_WR);
 }
 
-static void read_name(int fd, bool own, union weft_addr *name)
+static void read_name(struct weft_channel *channel, bool own, union weft_addr *name)
 {
+	int fd = tcp_conn_of(channel)->watch.fd;
 	union weft_sockaddr sa = { 0 };
 	socklen_t len = sizeof(sa);
 
 	if (!(own ? getsockname(fd, &sa.any, &len) : getpeername(fd, &sa.any, &len)))
 		weft_addr_import(weft_sockaddr_format_of(&sa), name, &sa, len);
+	else if (errno != ENOTCONN)
+		weft_log_errno(&channel->link->log, own ? "getsockname" : "getpeername");
 }
 
 static void names(struct weft_channel *channel, union weft_addr *own, union weft_addr *peer)
 {
-	read_name(tcp_conn_of(channel)->watch.fd, true, own);
-	read_name(tcp_conn_of(channel)->watch.fd, false, peer);
+	read_name(channel, true, own);
+	read_name(channel, false, peer);
 }
 
 const struct weft_link_cm_ops tcp_cm_ops = {

@@ -77,9 +77,9 @@ int tcp_arm(struct weft_link *link)
 	struct tcp *tcp = tcp_of(link);
 
 	tcp->reads_awake = 0;
-	while (tcp->hot_count)
-		if (!chill(tcp->hot[0]))
-			return -FI_EAGAIN;
+	for (size_t i = tcp->hot_count; i--;)
+		if (!chill(tcp->hot[i]))
+			weft_loop_nap(link->loop);
 	return 0;
 }
 
@@ -159,6 +159,11 @@ void tcp_socket_ready(struct weft_watch *watch, uint32_t events)
 		heat(conn);
 }
 
+static void write_again(struct weft_timer *timer)
+{
+	weft_channel_ready(&weft_container_of(timer, struct tcp_conn, retry)->channel);
+}
+
 size_t tcp_write(struct weft_channel *channel, const struct iovec *iov, size_t count)
 {
 	struct msghdr message = { .msg_iov = (struct iovec *)iov, .msg_iovlen = count };
@@ -169,7 +174,10 @@ size_t tcp_write(struct weft_channel *channel, const struct iovec *iov, size_t c
 
 	if (sent < 0 && !is_passing(errno) && !conn->error)
 		conn->error = errno;
-	if (sent != (ssize_t)weft_iov_len(iov, count)) {
+	if (sent < 0 && (errno == ENOMEM || errno == ENOBUFS)) { /* It still polls as writable. */
+		conn->retry.fire = write_again;
+		weft_timer_start(channel->link->loop, &conn->retry, WEFT_MSEC);
+	} else if (sent != (ssize_t)weft_iov_len(iov, count)) {
 		conn->blocked = true;
 		if (!conn->error)
 			conn->error = -rewatch(conn);

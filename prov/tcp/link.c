@@ -30,6 +30,7 @@ static void disconnect(struct weft_channel *channel)
 	struct tcp_conn *conn = tcp_conn_of(channel);
 
 	tcp_unlist_hot(conn);
+	weft_timer_stop(channel->link->loop, &conn->retry);
 	weft_list_remove(&conn->unconfirmed);
 	shutdown(conn->watch.fd, SHUT_WR); /* A forked child may hold the socket too. */
 	weft_loop_close_watch(channel->link->loop, &conn->watch);
@@ -44,7 +45,7 @@ static int conn_open(struct tcp *tcp, int fd, struct weft_channel **channel)
 
 	if (!conn) {
 		close(fd);
-		return -FI_ENOMEM;
+		return weft_refuse(&tcp->link.log, FI_ENOMEM, "no memory for a connection");
 	}
 	conn->channel.link = &tcp->link;
 	conn->watch = (struct weft_watch){ .fd = fd, .ready = tcp_socket_ready };

@@ -13,10 +13,11 @@
 struct tcp_conn {
 	struct weft_channel channel;
 	struct weft_watch watch;
-	bool hot;     /* It is read on every poll, and so is not watched for input. */
-	bool active;  /* It has had input since the last tick. */
-	bool blocked; /* It is watched for room. */
-	int error;    /* From a write. It is reported once the input has been read. */
+	bool hot;		 /* It is read on every poll, and so is not watched for input. */
+	bool active;		 /* It has had input since the last tick. */
+	bool blocked;		 /* It is watched for room. */
+	int error;		 /* From a write. It is reported once the input has been read. */
+	struct weft_timer retry; /* Of a write for which the kernel had no memory. */
 	struct weft_list unconfirmed;
 	uint64_t unconfirmed_since;
 };

@@ -94,16 +94,19 @@ static int arm(void *impl)
 {
 	struct udp *udp = impl;
 	uint32_t input = weft_ep_posted(udp->ep, NULL, NULL, 1) ? EPOLLIN : 0;
-	uint32_t own = (udp->blocked ? EPOLLOUT : 0) | (udp->reports ? EPOLLERR : 0);
+	uint32_t own = (udp->blocked && !udp->starved ? EPOLLOUT : 0) |
+		       (udp->reports ? EPOLLERR : 0);
 
 	if (udp->held_count && !udp->blocked)
 		return -FI_EAGAIN;
+	if (udp->blocked && udp->starved)
+		weft_loop_nap(weft_ep_loop(udp->ep));
 	weft_list_for_each(node, &udp->sockets) {
 		struct udp_socket *sock = socket_of(node);
 
 		if (weft_loop_watch(weft_ep_loop(udp->ep), &sock->watch,
 				    input | (sock == &udp->own ? own : 0)))
-			return -FI_EAGAIN;
+			weft_loop_nap(weft_ep_loop(udp->ep));
 	}
 	return 0;
 }

@@ -25,16 +25,19 @@ static void describe(struct fi_info *info)
 }
 
 /* A longer datagram would go in fragments, and be lost with any one of them. */
-static void fit_to_mtu(struct fi_info *offer, int fd)
+static int fit_to_mtu(struct fi_info *offer, int fd)
 {
 	size_t headers = offer->addr_format == FI_SOCKADDR_IN6 ? IPV6_HEADERS : IPV4_HEADERS;
 	struct ifreq request = { 0 };
 
 	snprintf(request.ifr_name, sizeof(request.ifr_name), "%s", offer->domain_attr->name);
-	if (ioctl(fd, SIOCGIFMTU, &request) || request.ifr_mtu < MTU_MIN) /* It has just gone. */
+	if (ioctl(fd, SIOCGIFMTU, &request) && errno != ENODEV) /* It may just have gone. */
+		return -errno;
+	if (request.ifr_mtu < MTU_MIN)
 		request.ifr_mtu = MTU_MIN;
 	offer->ep_attr->max_msg_size = weft_min((size_t)request.ifr_mtu - headers, PAYLOAD_MAX);
 	offer->tx_attr->inject_size = offer->ep_attr->max_msg_size;
+	return 0;
 }
 
 static int offer(struct weft_query *query, struct fi_info **offers)
@@ -46,10 +49,10 @@ static int offer(struct weft_query *query, struct fi_info **offers)
 	fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
 	if (fd < 0)
 		return -errno;
-	for (struct fi_info *at = *offers; at; at = at->next)
-		fit_to_mtu(at, fd);
+	for (struct fi_info *at = *offers; at && !ret; at = at->next)
+		ret = fit_to_mtu(at, fd);
 	close(fd);
-	return 0;
+	return ret;
 }
 
 static const struct weft_setting *const settings[] = { &weft_udp_iface, NULL };

@@ -46,7 +46,8 @@ static int send_one(struct udp *udp, const struct msghdr *message)
 
 		if (!err || err == EPERM) /* What a firewall drops is lost, as on the way. */
 			return 0;
-		if (err == EAGAIN || err == ENOBUFS || err == ENOMEM)
+		udp->starved = err == ENOBUFS || err == ENOMEM;
+		if (err == EAGAIN || udp->starved)
 			break;
 		if (udp_take_errors(udp))
 			suspect = 0;

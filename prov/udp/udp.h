@@ -34,6 +34,7 @@ struct udp {
 	struct weft_list sockets; /* In the order of their next reads. */
 	bool reports;		  /* The kernel queues errors on the endpoint's own socket. */
 	bool blocked;		  /* The kernel had no room for the sends that are held. */
+	bool starved;		  /* And not in the socket, which therefore polls as writable. */
 	size_t held_count;
 
 	union weft_sockaddr name;

@@ -10,6 +10,7 @@
 /* The codes of a refusal that are not the engine's own. */
 #define REJECTED FI_ECONNABORTED
 #define BACKLOG_FULL FI_EBUSY
+#define RAN_OUT FI_ENOMEM
 
 static const struct weft_error cancelled = { .err = FI_ECANCELED };
 
@@ -29,6 +30,7 @@ static void on_call(struct peer *stranger, const void *data, size_t len)
 {
 	struct engine *engine = stranger->engine;
 	union weft_addr own = engine->name;
+	int ret;
 
 	cm_of(engine)->names(stranger->channel, &own, &stranger->addr);
 	if (weft_is_zero(&stranger->addr, sizeof(stranger->addr))) {
@@ -36,8 +38,9 @@ static void on_call(struct peer *stranger, const void *data, size_t len)
 		peer_fail(stranger, FI_ECONNRESET, "it went away as it called");
 		return;
 	}
-	if (weft_ep_announce_call(engine->ep, stranger, &own, &stranger->addr, data, len)) {
-		connect_refuse(stranger, BACKLOG_FULL, NULL, 0);
+	ret = weft_ep_announce_call(engine->ep, stranger, &own, &stranger->addr, data, len);
+	if (ret) {
+		connect_refuse(stranger, ret == -FI_ECONNREFUSED ? BACKLOG_FULL : RAN_OUT, NULL, 0);
 		return;
 	}
 	weft_timer_stop(&engine->ep->loop, &stranger->timer);
@@ -92,6 +95,8 @@ static void call_adopt(void *impl, struct weft_portal *portal, void *channel)
 	int ret = cm_of(engine)->adopt(engine->links[0], channel);
 
 	if (ret || !give_peer(station, &portal->connection.peer)) {
+		if (!ret)
+			weft_log_warn(&engine->ep->log, "no memory for a caller");
 		engine->links[0]->ops->disconnect(channel);
 		return;
 	}
@@ -156,6 +161,7 @@ static void on_refusal(struct peer *peer, uint64_t code, const void *data, size_
 {
 	const char *why = code == REJECTED     ? "it rejected the connection" :
 			  code == BACKLOG_FULL ? "too many connection requests wait there" :
+			  code == RAN_OUT      ? "it has run out of memory" :
 						 "it is not a passive endpoint";
 
 	if (code == REJECTED)

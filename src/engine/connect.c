@@ -266,8 +266,11 @@ int weft_channel_accept(struct weft_channel *channel)
 
 	if (channel->link->carrier)
 		return channel->link->carrier->accept(channel);
-	if (engine->closing || engine->strangers == STRANGERS_MAX || !(peer = peer_new(engine)))
+	if (engine->closing || engine->strangers == STRANGERS_MAX)
 		return -FI_ENOMEM;
+	peer = peer_new(engine);
+	if (!peer)
+		return weft_refuse(&engine->ep->log, FI_ENOMEM, "no memory for a caller");
 	while (route->link != channel->link)
 		route++;
 	connect_use_channel(peer, route, channel);
@@ -322,7 +325,7 @@ void connect_welcome(struct peer *peer, uint64_t incarnation, const void *payloa
 
 	connect_establish(peer, incarnation);
 	if (!queued)
-		peer_fail(peer, FI_ENOMEM, NULL);
+		peer_fail(peer, FI_ENOMEM, "no memory to welcome it");
 }
 
 static void welcome(struct peer *peer, uint64_t incarnation, uint16_t its_contexts)

@@ -49,8 +49,11 @@ static int engine_arm(void *impl)
 {
 	struct engine *engine = impl;
 
-	if (!weft_list_empty(&engine->todo))
-		return -FI_EAGAIN;
+	weft_list_for_each(node, &engine->todo) {
+		if (!weft_container_of(node, struct peer, todo)->short_of_memory)
+			return -FI_EAGAIN;
+		weft_loop_nap(&engine->ep->loop);
+	}
 	for (size_t i = 0; i < engine->route_count; i++)
 		if (engine->links[i]->ops->arm && engine->links[i]->ops->arm(engine->links[i]))
 			return -FI_EAGAIN;
