@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import common
+import scale
 import startup
 import work
 
@@ -159,6 +160,9 @@ def main() -> int:
                         help="measure the time to a first endpoint, and what an idle plugin adds")
     parser.add_argument("--verbs", action="store_true",
                         help="count the work that verbs does for each message, on Soft-RoCE")
+    parser.add_argument("--scale", action="store_true",
+                        help="measure what each peer, address and message costs among very many")
+    parser.add_argument("--scale-program", help=argparse.SUPPRESS)
     parser.add_argument("--startup-program", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.runs < 3:
@@ -168,6 +172,8 @@ def main() -> int:
     try:
         if options.startup:
             return 0 if startup.report(options) else 1
+        if options.scale:
+            return 0 if scale.report(options) else 1
         if options.verbs:
             return 0 if work.report(options) else 1
         tables = [(first, second, PLUGIN_ROWS)] if options.plugin else [
