@@ -39,7 +39,7 @@ size_t weft_av_table_next_size(const struct weft_av_table *table)
 	if (table->gaps || table->end < table->size)
 		return table->size;
 	/* Every slot is resident, so doubling would cost the longest addresses 160 bytes each. */
-	return weft_max((size_t)table->size + table->size / 3, SIZE_MIN);
+	return weft_max((size_t)table->size + table->size / 2, SIZE_MIN);
 }
 
 void weft_av_table_rebuild(struct weft_av_table *table, uint32_t size)
