@@ -245,11 +245,13 @@ void connect_recover(struct peer *peer)
 	} else if (peer->engine->ep->kind != WEFT_EP_ADDRESSED) {
 		call_recover(peer);
 	} else if (was != PEER_DIALLING) {
+		/* The gap before this connection may not have been told of yet. */
+		bool owed = peer->unreported || (uint64_t)peer->credit != peer->credit_given;
 		/* One context's error tells the others nothing. */
 		bool told = fail_operations(peer, err, why, true) &&
 			    peer->engine->stations->portal->role == WEFT_ROLE_ENDPOINT;
 
-		peer->may_have_lost = !told && (uint64_t)peer->credit != peer->credit_given;
+		peer->may_have_lost = !told && owed;
 	} else if ((err == FI_EALREADY && peer->waited < 2 * peer->engine->timeout) ||
 		   (err == FI_ECONNRESET && peer->waited < HANGUP_PATIENCE)) {
 		back_off(peer, PEER_BACKING_OFF);

@@ -116,6 +116,22 @@ static void an_inject_to_itself_is_told_of_a_gap(void)
 	end_by_the_model();
 }
 
+static void a_gap_outlasts_a_connection_that_nobody_sent_on(void)
+{
+	case_start(1, "sim");
+	trouble_add(ANY_HOST, ANY_HOST, MAY_FAIL | MAY_LOSE);
+	require(!case_send(1, 0), "the first send fails");
+	require(post_send(model.hosts[1], 0, 9, FI_MSG, 0), "an inject is refused");
+	for (int i = 0; i < 2; i++) {
+		require(stream_reset(0, 1), "there is no connection");
+		run_for(TIMEOUT);
+		require(i || !case_send(0, 1), "host 0 cannot call: %s", model.cause);
+		run_for(WEFT_MSEC);
+	}
+	require(case_send(1, 0) == FI_ECONNRESET, "a send follows a lost one");
+	end_by_the_model();
+}
+
 static void rxd_without_memory_blames_no_route(void)
 {
 	for (size_t passes = 0; passes < 2 * PASSES; passes++) {
@@ -132,6 +148,7 @@ const struct sim_case found_cases[] = {
 	CASE(a_lost_refusal_is_sent_again),
 	CASE(a_buffer_without_memory_leaves_the_message_unreported),
 	CASE(an_inject_to_itself_is_told_of_a_gap),
+	CASE(a_gap_outlasts_a_connection_that_nobody_sent_on),
 	CASE(rxd_without_memory_blames_no_route),
 	{ NULL, NULL },
 };
