@@ -4,6 +4,7 @@
 /* How many entries a search may pass before they are worth indexing. */
 #define WALK_MAX 8
 #define KEYS_KEPT 1024
+#define KEYS_PER_BLOCK 32
 #define UNCLASSED MATCH_CLASSES
 
 /*
@@ -20,6 +21,11 @@ struct match_key {
 	uint64_t in_table : 1;
 };
 
+struct match_block {
+	struct match_block *next;
+	struct match_key keys[KEYS_PER_BLOCK];
+};
+
 _Static_assert(sizeof(struct match_key) + 3 * sizeof(void *) <= MATCH_KEY_COST, "a key costs more");
 
 void match_init(struct match_queue *queue)
@@ -28,13 +34,39 @@ void match_init(struct match_queue *queue)
 	weft_list_init(&queue->entries);
 	weft_list_init(&queue->unclassed);
 	weft_hash_init(&queue->table);
-	weft_pool_init(&queue->pool, sizeof(struct match_key), KEYS_KEPT);
 }
 
 void match_fini(struct match_queue *queue)
 {
 	weft_hash_clear(&queue->table);
-	weft_pool_fini(&queue->pool);
+	for (struct match_block *block; (block = queue->blocks); free(block))
+		queue->blocks = block->next;
+	queue->spare = NULL;
+	queue->block_count = 0;
+}
+
+static void put_key(struct match_queue *queue, struct match_key *key)
+{
+	key->next = queue->spare;
+	queue->spare = key;
+}
+
+static struct match_key *get_key(struct match_queue *queue)
+{
+	struct match_block *block = queue->spare ? NULL : malloc(sizeof(*block));
+	struct match_key *key;
+
+	if (block) {
+		block->next = queue->blocks;
+		queue->blocks = block;
+		queue->block_count++;
+		for (size_t i = KEYS_PER_BLOCK; i--;)
+			put_key(queue, &block->keys[i]);
+	}
+	key = queue->spare;
+	if (key)
+		queue->spare = key->next;
+	return key;
 }
 
 static struct match_key *key_in_ring(struct weft_list *node)
@@ -104,7 +136,7 @@ static bool add_key(struct match_queue *queue, struct match_entry *entry, size_t
 	struct match_key *key, *oldest;
 	uint64_t hash;
 
-	key = queue->key_count < queue->key_limit ? weft_pool_get(&queue->pool) : NULL;
+	key = queue->key_count < queue->key_limit ? get_key(queue) : NULL;
 	if (!key)
 		return false;
 	*key = (struct match_key){ .entry = entry, .next = entry->keys };
@@ -150,7 +182,7 @@ static void drop_key(struct match_queue *queue, struct match_key *key)
 		if (class->indexed == &key->entry->node)
 			class->indexed = class->indexed->prev;
 	}
-	weft_pool_put(&queue->pool, key);
+	put_key(queue, key);
 	queue->key_count--;
 	if (queue->key_total)
 		--*queue->key_total;
@@ -167,8 +199,8 @@ void match_unindex(struct match_queue *queue, struct match_entry *entry)
 	if (queue->key_count)
 		return;
 	queue->class_count = 0;
-	if (queue->table.mask >= KEYS_KEPT)
-		weft_hash_clear(&queue->table);
+	if (queue->block_count > KEYS_KEPT / KEYS_PER_BLOCK)
+		match_fini(queue);
 }
 
 static struct match_entry *search_indexed_receives(struct match_queue *queue, uint64_t tag,

@@ -47,11 +47,14 @@ struct match_queue {
 	struct weft_list unclassed; /* Keys of receives for whose class there was no room. */
 	uint64_t next_order;
 	struct weft_hash table;
-	struct weft_pool pool;
+	/* Keys are made in blocks, which go when the last key does. */
+	struct match_block *blocks;
+	size_t block_count;
+	struct match_key *spare;
 };
 
 void match_init(struct match_queue *queue);
-/* The queue must be empty. */
+/* Free the index, which must have no keys. */
 void match_fini(struct match_queue *queue);
 
 static inline bool match_empty(const struct match_queue *queue)
