@@ -2,6 +2,8 @@
 /* Memory regions: a domain's table of keys, and the ranges and rights that each stands for. */
 #include <inttypes.h>
 #include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include "util/cntr.h"
 #include "util/compat.h"
@@ -12,12 +14,19 @@
 /* Capability bits are often passed along with the rights. They mean nothing here. */
 #define HARMLESS_ACCESS (FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC | FI_COLLECTIVE)
 
+/* MADV_POPULATE_*, which older headers lack. */
+#define POPULATE_READ 22
+#define POPULATE_WRITE 23
+/* No memory is this long, so such a region is a stretch of the address space. */
+#define SPARSE_LEN ((size_t)1 << 46)
+
 struct weft_mr {
 	struct fid_mr fid;
 	struct weft_object object;
 	struct weft_domain *domain;
 	struct weft_hash_node node;
-	bool keyed; /* It is in the table, since peers may reach it. */
+	bool keyed;  /* It is in the table, since peers may reach it. */
+	bool sparse; /* Parts of it are not mapped, so each access is tried first. */
 	uint64_t access;
 	uint64_t base; /* The address by which peers know its first byte. */
 	size_t len;
@@ -36,11 +45,23 @@ static struct weft_mr *find_key(struct weft_domain *domain, uint64_t key)
 	return NULL;
 }
 
+/* Ask the kernel whether the access would fault. Before Linux 5.14 it tells only what is mapped. */
+static WEFT_COLD bool would_fault(const struct iovec *iov, uint64_t rights)
+{
+	int advice = rights & FI_REMOTE_WRITE ? POPULATE_WRITE : POPULATE_READ;
+	size_t before = (uintptr_t)iov->iov_base % (size_t)getpagesize();
+	char *page = (char *)iov->iov_base - before;
+
+	if (!madvise(page, before + iov->iov_len, advice))
+		return false;
+	return !madvise(NULL, 0, advice) || msync(page, before + iov->iov_len, MS_ASYNC);
+}
+
 static int add_to_reach(struct weft_reach *reach, struct weft_mr *mr,
 			const struct fi_rma_iov *range, uint64_t rights)
 {
+	size_t i = 0, first = reach->iov_count;
 	uint64_t offset;
-	size_t i = 0;
 
 	if (!mr)
 		return -FI_ENOKEY;
@@ -51,6 +72,9 @@ static int add_to_reach(struct weft_reach *reach, struct weft_mr *mr,
 		return -FI_EFAULT;
 	reach->iov_count += weft_iov_slice(reach->iov + reach->iov_count, mr->iov, mr->iov_count,
 					   offset, range->len);
+	for (; weft_unlikely(mr->sparse) && first < reach->iov_count; first++)
+		if (would_fault(&reach->iov[first], rights))
+			return -FI_EFAULT;
 	while (i < reach->region_count && reach->regions[i] != mr)
 		i++;
 	if (i == reach->region_count)
@@ -298,6 +322,7 @@ static int mr_regv(struct fid *fid, const struct iovec *iov, size_t count, uint6
 	for (size_t i = 0; i < count; i++)
 		mr->iov[i] = iov[i];
 	mr->len = weft_iov_len(iov, count);
+	mr->sparse = mr->len >= SPARSE_LEN || (count && iov->iov_len && !iov->iov_base);
 	mr->base = domain->mr_virtual_addresses && count ? (uintptr_t)iov->iov_base : 0;
 	mr->fid.mem_desc = mr;
 	mr->fid.key = requested_key;

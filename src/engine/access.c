@@ -137,7 +137,7 @@ static WEFT_COLD void end_refused(struct transfer *transfer, uint64_t err)
 		const char *why;
 	} refusals[] = {
 		{ FI_ENOKEY, "it has no region with that key" },
-		{ FI_EFAULT, "the range lies outside its region" },
+		{ FI_EFAULT, "the range lies outside its region, or its memory" },
 		{ FI_EACCES, "its region, or its endpoint, does not allow that access" },
 		{ FI_ENOCQ, "it has no receive CQ for the CQ data" },
 		{ FI_EREMOTEIO, "it refused the operation" },
