@@ -314,6 +314,7 @@ static int endpoint(struct weft_ep *ep)
 	const struct address *name = weft_ep_info(ep)->src_addr;
 	struct weft_route routes[3];
 	size_t count = 0;
+	int ret;
 
 	if (is_allowed("shm"))
 		routes[count++] = (struct weft_route){ weft_provider_find("shm")->link,
@@ -327,7 +328,11 @@ static int endpoint(struct weft_ep *ep)
 		routes[count++] = (struct weft_route){ weft_provider_find("tcp")->link,
 						       offsetof(struct address, tcp),
 						       sizeof(name->tcp), NULL };
-	return weft_engine_open(ep, routes, count);
+	ret = weft_engine_open(ep, routes, count);
+	/* A filter or a limit forbids shared memory for good, so the network has to do. */
+	if ((ret == -EPERM || ret == -FI_ENOSYS || ret == -EFBIG) && count > 1 && is_allowed("shm"))
+		ret = weft_engine_open(ep, routes + 1, count - 1);
+	return ret;
 }
 
 static const struct weft_setting *const settings[] = { &links_setting, NULL };
