@@ -22,7 +22,7 @@
 #include <weft/stats.h>
 
 /* The layouts below belong to this number. The engine refuses a link built with another. */
-#define WEFT_LINK_ABI 4
+#define WEFT_LINK_ABI 5
 
 #define WEFT_WRITE_IOV_MAX 128 /* Entries in one write. */
 #define WEFT_WINDOW_MAX 144    /* Bytes that describe exposed memory. */
@@ -187,6 +187,8 @@ struct weft_link_ops {
 	int (*expose)(struct weft_channel *channel, struct weft_exposure *exposure);
 	/* End the peer's access at once. The channel may be gone. */
 	void (*conceal)(struct weft_link *link, void *handle);
+	/* For a link that gives no handles: have every copy from what it has exposed fail. */
+	void (*recall)(struct weft_channel *channel);
 	/*
 	 * Start a copy, which weft_channel_copied() or a disconnect ends. After an error, now or
 	 * then, the engine asks for the data through the channel.

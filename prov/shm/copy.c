@@ -57,10 +57,16 @@ int shm_expose(struct weft_channel *channel, struct weft_exposure *exposure)
 {
 	size_t len = exposure->iov_count * sizeof(*exposure->iov);
 
-	if (shm_of(channel->link)->copy_disabled)
+	if (shm_of(channel->link)->copy_disabled || shm_load(&shm_conn_of(channel)->tx->closed))
 		return -FI_EOPNOTSUPP;
 	memcpy(exposure->window, exposure->iov, len);
 	return (int)len;
+}
+
+/* The receiver looks at this after each copy. It stays, so later messages are streamed. */
+void shm_recall(struct weft_channel *channel)
+{
+	atomic_store(&shm_conn_of(channel)->tx->closed, 1);
 }
 
 /* Give jobs to the copies that wait for one. */
@@ -294,7 +300,7 @@ static void revoke_job(struct shm_conn *conn, const struct shm_task *task, struc
 
 void shm_copy_revoke(struct shm_conn *conn)
 {
-	atomic_store(&conn->tx->closed, 1);
+	shm_recall(&conn->channel);
 	for (size_t i = 0; i < SHM_JOBS; i++)
 		if (conn->tasks[i].copy)
 			revoke_job(conn, &conn->tasks[i], &conn->rx->jobs[i]);

@@ -67,5 +67,6 @@ const struct weft_link_ops weft_shm_link = {
 	.poll = shm_poll,
 	.arm = shm_arm,
 	.expose = shm_expose,
+	.recall = shm_recall,
 	.copy = shm_copy,
 };

@@ -198,7 +198,18 @@ void call_recover(struct peer *peer)
 	}
 }
 
-/* What was reported sent must still arrive, so the channel lingers, with a peer of its own. */
+void call_serve_orphan(struct peer *orphan)
+{
+	if (!weft_list_empty(&orphan->wire) || orphan->acks_due)
+		return;
+	orphan->hangs_up = false;
+	cm_of(orphan->engine)->hang_up(orphan->channel);
+}
+
+/*
+ * What was reported sent must still arrive, and so must the answers to what the peer has had done
+ * here. So the channel lingers, with a peer of its own.
+ */
 static void leave_to_linger(struct peer *peer)
 {
 	struct engine *engine = peer->engine;
@@ -211,7 +222,35 @@ static void leave_to_linger(struct peer *peer)
 	peer->channel = NULL;
 	orphan->state = PEER_CLOSING;
 	weft_timer_start(&engine->ep->loop, &orphan->timer, engine->linger);
-	cm_of(engine)->hang_up(orphan->channel);
+	orphan->hangs_up = true;
+	if (output_bequeath(peer, orphan))
+		call_serve_orphan(orphan);
+	else
+		peer_fail(orphan, FI_ENOMEM, NULL);
+}
+
+/* Find an orphan that has yet to hang up, but only if no endpoint has a peer. */
+static struct peer *undriven_orphan(struct engine *engine)
+{
+	struct peer *orphan = NULL;
+
+	weft_list_for_each(node, &engine->peers) {
+		struct peer *peer = weft_container_of(node, struct peer, all);
+
+		if (peer->station)
+			return NULL;
+		orphan = peer->hangs_up ? peer : orphan;
+	}
+	return orphan;
+}
+
+void call_await_orphans(struct engine *engine)
+{
+	uint64_t deadline = weft_now() + engine->linger;
+
+	for (struct peer *orphan; (orphan = undriven_orphan(engine)); engine_wait_a_little(engine))
+		if (weft_now() >= deadline)
+			peer_fail(orphan, FI_ETIMEDOUT, NULL);
 }
 
 void call_hang_up(struct station *station)

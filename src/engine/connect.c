@@ -260,6 +260,19 @@ void connect_recover(struct peer *peer)
 	}
 }
 
+/* A real peer says hello at once, so the caller that has been silent longest makes room. */
+static void drop_oldest_stranger(struct engine *engine)
+{
+	weft_list_for_each(node, &engine->peers) {
+		struct peer *peer = weft_container_of(node, struct peer, all);
+
+		if (peer->state == PEER_STRANGER) {
+			peer_fail(peer, FI_ETIMEDOUT, "too many callers have not said hello");
+			return;
+		}
+	}
+}
+
 int weft_channel_accept(struct weft_channel *channel)
 {
 	struct engine *engine = channel->link->ep->impl;
@@ -268,11 +281,13 @@ int weft_channel_accept(struct weft_channel *channel)
 
 	if (channel->link->carrier)
 		return channel->link->carrier->accept(channel);
-	if (engine->closing || engine->strangers == STRANGERS_MAX)
+	if (engine->closing)
 		return -FI_ENOMEM;
 	peer = peer_new(engine);
 	if (!peer)
 		return weft_refuse(&engine->ep->log, FI_ENOMEM, "no memory for a caller");
+	if (engine->strangers >= STRANGERS_MAX)
+		drop_oldest_stranger(engine);
 	while (route->link != channel->link)
 		route++;
 	connect_use_channel(peer, route, channel);

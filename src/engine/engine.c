@@ -75,12 +75,9 @@ static bool is_owed(struct peer *peer)
 {
 	if (peer->state != PEER_CLOSING)
 		return false;
-	weft_list_for_each(node, &peer->wire) {
-		enum frame_kind kind = frame_kind(transfer_of(node)->frame.control);
-
-		if (kind == FRAME_ACK || kind == FRAME_TAKEN || kind == FRAME_RESULT)
+	weft_list_for_each(node, &peer->wire)
+		if (frame_is_answer(transfer_of(node)->frame.control))
 			return true;
-	}
 	return peer->acks_due || (peer->link->flushed && !peer->link->flushed(peer->channel));
 }
 
@@ -96,6 +93,15 @@ static void drop_connection(struct peer *peer)
 {
 	peer_disconnect(peer);
 	peer_fail_operations(peer, FI_ECANCELED, NULL, true);
+}
+
+void engine_wait_a_little(struct engine *engine)
+{
+	weft_unlock(engine->ep->lock); /* Other endpoints may share it. */
+	nanosleep(&(struct timespec){ .tv_nsec = LINGER_NAP_NS }, NULL);
+	weft_lock(engine->ep->lock);
+	weft_loop_expect(&engine->ep->loop);
+	engine_progress(engine);
 }
 
 /* Input is read and dropped meanwhile, so two endpoints that close at once do not stall. */
@@ -118,11 +124,7 @@ static void linger(struct engine *engine)
 				"closing with data that a peer has not taken (FI_WEFT_LINGER_MS)");
 			return;
 		}
-		weft_unlock(engine->ep->lock); /* Other endpoints may share it. */
-		nanosleep(&(struct timespec){ .tv_nsec = LINGER_NAP_NS }, NULL);
-		weft_lock(engine->ep->lock);
-		weft_loop_expect(&engine->ep->loop);
-		engine_progress(engine);
+		engine_wait_a_little(engine);
 	}
 }
 

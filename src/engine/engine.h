@@ -5,6 +5,13 @@
 
 #include "src/engine/state.h"
 
+/* Oldest first, as far as the lists can tell. */
+#define TRANSFER_LISTS(peer)                                                            \
+	{                                                                               \
+		&(peer)->settling, &(peer)->unacked, &(peer)->waiting, &(peer)->copies, \
+			&(peer)->bulk, &(peer)->wire, &(peer)->sends                    \
+	}
+
 static inline struct transfer *transfer_of(struct weft_list *node)
 {
 	return weft_container_of(node, struct transfer, node);
@@ -48,6 +55,11 @@ static inline bool transfer_is_send(const struct transfer *transfer)
 
 /* engine.c: progress, and the endpoint's life. */
 void engine_serve(struct engine *engine);
+/* For a close that has to wait: let go of the lock for a moment, and make progress. */
+void engine_wait_a_little(struct engine *engine);
+
+/* abandon.c: let go of the buffers of a context that closes. */
+void abandon_portal(struct engine *engine, const struct weft_portal *portal);
 
 /* station.c: stations, their inboxes, and the life of portals. */
 void station_init(struct station *station, struct engine *engine, struct weft_portal *portal);
@@ -91,8 +103,6 @@ void peer_disconnect(struct peer *peer);
  * channel. Return whether any send was among them.
  */
 bool peer_fail_operations(struct peer *peer, int err, const char *why, bool receives_too);
-/* Drop what is under way for a context that closes. If that needs it, the connection ends. */
-void peer_drop_portal(struct peer *peer, const struct weft_portal *portal);
 void peer_serve(struct peer *peer);
 void peer_free(struct peer *peer);
 /* Write "peer ADDRESS (LINK): WHY", in at most WEFT_ERR_DATA_MAX bytes. */
@@ -143,6 +153,10 @@ void key_forget(struct peer *peer);
 extern const struct weft_cm_ops call_ops;
 void call_on_frame(struct peer *peer, struct frame frame, const void *payload);
 void call_recover(struct peer *peer);
+/* End a lingering connection, once it has written all that it owes. */
+void call_serve_orphan(struct peer *orphan);
+/* With its last connection closed, nothing drives a hub. So it must write what it owes now. */
+void call_await_orphans(struct engine *engine);
 void call_hang_up(struct station *station);
 
 /* transfer.c: transfers and their ids. */
@@ -178,6 +192,8 @@ void output_flush(struct peer *peer);
 void output_await_settling(struct transfer *transfer);
 /* End the sends that the link has settled. */
 void output_end_settled(struct peer *peer);
+/* Give @heir a copy of the answers that @peer has yet to write. False without memory. */
+bool output_bequeath(struct peer *peer, struct peer *heir);
 void output_on_ack(struct peer *peer, struct frame frame);
 
 /* input.c: from a channel to the protocols. */

@@ -145,6 +145,46 @@ static size_t describe(struct transfer *transfer, size_t skip, struct iovec *iov
 				      transfer->offset + skip, transfer->piece - skip);
 }
 
+/* Queue a copy of a frame's bytes from @skip on. It counts as an answer, whatever it is. */
+static bool copy_frame(struct transfer *transfer, size_t skip, struct peer *heir)
+{
+	struct transfer *copy = transfer_new(heir, STAGE_CONTROL);
+	struct iovec iov[WEFT_IOV_MAX + 1];
+	size_t count = describe(transfer, skip, iov), len = weft_iov_len(iov, count);
+
+	if (!copy)
+		return false;
+	if (!transfer_own_data(copy, len)) {
+		transfer_free(copy);
+		return false;
+	}
+	weft_iov_gather(copy->copy.iov_base, iov, count, 0, len);
+	copy->frame.control = FRAME_ACK;
+	copy->head_len = 0;
+	copy->piece = len;
+	weft_list_append(&heir->wire, &copy->node);
+	return true;
+}
+
+/* A frame that has begun must be finished before any answer can follow it. */
+bool output_bequeath(struct peer *peer, struct peer *heir)
+{
+	size_t skip = peer->wire_offset;
+	bool owes = peer->acks_due;
+
+	weft_list_for_each(node, &peer->wire)
+		owes |= frame_is_answer(transfer_of(node)->frame.control);
+	weft_list_for_each(node, &peer->wire) {
+		if (owes && (skip || frame_is_answer(transfer_of(node)->frame.control)) &&
+		    !copy_frame(transfer_of(node), skip, heir))
+			return false;
+		skip = 0;
+	}
+	heir->acks_due = peer->acks_due;
+	heir->blocked = peer->blocked;
+	return true;
+}
+
 /* Write up to @frames of the wire in one call. Return whether the link took them all. */
 static bool write_frames(struct peer *peer, size_t frames)
 {
@@ -188,7 +228,7 @@ static bool send_frame(struct peer *peer)
 	const void *payload = transfer->head + FRAME_HEAD_SIZE;
 	size_t len = frame_len(frame.control);
 
-	if (peer->wire_offset || len > peer->link->send_max ||
+	if (peer->wire_offset || !transfer->head_len || len > peer->link->send_max ||
 	    (transfer->piece && (transfer->data_count != 1 || transfer->piece != len)))
 		return write_frames(peer, 1);
 	if (transfer->piece)

@@ -8,13 +8,6 @@
 
 #include "src/engine/engine.h"
 
-/* Oldest first, as far as the lists can tell. */
-#define TRANSFER_LISTS(peer)                                                            \
-	{                                                                               \
-		&(peer)->settling, &(peer)->unacked, &(peer)->waiting, &(peer)->copies, \
-			&(peer)->bulk, &(peer)->wire, &(peer)->sends                    \
-	}
-
 struct peer *peer_new(struct engine *engine)
 {
 	struct peer *peer = calloc(1, sizeof(*peer));
@@ -269,38 +262,6 @@ bool peer_fail_operations(struct peer *peer, int err, const char *why, bool rece
 	return sends;
 }
 
-/* Return whether the transfer still needs a buffer of the portal's. */
-static bool drop_if_of(struct transfer *transfer, const struct weft_portal *portal)
-{
-	if (transfer->stage >= STAGE_TO_COPY)
-		return transfer->recv.envelope.station->portal == portal;
-	if (!transfer_is_send(transfer) || transfer->send.portal != portal)
-		return false;
-	transfer->send.portal = NULL;
-	if (transfer->stage != STAGE_QUEUED)
-		return transfer->stage < STAGE_SENT;
-	transfer->peer->send_count--;
-	weft_list_unlink(&transfer->node);
-	transfer_end(transfer, NULL);
-	return false;
-}
-
-void peer_drop_portal(struct peer *peer, const struct weft_portal *portal)
-{
-	struct weft_list *lists[] = TRANSFER_LISTS(peer);
-	bool in_use = peer->sink.receive && peer->sink.envelope.station->portal == portal;
-
-	for (size_t i = 0; i < WEFT_ARRAY_SIZE(lists); i++)
-		weft_list_for_each(node, lists[i])
-			in_use |= drop_if_of(transfer_of(node), portal);
-	target_drop_portal(peer, portal);
-	peer_schedule(peer);
-	if (!in_use)
-		return;
-	peer_fail(peer, FI_ECONNABORTED, "a context was closed in mid-transfer");
-	connect_recover(peer);
-}
-
 void peer_serve(struct peer *peer)
 {
 	if (peer->state == PEER_FAILING)
@@ -311,6 +272,8 @@ void peer_serve(struct peer *peer)
 		rendezvous_start_copies(peer);
 		output_flush(peer);
 	}
+	if (peer->hangs_up && peer->state == PEER_CLOSING)
+		call_serve_orphan(peer);
 	/* A caller that missed its refusal would take the end for a failure. */
 	if (peer->state == PEER_REFUSED && weft_list_empty(&peer->wire) &&
 	    peer->channel->settled == peer->channel->taken)

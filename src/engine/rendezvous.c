@@ -185,6 +185,10 @@ void rendezvous_start_copies(struct peer *peer)
 			direct_resume(transfer);
 			continue;
 		}
+		if (!transfer->recv.receive) {
+			say_taken(transfer);
+			continue;
+		}
 		if (peer->link->copy(peer->channel, &transfer->link_copy)) {
 			ask(transfer);
 			continue;
@@ -238,9 +242,11 @@ void rendezvous_on_data(struct peer *peer, struct frame frame)
 	if (transfer->stage == STAGE_AWAITING)
 		input_begin_sink(peer, transfer->send.iov, transfer->send.iov_count,
 				 transfer->offset);
-	else
+	else if (transfer->recv.receive)
 		input_begin_sink(peer, transfer->recv.receive->iov,
 				 transfer->recv.receive->iov_count, transfer->offset);
+	else
+		input_begin_sink(peer, NULL, 0, 0);
 }
 
 void rendezvous_on_piece(struct transfer *transfer, size_t len)

@@ -162,7 +162,7 @@ struct transfer {
 			struct access *access; /* A long read's. */
 		} reply;
 		struct {
-			struct receive *receive;
+			struct receive *receive; /* NULL if its context has closed. */
 			struct envelope envelope;
 		} recv;
 	};
@@ -249,6 +249,7 @@ struct peer {
 	uint64_t burst; /* The engine's count of progress calls, at the last send. */
 	bool blocked;	/* The link owes weft_channel_ready(). */
 	bool credit_due;
+	bool hangs_up;	      /* It lingers for a connected endpoint, and has yet to say so. */
 	bool short_of_memory; /* A control frame could not be made: try again. */
 	bool inject_waits;    /* For a connection. */
 	bool bulk_must_yield; /* An inject waits for the wire to be empty. */

@@ -147,8 +147,7 @@ static void close_context(struct engine *engine, struct weft_portal *portal)
 	stats_keep_overflow(engine, portal);
 	if (portal->state)
 		station_stop(portal->state);
-	weft_list_for_each(node, &engine->peers)
-		peer_drop_portal(weft_container_of(node, struct peer, all), portal);
+	abandon_portal(engine, portal);
 }
 
 void station_close_portal(void *impl, struct weft_portal *portal)
@@ -168,6 +167,7 @@ void station_close_portal(void *impl, struct weft_portal *portal)
 	if (station->peer)
 		peer_free(station->peer);
 	free(station);
+	call_await_orphans(engine);
 }
 
 void station_on_steer(struct peer *peer, uint64_t index)

@@ -142,11 +142,13 @@ void transfer_end(struct transfer *transfer, const struct weft_error *error)
 {
 	transfer_trace(transfer, error ? "failed" : "done");
 	peer_conceal(transfer->peer, &transfer->exposed);
-	if (transfer->stage >= STAGE_TO_COPY)
-		recv_end(transfer->recv.receive, &transfer->recv.envelope, error);
-	else if (transfer->stage >= STAGE_QUEUED)
+	if (transfer->stage >= STAGE_TO_COPY) {
+		if (transfer->recv.receive)
+			recv_end(transfer->recv.receive, &transfer->recv.envelope, error);
+	} else if (transfer->stage >= STAGE_QUEUED) {
 		end_send(transfer, error);
-	else if (transfer->stage != STAGE_CONTROL)
+	} else if (transfer->stage != STAGE_CONTROL) {
 		target_end_reply(transfer, !error);
+	}
 	transfer_free(transfer);
 }

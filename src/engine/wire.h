@@ -143,6 +143,14 @@ static inline enum frame_kind frame_kind(uint32_t control)
 	return control & FRAME_KIND_MASK;
 }
 
+/* Such a frame ends an operation of the peer's that has been carried out. */
+static inline bool frame_is_answer(uint32_t control)
+{
+	enum frame_kind kind = frame_kind(control);
+
+	return kind == FRAME_ACK || kind == FRAME_TAKEN || kind == FRAME_RESULT;
+}
+
 static inline size_t frame_len(uint32_t control)
 {
 	return control >> FRAME_LEN_SHIFT;
