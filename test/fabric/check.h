@@ -64,6 +64,7 @@ struct check_case {
 			     tags. */
 	bool kit_only;	  /* The same, but one that the util layer keeps for any provider. */
 	bool sends_early; /* It sends before the receive is posted, or without the rig's help. */
+	bool portable; /* It is weft_only, but fair to any provider, so --promises runs it there. */
 	bool one_host;
 	bool reliable; /* It is untagged, but its messages need more than datagrams give. */
 	/*
@@ -80,6 +81,8 @@ struct check_case {
 	void (*prepare)(struct rig *rig); /* With rig->ep bound, before it is enabled. */
 	void (*finish)(struct rig *rig);
 };
+
+#define PORTABLE .weft_only = true, .portable = true
 
 void check_register(struct check_case *check, const char *file, const char *function);
 
@@ -112,9 +115,9 @@ struct pile {
 struct rig {
 	const struct check_case *check;
 	const char *provider;
+	double slowness; /* Of the host, as --timeout-scale gives it, but at least 1. */
 	enum fi_ep_type type;
 	int rank, ranks;
-	double slowness;      /* Of the host, as --timeout-scale gives it. */
 	bool apart;	      /* The odd ranks are on another host. */
 	int sides[RANKS_MAX]; /* Sockets to the other ranks. */
 

@@ -153,6 +153,30 @@ CHECK_CASE(receives_fill_in_order_past_the_cancelled, DATAGRAMS, .weft_only = tr
 	}
 }
 
+/* In step with the sender, so that no socket's buffer overflows. Every seventh is too long. */
+CHECK_CASE(a_small_queue_is_no_limit, .types = ON_DGRAM, .untagged = true, .caps = FI_SOURCE,
+	   .cq_size = 4, .kit_only = true)
+{
+	const size_t count = 400;
+	struct op *ops = rig_alloc(rig, count * sizeof(*ops));
+	char *bytes = rig_alloc(rig, count), *source = memset(rig_alloc(rig, 2), 1, 2);
+
+	for (size_t i = 0; i < count; i++) {
+		if (rig->rank)
+			require_ok(rig_trecvmsg(rig, &bytes[i], 1, 0, &ops[i], 0));
+		rig_meet_quietly(rig);
+		if (!rig->rank)
+			rig_send(rig, source, 1 + (i % 7 == 6), 0);
+		while (rig->rank && !bytes[i])
+			fi_cq_read(rig->cq, NULL, 0);
+	}
+	for (size_t i = 0; rig->rank && i < count; i++) {
+		await(rig, &ops[i], i % 7 == 6 ? FI_ETRUNC : 0);
+		require_equal(ops[i].sequence, i + 1);
+		require(ops[i].result.err || ops[i].source == rig->peer);
+	}
+}
+
 CHECK_CASE(a_known_sender_is_named, DATAGRAMS, .caps = FI_SOURCE)
 {
 	struct op *op = carry(rig, 8, 8);

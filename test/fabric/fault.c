@@ -218,7 +218,7 @@ static void carry_large(struct rig *rig, uint64_t seed)
 }
 
 /* First it works, then the sender is refused, then the receiver too. */
-CHECK_CASE(refused_copies_fall_back, .weft_only = true)
+CHECK_CASE(refused_copies_fall_back, PORTABLE)
 {
 	uint64_t copied;
 
@@ -229,12 +229,12 @@ CHECK_CASE(refused_copies_fall_back, .weft_only = true)
 		forbid_copies();
 	carry_large(rig, 2);
 	carry_large(rig, 3);
-	copied = rig_stat(rig, "copied.messages");
+	copied = check_on_weft() ? rig_stat(rig, "copied.messages") : 0;
 	if (rig->rank)
 		forbid_copies();
 	carry_large(rig, 4);
 	carry_large(rig, 5);
-	if (!strcmp(rig_link(rig), "shm"))
+	if (check_on_weft() && !strcmp(rig_link(rig), "shm"))
 		require_equal(rig_stat(rig, "copied.messages"), copied);
 }
 

@@ -12,26 +12,34 @@
 /* The messages are windows on one buffer, so that each has a payload of its own at no cost. */
 static void bury_the_wanted(struct rig *rig, size_t len, bool inject)
 {
-	char *source = rig_pattern(rig, len + UNWANTED, 1), *buf = rig_alloc(rig, len);
-	struct op *sends = rig->rank || inject ? NULL : rig_alloc(rig, UNWANTED * sizeof(*sends));
+	const size_t count = rig->check->variant ? (size_t)rig->check->variant : UNWANTED;
+	char *source = rig_pattern(rig, len + count, 1), *buf = rig_alloc(rig, len);
+	struct op *sends = rig->rank || inject ? NULL : rig_alloc(rig, count * sizeof(*sends));
 
 	if (!rig->rank) {
-		for (size_t i = 0; i < UNWANTED; i++)
+		for (size_t i = 0; i < count; i++)
 			post(rig, inject ? fi_tinject(rig->ep, source + i, len, rig->peer, i) :
 					   fi_tsend(rig->ep, source + i, len, NULL, rig->peer, i,
 						    &sends[i]));
 		rig_send(rig, NULL, 0, WANTED_TAG);
-		for (size_t i = 0; sends && i < UNWANTED; i++)
+		for (size_t i = 0; sends && i < count; i++)
 			await(rig, &sends[i], 0);
 		return;
 	}
 	rig_recv(rig, NULL, 0, WANTED_TAG);
-	require_equal(rig_stat(rig, "unexpected.messages"), UNWANTED);
-	require(rig_stat(rig, "unexpected.peak.bytes") < 128 * MIB);
-	for (size_t i = UNWANTED; i--;) {
+	if (check_on_weft()) {
+		require_equal(rig_stat(rig, "unexpected.messages"), count);
+		require(rig_stat(rig, "unexpected.peak.bytes") < 128 * MIB);
+	}
+	for (size_t i = count; i--;) {
 		require_equal(rig_recv(rig, buf, len, i), len);
 		require(!memcmp(buf, source + i, len));
 	}
+}
+
+CHECK_CASE(wanted_behind_3000_tiny, .variant = 3000, .seconds = 20, PORTABLE)
+{
+	bury_the_wanted(rig, 8, true);
 }
 
 CHECK_CASE(wanted_behind_100000_tiny, .weft_only = true)
@@ -132,7 +140,7 @@ CHECK_CASE(flood_of_sends_is_held_back, .weft_only = true, .ranks = 3,
 	hold_back_a_flood(rig, 3000, false);
 }
 
-CHECK_CASE(unmatched_large_send_blocks_nothing, .weft_only = true)
+CHECK_CASE(unmatched_large_send_blocks_nothing, PORTABLE)
 {
 	size_t len = 32 * MIB;
 	char *large = rig_pattern(rig, len, rig->rank ? 0 : 1), *buf = rig_alloc(rig, MIB);

@@ -1,7 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Living in someone else's process: its signals, its children and its descriptors. */
 #include <fcntl.h>
+#include <pthread.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <sys/mman.h>
 #include <sys/time.h>
@@ -31,7 +33,7 @@ static void handle(int number, void (*handler)(int))
 static void use_every_protocol(struct rig *rig)
 {
 	for (size_t i = 0; i < COUNT(protocol_sizes); i++)
-		rig_ping_pong(rig, protocol_sizes[i], 1);
+		rig_ping_pong(rig, rig_fit(rig, protocol_sizes[i]), 1);
 }
 
 static void note_signals(struct rig *rig)
@@ -59,7 +61,7 @@ static void require_signals_unchanged(struct rig *rig)
 }
 
 CHECK_CASE(signals_stay_as_they_were, .adjust = note_signals, .wait_obj = FI_WAIT_UNSPEC,
-	   .finish = require_signals_unchanged, .weft_only = true)
+	   .finish = require_signals_unchanged, .untagged = true, PORTABLE)
 {
 	use_every_protocol(rig);
 	require_signals_unchanged(rig);
@@ -99,7 +101,8 @@ static void handle_fatal_signals(struct rig *rig)
 }
 
 /* The first contact comes afterwards, as a handler of the provider's might remove its name. */
-CHECK_CASE(handled_signals_leave_endpoints_working, .adjust = handle_fatal_signals)
+CHECK_CASE(handled_signals_leave_endpoints_working, .adjust = handle_fatal_signals,
+	   .untagged = true)
 {
 	guarded_page = mmap(NULL, 1, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 	require(guarded_page != MAP_FAILED);
@@ -120,7 +123,7 @@ static void start_ticking(struct rig *rig)
 }
 
 CHECK_CASE(a_timer_signal_loses_nothing, .adjust = start_ticking, .wait_obj = FI_WAIT_UNSPEC,
-	   .weft_only = true)
+	   .untagged = true, .weft_only = true)
 {
 	while (signals_taken < 20) /* One rank sleeps in its queue meanwhile. */
 		if (rig->rank)
@@ -134,7 +137,7 @@ CHECK_CASE(a_timer_signal_loses_nothing, .adjust = start_ticking, .wait_obj = FI
 /* Fork while messages of three kinds are under way in both directions. They must all arrive. */
 static void fork_during_traffic(struct rig *rig, void (*child)(struct rig *rig))
 {
-	static const size_t sizes[UNDER_WAY] = { 8, 40 * KIB, 4 * MIB };
+	const size_t sizes[UNDER_WAY] = { 8, rig_fit(rig, 40 * KIB), rig_fit(rig, 4 * MIB) };
 	struct op sends[UNDER_WAY] = { 0 }, receives[UNDER_WAY] = { 0 };
 	char *bufs[UNDER_WAY];
 	int status;
@@ -163,14 +166,14 @@ static void fork_during_traffic(struct rig *rig, void (*child)(struct rig *rig))
 		await(rig, &receives[i], 0);
 		require_pattern(bufs[i], sizes[i], i);
 	}
-	rig_ping_pong(rig, MIB, 2);
+	rig_ping_pong(rig, rig_fit(rig, MIB), 2);
 }
 
 static void do_nothing(struct rig *rig)
 {
 }
 
-CHECK_CASE(a_child_exits, .weft_only = true)
+CHECK_CASE(a_child_exits, .untagged = true, PORTABLE)
 {
 	fork_during_traffic(rig, do_nothing);
 }
@@ -198,7 +201,7 @@ static void exec_and_look_for_descriptors(struct rig *rig)
 }
 
 CHECK_CASE(no_descriptor_survives_exec, .adjust = note_descriptors, .wait_obj = FI_WAIT_FD,
-	   .weft_only = true)
+	   .untagged = true, PORTABLE)
 {
 	fork_during_traffic(rig, exec_and_look_for_descriptors);
 }
@@ -234,6 +237,52 @@ static void use_a_fabric_of_its_own(struct rig *parent)
 CHECK_CASE(a_child_opens_its_own_fabric, .types = ON_RDM, .weft_only = true)
 {
 	fork_during_traffic(rig, use_a_fabric_of_its_own);
+}
+
+static atomic_bool forks_are_over;
+
+static void open_and_close_a_fabric(const struct rig *parent)
+{
+	static const struct check_case plain = { .untagged = true };
+	struct rig own = {
+		.check = &plain, .provider = parent->provider, .type = parent->type, .ranks = 1
+	};
+
+	rig_open(&own);
+	rig_close(&own);
+}
+
+static void *keep_opening(void *rig)
+{
+	while (!forks_are_over)
+		open_and_close_a_fabric(rig);
+	return NULL;
+}
+
+/* A lock that the other thread held at the fork would stop the child. */
+CHECK_CASE(a_fork_beside_a_busy_thread_inherits_no_lock, .ranks = 1, .untagged = true,
+	   .types = ON_RDM | ON_DGRAM, .threaded = true, .weft_only = true)
+{
+	pthread_t thread;
+
+	if (SANITIZED)
+		check_skip("a sanitizer's own locks are inherited");
+	require_ok(pthread_create(&thread, NULL, keep_opening, rig));
+	for (int i = 0; i < 40; i++) {
+		pid_t pid = fork();
+		int status;
+
+		require(pid >= 0);
+		if (!pid) {
+			alarm(10);
+			open_and_close_a_fabric(rig);
+			_exit(0);
+		}
+		require_equal(waitpid(pid, &status, 0), pid);
+		require_equal(status, 0);
+	}
+	forks_are_over = true;
+	require_ok(pthread_join(thread, NULL));
 }
 
 /* The child has a copy of every socket, the listening ones too. */

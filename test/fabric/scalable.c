@@ -182,6 +182,82 @@ CHECK_CASE(closing_a_context_hides_no_loss_of_anothers, SCALABLE, .ranks = 1, .w
 	await(rig, &next, received.done ? 0 : FI_ECONNRESET);
 }
 
+enum closing { WAITING_SEND, SENDER, RECEIVER, WRITER, READER };
+
+/* Rank 0 starts a long transfer on its second context, towards rank 1's. */
+static void begin_on_second_context(struct rig *rig, const struct scalable *own,
+				    const struct window *window, char *buf, struct op *op)
+{
+	enum closing closing = (enum closing)rig->check->variant;
+	fi_addr_t far = address_of(rig, 1, 1);
+	struct place place = window->peer;
+	struct fid_ep *tx = own->tx[1].ep;
+
+	if (rig->rank && (closing == SENDER || closing == RECEIVER))
+		post(rig,
+		     fi_trecv(own->rx[1].ep, buf, window->len, NULL, FI_ADDR_UNSPEC, 9, 0, op));
+	if (rig->rank)
+		return;
+	post(rig, closing == READER ?
+			  fi_read(tx, buf, window->len, NULL, far, place.addr, place.key, op) :
+		  closing == WRITER ?
+			  fi_write(tx, buf, window->len, NULL, far, place.addr, place.key, op) :
+			  fi_tsend(tx, buf, window->len, NULL, far, 9, op));
+}
+
+/* The closer has its buffer back at once, and the other contexts' work and connection go on. */
+static void close_in_mid_transfer(struct rig *rig)
+{
+	enum closing closing = (enum closing)rig->check->variant;
+	struct scalable own = open_scalable(rig);
+	struct window window = window_open(rig, LONG_TRANSFER, REMOTE_ACCESS);
+	bool closes = rig->rank == (closing == RECEIVER),
+	     has_data = rig->rank == (closing == READER);
+	char *buf = window.bytes, *spare = rig_pattern(rig, MIB, rig->rank ? 0 : 1);
+	struct op op = { 0 }, bystander = { 0 };
+
+	memset(buf, has_data, window.len);
+	if (!rig->rank)
+		post(rig, fi_tsend(own.tx[0].ep, spare, MIB, NULL, address_of(rig, 1, 0), 8,
+				   &bystander));
+	settle(rig);
+	begin_on_second_context(rig, &own, &window, buf, &op);
+	if (closing == WAITING_SEND)
+		settle(rig);
+	else
+		await_first_bytes(rig, has_data ? rig_alloc(rig, window.len) : buf);
+	if (closes) {
+		rig_drop(rig, rig->rank ? own.rx[1].ep : own.tx[1].ep);
+		memset(buf, 2, window.len);
+	}
+	rig_meet(rig);
+	if (rig->rank && closing == WAITING_SEND)
+		post(rig, fi_trecv(own.rx[1].ep, buf, window.len, NULL, FI_ADDR_UNSPEC, 9, 0, &op));
+	if (!closes && closing < WRITER)
+		await(rig, &op, 0);
+	if (rig->rank)
+		post(rig,
+		     fi_trecv(own.rx[0].ep, spare, MIB, NULL, FI_ADDR_UNSPEC, 8, 0, &bystander));
+	await(rig, &bystander, 0);
+	require_pattern(spare, MIB, 1);
+	eventually(rig, buf[window.len - 1]);
+	settle(rig);
+	require(all_bytes_are(buf, window.len, closes ? 2 : 1));
+	require(!closes || !op.done);
+}
+
+#define CLOSING_CASE(function, closing)                                                         \
+	CHECK_CASE(function, SCALABLE, .caps = FI_RMA, .variant = (closing), .weft_only = true) \
+	{                                                                                       \
+		close_in_mid_transfer(rig);                                                     \
+	}
+
+CLOSING_CASE(a_context_closes_with_a_send_unmatched, WAITING_SEND)
+CLOSING_CASE(a_context_closes_in_mid_send, SENDER)
+CLOSING_CASE(a_context_closes_in_mid_receive, RECEIVER)
+CLOSING_CASE(a_context_closes_in_mid_write, WRITER)
+CLOSING_CASE(a_context_closes_in_mid_read, READER)
+
 CHECK_CASE(a_write_with_data_fails_if_its_context_closes, SCALABLE, .caps = FI_RMA,
 	   .weft_only = true)
 {

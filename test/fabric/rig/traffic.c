@@ -61,10 +61,10 @@ ssize_t rig_read(struct rig *rig, struct fid_cq *cq, int timeout)
 	}
 	if (count == -FI_EAVAIL)
 		take_error(rig, cq);
-	else if (count == -FI_EAGAIN) /* There may be more ranks than CPUs. */
-		sched_yield();
-	else
+	else if (count != -FI_EAGAIN)
 		require(count > 0);
+	else if (rig->ranks > 1 || rig->check->threaded) /* They may outnumber the CPUs. */
+		sched_yield();
 	return count;
 }
 

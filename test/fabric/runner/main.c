@@ -15,7 +15,8 @@ static void run(const struct job *job)
 static void lead(const struct options *options, const struct target *targets)
 {
 	for (const struct target *target = targets; target->type; target++) {
-		struct job job = { *target, catalog_first(), options->timeout_scale };
+		struct job job = { *target, catalog_first(), options->timeout_scale,
+				   options->promises };
 
 		for (; job.check; job.check = job.check->next) {
 			if (!options_pick(options, job.check) ||

@@ -18,6 +18,7 @@ static const char usage[] =
 	"      --listen [HOST:]PORT  wait for a weft-check on another host, and run what it picks\n"
 	"      --connect HOST:PORT   run the cases with the weft-check that listens there\n"
 	"      --require-weft        fail at once if a provider is not Weft's\n"
+	"      --promises            hold other providers to Weft's promises about faults too\n"
 	"  -l, --list                list the cases\n"
 	"  -h, --help                show this text\n"
 	"      --version             show the version\n"
@@ -31,6 +32,7 @@ static const struct option known[] = { { "provider", required_argument, NULL, 'p
 				       { "listen", required_argument, NULL, 'L' },
 				       { "connect", required_argument, NULL, 'C' },
 				       { "require-weft", no_argument, NULL, 'W' },
+				       { "promises", no_argument, NULL, 'P' },
 				       { "list", no_argument, NULL, 'l' },
 				       { "help", no_argument, NULL, 'h' },
 				       { "version", no_argument, NULL, 'V' },
@@ -88,6 +90,9 @@ static void read_one(struct options *options, int option)
 		break;
 	case 'l':
 		options->list = true;
+		break;
+	case 'P':
+		options->promises = true;
 		break;
 	case 'W':
 		options->require_weft = true;

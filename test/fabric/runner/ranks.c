@@ -61,7 +61,7 @@ static _Noreturn void be_rank(const struct run *run, int rank)
 			   .type = run->job->target.type,
 			   .rank = rank,
 			   .ranks = run->count,
-			   .slowness = run->job->timeout_scale,
+			   .slowness = run->job->timeout_scale > 1 ? run->job->timeout_scale : 1,
 			   .apart = remote_exists() && run->count > 1 };
 
 	verdict_become_rank(rank);
@@ -72,7 +72,8 @@ static _Noreturn void be_rank(const struct run *run, int rank)
 	on_weft = on_kit && (rig.type != FI_EP_MSG || catalog_connects_with_tags(rig.provider));
 	if (check->weft_only && on_kit && !on_weft)
 		check_skip("this is a promise of Weft's engine, which the endpoint is not on");
-	if ((check->weft_only || check->kit_only) && !on_kit)
+	if ((check->weft_only || check->kit_only) && !on_kit &&
+	    !(check->portable && run->job->promises))
 		check_skip("this is a promise of Weft's, not of the API");
 	if (check->one_host && rig.apart)
 		check_skip("its ranks must be on one host");

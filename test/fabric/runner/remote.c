@@ -14,7 +14,7 @@
 /* Numbers are big-endian. An order with no name is the last. */
 struct order {
 	char name[NAME_ROOM], provider[NAME_ROOM];
-	uint64_t type, timeout_scale_ppm;
+	uint64_t type, timeout_scale_ppm, promises;
 };
 
 static const char *leads_to;
@@ -68,6 +68,7 @@ bool remote_has_rank(int rank)
 void remote_give_job(const struct job *job)
 {
 	struct order order = { .type = htobe64(job->target.type),
+			       .promises = job->promises,
 			       .timeout_scale_ppm =
 				       htobe64((uint64_t)(job->timeout_scale * MILLION)) };
 
@@ -94,6 +95,7 @@ bool remote_take_job(struct job *job)
 	memcpy(job->target.provider, order.provider, NAME_ROOM);
 	job->target.type = (enum fi_ep_type)be64toh(order.type);
 	job->timeout_scale = (double)be64toh(order.timeout_scale_ppm) / MILLION;
+	job->promises = order.promises;
 	job->check = catalog_find(order.name);
 	if (!job->check || !catalog_type_name(job->target.type) ||
 	    !catalog_applies(job->check, job->target.type))

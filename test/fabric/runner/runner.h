@@ -24,6 +24,7 @@ struct job {
 	struct target target;
 	const struct check_case *check;
 	double timeout_scale;
+	bool promises;
 };
 
 struct options {
@@ -31,7 +32,7 @@ struct options {
 	unsigned int types;
 	double timeout_scale;
 	const char *listen, *connect, *junit;
-	bool list, require_weft;
+	bool list, require_weft, promises;
 };
 
 /* options.c */

@@ -279,6 +279,14 @@ static ssize_t call_vector(struct rig *rig, struct request *request, struct argu
 	}
 }
 
+ssize_t request_try_once(struct rig *rig, struct request *request)
+{
+	struct arguments args;
+
+	request_arguments(rig, request, &args);
+	return call_vector(rig, request, &args);
+}
+
 ssize_t request_try(struct rig *rig, struct request *request)
 {
 	bool has_data = request->form >= WITH_DATA || request->flags & FI_REMOTE_CQ_DATA;

@@ -148,6 +148,7 @@ struct request *request_new(struct rig *rig, enum verb verb, void *buf, size_t l
 /* The same with a buffer of its own: one word, which holds @value. */
 struct request *request_word(struct rig *rig, enum verb verb, uint64_t value, struct place place);
 void request_arguments(struct rig *rig, struct request *request, struct arguments *args);
+ssize_t request_try_once(struct rig *rig, struct request *request);
 /* Make the call until it no longer returns -FI_EAGAIN, and return its result. */
 ssize_t request_try(struct rig *rig, struct request *request);
 struct request *request_post(struct rig *rig, struct request *request);
