@@ -251,6 +251,9 @@ static int enqueue(struct verbs_conn *conn, const struct weft_op *op, size_t cou
 	/* The API orders an atomic as a write, and the device as a read. */
 	if (op->flags & FI_FENCE || (conn->after_atomic && !is_atomic))
 		wrs->send_flags |= IBV_SEND_FENCE;
+	/* siw ends the connection on a fenced read, but never lets a read overtake. */
+	if (conn->hub->device->is_siw && wrs->opcode == IBV_WR_RDMA_READ)
+		wrs->send_flags &= ~(unsigned int)IBV_SEND_FENCE;
 	conn->after_atomic = is_atomic;
 	conn->send_count += (uint32_t)count;
 	batch->count += count;
