@@ -3,6 +3,9 @@
 #ifndef WEFT_ENGINE_SIPHASH_H
 #define WEFT_ENGINE_SIPHASH_H
 
+#include <endian.h>
+#include <string.h>
+
 #include <weft/base.h>
 
 static inline uint64_t sip_rotate(uint64_t word, int bits)
@@ -31,10 +34,10 @@ static inline uint64_t siphash(const uint64_t key[2], const void *bytes, size_t 
 			  key[0] ^ 0x6c7967656e657261, key[1] ^ 0x7465646279746573 };
 
 	for (size_t at = 0; at <= len; at += 8) {
-		uint64_t word = len - at < 8 ? (uint64_t)len << 56 : 0;
+		uint64_t word = 0;
 
-		for (size_t i = 0; i < weft_min(len - at, 8); i++)
-			word |= (uint64_t)((const uint8_t *)bytes)[at + i] << 8 * i;
+		memcpy(&word, (const char *)bytes + at, weft_min(len - at, 8));
+		word = le64toh(word) | (len - at < 8 ? (uint64_t)len << 56 : 0);
 		v[3] ^= word;
 		sip_rounds(v, 2);
 		v[0] ^= word;

@@ -187,6 +187,7 @@ static int run_job(const struct weft_copy *copy, struct weft_word *word)
 	if (!window || !window->is_open || (copy->outward && !window->writable) ||
 	    copy->offset > size || copy->len > size - copy->offset)
 		return -FI_EACCES;
+	require(copy->len);
 	bytes = malloc(copy->len);
 	if (copy->outward && !word)
 		weft_iov_gather(bytes, copy->iov, copy->iov_count, 0, copy->len);

@@ -199,8 +199,8 @@ static ssize_t read_or_write(struct side *side, struct op *op, uint8_t how)
 static ssize_t apply_atomic(struct side *side, struct op *op, uint8_t how)
 {
 	static const size_t counts[] = { 1, 2, 30, 400 };
-	enum fi_datatype datatype = take_below(FI_LONG_DOUBLE_COMPLEX + 3);
-	enum fi_op operation = take_below(FI_MSWAP + 1);
+	enum fi_datatype datatype = (enum fi_datatype)take_below(FI_LONG_DOUBLE_COMPLEX + 3);
+	enum fi_op operation = (enum fi_op)take_below(FI_MSWAP + 1);
 	size_t count = counts[how / 4 % 4], len = count * weft_atomic_size(datatype);
 	uint64_t key = other_than(side)->keys[how / 16 % REGIONS], addr = how & 0x40 ? 1492 : 0;
 	void *operands;

@@ -269,11 +269,13 @@ static void only_the_same_key_brings_a_connection_request(void **state)
 
 static void an_endpoint_with_another_key_cannot_accept(void **state)
 {
-	struct fi_info *request;
+	struct fi_info *request = NULL;
 	struct fid_ep *ep;
 
 	call(&meetings[0]);
 	assert_returns(next_event(called, &request), FI_CONNREQ);
+	if (!request)
+		return; /* The analyser does not know that the assertion ends the test. */
 	give_key(&request->ep_attr->auth_key, &request->ep_attr->auth_key_size, OTHER);
 	assert_returns(fi_endpoint(called->fixture.domain, request, &ep, NULL), -FI_EKEYREJECTED);
 	assert_ok(fi_reject(called->pep, request->handle, NULL, 0));
