@@ -153,6 +153,7 @@ static bool counts_accesses(const struct engine *engine)
 void lease_on_question(struct peer *peer, uint64_t key)
 {
 	struct engine *engine = peer->engine;
+	uint64_t caps = engine->ep->info->caps;
 	struct lease_terms terms = { 0 };
 	const struct loan *loan = NULL;
 	struct weft_mr_view view;
@@ -169,14 +170,17 @@ void lease_on_question(struct peer *peer, uint64_t key)
 	if (!reply)
 		return;
 	ret = weft_mr_view(engine->ep->domain, key, &view);
-	if (!ret && !(loan = lend(engine, &view)))
+	if (!ret) /* The device gets no more than this endpoint allows. */
+		view.rights &=
+			caps & (FI_RMA | FI_ATOMIC) ? caps & (FI_REMOTE_READ | FI_REMOTE_WRITE) : 0;
+	if (!ret && view.rights && !(loan = lend(engine, &view)))
 		ret = -FI_ENOMEM;
-	if (loan)
+	if (!ret)
 		terms = (struct lease_terms){ view.base,
 					      view.memory.iov_len,
 					      (uintptr_t)view.memory.iov_base,
 					      view.rights,
-					      engine->ep->info->caps,
+					      caps,
 					      view.is_counted || counts_accesses(engine) };
 	len = sizeof(terms) + (loan ? loan->window_len : 0);
 	room = output_room(reply, len);

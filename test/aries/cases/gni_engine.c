@@ -215,3 +215,16 @@ GNI_CASE(without_registrations_the_engine_streams, .caps = FI_RMA, .setting = "A
 	}
 	rig_meet(rig);
 }
+
+GNI_CASE(an_endpoint_that_is_no_target_lends_nothing, .caps = FI_RMA | FI_WRITE | FI_SEND | FI_RECV)
+{
+	struct window window = window_open(rig, WORD, REMOTE_ACCESS);
+	uint64_t before;
+
+	rig_warm_up(rig);
+	before = aries_counters().registrations;
+	rig_meet(rig);
+	await(rig, &request_post(rig, request_word(rig, WRITE, 1, window.peer))->op, FI_EOPNOTSUPP);
+	rig_meet(rig);
+	require_equal(aries_counters().registrations, before);
+}
