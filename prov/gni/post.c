@@ -118,6 +118,7 @@ static void add_followers(struct gni_job *last, struct gni_post *fma)
 static gni_return_t launch(struct gni *gni, struct gni_post *post, bool by_bte)
 {
 	struct gni_conn *conn = post->job->conn;
+	enum gni_job_kind kind = post->job->kind;
 	gni_return_t rc = by_bte	  ? GNI_PostRdma(conn->swap.ep, &post->head) :
 			  post->count > 1 ? GNI_CtPostFma(conn->swap.ep, &post->head) :
 					    GNI_PostFma(conn->swap.ep, &post->head);
@@ -129,10 +130,10 @@ static gni_return_t launch(struct gni *gni, struct gni_post *post, bool by_bte)
 		job->events++;
 	if (by_bte)
 		gni->bte_posts++;
-	else if (post->job->kind == GNI_JOB_ATOMIC)
+	else if (kind == GNI_JOB_ATOMIC)
 		gni->atomic_posts++;
 	else
-		gni->fma_posts += post->job->kind != GNI_JOB_PROBE;
+		gni->fma_posts += kind != GNI_JOB_PROBE;
 	return rc;
 }
 

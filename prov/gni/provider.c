@@ -50,14 +50,16 @@ static int resolve(struct weft_query *query, union weft_addr *addr)
 	uint32_t cpu;
 
 	*gni = (struct gni_addr){ GNI_ADDR_MARK, GNI_PROTOCOL, 0, 0 };
-	if (is_this_host(node))
+	if (is_this_host(node)) {
 		GNI_CdmGetNicAddress(GNI_DEVICE, &gni->nic, &cpu);
-	else if (strncmp(node, SCHEME, strlen(SCHEME)) != 0)
-		id = NULL;
-	else if (!id)
-		id = read_number(node + strlen(SCHEME), ':', &gni->nic);
-	else if (!read_number(node + strlen(SCHEME), '\0', &gni->nic))
-		id = NULL;
+	} else {
+		const char *rest =
+			strncmp(node, SCHEME, strlen(SCHEME)) != 0 ?
+				NULL :
+				read_number(node + strlen(SCHEME), id ? '\0' : ':', &gni->nic);
+
+		id = id && rest ? id : rest;
+	}
 	if (!id || !read_number(id, '\0', &gni->id) || normalize(addr))
 		return weft_query_decline(query,
 					  "a gni address is " SCHEME "NIC:ID, or has its ID as the "

@@ -275,7 +275,7 @@ void peer_serve(struct peer *peer)
 	if (peer->hangs_up && peer->state == PEER_CLOSING)
 		call_serve_orphan(peer);
 	/* A caller that missed its refusal would take the end for a failure. */
-	if (peer->state == PEER_REFUSED && weft_list_empty(&peer->wire) &&
+	if (peer->state == PEER_REFUSED && peer->channel && weft_list_empty(&peer->wire) &&
 	    peer->channel->settled == peer->channel->taken)
 		peer_disconnect(peer);
 	if (peer->state != PEER_IDLE || peer->users || peer->directed)

@@ -1,4 +1,4 @@
-"""Hold the names and defaults in docs/settings.md against `weft-info -e --json`, on stdin."""
+"""Hold the names and defaults in some pages against `weft-info -e --json`, on stdin."""
 
 import json
 import re
@@ -18,7 +18,7 @@ def default_of(setting):
     return None if setting["type"] == "String" else int(number[1])
 
 
-rows = re.findall(r"^\| `(FI_\w+)` \| (.*?) \|", open(sys.argv[1]).read(), re.M)
+rows = re.findall(r"^\| `(FI_\w+)` \| (.*?) \|", "".join(open(page).read() for page in sys.argv[1:]), re.M)
 page = {(name, value_of(cell)) for name, cell in rows}
 code = {(setting["name"], default_of(setting)) for setting in json.load(sys.stdin)["settings"]}
 if page != code:

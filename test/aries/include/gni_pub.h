@@ -136,6 +136,7 @@ typedef struct {
 	void *next_descr;
 	uint64_t post_id, status;
 	gni_post_type_t type;
+	gni_fma_cmd_type_t amo_cmd;
 	uint16_t cq_mode, dlvr_mode, rdma_mode;
 	uint64_t local_addr;
 	gni_mem_handle_t local_mem_hndl;
@@ -143,7 +144,6 @@ typedef struct {
 	gni_mem_handle_t remote_mem_hndl;
 	uint64_t length;
 	gni_cq_handle_t src_cq_hndl;
-	gni_fma_cmd_type_t amo_cmd;
 	uint64_t first_operand, second_operand;
 } gni_post_descriptor_t;
 
