@@ -83,6 +83,8 @@ static void compare_depths(struct rig *rig)
 
 	if (SANITIZED)
 		check_skip("a sanitizer's instructions would be counted too");
+	if (rig_is_gni(rig))
+		check_skip("the instructions of the model of Aries would be counted too");
 	sender = end_open(rig);
 	receiver = rig->addrs[rig->rank];
 	for (int round = 0; round < 20; round++) {

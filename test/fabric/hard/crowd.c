@@ -118,8 +118,9 @@ CHECK_CASE(a_server_takes_1024_clients, .types = ON_RDM, .no_endpoint = true, .o
 	if (measures) {
 		size_t each = (resident_bytes("Rss:") - resident) / AT_ONCE,
 		       crowded = cost_of_an_empty_poll(rig);
+		size_t limit = rig_is_gni(rig) ? 384 : strcmp(rig_link(rig), "tcp") ? 32 : 4;
 
-		if (rig->rank && each > (strcmp(rig_link(rig), "tcp") ? 32 : 4) * KIB)
+		if (rig->rank && each > limit * KIB)
 			check_fail(__FILE__, __LINE__, "an idle peer takes %zu bytes", each);
 		if (!rig->rank && crowded > 2 * cost)
 			check_fail(__FILE__, __LINE__,

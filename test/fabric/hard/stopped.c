@@ -172,6 +172,8 @@ static void halt_at(struct rig *rig, size_t first, size_t stride)
 {
 	if (SANITIZED && first == STEPS_MAX)
 		check_skip("a sanitizer adds too many instructions");
+	if (rig_is_gni(rig))
+		check_skip("in the model of Aries, the sender's NIC would be halted with it");
 	for (uint64_t steps = first, over = false; !over; steps += stride + steps / 8) {
 		life_run(rig, halt_an_inject, steps);
 		over = was_whole || steps >= STEPS_MAX;
