@@ -57,7 +57,8 @@ TRANSFER_CASE(a_blocked_shutdown_still_answers, .caps = ONE_SIDED, .types = ON_M
 	leave_with_answers_owed(rig, true);
 }
 
-TRANSFER_CASE(a_blocked_close_still_answers, .caps = ONE_SIDED, .weft_only = true)
+/* Under keys of its own the target answers each access, and in order, even on gni. */
+HINTED_CASE(a_blocked_close_still_answers, hint_own_keys, .caps = ONE_SIDED, .weft_only = true)
 {
 	leave_with_answers_owed(rig, false);
 }
