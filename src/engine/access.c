@@ -130,6 +130,15 @@ bool access_next_frames(struct transfer *transfer)
 	return len == left;
 }
 
+void access_fail(struct transfer *transfer, int err, const char *why)
+{
+	char cause[WEFT_ERR_DATA_MAX];
+
+	peer_explain(transfer->peer, err, why, cause);
+	weft_log_warn(&transfer->peer->engine->ep->data_log, "%s", cause);
+	transfer_end(transfer, &(struct weft_error){ .err = err, .cause = cause });
+}
+
 static WEFT_COLD void end_refused(struct transfer *transfer, uint64_t err)
 {
 	static const struct {
@@ -142,14 +151,11 @@ static WEFT_COLD void end_refused(struct transfer *transfer, uint64_t err)
 		{ FI_ENOCQ, "it has no receive CQ for the CQ data" },
 		{ FI_EREMOTEIO, "it refused the operation" },
 	};
-	char cause[WEFT_ERR_DATA_MAX];
 	size_t i = 0;
 
 	while (i + 1 < WEFT_ARRAY_SIZE(refusals) && (uint64_t)refusals[i].err != err)
 		i++;
-	peer_explain(transfer->peer, refusals[i].err, refusals[i].why, cause);
-	weft_log_warn(&transfer->peer->engine->ep->data_log, "%s", cause);
-	transfer_end(transfer, &(struct weft_error){ .err = refusals[i].err, .cause = cause });
+	access_fail(transfer, refusals[i].err, refusals[i].why);
 }
 
 void access_end(struct transfer *transfer, uint64_t err)

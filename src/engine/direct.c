@@ -187,15 +187,6 @@ int direct_start(struct transfer *transfer, bool may_wait)
 	return ret;
 }
 
-static WEFT_COLD void fail(struct transfer *transfer, int err, const char *why)
-{
-	char cause[WEFT_ERR_DATA_MAX];
-
-	peer_explain(transfer->peer, err, why, cause);
-	weft_log_warn(&transfer->peer->engine->ep->data_log, "%s", cause);
-	transfer_end(transfer, &(struct weft_error){ .err = err, .cause = cause });
-}
-
 void direct_open(struct transfer *transfer, int ret)
 {
 	access_open(transfer);
@@ -204,9 +195,10 @@ void direct_open(struct transfer *transfer, int ret)
 	if (!ret)
 		weft_list_append(&transfer->peer->waiting, &transfer->node);
 	else if (ret == -FI_EOPNOTSUPP)
-		fail(transfer, -ret, "its endpoint's capabilities do not allow that access");
+		access_fail(transfer, -ret, "its endpoint's capabilities do not allow that access");
 	else
-		fail(transfer, -ret, "there is no memory, or no registration, for an atomic");
+		access_fail(transfer, -ret,
+			    "there is no memory, or no registration, for an atomic");
 }
 
 void direct_resume(struct transfer *transfer)
@@ -216,7 +208,7 @@ void direct_resume(struct transfer *transfer)
 	transfer->link_copy.at_once = false;
 	ret = apply_to_word(transfer);
 	if (ret)
-		fail(transfer, -ret, NULL);
+		access_fail(transfer, -ret, NULL);
 	else
 		weft_list_append(&transfer->peer->waiting, &transfer->node);
 }
@@ -245,7 +237,7 @@ static void send_notice(struct transfer *transfer)
 	uint32_t flags = FRAME_NOTICE | frame_flags_of(transfer->send.flags);
 
 	if (!send_steer(transfer->peer, transfer->send.rx_index)) {
-		fail(transfer, FI_ENOMEM, "there is no memory to tell it of an access");
+		access_fail(transfer, FI_ENOMEM, "there is no memory to tell it of an access");
 		return;
 	}
 	output_frame(transfer,
@@ -263,7 +255,7 @@ void direct_on_copied(struct transfer *transfer, int err)
 	peer_schedule(peer);
 	if (err) {
 		lease_forget(peer, transfer->send.word0); /* Its key may have been closed. */
-		fail(transfer, -err, transfer->link_copy.why);
+		access_fail(transfer, -err, transfer->link_copy.why);
 		return;
 	}
 	if (is_atomic && !take_word(transfer)) {

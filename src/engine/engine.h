@@ -221,6 +221,8 @@ void access_open(struct transfer *transfer);
 bool access_next_frames(struct transfer *transfer);
 /* End an access that is on no list, with the target's error code or 0. */
 void access_end(struct transfer *transfer, uint64_t err);
+/* The same with a positive error of our own, which is logged. @why may be NULL. */
+WEFT_COLD void access_fail(struct transfer *transfer, int err, const char *why);
 void access_on_result(struct peer *peer, struct frame frame, const void *payload);
 
 /* place.c: long reads and writes that the link copies. */
