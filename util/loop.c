@@ -109,7 +109,8 @@ void weft_loop_run(struct weft_loop *loop, uint32_t patience)
 		struct weft_timer *timer = loop->timers;
 
 		weft_timer_stop(loop, timer);
-		timer->fire(timer);
+		if (timer->fire)
+			timer->fire(timer);
 	}
 }
 

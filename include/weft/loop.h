@@ -23,7 +23,7 @@ struct weft_watch {
 	void (*ready)(struct weft_watch *watch, uint32_t events);
 };
 
-/* Zero it, then set fire. */
+/* Zero it, then set fire. With no callback, it only wakes those who sleep. */
 struct weft_timer {
 	void (*fire)(struct weft_timer *timer);
 	uint64_t due; /* The loop's, like the rest. 0 when stopped. */

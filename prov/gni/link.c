@@ -100,11 +100,6 @@ static int arm(struct weft_link *link)
 	return 0;
 }
 
-/* It only ends a sleep. */
-static void wake(struct weft_timer *timer)
-{
-}
-
 static void close_link(struct weft_link *link)
 {
 	struct gni *gni = gni_of(link);
@@ -129,7 +124,6 @@ static int open_link(struct weft_link *link, union weft_addr *name)
 	weft_list_init(&gni->due);
 	weft_list_init(&gni->spare_messages);
 	weft_list_init(&gni->spare_posts);
-	gni->nap.fire = wake;
 	link->polled = true;
 	if (!ret && !(gni->messages = calloc(gni->settings.tx_cq_size, sizeof(void *))))
 		ret = -FI_ENOMEM;

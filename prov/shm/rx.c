@@ -210,10 +210,6 @@ bool shm_poll(struct weft_link *link)
 	return worked;
 }
 
-static void end_first_nap(struct weft_timer *timer)
-{
-}
-
 /* A peer may not see this in time, for the reason at shm_tick(), so the first sleep is short. */
 static WEFT_COLD void start_sleeping(struct shm *shm)
 {
@@ -221,7 +217,6 @@ static WEFT_COLD void start_sleeping(struct shm *shm)
 	for (size_t i = 0; i < shm->hot_count; i++)
 		if (!shm->hot[i]->cooling)
 			shm_store(&shm->hot[i]->rx->attention, SHM_DROWSY);
-	shm->first_nap.fire = end_first_nap;
 	if (shm->conn_count)
 		weft_timer_start(shm->link.loop, &shm->first_nap, TICK);
 }
