@@ -34,9 +34,9 @@ struct aries_fault {
 
 struct aries_counters {
 	/* These count only what is in focus. A chain is one post. */
-	uint64_t posts[ARIES_ENGINES], refusals, failures;
-	uint64_t ends;		/* The events that posts have raised. */
-	uint64_t chains, links; /* The latter: the elements behind their heads. */
+	uint64_t posts[ARIES_ENGINES], refusals;
+	uint64_t ends;	/* The events that posts have raised. */
+	uint64_t links; /* The elements of chains, behind their heads. */
 
 	uint64_t registrations, overruns;
 	uint64_t live_regions, live_posts, live_objects;

@@ -138,7 +138,6 @@ static void raise_event(struct transfer *transfer)
 	if (!transfer->verdict && pd->cq_mode & GNI_CQMODE_REMOTE_EVENT)
 		tell_target(transfer);
 	model.counters.ends += transfer->pd && transfer->in_focus;
-	model.counters.failures += transfer->verdict && transfer->in_focus;
 	weft_list_unlink(&transfer->node);
 	weft_list_append(&transfer->cq->raised, &transfer->node);
 }

@@ -221,7 +221,6 @@ static gni_return_t post(struct aries_ep *ep, gni_post_descriptor_t *pd, enum ca
 		return GNI_RC_ERROR_RESOURCE;
 	}
 	model.counters.posts[engine] += in_focus;
-	model.counters.chains += in_focus && call == CALL_CHAIN;
 	model.counters.links += in_focus ? count - 1 : 0;
 	transfer_launch(transfer);
 	model_keep_moving();
