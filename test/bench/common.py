@@ -60,8 +60,3 @@ def machine() -> str:
     return (f"{models[0] if models else platform.machine()}, {len(os.sched_getaffinity(0))} "
             f"{'virtual ' if virtual else ''}CPUs, Linux {platform.release().split('-')[0]}, "
             f"TCP congestion control {control}")
-
-
-def lead(work: str, ours: float, theirs: float) -> float:
-    """How many times as good ours is."""
-    return theirs / ours if work in ("latency", "allreduce") else ours / theirs

@@ -5,15 +5,16 @@
 
 #include "src/tools/perf/perf.h"
 
-#define PROVIDER_NAME_MAX 128
-
 struct result {
 	struct run run;
 	double seconds;
 	double distance[2]; /* Before and after. */
 };
 
-static const char *const units[WORK_COUNT] = { "us", "M/s", "GB/s" };
+static const char *unit_of(enum work work)
+{
+	return work == WORK_RATE ? "M/s" : work == WORK_BANDWIDTH ? "GB/s" : "us";
+}
 
 static double value_of(const struct result *result)
 {
@@ -21,6 +22,8 @@ static double value_of(const struct result *result)
 
 	if (result->run.work == WORK_LATENCY)
 		return result->seconds / messages / 2 * 1e6;
+	if (result->run.work >= WORK_WRITE)
+		return result->seconds / messages * 1e6;
 	if (result->run.work == WORK_RATE)
 		return messages / result->seconds / 1e6;
 	return messages * (double)result->run.size / result->seconds / 1e9;
@@ -36,22 +39,23 @@ static void print_json_string(const char *name, const char *text)
 	printf("\", ");
 }
 
-static void print_header(const struct station *station, const struct options *options)
+static void print_header(const struct peer *peer, const struct options *options,
+			 struct credits credits)
 {
-	const char *provider = station->info->fabric_attr->prov_name;
-	const char *version = fi_tostr("", FI_TYPE_VERSION);
-	const int *cpus = station->peer.cpus;
+	const char *provider = options->setup.provider;
+	const int *cpus = peer->cpus;
 
 	if (options->json) {
 		printf("{");
-		print_json_string("library", tool_library_path());
-		print_json_string("version", version);
+		print_json_string("library", credits.library);
+		print_json_string("version", credits.version);
 		print_json_string("provider", provider);
 		printf("\"cpus\": [%d, %d], \"verified\": %s, \"results\": [", cpus[0], cpus[1],
 		       options->verify ? "true" : "false");
 		return;
 	}
-	printf("library   %s, version %s\nprovider  %s\n", tool_library_path(), version, provider);
+	printf("library   %s, version %s\nprovider  %s\n", credits.library, credits.version,
+	       provider);
 	if (options->connect)
 		printf("peer      %s\n", options->connect);
 	else
@@ -69,11 +73,11 @@ static void print_result(const struct result *result, const struct options *opti
 		       ", \"window\": %u, \"rounds\": %" PRIu64
 		       ", \"value\": %.6g, \"unit\": \"%s\", \"distance_ns\": [%.1f, %.1f]}",
 		       first ? "" : ",", work_names[run->work], run->size, run->window, run->rounds,
-		       value_of(result), units[run->work], result->distance[0],
+		       value_of(result), unit_of(run->work), result->distance[0],
 		       result->distance[1]);
 	} else {
 		printf("%-10s %10" PRIu64 " %7u %10.3f %-4s", work_names[run->work], run->size,
-		       run->window, value_of(result), units[run->work]);
+		       run->window, value_of(result), unit_of(run->work));
 		if (result->distance[0] > 0)
 			printf("  %.0f, then %.0f ns", result->distance[0], result->distance[1]);
 		printf("\n");
@@ -81,22 +85,22 @@ static void print_result(const struct result *result, const struct options *opti
 	fflush(stdout);
 }
 
-static void perform(struct station *station, struct result *result)
+static void perform(struct peer *peer, struct result *result)
 {
-	result->distance[0] = peer_distance(&station->peer);
-	result->seconds = work_do(station, &result->run);
-	result->distance[1] = peer_distance(&station->peer);
+	result->distance[0] = peer_distance(peer);
+	result->seconds = work_do(peer, &result->run);
+	result->distance[1] = peer_distance(peer);
 }
 
 /* Longer and longer runs warm everything up, and find how many rounds fill the time. */
-static void measure(struct station *station, double seconds, struct result *result)
+static void measure(struct peer *peer, double seconds, struct result *result)
 {
 	result->run.rounds = 1;
 	for (int runs = 1;; runs++) {
 		double growth;
 
-		peer_send(&station->peer, &result->run, sizeof(result->run));
-		perform(station, result);
+		peer_send(peer, &result->run, sizeof(result->run));
+		perform(peer, result);
 		growth = seconds / result->seconds;
 		if (runs > 2 && growth < 1.5)
 			return;
@@ -107,72 +111,80 @@ static void measure(struct station *station, double seconds, struct result *resu
 	}
 }
 
-static void lead(struct station *station, const struct options *options)
+static uint32_t window_of(const struct options *options, enum work work)
 {
-	static const uint32_t usual_windows[WORK_COUNT] = { 1, 64, 16 };
+	if (work != WORK_RATE && work != WORK_BANDWIDTH)
+		return 1;
+	return options->window ? options->window : work == WORK_RATE ? 64 : 16;
+}
+
+static void lead(struct peer *peer, const struct options *options)
+{
 	bool first = true;
 
-	print_header(station, options);
 	for (uint32_t work = 0; work < WORK_COUNT; work++) {
-		uint32_t window = options->window && work != WORK_LATENCY ? options->window :
-									    usual_windows[work];
+		size_t count = work == WORK_FETCH_ADD ? 1 : options->size_count;
 
-		for (size_t i = 0; options->works[work] && i < options->size_count; i++) {
-			struct result result = { .run = { work, window, options->sizes[i], 0,
-							  options->verify, options->completions } };
+		for (size_t i = 0; options->works[work] && i < count; i++) {
+			size_t size = work == WORK_FETCH_ADD ? sizeof(uint64_t) : options->sizes[i];
+			struct result result = { .run = { work, window_of(options, work), size, 0,
+							  options->verify, options->completions,
+							  options->cold } };
 
-			measure(station, options->seconds, &result);
+			measure(peer, options->seconds, &result);
 			print_result(&result, options, first);
 			first = false;
 		}
 	}
-	peer_send(&station->peer, &(struct run){ 0 }, sizeof(struct run));
+	peer_send(peer, &(struct run){ 0 }, sizeof(struct run));
 	if (options->json)
 		printf("\n]}\n");
 	else if (options->verify)
 		printf("Every payload was checked.\n");
 }
 
-static void follow(struct station *station)
+static void follow(struct peer *peer)
 {
 	struct result result;
 
 	for (;;) {
-		peer_recv(&station->peer, &result.run, sizeof(result.run));
+		peer_recv(peer, &result.run, sizeof(result.run));
 		if (!result.run.rounds)
 			return;
 		if (!result.run.window || result.run.window > WINDOW_MAX ||
-		    result.run.size > SIZE_LIMIT)
+		    result.run.size > SIZE_LIMIT || result.run.work > station_last_work)
 			tool_die("the other side asks for a run that is out of range");
-		perform(station, &result);
+		perform(peer, &result);
 	}
 }
 
 int main(int argc, char **argv)
 {
-	static struct station station;
-	char provider[PROVIDER_NAME_MAX] = "";
 	struct options options;
+	struct setup *setup = &options.setup;
+	struct credits credits;
+	struct peer peer;
 
 	options_parse(&options, argc, argv);
-	peer_open(&station.peer, &options);
-	if (station.peer.leader) {
-		/* If the leader finds no provider, it alone says so. */
-		station_find_provider(&station, options.provider ? options.provider : "");
-		snprintf(provider, sizeof(provider), "%s", station.info->fabric_attr->prov_name);
-		peer_send(&station.peer, provider, sizeof(provider));
-	} else {
-		peer_recv(&station.peer, provider, sizeof(provider));
-		provider[sizeof(provider) - 1] = '\0';
-		station_find_provider(&station, provider);
-	}
-	station_open(&station);
-	if (station.peer.leader)
-		lead(&station, &options);
+	station_start(&peer, &options);
+	if (peer.leader)
+		peer_send(&peer, setup, sizeof(*setup));
 	else
-		follow(&station);
-	station_close(&station);
-	peer_close(&station.peer);
+		peer_recv(&peer, setup, sizeof(*setup));
+	setup->provider[sizeof(setup->provider) - 1] = '\0';
+	if (setup->posted > EXTRAS_MAX || setup->idle_peers > EXTRAS_MAX)
+		tool_die("the other side asks for a setup that is out of range");
+	credits = station_open(&peer, setup);
+	if (peer.leader) {
+		print_header(&peer, &options, credits);
+		lead(&peer, &options);
+	} else {
+		follow(&peer);
+	}
+	work_meet(&peer);
+	station_close();
+	work_free();
+	peer_close(&peer);
 	if (fflush(stdout) || ferror(stdout))
 		tool_die("the results could not be written");
 	return 0;

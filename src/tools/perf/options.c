@@ -8,18 +8,22 @@
 
 #include "src/tools/perf/perf.h"
 
-const char *const work_names[WORK_COUNT] = { "latency", "rate", "bandwidth" };
+const char *const work_names[WORK_COUNT] = { "latency", "rate",	     "bandwidth", "write",
+					     "read",	"fetch-add", "allreduce", "alltoall" };
 
 static const char usage[] =
-	"Usage: weft-perf [OPTION...] [latency] [rate] [bandwidth]\n"
-	"Measure tagged messages on whichever libfabric.so.1 is loaded. For Weft's, put weft-run\n"
-	"in front. With no work named, all three are measured.\n"
+	"Usage: weft-perf [OPTION...] [latency] [rate] [bandwidth] [write] [read] [fetch-add]\n"
+	"Measure tagged messages, RMA and atomics on whichever libfabric.so.1 is loaded. For Weft's,\n"
+	"put weft-run in front. With no work named, the first three are measured.\n"
 	"\n"
 	"  -p, --provider NAME      the provider (default: the first that is offered)\n"
 	"  -s, --sizes LIST         such as 8,1K,64K-4M; a range doubles (default: 1-1M)\n"
 	"  -t, --time MS            time for each size (default: 100)\n"
 	"  -w, --window N           messages in flight (default: 64 for rate, 16 for bandwidth)\n"
 	"      --completions        never inject: ask for a completion of each send\n"
+	"      --cold               write each line before it is sent, and read it once it has come\n"
+	"      --posted N           first post N receives that never match\n"
+	"      --idle-peers N       first connect N more endpoints to each side\n"
 	"      --verify             check every payload, which is then part of the time\n"
 	"      --json               print JSON, not a table\n"
 	"      --cpus A[,B]         pin this side to CPU A, and a local peer to B\n"
@@ -97,7 +101,10 @@ static void read_option(struct options *options, int option)
 {
 	switch (option) {
 	case 'p':
-		options->provider = optarg;
+		if (strlen(optarg) >= sizeof(options->setup.provider))
+			tool_die("--provider takes at most %zu characters",
+				 sizeof(options->setup.provider) - 1);
+		memcpy(options->setup.provider, optarg, strlen(optarg) + 1);
 		break;
 	case 's':
 		read_sizes(options, optarg);
@@ -110,6 +117,17 @@ static void read_option(struct options *options, int option)
 		break;
 	case 'C':
 		options->completions = true;
+		break;
+	case 'K':
+		options->cold = true;
+		break;
+	case 'P':
+		options->setup.posted =
+			(uint32_t)read_only_number(optarg, "--posted", 0, EXTRAS_MAX);
+		break;
+	case 'I':
+		options->setup.idle_peers =
+			(uint32_t)read_only_number(optarg, "--idle-peers", 0, EXTRAS_MAX);
 		break;
 	case 'v':
 		options->verify = true;
@@ -142,6 +160,9 @@ void options_parse(struct options *options, int argc, char **argv)
 		{ "time", required_argument, NULL, 't' },
 		{ "window", required_argument, NULL, 'w' },
 		{ "completions", no_argument, NULL, 'C' },
+		{ "cold", no_argument, NULL, 'K' },
+		{ "posted", required_argument, NULL, 'P' },
+		{ "idle-peers", required_argument, NULL, 'I' },
 		{ "verify", no_argument, NULL, 'v' },
 		{ "json", no_argument, NULL, 'j' },
 		{ "cpus", required_argument, NULL, 'c' },
@@ -158,15 +179,18 @@ void options_parse(struct options *options, int argc, char **argv)
 		read_option(options, option);
 	if (options->listen && options->connect)
 		tool_die("--listen and --connect are for different hosts");
-	for (size_t work = 0; work < WORK_COUNT; work++)
+	for (size_t work = 0; work < WORK_WRITE; work++)
 		options->works[work] = optind == argc;
 	for (; optind < argc; optind++) {
 		size_t work = 0;
 
-		while (work < WORK_COUNT && strcasecmp(argv[optind], work_names[work]) != 0)
+		while (work <= station_last_work && strcasecmp(argv[optind], work_names[work]) != 0)
 			work++;
-		if (work == WORK_COUNT)
-			tool_die("\"%s\" is not latency, rate or bandwidth", argv[optind]);
+		if (work > station_last_work)
+			tool_die("\"%s\" is no work: see weft-perf --help", argv[optind]);
 		options->works[work] = true;
+		options->setup.one_sided |= work >= WORK_WRITE && work <= WORK_FETCH_ADD;
 	}
+	if (options->verify && options->setup.one_sided)
+		tool_die("--verify checks only messages");
 }

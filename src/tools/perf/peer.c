@@ -44,6 +44,14 @@ bool peer_has_spoken(struct peer *peer)
 	return got > 0;
 }
 
+void peer_idle(struct peer *peer)
+{
+	if (peer->crowded)
+		sched_yield();
+	if (!(++peer->idle_polls << 12))
+		peer_has_spoken(peer);
+}
+
 static void pin(int cpu)
 {
 	cpu_set_t set;
@@ -71,27 +79,32 @@ static void choose_cpus(int cpus[2])
 		cpus[1] = cpus[0];
 }
 
+void peer_pair(struct peer *peer, bool leader, int fd, void *line)
+{
+	choose_cpus(peer->cpus);
+	peer->crowded = peer->cpus[0] == peer->cpus[1];
+	if (peer->crowded && leader)
+		fprintf(stderr,
+			"weft-perf: both sides share one CPU, so the figures mean little\n");
+	peer->leader = leader;
+	peer->fd = fd;
+	peer->line = line;
+	pin(peer->cpus[!leader]);
+}
+
 static void start_child(struct peer *peer)
 {
 	void *line = mmap(NULL, sizeof(*peer->line), PROT_READ | PROT_WRITE,
 			  MAP_SHARED | MAP_ANONYMOUS, -1, 0);
 	int fds[2];
 
-	choose_cpus(peer->cpus);
-	peer->crowded = peer->cpus[0] == peer->cpus[1];
-	if (peer->crowded)
-		fprintf(stderr,
-			"weft-perf: both sides share one CPU, so the figures mean little\n");
 	if (line == MAP_FAILED || socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, fds) ||
 	    (peer->child = fork()) < 0)
 		tool_die("cannot start a peer: %s", strerror(errno));
-	peer->line = line;
-	peer->leader = peer->child;
-	peer->fd = fds[peer->leader];
-	close(fds[!peer->leader]);
-	if (!peer->leader)
+	close(fds[!peer->child]);
+	if (!peer->child)
 		prctl(PR_SET_PDEATHSIG, SIGTERM);
-	pin(peer->cpus[!peer->leader]);
+	peer_pair(peer, peer->child, fds[!!peer->child], line);
 }
 
 static int accept_one(const char *place)

@@ -1,11 +1,13 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* weft-perf. The leader has the options, tells the follower each run, and reports. */
+/*
+ * weft-perf. The leader has the options, tells the follower each run, and reports. Only the station
+ * knows the OFI API, so the benchmark puts other libraries under the same loops.
+ */
 #ifndef WEFT_TOOLS_PERF_H
 #define WEFT_TOOLS_PERF_H
 
 #include <stdatomic.h>
-
-#include <rdma/fi_tagged.h>
+#include <sys/types.h>
 
 #include "src/tools/tool.h"
 
@@ -13,23 +15,44 @@
 #define SIZE_LIMIT ((size_t)1 << 36)
 #define PAGE 4096
 #define WINDOW_MAX 4096
+#define EXTRAS_MAX 1000000
+#define TAG 1 /* Of the measured messages. Receives that never match have greater ones. */
 
-enum work { WORK_LATENCY, WORK_RATE, WORK_BANDWIDTH, WORK_COUNT };
+/* From WORK_WRITE on, a round is one operation, which only the leader makes, but for collectives.
+ */
+enum work {
+	WORK_LATENCY,
+	WORK_RATE,
+	WORK_BANDWIDTH,
+	WORK_WRITE,
+	WORK_READ,
+	WORK_FETCH_ADD,
+	WORK_ALLREDUCE,
+	WORK_ALLTOALL,
+	WORK_COUNT
+};
+
+/* What both sides open. */
+struct setup {
+	char provider[128]; /* Empty: the first. */
+	uint32_t one_sided, posted, idle_peers;
+};
 
 /* What both sides do next. 0 rounds is the end. */
 struct run {
 	uint32_t work, window;
 	uint64_t size, rounds;
-	uint32_t verify, completions;
+	uint32_t verify, completions, cold;
 };
 
 struct options {
-	const char *provider, *listen, *connect;
+	const char *listen, *connect;
+	struct setup setup;
 	bool works[WORK_COUNT];
 	size_t sizes[SIZES_MAX], size_count;
 	double seconds;
 	uint32_t window; /* 0: the work's usual. */
-	bool json, verify, completions;
+	bool json, verify, completions, cold;
 	int cpus[2]; /* -1: choose. */
 };
 
@@ -38,28 +61,15 @@ struct peer {
 	bool leader;
 	int fd;
 	pid_t child;
-	int cpus[2];		/* -1 where not pinned. */
-	bool crowded;		/* Both share one CPU, so waiting must yield. */
+	int cpus[2];  /* -1 where not pinned. */
+	bool crowded; /* Both share one CPU, so waiting must yield. */
+	uint32_t idle_polls;
 	_Atomic uint64_t *line; /* Memory that both see, if they are on one host. */
 };
 
-struct station {
-	struct peer peer;
-	struct fi_info *info;
-	struct fid_fabric *fabric;
-	struct fid_domain *domain;
-	struct fid_av *av;
-	struct fid_cq *cq;
-	struct fid_ep *ep;
-	fi_addr_t addr;
-
-	char *memory; /* The send buffers, then the receive buffers. */
-	size_t memory_size;
-	struct fid_mr *mr;
-	void *desc;
-	struct fi_context2 contexts[2 * WINDOW_MAX];
-	size_t sends, receives; /* Outstanding. */
-	uint32_t idle_polls;
+/* What the figures are credited to. */
+struct credits {
+	const char *library, *version;
 };
 
 extern const char *const work_names[WORK_COUNT];
@@ -69,6 +79,8 @@ void options_parse(struct options *options, int argc, char **argv);
 
 /* peer.c */
 void peer_open(struct peer *peer, const struct options *options);
+/* Pin the two sides of one host, which share @line, and have @fd between them. */
+void peer_pair(struct peer *peer, bool leader, int fd, void *line);
 void peer_close(struct peer *peer);
 void peer_send(struct peer *peer, const void *bytes, size_t len);
 void peer_recv(struct peer *peer, void *bytes, size_t len);
@@ -77,18 +89,31 @@ bool peer_has_spoken(struct peer *peer);
 /* Both sides call this. It returns the nanoseconds that a cache line takes to cross, or 0. */
 double peer_distance(struct peer *peer);
 
-/* station.c */
-/* An empty name takes the first. */
-void station_find_provider(struct station *station, const char *provider);
-void station_open(struct station *station);
-void station_close(struct station *station);
-void station_reserve(struct station *station, size_t size);
-/* Wait for the other side, making progress. */
-void station_meet(struct station *station);
-void station_poll(struct station *station);
-void station_check(ssize_t ret, const char *call);
+/* Call this after each poll that found nothing. It dies if the peer is gone. */
+void peer_idle(struct peer *peer);
 
-/* work.c: do a run, and return the seconds that it took. */
-double work_do(struct station *station, const struct run *run);
+/* The station, which is fabric.c. A process has one. Both sides make each call, up to reserve. */
+extern const enum work station_last_work;
+/* Find the peer, and if this is the leader, settle the provider's name. */
+void station_start(struct peer *peer, struct options *options);
+struct credits station_open(struct peer *peer, const struct setup *setup);
+void station_close(void);
+/* From now on all buffers lie in this memory, as does the target of an operation. */
+void station_use(char *memory, size_t size);
+/* @index is below WINDOW_MAX, and differs among those under way in one direction. */
+void station_recv(char *buf, size_t len, size_t index);
+void station_send(const char *buf, size_t len, size_t index, bool may_inject);
+void station_await_receives(void);
+void station_await_sends(void);
+/* Do one operation between @buf and the start of the peer's memory, and wait for its delivery. */
+void station_operate(enum work work, char *buf, size_t len);
+void station_poll(void);
+
+/* work.c */
+/* Wait for the other side, making progress. */
+void work_meet(struct peer *peer);
+/* Do a run, and return the seconds that it took. */
+double work_do(struct peer *peer, const struct run *run);
+void work_free(void);
 
 #endif

@@ -5,66 +5,83 @@
  * reply is empty. Receives are posted before the peer may send.
  */
 #include <inttypes.h>
+#include <stdlib.h>
 
 #include "src/tools/perf/perf.h"
 
-#define TAG 1
+#define LINE 64
 
 /* One direction of a round. */
 struct flight {
 	char *memory;
 	size_t size, count;
 	size_t stride; /* 0 unless payloads are checked: then each message needs a buffer. */
-	struct fi_context2 *contexts;
-	bool inject, verify;
+	bool may_inject, verify, cold;
 };
+
+static char *memory;
+static size_t memory_size;
+
+void work_free(void)
+{
+	free(memory);
+}
+
+static void reserve(size_t size)
+{
+	char *old = memory;
+
+	if (size <= memory_size)
+		return;
+	memory_size = size;
+	memory = aligned_alloc(PAGE, size);
+	if (!memory)
+		tool_die("cannot allocate %zu bytes", size);
+	tool_pattern_fill(memory, size, 0);
+	station_use(memory, size);
+	free(old);
+}
+
+void work_meet(struct peer *peer)
+{
+	char token = 0;
+
+	peer_send(peer, &token, 1);
+	while (!peer_has_spoken(peer))
+		station_poll();
+	peer_recv(peer, &token, 1);
+}
 
 static uint64_t seed_of(uint64_t round, size_t index)
 {
 	return round * WINDOW_MAX + index + 1;
 }
 
-static void post_receives(struct station *station, const struct flight *in)
+static void post_receives(const struct flight *in)
 {
-	for (size_t i = 0; i < in->count; i++) {
-		ssize_t ret;
-
-		while ((ret = fi_trecv(station->ep, in->memory + i * in->stride, in->size,
-				       station->desc, FI_ADDR_UNSPEC, TAG, 0, &in->contexts[i])) ==
-		       -FI_EAGAIN)
-			station_poll(station);
-		if (ret)
-			station_check(ret, "fi_trecv");
-		station->receives++;
-	}
+	for (size_t i = 0; i < in->count; i++)
+		station_recv(in->memory + i * in->stride, in->size, i);
 }
 
-static void send_all(struct station *station, const struct flight *out, uint64_t round)
+static void send_all(const struct flight *out, uint64_t round)
 {
-	while (station->sends)
-		station_poll(station);
+	station_await_sends();
+	for (size_t at = 0; out->cold && at < out->size; at += LINE)
+		((volatile char *)out->memory)[at] = (char)round;
 	for (size_t i = 0; i < out->count; i++) {
 		char *buf = out->memory + i * out->stride;
-		ssize_t ret;
 
 		if (out->verify)
 			tool_pattern_fill(buf, out->size, seed_of(round, i));
-		while ((ret = out->inject ?
-				      fi_tinject(station->ep, buf, out->size, station->addr, TAG) :
-				      fi_tsend(station->ep, buf, out->size, station->desc,
-					       station->addr, TAG, &out->contexts[i])) ==
-		       -FI_EAGAIN)
-			station_poll(station);
-		if (ret)
-			station_check(ret, "a send");
-		station->sends += !out->inject;
+		station_send(buf, out->size, i, out->may_inject);
 	}
 }
 
-static void await_all(struct station *station, const struct flight *in, uint64_t round)
+static void await_all(const struct flight *in, uint64_t round)
 {
-	while (station->receives)
-		station_poll(station);
+	station_await_receives();
+	for (size_t at = 0; in->cold && at < in->size; at += LINE)
+		(void)((volatile char *)in->memory)[at];
 	for (size_t i = 0; in->verify && i < in->count; i++) {
 		size_t good = tool_pattern_check(in->memory + i * in->stride, in->size,
 						 seed_of(round, i));
@@ -75,33 +92,43 @@ static void await_all(struct station *station, const struct flight *in, uint64_t
 	}
 }
 
-static void lead(struct station *station, const struct flight *out, const struct flight *in,
-		 uint64_t rounds)
+static void lead(const struct flight *out, const struct flight *in, uint64_t rounds)
 {
 	for (uint64_t round = 0; round < rounds; round++) {
-		send_all(station, out, round);
-		post_receives(station, in);
-		await_all(station, in, round);
+		send_all(out, round);
+		post_receives(in);
+		await_all(in, round);
 	}
 }
 
 /* A lone message's receive is posted while the reply travels, as the leader's is. */
-static void follow(struct station *station, const struct flight *out, const struct flight *in,
-		   uint64_t rounds)
+static void follow(const struct flight *out, const struct flight *in, uint64_t rounds)
 {
 	for (uint64_t round = 0; round < rounds; round++) {
 		bool more = round + 1 < rounds;
 
-		await_all(station, in, round);
+		await_all(in, round);
 		if (more && in->count > 1)
-			post_receives(station, in);
-		send_all(station, out, round);
+			post_receives(in);
+		send_all(out, round);
 		if (more && in->count == 1)
-			post_receives(station, in);
+			post_receives(in);
 	}
 }
 
-static struct flight plan(const struct station *station, const struct run *run, bool from_leader)
+/* The follower makes progress as it waits for an empty message. */
+static void operate(const struct run *run, bool leader, char *buf)
+{
+	for (uint64_t round = 0; (leader || run->work >= WORK_ALLREDUCE) && round < run->rounds;
+	     round++)
+		station_operate(run->work, buf, run->size);
+	if (leader)
+		station_send(buf, 0, 0, true);
+	else
+		station_await_receives();
+}
+
+static struct flight plan(const struct run *run, bool from_leader)
 {
 	size_t size = from_leader || run->work == WORK_LATENCY ? run->size : 0;
 
@@ -109,8 +136,9 @@ static struct flight plan(const struct station *station, const struct run *run, 
 		.size = size,
 		.count = from_leader ? run->window : 1,
 		.stride = run->verify ? size : 0,
-		.inject = !run->completions && size <= station->info->tx_attr->inject_size,
+		.may_inject = !run->completions,
 		.verify = run->verify,
+		.cold = run->cold,
 	};
 }
 
@@ -119,25 +147,25 @@ static size_t span_of(const struct flight *flight)
 	return ((flight->count - 1) * flight->stride + flight->size) / PAGE * PAGE + PAGE;
 }
 
-double work_do(struct station *station, const struct run *run)
+double work_do(struct peer *peer, const struct run *run)
 {
-	bool leader = station->peer.leader;
-	struct flight out = plan(station, run, leader), in = plan(station, run, !leader);
+	struct flight out = plan(run, peer->leader), in = plan(run, !peer->leader);
+	size_t span = span_of(&out) + span_of(&in);
 	double seconds;
 
-	station_reserve(station, span_of(&out) + span_of(&in));
-	out.memory = station->memory;
-	in.memory = station->memory + span_of(&out);
-	out.contexts = station->contexts;
-	in.contexts = station->contexts + WINDOW_MAX;
-	if (!leader)
-		post_receives(station, &in);
-	station_meet(station);
+	reserve(run->work < WORK_WRITE ? span : 4 * span); /* As an exchange among two needs. */
+	out.memory = memory;
+	in.memory = memory + span_of(&out);
+	if (!peer->leader)
+		post_receives(&in);
+	work_meet(peer);
 	seconds = tool_now();
-	(leader ? lead : follow)(station, &out, &in, run->rounds);
+	if (run->work >= WORK_WRITE)
+		operate(run, peer->leader, memory);
+	else
+		(peer->leader ? lead : follow)(&out, &in, run->rounds);
 	seconds = tool_now() - seconds;
-	while (station->sends)
-		station_poll(station);
-	station_meet(station);
+	station_await_sends();
+	work_meet(peer);
 	return seconds;
 }

@@ -1,0 +1,162 @@
+"""Weft, its peers and the bare loops, each at every setting that may be its best."""
+
+import argparse
+import functools
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import common
+from measure import Contender
+
+WEFT, STOCK, UCX, OPEN_MPI, LIMIT, OWN = "Weft", "libfabric", "UCX", "Open MPI", "limit", "own"
+LONG = 4096  # From here on a peer may copy across processes, or not.
+TOP = Path(__file__).resolve().parents[2]
+PERF = [*(TOP / "src/tools").glob("perf/*.c"), TOP / "src/tools/tool.c",
+        TOP / "src/tools/pattern.c", TOP / "src/tools/meet.c"]
+
+
+@dataclass(frozen=True)
+class Mpi:
+    name: str
+    compiler: tuple[str, ...]
+    launcher: tuple[str, ...]
+
+    def is_mpich(self) -> bool:
+        return self.name.startswith("MPICH")
+
+
+def mpis() -> list[Mpi]:
+    """Those that are installed, with the newest Open MPI first."""
+    unbound = ("--oversubscribe", "--bind-to", "none")
+    five, mpich = TOP / "build/openmpi5", TOP / "build/mpich"
+    found = [Mpi("Open MPI 5 from conda-forge", ("env", "OMPI_CC=gcc", f"{five}/bin/mpicc"),
+                 (f"{five}/bin/mpirun", *unbound)),
+             Mpi("Open MPI from the distribution", ("mpicc.openmpi",),
+                 ("/usr/bin/mpirun.openmpi", *unbound)),
+             Mpi("MPICH 5 from conda-forge",
+                 ("env", "MPICH_CC=gcc", f"{mpich}/bin/mpicc", f"-Wl,-rpath,{mpich}/lib"),
+                 (f"{mpich}/bin/mpiexec",))]
+    return [mpi for mpi in found if Path(mpi.launcher[0]).exists()]
+
+
+def compile_program(name: str, compiler: tuple[str, ...], *arguments: str | Path) -> Path:
+    program = TOP / "build/bench" / "-".join(name.split()[:5])
+    program.parent.mkdir(parents=True, exist_ok=True)
+    common.run([*compiler, "-O2", "-D_GNU_SOURCE", '-DPACKAGE_VERSION=""', f"-I{TOP}",
+                "-ffunction-sections", "-Wl,--gc-sections", *arguments, "-o", program])
+    return program
+
+
+@functools.cache
+def station(name: str, source: str, compiler: tuple[str, ...] = ("gcc",), *flags: str) -> Path:
+    """Build weft-perf on another library than libfabric."""
+    return compile_program(name, compiler, *(path for path in PERF if path.name != "fabric.c"),
+                           TOP / "test/bench/stations" / source, *flags)
+
+
+def steps() -> Path:
+    return compile_program("steps", ("gcc",), TOP / "test/bench/steps.c", TOP / "src/tools/tool.c",
+                           "-lfabric")
+
+
+def on_ofi(options: argparse.Namespace, name: str, library: Path, provider: str,
+           settings: dict[str, str] | None = None, least_size: int = 0) -> Contender:
+    return Contender(name, [options.prefix / "bin/weft-perf", "--provider", provider],
+                     {"LD_LIBRARY_PATH": str(library.parent), **(settings or {})}, library,
+                     " ".join(settings or {}), least_size)
+
+
+def weft(options: argparse.Namespace, provider: str) -> Contender:
+    return on_ofi(options, WEFT, common.weft_library(options), provider)
+
+
+def stock(options: argparse.Namespace, provider: str) -> list[Contender]:
+    tuned = {"shm": {"FI_SHM_DISABLE_CMA": "1"}}.get(provider)
+    return [on_ofi(options, STOCK, options.stock, provider),
+            *([on_ofi(options, STOCK, options.stock, provider, tuned, LONG)] if tuned else [])]
+
+
+def ucx_home() -> Path:
+    home = TOP / "build/ucx"
+    return home if (home / "include/ucp").exists() else Path("/usr")
+
+
+def ucx(on_node: bool) -> list[Contender]:
+    home = ucx_home()
+    program = station("ucx", "ucx.c", ("gcc",), f"-isystem{home}/include", f"-L{home}/lib",
+                      f"-Wl,-rpath,{home}/lib", "-lucp", "-lucs")
+    base = {"UCX_NET_DEVICES": "lo", "UCX_MEMTYPE_CACHE": "n", "UCX_LOG_LEVEL": "error"}
+    tunings: list[dict[str, str]] = [{}]
+    if on_node:
+        tunings += [{"UCX_RNDV_THRESH": "inf"}, {"UCX_RNDV_THRESH": str(LONG)}]
+    else:
+        tunings += [{"UCX_TCP_TX_SEG_SIZE": "256K", "UCX_TCP_RX_SEG_SIZE": "256K"}]
+    return [Contender(UCX, [program, "--provider", "sm,self" if on_node else "tcp,self"],
+                      {**base, **tuning}, None, " ".join(map("=".join, tuning.items())),
+                      LONG if tuning else 0) for tuning in tunings]
+
+
+def limit(on_node: bool) -> list[Contender]:
+    ways = {"memory": 0, "cma": LONG} if on_node else {"socket": 0}
+    return [Contender(LIMIT, [station("limit", "limit.c"), "--provider", way], variant=way,
+                      least_size=size) for way, size in ways.items()]
+
+
+def mca(**values: str) -> dict[str, str]:
+    return {f"OMPI_MCA_{name}": value for name, value in values.items()}
+
+
+def launch(mpi: Mpi, program: Path | None, ranks: int, *before: str) -> list[str | Path]:
+    return [*mpi.launcher, "-n", str(ranks), *before,
+            program or station(mpi.name, "mpi.c", mpi.compiler)]
+
+
+def mpi_on_its_own(mpi: Mpi, name: str, on_node: bool = True, program: Path | None = None,
+                   ranks: int = 2) -> list[Contender]:
+    command = launch(mpi, program, ranks)
+    if mpi.is_mpich():
+        return [Contender(name, command, {"FI_PROVIDER": "tcp"})]
+    if not on_node:
+        return [Contender(name, command, mca(pml="ob1", btl="self,tcp", btl_tcp_if_include="lo"))]
+    own = mca(pml="ob1", btl="self,vader", osc="^ucx")
+    copying = mca(smsc="^cma", btl_vader_single_copy_mechanism="none")
+    return [Contender(name, command, own),
+            Contender(name, command, {**own, **copying}, None, "without CMA", LONG)]
+
+
+def mpi_on_weft(options: argparse.Namespace, mpi: Mpi, provider: str = "weft",
+                program: Path | None = None, ranks: int = 2) -> Contender:
+    return Contender(WEFT, [options.prefix / "bin/weft-run", "--provider", provider,
+                            *launch(mpi, program, ranks)], {}, common.weft_library(options))
+
+
+def mpi_on_stock(options: argparse.Namespace, mpi: Mpi, provider: str = "shm",
+                 program: Path | None = None, ranks: int = 2) -> list[Contender]:
+    """Open MPI's tagged interface does not take shm, so its byte transport is tried too."""
+    include = mca(opal_common_ofi_provider_include=provider.split(";")[0], osc="^ucx,sm")
+    tagged = {**include, **mca(pml="cm", mtl="ofi", btl="self,ofi")}
+    if mpi.is_mpich():
+        ways = {"": {"MPIR_CVAR_NOLOCAL": "1", "MPIR_CVAR_CH4_NETMOD": "ofi"}}
+    elif provider == "shm":
+        ways = {f"btl mode {mode}": {**include, **mca(pml="ob1", btl="self,ofi", btl_ofi_mode=mode)}
+                for mode in "12"}
+    else:
+        ways = {"": tagged}
+    # Stock's tcp does not start under Open MPI on loopback alone.
+    choice = {"FI_PROVIDER": provider, "FI_TCP_IFACE": os.environ.get("PRIVATE_IFACE", "lo")}
+    return [Contender(STOCK, launch(mpi, program, ranks, "env", f"LD_PRELOAD={options.stock}"),
+                      {**settings, **choice}, options.stock, f"{provider} {way}", optional=True)
+            for way, settings in ways.items()]
+
+
+def everyone(options: argparse.Namespace, on_node: bool) -> list[Contender]:
+    return [weft(options, "weft" if on_node else "tcp"), *stock(options, "shm" if on_node else "tcp"),
+            *ucx(on_node), *mpi_on_its_own(mpis()[0], OPEN_MPI, on_node), *limit(on_node)]
+
+
+def describe() -> str:
+    version = common.run([ucx_home() / "bin/ucx_info", "-v"]).split()
+    origin = "the distribution" if ucx_home() == Path("/usr") else "conda-forge"
+    number = next(word for word in version if "." in word).removeprefix("version=")
+    return f"UCX {number} from {origin}; {mpis()[0].name}"

@@ -1,0 +1,133 @@
+"""Measuring contenders in turns, on a host that moves its CPUs about."""
+
+import json
+import statistics
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import common
+
+# Two distances are the same if they differ by less than this factor.
+SAME_DISTANCE = 1.25
+
+
+@dataclass(frozen=True, eq=False)
+class Contender:
+    """A build of weft-perf at one setting. Those with one name are one peer, at its best."""
+    name: str
+    command: list[str | Path]
+    settings: dict[str, str] = field(default_factory=dict)
+    library: Path | None = None  # The one that it must have run on.
+    variant: str = ""
+    least_size: int = 0  # Below it, this setting changes nothing.
+    optional: bool = False  # It is dropped, with a note, if it does not run.
+
+
+@dataclass(frozen=True)
+class Trial:
+    work: str
+    sizes: tuple[int, ...]
+    options: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Sample:
+    value: float
+    unit: str
+    distance: float
+
+
+@dataclass(frozen=True)
+class Figure:
+    contender: Contender
+    median: float
+    spread: float  # Half the range between the quartiles, as a part of the median.
+    unit: str
+    distance: float
+
+    def __str__(self) -> str:
+        value, unit = self.median, self.unit
+        if unit == "us" and value < 1:
+            value, unit = 1000 * value, "ns"
+        return f"{value:.3g} {unit} ±{self.spread:.0%}"
+
+    def lead_over(self, other: "Figure") -> float:
+        """How many times as good this is."""
+        return other.median / self.median if self.unit in ("us", "s") else self.median / other.median
+
+
+Samples = dict[Contender, list[Sample]]
+dropped: set[Contender] = set()
+
+
+def same(a: float, b: float) -> bool:
+    return max(a, b) <= SAME_DISTANCE * min(a, b)
+
+
+def drop(contender: Contender, error: common.RunFailed) -> None:
+    if not contender.optional:
+        raise error
+    dropped.add(contender)
+    print(f"({contender.name} {contender.variant} does not run here: {str(error)[:100]!r})")
+
+
+def run_once(contender: Contender, trial: Trial, sizes: list[int],
+             milliseconds: int, steady: bool = True) -> dict[int, Sample]:
+    """If it must be steady, a size is left out if the CPUs were moved while it was measured."""
+    output = common.run([*contender.command, "--json", "--time", str(milliseconds), "--sizes",
+                         ",".join(map(str, sizes)), *trial.options, trial.work], contender.settings)
+    report = json.loads(output[output.index('{"library"'):output.rindex("}") + 1])
+    if contender.library:
+        common.require_library(report["library"], contender.library)
+    return {result["bytes"]: Sample(result["value"], result["unit"], result["distance_ns"][0])
+            for result in report["results"] if not steady or same(*result["distance_ns"])}
+
+
+def at_one_distance(samples: Samples) -> Samples:
+    """Keep the samples around the distance at which the poorest contender has the most."""
+    groups = [{contender: [sample for sample in own if same(sample.distance, centre.distance)]
+               for contender, own in samples.items()} for centre in next(iter(samples.values()))]
+    return max(groups, key=lambda group: min(map(len, group.values())),
+               default={contender: [] for contender in samples})
+
+
+def figure_of(contender: Contender, samples: list[Sample]) -> Figure:
+    low, median, high = statistics.quantiles([sample.value for sample in samples])
+    return Figure(contender, median, (high - low) / 2 / median, samples[0].unit,
+                  statistics.median(sample.distance for sample in samples))
+
+
+def best_of_each(samples: Samples) -> dict[str, Figure]:
+    """Each name's best figure. There are none if any contender has under three samples."""
+    best: dict[str, Figure] = {}
+    if min(map(len, samples.values())) >= 3:
+        for figure in (figure_of(*item) for item in samples.items()):
+            name = figure.contender.name
+            if name not in best or figure.lead_over(best[name]) > 1:
+                best[name] = figure
+    return best
+
+
+def collect(contenders: list[Contender], trial: Trial, runs: int,
+            milliseconds: int) -> dict[int, dict[str, Figure]]:
+    """Take turns, also at going first, until each size has enough runs at one distance."""
+    samples: dict[int, Samples] = {
+        size: {contender: [] for contender in contenders
+               if size >= contender.least_size and contender not in dropped}
+        for size in trial.sizes}
+    for turn in range(5 * runs):
+        kept = {size: at_one_distance(samples[size]) for size in trial.sizes}
+        wanting = [size for size in trial.sizes if min(map(len, kept[size].values())) < runs]
+        first = turn % len(contenders)
+        for contender in contenders[first:] + contenders[:first]:
+            sizes = [size for size in wanting if contender in samples[size]]
+            try:
+                results = run_once(contender, trial, sizes, milliseconds) if sizes else {}
+            except common.RunFailed as error:
+                drop(contender, error)
+                for by_contender in samples.values():
+                    by_contender.pop(contender, None)
+                continue
+            for size, sample in results.items():
+                samples[size][contender].append(sample)
+    return {size: best_of_each(at_one_distance(samples[size])) for size in trial.sizes}

@@ -1,0 +1,60 @@
+"""Rows of figures, each held against its target."""
+
+import argparse
+from dataclasses import dataclass
+
+import measure
+from contenders import LIMIT
+from measure import Contender, Figure, Trial
+
+
+@dataclass(frozen=True)
+class Row:
+    """The first contender is held against the best of the others. The limit is no rival."""
+    title: str
+    contenders: list[Contender]
+    trial: Trial
+    target: float = 0.0
+    rival: str = ""  # If set, the only name that the target is about.
+
+
+def lead(figures: dict[str, Figure], own: str, rival: str = "") -> float:
+    return min((figures[own].lead_over(figure) for name, figure in figures.items()
+                if name not in (own, LIMIT) and rival in ("", name)), default=float("inf"))
+
+
+def show(title: str, names: list[str], figures: dict[str, Figure], target: float,
+         rival: str = "") -> bool:
+    """Print one row. Return whether it meets its target."""
+    if not figures:
+        print(f"{title:30}no figure: the CPUs never stayed at one distance", flush=True)
+        return False
+    ratio = lead(figures, names[0], rival)
+    cells = "".join(f"{str(figures.get(name, '')):>17}" for name in names)
+    verdict = "MISSED" if ratio < target else "met" if target else ""
+    tuned = "; ".join(f"{name}: {figure.contender.variant}" for name, figure in figures.items()
+                      if figure.contender.variant)
+    print(f"{title:30}{cells}{ratio:7.2f}{target or '':>7}{figures[names[0]].distance:6.0f} ns"
+          f"  {verdict:7}{tuned}", flush=True)
+    return ratio >= target
+
+
+def show_head(title: str, names: list[str]) -> None:
+    print(f"\n{title:30}{''.join(f'{name:>17}' for name in names)}{'lead':>7}{'target':>7}"
+          f"{'distance':>9}")
+
+
+def names_of(contenders: list[Contender]) -> list[str]:
+    return list(dict.fromkeys(contender.name for contender in contenders))
+
+
+def report(options: argparse.Namespace, title: str, rows: list[Row]) -> bool:
+    rows = [row for row in rows if options.only in f"{title} {row.title}"]
+    names = names_of([contender for row in rows for contender in row.contenders])
+    if rows:
+        show_head(title, names)
+    met = True
+    for row in rows:
+        figures = measure.collect(row.contenders, row.trial, options.runs, options.time)
+        met &= show(row.title, names, figures[row.trial.sizes[0]], row.target, row.rival)
+    return met

@@ -1,0 +1,94 @@
+"""Weft as an MPI's user sees it: beside stock libfabric, and the MPI's own shared memory."""
+
+import argparse
+import re
+import tempfile
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+import common
+import contenders
+import measure
+import table
+from contenders import OWN, STOCK, Mpi
+from measure import Contender, Sample, Trial
+from table import Row
+
+MIB = 1 << 20
+TRIALS = {"latency, 8 B": Trial("latency", (8,)),
+          "rate, 8 B": Trial("rate", (8,), ("--completions",)),
+          "bandwidth, 1 MiB": Trial("bandwidth", (MIB,)),
+          "allreduce, 8 B": Trial("allreduce", (8,)),
+          "alltoall, 64 KiB": Trial("alltoall", (65536,)),
+          "put, 8 B": Trial("write", (8,)),
+          "get, 8 B": Trial("read", (8,))}
+HPCC = {"RandomlyOrderedRingLatency_usec": ("ring latency", "us"),
+        "RandomlyOrderedRingBandwidth_GBytes": ("ring bandwidth", "GB/s"),
+        "MPIRandomAccess_GUPs": ("RandomAccess", "GUP/s")}
+HPCC_INPUT = Path("/usr/share/doc/hpcc/examples/_hpccinf.txt")
+CROWD = 8
+
+Job = Callable[[Contender], dict[str, Sample]]
+
+
+def field(options: argparse.Namespace, mpi: Mpi, program: Path | None = None,
+          ranks: int = 2) -> list[Contender]:
+    return [contenders.mpi_on_weft(options, mpi, "weft", program, ranks),
+            *contenders.mpi_on_stock(options, mpi, "shm", program, ranks),
+            *contenders.mpi_on_its_own(mpi, OWN, True, program, ranks)]
+
+
+def report_jobs(options: argparse.Namespace, title: str, everyone: list[Contender], job: Job) -> bool:
+    """For whole jobs, which last too long for the CPUs to stay at one distance."""
+    if options.only not in title:
+        return True
+    samples: dict[str, measure.Samples] = {}
+    for _ in range(max(3, options.runs // 2)):
+        for contender in (one for one in everyone if one not in measure.dropped):
+            try:
+                for name, sample in job(contender).items():
+                    samples.setdefault(name, {}).setdefault(contender, []).append(sample)
+            except common.RunFailed as error:
+                measure.drop(contender, error)
+    names = table.names_of(everyone)
+    table.show_head(title, names)
+    return all([table.show(name, names, measure.best_of_each(
+        {one: own for one, own in row.items() if one not in measure.dropped}), 1.0, STOCK)
+        for name, row in samples.items()])
+
+
+def run_hpcc(contender: Contender) -> dict[str, Sample]:
+    with tempfile.TemporaryDirectory() as directory:
+        Path(directory, "hpccinf.txt").write_text(
+            re.sub(r"(?m)^\d+( +Ps)", r"1\1", HPCC_INPUT.read_text()))
+        common.run(["env", "-C", directory, *contender.command], contender.settings, 120)
+        results = dict(re.findall(r"(?m)^(\w+)=(.*)$", Path(directory, "hpccoutf.txt").read_text()))
+    if results.get("Success") != "1":
+        raise common.RunFailed("hpcc did not succeed")
+    return {name: Sample(float(results[key]), unit, 0) for key, (name, unit) in HPCC.items()}
+
+
+def run_crowd(contender: Contender) -> dict[str, Sample]:
+    microseconds, library = common.run(contender.command, contender.settings).splitlines()[-2:]
+    if contender.library:
+        common.require_library(library, contender.library)
+    return {"a step of the job": Sample(float(microseconds), "us", 0)}
+
+
+def report(options: argparse.Namespace) -> bool:
+    met = True
+    for mpi in contenders.mpis():
+        name = mpi.name.split(" from")[0]
+        print(f"\n{mpi.name}")
+        # A setting that fails in one row may do in the next.
+        met &= table.report(options, name, [Row(title, field(options, mpi), trial, 1.0, STOCK)
+                                            for title, trial in TRIALS.items()])
+        crowd = contenders.compile_program(f"crowd {mpi.name}", mpi.compiler,
+                                           contenders.TOP / "test/mpi/crowd.c")
+        met &= report_jobs(options, f"{name}, {CROWD} ranks", field(options, mpi, crowd, CROWD),
+                           run_crowd)
+        if "distribution" in mpi.name and HPCC_INPUT.exists():
+            bound = replace(mpi, launcher=(mpi.launcher[0], "--bind-to", "hwthread", "--use-hwthread-cpus"))
+            met &= report_jobs(options, "hpcc", field(options, bound, Path("/usr/bin/hpcc")), run_hpcc)
+    return met
