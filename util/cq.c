@@ -190,7 +190,8 @@ static bool has_news(struct weft_collector *collector, enum weft_asker asker)
 	return has_entries(weft_container_of(collector, struct weft_cq, collector));
 }
 
-static ssize_t cq_readfrom(struct fid_cq *fid, void *buf, size_t count, fi_addr_t *sources)
+static WEFT_NOINLINE ssize_t cq_readfrom(struct fid_cq *fid, void *buf, size_t count,
+					 fi_addr_t *sources)
 {
 	struct weft_cq *cq = weft_container_of(fid, struct weft_cq, fid);
 	ssize_t ret;
@@ -205,11 +206,39 @@ static ssize_t cq_readfrom(struct fid_cq *fid, void *buf, size_t count, fi_addr_
 	return ret;
 }
 
+/* Take successes, when nothing has spilled. A wider load would stall on the stores just made. */
+static WEFT_INLINE size_t take_from_ring(struct weft_cq *cq, char *buf, size_t count, size_t size)
+{
+	size_t head = cq->head, tail = cq->tail, mask = cq->mask, taken = 0;
+	const struct weft_cq_slot *ring = cq->ring;
+
+	for (; !ring[head & mask].err; buf += size) {
+		const char *entry = (const char *)&ring[head & mask].completion.entry;
+
+#pragma GCC unroll 6
+		for (size_t at = 0; at < size; at += sizeof(uint64_t)) {
+			uint64_t word;
+
+			memcpy(&word, entry + at, sizeof(word));
+			__asm__("" : "+r"(word));
+			memcpy(buf + at, &word, sizeof(word));
+		}
+		taken++;
+		if (++head == tail || taken == count)
+			break;
+	}
+	cq->room += taken;
+	cq->head = head == tail ? 0 : head;
+	cq->tail = head == tail ? 0 : tail;
+	return taken;
+}
+
 /* The call that applications spin on, for each format. It is cq_readfrom() without the locks. */
 static WEFT_INLINE ssize_t read_sized(struct fid_cq *fid, void *buf, size_t count, size_t size)
 {
 	struct weft_cq *cq = weft_container_of(fid, struct weft_cq, fid);
 	struct weft_roster *endpoints = &cq->collector.endpoints;
+	size_t taken;
 
 	if (weft_unlikely(cq->lock.needed || !buf || !count))
 		return cq_readfrom(fid, buf, count, NULL);
@@ -220,7 +249,8 @@ static WEFT_INLINE ssize_t read_sized(struct fid_cq *fid, void *buf, size_t coun
 		if (is_empty(cq))
 			return -FI_EAGAIN;
 	}
-	return take(cq, buf, count, NULL, size);
+	taken = weft_likely(cq->room) ? take_from_ring(cq, buf, count, size) : 0;
+	return weft_likely(taken) ? (ssize_t)taken : cq_readfrom(fid, buf, count, NULL);
 }
 
 static ssize_t read_context(struct fid_cq *fid, void *buf, size_t count)

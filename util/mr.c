@@ -70,8 +70,12 @@ static int add_to_reach(struct weft_reach *reach, struct weft_mr *mr,
 	offset = range->addr - mr->base;
 	if (range->addr < mr->base || offset > mr->len || range->len > mr->len - offset)
 		return -FI_EFAULT;
-	reach->iov_count += weft_iov_slice(reach->iov + reach->iov_count, mr->iov, mr->iov_count,
-					   offset, range->len);
+	if (weft_likely(mr->iov_count == 1 && range->len))
+		reach->iov[reach->iov_count++] =
+			(struct iovec){ (char *)mr->iov->iov_base + offset, range->len };
+	else
+		reach->iov_count += weft_iov_slice(reach->iov + reach->iov_count, mr->iov,
+						   mr->iov_count, offset, range->len);
 	for (; weft_unlikely(mr->sparse) && first < reach->iov_count; first++)
 		if (would_fault(&reach->iov[first], rights))
 			return -FI_EFAULT;

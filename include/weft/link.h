@@ -134,6 +134,8 @@ struct weft_link_ops {
 	const char *name;
 	size_t link_size;
 	size_t eager_max; /* The longest message that goes before its receive is known. */
+	size_t burst_max; /* If not 0: the same for one that follows another with no progress call.
+			   */
 	size_t piece_max; /* The most bulk data to put between two other frames. */
 	size_t send_max;  /* The longest payload for send. */
 	bool gather;	  /* A write costs so much that sends in a burst should share one. */

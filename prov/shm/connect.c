@@ -72,6 +72,8 @@ static void use_region(struct shm_conn *conn, struct shm_region *region, bool ca
 	conn->region = region;
 	conn->tx = &region->lanes[!calling];
 	conn->rx = &region->lanes[calling];
+	conn->tx_slot = shm_slot_at(conn->tx, SHM_FIRST_POSITION);
+	conn->rx_slot = shm_slot_at(conn->rx, SHM_FIRST_POSITION);
 	conn->tx_limit = SHM_FIRST_POSITION + SHM_SLOTS;
 }
 

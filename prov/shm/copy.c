@@ -9,7 +9,7 @@
 
 #include "prov/shm/shm.h"
 
-#define CHUNK_MIN ((size_t)32 << 10)
+#define CHUNK_MIN ((size_t)16 << 10)
 #define CHUNK_MAX ((size_t)512 << 10)
 #define CHUNKS_MAX 0xffffffU
 #define BYTES_PER_POLL ((size_t)4 << 20)
@@ -34,15 +34,12 @@ static struct claims unpack(uint64_t word)
 				(uint16_t)(word >> 48) };
 }
 
-/* Each call has a fixed cost, so a message that is not huge is only cut in two. */
-static size_t chunk_size(size_t len)
+/* Each call has a fixed cost. So a lone message is only cut in two, and one of many not at all. */
+static size_t chunk_size_for(size_t len, bool is_alone)
 {
-	return weft_min(weft_max((len / 2 + 4095) & ~(size_t)4095, CHUNK_MIN), CHUNK_MAX);
-}
+	size_t share = is_alone ? len / 2 : len;
 
-static size_t chunk_len(size_t len, uint32_t chunk)
-{
-	return weft_min(chunk_size(len), len - chunk * chunk_size(len));
+	return weft_min(weft_max((share + 4095) & ~(size_t)4095, CHUNK_MIN), CHUNK_MAX);
 }
 
 static void add_to_chores(struct shm_conn *conn)
@@ -76,23 +73,24 @@ static void start_jobs(struct shm_conn *conn)
 		uint32_t index = (conn->first_task + conn->task_count++) % SHM_JOBS;
 		struct weft_copy *copy =
 			weft_container_of(weft_list_pop(&conn->copies), struct weft_copy, node);
+		size_t chunk_size = chunk_size_for(copy->len, conn->task_count == 1);
 		struct shm_task *task = &conn->tasks[index];
 		struct shm_job *job = &conn->rx->jobs[index];
 
-		*task = (struct shm_task){
-			.copy = copy,
-			.chunks = (uint32_t)((copy->len - 1) / chunk_size(copy->len)) + 1,
-			.generation = (uint16_t)(task->generation + 1)
-		};
+		*task = (struct shm_task){ .copy = copy,
+					   .chunk_size = chunk_size,
+					   .chunks = (uint32_t)((copy->len - 1) / chunk_size) + 1,
+					   .generation = (uint16_t)(task->generation + 1) };
 		memcpy(task->source, copy->window, copy->window_len);
 		memset(job->dest, 0, sizeof(job->dest));
 		memcpy(job->dest, copy->iov, copy->iov_count * sizeof(*copy->iov));
 		shm_store(&job->id, copy->id);
 		shm_store(&job->len, copy->len);
+		shm_store(&job->chunk_size, chunk_size);
 		shm_store(&job->helped, 0);
 		shm_store(&job->help_failed, 0);
 		shm_store(&job->claims, pack((struct claims){ 0, task->chunks, task->generation }));
-		if (task->chunks > 1)
+		if (task->chunks > 1 || conn->task_count > 1)
 			shm_ask_for_help(conn, index, task->generation);
 	}
 }
@@ -136,10 +134,11 @@ static bool read_peer(struct shm_conn *conn, const struct shm_task *task, size_t
 
 static bool read_chunk(struct shm_conn *conn, const struct shm_task *task, uint32_t chunk)
 {
-	size_t len = task->copy->len;
+	size_t offset = chunk * task->chunk_size;
 
-	conn->can_read = conn->can_read &&
-			 read_peer(conn, task, chunk * chunk_size(len), chunk_len(len, chunk));
+	conn->can_read =
+		conn->can_read &&
+		read_peer(conn, task, offset, weft_min(task->chunk_size, task->copy->len - offset));
 	return conn->can_read;
 }
 
@@ -160,7 +159,7 @@ static size_t work_on(struct shm_conn *conn, struct shm_task *task, struct shm_j
 	task->claimed = claims.front;
 	task->exhausted = claims.front == claims.back;
 	task->failed = task->failed || !read_chunk(conn, task, chunk);
-	return chunk_size(task->copy->len);
+	return task->chunk_size;
 }
 
 static bool first_is_over(const struct shm_conn *conn)
@@ -219,6 +218,7 @@ static size_t help_with(struct shm_conn *conn, uint32_t index)
 	uint64_t word = shm_load(&job->claims);
 	struct claims claims = unpack(word);
 	size_t total = shm_load(&job->len), count = 0, offset, len, remote_count;
+	size_t chunk_size = weft_max(weft_min(shm_load(&job->chunk_size), CHUNK_MAX), CHUNK_MIN);
 	/* Only what the engine has exposed is ever read, whatever the job says. */
 	const struct iovec *source =
 		weft_channel_exposed(&conn->channel, shm_load(&job->id), &count);
@@ -227,11 +227,11 @@ static size_t help_with(struct shm_conn *conn, uint32_t index)
 	if (!source || claims.generation != conn->help_generations[index] ||
 	    claims.front >= claims.back)
 		return 0;
-	offset = --claims.back * chunk_size(total);
+	offset = --claims.back * chunk_size;
 	conn->can_write = conn->can_write && pid_is_peer(conn);
 	if (offset >= total || !conn->can_write)
 		return 0;
-	len = chunk_len(total, claims.back);
+	len = weft_min(chunk_size, total - offset);
 	memcpy(dest, job->dest, sizeof(dest));
 	/* The target is in place before the claim, so that any later revocation clears it. */
 	remote_count = weft_iov_slice(job->writing, dest, WEFT_IOV_MAX, offset, len);

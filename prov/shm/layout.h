@@ -12,7 +12,7 @@
 #include <weft/link.h>
 
 /* Raise the version with any change to this file. The first two members of a greeting stay. */
-#define SHM_VERSION 2
+#define SHM_VERSION 3
 #define SHM_MAGIC 0x6d687357U
 
 #define SHM_LINE 64
@@ -20,7 +20,7 @@
 #define SHM_SLOTS 512
 #define SHM_INLINE 40
 #define SHM_BULK_SIZE (512 * 1024)
-#define SHM_JOBS 4
+#define SHM_JOBS 8
 #define SHM_PEERS_MAX 65280
 
 #define SHM_ADDR_MARK 'S'
@@ -95,7 +95,7 @@ struct shm_job {
 	alignas(SHM_APART) _Atomic uint64_t claims; /* See copy.c. */
 	_Atomic uint32_t helped; /* Chunks that the sender has ended, well or not. */
 	_Atomic uint32_t help_failed;
-	_Atomic uint64_t id, len;
+	_Atomic uint64_t id, len, chunk_size;
 	struct iovec dest[WEFT_IOV_MAX];
 	/* The kernel reads the sender's target from here, so the receiver can revoke it. */
 	struct iovec writing[WEFT_IOV_MAX];
@@ -115,6 +115,16 @@ struct shm_lane {
 	struct shm_slot slots[SHM_SLOTS];
 	alignas(4096) uint8_t bulk[SHM_BULK_SIZE];
 };
+
+/*
+ * Positions are scattered over the slots, by the triangular numbers. If they ran in order, the
+ * receiver's prefetcher would take away the lines that the sender is about to write.
+ */
+static inline struct shm_slot *shm_slot_at(struct shm_lane *lane, uint32_t position)
+{
+	position %= SHM_SLOTS;
+	return &lane->slots[position * (position + 1) / 2 % SHM_SLOTS];
+}
 
 /* A connection: from the caller, and to it. Pages take memory only once they are used. */
 struct shm_region {

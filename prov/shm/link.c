@@ -55,6 +55,7 @@ const struct weft_link_ops weft_shm_link = {
 	.name = "shm",
 	.link_size = sizeof(struct shm),
 	.eager_max = 65536,
+	.burst_max = 16384,
 	.piece_max = 262144,
 	.send_max = SHM_SEND_MAX,
 	.arrives = true,

@@ -6,17 +6,13 @@
 #include "prov/shm/shm.h"
 
 #define BATCH 64
+#define READ_AHEAD 2
 #define TICK (10 * WEFT_MSEC)
 #define PATIENCE 65536
 
-static WEFT_INLINE struct shm_slot *next_slot(const struct shm_conn *conn)
-{
-	return &conn->rx->slots[conn->rx_position % SHM_SLOTS];
-}
-
 static WEFT_INLINE bool has_input(const struct shm_conn *conn)
 {
-	return shm_stamp_is_at(shm_load(&next_slot(conn)->stamp), conn->rx_position);
+	return shm_stamp_is_at(shm_load(&conn->rx_slot->stamp), conn->rx_position);
 }
 
 static void wake_for_room(struct shm_conn *conn)
@@ -64,7 +60,7 @@ static WEFT_NOINLINE bool take_other(struct shm_conn *conn, struct shm_slot *slo
 /* Hand up at most @limit slots. The lane has at least one. */
 static WEFT_INLINE void take_slots(struct shm_conn *conn, unsigned int limit)
 {
-	struct shm_slot *slot = next_slot(conn);
+	struct shm_slot *slot = conn->rx_slot;
 	uint32_t stamp = shm_load(&slot->stamp);
 
 	do {
@@ -73,10 +69,13 @@ static WEFT_INLINE void take_slots(struct shm_conn *conn, unsigned int limit)
 					     slot->word1, slot->payload, (uint8_t)stamp);
 		else if (!take_other(conn, slot, stamp))
 			return;
-		conn->rx_position++;
-		slot = next_slot(conn);
+		slot = conn->rx_slot = shm_slot_at(conn->rx, ++conn->rx_position);
+		if (!--limit)
+			break;
+		__builtin_prefetch(shm_slot_at(conn->rx, conn->rx_position + READ_AHEAD));
 		stamp = shm_load(&slot->stamp);
-	} while (shm_stamp_is_at(stamp, conn->rx_position) && --limit);
+	} while (shm_stamp_is_at(stamp, conn->rx_position));
+	conn->in_burst = false;
 	if (weft_unlikely(conn->rx_position - conn->rx_published >= SHM_SLOTS / 4))
 		publish_slots(conn);
 }
@@ -199,10 +198,13 @@ bool shm_poll(struct weft_link *link)
 
 	for (size_t i = 0; i < shm->hot_count; i++) {
 		if (has_input(shm->hot[i])) {
-			take_slots(shm->hot[i], BATCH);
+			/* What ends a wait goes up at once: a look at the next slot may miss the
+			 * cache. */
+			take_slots(shm->hot[i], shm->was_busy ? BATCH : 1);
 			worked = true;
 		}
 	}
+	shm->was_busy = worked;
 	if (weft_unlikely(shm_load(&shm->bell->rung)))
 		answer_bell(shm);
 	if (weft_unlikely(shm->has_chores))

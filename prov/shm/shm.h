@@ -9,6 +9,7 @@
 
 #define SHM_HOT_MAX 16
 #define SHM_SEND_MAX 2048
+#define SHM_STREAM_MIN 1536 /* A shorter payload always goes through the cache. */
 
 #define shm_load(place) atomic_load_explicit(place, memory_order_acquire)
 #define shm_store(place, value) atomic_store_explicit(place, value, memory_order_release)
@@ -17,23 +18,35 @@
 struct shm_task {
 	struct weft_copy *copy; /* NULL if the job is free. */
 	struct iovec source[WEFT_IOV_MAX];
+	size_t chunk_size;
 	uint32_t chunks, claimed; /* How many there are, and how many of them are ours. */
 	uint16_t generation;
 	bool exhausted; /* None is left to claim. */
 	bool failed;
 };
 
+/* How long payloads are written to one peer. */
+struct shm_copier {
+	uint32_t copies;
+	uint32_t cached_cost; /* In the last trial: nanoseconds for each KiB. */
+	int leaning;	      /* Above 0, it bypasses the cache. */
+};
+
 struct shm_conn {
 	struct weft_channel channel;
 
 	struct shm_lane *tx;
+	struct shm_slot *tx_slot;
 	uint32_t tx_position, tx_limit; /* Positions before the limit are free. */
+	bool in_burst;			/* We have sent since the peer last did. */
 	struct shm_lane *rx;
+	struct shm_slot *rx_slot; /* That of the position. */
 	uint32_t rx_position, rx_published;
 
 	/* Our use of tx->bulk. It is a circle of bulk_span bytes, which grows with the traffic. */
 	uint32_t bulk_head, bulk_tail, bulk_span;
 	bool bulk_was_tight;
+	struct shm_copier copier;
 	struct weft_list blocked;
 
 	bool hot, cooling;
@@ -63,6 +76,7 @@ struct shm {
 	struct weft_link link;
 	struct shm_bell *bell;
 	size_t hot_count;
+	bool was_busy;
 	bool has_chores; /* It is armed, or one of the two lists is not empty. */
 	struct shm_conn *hot[SHM_HOT_MAX];
 	struct weft_list blocked, copying;
@@ -103,6 +117,10 @@ int shm_memory_map(const struct weft_log *log, int fd, size_t size, void **memor
 int shm_listen(struct shm *shm, struct shm_addr *addr);
 int shm_connect(struct weft_link *link, const union weft_addr *addr, struct weft_channel **channel);
 void shm_disconnect(struct weft_channel *channel);
+
+/* copier.c. @to is in the bulk area. */
+void shm_copy_in(struct shm_copier *copier, void *to, const struct iovec *iov, size_t count,
+		 size_t offset, size_t len);
 
 /* tx.c */
 bool shm_send(struct weft_channel *channel, uint32_t control, uint64_t word0, uint64_t word1,

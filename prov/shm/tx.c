@@ -5,6 +5,7 @@
 /* The receiver copies one piece out while the sender copies the next one in. */
 #define PIECE_MIN 4096
 #define PIECE_MAX 16384
+#define WRITE_AHEAD 4
 #define NO_ROOM UINT32_MAX
 
 void shm_wake(struct shm_conn *conn)
@@ -107,9 +108,13 @@ static uint32_t take_bulk(struct shm_conn *conn, size_t size)
 	return offset;
 }
 
-static WEFT_INLINE struct shm_slot *next_slot(struct shm_conn *conn)
+static WEFT_INLINE void prefetch_to_write(const struct shm_slot *slot)
 {
-	return &conn->tx->slots[conn->tx_position % SHM_SLOTS];
+#ifdef __x86_64__ /* The compiler has this only for certain processors, though all take it. */
+	__asm__("prefetchw %0" : : "m"(*slot));
+#else
+	__builtin_prefetch(slot, 1);
+#endif
 }
 
 /* There is no fence between the two steps: see shm_tick() for why a stale reading is safe. */
@@ -117,6 +122,10 @@ static WEFT_INLINE void publish(struct shm_conn *conn, struct shm_slot *slot,
 				enum shm_slot_kind kind, size_t len)
 {
 	shm_store(&slot->stamp, shm_stamp(conn->tx_position++, kind, len));
+	conn->tx_slot = shm_slot_at(conn->tx, conn->tx_position);
+	if (conn->in_burst)
+		prefetch_to_write(shm_slot_at(conn->tx, conn->tx_position + WRITE_AHEAD));
+	conn->in_burst = true;
 	if (weft_unlikely(shm_load(&conn->tx->attention) != SHM_HOT))
 		shm_notify(conn);
 }
@@ -124,7 +133,7 @@ static WEFT_INLINE void publish(struct shm_conn *conn, struct shm_slot *slot,
 static WEFT_INLINE struct shm_slot *fill_head(struct shm_conn *conn, uint32_t control,
 					      uint64_t word0, uint64_t word1)
 {
-	struct shm_slot *slot = next_slot(conn);
+	struct shm_slot *slot = conn->tx_slot;
 
 	slot->control = control;
 	slot->word0 = word0;
@@ -147,7 +156,11 @@ static WEFT_NOINLINE bool send_far(struct shm_conn *conn, uint32_t control, uint
 
 	if (offset == NO_ROOM)
 		return block(conn);
-	memcpy(conn->tx->bulk + offset, payload, len);
+	if (len < SHM_STREAM_MIN)
+		memcpy(conn->tx->bulk + offset, payload, len);
+	else
+		shm_copy_in(&conn->copier, conn->tx->bulk + offset,
+			    &(struct iovec){ (void *)payload, len }, 1, 0, len);
 	publish_far(conn, fill_head(conn, control, word0, word1), SHM_FAR_FRAME, offset, len);
 	return true;
 }
@@ -184,8 +197,8 @@ size_t shm_write(struct weft_channel *channel, const struct iovec *iov, size_t c
 			block(conn);
 			break;
 		}
-		weft_iov_gather(conn->tx->bulk + offset + pad, iov, count, done, len);
-		publish_far(conn, next_slot(conn), SHM_BYTES, offset + pad, len);
+		shm_copy_in(&conn->copier, conn->tx->bulk + offset + pad, iov, count, done, len);
+		publish_far(conn, conn->tx_slot, SHM_BYTES, offset + pad, len);
 		done += len;
 		header = 0;
 	}

@@ -7,7 +7,9 @@
 #include "src/engine/engine.h"
 #include "util/info.h"
 
-static enum access_kind kind_of(const struct weft_op *op)
+#define QUICK_ACCESS_MAX ((size_t)256) /* Its load is 1. */
+
+static WEFT_INLINE enum access_kind kind_of(const struct weft_op *op)
 {
 	if (op->flags & FI_RMA)
 		return op->flags & FI_READ ? ACCESS_READ : ACCESS_WRITE;
@@ -23,20 +25,29 @@ static void add_to_body(struct transfer *transfer, const void *bytes, size_t len
 	transfer->send.body_len += len;
 }
 
+static WEFT_INLINE struct request request_for(const struct weft_op *op, enum access_kind kind,
+					      uint64_t id)
+{
+	const struct weft_access *access = op->access;
+
+	return (struct request){
+		.len = access->range_count ? access->ranges->len : 0,
+		.id = id,
+		.kind = kind,
+		.range_count = (uint8_t)access->range_count,
+		.datatype = kind >= ACCESS_ATOMIC ? (uint8_t)access->datatype : 0,
+		.op = kind >= ACCESS_ATOMIC ? (uint8_t)access->op : 0,
+	};
+}
+
 static void write_request(struct transfer *transfer, const struct weft_op *op,
 			  enum access_kind kind)
 {
 	const struct weft_access *access = op->access;
 	struct fi_rma_iov first = access->range_count ? access->ranges[0] :
 							(struct fi_rma_iov){ 0 };
-	struct request request = {
-		first.len, transfer->id, kind, (uint8_t)access->range_count, 0, 0, 0
-	};
+	struct request request = request_for(op, kind, transfer->id);
 
-	if (op->flags & FI_ATOMIC) {
-		request.datatype = (uint8_t)access->datatype;
-		request.op = (uint8_t)access->op;
-	}
 	transfer->send.word0 = first.key;
 	transfer->send.word1 = first.addr;
 	add_to_body(transfer, &request, sizeof(request));
@@ -104,6 +115,64 @@ void access_open(struct transfer *transfer)
 	peer->holding_back += transfer->send.holds_back;
 	tally_access(peer->route->sent, request[offsetof(struct request, kind)],
 		     transfer->send.span);
+}
+
+/* The usual shape: one buffer on each side, and nothing that it must wait for or carry. */
+static bool is_simple(const struct peer *peer, const struct weft_op *op)
+{
+	const struct weft_access *access = op->access;
+
+	return op->len <= QUICK_ACCESS_MAX && access->range_count == 1 && op->iov_count == 1 &&
+	       (access->result_count | access->compare_count) <= 1 && op->len &&
+	       !(op->flags & (FI_FENCE | FI_REMOTE_CQ_DATA)) && !op->rx_index &&
+	       peer->quick_limit > sizeof(struct request) + 2 * QUICK_ACCESS_MAX &&
+	       peer->access_load < ACCESS_WINDOW;
+}
+
+/* The request goes first, and the books are kept while it travels. */
+bool access_try_at_once(struct peer *peer, const struct weft_op *op)
+{
+	const struct weft_access *access = op->access;
+	enum access_kind kind = kind_of(op);
+	struct {
+		struct request request;
+		uint8_t data[2 * QUICK_ACCESS_MAX];
+	} body;
+	struct transfer *transfer;
+	size_t len = kind == ACCESS_READ ? 0 : op->len;
+
+	if (!is_simple(peer, op) || !(transfer = transfer_new(peer, STAGE_SENT)))
+		return false;
+	if (access_has_result(kind) && !transfer_take_id(transfer))
+		goto free_transfer;
+	body.request = request_for(op, kind, transfer->id);
+	weft_copy(body.data, op->iov->iov_base, len);
+	if (kind == ACCESS_COMPARE) {
+		weft_copy(body.data + len, access->compare->iov_base, len);
+		len *= 2;
+	}
+	len += sizeof(body.request);
+	if (!peer->link->send(peer->channel, frame_control(FRAME_ACCESS, len), access->ranges->key,
+			      access->ranges->addr, &body, len))
+		goto free_transfer;
+	send_init(transfer, op);
+	transfer->send.word0 = access->ranges->key;
+	transfer->send.span = op->len;
+	transfer->send.load = 1;
+	transfer->send.iov[0] = kind >= ACCESS_FETCH ? *access->result : *op->iov;
+	transfer->send.iov_count = 1;
+	peer->under_way++;
+	peer->access_load++;
+	tally_access(peer->route->sent, kind, op->len);
+	if (transfer->id)
+		transfer->stage = STAGE_AWAITING;
+	transfer_trace(transfer, NULL);
+	weft_list_append(transfer->id ? &peer->waiting : &peer->unacked, &transfer->node);
+	return true;
+
+free_transfer:
+	transfer_free(transfer);
+	return false;
 }
 
 bool access_next_frames(struct transfer *transfer)
@@ -175,7 +244,7 @@ void access_on_result(struct peer *peer, struct frame frame, const void *payload
 		peer_violates(peer, "it sent a result that was not asked for");
 		return;
 	}
-	weft_iov_scatter(transfer->send.iov, transfer->send.iov_count, 0, payload, len);
+	weft_iov_fill(transfer->send.iov, transfer->send.iov_count, payload, len);
 	weft_list_unlink(&transfer->node);
 	access_end(transfer, frame.word1);
 }

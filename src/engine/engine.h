@@ -108,6 +108,11 @@ void peer_free(struct peer *peer);
 /* Write "peer ADDRESS (LINK): WHY", in at most WEFT_ERR_DATA_MAX bytes. */
 void peer_explain(const struct peer *peer, int err, const char *why, char *text);
 
+static WEFT_INLINE struct peer *peer_known_at(const struct engine *engine, fi_addr_t index)
+{
+	return weft_likely(index < engine->table_len) ? engine->table[index] : NULL;
+}
+
 static inline void peer_schedule(struct peer *peer)
 {
 	weft_list_add_once(&peer->engine->todo, &peer->todo);
@@ -160,7 +165,22 @@ void call_await_orphans(struct engine *engine);
 void call_hang_up(struct station *station);
 
 /* transfer.c: transfers and their ids. */
-struct transfer *transfer_new(struct peer *peer, enum stage stage);
+static inline struct transfer *transfer_new(struct peer *peer, enum stage stage)
+{
+	struct transfer *transfer = weft_pool_get(&peer->engine->transfer_pool);
+
+	if (!transfer)
+		return NULL;
+	transfer->peer = peer;
+	transfer->stage = stage;
+	transfer->offset = 0;
+	transfer->piece = 0;
+	transfer->id = 0;
+	transfer->copy.iov_base = NULL;
+	transfer->exposed = NULL;
+	return transfer;
+}
+
 void transfer_free(struct transfer *transfer);
 bool transfer_take_id(struct transfer *transfer);
 /* Give a transfer @len bytes of its own as its data, and return them; NULL without memory. */
@@ -212,7 +232,27 @@ static inline bool send_needs_ack(const struct peer *peer, uint64_t flags)
 	return flags & (FI_DELIVERY_COMPLETE | (peer->link->arrives ? 0 : FI_TRANSMIT_COMPLETE));
 }
 
+static WEFT_INLINE void send_init(struct transfer *transfer, const struct weft_op *op)
+{
+	transfer->len = op->len;
+	transfer->data = transfer->send.iov;
+	transfer->data_count = op->iov_count;
+	transfer->send.flags = op->flags;
+	transfer->send.word0 = op->tag;
+	transfer->send.word1 = op->data;
+	transfer->send.context = op->context;
+	transfer->send.portal = op->portal;
+	transfer->send.rx_index = op->rx_index;
+	transfer->send.body_len = 0;
+	transfer->send.load = 0;
+	transfer->send.holds_back = false;
+	transfer->send.placing = PLACING_NONE;
+	transfer->send.direct = NULL;
+}
+
 /* access.c: RMA and atomics, at the initiator. */
+/* Send a short access whole, if nothing is in its way. Else return false, with nothing changed. */
+bool access_try_at_once(struct peer *peer, const struct weft_op *op);
 /* Put the request into a new transfer. False without memory. */
 bool access_prepare(struct transfer *transfer, const struct weft_op *op);
 /* Count an access that goes out. */

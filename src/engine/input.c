@@ -198,6 +198,9 @@ void weft_channel_deliver(struct weft_channel *channel, uint32_t control, uint64
 
 	if (weft_unlikely(len != frame_len(control)))
 		peer_violates(peer, "a frame's length is wrong");
+	else if (control == frame_control(FRAME_ACCESS, len) && peer->state == PEER_CONNECTED &&
+		 !peer->sink.left)
+		target_on_request(peer, (struct frame){ control, word0, word1 }, payload, len);
 	else if (shape != frame_control(FRAME_MESSAGE, len) || peer->state != PEER_CONNECTED ||
 		 !deliver_plain(peer, control, word0, word1, payload, len))
 		on_frame(peer, (struct frame){ control, word0, word1 }, payload);

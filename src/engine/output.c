@@ -241,6 +241,10 @@ static bool send_frame(struct peer *peer)
 
 static void add_replies(struct peer *peer)
 {
+	/* With nothing before it, it needs no place on the wire. */
+	if (peer->acks_due && peer->link->send && weft_list_empty(&peer->wire) &&
+	    peer->link->send(peer->channel, FRAME_ACK, peer->acks_due, 0, NULL, 0))
+		peer->acks_due = 0;
 	if (peer->acks_due &&
 	    output_control(peer, (struct frame){ FRAME_ACK, peer->acks_due, 0 }, NULL))
 		peer->acks_due = 0;
@@ -280,13 +284,14 @@ static void drain(struct peer *peer)
 
 void output_flush(struct peer *peer)
 {
-	bool connected = peer->state == PEER_CONNECTED, more = connected;
+	bool connected = peer->state == PEER_CONNECTED,
+	     more = connected && !(weft_list_empty(&peer->sends) && weft_list_empty(&peer->bulk));
 
 	peer->short_of_memory = false;
-	output_end_settled(peer);
 	if (!peer->blocked) /* Else later replies will cover these, and memory stays bounded. */
 		add_replies(peer);
 	drain(peer);
+	output_end_settled(peer);
 	for (int round = 0; more && !peer->blocked && round < ROUNDS_MAX; round++) {
 		refill(peer);
 		more = !weft_list_empty(&peer->wire);

@@ -12,15 +12,10 @@ static WEFT_INLINE struct weft_portal *portal_of(struct fid_ep *fid)
 	return weft_container_of(fid, struct weft_portal, handle.fid);
 }
 
-static WEFT_INLINE struct peer *known_peer(const struct engine *engine, fi_addr_t addr)
-{
-	return weft_likely(addr < engine->table_len) ? engine->table[addr] : NULL;
-}
-
 static WEFT_INLINE bool try_send(struct fid_ep *fid, uint64_t flags, const void *buf, size_t len,
 				 fi_addr_t addr, uint64_t tag, uint64_t data)
 {
-	struct peer *peer = known_peer(portal_of(fid)->impl, addr);
+	struct peer *peer = peer_known_at(portal_of(fid)->impl, addr);
 
 	if (weft_unlikely(!peer || len >= peer->quick_limit || !flow_allows(peer, len) ||
 			  (!buf && len)))
@@ -67,7 +62,7 @@ static WEFT_INLINE bool try_recv(struct fid_ep *fid, uint64_t flags, void *buf, 
 	struct receive *receive;
 
 	if (addr != FI_ADDR_UNSPEC && engine->directs) {
-		source = known_peer(engine, addr);
+		source = peer_known_at(engine, addr);
 		if (weft_unlikely(!source || source->state != PEER_CONNECTED))
 			return false;
 	}

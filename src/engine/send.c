@@ -12,20 +12,11 @@ static struct transfer *send_new(struct peer *peer, const struct weft_op *op)
 
 	if (!transfer)
 		return NULL;
-	transfer->len = op->len;
-	transfer->data = transfer->send.iov;
-	transfer->data_count = op->iov_count;
-	transfer->send.flags = op->flags;
-	transfer->send.word0 = op->tag;
-	transfer->send.word1 = op->data;
-	transfer->send.context = op->context;
-	transfer->send.portal = op->portal;
-	transfer->send.rx_index = op->rx_index;
-	transfer->send.body_len = 0;
-	transfer->send.load = 0;
-	transfer->send.holds_back = false;
-	transfer->send.placing = PLACING_NONE;
-	transfer->send.direct = NULL;
+	send_init(transfer, op);
+	transfer->send.must_offer = op->flags & FI_MATCH_COMPLETE ||
+				    (peer->link && peer->link->burst_max &&
+				     op->len > peer->link->burst_max &&
+				     peer->burst == peer->engine->progress_calls);
 	weft_copy(transfer->send.iov, op->iov, op->iov_count * sizeof(*op->iov));
 	if (!op->access || access_prepare(transfer, op))
 		return transfer;
@@ -122,8 +113,7 @@ static bool begin_access(struct transfer *transfer)
 bool send_begin(struct transfer *transfer)
 {
 	struct peer *peer = transfer->peer;
-	bool eager = transfer->len <= peer->eager_limit &&
-		     !(transfer->send.flags & FI_MATCH_COMPLETE);
+	bool eager = transfer->len <= peer->eager_limit && !transfer->send.must_offer;
 	bool lost = transfer->send.rx_index >= peer->contexts;
 
 	if (transfer->stage == STAGE_ACCESSING)
@@ -358,9 +348,8 @@ static int try_post(struct peer *peer, const struct weft_op *op)
 								    try_queue(peer, op);
 }
 
-int send_post(void *impl, const struct weft_op *op)
+static WEFT_NOINLINE int post_in_turn(struct engine *engine, const struct weft_op *op)
 {
-	struct engine *engine = impl;
 	struct peer *peer;
 	int ret = 0;
 
@@ -377,4 +366,13 @@ int send_post(void *impl, const struct weft_op *op)
 	peer_release(peer);
 	engine->retries += ret == -FI_EAGAIN;
 	return ret;
+}
+
+int send_post(void *impl, const struct weft_op *op)
+{
+	struct engine *engine = impl;
+	struct peer *peer = op->access && engine->trusts_indices ? peer_known_at(engine, op->addr) :
+								   NULL;
+
+	return peer && access_try_at_once(peer, op) ? 0 : post_in_turn(engine, op);
 }

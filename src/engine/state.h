@@ -150,6 +150,7 @@ struct transfer {
 			/* Of an access, else 0: its request in the head, and the bytes it covers.
 			 */
 			size_t body_len, span, load;
+			bool must_offer; /* However short it is. */
 			bool holds_back; /* Until it ends, only its like may follow it. */
 			enum placing placing;
 			struct direct *direct; /* From malloc, or NULL. */

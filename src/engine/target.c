@@ -337,7 +337,8 @@ void target_on_placed(struct peer *peer, bool copied)
 	target_drop_inflow(peer);
 }
 
-void target_on_request(struct peer *peer, struct frame frame, const uint8_t *payload, size_t len)
+__attribute__((flatten)) void target_on_request(struct peer *peer, struct frame frame,
+						const uint8_t *payload, size_t len)
 {
 	struct iovec data = { (void *)payload, len };
 	struct fi_rma_iov ranges[WEFT_RANGES_MAX];
@@ -368,8 +369,7 @@ void target_on_request(struct peer *peer, struct frame frame, const uint8_t *pay
 		return;
 	}
 	if (job.request.kind == ACCESS_WRITE)
-		weft_iov_scatter(job.reach.iov, job.reach.iov_count, 0, data.iov_base,
-				 data.iov_len);
+		weft_iov_fill(job.reach.iov, job.reach.iov_count, data.iov_base, data.iov_len);
 	finish(&job, data.iov_base);
 }
 

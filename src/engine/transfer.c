@@ -7,22 +7,6 @@
 
 #include "src/engine/engine.h"
 
-struct transfer *transfer_new(struct peer *peer, enum stage stage)
-{
-	struct transfer *transfer = weft_pool_get(&peer->engine->transfer_pool);
-
-	if (!transfer)
-		return NULL;
-	transfer->peer = peer;
-	transfer->stage = stage;
-	transfer->offset = 0;
-	transfer->piece = 0;
-	transfer->id = 0;
-	transfer->copy.iov_base = NULL;
-	transfer->exposed = NULL;
-	return transfer;
-}
-
 void *transfer_own_data(struct transfer *transfer, size_t len)
 {
 	transfer->copy = (struct iovec){ malloc(len ? len : 1), len };

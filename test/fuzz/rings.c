@@ -31,7 +31,7 @@ static void write_frame(struct shm_conn *conn, bool as_bytes)
 /* Any kind, with any place in the bulk area, and a length that the frame agrees with. */
 static void write_slot(struct shm_conn *conn)
 {
-	struct shm_slot *slot = &conn->tx->slots[conn->tx_position % SHM_SLOTS];
+	struct shm_slot *slot = conn->tx_slot;
 	uint8_t kind = take_byte(), head[FORGED_MAX];
 	struct frame frame;
 
@@ -69,7 +69,7 @@ static void meddle(struct side *side)
 	else if (how % 8 == 2)
 		write_slot(conn);
 	else if (how % 8 == 3)
-		scribble(&conn->tx->slots[(conn->tx_position - 1 - how / 8 % 4) % SHM_SLOTS],
+		scribble(shm_slot_at(conn->tx, conn->tx_position - 1 - how / 8 % 4),
 			 SHM_LINE);
 	else if (how % 8 == 4)
 		scribble((char *)lane + how / 8 % 3 * SHM_APART, 8);

@@ -178,7 +178,7 @@ static void a_slot_that_points_outside_fails_its_peer(void **state)
 	hear_from(crowd, 1, false);
 	assert_ok(fi_trecv(crowd->eps[0], NULL, 0, NULL, 1, 1, 0, NULL));
 	conn = link_of(crowd->eps[1])->conns[0];
-	slot = &conn->tx->slots[conn->tx_position % SHM_SLOTS];
+	slot = shm_slot_at(conn->tx, conn->tx_position);
 	slot->far.offset = SHM_BULK_SIZE - 1;
 	slot->far.len = 2;
 	slot->stamp = shm_stamp(conn->tx_position++, SHM_BYTES, 0);
