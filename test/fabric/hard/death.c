@@ -144,10 +144,15 @@ static void die_after_turns(struct rig *rig, size_t turns)
 		expect(!failed || !all_had_ended);
 		if (!failed && (request->verb == READ || request->verb == RECV))
 			require_pattern(words(&request->local), size_of(rig), 1);
-		if (i + 1 == count || attempts[1].ret)
+		if (i + 1 == count)
 			break;
-		if (!attempts[1]
-			     .request->op.done) /* Unless it has matched, it would stay posted. */
+		/* Take what this life has sent, or it would be found in the next. */
+		if (attempts[1].ret == -FI_EAGAIN)
+			advance(rig, &attempts[1]);
+		if (attempts[1].ret)
+			break;
+		/* Unless it has matched, it would stay posted. */
+		if (!attempts[1].request->op.done)
 			fi_cancel(&rig->ep->fid, &attempts[1].request->op);
 	}
 	if (rig->type == FI_EP_MSG)
