@@ -252,18 +252,25 @@ static void add_replies(struct peer *peer)
 		flow_grant(peer);
 }
 
-static void refill(struct peer *peer)
+/* Return whether any send has begun. One that fails, or goes to the device, makes no frame. */
+static bool begin_sends(struct peer *peer)
 {
-	size_t frames = 0, bytes = 0;
+	size_t begun = 0, bytes = 0;
 
 	weft_list_for_each(node, &peer->sends) {
 		size_t len = weft_min(transfer_of(node)->len, peer->eager_limit);
 
-		if (frames++ == BATCH_FRAMES || bytes >= peer->link->piece_max ||
+		if (begun == BATCH_FRAMES || bytes >= peer->link->piece_max ||
 		    !send_begin(transfer_of(node)))
 			break;
+		begun++;
 		bytes += len;
 	}
+	return begun;
+}
+
+static void add_piece(struct peer *peer)
+{
 	if (weft_list_empty(&peer->bulk))
 		return;
 	/* An inject is never queued, so it needs a moment when the wire is empty. */
@@ -284,17 +291,18 @@ static void drain(struct peer *peer)
 
 void output_flush(struct peer *peer)
 {
-	bool connected = peer->state == PEER_CONNECTED,
-	     more = connected && !(weft_list_empty(&peer->sends) && weft_list_empty(&peer->bulk));
+	bool connected = peer->state == PEER_CONNECTED, more;
 
 	peer->short_of_memory = false;
 	if (!peer->blocked) /* Else later replies will cover these, and memory stays bounded. */
 		add_replies(peer);
 	drain(peer);
 	output_end_settled(peer);
+	more = connected && !(weft_list_empty(&peer->sends) && weft_list_empty(&peer->bulk));
 	for (int round = 0; more && !peer->blocked && round < ROUNDS_MAX; round++) {
-		refill(peer);
-		more = !weft_list_empty(&peer->wire);
+		more = begin_sends(peer);
+		add_piece(peer);
+		more |= !weft_list_empty(&peer->wire);
 		drain(peer);
 	}
 	weft_list_remove(&peer->todo);

@@ -5,12 +5,17 @@
 
 #define PASSES 8 /* Allocations that a case lets through, at most, before one fails. */
 
-void case_start(uint64_t seed, const char *stack)
+static void start_two_hosts(void)
 {
-	model_start(seed, stack, strstr(stack, "mrail") ? RAILS_MAX : 0);
 	model.host_count = 2;
 	node_start(0, false);
 	node_start(1, false);
+}
+
+void case_start(uint64_t seed, const char *stack)
+{
+	model_start(seed, stack, strstr(stack, "mrail") ? RAILS_MAX : 0);
+	start_two_hosts();
 }
 
 static struct op *last_op(void)
@@ -142,6 +147,24 @@ static void rxd_without_memory_blames_no_route(void)
 	}
 }
 
+/* The first of them is long enough to fill a batch by itself. */
+static void a_send_without_memory_holds_up_no_other(void)
+{
+	for (size_t passes = 0; passes < 2 * PASSES; passes++) {
+		model_start(1, "sim", 0);
+		network.gathers = true;
+		network.eager_max = 8192;
+		network.piece_max = 8192;
+		start_two_hosts();
+		require(!case_send(0, 1), "the first send fails");
+		run_for(WEFT_SEC);
+		for (int i = 0; i < 2; i++)
+			post_send(model.hosts[0], 1, 20000, FI_MSG | FI_COMPLETION | FI_MORE, 0);
+		run_out(passes, 1);
+		end_by_the_model();
+	}
+}
+
 const struct sim_case found_cases[] = {
 	CASE(a_receive_from_a_silent_host_fails_after_one_timeout),
 	CASE(a_peer_that_missed_the_end_takes_a_new_call),
@@ -150,5 +173,6 @@ const struct sim_case found_cases[] = {
 	CASE(an_inject_to_itself_is_told_of_a_gap),
 	CASE(a_gap_outlasts_a_connection_that_nobody_sent_on),
 	CASE(rxd_without_memory_blames_no_route),
+	CASE(a_send_without_memory_holds_up_no_other),
 	{ NULL, NULL },
 };

@@ -138,6 +138,21 @@ static void take_stragglers(void)
 	}
 }
 
+/* Return whether one had matched already. Messages may have been waiting behind it. */
+static bool cancel_receives(void)
+{
+	uint64_t before = model.moment;
+	bool had_matched = false;
+
+	for_each_op(op)
+		if (is_pending(op))
+			cancel(op);
+	run_until(pending, "this outlasts its cancellation");
+	for_each_op(op)
+		had_matched |= op->ended > before && op->err != FI_ECANCELED;
+	return had_matched;
+}
+
 void ending_run(void)
 {
 	trace("the faults are over");
@@ -147,11 +162,9 @@ void ending_run(void)
 	for (size_t host = 0; host < model.host_count; host++)
 		for (size_t peer = 0; peer < model.host_count; peer++)
 			reconnect(host, peer);
-	take_stragglers();
-	for_each_op(op)
-		if (is_pending(op))
-			cancel(op);
-	run_until(pending, "this outlasts its cancellation");
+	do
+		take_stragglers();
+	while (cancel_receives());
 	order_check();
 	zones_check();
 	for (size_t host = 0; host < model.host_count && model.unexpected_max; host++)
