@@ -282,26 +282,32 @@ bool shm_copy_has_work(const struct shm_conn *conn)
 	return conn->help_wanted || first_is_over(conn) || next_to_work_on(conn) != SHM_JOBS;
 }
 
+/* Return how many chunks the sender has not claimed. */
+static uint32_t revoke_job(struct shm_job *job)
+{
+	uint32_t back = unpack(atomic_exchange(&job->claims, 0)).back;
+
+	for (size_t i = 0; i < WEFT_IOV_MAX; i++)
+		__atomic_store_n(&job->writing[i].iov_len, 0, __ATOMIC_SEQ_CST);
+	return back;
+}
+
 /*
  * A sender that is stopped between its claim and its write will find the target cleared. One that
  * is in the call is waited for, unless the socket shows that it is gone.
  */
-static void revoke_job(struct shm_conn *conn, const struct shm_task *task, struct shm_job *job)
-{
-	uint32_t back = unpack(atomic_exchange(&job->claims, 0)).back;
-	struct pollfd hangup = { .fd = conn->watch.fd, .events = POLLRDHUP };
-
-	for (size_t i = 0; i < WEFT_IOV_MAX; i++)
-		__atomic_store_n(&job->writing[i].iov_len, 0, __ATOMIC_SEQ_CST);
-	for (int waited = 0; waited < REVOKE_WAIT_MS; waited++)
-		if (back + shm_load(&job->helped) >= task->chunks || poll(&hangup, 1, 1) > 0)
-			return;
-}
-
 void shm_copy_revoke(struct shm_conn *conn)
 {
+	struct pollfd hangup = { .fd = conn->watch.fd, .events = POLLRDHUP };
+	uint32_t backs[SHM_JOBS];
+	int waited = 0;
+
 	shm_recall(&conn->channel);
 	for (size_t i = 0; i < SHM_JOBS; i++)
-		if (conn->tasks[i].copy)
-			revoke_job(conn, &conn->tasks[i], &conn->rx->jobs[i]);
+		backs[i] = conn->tasks[i].copy ? revoke_job(&conn->rx->jobs[i]) : 0;
+	for (size_t i = 0; i < SHM_JOBS; i++)
+		while (conn->tasks[i].copy &&
+		       backs[i] + shm_load(&conn->rx->jobs[i].helped) < conn->tasks[i].chunks)
+			if (waited++ == REVOKE_WAIT_MS || poll(&hangup, 1, 1) > 0)
+				return;
 }
