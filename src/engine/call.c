@@ -44,7 +44,7 @@ static void on_call(struct peer *stranger, const void *data, size_t len)
 		return;
 	}
 	weft_timer_stop(&engine->ep->loop, &stranger->timer);
-	engine->strangers--;
+	connect_unlist_stranger(stranger);
 	stranger->state = PEER_CALLER;
 	stranger->users++;
 }

@@ -239,7 +239,6 @@ void connect_recover(struct peer *peer)
 		peer->waited = 0;
 	peer_disconnect(peer);
 	if (was == PEER_STRANGER || was == PEER_REFUSED) {
-		peer->engine->strangers -= was == PEER_STRANGER;
 		if (why)
 			weft_log_info(&peer->engine->ep->log, "dropped a caller: %s", why);
 	} else if (peer->engine->ep->kind != WEFT_EP_ADDRESSED) {
@@ -260,17 +259,19 @@ void connect_recover(struct peer *peer)
 	}
 }
 
+void connect_unlist_stranger(struct peer *peer)
+{
+	peer->engine->stranger_count -= !weft_list_empty(&peer->stranger);
+	weft_list_remove(&peer->stranger);
+}
+
 /* A real peer says hello at once, so the caller that has been silent longest makes room. */
 static void drop_oldest_stranger(struct engine *engine)
 {
-	weft_list_for_each(node, &engine->peers) {
-		struct peer *peer = weft_container_of(node, struct peer, all);
+	struct peer *peer = weft_container_of(engine->strangers.next, struct peer, stranger);
 
-		if (peer->state == PEER_STRANGER) {
-			peer_fail(peer, FI_ETIMEDOUT, "too many callers have not said hello");
-			return;
-		}
-	}
+	connect_unlist_stranger(peer);
+	peer_fail(peer, FI_ETIMEDOUT, "too many callers have not said hello");
 }
 
 int weft_channel_accept(struct weft_channel *channel)
@@ -286,20 +287,20 @@ int weft_channel_accept(struct weft_channel *channel)
 	peer = peer_new(engine);
 	if (!peer)
 		return weft_refuse(&engine->ep->log, FI_ENOMEM, "no memory for a caller");
-	if (engine->strangers >= STRANGERS_MAX)
+	if (engine->stranger_count >= STRANGERS_MAX)
 		drop_oldest_stranger(engine);
 	while (route->link != channel->link)
 		route++;
 	connect_use_channel(peer, route, channel);
 	peer->state = PEER_STRANGER;
-	engine->strangers++;
+	weft_list_append(&engine->strangers, &peer->stranger);
+	engine->stranger_count++;
 	start_timer(peer, engine->timeout);
 	return 0;
 }
 
 void connect_refuse(struct peer *peer, int err, const void *payload, size_t len)
 {
-	peer->engine->strangers -= peer->state == PEER_STRANGER;
 	peer->state = PEER_REFUSED;
 	output_control(peer,
 		       (struct frame){ frame_control(FRAME_REFUSE, len), WIRE_GREETING,
@@ -364,7 +365,7 @@ static void admit(struct peer *stranger, struct peer *peer, bool by_alias, uint6
 	if (has_alias ||
 	    (by_alias && (peer->channel || same_address(&peer->addr, &engine->name)))) {
 		/* The caller cannot know that it has us twice, so this is a second channel. */
-		engine->strangers--;
+		connect_unlist_stranger(stranger);
 		stranger->addr = peer->addr;
 		stranger->identity = peer;
 		stranger->key = peer->key;

@@ -257,6 +257,7 @@ static void engine_init(struct engine *engine, struct weft_ep *ep)
 	weft_random(&engine->incarnation, sizeof(engine->incarnation));
 	weft_list_init(&engine->todo);
 	weft_list_init(&engine->peers);
+	weft_list_init(&engine->strangers);
 	weft_list_init(&engine->starved);
 	weft_list_init(&engine->accesses);
 	weft_list_init(&engine->loans);

@@ -30,6 +30,7 @@ struct peer *peer_new(struct engine *engine)
 	weft_list_init(&peer->settling);
 	weft_list_init(&peer->starved);
 	weft_list_init(&peer->leases);
+	weft_list_init(&peer->stranger);
 	weft_list_init(&peer->todo);
 	weft_list_append(&engine->peers, &peer->all);
 	return peer;
@@ -206,6 +207,7 @@ void peer_disconnect(struct peer *peer)
 			transfer_free(transfer_of(node));
 		}
 	}
+	connect_unlist_stranger(peer);
 	target_drop_inflow(peer);
 	key_forget(peer);
 	lease_forget_all(peer);

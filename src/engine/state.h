@@ -279,7 +279,7 @@ struct peer {
 		const char *why;
 	} failure;
 
-	struct weft_list all, todo;
+	struct weft_list all, todo, stranger;
 	struct weft_hash_node by_address;
 	bool named; /* It is in that table. */
 	union weft_addr addr;
@@ -318,7 +318,8 @@ struct engine {
 
 	struct weft_list peers;
 	struct weft_hash by_address;
-	size_t strangers;
+	struct weft_list strangers; /* Oldest first, with those whose refusal has yet to go. */
+	size_t stranger_count;
 	struct route
 		routes[WEFT_ROUTES_MAX + 1]; /* If it has an address, the first leads to itself. */
 	const struct weft_addr_format *format;
