@@ -254,19 +254,23 @@ static void on_event(struct rxm *rxm, uint32_t type, struct fi_eq_cm_entry *entr
 	}
 }
 
-static void read_error(struct rxm *rxm)
+/* Return whether more may follow. A queue that has overrun says so for ever. */
+static bool read_error(struct rxm *rxm)
 {
 	uint32_t data[64] = { 0 };
 	struct fi_eq_err_entry entry = { .err_data = data, .err_data_size = sizeof(data) };
-	struct rxm_conn *conn =
-		fi_eq_readerr(rxm->lower.eq, &entry, 0) > 0 ? conn_with(rxm, entry.fid) : NULL;
+	struct rxm_conn *conn;
 
+	if (fi_eq_readerr(rxm->lower.eq, &entry, 0) <= 0 || entry.err == FI_EOVERRUN)
+		return false;
+	conn = conn_with(rxm, entry.fid);
 	if (!conn || (conn->state == RXM_CALLING && entry.err == FI_ETIMEDOUT && call_again(conn)))
-		return;
+		return true;
 	if (data[0] == RXM_MAGIC)
 		rxm_fail(conn, EPROTONOSUPPORT, foreign);
 	else
 		rxm_fail(conn, entry.err ? abs(entry.err) : FI_EOTHER, NULL);
+	return true;
 }
 
 void rxm_read_events(struct rxm *rxm)
@@ -277,12 +281,10 @@ void rxm_read_events(struct rxm *rxm)
 		uint32_t type;
 		ssize_t len = fi_eq_read(rxm->lower.eq, &type, buf, sizeof(buf), 0);
 
-		if (len == -FI_EAVAIL)
-			read_error(rxm);
-		else if (len >= (ssize_t)sizeof(struct fi_eq_cm_entry))
+		if (len >= (ssize_t)sizeof(struct fi_eq_cm_entry))
 			on_event(rxm, type, (void *)buf,
 				 (size_t)len - sizeof(struct fi_eq_cm_entry));
-		else
+		else if (len != -FI_EAVAIL || !read_error(rxm))
 			return;
 	}
 	rxm->events_due = 0;

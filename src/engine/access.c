@@ -126,7 +126,7 @@ static bool is_simple(const struct peer *peer, const struct weft_op *op)
 	       (access->result_count | access->compare_count) <= 1 && op->len &&
 	       !(op->flags & (FI_FENCE | FI_REMOTE_CQ_DATA)) && !op->rx_index &&
 	       peer->quick_limit > sizeof(struct request) + 2 * QUICK_ACCESS_MAX &&
-	       peer->access_load < ACCESS_WINDOW;
+	       peer->access_load < ACCESS_WINDOW && !peer->link->lend;
 }
 
 /* The request goes first, and the books are kept while it travels. */

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Event queues: the user's own events, and those of asynchronous inserts. */
 #include "test/fabric/check.h"
+#include "util/compat.h"
 
-#define REG_MR (1ULL << 59) /* FI_REG_MR, which newer headers warn of. */
 #define ALONE .ranks = 1, .untagged = true
 
 static void write_number(struct fid_eq *eq, uint32_t kind, uint64_t number)
@@ -177,7 +177,7 @@ CHECK_CASE(closing_an_object_removes_its_events, ALONE, .weft_only = true)
 	fi_addr_t addrs[3];
 
 	require_ok(fi_domain(rig->fabric, rig->info, &domain, NULL));
-	require_ok(fi_domain_bind(domain, &eq->fid, REG_MR));
+	require_ok(fi_domain_bind(domain, &eq->fid, WEFT_REG_MR));
 	require_ok(fi_mr_reg(domain, addrs, sizeof(addrs), FI_SEND, 0, 1, 0, &mr, NULL));
 	require(read_entry(eq, FI_MR_COMPLETE, FI_PEEK).fid == &mr->fid);
 	write_number(eq, FI_NOTIFY, 1);

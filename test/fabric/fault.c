@@ -268,7 +268,7 @@ CHECK_CASE(strangers_are_dropped, .weft_only = true, .setting = "FI_WEFT_TIMEOUT
 
 	if (rig->info->addr_format != FI_SOCKADDR_IN && rig->info->addr_format != FI_SOCKADDR_IN6)
 		check_skip("its addresses are not socket addresses");
-	if (rig_needs_acks(rig) || rig_copies_by_device(rig))
+	if (rig_needs_acks(rig) || rig_copies_by_device(rig) || strstr(rig->provider, "udp"))
 		check_skip("it has no listening socket to connect to");
 	memcpy(&server, rig->names[1], sizeof(server));
 	for (size_t i = 0; !rig->rank && i < COUNT(fds); i++) {

@@ -44,6 +44,7 @@ static void write_slot(struct shm_conn *conn)
 	slot->far.len = (uint32_t)(kind & 0x80 ? take_number() : frame_len(frame.control));
 	slot->stamp = shm_stamp(conn->tx_position, kind % 8, (uint8_t)slot->far.len);
 	conn->tx_position += conn->tx_position != conn->tx_limit;
+	conn->tx_slot = shm_slot_at(conn->tx, conn->tx_position);
 }
 
 static void scribble(void *start, size_t size)
@@ -69,8 +70,7 @@ static void meddle(struct side *side)
 	else if (how % 8 == 2)
 		write_slot(conn);
 	else if (how % 8 == 3)
-		scribble(shm_slot_at(conn->tx, conn->tx_position - 1 - how / 8 % 4),
-			 SHM_LINE);
+		scribble(shm_slot_at(conn->tx, conn->tx_position - 1 - how / 8 % 4), SHM_LINE);
 	else if (how % 8 == 4)
 		scribble((char *)lane + how / 8 % 3 * SHM_APART, 8);
 	else if (how % 8 == 5)

@@ -17,13 +17,13 @@
 #include <rdma/fi_trigger.h>
 
 #include "test/shortage/shortage.h"
+#include "util/compat.h"
 
 #pragma GCC diagnostic ignored "-Wdeprecated-declarations" /* Asynchronous inserts */
 
 #define LONGEST 300000 /* Above every link's eager size. */
 #define DEEP 40	       /* So many receives make a search index them, and overflow the CQ. */
 #define KEY 7
-#define REG_MR (1ULL << 59) /* FI_REG_MR, which newer headers warn of. */
 #define PATIENCE_MS 3000
 #define TURNS_MAX 20000
 
@@ -600,7 +600,7 @@ static void make_events(void)
 
 	STEP(fi_eq_open(fabric, &(struct fi_eq_attr){ 0 }, &eq, NULL));
 	STEP(fi_domain(fabric, info, &side->domain, NULL));
-	STEP(fi_domain_bind(side->domain, &eq->fid, REG_MR));
+	STEP(fi_domain_bind(side->domain, &eq->fid, WEFT_REG_MR));
 	STEP(fi_mr_reg(side->domain, side->buf, 1, FI_REMOTE_READ, 0, KEY, 0, &side->mr, NULL));
 	expect_event(FI_MR_COMPLETE);
 	STEP(fi_av_open(side->domain, &(struct fi_av_attr){ .flags = FI_EVENT }, &side->av, NULL));

@@ -1,10 +1,10 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Registration: each call, each way to address a region, and each kind of key. */
 #include "test/fabric/transfer/transfer.h"
+#include "util/compat.h"
 
 #define LEN (300 * KIB)
 #define MANY 2000
-#define REG_MR (1ULL << 59) /* FI_REG_MR, which newer headers warn of. */
 
 /* Write all of the peer's region but its first byte, and read that back. */
 static void exercise(struct rig *rig, const struct pieces *exposed, struct place peer)
@@ -294,7 +294,7 @@ static struct fid_domain *open_asynchronous_domain(struct rig *rig)
 	rig_keep(rig, registration_eq);
 	require_ok(fi_domain(rig->fabric, rig->info, &domain, NULL));
 	rig_keep(rig, domain);
-	ret = fi_domain_bind(domain, &registration_eq->fid, REG_MR);
+	ret = fi_domain_bind(domain, &registration_eq->fid, WEFT_REG_MR);
 	if (ret)
 		check_lacks("the provider registers only synchronously");
 	require_ok(ret);
