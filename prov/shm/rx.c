@@ -63,6 +63,9 @@ static WEFT_INLINE void take_slots(struct shm_conn *conn, unsigned int limit)
 	struct shm_slot *slot = conn->rx_slot;
 	uint32_t stamp = shm_load(&slot->stamp);
 
+	/* In a conversation, the line for our answer can travel while this is dealt with. */
+	if (conn->in_burst && (uint16_t)stamp <= SHM_INLINE)
+		shm_prefetch_to_write(conn->tx_slot);
 	do {
 		if (weft_likely((uint16_t)stamp <= SHM_INLINE)) /* The kind is SHM_FRAME. */
 			weft_channel_deliver(&conn->channel, slot->control, slot->word0,

@@ -8,7 +8,7 @@
 #include "prov/shm/layout.h"
 
 #define SHM_HOT_MAX 16
-#define SHM_SEND_MAX 2048
+#define SHM_SEND_MAX 8192
 #define SHM_STREAM_MIN 1536 /* A shorter payload always goes through the cache. */
 
 #define shm_load(place) atomic_load_explicit(place, memory_order_acquire)
@@ -107,6 +107,15 @@ static inline struct shm_conn *shm_conn_of(struct weft_channel *channel)
 static inline bool shm_peer_may_sleep(const struct shm_conn *conn)
 {
 	return conn->peer_bell && shm_load(&conn->peer_bell->may_sleep);
+}
+
+static WEFT_INLINE void shm_prefetch_to_write(const void *line)
+{
+#ifdef __x86_64__ /* The compiler has this only for certain processors, though all take it. */
+	__asm__("prefetchw %0" : : "m"(*(const char *)line));
+#else
+	__builtin_prefetch(line, 1);
+#endif
 }
 
 /* memory.c: sealed anonymous files. Errors are logged. */

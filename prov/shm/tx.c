@@ -108,15 +108,6 @@ static uint32_t take_bulk(struct shm_conn *conn, size_t size)
 	return offset;
 }
 
-static WEFT_INLINE void prefetch_to_write(const struct shm_slot *slot)
-{
-#ifdef __x86_64__ /* The compiler has this only for certain processors, though all take it. */
-	__asm__("prefetchw %0" : : "m"(*slot));
-#else
-	__builtin_prefetch(slot, 1);
-#endif
-}
-
 /* There is no fence between the two steps: see shm_tick() for why a stale reading is safe. */
 static WEFT_INLINE void publish(struct shm_conn *conn, struct shm_slot *slot,
 				enum shm_slot_kind kind, size_t len)
@@ -124,7 +115,7 @@ static WEFT_INLINE void publish(struct shm_conn *conn, struct shm_slot *slot,
 	shm_store(&slot->stamp, shm_stamp(conn->tx_position++, kind, len));
 	conn->tx_slot = shm_slot_at(conn->tx, conn->tx_position);
 	if (conn->in_burst)
-		prefetch_to_write(shm_slot_at(conn->tx, conn->tx_position + WRITE_AHEAD));
+		shm_prefetch_to_write(shm_slot_at(conn->tx, conn->tx_position + WRITE_AHEAD));
 	conn->in_burst = true;
 	if (weft_unlikely(shm_load(&conn->tx->attention) != SHM_HOT))
 		shm_notify(conn);
