@@ -45,7 +45,10 @@ static void stream_list(char *to, const struct iovec *iov, size_t offset, size_t
 	_mm_sfence(); /* Or the stamp could overtake them. */
 }
 
-/* The receiver of streamed lines pays for reading memory, so that way has to win clearly. */
+/*
+ * The receiver of streamed lines pays for reading memory, so that way has to win clearly. It has to
+ * win by more while it is in use, since plain stores then find no line near, and seem slow.
+ */
 static WEFT_COLD void try_a_way(struct shm_copier *copier, bool streams, void *to,
 				const struct iovec *iov, size_t count, size_t offset, size_t len)
 {
@@ -60,7 +63,7 @@ static WEFT_COLD void try_a_way(struct shm_copier *copier, bool streams, void *t
 	cost = (uint32_t)((weft_now() - start) * 1024 / len);
 	if (!streams)
 		copier->cached_cost = cost;
-	else if (copier->cached_cost > cost + cost / 2)
+	else if (2 * copier->cached_cost > (copier->leaning > 0 ? 5 : 3) * cost)
 		copier->leaning += copier->leaning < LEANING_MAX;
 	else
 		copier->leaning -= copier->leaning > 1 - LEANING_MAX;
