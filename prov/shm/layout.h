@@ -106,7 +106,7 @@ struct shm_lane {
 	/* Written by the receiver: */
 	alignas(SHM_APART) _Atomic uint32_t attention;
 	alignas(SHM_APART) _Atomic uint32_t slots_taken;
-	_Atomic uint32_t bulk_taken; /* Where the last piece that it read ends. */
+	_Atomic uint32_t bulk_taken; /* From the last piece that it read to the area's end. */
 	/* Written by the sender: */
 	alignas(SHM_APART) _Atomic uint32_t wants_room; /* It sleeps until those two move. */
 	_Atomic uint32_t closed;			/* Its buffers are no longer to be read. */

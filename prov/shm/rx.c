@@ -52,7 +52,7 @@ static WEFT_NOINLINE bool take_other(struct shm_conn *conn, struct shm_slot *slo
 	else
 		weft_channel_deliver(&conn->channel, slot->control, slot->word0, slot->word1,
 				     conn->rx->bulk + offset, len);
-	shm_store(&conn->rx->bulk_taken, shm_whole_lines(offset + len));
+	shm_store(&conn->rx->bulk_taken, SHM_BULK_SIZE - offset / SHM_LINE * SHM_LINE);
 	wake_for_room(conn);
 	return true;
 }

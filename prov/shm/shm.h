@@ -9,7 +9,7 @@
 
 #define SHM_HOT_MAX 16
 #define SHM_SEND_MAX 8192
-#define SHM_STREAM_MIN 1536 /* A shorter payload always goes through the cache. */
+#define SHM_STREAM_MIN 768 /* A shorter payload always goes through the cache. */
 
 #define shm_load(place) atomic_load_explicit(place, memory_order_acquire)
 #define shm_store(place, value) atomic_store_explicit(place, value, memory_order_release)

@@ -88,7 +88,10 @@ static uint32_t place_in_bulk(const struct shm_conn *conn, uint32_t len)
 	return len < tail && !conn->bulk_was_tight ? 0 : NO_ROOM;
 }
 
-/* Take whole cache lines for @size bytes, and return their offset or NO_ROOM. */
+/*
+ * Take whole cache lines for @size bytes, and return their offset or NO_ROOM. The circle runs down
+ * from the area's end, so that a reader's prefetcher runs into lines that are done with.
+ */
 static uint32_t take_bulk(struct shm_conn *conn, size_t size)
 {
 	uint32_t len = shm_whole_lines((uint32_t)size), offset = place_in_bulk(conn, len);
@@ -103,9 +106,10 @@ static uint32_t take_bulk(struct shm_conn *conn, size_t size)
 		conn->bulk_span *= conn->bulk_was_tight ? 1 : 2;
 		offset = place_in_bulk(conn, len);
 	}
-	if (offset != NO_ROOM)
-		conn->bulk_head = offset + len;
-	return offset;
+	if (offset == NO_ROOM)
+		return NO_ROOM;
+	conn->bulk_head = offset + len;
+	return SHM_BULK_SIZE - conn->bulk_head;
 }
 
 /* There is no fence between the two steps: see shm_tick() for why a stale reading is safe. */
