@@ -282,6 +282,7 @@ void shm_disconnect(struct weft_channel *channel)
 	weft_loop_close_watch(shm->link.loop, &conn->watch);
 	shm->conns[conn->index] = NULL;
 	shm->first_gap = weft_min(shm->first_gap, conn->index);
+	shm->widened -= conn->was_widened;
 	shm->link.polled = --shm->conn_count;
 	free(conn);
 }

@@ -44,8 +44,8 @@ struct shm_conn {
 	uint32_t rx_position, rx_published;
 
 	/* Our use of tx->bulk. It is a circle of bulk_span bytes, which grows with the traffic. */
-	uint32_t bulk_head, bulk_tail, bulk_span;
-	bool bulk_was_tight;
+	uint32_t bulk_head, bulk_tail, bulk_span, bulk_laps;
+	bool bulk_was_tight, was_widened;
 	struct shm_copier copier;
 	struct weft_list blocked;
 
@@ -85,7 +85,7 @@ struct shm {
 	size_t conn_room, conn_count, first_gap;
 	struct weft_timer tick;
 	struct weft_timer first_nap;
-	uint32_t sleeps;
+	uint32_t sleeps, widened;
 	bool copy_disabled;
 	int bell_fd;
 	struct weft_listener listener;

@@ -6,6 +6,8 @@
 #define PIECE_MIN 4096
 #define PIECE_MAX 16384
 #define WRITE_AHEAD 4
+#define LAPS_TO_WIDEN 16
+#define WIDENED_MAX 4
 #define NO_ROOM UINT32_MAX
 
 void shm_wake(struct shm_conn *conn)
@@ -89,6 +91,21 @@ static uint32_t place_in_bulk(const struct shm_conn *conn, uint32_t len)
 }
 
 /*
+ * Long payloads go faster round a circle so wide that its lines have left the reader's nearest
+ * caches. That takes memory, so only the first few connections to carry many of them get it.
+ */
+static WEFT_COLD void count_lap(struct shm_conn *conn)
+{
+	struct shm *shm = shm_of(conn->channel.link);
+
+	if (++conn->bulk_laps < LAPS_TO_WIDEN || shm->widened == WIDENED_MAX)
+		return;
+	shm->widened++;
+	conn->was_widened = true;
+	conn->bulk_span = SHM_BULK_SIZE;
+}
+
+/*
  * Take whole cache lines for @size bytes, and return their offset or NO_ROOM. The circle runs down
  * from the area's end, so that a reader's prefetcher runs into lines that are done with.
  */
@@ -108,6 +125,9 @@ static uint32_t take_bulk(struct shm_conn *conn, size_t size)
 	}
 	if (offset == NO_ROOM)
 		return NO_ROOM;
+	if (!offset && len >= SHM_STREAM_MIN && conn->bulk_span < SHM_BULK_SIZE &&
+	    conn->copier.leaning <= 0)
+		count_lap(conn);
 	conn->bulk_head = offset + len;
 	return SHM_BULK_SIZE - conn->bulk_head;
 }
