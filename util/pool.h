@@ -40,15 +40,20 @@ static inline void *weft_pool_get(struct weft_pool *pool)
 	return weft_likely(pool->kept) ? weft_pool_reuse(pool) : malloc(pool->size);
 }
 
-static inline void weft_pool_put(struct weft_pool *pool, void *object)
+/* Keep an object; pool->room must not be 0. */
+static inline void weft_pool_keep(struct weft_pool *pool, void *object)
 {
-	if (weft_unlikely(!pool->room)) {
-		free(object);
-		return;
-	}
 	*(void **)object = pool->kept;
 	pool->kept = object;
 	pool->room--;
+}
+
+static inline void weft_pool_put(struct weft_pool *pool, void *object)
+{
+	if (weft_likely(pool->room))
+		weft_pool_keep(pool, object);
+	else
+		free(object);
 }
 
 static inline void weft_pool_fini(struct weft_pool *pool)

@@ -152,18 +152,32 @@ static WEFT_NOINLINE void on_frame(struct peer *peer, struct frame frame, const 
 	}
 }
 
-/* The common case, a plain message for a posted buffer that holds it, with no call in between. */
-static WEFT_INLINE bool deliver_plain(struct peer *peer, uint32_t control, uint64_t tag,
-				      uint64_t data, const void *payload, size_t len)
+/* Tell whether the index, the allocator, the address vector or flow control has work to do. */
+static WEFT_INLINE bool would_call(const struct peer *peer, struct inbox *inbox,
+				   const struct receive *receive, size_t len)
+{
+	return receive->match.keys || receive->iov_count > 1 || !recv_pool(inbox, 1)->room ||
+	       peer->allowance - (int64_t)(len + FRAME_COST) < peer->refill_below ||
+	       (peer->engine->shows_source && !peer_has_index(peer->identity));
+}
+
+/*
+ * The common case: a plain message for a posted buffer that holds it. With @calls_nothing it takes
+ * only what needs no call before the copy, which spares it a stack frame.
+ */
+static WEFT_INLINE bool deliver_plain(struct peer *peer, struct frame frame, const void *payload,
+				      size_t len, bool calls_nothing)
 {
 	const uint64_t special = FI_MULTI_RECV | WEFT_OP_WORK | WEFT_OP_WATCHED;
-	/* The inbox of a station that shares another is empty, and this saves following a pointer.
-	 */
+	/* The inbox of a station that shares another is empty: this saves following a pointer. */
 	struct inbox *inbox = &peer->station->own;
-	struct match_queue *posted = &inbox->posted[!!(control & FRAME_TAGGED)];
-	struct match_entry *entry = match_find_receive(posted, tag, peer->key);
+	struct match_queue *posted = &inbox->posted[!!(frame.control & FRAME_TAGGED)];
+	struct match_entry *entry = calls_nothing ?
+					    match_first_receive(posted, frame.word0, peer->key) :
+					    match_find_receive(posted, frame.word0, peer->key);
 	struct weft_completion *completion;
 	struct receive *receive;
+	void *buf;
 
 	if (!entry)
 		return false;
@@ -171,39 +185,69 @@ static WEFT_INLINE bool deliver_plain(struct peer *peer, uint32_t control, uint6
 	if (len > receive->iov[0].iov_len ||
 	    (receive->flags & (FI_COMPLETION | special)) != FI_COMPLETION)
 		return false;
+	if (calls_nothing && would_call(peer, inbox, receive, len))
+		return false;
 	completion = weft_cq_append(peer->station->portal->rx.cq);
 	if (!completion)
 		return false;
 	completion->entry = (struct fi_cq_tagged_entry){
 		.op_context = receive->context,
-		.flags = (receive->flags & WEFT_SHOWN_FLAGS) | recv_data_flag(control),
+		.flags = (receive->flags & WEFT_SHOWN_FLAGS) | recv_data_flag(frame.control),
 		.len = len,
-		.data = data,
-		.tag = tag,
+		.data = frame.word1,
+		.tag = frame.word0,
 	};
-	completion->source = recv_source(peer);
-	weft_copy(receive->iov[0].iov_base, payload, len);
-	recv_dequeue(posted, receive);
-	weft_pool_put(recv_pool(inbox, receive->iov_count), receive);
-	tally_message(peer->route->received, TRAFFIC_EAGER, control, len);
-	flow_charge(peer, len);
+	buf = receive->iov[0].iov_base;
+	if (calls_nothing) {
+		completion->source = peer->engine->shows_source ? peer->identity->index :
+								  FI_ADDR_NOTAVAIL;
+		weft_list_unlink(&entry->node);
+		if (receive->source)
+			receive->source->directed--;
+		weft_pool_keep(recv_pool(inbox, 1), receive);
+		peer->allowance -= (int64_t)(len + FRAME_COST);
+	} else {
+		completion->source = recv_source(peer);
+		recv_dequeue(posted, receive);
+		weft_pool_put(recv_pool(inbox, receive->iov_count), receive);
+		flow_charge(peer, len);
+	}
+	tally_message(peer->route->received, TRAFFIC_EAGER, frame.control, len);
+	weft_copy(buf, payload, len);
 	return true;
+}
+
+static WEFT_INLINE bool is_plain(const struct peer *peer, uint32_t control, size_t len)
+{
+	return (control & ~(FRAME_TAGGED | FRAME_HAS_DATA)) ==
+		       (len << FRAME_LEN_SHIFT | FRAME_MESSAGE) &&
+	       peer->state == PEER_CONNECTED;
+}
+
+static WEFT_NOINLINE void deliver_any(struct weft_channel *channel, uint32_t control,
+				      uint64_t word0, uint64_t word1, const void *payload,
+				      size_t len)
+{
+	struct frame frame = { control, word0, word1 };
+	struct peer *peer = channel->owner;
+
+	if (weft_unlikely(len != frame_len(control)))
+		peer_violates(peer, "a frame's length is wrong");
+	else if (control == frame_control(FRAME_ACCESS, len) && peer->state == PEER_CONNECTED &&
+		 !peer->sink.left)
+		target_on_request(peer, frame, payload, len);
+	else if (!is_plain(peer, control, len) || !deliver_plain(peer, frame, payload, len, false))
+		on_frame(peer, frame, payload);
 }
 
 void weft_channel_deliver(struct weft_channel *channel, uint32_t control, uint64_t word0,
 			  uint64_t word1, const void *payload, size_t len)
 {
 	struct peer *peer = channel->owner;
-	uint32_t shape = control & ~(FRAME_TAGGED | FRAME_HAS_DATA);
 
-	if (weft_unlikely(len != frame_len(control)))
-		peer_violates(peer, "a frame's length is wrong");
-	else if (control == frame_control(FRAME_ACCESS, len) && peer->state == PEER_CONNECTED &&
-		 !peer->sink.left)
-		target_on_request(peer, (struct frame){ control, word0, word1 }, payload, len);
-	else if (shape != frame_control(FRAME_MESSAGE, len) || peer->state != PEER_CONNECTED ||
-		 !deliver_plain(peer, control, word0, word1, payload, len))
-		on_frame(peer, (struct frame){ control, word0, word1 }, payload);
+	if (!is_plain(peer, control, len) ||
+	    !deliver_plain(peer, (struct frame){ control, word0, word1 }, payload, len, true))
+		deliver_any(channel, control, word0, word1, payload, len);
 }
 
 /* How many bytes must be at hand before a frame is looked at. */

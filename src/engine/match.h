@@ -98,17 +98,25 @@ struct match_entry *match_search_receives(struct match_queue *queue, uint64_t ta
 struct match_entry *match_search_messages(struct match_queue *queue, uint64_t tag, uint64_t ignore,
 					  const void *source);
 
+/* Return the oldest receive, if it takes a message. */
+static WEFT_INLINE struct match_entry *match_first_receive(struct match_queue *queue, uint64_t tag,
+							   const void *source)
+{
+	struct match_entry *head = match_entry_of(queue->entries.next);
+
+	return !match_empty(queue) &&
+			       match_takes(head->tag, head->ignore, head->source, tag, source) ?
+		       head :
+		       NULL;
+}
+
 /* Find the oldest receive that takes a message, or NULL. It stays in the queue. */
 static WEFT_INLINE struct match_entry *match_find_receive(struct match_queue *queue, uint64_t tag,
 							  const void *source)
 {
-	struct match_entry *head = match_entry_of(queue->entries.next);
+	struct match_entry *first = match_first_receive(queue, tag, source);
 
-	if (match_empty(queue))
-		return NULL;
-	if (weft_likely(match_takes(head->tag, head->ignore, head->source, tag, source)))
-		return head;
-	return match_search_receives(queue, tag, source);
+	return first || match_empty(queue) ? first : match_search_receives(queue, tag, source);
 }
 
 /* Find the oldest message that a receive takes, or NULL. It stays in the queue. */

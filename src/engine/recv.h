@@ -31,15 +31,18 @@ static WEFT_INLINE void recv_dequeue(struct match_queue *posted, struct receive 
 		receive->source->directed--;
 }
 
+static WEFT_INLINE bool peer_has_index(const struct peer *peer)
+{
+	return peer->index != FI_ADDR_NOTAVAIL && peer->engine->trusts_indices;
+}
+
 /* The source to show in a completion. */
 static WEFT_INLINE fi_addr_t recv_source(struct peer *peer)
 {
 	if (!peer->engine->shows_source)
 		return FI_ADDR_NOTAVAIL;
 	peer = peer->identity;
-	if (weft_likely(peer->index != FI_ADDR_NOTAVAIL && peer->engine->trusts_indices))
-		return peer->index;
-	return peer_find_index(peer);
+	return weft_likely(peer_has_index(peer)) ? peer->index : peer_find_index(peer);
 }
 
 static inline uint64_t recv_data_flag(uint32_t control)
