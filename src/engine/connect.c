@@ -74,6 +74,7 @@ void connect_establish(struct peer *peer, uint64_t incarnation)
 	weft_engine_has_connected = true;
 	peer->may_have_lost = false;
 	peer->came_by_alias = false;
+	peer->has_hung_up = false;
 	peer->inject_waits = false;
 	peer->unreported = 0;
 	peer->waited = 0;
@@ -97,6 +98,7 @@ static void back_off(struct peer *peer, enum peer_state state)
 static void give_up(struct peer *peer, int err, const char *why)
 {
 	peer->route = NULL;
+	peer->has_hung_up = false;
 	/* A peer that was never up may not have started yet, and receives are in no hurry. */
 	if (!has_sends(peer) && !peer->connections &&
 	    weft_now() - peer->watched_since < peer->engine->timeout) {
@@ -209,6 +211,12 @@ void connect_watch(struct peer *peer)
 	back_off(peer, PEER_WATCHED);
 }
 
+/* Its host has answered. If the greeting is late, that may be because this process was stopped. */
+void connect_on_ready(struct peer *peer)
+{
+	start_timer(peer, peer->engine->timeout);
+}
+
 void connect_timer(struct weft_timer *timer)
 {
 	struct peer *peer = weft_container_of(timer, struct peer, timer);
@@ -233,10 +241,13 @@ void connect_recover(struct peer *peer)
 	const char *why = peer->failure.why;
 	int err = peer->failure.err;
 
-	/* If we were too long about our proof, that it hung up says nothing against it. */
-	if (err == FI_ECONNRESET && peer->trial.step == TRIAL_AWAITS_PROOF &&
-	    peer->timer.due <= weft_now())
-		peer->waited = 0;
+	/* Patience runs from the first hang-up. One that our slow proof has caused is a first. */
+	if (err == FI_ECONNRESET && was == PEER_DIALLING) {
+		if (!peer->has_hung_up ||
+		    (peer->trial.step == TRIAL_AWAITS_PROOF && peer->timer.due <= weft_now()))
+			peer->waited = 0;
+		peer->has_hung_up = true;
+	}
 	peer_disconnect(peer);
 	if (was == PEER_STRANGER || was == PEER_REFUSED) {
 		if (why)

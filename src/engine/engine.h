@@ -137,6 +137,7 @@ void connect_watch(struct peer *peer);
 void connect_dial(struct peer *peer);
 void connect_recover(struct peer *peer);
 void connect_unlist_stranger(struct peer *peer);
+void connect_on_ready(struct peer *peer);
 void connect_timer(struct weft_timer *timer);
 void connect_on_frame(struct peer *peer, struct frame frame, const void *payload);
 /* The steps that connected endpoints share. */

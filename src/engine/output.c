@@ -324,6 +324,8 @@ void weft_channel_ready(struct weft_channel *channel)
 		channel->link->carrier->ready(channel);
 		return;
 	}
+	if (peer->blocked && peer->state == PEER_DIALLING)
+		connect_on_ready(peer);
 	peer->blocked = false;
 	peer_schedule(peer);
 }

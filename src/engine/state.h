@@ -271,6 +271,7 @@ struct peer {
 	uint32_t connections;
 	uint64_t credit_given; /* On this connection, so credit shows whether anything was sent. */
 	bool came_by_alias;    /* It dialled another of our addresses than our name. */
+	bool has_hung_up;      /* In this attempt to connect. */
 	bool may_have_lost;    /* Sends that were reported done, when the last one broke. */
 	int unreported; /* An error that no completion could carry: the next send returns it. */
 	struct {

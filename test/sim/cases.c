@@ -165,6 +165,44 @@ static void a_send_without_memory_holds_up_no_other(void)
 	}
 }
 
+static void stop(size_t host, uint64_t time)
+{
+	model.hosts[host]->stopped_until = clock_now + time;
+}
+
+static void a_caller_that_was_stopped_blames_no_peer(void)
+{
+	for (uint64_t seed = 1; seed <= 50; seed++) {
+		model_start(seed, "sim;ofi_rxm", 0);
+		network.cuts_writes = true;
+		network.is_polled = true;
+		start_two_hosts();
+		post_send(model.hosts[0], 1, 8, FI_MSG | FI_COMPLETION, 0);
+		for (uint64_t i = draw(20); i; i--) { /* So that its loop is not due on waking. */
+			node_enter(model.hosts[0]);
+			fi_cq_read(model.hosts[0]->cq, NULL, 0);
+		}
+		stop(0, TIMEOUT + WEFT_SEC);
+		stop(1, 2 * TIMEOUT);
+		require(!case_wait(), "its send fails: %s", model.cause);
+		model_end();
+	}
+}
+
+/* It stops at each moment of its call, until the peer has dropped it as a stranger. */
+static void a_watcher_that_was_stopped_calls_again(void)
+{
+	for (uint64_t seed = 1; seed <= 50; seed++) {
+		case_start(seed, "sim");
+		post_receive(model.hosts[0], 1, 8, FI_MSG, 0, 0);
+		run_for(WEFT_SEC + seed * WEFT_USEC);
+		stop(0, 2 * TIMEOUT);
+		run_for(3 * TIMEOUT);
+		require(last_op(), "its receive fails: %s", model.cause);
+		model_end();
+	}
+}
+
 const struct sim_case found_cases[] = {
 	CASE(a_receive_from_a_silent_host_fails_after_one_timeout),
 	CASE(a_peer_that_missed_the_end_takes_a_new_call),
@@ -174,5 +212,7 @@ const struct sim_case found_cases[] = {
 	CASE(a_gap_outlasts_a_connection_that_nobody_sent_on),
 	CASE(rxd_without_memory_blames_no_route),
 	CASE(a_send_without_memory_holds_up_no_other),
+	CASE(a_caller_that_was_stopped_blames_no_peer),
+	CASE(a_watcher_that_was_stopped_calls_again),
 	{ NULL, NULL },
 };
