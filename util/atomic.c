@@ -230,9 +230,9 @@ static void update_locked(const struct step *step, const struct iovec *iov, size
 	weft_process_unlock(WEFT_LOCK_ODD_ELEMENTS);
 }
 
-void weft_atomic_apply(unsigned int datatype, unsigned int op, const struct iovec *target,
-		       size_t target_count, size_t len, const void *operands,
-		       const void *comparands, void *results)
+WEFT_FLATTEN void weft_atomic_apply(unsigned int datatype, unsigned int op,
+				    const struct iovec *target, size_t target_count, size_t len,
+				    const void *operands, const void *comparands, void *results)
 {
 	struct step step = { &datatypes[datatype], op, NULL, NULL };
 	size_t size = step.type->size, offset = 0;

@@ -3,8 +3,8 @@
 #include "util/av.h"
 #include "util/names.h"
 
-int weft_check_buffers(const struct weft_log *log, const struct iovec *iov, size_t count,
-		       size_t limit, size_t *len)
+int weft_check_buffer_list(const struct weft_log *log, const struct iovec *iov, size_t count,
+			   size_t limit, size_t *len)
 {
 	*len = 0;
 	if (count > limit)
@@ -23,7 +23,7 @@ int weft_check_buffers(const struct weft_log *log, const struct iovec *iov, size
 	return 0;
 }
 
-int weft_check_range_count(struct fid_ep *fid, const void *ranges, size_t count)
+int weft_check_range_list(struct fid_ep *fid, const void *ranges, size_t count)
 {
 	size_t limit = weft_portal_info(weft_handle_of(fid)->portal)->tx_attr->rma_iov_limit;
 

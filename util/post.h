@@ -36,12 +36,25 @@ static inline int weft_check_call(struct fid_ep *fid, const char *call, const vo
 	return weft_check_flags(weft_post_log(fid), call, flags, allowed);
 }
 
+int weft_check_buffer_list(const struct weft_log *log, const struct iovec *iov, size_t count,
+			   size_t limit, size_t *len);
+int weft_check_range_list(struct fid_ep *fid, const void *ranges, size_t count);
+
 /* Check a list of buffers, and sum its length. */
-int weft_check_buffers(const struct weft_log *log, const struct iovec *iov, size_t count,
-		       size_t limit, size_t *len);
+static WEFT_INLINE int weft_check_buffers(const struct weft_log *log, const struct iovec *iov,
+					  size_t count, size_t limit, size_t *len)
+{
+	if (weft_unlikely(count && (count > 1 || !limit || !iov || !iov->iov_base)))
+		return weft_check_buffer_list(log, iov, count, limit, len);
+	*len = count ? iov->iov_len : 0;
+	return 0;
+}
 
 /* Check the number of a list of remote ranges, and that there is one. */
-int weft_check_range_count(struct fid_ep *fid, const void *ranges, size_t count);
+static WEFT_INLINE int weft_check_range_count(struct fid_ep *fid, const void *ranges, size_t count)
+{
+	return weft_likely(count == 1 && ranges) ? 0 : weft_check_range_list(fid, ranges, count);
+}
 
 /* Post an operation whose buffers are checked, at once or when its trigger says. */
 ssize_t weft_post_transmit(struct fid_ep *fid, struct weft_op *op);

@@ -187,8 +187,8 @@ static ssize_t post_call(struct fid_ep *fid, const char *call, const struct fi_m
 			op, context, 0                                                             \
 	}
 
-static ssize_t atomic_write(struct fid_ep *fid, const void *buf, size_t count, void *desc,
-			    TARGET_PARAMETERS, void *context)
+static WEFT_FLATTEN ssize_t atomic_write(struct fid_ep *fid, const void *buf, size_t count,
+					 void *desc, TARGET_PARAMETERS, void *context)
 {
 	return post_msg(fid, MSG(IOC(buf, count), &desc, 1, context), PLAIN(),
 			weft_tx_defaults(fid));
@@ -210,8 +210,9 @@ static ssize_t atomic_inject(struct fid_ep *fid, const void *buf, size_t count, 
 	return post_msg(fid, MSG(IOC(buf, count), NULL, 1, NULL), PLAIN(), FI_INJECT);
 }
 
-static ssize_t atomic_fetch(struct fid_ep *fid, const void *buf, size_t count, void *desc,
-			    void *result, void *result_desc, TARGET_PARAMETERS, void *context)
+static WEFT_FLATTEN ssize_t atomic_fetch(struct fid_ep *fid, const void *buf, size_t count,
+					 void *desc, void *result, void *result_desc,
+					 TARGET_PARAMETERS, void *context)
 {
 	return post_msg(fid, MSG(IOC(buf, count), &desc, 1, context),
 			FETCH(IOC(result, count), 1, &result_desc), weft_tx_defaults(fid));
@@ -233,9 +234,10 @@ static ssize_t atomic_fetchmsg(struct fid_ep *fid, const struct fi_msg_atomic *m
 			 flags);
 }
 
-static ssize_t atomic_compare(struct fid_ep *fid, const void *buf, size_t count, void *desc,
-			      const void *compare, void *compare_desc, void *result,
-			      void *result_desc, TARGET_PARAMETERS, void *context)
+static WEFT_FLATTEN ssize_t atomic_compare(struct fid_ep *fid, const void *buf, size_t count,
+					   void *desc, const void *compare, void *compare_desc,
+					   void *result, void *result_desc, TARGET_PARAMETERS,
+					   void *context)
 {
 	return post_msg(fid, MSG(IOC(buf, count), &desc, 1, context),
 			COMPARE(IOC(compare, count), 1, IOC(result, count), 1, &result_desc),

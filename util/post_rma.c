@@ -63,8 +63,8 @@ static ssize_t rma_readv(struct fid_ep *fid, const struct iovec *iov, void **des
 			 context);
 }
 
-static ssize_t rma_read(struct fid_ep *fid, void *buf, size_t len, void *desc, fi_addr_t peer,
-			uint64_t addr, uint64_t key, void *context)
+static WEFT_FLATTEN ssize_t rma_read(struct fid_ep *fid, void *buf, size_t len, void *desc,
+				     fi_addr_t peer, uint64_t addr, uint64_t key, void *context)
 {
 	return post_list(fid, FI_READ | weft_tx_defaults(fid), WEFT_ONE(buf, len), &desc, peer,
 			 addr, key, 0, context);
@@ -84,14 +84,15 @@ static ssize_t rma_writev(struct fid_ep *fid, const struct iovec *iov, void **de
 			 0, context);
 }
 
-static ssize_t rma_write(struct fid_ep *fid, const void *buf, size_t len, void *desc,
-			 fi_addr_t peer, uint64_t addr, uint64_t key, void *context)
+static WEFT_FLATTEN ssize_t rma_write(struct fid_ep *fid, const void *buf, size_t len, void *desc,
+				      fi_addr_t peer, uint64_t addr, uint64_t key, void *context)
 {
 	return post_list(fid, FI_WRITE | weft_tx_defaults(fid), WEFT_ONE(buf, len), &desc, peer,
 			 addr, key, 0, context);
 }
 
-static ssize_t rma_writemsg(struct fid_ep *fid, const struct fi_msg_rma *msg, uint64_t flags)
+static WEFT_FLATTEN ssize_t rma_writemsg(struct fid_ep *fid, const struct fi_msg_rma *msg,
+					 uint64_t flags)
 {
 	int ret =
 		weft_check_call(fid, "fi_writemsg", msg, flags, FI_RMA | FI_WRITE | WEFT_TX_FLAGS);

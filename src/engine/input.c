@@ -75,7 +75,8 @@ static void begin_long_frame(struct peer *peer, struct frame frame)
 }
 
 /* A message or an access, which are the frames that may have a seal. */
-static void on_operation(struct peer *peer, struct frame frame, const uint8_t *payload)
+static WEFT_NOINLINE void on_operation(struct peer *peer, struct frame frame,
+				       const uint8_t *payload)
 {
 	struct envelope envelope = envelope_of(peer, frame, frame_len(frame.control));
 
@@ -89,7 +90,7 @@ static void on_operation(struct peer *peer, struct frame frame, const uint8_t *p
 	acknowledge(peer, frame.control);
 }
 
-static WEFT_NOINLINE void on_frame(struct peer *peer, struct frame frame, const void *payload)
+static WEFT_INLINE void on_frame(struct peer *peer, struct frame frame, const void *payload)
 {
 	if (peer->state != PEER_CONNECTED) {
 		if (is_heard(peer))
@@ -102,8 +103,13 @@ static WEFT_NOINLINE void on_frame(struct peer *peer, struct frame frame, const 
 	}
 	switch (frame_kind(frame.control)) {
 	case FRAME_MESSAGE:
-	case FRAME_ACCESS:
 		on_operation(peer, frame, payload);
+		break;
+	case FRAME_ACCESS:
+		if (frame.control & FRAME_SEALED)
+			on_operation(peer, frame, payload);
+		else
+			target_on_request(peer, frame, payload, frame_len(frame.control));
 		break;
 	case FRAME_RESULT:
 		access_on_result(peer, frame, payload);
@@ -221,23 +227,25 @@ static WEFT_INLINE bool is_plain(const struct peer *peer, uint32_t control, size
 {
 	return (control & ~(FRAME_TAGGED | FRAME_HAS_DATA)) ==
 		       (len << FRAME_LEN_SHIFT | FRAME_MESSAGE) &&
-	       peer->state == PEER_CONNECTED;
+	       peer->state == PEER_CONNECTED && !peer->sink.left;
 }
 
-static WEFT_NOINLINE void deliver_any(struct weft_channel *channel, uint32_t control,
-				      uint64_t word0, uint64_t word1, const void *payload,
-				      size_t len)
+static WEFT_NOINLINE void deliver_message(struct peer *peer, uint32_t control, uint64_t tag,
+					  uint64_t data, const void *payload, size_t len)
 {
-	struct frame frame = { control, word0, word1 };
-	struct peer *peer = channel->owner;
+	struct frame frame = { control, tag, data };
 
+	if (!deliver_plain(peer, frame, payload, len, false))
+		on_operation(peer, frame, payload);
+}
+
+static WEFT_NOINLINE void deliver_other(struct peer *peer, uint32_t control, uint64_t word0,
+					uint64_t word1, const void *payload, size_t len)
+{
 	if (weft_unlikely(len != frame_len(control)))
 		peer_violates(peer, "a frame's length is wrong");
-	else if (control == frame_control(FRAME_ACCESS, len) && peer->state == PEER_CONNECTED &&
-		 !peer->sink.left)
-		target_on_request(peer, frame, payload, len);
-	else if (!is_plain(peer, control, len) || !deliver_plain(peer, frame, payload, len, false))
-		on_frame(peer, frame, payload);
+	else
+		on_frame(peer, (struct frame){ control, word0, word1 }, payload);
 }
 
 void weft_channel_deliver(struct weft_channel *channel, uint32_t control, uint64_t word0,
@@ -245,9 +253,10 @@ void weft_channel_deliver(struct weft_channel *channel, uint32_t control, uint64
 {
 	struct peer *peer = channel->owner;
 
-	if (!is_plain(peer, control, len) ||
-	    !deliver_plain(peer, (struct frame){ control, word0, word1 }, payload, len, true))
-		deliver_any(channel, control, word0, word1, payload, len);
+	if (!is_plain(peer, control, len))
+		deliver_other(peer, control, word0, word1, payload, len);
+	else if (!deliver_plain(peer, (struct frame){ control, word0, word1 }, payload, len, true))
+		deliver_message(peer, control, word0, word1, payload, len);
 }
 
 /* How many bytes must be at hand before a frame is looked at. */

@@ -271,7 +271,8 @@ void peer_serve(struct peer *peer)
 	if (peer->state == PEER_DIAL_DUE)
 		connect_dial(peer);
 	if (peer->channel && peer->state != PEER_FAILING) {
-		rendezvous_start_copies(peer);
+		if (!weft_list_empty(&peer->copies))
+			rendezvous_start_copies(peer);
 		output_flush(peer);
 	}
 	if (peer->hangs_up && peer->state == PEER_CLOSING)

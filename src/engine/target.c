@@ -337,8 +337,8 @@ void target_on_placed(struct peer *peer, bool copied)
 	target_drop_inflow(peer);
 }
 
-__attribute__((flatten)) void target_on_request(struct peer *peer, struct frame frame,
-						const uint8_t *payload, size_t len)
+WEFT_FLATTEN void target_on_request(struct peer *peer, struct frame frame, const uint8_t *payload,
+				    size_t len)
 {
 	struct iovec data = { (void *)payload, len };
 	struct fi_rma_iov ranges[WEFT_RANGES_MAX];
