@@ -47,11 +47,17 @@ static WEFT_NOINLINE bool take_other(struct shm_conn *conn, struct shm_slot *slo
 		weft_channel_down(&conn->channel, -EPROTO);
 		return false;
 	}
+	__builtin_prefetch(conn->rx->bulk + offset);
 	if (kind == SHM_BYTES)
 		weft_channel_feed(&conn->channel, conn->rx->bulk + offset, len);
 	else
 		weft_channel_deliver(&conn->channel, slot->control, slot->word0, slot->word1,
 				     conn->rx->bulk + offset, len);
+	/* As in take_slots(). By way of the payload's last byte, it waits until that has come. */
+	if (conn->in_burst && len && len <= SHM_BRIEF)
+		shm_prefetch_to_write((char *)conn->tx_slot +
+				      conn->rx->bulk[offset + len - 1] % SHM_LINE);
+	conn->in_burst = false;
 	shm_store(&conn->rx->bulk_taken, SHM_BULK_SIZE - offset / SHM_LINE * SHM_LINE);
 	wake_for_room(conn);
 	return true;
@@ -63,9 +69,6 @@ static WEFT_INLINE void take_slots(struct shm_conn *conn, unsigned int limit)
 	struct shm_slot *slot = conn->rx_slot;
 	uint32_t stamp = shm_load(&slot->stamp);
 
-	/* In a conversation, the line for our answer can travel while this is dealt with. */
-	if (conn->in_burst && (uint16_t)stamp <= SHM_INLINE)
-		shm_prefetch_to_write(conn->tx_slot);
 	do {
 		if (weft_likely((uint16_t)stamp <= SHM_INLINE)) /* The kind is SHM_FRAME. */
 			weft_channel_deliver(&conn->channel, slot->control, slot->word0,
@@ -78,6 +81,12 @@ static WEFT_INLINE void take_slots(struct shm_conn *conn, unsigned int limit)
 		__builtin_prefetch(shm_slot_at(conn->rx, conn->rx_position + READ_AHEAD));
 		stamp = shm_load(&slot->stamp);
 	} while (shm_stamp_is_at(stamp, conn->rx_position));
+	/*
+	 * In a conversation, the line for our answer can travel while the application makes it. Any
+	 * sooner, and the peer's polling would have taken it back by then.
+	 */
+	if (conn->in_burst)
+		shm_prefetch_to_write(conn->tx_slot);
 	conn->in_burst = false;
 	if (weft_unlikely(conn->rx_position - conn->rx_published >= SHM_SLOTS / 4))
 		publish_slots(conn);

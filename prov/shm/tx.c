@@ -177,6 +177,9 @@ static WEFT_NOINLINE bool send_far(struct shm_conn *conn, uint32_t control, uint
 		shm_copy_in(&conn->copier, conn->tx->bulk + offset,
 			    &(struct iovec){ (void *)payload, len }, 1, 0, len);
 	publish_far(conn, fill_head(conn, control, word0, word1), SHM_FAR_FRAME, offset, len);
+	/* The next is likely as long, and nobody polls its lines. */
+	for (size_t at = 0; len <= SHM_BRIEF && offset > SHM_BRIEF && at < len; at += SHM_LINE)
+		shm_prefetch_to_write(conn->tx->bulk + offset - SHM_LINE - at);
 	return true;
 }
 

@@ -185,24 +185,24 @@ static WEFT_INLINE bool deliver_plain(struct peer *peer, struct frame frame, con
 	struct receive *receive;
 	void *buf;
 
-	if (!entry)
+	if (weft_unlikely(!entry))
 		return false;
 	receive = receive_of(entry);
-	if (len > receive->iov[0].iov_len ||
-	    (receive->flags & (FI_COMPLETION | special)) != FI_COMPLETION)
-		return false;
-	if (calls_nothing && would_call(peer, inbox, receive, len))
+	if (weft_unlikely(len > receive->iov[0].iov_len ||
+			  (receive->flags & (FI_COMPLETION | special)) != FI_COMPLETION ||
+			  (calls_nothing && would_call(peer, inbox, receive, len))))
 		return false;
 	completion = weft_cq_append(peer->station->portal->rx.cq);
-	if (!completion)
+	if (weft_unlikely(!completion))
 		return false;
-	completion->entry = (struct fi_cq_tagged_entry){
-		.op_context = receive->context,
-		.flags = (receive->flags & WEFT_SHOWN_FLAGS) | recv_data_flag(frame.control),
-		.len = len,
-		.data = frame.word1,
-		.tag = frame.word0,
-	};
+	/* Given a whole structure, gcc may clear it first with a slow string instruction. */
+	completion->entry.op_context = receive->context;
+	completion->entry.flags = (receive->flags & WEFT_SHOWN_FLAGS) |
+				  recv_data_flag(frame.control);
+	completion->entry.len = len;
+	completion->entry.buf = NULL;
+	completion->entry.data = frame.word1;
+	completion->entry.tag = frame.word0;
 	buf = receive->iov[0].iov_base;
 	if (calls_nothing) {
 		completion->source = peer->engine->shows_source ? peer->identity->index :
@@ -253,7 +253,7 @@ void weft_channel_deliver(struct weft_channel *channel, uint32_t control, uint64
 {
 	struct peer *peer = channel->owner;
 
-	if (!is_plain(peer, control, len))
+	if (weft_unlikely(!is_plain(peer, control, len)))
 		deliver_other(peer, control, word0, word1, payload, len);
 	else if (!deliver_plain(peer, (struct frame){ control, word0, word1 }, payload, len, true))
 		deliver_message(peer, control, word0, word1, payload, len);
