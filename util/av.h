@@ -42,6 +42,9 @@ static inline size_t weft_av_split(const struct weft_av *av, fi_addr_t *addr)
 	return rx_index;
 }
 
+/* Copy out the address at @index. Return 0, or -FI_EINVAL, not logged, if there is none. */
+int weft_av_get(struct weft_av *av, fi_addr_t index, union weft_addr *addr);
+
 /* Insert one address. Return 0, or an error with the reason in @query. */
 int weft_av_add(struct weft_av *av, const union weft_addr *addr, fi_addr_t *index,
 		struct weft_query *query);

@@ -8,6 +8,7 @@
 #include "util/cntr.h"
 #include "util/compat.h"
 #include "util/eq.h"
+#include "util/mr.h"
 #include "util/portal.h"
 
 #define ACCESS_BITS (FI_SEND | FI_RECV | FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE)

@@ -14,6 +14,9 @@
 #define WEFT_TX_DEFAULTS (FI_COMPLETION | FI_INJECT | WEFT_COMPLETION_LEVELS)
 #define WEFT_RX_DEFAULTS (FI_COMPLETION | FI_MULTI_RECV)
 
+#define WEFT_OP_WORK (UINT64_C(1) << 61)    /* Deferred work, whose context is the util layer's. */
+#define WEFT_OP_WATCHED (UINT64_C(1) << 63) /* A receive whose end is more than a CQ entry. */
+
 #define WEFT_KINDS (FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC)
 #define WEFT_OUTBOUND (FI_SEND | FI_WRITE | FI_READ)
 #define WEFT_INBOUND (FI_RECV | FI_REMOTE_WRITE | FI_REMOTE_READ)
@@ -120,6 +123,13 @@ void weft_portal_publish(struct weft_portal *portal, void *context);
 int weft_portal_enable(struct weft_portal *portal);
 /* The portal behind @fid, or NULL if that is NULL or anything else. */
 struct weft_portal *weft_portal_of(struct fid *fid);
+
+/*
+ * complete.c: weft_portal_complete() for a success. With FI_SOURCE_ERR, an entry with no source
+ * becomes FI_EADDRNOTAVAIL with @sender as its data.
+ */
+void weft_portal_complete_from(struct weft_portal *portal, const struct weft_completion *completion,
+			       const union weft_addr *sender);
 
 /* bind.c */
 int weft_portal_bind(struct fid *fid, struct fid *bound, uint64_t flags);

@@ -51,17 +51,9 @@ WEFT_API const char *weft_addr_import(const struct weft_addr_format *format, uni
 struct weft_av;
 
 /**
- * weft_av_get() - Copy out the address at @index.
- *
- * Context: any; takes the vector's own lock, which is a leaf.
- * Return: 0, or -FI_EINVAL, not logged, if nothing is inserted there.
- */
-WEFT_API int weft_av_get(struct weft_av *av, fi_addr_t index, union weft_addr *addr);
-
-/**
  * weft_av_find() - Look up a normalised address.
  *
- * Context: as weft_av_get().
+ * Context: any; takes the vector's own lock, which is a leaf.
  * Return: its index, or FI_ADDR_NOTAVAIL.
  */
 WEFT_API fi_addr_t weft_av_find(struct weft_av *av, const union weft_addr *addr);

@@ -11,17 +11,19 @@
 #define WEFT_EP_H
 
 #include <rdma/fi_endpoint.h>
+#include <rdma/fi_rma.h>
 
 #include <weft/av.h>
 #include <weft/cq.h>
 #include <weft/iov.h>
 #include <weft/loop.h>
-#include <weft/mr.h>
 
 #define WEFT_CM_DATA_MAX 256  /* Bytes of private data in a connect, an accept or a reject. */
+#define WEFT_RANGES_MAX 4     /* Remote ranges in one operation. */
 #define WEFT_ATOMIC_MAX 16384 /* Bytes of the target that one atomic operation covers. */
 
 struct weft_ep;
+struct weft_mr;
 struct weft_portal;
 
 enum weft_ep_kind {
@@ -33,11 +35,9 @@ enum weft_ep_kind {
 	WEFT_EP_PASSIVE,
 };
 
-/* An operation has these flags besides the API's. A provider passes them on to its completion. */
-#define WEFT_OP_FIRED (UINT64_C(1) << 60)   /* By a trigger: queue it, even as an inject. */
-#define WEFT_OP_WORK (UINT64_C(1) << 61)    /* Deferred work, whose context is the util layer's. */
-#define WEFT_OP_SHARED (UINT64_C(1) << 62)  /* Posted to a shared receive context. */
-#define WEFT_OP_WATCHED (UINT64_C(1) << 63) /* A receive whose end is more than a CQ entry. */
+/* An operation's flags from bit 60 up are the layer's. A provider passes them on to its end. */
+#define WEFT_OP_FIRED (UINT64_C(1) << 60)  /* By a trigger: queue it, even as an inject. */
+#define WEFT_OP_SHARED (UINT64_C(1) << 62) /* Posted to a shared receive context. */
 
 /* What an RMA or an atomic operation adds. All lengths are in bytes. */
 struct weft_access {
@@ -244,15 +244,6 @@ WEFT_API ssize_t weft_portal_send(struct fid_ep *fid, const struct fi_msg *msg, 
 WEFT_API void weft_portal_complete(struct weft_portal *portal,
 				   const struct weft_completion *completion,
 				   const struct weft_error *error);
-
-/**
- * weft_portal_complete_from() - The same for a success that FI_SOURCE_ERR may apply to.
- *
- * With that capability, an entry with no source becomes FI_EADDRNOTAVAIL with @sender as its data.
- */
-WEFT_API void weft_portal_complete_from(struct weft_portal *portal,
-					const struct weft_completion *completion,
-					const union weft_addr *sender);
 
 /**
  * weft_ep_announce_call() - Tell the application of a connection request at a passive endpoint.

@@ -73,15 +73,4 @@ static WEFT_INLINE void weft_copy(void *dest, const void *source, size_t len)
 	}
 }
 
-/** weft_iov_fill() - weft_iov_scatter() from the start, without a call if one buffer holds it all.
- */
-static WEFT_INLINE void weft_iov_fill(const struct iovec *iov, size_t count, const void *bytes,
-				      size_t len)
-{
-	if (weft_likely(count && len <= iov->iov_len))
-		weft_copy(iov->iov_base, bytes, len);
-	else
-		weft_iov_scatter(iov, count, 0, bytes, len);
-}
-
 #endif

@@ -22,7 +22,7 @@
 #include <weft/stats.h>
 
 /* The layouts below belong to this number. The engine refuses a link built with another. */
-#define WEFT_LINK_ABI 5
+#define WEFT_LINK_ABI 6
 
 #define WEFT_WRITE_IOV_MAX 128 /* Entries in one write. */
 #define WEFT_WINDOW_MAX 144    /* Bytes that describe exposed memory. */
@@ -134,8 +134,7 @@ struct weft_link_ops {
 	const char *name;
 	size_t link_size;
 	size_t eager_max; /* The longest message that goes before its receive is known. */
-	size_t burst_max; /* If not 0: the same for one that follows another with no progress call.
-			   */
+	size_t burst_max; /* If not 0: the same, but straight after another send. */
 	size_t piece_max; /* The most bulk data to put between two other frames. */
 	size_t send_max;  /* The longest payload for send. */
 	bool gather;	  /* A write costs so much that sends in a burst should share one. */

@@ -244,7 +244,7 @@ void access_on_result(struct peer *peer, struct frame frame, const void *payload
 		peer_violates(peer, "it sent a result that was not asked for");
 		return;
 	}
-	weft_iov_fill(transfer->send.iov, transfer->send.iov_count, payload, len);
+	iov_fill(transfer->send.iov, transfer->send.iov_count, payload, len);
 	weft_list_unlink(&transfer->node);
 	access_end(transfer, frame.word1);
 }

@@ -30,6 +30,16 @@ static inline struct envelope envelope_of(struct peer *peer, struct frame frame,
 	};
 }
 
+/* weft_iov_scatter() from the start, without a call if one buffer holds it all. */
+static WEFT_INLINE void iov_fill(const struct iovec *iov, size_t count, const void *bytes,
+				 size_t len)
+{
+	if (weft_likely(count && len <= iov->iov_len))
+		weft_copy(iov->iov_base, bytes, len);
+	else
+		weft_iov_scatter(iov, count, 0, bytes, len);
+}
+
 static inline void tally_add(struct tally *tally, size_t len)
 {
 	tally->messages++;

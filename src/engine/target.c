@@ -6,6 +6,7 @@
  */
 #include "src/engine/recv.h"
 #include "util/atomic.h"
+#include "util/mr.h"
 
 struct job {
 	struct peer *peer;
@@ -369,7 +370,7 @@ WEFT_FLATTEN void target_on_request(struct peer *peer, struct frame frame, const
 		return;
 	}
 	if (job.request.kind == ACCESS_WRITE)
-		weft_iov_fill(job.reach.iov, job.reach.iov_count, data.iov_base, data.iov_len);
+		iov_fill(job.reach.iov, job.reach.iov_count, data.iov_base, data.iov_len);
 	finish(&job, data.iov_base);
 }
 

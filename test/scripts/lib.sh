@@ -15,6 +15,11 @@ skip() {
 	exit 77
 }
 
+# For a case that gcov's own symbols or files would fail.
+skip_under_coverage() {
+	[[ $prefix != */build/coverage/* ]] || skip "this build counts coverage"
+}
+
 fail() {
 	echo "$*"
 	exit 1

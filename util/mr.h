@@ -1,16 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Registered memory, as the target of an RMA or an atomic operation finds it. */
-#ifndef WEFT_MR_H
-#define WEFT_MR_H
+#ifndef WEFT_UTIL_MR_H
+#define WEFT_UTIL_MR_H
 
-#include <rdma/fi_rma.h>
-
-#include <weft/iov.h>
-
-#define WEFT_RANGES_MAX 4 /* Remote ranges in one operation. */
-
-struct weft_ep;
-struct weft_mr;
+#include <weft/ep.h>
 
 /* The memory that one operation covers. */
 struct weft_reach {
@@ -27,10 +20,10 @@ struct weft_reach {
  * Context: under the endpoint's lock.
  * Return: 0, or -FI_ENOKEY, -FI_EACCES or -FI_EFAULT, not logged.
  */
-WEFT_API int weft_reach_find(struct weft_ep *ep, const struct fi_rma_iov *ranges, size_t count,
-			     uint64_t rights, struct weft_reach *reach);
+int weft_reach_find(struct weft_ep *ep, const struct fi_rma_iov *ranges, size_t count,
+		    uint64_t rights, struct weft_reach *reach);
 
 /** weft_reach_count() - Move the regions' counters for a finished access. Context: as above. */
-WEFT_API void weft_reach_count(const struct weft_reach *reach, uint64_t rights);
+void weft_reach_count(const struct weft_reach *reach, uint64_t rights);
 
 #endif
