@@ -98,7 +98,7 @@ def ucx(on_node: bool) -> list[Contender]:
 
 
 def limit(on_node: bool) -> list[Contender]:
-    ways = {"memory": 0, "cma": LONG} if on_node else {"socket": 0}
+    ways = {"memory": 0, "stream": 1024, "cma": LONG} if on_node else {"socket": 0}
     return [Contender(LIMIT, [station("limit", "limit.c"), "--provider", way], variant=way,
                       least_size=size) for way, size in ways.items()]
 

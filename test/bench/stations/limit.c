@@ -2,7 +2,8 @@
 /*
  * weft-perf's station on bare loops, which match nothing and report nothing: what the machine
  * allows. The provider is "memory", for a ring of slots with longer payloads copied through it in
- * pieces; "cma", in which each side copies half across; or "socket", for busy-polled TCP.
+ * pieces; "stream", the same with stores that pass the cache by; "cma", in which each side copies
+ * half across; or "socket", for busy-polled TCP.
  */
 #include <errno.h>
 #include <netinet/in.h>
@@ -15,10 +16,15 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
+
 #include "src/tools/perf/perf.h"
 
 #define LINE 64
 #define SLOTS 8192 /* More than a window, so a short message never waits for room. */
+#define STRETCH 512
 #define BULK ((uint64_t)512 << 10)
 #define PIECE_MIN 2048
 #define PIECE_MAX 16384
@@ -51,6 +57,7 @@ struct cursor {
 const enum work station_last_work = WORK_BANDWIDTH;
 
 static enum { MEMORY, CMA, SOCKET } way;
+static bool streams;
 static struct peer *peer;
 static struct lane *lanes;
 static struct cursor tx, rx;
@@ -83,6 +90,7 @@ struct credits station_open(struct peer *other, const struct setup *setup)
 	way = !strcmp(setup->provider, "socket") ? SOCKET :
 	      !strcmp(setup->provider, "cma")	 ? CMA :
 						   MEMORY;
+	streams = !strcmp(setup->provider, "stream");
 	tx.lane = &lanes[peer->leader];
 	rx.lane = &lanes[!peer->leader];
 	other_pid = peer->leader ? peer->child : getppid();
@@ -104,9 +112,17 @@ void station_poll(void)
 	peer_idle(peer);
 }
 
+/* Out of order within each stretch, or the reader's prefetcher would take lines from the writer. */
+static inline struct slot *slot_at(struct ring *ring, uint64_t count)
+{
+	uint64_t step = count % STRETCH;
+
+	return &ring->slots[(count - step + step * (step + 1) / 2 % STRETCH) % SLOTS];
+}
+
 static inline void put_slot(struct ring *ring, uint64_t *count, const void *bytes, size_t len)
 {
-	struct slot *slot = &ring->slots[*count % SLOTS];
+	struct slot *slot = slot_at(ring, *count);
 
 	if (len == sizeof(uint64_t))
 		memcpy(slot->payload, bytes, sizeof(uint64_t));
@@ -117,10 +133,12 @@ static inline void put_slot(struct ring *ring, uint64_t *count, const void *byte
 
 static inline void get_slot(struct ring *ring, uint64_t *count, void *bytes, size_t len)
 {
-	struct slot *slot = &ring->slots[*count % SLOTS];
+	struct slot *slot = slot_at(ring, *count);
 
 	for (++*count; load(&slot->stamp) != *count;)
 		station_poll();
+	if (posted_count > 1)
+		__builtin_prefetch(slot_at(ring, *count + 2));
 	if (len == sizeof(uint64_t))
 		memcpy(bytes, slot->payload, sizeof(uint64_t));
 	else
@@ -141,13 +159,26 @@ static size_t next_piece(struct cursor *cursor, size_t total, size_t done)
 	return len;
 }
 
+static void copy_in(char *to, const char *from, size_t len)
+{
+	size_t at = 0;
+
+#ifdef __SSE2__
+	for (; streams && at + sizeof(__m128i) <= len; at += sizeof(__m128i))
+		_mm_stream_si128((void *)(to + at), _mm_loadu_si128((const void *)(from + at)));
+	if (streams)
+		_mm_sfence();
+#endif
+	memcpy(to + at, from + at, len - at);
+}
+
 static void put_pieces(const char *buf, size_t total)
 {
 	for (size_t done = 0, len; done < total; done += len) {
 		len = next_piece(&tx, total, done);
 		while (tx.bulk + len - tx.seen > BULK)
 			tx.seen = load(&tx.lane->taken);
-		memcpy(tx.lane->bulk + tx.bulk % BULK, buf + done, len);
+		copy_in(tx.lane->bulk + tx.bulk % BULK, buf + done, len);
 		store(&tx.lane->written, tx.bulk += len);
 	}
 }
