@@ -292,6 +292,17 @@ CHECK_CASE(text_addresses_are_inserted_as_pointers, UNINTRODUCED, .hint = hint_t
 		require_equal(fi_av_insert(rig->av, texts + 2, 2, addrs, 0, NULL), 0);
 }
 
+CHECK_CASE(text_addresses_are_inserted_end_to_end, UNINTRODUCED, .hint = hint_text,
+	   .weft_only = true)
+{
+	char *texts = rig_alloc(rig, 2 * ADDR_ROOM);
+
+	snprintf(texts, 2 * ADDR_ROOM, "%s%c%s", rig->names[0], '\0', rig->names[1]);
+	require_equal(fi_av_insert(rig->av, texts, 2, rig->addrs, 0, NULL), 2);
+	for (int rank = 0; rank < 2; rank++)
+		require(holds(rig->av, rig->addrs[rank], rig->names[rank]));
+}
+
 #define SHARING .caps = FI_SHARED_AV, .untagged = true, .no_endpoint = true, .one_host = true
 
 /* A name that no other run has. */

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* An endpoint's own calls: binding, default flags, aliases, names and options. */
 #include "test/fabric/check.h"
+#include "util/compat.h"
 
 #define UNBOUND .ranks = 1, .no_endpoint = true
 
@@ -235,6 +236,28 @@ CHECK_CASE(an_option_reads_as_it_was_set, .caps = FI_MULTI_RECV, .untagged = tru
 
 	require_ok(fi_getopt(&rig->ep->fid, FI_OPT_ENDPOINT, FI_OPT_MIN_MULTI_RECV, &value, &len));
 	require(value == 4321 && len == sizeof(value));
+}
+
+CHECK_CASE(size_options_agree_with_the_offer, .ranks = 1, .untagged = true, .weft_only = true)
+{
+	const struct {
+		int name;
+		size_t value;
+	} options[] = { { FI_OPT_TX_SIZE, rig->info->tx_attr->size },
+			{ WEFT_OPT_MAX_MSG_SIZE, rig->info->ep_attr->max_msg_size },
+			{ WEFT_OPT_INJECT_MSG_SIZE, rig->info->tx_attr->inject_size } };
+	struct fid *fid = &rig->ep->fid;
+
+	for (size_t i = 0; i < COUNT(options); i++) {
+		size_t value = 0, len = sizeof(value);
+
+		require_ok(fi_getopt(fid, FI_OPT_ENDPOINT, options[i].name, &value, &len));
+		require_equal(value, options[i].value);
+		require_ok(fi_setopt(fid, FI_OPT_ENDPOINT, options[i].name, &value, len));
+		if (++value)
+			require_equal(fi_setopt(fid, FI_OPT_ENDPOINT, options[i].name, &value, len),
+				      -FI_EINVAL);
+	}
 }
 
 static void try_unknown_options(struct rig *rig)

@@ -170,6 +170,26 @@ TRANSFER_CASE(refusals_count_as_errors, .caps = ONE_SIDED | FI_RMA_EVENT, .prepa
 	}
 }
 
+TRANSFER_CASE(a_region_counts_what_reads_it, .caps = ONE_SIDED | FI_RMA_EVENT, .weft_only = true)
+{
+	struct fid_cntr *cntr = counter_open(rig, FI_WAIT_NONE);
+	char *bytes = rig_alloc(rig, WORD);
+	struct place place;
+	struct fid_mr *mr;
+
+	require_ok(fi_mr_reg(rig->domain, bytes, WORD, REMOTE_ACCESS, 0, fresh_key(), FI_RMA_EVENT,
+			     &mr, NULL));
+	require_ok(fi_mr_bind(mr, &cntr->fid, FI_REMOTE_READ));
+	require_equal(fi_mr_bind(mr, &cntr->fid, FI_REMOTE_READ), -FI_EINVAL);
+	region_ready(rig, mr, NULL);
+	place = region_trade(rig, mr, bytes);
+	request_run(rig, request_word(rig, WRITE, 1, place));
+	request_run(rig, request_word(rig, READ, 0, place));
+	request_run(rig, request_word(rig, FETCH, 1, place));
+	rig_meet(rig);
+	expect_counts(rig, cntr, 2, 0);
+}
+
 TRANSFER_CASE(a_region_counts_what_changes_it, .caps = ONE_SIDED | FI_RMA_EVENT)
 {
 	struct fid_cntr *cntr = counter_open(rig, FI_WAIT_NONE);
