@@ -7,6 +7,8 @@
 
 #include <weft/iov.h>
 
+#define WEFT_ATOMIC_MAX 16384 /* Bytes of the target that one atomic operation covers. */
+
 enum weft_atomic_form { WEFT_ATOMIC_PLAIN, WEFT_ATOMIC_FETCH, WEFT_ATOMIC_COMPARE };
 
 /* Any numbers may be given, a peer's too. */

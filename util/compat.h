@@ -10,9 +10,6 @@
 
 #include <weft/base.h>
 
-/* Put all that a function calls in its own file into it. */
-#define WEFT_FLATTEN __attribute__((flatten))
-
 #define WEFT_API_VERSION FI_VERSION(2, 6)
 #define WEFT_HEADER_VERSION FI_VERSION(FI_MAJOR_VERSION, FI_MINOR_VERSION)
 #define WEFT_PROVIDER_VERSION FI_VERSION(WEFT_VERSION_MAJOR, WEFT_VERSION_MINOR)

@@ -159,16 +159,16 @@ void weft_ep_remove_wait(struct weft_ep *ep, struct weft_wait *wait)
 void weft_ep_forget(struct weft_ep *ep, fi_addr_t index)
 {
 	weft_lock(ep->lock);
-	if (ep->enabled && ep->ops.forget)
-		ep->ops.forget(ep->impl, index);
+	if (ep->enabled && ep->hooks)
+		ep->hooks->forget(ep->impl, index);
 	weft_unlock(ep->lock);
 }
 
 void weft_ep_revoke(struct weft_ep *ep, const struct weft_mr *region)
 {
 	weft_lock(ep->lock);
-	if (ep->enabled && ep->ops.revoke)
-		ep->ops.revoke(ep->impl, region);
+	if (ep->enabled && ep->hooks)
+		ep->hooks->revoke(ep->impl, region);
 	weft_ep_unlock(ep);
 }
 
@@ -252,8 +252,6 @@ static const char *missing_operation(const struct weft_ep *ep)
 		return "join or leave";
 	if (has_contexts && !ops->close_portal)
 		return "close_portal";
-	if (attr->max_ep_srx_ctx && !ops->first_member)
-		return "first_member";
 	return NULL;
 }
 

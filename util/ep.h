@@ -10,7 +10,20 @@
 #include "util/loop.h"
 #include "util/pool.h"
 
+struct weft_mr;
 struct weft_wait;
+
+/* Operations that only the engine has a use for. */
+struct weft_ep_hooks {
+	/* A portal was enabled, or its default flags changed after that. */
+	void (*configure)(void *impl, struct weft_portal *portal);
+	/* @index was removed from the address vector, and may come to mean another peer. */
+	void (*forget)(void *impl, fi_addr_t index);
+	/* A region is being closed: never touch it or its memory again. */
+	void (*revoke)(void *impl, const struct weft_mr *region);
+	/* With shared receive contexts: the first endpoint that fills @portal, or else @portal. */
+	struct weft_portal *(*first_member)(void *impl, struct weft_portal *portal);
+};
 
 struct weft_ep {
 	void *impl;
@@ -22,6 +35,7 @@ struct weft_ep {
 	struct weft_loop loop;
 
 	struct weft_ep_ops ops;
+	const struct weft_ep_hooks *hooks; /* Or NULL. */
 	enum weft_ep_kind kind;
 	struct weft_log log, data_log;
 	struct weft_fabric *fabric;

@@ -58,8 +58,8 @@ static int check_bindings(struct weft_portal *portal)
 
 static void configure(struct weft_portal *portal)
 {
-	if (portal->ep->ops.configure)
-		portal->ep->ops.configure(portal->ep->impl, portal);
+	if (portal->ep->hooks)
+		portal->ep->hooks->configure(portal->ep->impl, portal);
 }
 
 static void open_sides(struct weft_portal *portal)

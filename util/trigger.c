@@ -195,8 +195,8 @@ static void dispose(struct weft_trigger *trigger, int err)
 	weft_lock(ep->lock);
 	if (!err)
 		err = -(op.flags & FI_RECV ? ep->ops.recv : ep->ops.send)(ep->impl, &op);
-	if (err && op.flags & WEFT_OP_SHARED && !op.portal->rx.cq)
-		op.portal = ep->ops.first_member(ep->impl, op.portal);
+	if (err && op.flags & WEFT_OP_SHARED && !op.portal->rx.cq && ep->hooks)
+		op.portal = ep->hooks->first_member(ep->impl, op.portal);
 	if (err)
 		weft_portal_complete(op.portal,
 				     &(struct weft_completion){ { .op_context = op.context,

@@ -22,6 +22,7 @@
 #define WEFT_COLD __attribute__((cold, noinline))
 #define WEFT_NOINLINE __attribute__((noinline))
 #define WEFT_INLINE inline __attribute__((always_inline))
+#define WEFT_FLATTEN __attribute__((flatten))
 #define WEFT_PRINTF(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
 
 #define weft_likely(condition) __builtin_expect(!!(condition), 1)

@@ -18,12 +18,10 @@
 #include <weft/iov.h>
 #include <weft/loop.h>
 
-#define WEFT_CM_DATA_MAX 256  /* Bytes of private data in a connect, an accept or a reject. */
-#define WEFT_RANGES_MAX 4     /* Remote ranges in one operation. */
-#define WEFT_ATOMIC_MAX 16384 /* Bytes of the target that one atomic operation covers. */
+#define WEFT_CM_DATA_MAX 256 /* Bytes of private data in a connect, an accept or a reject. */
+#define WEFT_RANGES_MAX 4    /* Remote ranges in one operation. */
 
 struct weft_ep;
-struct weft_mr;
 struct weft_portal;
 
 enum weft_ep_kind {
@@ -116,25 +114,17 @@ struct weft_ep_ops {
 	void (*close)(void *impl);
 
 	/* The rest are optional. */
-	/* A portal was enabled, or its default flags changed after that. */
-	void (*configure)(void *impl, struct weft_portal *portal);
 	/*
 	 * Return 0 if the loop will notice any new work until the next progress, or -FI_EAGAIN.
 	 * While a thread sleeps, it is called again after each operation.
 	 */
 	int (*arm)(void *impl);
-	/* @index was removed from the address vector, and may come to mean another peer. */
-	void (*forget)(void *impl, fi_addr_t index);
 	/* Return the table for an fi_open_ops() extension, or NULL. */
 	const void *(*extension)(void *impl, const char *name);
-	/* A region is being closed: never touch it or its memory again. */
-	void (*revoke)(void *impl, const struct weft_mr *region);
 	/* A hub has a new portal. */
 	int (*open_portal)(void *impl, struct weft_portal *portal);
 	/* With contexts or a hub: a portal closes, so drop its operations and their buffers. */
 	void (*close_portal)(void *impl, struct weft_portal *portal);
-	/* With shared receive contexts: the first endpoint that fills @portal, or else @portal. */
-	struct weft_portal *(*first_member)(void *impl, struct weft_portal *portal);
 	const struct weft_cm_ops *cm;
 	/*
 	 * With FI_MULTICAST: join a group for @directions, of FI_SEND and FI_RECV, before

@@ -51,6 +51,13 @@ static inline void weft_list_remove(struct weft_list *node)
 	weft_list_init(node);
 }
 
+/** weft_list_take() - Make @to, which need not be initialised, the list of all that @from had. */
+static inline void weft_list_take(struct weft_list *to, struct weft_list *from)
+{
+	weft_list_append(from, to);
+	weft_list_remove(from);
+}
+
 /** weft_list_add_once() - Append an initialised @node unless it is on a list already. */
 static inline void weft_list_add_once(struct weft_list *list, struct weft_list *node)
 {

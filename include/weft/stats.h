@@ -7,7 +7,7 @@
  *	if (!fi_open_ops(&ep->fid, WEFT_STATS_OPS, 0, (void **)&stats, NULL))
  *		stats->read(ep, print_one, NULL);
  *
- * Only endpoints on the engine have them. On others, fi_open_ops() fails.
+ * Endpoints on the engine have them, and verbs' connected ones. On others, fi_open_ops() fails.
  */
 #ifndef WEFT_STATS_H
 #define WEFT_STATS_H

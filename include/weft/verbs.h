@@ -8,10 +8,10 @@
  *	if (!fi_open_ops(&ep->fid, WEFT_VERBS_OPS, 0, (void **)&verbs, NULL))
  *		verbs->flush(ep);
  *
- * One table serves every connected endpoint. Each call counts as one on its endpoint for threading,
- * and returns 0 or a negative FI_E* code, whose cause is logged. A refusal changes nothing.
+ * One table serves every connected endpoint. Each call returns 0 or a negative FI_E* code, whose
+ * cause is logged. A refusal changes nothing.
  *
- * Context: each call counts, for threading, as one on the endpoint or the CQ that it is given.
+ * Context: each call counts, for threading, as one on the endpoint that it is given.
  */
 #ifndef WEFT_VERBS_H
 #define WEFT_VERBS_H

@@ -83,8 +83,7 @@ static bool poll_link(struct weft_link *link)
 	}
 	if (gni->now >= gni->probes_due)
 		probe_peers(gni);
-	weft_list_append(&gni->due, &due);
-	weft_list_remove(&gni->due);
+	weft_list_take(&due, &gni->due);
 	while (!weft_list_empty(&due))
 		worked |= serve(weft_container_of(weft_list_pop(&due), struct gni_conn, due));
 	return worked;

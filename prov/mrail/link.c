@@ -34,8 +34,7 @@ static bool poll_link(struct weft_link *link)
 
 	for (size_t i = 0; i < mrail->rail_count; i++)
 		worked |= mrail->rails[i]->ops->poll(mrail->rails[i]);
-	weft_list_append(&mrail->due, &due);
-	weft_list_remove(&mrail->due);
+	weft_list_take(&due, &mrail->due);
 	while (!weft_list_empty(&due))
 		mrail_serve(weft_container_of(weft_list_pop(&due), struct mrail_bundle, due));
 	if (mrail->strays_due)

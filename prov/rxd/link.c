@@ -53,6 +53,13 @@ static bool read_error(struct rxd *rxd, uint64_t now)
 	return true;
 }
 
+static WEFT_COLD void fail_all(struct rxd *rxd, int err)
+{
+	weft_list_for_each(node, &rxd->conns)
+		rxd_fail(weft_container_of(node, struct rxd_conn, all), err,
+			 "a queue of the lower provider has failed");
+}
+
 /* Return whether there were any. Sends' completions come at once, and must not hide input. */
 static bool read_completions(struct rxd *rxd, uint64_t now)
 {
@@ -66,6 +73,8 @@ static bool read_completions(struct rxd *rxd, uint64_t now)
 		for (ssize_t k = 0; k < count; k++)
 			if (entries[k].op_context)
 				complete(rxd, entries[k].op_context, entries[k].len, now);
+		if (count < 0 && count != -FI_EAGAIN && count != -FI_EAVAIL && count != -FI_EINTR)
+			fail_all(rxd, (int)-count);
 		more = count > 0 || (count == -FI_EAVAIL && read_error(rxd, now));
 		any |= more;
 		more &= count == BATCH || posted == rxd->posted;
@@ -96,8 +105,7 @@ static bool poll_link(struct weft_link *link)
 	bool worked = read_completions(rxd, now);
 	struct weft_list due;
 
-	weft_list_append(&rxd->due, &due);
-	weft_list_remove(&rxd->due);
+	weft_list_take(&due, &rxd->due);
 	while (!weft_list_empty(&due))
 		serve(weft_container_of(weft_list_pop(&due), struct rxd_conn, due), now, !worked);
 	return worked;

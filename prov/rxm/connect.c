@@ -18,10 +18,39 @@ const struct weft_setting weft_rxm_call_timeout = {
 
 static const char foreign[] = "it is not ofi_rxm, or has another version of its protocol";
 
+static void probe_later(struct rxm *rxm)
+{
+	if (rxm->verbs && !rxm->probes)
+		weft_timer_start(rxm->link.loop, &rxm->probe, rxm->link.timeout / 2);
+	rxm->probes = rxm->verbs;
+}
+
+/*
+ * A device notices a silent host only when it has something to send. An empty write takes no credit
+ * and no call at the peer, and if it goes unanswered the connection ends.
+ */
+void rxm_probe(struct weft_timer *timer)
+{
+	struct rxm *rxm = weft_container_of(timer, struct rxm, probe);
+
+	rxm->probes = false;
+	weft_list_for_each(node, &rxm->conns) {
+		struct rxm_conn *conn = weft_container_of(node, struct rxm_conn, all);
+
+		if (conn->state == RXM_OPEN && weft_channel_is_needed(&conn->channel))
+			fi_inject_write(conn->ep, NULL, 0, FI_ADDR_UNSPEC, 0, 0);
+		probe_later(rxm);
+	}
+}
+
 static void leave_state(struct rxm_conn *conn, enum rxm_state next)
 {
-	rxm_of(conn->channel.link)->opening -= conn->state < RXM_OPEN;
+	struct rxm *rxm = rxm_of(conn->channel.link);
+
+	rxm->opening -= conn->state < RXM_OPEN;
 	conn->state = next;
+	if (next == RXM_OPEN)
+		probe_later(rxm);
 }
 
 void rxm_fail(struct rxm_conn *conn, int err, const char *why)
@@ -261,8 +290,12 @@ static bool read_error(struct rxm *rxm)
 	struct fi_eq_err_entry entry = { .err_data = data, .err_data_size = sizeof(data) };
 	struct rxm_conn *conn;
 
-	if (fi_eq_readerr(rxm->lower.eq, &entry, 0) <= 0 || entry.err == FI_EOVERRUN)
+	if (fi_eq_readerr(rxm->lower.eq, &entry, 0) <= 0)
 		return false;
+	if (entry.err == FI_EOVERRUN) {
+		rxm_fail_all(rxm, FI_EOVERRUN);
+		return false;
+	}
 	conn = conn_with(rxm, entry.fid);
 	if (!conn || (conn->state == RXM_CALLING && entry.err == FI_ETIMEDOUT && call_again(conn)))
 		return true;

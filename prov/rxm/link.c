@@ -37,12 +37,11 @@ static bool read_error(struct rxm *rxm)
 	return true;
 }
 
-/* Nobody can say whose completions were lost. */
-static WEFT_COLD void fail_all(struct rxm *rxm, int err)
+WEFT_COLD void rxm_fail_all(struct rxm *rxm, int err)
 {
 	weft_list_for_each(node, &rxm->conns)
 		rxm_fail(weft_container_of(node, struct rxm_conn, all), err,
-			 "the lower provider's completion queue has failed");
+			 "a queue of the lower provider has failed");
 }
 
 /* An entry has its data only if the provider has immediates. */
@@ -75,7 +74,7 @@ static bool read_completions(struct rxm *rxm)
 		any |= count > 0 || (count == -FI_EAVAIL && read_error(rxm));
 	}
 	if (count < 0 && count != -FI_EAGAIN && count != -FI_EAVAIL && count != -FI_EINTR)
-		fail_all(rxm, (int)-count);
+		rxm_fail_all(rxm, (int)-count);
 	return any;
 }
 
@@ -99,8 +98,7 @@ static void serve_due(struct rxm *rxm, uint64_t now, bool drained)
 {
 	struct weft_list due;
 
-	weft_list_append(&rxm->due, &due);
-	weft_list_remove(&rxm->due);
+	weft_list_take(&due, &rxm->due);
 	while (!weft_list_empty(&due))
 		serve(weft_container_of(weft_list_pop(&due), struct rxm_conn, due), now, drained);
 }
@@ -147,6 +145,7 @@ static void close_link(struct weft_link *link)
 {
 	struct rxm *rxm = rxm_of(link);
 
+	weft_timer_stop(link->loop, &rxm->probe);
 	if (rxm->pep)
 		fi_close(&rxm->pep->fid);
 	if (rxm->shared.ep)
@@ -194,6 +193,9 @@ static int read_settings(struct rxm *rxm)
 		return -FI_EINVAL;
 	if (!rxm->lower.has_immediates || rxm->ring_slots < RXM_WINDOW_MIN)
 		rxm->ring_slots = 0;
+	/* A message's number picks its slot, and wraps around. */
+	while (rxm->ring_slots & (rxm->ring_slots - 1))
+		rxm->ring_slots &= rxm->ring_slots - 1;
 	rxm->segment_size = weft_min(rxm->segment_size, rxm->lower.info->ep_attr->max_msg_size);
 	return 0;
 }
@@ -209,6 +211,7 @@ static int open_link(struct weft_link *link, union weft_addr *name)
 	weft_list_init(&rxm->conns);
 	weft_list_init(&rxm->closed);
 	weft_list_init(&rxm->due);
+	rxm->probe.fire = rxm_probe;
 	if (!ret &&
 	    (lower->info->ep_attr->max_msg_size < sizeof(struct rxm_head) + RXM_PAYLOAD_MAX ||
 	     lower->info->rx_attr->size < RXM_WINDOW_MIN))

@@ -122,6 +122,8 @@ struct rxm {
 	struct weft_list conns, closed;
 	struct weft_list due; /* Connections that the next poll must look at. */
 	uint64_t events_due;
+	struct weft_timer probe;
+	bool probes;	/* That timer runs. */
 	size_t opening; /* Connections that wait for an event. */
 	struct rxm_conn *rings[RXM_RINGS_MAX];
 	uint64_t ring_slots, ring_slot_size, segment_size, call_timeout;
@@ -157,8 +159,11 @@ extern const struct weft_setting weft_rxm_ring_slots, weft_rxm_ring_slot_size,
 int rxm_connect(struct weft_link *link, const union weft_addr *addr, struct weft_channel **channel);
 void rxm_disconnect(struct weft_channel *channel);
 void rxm_read_events(struct rxm *rxm);
+void rxm_probe(struct weft_timer *timer);
 /* Begin its end. @err is positive, and @why static text or NULL. */
 void rxm_fail(struct rxm_conn *conn, int err, const char *why);
+/* For a queue that has failed: nobody can say whose entries were lost. */
+void rxm_fail_all(struct rxm *rxm, int err);
 void rxm_free(struct rxm_conn *conn);
 
 /* stream.c: messages and credit. */

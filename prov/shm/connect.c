@@ -129,7 +129,7 @@ static int attach(struct shm_conn *conn, const struct shm_greeting *greeting, co
 
 static bool is_passing(int err)
 {
-	return err == EAGAIN || err == EINTR || err == ENOMEM;
+	return err == EAGAIN || err == EINTR || err == ENOMEM || err == ENOBUFS;
 }
 
 /* Return 0, whether the greeting has come or not, or an error. */

@@ -34,7 +34,7 @@ static struct claims unpack(uint64_t word)
 				(uint16_t)(word >> 48) };
 }
 
-/* Each call has a fixed cost. So a lone message is only cut in two, and one of many not at all. */
+/* Each call has a fixed cost. So up to CHUNK_MAX, only a lone message is cut, and in two. */
 static size_t chunk_size_for(size_t len, bool is_alone)
 {
 	size_t share = is_alone ? len / 2 : len;

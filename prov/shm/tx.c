@@ -118,7 +118,8 @@ static uint32_t take_bulk(struct shm_conn *conn, size_t size)
 		offset = place_in_bulk(conn, len);
 	}
 	if (offset == NO_ROOM && conn->bulk_span < SHM_BULK_SIZE) {
-		/* The circle can grow only while its contents do not wrap around. */
+		/* If its contents wrap around, it is tight, and wraps no more until it has grown.
+		 */
 		conn->bulk_was_tight = conn->bulk_head < conn->bulk_tail;
 		conn->bulk_span *= conn->bulk_was_tight ? 1 : 2;
 		offset = place_in_bulk(conn, len);

@@ -26,6 +26,7 @@ static void release(struct weft_channel *channel)
 	struct tcp_conn *conn = tcp_conn_of(channel);
 
 	tcp_unlist_hot(conn);
+	weft_timer_stop(channel->link->loop, &conn->retry);
 	weft_list_remove(&conn->unconfirmed);
 	weft_loop_watch(channel->link->loop, &conn->watch, 0);
 	conn->hot = false;

@@ -139,12 +139,6 @@ static void close_portal(void *impl, struct weft_portal *portal)
 	free(conn);
 }
 
-/* Only a triggered receive would ask, and there are none. */
-static struct weft_portal *first_member(void *impl, struct weft_portal *portal)
-{
-	return portal;
-}
-
 static void fail_all(struct verbs_hub *hub, int err, const char *what)
 {
 	weft_log_warn(&verbs_log, "port %u of %s: %s", hub->device->port, hub->device->name, what);
@@ -274,7 +268,6 @@ static const struct weft_ep_ops ops = {
 	.extension = verbs_extension,
 	.open_portal = open_portal,
 	.close_portal = close_portal,
-	.first_member = first_member,
 	.cm = &verbs_cm_ops,
 	.enable_portal = enable_portal,
 };

@@ -63,7 +63,7 @@ extern const struct weft_log verbs_log;
 /*
  * Find the port behind an interface's address, or for a wildcard behind one of @name, which is an
  * interface or a device. @sa becomes that address, with no port.
- * Return 0, or -FI_ENODEV, -FI_ENETDOWN with @device set, or another error; none is logged.
+ * Return 0, or -FI_ENODEV, -FI_ENETDOWN with @device set, or another error. Few are logged.
  */
 int verbs_device_find(const char *name, union weft_sockaddr *sa,
 		      const struct verbs_device **device);

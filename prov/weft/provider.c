@@ -298,15 +298,18 @@ static int offer(struct weft_query *query, struct fi_info **offers)
 				sizeof(src));
 }
 
-static bool has_verbs(void)
+/* Return 1 or 0. A shortage is an error, or it would leave the endpoint on tcp for life. */
+static int has_verbs(void)
 {
 	struct weft_query query = { .lower = "verbs" };
 	struct fi_info *offers = NULL;
-	bool found = is_allowed("verbs") && weft_provider_find("verbs") &&
-		     !weft_layer_offer(&query, FI_EP_MSG, 0, &offers);
+	int ret;
 
+	if (!is_allowed("verbs") || !weft_provider_find("verbs"))
+		return 0;
+	ret = weft_layer_offer(&query, FI_EP_MSG, 0, &offers);
 	weft_info_free(offers);
-	return found;
+	return ret == -FI_ENOMEM || ret == -FI_EMFILE ? ret : !ret;
 }
 
 static int endpoint(struct weft_ep *ep)
@@ -314,13 +317,16 @@ static int endpoint(struct weft_ep *ep)
 	const struct address *name = weft_ep_info(ep)->src_addr;
 	struct weft_route routes[3];
 	size_t count = 0;
-	int ret;
+	int ret = tcp_part(name).any.sa_family ? has_verbs() : 0;
 
+	if (ret < 0)
+		return weft_refuse(weft_ep_log(ep), -ret, "cannot look for an RDMA device: %s",
+				   weft_strerror(-ret));
 	if (is_allowed("shm"))
 		routes[count++] = (struct weft_route){ weft_provider_find("shm")->link,
 						       offsetof(struct address, shm),
 						       sizeof(name->shm), NULL };
-	if (tcp_part(name).any.sa_family && has_verbs())
+	if (ret)
 		routes[count++] = (struct weft_route){ weft_provider_find("ofi_rxm")->link,
 						       offsetof(struct address, verbs),
 						       sizeof(name->verbs), "verbs" };

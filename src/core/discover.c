@@ -42,11 +42,9 @@ static int keep_reason(struct search *search, const char *who, const char *why)
 	return 0;
 }
 
-/* By libfabric's convention, a plugin with such a name lies over another provider. */
 static bool is_foreign_layer(const struct weft_entry *entry)
 {
-	return !entry->native && !entry->module &&
-	       !strncasecmp(entry->name, "ofi_", strlen("ofi_"));
+	return !entry->native && !entry->module && weft_entry_is_layer(entry);
 }
 
 static bool is_wanted(const struct search *search, const char *name, struct weft_text *why)
@@ -250,7 +248,7 @@ static int ask_all(struct search *search)
 
 		if (weft_entry_is_hidden(entry, search->request.flags & FI_PROV_ATTR_ONLY,
 					 search->filter, search->hinted) ||
-		    (entry->native && strstr(entry->name, "ofi_") &&
+		    (entry->native && weft_entry_is_layer(entry) &&
 		     search->request.flags & WEFT_FOR_LAYER))
 			continue;
 		if (!ret)

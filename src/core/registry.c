@@ -67,8 +67,7 @@ static void load_plugins(void)
 	is_loading = true;
 	weft_plugins_load(entries);
 	for (struct weft_entry *entry = entries; entry; entry = entry->next)
-		if (entry->plugin && !entry->fault &&
-		    strncasecmp(entry->name, "ofi_", strlen("ofi_")) != 0)
+		if (entry->plugin && !entry->fault && !weft_entry_is_layer(entry))
 			weft_stack_on(entries, entry->name, true, true);
 	is_loading = false;
 }

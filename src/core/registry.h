@@ -45,6 +45,12 @@ void weft_registry_append(struct weft_entry *first, struct weft_entry *entry);
 /* The entry that is offered under this name, or NULL. */
 struct weft_entry *weft_registry_find(struct weft_entry *first, const char *name);
 
+/* By libfabric's convention, a provider with such a name lies over another. */
+static inline bool weft_entry_is_layer(const struct weft_entry *entry)
+{
+	return entry->layer || !strncasecmp(entry->name, "ofi_", strlen("ofi_"));
+}
+
 /* discover.c: put a request to the one provider that is to lie under a layer. */
 int weft_ask_lower(const char *name, struct weft_request request, struct fi_info **answers,
 		   struct weft_text *why);

@@ -6,8 +6,6 @@
  */
 #include "src/engine/engine.h"
 
-static const struct weft_error cancelled = { .err = FI_ECANCELED };
-
 static bool let_go_of_receive(struct transfer *transfer)
 {
 	if (transfer->stage == STAGE_COPYING)

@@ -7,7 +7,7 @@
 #include "src/engine/engine.h"
 #include "util/info.h"
 
-#define QUICK_ACCESS_MAX ((size_t)256) /* Its load is 1. */
+#define QUICK_ACCESS_MAX ((size_t)256)
 
 static WEFT_INLINE enum access_kind kind_of(const struct weft_op *op)
 {
@@ -117,7 +117,7 @@ void access_open(struct transfer *transfer)
 		     transfer->send.span);
 }
 
-/* The usual shape: one buffer on each side, and nothing that it must wait for or carry. */
+/* The usual shape, with one buffer on each side. The quick limit says that nothing is ahead. */
 static bool is_simple(const struct peer *peer, const struct weft_op *op)
 {
 	const struct weft_access *access = op->access;
@@ -126,7 +126,8 @@ static bool is_simple(const struct peer *peer, const struct weft_op *op)
 	       (access->result_count | access->compare_count) <= 1 && op->len &&
 	       !(op->flags & (FI_FENCE | FI_REMOTE_CQ_DATA)) && !op->rx_index &&
 	       peer->quick_limit > sizeof(struct request) + 2 * QUICK_ACCESS_MAX &&
-	       peer->access_load < ACCESS_WINDOW && !peer->link->lend;
+	       peer->access_load + access_load(ACCESS_FETCH, QUICK_ACCESS_MAX) <= ACCESS_WINDOW &&
+	       !peer->link->lend;
 }
 
 /* The request goes first, and the books are kept while it travels. */
@@ -158,11 +159,11 @@ bool access_try_at_once(struct peer *peer, const struct weft_op *op)
 	send_init(transfer, op);
 	transfer->send.word0 = access->ranges->key;
 	transfer->send.span = op->len;
-	transfer->send.load = 1;
+	transfer->send.load = access_load(kind, op->len);
 	transfer->send.iov[0] = kind >= ACCESS_FETCH ? *access->result : *op->iov;
 	transfer->send.iov_count = 1;
 	peer->under_way++;
-	peer->access_load++;
+	peer->access_load += transfer->send.load;
 	tally_access(peer->route->sent, kind, op->len);
 	if (transfer->id)
 		transfer->stage = STAGE_AWAITING;

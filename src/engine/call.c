@@ -12,8 +12,6 @@
 #define BACKLOG_FULL FI_EBUSY
 #define RAN_OUT FI_ENOMEM
 
-static const struct weft_error cancelled = { .err = FI_ECANCELED };
-
 static const struct weft_link_cm_ops *cm_of(const struct engine *engine)
 {
 	return engine->links[0]->ops->cm;

@@ -74,7 +74,7 @@ void connect_establish(struct peer *peer, uint64_t incarnation)
 	weft_engine_has_connected = true;
 	peer->may_have_lost = false;
 	peer->came_by_alias = false;
-	peer->has_hung_up = false;
+	peer->streams_offers = false;
 	peer->inject_waits = false;
 	peer->unreported = 0;
 	peer->waited = 0;
@@ -98,7 +98,6 @@ static void back_off(struct peer *peer, enum peer_state state)
 static void give_up(struct peer *peer, int err, const char *why)
 {
 	peer->route = NULL;
-	peer->has_hung_up = false;
 	/* A peer that was never up may not have started yet, and receives are in no hurry. */
 	if (!has_sends(peer) && !peer->connections &&
 	    weft_now() - peer->watched_since < peer->engine->timeout) {
@@ -128,6 +127,7 @@ static int open_channel(struct peer *peer, struct route *route)
 void connect_greet(struct peer *peer, struct frame frame, const void *payload)
 {
 	peer->state = PEER_DIALLING;
+	peer->was_prolonged = false;
 	start_timer(peer, peer->engine->timeout);
 	if (output_control(peer, frame, payload))
 		key_hold_greeting(peer);
@@ -188,6 +188,7 @@ void connect_dial(struct peer *peer)
 	struct engine *engine = peer->engine;
 	struct route *first = engine->routes + !takes_self_link(peer);
 
+	peer->has_hung_up &= !!peer->route; /* With none, this is a new attempt. */
 	dial_from(peer, peer->route ? peer->route : first, FI_EHOSTUNREACH,
 		  "it has none of this endpoint's links");
 }
@@ -211,10 +212,12 @@ void connect_watch(struct peer *peer)
 	back_off(peer, PEER_WATCHED);
 }
 
-/* Its host has answered. If the greeting is late, that may be because this process was stopped. */
+/* The greeting may be late only because this process was stopped, so it gets its time, once. */
 void connect_on_ready(struct peer *peer)
 {
-	start_timer(peer, peer->engine->timeout);
+	if (!peer->was_prolonged)
+		start_timer(peer, peer->engine->timeout);
+	peer->was_prolonged = true;
 }
 
 void connect_timer(struct weft_timer *timer)
@@ -266,6 +269,7 @@ void connect_recover(struct peer *peer)
 		   (err == FI_ECONNRESET && peer->waited < HANGUP_PATIENCE)) {
 		back_off(peer, PEER_BACKING_OFF);
 	} else {
+		peer->has_hung_up = false;
 		dial_from(peer, peer->route + 1, err, why);
 	}
 }
@@ -282,7 +286,7 @@ static void drop_oldest_stranger(struct engine *engine)
 	struct peer *peer = weft_container_of(engine->strangers.next, struct peer, stranger);
 
 	connect_unlist_stranger(peer);
-	peer_fail(peer, FI_ETIMEDOUT, "too many callers have not said hello");
+	peer_fail(peer, FI_ETIMEDOUT, "too many callers are waiting");
 }
 
 int weft_channel_accept(struct weft_channel *channel)

@@ -11,8 +11,7 @@ WEFT_NOINLINE void engine_serve(struct engine *engine)
 {
 	struct weft_list due;
 
-	weft_list_append(&engine->todo, &due);
-	weft_list_remove(&engine->todo);
+	weft_list_take(&due, &engine->todo);
 	while (!weft_list_empty(&due))
 		peer_serve(weft_container_of(weft_list_pop(&due), struct peer, todo));
 }
@@ -173,15 +172,18 @@ static const struct weft_ep_ops engine_ops = {
 	.getname = engine_getname,
 	.progress = engine_progress,
 	.close = engine_close,
-	.configure = station_configure,
 	.arm = engine_arm,
-	.forget = peer_forget_index,
 	.extension = stats_extension,
-	.revoke = target_revoke,
 	.open_portal = station_open_portal,
 	.close_portal = station_close_portal,
-	.first_member = station_first_member,
 	.cm = &call_ops,
+};
+
+static const struct weft_ep_hooks engine_hooks = {
+	.configure = station_configure,
+	.forget = peer_forget_index,
+	.revoke = target_revoke,
+	.first_member = station_first_member,
 };
 
 static const char *route_fault(const struct engine *engine, const struct weft_route *route,
@@ -307,6 +309,7 @@ int weft_engine_open(struct weft_ep *ep, const struct weft_route *routes, size_t
 	}
 	engine->format->normalize(&engine->name);
 	weft_ep_attach(ep, &engine_ops, engine);
+	ep->hooks = &engine_hooks;
 	return 0;
 }
 

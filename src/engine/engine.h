@@ -12,6 +12,8 @@
 			&(peer)->bulk, &(peer)->wire, &(peer)->sends                    \
 	}
 
+static const struct weft_error cancelled = { .err = FI_ECANCELED };
+
 static inline struct transfer *transfer_of(struct weft_list *node)
 {
 	return weft_container_of(node, struct transfer, node);

@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
  * Output. Frames that are made wait on the peer's wire list until the link has taken all of them.
- * Control frames join it at once. It is refilled from the queued sends and with one piece of bulk
- * data only when it is empty, so no reply waits behind much, or behind a send that lacks credit.
+ * Control frames join it at once, or skip it if it is empty. It is refilled from the queued sends
+ * and with one piece of bulk data only when it is empty, so no reply waits behind much, or behind a
+ * send that lacks credit.
  */
 #include "src/engine/engine.h"
 

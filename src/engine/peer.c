@@ -122,7 +122,7 @@ int peer_at(struct engine *engine, fi_addr_t index, struct peer **peer)
 {
 	union weft_addr addr;
 
-	if (index < engine->table_len && (*peer = engine->table[index]) && engine->trusts_indices)
+	if ((*peer = peer_known_at(engine, index)) && engine->trusts_indices)
 		return 0;
 	if (weft_av_get(engine->ep->av, index, &addr))
 		return weft_refuse(&engine->ep->data_log, FI_EINVAL,
@@ -144,7 +144,7 @@ fi_addr_t peer_find_index(struct peer *peer)
 void peer_forget_index(void *impl, fi_addr_t index)
 {
 	struct engine *engine = impl;
-	struct peer *peer = index < engine->table_len ? engine->table[index] : NULL;
+	struct peer *peer = peer_known_at(engine, index);
 
 	if (!peer)
 		return;

@@ -50,6 +50,71 @@ static inline uint64_t recv_data_flag(uint32_t control)
 	return control & FRAME_HAS_DATA ? FI_REMOTE_CQ_DATA : 0;
 }
 
+/* Tell whether the index, the allocator, the address vector or flow control has work to do. */
+static WEFT_INLINE bool recv_would_call(const struct peer *peer, struct inbox *inbox,
+					const struct receive *receive, size_t len)
+{
+	return receive->match.keys || receive->iov_count > 1 || !recv_pool(inbox, 1)->room ||
+	       peer->allowance - (int64_t)(len + FRAME_COST) < peer->refill_below ||
+	       (peer->engine->shows_source && !peer_has_index(peer->identity));
+}
+
+/*
+ * The common case: a plain message for a posted buffer that holds it. With @calls_nothing it takes
+ * only what needs no call before the copy, which spares it a stack frame.
+ */
+static WEFT_INLINE bool recv_plain(struct peer *peer, struct frame frame, const void *payload,
+				   size_t len, bool calls_nothing)
+{
+	const uint64_t special = FI_MULTI_RECV | WEFT_OP_WORK | WEFT_OP_WATCHED;
+	/* The inbox of a station that shares another is empty: this saves following a pointer. */
+	struct inbox *inbox = &peer->station->own;
+	struct match_queue *posted = &inbox->posted[!!(frame.control & FRAME_TAGGED)];
+	struct match_entry *entry = calls_nothing ?
+					    match_first_receive(posted, frame.word0, peer->key) :
+					    match_find_receive(posted, frame.word0, peer->key);
+	struct weft_completion *completion;
+	struct receive *receive;
+	void *buf;
+
+	if (weft_unlikely(!entry))
+		return false;
+	receive = receive_of(entry);
+	if (weft_unlikely(len > receive->iov[0].iov_len ||
+			  (receive->flags & (FI_COMPLETION | special)) != FI_COMPLETION ||
+			  (calls_nothing && recv_would_call(peer, inbox, receive, len))))
+		return false;
+	completion = weft_cq_append(peer->station->portal->rx.cq);
+	if (weft_unlikely(!completion))
+		return false;
+	/* Given a whole structure, gcc may clear it first with a slow string instruction. */
+	completion->entry.op_context = receive->context;
+	completion->entry.flags = (receive->flags & WEFT_SHOWN_FLAGS) |
+				  recv_data_flag(frame.control);
+	completion->entry.len = len;
+	completion->entry.buf = NULL;
+	completion->entry.data = frame.word1;
+	completion->entry.tag = frame.word0;
+	buf = receive->iov[0].iov_base;
+	if (calls_nothing) {
+		completion->source = peer->engine->shows_source ? peer->identity->index :
+								  FI_ADDR_NOTAVAIL;
+		weft_list_unlink(&entry->node);
+		if (receive->source)
+			receive->source->directed--;
+		weft_pool_keep(recv_pool(inbox, 1), receive);
+		peer->allowance -= (int64_t)(len + FRAME_COST);
+	} else {
+		completion->source = recv_source(peer);
+		recv_dequeue(posted, receive);
+		weft_pool_put(recv_pool(inbox, receive->iov_count), receive);
+		flow_charge(peer, len);
+	}
+	tally_message(peer->route->received, TRAFFIC_EAGER, frame.control, len);
+	weft_copy(buf, payload, len);
+	return true;
+}
+
 /* recv.c: take the oldest posted receive for a message out of its queue, or return NULL. */
 struct receive *recv_take(const struct envelope *envelope);
 /* Write a receive's entry. The envelope's peer is NULL if it has none. */

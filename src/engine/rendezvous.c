@@ -63,6 +63,7 @@ void rendezvous_on_ask(struct peer *peer, struct frame frame, const void *payloa
 		return;
 	}
 	memcpy(&transfer->remote_id, payload, sizeof(transfer->remote_id));
+	peer->streams_offers = true;
 	transfer->len = frame.word1;
 	transfer->stage = STAGE_STREAMING;
 	weft_list_unlink(&transfer->node);

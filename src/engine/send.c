@@ -6,6 +6,13 @@
 #define GATHER_LEN_MAX 4096
 #define GATHER_COUNT_MAX 64
 
+/* One copy beats two that overlap, once there are several messages to share out. */
+static bool is_long_in_burst(const struct peer *peer, const struct weft_op *op)
+{
+	return peer->link && peer->link->burst_max && op->len > peer->link->burst_max &&
+	       peer->burst == peer->engine->progress_calls && !peer->streams_offers;
+}
+
 static struct transfer *send_new(struct peer *peer, const struct weft_op *op)
 {
 	struct transfer *transfer = transfer_new(peer, STAGE_QUEUED);
@@ -13,10 +20,7 @@ static struct transfer *send_new(struct peer *peer, const struct weft_op *op)
 	if (!transfer)
 		return NULL;
 	send_init(transfer, op);
-	transfer->send.must_offer = op->flags & FI_MATCH_COMPLETE ||
-				    (peer->link && peer->link->burst_max &&
-				     op->len > peer->link->burst_max &&
-				     peer->burst == peer->engine->progress_calls);
+	transfer->send.must_offer = op->flags & FI_MATCH_COMPLETE || is_long_in_burst(peer, op);
 	weft_copy(transfer->send.iov, op->iov, op->iov_count * sizeof(*op->iov));
 	if (!op->access || access_prepare(transfer, op))
 		return transfer;

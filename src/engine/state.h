@@ -221,7 +221,7 @@ enum peer_state {
 
 struct peer {
 	/* What the quick paths touch comes first. */
-	size_t quick_limit; /* A shorter message may go straight to link->send. 0: none may. */
+	size_t quick_limit; /* A shorter frame may go straight to link->send. 0: it must queue. */
 	int64_t credit;
 	struct weft_channel *channel;
 	const struct weft_link_ops *link;
@@ -271,7 +271,9 @@ struct peer {
 	uint32_t connections;
 	uint64_t credit_given; /* On this connection, so credit shows whether anything was sent. */
 	bool came_by_alias;    /* It dialled another of our addresses than our name. */
-	bool has_hung_up;      /* In this attempt to connect. */
+	bool has_hung_up;      /* On this link, in this attempt to connect. */
+	bool was_prolonged;    /* The deadline of this call. */
+	bool streams_offers;   /* It has asked for one, so offers save it no copy. */
 	bool may_have_lost;    /* Sends that were reported done, when the last one broke. */
 	int unreported; /* An error that no completion could carry: the next send returns it. */
 	struct {
@@ -319,7 +321,8 @@ struct engine {
 
 	struct weft_list peers;
 	struct weft_hash by_address;
-	struct weft_list strangers; /* Oldest first, with those whose refusal has yet to go. */
+	struct weft_list
+		strangers; /* Oldest first. One that we refuse stays until that has gone. */
 	size_t stranger_count;
 	struct route
 		routes[WEFT_ROUTES_MAX + 1]; /* If it has an address, the first leads to itself. */

@@ -5,8 +5,6 @@
 
 #define RECEIVES_KEPT 4096
 
-static const struct weft_error cancelled = { .err = FI_ECANCELED };
-
 void station_init(struct station *station, struct engine *engine, struct weft_portal *portal)
 {
 	struct inbox *inbox = &station->own;

@@ -62,17 +62,12 @@ static void wake(struct weft_watch *watch, uint32_t events)
 	weft_container_of(watch, struct weft_lower_watch, watch)->link->polled = true;
 }
 
-static void end_nap(struct weft_timer *timer)
-{
-}
-
 int weft_lower_open(struct weft_lower *lower, struct weft_link *link, enum fi_ep_type type,
 		    const union weft_addr *name)
 {
 	int ret;
 
 	lower->link = link;
-	lower->nap.fire = end_nap;
 	link->polled = true;
 	link->patience = UINT32_MAX - 1;
 	ret = find_info(lower, type, name);

@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* rxm on verbs: which way each message takes, what it costs, and how peers are called. */
+#include <stdio.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include "test/fabric/check.h"
@@ -163,6 +165,53 @@ VERBS_CASE(a_silent_peer_is_given_up, .setting = "FI_OFI_RXM_CALL_TIMEOUT_MS=700
 		require(tool_now() - start >= 0.7);
 	}
 	rig_meet_quietly(rig);
+}
+
+/* End this process's queue pairs, but not the connection manager, which would tell the peer. */
+static void lose_the_device(void)
+{
+	FILE *maps = fopen("/proc/self/maps", "re");
+	char line[512], path[64];
+	void *start, *end;
+
+	require(maps);
+	while (fgets(line, sizeof(line), maps))
+		if (strstr(line, "/uverbs") && sscanf(line, "%p-%p", &start, &end) == 2)
+			munmap(start, (size_t)((char *)end - (char *)start));
+	fclose(maps);
+	for (int fd = 3; fd < 256; fd++) {
+		memset(line, 0, sizeof(line));
+		snprintf(path, sizeof(path), "/proc/self/fd/%d", fd);
+		if (readlink(path, line, sizeof(line) - 1) > 0 &&
+		    (strstr(line, "/uverbs") || strstr(line, "infinibandevent")))
+			close(fd);
+	}
+}
+
+/* The busy peer answers the probes by its device alone. */
+VERBS_CASE(an_idle_wait_outlasts_a_busy_peer_but_not_a_lost_one,
+	   .setting = "FI_WEFT_TIMEOUT_MS=1000", .rdm_caps = FI_DIRECTED_RECV,
+	   .wait_obj = FI_WAIT_UNSPEC)
+{
+	struct op op = { 0 };
+
+	rig_warm_up(rig);
+	rig_idle(rig, 0.5);
+	rig_meet_quietly(rig);
+	if (!rig->rank) {
+		post(rig, fi_trecv(rig->ep, NULL, 0, NULL, rig->peer, 1, 0, &op));
+		rig_idle(rig, 1.5);
+		require(!op.done);
+	}
+	rig_meet_quietly(rig);
+	if (rig->rank) {
+		lose_the_device();
+		rig_hear(rig, 0, NULL);
+		check_die();
+	}
+	require(rig_wait(rig, &op));
+	require(strstr(op.cause, "peer fi_"));
+	rig_tell(rig, 1, 0);
 }
 
 /* Call rank 1 by plain verbs, and return the event that ends that: an error, or FI_SHUTDOWN. */

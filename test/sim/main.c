@@ -16,7 +16,7 @@
 
 static const char usage[] =
 	"Usage: weft-sim [-v] FIRST [COUNT]   run the schedules of these seeds; -v: trace them\n"
-	"       weft-sim [-v] cases           run the cases that are written by hand\n"
+	"       weft-sim [-v] cases           run the fixed cases\n"
 	"       weft-sim peers COUNT [STACK]  time one endpoint with so many peers\n";
 
 struct totals *totals;

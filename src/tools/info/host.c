@@ -215,5 +215,5 @@ void check_locked_memory(void)
 			kib);
 	else
 		finding(LEVEL_OK, NULL,
-			"the limit is %" PRIu64 " KiB, and Weft's own providers lock none", kib);
+			"the limit is %" PRIu64 " KiB, and only RDMA devices lock memory", kib);
 }

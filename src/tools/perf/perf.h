@@ -92,7 +92,8 @@ double peer_distance(struct peer *peer);
 /* Call this after each poll that found nothing. It dies if the peer is gone. */
 void peer_idle(struct peer *peer);
 
-/* The station, which is fabric.c. A process has one. Both sides make each call, up to reserve. */
+/* The station, which is fabric.c. A process has one. Both sides make each call, up to
+ * station_use(). */
 extern const enum work station_last_work;
 /* Find the peer, and if this is the leader, settle the provider's name. */
 void station_start(struct peer *peer, struct options *options);

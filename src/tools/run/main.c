@@ -28,7 +28,7 @@ static const char usage[] =
 	"       weft-run [OPTION...] --print\n"
 	"Run an MPI job, or any OFI program, on Weft: weft-run mpirun -n 2 ./app\n"
 	"\n"
-	"  -p, --provider NAME  use this provider: weft (the default), tcp, shm or a plugin's\n"
+	"  -p, --provider NAME  use this provider: weft (the default), or any that weft-info lists\n"
 	"      --plugin         keep the program's own libfabric, and have it load Weft as a plugin\n"
 	"      --key            give the job a fresh key, as mpirun, mpiexec and srun get by default\n"
 	"      --no-key         give it none, so that it can talk to others that have none\n"

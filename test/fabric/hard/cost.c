@@ -41,6 +41,7 @@ static void fill(struct rig *rig, size_t first, size_t count, int stride)
 {
 	issue(rig, rig->check->variant == POSTED, first, count, stride);
 	drive(rig);
+	drive(rig); /* The call that ends a wait may take only one message. */
 }
 
 static void match(struct rig *rig, size_t first, size_t count, int stride)
