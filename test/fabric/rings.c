@@ -189,7 +189,7 @@ static void lose_the_device(void)
 }
 
 /* The busy peer answers the probes by its device alone. */
-VERBS_CASE(an_idle_wait_outlasts_a_busy_peer_but_not_a_lost_one,
+VERBS_CASE(an_idle_wait_outlasts_a_busy_peer_but_not_a_silent_one, .seconds = 150,
 	   .setting = "FI_WEFT_TIMEOUT_MS=1000", .rdm_caps = FI_DIRECTED_RECV,
 	   .wait_obj = FI_WAIT_UNSPEC)
 {

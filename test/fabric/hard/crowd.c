@@ -14,7 +14,7 @@ static void make_room(struct rig *rig)
 
 	rig_replace_av(rig, (struct fi_av_attr){ .count = 2 * AT_ONCE });
 	rig_open_endpoint(rig, rig->info);
-	need_descriptors(AT_ONCE * (rig_count_entries("/proc/self/fd") - before + 2));
+	need_descriptors(AT_ONCE * (rig_count_entries("/proc/self/fd") - before + 4));
 	rig_introduce(rig, &rig->ep->fid);
 }
 
