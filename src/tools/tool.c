@@ -37,11 +37,6 @@ const char *tool_library_path(void)
 	return dladdr(dlsym(RTLD_DEFAULT, "fi_version"), &object) ? object.dli_fname : "unknown";
 }
 
-bool tool_library_is_weft(void)
-{
-	return strstr(fi_tostr("", FI_TYPE_VERSION), "Weft");
-}
-
 bool tool_send(int fd, const void *bytes, size_t len)
 {
 	for (size_t done = 0; done < len;) {

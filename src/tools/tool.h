@@ -4,6 +4,7 @@
 #define WEFT_TOOLS_TOOL_H
 
 #include <stdbool.h>
+#include <string.h>
 
 #include <rdma/fabric.h>
 
@@ -23,7 +24,11 @@ double tool_now(void);
 
 /* The file that the OFI calls go to, and whether it is Weft's. */
 const char *tool_library_path(void);
-bool tool_library_is_weft(void);
+
+static inline bool tool_library_is_weft(void)
+{
+	return strstr(fi_tostr("", FI_TYPE_VERSION), "Weft");
+}
 
 /* Move all @len bytes over a blocking stream socket. Return false if the other end is gone. */
 bool tool_send(int fd, const void *bytes, size_t len);

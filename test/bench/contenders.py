@@ -43,8 +43,7 @@ def mpis() -> list[Mpi]:
 def compile_program(name: str, compiler: tuple[str, ...], *arguments: str | Path) -> Path:
     program = TOP / "build/bench" / "-".join(name.split()[:5])
     program.parent.mkdir(parents=True, exist_ok=True)
-    common.run([*compiler, "-O2", "-D_GNU_SOURCE", '-DPACKAGE_VERSION=""', f"-I{TOP}",
-                "-ffunction-sections", "-Wl,--gc-sections", *arguments, "-o", program])
+    common.run([*compiler, "-O2", "-D_GNU_SOURCE", '-DPACKAGE_VERSION=""', f"-I{TOP}", *arguments, "-o", program])
     return program
 
 

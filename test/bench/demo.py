@@ -18,8 +18,8 @@ def figures(everyone: list[Contender], trial: Trial) -> dict[str, measure.Figure
     for _ in range(RUNS):
         for contender in (one for one in everyone if one not in measure.dropped):
             try:
-                samples[contender] += measure.run_once(contender, trial, list(trial.sizes),
-                                                       MILLISECONDS, steady=False).values()
+                samples[contender] += [sample for _, sample in measure.run_once(
+                    contender, trial, list(trial.sizes), MILLISECONDS, steady=False)]
             except common.RunFailed as error:
                 measure.drop(contender, error)
     return measure.best_of_each({one: own for one, own in samples.items() if one not in measure.dropped})

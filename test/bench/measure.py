@@ -28,6 +28,7 @@ class Trial:
     work: str
     sizes: tuple[int, ...]
     options: tuple[str, ...] = ()
+    repeats: int = 1  # Runs in one launch, for contenders that are slow to start.
 
 
 @dataclass(frozen=True)
@@ -72,15 +73,16 @@ def drop(contender: Contender, error: common.RunFailed) -> None:
 
 
 def run_once(contender: Contender, trial: Trial, sizes: list[int],
-             milliseconds: int, steady: bool = True) -> dict[int, Sample]:
-    """If it must be steady, a size is left out if the CPUs were moved while it was measured."""
+             milliseconds: int, steady: bool = True) -> list[tuple[int, Sample]]:
+    """If it must be steady, a run is left out if the CPUs were moved meanwhile."""
     output = common.run([*contender.command, "--json", "--time", str(milliseconds), "--sizes",
-                         ",".join(map(str, sizes)), *trial.options, trial.work], contender.settings)
+                         ",".join(map(str, sizes * trial.repeats)), *trial.options, trial.work],
+                        contender.settings)
     report = json.loads(output[output.index('{"library"'):output.rindex("}") + 1])
     if contender.library:
         common.require_library(report["library"], contender.library)
-    return {result["bytes"]: Sample(result["value"], result["unit"], result["distance_ns"][0])
-            for result in report["results"] if not steady or same(*result["distance_ns"])}
+    return [(result["bytes"], Sample(result["value"], result["unit"], result["distance_ns"][0]))
+            for result in report["results"] if not steady or same(*result["distance_ns"])]
 
 
 def at_one_distance(samples: Samples) -> Samples:
@@ -115,19 +117,19 @@ def collect(contenders: list[Contender], trial: Trial, runs: int,
         size: {contender: [] for contender in contenders
                if size >= contender.least_size and contender not in dropped}
         for size in trial.sizes}
-    for turn in range(5 * runs):
+    for turn in range(5 * runs // trial.repeats + 2):
         kept = {size: at_one_distance(samples[size]) for size in trial.sizes}
         wanting = [size for size in trial.sizes if min(map(len, kept[size].values())) < runs]
         first = turn % len(contenders)
         for contender in contenders[first:] + contenders[:first]:
             sizes = [size for size in wanting if contender in samples[size]]
             try:
-                results = run_once(contender, trial, sizes, milliseconds) if sizes else {}
+                results = run_once(contender, trial, sizes, milliseconds) if sizes else []
             except common.RunFailed as error:
                 drop(contender, error)
                 for by_contender in samples.values():
                     by_contender.pop(contender, None)
                 continue
-            for size, sample in results.items():
+            for size, sample in results:
                 samples[size][contender].append(sample)
     return {size: best_of_each(at_one_distance(samples[size])) for size in trial.sizes}

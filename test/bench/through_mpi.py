@@ -28,6 +28,7 @@ HPCC = {"RandomlyOrderedRingLatency_usec": ("ring latency", "us"),
         "MPIRandomAccess_GUPs": ("RandomAccess", "GUP/s")}
 HPCC_INPUT = Path("/usr/share/doc/hpcc/examples/_hpccinf.txt")
 CROWD = 8
+REPEATS = 4
 
 Job = Callable[[Contender], dict[str, Sample]]
 
@@ -44,7 +45,7 @@ def report_jobs(options: argparse.Namespace, title: str, everyone: list[Contende
     if options.only not in title:
         return True
     samples: dict[str, measure.Samples] = {}
-    for _ in range(max(3, options.runs // 2)):
+    for _ in range(max(3, options.runs // 3)):
         for contender in (one for one in everyone if one not in measure.dropped):
             try:
                 for name, sample in job(contender).items():
@@ -82,8 +83,9 @@ def report(options: argparse.Namespace) -> bool:
         name = mpi.name.split(" from")[0]
         print(f"\n{mpi.name}")
         # A setting that fails in one row may do in the next.
-        met &= table.report(options, name, [Row(title, field(options, mpi), trial, 1.0, STOCK)
-                                            for title, trial in TRIALS.items()])
+        met &= table.report(options, name, [
+            Row(title, field(options, mpi), replace(trial, repeats=REPEATS), 1.0, STOCK)
+            for title, trial in TRIALS.items()])
         crowd = contenders.compile_program(f"crowd {mpi.name}", mpi.compiler,
                                            contenders.TOP / "test/mpi/crowd.c")
         met &= report_jobs(options, f"{name}, {CROWD} ranks", field(options, mpi, crowd, CROWD),
