@@ -16,14 +16,22 @@ WEFT_NOINLINE void engine_serve(struct engine *engine)
 		peer_serve(weft_container_of(weft_list_pop(&due), struct peer, todo));
 }
 
+/* If no link asks for patience, the loop runs on each call, unless all messages come by polling. */
 static WEFT_NOINLINE void run_loop(struct engine *engine)
 {
+	bool polls = false, watches = false;
 	uint32_t patience = UINT32_MAX;
 
-	for (size_t i = 0; i < engine->route_count; i++)
-		if (engine->links[i]->polled && engine->links[i]->patience)
-			patience = (uint32_t)weft_min(patience, engine->links[i]->patience);
-	weft_loop_run(&engine->ep->loop, patience == UINT32_MAX ? 1 : patience);
+	for (size_t i = 0; i < engine->route_count; i++) {
+		const struct weft_link *link = engine->links[i];
+
+		if (link->polled && link->patience)
+			patience = (uint32_t)weft_min(patience, link->patience);
+		polls |= link->polled && i;
+		watches |= !link->polled && i && engine->routes[i].connections;
+	}
+	weft_loop_run(&engine->ep->loop,
+		      patience == UINT32_MAX && (watches || !polls) ? 1 : patience);
 }
 
 static void engine_progress(void *impl)
