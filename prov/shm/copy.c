@@ -3,6 +3,9 @@
  * Cross-process copies. The receiver reads chunks from the front of a message. It also invites the
  * sender, who writes chunks from the back if it happens to be making progress, so both cores copy
  * and neither depends on the other. If the kernel refuses, the engine streams the message instead.
+ *
+ * Where chooser.c finds it quicker, the sender relays its chunks through the bulk area, and the
+ * receiver reads only what the sender is not there to relay.
  */
 #include <poll.h>
 #include <sys/uio.h>
@@ -15,6 +18,9 @@
 #define BYTES_PER_POLL ((size_t)4 << 20)
 /* No process id is used again this soon after it was seen to be the peer's. */
 #define PID_TRUST (10 * WEFT_MSEC)
+#define RELAY_MIN ((size_t)128 << 10)
+/* How long either side waits for the other to go on with a relay. */
+#define RELAY_PATIENCE (50 * WEFT_USEC)
 #define REVOKE_WAIT_MS 1000
 
 /* A job's claims: chunks from front up to back are free. */
@@ -73,14 +79,20 @@ static void start_jobs(struct shm_conn *conn)
 		uint32_t index = (conn->first_task + conn->task_count++) % SHM_JOBS;
 		struct weft_copy *copy =
 			weft_container_of(weft_list_pop(&conn->copies), struct weft_copy, node);
-		size_t chunk_size = chunk_size_for(copy->len, conn->task_count == 1);
+		bool is_alone = conn->task_count == 1 && weft_list_empty(&conn->copies);
+		uint64_t began = is_alone && copy->len >= RELAY_MIN ? weft_now() : 0;
+		bool relays = began && shm_choose_relay(&conn->chooser);
+		size_t chunk_size = relays ? CHUNK_MIN : chunk_size_for(copy->len, is_alone);
 		struct shm_task *task = &conn->tasks[index];
 		struct shm_job *job = &conn->rx->jobs[index];
 
 		*task = (struct shm_task){ .copy = copy,
 					   .chunk_size = chunk_size,
 					   .chunks = (uint32_t)((copy->len - 1) / chunk_size) + 1,
-					   .generation = (uint16_t)(task->generation + 1) };
+					   .generation = (uint16_t)(task->generation + 1),
+					   .relays = relays,
+					   .began = began,
+					   .due = relays ? began + RELAY_PATIENCE : 0 };
 		memcpy(task->source, copy->window, copy->window_len);
 		memset(job->dest, 0, sizeof(job->dest));
 		memcpy(job->dest, copy->iov, copy->iov_count * sizeof(*copy->iov));
@@ -89,8 +101,9 @@ static void start_jobs(struct shm_conn *conn)
 		shm_store(&job->chunk_size, chunk_size);
 		shm_store(&job->helped, 0);
 		shm_store(&job->help_failed, 0);
+		shm_store(&job->relays, relays);
 		shm_store(&job->claims, pack((struct claims){ 0, task->chunks, task->generation }));
-		if (task->chunks > 1 || conn->task_count > 1)
+		if (task->chunks > 1 || !is_alone)
 			shm_ask_for_help(conn, index, task->generation);
 	}
 }
@@ -100,10 +113,13 @@ int shm_copy(struct weft_channel *channel, struct weft_copy *copy)
 	struct shm_conn *conn = shm_conn_of(channel);
 
 	if (!conn->can_read || copy->window_len > sizeof(conn->tasks[0].source) ||
-	    copy->len / CHUNK_MAX >= CHUNKS_MAX)
+	    copy->len / CHUNK_MIN >= CHUNKS_MAX)
 		return -FI_EOPNOTSUPP;
 	weft_list_append(&conn->copies, &copy->node);
 	start_jobs(conn);
+	/* Its time says nothing if it has company. */
+	if (conn->task_count > 1)
+		conn->tasks[conn->first_task].began = 0;
 	add_to_chores(conn);
 	return 0;
 }
@@ -132,13 +148,13 @@ static bool read_peer(struct shm_conn *conn, const struct shm_task *task, size_t
 	return false;
 }
 
-static bool read_chunk(struct shm_conn *conn, const struct shm_task *task, uint32_t chunk)
+/* Read from @chunk up to the last that is claimed. */
+static bool read_chunks(struct shm_conn *conn, const struct shm_task *task, uint32_t chunk)
 {
 	size_t offset = chunk * task->chunk_size;
+	size_t end = weft_min(task->claimed * task->chunk_size, task->copy->len);
 
-	conn->can_read =
-		conn->can_read &&
-		read_peer(conn, task, offset, weft_min(task->chunk_size, task->copy->len - offset));
+	conn->can_read = conn->can_read && read_peer(conn, task, offset, end - offset);
 	return conn->can_read;
 }
 
@@ -147,19 +163,33 @@ static size_t work_on(struct shm_conn *conn, struct shm_task *task, struct shm_j
 {
 	uint64_t word = shm_load(&job->claims);
 	struct claims claims = unpack(word);
-	uint32_t chunk = task->claimed;
+	uint32_t chunk = task->claimed, step = task->relays ? CHUNK_MAX / CHUNK_MIN : 1;
 
 	if (claims.back <= chunk || claims.back > task->chunks) {
 		task->exhausted = true;
 		return 0;
 	}
-	claims.front = task->failed ? claims.back : chunk + 1;
+	claims.front = task->failed ? claims.back : (uint32_t)weft_min(chunk + step, claims.back);
 	if (!atomic_compare_exchange_strong(&job->claims, &word, pack(claims)))
 		return CHUNK_MIN; /* Count it as work, so that a peer cannot keep us here. */
 	task->claimed = claims.front;
 	task->exhausted = claims.front == claims.back;
-	task->failed = task->failed || !read_chunk(conn, task, chunk);
-	return task->chunk_size;
+	task->failed = task->failed || !read_chunks(conn, task, chunk);
+	return step * task->chunk_size;
+}
+
+bool shm_take_chunk(struct shm_conn *conn, uint32_t job, const void *bytes, size_t len)
+{
+	struct shm_task *task = &conn->tasks[job];
+	size_t offset = (task->chunks - task->relayed - 1) * task->chunk_size;
+
+	if (!task->copy || !task->relays || task->claimed + task->relayed >= task->chunks ||
+	    len != weft_min(task->chunk_size, task->copy->len - offset))
+		return false;
+	weft_iov_scatter(task->copy->iov, task->copy->iov_count, offset, bytes, len);
+	task->exhausted |= task->claimed + ++task->relayed == task->chunks;
+	task->due = weft_now() + RELAY_PATIENCE;
+	return true;
 }
 
 static bool first_is_over(const struct shm_conn *conn)
@@ -167,7 +197,9 @@ static bool first_is_over(const struct shm_conn *conn)
 	const struct shm_task *task = &conn->tasks[conn->first_task];
 
 	return conn->task_count && task->exhausted &&
-	       shm_load(&conn->rx->jobs[conn->first_task].helped) >= task->chunks - task->claimed;
+	       (task->relays ? task->relayed :
+			       shm_load(&conn->rx->jobs[conn->first_task].helped)) >=
+		       task->chunks - task->claimed;
 }
 
 static void end_first(struct shm_conn *conn)
@@ -177,6 +209,8 @@ static void end_first(struct shm_conn *conn)
 	bool failed = task->failed || shm_load(&conn->rx->jobs[conn->first_task].help_failed) ||
 		      atomic_load(&conn->rx->closed);
 
+	if (task->began)
+		shm_chooser_learn(&conn->chooser, copy->len, weft_now() - task->began);
 	task->copy = NULL;
 	conn->first_task = (conn->first_task + 1) % SHM_JOBS;
 	conn->task_count--;
@@ -184,11 +218,14 @@ static void end_first(struct shm_conn *conn)
 }
 
 /* The index of the oldest task that has chunks left, or SHM_JOBS. */
-static uint32_t next_to_work_on(const struct shm_conn *conn)
+static uint32_t next_to_work_on(const struct shm_conn *conn, bool only_if_due)
 {
-	for (uint32_t i = 0; i < conn->task_count; i++)
-		if (!conn->tasks[(conn->first_task + i) % SHM_JOBS].exhausted)
+	for (uint32_t i = 0; i < conn->task_count; i++) {
+		const struct shm_task *task = &conn->tasks[(conn->first_task + i) % SHM_JOBS];
+
+		if (!task->exhausted && !(only_if_due && task->due && weft_now() < task->due))
 			return (conn->first_task + i) % SHM_JOBS;
+	}
 	return SHM_JOBS;
 }
 
@@ -196,6 +233,7 @@ void shm_offer_help(struct shm_conn *conn, uint32_t job, uint16_t generation)
 {
 	if (!conn->can_write)
 		return;
+	conn->full_since = 0;
 	conn->help_generations[job] = generation;
 	conn->help_wanted |= 1U << job;
 	add_to_chores(conn);
@@ -209,6 +247,16 @@ static bool pid_is_peer(struct shm_conn *conn)
 		conn->verified_at = weft_now();
 	}
 	return true;
+}
+
+/* Return whether to try again, when a chunk has found no room. */
+static bool waits_for_room(struct shm_conn *conn)
+{
+	uint64_t now = weft_now();
+
+	if (!conn->full_since)
+		conn->full_since = now;
+	return now < conn->full_since + RELAY_PATIENCE;
 }
 
 /* Claim and write the last free chunk of a job. Return the bytes written, or 0 to stop. */
@@ -228,10 +276,20 @@ static size_t help_with(struct shm_conn *conn, uint32_t index)
 	    claims.front >= claims.back)
 		return 0;
 	offset = --claims.back * chunk_size;
-	conn->can_write = conn->can_write && pid_is_peer(conn);
-	if (offset >= total || !conn->can_write)
+	if (offset >= total || total > weft_iov_len(source, count))
 		return 0;
 	len = weft_min(chunk_size, total - offset);
+	if (shm_load(&job->relays)) {
+		if (len > CHUNK_MIN || !shm_can_relay(conn, len))
+			return waits_for_room(conn) ? BYTES_PER_POLL : 0;
+		conn->full_since = 0;
+		if (atomic_compare_exchange_strong(&job->claims, &word, pack(claims)))
+			shm_relay(conn, index, source, count, offset, len);
+		return CHUNK_MIN;
+	}
+	conn->can_write = conn->can_write && pid_is_peer(conn);
+	if (!conn->can_write)
+		return 0;
 	memcpy(dest, job->dest, sizeof(dest));
 	/* The target is in place before the claim, so that any later revocation clears it. */
 	remote_count = weft_iov_slice(job->writing, dest, WEFT_IOV_MAX, offset, len);
@@ -254,14 +312,15 @@ void shm_copy_some(struct shm_conn *conn)
 	uint32_t index;
 
 	while (done < BYTES_PER_POLL && !first_is_over(conn) &&
-	       (index = next_to_work_on(conn)) != SHM_JOBS)
+	       (index = next_to_work_on(conn, true)) != SHM_JOBS)
 		done += work_on(conn, &conn->tasks[index], &conn->rx->jobs[index]);
 	while (first_is_over(conn))
 		end_first(conn);
 	start_jobs(conn);
 
 	/* With reading of its own left to do, this core has no time to spare. */
-	while (done < BYTES_PER_POLL && conn->help_wanted && next_to_work_on(conn) == SHM_JOBS) {
+	while (done < BYTES_PER_POLL && conn->help_wanted &&
+	       next_to_work_on(conn, true) == SHM_JOBS) {
 		size_t len = 0;
 
 		index = conn->next_help;
@@ -279,7 +338,7 @@ void shm_copy_some(struct shm_conn *conn)
 
 bool shm_copy_has_work(const struct shm_conn *conn)
 {
-	return conn->help_wanted || first_is_over(conn) || next_to_work_on(conn) != SHM_JOBS;
+	return conn->help_wanted || first_is_over(conn) || next_to_work_on(conn, false) != SHM_JOBS;
 }
 
 /* Return how many chunks the sender has not claimed. */
@@ -306,7 +365,7 @@ void shm_copy_revoke(struct shm_conn *conn)
 	for (size_t i = 0; i < SHM_JOBS; i++)
 		backs[i] = conn->tasks[i].copy ? revoke_job(&conn->rx->jobs[i]) : 0;
 	for (size_t i = 0; i < SHM_JOBS; i++)
-		while (conn->tasks[i].copy &&
+		while (conn->tasks[i].copy && !conn->tasks[i].relays &&
 		       backs[i] + shm_load(&conn->rx->jobs[i].helped) < conn->tasks[i].chunks)
 			if (waited++ == REVOKE_WAIT_MS || poll(&hangup, 1, 1) > 0)
 				return;

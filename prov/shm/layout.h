@@ -12,7 +12,7 @@
 #include <weft/link.h>
 
 /* Raise the version with any change to this file. The first two members of a greeting stay. */
-#define SHM_VERSION 3
+#define SHM_VERSION 4
 #define SHM_MAGIC 0x6d687357U
 
 #define SHM_LINE 64
@@ -46,6 +46,7 @@ enum shm_slot_kind {
 	SHM_FAR_FRAME, /* A frame, with its payload in the bulk area. */
 	SHM_BYTES,     /* Bytes of the stream, in the bulk area. */
 	SHM_HELP,      /* The job in control, of the generation in word0, has chunks to claim. */
+	SHM_CHUNK,     /* The last claimed chunk of the job in control, in the bulk area. */
 };
 
 /*
@@ -95,6 +96,7 @@ struct shm_job {
 	alignas(SHM_APART) _Atomic uint64_t claims; /* See copy.c. */
 	_Atomic uint32_t helped; /* Chunks that the sender has ended, well or not. */
 	_Atomic uint32_t help_failed;
+	_Atomic uint32_t relays; /* The sender is to put its chunks in the bulk area. */
 	_Atomic uint64_t id, len, chunk_size;
 	struct iovec dest[WEFT_IOV_MAX];
 	/* The kernel reads the sender's target from here, so the receiver can revoke it. */

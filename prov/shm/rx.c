@@ -31,6 +31,13 @@ static WEFT_NOINLINE void publish_slots(struct shm_conn *conn)
 	wake_for_room(conn);
 }
 
+static WEFT_COLD bool refuse_slot(struct shm_conn *conn)
+{
+	weft_log_warn(&conn->channel.link->log, "a peer wrote a slot that makes no sense");
+	weft_channel_down(&conn->channel, -EPROTO);
+	return false;
+}
+
 /* Any slot but a short frame. Return false if it makes no sense. */
 static WEFT_NOINLINE bool take_other(struct shm_conn *conn, struct shm_slot *slot, uint32_t stamp)
 {
@@ -41,18 +48,17 @@ static WEFT_NOINLINE bool take_other(struct shm_conn *conn, struct shm_slot *slo
 		shm_offer_help(conn, slot->control % SHM_JOBS, (uint16_t)slot->word0);
 		return true;
 	}
-	if ((kind != SHM_FAR_FRAME && kind != SHM_BYTES) || offset > SHM_BULK_SIZE ||
-	    len > SHM_BULK_SIZE - offset) {
-		weft_log_warn(&conn->channel.link->log, "a peer wrote a slot that makes no sense");
-		weft_channel_down(&conn->channel, -EPROTO);
-		return false;
-	}
+	if (offset > SHM_BULK_SIZE || len > SHM_BULK_SIZE - offset)
+		return refuse_slot(conn);
 	__builtin_prefetch(conn->rx->bulk + offset);
-	if (kind == SHM_BYTES)
-		weft_channel_feed(&conn->channel, conn->rx->bulk + offset, len);
-	else
+	if (kind == SHM_FAR_FRAME)
 		weft_channel_deliver(&conn->channel, slot->control, slot->word0, slot->word1,
 				     conn->rx->bulk + offset, len);
+	else if (kind == SHM_BYTES)
+		weft_channel_feed(&conn->channel, conn->rx->bulk + offset, len);
+	else if (kind != SHM_CHUNK ||
+		 !shm_take_chunk(conn, slot->control % SHM_JOBS, conn->rx->bulk + offset, len))
+		return refuse_slot(conn);
 	/* As in take_slots(). By way of the payload's last byte, it waits until that has come. */
 	if (conn->in_burst && len && len <= SHM_BRIEF)
 		shm_prefetch_to_write((char *)conn->tx_slot +

@@ -24,6 +24,18 @@ struct shm_task {
 	uint16_t generation;
 	bool exhausted; /* None is left to claim. */
 	bool failed;
+	bool relays;
+	uint32_t relayed;
+	uint64_t began; /* 0 unless the chooser is to learn from it. */
+	uint64_t due;	/* Until then, it is left to the sender. */
+};
+
+struct shm_chooser {
+	bool relays;
+	uint32_t copies;		/* Since the last trial. */
+	uint32_t defeats;		/* Of the other way, in a row. */
+	uint64_t last_cost, usual_cost; /* Nanoseconds for each KiB. */
+	size_t usual_len;
 };
 
 /* How long payloads are written to one peer. */
@@ -68,6 +80,8 @@ struct shm_conn {
 	struct weft_list copies; /* Those that wait for a job. */
 	struct shm_task tasks[SHM_JOBS];
 	uint32_t first_task, task_count;
+	struct shm_chooser chooser;
+	uint64_t full_since;
 	uint32_t next_help;
 	uint32_t help_wanted; /* A bit for each of the peer's jobs. */
 	uint16_t help_generations[SHM_JOBS];
@@ -132,11 +146,19 @@ void shm_disconnect(struct weft_channel *channel);
 void shm_copy_in(struct shm_copier *copier, void *to, const struct iovec *iov, size_t count,
 		 size_t offset, size_t len);
 
+/* chooser.c */
+bool shm_choose_relay(const struct shm_chooser *chooser);
+void shm_chooser_learn(struct shm_chooser *chooser, size_t len, uint64_t time);
+
 /* tx.c */
 bool shm_send(struct weft_channel *channel, uint32_t control, uint64_t word0, uint64_t word1,
 	      const void *payload, size_t len);
 size_t shm_write(struct weft_channel *channel, const struct iovec *iov, size_t count);
 void shm_ask_for_help(struct shm_conn *conn, uint32_t job, uint16_t generation);
+/* A chunk may be relayed only straight after this has found room for it. */
+bool shm_can_relay(struct shm_conn *conn, size_t len);
+void shm_relay(struct shm_conn *conn, uint32_t job, const struct iovec *iov, size_t count,
+	       size_t offset, size_t len);
 /* Tell whether a blocked sender has more room than when it last looked. */
 bool shm_room_has_grown(const struct shm_conn *conn);
 /* Make the peer look at our lane. */
@@ -158,6 +180,8 @@ int shm_expose(struct weft_channel *channel, struct weft_exposure *exposure);
 void shm_recall(struct weft_channel *channel);
 int shm_copy(struct weft_channel *channel, struct weft_copy *copy);
 void shm_offer_help(struct shm_conn *conn, uint32_t job, uint16_t generation);
+/* Return false if no such chunk is due. */
+bool shm_take_chunk(struct shm_conn *conn, uint32_t job, const void *bytes, size_t len);
 void shm_copy_some(struct shm_conn *conn);
 bool shm_copy_has_work(const struct shm_conn *conn);
 /* Make sure that neither side touches the other's memory from now on. */

@@ -105,13 +105,9 @@ static WEFT_COLD void count_lap(struct shm_conn *conn)
 	conn->bulk_span = SHM_BULK_SIZE;
 }
 
-/*
- * Take whole cache lines for @size bytes, and return their offset or NO_ROOM. The circle runs down
- * from the area's end, so that a reader's prefetcher runs into lines that are done with.
- */
-static uint32_t take_bulk(struct shm_conn *conn, size_t size)
+static uint32_t find_bulk(struct shm_conn *conn, uint32_t len)
 {
-	uint32_t len = shm_whole_lines((uint32_t)size), offset = place_in_bulk(conn, len);
+	uint32_t offset = place_in_bulk(conn, len);
 
 	if (offset == NO_ROOM) {
 		conn->bulk_tail = bulk_tail(conn);
@@ -124,6 +120,17 @@ static uint32_t take_bulk(struct shm_conn *conn, size_t size)
 		conn->bulk_span *= conn->bulk_was_tight ? 1 : 2;
 		offset = place_in_bulk(conn, len);
 	}
+	return offset;
+}
+
+/*
+ * Take whole cache lines for @size bytes, and return their offset or NO_ROOM. The circle runs down
+ * from the area's end, so that a reader's prefetcher runs into lines that are done with.
+ */
+static uint32_t take_bulk(struct shm_conn *conn, size_t size)
+{
+	uint32_t len = shm_whole_lines((uint32_t)size), offset = find_bulk(conn, len);
+
 	if (offset == NO_ROOM)
 		return NO_ROOM;
 	if (!offset && len >= SHM_STREAM_MIN && conn->bulk_span < SHM_BULK_SIZE &&
@@ -229,4 +236,19 @@ void shm_ask_for_help(struct shm_conn *conn, uint32_t job, uint16_t generation)
 {
 	if (weft_list_empty(&conn->blocked) && has_slot(conn))
 		publish(conn, fill_head(conn, job, generation, 0), SHM_HELP, 0);
+}
+
+bool shm_can_relay(struct shm_conn *conn, size_t len)
+{
+	return weft_list_empty(&conn->blocked) && has_slot(conn) &&
+	       find_bulk(conn, shm_whole_lines((uint32_t)len)) != NO_ROOM;
+}
+
+void shm_relay(struct shm_conn *conn, uint32_t job, const struct iovec *iov, size_t count,
+	       size_t offset, size_t len)
+{
+	uint32_t place = take_bulk(conn, len);
+
+	shm_copy_in(&conn->copier, conn->tx->bulk + place, iov, count, offset, len);
+	publish_far(conn, fill_head(conn, job, 0, 0), SHM_CHUNK, place, len);
 }
