@@ -188,6 +188,91 @@ static void a_slot_that_points_outside_fails_its_peer(void **state)
 	assert_int_equal(error.err, EPROTO);
 }
 
+static void drive(struct fid_ep *ep)
+{
+	weft_ep_progress(weft_handle_of(ep)->portal->ep);
+}
+
+/* The sender makes so many calls, and then none until the receiver has all of it. */
+static void relay_with_calls(struct crowd *crowd, size_t calls)
+{
+	static char out[(3 << 20) + 5], in[sizeof(out)];
+	struct iovec halves[] = { { in, 70001 }, { in + 70001, sizeof(in) - 70001 } };
+	struct shm_conn *conn = link_of(crowd->eps[0])->conns[0];
+	struct shm_task *task = &conn->tasks[conn->first_task];
+
+	for (size_t i = 0; i < sizeof(out); i++)
+		out[i] = (char)(i % 251 + calls);
+	conn->chooser = (struct shm_chooser){ .relays = true };
+	assert_ok(fi_trecvv(crowd->eps[0], halves, NULL, 2, 1, 1, 0, NULL));
+	assert_ok(fi_tsend(crowd->eps[1], out, sizeof(out), NULL, 0, 1, NULL));
+	for (int i = 0; i < 100 && !conn->task_count; i++)
+		drive(crowd->eps[0]);
+	assert_true(conn->task_count && task->relays);
+	for (size_t i = 0; i < calls && conn->task_count; i++) {
+		drive(crowd->eps[1]);
+		drive(crowd->eps[0]);
+	}
+	for (uint64_t deadline = weft_now() + 20 * WEFT_SEC; conn->task_count;) {
+		drive(crowd->eps[0]);
+		assert_true(weft_now() < deadline);
+	}
+	assert_int_equal(!task->relayed, !calls);
+	assert_memory_equal(in, out, sizeof(out));
+	complete(crowd, 2);
+}
+
+static void a_relay_ends_however_long_its_sender_stays(void **state)
+{
+	struct crowd *crowd = *state;
+
+	hear_from(crowd, 1, false);
+	if (!link_of(crowd->eps[0])->conns[0]->can_read)
+		skip();
+	for (size_t calls = 0; calls < 1000; calls += 1 + 2 * calls)
+		relay_with_calls(crowd, calls);
+}
+
+static void a_chunk_of_no_job_ends_the_connection(void **state)
+{
+	struct crowd *crowd = *state;
+	struct fi_cq_err_entry error = { 0 };
+	struct shm_conn *conn;
+
+	hear_from(crowd, 1, false);
+	assert_ok(fi_trecv(crowd->eps[0], NULL, 0, NULL, 1, 1, 0, NULL));
+	conn = link_of(crowd->eps[1])->conns[0];
+	assert_true(shm_can_relay(conn, sizeof(error)));
+	shm_relay(conn, 0, &(struct iovec){ &error, sizeof(error) }, 1, 0, sizeof(error));
+	assert_returns(fi_cq_read(crowd->cq, NULL, 0), -FI_EAVAIL);
+	assert_returns(fi_cq_readerr(crowd->cq, &error, 0), 1);
+	assert_int_equal(error.err, EPROTO);
+}
+
+/* Return how many of 2,000 copies were relayed, if each way takes so long. */
+static size_t count_relays(struct shm_chooser *chooser, uint64_t across, uint64_t relayed)
+{
+	size_t count = 0;
+
+	for (int i = 0; i < 2000; i++) {
+		bool relays = shm_choose_relay(chooser);
+
+		count += relays;
+		/* One in seven is disturbed. */
+		shm_chooser_learn(chooser, 1 << 20, (relays ? relayed : across) * (i % 7 ? 1 : 10));
+	}
+	return count;
+}
+
+static void the_quicker_way_is_chosen_and_the_other_seldom_tried(void **state)
+{
+	struct shm_chooser chooser = { 0 };
+
+	assert_in_range(count_relays(&chooser, 60000, 120000), 1, 50);
+	assert_in_range(count_relays(&chooser, 300000, 120000), 1700, 1999);
+	assert_in_range(count_relays(&chooser, 60000, 120000), 1, 300);
+}
+
 #define crowd_test(function) cmocka_unit_test_setup_teardown(function, crowd_setup, crowd_teardown)
 
 int main(void)
@@ -197,6 +282,9 @@ int main(void)
 		crowd_test(steady_small_messages_allocate_nothing),
 		crowd_test(a_wrong_greeting_is_named_and_harms_nobody),
 		crowd_test(a_slot_that_points_outside_fails_its_peer),
+		crowd_test(a_relay_ends_however_long_its_sender_stays),
+		crowd_test(a_chunk_of_no_job_ends_the_connection),
+		cmocka_unit_test(the_quicker_way_is_chosen_and_the_other_seldom_tried),
 	};
 
 	return cmocka_run_group_tests_name("shm", tests, NULL, NULL);
