@@ -40,7 +40,8 @@ static ssize_t post_msg(struct fid_ep *fid, const struct fi_msg_rma *msg, uint64
 	access.compare_count = 0;
 	access.result_count = 0;
 	access.result_desc = NULL;
-	weft_copy(access.ranges, msg->rma_iov, msg->rma_iov_count * sizeof(*msg->rma_iov));
+	for (size_t i = 0; i < access.range_count; i++)
+		access.ranges[i] = msg->rma_iov[i];
 	ret = fit_ranges(fid, &access, op.len);
 	return ret ? ret : weft_post_transmit(fid, &op);
 }

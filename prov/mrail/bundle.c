@@ -170,6 +170,8 @@ void mrail_fail(struct mrail_bundle *bundle, int err, const char *why)
 {
 	if (bundle->state > MRAIL_OPEN)
 		return;
+	if (err == FI_ENOMEM) /* The peer may report the end before we do. */
+		weft_log_warn(&bundle->channel.link->log, "no memory to go on with a connection");
 	bundle->since = bundle->state == MRAIL_OPEN ? weft_now() : 0;
 	bundle->state = MRAIL_ENDING;
 	bundle->error = err;

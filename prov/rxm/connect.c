@@ -57,6 +57,8 @@ void rxm_fail(struct rxm_conn *conn, int err, const char *why)
 {
 	if (conn->state > RXM_OPEN)
 		return;
+	if (err == FI_ENOMEM) /* The peer may report the end before we do. */
+		weft_log_warn(&conn->channel.link->log, "no memory to go on with a connection");
 	/* One that was never made has no input to wait for. */
 	conn->quiet_since = conn->state == RXM_CALLING ? 0 : weft_now();
 	conn->error = err == FI_ECANCELED || err == FI_ENOTCONN ? FI_ECONNRESET : err;
