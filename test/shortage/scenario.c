@@ -344,6 +344,14 @@ static void fill_multi_receive(size_t len)
 			&(struct fi_msg){ &(struct iovec){ near->buf, len }, NULL, 1, near->peer,
 					  new_op(near, false), 0 },
 			FI_MATCH_COMPLETE | FI_COMPLETION));
+	while (op_count == 2 && !ops[0].done && !(error && ops[1].done))
+		take_turn(true);
+	/* A buffer that fails leaves the message, and so its sender, to the next receive. */
+	while (error && op_count == 2 && !ops[1].done)
+		if (fi_recv(far->ep, far->buf, len, NULL, FI_ADDR_UNSPEC, new_op(far, true)))
+			take_turn(false);
+		else
+			op_count++;
 	verify(far, len);
 }
 
