@@ -19,11 +19,11 @@
  * @type is the kind of endpoint that the layer needs of it.
  * Return: as a provider's offer operation, with the reason in the query.
  */
-int weft_layer_offer(struct weft_query *query, enum fi_ep_type type, uint32_t protocol,
-		     struct fi_info **offers);
+WEFT_API int weft_layer_offer(struct weft_query *query, enum fi_ep_type type, uint32_t protocol,
+			      struct fi_info **offers);
 
 /** weft_layer_addr_format() - Return the format of such an offer. Cannot fail. */
-const struct weft_addr_format *weft_layer_addr_format(const struct fi_info *info);
+WEFT_API const struct weft_addr_format *weft_layer_addr_format(const struct fi_info *info);
 
 /*
  * The lower provider's objects, for one link. The CQ has FI_CQ_FORMAT_MSG. Operations need an
@@ -54,18 +54,18 @@ struct weft_lower {
  * For FI_EP_DGRAM, a provider that has only FI_EP_RDM will do.
  * Return: 0 or an error. Either way weft_lower_close() releases what was made.
  */
-int weft_lower_open(struct weft_lower *lower, struct weft_link *link, enum fi_ep_type type,
-		    const union weft_addr *name);
+WEFT_API int weft_lower_open(struct weft_lower *lower, struct weft_link *link, enum fi_ep_type type,
+			     const union weft_addr *name);
 
 /** weft_lower_close() - Close them, after all that was opened on them. Cannot fail. */
-void weft_lower_close(struct weft_lower *lower);
+WEFT_API void weft_lower_close(struct weft_lower *lower);
 
 /** weft_lower_check() - Pass on what a @call of the lower provider returned, logging an error. */
-int weft_lower_check(struct weft_lower *lower, const char *call, int ret);
+WEFT_API int weft_lower_check(struct weft_lower *lower, const char *call, int ret);
 
 /** weft_lower_name() - Read a lower endpoint's name as the layer's address. Return: 0 or an error.
  */
-int weft_lower_name(struct weft_lower *lower, struct fid *fid, union weft_addr *name);
+WEFT_API int weft_lower_name(struct weft_lower *lower, struct fid *fid, union weft_addr *name);
 
 /**
  * weft_lower_import() - Make the layer's address of @len bytes that the lower provider gave.
@@ -73,20 +73,20 @@ int weft_lower_name(struct weft_lower *lower, struct fid *fid, union weft_addr *
  * The layer's address, as it is, also serves the lower provider.
  * Return: whether they were an address. Nothing is logged.
  */
-bool weft_lower_import(struct weft_lower *lower, const void *bytes, size_t len,
-		       union weft_addr *addr);
+WEFT_API bool weft_lower_import(struct weft_lower *lower, const void *bytes, size_t len,
+				union weft_addr *addr);
 
 /** weft_lower_rest() - Beside other links, leave an idle one unpolled until its queues have news.
  */
-void weft_lower_rest(struct weft_lower *lower);
+WEFT_API void weft_lower_rest(struct weft_lower *lower);
 
 /** weft_lower_arm() - Do a link's arm for the lower queues. Return: 0 or -FI_EAGAIN, not logged. */
-int weft_lower_arm(struct weft_lower *lower);
+WEFT_API int weft_lower_arm(struct weft_lower *lower);
 
 /** weft_lower_register() - Register memory, under a key that is hard to guess. Return: 0 or an
  * error. */
-int weft_lower_register(struct weft_lower *lower, void *base, size_t len, uint64_t access,
-			struct fid_mr **mr);
+WEFT_API int weft_lower_register(struct weft_lower *lower, void *base, size_t len, uint64_t access,
+				 struct fid_mr **mr);
 
 /* Buffers of one size, for messages. They are made as they are needed, and kept. */
 struct weft_buffers {
@@ -100,13 +100,13 @@ struct weft_buffers {
  *
  * Return: NULL without memory, or if it cannot be registered.
  */
-void *weft_buffers_get(struct weft_buffers *buffers, void **desc);
+WEFT_API void *weft_buffers_get(struct weft_buffers *buffers, void **desc);
 
 /** weft_buffers_put() - Give back a buffer, with its descriptor. Cannot fail. */
-void weft_buffers_put(struct weft_buffers *buffers, void *buffer, void *desc);
+WEFT_API void weft_buffers_put(struct weft_buffers *buffers, void *buffer, void *desc);
 
 /** weft_buffers_close() - Free every buffer, given back or not. Cannot fail. */
-void weft_buffers_close(struct weft_buffers *buffers);
+WEFT_API void weft_buffers_close(struct weft_buffers *buffers);
 
 /* Names for objects on the wire. One that is stale or made up finds nothing. Zero it to start. */
 struct weft_tokens {
@@ -115,15 +115,15 @@ struct weft_tokens {
 };
 
 /** weft_tokens_add() - Return a new token for @object, or 0 without memory. Nothing is logged. */
-uint64_t weft_tokens_add(struct weft_tokens *tokens, void *object);
+WEFT_API uint64_t weft_tokens_add(struct weft_tokens *tokens, void *object);
 
 /** weft_tokens_find() - Return the object of any @token, or NULL. */
-void *weft_tokens_find(const struct weft_tokens *tokens, uint64_t token);
+WEFT_API void *weft_tokens_find(const struct weft_tokens *tokens, uint64_t token);
 
 /** weft_tokens_remove() - Forget a token, which may be 0. Cannot fail. */
-void weft_tokens_remove(struct weft_tokens *tokens, uint64_t token);
+WEFT_API void weft_tokens_remove(struct weft_tokens *tokens, uint64_t token);
 
 /** weft_tokens_close() - Free the table. Cannot fail. */
-void weft_tokens_close(struct weft_tokens *tokens);
+WEFT_API void weft_tokens_close(struct weft_tokens *tokens);
 
 #endif
