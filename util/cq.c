@@ -152,12 +152,11 @@ static WEFT_INLINE bool is_empty(const struct weft_cq *cq)
 	return cq->room == cq->mask + 1;
 }
 
-/* Each format is the start of the next, so an entry is the first @size bytes of a tagged one. */
-static WEFT_INLINE ssize_t take(struct weft_cq *cq, char *buf, size_t count, fi_addr_t *sources,
-				size_t size)
+/* Each format is the start of the next, so an entry is the first bytes of a tagged one. */
+static ssize_t take(struct weft_cq *cq, char *buf, size_t count, fi_addr_t *sources)
 {
+	size_t size = cq->entry_size, taken = 0;
 	struct weft_cq_slot *slot;
-	size_t taken = 0;
 
 	while ((slot = oldest_slot(cq)) && !slot->err && taken < count) {
 		memcpy(buf + taken * size, &slot->completion.entry, size);
@@ -201,7 +200,7 @@ static WEFT_NOINLINE ssize_t cq_readfrom(struct fid_cq *fid, void *buf, size_t c
 	if (!count || !has_entries(cq))
 		weft_collector_progress(&cq->collector);
 	weft_lock(&cq->lock);
-	ret = take(cq, buf, count, sources, cq->entry_size);
+	ret = take(cq, buf, count, sources);
 	weft_unlock(&cq->lock);
 	return ret;
 }

@@ -60,6 +60,12 @@ WEFT_API int weft_lower_open(struct weft_lower *lower, struct weft_link *link, e
 /** weft_lower_close() - Close them, after all that was opened on them. Cannot fail. */
 WEFT_API void weft_lower_close(struct weft_lower *lower);
 
+/** weft_lower_cq_has_failed() - Tell from what fi_cq_read() returned that entries may be lost. */
+static inline bool weft_lower_cq_has_failed(ssize_t ret)
+{
+	return ret < 0 && ret != -FI_EAGAIN && ret != -FI_EAVAIL && ret != -FI_EINTR;
+}
+
 /** weft_lower_check() - Pass on what a @call of the lower provider returned, logging an error. */
 WEFT_API int weft_lower_check(struct weft_lower *lower, const char *call, int ret);
 

@@ -9,6 +9,7 @@
 #ifndef WEFT_LOOP_H
 #define WEFT_LOOP_H
 
+#include <errno.h>
 #include <sys/epoll.h>
 #include <sys/socket.h>
 
@@ -46,6 +47,12 @@ WEFT_API void weft_loop_expect(struct weft_loop *loop);
 
 /** weft_loop_nap() - From arm: sleep a millisecond at most, for work that nothing announces. */
 WEFT_API void weft_loop_nap(struct weft_loop *loop);
+
+/** weft_errno_is_passing() - Tell whether a socket's call may work if it is made again. */
+static inline bool weft_errno_is_passing(int err)
+{
+	return err == EAGAIN || err == EINTR || err == ENOMEM || err == ENOBUFS;
+}
 
 /** weft_timer_start() - Fire once, @delay nanoseconds from now, in place of any earlier start. */
 WEFT_API void weft_timer_start(struct weft_loop *loop, struct weft_timer *timer, uint64_t delay);

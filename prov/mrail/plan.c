@@ -192,10 +192,12 @@ static int choose_type(struct weft_query *query, struct mrail_plan *plan)
 
 		weft_info_free(offers);
 		plan->type = types[i];
-		if (ret == -FI_ENOMEM || ret == -FI_EMFILE)
+		if (!ret)
+			return 0;
+		if (ret == -FI_ENOMEM || ret == -FI_EMFILE) {
 			weft_query_decline(query, "%s: %s", plan->lower, weft_strerror(ret));
-		if (!ret || ret == -FI_ENOMEM || ret == -FI_EMFILE)
 			return ret;
+		}
 	}
 	plan->type = FI_EP_RDM;
 	return 0;

@@ -73,7 +73,7 @@ static bool read_completions(struct rxd *rxd, uint64_t now)
 		for (ssize_t k = 0; k < count; k++)
 			if (entries[k].op_context)
 				complete(rxd, entries[k].op_context, entries[k].len, now);
-		if (count < 0 && count != -FI_EAGAIN && count != -FI_EAVAIL && count != -FI_EINTR)
+		if (weft_lower_cq_has_failed(count))
 			fail_all(rxd, (int)-count);
 		more = count > 0 || (count == -FI_EAVAIL && read_error(rxd, now));
 		any |= more;

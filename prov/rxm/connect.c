@@ -20,9 +20,8 @@ static const char foreign[] = "it is not ofi_rxm, or has another version of its 
 
 static void probe_later(struct rxm *rxm)
 {
-	if (rxm->verbs && !rxm->probes)
+	if (rxm->verbs && !rxm->probe.due)
 		weft_timer_start(rxm->link.loop, &rxm->probe, rxm->link.timeout / 2);
-	rxm->probes = rxm->verbs;
 }
 
 /*
@@ -33,7 +32,6 @@ void rxm_probe(struct weft_timer *timer)
 {
 	struct rxm *rxm = weft_container_of(timer, struct rxm, probe);
 
-	rxm->probes = false;
 	weft_list_for_each(node, &rxm->conns) {
 		struct rxm_conn *conn = weft_container_of(node, struct rxm_conn, all);
 

@@ -73,7 +73,7 @@ static bool read_completions(struct rxm *rxm)
 			take_entry(rxm, (void *)((char *)entries + (size_t)k * size));
 		any |= count > 0 || (count == -FI_EAVAIL && read_error(rxm));
 	}
-	if (count < 0 && count != -FI_EAGAIN && count != -FI_EAVAIL && count != -FI_EINTR)
+	if (weft_lower_cq_has_failed(count))
 		rxm_fail_all(rxm, (int)-count);
 	return any;
 }

@@ -123,7 +123,6 @@ struct rxm {
 	struct weft_list due; /* Connections that the next poll must look at. */
 	uint64_t events_due;
 	struct weft_timer probe;
-	bool probes;	/* That timer runs. */
 	size_t opening; /* Connections that wait for an event. */
 	struct rxm_conn *rings[RXM_RINGS_MAX];
 	uint64_t ring_slots, ring_slot_size, segment_size, call_timeout;

@@ -12,20 +12,21 @@
 #define INTERVAL_MIN 8
 #define INTERVAL_MAX 256
 
-static bool is_in_trial(const struct shm_chooser *chooser)
+/* The copies from one trial to the next. */
+static uint32_t interval_of(const struct shm_chooser *chooser)
 {
-	return chooser->copies >= (uint32_t)INTERVAL_MIN << chooser->defeats;
+	return (uint32_t)INTERVAL_MIN << chooser->defeats;
 }
 
 bool shm_choose_relay(const struct shm_chooser *chooser)
 {
-	return chooser->relays != is_in_trial(chooser);
+	return chooser->relays != (chooser->copies >= interval_of(chooser));
 }
 
 void shm_chooser_learn(struct shm_chooser *chooser, size_t len, uint64_t time)
 {
 	uint64_t cost = time * 1024 / len, least = weft_min(cost, chooser->last_cost);
-	uint32_t interval = (uint32_t)INTERVAL_MIN << chooser->defeats;
+	uint32_t interval = interval_of(chooser);
 
 	chooser->last_cost = cost;
 	if (++chooser->copies == interval) {

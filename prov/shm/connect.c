@@ -127,11 +127,6 @@ static int attach(struct shm_conn *conn, const struct shm_greeting *greeting, co
 	return 0;
 }
 
-static bool is_passing(int err)
-{
-	return err == EAGAIN || err == EINTR || err == ENOMEM || err == ENOBUFS;
-}
-
 /* Return 0, whether the greeting has come or not, or an error. */
 static int read_greeting(struct shm_conn *conn)
 {
@@ -145,7 +140,7 @@ static int read_greeting(struct shm_conn *conn)
 	envelope_init(&envelope, &greeting, WEFT_ARRAY_SIZE(fds));
 	len = recvmsg(conn->watch.fd, &envelope.header, MSG_CMSG_CLOEXEC);
 	if (len < 0)
-		return is_passing(errno) ? 0 : -FI_ECONNRESET;
+		return weft_errno_is_passing(errno) ? 0 : -FI_ECONNRESET;
 	rights = CMSG_FIRSTHDR(&envelope.header);
 	if (rights && rights->cmsg_level == SOL_SOCKET && rights->cmsg_type == SCM_RIGHTS) {
 		count = weft_min((rights->cmsg_len - CMSG_LEN(0)) / sizeof(int),
@@ -166,7 +161,7 @@ static int read_wakes(struct shm_conn *conn)
 	for (int i = 0; i < WAKES_PER_EVENT; i++) {
 		ssize_t len = recv(conn->watch.fd, &(char){ 0 }, 1, 0);
 
-		if (len < 0 && is_passing(errno))
+		if (len < 0 && weft_errno_is_passing(errno))
 			break;
 		if (len <= 0) {
 			shm_drain(conn);

@@ -83,11 +83,6 @@ int tcp_arm(struct weft_link *link)
 	return 0;
 }
 
-static bool is_passing(int err)
-{
-	return err == EAGAIN || err == EINTR || err == ENOMEM || err == ENOBUFS;
-}
-
 /* Read once. Return the count as recv() does, and say whether the socket may hold more. */
 static ssize_t read_once(struct tcp_conn *conn, bool *more)
 {
@@ -126,7 +121,7 @@ static bool read_some(struct tcp_conn *conn)
 		int err = got < 0 ? errno : FI_ECONNRESET;
 
 		any |= got > 0;
-		if (got > 0 || is_passing(err))
+		if (got > 0 || weft_errno_is_passing(err))
 			continue;
 		err = conn->error ? conn->error : err;
 		weft_channel_down(&conn->channel, err == EPIPE ? -FI_ECONNRESET : -err);
@@ -172,7 +167,7 @@ size_t tcp_write(struct weft_channel *channel, const struct iovec *iov, size_t c
 			       send(conn->watch.fd, iov->iov_base, iov->iov_len, MSG_NOSIGNAL) :
 			       sendmsg(conn->watch.fd, &message, MSG_NOSIGNAL);
 
-	if (sent < 0 && !is_passing(errno) && !conn->error)
+	if (sent < 0 && !weft_errno_is_passing(errno) && !conn->error)
 		conn->error = errno;
 	if (sent < 0 && (errno == ENOMEM || errno == ENOBUFS)) { /* It still polls as writable. */
 		conn->retry.fire = write_again;

@@ -103,18 +103,21 @@ bool access_prepare(struct transfer *transfer, const struct weft_op *op)
 	return place_data(transfer, op, kind);
 }
 
-void access_open(struct transfer *transfer)
+static WEFT_INLINE void count_as_begun(const struct transfer *transfer, enum access_kind kind)
 {
-	const uint8_t *request = transfer->head + FRAME_HEAD_SIZE;
 	struct peer *peer = transfer->peer;
 
-	transfer->stage = STAGE_ACCESSING;
-	transfer->send.placing = place_applies(transfer) ? PLACING_TO_ASK : PLACING_NONE;
 	peer->under_way++;
 	peer->access_load += transfer->send.load;
 	peer->holding_back += transfer->send.holds_back;
-	tally_access(peer->route->sent, request[offsetof(struct request, kind)],
-		     transfer->send.span);
+	tally_access(peer->route->sent, kind, transfer->send.span);
+}
+
+void access_open(struct transfer *transfer)
+{
+	transfer->stage = STAGE_ACCESSING;
+	transfer->send.placing = place_applies(transfer) ? PLACING_TO_ASK : PLACING_NONE;
+	count_as_begun(transfer, transfer->head[FRAME_HEAD_SIZE + offsetof(struct request, kind)]);
 }
 
 /* The usual shape, with one buffer on each side. The quick limit says that nothing is ahead. */
@@ -162,9 +165,7 @@ bool access_try_at_once(struct peer *peer, const struct weft_op *op)
 	transfer->send.load = access_load(kind, op->len);
 	transfer->send.iov[0] = kind >= ACCESS_FETCH ? *access->result : *op->iov;
 	transfer->send.iov_count = 1;
-	peer->under_way++;
-	peer->access_load += transfer->send.load;
-	tally_access(peer->route->sent, kind, op->len);
+	count_as_begun(transfer, kind);
 	if (transfer->id)
 		transfer->stage = STAGE_AWAITING;
 	transfer_trace(transfer, NULL);

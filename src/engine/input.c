@@ -74,20 +74,28 @@ static void begin_long_frame(struct peer *peer, struct frame frame)
 		recv_on_message(&peer->sink.envelope, NULL);
 }
 
-/* A message or an access, which are the frames that may have a seal. */
-static WEFT_NOINLINE void on_operation(struct peer *peer, struct frame frame,
-				       const uint8_t *payload)
+/* Take any seal off the length of a message or an access. Return false if that voids it. */
+static bool unseal(uint32_t control, const uint8_t *payload, size_t *len)
+{
+	return !(control & FRAME_SEALED) || (*len && payload[--*len]);
+}
+
+static WEFT_NOINLINE void on_message(struct peer *peer, struct frame frame, const uint8_t *payload)
 {
 	struct envelope envelope = envelope_of(peer, frame, frame_len(frame.control));
 
-	if (frame.control & FRAME_SEALED && (!envelope.len || !payload[--envelope.len]))
+	if (!unseal(frame.control, payload, &envelope.len))
 		return;
-	if (frame_kind(frame.control) == FRAME_ACCESS) {
-		target_on_request(peer, frame, payload, envelope.len);
-		return;
-	}
 	recv_on_message(&envelope, payload);
 	acknowledge(peer, frame.control);
+}
+
+static void on_access(struct peer *peer, struct frame frame, const uint8_t *payload)
+{
+	size_t len = frame_len(frame.control);
+
+	if (unseal(frame.control, payload, &len))
+		target_on_request(peer, frame, payload, len);
 }
 
 static WEFT_INLINE void on_frame(struct peer *peer, struct frame frame, const void *payload)
@@ -103,13 +111,10 @@ static WEFT_INLINE void on_frame(struct peer *peer, struct frame frame, const vo
 	}
 	switch (frame_kind(frame.control)) {
 	case FRAME_MESSAGE:
-		on_operation(peer, frame, payload);
+		on_message(peer, frame, payload);
 		break;
 	case FRAME_ACCESS:
-		if (frame.control & FRAME_SEALED)
-			on_operation(peer, frame, payload);
-		else
-			target_on_request(peer, frame, payload, frame_len(frame.control));
+		on_access(peer, frame, payload);
 		break;
 	case FRAME_RESULT:
 		access_on_result(peer, frame, payload);
@@ -171,7 +176,7 @@ static WEFT_NOINLINE void deliver_message(struct peer *peer, uint32_t control, u
 	struct frame frame = { control, tag, data };
 
 	if (!recv_plain(peer, frame, payload, len, false))
-		on_operation(peer, frame, payload);
+		on_message(peer, frame, payload);
 }
 
 static WEFT_NOINLINE void deliver_other(struct peer *peer, uint32_t control, uint64_t word0,

@@ -9,11 +9,11 @@
 #include <unistd.h>
 
 #include <rdma/fi_cm.h>
-#include <weft/stats.h>
 
 #include "lossy.h"
 #include "prov/rxd/wire.h"
 #include "src/tools/tool.h"
+#include "test/layers/figure.h"
 
 #define require(condition) ((condition) ? (void)0 : tool_die("line %d: %s", __LINE__, #condition))
 #define PENDING (-1)
@@ -162,20 +162,12 @@ static void require_no_message(void)
 	require(received.err == PENDING);
 }
 
-static void note_dropped(const char *name, uint64_t value, void *dropped)
-{
-	if (!strcmp(name, "rxd.datagrams.dropped"))
-		*(uint64_t *)dropped = value;
-}
-
 static uint64_t dropped_by(struct side *side)
 {
-	struct weft_stats_ops *stats;
-	uint64_t dropped = 0;
+	struct figure dropped = figure_read(side->ep, "rxd.datagrams.dropped");
 
-	require(!fi_open_ops(&side->ep->fid, WEFT_STATS_OPS, 0, (void **)&stats, NULL));
-	stats->read(side->ep, note_dropped, &dropped);
-	return dropped;
+	require(dropped.found);
+	return dropped.value;
 }
 
 static void send_plain(const union weft_sockaddr *to, const void *bytes, size_t len)

@@ -5,10 +5,9 @@
  */
 #include <malloc.h>
 
-#include <weft/stats.h>
-
 #include "prov/rxm/rxm.h"
 #include "src/tools/pattern.h"
+#include "test/layers/figure.h"
 #include "test/layers/plain.h"
 
 #define NODES 7
@@ -54,28 +53,12 @@ static int await(size_t count)
 	return result;
 }
 
-struct figure {
-	const char *name;
-	int64_t value;
-};
-
-static void note(const char *name, uint64_t value, void *arg)
-{
-	struct figure *figure = arg;
-
-	if (!strcmp(name, figure->name))
-		figure->value = (int64_t)value;
-}
-
 static int64_t stat_of(size_t node, const char *name)
 {
-	struct figure figure = { name, -1 };
-	struct weft_stats_ops *stats;
+	struct figure figure = figure_read(eps[node], name);
 
-	require_ok(fi_open_ops(&eps[node]->fid, WEFT_STATS_OPS, 0, (void **)&stats, NULL));
-	stats->read(eps[node], note, &figure);
-	require(figure.value >= 0);
-	return figure.value;
+	require(figure.found && figure.value <= INT64_MAX);
+	return (int64_t)figure.value;
 }
 
 static void carry(size_t from, size_t to, size_t len)

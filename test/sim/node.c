@@ -3,6 +3,7 @@
 #include <arpa/inet.h>
 #include <inttypes.h>
 
+#include "test/layers/figure.h"
 #include "test/sim/sim.h"
 #include "util/domain.h"
 #include "util/query.h"
@@ -181,29 +182,13 @@ void node_kill(struct node *node)
 	bury(node);
 }
 
-struct figure {
-	const char *name;
-	uint64_t value;
-};
-
-static void note_figure(const char *name, uint64_t value, void *arg)
-{
-	struct figure *figure = arg;
-
-	if (!strcmp(name, figure->name))
-		figure->value = value;
-}
-
 uint64_t node_figure(struct node *node, const char *name)
 {
-	struct figure figure = { name, NEVER };
-	struct weft_stats_ops *stats;
+	struct figure figure;
 
 	node_enter(node);
-	require(!fi_open_ops(&node->ep->fid, WEFT_STATS_OPS, 0, (void **)&stats, NULL),
-		"no figures");
-	stats->read(node->ep, note_figure, &figure);
-	require(figure.value != NEVER, "there is no figure %s", name);
+	figure = figure_read(node->ep, name);
+	require(figure.found, "there is no figure %s", name);
 	return figure.value;
 }
 
