@@ -8,11 +8,11 @@
 #include "prov/shm/shm.h"
 
 /* The first of a trial pays for moving the buffers between the caches, and is not counted. */
-#define TRIAL_COPIES 3
+#define TRIAL_SAMPLES 3
 #define INTERVAL_MIN 8
 #define INTERVAL_MAX 256
 
-/* The copies from one trial to the next. */
+/* The samples from one trial to the next. */
 static uint32_t interval_of(const struct shm_chooser *chooser)
 {
 	return (uint32_t)INTERVAL_MIN << chooser->defeats;
@@ -20,22 +20,22 @@ static uint32_t interval_of(const struct shm_chooser *chooser)
 
 bool shm_choose_relay(const struct shm_chooser *chooser)
 {
-	return chooser->relays != (chooser->copies >= interval_of(chooser));
+	return chooser->relays != (chooser->samples >= interval_of(chooser));
 }
 
-void shm_chooser_learn(struct shm_chooser *chooser, size_t len, uint64_t time)
+static void take_sample(struct shm_chooser *chooser, size_t len, uint64_t time)
 {
 	uint64_t cost = time * 1024 / len, least = weft_min(cost, chooser->last_cost);
 	uint32_t interval = interval_of(chooser);
 
 	chooser->last_cost = cost;
-	if (++chooser->copies == interval) {
+	if (++chooser->samples == interval) {
 		chooser->usual_cost = least;
 		chooser->usual_len = len;
 	}
-	if (chooser->copies < interval + TRIAL_COPIES)
+	if (chooser->samples < interval + TRIAL_SAMPLES)
 		return;
-	chooser->copies = 0;
+	chooser->samples = 0;
 	/* Short messages cost more for each byte, so only like ones are compared. */
 	if (len <= 2 * chooser->usual_len && chooser->usual_len <= 2 * len &&
 	    least + least / 8 < chooser->usual_cost) {
@@ -44,4 +44,17 @@ void shm_chooser_learn(struct shm_chooser *chooser, size_t len, uint64_t time)
 	} else {
 		chooser->defeats += interval < INTERVAL_MAX;
 	}
+}
+
+void shm_chooser_learn(struct shm_chooser *chooser, bool relayed, size_t len, uint64_t time)
+{
+	/* It may have begun before the way was changed. */
+	if (relayed != shm_choose_relay(chooser))
+		return;
+	chooser->len += len;
+	chooser->time += time;
+	if (++chooser->copies < chooser->batch)
+		return;
+	take_sample(chooser, chooser->len / chooser->copies, chooser->time / chooser->copies);
+	chooser->len = chooser->time = chooser->copies = 0;
 }

@@ -12,6 +12,7 @@
 
 #include "prov/shm/shm.h"
 
+#define BURST_BATCH (4 * SHM_JOBS) /* Copies that overlap end in lumps. */
 #define FIRST_BULK_SPAN 32768
 #define WAKES_PER_EVENT 64
 
@@ -244,6 +245,7 @@ static int conn_open(struct shm *shm, int fd, struct shm_conn **out)
 	conn->rx_position = SHM_FIRST_POSITION;
 	conn->rx_published = SHM_FIRST_POSITION;
 	conn->bulk_span = FIRST_BULK_SPAN;
+	conn->for_bursts.batch = BURST_BATCH;
 	weft_list_init(&conn->blocked);
 	weft_list_init(&conn->copying);
 	weft_list_init(&conn->copies);

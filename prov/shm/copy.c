@@ -18,7 +18,8 @@
 #define BYTES_PER_POLL ((size_t)4 << 20)
 /* No process id is used again this soon after it was seen to be the peer's. */
 #define PID_TRUST (10 * WEFT_MSEC)
-#define RELAY_MIN ((size_t)128 << 10)
+#define LONE_RELAY_MIN ((size_t)32 << 10)
+#define BURST_RELAY_MAX ((size_t)512 << 10)
 /* How long either side waits for the other to go on with a relay. */
 #define RELAY_PATIENCE (50 * WEFT_USEC)
 #define REVOKE_WAIT_MS 1000
@@ -72,6 +73,14 @@ void shm_recall(struct weft_channel *channel)
 	atomic_store(&shm_conn_of(channel)->tx->closed, 1);
 }
 
+/* Return NULL if a relay is not worth its trials. */
+static struct shm_chooser *chooser_for(struct shm_conn *conn, size_t len, bool is_alone)
+{
+	if (is_alone)
+		return len >= LONE_RELAY_MIN ? &conn->for_lone : NULL;
+	return len <= BURST_RELAY_MAX ? &conn->for_bursts : NULL;
+}
+
 /* Give jobs to the copies that wait for one. */
 static void start_jobs(struct shm_conn *conn)
 {
@@ -80,8 +89,8 @@ static void start_jobs(struct shm_conn *conn)
 		struct weft_copy *copy =
 			weft_container_of(weft_list_pop(&conn->copies), struct weft_copy, node);
 		bool is_alone = conn->task_count == 1 && weft_list_empty(&conn->copies);
-		uint64_t began = is_alone && copy->len >= RELAY_MIN ? weft_now() : 0;
-		bool relays = began && shm_choose_relay(&conn->chooser);
+		struct shm_chooser *chooser = chooser_for(conn, copy->len, is_alone);
+		bool relays = chooser && shm_choose_relay(chooser);
 		size_t chunk_size = relays ? CHUNK_MIN : chunk_size_for(copy->len, is_alone);
 		struct shm_task *task = &conn->tasks[index];
 		struct shm_job *job = &conn->rx->jobs[index];
@@ -91,8 +100,7 @@ static void start_jobs(struct shm_conn *conn)
 					   .chunks = (uint32_t)((copy->len - 1) / chunk_size) + 1,
 					   .generation = (uint16_t)(task->generation + 1),
 					   .relays = relays,
-					   .began = began,
-					   .due = relays ? began + RELAY_PATIENCE : 0 };
+					   .chooser = chooser };
 		memcpy(task->source, copy->window, copy->window_len);
 		memset(job->dest, 0, sizeof(job->dest));
 		memcpy(job->dest, copy->iov, copy->iov_count * sizeof(*copy->iov));
@@ -115,11 +123,14 @@ int shm_copy(struct weft_channel *channel, struct weft_copy *copy)
 	if (!conn->can_read || copy->window_len > sizeof(conn->tasks[0].source) ||
 	    copy->len / CHUNK_MIN >= CHUNKS_MAX)
 		return -FI_EOPNOTSUPP;
+	if (!conn->task_count) {
+		conn->first_since = weft_now();
+		conn->relay_due = conn->first_since + RELAY_PATIENCE;
+	} else if (conn->tasks[conn->first_task].chooser == &conn->for_lone) {
+		conn->tasks[conn->first_task].chooser = NULL; /* It has company after all. */
+	}
 	weft_list_append(&conn->copies, &copy->node);
 	start_jobs(conn);
-	/* Its time says nothing if it has company. */
-	if (conn->task_count > 1)
-		conn->tasks[conn->first_task].began = 0;
 	add_to_chores(conn);
 	return 0;
 }
@@ -188,7 +199,7 @@ bool shm_take_chunk(struct shm_conn *conn, uint32_t job, const void *bytes, size
 		return false;
 	weft_iov_scatter(task->copy->iov, task->copy->iov_count, offset, bytes, len);
 	task->exhausted |= task->claimed + ++task->relayed == task->chunks;
-	task->due = weft_now() + RELAY_PATIENCE;
+	conn->relay_due = weft_now() + RELAY_PATIENCE;
 	return true;
 }
 
@@ -208,9 +219,11 @@ static void end_first(struct shm_conn *conn)
 	struct weft_copy *copy = task->copy;
 	bool failed = task->failed || shm_load(&conn->rx->jobs[conn->first_task].help_failed) ||
 		      atomic_load(&conn->rx->closed);
+	uint64_t now = weft_now();
 
-	if (task->began)
-		shm_chooser_learn(&conn->chooser, copy->len, weft_now() - task->began);
+	if (task->chooser)
+		shm_chooser_learn(task->chooser, task->relays, copy->len, now - conn->first_since);
+	conn->first_since = now;
 	task->copy = NULL;
 	conn->first_task = (conn->first_task + 1) % SHM_JOBS;
 	conn->task_count--;
@@ -220,10 +233,12 @@ static void end_first(struct shm_conn *conn)
 /* The index of the oldest task that has chunks left, or SHM_JOBS. */
 static uint32_t next_to_work_on(const struct shm_conn *conn, bool only_if_due)
 {
+	bool skips_relays = only_if_due && conn->task_count && weft_now() < conn->relay_due;
+
 	for (uint32_t i = 0; i < conn->task_count; i++) {
 		const struct shm_task *task = &conn->tasks[(conn->first_task + i) % SHM_JOBS];
 
-		if (!task->exhausted && !(only_if_due && task->due && weft_now() < task->due))
+		if (!task->exhausted && !(skips_relays && task->relays))
 			return (conn->first_task + i) % SHM_JOBS;
 	}
 	return SHM_JOBS;

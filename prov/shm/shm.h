@@ -26,13 +26,15 @@ struct shm_task {
 	bool failed;
 	bool relays;
 	uint32_t relayed;
-	uint64_t began; /* 0 unless the chooser is to learn from it. */
-	uint64_t due;	/* Until then, it is left to the sender. */
+	struct shm_chooser *chooser; /* The one that is to learn from it, if any. */
 };
 
 struct shm_chooser {
+	uint32_t batch;	 /* How many copies make one sample. */
+	uint32_t copies; /* In the present one, and their sums: */
+	uint64_t len, time;
 	bool relays;
-	uint32_t copies;		/* Since the last trial. */
+	uint32_t samples;		/* Since the last trial. */
 	uint32_t defeats;		/* Of the other way, in a row. */
 	uint64_t last_cost, usual_cost; /* Nanoseconds for each KiB. */
 	size_t usual_len;
@@ -80,7 +82,9 @@ struct shm_conn {
 	struct weft_list copies; /* Those that wait for a job. */
 	struct shm_task tasks[SHM_JOBS];
 	uint32_t first_task, task_count;
-	struct shm_chooser chooser;
+	struct shm_chooser for_lone, for_bursts;
+	uint64_t first_since; /* When the first task became so. */
+	uint64_t relay_due;   /* Until then, relays are left to the sender. */
 	uint64_t full_since;
 	uint32_t next_help;
 	uint32_t help_wanted; /* A bit for each of the peer's jobs. */
@@ -148,7 +152,7 @@ void shm_copy_in(struct shm_copier *copier, void *to, const struct iovec *iov, s
 
 /* chooser.c */
 bool shm_choose_relay(const struct shm_chooser *chooser);
-void shm_chooser_learn(struct shm_chooser *chooser, size_t len, uint64_t time);
+void shm_chooser_learn(struct shm_chooser *chooser, bool relayed, size_t len, uint64_t time);
 
 /* tx.c */
 bool shm_send(struct weft_channel *channel, uint32_t control, uint64_t word0, uint64_t word1,
