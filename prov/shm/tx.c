@@ -3,7 +3,8 @@
 #include "prov/shm/shm.h"
 
 /* The receiver copies one piece out while the sender copies the next one in. */
-#define PIECE_MIN 4096
+#define PIECES 2
+#define PIECE_MIN 2048
 #define PIECE_MAX 16384
 #define WRITE_AHEAD 4
 #define LAPS_TO_WIDEN 16
@@ -211,9 +212,10 @@ size_t shm_write(struct weft_channel *channel, const struct iovec *iov, size_t c
 {
 	struct shm_conn *conn = shm_conn_of(channel);
 	size_t total = weft_iov_len(iov, count), done = 0;
-	size_t piece = weft_max(PIECE_MIN, weft_min(total / 4 & -(size_t)PIECE_MIN, PIECE_MAX));
 	/* A short first entry is a header. Put it at the end of a line, to align what follows. */
 	size_t header = iov[0].iov_len < SHM_LINE ? iov[0].iov_len : 0;
+	size_t share = (total - header + PIECES - 1) / PIECES;
+	size_t piece = shm_whole_lines((uint32_t)weft_max(PIECE_MIN, weft_min(share, PIECE_MAX)));
 
 	while (done < total) {
 		size_t len = weft_min(total - done, header + piece), pad = -header % SHM_LINE;
