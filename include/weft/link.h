@@ -140,6 +140,7 @@ struct weft_link_ops {
 	bool gather;	  /* A write costs so much that sends in a burst should share one. */
 	bool arrives;	  /* What is written is with the peer, even if this process dies. */
 	bool both_ways;	  /* It copies outward too, and conceals, so long RMA can go by copy. */
+	bool is_socket;	  /* The kernel copies each write into pages of its own. */
 
 	/*
 	 * Start to listen. @name holds the wish (zeros: any), and gets the real address. Log.

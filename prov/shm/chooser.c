@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * Whether a lone long message is copied across, or relayed through the bulk area. One copy is best
- * for a buffer that has not changed. One that was just written, between cores that share no cache,
- * goes more than twice as fast by relay. Only timing tells which it is, so the receiver tries the
- * other way now and then.
+ * Whether long messages are copied across, or relayed through the bulk area. The kernel's one copy
+ * has a cost for each call and each page. The relay's two copies run side by side, and are quicker
+ * between cores that share a cache, or for data that was just written. Only timing tells which it
+ * is, so the receiver tries the other way now and then.
  */
 #include "prov/shm/shm.h"
 

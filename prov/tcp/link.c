@@ -221,6 +221,7 @@ const struct weft_link_ops weft_tcp_link = {
 	.eager_max = 262144,
 	.piece_max = (size_t)508 << 10, /* With its head, eight of the kernel's largest segments. */
 	.gather = true,
+	.is_socket = true,
 	.open = open_link,
 	.close = close_link,
 	.connect = connect_to,

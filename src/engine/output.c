@@ -10,6 +10,10 @@
 #define BATCH_FRAMES 64
 /* Refills in one flush. After that, input and other peers have their turn. */
 #define ROUNDS_MAX 16
+/* See would_alias(). */
+#define ALIAS_LEN_MIN 16384
+#define ALIAS_PERIOD 4096
+#define ALIAS_RANGE 32
 
 void output_frame(struct transfer *transfer, struct frame frame, const void *body, size_t body_len)
 {
@@ -186,6 +190,45 @@ bool output_bequeath(struct peer *peer, struct peer *heir)
 	return true;
 }
 
+/*
+ * AMD's string copy is ten times as slow if, within a page, its target lies just past its source.
+ * An idle socket copies a write to the start of a page, so a frame's head would cause that for
+ * buffers as allocators give them.
+ */
+static bool would_alias(struct peer *peer)
+{
+	size_t place = 0;
+
+	weft_list_for_each(node, &peer->wire) {
+		const struct transfer *transfer = transfer_of(node);
+
+		if (!transfer->head_len) /* It may be the rest of a frame. */
+			break;
+		place += transfer->head_len;
+		if (transfer->piece || place >= ALIAS_RANGE * 2)
+			return transfer->piece >= ALIAS_LEN_MIN &&
+			       (place - 1 - transfer->offset -
+				(uintptr_t)transfer->data->iov_base) %
+					       ALIAS_PERIOD <
+				       ALIAS_RANGE;
+	}
+	return false;
+}
+
+/* An acknowledgement of nothing goes first. */
+static void shift_wire(struct peer *peer)
+{
+	static const uint8_t filler[ALIAS_RANGE * 2 - FRAME_HEAD_SIZE];
+	struct frame frame = { frame_control(FRAME_ACK, sizeof(filler)), 0, 0 };
+	struct weft_list *node;
+
+	if (!output_control(peer, frame, filler))
+		return;
+	node = peer->wire.prev;
+	weft_list_unlink(node);
+	weft_list_append(peer->wire.next, node);
+}
+
 /* Write up to @frames of the wire in one call. Return whether the link took them all. */
 static bool write_frames(struct peer *peer, size_t frames)
 {
@@ -193,6 +236,8 @@ static bool write_frames(struct peer *peer, size_t frames)
 	size_t count = 0, skip = peer->wire_offset, wanted, taken;
 	struct weft_channel *channel = peer->channel;
 
+	if (peer->link->is_socket && !skip && would_alias(peer))
+		shift_wire(peer);
 	channel->subject_len = 0;
 	weft_list_for_each(node, &peer->wire) {
 		enum stage stage = transfer_of(node)->stage;

@@ -28,7 +28,8 @@ enum frame_kind {
 	FRAME_DATA,      /* receiver's id   offset         a piece of a message, or of a long result */
 	FRAME_TAKEN,     /* sender's id */
 	FRAME_ACK,       /* count           last's error   (of more messages with FRAME_WANTS_ACK, and
-						           accesses with no result, that are dealt with) */
+						           accesses with no result, that are dealt with;
+							   any payload is filler) */
 	FRAME_CREDIT,    /* more credit     eager limit */
 	FRAME_CALL,      /* greeting                       private data (the hello of FI_EP_MSG) */
 	FRAME_STEER,     /* the receive context of all that follows */

@@ -65,7 +65,7 @@ static void meddle(struct side *side)
 	if (!conn)
 		return;
 	lane = how & 0x80 ? conn->rx : conn->tx;
-	conn->chooser.relays = how & 0x40;
+	conn->for_lone.relays = conn->for_bursts.relays = how & 0x40;
 	if (how % 8 < 2)
 		write_frame(conn, how % 2);
 	else if (how % 8 == 2)

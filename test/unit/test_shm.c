@@ -7,6 +7,7 @@
 
 #include "prov/shm/shm.h"
 #include "src/engine/engine.h"
+#include "src/tools/pattern.h"
 #include "test/unit/unit.h"
 
 #define CROWD (3 * SHM_HOT_MAX)
@@ -203,7 +204,7 @@ static void relay_with_calls(struct crowd *crowd, size_t calls)
 
 	for (size_t i = 0; i < sizeof(out); i++)
 		out[i] = (char)(i % 251 + calls);
-	conn->chooser = (struct shm_chooser){ .relays = true };
+	conn->for_lone = (struct shm_chooser){ .relays = true };
 	assert_ok(fi_trecvv(crowd->eps[0], halves, NULL, 2, 1, 1, 0, NULL));
 	assert_ok(fi_tsend(crowd->eps[1], out, sizeof(out), NULL, 0, 1, NULL));
 	for (int i = 0; i < 100 && !conn->task_count; i++)
@@ -233,6 +234,43 @@ static void a_relay_ends_however_long_its_sender_stays(void **state)
 		relay_with_calls(crowd, calls);
 }
 
+static void a_relayed_burst_ends_however_long_its_sender_stays(void **state)
+{
+	static char out[3 * SHM_JOBS][70001], in[3 * SHM_JOBS][70001];
+	const size_t count = sizeof(out) / sizeof(*out);
+	struct crowd *crowd = *state;
+	struct shm_conn *conn;
+
+	hear_from(crowd, 1, false);
+	conn = link_of(crowd->eps[0])->conns[0];
+	if (!conn->can_read)
+		skip();
+	for (size_t calls = 0; calls < 100; calls += 1 + 2 * calls) {
+		uint64_t deadline = weft_now() + 20 * WEFT_SEC;
+		uint32_t relayed = 0;
+
+		conn->for_bursts = (struct shm_chooser){ .batch = 100, .relays = true };
+		for (size_t i = 0; i < count; i++) {
+			tool_pattern_fill(out[i], sizeof(*out), calls * count + i);
+			assert_ok(fi_trecv(crowd->eps[0], in[i], sizeof(*in), NULL, 1, 1, 0, NULL));
+			assert_ok(fi_tsend(crowd->eps[1], out[i], sizeof(*out), NULL, 0, 1, NULL));
+		}
+		for (size_t i = 0; i < 3 || conn->task_count; i++) {
+			assert_true(weft_now() < deadline);
+			conn->relay_due = i <= calls ? UINT64_MAX : 0;
+			drive(crowd->eps[0]);
+			if (i && i <= calls)
+				drive(crowd->eps[1]);
+			for (size_t job = 0; job < SHM_JOBS; job++)
+				relayed += conn->tasks[job].copy ? conn->tasks[job].relayed : 0;
+		}
+		assert_true(calls ? relayed || calls < 3 : !relayed);
+		assert_true(conn->for_bursts.copies > SHM_JOBS);
+		assert_memory_equal(in, out, sizeof(out));
+		complete(crowd, 2 * count);
+	}
+}
+
 static void a_chunk_of_no_job_ends_the_connection(void **state)
 {
 	struct crowd *crowd = *state;
@@ -259,7 +297,8 @@ static size_t count_relays(struct shm_chooser *chooser, uint64_t across, uint64_
 
 		count += relays;
 		/* One in seven is disturbed. */
-		shm_chooser_learn(chooser, 1 << 20, (relays ? relayed : across) * (i % 7 ? 1 : 10));
+		shm_chooser_learn(chooser, relays, 1 << 20,
+				  (relays ? relayed : across) * (i % 7 ? 1 : 10));
 	}
 	return count;
 }
@@ -273,6 +312,18 @@ static void the_quicker_way_is_chosen_and_the_other_seldom_tried(void **state)
 	assert_in_range(count_relays(&chooser, 60000, 120000), 1, 300);
 }
 
+static void a_batch_is_one_sample_and_of_one_way(void **state)
+{
+	struct shm_chooser chooser = { .batch = 4 };
+
+	for (int i = 0; i < 9; i++) {
+		shm_chooser_learn(&chooser, false, 1024, i % 4 ? 0 : 400);
+		shm_chooser_learn(&chooser, true, 1024, 1000000);
+	}
+	assert_int_equal(chooser.samples, 2);
+	assert_int_equal(chooser.last_cost, 100);
+}
+
 #define crowd_test(function) cmocka_unit_test_setup_teardown(function, crowd_setup, crowd_teardown)
 
 int main(void)
@@ -283,8 +334,10 @@ int main(void)
 		crowd_test(a_wrong_greeting_is_named_and_harms_nobody),
 		crowd_test(a_slot_that_points_outside_fails_its_peer),
 		crowd_test(a_relay_ends_however_long_its_sender_stays),
+		crowd_test(a_relayed_burst_ends_however_long_its_sender_stays),
 		crowd_test(a_chunk_of_no_job_ends_the_connection),
 		cmocka_unit_test(the_quicker_way_is_chosen_and_the_other_seldom_tried),
+		cmocka_unit_test(a_batch_is_one_sample_and_of_one_way),
 	};
 
 	return cmocka_run_group_tests_name("shm", tests, NULL, NULL);
