@@ -27,19 +27,23 @@ static void take_sample(struct shm_chooser *chooser, size_t len, uint64_t time)
 {
 	uint64_t cost = time * 1024 / len, least = weft_min(cost, chooser->last_cost);
 	uint32_t interval = interval_of(chooser);
+	/* Short messages cost more for each byte, so only like ones are compared. */
+	bool is_alike = len <= 2 * chooser->usual_len && chooser->usual_len <= 2 * len;
 
 	chooser->last_cost = cost;
-	if (++chooser->samples == interval) {
+	/* The processes may have been moved, which is reason for a trial at once. */
+	if (++chooser->samples < interval && is_alike && least > chooser->usual_cost * 3 / 2)
+		chooser->samples = interval;
+	if (chooser->samples == interval) {
 		chooser->usual_cost = least;
 		chooser->usual_len = len;
 	}
 	if (chooser->samples < interval + TRIAL_SAMPLES)
 		return;
 	chooser->samples = 0;
-	/* Short messages cost more for each byte, so only like ones are compared. */
-	if (len <= 2 * chooser->usual_len && chooser->usual_len <= 2 * len &&
-	    least + least / 8 < chooser->usual_cost) {
+	if (is_alike && least + least / 8 < chooser->usual_cost) {
 		chooser->relays = !chooser->relays;
+		chooser->usual_cost = least;
 		chooser->defeats = 0;
 	} else {
 		chooser->defeats += interval < INTERVAL_MAX;

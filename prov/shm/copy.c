@@ -18,8 +18,9 @@
 #define BYTES_PER_POLL ((size_t)4 << 20)
 /* No process id is used again this soon after it was seen to be the peer's. */
 #define PID_TRUST (10 * WEFT_MSEC)
+#define RELAY_CHUNK_MAX ((size_t)64 << 10)
 #define LONE_RELAY_MIN ((size_t)32 << 10)
-#define BURST_RELAY_MAX ((size_t)512 << 10)
+#define BURST_RELAY_MAX ((size_t)512 << 10) /* Above it, trials would cost more than they win. */
 /* How long either side waits for the other to go on with a relay. */
 #define RELAY_PATIENCE (50 * WEFT_USEC)
 #define REVOKE_WAIT_MS 1000
@@ -41,12 +42,13 @@ static struct claims unpack(uint64_t word)
 				(uint16_t)(word >> 48) };
 }
 
-/* Each call has a fixed cost. So up to CHUNK_MAX, only a lone message is cut, and in two. */
-static size_t chunk_size_for(size_t len, bool is_alone)
+/* Each chunk has a fixed cost, so only a lone message is cut finer, for the two cores to share. */
+static size_t chunk_size_for(size_t len, bool is_alone, bool relays)
 {
-	size_t share = is_alone ? len / 2 : len;
+	size_t share = !is_alone ? len : relays ? len / 8 : len / 2;
 
-	return weft_min(weft_max((share + 4095) & ~(size_t)4095, CHUNK_MIN), CHUNK_MAX);
+	return weft_min(weft_max((share + 4095) & ~(size_t)4095, CHUNK_MIN),
+			relays ? RELAY_CHUNK_MAX : CHUNK_MAX);
 }
 
 static void add_to_chores(struct shm_conn *conn)
@@ -91,7 +93,7 @@ static void start_jobs(struct shm_conn *conn)
 		bool is_alone = conn->task_count == 1 && weft_list_empty(&conn->copies);
 		struct shm_chooser *chooser = chooser_for(conn, copy->len, is_alone);
 		bool relays = chooser && shm_choose_relay(chooser);
-		size_t chunk_size = relays ? CHUNK_MIN : chunk_size_for(copy->len, is_alone);
+		size_t chunk_size = chunk_size_for(copy->len, is_alone, relays);
 		struct shm_task *task = &conn->tasks[index];
 		struct shm_job *job = &conn->rx->jobs[index];
 
@@ -125,7 +127,7 @@ int shm_copy(struct weft_channel *channel, struct weft_copy *copy)
 		return -FI_EOPNOTSUPP;
 	if (!conn->task_count) {
 		conn->first_since = weft_now();
-		conn->relay_due = conn->first_since + RELAY_PATIENCE;
+		conn->relay_due = 0;
 	} else if (conn->tasks[conn->first_task].chooser == &conn->for_lone) {
 		conn->tasks[conn->first_task].chooser = NULL; /* It has company after all. */
 	}
@@ -174,7 +176,7 @@ static size_t work_on(struct shm_conn *conn, struct shm_task *task, struct shm_j
 {
 	uint64_t word = shm_load(&job->claims);
 	struct claims claims = unpack(word);
-	uint32_t chunk = task->claimed, step = task->relays ? CHUNK_MAX / CHUNK_MIN : 1;
+	uint32_t chunk = task->claimed, step = task->relays ? CHUNK_MAX / RELAY_CHUNK_MAX : 1;
 
 	if (claims.back <= chunk || claims.back > task->chunks) {
 		task->exhausted = true;
@@ -199,7 +201,7 @@ bool shm_take_chunk(struct shm_conn *conn, uint32_t job, const void *bytes, size
 		return false;
 	weft_iov_scatter(task->copy->iov, task->copy->iov_count, offset, bytes, len);
 	task->exhausted |= task->claimed + ++task->relayed == task->chunks;
-	conn->relay_due = weft_now() + RELAY_PATIENCE;
+	conn->relay_due = 0;
 	return true;
 }
 
@@ -231,10 +233,8 @@ static void end_first(struct shm_conn *conn)
 }
 
 /* The index of the oldest task that has chunks left, or SHM_JOBS. */
-static uint32_t next_to_work_on(const struct shm_conn *conn, bool only_if_due)
+static uint32_t next_to_work_on(const struct shm_conn *conn, bool skips_relays)
 {
-	bool skips_relays = only_if_due && conn->task_count && weft_now() < conn->relay_due;
-
 	for (uint32_t i = 0; i < conn->task_count; i++) {
 		const struct shm_task *task = &conn->tasks[(conn->first_task + i) % SHM_JOBS];
 
@@ -295,12 +295,12 @@ static size_t help_with(struct shm_conn *conn, uint32_t index)
 		return 0;
 	len = weft_min(chunk_size, total - offset);
 	if (shm_load(&job->relays)) {
-		if (len > CHUNK_MIN || !shm_can_relay(conn, len))
+		if (len > RELAY_CHUNK_MAX || !shm_can_relay(conn, len))
 			return waits_for_room(conn) ? BYTES_PER_POLL : 0;
 		conn->full_since = 0;
 		if (atomic_compare_exchange_strong(&job->claims, &word, pack(claims)))
 			shm_relay(conn, index, source, count, offset, len);
-		return CHUNK_MIN;
+		return chunk_size;
 	}
 	conn->can_write = conn->can_write && pid_is_peer(conn);
 	if (!conn->can_write)
@@ -321,13 +321,23 @@ static size_t help_with(struct shm_conn *conn, uint32_t index)
 	return len;
 }
 
+static bool waits_for_relay(struct shm_conn *conn)
+{
+	uint64_t now = weft_now();
+
+	if (!conn->relay_due)
+		conn->relay_due = now + RELAY_PATIENCE;
+	return now < conn->relay_due;
+}
+
 void shm_copy_some(struct shm_conn *conn)
 {
+	bool waits = conn->task_count && waits_for_relay(conn);
 	size_t done = 0;
 	uint32_t index;
 
 	while (done < BYTES_PER_POLL && !first_is_over(conn) &&
-	       (index = next_to_work_on(conn, true)) != SHM_JOBS)
+	       (index = next_to_work_on(conn, waits)) != SHM_JOBS)
 		done += work_on(conn, &conn->tasks[index], &conn->rx->jobs[index]);
 	while (first_is_over(conn))
 		end_first(conn);
@@ -335,7 +345,7 @@ void shm_copy_some(struct shm_conn *conn)
 
 	/* With reading of its own left to do, this core has no time to spare. */
 	while (done < BYTES_PER_POLL && conn->help_wanted &&
-	       next_to_work_on(conn, true) == SHM_JOBS) {
+	       next_to_work_on(conn, waits) == SHM_JOBS) {
 		size_t len = 0;
 
 		index = conn->next_help;

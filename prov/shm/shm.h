@@ -84,7 +84,7 @@ struct shm_conn {
 	uint32_t first_task, task_count;
 	struct shm_chooser for_lone, for_bursts;
 	uint64_t first_since; /* When the first task became so. */
-	uint64_t relay_due;   /* Until then, relays are left to the sender. */
+	uint64_t relay_due;   /* Until then, relays are left to the sender. 0: not yet set. */
 	uint64_t full_since;
 	uint32_t next_help;
 	uint32_t help_wanted; /* A bit for each of the peer's jobs. */

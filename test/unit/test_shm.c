@@ -257,7 +257,7 @@ static void a_relayed_burst_ends_however_long_its_sender_stays(void **state)
 		}
 		for (size_t i = 0; i < 3 || conn->task_count; i++) {
 			assert_true(weft_now() < deadline);
-			conn->relay_due = i <= calls ? UINT64_MAX : 0;
+			conn->relay_due = i <= calls ? UINT64_MAX : 1;
 			drive(crowd->eps[0]);
 			if (i && i <= calls)
 				drive(crowd->eps[1]);
@@ -308,7 +308,7 @@ static void the_quicker_way_is_chosen_and_the_other_seldom_tried(void **state)
 	struct shm_chooser chooser = { 0 };
 
 	assert_in_range(count_relays(&chooser, 60000, 120000), 1, 50);
-	assert_in_range(count_relays(&chooser, 300000, 120000), 1700, 1999);
+	assert_in_range(count_relays(&chooser, 300000, 120000), 1950, 1999);
 	assert_in_range(count_relays(&chooser, 60000, 120000), 1, 300);
 }
 
