@@ -50,7 +50,11 @@ class Figure:
         value, unit = self.median, self.unit
         if unit == "us" and value < 1:
             value, unit = 1000 * value, "ns"
-        return f"{value:.3g} {unit} ±{self.spread:.0%}"
+        elif unit == "us" and value >= 1000:
+            value, unit = value / 1000, "ms"
+        elif unit == "GB/s" and value < 1:
+            value, unit = 1000 * value, "MB/s"
+        return f"{value:.{3 if value < 999 else 4}g} {unit} ±{self.spread:.0%}"
 
     def lead_over(self, other: "Figure") -> float:
         """How many times as good this is."""

@@ -30,7 +30,7 @@ def show(title: str, names: list[str], figures: dict[str, Figure], target: float
         print(f"{title:30}no figure: the CPUs never stayed at one distance", flush=True)
         return False
     ratio = lead(figures, names[0], rival)
-    cells = "".join(f"{str(figures.get(name, '')):>17}" for name in names)
+    cells = "".join(f" {str(figures.get(name, '')):>16}" for name in names)
     verdict = "MISSED" if ratio < target else "met" if target else ""
     tuned = "; ".join(f"{name}: {figure.contender.variant}" for name, figure in figures.items()
                       if figure.contender.variant)
