@@ -9,8 +9,9 @@
 
 /* The first of a trial pays for moving the buffers between the caches, and is not counted. */
 #define TRIAL_SAMPLES 3
+#define SAMPLE_BYTES_MAX (4 << 20)
 #define INTERVAL_MIN 8
-#define INTERVAL_MAX 256
+#define DEFEATS_MAX 5
 
 /* The samples from one trial to the next. */
 static uint32_t interval_of(const struct shm_chooser *chooser)
@@ -23,6 +24,11 @@ bool shm_choose_relay(const struct shm_chooser *chooser)
 	return chooser->relays != (chooser->samples >= interval_of(chooser));
 }
 
+static bool is_far_worse(uint64_t cost, const struct shm_chooser *chooser)
+{
+	return cost > chooser->usual_cost * 3 / 2;
+}
+
 static void take_sample(struct shm_chooser *chooser, size_t len, uint64_t time)
 {
 	uint64_t cost = time * 1024 / len, least = weft_min(cost, chooser->last_cost);
@@ -32,7 +38,7 @@ static void take_sample(struct shm_chooser *chooser, size_t len, uint64_t time)
 
 	chooser->last_cost = cost;
 	/* The processes may have been moved, which is reason for a trial at once. */
-	if (++chooser->samples < interval && is_alike && least > chooser->usual_cost * 3 / 2)
+	if (++chooser->samples < interval && is_alike && is_far_worse(least, chooser))
 		chooser->samples = interval;
 	if (chooser->samples == interval) {
 		chooser->usual_cost = least;
@@ -46,7 +52,8 @@ static void take_sample(struct shm_chooser *chooser, size_t len, uint64_t time)
 		chooser->usual_cost = least;
 		chooser->defeats = 0;
 	} else {
-		chooser->defeats += interval < INTERVAL_MAX;
+		chooser->defeats += is_alike && is_far_worse(least, chooser) ? 2 : 1;
+		chooser->defeats = (uint32_t)weft_min(chooser->defeats, DEFEATS_MAX);
 	}
 }
 
@@ -57,7 +64,7 @@ void shm_chooser_learn(struct shm_chooser *chooser, bool relayed, size_t len, ui
 		return;
 	chooser->len += len;
 	chooser->time += time;
-	if (++chooser->copies < chooser->batch)
+	if (++chooser->copies < chooser->batch && chooser->len < SAMPLE_BYTES_MAX)
 		return;
 	take_sample(chooser, chooser->len / chooser->copies, chooser->time / chooser->copies);
 	chooser->len = chooser->time = chooser->copies = 0;

@@ -20,7 +20,7 @@
 #define PID_TRUST (10 * WEFT_MSEC)
 #define RELAY_CHUNK_MAX ((size_t)64 << 10)
 #define LONE_RELAY_MIN ((size_t)32 << 10)
-#define BURST_RELAY_MAX ((size_t)512 << 10) /* Above it, trials would cost more than they win. */
+#define LONG_JOBS_MAX 3
 /* How long either side waits for the other to go on with a relay. */
 #define RELAY_PATIENCE (50 * WEFT_USEC)
 #define REVOKE_WAIT_MS 1000
@@ -78,18 +78,30 @@ void shm_recall(struct weft_channel *channel)
 /* Return NULL if a relay is not worth its trials. */
 static struct shm_chooser *chooser_for(struct shm_conn *conn, size_t len, bool is_alone)
 {
-	if (is_alone)
-		return len >= LONE_RELAY_MIN ? &conn->for_lone : NULL;
-	return len <= BURST_RELAY_MAX ? &conn->for_bursts : NULL;
+	if (!is_alone)
+		return &conn->for_bursts;
+	return len >= LONE_RELAY_MIN ? &conn->for_lone : NULL;
+}
+
+static struct weft_copy *copy_of(struct weft_list *node)
+{
+	return weft_container_of(node, struct weft_copy, node);
+}
+
+/* A few long ones keep both cores busy, and more would only prolong the chooser's trials. */
+static bool may_start(const struct shm_conn *conn)
+{
+	return !weft_list_empty(&conn->copies) &&
+	       conn->task_count <
+		       (copy_of(conn->copies.next)->len > CHUNK_MAX ? LONG_JOBS_MAX : SHM_JOBS);
 }
 
 /* Give jobs to the copies that wait for one. */
 static void start_jobs(struct shm_conn *conn)
 {
-	while (conn->task_count < SHM_JOBS && !weft_list_empty(&conn->copies)) {
+	while (may_start(conn)) {
 		uint32_t index = (conn->first_task + conn->task_count++) % SHM_JOBS;
-		struct weft_copy *copy =
-			weft_container_of(weft_list_pop(&conn->copies), struct weft_copy, node);
+		struct weft_copy *copy = copy_of(weft_list_pop(&conn->copies));
 		bool is_alone = conn->task_count == 1 && weft_list_empty(&conn->copies);
 		struct shm_chooser *chooser = chooser_for(conn, copy->len, is_alone);
 		bool relays = chooser && shm_choose_relay(chooser);

@@ -8,7 +8,7 @@
 #include <weft/net.h>
 
 #define TCP_HOT_MAX 2
-#define TCP_READ_AHEAD 32768
+#define TCP_READ_AHEAD 36864 /* 32 KiB with its head takes one read. */
 
 struct tcp_conn {
 	struct weft_channel channel;

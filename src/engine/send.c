@@ -2,8 +2,8 @@
 /* Sends and accesses: accepting them, when they may begin, and the rules for injects. */
 #include "src/engine/engine.h"
 
-/* A longer frame is worth a write of its own. */
-#define GATHER_LEN_MAX 4096
+/* So much is worth a write. */
+#define GATHER_BYTES_MAX 65536
 #define GATHER_COUNT_MAX 64
 
 /* One copy beats two that overlap, once there are several messages to share out. */
@@ -301,9 +301,9 @@ static int try_inject(struct peer *peer, const struct weft_op *op)
 static bool may_gather(const struct peer *peer, const struct weft_op *op)
 {
 	bool only_asks = op->access ? op->flags & FI_READ : op->len > peer->eager_limit;
-	bool short_frame = op->len <= GATHER_LEN_MAX || only_asks;
+	bool has_room = only_asks || op->len * peer->send_count < GATHER_BYTES_MAX;
 
-	return peer->link->gather && short_frame && op->flags & FI_COMPLETION &&
+	return peer->link->gather && has_room && op->flags & FI_COMPLETION &&
 	       peer->send_count < GATHER_COUNT_MAX &&
 	       (op->flags & FI_MORE || peer->burst == peer->engine->progress_calls);
 }
