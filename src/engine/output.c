@@ -14,6 +14,7 @@
 #define ALIAS_LEN_MIN 16384
 #define ALIAS_PERIOD 4096
 #define ALIAS_RANGE 32
+#define SHIFT 64
 
 void output_frame(struct transfer *transfer, struct frame frame, const void *body, size_t body_len)
 {
@@ -205,12 +206,13 @@ static bool would_alias(struct peer *peer)
 		if (!transfer->head_len) /* It may be the rest of a frame. */
 			break;
 		place += transfer->head_len;
-		if (transfer->piece || place >= ALIAS_RANGE * 2)
-			return transfer->piece >= ALIAS_LEN_MIN &&
-			       (place - 1 - transfer->offset -
-				(uintptr_t)transfer->data->iov_base) %
-					       ALIAS_PERIOD <
-				       ALIAS_RANGE;
+		if (transfer->piece >= ALIAS_LEN_MIN) {
+			uintptr_t source = (uintptr_t)transfer->data->iov_base + transfer->offset;
+
+			return (place - source - 1) % ALIAS_PERIOD < ALIAS_RANGE;
+		}
+		if (transfer->piece || place >= SHIFT)
+			break;
 	}
 	return false;
 }
@@ -218,7 +220,7 @@ static bool would_alias(struct peer *peer)
 /* An acknowledgement of nothing goes first. */
 static void shift_wire(struct peer *peer)
 {
-	static const uint8_t filler[ALIAS_RANGE * 2 - FRAME_HEAD_SIZE];
+	static const uint8_t filler[SHIFT - FRAME_HEAD_SIZE];
 	struct frame frame = { frame_control(FRAME_ACK, sizeof(filler)), 0, 0 };
 	struct weft_list *node;
 
