@@ -8,7 +8,7 @@
 #include "prov/shm/layout.h"
 
 #define SHM_HOT_MAX 16
-#define SHM_SEND_MAX 16384
+#define SHM_SEND_MAX 32768
 #define SHM_BRIEF 256	   /* The time of a payload up to this is that of waiting for a line. */
 #define SHM_STREAM_MIN 768 /* A shorter payload always goes through the cache. */
 
