@@ -21,7 +21,7 @@ PARTS: dict[str, tuple[Callable[[argparse.Namespace], bool], str]] = {
     "growth": (peers.idle_peers, "latency beside idle peers"),
     "mpi": (through_mpi.report, "through each MPI, with hpcc and with more ranks than cores"),
     "startup": (startup.report, "the time to a first message, and what an idle plugin adds"),
-    "instructions": (instructions.report, "count instructions, which do not vary"),
+    "instructions": (instructions.report, "count instructions, which hardly vary"),
     "scale": (scale.report, "time and memory with many peers, addresses and messages"),
     "layers": (peers.layers, "rxm, rxd and mrail"),
     "plugin": (peers.plugin, "Weft as a plugin of stock libfabric, against the drop-in"),

@@ -8,8 +8,14 @@
 #define PAGE 4096
 #define LEN 65536
 
+static struct fixture fixture;
+static struct fid_av *av;
+static struct fid_cq *cq;
+static struct fid_ep *eps[2];
+static alignas(PAGE) char memory[LEN + PAGE];
+
 static const void *watched;
-static size_t place_in_write;
+static size_t place_in_write, writes;
 
 ssize_t __real_sendmsg(int fd, const struct msghdr *message, int flags);
 ssize_t __wrap_sendmsg(int fd, const struct msghdr *message, int flags);
@@ -21,33 +27,32 @@ ssize_t __wrap_sendmsg(int fd, const struct msghdr *message, int flags)
 			place_in_write = place;
 		place += message->msg_iov[i].iov_len;
 	}
+	writes++;
 	return __real_sendmsg(fd, message, flags);
 }
 
-static void pass(struct fid_ep **eps, struct fid_cq *cq, const char *from)
+/* Send @count messages in a burst, and check the last. */
+static void pass(const char *from, size_t len, int count)
 {
 	static char to[LEN];
 	uint64_t deadline = weft_now() + 20 * WEFT_SEC;
 
-	assert_ok(fi_trecv(eps[0], to, LEN, NULL, 1, 0, 0, NULL));
-	assert_ok(fi_tsend(eps[1], from, LEN, NULL, 0, 0, NULL));
-	for (int left = 2; left;) {
+	for (int i = 0; i < count; i++) {
+		assert_ok(fi_trecv(eps[0], to, len, NULL, 1, 0, 0, NULL));
+		assert_ok(fi_tsend(eps[1], from, len, NULL, 0, 0, NULL));
+	}
+	for (int left = 2 * count; left;) {
 		ssize_t ret = fi_cq_read(cq, &(struct fi_cq_entry){ 0 }, 1);
 
 		assert_true((ret == 1 || ret == -FI_EAGAIN) && weft_now() < deadline);
 		left -= ret == 1;
 	}
-	assert_memory_equal(to, from, LEN);
+	assert_memory_equal(to, from, len);
 }
 
-static void a_long_payload_never_lands_just_past_its_place_in_a_page(void **state)
+static int open_pair(void **state)
 {
-	static alignas(PAGE) char memory[LEN + PAGE];
-	struct fixture fixture = fixture_open("tcp", FI_VERSION(1, 17), FI_THREAD_DOMAIN);
-	struct fid_ep *eps[2];
-	struct fid_av *av;
-	struct fid_cq *cq;
-
+	fixture = fixture_open("tcp", FI_VERSION(1, 17), FI_THREAD_DOMAIN);
 	assert_ok(fi_av_open(fixture.domain, &(struct fi_av_attr){ 0 }, &av, NULL));
 	assert_ok(fi_cq_open(fixture.domain, &(struct fi_cq_attr){ 0 }, &cq, NULL));
 	for (size_t i = 0; i < 2; i++) {
@@ -63,27 +68,45 @@ static void a_long_payload_never_lands_just_past_its_place_in_a_page(void **stat
 	for (size_t i = 0; i < sizeof(memory); i++)
 		memory[i] = (char)(i % 251);
 	for (int warming = 0; warming < 8; warming++) /* Until it has credit to be eager. */
-		pass(eps, cq, memory);
-	for (size_t offset = 0; offset < PAGE; offset += 8) {
-		watched = memory + offset;
-		place_in_write = 0;
-		pass(eps, cq, watched);
-		assert_true(place_in_write);
-		assert_not_in_range((place_in_write - offset) % PAGE, 1, 31);
-	}
+		pass(memory, LEN, 1);
+	return 0;
+}
+
+static int close_pair(void **state)
+{
 	for (size_t i = 0; i < 2; i++)
 		assert_ok(fi_close(&eps[i]->fid));
 	assert_ok(fi_close(&cq->fid));
 	assert_ok(fi_close(&av->fid));
 	fixture_close(&fixture);
+	return 0;
+}
+
+static void a_long_payload_never_lands_just_past_its_place_in_a_page(void **state)
+{
+	for (size_t offset = 0; offset < PAGE; offset += 8) {
+		watched = memory + offset;
+		place_in_write = 0;
+		pass(watched, LEN, 1);
+		assert_true(place_in_write);
+		assert_not_in_range((place_in_write - offset) % PAGE, 1, 31);
+	}
+}
+
+static void a_burst_shares_its_writes(void **state)
+{
+	writes = 0;
+	pass(memory, 5000, 10);
+	assert_in_range(writes, 1, 5);
 }
 
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(a_long_payload_never_lands_just_past_its_place_in_a_page),
+		cmocka_unit_test(a_burst_shares_its_writes),
 	};
 
 	setenv("FI_TCP_IFACE", "lo", 1);
-	return cmocka_run_group_tests_name("tcp", tests, NULL, NULL);
+	return cmocka_run_group_tests_name("tcp", tests, open_pair, close_pair);
 }
