@@ -12,35 +12,12 @@
 
 #define CROWD (3 * SHM_HOT_MAX)
 
-/* Endpoint 0 is the one under test. All share a CQ, and each has its number as its address. */
-struct crowd {
-	struct fixture fixture;
-	struct fid_av *av;
-	struct fid_cq *cq;
-	struct fid_ep *eps[CROWD];
-	struct shm_addr name;
-};
-
+/* Endpoint 0 is the one under test. */
 static int crowd_setup(void **state)
 {
 	static struct crowd crowd;
-	struct fid_domain *domain;
 
-	crowd.fixture = fixture_open("shm", FI_VERSION(1, 17), FI_THREAD_DOMAIN);
-	domain = crowd.fixture.domain;
-	assert_ok(fi_av_open(domain, &(struct fi_av_attr){ 0 }, &crowd.av, NULL));
-	assert_ok(fi_cq_open(domain, &(struct fi_cq_attr){ 0 }, &crowd.cq, NULL));
-	for (size_t i = 0; i < CROWD; i++) {
-		struct shm_addr name;
-
-		assert_ok(fi_endpoint(domain, crowd.fixture.info, &crowd.eps[i], NULL));
-		assert_ok(fi_ep_bind(crowd.eps[i], &crowd.av->fid, 0));
-		assert_ok(fi_ep_bind(crowd.eps[i], &crowd.cq->fid, FI_SEND | FI_RECV));
-		assert_ok(fi_enable(crowd.eps[i]));
-		assert_ok(fi_getname(&crowd.eps[i]->fid, &name, &(size_t){ sizeof(name) }));
-		assert_int_equal(fi_av_insert(crowd.av, &name, 1, NULL, 0, NULL), 1);
-		crowd.name = i ? crowd.name : name;
-	}
+	crowd_open(&crowd, "shm", CROWD);
 	take_log(NULL);
 	*state = &crowd;
 	return 0;
@@ -48,30 +25,14 @@ static int crowd_setup(void **state)
 
 static int crowd_teardown(void **state)
 {
-	struct crowd *crowd = *state;
-
 	allocation_failed();
-	for (size_t i = 0; i < CROWD; i++)
-		assert_ok(fi_close(&crowd->eps[i]->fid));
-	assert_ok(fi_close(&crowd->cq->fid));
-	assert_ok(fi_close(&crowd->av->fid));
-	fixture_close(&crowd->fixture);
+	crowd_close(*state);
 	return 0;
 }
 
 static struct shm *link_of(struct fid_ep *ep)
 {
 	return shm_of(((struct engine *)weft_handle_of(ep)->portal->impl)->links[1]);
-}
-
-static void complete(struct crowd *crowd, size_t count)
-{
-	for (uint64_t deadline = weft_now() + 20 * WEFT_SEC; count;) {
-		ssize_t ret = fi_cq_read(crowd->cq, &(struct fi_cq_entry){ 0 }, 1);
-
-		assert_true((ret == 1 || ret == -FI_EAGAIN) && weft_now() < deadline);
-		count -= ret == 1;
-	}
 }
 
 /* Each of the first @senders sends its number to endpoint 0, which expects it early or late. */
@@ -88,7 +49,7 @@ static void hear_from(struct crowd *crowd, size_t senders, bool late)
 		fi_cq_read(crowd->cq, NULL, 0);
 	for (size_t i = 1; i <= senders; i++)
 		assert_ok(fi_trecv(crowd->eps[0], &heard[i], sizeof(i), NULL, i, 1, 0, NULL));
-	complete(crowd, 2 * senders);
+	crowd_complete(crowd, 2 * senders);
 	assert_memory_equal(numbers + 1, heard + 1, senders * sizeof(size_t));
 }
 
@@ -133,13 +94,14 @@ static void greet_and_be_dropped(struct crowd *crowd, struct shm_greeting greeti
 				  .msg_control = control,
 				  .msg_controllen = sizeof(control) };
 	struct cmsghdr *rights = (void *)control;
+	const struct shm_addr *addr = (const struct shm_addr *)&crowd->name;
 	int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK, 0);
 	uint64_t deadline = weft_now() + 20 * WEFT_SEC;
 
-	for (size_t i = 0; i < sizeof(crowd->name.id); i++)
-		snprintf(name.sun_path + 6 + 2 * i, 3, "%02x", crowd->name.id[i]);
+	for (size_t i = 0; i < sizeof(addr->id); i++)
+		snprintf(name.sun_path + 6 + 2 * i, 3, "%02x", addr->id[i]);
 	assert_ok(connect(fd, (struct sockaddr *)&name,
-			  offsetof(struct sockaddr_un, sun_path) + 6 + 2 * sizeof(crowd->name.id)));
+			  offsetof(struct sockaddr_un, sun_path) + 6 + 2 * sizeof(addr->id)));
 	rights->cmsg_len = CMSG_LEN(2 * sizeof(int));
 	rights->cmsg_level = SOL_SOCKET;
 	rights->cmsg_type = SCM_RIGHTS;
@@ -220,7 +182,7 @@ static void relay_with_calls(struct crowd *crowd, size_t calls)
 	}
 	assert_int_equal(!task->relayed, !calls);
 	assert_memory_equal(in, out, sizeof(out));
-	complete(crowd, 2);
+	crowd_complete(crowd, 2);
 }
 
 static void a_relay_ends_however_long_its_sender_stays(void **state)
@@ -267,7 +229,7 @@ static void a_relayed_burst_ends_however_long_its_sender_stays(void **state)
 		assert_true(calls ? relayed || calls < 3 : !relayed);
 		assert_true(conn->for_bursts.copies > SHM_JOBS);
 		assert_memory_equal(in, out, sizeof(out));
-		complete(crowd, 2 * count);
+		crowd_complete(crowd, 2 * count);
 	}
 }
 

@@ -8,10 +8,7 @@
 #define PAGE 4096
 #define LEN 65536
 
-static struct fixture fixture;
-static struct fid_av *av;
-static struct fid_cq *cq;
-static struct fid_ep *eps[2];
+static struct crowd pair;
 static alignas(PAGE) char memory[LEN + PAGE];
 
 static const void *watched;
@@ -32,39 +29,21 @@ ssize_t __wrap_sendmsg(int fd, const struct msghdr *message, int flags)
 }
 
 /* Send @count messages in a burst, and check the last. */
-static void pass(const char *from, size_t len, int count)
+static void pass(const char *from, size_t len, size_t count)
 {
 	static char to[LEN];
-	uint64_t deadline = weft_now() + 20 * WEFT_SEC;
 
-	for (int i = 0; i < count; i++) {
-		assert_ok(fi_trecv(eps[0], to, len, NULL, 1, 0, 0, NULL));
-		assert_ok(fi_tsend(eps[1], from, len, NULL, 0, 0, NULL));
+	for (size_t i = 0; i < count; i++) {
+		assert_ok(fi_trecv(pair.eps[0], to, len, NULL, 1, 0, 0, NULL));
+		assert_ok(fi_tsend(pair.eps[1], from, len, NULL, 0, 0, NULL));
 	}
-	for (int left = 2 * count; left;) {
-		ssize_t ret = fi_cq_read(cq, &(struct fi_cq_entry){ 0 }, 1);
-
-		assert_true((ret == 1 || ret == -FI_EAGAIN) && weft_now() < deadline);
-		left -= ret == 1;
-	}
+	crowd_complete(&pair, 2 * count);
 	assert_memory_equal(to, from, len);
 }
 
 static int open_pair(void **state)
 {
-	fixture = fixture_open("tcp", FI_VERSION(1, 17), FI_THREAD_DOMAIN);
-	assert_ok(fi_av_open(fixture.domain, &(struct fi_av_attr){ 0 }, &av, NULL));
-	assert_ok(fi_cq_open(fixture.domain, &(struct fi_cq_attr){ 0 }, &cq, NULL));
-	for (size_t i = 0; i < 2; i++) {
-		struct sockaddr_storage name;
-
-		assert_ok(fi_endpoint(fixture.domain, fixture.info, &eps[i], NULL));
-		assert_ok(fi_ep_bind(eps[i], &av->fid, 0));
-		assert_ok(fi_ep_bind(eps[i], &cq->fid, FI_SEND | FI_RECV));
-		assert_ok(fi_enable(eps[i]));
-		assert_ok(fi_getname(&eps[i]->fid, &name, &(size_t){ sizeof(name) }));
-		assert_int_equal(fi_av_insert(av, &name, 1, NULL, 0, NULL), 1);
-	}
+	crowd_open(&pair, "tcp", 2);
 	for (size_t i = 0; i < sizeof(memory); i++)
 		memory[i] = (char)(i % 251);
 	for (int warming = 0; warming < 8; warming++) /* Until it has credit to be eager. */
@@ -74,11 +53,7 @@ static int open_pair(void **state)
 
 static int close_pair(void **state)
 {
-	for (size_t i = 0; i < 2; i++)
-		assert_ok(fi_close(&eps[i]->fid));
-	assert_ok(fi_close(&cq->fid));
-	assert_ok(fi_close(&av->fid));
-	fixture_close(&fixture);
+	crowd_close(&pair);
 	return 0;
 }
 

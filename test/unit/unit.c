@@ -161,6 +161,48 @@ void fixture_close(struct fixture *fixture)
 	weft_info_free(fixture->info);
 }
 
+void crowd_open(struct crowd *crowd, const char *provider, size_t count)
+{
+	struct fid_domain *domain;
+
+	assert_true(count <= CROWD_MAX);
+	crowd->count = count;
+	crowd->fixture = fixture_open(provider, FI_VERSION(1, 17), FI_THREAD_DOMAIN);
+	domain = crowd->fixture.domain;
+	assert_ok(fi_av_open(domain, &(struct fi_av_attr){ 0 }, &crowd->av, NULL));
+	assert_ok(fi_cq_open(domain, &(struct fi_cq_attr){ 0 }, &crowd->cq, NULL));
+	for (size_t i = 0; i < count; i++) {
+		union weft_addr name;
+
+		assert_ok(fi_endpoint(domain, crowd->fixture.info, &crowd->eps[i], NULL));
+		assert_ok(fi_ep_bind(crowd->eps[i], &crowd->av->fid, 0));
+		assert_ok(fi_ep_bind(crowd->eps[i], &crowd->cq->fid, FI_SEND | FI_RECV));
+		assert_ok(fi_enable(crowd->eps[i]));
+		assert_ok(fi_getname(&crowd->eps[i]->fid, &name, &(size_t){ sizeof(name) }));
+		assert_int_equal(fi_av_insert(crowd->av, &name, 1, NULL, 0, NULL), 1);
+		crowd->name = i ? crowd->name : name;
+	}
+}
+
+void crowd_close(struct crowd *crowd)
+{
+	for (size_t i = 0; i < crowd->count; i++)
+		assert_ok(fi_close(&crowd->eps[i]->fid));
+	assert_ok(fi_close(&crowd->cq->fid));
+	assert_ok(fi_close(&crowd->av->fid));
+	fixture_close(&crowd->fixture);
+}
+
+void crowd_complete(struct crowd *crowd, size_t count)
+{
+	for (uint64_t deadline = weft_now() + 20 * WEFT_SEC; count;) {
+		ssize_t ret = fi_cq_read(crowd->cq, &(struct fi_cq_entry){ 0 }, 1);
+
+		assert_true((ret == 1 || ret == -FI_EAGAIN) && weft_now() < deadline);
+		count -= ret == 1;
+	}
+}
+
 int fixture_setup(void **state)
 {
 	static struct fixture fixture;

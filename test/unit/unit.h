@@ -51,6 +51,23 @@ int getinfo(uint32_t version, const struct fi_info *hints, struct fi_info **info
 struct fixture fixture_open(const char *provider, uint32_t version, enum fi_threading threading);
 void fixture_close(struct fixture *fixture);
 
+#define CROWD_MAX 48
+
+/* Endpoints that share a CQ. Each has its number as its address. */
+struct crowd {
+	struct fixture fixture;
+	struct fid_av *av;
+	struct fid_cq *cq;
+	size_t count;
+	struct fid_ep *eps[CROWD_MAX];
+	union weft_addr name; /* That of the first. */
+};
+
+void crowd_open(struct crowd *crowd, const char *provider, size_t count);
+void crowd_close(struct crowd *crowd);
+/* Read so many entries, of which none may be an error. */
+void crowd_complete(struct crowd *crowd, size_t count);
+
 /* Set-up and teardown that put a thread-safe fixture on shm in *state. */
 int fixture_setup(void **state);
 int fixture_teardown(void **state);
