@@ -266,8 +266,8 @@ int weft_av_open(struct fid_domain *domain_fid, struct fi_av_attr *attr, struct 
 	av->notation = domain->notation;
 	av->flags = attr->flags;
 	av->rx_ctx_bits = (unsigned int)attr->rx_ctx_bits;
-	weft_lock_init(&av->lock, domain->threaded);
-	weft_lock_init(&av->endpoints.lock, domain->threaded);
+	weft_lock_init(&av->lock, domain->biased);
+	weft_lock_init(&av->endpoints.lock, domain->biased);
 	ret = attr->name ? weft_av_share_open(av, domain, attr) : open_private_table(av);
 	if (ret) {
 		free(av);

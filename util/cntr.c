@@ -26,7 +26,7 @@ static void announce(struct weft_cntr *cntr)
 
 void weft_cntr_add(struct weft_cntr *cntr, enum weft_count which, uint64_t value)
 {
-	if (cntr->domain->threaded || cntr->collector.wait)
+	if (!cntr->domain->biased || cntr->collector.wait)
 		cntr->counts[which] += value;
 	else
 		note(&cntr->counts[which], cntr->counts[which] + value);
@@ -77,7 +77,7 @@ static uint64_t look(struct weft_cntr *cntr, enum weft_count which)
 
 static uint64_t cntr_read(struct fid_cntr *fid)
 {
-	weft_collector_progress(&cntr_from(fid)->collector);
+	weft_collector_poll(&cntr_from(fid)->collector);
 	return look(cntr_from(fid), WEFT_SUCCESSES);
 }
 
@@ -85,7 +85,7 @@ static uint64_t cntr_readerr(struct fid_cntr *fid)
 {
 	struct weft_cntr *cntr = cntr_from(fid);
 
-	weft_collector_progress(&cntr->collector);
+	weft_collector_poll(&cntr->collector);
 	note(&cntr->told_errors, look(cntr, WEFT_ERRORS));
 	return cntr->told_errors;
 }
@@ -95,7 +95,9 @@ static int change(struct fid_cntr *fid, enum weft_count which, uint64_t value, b
 {
 	struct weft_cntr *cntr = cntr_from(fid);
 
+	weft_domain_exclude(cntr->domain);
 	(add ? weft_cntr_add : weft_cntr_set)(cntr, which, value);
+	weft_domain_admit(cntr->domain);
 	note(&cntr->polled[which], cntr->counts[which]);
 	weft_triggers_fire(&cntr->domain->triggers);
 	return 0;
@@ -141,7 +143,7 @@ static ssize_t wait_attempt(void *arg)
 	struct weft_cntr *cntr = wait->cntr;
 
 	if (!wait_ready(wait))
-		weft_collector_progress(&cntr->collector);
+		weft_collector_poll(&cntr->collector);
 	if (look(cntr, WEFT_SUCCESSES) >= wait->threshold)
 		return 0;
 	if (cntr->counts[WEFT_ERRORS] == wait->errors)
@@ -243,8 +245,7 @@ int weft_cntr_open(struct fid_domain *domain_fid, struct fi_cntr_attr *attr, str
 	weft_list_init(&cntr->waiting[0]);
 	weft_list_init(&cntr->waiting[1]);
 	weft_object_init(&cntr->collector.object, &domain->object, FI_LOG_CNTR);
-	ret = weft_collector_init(&cntr->collector, attr->wait_obj, attr->wait_set,
-				  domain->threaded);
+	ret = weft_collector_init(&cntr->collector, attr->wait_obj, attr->wait_set, domain->biased);
 	if (ret) {
 		free(cntr);
 		return ret;

@@ -28,7 +28,10 @@ int weft_cntr_open(struct fid_domain *domain, struct fi_cntr_attr *attr, struct 
 /* The counter in @fid, or NULL if that is NULL or anything else. */
 struct weft_cntr *weft_cntr_of(struct fid *fid);
 
-/* Any lock may be held but that of the triggers. Those that fall due are the caller's to fire. */
+/*
+ * Any lock may be held but that of the triggers, and a domain's biased lock must be. Triggers that
+ * fall due are the caller's to fire.
+ */
 void weft_cntr_add(struct weft_cntr *cntr, enum weft_count which, uint64_t value);
 void weft_cntr_set(struct weft_cntr *cntr, enum weft_count which, uint64_t value);
 

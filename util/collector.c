@@ -6,9 +6,9 @@
 #include "util/wait.h"
 
 int weft_collector_init(struct weft_collector *collector, enum fi_wait_obj wait_obj,
-			struct fid_wait *wait_set, bool threaded)
+			struct fid_wait *wait_set, struct weft_biased_lock *biased)
 {
-	weft_lock_init(&collector->endpoints.lock, threaded);
+	weft_lock_init(&collector->endpoints.lock, biased);
 	collector->wait_obj = wait_obj;
 	return wait_obj == FI_WAIT_NONE ? 0 : weft_wait_join(collector, wait_set);
 }
@@ -62,6 +62,16 @@ void weft_collector_progress(struct weft_collector *collector)
 	weft_unlock(&endpoints->lock);
 	if (collector->triggers)
 		weft_triggers_fire(collector->triggers);
+}
+
+void weft_collector_poll(struct weft_collector *collector)
+{
+	struct weft_biased_lock *biased = collector->endpoints.lock.biased;
+	bool entered = weft_biased_enter(biased);
+
+	weft_collector_progress(collector);
+	if (entered)
+		weft_biased_leave(biased);
 }
 
 int weft_collector_arm(struct weft_collector *collector)

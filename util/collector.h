@@ -4,7 +4,8 @@
  * to wait.
  *
  * Locks are taken in this order: the roster of a wait object, a poll set or a domain; a collector's
- * roster; the firing of triggers; an endpoint; and last, one at a time, any other.
+ * roster; the firing of triggers; an endpoint; and last, one at a time, any other. Where
+ * a domain's locks are one biased lock, that follows a wait object's roster.
  */
 #ifndef WEFT_UTIL_COLLECTOR_H
 #define WEFT_UTIL_COLLECTOR_H
@@ -34,7 +35,7 @@ struct weft_collector {
 
 /* Set has_news and initialise the object first: from here on a wait set may use them. */
 int weft_collector_init(struct weft_collector *collector, enum fi_wait_obj wait_obj,
-			struct fid_wait *wait_set, bool threaded);
+			struct fid_wait *wait_set, struct weft_biased_lock *biased);
 /* All of fi_close() but freeing the memory. Return 0, or -FI_EBUSY with nothing changed. */
 int weft_collector_close(struct weft_collector *collector, const char *what);
 
@@ -43,6 +44,8 @@ int weft_collector_attach(struct weft_collector *collector, struct weft_ep *ep);
 void weft_collector_detach(struct weft_collector *collector, struct weft_ep *ep);
 
 void weft_collector_progress(struct weft_collector *collector);
+/* The same, from a call that FI_THREAD_DOMAIN has the application serialise. */
+void weft_collector_poll(struct weft_collector *collector);
 /* Return 0 if any new work for its endpoints will make the wait object ready, or -FI_EAGAIN. */
 int weft_collector_arm(struct weft_collector *collector);
 

@@ -193,15 +193,19 @@ static WEFT_NOINLINE ssize_t cq_readfrom(struct fid_cq *fid, void *buf, size_t c
 					 fi_addr_t *sources)
 {
 	struct weft_cq *cq = weft_container_of(fid, struct weft_cq, fid);
+	bool entered;
 	ssize_t ret;
 
 	if (!buf && count)
 		return weft_refuse_null(&cq->collector.object.log, "fi_cq_read", "buf");
+	entered = weft_biased_enter(cq->lock.biased);
 	if (!count || !has_entries(cq))
 		weft_collector_progress(&cq->collector);
 	weft_lock(&cq->lock);
 	ret = take(cq, buf, count, sources);
 	weft_unlock(&cq->lock);
+	if (entered)
+		weft_biased_leave(cq->lock.biased);
 	return ret;
 }
 
@@ -232,23 +236,26 @@ static WEFT_INLINE size_t take_from_ring(struct weft_cq *cq, char *buf, size_t c
 	return taken;
 }
 
-/* The call that applications spin on, for each format. It is cq_readfrom() without the locks. */
+/* The call that applications spin on, for each format. It is cq_readfrom() for the lock's owner. */
 static WEFT_INLINE ssize_t read_sized(struct fid_cq *fid, void *buf, size_t count, size_t size)
 {
 	struct weft_cq *cq = weft_container_of(fid, struct weft_cq, fid);
 	struct weft_roster *endpoints = &cq->collector.endpoints;
 	size_t taken;
 
-	if (weft_unlikely(cq->lock.needed || !buf || !count))
+	if (weft_unlikely(!cq->lock.biased || !buf || !count || !weft_biased_try(cq->lock.biased)))
 		return cq_readfrom(fid, buf, count, NULL);
 	if (is_empty(cq)) {
 		for (size_t i = 0; i < endpoints->count; i++)
 			weft_ep_progress_locked(endpoints->members[i]);
 		weft_triggers_fire(cq->collector.triggers);
-		if (is_empty(cq))
+		if (is_empty(cq)) {
+			weft_biased_leave(cq->lock.biased);
 			return -FI_EAGAIN;
+		}
 	}
 	taken = weft_likely(cq->room) ? take_from_ring(cq, buf, count, size) : 0;
+	weft_biased_leave(cq->lock.biased);
 	return weft_likely(taken) ? (ssize_t)taken : cq_readfrom(fid, buf, count, NULL);
 }
 
@@ -478,12 +485,12 @@ int weft_cq_open(struct fid_domain *domain_fid, struct fi_cq_attr *attr, struct 
 		cq->room *= 2;
 	cq->mask = cq->room - 1;
 	cq->entry_size = formats[attr->format].entry_size;
-	cq->plain = !domain->threaded && attr->wait_obj == FI_WAIT_NONE;
+	cq->plain = domain->biased && attr->wait_obj == FI_WAIT_NONE;
 	cq->version = domain->fabric->version;
 	cq->collector.has_news = has_news;
 	cq->collector.triggers = &domain->triggers;
 	weft_object_init(&cq->collector.object, &domain->object, FI_LOG_CQ);
-	weft_lock_init(&cq->lock, domain->threaded);
+	weft_lock_init(&cq->lock, domain->biased);
 	weft_list_init(&cq->overflow);
 	weft_list_init(&cq->errors);
 	weft_pool_init(&cq->chunks, sizeof(struct cq_chunk), CHUNKS_KEPT);
@@ -491,7 +498,7 @@ int weft_cq_open(struct fid_domain *domain_fid, struct fi_cq_attr *attr, struct 
 	cq->reserve = weft_pool_get(&cq->chunks);
 	if (cq->ring && cq->reserve)
 		ret = weft_collector_init(&cq->collector, attr->wait_obj, attr->wait_set,
-					  domain->threaded);
+					  domain->biased);
 	if (ret) {
 		cq_free(cq);
 		return ret;

@@ -23,7 +23,7 @@ struct weft_cq {
 	size_t head, tail, mask;
 	size_t room; /* Free slots; 0 while the overflow list is in use, to keep the order. */
 	size_t entry_size;
-	bool plain; /* A push needs neither the lock nor a wake-up. */
+	bool plain; /* An endpoint's lock covers a push, which wakes nobody. */
 	struct weft_collector collector;
 	struct weft_lock lock;
 

@@ -99,7 +99,7 @@ static bool needs_thread(const struct fi_info *info)
 }
 
 /* Connections are also driven through an event queue, which no threading model covers. */
-static bool needs_locks(const struct fi_info *info)
+static bool data_calls_overlap(const struct fi_info *info)
 {
 	return info->domain_attr->threading != FI_THREAD_DOMAIN ||
 	       info->ep_attr->type == FI_EP_MSG || needs_thread(info);
@@ -115,14 +115,15 @@ static void domain_init(struct weft_domain *domain, struct weft_fabric *fabric,
 	domain->fabric = fabric;
 	domain->notation = (struct weft_notation){ fabric->provider->addr_format(domain->info),
 						   wish->addr_format == FI_ADDR_STR };
-	domain->threaded = needs_locks(domain->info);
+	weft_biased_init(&domain->biased_lock);
+	domain->biased = data_calls_overlap(domain->info) ? NULL : &domain->biased_lock;
 	domain->mr_provider_keys = mr_mode == WEFT_MR_BASIC || mr_mode & FI_MR_PROV_KEY;
 	domain->mr_virtual_addresses = mr_mode == WEFT_MR_BASIC || mr_mode & FI_MR_VIRT_ADDR;
-	weft_lock_init(&domain->mr_lock, domain->threaded);
-	weft_lock_init(&domain->roster_lock, domain->threaded);
-	weft_lock_init(&domain->hub_lock, domain->threaded);
+	weft_lock_init(&domain->mr_lock, domain->biased);
+	weft_lock_init(&domain->roster_lock, domain->biased);
+	weft_lock_init(&domain->hub_lock, domain->biased);
 	weft_hash_init(&domain->regions);
-	weft_triggers_init(&domain->triggers, domain->threaded);
+	weft_triggers_init(&domain->triggers, domain->biased);
 	domain->fid.ops = (struct fi_ops_domain *)&domain_ops;
 	domain->fid.mr = (struct fi_ops_mr *)&weft_mr_ops;
 }
@@ -166,7 +167,7 @@ int weft_domain_open(struct fid_fabric *fabric_fid, struct fi_info *info, struct
 
 bool weft_domain_honours(const struct weft_domain *domain, const struct fi_info *info)
 {
-	return (domain->threaded || info->ep_attr->type != FI_EP_MSG) &&
+	return (!domain->biased || info->ep_attr->type != FI_EP_MSG) &&
 	       (domain->progress || !needs_thread(info));
 }
 
@@ -188,5 +189,6 @@ bool weft_domain_serves(struct fid_domain *fid, const struct weft_provider *prov
 	       domain->info->addr_format == answer->addr_format &&
 	       domain->notation.is_text == as_text &&
 	       !strcmp(domain->info->domain_attr->name, answer->domain_attr->name) &&
-	       (domain->threaded || !needs_locks(answer)) && weft_domain_honours(domain, answer);
+	       (!domain->biased || !data_calls_overlap(answer)) &&
+	       weft_domain_honours(domain, answer);
 }

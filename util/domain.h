@@ -36,7 +36,10 @@ struct weft_domain {
 	void *state;
 	struct weft_offered offered;
 	struct weft_notation notation;
-	bool threaded; /* Its objects need their locks. */
+	/* The lock that its objects share. NULL if each has a mutex, for data calls that overlap.
+	 */
+	struct weft_biased_lock *biased;
+	struct weft_biased_lock biased_lock;
 	struct weft_eq *eq;
 	bool announces_regions; /* To that queue. */
 	struct weft_triggers triggers;
@@ -62,6 +65,19 @@ static inline struct weft_fabric *weft_fabric_of(struct fid_fabric *fid)
 static inline struct weft_domain *weft_domain_of(struct fid_domain *fid)
 {
 	return weft_container_of(fid, struct weft_domain, fid);
+}
+
+/* Hold off data calls under FI_THREAD_DOMAIN, whose fast paths check less than the others. */
+static inline void weft_domain_exclude(struct weft_domain *domain)
+{
+	if (domain && domain->biased)
+		weft_lock(&domain->roster_lock);
+}
+
+static inline void weft_domain_admit(struct weft_domain *domain)
+{
+	if (domain && domain->biased)
+		weft_unlock(&domain->roster_lock);
 }
 
 /* The format that the application sees. */

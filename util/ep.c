@@ -281,7 +281,7 @@ int weft_ep_open(const struct weft_ep *shape, struct weft_ep **out)
 		ep->lock = &ep->own_lock;
 		weft_posted_init(ep);
 		weft_list_init(&ep->groups);
-		weft_lock_init(ep->lock, !ep->domain || ep->domain->threaded);
+		weft_lock_init(ep->lock, ep->domain ? ep->domain->biased : NULL);
 		ret = weft_loop_init(&ep->loop, &ep->log);
 	}
 	if (ret) {

@@ -93,7 +93,7 @@ static inline void weft_ep_unlock(struct weft_ep *ep)
 	weft_unlock(ep->lock);
 }
 
-/* The caller holds the lock, or knows that none is needed. */
+/* The caller holds the lock. */
 static inline void weft_ep_progress_locked(struct weft_ep *ep)
 {
 	ep->progress(ep->impl);

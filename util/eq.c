@@ -311,9 +311,9 @@ int weft_eq_open(struct fid_fabric *fabric, struct fi_eq_attr *attr, struct fid_
 	eq->version = weft_fabric_of(fabric)->version;
 	eq->collector.has_news = has_news;
 	weft_object_init(&eq->collector.object, parent, FI_LOG_EQ);
-	weft_lock_init(&eq->lock, true); /* It belongs to no domain, so to no threading model. */
+	weft_lock_init(&eq->lock, NULL); /* It belongs to no domain, so to no threading model. */
 	weft_list_init(&eq->events);
-	ret = weft_collector_init(&eq->collector, attr->wait_obj, attr->wait_set, true);
+	ret = weft_collector_init(&eq->collector, attr->wait_obj, attr->wait_set, NULL);
 	if (ret) {
 		free(eq);
 		return ret;

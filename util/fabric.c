@@ -46,7 +46,7 @@ int weft_fabric_open(const struct weft_provider *provider, const char *name, uin
 	fabric->object.log = (struct weft_log){ provider->name, FI_LOG_FABRIC };
 	fabric->provider = provider;
 	fabric->version = version;
-	weft_lock_init(&fabric->handles.lock, true);
+	weft_lock_init(&fabric->handles.lock, NULL);
 	fabric->fid.api_version = version;
 	fabric->fid.ops = (struct fi_ops_fabric *)&fabric_ops;
 	weft_object_publish(&fabric->object, &fabric->fid.fid, FI_CLASS_FABRIC, &fid_ops, context);

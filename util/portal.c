@@ -105,11 +105,16 @@ static int enable(struct weft_portal *portal)
 
 int weft_portal_enable(struct weft_portal *portal)
 {
-	int ret = is_context(portal) ? enable(scalable_of(portal)) : 0;
+	int ret;
 
+	weft_domain_exclude(portal->ep->domain); /* Or a CQ would drive it half enabled. */
+	ret = is_context(portal) ? enable(scalable_of(portal)) : 0;
 	if (!ret)
 		ret = enable(portal);
-	return ret ? ret : weft_ep_enable(portal->ep);
+	if (!ret)
+		ret = weft_ep_enable(portal->ep);
+	weft_domain_admit(portal->ep->domain);
+	return ret;
 }
 
 static int access_flags(struct weft_handle *handle, bool set, uint64_t *flags)
@@ -350,6 +355,7 @@ void weft_portal_init(struct weft_portal *portal, enum weft_role role, struct we
 
 	portal->role = role;
 	portal->ep = ep;
+	portal->biased = ep->lock->biased;
 	portal->tx = (struct weft_side){ .present = roles[role].has_tx };
 	portal->rx = (struct weft_side){ .present = roles[role].has_rx };
 	portal->min_multi_recv = MIN_MULTI_RECV;

@@ -60,8 +60,9 @@ struct weft_side {
 
 struct weft_portal {
 	struct weft_handle handle;
-	void *impl;  /* The endpoint's, once enabled. */
-	void *state; /* The provider's, for this portal. */
+	void *impl;			 /* The endpoint's, once enabled. */
+	void *state;			 /* The provider's, for this portal. */
+	struct weft_biased_lock *biased; /* The domain's, or NULL. */
 	struct weft_side tx, rx;
 	struct weft_ep *ep;
 	bool muted; /* It is closing, or is a context that is not open. */

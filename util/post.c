@@ -83,6 +83,12 @@ static WEFT_INLINE ssize_t post(struct weft_portal *portal, struct weft_op *op, 
 	op->portal = portal;
 	if (weft_unlikely(op->flags & FI_TRIGGER)) {
 		ret = weft_triggers_add(&ep->domain->triggers, op);
+	} else if (weft_likely(weft_biased_enter(portal->biased))) {
+		ret = (receive ? ep->ops.recv : ep->ops.send)(ep->impl, op);
+		weft_ep_settle(ep);
+		weft_triggers_fire(&ep->domain->triggers);
+		weft_biased_leave(portal->biased);
+		return ret;
 	} else {
 		weft_lock(ep->lock);
 		ret = (receive ? ep->ops.recv : ep->ops.send)(ep->impl, op);

@@ -58,7 +58,7 @@ int weft_progress_start(struct weft_domain *domain)
 		return -FI_ENOMEM;
 	progress->collector.object.log = domain->object.log;
 	progress->collector.triggers = &domain->triggers;
-	ret = weft_collector_init(&progress->collector, FI_WAIT_UNSPEC, NULL, true);
+	ret = weft_collector_init(&progress->collector, FI_WAIT_UNSPEC, NULL, NULL);
 	if (ret) {
 		free(progress);
 		return ret;

@@ -14,10 +14,10 @@ static struct weft_trigger *listed(struct weft_list *node)
 	return weft_container_of(node, struct weft_trigger, all);
 }
 
-void weft_triggers_init(struct weft_triggers *triggers, bool threaded)
+void weft_triggers_init(struct weft_triggers *triggers, struct weft_biased_lock *biased)
 {
-	weft_lock_init(&triggers->firing, threaded);
-	weft_lock_init(&triggers->lock, threaded);
+	weft_lock_init(&triggers->firing, biased);
+	weft_lock_init(&triggers->lock, biased);
 	weft_list_init(&triggers->all);
 	weft_list_init(&triggers->due);
 }

@@ -56,7 +56,7 @@ struct weft_work_mark {
 #define WEFT_TRIGGER_WORK 0x57656674
 
 /* trigger.c */
-void weft_triggers_init(struct weft_triggers *triggers, bool threaded);
+void weft_triggers_init(struct weft_triggers *triggers, struct weft_biased_lock *biased);
 /* Keep a checked operation that has FI_TRIGGER. Errors are logged. */
 int weft_triggers_add(struct weft_triggers *triggers, const struct weft_op *op);
 /* Take a trigger whose threshold, awaited and moved are set, and hold those counters. */

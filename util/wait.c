@@ -124,7 +124,7 @@ static int wait_create(struct weft_object *parent, enum fi_wait_obj kind, struct
 	wait->mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
 	wait->loops_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
 	wait->woken = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
-	weft_lock_init(&wait->collectors.lock, true);
+	weft_lock_init(&wait->collectors.lock, NULL);
 	*out = wait;
 	return 0;
 }

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * Entry points for the commonest calls, on endpoints that need no locks. Each handles only the
- * case in which all is well and nothing has to wait. For anything else, errors included, it has
- * changed nothing and passes the call to the general form.
+ * Entry points for the commonest calls, under FI_THREAD_DOMAIN. Each handles only the case in which
+ * the caller owns the domain's lock, all is well and nothing has to wait. For anything else, errors
+ * included, it has changed nothing and passes the call to the general form.
  */
 #include "src/engine/recv.h"
 
@@ -12,8 +12,20 @@ static WEFT_INLINE struct weft_portal *portal_of(struct fid_ep *fid)
 	return weft_container_of(fid, struct weft_portal, handle.fid);
 }
 
-static WEFT_INLINE bool try_send(struct fid_ep *fid, uint64_t flags, const void *buf, size_t len,
-				 fi_addr_t addr, uint64_t tag, uint64_t data)
+static WEFT_INLINE bool enter(struct fid_ep *fid)
+{
+	return weft_biased_try(portal_of(fid)->biased);
+}
+
+/* Pass on @done. */
+static WEFT_INLINE bool leave(struct fid_ep *fid, bool done)
+{
+	weft_biased_leave(portal_of(fid)->biased);
+	return done;
+}
+
+static WEFT_INLINE bool send_frame(struct fid_ep *fid, uint64_t flags, const void *buf, size_t len,
+				   fi_addr_t addr, uint64_t tag, uint64_t data)
 {
 	struct peer *peer = peer_known_at(portal_of(fid)->impl, addr);
 
@@ -32,10 +44,11 @@ static WEFT_INLINE bool try_send(struct fid_ep *fid, uint64_t flags, const void 
 static WEFT_INLINE bool try_inject(struct fid_ep *fid, uint64_t flags, const void *buf, size_t len,
 				   fi_addr_t addr, uint64_t tag, uint64_t data)
 {
-	return weft_likely(len <= INJECT_MAX) && try_send(fid, flags, buf, len, addr, tag, data);
+	return weft_likely(len <= INJECT_MAX) && enter(fid) &&
+	       leave(fid, send_frame(fid, flags, buf, len, addr, tag, data));
 }
 
-static WEFT_INLINE ssize_t complete_send(struct fid_ep *fid, uint64_t flags, void *context)
+static WEFT_INLINE void complete_send(struct fid_ep *fid, uint64_t flags, void *context)
 {
 	struct weft_completion done = { .entry = { .op_context = context,
 						   .flags = flags | FI_SEND },
@@ -47,11 +60,21 @@ static WEFT_INLINE ssize_t complete_send(struct fid_ep *fid, uint64_t flags, voi
 		*slot = done;
 	else
 		weft_cq_push(cq, &(struct weft_completion){ done.entry, done.source });
-	return 0;
 }
 
-static WEFT_INLINE bool try_recv(struct fid_ep *fid, uint64_t flags, void *buf, size_t len,
-				 fi_addr_t addr, uint64_t tag, uint64_t ignore, void *context)
+static WEFT_INLINE bool try_send(struct fid_ep *fid, uint64_t flags, const void *buf, size_t len,
+				 fi_addr_t addr, uint64_t tag, uint64_t data, void *context)
+{
+	if (!enter(fid))
+		return false;
+	if (!send_frame(fid, flags, buf, len, addr, tag, data))
+		return leave(fid, false);
+	complete_send(fid, flags & ~FI_REMOTE_CQ_DATA, context);
+	return leave(fid, true);
+}
+
+static WEFT_INLINE bool post_receive(struct fid_ep *fid, uint64_t flags, void *buf, size_t len,
+				     fi_addr_t addr, uint64_t tag, uint64_t ignore, void *context)
 {
 	struct station *station = portal_of(fid)->state;
 	struct engine *engine = portal_of(fid)->impl;
@@ -78,6 +101,13 @@ static WEFT_INLINE bool try_recv(struct fid_ep *fid, uint64_t flags, void *buf, 
 	return true;
 }
 
+static WEFT_INLINE bool try_recv(struct fid_ep *fid, uint64_t flags, void *buf, size_t len,
+				 fi_addr_t addr, uint64_t tag, uint64_t ignore, void *context)
+{
+	return enter(fid) &&
+	       leave(fid, post_receive(fid, flags, buf, len, addr, tag, ignore, context));
+}
+
 static ssize_t msg_recv(struct fid_ep *fid, void *buf, size_t len, void *desc, fi_addr_t addr,
 			void *context)
 {
@@ -89,8 +119,8 @@ static ssize_t msg_recv(struct fid_ep *fid, void *buf, size_t len, void *desc, f
 static ssize_t msg_send(struct fid_ep *fid, const void *buf, size_t len, void *desc, fi_addr_t addr,
 			void *context)
 {
-	if (try_send(fid, FI_MSG, buf, len, addr, 0, 0))
-		return complete_send(fid, FI_MSG, context);
+	if (try_send(fid, FI_MSG, buf, len, addr, 0, 0, context))
+		return 0;
 	return weft_msg_ops.send(fid, buf, len, desc, addr, context);
 }
 
@@ -112,16 +142,16 @@ static ssize_t tagged_recv(struct fid_ep *fid, void *buf, size_t len, void *desc
 static ssize_t tagged_send(struct fid_ep *fid, const void *buf, size_t len, void *desc,
 			   fi_addr_t addr, uint64_t tag, void *context)
 {
-	if (try_send(fid, FI_TAGGED, buf, len, addr, tag, 0))
-		return complete_send(fid, FI_TAGGED, context);
+	if (try_send(fid, FI_TAGGED, buf, len, addr, tag, 0, context))
+		return 0;
 	return weft_tagged_ops.send(fid, buf, len, desc, addr, tag, context);
 }
 
 static ssize_t tagged_senddata(struct fid_ep *fid, const void *buf, size_t len, void *desc,
 			       uint64_t data, fi_addr_t addr, uint64_t tag, void *context)
 {
-	if (try_send(fid, FI_TAGGED | FI_REMOTE_CQ_DATA, buf, len, addr, tag, data))
-		return complete_send(fid, FI_TAGGED, context);
+	if (try_send(fid, FI_TAGGED | FI_REMOTE_CQ_DATA, buf, len, addr, tag, data, context))
+		return 0;
 	return weft_tagged_ops.senddata(fid, buf, len, desc, data, addr, tag, context);
 }
 
@@ -152,29 +182,26 @@ void quick_install(struct engine *engine, struct weft_portal *portal)
 	uint64_t sends = (tx_flags & ~weak_levels) == FI_COMPLETION ? injects : 0;
 	uint64_t receives = portal->rx.caps & FI_RECV ? portal->rx.caps : 0;
 
-	if (engine->ep->lock->needed || !engine->trusts_indices)
+	if (!portal->biased || !engine->trusts_indices)
 		return;
 	if (receives)
 		((struct station *)portal->state)->quick_flags =
 			FI_RECV | (portal->handle.rx_flags & ~FI_MULTI_RECV) | portal->rx.implied;
-	portal->msg_ops = weft_msg_ops;
-	portal->tagged_ops = weft_tagged_ops;
-	if (receives & FI_MSG && !(portal->handle.rx_flags & FI_MULTI_RECV))
-		portal->msg_ops.recv = msg_recv;
-	if (injects & FI_MSG)
-		portal->msg_ops.inject = msg_inject;
-	if (sends & FI_MSG)
-		portal->msg_ops.send = msg_send;
-	if (receives & FI_TAGGED)
-		portal->tagged_ops.recv = tagged_recv;
-	if (injects & FI_TAGGED) {
-		portal->tagged_ops.inject = tagged_inject;
-		portal->tagged_ops.injectdata = tagged_injectdata;
+	if (portal->handle.fid.msg != &portal->msg_ops) {
+		portal->msg_ops = weft_msg_ops;
+		portal->tagged_ops = weft_tagged_ops;
 	}
-	if (sends & FI_TAGGED) {
-		portal->tagged_ops.send = tagged_send;
-		portal->tagged_ops.senddata = tagged_senddata;
-	}
+	/* Another thread may be calling through the tables, so each member changes by itself. */
+#define CHOOSE(kind, call, is_quick) \
+	portal->kind##_ops.call = (is_quick) ? kind##_##call : weft_##kind##_ops.call
+	CHOOSE(msg, recv, receives & FI_MSG && !(portal->handle.rx_flags & FI_MULTI_RECV));
+	CHOOSE(msg, inject, injects & FI_MSG);
+	CHOOSE(msg, send, sends & FI_MSG);
+	CHOOSE(tagged, recv, receives & FI_TAGGED);
+	CHOOSE(tagged, inject, injects & FI_TAGGED);
+	CHOOSE(tagged, injectdata, injects & FI_TAGGED);
+	CHOOSE(tagged, send, sends & FI_TAGGED);
+	CHOOSE(tagged, senddata, sends & FI_TAGGED);
 	portal->handle.fid.msg = &portal->msg_ops;
 	portal->handle.fid.tagged = &portal->tagged_ops;
 }
