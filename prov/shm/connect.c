@@ -47,8 +47,9 @@ static void envelope_init(struct envelope *envelope, struct shm_greeting *greeti
 static int greet(struct shm_conn *conn, int region_fd)
 {
 	struct shm *shm = shm_of(conn->channel.link);
-	struct shm_greeting greeting = { SHM_MAGIC, SHM_VERSION, conn->index,
-					 0,	    conn->token, (uintptr_t)&conn->token };
+	struct shm_greeting greeting = { SHM_MAGIC,	    SHM_VERSION,
+					 conn->index,	    shm->token_is_apart,
+					 shm->token->value, (uintptr_t)shm->token };
 	int fds[] = { shm->bell_fd, region_fd };
 	size_t count = region_fd < 0 ? 1 : 2;
 	struct envelope envelope;
@@ -249,7 +250,6 @@ static int conn_open(struct shm *shm, int fd, struct shm_conn **out)
 	weft_list_init(&conn->blocked);
 	weft_list_init(&conn->copying);
 	weft_list_init(&conn->copies);
-	weft_random(&conn->token, sizeof(conn->token));
 	ret = check_user(conn);
 	if (!ret)
 		ret = weft_loop_watch(shm->link.loop, &conn->watch, EPOLLIN);

@@ -16,8 +16,6 @@
 #define CHUNK_MAX ((size_t)512 << 10)
 #define CHUNKS_MAX 0xffffffU
 #define BYTES_PER_POLL ((size_t)4 << 20)
-/* No process id is used again this soon after it was seen to be the peer's. */
-#define PID_TRUST (10 * WEFT_MSEC)
 #define RELAY_CHUNK_MAX ((size_t)64 << 10)
 #define LONE_RELAY_MIN ((size_t)32 << 10)
 #define LONG_JOBS_MAX 3
@@ -149,22 +147,26 @@ int shm_copy(struct weft_channel *channel, struct weft_copy *copy)
 	return 0;
 }
 
-/* Read a range, and after it the token: if that is right, the range was the peer's. */
+static struct iovec in_peers_token(const struct shm_conn *conn, size_t offset, size_t len)
+{
+	/* NOLINTNEXTLINE(performance-no-int-to-ptr): an address in another process. */
+	return (struct iovec){ (void *)(conn->peer.token_addr + offset), len };
+}
+
+/* Read the token, and after it a range: if the token is right, the range was the peer's. */
 static bool read_peer(struct shm_conn *conn, const struct shm_task *task, size_t offset, size_t len)
 {
-	struct iovec local[WEFT_IOV_MAX + 1], remote[WEFT_IOV_MAX + 1];
-	size_t local_count = 0, remote_count = 0;
 	uint64_t token = ~conn->peer.token;
+	struct iovec local[1 + WEFT_IOV_MAX] = { { &token, sizeof(token) } };
+	struct iovec remote[1 + WEFT_IOV_MAX] = { in_peers_token(conn, 0, sizeof(token)) };
+	size_t local_count = 1, remote_count = 1;
 	ssize_t got;
 
 	if (len) {
-		local_count =
-			weft_iov_slice(local, task->copy->iov, task->copy->iov_count, offset, len);
-		remote_count = weft_iov_slice(remote, task->source, WEFT_IOV_MAX, offset, len);
+		local_count += weft_iov_slice(local + 1, task->copy->iov, task->copy->iov_count,
+					      offset, len);
+		remote_count += weft_iov_slice(remote + 1, task->source, WEFT_IOV_MAX, offset, len);
 	}
-	local[local_count++] = (struct iovec){ &token, sizeof(token) };
-	/* NOLINTNEXTLINE(performance-no-int-to-ptr): an address in another process. */
-	remote[remote_count++] = (struct iovec){ (void *)conn->peer.token_addr, sizeof(token) };
 	got = process_vm_readv(conn->peer_pid, local, local_count, remote, remote_count, 0);
 	if (got == (ssize_t)(len + sizeof(token)) && token == conn->peer.token)
 		return true;
@@ -266,14 +268,14 @@ void shm_offer_help(struct shm_conn *conn, uint32_t job, uint16_t generation)
 	add_to_chores(conn);
 }
 
-static bool pid_is_peer(struct shm_conn *conn)
+/* A write cannot compare the token, and relies on no other program having a page at its address. */
+static bool may_write(struct shm_conn *conn)
 {
-	if (weft_now() - conn->verified_at > PID_TRUST) {
-		if (!read_peer(conn, NULL, 0, 0))
-			return false;
-		conn->verified_at = weft_now();
-	}
-	return true;
+	if (!conn->peer.token_is_apart)
+		return false;
+	if (!conn->is_verified)
+		conn->can_write = conn->is_verified = read_peer(conn, NULL, 0, 0);
+	return conn->can_write;
 }
 
 /* Return whether to try again, when a chunk has found no room. */
@@ -297,7 +299,7 @@ static size_t help_with(struct shm_conn *conn, uint32_t index)
 	/* Only what the engine has exposed is ever read, whatever the job says. */
 	const struct iovec *source =
 		weft_channel_exposed(&conn->channel, shm_load(&job->id), &count);
-	struct iovec local[WEFT_IOV_MAX], dest[WEFT_IOV_MAX];
+	struct iovec local[1 + WEFT_IOV_MAX] = { { &(char){ 0 }, 1 } }, dest[WEFT_IOV_MAX];
 
 	if (!source || claims.generation != conn->help_generations[index] ||
 	    claims.front >= claims.back)
@@ -314,17 +316,17 @@ static size_t help_with(struct shm_conn *conn, uint32_t index)
 			shm_relay(conn, index, source, count, offset, len);
 		return chunk_size;
 	}
-	conn->can_write = conn->can_write && pid_is_peer(conn);
-	if (!conn->can_write)
+	if (!may_write(conn))
 		return 0;
 	memcpy(dest, job->dest, sizeof(dest));
 	/* The target is in place before the claim, so that any later revocation clears it. */
-	remote_count = weft_iov_slice(job->writing, dest, WEFT_IOV_MAX, offset, len);
+	job->writing[0] = in_peers_token(conn, offsetof(struct shm_token, scratch), 1);
+	remote_count = 1 + weft_iov_slice(job->writing + 1, dest, WEFT_IOV_MAX, offset, len);
 	if (!atomic_compare_exchange_strong(&job->claims, &word, pack(claims)))
 		return CHUNK_MIN;
-	count = weft_iov_slice(local, source, count, offset, len);
+	count = 1 + weft_iov_slice(local + 1, source, count, offset, len);
 	if (process_vm_writev(conn->peer_pid, local, count, job->writing, remote_count, 0) !=
-	    (ssize_t)len) {
+	    (ssize_t)len + 1) {
 		conn->can_write = false;
 		shm_store(&job->help_failed, 1);
 	}
@@ -383,7 +385,7 @@ static uint32_t revoke_job(struct shm_job *job)
 {
 	uint32_t back = unpack(atomic_exchange(&job->claims, 0)).back;
 
-	for (size_t i = 0; i < WEFT_IOV_MAX; i++)
+	for (size_t i = 1; i <= WEFT_IOV_MAX; i++) /* The token stays first, whatever follows. */
 		__atomic_store_n(&job->writing[i].iov_len, 0, __ATOMIC_SEQ_CST);
 	return back;
 }

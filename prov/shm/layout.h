@@ -12,7 +12,7 @@
 #include <weft/link.h>
 
 /* Raise the version with any change to this file. The first two members of a greeting stay. */
-#define SHM_VERSION 4
+#define SHM_VERSION 5
 #define SHM_MAGIC 0x6d687357U
 
 #define SHM_LINE 64
@@ -35,10 +35,15 @@ struct shm_addr {
 /* The first message on a socket, each way. It brings the sender's bell, and a caller's region. */
 struct shm_greeting {
 	uint32_t magic, version;
-	uint32_t bell_index; /* The byte to ring in that bell. */
-	uint32_t zero;
-	/* A value and its address in the sender: proof that a pid still means the sender. */
-	uint64_t token, token_addr;
+	uint32_t bell_index;	    /* The byte to ring in that bell. */
+	uint32_t token_is_apart;    /* It lies where other programs map nothing. */
+	uint64_t token, token_addr; /* The value and the address of the sender's shm_token. */
+};
+
+/* A private page, by which a copy proves that a process id still means the peer: see token.c. */
+struct shm_token {
+	uint64_t value;			    /* Each cross-process read begins here. */
+	alignas(SHM_APART) uint8_t scratch; /* And each write. */
 };
 
 enum shm_slot_kind {
@@ -99,8 +104,9 @@ struct shm_job {
 	_Atomic uint32_t relays; /* The sender is to put its chunks in the bulk area. */
 	_Atomic uint64_t id, len, chunk_size;
 	struct iovec dest[WEFT_IOV_MAX];
-	/* The kernel reads the sender's target from here, so the receiver can revoke it. */
-	struct iovec writing[WEFT_IOV_MAX];
+	/* The kernel reads the sender's target from here, so the receiver can revoke it. The
+	 * first range is the token's scratch byte. */
+	struct iovec writing[1 + WEFT_IOV_MAX];
 };
 
 /* One direction of a connection. */

@@ -34,9 +34,18 @@ static int open_link(struct weft_link *link, union weft_addr *name)
 	if (shm->bell_fd < 0)
 		return shm->bell_fd;
 	shm->bell = bell;
+	ret = shm_token_open(shm);
+	if (ret)
+		goto drop_bell;
 	ret = shm_listen(shm, (struct shm_addr *)name);
 	if (ret)
-		drop_bell(shm);
+		goto close_token;
+	return 0;
+
+close_token:
+	shm_token_close(shm);
+drop_bell:
+	drop_bell(shm);
 	return ret;
 }
 
@@ -46,6 +55,7 @@ static void close_link(struct weft_link *link)
 
 	weft_timer_stop(link->loop, &shm->first_nap);
 	weft_listener_close(&shm->listener);
+	shm_token_close(shm);
 	drop_bell(shm);
 	free(shm->conns);
 }

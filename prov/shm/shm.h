@@ -74,10 +74,9 @@ struct shm_conn {
 	struct weft_watch watch;
 	struct shm_region *region;
 
-	pid_t peer_pid; /* 0 if it is outside our PID namespace. */
-	uint64_t token;
+	pid_t peer_pid;		  /* 0 if it is outside our PID namespace. */
 	bool can_read, can_write; /* The peer's memory, as far as we know. */
-	uint64_t verified_at;
+	bool is_verified;	  /* Its token has been read by that process id. */
 	struct weft_list copying;
 	struct weft_list copies; /* Those that wait for a job. */
 	struct shm_task tasks[SHM_JOBS];
@@ -106,6 +105,8 @@ struct shm {
 	struct weft_timer first_nap;
 	uint32_t sleeps, widened;
 	bool copy_disabled;
+	struct shm_token *token;
+	bool token_is_apart;
 	int bell_fd;
 	struct weft_listener listener;
 };
@@ -140,6 +141,10 @@ static WEFT_INLINE void shm_prefetch_to_write(const void *line)
 /* memory.c: sealed anonymous files. Errors are logged. */
 int shm_memory_create(const struct weft_log *log, size_t size, void **memory);
 int shm_memory_map(const struct weft_log *log, int fd, size_t size, void **memory);
+
+/* token.c. Errors are logged. */
+int shm_token_open(struct shm *shm);
+void shm_token_close(struct shm *shm);
 
 /* connect.c: the sockets, over which memory is passed and a peer's end is noticed. */
 int shm_listen(struct shm *shm, struct shm_addr *addr);

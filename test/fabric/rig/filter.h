@@ -8,9 +8,11 @@
 #include <stddef.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
+#include <unistd.h>
 
-/* Meet two of this process's system calls with a SECCOMP_RET_* action. False if that fails. */
-static inline bool filter_calls(unsigned int one, unsigned int other, unsigned int action)
+/* Meet two of this process's system calls with a SECCOMP_RET_* action. Return: as seccomp(2). */
+static inline int filter_with(unsigned int one, unsigned int other, unsigned int action,
+			      unsigned int flags)
 {
 	struct sock_filter code[] = {
 		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
@@ -21,8 +23,14 @@ static inline bool filter_calls(unsigned int one, unsigned int other, unsigned i
 	};
 	struct sock_fprog program = { sizeof(code) / sizeof(*code), code };
 
-	return !prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) &&
-	       !prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program);
+	if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0))
+		return -1;
+	return (int)syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags, &program);
+}
+
+static inline bool filter_calls(unsigned int one, unsigned int other, unsigned int action)
+{
+	return !filter_with(one, other, action, 0);
 }
 
 static inline bool filter_copies(unsigned int action)
