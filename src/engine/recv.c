@@ -249,7 +249,7 @@ static int take_stored(struct station *station, struct match_queue *queue, struc
 	return -FI_ENOMEM;
 }
 
-/* Misses fill the CQ, and reading a CQ that is not empty makes no progress. */
+/* Misses fill the CQ, and reading a CQ that is not empty makes little progress. */
 static void look_for_input(struct station *station)
 {
 	struct weft_ep *own = station->engine->ep;
@@ -263,18 +263,32 @@ static void look_for_input(struct station *station)
 	}
 }
 
+/*
+ * MPICH's collectives probe any source until one has a message, and then receive from any source.
+ * A rank's messages to itself bypass OFI, win that receive, and are found by the probe only after a
+ * miss has made MPICH poll. So each such loop starts with a miss. A program's own probes have the
+ * lowest bit of the context clear.
+ */
+static bool must_miss(struct station *station, const struct weft_op *op, const struct peer *source)
+{
+	const uint64_t mpich_tag_format = UINT64_C(0xc000007fffffff), collective = UINT64_C(1) << 31;
+
+	return !source && op->tag & collective && op->tag != station->missed_tag &&
+	       weft_portal_info(op->portal)->ep_attr->mem_tag_format == mpich_tag_format;
+}
+
+/* It reports what earlier progress has brought. New input is for the next one. */
 static int peek(struct station *station, const struct weft_op *op, struct peer *source)
 {
 	struct match_queue *queue = &station->inbox->stored[true];
-	struct stored *stored = store_find(station, op, source);
+	struct stored *stored = must_miss(station, op, source) ? NULL :
+								 store_find(station, op, source);
 
-	if (!stored) {
-		look_for_input(station);
-		stored = store_find(station, op, source);
-	}
+	station->missed_tag = stored ? 0 : op->tag;
 	if (!stored) {
 		report_op(op, &(struct envelope){ .station = station, .tag = op->tag },
 			  &(struct weft_error){ .err = FI_ENOMSG });
+		look_for_input(station);
 		return 0;
 	}
 	if (op->flags & FI_DISCARD)

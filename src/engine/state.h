@@ -55,6 +55,7 @@ struct station {
 	struct weft_portal *portal;
 	uint64_t quick_flags; /* Of a receive on the quick path. */
 	struct inbox own;
+	uint64_t missed_tag; /* Of the last peek, or 0 if that found a message. */
 	struct weft_list member;
 
 	/* A connected endpoint's. It has a copy of the hub's route, for figures of its own. */
