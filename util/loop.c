@@ -38,6 +38,7 @@ int weft_loop_watch(struct weft_loop *loop, struct weft_watch *watch, uint32_t e
 			     watch->fd, &event)) {
 		return weft_log_errno(loop->log, "epoll_ctl");
 	}
+	loop->watch_count += (size_t)(!watch->events - !events);
 	watch->events = events;
 	return 0;
 }
@@ -85,12 +86,12 @@ static void set_pace(struct weft_loop *loop, uint64_t now, uint32_t patience)
 	loop->coarse_time = weft_loop_coarse_time();
 }
 
-void weft_loop_run(struct weft_loop *loop, uint32_t patience)
+/* Return whether more descriptors may be ready. */
+static bool run_batch(struct weft_loop *loop)
 {
 	struct epoll_event batch[BATCH];
-	uint64_t now = weft_now();
+	bool full;
 
-	set_pace(loop, now, patience);
 	loop->batch = batch;
 	loop->batch_count = epoll_wait(loop->epoll_fd, batch, BATCH, 0);
 	for (int i = 0; i < loop->batch_count; i++) {
@@ -99,13 +100,30 @@ void weft_loop_run(struct weft_loop *loop, uint32_t patience)
 		if (watch && watch->ready)
 			watch->ready(watch, batch[i].events);
 	}
-	if (loop->batch_count == BATCH)
-		run_on_next_call(loop);
+	full = loop->batch_count == BATCH;
 	loop->batch = NULL;
 	loop->batch_count = 0;
+	return full;
+}
 
-	/* Timers come second: an answer that is waiting beats its deadline. */
-	while (loop->timers && loop->timers->due <= now) {
+static bool timer_is_due(const struct weft_loop *loop, uint64_t now)
+{
+	return loop->timers && loop->timers->due <= now;
+}
+
+void weft_loop_run(struct weft_loop *loop, uint32_t patience)
+{
+	uint64_t now = weft_now();
+	bool more;
+
+	set_pace(loop, now, patience);
+	more = run_batch(loop);
+	/* An answer that is waiting beats its deadline. epoll gives each descriptor in turn. */
+	for (size_t left = loop->watch_count / BATCH; more && left && timer_is_due(loop, now); left--)
+		more = run_batch(loop);
+	if (more)
+		run_on_next_call(loop);
+	while (timer_is_due(loop, now)) {
 		struct weft_timer *timer = loop->timers;
 
 		weft_timer_stop(loop, timer);

@@ -14,6 +14,7 @@ struct weft_loop {
 	bool expecting, was_idle;
 
 	int epoll_fd;
+	size_t watch_count;
 	const struct weft_log *log;
 	struct weft_timer *timers; /* A pairing heap. */
 	struct weft_watch alarm;   /* A timerfd, once the endpoint may sleep. */

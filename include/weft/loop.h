@@ -54,7 +54,11 @@ static inline bool weft_errno_is_passing(int err)
 	return err == EAGAIN || err == EINTR || err == ENOMEM || err == ENOBUFS;
 }
 
-/** weft_timer_start() - Fire once, @delay nanoseconds from now, in place of any earlier start. */
+/**
+ * weft_timer_start() - Fire once, @delay nanoseconds from now, in place of any earlier start.
+ *
+ * Every watch that is ready by then gets its callback first.
+ */
 WEFT_API void weft_timer_start(struct weft_loop *loop, struct weft_timer *timer, uint64_t delay);
 
 /** weft_timer_stop() - Stop a timer, if it runs. */
