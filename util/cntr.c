@@ -142,7 +142,7 @@ static ssize_t wait_attempt(void *arg)
 	struct blocking_wait *wait = arg;
 	struct weft_cntr *cntr = wait->cntr;
 
-	if (!wait_ready(wait))
+	if (weft_collector_is_due(&cntr->collector, wait_ready(wait)))
 		weft_collector_poll(&cntr->collector);
 	if (look(cntr, WEFT_SUCCESSES) >= wait->threshold)
 		return 0;

@@ -46,6 +46,16 @@ void weft_collector_detach(struct weft_collector *collector, struct weft_ep *ep)
 		weft_ep_remove_wait(ep, collector->wait);
 }
 
+bool weft_collector_clock_has_ticked(struct weft_collector *collector)
+{
+	long now = weft_loop_coarse_time();
+
+	if (now == atomic_load_explicit(&collector->coarse_time, memory_order_relaxed))
+		return false;
+	atomic_store_explicit(&collector->coarse_time, now, memory_order_relaxed);
+	return true;
+}
+
 void weft_collector_progress(struct weft_collector *collector)
 {
 	struct weft_roster *endpoints = &collector->endpoints;

@@ -10,6 +10,8 @@
 #ifndef WEFT_UTIL_COLLECTOR_H
 #define WEFT_UTIL_COLLECTOR_H
 
+#include <stdatomic.h>
+
 #include "util/object.h"
 #include "util/roster.h"
 
@@ -31,6 +33,8 @@ struct weft_collector {
 	struct weft_triggers *triggers; /* Its domain's, if it has one. */
 	bool (*has_news)(struct weft_collector *collector, enum weft_asker asker);
 	struct weft_object object;
+	atomic_bool had_news; /* These two are for weft_collector_is_due(). */
+	atomic_long coarse_time;
 };
 
 /* Set has_news and initialise the object first: from here on a wait set may use them. */
@@ -42,6 +46,21 @@ int weft_collector_close(struct weft_collector *collector, const char *what);
 /* Have reads drive @ep, and sleepers wake for it. Each attach needs its detach. */
 int weft_collector_attach(struct weft_collector *collector, struct weft_ep *ep);
 void weft_collector_detach(struct weft_collector *collector, struct weft_ep *ep);
+
+bool weft_collector_clock_has_ticked(struct weft_collector *collector);
+
+/*
+ * Tell whether a read is to make progress. One that has news need not, as a rule. But a loop that
+ * sends and reads one completion always has news, and must still learn of a death. So from the
+ * second such read in a row, there is progress at each tick of the coarse clock.
+ */
+static WEFT_INLINE bool weft_collector_is_due(struct weft_collector *collector, bool has_news)
+{
+	bool again = atomic_load_explicit(&collector->had_news, memory_order_relaxed);
+
+	atomic_store_explicit(&collector->had_news, has_news, memory_order_relaxed);
+	return !has_news || (again && weft_collector_clock_has_ticked(collector));
+}
 
 void weft_collector_progress(struct weft_collector *collector);
 /* The same, from a call that FI_THREAD_DOMAIN has the application serialise. */

@@ -199,7 +199,7 @@ static WEFT_NOINLINE ssize_t cq_readfrom(struct fid_cq *fid, void *buf, size_t c
 	if (!buf && count)
 		return weft_refuse_null(&cq->collector.object.log, "fi_cq_read", "buf");
 	entered = weft_biased_enter(cq->lock.biased);
-	if (!count || !has_entries(cq))
+	if (!count || weft_collector_is_due(&cq->collector, has_entries(cq)))
 		weft_collector_progress(&cq->collector);
 	weft_lock(&cq->lock);
 	ret = take(cq, buf, count, sources);
@@ -245,7 +245,7 @@ static WEFT_INLINE ssize_t read_sized(struct fid_cq *fid, void *buf, size_t coun
 
 	if (weft_unlikely(!cq->lock.biased || !buf || !count || !weft_biased_try(cq->lock.biased)))
 		return cq_readfrom(fid, buf, count, NULL);
-	if (is_empty(cq)) {
+	if (weft_collector_is_due(&cq->collector, !is_empty(cq))) {
 		for (size_t i = 0; i < endpoints->count; i++)
 			weft_ep_progress_locked(endpoints->members[i]);
 		weft_triggers_fire(cq->collector.triggers);

@@ -167,7 +167,7 @@ static ssize_t eq_read(struct fid_eq *fid, uint32_t *type, void *buf, size_t len
 		return ret;
 	if (!type || (len && !buf))
 		return weft_refuse_null(&eq->collector.object.log, "fi_eq_read", "event or buf");
-	if (!has_news(&eq->collector, WEFT_ASK_AHEAD))
+	if (weft_collector_is_due(&eq->collector, has_news(&eq->collector, WEFT_ASK_AHEAD)))
 		weft_collector_progress(&eq->collector);
 	weft_lock(&eq->lock);
 	ret = take(eq, type, buf, len, flags);

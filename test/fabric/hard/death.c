@@ -374,3 +374,42 @@ CHECK_CASE(a_silent_send_reports_it_too, .bind_flags = FI_SELECTIVE_COMPLETION, 
 	require(op.result.err > 0);
 	require_equal(op.result.flags & (FI_SEND | FI_RECV | FI_TAGGED), FI_SEND | FI_TAGGED);
 }
+
+/* Each send is done at once, so each read finds an entry. */
+static void send_until_it_fails(struct rig *rig, struct fid_cntr *counter)
+{
+	bool failed = false;
+	double death;
+
+	rig_warm_up(rig);
+	if (rig->rank)
+		check_die();
+	require(!rig_hear(rig, 1, NULL));
+	death = tool_now();
+	for (uint64_t sent = 1; !failed; sent++) {
+		struct op op = { 0 };
+
+		failed = rig_tsendmsg(rig, NULL, 0, 1, &op, FI_COMPLETION) ||
+			 (counter ? fi_cntr_wait(counter, sent + 2, -1) : rig_wait(rig, &op));
+		if (tool_now() > death + rig->slowness)
+			check_fail(__FILE__, __LINE__, "sends still succeed a second after it");
+		usleep(20000);
+	}
+}
+
+CHECK_CASE(a_loop_that_reads_one_completion_learns_of_it, .weft_only = true)
+{
+	send_until_it_fails(rig, NULL);
+}
+
+static struct fid_cntr *send_counter;
+
+static void count_sends(struct rig *rig)
+{
+	send_counter = counter_bind(rig, FI_SEND, FI_WAIT_UNSPEC);
+}
+
+CHECK_CASE(a_loop_that_waits_on_a_counter_learns_of_it, .weft_only = true, .prepare = count_sends)
+{
+	send_until_it_fails(rig, send_counter);
+}
