@@ -43,15 +43,19 @@ static int read_one(struct udp *udp, int fd)
 	return 1;
 }
 
+/* An error is about an earlier send, and must not make a socket seem empty. */
 void udp_receive(struct udp *udp, struct udp_socket *sock)
 {
-	int got = (sock->busy ? read_batch : read_one)(udp, sock->watch.fd);
+	for (int tries = 0; tries < 2; tries++) {
+		int got = (sock->busy ? read_batch : read_one)(udp, sock->watch.fd);
 
-	sock->busy = got > 0;
-	if (got >= 0 || errno == EAGAIN)
-		return;
-	if (errno == EFAULT)
-		weft_log_errno(weft_ep_log(udp->ep), "reading into a posted buffer");
-	else /* It is about an earlier send. What is to be read stays. */
+		sock->busy = got > 0;
+		if (got >= 0 || errno == EAGAIN)
+			return;
+		if (errno == EFAULT) {
+			weft_log_errno(weft_ep_log(udp->ep), "reading into a posted buffer");
+			return;
+		}
 		udp_take_errors(udp);
+	}
 }
