@@ -46,6 +46,7 @@ static void leave_state(struct rxm_conn *conn, enum rxm_state next)
 	struct rxm *rxm = rxm_of(conn->channel.link);
 
 	rxm->opening -= conn->state < RXM_OPEN;
+	rxm->ending += conn->state <= RXM_OPEN && next > RXM_OPEN;
 	conn->state = next;
 	if (next == RXM_OPEN)
 		probe_later(rxm);
@@ -58,7 +59,7 @@ void rxm_fail(struct rxm_conn *conn, int err, const char *why)
 	if (err == FI_ENOMEM) /* The peer may report the end before we do. */
 		weft_log_warn(&conn->channel.link->log, "no memory to go on with a connection");
 	/* One that was never made has no input to wait for. */
-	conn->quiet_since = conn->state == RXM_CALLING ? 0 : weft_now();
+	conn->ended_at = conn->state == RXM_CALLING ? 0 : weft_now();
 	conn->error = err == FI_ECANCELED || err == FI_ENOTCONN ? FI_ECONNRESET : err;
 	conn->channel.why = why;
 	leave_state(conn, RXM_ENDING);
@@ -77,7 +78,7 @@ void rxm_disconnect(struct weft_channel *channel)
 	if (conn->ep)
 		fi_close(&conn->ep->fid);
 	leave_state(conn, RXM_CLOSED);
-	conn->quiet_since = weft_now();
+	conn->ended_at = weft_now();
 	weft_tokens_remove(&rxm->tokens, conn->token);
 	weft_list_remove(&conn->due);
 	weft_list_remove(&conn->all);
@@ -90,6 +91,8 @@ void rxm_free(struct rxm_conn *conn)
 
 	conn->queue->promised -= conn->window;
 	conn->queue->users--;
+	rxm->conn_count--;
+	rxm->ending--;
 	rxm_ring_free(conn);
 	rxm->buffers_posted -= conn->own_queue.posted;
 	rxm_release(rxm, &conn->own_queue.buffers);
@@ -161,6 +164,7 @@ static int conn_open(struct rxm *rxm, const struct fi_info *info, enum rxm_state
 	weft_list_init(&conn->exposed);
 	weft_list_init(&conn->due);
 	weft_list_append(&rxm->conns, &conn->all);
+	rxm->conn_count++;
 	rxm->opening++;
 	conn->token = weft_tokens_add(&rxm->tokens, conn);
 	ret = conn->token ? open_endpoint(conn, info) : -FI_ENOMEM;

@@ -10,10 +10,10 @@
 #define BATCHES_PER_POLL 8
 /* Reading the event queue may take system calls. */
 #define EVENT_INTERVAL (200 * WEFT_USEC)
-/* How long after a connection's end its last completions may still come. */
+/* How long after a connection's end the lower provider may still queue completions for it. */
 #define STRAGGLE WEFT_MSEC
-/* The same, if the CQ is never found empty. */
-#define STRAGGLE_BUSY (200 * WEFT_MSEC)
+/* The most completions that can wait for one connection: receives, sends and copies. */
+#define ENTRIES_PER_CONN ((size_t)3 * RXM_WINDOW_MAX)
 
 static void complete(struct rxm *rxm, struct rxm_op *op, size_t len, int err)
 {
@@ -58,49 +58,62 @@ static void take_entry(struct rxm *rxm, const struct fi_cq_data_entry *entry)
 	complete(rxm, op, len, 0);
 }
 
-/* Return whether there were any. */
+/*
+ * Return whether there were any. While a connection ends, this reads all that wait, however many
+ * belong to other connections. Only a peer that ignores its credit can reach the bound on that.
+ */
 static bool read_completions(struct rxm *rxm)
 {
 	size_t size = rxm->lower.has_immediates ? sizeof(struct fi_cq_data_entry) :
 						  sizeof(struct fi_cq_msg_entry);
+	size_t batches = BATCHES_PER_POLL;
 	struct fi_cq_data_entry entries[BATCH];
-	ssize_t count = BATCH;
+	ssize_t count = BATCH, least = BATCH;
 	bool any = false;
 
-	for (int i = 0; i < BATCHES_PER_POLL && (count == BATCH || count == -FI_EAVAIL); i++) {
+	if (rxm->ending) {
+		batches += rxm->conn_count * ENTRIES_PER_CONN;
+		least = 1;
+	}
+	for (; batches && (count >= least || count == -FI_EAVAIL); batches--) {
 		count = fi_cq_read(rxm->lower.cq, entries, BATCH);
 		for (ssize_t k = 0; k < count; k++)
 			take_entry(rxm, (void *)((char *)entries + (size_t)k * size));
-		any |= count > 0 || (count == -FI_EAVAIL && read_error(rxm));
+		if (count == -FI_EAVAIL && !read_error(rxm))
+			break;
+		any |= count > 0 || count == -FI_EAVAIL;
 	}
 	if (weft_lower_cq_has_failed(count))
 		rxm_fail_all(rxm, (int)-count);
 	return any;
 }
 
-/* A channel's end is reported after all its input, which other connections' must not hide. */
-static void serve(struct rxm_conn *conn, uint64_t now, bool drained)
+/* Tell whether the poll that began at @now has read the last completion of one that ends. */
+static bool is_drained(const struct rxm_conn *conn, uint64_t now)
+{
+	return now >= conn->ended_at + STRAGGLE;
+}
+
+static void serve(struct rxm_conn *conn, uint64_t now)
 {
 	if (conn->state == RXM_OPEN) {
 		rxm_serve_copies(conn);
 		rxm_serve_stream(conn);
+	} else if (conn->state == RXM_ENDING && !is_drained(conn, now)) {
+		rxm_schedule(conn);
 	} else if (conn->state == RXM_ENDING) {
-		if (now < conn->quiet_since + (drained ? STRAGGLE : STRAGGLE_BUSY)) {
-			rxm_schedule(conn);
-			return;
-		}
 		conn->state = RXM_DOWN;
 		weft_channel_down(&conn->channel, -conn->error);
 	}
 }
 
-static void serve_due(struct rxm *rxm, uint64_t now, bool drained)
+static void serve_due(struct rxm *rxm, uint64_t now)
 {
 	struct weft_list due;
 
 	weft_list_take(&due, &rxm->due);
 	while (!weft_list_empty(&due))
-		serve(weft_container_of(weft_list_pop(&due), struct rxm_conn, due), now, drained);
+		serve(weft_container_of(weft_list_pop(&due), struct rxm_conn, due), now);
 }
 
 static struct rxm_conn *first_of(struct weft_list *conns)
@@ -120,9 +133,8 @@ static bool poll_link(struct weft_link *link)
 		rxm_read_events(rxm);
 	}
 	if (!weft_list_empty(&rxm->due))
-		serve_due(rxm, now, !worked);
-	while (!worked && !weft_list_empty(&rxm->closed) &&
-	       now >= first_of(&rxm->closed)->quiet_since + STRAGGLE)
+		serve_due(rxm, now);
+	while (!weft_list_empty(&rxm->closed) && is_drained(first_of(&rxm->closed), now))
 		rxm_free(first_of(&rxm->closed));
 	if (!worked && weft_list_empty(&rxm->conns) && weft_list_empty(&rxm->closed)) {
 		rxm->events_due = 0;

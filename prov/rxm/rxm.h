@@ -86,7 +86,7 @@ struct rxm_conn {
 	struct fid_ep *ep;
 	enum rxm_state state;
 	int error;
-	uint64_t quiet_since; /* While it ends, or is closed. */
+	uint64_t ended_at; /* When it began to end, and later when it was closed. */
 	uint64_t token, peer_token;
 	union weft_addr callee;
 	uint64_t called_at, unanswered_for;
@@ -123,7 +123,9 @@ struct rxm {
 	struct weft_list due; /* Connections that the next poll must look at. */
 	uint64_t events_due;
 	struct weft_timer probe;
-	size_t opening; /* Connections that wait for an event. */
+	size_t conn_count; /* With the closed ones. */
+	size_t opening;	   /* Connections that wait for an event. */
+	size_t ending;	   /* Connections that are past RXM_OPEN, and not yet freed. */
 	struct rxm_conn *rings[RXM_RINGS_MAX];
 	uint64_t ring_slots, ring_slot_size, segment_size, call_timeout;
 	uint64_t ring_messages, shared_messages, segments;

@@ -65,12 +65,31 @@ bool rxm_keep_promise(struct rxm *rxm, struct rxm_queue *queue, struct rxm_conn 
 	return true;
 }
 
-/* Return whether it went. The buffer is then no longer the caller's. */
+/* A short message goes at once or not at all, with a completion or without. */
+static ssize_t post(struct rxm_conn *conn, struct rxm_buffer *buffer, size_t len, bool inject)
+{
+	struct iovec iov = { &buffer->head, len };
+	struct fi_msg msg = { &iov, &buffer->desc, 1, FI_ADDR_UNSPEC, &buffer->op, 0 };
+
+	if (conn->peer_ring.slots && len <= conn->peer_ring.slot_size)
+		return rxm_ring_write(conn, buffer, len, inject);
+	if (inject)
+		return fi_inject(conn->ep, &buffer->head, len, FI_ADDR_UNSPEC);
+	if (len <= rxm_of(conn->channel.link)->lower.info->tx_attr->inject_size)
+		return fi_sendmsg(conn->ep, &msg, FI_INJECT | FI_COMPLETION);
+	return fi_send(conn->ep, &buffer->head, len, buffer->desc, FI_ADDR_UNSPEC, &buffer->op);
+}
+
+/*
+ * Return whether it went. The buffer is then no longer the caller's. An inject leaves a credit for
+ * the message that rxm_flushed() sends after it.
+ */
 static bool transmit(struct rxm_conn *conn, struct rxm_buffer *buffer, bool may_inject)
 {
 	struct rxm *rxm = rxm_of(conn->channel.link);
 	size_t len = sizeof(buffer->head) + buffer->len;
-	bool inject = may_inject && len <= rxm->lower.info->tx_attr->inject_size;
+	bool inject = may_inject && conn->credit > 2 &&
+		      len <= rxm->lower.info->tx_attr->inject_size;
 	size_t credit = rxm_keep_promise(rxm, conn->queue, conn) ? conn->owed : 0;
 	ssize_t ret;
 
@@ -78,13 +97,7 @@ static bool transmit(struct rxm_conn *conn, struct rxm_buffer *buffer, bool may_
 					  buffer->head.flags };
 	if (buffer->len && conn->credit == 2)
 		buffer->head.flags |= RXM_STARVED;
-	if (conn->peer_ring.slots && len <= conn->peer_ring.slot_size)
-		ret = rxm_ring_write(conn, buffer, len, inject);
-	else if (inject)
-		ret = fi_inject(conn->ep, &buffer->head, len, FI_ADDR_UNSPEC);
-	else
-		ret = fi_send(conn->ep, &buffer->head, len, buffer->desc, FI_ADDR_UNSPEC,
-			      &buffer->op);
+	ret = post(conn, buffer, len, inject);
 	if (ret == -FI_EAGAIN)
 		rxm_schedule(conn);
 	else if (ret)
@@ -167,9 +180,10 @@ bool rxm_flushed(struct weft_channel *channel)
 {
 	struct rxm_conn *conn = rxm_conn_of(channel);
 
-	if (conn->state == RXM_OPEN && conn->unconfirmed && conn->credit > 1)
+	if (conn->state == RXM_OPEN && conn->unconfirmed)
 		send_part(conn, NULL, 0, 0, 0, false);
-	return conn->state > RXM_OPEN || (!conn->first && weft_list_empty(&conn->sending));
+	return conn->state > RXM_OPEN ||
+	       (!conn->first && !conn->unconfirmed && weft_list_empty(&conn->sending));
 }
 
 void rxm_on_sent(struct rxm_buffer *buffer, int err)
@@ -301,8 +315,6 @@ void rxm_on_received(struct rxm *rxm, struct rxm_buffer *buffer, size_t len, int
 			rxm_keep_promise(rxm, &rxm->shared, NULL);
 		return;
 	}
-	if (conn->state == RXM_ENDING)
-		conn->quiet_since = weft_now();
 	while (!weft_list_empty(&conn->early) && !lead_of(conn, conn->early.next))
 		take(conn, rxm_buffer_of(weft_list_pop(&conn->early)));
 	if (conn->blocked || owes_much(conn))

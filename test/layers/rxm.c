@@ -199,6 +199,19 @@ static void an_endpoint_starts_small(void)
 	require(each > RXM_PAYLOAD_MAX && each < 4 * MIB);
 }
 
+/* Node 0 makes no call meanwhile, so the others close with less and less credit. */
+static void closing_drops_no_inject(void)
+{
+	for (size_t node = 1; node < NODES; node++)
+		carry(node, 0, 8);
+	for (size_t node = 1; node < NODES; node++) {
+		for (size_t i = 0; i <= node; i++)
+			fi_inject(eps[node], here, 8, 0);
+		require_ok(fi_close(&eps[node]->fid));
+		eps[node] = NULL;
+	}
+}
+
 static int await_event(struct plain *plain)
 {
 	int type;
@@ -270,7 +283,8 @@ int main(int argc, char **argv)
 	} cases[] = { CASE(connections_are_lazy),     CASE(crossing_connects_leave_one),
 		      CASE(long_data_is_copied),      CASE(closing_a_region_stops_a_copy),
 		      CASE(receives_are_shared),      CASE(buffers_grow_with_use),
-		      CASE(an_endpoint_starts_small), CASE(strangers_are_refused) };
+		      CASE(an_endpoint_starts_small), CASE(strangers_are_refused),
+		      CASE(closing_drops_no_inject) };
 	size_t i = 0;
 
 	require(argc >= 3);
@@ -280,6 +294,6 @@ int main(int argc, char **argv)
 	open_nodes(argv[1]);
 	cases[i].run();
 	for (size_t node = 0; node < NODES; node++)
-		require_ok(fi_close(&eps[node]->fid));
+		require(!eps[node] || !fi_close(&eps[node]->fid));
 	return 0;
 }

@@ -178,6 +178,8 @@ static int cm_reject(struct fid_pep *pep, struct fid *handle, const void *data, 
 
 static int cm_shutdown(struct fid_ep *ep, uint64_t flags)
 {
+	if (object_of(ep)->ends_with_inject && lacks("lingering"))
+		strict_complain(0, "a shutdown may drop the inject before it");
 	return fi_shutdown(object_of(ep)->inner, flags);
 }
 

@@ -5,7 +5,8 @@
  *
  * STRICT_SEED   decides how long each completion and event is held back.
  * STRICT_LACKS  names what it does without: srx, rma, wait; and exposing or borrowing, which make
- *               the registrations for peers' accesses, or for its own, fail.
+ *               the registrations for peers' accesses, or for its own, fail. Without lingering, a
+ *               shutdown must not follow an inject, which a card would drop.
  */
 #ifndef WEFT_TEST_STRICT_H
 #define WEFT_TEST_STRICT_H
@@ -44,7 +45,7 @@ struct object {
 
 	struct object *cq_bound, *eq_bound; /* An endpoint's. A domain has the CQ too. */
 	size_t sending, receiving;
-	bool connected, killed;
+	bool connected, killed, ends_with_inject;
 	struct weft_list posted; /* A domain's operations that tcp has. */
 
 	uintptr_t base; /* A region's. */

@@ -3,6 +3,7 @@
 #include "test/layers/strict.h"
 
 #define SCRIBBLE 0xa5
+#define LONG_INJECT "an inject is longer than inject_size"
 #define NOT_CONNECTED "a transfer was posted before FI_CONNECTED"
 
 static bool is_scribbled(const uint8_t *context)
@@ -93,24 +94,48 @@ static ssize_t post_recv(struct fid_ep *fid, void *buf, size_t len, void *desc, 
 	return op ? end_post(op, fi_recv(ep->inner, buf, len, NULL, addr, op)) : ret;
 }
 
+static ssize_t post_message(struct fid_ep *fid, const struct fi_msg *given, uint64_t flags)
+{
+	struct object *ep = object_of(fid);
+	struct operation *op = NULL;
+	struct fi_msg msg = *given;
+	int ret;
+
+	if (msg.iov_count != 1)
+		return -FI_ENOSYS;
+	if (flags & FI_INJECT && msg.msg_iov->iov_len > STRICT_INJECT_SIZE)
+		return strict_complain(FI_EMSGSIZE, LONG_INJECT);
+	ret = begin_post(ep, msg.msg_iov->iov_base, msg.msg_iov->iov_len,
+			 msg.desc ? *msg.desc : NULL, FI_SEND, msg.context, &op);
+	if (!op)
+		return ret;
+	msg.desc = NULL;
+	msg.context = op;
+	ret = (int)end_post(op, fi_sendmsg(ep->inner, &msg, flags));
+	ep->ends_with_inject &= !!ret;
+	return ret;
+}
+
 static ssize_t post_send(struct fid_ep *fid, const void *buf, size_t len, void *desc,
 			 fi_addr_t addr, void *context)
 {
-	struct operation *op = NULL;
-	int ret = begin_post(object_of(fid), buf, len, desc, FI_SEND, context, &op);
+	struct fi_msg msg = { &(struct iovec){ (void *)buf, len }, &desc, 1, addr, context, 0 };
 
-	return op ? end_post(op, fi_send(object_of(fid)->inner, buf, len, NULL, addr, op)) : ret;
+	return post_message(fid, &msg, FI_COMPLETION);
 }
 
 static ssize_t post_inject(struct fid_ep *fid, const void *buf, size_t len, fi_addr_t addr)
 {
 	struct object *ep = object_of(fid);
+	ssize_t ret;
 
 	if (!ep->connected)
 		return strict_complain(FI_EOPBADSTATE, NOT_CONNECTED);
 	if (len > STRICT_INJECT_SIZE)
-		return strict_complain(FI_EMSGSIZE, "an inject is longer than inject_size");
-	return ep->sending == STRICT_TX_SIZE ? -FI_EAGAIN : fi_inject(ep->inner, buf, len, addr);
+		return strict_complain(FI_EMSGSIZE, LONG_INJECT);
+	ret = ep->sending == STRICT_TX_SIZE ? -FI_EAGAIN : fi_inject(ep->inner, buf, len, addr);
+	ep->ends_with_inject |= !ret;
+	return ret;
 }
 
 static ssize_t post_access(struct object *ep, struct fi_msg_rma msg, uint64_t flags,
@@ -140,9 +165,11 @@ static ssize_t post_write(struct fid_ep *fid, const struct fi_msg_rma *msg, uint
 	return post_access(object_of(fid), *msg, flags, FI_WRITE);
 }
 
-struct fi_ops_msg strict_msg_ops = {
-	.size = sizeof(strict_msg_ops), .recv = post_recv, .send = post_send, .inject = post_inject
-};
+struct fi_ops_msg strict_msg_ops = { .size = sizeof(strict_msg_ops),
+				     .recv = post_recv,
+				     .send = post_send,
+				     .sendmsg = post_message,
+				     .inject = post_inject };
 struct fi_ops_rma strict_rma_ops = { .size = sizeof(strict_rma_ops),
 				     .readmsg = post_read,
 				     .writemsg = post_write };
