@@ -9,6 +9,8 @@
 #define SWEEP (250 * WEFT_MSEC)
 /* A close carries the last acknowledgement, and nobody is left to repeat it. */
 #define CLOSE_COPIES 3
+#define CENSUS_MIN 64
+#define REFUSAL_DELAY_MAX (600 * WEFT_MSEC)
 
 static struct rxd_conn *listed(struct weft_list *node)
 {
@@ -79,6 +81,7 @@ static int conn_open(struct rxd *rxd, const union weft_addr *name, struct rxd_co
 	rxd_set_datagram_max(conn, RXD_DATAGRAM_MIN);
 	weft_list_init(&conn->due);
 	weft_list_append(&rxd->conns, &conn->all);
+	rxd->conn_count++;
 	weft_list_append(&conn->route->conns, &conn->on_route);
 	if (!rxd->sweep.due)
 		weft_timer_start(rxd->link.loop, &rxd->sweep, SWEEP);
@@ -116,7 +119,7 @@ int rxd_connect(struct weft_link *link, const union weft_addr *addr, struct weft
 	return 0;
 }
 
-/* If the notice is lost, the peer's next probe brings a reset. */
+/* Without the notice, the peer's next probe brings a reset. */
 void rxd_disconnect(struct weft_channel *channel)
 {
 	struct rxd_conn *conn = rxd_conn_of(channel);
@@ -125,8 +128,12 @@ void rxd_disconnect(struct weft_channel *channel)
 				 .ack = conn->next_in,
 				 .type = RXD_CLOSE };
 
-	for (int i = 0; i < CLOSE_COPIES && conn->peer_token && conn->error != FI_ECONNRESET; i++)
+	for (int i = 0; i < CLOSE_COPIES && conn->is_proven && conn->error != FI_ECONNRESET; i++)
 		rxd_send_once(rxd, conn->route->addr, head, NULL, 0);
+	if (conn->error == FI_ECONNREFUSED ||
+	    (conn->error == FI_ECONNRESET && !weft_list_empty(&conn->unacked)))
+		rxd->absences[rxd->absence_count++ % RXD_ABSENCES] =
+			(struct rxd_absence){ conn->route->name, weft_now() + REFUSAL_DELAY_MAX };
 	while (!weft_list_empty(&conn->unacked))
 		rxd_packet_put(rxd_packet_of(weft_list_pop(&conn->unacked)));
 	rxd_drop_early(conn);
@@ -136,18 +143,34 @@ void rxd_disconnect(struct weft_channel *channel)
 	route_free_if_idle(rxd, conn->route);
 	weft_list_remove(&conn->due);
 	weft_list_remove(&conn->all);
+	rxd->conn_count--;
+	rxd->census_at = weft_min(rxd->census_at, 2 * rxd->conn_count);
 	free(conn);
 }
 
 void rxd_fail(struct rxd_conn *conn, int err, const char *why)
 {
+	struct rxd *rxd = rxd_of(conn->channel.link);
+
 	if (conn->state > RXD_OPEN)
 		return;
-	conn->ends_by = conn->state == RXD_OPEN ? weft_now() + RXD_STRAGGLE : 0;
+	conn->drains_before = rxd->drains;
+	rxd->owes_drain = true;
 	conn->state = RXD_ENDING;
 	conn->error = err;
 	conn->channel.why = why;
 	rxd_schedule(conn);
+}
+
+/* A refusal names no channel, so it may be meant for an earlier one. Probes will draw another. */
+static bool may_be_stale(const struct rxd *rxd, const union weft_addr *name)
+{
+	uint64_t now = weft_now();
+
+	for (size_t i = 0; i < RXD_ABSENCES; i++)
+		if (now < rxd->absences[i].until && !compare_names(&rxd->absences[i].name, name))
+			return true;
+	return false;
 }
 
 void rxd_on_unreachable(struct rxd *rxd, const union weft_addr *name, int err)
@@ -162,7 +185,7 @@ void rxd_on_unreachable(struct rxd *rxd, const union weft_addr *name, int err)
 		/* A route may come back, but a port that has closed has lost our channel. */
 		if (conn->state == RXD_CALLING)
 			rxd_fail(conn, err, NULL);
-		else if (err == FI_ECONNREFUSED)
+		else if (err == FI_ECONNREFUSED && !may_be_stale(rxd, name))
 			rxd_fail(conn, FI_ECONNRESET, NULL);
 	}
 }
@@ -222,6 +245,20 @@ static struct rxd_conn *conn_of_call(struct rxd *rxd, const struct rxd_hail *cal
 	return NULL;
 }
 
+/*
+ * Nothing tells of a peer that is killed while nobody waits for it. So whenever the channels have
+ * doubled, each is probed once, and the hosts of the dead refuse that. Silence ends none of them.
+ */
+static void take_census(struct rxd *rxd)
+{
+	uint64_t now = weft_now();
+
+	rxd->census_at = 2 * rxd->conn_count;
+	weft_list_for_each(node, &rxd->conns)
+		if (listed(node)->state == RXD_OPEN && listed(node)->is_proven)
+			rxd_probe(listed(node), now);
+}
+
 /* A call comes again if our answer was lost, or if we could not take it and gave none. */
 static void on_call(struct rxd *rxd, const struct rxd_hail *call, uint64_t stamp)
 {
@@ -237,6 +274,8 @@ static void on_call(struct rxd *rxd, const struct rxd_hail *call, uint64_t stamp
 		establish(conn, call);
 	}
 	hail(conn, RXD_ANSWER, stamp);
+	if (rxd->conn_count >= weft_max(rxd->census_at, CENSUS_MIN))
+		take_census(rxd);
 }
 
 /* Return whether it made sense. */
@@ -285,6 +324,7 @@ void rxd_on_packet(struct rxd *rxd, const struct rxd_packet *packet, uint64_t no
 	}
 	if (!conn || conn->state == RXD_DOWN)
 		return;
+	conn->is_proven = conn->peer_token;
 	if (head->version != RXD_VERSION) {
 		rxd_fail(conn, EPROTONOSUPPORT, "it has another version of ofi_rxd's protocol");
 		return;

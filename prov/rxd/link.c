@@ -8,6 +8,10 @@
 
 #define BATCH 32
 #define BATCHES_PER_POLL 4
+/* A poll that comes this long after the last one reads all that waits. */
+#define PAUSE (10 * WEFT_MSEC)
+/* More datagrams than a socket holds. It only keeps a flood from holding a poll for ever. */
+#define BACKLOG_MAX 32768
 #define POSTED_BYTES ((size_t)1 << 20)
 #define POSTED_MAX 256
 
@@ -60,13 +64,16 @@ static WEFT_COLD void fail_all(struct rxd *rxd, int err)
 			 "a queue of the lower provider has failed");
 }
 
-/* Return whether there were any. Sends' completions come at once, and must not hide input. */
-static bool read_completions(struct rxd *rxd, uint64_t now)
+/*
+ * Return whether there were any. Sends' completions come at once, and must not hide input. With
+ * @drains it goes on until the lower provider has nothing more.
+ */
+static bool read_completions(struct rxd *rxd, uint64_t now, bool drains)
 {
 	struct fi_cq_msg_entry entries[BATCH];
 	bool any = false, more = true;
 
-	for (int i = 0; i < BATCHES_PER_POLL && more; i++) {
+	for (int i = 0; i < (drains ? BACKLOG_MAX : BATCHES_PER_POLL) && more; i++) {
 		ssize_t count = fi_cq_read(rxd->lower.cq, entries, BATCH);
 		size_t posted = rxd->posted;
 
@@ -77,15 +84,16 @@ static bool read_completions(struct rxd *rxd, uint64_t now)
 			fail_all(rxd, (int)-count);
 		more = count > 0 || (count == -FI_EAVAIL && read_error(rxd, now));
 		any |= more;
-		more &= count == BATCH || posted == rxd->posted;
+		more &= drains || count == BATCH || posted == rxd->posted;
 		rxd_post_receives(rxd);
 	}
 	return any;
 }
 
-static void serve(struct rxd_conn *conn, uint64_t now, bool drained)
+/* News of a peer's end can pass its last datagrams, so the end waits for a drain that follows. */
+static void serve(struct rxd_conn *conn, uint64_t now)
 {
-	if (conn->state == RXD_ENDING && (drained || now >= conn->ends_by)) {
+	if (conn->state == RXD_ENDING && rxd_of(conn->channel.link)->drains > conn->drains_before) {
 		conn->state = RXD_DOWN;
 		weft_channel_down(&conn->channel, -conn->error);
 	}
@@ -98,16 +106,21 @@ static void serve(struct rxd_conn *conn, uint64_t now, bool drained)
 		rxd_schedule(conn);
 }
 
+/* A process that calls seldom would otherwise fall ever further behind its peers' probes. */
 static bool poll_link(struct weft_link *link)
 {
 	struct rxd *rxd = rxd_of(link);
 	uint64_t now = weft_now();
-	bool worked = read_completions(rxd, now);
+	bool drains = rxd->owes_drain || now - rxd->polled_at > PAUSE, worked;
 	struct weft_list due;
 
+	rxd->polled_at = now;
+	rxd->owes_drain = false;
+	rxd->drains += drains;
+	worked = read_completions(rxd, now, drains);
 	weft_list_take(&due, &rxd->due);
 	while (!weft_list_empty(&due))
-		serve(weft_container_of(weft_list_pop(&due), struct rxd_conn, due), now, !worked);
+		serve(weft_container_of(weft_list_pop(&due), struct rxd_conn, due), now);
 	return worked;
 }
 

@@ -18,7 +18,7 @@
 #define RXD_EARLY_BYTES ((size_t)32 << 20) /* What an endpoint keeps that came before its turn. */
 #define RXD_DATAGRAM_MIN 256
 #define RXD_DATAGRAM_MAX 65536
-#define RXD_STRAGGLE (100 * WEFT_MSEC)
+#define RXD_ABSENCES 8
 #define RXD_SMALL 2048 /* A datagram up to this size takes a buffer of this size. */
 
 /* A buffer, and what the lower provider needs to send or fill it. */
@@ -49,7 +49,8 @@ struct rxd_conn {
 	struct weft_channel channel;
 	enum rxd_state state;
 	int error;
-	uint64_t ends_by; /* While it ends: input that was ahead of the news is still taken. */
+	uint64_t drains_before; /* The link's count of drains when it began to end. */
+	bool is_proven;	  /* The peer has used our token, so it is at the address that it named. */
 	uint64_t silence; /* Sweeps in which it was waited for, since it last did its part. */
 	uint64_t token, peer_token;
 	struct rxd_route *route;
@@ -83,6 +84,13 @@ struct rxd_route {
 	struct weft_list conns;
 };
 
+/* An address that was sent to while nobody had it. Its host's refusals may still be on their way.
+ */
+struct rxd_absence {
+	union weft_addr name;
+	uint64_t until;
+};
+
 struct rxd {
 	struct weft_link link;
 	struct weft_lower lower;
@@ -95,8 +103,15 @@ struct rxd {
 	struct weft_buffers small, large;
 	struct weft_tokens tokens;
 	struct weft_list conns;
-	void *routes;	      /* A tree, of tsearch(3). */
-	struct weft_list due; /* Channels that the next poll must look at. */
+	void *routes;				   /* A tree, of tsearch(3). */
+	struct weft_list due;			   /* Channels that the next poll must look at. */
+	struct rxd_absence absences[RXD_ABSENCES]; /* The latest. */
+	size_t absence_count;
+	size_t conn_count;
+	size_t census_at; /* The count of channels at which the idle ones are probed. */
+	uint64_t polled_at;
+	uint64_t drains; /* Polls that have read all that waited. */
+	bool owes_drain;
 	struct weft_timer sweep;
 	uint64_t deadline;
 	bool hears_of_loss; /* The lower provider reports hosts and ports that cannot be reached. */

@@ -363,6 +363,19 @@ static void a_flood_of_calls_is_bounded(void)
 	carry(8, 2);
 }
 
+/* Anyone can name another's address in a call. */
+static void a_call_draws_one_reply(void)
+{
+	char reply[LOSSY_SIZE_MAX];
+
+	send_hail(&b, (struct rxd_head){ .version = RXD_VERSION }, 1);
+	idle(0.01);
+	close_side(&b);
+	require(recv(plain, reply, sizeof(reply), MSG_DONTWAIT) ==
+		sizeof(struct rxd_head) + sizeof(struct rxd_hail));
+	require(recv(plain, reply, sizeof(reply), MSG_DONTWAIT) < 0);
+}
+
 static void await_plain(void *bytes, size_t len)
 {
 	while (recv(plain, bytes, len, MSG_DONTWAIT) < 0)
@@ -408,6 +421,7 @@ static const struct {
 	      CASE(a_restarted_peer_is_another),
 	      CASE(junk_is_dropped),
 	      CASE(a_flood_of_calls_is_bounded),
+	      CASE(a_call_draws_one_reply),
 	      CASE(another_version_is_told) };
 
 static void open_domain(const char *provider)
