@@ -2,7 +2,8 @@
 /*
  * The life of bundles and lanes. The caller greets on the first rail, learns the other addresses,
  * and joins a lane on each. Only then does the acceptor hand the bundle to its engine, so nothing
- * but the engine's hello travels before all the lanes are there.
+ * but the engine's hello travels before all the lanes are there. A caller may take any time over
+ * that, since it may be computing. Only their number is limited.
  */
 #include <stdlib.h>
 
@@ -10,8 +11,8 @@
 
 #include "prov/mrail/mrail.h"
 
-/* After one lane has failed, the others may still bring input for this long. */
-#define STRAGGLE (400 * WEFT_MSEC)
+/* If all the lanes fail alike within this time, no rail is blamed. */
+#define BLAME_DELAY (400 * WEFT_MSEC)
 #define BLAME(rail) "the connection on rail " #rail " (from 0) has failed"
 
 static const char *const blames[MRAIL_RAILS_MAX] = { BLAME(0), BLAME(1), BLAME(2), BLAME(3),
@@ -25,7 +26,6 @@ static struct mrail_lane *lane_new(struct weft_channel *channel, size_t rail)
 		return NULL;
 	lane->channel = channel;
 	lane->rail = rail;
-	lane->since = weft_now();
 	weft_list_init(&lane->stray);
 	weft_list_init(&lane->early);
 	channel->owner = lane;
@@ -86,24 +86,31 @@ static struct mrail_bundle *bundle_new(struct mrail *mrail, enum mrail_state sta
 		return NULL;
 	bundle->channel.link = &mrail->link;
 	bundle->state = state;
-	bundle->since = weft_now();
 	weft_list_init(&bundle->due);
+	weft_list_init(&bundle->gathering);
 	weft_list_init(&bundle->jobs);
 	weft_list_init(&bundle->chunks);
 	weft_list_init(&bundle->swept);
 	bundle->owned = state == MRAIL_CALLING;
-	mrail->gathering += !bundle->owned;
-	if (!bundle->owned)
-		start_sweeping(bundle);
+	if (!bundle->owned) {
+		weft_list_append(&mrail->gathering, &bundle->gathering);
+		mrail->callers_due |= ++mrail->gathering_count > MRAIL_CALLERS_MAX;
+	}
 	return bundle;
+}
+
+static void stop_gathering(struct mrail_bundle *bundle)
+{
+	mrail_of(bundle->channel.link)->gathering_count -= !weft_list_empty(&bundle->gathering);
+	weft_list_remove(&bundle->gathering);
 }
 
 void mrail_disconnect(struct weft_channel *channel)
 {
 	struct mrail_bundle *bundle = mrail_bundle_of(channel);
 
-	if (bundle->state == MRAIL_OPEN)
-		mrail_say_closing(bundle);
+	if (bundle->owned && bundle->state > MRAIL_OPEN)
+		mrail_say_broken(bundle);
 	for (size_t i = 0; i < MRAIL_RAILS_MAX; i++)
 		if (bundle->lanes[i])
 			lane_free(bundle->lanes[i]);
@@ -111,7 +118,7 @@ void mrail_disconnect(struct weft_channel *channel)
 	weft_tokens_remove(&mrail_of(channel->link)->tokens, bundle->token);
 	weft_list_remove(&bundle->due);
 	weft_list_remove(&bundle->swept);
-	mrail_of(channel->link)->gathering -= !bundle->owned;
+	stop_gathering(bundle);
 	free(bundle);
 }
 
@@ -161,8 +168,7 @@ int mrail_on_accept(struct weft_channel *channel)
 	if (!lane)
 		return -FI_ENOMEM;
 	weft_list_append(&mrail->strays, &lane->stray);
-	mrail->strays_due |= ++mrail->stray_count > MRAIL_CALLERS_MAX;
-	mrail_start_sweep(mrail);
+	mrail->callers_due |= ++mrail->stray_count > MRAIL_CALLERS_MAX;
 	return 0;
 }
 
@@ -177,7 +183,15 @@ void mrail_fail(struct mrail_bundle *bundle, int err, const char *why)
 	bundle->error = err;
 	bundle->channel.why = why;
 	mrail_schedule(bundle);
-	start_sweeping(bundle);
+}
+
+void mrail_on_broken(struct mrail_bundle *bundle, size_t rail)
+{
+	mrail_fail(bundle, FI_ECONNRESET, NULL);
+	bundle->is_broken = true;
+	if (!bundle->culprit && rail < MRAIL_RAILS_MAX)
+		bundle->culprit = bundle->lanes[rail];
+	mrail_schedule(bundle);
 }
 
 /* A peer that has found a rail silent hangs up on the others, so that says the least. */
@@ -189,7 +203,7 @@ void mrail_on_down(struct weft_channel *channel, int err)
 
 	lane->error = -err;
 	if (!bundle) {
-		mrail->strays_due = true;
+		mrail->callers_due = true;
 		return;
 	}
 	if (bundle->state <= MRAIL_OPEN ||
@@ -217,8 +231,7 @@ static void on_caller(struct mrail *mrail, struct mrail_lane *lane)
 	struct mrail_bundle *bundle = NULL;
 
 	if (lane->in.greeting.magic == MRAIL_MAGIC && !lane->rail) {
-		if (mrail->gathering < MRAIL_CALLERS_MAX)
-			bundle = bundle_new(mrail, MRAIL_GATHERING);
+		bundle = bundle_new(mrail, MRAIL_GATHERING);
 		if (bundle && !judge(mrail, &lane->in.greeting) &&
 		    !(bundle->token = weft_tokens_add(&mrail->tokens, bundle)))
 			mrail_fail(bundle, FI_ENOMEM, NULL);
@@ -289,31 +302,33 @@ static void dial_the_rest(struct mrail_bundle *bundle)
 }
 
 /*
- * An acceptor hangs up on a caller that stays short of a lane. Only that lane can tell whether the
- * caller was busy, and should try again, or its rail is silent.
+ * A peer that closes in good order resets each lane after its last data, and that may come long
+ * after the first lane's end. So a reset ends the bundle only when every lane is down, or when
+ * the peer, which is told of the lost lane, shows that it had not closed.
  */
-static bool awaits_verdict(const struct mrail_lane *lane)
+static bool may_bring_more(const struct mrail_bundle *bundle)
 {
-	const struct mrail_bundle *bundle = lane->bundle;
-
-	return bundle->error == FI_ECONNRESET && bundle->answer.magic && !bundle->delivered &&
-	       lane->rail && !mrail_ops_of(lane)->flushed(lane->channel);
+	if (!bundle->since || bundle->is_broken)
+		return false;
+	return bundle->error == FI_ECONNRESET || weft_now() < bundle->since + BLAME_DELAY;
 }
 
 /* A peer that has gone ends all the lanes alike. Otherwise a rail is to blame. */
-static void end_if_quiet(struct mrail_bundle *bundle)
+static void try_to_end(struct mrail_bundle *bundle)
 {
-	uint64_t end = bundle->since + (bundle->closing ? bundle->channel.link->timeout : STRAGGLE);
-	bool alike = true;
+	bool alike = true, all_down = true;
 
 	for (size_t i = 0; i < bundle->lane_count; i++) {
-		const struct mrail_lane *lane = bundle->lanes[i];
-
-		if (!lane->error && (weft_now() < end || awaits_verdict(lane)))
-			return;
-		alike &= lane->error == bundle->error;
+		all_down &= !!bundle->lanes[i]->error;
+		alike &= bundle->lanes[i]->error == bundle->error;
 	}
-	if (bundle->culprit && !alike)
+	if (!all_down && may_bring_more(bundle)) {
+		mrail_say_broken(bundle);
+		if (bundle->error != FI_ECONNRESET)
+			start_sweeping(bundle);
+		return;
+	}
+	if (bundle->culprit && (bundle->is_broken || !alike))
 		bundle->channel.why = blames[bundle->culprit->rail];
 	bundle->state = MRAIL_DOWN;
 	weft_channel_down(&bundle->channel, -bundle->error);
@@ -329,8 +344,7 @@ void mrail_serve(struct mrail_bundle *bundle)
 	    bundle->lane_count == mrail->rail_count) {
 		bundle->owned = !weft_channel_accept(&bundle->channel);
 		bundle->state = bundle->owned ? MRAIL_OPEN : MRAIL_ENDING;
-		mrail->gathering -= bundle->owned;
-		weft_list_remove(&bundle->swept);
+		stop_gathering(bundle);
 	}
 	if (bundle->state == MRAIL_ENDING && !bundle->owned) {
 		mrail_disconnect(&bundle->channel);
@@ -342,27 +356,24 @@ void mrail_serve(struct mrail_bundle *bundle)
 	if (bundle->state == MRAIL_OPEN)
 		mrail_serve_copies(bundle);
 	if (bundle->state == MRAIL_ENDING)
-		end_if_quiet(bundle);
+		try_to_end(bundle);
 }
 
+/* A real caller that is dropped calls again. */
 void mrail_drop_callers(struct mrail *mrail, bool all)
 {
-	uint64_t now = weft_now(), timeout = mrail->link.timeout;
+	size_t most = all ? 0 : MRAIL_CALLERS_MAX;
 
-	mrail->strays_due = false;
+	mrail->callers_due = false;
 	weft_list_for_each(node, &mrail->strays) {
 		struct mrail_lane *lane = weft_container_of(node, struct mrail_lane, stray);
 
-		/* A real caller greets at once, so the one that has been silent longest makes room.
-		 */
-		if (all || lane->error || now - lane->since > timeout ||
-		    mrail->stray_count > MRAIL_CALLERS_MAX)
+		if (lane->error || mrail->stray_count > most)
 			lane_free(lane);
 	}
-	weft_list_for_each(node, &mrail->swept) {
-		struct mrail_bundle *bundle = weft_container_of(node, struct mrail_bundle, swept);
-
-		if (!bundle->owned && (all || now - bundle->since > timeout))
-			mrail_disconnect(&bundle->channel);
+	weft_list_for_each(node, &mrail->gathering) {
+		if (mrail->gathering_count <= most)
+			break;
+		mrail_disconnect(&weft_container_of(node, struct mrail_bundle, gathering)->channel);
 	}
 }

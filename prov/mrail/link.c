@@ -13,7 +13,7 @@ static bool is_needed(struct weft_channel *channel)
 	const struct mrail_lane *lane = channel->owner;
 	struct mrail_bundle *bundle = lane->bundle;
 
-	return !bundle || !bundle->owned || weft_channel_is_needed(&bundle->channel);
+	return bundle && bundle->owned && weft_channel_is_needed(&bundle->channel);
 }
 
 static const struct weft_carrier_ops carrier = {
@@ -37,7 +37,7 @@ static bool poll_link(struct weft_link *link)
 	weft_list_take(&due, &mrail->due);
 	while (!weft_list_empty(&due))
 		mrail_serve(weft_container_of(weft_list_pop(&due), struct mrail_bundle, due));
-	if (mrail->strays_due)
+	if (mrail->callers_due)
 		mrail_drop_callers(mrail, false);
 	return worked;
 }
@@ -46,7 +46,7 @@ static int arm(struct weft_link *link)
 {
 	struct mrail *mrail = mrail_of(link);
 
-	if (mrail->strays_due || !weft_list_empty(&mrail->due))
+	if (mrail->callers_due || !weft_list_empty(&mrail->due))
 		return -FI_EAGAIN;
 	for (size_t i = 0; i < mrail->rail_count; i++)
 		if (mrail->rails[i]->ops->arm(mrail->rails[i]))
@@ -58,10 +58,9 @@ static void sweep(struct weft_timer *timer)
 {
 	struct mrail *mrail = weft_container_of(timer, struct mrail, sweep);
 
-	mrail->strays_due = true;
 	weft_list_for_each(node, &mrail->swept)
 		mrail_schedule(weft_container_of(node, struct mrail_bundle, swept));
-	if (mrail->stray_count || !weft_list_empty(&mrail->swept))
+	if (!weft_list_empty(&mrail->swept))
 		mrail_start_sweep(mrail);
 }
 
@@ -134,6 +133,7 @@ static int open_link(struct weft_link *link, union weft_addr *name)
 		return weft_refuse(&link->log, -ret, "%s", query.why);
 	weft_list_init(&mrail->swept);
 	weft_list_init(&mrail->strays);
+	weft_list_init(&mrail->gathering);
 	weft_list_init(&mrail->due);
 	mrail->sweep.fire = sweep;
 	mrail->plan.rails[0] = *name;

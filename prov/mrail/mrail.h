@@ -11,7 +11,7 @@
 #include <weft/layer.h>
 
 #define MRAIL_MAGIC 0x6c724d57U
-#define MRAIL_VERSION 1
+#define MRAIL_VERSION 2
 #define MRAIL_RAILS_MAX 8
 #define MRAIL_RULES_MAX 8
 #define MRAIL_SEGMENT_MAX (16384 + 64)
@@ -44,8 +44,8 @@ struct mrail_greeting {
 	union weft_addr names[MRAIL_RAILS_MAX]; /* The acceptor's. */
 };
 
-/* As a length: the sender closes in good order, so each lane will end after its last segment. */
-#define MRAIL_CLOSING UINT32_MAX
+/* As a length: the sender has lost the lane whose rail is the position, so the bundle is over. */
+#define MRAIL_BROKEN UINT32_MAX
 
 struct mrail_segment {
 	uint32_t len, position;
@@ -63,10 +63,10 @@ struct mrail_lane {
 	struct weft_channel *channel;
 	struct mrail_bundle *bundle; /* NULL until a caller's greeting names one. */
 	struct weft_list stray;
-	uint64_t since;
 	size_t rail;
 	int error; /* Positive once it is down. */
 	bool blocked;
+	bool has_said_broken;
 
 	/* Input: the greeting, and then the segment, that is being put together. */
 	bool greeted;
@@ -93,12 +93,12 @@ enum mrail_state { MRAIL_CALLING, MRAIL_GATHERING, MRAIL_OPEN, MRAIL_ENDING, MRA
 struct mrail_bundle {
 	struct weft_channel channel;
 	enum mrail_state state;
-	bool closing; /* The peer has said so. */
-	bool owned;   /* The engine has it. */
+	bool is_broken; /* The peer has said that it has lost a lane. */
+	bool owned;	/* The engine has it. */
 	int error;
 	struct mrail_lane *culprit; /* That error is this lane's, if any's. */
 	uint64_t token, since;
-	struct weft_list swept, due;
+	struct weft_list swept, due, gathering;
 	struct mrail_lane *lanes[MRAIL_RAILS_MAX];
 	size_t lane_count, turn;
 	struct mrail_greeting answer; /* To a caller, once it has come. */
@@ -122,12 +122,13 @@ struct mrail {
 	struct weft_link *rails[MRAIL_RAILS_MAX];
 	size_t rail_count;
 	struct weft_tokens tokens;
-	struct weft_list
-		swept; /* Bundles that wait for a time: to be dropped, end or dial again. */
-	struct weft_list strays;
-	size_t stray_count, gathering;
+	struct weft_list swept; /* Bundles that wait for a time: to end, or to dial again. */
+	/* Lanes that have not greeted, and callers' bundles that lack a lane. The oldest are first.
+	 */
+	struct weft_list strays, gathering;
+	size_t stray_count, gathering_count;
 	struct weft_list due; /* Bundles that the next poll must look at. */
-	bool strays_due;
+	bool callers_due;     /* The next poll must drop some. */
 	struct weft_timer sweep;
 	uint64_t sent[MRAIL_RAILS_MAX], copied[MRAIL_RAILS_MAX];
 };
@@ -171,13 +172,16 @@ void mrail_on_down(struct weft_channel *channel, int err);
 void mrail_on_greeting(struct mrail_lane *lane);
 /* Begin a bundle's end. @err is positive, and @why static text or NULL. */
 void mrail_fail(struct mrail_bundle *bundle, int err, const char *why);
+/* The peer has lost its lane on @rail. */
+void mrail_on_broken(struct mrail_bundle *bundle, size_t rail);
 void mrail_serve(struct mrail_bundle *bundle);
-/* Drop the callers that have failed, or have not finished in time. With @all, every one. */
+/* Drop the callers that have failed, and the oldest if there are too many. With @all, every one. */
 void mrail_drop_callers(struct mrail *mrail, bool all);
 
 /* stream.c: segments. */
 size_t mrail_write(struct weft_channel *channel, const struct iovec *iov, size_t count);
-void mrail_say_closing(struct mrail_bundle *bundle);
+/* Tell the peer that the bundle has failed, on each lane that can take that now. */
+void mrail_say_broken(struct mrail_bundle *bundle);
 bool mrail_flushed(struct weft_channel *channel);
 void mrail_on_ready(struct weft_channel *channel);
 void mrail_on_feed(struct weft_channel *channel, const void *bytes, size_t len);

@@ -148,7 +148,8 @@ size_t mrail_write(struct weft_channel *channel, const struct iovec *iov, size_t
 	size_t total = weft_iov_len(iov, count), done = 0;
 	struct iovec parts[WEFT_WRITE_IOV_MAX];
 
-	while (done < total && bundle->state <= MRAIL_OPEN) {
+	/* One that ends still finishes its segment, so that the lane can say why. */
+	while (done < total && (bundle->state <= MRAIL_OPEN || bundle->unwritten)) {
 		bool resumes = bundle->unwritten;
 		struct mrail_lane *lane = resumes ? bundle->writing :
 					  chosen  ? chosen :
@@ -170,14 +171,22 @@ size_t mrail_write(struct weft_channel *channel, const struct iovec *iov, size_t
 	return done;
 }
 
-void mrail_say_closing(struct mrail_bundle *bundle)
+void mrail_say_broken(struct mrail_bundle *bundle)
 {
-	struct mrail_segment head = { MRAIL_CLOSING, bundle->position, bundle->delivered };
+	size_t rail = bundle->culprit ? bundle->culprit->rail : MRAIL_RAILS_MAX;
+	struct mrail_segment head = { MRAIL_BROKEN, (uint32_t)rail, bundle->delivered };
 
-	for (size_t i = 0; i < bundle->lane_count; i++)
-		if (!(bundle->unwritten && bundle->lanes[i] == bundle->writing) &&
-		    is_free(bundle->lanes[i]))
-			lane_write(bundle->lanes[i], &(struct iovec){ &head, sizeof(head) }, 1);
+	for (size_t i = 0; i < bundle->lane_count; i++) {
+		struct mrail_lane *lane = bundle->lanes[i];
+
+		if (lane->error || lane->has_said_broken ||
+		    (bundle->unwritten && lane == bundle->writing) || !flush_lane(lane))
+			continue;
+		lane->has_said_broken = true;
+		lane->out_len = sizeof(head);
+		memcpy(lane->out, &head, sizeof(head));
+		flush_lane(lane);
+	}
 }
 
 bool mrail_flushed(struct weft_channel *channel)
@@ -259,8 +268,9 @@ static void begin_input(struct mrail_lane *lane)
 		if (bundle->blocked)
 			mrail_schedule(bundle);
 	}
-	bundle->closing |= head.len == MRAIL_CLOSING;
-	if (!head.len || head.len == MRAIL_CLOSING)
+	if (head.len == MRAIL_BROKEN)
+		mrail_on_broken(bundle, head.position);
+	if (!head.len || head.len == MRAIL_BROKEN)
 		return;
 	if (head.len > MRAIL_SEGMENT_MAX || lead > MRAIL_WINDOW || (!lead && bundle->reading) ||
 	    bundle->early_bytes > (bundle->owned ? MRAIL_WINDOW : HELLO_ROOM)) {
