@@ -176,7 +176,7 @@ struct gni {
 	struct weft_list spare_posts;
 	size_t slots_used, posts_used;
 
-	uint64_t now, worked_at, datagrams_due, probes_due;
+	uint64_t now, worked_at, datagrams_due, probes_due, idle_probes_due;
 	struct weft_timer nap;
 	uint64_t sent, stalls, overruns, fma_posts, bte_posts, atomic_posts, retries, waits;
 };

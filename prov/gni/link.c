@@ -39,15 +39,19 @@ int gni_collect(struct gni *gni)
 	return count;
 }
 
-/* Nothing tells of a peer's death but a transfer to it. */
+/* Nothing tells of a peer's death but a transfer to it. An idle one still pins its mailbox. */
 static void probe_peers(struct gni *gni)
 {
+	bool idle_too = gni->now >= gni->idle_probes_due;
+
 	gni->probes_due = gni->now + PROBE_INTERVAL;
+	if (idle_too)
+		gni->idle_probes_due = gni->now + gni->link.timeout / 2;
 	for (size_t i = 0; i < gni->conn_room; i++) {
 		struct gni_conn *conn = gni->conns[i];
 
 		if (conn && conn->state == GNI_OPEN &&
-		    (conn->has_sent || weft_channel_is_needed(&conn->channel)))
+		    (idle_too || conn->has_sent || weft_channel_is_needed(&conn->channel)))
 			gni_probe(conn);
 	}
 }

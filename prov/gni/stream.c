@@ -178,10 +178,13 @@ bool gni_serve_stream(struct gni_conn *conn)
 
 	while (conn->looks && count < GNI_CREDITS && receive(conn))
 		count++;
+	/* Once the time is over, a process that calls seldom takes its remaining looks at once. */
+	while (!count && conn->looks && gni->now > conn->hot_until && --conn->looks)
+		count += receive(conn);
 	if (count) {
 		gni->worked_at = gni->now;
 		gni_warm(conn);
-	} else if (conn->looks > 1 || (conn->looks && gni->now > conn->hot_until)) {
+	} else if (conn->looks > 1) {
 		conn->looks--;
 	}
 	if (conn->first && conn->state == GNI_OPEN && send_message(conn, conn->first, TAG_DATA))
