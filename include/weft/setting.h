@@ -39,6 +39,9 @@ WEFT_API int weft_setting_number(const struct weft_setting *setting, uint64_t *v
 /** weft_settings_check() - Read each number in a list that ends with NULL. Return: as above. */
 WEFT_API int weft_settings_check(const struct weft_setting *const *settings);
 
+/** weft_host_timeout() - Return FI_WEFT_TIMEOUT_MS in nanoseconds, or its default if malformed. */
+WEFT_API uint64_t weft_host_timeout(void);
+
 /**
  * weft_setting_reject() - Tell the user that a value is wrong, and what the setting accepts.
  *

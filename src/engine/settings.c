@@ -20,6 +20,14 @@ static const struct weft_setting timeout = {
 	.help = "How long a peer's host may stay silent before operations towards it fail.",
 };
 
+uint64_t weft_host_timeout(void)
+{
+	uint64_t milliseconds;
+
+	weft_setting_number(&timeout, &milliseconds);
+	return milliseconds * WEFT_MSEC;
+}
+
 static const struct weft_setting linger = {
 	.name = "FI_WEFT_LINGER_MS",
 	.type = WEFT_SETTING_INT,
