@@ -1,10 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* rxm on verbs: which way each message takes, what it costs, and how peers are called. */
-#include <stdio.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
-#include "test/fabric/check.h"
+#include "test/rdma/device.h"
 
 #define VERBS_CASE(function, ...)                                                             \
 	CHECK_CASE(function, .provider = "verbs;ofi_rxm", .weft_only = true, .types = ON_RDM, \
@@ -165,27 +163,6 @@ VERBS_CASE(a_silent_peer_is_given_up, .setting = "FI_OFI_RXM_CALL_TIMEOUT_MS=700
 		require(tool_now() - start >= 0.7);
 	}
 	rig_meet_quietly(rig);
-}
-
-/* End this process's queue pairs, but not the connection manager, which would tell the peer. */
-static void lose_the_device(void)
-{
-	FILE *maps = fopen("/proc/self/maps", "re");
-	char line[512], path[64];
-	void *start, *end;
-
-	require(maps);
-	while (fgets(line, sizeof(line), maps))
-		if (strstr(line, "/uverbs") && sscanf(line, "%p-%p", &start, &end) == 2)
-			munmap(start, (size_t)((char *)end - (char *)start));
-	fclose(maps);
-	for (int fd = 3; fd < 256; fd++) {
-		memset(line, 0, sizeof(line));
-		snprintf(path, sizeof(path), "/proc/self/fd/%d", fd);
-		if (readlink(path, line, sizeof(line) - 1) > 0 &&
-		    (strstr(line, "/uverbs") || strstr(line, "infinibandevent")))
-			close(fd);
-	}
 }
 
 /* The busy peer answers the probes by its device alone. */
