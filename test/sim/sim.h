@@ -29,6 +29,7 @@ struct node {
 	enum { NODE_ALIVE, NODE_CLOSING, NODE_CLOSED, NODE_KILLED } state;
 	bool is_asleep, orders_reads;
 	uint64_t stopped_until;
+	uint64_t pause; /* It computes for so long after each call. */
 	fi_addr_t addrs[HOSTS_MAX];
 	uint64_t av_changed;
 	bool has_removed[HOSTS_MAX], has_fenced[HOSTS_MAX];
@@ -189,7 +190,7 @@ void schedule_run(uint64_t seed);
 /* Once the faults have stopped: take every message, and require that all ends. */
 void ending_run(void);
 
-/* cases.c and rails.c: what is written by hand. Each list ends with a NULL name. */
+/* cases.c, rails.c and seldom.c: what is written by hand. Each list ends with a NULL name. */
 #define CASE(name)          \
 	{                   \
 #name, name \
@@ -197,7 +198,7 @@ void ending_run(void);
 extern const struct sim_case {
 	const char *name;
 	void (*run)(void);
-} found_cases[], rail_cases[];
+} found_cases[], rail_cases[], seldom_cases[];
 /* Start a world of two nodes. */
 void case_start(uint64_t seed, const char *stack);
 /* Each waits for the last operation, and returns its error. */
