@@ -118,6 +118,8 @@ static void domain_init(struct weft_domain *domain, struct weft_fabric *fabric,
 	weft_biased_init(&domain->biased_lock);
 	domain->biased = data_calls_overlap(domain->info) ? NULL : &domain->biased_lock;
 	domain->mr_provider_keys = mr_mode == WEFT_MR_BASIC || mr_mode & FI_MR_PROV_KEY;
+	domain->mr_is_pinnable = domain->mr_provider_keys &&
+				 mr_mode & (WEFT_MR_BASIC | FI_MR_ALLOCATED);
 	domain->mr_virtual_addresses = mr_mode == WEFT_MR_BASIC || mr_mode & FI_MR_VIRT_ADDR;
 	weft_lock_init(&domain->mr_lock, domain->biased);
 	weft_lock_init(&domain->roster_lock, domain->biased);

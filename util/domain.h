@@ -55,6 +55,8 @@ struct weft_domain {
 	struct weft_lock mr_lock;
 	struct weft_hash regions; /* By key. */
 	bool mr_provider_keys, mr_virtual_addresses;
+	bool mr_is_pinnable; /* The keys are ours, and a region keeps its pages, so a NIC may have
+				it. */
 };
 
 static inline struct weft_fabric *weft_fabric_of(struct fid_fabric *fid)

@@ -124,21 +124,29 @@ static bool match_addr_format(uint32_t wanted, uint32_t offered, struct weft_tex
 	return false;
 }
 
-/* Before API 1.5 mr_mode was one of two choices, and callers may still make that choice. */
-static int answer_mr_mode(int needed, int hint, uint32_t version)
-{
-	if (hint == WEFT_MR_BASIC || hint == WEFT_MR_SCALABLE)
-		return hint;
-	if (version < FI_VERSION(1, 5))
-		return needed ? WEFT_MR_BASIC : WEFT_MR_SCALABLE;
-	return needed;
-}
-
 static bool match_mr_mode(int needed, int hint, uint32_t version)
 {
 	if (hint == WEFT_MR_BASIC || (!hint && version < FI_VERSION(1, 5)))
 		hint = BASIC_MR_BITS;
 	return !(needed & ~hint);
+}
+
+/*
+ * Before API 1.5 mr_mode was one of two choices, and callers may still make that choice. Keys that
+ * an application picks are easy to guess, so the provider picks them wherever the hints allow it.
+ */
+static int answer_mr_mode(const struct fi_info *offer, const struct fi_info *hints,
+			  uint32_t version)
+{
+	int needed = offer->domain_attr->mr_mode, hint = hints ? hints->domain_attr->mr_mode : 0;
+
+	if (hint == WEFT_MR_BASIC || hint == WEFT_MR_SCALABLE)
+		return hint;
+	if (hints && offer->caps & MEMORY_CAPS && match_mr_mode(FI_MR_PROV_KEY, hint, version))
+		needed |= FI_MR_PROV_KEY;
+	if (version < FI_VERSION(1, 5))
+		return needed ? WEFT_MR_BASIC : WEFT_MR_SCALABLE;
+	return needed;
 }
 
 static bool match_contexts(const char *field, size_t wanted, size_t most, size_t most_shared,
@@ -255,7 +263,6 @@ void weft_info_fit(struct fi_info *offer, const struct fi_info *hints, uint32_t 
 	static const struct fi_rx_attr no_rx;
 	const struct fi_tx_attr *tx = hints ? hints->tx_attr : &no_tx;
 	const struct fi_rx_attr *rx = hints ? hints->rx_attr : &no_rx;
-	struct fi_domain_attr *domain = offer->domain_attr;
 
 	offer->caps = answer_caps(offer->caps,
 				  hints && hints->caps ? hints->caps | tx->caps | rx->caps : 0);
@@ -265,8 +272,7 @@ void weft_info_fit(struct fi_info *offer, const struct fi_info *hints, uint32_t 
 	offer->rx_attr->op_flags = rx->op_flags;
 	offer->tx_attr->size = weft_min(offer->tx_attr->size, weft_max(tx->size, USUAL_DEPTH));
 	offer->rx_attr->size = weft_min(offer->rx_attr->size, weft_max(rx->size, USUAL_DEPTH));
-	domain->mr_mode =
-		answer_mr_mode(domain->mr_mode, hints ? hints->domain_attr->mr_mode : 0, version);
+	offer->domain_attr->mr_mode = answer_mr_mode(offer, hints, version);
 	if (!hints)
 		return;
 	adopt_choices(offer, hints);

@@ -107,7 +107,7 @@ int weft_mr_view(struct weft_domain *domain, uint64_t key, struct weft_mr_view *
 	const struct weft_mr *mr;
 	int ret;
 
-	if (!domain->mr_provider_keys)
+	if (!domain->mr_is_pinnable)
 		return -FI_ENOSYS;
 	weft_lock(&domain->mr_lock);
 	mr = find_key(domain, key);

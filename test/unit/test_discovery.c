@@ -232,7 +232,8 @@ static void choices_come_back_as_hinted(void **state)
 	static const struct {
 		uint32_t version;
 		int hint, answer;
-	} modes[] = { { FI_VERSION(1, 4), 0, 2 },
+	} modes[] = { { FI_VERSION(1, 4), 0, 1 },
+		      { FI_VERSION(1, 4), 2, 2 },
 		      { FI_VERSION(1, 4), 1, 1 },
 		      { API, 0, 0 },
 		      { API, 1, 1 },
@@ -242,11 +243,11 @@ static void choices_come_back_as_hinted(void **state)
 
 	for (size_t i = 0; i < WEFT_ARRAY_SIZE(modes); i++) {
 		hints->domain_attr->mr_mode = modes[i].hint;
-		hints->domain_attr->threading = (enum fi_threading)i;
+		hints->domain_attr->threading = (enum fi_threading)(i % 6);
 		hints->domain_attr->av_type = FI_AV_MAP;
 		assert_ok(getinfo(modes[i].version, hints, &info));
 		assert_int_equal(info->domain_attr->mr_mode, modes[i].answer);
-		assert_int_equal(info->domain_attr->threading, i ? i : FI_THREAD_SAFE);
+		assert_int_equal(info->domain_attr->threading, i % 6 ? i % 6 : FI_THREAD_SAFE);
 		assert_int_equal(info->domain_attr->av_type, FI_AV_MAP);
 		weft_info_free(info);
 	}

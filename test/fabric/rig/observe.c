@@ -115,7 +115,8 @@ bool rig_is_gni(const struct rig *rig)
 
 bool rig_is_direct(const struct rig *rig)
 {
-	return rig_is_gni(rig) && rig->info->domain_attr->mr_mode & FI_MR_PROV_KEY;
+	return rig_is_gni(rig) &&
+	       !(~rig->info->domain_attr->mr_mode & (FI_MR_PROV_KEY | FI_MR_ALLOCATED));
 }
 
 bool rig_copies_by_device(const struct rig *rig)

@@ -107,6 +107,30 @@ HINTED_CASE(basic_mode, hint_basic, .caps = FI_RMA)
 	exercise_two_regions(rig);
 }
 
+static void allow_provider_keys(struct fi_info *hints)
+{
+	hints->domain_attr->mr_mode = FI_MR_PROV_KEY;
+}
+
+HINTED_CASE(keys_are_random_if_the_hints_allow_it, allow_provider_keys, .caps = FI_RMA,
+	    .weft_only = true)
+{
+	struct pieces exposed = fresh_memory(rig);
+	uint64_t ones = 0, zeros = 0;
+
+	require(has_mr_mode(rig, FI_MR_PROV_KEY));
+	for (uint64_t i = 0; i < 64; i++) {
+		struct fid_mr *mr;
+
+		require_ok(try_key(rig, &exposed, i, &mr));
+		ones |= fi_mr_key(mr);
+		zeros |= ~fi_mr_key(mr);
+		require_closed(mr);
+	}
+	require_equal(ones & zeros, UINT64_MAX);
+	exercise_two_regions(rig);
+}
+
 static void use_virtual_addresses(struct rig *rig)
 {
 	rig->info->domain_attr->mr_mode |= FI_MR_VIRT_ADDR;
