@@ -37,41 +37,41 @@ static void do_not_await_acks(struct rig *rig)
 		setenv("FI_WEFT_LINGER_MS", "0", 1);
 }
 
-static uint64_t inject_and_close(struct rig *rig, struct end *end)
+/* Rank 1 makes no call once the ranks have met. Return the count of injects after that. */
+static uint64_t inject_and_close(struct rig *rig, size_t clients)
 {
-	uint64_t count = 0;
+	struct end ends[CLIENTS];
+	uint64_t sent = 0;
 
-	while (count < BURST && !fi_tinject(end->ep, NULL, 0, rig->peer, 1))
-		count++;
-	end_close(end);
-	return count;
+	for (size_t i = 0; i < clients; i++) {
+		ends[i] = end_open(rig);
+		send_bursts(rig, &ends[i]);
+	}
+	rig_meet(rig);
+	rig_meet_quietly(rig);
+	for (size_t i = 0; i < clients; i++) {
+		call_once(ends[i].cq);
+		for (size_t k = 0; k < BURST && !fi_tinject(ends[i].ep, NULL, 0, rig->peer, 1); k++)
+			sent++;
+		end_close(&ends[i]);
+	}
+	return sent;
 }
 
 CHECK_CASE(last_messages_reach_a_server_that_calls_seldom, .types = ON_RDM, .weft_only = true,
 	   .adjust = do_not_await_acks)
 {
 	size_t clients = rig_needs_acks(rig) ? 1 : CLIENTS / 4; /* A socket holds no more. */
-	struct end ends[CLIENTS / 4] = { 0 };
 	uint64_t sent = 0;
 
-	for (size_t i = 0; i < clients; i++) {
-		if (rig->rank) {
-			rig_recv(rig, NULL, 0, 2);
-		} else {
-			ends[i] = end_open(rig);
-			send_bursts(rig, &ends[i]);
-		}
-	}
-	rig_meet(rig);
-	rig_meet_quietly(rig);
-	for (size_t i = 0; !rig->rank && i < clients; i++)
-		call_once(ends[i].cq);
 	if (!rig->rank) {
-		for (size_t i = 0; i < clients; i++)
-			sent += inject_and_close(rig, &ends[i]);
-		rig_tell(rig, 1, sent);
+		rig_tell(rig, 1, inject_and_close(rig, clients));
 		return;
 	}
+	for (size_t i = 0; i < clients; i++)
+		rig_recv(rig, NULL, 0, 2);
+	rig_meet(rig);
+	rig_meet_quietly(rig);
 	require(rig_hear(rig, 0, &sent) && sent >= clients);
 	for (int i = 0; i < 3; i++) {
 		call_once(rig->cq);
