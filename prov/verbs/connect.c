@@ -42,12 +42,20 @@ static bool check(struct verbs_conn *conn, const char *call, int ret)
 	return !ret;
 }
 
+/* The manager refuses to go on with a connection that the peer has given up meanwhile. */
+static bool check_step(struct verbs_conn *conn, const char *call, int ret)
+{
+	if (ret && errno == EINVAL)
+		verbs_fail(conn, FI_ECONNRESET, "the peer has given up the connection (%s)", call);
+	return check(conn, call, ret);
+}
+
 static bool move_to(struct verbs_conn *conn, enum ibv_qp_state state)
 {
 	struct ibv_qp_attr attr = { .qp_state = state };
 	int mask;
 
-	if (!check(conn, "rdma_init_qp_attr", rdma_init_qp_attr(conn->id, &attr, &mask)))
+	if (!check_step(conn, "rdma_init_qp_attr", rdma_init_qp_attr(conn->id, &attr, &mask)))
 		return false;
 	attr.min_rnr_timer = RNR_DELAY;
 	attr.max_dest_rd_atomic = conn->inbound_reads;
@@ -90,6 +98,7 @@ static void open_up(struct verbs_conn *conn, const void *data, size_t len)
 	weft_timer_stop(weft_ep_loop(conn->hub->ep), &conn->deadline);
 	conn->state = VERBS_OPEN;
 	conn->was_open = true;
+	verbs_probe_later(conn->hub);
 	weft_portal_connected(conn->portal, data, len);
 }
 
@@ -104,6 +113,25 @@ static bool is_ours(struct verbs_conn *conn)
 	return false;
 }
 
+static void time_out(struct weft_timer *timer)
+{
+	verbs_fail(weft_container_of(timer, struct verbs_conn, deadline), FI_ETIMEDOUT,
+		   "the peer did not answer in time (%s)", verbs_timeout.name);
+}
+
+/*
+ * The deadline runs only while the listener has the request. The other steps wait for this process
+ * or for the caller, which may be computing, and the manager has deadlines of its own for them.
+ */
+static void await_answer(struct verbs_conn *conn)
+{
+	uint64_t milliseconds;
+
+	conn->deadline.fire = time_out;
+	weft_setting_number(&verbs_timeout, &milliseconds);
+	weft_timer_start(weft_ep_loop(conn->hub->ep), &conn->deadline, milliseconds * WEFT_MSEC);
+}
+
 /* siw makes its TCP connection within the call, and a signal would end that. */
 static void dial(struct verbs_conn *conn)
 {
@@ -116,6 +144,7 @@ static void dial(struct verbs_conn *conn)
 	pthread_sigmask(SIG_BLOCK, &all, &own);
 	check(conn, "rdma_connect", rdma_connect(conn->id, &param));
 	pthread_sigmask(SIG_SETMASK, &own, NULL);
+	await_answer(conn);
 }
 
 static void on_answer(struct verbs_conn *conn, const struct rdma_cm_event *event)
@@ -127,7 +156,7 @@ static void on_answer(struct verbs_conn *conn, const struct rdma_cm_event *event
 	else
 		lower_reads(conn, param->responder_resources, param->initiator_depth);
 	if (event->event == RDMA_CM_EVENT_ESTABLISHED ||
-	    (make_ready(conn) && check(conn, "rdma_establish", rdma_establish(conn->id))))
+	    (make_ready(conn) && check_step(conn, "rdma_establish", rdma_establish(conn->id))))
 		open_up(conn, param->private_data, param->private_data_len);
 }
 
@@ -221,27 +250,15 @@ void verbs_catch_up(struct verbs_conn *conn)
 		open_up(conn, NULL, 0);
 }
 
-static void time_out(struct weft_timer *timer)
-{
-	verbs_fail(weft_container_of(timer, struct verbs_conn, deadline), FI_ETIMEDOUT,
-		   "the peer did not answer in time (%s)", verbs_timeout.name);
-}
-
 static bool begin(struct verbs_conn *conn, enum verbs_state state, const void *data, size_t len)
 {
-	struct weft_loop *loop = weft_ep_loop(conn->hub->ep);
-	uint64_t milliseconds;
-
 	verbs_check_port(conn);
 	if (conn->state >= VERBS_FAILED)
 		return false;
 	conn->state = state;
 	conn->data_len = (uint8_t)len;
 	weft_copy(conn->data, data, len);
-	conn->deadline.fire = time_out;
-	weft_setting_number(&verbs_timeout, &milliseconds);
-	weft_timer_start(loop, &conn->deadline, milliseconds * WEFT_MSEC);
-	weft_loop_expect(loop);
+	weft_loop_expect(weft_ep_loop(conn->hub->ep));
 	return true;
 }
 

@@ -81,13 +81,6 @@ struct weft_error verbs_blame(struct verbs_conn *conn, enum ibv_wc_status status
 	return (struct weft_error){ receive ? FI_ECANCELED : conn->err, .cause = conn->cause };
 }
 
-static bool awaits_entry(const struct verbs_conn *conn)
-{
-	const struct verbs_work *last = verbs_work_of(conn->sends.prev);
-
-	return conn->send_count && last->posted && last->signalled;
-}
-
 /*
  * Only the device knows which silent requests had succeeded, and which shared receives it had
  * begun to fill. It may forget both when the queue pair is destroyed, so wait for its word.
@@ -97,9 +90,9 @@ static void drain(struct verbs_conn *conn)
 	uint64_t deadline = weft_now() + FLUSH_TIME;
 	bool shares = conn->inbox->srq && conn->was_open;
 
-	if (conn->send_count && !awaits_entry(conn))
+	if (conn->send_count && !verbs_awaits_entry(conn))
 		verbs_post_marker(conn);
-	while (awaits_entry(conn) || (shares && !conn->has_last_receive)) {
+	while (verbs_awaits_entry(conn) || (shares && !conn->has_last_receive)) {
 		if (weft_now() > deadline) {
 			weft_log_warn(&verbs_log, "the device did not flush a queue pair in time");
 			break;

@@ -243,6 +243,7 @@ static void close_hub(void *impl)
 
 	weft_list_for_each(node, &hub->windows)
 		verbs_window_close(weft_container_of(node, struct weft_verbs_window, node));
+	weft_timer_stop(loop, &hub->probe);
 	weft_loop_watch(loop, &hub->channel_watch, 0);
 	weft_loop_watch(loop, &hub->events_watch, 0);
 	weft_loop_watch(loop, &hub->device_watch, 0);

@@ -80,6 +80,7 @@ struct verbs_conn {
 	uint8_t inbound_reads, outbound_reads;
 	uint8_t caller_inbound, caller_outbound; /* What a caller asks this end to have at most. */
 	bool solicited_only, was_open, unanswered, has_last_receive;
+	bool was_heard; /* A message has come since the last round of probes. */
 
 	/* Private data to send, and later that of a refusal. */
 	uint8_t data[UINT8_MAX];
@@ -112,6 +113,7 @@ struct verbs_hub {
 	struct ibv_comp_channel *channel;
 	struct rdma_event_channel *events;
 	struct weft_watch channel_watch, events_watch, device_watch;
+	struct weft_timer probe;
 	uint64_t sink; /* For results that nobody wants. */
 	struct ibv_mr *sink_mr;
 	struct verbs_conn *buckets[VERBS_BUCKETS]; /* By queue pair number. */
@@ -202,8 +204,12 @@ void verbs_work_free(struct verbs_hub *hub, struct verbs_work *work);
 int verbs_send(void *impl, const struct weft_op *op);
 void verbs_submit(struct verbs_hub *hub);
 void verbs_sent(struct verbs_work *work, enum ibv_wc_status status);
-/* On a queue pair that has failed: post a request whose entry comes after all others. */
+/* Tell whether the device will report on the last request, and so on all. */
+bool verbs_awaits_entry(const struct verbs_conn *conn);
+/* Post an empty write that completes no operation. Its entry comes after all others. */
 void verbs_post_marker(struct verbs_conn *conn);
+/* Have the hub look for silent hosts from now on, while it has open connections. */
+void verbs_probe_later(struct verbs_hub *hub);
 /* End what the device has not reported. With @flushed it has reported all that failed. */
 void verbs_cancel_sends(struct verbs_conn *conn, bool flushed);
 

@@ -28,7 +28,7 @@ const struct weft_setting verbs_timeout = {
 	.fallback = 30000,
 	.min = 1,
 	.max = INT32_MAX,
-	.help = "How long fi_connect and fi_accept may take to give their event.",
+	.help = "How long fi_connect waits for the listener to answer.",
 };
 
 static void describe_domain(struct fi_domain_attr *attr, const struct verbs_device *device)

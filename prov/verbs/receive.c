@@ -121,6 +121,7 @@ void verbs_received(struct verbs_hub *hub, struct verbs_work *work, const struct
 		verbs_catch_up(conn);
 	if (weft_unlikely(!weft_list_empty(&conn->windows)))
 		verbs_window_check(conn, wc);
+	conn->was_heard = true;
 	hub->stats.received++;
 	hub->stats.shared += !work->conn;
 	done = take(hub, work);

@@ -364,10 +364,20 @@ void verbs_sent(struct verbs_work *work, enum ibv_wc_status status)
 	}
 }
 
+bool verbs_awaits_entry(const struct verbs_conn *conn)
+{
+	const struct verbs_work *last = verbs_work_of(conn->sends.prev);
+
+	return conn->send_count && last->posted && last->signalled;
+}
+
 void verbs_post_marker(struct verbs_conn *conn)
 {
+	struct ibv_sge sge;
 	struct verbs_work *work = verbs_work_new(conn->hub, &conn->sends);
 	struct ibv_send_wr *bad, wr = { .wr_id = (uintptr_t)work,
+					.sg_list = &sge,
+					.num_sge = verbs_empty_list(conn->hub, &sge),
 					.opcode = IBV_WR_RDMA_WRITE,
 					.send_flags = IBV_SEND_SIGNALED };
 
@@ -377,6 +387,35 @@ void verbs_post_marker(struct verbs_conn *conn)
 	work->signalled = true;
 	work->posted = !ibv_post_send(conn->qp, &wr, &bad);
 	conn->send_count++;
+}
+
+/*
+ * A device notices a silent host only when it has something to send. So a quiet connection whose
+ * own receives wait gets an empty write, which the peer's device answers alone.
+ */
+static void probe(struct weft_timer *timer)
+{
+	struct verbs_hub *hub = weft_container_of(timer, struct verbs_hub, probe);
+
+	verbs_submit(hub);
+	weft_list_for_each(node, &hub->conns) {
+		struct verbs_conn *conn = weft_container_of(node, struct verbs_conn, node);
+
+		if (conn->state != VERBS_OPEN)
+			continue;
+		if (conn->own.count && !conn->was_heard && !verbs_awaits_entry(conn) &&
+		    !is_full(conn))
+			verbs_post_marker(conn);
+		conn->was_heard = false;
+		verbs_probe_later(hub);
+	}
+}
+
+void verbs_probe_later(struct verbs_hub *hub)
+{
+	hub->probe.fire = probe;
+	if (!hub->probe.due)
+		weft_timer_start(weft_ep_loop(hub->ep), &hub->probe, weft_host_timeout() / 3);
 }
 
 void verbs_cancel_sends(struct verbs_conn *conn, bool flushed)

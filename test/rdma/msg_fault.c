@@ -5,6 +5,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "test/rdma/device.h"
 #include "test/rdma/msg.h"
 
 #define LEN 1000
@@ -192,6 +193,46 @@ VERBS_CASE(a_listener_that_never_answers_times_out, .no_endpoint = true,
 	rig_open_endpoint(rig, rig->info);
 	require_ok(fi_connect(rig->ep, rig->names[1], NULL, 0));
 	require_failure(rig, FI_ETIMEDOUT, "FI_VERBS_CONNECT_TIMEOUT_MS");
+}
+
+VERBS_CASE(a_caller_that_computes_between_its_calls_connects, .no_endpoint = true,
+	   .setting = "FI_VERBS_CONNECT_TIMEOUT_MS=700")
+{
+	struct event event;
+
+	if (rig->rank) {
+		rig_connect(rig);
+		return;
+	}
+	rig_open_endpoint(rig, rig->info);
+	require_ok(fi_connect(rig->ep, rig->names[1], NULL, 0));
+	do
+		usleep(800000);
+	while (!rig_next_event(rig, &event, 0));
+	require_ok(event.err);
+	require_equal(event.kind, FI_CONNECTED);
+}
+
+/* The busy peer answers the probes by its device alone. */
+VERBS_CASE(a_receive_outlasts_a_busy_peer_but_not_a_silent_one, .seconds = 20,
+	   .setting = "FI_WEFT_TIMEOUT_MS=600", .wait_obj = FI_WAIT_UNSPEC)
+{
+	struct request *receive = rig->rank ? NULL : expect_word(rig);
+
+	if (receive) {
+		rig_idle(rig, 1);
+		require(!receive->op.done);
+	}
+	rig_meet_quietly(rig);
+	if (!receive) {
+		lose_the_device();
+		rig_hear(rig, 0, NULL);
+		check_die();
+	}
+	await(rig, &receive->op, FI_ECANCELED);
+	require(is_iwarp(rig) || strstr(receive->op.cause, "does not answer"));
+	require_one_shutdown(rig);
+	rig_tell(rig, 1, 0);
 }
 
 /* The limit binds only a process without CAP_IPC_LOCK, so this one gives its capabilities up. */
