@@ -8,6 +8,7 @@
 
 #include "util/iface.h"
 #include "util/sockaddr.h"
+#include "util/words.h"
 
 /* Copy the interface of the first default route in one of the kernel's route tables. */
 static int find_default_route(bool six, char name[IF_NAMESIZE])
@@ -41,15 +42,23 @@ static bool is_link_local(const union weft_sockaddr *sa)
 }
 
 /* Container bridges have the same address on every host, which no other host can reach. */
-static bool is_virtual(const char *name)
+static const char *virtual_prefix(const char *name)
 {
 	static const char *const prefixes[] = { "docker", "br-", "virbr",   "veth", "cni", "podman",
 						"lxc",	  "lxd", "flannel", "cali", "tun", "tap" };
-	char path[64];
 
 	for (size_t i = 0; i < WEFT_ARRAY_SIZE(prefixes); i++)
 		if (!strncmp(name, prefixes[i], strlen(prefixes[i])))
-			return true;
+			return prefixes[i];
+	return NULL;
+}
+
+static bool is_virtual(const char *name)
+{
+	char path[64];
+
+	if (virtual_prefix(name))
+		return true;
 	snprintf(path, sizeof(path), "/sys/class/net/%s/bridge", name);
 	return !access(path, F_OK);
 }
@@ -137,4 +146,48 @@ int weft_iface_list(struct weft_iface **list, size_t *count)
 		return -FI_ENOMEM;
 	qsort(*list, *count, sizeof(**list), compare);
 	return 0;
+}
+
+/* A host may well lack the container bridge that all exclude, unless it has one of a like name. */
+static bool may_be_absent(const char *word, const char *filter, const struct weft_iface *list,
+			  size_t count)
+{
+	const char *prefix = virtual_prefix(word);
+
+	for (size_t i = 0; prefix && i < count; i++)
+		if (virtual_prefix(list[i].name) == prefix &&
+		    weft_words_allow(filter, list[i].name))
+			return false;
+	return prefix && !strchr(word, ';');
+}
+
+static bool is_among(const char *word, const struct ifaddrs *all)
+{
+	while (all && strcasecmp(all->ifa_name, word) != 0)
+		all = all->ifa_next;
+	return all;
+}
+
+int weft_iface_check_filter(const struct weft_setting *setting, const struct weft_iface *list,
+			    size_t count)
+{
+	const char *filter = weft_setting_text(setting);
+	char word[4 * IF_NAMESIZE];
+	struct ifaddrs *all;
+	int ret = 0;
+
+	if (!weft_words_are_clear(filter))
+		return weft_setting_reject(setting, WEFT_WORDS_FORM);
+	if (!weft_words_exclude(filter))
+		return 0;
+	if (getifaddrs(&all)) /* This has those that are down, too. */
+		return weft_log_negative(-errno);
+	for (const char *rest = filter; !ret && weft_words_take(&rest, word, sizeof(word));)
+		if (!is_among(word, all) && !may_be_absent(word, filter, list, count))
+			ret = weft_setting_reject(
+				setting,
+				"only this host's interfaces after a ^, and there is no \"%s\"",
+				word);
+	freeifaddrs(all);
+	return ret;
 }

@@ -24,4 +24,13 @@ struct weft_iface {
 /* List them, best first, in an order that is the same on every call. The caller frees the list. */
 int weft_iface_list(struct weft_iface **list, size_t *count);
 
+/**
+ * weft_iface_check_filter() - Check that a setting such as FI_TCP_IFACE excludes what it seems to.
+ *
+ * @list is that of weft_iface_list().
+ * Return: 0, or a negative error; -FI_EINVAL after weft_setting_reject().
+ */
+int weft_iface_check_filter(const struct weft_setting *setting, const struct weft_iface *list,
+			    size_t count);
+
 #endif

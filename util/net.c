@@ -136,10 +136,11 @@ static int explain_none(struct weft_query *query, const struct ends *ends,
 	const char *filter = weft_setting_text(setting);
 	char buf[200], src[INET6_ADDRSTRLEN], dest[INET6_ADDRSTRLEN];
 	struct weft_text names = weft_text_start(buf, sizeof(buf));
-	bool allowed = false;
+	bool allowed = false, is_excluded = false;
 
 	for (size_t i = 0; i < count; i++) {
 		allowed |= weft_words_allow(filter, ifaces[i].name);
+		is_excluded |= filter && suits(&ifaces[i], ends, NULL);
 		if (!i || !weft_words_allow(buf, ifaces[i].name))
 			weft_text_item(&names, 0, ifaces[i].name);
 	}
@@ -148,6 +149,12 @@ static int explain_none(struct weft_query *query, const struct ends *ends,
 		return weft_setting_reject(setting,
 					   "interfaces that are up and have an address: %s",
 					   count ? buf : "there are none");
+	}
+	if (is_excluded) {
+		weft_query_decline(
+			query, "%s leaves no address of the same family as %s", setting->name,
+			host_text(is_given(&ends->dest) ? &ends->dest : &ends->src, dest));
+		return -FI_EADDRNOTAVAIL;
 	}
 	if (!count)
 		return weft_query_decline(query, "no interface is up and has an address");
@@ -158,9 +165,6 @@ static int explain_none(struct weft_query *query, const struct ends *ends,
 	if (is_given(&ends->src))
 		return weft_query_decline(query, "none of %s has the address %s", buf,
 					  host_text(&ends->src, src));
-	if (filter)
-		return weft_query_decline(query, "%s leaves no address of the same family as %s",
-					  setting->name, host_text(&ends->dest, dest));
 	return weft_query_decline(query, "no route to %s from %s", host_text(&ends->dest, dest),
 				  buf);
 }
@@ -178,6 +182,9 @@ int weft_net_offer(struct weft_query *query, const struct weft_setting *iface,
 		ret = weft_iface_list(&ifaces, &count);
 	if (ret)
 		return ret;
+	ret = weft_iface_check_filter(iface, ifaces, count);
+	if (ret == -FI_EINVAL)
+		weft_query_decline(query, "%s is not valid", iface->name);
 	for (size_t i = 0; i < count && !ret; i++) {
 		if (!suits(&ifaces[i], &ends, weft_setting_text(iface)))
 			continue;

@@ -36,6 +36,31 @@ bool weft_words_among(const char *list, const char *known)
 	return true;
 }
 
+bool weft_words_exclude(const char *filter)
+{
+	return filter && filter[strspn(filter, SEPARATORS)] == '^';
+}
+
+bool weft_words_are_clear(const char *filter)
+{
+	if (weft_words_exclude(filter))
+		return next_word(&filter);
+	for (const char *at = filter; at && (at = strchr(at, '^')); at++)
+		if (at[-1] != ';')
+			return false;
+	return true;
+}
+
+bool weft_words_take(const char **cursor, char *word, size_t size)
+{
+	size_t len = next_word(cursor), kept = weft_min(len, size - 1);
+
+	memcpy(word, *cursor, kept);
+	word[kept] = '\0';
+	*cursor += len;
+	return len;
+}
+
 static size_t layer_prefix_len(const char *part)
 {
 	return strncasecmp(part, LAYER_PREFIX, strlen(LAYER_PREFIX)) ? 0 : strlen(LAYER_PREFIX);

@@ -9,6 +9,14 @@
 
 #include <weft/setting.h>
 
+/* What weft_words_are_clear() asks of a filter, for weft_setting_reject(). */
+#define WEFT_WORDS_FORM "a list of names, or a ^ and then the names to leave out"
+
+/* Tell whether a filter, which may be NULL, lists what it leaves out. */
+bool weft_words_exclude(const char *filter);
+/* Copy the next word at *@cursor, without its ^ and cut to @size. Return false at the end. */
+bool weft_words_take(const char **cursor, char *word, size_t size);
+
 /* As weft_words_allow(), but by those rules. */
 bool weft_filter_allows(const char *filter, const char *name);
 /* Tell whether a filter lists what it wants, and every part of that is one of @known. */

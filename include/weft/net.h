@@ -53,7 +53,8 @@ WEFT_API const struct weft_addr_format *weft_sockaddr_format_of(const union weft
  * The interface with the default route comes first, then other devices, then bridges and tunnels,
  * and loopback last. The setting @iface may name the interfaces to use. The domain is named after
  * the interface and the fabric after its network; @describe fills in the attributes.
- * Return: as a provider's offer operation, with the reason in the query.
+ * Return: as a provider's offer operation, with the reason in the query. It is -FI_EINVAL if @iface
+ * is wrong, and -FI_EADDRNOTAVAIL if only an interface that @iface excludes would suit.
  */
 WEFT_API int weft_net_offer(struct weft_query *query, const struct weft_setting *iface,
 			    void (*describe)(struct fi_info *info), struct fi_info **offers);

@@ -59,6 +59,9 @@ WEFT_API WEFT_PRINTF(2) int weft_setting_reject(const struct weft_setting *setti
  */
 WEFT_API bool weft_words_allow(const char *filter, const char *name);
 
+/** weft_words_are_clear() - Tell whether a filter is neither "a,^b", which allows b, nor "^". */
+WEFT_API bool weft_words_are_clear(const char *filter);
+
 /** weft_words_among() - Tell whether every word of a filter, or of NULL, is one of @known. */
 WEFT_API bool weft_words_among(const char *list, const char *known);
 

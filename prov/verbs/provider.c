@@ -149,6 +149,13 @@ static void describe_nothing(struct fi_info *info)
 {
 }
 
+/* Tell whether the setting alone has chosen the interfaces, by listing those that it wants. */
+static bool names_interfaces(const struct weft_query *query)
+{
+	return !weft_words_allow(weft_setting_text(&verbs_iface), "?") && !query->node &&
+	       !query->service && !query->src && !query->dest;
+}
+
 static int offer(struct weft_query *query, struct fi_info **offers)
 {
 	struct ibv_device **devices = ibv_get_device_list(NULL);
@@ -165,6 +172,9 @@ static int offer(struct weft_query *query, struct fi_info **offers)
 		ret = offer_at(query, place, &end);
 	if (!*offers && (!ret || ret == -FI_ENODATA))
 		ret = explain_none(query, devices, places);
+	if (ret == -FI_ENODATA && places && names_interfaces(query))
+		ret = weft_setting_reject(
+			&verbs_iface, "interfaces of an RDMA device that is up (%s)", query->why);
 	weft_info_free(places);
 	ibv_free_device_list(devices);
 	return ret;

@@ -44,9 +44,29 @@ static int check_link_settings(struct weft_query *query, const char *link)
 	return 0;
 }
 
+/* An endpoint does without verbs if that has no offer, which a wrong setting must not bring about.
+ */
+static int check_verbs(struct weft_query *query)
+{
+	struct weft_query inner = { .lower = "verbs" };
+	struct fi_info *offers = NULL;
+	int ret;
+
+	if (!weft_setting_text(&(struct weft_setting){ .name = "FI_VERBS_IFACE" }) ||
+	    !is_allowed("verbs") || !is_allowed("tcp") || !weft_provider_find("verbs"))
+		return 0;
+	ret = weft_layer_offer(&inner, FI_EP_MSG, 0, &offers);
+	weft_info_free(offers);
+	if (ret != -FI_EINVAL)
+		return 0;
+	weft_query_decline(query, "%s", inner.why);
+	return ret;
+}
+
 static int check_links(struct weft_query *query)
 {
 	if (!weft_words_among(weft_setting_text(&links_setting), "self shm verbs tcp") ||
+	    !weft_words_are_clear(weft_setting_text(&links_setting)) ||
 	    (!is_allowed("shm") && !is_allowed("tcp"))) {
 		weft_query_decline(query, "%s is not valid", links_setting.name);
 		return weft_setting_reject(
@@ -55,7 +75,7 @@ static int check_links(struct weft_query *query)
 	}
 	if (check_link_settings(query, "shm") || check_link_settings(query, "tcp"))
 		return -FI_EINVAL;
-	return 0;
+	return check_verbs(query);
 }
 
 static union weft_sockaddr socket_part(const uint8_t *bytes)

@@ -232,11 +232,39 @@ static void check_filter(const char *filter)
 	weft_setting_reject(&weft_provider_setting, "a list that leaves one of %s", buf);
 }
 
+static int check_restrictions(struct search *search)
+{
+	char buf[WEFT_REASON_MAX];
+	struct weft_text why = weft_text_start(buf, sizeof(buf));
+
+	if (weft_check_exclusions(search->filter))
+		weft_text_add(&why, "%s is not valid", weft_provider_setting.name);
+	else if (!weft_check_restrictions(&why))
+		return 0;
+	return keep_reason(search, "core", buf) ? -FI_ENOMEM : -FI_ENODATA;
+}
+
+/*
+ * Tell whether a provider's refusal is to end in no answer at all, since another would carry the
+ * traffic where its settings forbid it: they are malformed, or they exclude the query's address.
+ */
+static bool forbids_fallback(const struct search *search, const struct weft_entry *entry, int ret)
+{
+	const struct fi_info *hints = search->request.hints;
+
+	if (ret == -FI_EADDRNOTAVAIL)
+		return !search->answers && !(hints && hints->ep_attr->type == FI_EP_DGRAM);
+	return ret == -FI_EINVAL && !entry->plugin;
+}
+
 static int ask_all(struct search *search)
 {
 	const struct weft_entry *first = weft_registry(search->filter, search->hinted);
+	int refusal = check_restrictions(search);
 
 	weft_check_spelling("weft");
+	if (refusal)
+		return refusal;
 	if (!leaves_a_builtin(search->filter))
 		check_filter(search->filter);
 	for (const struct weft_entry *entry = first; entry; entry = entry->next) {
@@ -259,11 +287,13 @@ static int ask_all(struct search *search)
 		if (ret == -FI_ENOMEM || ret == -FI_EMFILE)
 			return weft_refuse(&weft_core_log, -ret, "fi_getinfo: %s",
 					   weft_strerror(ret));
+		if (forbids_fallback(search, entry, ret))
+			refusal = -FI_ENODATA;
 	}
 	for (const struct weft_entry *entry = first; entry; entry = entry->next)
 		if (entry->module && entry->native)
 			weft_check_spelling(entry->name);
-	return search->answers ? 0 : -FI_ENODATA;
+	return search->answers ? refusal : -FI_ENODATA;
 }
 
 static int search_with(struct weft_request request, struct fi_info **info, weft_reason_visit *visit,

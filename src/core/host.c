@@ -231,7 +231,7 @@ int weft_plugin_getinfo(struct fi_provider *entry, uint32_t version, const char 
 	     hints->ep_attr->type == FI_EP_RDM))
 		return -FI_ENODATA;
 	weft_check_spelling("weft");
-	if (weft_settings_check(weft_engine_settings))
+	if (weft_settings_check(weft_engine_settings) || weft_check_restrictions(&why))
 		return -FI_ENODATA;
 	whole = hints ? weft_info_copy_hints(hints, abi_of(plugin->host_version)) : NULL;
 	if (hints && !whole)
@@ -241,6 +241,8 @@ int weft_plugin_getinfo(struct fi_provider *entry, uint32_t version, const char 
 	if (ret)
 		log_refusal(&plugin->provider, &request, buf);
 	weft_info_free(whole);
+	if (ret == -FI_EADDRNOTAVAIL)
+		return -FI_ENODATA;
 	return !ret && plugin->host_version > WEFT_API_VERSION ? widen_answers(info) : ret;
 }
 

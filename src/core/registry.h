@@ -94,5 +94,10 @@ void weft_settings_visit(weft_setting_visit *visit, void *arg);
 
 /* spelling.c: warn of each variable that starts with FI_, @provider and _, and is no setting. */
 void weft_check_spelling(const char *provider);
+/* Return 0, or -FI_EINVAL, told and with the cause in @why, if a restriction's name is misspelt. */
+int weft_check_restrictions(struct weft_text *why);
+
+/* exclusion.c: return 0, or -FI_EINVAL, told, if FI_PROVIDER does not exclude what it seems to. */
+int weft_check_exclusions(const char *filter);
 
 #endif

@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* A misspelt setting would change nothing, and nothing else would say so. */
+/*
+ * A misspelt setting would change nothing, and nothing else would say so. If it was to restrict the
+ * providers or the networks, Weft would then use those that the user meant to exclude.
+ */
 #include <ctype.h>
 #include <stdio.h>
 #include <string.h>
@@ -52,17 +55,98 @@ static void consider(const struct weft_setting *setting, bool ours, void *arg)
 	}
 }
 
+static const char *const restrictions[] = {
+	"FI_PROVIDER",	  "FI_WEFT_LINKS",	   "FI_TCP_IFACE",	     "FI_UDP_IFACE",
+	"FI_VERBS_IFACE", "FI_TCP_PORT_LOW_RANGE", "FI_TCP_PORT_HIGH_RANGE", "FI_OFI_MRAIL_ADDR"
+};
+
+/* Tell whether the letters of @part come in that order in @whole. */
+static bool is_within(const char *part, const char *whole)
+{
+	for (; *part && *whole; whole++)
+		part += toupper((unsigned char)*part) == toupper((unsigned char)*whole);
+	return !*part;
+}
+
+static bool swaps_two_letters(const char *typed, const char *real)
+{
+	for (; *real && toupper((unsigned char)*typed) == *real; real++)
+		typed++;
+	return *real && real[1] && toupper((unsigned char)typed[0]) == real[1] &&
+	       toupper((unsigned char)typed[1]) == real[0] && !strcasecmp(typed + 2, real + 2);
+}
+
+/* Another provider may have a setting of the same kind, such as FI_EFA_IFACE, which is no slip. */
+static bool resembles(const char *typed, const char *real)
+{
+	size_t stem = weft_min(strcspn(real + 3, "_") + 4, strlen(real));
+	bool is_same_owner = !strncasecmp(typed, real, stem);
+
+	if (distance(typed, real, SIZE_MAX) <= (is_same_owner ? 2 : 1) ||
+	    swaps_two_letters(typed, real))
+		return true;
+	if (strlen(typed) >= strlen("FI_PROV") && is_within(typed, real))
+		return true;
+	return (is_same_owner || !strncasecmp(typed, "FI_WEFT_", strlen("FI_WEFT_"))) &&
+	       is_within(real, typed);
+}
+
+/* Return the restriction that a variable was meant to be, if that is not set itself. Else NULL. */
+static const char *restriction_meant(const char *variable, struct guess *guess)
+{
+	size_t len = strcspn(variable, "="), least = SIZE_MAX;
+	const char *meant = NULL;
+
+	*guess = (struct guess){ .prefix_len = strlen("FI_"), .distance = SIZE_MAX };
+	memcpy(guess->typed, variable, weft_min(len, NAME_LEN_MAX));
+	if (strncasecmp(variable, "FI_", guess->prefix_len) != 0 ||
+	    !weft_setting_text(&(struct weft_setting){ .name = guess->typed }))
+		return NULL;
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(restrictions); i++) {
+		size_t edits = distance(guess->typed, restrictions[i], guess->prefix_len);
+
+		if (edits < least && resembles(guess->typed, restrictions[i])) {
+			least = edits;
+			meant = restrictions[i];
+		}
+	}
+	if (!meant || weft_setting_text(&(struct weft_setting){ .name = meant }))
+		return NULL;
+	weft_settings_visit(consider, guess);
+	return guess->exact || guess->distance < least ? NULL : meant;
+}
+
+int weft_check_restrictions(struct weft_text *why)
+{
+	for (char **variable = environ; variable && *variable; variable++) {
+		struct guess guess;
+		const char *meant = restriction_meant(*variable, &guess);
+
+		if (!meant)
+			continue;
+		weft_text_add(
+			why,
+			"%s is not valid: there is no such setting, so nothing is offered: did you mean %s?",
+			guess.typed, meant);
+		weft_setting_warn(why->buf);
+		return -FI_EINVAL;
+	}
+	return 0;
+}
+
 void weft_check_spelling(const char *provider)
 {
 	char prefix[NAME_LEN_MAX];
 
 	snprintf(prefix, sizeof(prefix), "FI_%s_", provider);
 	for (char **variable = environ; variable && *variable; variable++) {
-		struct guess guess = { .prefix_len = strlen(prefix), .distance = SIZE_MAX };
+		struct guess guess;
 		char message[4 * NAME_LEN_MAX];
 
-		if (strncasecmp(*variable, prefix, guess.prefix_len) != 0)
+		if (strncasecmp(*variable, prefix, strlen(prefix)) != 0 ||
+		    restriction_meant(*variable, &guess))
 			continue;
+		guess = (struct guess){ .prefix_len = strlen(prefix), .distance = SIZE_MAX };
 		memcpy(guess.typed, *variable, weft_min(strcspn(*variable, "="), NAME_LEN_MAX));
 		weft_settings_visit(consider, &guess);
 		if (guess.exact)

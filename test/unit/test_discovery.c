@@ -98,7 +98,6 @@ static void filters_know_layered_names(void **state)
 static void a_misspelt_name_gets_the_nearest(void **state)
 {
 	static const char *const cases[][2] = {
-		{ "FI_WEFT_LINK", "mean FI_WEFT_LINKS?" },
 		{ "FI_WEFT_TIMEOUT", "mean FI_WEFT_TIMEOUT_MS?" },
 		{ "FI_WEFT_UNEXPETCED_MAX", "mean FI_WEFT_UNEXPECTED_MAX?" },
 		{ "fi_weft_stats", "mean FI_WEFT_STATS?" },
@@ -118,22 +117,22 @@ static void a_misspelt_name_gets_the_nearest(void **state)
 static void a_malformed_setting_names_itself(void **state)
 {
 	static const struct {
-		const char *name, *value, *left, *accepts;
+		const char *name, *value, *accepts;
 	} cases[] = {
-		{ "FI_WEFT_UNEXPECTED_MAX", "lots", "", "a size in bytes" },
-		{ "FI_WEFT_TIMEOUT_MS", "5", "", "from 100 to" },
-		{ "FI_WEFT_LINKS", "shm,ucx", "tcp udp shm", "shm, tcp or both" },
-		{ "FI_WEFT_LINKS", "^shm,tcp", "tcp udp shm", "shm, tcp or both" },
-		{ "FI_SHM_DISABLE_CMA", "maybe", "tcp udp", "yes, true, on" },
-		{ "FI_TCP_PORT_LOW_RANGE", "70000", "udp shm", "from 0 to 65535" },
-		{ "FI_TCP_IFACE", "nowhere0", "udp shm", "lo" },
-		{ "FI_UDP_IFACE", "nowhere0", "weft tcp shm", "lo" },
+		{ "FI_WEFT_UNEXPECTED_MAX", "lots", "a size in bytes" },
+		{ "FI_WEFT_TIMEOUT_MS", "5", "from 100 to" },
+		{ "FI_WEFT_LINKS", "shm,ucx", "shm, tcp or both" },
+		{ "FI_WEFT_LINKS", "^shm,tcp", "shm, tcp or both" },
+		{ "FI_SHM_DISABLE_CMA", "maybe", "yes, true, on" },
+		{ "FI_TCP_PORT_LOW_RANGE", "70000", "from 0 to 65535" },
+		{ "FI_TCP_IFACE", "nowhere0", "lo" },
+		{ "FI_UDP_IFACE", "nowhere0", "lo" },
 	};
 
 	for (size_t i = 0; i < WEFT_ARRAY_SIZE(cases); i++) {
 		const char *log;
 
-		assert_string_equal(providers_with(cases[i].name, cases[i].value), cases[i].left);
+		assert_string_equal(providers_with(cases[i].name, cases[i].value), "");
 		log = take_log(NULL);
 		assert_contains(log, cases[i].name);
 		assert_contains(strstr(log, "it accepts"), cases[i].accepts);
