@@ -174,12 +174,12 @@ int weft_av_share_open(struct weft_av *av, const struct weft_domain *domain,
 	for (size_t i = 0; i < 2 * WEFT_ARRAY_SIZE(names); i++)
 		id[i % 2] = weft_hash_bytes(names[i / 2], strlen(names[i / 2]), id[i % 2]);
 	/* A forked child's copy of the socket would keep the turn. */
-	weft_process_lock(WEFT_LOCK_AV_TURN);
+	weft_process_lock(WEFT_LOCK_SEGMENTS);
 	turn = take_turn(&av->object.log, id[0]);
 	ret = turn < 0 ? turn : join(av, id, attr);
 	if (turn >= 0)
 		close(turn);
-	weft_process_unlock(WEFT_LOCK_AV_TURN);
+	weft_process_unlock(WEFT_LOCK_SEGMENTS);
 	if (!ret)
 		av->table = table_of(av->share);
 	return ret;

@@ -2,6 +2,7 @@
 #include <limits.h>
 #include <netinet/in.h>
 
+#include "util/fork.h"
 #include "util/loop.h"
 
 #define ACCEPTS_PER_RUN 64
@@ -21,7 +22,7 @@ static void accept_some(struct weft_watch *watch, uint32_t events)
 
 	weft_loop_expect(listener->loop);
 	for (int i = 0; i < ACCEPTS_PER_RUN; i++) {
-		int fd = accept4(watch->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+		int fd = weft_accept(watch->fd);
 
 		if (fd >= 0) {
 			listener->accepted(listener, fd);
@@ -40,7 +41,7 @@ static void accept_some(struct weft_watch *watch, uint32_t events)
 int weft_listener_bind(struct weft_listener *listener, struct weft_loop *loop, int type,
 		       const struct sockaddr *addr, socklen_t len)
 {
-	int fd = socket(addr->sa_family, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+	int fd = weft_socket(addr->sa_family, type);
 	int on = 1, ret;
 
 	if (fd < 0)

@@ -48,6 +48,15 @@ WEFT_API void weft_loop_expect(struct weft_loop *loop);
 /** weft_loop_nap() - From arm: sleep a millisecond at most, for work that nothing announces. */
 WEFT_API void weft_loop_nap(struct weft_loop *loop);
 
+/**
+ * weft_socket() - Make a non-blocking socket that neither an exec nor a forked child keeps.
+ *
+ * A child's copy would hide this process's death from the peer, and keep a closed address taken.
+ * Context: any thread.
+ * Return: as socket(2).
+ */
+WEFT_API int weft_socket(int family, int type);
+
 /** weft_errno_is_passing() - Tell whether a socket's call may work if it is made again. */
 static inline bool weft_errno_is_passing(int err)
 {

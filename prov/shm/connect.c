@@ -286,7 +286,7 @@ void shm_disconnect(struct weft_channel *channel)
 
 int shm_connect(struct weft_link *link, const union weft_addr *addr, struct weft_channel **channel)
 {
-	int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), ret;
+	int fd = weft_socket(AF_UNIX, SOCK_SEQPACKET), ret;
 	struct sockaddr_un name;
 	socklen_t len = socket_name((const struct shm_addr *)addr, &name);
 	struct shm_conn *conn;

@@ -87,7 +87,7 @@ int tcp_dial(struct tcp *tcp, const union weft_sockaddr *source, bool bound,
 {
 	union weft_sockaddr peer = { .addr = *addr };
 	bool alike = peer.any.sa_family == source->any.sa_family;
-	int fd = socket(peer.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), ret;
+	int fd = weft_socket(peer.any.sa_family, SOCK_STREAM), ret;
 
 	if (fd < 0)
 		return weft_log_errno(&tcp->link.log, "socket");

@@ -52,7 +52,7 @@ static int set_up(struct udp *udp, int fd, const union weft_sockaddr *sa, bool s
 int udp_socket_open(struct udp *udp, struct udp_socket *sock, const union weft_sockaddr *sa,
 		    bool shared)
 {
-	int fd = socket(sa->any.sa_family, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), ret;
+	int fd = weft_socket(sa->any.sa_family, SOCK_DGRAM), ret;
 
 	if (fd < 0)
 		return weft_log_errno(weft_ep_log(udp->ep), "socket");

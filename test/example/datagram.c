@@ -110,7 +110,7 @@ static int open_endpoint(struct weft_ep *ep)
 	weft_ep_wish(ep, &endpoint->name);
 	name_choose(&endpoint->name);
 	own = name_to_socket(&endpoint->name);
-	endpoint->watch.fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+	endpoint->watch.fd = weft_socket(AF_UNIX, SOCK_DGRAM);
 	if (endpoint->watch.fd < 0)
 		ret = weft_log_errno(weft_ep_log(ep), "socket");
 	else if (bind(endpoint->watch.fd, (struct sockaddr *)&own, sizeof(own)))

@@ -115,7 +115,7 @@ static int open_channel(struct weft_link *link, int fd, struct weft_channel **ch
 static int connect_to(struct weft_link *link, const union weft_addr *addr,
 		      struct weft_channel **channel)
 {
-	int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), ret;
+	int fd = weft_socket(AF_UNIX, SOCK_STREAM), ret;
 	struct name_socket peer = name_to_socket(addr);
 
 	if (fd < 0)

@@ -1,11 +1,13 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Living in someone else's process: its signals, its children and its descriptors. */
 #include <fcntl.h>
+#include <poll.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <sys/mman.h>
+#include <sys/socket.h>
 #include <sys/time.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -285,7 +287,82 @@ CHECK_CASE(a_fork_beside_a_busy_thread_inherits_no_lock, .ranks = 1, .untagged =
 	require_ok(pthread_join(thread, NULL));
 }
 
-/* The child has a copy of every socket, the listening ones too. */
+/* Return a child that has started. It does nothing until @side is hung up, or for 20 s. */
+static pid_t fork_idler(int side)
+{
+	int started[2];
+	pid_t pid;
+
+	require_ok(pipe(started));
+	pid = fork();
+	require(pid >= 0);
+	close(started[1]);
+	if (!pid) {
+		poll(&(struct pollfd){ .fd = side, .events = POLLRDHUP }, 1, 20000);
+		_exit(0);
+	}
+	require_equal(read(started[0], &(char){ 0 }, 1), 0);
+	close(started[0]);
+	return pid;
+}
+
+CHECK_CASE(a_child_hides_no_death, .types = ON_RDM | ON_MSG, .weft_only = true, .seconds = 8)
+{
+	struct op send = { 0 };
+
+	rig_warm_up(rig);
+	rig_meet_quietly(rig);
+	if (rig->rank) {
+		fork_idler(rig->sides[0]);
+		require(rig_hear(rig, 0, NULL));
+		check_die();
+	}
+	require_ok(rig_tsendmsg(rig, rig_alloc(rig, MIB), MIB, 1, &send, FI_DELIVERY_COMPLETE));
+	rig_tell(rig, 1, 0);
+	require(rig_wait(rig, &send));
+	require_ok(shutdown(rig->sides[1], SHUT_RDWR)); /* The child has the other end. */
+}
+
+CHECK_CASE(a_child_keeps_no_name_taken, .ranks = 1, .untagged = true, .types = ON_RDM | ON_DGRAM,
+	   .weft_only = true)
+{
+	pid_t pid = fork_idler(-1);
+
+	rig_close_endpoint(rig);
+	rig_reopen_endpoint(rig);
+	require_ok(kill(pid, SIGKILL));
+	require_equal(waitpid(pid, NULL, 0), pid);
+}
+
+static void look_for_own_socket(struct rig *rig)
+{
+	for (int fd = 0; fd < FDS_WATCHED; fd++)
+		require(!was_open[fd] || send(fd, "", 1, MSG_NOSIGNAL) == 1);
+}
+
+/* The application's sockets take the numbers that an endpoint has just given up. */
+CHECK_CASE(a_child_keeps_the_applications_sockets, .ranks = 1, .untagged = true,
+	   .types = ON_RDM | ON_DGRAM, .weft_only = true)
+{
+	int pair[2], status;
+	pid_t pid;
+
+	rig_close_endpoint(rig);
+	for (int i = 0; i < 16; i++) {
+		require_ok(socketpair(AF_UNIX, SOCK_STREAM, 0, pair));
+		require(pair[1] < FDS_WATCHED);
+		was_open[pair[0]] = was_open[pair[1]] = true;
+	}
+	pid = fork();
+	require(pid >= 0);
+	if (!pid) {
+		look_for_own_socket(rig);
+		_exit(0);
+	}
+	require_equal(waitpid(pid, &status, 0), pid);
+	require_equal(status, 0);
+}
+
 CHECK_CASE(a_child_keeps_no_closed_endpoint_alive, .types = ON_RDM, .weft_only = true,
 	   .seconds = 10)
 {
