@@ -38,4 +38,7 @@ WEFT_API uint64_t weft_core_log_interval(void);
 enum weft_use { WEFT_UNUSED, WEFT_OPENED_FABRIC, WEFT_CONNECTED };
 WEFT_API enum weft_use weft_core_use(void);
 
+/* Return a dlopen() handle of the MPI that this process has loaded, and its @path; or NULL. */
+WEFT_API void *weft_core_open_mpi_library(const char **path);
+
 #endif

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "src/core/mpi.h"
 #include "src/core/registry.h"
 #include "src/engine/process.h"
 #include "util/log.h"
@@ -340,6 +341,7 @@ int weft_core_explain(uint32_t version, const char *node, const char *service, u
 		.version = version, .node = node, .service = service, .flags = flags
 	};
 	struct fi_info *whole;
+	const char *fault;
 	int ret;
 
 	if (!info)
@@ -351,6 +353,9 @@ int weft_core_explain(uint32_t version, const char *node, const char *service, u
 				   FI_MINOR(version));
 	if (weft_check_flags(&weft_core_log, "fi_getinfo", flags, GETINFO_FLAGS))
 		return -FI_EBADFLAGS;
+	fault = weft_mpi_screen(hints);
+	if (fault)
+		return weft_refuse(&weft_core_log, FI_ENODATA, "fi_getinfo: %s", fault);
 	whole = hints ? weft_info_copy_hints(hints, abi) : NULL;
 	if (hints && !whole)
 		return -FI_ENOMEM;

@@ -6,6 +6,7 @@
 
 #include <weft/plugin.h>
 
+#include "src/core/mpi.h"
 #include "src/core/registry.h"
 #include "src/engine/process.h"
 #include "util/domain.h"
@@ -222,6 +223,7 @@ int weft_plugin_getinfo(struct fi_provider *entry, uint32_t version, const char 
 	char buf[WEFT_REASON_MAX];
 	struct weft_text why = weft_text_start(buf, sizeof(buf));
 	struct fi_info *whole;
+	const char *fault;
 	int ret;
 
 	*info = NULL;
@@ -233,6 +235,9 @@ int weft_plugin_getinfo(struct fi_provider *entry, uint32_t version, const char 
 	weft_check_spelling("weft");
 	if (weft_settings_check(weft_engine_settings) || weft_check_restrictions(&why))
 		return -FI_ENODATA;
+	fault = weft_mpi_screen(hints);
+	if (fault)
+		return weft_refuse(&weft_core_log, FI_ENODATA, "fi_getinfo: %s", fault);
 	whole = hints ? weft_info_copy_hints(hints, abi_of(plugin->host_version)) : NULL;
 	if (hints && !whole)
 		return -FI_ENOMEM;

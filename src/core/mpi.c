@@ -1,0 +1,120 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Open MPI uses some of its code only once a provider is on offer, and part of that code is faulty.
+ * Its variables are read from the loaded library, since only the library knows what the command
+ * line, the environment and the parameter files come to.
+ */
+#include <dlfcn.h>
+#include <link.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "src/core/core.h"
+#include "src/core/mpi.h"
+
+#define USE_AMO "osc_rdma_acc_use_amo"
+#define OPEN_MPI_VERSION_MAX 256 /* Its MPI_MAX_LIBRARY_VERSION_STRING. */
+
+static int note_mpi_library(struct dl_phdr_info *object, size_t size, void *path)
+{
+	static const char *const names[] = { "libmpi.so", "libmpich.so", "libmpi_abi.so" };
+	const char *slash = strrchr(object->dlpi_name, '/');
+
+	for (size_t i = 0; slash && i < WEFT_ARRAY_SIZE(names); i++) {
+		if (!strncmp(slash + 1, names[i], strlen(names[i]))) {
+			*(const char **)path = object->dlpi_name;
+			return 1;
+		}
+	}
+	return 0;
+}
+
+/* The MPI may have been loaded privately, as Python does, so look for it by its file name. */
+void *weft_core_open_mpi_library(const char **path)
+{
+	return dl_iterate_phdr(note_mpi_library, path) ? dlopen(*path, RTLD_LAZY | RTLD_NOLOAD) :
+							 NULL;
+}
+
+/* Return where Open MPI keeps an MCA variable, or NULL if it has none of that name. */
+static void *mca_variable(void *library, const char *name)
+{
+	int (*find)(const char *name, int *index);
+	int (*get)(int index, void *storage, void *source, const char **file);
+	void *storage = NULL;
+	int index;
+
+	*(void **)&find = dlsym(library, "mca_base_var_find_by_name");
+	*(void **)&get = dlsym(library, "mca_base_var_get_value");
+	return find && get && !find(name, &index) && !get(index, &storage, NULL, NULL) ? storage :
+											 NULL;
+}
+
+/* Once a pml is chosen, the caller is the application or another of its libraries. */
+static bool is_choosing_its_pml(void *library)
+{
+	const int *chosen_version = dlsym(library, "mca_pml_base_selected_component");
+
+	return chosen_version && !*chosen_version;
+}
+
+/*
+ * With network atomics for accumulates, 5 passes signed integers as unsigned, so that MPI_MIN and
+ * MPI_MAX are wrong, and 4.1 aborts on most operations. A provider cannot tell those calls from
+ * right ones, and to withhold atomics would leave the job without windows.
+ *
+ * Open MPI reads the variable as it makes each window. 4.1 looks for a provider before it has the
+ * variable, and then takes it from the environment, which MPI_Init() is changing anyway.
+ */
+static void turn_off_accumulates_by_atomics(void *library)
+{
+	bool *use_amo = mca_variable(library, USE_AMO);
+
+	if (use_amo)
+		*use_amo = false;
+	else if (is_choosing_its_pml(library) && mca_variable(library, "btl_ofi_mode"))
+		setenv("OMPI_MCA_" USE_AMO, "0", 1);
+}
+
+static bool is_before_version_5(void *library)
+{
+	int (*describe)(char *text, int *len);
+	char text[OPEN_MPI_VERSION_MAX];
+	const char *number;
+	int len;
+
+	*(void **)&describe = dlsym(library, "PMPI_Get_library_version");
+	number = describe && !describe(text, &len) ? strstr(text, " v") : NULL;
+	return number && strtol(number + 2, NULL, 10) < 5;
+}
+
+/* With no provider for its mtl, Open MPI passes over the pml cm, and takes ob1 and the btl. */
+static const char *fault_of_the_mtl(void *library)
+{
+	char *const *pml = is_choosing_its_pml(library) ? mca_variable(library, "pml") : NULL;
+	const bool *tolerates_faults = pml ? mca_variable(library, "mpi_ft_enable") : NULL;
+
+	if (tolerates_faults && *tolerates_faults)
+		return "Open MPI's pml cm lacks the fault tolerance that this job asks for";
+	/* It also crashes in MPI_Cancel of a send, and hangs if MPI_Mrecv takes an MPI_Ssend. */
+	if (pml && (!*pml || strcmp(*pml, "cm") != 0) && is_before_version_5(library))
+		return "Open MPI 4's pml cm sends the wrong bytes of a datatype with an offset; "
+		       "--mca pml cm takes it all the same";
+	return NULL;
+}
+
+const char *weft_mpi_screen(const struct fi_info *hints)
+{
+	uint64_t caps = hints ? hints->caps & (FI_TAGGED | FI_RMA | FI_ATOMIC) : 0;
+	const char *path, *fault = NULL;
+	void *library = caps ? weft_core_open_mpi_library(&path) : NULL;
+
+	if (!library)
+		return NULL;
+	if (caps & FI_ATOMIC)
+		turn_off_accumulates_by_atomics(library);
+	else if (caps == FI_TAGGED)
+		fault = fault_of_the_mtl(library);
+	dlclose(library);
+	return fault;
+}

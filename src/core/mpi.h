@@ -1,0 +1,15 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Keeping an MPI in this process off the paths on which it gives a program wrong results. */
+#ifndef WEFT_CORE_MPI_H
+#define WEFT_CORE_MPI_H
+
+#include <rdma/fabric.h>
+
+/*
+ * Call this before answering fi_getinfo(). @hints may be NULL. If Open MPI asks for atomics, this
+ * turns its osc_rdma_acc_use_amo off.
+ * Return: NULL, or why the caller must be offered nothing, in static text.
+ */
+const char *weft_mpi_screen(const struct fi_info *hints);
+
+#endif
