@@ -4,28 +4,12 @@
  * weft-run promises that this does not pass in silence, and only the rank itself can know.
  */
 #include <dlfcn.h>
-#include <link.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "src/core/core.h"
-
-/* The MPI may have been loaded privately, as Python does, so look for it by its file name. */
-static int note_mpi_library(struct dl_phdr_info *object, size_t size, void *path)
-{
-	static const char *const names[] = { "libmpi.so", "libmpich.so", "libmpi_abi.so" };
-	const char *slash = strrchr(object->dlpi_name, '/');
-
-	for (size_t i = 0; slash && i < WEFT_ARRAY_SIZE(names); i++) {
-		if (!strncmp(slash + 1, names[i], strlen(names[i]))) {
-			*(const char **)path = object->dlpi_name;
-			return 1;
-		}
-	}
-	return 0;
-}
 
 static bool is_set_to(const char *name, const char *value)
 {
@@ -34,13 +18,18 @@ static bool is_set_to(const char *name, const char *value)
 	return set && !strcmp(set, value);
 }
 
-/* weft-run sets the variables of every MPI, so only those of the one in @library count. */
+/*
+ * MPICH has one network module, and keeps what stays on a host to itself. Open MPI has many
+ * transports at once, of which weft-run names only those on OFI.
+ */
 static bool has_no_other_transport(void *library)
 {
 	if (!dlsym(library, "ompi_mpi_comm_world"))
-		return is_set_to("MPIR_CVAR_NOLOCAL", "1");
-	return (is_set_to("OMPI_MCA_pml", "cm") && is_set_to("OMPI_MCA_mtl", "ofi")) ||
-	       (is_set_to("OMPI_MCA_pml", "ob1") && is_set_to("OMPI_MCA_btl", "self,ofi"));
+		return true;
+	return is_set_to("OMPI_MCA_mtl", "ofi") &&
+	       (is_set_to("OMPI_MCA_pml", "cm") ||
+		(is_set_to("OMPI_MCA_btl", "self,ofi") &&
+		 (is_set_to("OMPI_MCA_pml", "^ucx") || is_set_to("OMPI_MCA_pml", "ob1"))));
 }
 
 /*
@@ -56,13 +45,10 @@ static bool was_used(void *library)
 static void warn_if_bypassed(void *unused)
 {
 	int (*initialized)(int *flag);
-	const char *path = NULL;
-	void *library;
+	const char *path;
+	void *library = weft_core_open_mpi_library(&path);
 	int flag = 0;
 
-	if (!dl_iterate_phdr(note_mpi_library, &path))
-		return;
-	library = dlopen(path, RTLD_LAZY | RTLD_NOLOAD);
 	if (!library || was_used(library))
 		return;
 	*(void **)&initialized = dlsym(library, "MPI_Initialized");

@@ -126,7 +126,7 @@ def mpi_on_its_own(mpi: Mpi, name: str, on_node: bool = True, program: Path | No
 
 def mpi_on_weft(options: argparse.Namespace, mpi: Mpi, provider: str = "weft",
                 program: Path | None = None, ranks: int = 2) -> Contender:
-    return Contender(WEFT, [options.prefix / "bin/weft-run", "--provider", provider,
+    return Contender(WEFT, [options.prefix / "bin/weft-run", "--all-traffic", "--provider", provider,
                             *launch(mpi, program, ranks)], {}, common.weft_library(options))
 
 

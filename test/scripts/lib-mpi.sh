@@ -1,6 +1,7 @@
 # shellcheck shell=bash disable=SC2034,SC2154
 # For the scripts that run MPI jobs, after lib.sh. ./dev test installs two of the MPIs in build/.
 mpis=(openmpi4 openmpi5 mpich)
+truncation=messages/truncation_is_an_error_and_no_more
 warning='no message going through Weft'
 export FI_WEFT_STATS=1
 # A script sets these to run its jobs in another way, and on another libfabric, than the drop-in.
@@ -16,9 +17,13 @@ use_mpi() { # NAME
 	mpich) mpicc=(env MPICH_CC=gcc "$home/bin/mpicc" "-Wl,-rpath,$home/lib") mpirun=("$home/bin/mpiexec") ;;
 	esac
 	command -v "${mpirun[0]}" >/dev/null || skip "$(cat "$home.missing" 2>/dev/null || echo "$1 is not installed")"
-	[[ -e $suite && -z $(find "$top/test/mpi" "$top/src/tools" -newer "$suite") ]] && return
-	mkdir -p "${suite%/*}"
-	"${mpicc[@]}" -g -O1 -pthread -I"$top" "$top"/test/mpi/suite/*.c "$top/src/tools/pattern.c" -o "$suite"
+	compile_for_mpi "$suite" "$top"/test/mpi/suite/*.c "$top/src/tools/pattern.c"
+}
+
+compile_for_mpi() { # PROGRAM SOURCE...
+	[[ -e $1 && -z $(find "$top/test/mpi" "$top/src/tools" -newer "$1") ]] && return
+	mkdir -p "${1%/*}"
+	"${mpicc[@]}" -g -O1 -pthread -I"$top" "${@:2}" -o "$1"
 }
 
 # Have $mpirun start its ranks on these hosts, by a stand-in for ssh that gives a bare environment.
@@ -45,11 +50,17 @@ use_remote_hosts() { # RANKS-ON-EACH OWN-ADDRESS ADDRESS...
 	[[ $mpi != openmpi4 || $2 != 127.* ]] || mpirun+=(--mca oob_tcp_if_include lo)
 }
 
-# Run the suite. The default provider is not named, so that the MPI has to come upon it.
+# Open MPI's ob1 overruns a receive buffer that is too short, on any transport.
+takes_ob1() { # PROVIDER
+	[[ ($mpi == openmpi4 && $1 != *rxm && $1 != verbs) || ($mpi == openmpi5 && $1 == shm) ]]
+}
+
+# Run the suite, with all traffic on Weft. The default provider is not named, so that the MPI has to come upon it.
 run_suite() { # PROVIDER RANKS SUITE-ARGUMENT...
-	local choice=(--provider "$1")
+	local choice=(--provider "$1") except=()
+	! takes_ob1 "$1" || except=(--except "$truncation")
 	[[ $1 != weft ]] || choice=()
-	expect 0 weft-run "${run_options[@]}" "${choice[@]}" "${mpirun[@]}" -n "$2" "$suite" "${@:3}"
+	expect 0 weft-run --all-traffic "${run_options[@]}" "${choice[@]}" "${mpirun[@]}" -n "$2" "$suite" "${except[@]}" "${@:3}"
 }
 
 # The sum of the statistics in $stats whose names match.

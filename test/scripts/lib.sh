@@ -8,7 +8,8 @@ scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 PATH=$prefix/bin:$PATH:/usr/sbin:/sbin
 unset FI_PROVIDER FI_LOG_LEVEL
-export top
+# weft-run keeps a key there.
+export top XDG_CONFIG_HOME=$scratch/config
 
 skip() {
 	echo "$*"

@@ -29,16 +29,42 @@ char *join(const char *a, const char *b, const char *c)
 	return text;
 }
 
+char *own_path(void)
+{
+	char *path = realpath("/proc/self/exe", NULL);
+
+	return path ? path : join(WEFT_BINDIR, "/", "weft-run");
+}
+
+bool is_set_to(const char *name, const char *value)
+{
+	const char *set = getenv(name);
+
+	return set && !strcmp(set, value);
+}
+
+void print_quoted(const char *text)
+{
+	putchar('\'');
+	for (const char *at = text; *at; at++)
+		fputs(*at == '\'' ? "'\\''" : (char[]){ *at, '\0' }, stdout);
+	putchar('\'');
+}
+
+void put_unprinted(const char *name, const char *value)
+{
+	if (setenv(name, value, 1))
+		fail(name, strerror(errno));
+}
+
 void put(const char *name, const char *value)
 {
 	if (printing) {
-		printf("export %s='", name);
-		for (const char *at = value; *at; at++)
-			fputs(*at == '\'' ? "'\\''" : (char[]){ *at, '\0' }, stdout);
-		puts("'");
+		printf("export %s=", name);
+		print_quoted(value);
+		putchar('\n');
 	}
-	if (setenv(name, value, 1))
-		fail(name, strerror(errno));
+	put_unprinted(name, value);
 }
 
 void put_default(const char *name, const char *value)
@@ -84,8 +110,7 @@ void take_from_list(const char *name, const char *item)
 	memcpy(list + (at - old), rest, strlen(rest) + 1);
 	if (!*rest && at > old)
 		list[at - old - 1] = '\0';
-	if (setenv(name, list, 1))
-		fail(name, strerror(errno));
+	put_unprinted(name, list);
 	free(list);
 }
 

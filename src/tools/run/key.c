@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The job key. One process must make it for all, so by default only a launcher's job gets one. */
+/* Choosing the job key. All ranks must have the same, so a process that is one of them makes none.
+ */
 #include <errno.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -7,23 +8,39 @@
 #include <string.h>
 #include <sys/random.h>
 
+#include <weft/base.h>
+
 #include "src/tools/run/run.h"
 
-/* Names such as mpirun.openmpi and mpiexec.hydra count too. */
-bool is_launcher(const char *command)
-{
-	static const char *const launchers[] = { "mpirun", "mpiexec", "orterun", "prterun",
-						 "srun" };
-	const char *slash = strrchr(command, '/'), *name = slash ? slash + 1 : command;
-	size_t len = strcspn(name, ".");
+/* Open MPI 4.1 draws this for each job, and gives it only to the ranks. */
+#define JOB_SECRET "OMPI_MCA_orte_precondition_transports"
 
-	for (size_t i = 0; i < sizeof(launchers) / sizeof(launchers[0]); i++)
-		if (strlen(launchers[i]) == len && !strncmp(name, launchers[i], len))
-			return true;
-	return false;
+/* The variables by which launchers tell a rank of its job. One may run inside a later one. */
+static const struct launcher {
+	const char *sign, *rank, *size;
+} launchers[] = {
+	{ "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE" },
+	{ "PMI_RANK", "PMI_RANK", "PMI_SIZE" },
+	{ "PMI_ID", "PMI_ID", "PMI_SIZE" },
+	{ "FLUX_TASK_RANK", "FLUX_TASK_RANK", "FLUX_JOB_SIZE" },
+	/* A batch script has a SLURM_PROCID too, but is in no step. */
+	{ "SLURM_STEP_ID", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS" },
+	{ "PMIX_RANK", "PMIX_RANK", NULL },
+	{ "PALS_RANKID", "PALS_RANKID", NULL },
+	{ "ALPS_APP_PE", "ALPS_APP_PE", NULL },
+};
+
+/* Return the launcher that started this process as one of several ranks, or NULL. */
+static const struct launcher *launcher_of_this_rank(void)
+{
+	for (const struct launcher *at = launchers; at < launchers + WEFT_ARRAY_SIZE(launchers);
+	     at++)
+		if (getenv(at->sign))
+			return at->size && is_set_to(at->size, "1") ? NULL : at;
+	return NULL;
 }
 
-void put_fresh_key(void)
+static char *draw_key(void)
 {
 	uint8_t bytes[16];
 	char text[2 * sizeof(bytes) + 1];
@@ -32,5 +49,88 @@ void put_fresh_key(void)
 		fail("cannot draw a job key (--no-key does without)", strerror(errno));
 	for (size_t i = 0; i < sizeof(bytes); i++)
 		snprintf(text + 2 * i, 3, "%02x", bytes[i]);
-	put(KEY_SETTING, text);
+	return join(text, "", "");
+}
+
+/* What is printed may end in a log, so the shell is told to fetch a key that outlives the job. */
+static void put_lasting_key(const char *key)
+{
+	if (printing) {
+		char *self = own_path();
+
+		printf("export " KEY_SETTING "=\"$(");
+		print_quoted(self);
+		puts(" printenv " KEY_SETTING ")\"");
+		free(self);
+	}
+	put_unprinted(KEY_SETTING, key);
+}
+
+static void put_fresh_key(void)
+{
+	char *key = draw_key();
+
+	put(KEY_SETTING, key);
+	free(key);
+}
+
+static void put_users_key(void)
+{
+	char *key = read_key_file();
+
+	if (!key) {
+		char *fresh = draw_key();
+
+		create_key_file(fresh);
+		/* Another process may have been first. */
+		key = read_key_file();
+		if (key)
+			free(fresh);
+		else
+			key = fresh;
+	}
+	put_lasting_key(key);
+	free(key);
+}
+
+/* Hosts that do not share a home may each have a key file, so there the job's secret is surer. */
+static void put_ranks_key(const struct launcher *launcher)
+{
+	const char *secret = getenv(JOB_SECRET), *size = getenv("OMPI_COMM_WORLD_SIZE");
+	bool on_one_host = size && is_set_to("OMPI_COMM_WORLD_LOCAL_SIZE", size);
+	char *key = !secret || on_one_host ? read_key_file() : NULL;
+
+	if (key || secret) {
+		put_lasting_key(key ? key : secret);
+		free(key);
+		return;
+	}
+	put(KEY_SETTING, ""); /* A weft-run inside the command then says nothing more. */
+	if (is_set_to(launcher->rank, "0"))
+		fputs("weft-run: this job has no key, since its ranks cannot agree on a new one: put "
+		      "weft-run in front of the launcher, or run \"weft-run true\" once to make your "
+		      "key\n",
+		      stderr);
+}
+
+void put_key(enum key_choice choice)
+{
+	const struct launcher *launcher = launcher_of_this_rank();
+
+	if (choice == KEY_NONE)
+		put(KEY_SETTING, "");
+	else if (choice == KEY_OF_THE_JOB && !launcher)
+		put_fresh_key();
+	else if (choice == KEY_OF_THE_JOB && getenv(JOB_SECRET))
+		put(KEY_SETTING, getenv(JOB_SECRET));
+	else if (choice == KEY_OF_THE_JOB)
+		fail("--key",
+		     "each rank would draw another key: put weft-run --key in front of the "
+		     "launcher");
+	else if (getenv(KEY_SETTING))
+		return;
+	else if (launcher)
+		put_ranks_key(launcher);
+	else
+		put_users_key();
 }

@@ -30,7 +30,8 @@ static const char usage[] =
 	"\n"
 	"  -p, --provider NAME  use this provider: weft (the default), or any that weft-info lists\n"
 	"      --plugin         keep the program's own libfabric, and have it load Weft as a plugin\n"
-	"      --key            give the job a fresh key, as mpirun, mpiexec and srun get by default\n"
+	"      --all-traffic    have MPICH use Weft within a host too; it then sees no shared memory\n"
+	"      --key            give the job a fresh key, in place of yours in ~/.config/weft/key\n"
 	"      --no-key         give it none, so that it can talk to others that have none\n"
 	"      --print          print the environment as shell commands, and run nothing\n"
 	"  -h, --help           show this text\n"
@@ -42,7 +43,7 @@ static const char usage[] =
 static void find_drop_in_dir(char dir[PATH_MAX])
 {
 	const char *bindir = WEFT_BINDIR "/", *libdir = WEFT_PKGLIBDIR;
-	char *self = realpath("/proc/self/exe", NULL), *slash = self ? strrchr(self, '/') : NULL;
+	char *self = own_path(), *slash = strrchr(self, '/');
 	size_t common = 0;
 	char *moved;
 
@@ -79,7 +80,7 @@ static void preload(const char *dir, const char *name, const char *unique_name)
 		put_in_list("LD_PRELOAD", path, first);
 	}
 	/* AddressSanitizer objects to any preload, though this one replaces nothing of its. */
-	put_default("ASAN_OPTIONS", "verify_asan_link_order=0");
+	put_in_list("ASAN_OPTIONS", "verify_asan_link_order=0", true);
 	free(path);
 	put("WEFT_RUN", "1"); /* Has a rank say so if its MPI never used Weft. */
 }
@@ -111,7 +112,7 @@ static void use_plugin(const char *drop_in_dir, const char *drop_in)
 	free(libdir);
 }
 
-static void set_environment(const char *provider, bool as_plugin)
+static void set_environment(const char *provider, bool as_plugin, bool all_traffic)
 {
 	char dir[PATH_MAX], *drop_in;
 
@@ -124,7 +125,7 @@ static void set_environment(const char *provider, bool as_plugin)
 	else /* An MPI may name its own libfabric by a run path, which only a preload comes before.
 	      */
 		preload(dir, DROP_IN, DROP_IN_FILE);
-	steer_every_mpi(drop_in);
+	steer_every_mpi(drop_in, all_traffic);
 	free(drop_in);
 }
 
@@ -157,6 +158,7 @@ int main(int argc, char **argv)
 {
 	static const struct option options[] = { { "provider", required_argument, NULL, 'p' },
 						 { "plugin", no_argument, NULL, 'G' },
+						 { "all-traffic", no_argument, NULL, 'A' },
 						 { "print", no_argument, NULL, 'P' },
 						 { "help", no_argument, NULL, 'h' },
 						 { "key", no_argument, NULL, 'K' },
@@ -165,7 +167,8 @@ int main(int argc, char **argv)
 						 { 0 } };
 	bool is_rank = getenv("OMPI_COMM_WORLD_RANK"), as_plugin = getenv(AS_PLUGIN);
 	const char *provider = NULL;
-	int key_option = 0;
+	enum key_choice key = KEY_DEFAULT;
+	bool all_traffic = false;
 
 	for (int option; (option = getopt_long(argc, argv, "+p:h", options, NULL)) != -1;) {
 		if (option == 'p')
@@ -173,7 +176,9 @@ int main(int argc, char **argv)
 		else if (option == 'G')
 			as_plugin = true;
 		else if (option == 'K' || option == 'N')
-			key_option = option;
+			key = option == 'K' ? KEY_OF_THE_JOB : KEY_NONE;
+		else if (option == 'A')
+			all_traffic = true;
 		else if (option == 'P')
 			printing = true;
 		else if (option == 'h' || option == 'V')
@@ -190,11 +195,8 @@ int main(int argc, char **argv)
 		fail("--provider", "it needs a name");
 	if (is_rank)
 		restore_carried_settings();
-	if (key_option == 'N')
-		put(KEY_SETTING, "");
-	else if (key_option || (!printing && is_launcher(argv[optind]) && !getenv(KEY_SETTING)))
-		put_fresh_key();
-	set_environment(provider, as_plugin);
+	put_key(key);
+	set_environment(provider, as_plugin, all_traffic);
 	if (printing)
 		return fflush(stdout) ? EXIT_OWN_FAILURE : 0;
 	return become(argv + optind, is_rank);

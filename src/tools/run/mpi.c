@@ -12,34 +12,41 @@
 
 #define CARRIED_PREFIX "OMPI_WEFT_FI_"
 #define STEERED_FOR "OMPI_WEFT_STEERED_FOR"
+#define AGENT_IN_4 "OMPI_MCA_orte_fork_agent"
+#define AGENT_IN_5 "PRTE_MCA_odls_base_exec_agent"
+#define NOLOCAL "MPIR_CVAR_NOLOCAL"
+/* Set where NOLOCAL follows from the provider, and is not the user's choice. */
+#define NOLOCAL_FOR_PROVIDER "WEFT_RUN_NOLOCAL"
 
 /*
- * Open MPI's components are named outright, so that one without them stops with an error. Messages
- * go by the mtl, and windows by the btl in its mode 0. The mtl takes only providers that can leave
- * the node, so on shm the btl carries both, in its mode 2.
+ * Open MPI's mtl and btl are named outright, so that one without them stops with an error. Its pml
+ * is left open: cm sends messages by the mtl, and where the library offers the mtl nothing, ob1
+ * sends them by the btl. That is so for a provider that cannot leave the node, and wherever cm
+ * would fail the job; see src/core/mpi.c. Windows go by the btl.
+ *
+ * The btl refuses rxm by name. There, only cm can use Weft. 4.1 then sends its windows as messages,
+ * and 5, which cannot, takes its own tcp for them.
  *
  * Its list of providers is of prefixes, which cannot say all that FI_PROVIDER can, and by default
  * it leaves out tcp and udp with all layers over them. So for a provider that is not in the table,
  * it is told to exclude a name that none has, and the library's filter decides alone.
- *
- * Of its windows, sm is left only the shared ones, which nothing else makes. The btl refuses rxm by
- * name. 4.1 then has pt2pt, which cannot be named, since 5 would stop for lack of it.
  */
-static const char *const steered[] = { "OMPI_MCA_pml", "OMPI_MCA_btl_ofi_mode", "OMPI_MCA_osc",
+static const char *const steered[] = { "OMPI_MCA_pml", "OMPI_MCA_btl",
 				       "OMPI_MCA_opal_common_ofi_provider_include",
 				       "OMPI_MCA_opal_common_ofi_provider_exclude" };
-enum { FIRST_LIST = 3 };
+enum { FIRST_LIST = 2 };
 enum { WEFT, TCP, SHM, OTHER, OTHER_LOCAL, RXM };
 static const struct steering {
 	const char *name;
 	const char *values[WEFT_ARRAY_SIZE(steered)];
+	bool is_local; /* The provider cannot leave the node. */
 } steerings[] = {
-	[WEFT] = { "weft", { "cm", "0", "rdma,sm", "weft" } },
-	[TCP] = { "tcp", { "cm", "0", "rdma,sm", "tcp" } },
-	[SHM] = { "shm", { "ob1", "2", "rdma,sm", "shm" } },
-	[OTHER] = { "other", { "cm", "0", "rdma,sm", NULL, "no-provider" } },
-	[OTHER_LOCAL] = { "other-local", { "ob1", "2", "rdma,sm", NULL, "no-provider" } },
-	[RXM] = { "rxm", { "cm", "0", "^ucx,rdma", NULL, "no-provider" } },
+	[WEFT] = { "weft", { "^ucx", "self,ofi", "weft" }, false },
+	[TCP] = { "tcp", { "^ucx", "self,ofi", "tcp" }, false },
+	[SHM] = { "shm", { "^ucx", "self,ofi", "shm" }, true },
+	[OTHER] = { "other", { "^ucx", "self,ofi", NULL, "no-provider" }, false },
+	[OTHER_LOCAL] = { "other-local", { "^ucx", "self,ofi", NULL, "no-provider" }, true },
+	[RXM] = { "rxm", { "cm", "self,tcp", NULL, "no-provider" }, false },
 };
 
 /* If the filter leaves none, the library will say so. */
@@ -63,17 +70,16 @@ static void undo_outer_steering(void)
 		if (strcmp(outer, steerings[row].name) != 0)
 			continue;
 		for (size_t i = 0; i < WEFT_ARRAY_SIZE(steered); i++) {
-			const char *old = getenv(steered[i]), *value = steerings[row].values[i];
+			const char *value = steerings[row].values[i];
 
-			if (old && value && !strcmp(old, value))
+			if (value && is_set_to(steered[i], value))
 				drop(steered[i]);
 		}
 	}
 }
 
-static void steer_open_mpi(const char *drop_in)
+static void steer_open_mpi(const struct steering *steering)
 {
-	const struct steering *steering = steering_for(getenv("FI_PROVIDER"), drop_in);
 	bool has_list;
 
 	undo_outer_steering();
@@ -86,14 +92,16 @@ static void steer_open_mpi(const char *drop_in)
 			put_default(steered[i], steering->values[i]);
 	put(STEERED_FOR, steering->name);
 	put_default("OMPI_MCA_mtl", "ofi");
-	put_default("OMPI_MCA_btl", "self,ofi");
+	put_default("OMPI_MCA_btl_ofi_mode", "2"); /* Messages as well as windows. */
 }
 
 static void steer_open_mpi_windows(void)
 {
-	put_default("OMPI_MCA_osc_rdma_priority", "101"); /* That of sm is 100. */
+	put_default("OMPI_MCA_osc", "^ucx");
+	/* Below the 100 of sm: 4.1's rdma crashes in a swap on an allocated window of one host. */
+	put_default("OMPI_MCA_osc_rdma_priority", "99");
 	put_default("OMPI_MCA_osc_rdma_btls", "ofi");
-	/* As atomics, some accumulates abort 4.1, and 5 gets signed minima and maxima wrong. */
+	/* The library turns this off too, but cannot find an Open MPI that is linked statically. */
 	put_default("OMPI_MCA_osc_rdma_acc_use_amo", "0");
 }
 
@@ -113,11 +121,18 @@ static void put_copy(const char *name, const char *value)
  */
 static void carry_open_mpi_settings(void)
 {
-	char *self = realpath("/proc/self/exe", NULL);
+	char *self = own_path();
 
-	if (self && !strchr(self, ' ')) { /* It would split the path there. */
-		put_default("OMPI_MCA_orte_fork_agent", self);
-		put_default("PRTE_MCA_odls_base_exec_agent", self); /* Its name in Open MPI 5. */
+	/*
+	 * Open MPI splits the command at spaces. env(1) can take the path from a variable, but 4.1
+	 * passes the command through a shell that lacks the variable.
+	 */
+	if (strchr(self, ' ')) {
+		put("OMPI_WEFT_RUN", self);
+		put_default(AGENT_IN_5, "/usr/bin/env -S${OMPI_WEFT_RUN}");
+	} else {
+		put_default(AGENT_IN_4, self);
+		put_default(AGENT_IN_5, self);
 	}
 	copy_variables("FI_", CARRIED_PREFIX, put_copy);
 	free(self);
@@ -146,19 +161,34 @@ static bool mpich_has(const char *setting)
 	return found;
 }
 
-/* Its launcher gives every rank the whole environment, and it chooses the provider well. */
-static void steer_mpich(void)
+/*
+ * Its launcher gives every rank the whole environment, and it chooses the provider well. NOLOCAL
+ * makes it take each rank for a host, which a program can see, so that has to be asked for. A
+ * provider that cannot leave the node would otherwise carry nothing.
+ */
+static void steer_mpich(const struct steering *steering, bool all_traffic)
 {
 	if (!mpich_has("CH4_NETMOD"))
 		put("MPIR_CVAR_CH4_NETMOD", "ofi");
-	if (!mpich_has("NOLOCAL") && !mpich_has("NO_LOCAL"))
-		put("MPIR_CVAR_NOLOCAL", "1"); /* Or ranks on one host use its own shared memory. */
+	if (getenv(NOLOCAL_FOR_PROVIDER)) {
+		drop(NOLOCAL_FOR_PROVIDER);
+		if (is_set_to(NOLOCAL, "1"))
+			drop(NOLOCAL);
+	}
+	if (all_traffic) {
+		put(NOLOCAL, "1");
+	} else if (!mpich_has("NOLOCAL") && !mpich_has("NO_LOCAL") && steering->is_local) {
+		put(NOLOCAL, "1");
+		put(NOLOCAL_FOR_PROVIDER, "1");
+	}
 }
 
-void steer_every_mpi(const char *drop_in)
+void steer_every_mpi(const char *drop_in, bool all_traffic)
 {
-	steer_open_mpi(drop_in);
+	const struct steering *steering = steering_for(getenv("FI_PROVIDER"), drop_in);
+
+	steer_open_mpi(steering);
 	steer_open_mpi_windows();
 	carry_open_mpi_settings();
-	steer_mpich();
+	steer_mpich(steering, all_traffic);
 }

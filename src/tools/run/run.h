@@ -14,7 +14,13 @@ extern bool printing; /* Whether each variable that is put is also printed. */
 _Noreturn void fail(const char *what, const char *why);
 /* The caller frees the result. */
 char *join(const char *a, const char *b, const char *c);
+/* The path of this program, which the caller frees. */
+char *own_path(void);
+bool is_set_to(const char *name, const char *value);
+/* Print @text as one word of a shell command. */
+void print_quoted(const char *text);
 void put(const char *name, const char *value);
+void put_unprinted(const char *name, const char *value);
 /* Put @value, unless the variable has one already. */
 void put_default(const char *name, const char *value);
 /* Add @item to a list parted by colons, unless an outer weft-run has done so. */
@@ -27,8 +33,15 @@ void copy_variables(const char *from, const char *to, void (*store)(const char *
 
 /* key.c */
 
-bool is_launcher(const char *command);
-void put_fresh_key(void);
+enum key_choice { KEY_DEFAULT, KEY_OF_THE_JOB, KEY_NONE };
+void put_key(enum key_choice choice);
+
+/* key_file.c */
+
+/* Return the user's key, to be freed, or NULL if there is no file. A bad file ends the program. */
+char *read_key_file(void);
+/* Store @key as the user's, unless there is one already or it cannot be kept private. */
+void create_key_file(const char *key);
 
 /* probe.c */
 
@@ -37,8 +50,11 @@ bool offers_only_local_providers(const char *drop_in);
 
 /* mpi.c */
 
-/* Put what each MPI needs to use the provider that FI_PROVIDER leaves, here and on other hosts. */
-void steer_every_mpi(const char *drop_in);
+/*
+ * Put what each MPI needs to use the provider that FI_PROVIDER leaves, here and on other hosts.
+ * With @all_traffic, MPICH uses it within a host too.
+ */
+void steer_every_mpi(const char *drop_in, bool all_traffic);
 /* In a rank of Open MPI: put the FI_* settings that the launcher had. */
 void restore_carried_settings(void);
 

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * The MPI suite: suite [--multiple] [--window KIND] [--except PATTERN] PATTERN...
+ * The MPI suite: suite [--multiple] [--window KIND] [--except PATTERN]... PATTERN...
  *
  * Runs the cases whose GROUP/NAME matches a pattern, on an even number of ranks. --multiple asks
  * for MPI_THREAD_MULTIPLE. Each rank ends by printing what it moved and which library it loaded.
@@ -18,7 +18,8 @@ int rank, ranks, partner;
 char *out, *in;
 atomic_llong bytes_sent, bytes_put, bytes_got;
 
-static const char *except = "";
+static const char *exceptions[8];
+static int exception_count;
 
 void fail(const char *file, int line, const char *condition)
 {
@@ -79,6 +80,14 @@ bool holds_blocks(const char *buf, int blocks, int len, int spacing, int sender)
 	return true;
 }
 
+static bool is_excepted(const char *name)
+{
+	for (int i = 0; i < exception_count; i++)
+		if (!fnmatch(exceptions[i], name, 0))
+			return true;
+	return false;
+}
+
 /* Return: how many cases ran. */
 static int run_group(const char *group, const struct test_case *cases, const char *pattern)
 {
@@ -88,7 +97,7 @@ static int run_group(const char *group, const struct test_case *cases, const cha
 		char name[128];
 
 		snprintf(name, sizeof(name), "%s/%s", group, cases->name);
-		if (fnmatch(pattern, name, 0) || !fnmatch(except, name, 0))
+		if (fnmatch(pattern, name, 0) || is_excepted(name))
 			continue;
 		cases->run();
 		MPI_Barrier(WORLD);
@@ -121,8 +130,8 @@ int main(int argc, char **argv)
 	for (int option; (option = getopt_long(argc, argv, "", options, NULL)) != -1;) {
 		if (option == 'm')
 			wanted = MPI_THREAD_MULTIPLE;
-		else if (option == 'x')
-			except = optarg;
+		else if (option == 'x' && exception_count < COUNT(exceptions))
+			exceptions[exception_count++] = optarg;
 		else if (option != 'w' || !window_choose_kind(optarg))
 			return 2;
 	}
