@@ -1,0 +1,179 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Programs of two-sided and collective calls, for two ranks. */
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "test/mpi/results/results.h"
+
+#define GRAPHS 50
+#define FLOOD_LEN 1000
+#define LONG_LEN 300000
+
+static char out[LONG_LEN], in[LONG_LEN];
+
+/* MPICH probes any source and then receives any source, with messages to itself among them. */
+static void graphs(void)
+{
+	int edges[] = { (rank + ranks - 1) % ranks, rank, (rank + 1) % ranks }, degree = 3;
+	int weights[] = { 1, 1, 1 }, wrong = 0;
+
+	for (int i = 0; i < GRAPHS; i++) {
+		int sources, destinations, weighted;
+		MPI_Comm ring;
+
+		MPI_Dist_graph_create(WORLD, 1, &rank, &degree, edges, weights, MPI_INFO_NULL, 0,
+				      &ring);
+		MPI_Dist_graph_neighbors_count(ring, &sources, &destinations, &weighted);
+		wrong += sources != degree || destinations != degree;
+		MPI_Comm_free(&ring);
+	}
+	result("%d wrong", wrong);
+}
+
+/* Rank 1 is in MPI_Finalize, or past it, while rank 0 still has a receive directed at it. */
+static void cancel_after_the_peer_ends(void)
+{
+	int done = 0, cancelled;
+	MPI_Request request;
+	MPI_Status status;
+
+	if (rank) {
+		MPI_Barrier(WORLD);
+		return;
+	}
+	MPI_Irecv(in, 8, MPI_BYTE, 1, 0, WORLD, &request);
+	MPI_Barrier(WORLD);
+	for (int i = 0; i < 300 && !done; i++) {
+		MPI_Test(&request, &done, &status);
+		usleep(1000);
+	}
+	if (!done)
+		MPI_Cancel(&request);
+	MPI_Wait(&request, &status);
+	MPI_Test_cancelled(&status, &cancelled);
+	result("cancelled %d", cancelled);
+}
+
+/* Rank 0 first waits for the message that rank 1 sends last. The argument counts the others. */
+static void flood(void)
+{
+	long count = strtol(argument, NULL, 10), in_order = 0;
+	long *numbers = calloc((size_t)count + FLOOD_LEN, sizeof(*numbers));
+	MPI_Request *requests = calloc((size_t)count, sizeof(MPI_Request));
+
+	if (rank == 1) {
+		for (long i = 0; i < count; i++) {
+			numbers[i] = i;
+			MPI_Isend(&numbers[i], FLOOD_LEN, MPI_BYTE, 0, 1, WORLD, &requests[i]);
+		}
+		MPI_Send(NULL, 0, MPI_BYTE, 0, 2, WORLD);
+		for (long i = 0; i < count; i++)
+			MPI_Wait(&requests[i], MPI_STATUS_IGNORE);
+	} else if (!rank) {
+		MPI_Recv(NULL, 0, MPI_BYTE, 1, 2, WORLD, MPI_STATUS_IGNORE);
+		for (long i = 0; i < count; i++) {
+			MPI_Recv(numbers, FLOOD_LEN, MPI_BYTE, 1, 1, WORLD, MPI_STATUS_IGNORE);
+			in_order += numbers[0] == i;
+		}
+		result("%ld in order", in_order);
+	}
+	free(requests);
+	free(numbers);
+}
+
+static void matched_receive_of_a_synchronous_send(void)
+{
+	for (int len = 8; len < LONG_LEN; len *= 180) {
+		MPI_Message message;
+
+		memset(out, len % 100, (size_t)len);
+		if (rank) {
+			MPI_Ssend(out, len, MPI_BYTE, 0, 3, WORLD);
+			continue;
+		}
+		MPI_Mprobe(1, 3, WORLD, &message, MPI_STATUS_IGNORE);
+		MPI_Mrecv(in, len, MPI_BYTE, &message, MPI_STATUS_IGNORE);
+		result("%d bytes, intact %d", len, !memcmp(in, out, (size_t)len));
+	}
+	MPI_Barrier(WORLD);
+}
+
+/* Whether the cancel succeeds is the MPI's choice. The message must arrive if it does not. */
+static void cancel_a_send(void)
+{
+	MPI_Request request;
+	MPI_Status status;
+	int cancelled;
+
+	MPI_Isend(out, 8, MPI_BYTE, !rank, 4, WORLD, &request);
+	MPI_Cancel(&request);
+	MPI_Wait(&request, &status);
+	MPI_Test_cancelled(&status, &cancelled);
+	MPI_Sendrecv_replace(&cancelled, 1, MPI_INT, !rank, 5, !rank, 5, WORLD, MPI_STATUS_IGNORE);
+	if (!cancelled)
+		MPI_Recv(in, 8, MPI_BYTE, !rank, 4, WORLD, MPI_STATUS_IGNORE);
+	result("ended");
+}
+
+static MPI_Datatype at_address_of(int *value)
+{
+	MPI_Datatype type;
+	MPI_Aint address;
+
+	MPI_Get_address(value, &address);
+	MPI_Type_create_hindexed_block(1, 1, &address, MPI_INT, &type);
+	MPI_Type_commit(&type);
+	return type;
+}
+
+/* Contiguous types whose data does not start at the buffer's address. */
+static void absolute_addresses(void)
+{
+	int sent[2] = { 10 + rank, 20 + rank }, got[2] = { 0 }, ones[2] = { 1, 1 },
+	    zeros[2] = { 0 };
+	MPI_Datatype from[2], to[2];
+
+	for (int i = 0; i < 2; i++) {
+		from[i] = at_address_of(&sent[i]);
+		to[i] = at_address_of(&got[i]);
+	}
+	MPI_Sendrecv(MPI_BOTTOM, 1, from[0], !rank, 7, MPI_BOTTOM, 1, to[0], !rank, 7, WORLD,
+		     MPI_STATUS_IGNORE);
+	result("exchanged %d", got[0]);
+	MPI_Alltoallw(MPI_BOTTOM, ones, zeros, from, MPI_BOTTOM, ones, zeros, to, WORLD);
+	result("all to all %d %d", got[0], got[1]);
+	for (int i = 0; i < 2; i++) {
+		MPI_Type_free(&from[i]);
+		MPI_Type_free(&to[i]);
+	}
+}
+
+static void persistent_send_with_an_offset(void)
+{
+	int sent[] = { 1, 2, 3 }, got[3] = { 0 }, offset = 2;
+	MPI_Request request;
+	MPI_Datatype third;
+
+	MPI_Type_create_indexed_block(1, 1, &offset, MPI_INT, &third);
+	MPI_Type_commit(&third);
+	MPI_Send_init(sent, 1, third, !rank, 9, WORLD, &request);
+	MPI_Start(&request);
+	MPI_Recv(got, 1, third, !rank, 9, WORLD, MPI_STATUS_IGNORE);
+	for (int done = 0; !done;)
+		MPI_Test(&request, &done, MPI_STATUS_IGNORE);
+	result("%d %d %d", got[0], got[1], got[2]);
+	MPI_Request_free(&request);
+	MPI_Type_free(&third);
+}
+
+const struct program message_programs[] = {
+	PROGRAM(graphs),
+	PROGRAM(cancel_after_the_peer_ends),
+	PROGRAM(flood),
+	PROGRAM(matched_receive_of_a_synchronous_send),
+	PROGRAM(cancel_a_send),
+	PROGRAM(absolute_addresses),
+	PROGRAM(persistent_send_with_an_offset),
+	{ 0 },
+};
