@@ -154,7 +154,7 @@ static struct entry *find(struct weft_cache *cache, struct weft_span span, uint6
 
 static bool can_watch(struct weft_cache *cache, struct weft_span span)
 {
-	if (weft_changes_watch(span))
+	if (weft_changes_watch(span, drop_overlapping, cache))
 		return true;
 	if (weft_changes_fault() && !cache->has_warned) {
 		weft_log_warn(&cache->log, "the registration cache is off: %s",
@@ -242,6 +242,10 @@ int weft_cache_get(struct weft_cache *cache, const void *base, size_t len, uint6
 	lock(cache);
 	keep &= weft_changes_read(&cache->changes, drop_overlapping, cache);
 	entry = keep ? find(cache, span, access) : NULL;
+	if (entry && !weft_changes_cover(span)) {
+		drop_overlapping(span, cache);
+		entry = NULL;
+	}
 	ret = entry ? 0 : make(cache, &wish, keep, &entry);
 	if (entry) {
 		entry->users++;

@@ -29,6 +29,8 @@
 #define EVENTS (UFFD_FEATURE_EVENT_UNMAP | UFFD_FEATURE_EVENT_REMOVE | UFFD_FEATURE_EVENT_REMAP)
 /* It is not used, but came with Linux 5.14, the first to count the changes that are under way. */
 #define FEATURE_OF_5_14 (1 << 10)
+/* UFFDIO_CONTINUE, which older headers lack. Its argument has the layout of this one. */
+#define CONTINUE _IOWR(UFFDIO, 7, struct uffdio_zeropage)
 #define USER_MODE_ONLY 1 /* This needs no privilege. */
 
 /* A sanitizer's own munmap() may be what waits, with its locks held. */
@@ -215,13 +217,35 @@ static bool widen(struct weft_span *span)
 	return true;
 }
 
-bool weft_changes_watch(struct weft_span span)
+/*
+ * The request changes nothing in anonymous memory. It gets EINVAL if the range lies in one watched
+ * mapping, and otherwise ENOENT. A range that spans several is asked about in halves.
+ */
+/* NOLINTNEXTLINE(misc-no-recursion): no deeper than an address has bits. */
+bool weft_changes_cover(struct weft_span span)
+{
+	uintptr_t page = (uintptr_t)getpagesize(), start = span.start & -page;
+	uintptr_t len = ((span.end + page - 1) & -page) - start, middle = start + (len / 2 & -page);
+
+	if (!ioctl(watcher->fd, CONTINUE, &(struct uffdio_zeropage){ .range = { start, len } }))
+		return false;
+	if (errno != ENOENT || len == page)
+		return errno == EINVAL;
+	return weft_changes_cover((struct weft_span){ start, middle }) &&
+	       weft_changes_cover((struct weft_span){ middle, start + len });
+}
+
+bool weft_changes_watch(struct weft_span span, void (*visit)(struct weft_span span, void *arg),
+			void *arg)
 {
 	if (weft_changes_fault() || !widen(&span))
 		return false;
 	pthread_once(&watcher->once, start);
-	return !watcher->fault &&
-	       !ioctl(watcher->fd, UFFDIO_REGISTER,
+	if (watcher->fault)
+		return false;
+	if (!weft_changes_cover(span))
+		visit(span, arg);
+	return !ioctl(watcher->fd, UFFDIO_REGISTER,
 		      &(struct uffdio_register){ .range = { span.start, span.end - span.start },
 						 .mode = UFFDIO_REGISTER_MODE_WP });
 }

@@ -24,8 +24,15 @@ const char *weft_changes_fault(void);
 /* A number that a child of this process does not share. It is never 0. */
 uint32_t weft_changes_process(void);
 
-/* Watch a span from now on, and start the thread if need be. Return whether it can be watched. */
-bool weft_changes_watch(struct weft_span span);
+/*
+ * Watch a span from now on, and start the thread if need be. Return whether it can be watched.
+ * Memory that was not watched until now is visited, since it may have changed unseen.
+ */
+bool weft_changes_watch(struct weft_span span, void (*visit)(struct weft_span span, void *arg),
+			void *arg);
+
+/* Tell whether a span that was watched still is. No event tells of shmat(SHM_REMAP) over it. */
+bool weft_changes_cover(struct weft_span span);
 
 /*
  * Visit each span that has changed since the last call; all addresses, if track was lost. Return

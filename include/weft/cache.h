@@ -7,7 +7,7 @@
  * discarded, or before a fork. The kernel tells it of those through a userfaultfd, which one
  * sleeping thread reads from the first cached registration until the process ends. Only private,
  * anonymous memory is cached, and none that another userfaultfd has. Where the address space cannot
- * be watched, nothing is, and the log says why. The kernel does not tell of shmat(SHM_REMAP) or
+ * be watched, nothing is, and the log says why. The kernel does not tell of
  * MADV_GUARD_INSTALL.
  *
  * A peer's key must die when its user is done, and a cached one would live on. So a registration

@@ -11,6 +11,7 @@
 #include <stdio.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
+#include <sys/shm.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -326,6 +327,42 @@ static void a_range_that_changed_is_registered_anew(void **state)
 	}
 }
 
+static void attach_over(char *place)
+{
+	int segment = shmget(IPC_PRIVATE, PAGE, 0600);
+
+	assert_ptr_equal(shmat(segment, place, SHM_REMAP), place);
+	assert_ok(shmctl(segment, IPC_RMID, NULL));
+}
+
+static void so_is_one_that_a_segment_replaced(void **state)
+{
+	char *memory = map(NULL, 5, PRIVATE, -1);
+
+	begin();
+	keep(memory, 5);
+	attach_over(memory + 3 * PAGE);
+	assert_never_kept(memory, 5);
+
+	/* The segment goes again, and the new memory is first watched for another range. */
+	memory = map(NULL, 1, PRIVATE, -1);
+	assert_true(!hits_with(memory, 8, FI_SEND) && hits_with(memory, 8, FI_SEND));
+	attach_over(memory);
+	assert_ok(shmdt(memory));
+	map(memory, 1, PRIVATE | MAP_FIXED, -1);
+	assert_false(hits_with(memory + 8, 8, FI_SEND));
+	assert_false(hits_with(memory, 8, FI_SEND));
+}
+
+static void a_range_over_several_mappings_is_kept(void **state)
+{
+	char *memory = map(NULL, 9, PRIVATE, -1);
+
+	begin();
+	assert_ok(madvise(memory + 2 * PAGE, 3 * PAGE, MADV_DONTDUMP));
+	keep(memory, 9);
+}
+
 static void so_is_a_heap_that_shrank(void **state)
 {
 	intptr_t step = (intptr_t)(4 * PAGE);
@@ -451,6 +488,8 @@ int main(void)
 		cmocka_unit_test(one_in_use_outlasts_eviction_and_change),
 		cmocka_unit_test(a_refusal_drops_the_idle_and_tries_again),
 		cmocka_unit_test(a_range_that_changed_is_registered_anew),
+		cmocka_unit_test(so_is_one_that_a_segment_replaced),
+		cmocka_unit_test(a_range_over_several_mappings_is_kept),
 		cmocka_unit_test(so_is_a_heap_that_shrank),
 		cmocka_unit_test(so_is_one_whose_change_was_crowded_out),
 		cmocka_unit_test(a_fork_empties_it_on_both_sides),
