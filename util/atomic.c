@@ -2,7 +2,7 @@
 
 #include "util/atomic.h"
 #include "util/compat.h"
-#include "util/fork.h"
+#include "util/element_lock.h"
 #include "util/minifloat.h"
 
 #define ELEMENT_MAX sizeof(long double _Complex)
@@ -220,14 +220,14 @@ static void update_word(const struct step *step, void *target, void *before)
 static void update_locked(const struct step *step, const struct iovec *iov, size_t count,
 			  size_t offset, void *before)
 {
+	pthread_mutex_t *lock = weft_element_lock((char *)iov->iov_base + offset);
 	char value[ELEMENT_MAX];
 
-	weft_process_lock(WEFT_LOCK_ODD_ELEMENTS);
 	weft_iov_gather(before, iov, count, offset, step->type->size);
 	memcpy(value, before, step->type->size);
 	if (advance(step, value))
 		weft_iov_scatter(iov, count, offset, value, step->type->size);
-	weft_process_unlock(WEFT_LOCK_ODD_ELEMENTS);
+	weft_element_unlock(lock);
 }
 
 WEFT_FLATTEN void weft_atomic_apply(unsigned int datatype, unsigned int op,

@@ -22,7 +22,7 @@ size_t weft_atomic_size(unsigned int datatype);
  * may be unaligned, and are NULL where the operation has no use for them.
  *
  * An element that is aligned, and at most 8 bytes (16 on x86-64), is changed by an atomic
- * instruction. Any other is changed under a lock, and so is atomic only within this process.
+ * instruction. Any other is changed under a lock that this user's processes share.
  */
 void weft_atomic_apply(unsigned int datatype, unsigned int op, const struct iovec *target,
 		       size_t target_count, size_t len, const void *operands,

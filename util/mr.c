@@ -7,6 +7,7 @@
 
 #include "util/cntr.h"
 #include "util/compat.h"
+#include "util/element_lock.h"
 #include "util/eq.h"
 #include "util/mr.h"
 #include "util/portal.h"
@@ -53,6 +54,7 @@ static WEFT_COLD bool would_fault(const struct iovec *iov, uint64_t rights)
 	size_t before = (uintptr_t)iov->iov_base % (size_t)getpagesize();
 	char *page = (char *)iov->iov_base - before;
 
+	weft_element_forget_mappings();
 	if (!madvise(page, before + iov->iov_len, advice))
 		return false;
 	return !madvise(NULL, 0, advice) || msync(page, before + iov->iov_len, MS_ASYNC);
@@ -139,6 +141,7 @@ static int take_key(struct weft_mr *mr, uint64_t requested)
 	uint64_t key = requested;
 	int ret = 0;
 
+	weft_element_forget_mappings();
 	weft_lock(&domain->mr_lock);
 	if (domain->mr_provider_keys) {
 		/* Random, so that the key of a closed region does not come back. */

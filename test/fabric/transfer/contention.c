@@ -83,9 +83,10 @@ static void *map_shared(struct rig *rig, size_t len)
 }
 
 /* Both ranks expose the same memory, and add to it through each other, at the same time. */
-static void add_through_both(struct rig *rig, size_t smallest, size_t widest)
+static void add_through_both(struct rig *rig, size_t smallest, size_t widest, size_t skew)
 {
-	struct window window = window_over(rig, map_shared(rig, 4 * KIB), 4 * KIB, REMOTE_ACCESS);
+	struct window window =
+		window_over(rig, (char *)map_shared(rig, 8 * KIB) + skew, 4 * KIB, REMOTE_ACCESS);
 	char *ones = local_alloc(rig, window.len);
 	static struct request adds[ROUNDS];
 	size_t tried = 0;
@@ -125,16 +126,18 @@ static void add_through_both(struct rig *rig, size_t smallest, size_t widest)
 /* To fi_atomic(3), every instance of one domain is the same actor. */
 TRANSFER_CASE(processes_share_memory, .caps = FI_ATOMIC, .one_host = true)
 {
-	add_through_both(rig, 1, WORD);
+	add_through_both(rig, 1, WORD, 0);
 }
 
 TRANSFER_CASE(processes_share_wide_values, .caps = FI_ATOMIC, .one_host = true)
 {
-#ifndef __x86_64__
-	if (check_on_weft())
-		check_skip("on this architecture, Weft orders them only within a process");
-#endif
-	add_through_both(rig, 2 * WORD, 2 * WORD);
+	add_through_both(rig, 2 * WORD, 4 * WORD, 0);
+}
+
+TRANSFER_CASE(processes_share_unaligned_values, .caps = FI_ATOMIC, .one_host = true,
+	      .weft_only = true)
+{
+	add_through_both(rig, WORD, WORD, 4);
 }
 
 /* A thread with a domain of its own, whose endpoint adds to the memory through itself. */
