@@ -15,8 +15,8 @@ static pthread_mutex_t locks[WEFT_PROCESS_LOCKS] = { PTHREAD_MUTEX_INITIALIZER,
 						     PTHREAD_MUTEX_INITIALIZER };
 
 /*
- * The inode of the last socket that Weft made at each descriptor. A number that has been closed, or
- * has passed to the application, no longer matches, so closing needs no record.
+ * The inode of each descriptor that a child is to lose. A socket's is its own, so a number that has
+ * been closed, or has passed to the application, no longer matches, and closing needs no record.
  */
 static uint32_t inodes[DESCRIPTORS_MAX];
 static int descriptors_end;
@@ -37,7 +37,8 @@ static bool is_ours(int fd)
 {
 	struct stat status;
 
-	return inodes[fd] && !fstat(fd, &status) && S_ISSOCK(status.st_mode) &&
+	return inodes[fd] && !fstat(fd, &status) &&
+	       (S_ISSOCK(status.st_mode) || S_ISCHR(status.st_mode)) &&
 	       (uint32_t)status.st_ino == inodes[fd];
 }
 
@@ -107,4 +108,12 @@ int weft_accept(int listener)
 {
 	weft_process_lock(WEFT_LOCK_SOCKETS);
 	return record_and_unlock(accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC));
+}
+
+void weft_drop_at_fork(int fd, bool drops)
+{
+	weft_process_lock(WEFT_LOCK_SOCKETS);
+	if (fd >= 0 && fd < DESCRIPTORS_MAX)
+		inodes[fd] = 0;
+	record_and_unlock(drops ? fd : -1);
 }

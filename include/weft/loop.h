@@ -57,6 +57,14 @@ WEFT_API void weft_loop_nap(struct weft_loop *loop);
  */
 WEFT_API int weft_socket(int family, int type);
 
+/**
+ * weft_drop_at_fork() - Say whether a forked child is to lose a descriptor that a library has made.
+ *
+ * Take that back before the descriptor is closed.
+ * Context: any thread.
+ */
+WEFT_API void weft_drop_at_fork(int fd, bool drops);
+
 /** weft_errno_is_passing() - Tell whether a socket's call may work if it is made again. */
 static inline bool weft_errno_is_passing(int err)
 {

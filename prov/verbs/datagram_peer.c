@@ -285,7 +285,7 @@ int datagram_bind(struct datagram *datagram)
 	const struct weft_log *log = weft_ep_log(datagram->ep);
 
 	choose_name(datagram);
-	datagram->events = rdma_create_event_channel();
+	datagram->events = verbs_events_open();
 	if (!datagram->events || verbs_unblock(datagram->events->fd))
 		return weft_log_errno(log, "rdma_create_event_channel");
 	if (rdma_create_id(datagram->events, &datagram->listener, NULL, RDMA_PS_UDP))
@@ -326,5 +326,5 @@ void datagram_peers_close(struct datagram *datagram)
 		rdma_destroy_id(datagram->listener);
 	weft_loop_watch(weft_ep_loop(datagram->ep), &datagram->events_watch, 0);
 	if (datagram->events)
-		rdma_destroy_event_channel(datagram->events);
+		verbs_events_close(datagram->events);
 }

@@ -253,7 +253,7 @@ static void close_hub(void *impl)
 	if (hub->channel)
 		ibv_destroy_comp_channel(hub->channel);
 	if (hub->events)
-		rdma_destroy_event_channel(hub->events);
+		verbs_events_close(hub->events);
 	free(hub->batch.copies);
 	free(hub);
 }
@@ -298,7 +298,7 @@ static int set_up(struct verbs_hub *hub)
 	hub->channel = ibv_create_comp_channel(domain->context);
 	if (!hub->channel)
 		return weft_log_errno(&verbs_log, "ibv_create_comp_channel");
-	hub->events = rdma_create_event_channel();
+	hub->events = verbs_events_open();
 	if (!hub->events)
 		return weft_log_errno(&verbs_log, "rdma_create_event_channel");
 	ret = watch(hub, &hub->channel_watch, hub->channel->fd, channel_ready);

@@ -109,7 +109,7 @@ static void close_passive(void *impl)
 	if (passive->id)
 		rdma_destroy_id(passive->id);
 	if (passive->events)
-		rdma_destroy_event_channel(passive->events);
+		verbs_events_close(passive->events);
 	free(passive);
 }
 
@@ -150,7 +150,7 @@ static int set_up(struct passive *passive)
 {
 	int ret;
 
-	passive->events = rdma_create_event_channel();
+	passive->events = verbs_events_open();
 	if (!passive->events)
 		return weft_log_errno(&verbs_log, "rdma_create_event_channel");
 	passive->watch = (struct weft_watch){ .fd = passive->events->fd, .ready = events_ready };

@@ -99,4 +99,20 @@ static inline bool verbs_region_has(const struct verbs_region *region, const voi
 	return offset <= region->len && len <= region->len - offset;
 }
 
+/* A forked child's copy of the channel would keep its connections up after this process's death. */
+static inline struct rdma_event_channel *verbs_events_open(void)
+{
+	struct rdma_event_channel *events = rdma_create_event_channel();
+
+	if (events)
+		weft_drop_at_fork(events->fd, true);
+	return events;
+}
+
+static inline void verbs_events_close(struct rdma_event_channel *events)
+{
+	weft_drop_at_fork(events->fd, false);
+	rdma_destroy_event_channel(events);
+}
+
 #endif
