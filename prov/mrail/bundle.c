@@ -78,6 +78,13 @@ static void start_sweeping(struct mrail_bundle *bundle)
 	mrail_start_sweep(mrail);
 }
 
+static void note_callers(struct mrail *mrail, size_t count)
+{
+	mrail->callers_due |= count > MRAIL_CALLERS_MAX;
+	if (count > mrail->overdue_max)
+		mrail_start_sweep(mrail);
+}
+
 static struct mrail_bundle *bundle_new(struct mrail *mrail, enum mrail_state state)
 {
 	struct mrail_bundle *bundle = calloc(1, sizeof(*bundle));
@@ -94,7 +101,8 @@ static struct mrail_bundle *bundle_new(struct mrail *mrail, enum mrail_state sta
 	bundle->owned = state == MRAIL_CALLING;
 	if (!bundle->owned) {
 		weft_list_append(&mrail->gathering, &bundle->gathering);
-		mrail->callers_due |= ++mrail->gathering_count > MRAIL_CALLERS_MAX;
+		bundle->came_at = mrail->own_time;
+		note_callers(mrail, ++mrail->gathering_count);
 	}
 	return bundle;
 }
@@ -168,7 +176,8 @@ int mrail_on_accept(struct weft_channel *channel)
 	if (!lane)
 		return -FI_ENOMEM;
 	weft_list_append(&mrail->strays, &lane->stray);
-	mrail->callers_due |= ++mrail->stray_count > MRAIL_CALLERS_MAX;
+	lane->came_at = mrail->own_time;
+	note_callers(mrail, ++mrail->stray_count);
 	return 0;
 }
 
@@ -178,7 +187,7 @@ void mrail_fail(struct mrail_bundle *bundle, int err, const char *why)
 		return;
 	if (err == FI_ENOMEM) /* The peer may report the end before we do. */
 		weft_log_warn(&bundle->channel.link->log, "no memory to go on with a connection");
-	bundle->since = bundle->state == MRAIL_OPEN ? weft_now() : 0;
+	bundle->failed_at = bundle->state == MRAIL_OPEN ? weft_now() : 0;
 	bundle->state = MRAIL_ENDING;
 	bundle->error = err;
 	bundle->channel.why = why;
@@ -308,9 +317,9 @@ static void dial_the_rest(struct mrail_bundle *bundle)
  */
 static bool may_bring_more(const struct mrail_bundle *bundle)
 {
-	if (!bundle->since || bundle->is_broken)
+	if (!bundle->failed_at || bundle->is_broken)
 		return false;
-	return bundle->error == FI_ECONNRESET || weft_now() < bundle->since + BLAME_DELAY;
+	return bundle->error == FI_ECONNRESET || weft_now() < bundle->failed_at + BLAME_DELAY;
 }
 
 /* A peer that has gone ends all the lanes alike. Otherwise a rail is to blame. */
@@ -359,21 +368,33 @@ void mrail_serve(struct mrail_bundle *bundle)
 		try_to_end(bundle);
 }
 
-/* A real caller that is dropped calls again. */
+static bool is_overdue(const struct mrail *mrail, uint64_t came_at)
+{
+	return mrail->own_time - came_at > mrail->link.timeout;
+}
+
+/*
+ * A real caller that is dropped calls again. Of the overdue ones that have greeted, the oldest
+ * stay, or slow peers could push each other out for ever.
+ */
 void mrail_drop_callers(struct mrail *mrail, bool all)
 {
-	size_t most = all ? 0 : MRAIL_CALLERS_MAX;
+	size_t most = all ? 0 : MRAIL_CALLERS_MAX, kept = 0;
 
 	mrail->callers_due = false;
 	weft_list_for_each(node, &mrail->strays) {
 		struct mrail_lane *lane = weft_container_of(node, struct mrail_lane, stray);
 
-		if (lane->error || mrail->stray_count > most)
+		if (lane->error || mrail->stray_count > most ||
+		    (mrail->stray_count > mrail->overdue_max && is_overdue(mrail, lane->came_at)))
 			lane_free(lane);
 	}
 	weft_list_for_each(node, &mrail->gathering) {
-		if (mrail->gathering_count <= most)
-			break;
-		mrail_disconnect(&weft_container_of(node, struct mrail_bundle, gathering)->channel);
+		struct mrail_bundle *bundle =
+			weft_container_of(node, struct mrail_bundle, gathering);
+
+		if (mrail->gathering_count > most ||
+		    (++kept > mrail->overdue_max && is_overdue(mrail, bundle->came_at)))
+			mrail_disconnect(&bundle->channel);
 	}
 }

@@ -2,11 +2,14 @@
 /* The mrail link: opening, polling and closing the rails. */
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/resource.h>
 
 #include "prov/mrail/mrail.h"
 
 #define EAGER_MAX 65536
 #define SWEEP (100 * WEFT_MSEC)
+/* Overdue callers of each kind may hold one in so many of the process's descriptors. */
+#define OVERDUE_SHARE 16
 
 static bool is_needed(struct weft_channel *channel)
 {
@@ -58,9 +61,12 @@ static void sweep(struct weft_timer *timer)
 {
 	struct mrail *mrail = weft_container_of(timer, struct mrail, sweep);
 
+	mrail->own_time += SWEEP;
+	mrail->callers_due = true;
 	weft_list_for_each(node, &mrail->swept)
 		mrail_schedule(weft_container_of(node, struct mrail_bundle, swept));
-	if (!weft_list_empty(&mrail->swept))
+	if (!weft_list_empty(&mrail->swept) ||
+	    weft_max(mrail->stray_count, mrail->gathering_count) > mrail->overdue_max)
 		mrail_start_sweep(mrail);
 }
 
@@ -127,6 +133,7 @@ static int open_link(struct weft_link *link, union weft_addr *name)
 {
 	struct mrail *mrail = mrail_of(link);
 	struct weft_query query = { .lower = link->lower };
+	struct rlimit descriptors = { 0 };
 	int ret = mrail_plan(&query, &mrail->plan);
 
 	if (ret)
@@ -135,6 +142,8 @@ static int open_link(struct weft_link *link, union weft_addr *name)
 	weft_list_init(&mrail->strays);
 	weft_list_init(&mrail->gathering);
 	weft_list_init(&mrail->due);
+	getrlimit(RLIMIT_NOFILE, &descriptors);
+	mrail->overdue_max = weft_min(descriptors.rlim_cur, MRAIL_CALLERS_MAX) / OVERDUE_SHARE;
 	mrail->sweep.fire = sweep;
 	mrail->plan.rails[0] = *name;
 	while (!ret && mrail->rail_count < mrail->plan.rail_count)

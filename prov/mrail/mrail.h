@@ -63,6 +63,7 @@ struct mrail_lane {
 	struct weft_channel *channel;
 	struct mrail_bundle *bundle; /* NULL until a caller's greeting names one. */
 	struct weft_list stray;
+	uint64_t came_at; /* In the link's own time. */
 	size_t rail;
 	int error; /* Positive once it is down. */
 	bool blocked;
@@ -97,7 +98,9 @@ struct mrail_bundle {
 	bool owned;	/* The engine has it. */
 	int error;
 	struct mrail_lane *culprit; /* That error is this lane's, if any's. */
-	uint64_t token, since;
+	uint64_t token;
+	uint64_t came_at;   /* In the link's own time. */
+	uint64_t failed_at; /* 0 if it was never open. */
 	struct weft_list swept, due, gathering;
 	struct mrail_lane *lanes[MRAIL_RAILS_MAX];
 	size_t lane_count, turn;
@@ -129,7 +132,9 @@ struct mrail {
 	size_t stray_count, gathering_count;
 	struct weft_list due; /* Bundles that the next poll must look at. */
 	bool callers_due;     /* The next poll must drop some. */
+	size_t overdue_max;   /* Callers of each kind that may outstay the timeout. */
 	struct weft_timer sweep;
+	uint64_t own_time; /* It moves with each sweep, so this process's absence does not count. */
 	uint64_t sent[MRAIL_RAILS_MAX], copied[MRAIL_RAILS_MAX];
 };
 
@@ -175,7 +180,7 @@ void mrail_fail(struct mrail_bundle *bundle, int err, const char *why);
 /* The peer has lost its lane on @rail. */
 void mrail_on_broken(struct mrail_bundle *bundle, size_t rail);
 void mrail_serve(struct mrail_bundle *bundle);
-/* Drop the callers that have failed, and the oldest if there are too many. With @all, every one. */
+/* Drop the callers that have failed, and those that are too many. With @all, every one. */
 void mrail_drop_callers(struct mrail *mrail, bool all);
 
 /* stream.c: segments. */

@@ -106,7 +106,7 @@ static size_t call_often(bool greets, size_t count)
 static void callers_that_never_finish_take_bounded_memory(void)
 {
 	for (int greets = 0; greets < 2; greets++) {
-		size_t first, more;
+		size_t first, more, before;
 
 		case_start(1, ON_RXD);
 		network.delay_max = 1;
@@ -117,6 +117,10 @@ static void callers_that_never_finish_take_bounded_memory(void)
 		require(first > MRAIL_CALLERS_MAX * sizeof(struct mrail_lane),
 			"no caller was kept");
 		require(more < first / 100, "%zu bytes have grown by %zu", first, more);
+		before = model.hosts[1]->process.bytes;
+		run_for(TIMEOUT + WEFT_SEC);
+		require(before - model.hosts[1]->process.bytes > first / 4,
+			"the overdue ones stay");
 		node_kill(model.hosts[0]);
 		model_end();
 	}
