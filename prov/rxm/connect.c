@@ -7,6 +7,7 @@
 #define EVENTS_PER_POLL 64
 /* If a call took longer, this end may have been the busy one. */
 #define CALL_TIME_MAX (60 * WEFT_SEC)
+#define RECALL_DELAY (500 * WEFT_MSEC)
 
 const struct weft_setting weft_rxm_call_timeout = {
 	.name = "FI_OFI_RXM_CALL_TIMEOUT_MS",
@@ -74,6 +75,7 @@ void rxm_disconnect(struct weft_channel *channel)
 
 	if (conn->ep && conn->state == RXM_OPEN)
 		fi_shutdown(conn->ep, 0);
+	weft_timer_stop(rxm->link.loop, &conn->recall);
 	rxm_close_windows(conn);
 	if (conn->ep)
 		fi_close(&conn->ep->fid);
@@ -186,8 +188,14 @@ static int call(struct rxm_conn *conn)
 
 /*
  * On verbs only the peer's own progress answers a call, so silence may mean that it is busy. Where
- * there is another link, that can tell. Return whether the call was made again.
+ * there is another link, that can tell.
  */
+static bool must_keep_calling(const struct rxm *rxm)
+{
+	return rxm->verbs && (rxm->link.is_alone || rxm->link.carrier);
+}
+
+/* Return whether the call was made again. */
 static bool call_again(struct rxm_conn *conn)
 {
 	struct rxm *rxm = rxm_of(conn->channel.link);
@@ -195,8 +203,7 @@ static bool call_again(struct rxm_conn *conn)
 	int ret;
 
 	conn->unanswered_for += weft_min(weft_now() - conn->called_at, CALL_TIME_MAX);
-	if (!rxm->verbs || !(rxm->link.is_alone || rxm->link.carrier) ||
-	    conn->unanswered_for >= rxm->call_timeout * WEFT_MSEC)
+	if (!must_keep_calling(rxm) || conn->unanswered_for >= rxm->call_timeout * WEFT_MSEC)
 		return false;
 	ret = open_endpoint(conn, rxm->lower.info);
 	if (conn->ep)
@@ -204,6 +211,21 @@ static bool call_again(struct rxm_conn *conn)
 	else
 		conn->ep = old;
 	return !ret && !call(conn);
+}
+
+static void recall(struct weft_timer *timer)
+{
+	struct rxm_conn *conn = weft_container_of(timer, struct rxm_conn, recall);
+
+	if (conn->state == RXM_CALLING && !call_again(conn))
+		rxm_fail(conn, FI_ECONNREFUSED, "it rejects calls, or has too many waiting");
+}
+
+/* On iWARP the kernel of a busy peer rejects calls, with no data, once its backlog is full. */
+static void recall_later(struct rxm_conn *conn)
+{
+	conn->recall.fire = recall;
+	weft_timer_start(conn->channel.link->loop, &conn->recall, RECALL_DELAY);
 }
 
 int rxm_connect(struct weft_link *link, const union weft_addr *addr, struct weft_channel **channel)
@@ -242,7 +264,7 @@ static void on_request(struct rxm *rxm, struct fi_info *info, uint64_t peer_toke
 		weft_log_warn(&rxm->link.log, "refused a caller: %s",
 			      peer_token ? weft_strerror(ret) : foreign);
 	if (!conn || !conn->ep)
-		fi_reject(rxm->pep, info->handle, &greeting, peer_token ? 0 : sizeof(greeting));
+		fi_reject(rxm->pep, info->handle, &greeting, sizeof(greeting));
 	weft_info_free(info);
 	if (!conn)
 		return;
@@ -303,8 +325,10 @@ static bool read_error(struct rxm *rxm)
 	conn = conn_with(rxm, entry.fid);
 	if (!conn || (conn->state == RXM_CALLING && entry.err == FI_ETIMEDOUT && call_again(conn)))
 		return true;
-	if (data[0] == RXM_MAGIC)
+	if (data[0] == RXM_MAGIC && data[1] != RXM_VERSION)
 		rxm_fail(conn, EPROTONOSUPPORT, foreign);
+	else if (entry.err == FI_ECONNREFUSED && !entry.err_data_size && must_keep_calling(rxm))
+		recall_later(conn);
 	else
 		rxm_fail(conn, entry.err ? abs(entry.err) : FI_EOTHER, NULL);
 	return true;

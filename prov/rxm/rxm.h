@@ -90,6 +90,7 @@ struct rxm_conn {
 	uint64_t token, peer_token;
 	union weft_addr callee;
 	uint64_t called_at, unanswered_for;
+	struct weft_timer recall;
 	struct weft_list all, due;
 
 	struct rxm_queue *queue, own_queue;

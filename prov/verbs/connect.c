@@ -176,6 +176,7 @@ static void on_refusal(struct verbs_conn *conn, const struct rdma_cm_event *even
 		   is_iwarp    ? "nobody listens there, or the request was rejected" :
 				 "nobody listens there",
 		   event->status);
+	conn->was_rejected = by_listener;
 	if (!weft_is_zero(param->private_data, param->private_data_len)) {
 		conn->data_len = param->private_data_len;
 		memcpy(conn->data, param->private_data, conn->data_len);

@@ -139,7 +139,7 @@ void verbs_end(struct verbs_conn *conn)
 	if (conn->id)
 		rdma_destroy_id(conn->id);
 	conn->id = NULL;
-	error.cause = conn->data_len ? NULL : conn->cause;
+	error.cause = conn->data_len || conn->was_rejected ? NULL : conn->cause;
 	error.data = conn->data;
 	error.data_size = conn->data_len;
 	weft_portal_ended(conn->portal, conn->was_open ? NULL : &error);

@@ -191,40 +191,105 @@ VERBS_CASE(an_idle_wait_outlasts_a_busy_peer_but_not_a_silent_one, .seconds = 15
 	rig_tell(rig, 1, 0);
 }
 
-/* Call rank 1 by plain verbs, and return the event that ends that: an error, or FI_SHUTDOWN. */
+/* What it takes to call rank 1 by plain verbs. Its events go to rig->eq. */
+struct stranger {
+	struct fi_info *info;
+	struct fid_fabric *fabric;
+	struct fid_domain *domain;
+	struct fid_cq *cq;
+};
+
+static struct stranger stranger_open(struct rig *rig)
+{
+	struct stranger own = { .info = lower_info(rig, 0) };
+
+	require(own.info);
+	own.info->tx_attr->size = own.info->rx_attr->size = 4;
+	require_ok(fi_fabric(own.info->fabric_attr, &own.fabric, NULL));
+	require_ok(fi_domain(own.fabric, own.info, &own.domain, NULL));
+	require_ok(fi_eq_open(own.fabric, &(struct fi_eq_attr){ .wait_obj = FI_WAIT_UNSPEC },
+			      &rig->eq, NULL));
+	require_ok(fi_cq_open(own.domain, &(struct fi_cq_attr){ 0 }, &own.cq, NULL));
+	return own;
+}
+
+static void stranger_close(struct rig *rig, struct stranger *own)
+{
+	require_closed(own->cq);
+	require_closed(rig->eq);
+	require_closed(own->domain);
+	require_closed(own->fabric);
+	rig->eq = NULL;
+	fi_freeinfo(own->info);
+}
+
+static struct fid_ep *stranger_call(struct rig *rig, const struct stranger *own,
+				    const void *greeting, size_t len)
+{
+	struct fid_ep *ep;
+
+	require_ok(fi_endpoint(own->domain, own->info, &ep, NULL));
+	require_ok(fi_ep_bind(ep, &rig->eq->fid, 0));
+	require_ok(fi_ep_bind(ep, &own->cq->fid, FI_TRANSMIT | FI_RECV));
+	require_ok(fi_connect(ep, rig->names[1], greeting, len));
+	return ep;
+}
+
+/* Return the event that ends the call: an error, or FI_SHUTDOWN. */
 static struct event call_as_a_stranger(struct rig *rig, const void *greeting, size_t len,
 				       size_t junk)
 {
-	struct fi_info *info = lower_info(rig, 0);
-	struct fid_fabric *fabric;
-	struct fid_domain *domain;
+	struct stranger own = stranger_open(rig);
+	struct fid_ep *ep = stranger_call(rig, &own, greeting, len);
 	struct event event;
-	struct fid_cq *cq;
-	struct fid_ep *ep;
 
-	require(info);
-	require_ok(fi_fabric(info->fabric_attr, &fabric, NULL));
-	require_ok(fi_domain(fabric, info, &domain, NULL));
-	require_ok(fi_eq_open(fabric, &(struct fi_eq_attr){ .wait_obj = FI_WAIT_UNSPEC }, &rig->eq,
-			      NULL));
-	require_ok(fi_cq_open(domain, &(struct fi_cq_attr){ 0 }, &cq, NULL));
-	require_ok(fi_endpoint(domain, info, &ep, NULL));
-	require_ok(fi_ep_bind(ep, &rig->eq->fid, 0));
-	require_ok(fi_ep_bind(ep, &cq->fid, FI_TRANSMIT | FI_RECV));
-	require_ok(fi_connect(ep, rig->names[1], greeting, len));
 	do {
 		require(rig_next_event(rig, &event, 20000));
 		if (!event.err && event.kind == FI_CONNECTED && junk)
 			fi_inject(ep, rig_pattern(rig, junk, 1), junk, 0);
 	} while (!event.err && event.kind != FI_SHUTDOWN);
 	require_closed(ep);
-	require_closed(cq);
-	require_closed(rig->eq);
-	require_closed(domain);
-	require_closed(fabric);
-	rig->eq = NULL;
-	fi_freeinfo(info);
+	stranger_close(rig, &own);
 	return event;
+}
+
+#define BACKLOG 1024
+
+/* Calls that were abandoned stay in the backlog. */
+static void fill_the_backlog(struct rig *rig)
+{
+	struct stranger own = stranger_open(rig);
+	struct fid_ep *eps[BACKLOG + 1];
+	struct event event;
+
+	for (size_t i = 0; i < COUNT(eps); i++)
+		eps[i] = stranger_call(rig, &own, NULL, 0);
+	while (!rig_next_event(rig, &event, -1))
+		;
+	require_equal(event.err, FI_ECONNREFUSED);
+	for (size_t i = 0; i < COUNT(eps); i++)
+		require_closed(eps[i]);
+	stranger_close(rig, &own);
+}
+
+VERBS_CASE(a_full_backlog_is_met_with_patience, .seconds = 60,
+	   .setting = "FI_VERBS_CONNECT_TIMEOUT_MS=600000")
+{
+	struct op op = { 0 };
+
+	if (has_immediates(rig))
+		check_skip("only iWARP rejects calls beyond the backlog");
+	if (!rig->rank) {
+		fill_the_backlog(rig);
+		require_ok(rig_tsendmsg(rig, NULL, 0, 1, &op, FI_COMPLETION));
+		rig_idle(rig, 1.5);
+		require(!op.done);
+	}
+	rig_meet_quietly(rig);
+	if (rig->rank)
+		rig_recv(rig, NULL, 0, 1);
+	else
+		await(rig, &op, 0);
 }
 
 VERBS_CASE(strangers_are_turned_away, .setting = "FI_WEFT_TIMEOUT_MS=300")
