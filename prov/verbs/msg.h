@@ -80,8 +80,7 @@ struct verbs_conn {
 	uint8_t inbound_reads, outbound_reads;
 	uint8_t caller_inbound, caller_outbound; /* What a caller asks this end to have at most. */
 	bool solicited_only, was_open, unanswered, has_last_receive;
-	bool was_rejected; /* By a listener, or by its kernel, which does so when the backlog is
-			      full. */
+	bool was_rejected; /* By a listener, so its error has data and no text. */
 	bool was_heard;	   /* A message has come since the last round of probes. */
 
 	/* Private data to send, and later that of a refusal. */
