@@ -42,8 +42,8 @@ struct shm_greeting {
 
 /* A private page, by which a copy proves that a process id still means the peer: see token.c. */
 struct shm_token {
-	uint64_t value;			    /* Each cross-process read begins here. */
-	alignas(SHM_APART) uint8_t scratch; /* And each write. */
+	uint64_t value;	 /* Each cross-process read begins here. */
+	uint8_t scratch; /* And each write. */
 };
 
 enum shm_slot_kind {

@@ -183,6 +183,7 @@ static long closed(long result, long fd)
 
 /* clang-format off */
 SYSTEM_CALL(accept4, EMFILE, DESCRIPTORS)
+SYSTEM_CALL(dup3, EMFILE, DESCRIPTORS)
 SYSTEM_CALL(epoll_create1, EMFILE, DESCRIPTORS)
 SYSTEM_CALL(eventfd, EMFILE, DESCRIPTORS)
 SYSTEM_CALL(getifaddrs, EMFILE, DESCRIPTORS)
