@@ -440,14 +440,24 @@ static const struct {
 	[FI_CQ_FORMAT_TAGGED] = FORMAT(fi_cq_tagged_entry, read_tagged),
 };
 
-size_t weft_cq_overflow_peak(struct weft_cq *cq)
+static size_t read_count(struct weft_cq *cq, const size_t *count)
 {
-	size_t peak;
+	size_t value;
 
 	weft_lock(&cq->lock);
-	peak = cq->spilled_peak;
+	value = *count;
 	weft_unlock(&cq->lock);
-	return peak;
+	return value;
+}
+
+size_t weft_cq_overflow(struct weft_cq *cq)
+{
+	return read_count(cq, &cq->spilled);
+}
+
+size_t weft_cq_overflow_peak(struct weft_cq *cq)
+{
+	return read_count(cq, &cq->spilled_peak);
 }
 
 struct weft_cq *weft_cq_of(struct fid *fid)

@@ -59,6 +59,8 @@ void weft_cq_push_error(struct weft_cq *cq, const struct weft_completion *comple
 /* The queue in @fid, or NULL if that is NULL or anything else. */
 struct weft_cq *weft_cq_of(struct fid *fid);
 
+/* The entries on the overflow list. */
+size_t weft_cq_overflow(struct weft_cq *cq);
 /* The most entries that were ever on the overflow list. */
 size_t weft_cq_overflow_peak(struct weft_cq *cq);
 

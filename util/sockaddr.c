@@ -4,6 +4,7 @@
 #include <netdb.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "util/setting.h"
 #include "util/sockaddr.h"
@@ -73,6 +74,28 @@ static void print(const union weft_addr *addr, char *text)
 		 sa->any.sa_family == AF_INET6 ? "fi_sockaddr_in6://[%s]:%u" :
 						 "fi_sockaddr_in://%s:%u",
 		 host, weft_sockaddr_port(sa));
+}
+
+/*
+ * Connecting a datagram socket sends nothing. To one of its own IPv6 addresses a host sends from
+ * that same one. On IPv4 it may not, but there it sends from no address that is not its own.
+ */
+int weft_sockaddr_is_remote(const union weft_sockaddr *sa)
+{
+	int fd = socket(sa->any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0), ret;
+	union weft_sockaddr source = *sa;
+	socklen_t len = weft_sockaddr_len(sa);
+
+	if (fd < 0)
+		return -errno;
+	weft_sockaddr_set_port(&source, 0);
+	if ((sa->any.sa_family == AF_INET && bind(fd, &source.any, len)) ||
+	    connect(fd, &sa->any, len) || getsockname(fd, &source.any, &len))
+		ret = errno == EADDRINUSE || errno == EAGAIN || errno == ENOMEM ? -errno : 1;
+	else
+		ret = !weft_sockaddr_same_host(sa, &source);
+	close(fd);
+	return ret;
 }
 
 /* A host has many addresses. */

@@ -65,4 +65,7 @@ WEFT_API void weft_random(void *buf, size_t len);
 /** weft_hash_bytes() - Hash @len bytes, alike in every process. Not cryptographic. */
 WEFT_API uint64_t weft_hash_bytes(const void *bytes, size_t len, uint64_t seed);
 
+/** weft_siphash() - Hash @len bytes under a key, by SipHash-2-4. The hash gives neither away. */
+WEFT_API uint64_t weft_siphash(const uint64_t key[2], const void *bytes, size_t len);
+
 #endif

@@ -22,7 +22,7 @@
 #include <weft/stats.h>
 
 /* The layouts below belong to this number. The engine refuses a link built with another. */
-#define WEFT_LINK_ABI 6
+#define WEFT_LINK_ABI 7
 
 #define WEFT_WRITE_IOV_MAX 128 /* Entries in one write. */
 #define WEFT_WINDOW_MAX 144    /* Bytes that describe exposed memory. */
@@ -35,7 +35,8 @@ struct weft_link {
 	const char *lower;			/* The provider under a layer's link, or NULL. */
 	const struct weft_carrier_ops *carrier; /* NULL if it is the engine that has opened it. */
 	void *carrier_state;
-	bool is_alone; /* The endpoint has no other link to its peers. */
+	bool is_alone;	 /* The endpoint has no other link to its peers. */
+	bool is_private; /* Its address is a secret: other users must not be able to list it. */
 	struct weft_ep *ep;
 	struct weft_loop *loop;
 	struct weft_log log;
@@ -58,6 +59,12 @@ struct weft_channel {
 	/* What the engine says of a write, for the call. */
 	size_t subject_len; /* Of the longest message or access in it, or 0. */
 	bool awaited;	    /* A completion will wait until it is settled. */
+
+	/* What the engine says of the connection. */
+	uint64_t peer_timeout; /* The timeout of the link at the other end, or 0 if not known. */
+	size_t expendable;     /* So many of the last bytes written were promised to nobody. */
+	bool closing;	     /* Only the last few frames follow: room kept for them may be used. */
+	bool within_process; /* The other end is in this process too. */
 
 	/*
 	 * For a link that takes bytes which may still need this process, as a resend does. It
@@ -180,7 +187,11 @@ struct weft_link_ops {
 	 * never called on an endpoint that nobody sleeps on.
 	 */
 	int (*arm)(struct weft_link *link);
-	/* Tell whether all that was written would survive a disconnect. By default it would. */
+	/*
+	 * Tell whether all that was written would survive a disconnect, and the end of this
+	 * process. It may leave out the expendable bytes. By default all would. A close waits for
+	 * this.
+	 */
 	bool (*flushed)(struct weft_channel *channel);
 	/*
 	 * Describe memory in the exposure's window. Return that length, or an error to have the
@@ -215,6 +226,15 @@ struct weft_link_ops {
 	 * that the device cannot do just that, which is not allowed of FI_CSWAP on integers.
 	 */
 	int (*apply)(struct weft_channel *channel, struct weft_copy *copy, struct weft_word *word);
+
+	/* The peer may now send @len bytes unasked. Make room for them that needs no call here. */
+	void (*reserve)(struct weft_channel *channel, size_t len);
+	/*
+	 * For a private endpoint: refuse a peer on this host that is not known to be this user's,
+	 * with -FI_EACCES, logged. The peer has opened @channel, or with NULL listens at @addr.
+	 */
+	int (*check_user)(struct weft_link *link, struct weft_channel *channel,
+			  const union weft_addr *addr);
 };
 
 /**
@@ -245,7 +265,12 @@ WEFT_API void weft_channel_sunk(struct weft_channel *channel, size_t len);
 /** weft_channel_ready() - Say that the channel may take more. */
 WEFT_API void weft_channel_ready(struct weft_channel *channel);
 
-/** weft_channel_down() - Report a channel's end, after all its input. A disconnect follows. */
+/**
+ * weft_channel_down() - Report a channel's end, after all its input. A disconnect follows.
+ *
+ * -FI_EAGAIN says that the peer's host answers but has not taken the connection, which is then
+ * made again for as long as that lasts.
+ */
 WEFT_API void weft_channel_down(struct weft_channel *channel, int err);
 
 /** weft_channel_is_needed() - Tell whether anything waits for the peer. A link may ask at any time.
@@ -284,6 +309,14 @@ WEFT_API void weft_engine_describe_connected(struct fi_info *info);
  * Return: 0, or a negative error, logged.
  */
 WEFT_API int weft_engine_open(struct weft_ep *ep, const struct weft_route *routes, size_t count);
+
+/**
+ * weft_engine_open_private() - The same, for addresses that have a random part unless they may be
+ * aliases. Without a job key, an endpoint with such an address refuses other users of its host,
+ * and peers that do not know all of the address.
+ */
+WEFT_API int weft_engine_open_private(struct weft_ep *ep, const struct weft_route *routes,
+				      size_t count);
 
 /** weft_engine_endpoint() - Run @ep on its provider's one link. Return: as weft_engine_open(). */
 WEFT_API int weft_engine_endpoint(struct weft_ep *ep);

@@ -41,6 +41,9 @@ static inline void weft_sockaddr_set_port(union weft_sockaddr *sa, uint16_t port
 /** weft_sockaddr_is_wildcard() - Tell whether the address is 0.0.0.0 or ::. */
 WEFT_API bool weft_sockaddr_is_wildcard(const union weft_sockaddr *sa);
 
+/** weft_sockaddr_is_remote() - Return 1 for another host's address, 0, or a negative errno. */
+WEFT_API int weft_sockaddr_is_remote(const union weft_sockaddr *sa);
+
 /** weft_sockaddr_format() - Return the format of an offer from weft_net_offer(). */
 WEFT_API const struct weft_addr_format *weft_sockaddr_format(const struct fi_info *info);
 

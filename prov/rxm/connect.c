@@ -2,6 +2,8 @@
 /* A connection's life. The engine settles crossing connects, so here every call is accepted. */
 #include <stdlib.h>
 
+#include <weft/net.h>
+
 #include "prov/rxm/rxm.h"
 
 #define EVENTS_PER_POLL 64
@@ -183,7 +185,7 @@ static int call(struct rxm_conn *conn)
 	struct rxm_greeting greeting = greeting_of(conn->token);
 
 	conn->called_at = weft_now();
-	return fi_connect(conn->ep, &conn->callee, &greeting, sizeof(greeting));
+	return fi_connect(conn->ep, &conn->peer_addr, &greeting, sizeof(greeting));
 }
 
 /*
@@ -235,7 +237,7 @@ int rxm_connect(struct weft_link *link, const union weft_addr *addr, struct weft
 	int ret = conn_open(rxm, rxm->lower.info, RXM_CALLING, &conn);
 
 	if (!ret) {
-		conn->callee = *addr;
+		conn->peer_addr = *addr;
 		ret = call(conn);
 	}
 	if (!ret)
@@ -243,6 +245,18 @@ int rxm_connect(struct weft_link *link, const union weft_addr *addr, struct weft
 	else if (conn)
 		rxm_disconnect(&conn->channel);
 	return ret;
+}
+
+/* Nothing tells whose a queue pair is, so a peer on this host has to come by another link. */
+int rxm_check_user(struct weft_link *link, struct weft_channel *channel,
+		   const union weft_addr *addr)
+{
+	union weft_sockaddr peer = { .addr = channel ? rxm_conn_of(channel)->peer_addr : *addr };
+
+	if (weft_sockaddr_is_remote(&peer) > 0)
+		return 0;
+	weft_log_info(&link->log, "refused a peer on this host: this endpoint has no job key");
+	return -FI_EACCES;
 }
 
 /* Return the peer's token, or 0 if this is no greeting of ours. */
@@ -265,6 +279,9 @@ static void on_request(struct rxm *rxm, struct fi_info *info, uint64_t peer_toke
 			      peer_token ? weft_strerror(ret) : foreign);
 	if (!conn || !conn->ep)
 		fi_reject(rxm->pep, info->handle, &greeting, sizeof(greeting));
+	if (conn && info->dest_addr)
+		memcpy(&conn->peer_addr, info->dest_addr,
+		       weft_min(info->dest_addrlen, WEFT_ADDR_MAX));
 	weft_info_free(info);
 	if (!conn)
 		return;

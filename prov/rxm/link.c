@@ -280,6 +280,7 @@ const struct weft_link_ops weft_rxm_link = {
 	.open = open_link,
 	.close = close_link,
 	.connect = rxm_connect,
+	.check_user = rxm_check_user,
 	.disconnect = rxm_disconnect,
 	.write = rxm_write,
 	.poll = poll_link,

@@ -88,7 +88,7 @@ struct rxm_conn {
 	int error;
 	uint64_t ended_at; /* When it began to end, and later when it was closed. */
 	uint64_t token, peer_token;
-	union weft_addr callee;
+	union weft_addr peer_addr;
 	uint64_t called_at, unanswered_for;
 	struct weft_timer recall;
 	struct weft_list all, due;
@@ -158,6 +158,8 @@ extern const struct weft_setting weft_rxm_ring_slots, weft_rxm_ring_slot_size,
 	weft_rxm_segment_size, weft_rxm_call_timeout;
 
 /* connect.c: a connection's life. */
+int rxm_check_user(struct weft_link *link, struct weft_channel *channel,
+		   const union weft_addr *addr);
 int rxm_connect(struct weft_link *link, const union weft_addr *addr, struct weft_channel **channel);
 void rxm_disconnect(struct weft_channel *channel);
 void rxm_read_events(struct rxm *rxm);

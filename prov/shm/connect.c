@@ -23,14 +23,20 @@ struct envelope {
 	alignas(struct cmsghdr) char control[CMSG_SPACE(2 * sizeof(int))];
 };
 
-static socklen_t socket_name(const struct shm_addr *addr, struct sockaddr_un *name)
+/* Any user can list the names, so that of a private endpoint must not give its address away. */
+static socklen_t socket_name(const struct weft_link *link, const struct shm_addr *addr,
+			     struct sockaddr_un *name)
 {
+	uint64_t key[2] = { 0 }, shown[2];
 	size_t len = 1;
 
+	memcpy(key, addr->id, sizeof(addr->id));
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(shown); i++)
+		shown[i] = link->is_private ? weft_siphash(key, &i, sizeof(i)) : key[i];
 	*name = (struct sockaddr_un){ .sun_family = AF_UNIX };
 	len += (size_t)snprintf(name->sun_path + len, sizeof(name->sun_path) - len, "weft-");
 	for (size_t i = 0; i < sizeof(addr->id); i++)
-		len += (size_t)snprintf(name->sun_path + len, 3, "%02x", addr->id[i]);
+		len += (size_t)snprintf(name->sun_path + len, 3, "%02x", ((uint8_t *)shown)[i]);
 	return (socklen_t)(offsetof(struct sockaddr_un, sun_path) + len);
 }
 
@@ -76,7 +82,6 @@ static void use_region(struct shm_conn *conn, struct shm_region *region, bool ca
 	conn->rx = &region->lanes[calling];
 	conn->tx_slot = shm_slot_at(conn->tx, SHM_FIRST_POSITION);
 	conn->rx_slot = shm_slot_at(conn->rx, SHM_FIRST_POSITION);
-	conn->tx_limit = SHM_FIRST_POSITION + SHM_SLOTS;
 }
 
 static int check_greeting(struct shm_conn *conn, const struct shm_greeting *greeting, size_t len,
@@ -243,6 +248,7 @@ static int conn_open(struct shm *shm, int fd, struct shm_conn **out)
 	conn->channel.link = &shm->link;
 	conn->watch = (struct weft_watch){ .fd = fd, .ready = socket_ready };
 	conn->tx_position = SHM_FIRST_POSITION;
+	conn->tx_limit = SHM_FIRST_POSITION;
 	conn->rx_position = SHM_FIRST_POSITION;
 	conn->rx_published = SHM_FIRST_POSITION;
 	conn->bulk_span = FIRST_BULK_SPAN;
@@ -288,7 +294,7 @@ int shm_connect(struct weft_link *link, const union weft_addr *addr, struct weft
 {
 	int fd = weft_socket(AF_UNIX, SOCK_SEQPACKET), ret;
 	struct sockaddr_un name;
-	socklen_t len = socket_name((const struct shm_addr *)addr, &name);
+	socklen_t len = socket_name(link, (const struct shm_addr *)addr, &name);
 	struct shm_conn *conn;
 	void *region;
 
@@ -339,7 +345,7 @@ int shm_listen(struct shm *shm, struct shm_addr *addr)
 	addr->version = SHM_ADDR_VERSION;
 	if (weft_is_zero(addr->id, sizeof(addr->id)))
 		weft_random(addr->id, sizeof(addr->id));
-	len = socket_name(addr, &name);
+	len = socket_name(&shm->link, addr, &name);
 	shm->listener.accepted = accepted;
 	ret = weft_listener_open(&shm->listener, shm->link.loop, SOCK_SEQPACKET,
 				 (struct sockaddr *)&name, len);

@@ -9,6 +9,7 @@
 #define WRITE_AHEAD 4
 #define LAPS_TO_WIDEN 16
 #define WIDENED_MAX 4
+#define LAST_SLOTS 8 /* Kept for a goodbye, so that a full ring holds up no close. */
 #define NO_ROOM UINT32_MAX
 
 void shm_wake(struct shm_conn *conn)
@@ -41,8 +42,11 @@ WEFT_NOINLINE void shm_notify(struct shm_conn *conn)
 /* What the receiver publishes is read only when the last reading has been used up. */
 static uint32_t slot_limit(const struct shm_conn *conn)
 {
-	uint32_t limit = SHM_FIRST_POSITION + shm_load(&conn->tx->slots_taken) + SHM_SLOTS;
+	uint32_t limit = SHM_FIRST_POSITION + SHM_SLOTS - (conn->channel.closing ? 0 : LAST_SLOTS);
 
+	if (!conn->tx) /* A caller has yet to pass its memory. */
+		return conn->tx_limit;
+	limit += shm_load(&conn->tx->slots_taken);
 	return limit - conn->tx_position <= SHM_SLOTS ? limit : conn->tx_limit;
 }
 

@@ -5,40 +5,58 @@
  * TCP_USER_TIMEOUT would do, but it also ends connections to a live peer that is not reading.
  */
 #include <linux/sockios.h>
-#include <netinet/tcp.h>
+#include <linux/tcp.h>
 #include <sys/ioctl.h>
 
 #include "prov/tcp/tcp.h"
 
 #define PROBES 3
+#define CHECKS 8 /* In each timeout. */
+#define STATE_SYN_SENT 2
 #define KEEPALIVE_SECONDS_MAX 32767
 
-static int set_seconds(int fd, int option, uint64_t time)
+static int seconds_of(uint64_t time)
 {
-	int seconds = (int)weft_min(weft_max(time / WEFT_SEC, 1), KEEPALIVE_SECONDS_MAX);
+	return (int)weft_min(weft_max(time / WEFT_SEC, 1), KEEPALIVE_SECONDS_MAX);
+}
 
-	return setsockopt(fd, IPPROTO_TCP, option, &seconds, sizeof(seconds));
+static int idle_seconds(uint64_t timeout)
+{
+	return seconds_of(timeout / 2);
+}
+
+static int probe_seconds(uint64_t timeout)
+{
+	return seconds_of(timeout / 2 / PROBES);
 }
 
 int tcp_keep_alive(int fd, uint64_t timeout)
 {
 	return setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &(int){ 1 }, sizeof(int)) ||
 	       setsockopt(fd, IPPROTO_TCP, TCP_KEEPCNT, &(int){ PROBES }, sizeof(int)) ||
-	       set_seconds(fd, TCP_KEEPIDLE, timeout / 2) ||
-	       set_seconds(fd, TCP_KEEPINTVL, timeout / 2 / PROBES);
+	       setsockopt(fd, IPPROTO_TCP, TCP_KEEPIDLE, &(int){ idle_seconds(timeout) },
+			  sizeof(int)) ||
+	       setsockopt(fd, IPPROTO_TCP, TCP_KEEPINTVL, &(int){ probe_seconds(timeout) },
+			  sizeof(int));
 }
 
+static size_t unacknowledged(const struct tcp_conn *conn)
+{
+	int len = 0;
+
+	return ioctl(conn->watch.fd, SIOCOUTQ, &len) ? 0 : (size_t)len;
+}
+
+/* The kernel would go on sending after a close, but drops all as soon as the peer writes. */
 bool tcp_flushed(struct weft_channel *channel)
 {
-	int pending = 0;
-
-	return ioctl(tcp_conn_of(channel)->watch.fd, SIOCOUTQ, &pending) || !pending;
+	return unacknowledged(tcp_conn_of(channel)) <= channel->expendable;
 }
 
 static void schedule_check(struct tcp *tcp)
 {
 	if (!tcp->check.due && !weft_list_empty(&tcp->unconfirmed))
-		weft_timer_start(tcp->link.loop, &tcp->check, tcp->link.timeout / 8);
+		weft_timer_start(tcp->link.loop, &tcp->check, tcp->link.timeout / CHECKS);
 }
 
 void tcp_await_confirmation(struct tcp_conn *conn)
@@ -50,30 +68,105 @@ void tcp_await_confirmation(struct tcp_conn *conn)
 	schedule_check(tcp);
 }
 
-/* One probe of a closed window may be in flight to a healthy host. A second means no answer. */
-static bool is_silent(const struct tcp_conn *conn, uint64_t timeout)
+static bool read_info(const struct tcp_conn *conn, struct tcp_info *info)
 {
-	struct tcp_info info;
-	socklen_t len = sizeof(info);
+	*info = (struct tcp_info){ 0 };
+	return !getsockopt(conn->watch.fd, IPPROTO_TCP, TCP_INFO, info,
+			   &(socklen_t){ sizeof(*info) });
+}
 
-	return weft_now() - conn->unconfirmed_since >= timeout &&
-	       !getsockopt(conn->watch.fd, IPPROTO_TCP, TCP_INFO, &info, &len) &&
-	       (info.tcpi_retransmits > 1 || info.tcpi_probes > 1) &&
-	       info.tcpi_last_ack_recv * WEFT_MSEC >= timeout;
+/* The kernel's own tries have backed off by now, so a connection that is not made starts anew. */
+static void probe_ended(struct weft_watch *watch, uint32_t events)
+{
+	struct tcp_conn *conn = weft_container_of(watch, struct tcp_conn, probe);
+	struct tcp_info info;
+	int err = 0;
+
+	getsockopt(watch->fd, SOL_SOCKET, SO_ERROR, &err, &(socklen_t){ sizeof(err) });
+	weft_loop_close_watch(conn->channel.link->loop, watch);
+	if (err != ECONNREFUSED)
+		return;
+	conn->unconfirmed_since = weft_now();
+	conn->probed_since = 0;
+	if (read_info(conn, &info) && info.tcpi_state == STATE_SYN_SENT)
+		tcp_end_with(conn, FI_EAGAIN);
+}
+
+/*
+ * A listener whose queue is full drops packets as a dead host does. Nothing listens on port 0, so
+ * a host that lives answers there with a reset.
+ */
+static void probe_host(struct tcp_conn *conn)
+{
+	struct weft_loop *loop = conn->channel.link->loop;
+	union weft_sockaddr host = conn->callee;
+	int fd = socket(host.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+
+	conn->probe = (struct weft_watch){ .fd = fd, .ready = probe_ended };
+	conn->probed_since = conn->probed_since ? conn->probed_since : weft_now();
+	weft_sockaddr_set_port(&host, 0);
+	if (fd >= 0 &&
+	    ((connect(fd, &host.any, weft_sockaddr_len(&host)) && errno != EINPROGRESS) ||
+	     weft_loop_watch(loop, &conn->probe, EPOLLOUT)))
+		weft_loop_close_watch(loop, &conn->probe);
+}
+
+/*
+ * Probes of a closed window back off to two minutes. But its owner has nothing to send then, so its
+ * own keep-alive comes, at the pace of its timeout. Checks are counted in place of time: while this
+ * process was away, the peer's window on us may have been closed too.
+ */
+static bool has_missed_keep_alives(struct tcp_conn *conn, const struct tcp_info *info)
+{
+	uint64_t timeout = conn->channel.link->timeout, its = conn->channel.peer_timeout;
+	uint64_t limit = (uint64_t)(idle_seconds(its) + PROBES * probe_seconds(its)) * WEFT_SEC;
+
+	conn->quiet_checks = info->tcpi_segs_in == conn->segments ? conn->quiet_checks + 1 : 0;
+	conn->segments = info->tcpi_segs_in;
+	return its && conn->segments &&
+	       conn->quiet_checks * (timeout / CHECKS) >= weft_max(limit, timeout);
+}
+
+/* One probe of a closed window may be in flight to a healthy host. A second means no answer. */
+static bool is_unanswered(const struct tcp_info *info, uint64_t timeout)
+{
+	return (info->tcpi_retransmits > 1 || info->tcpi_probes > 1) &&
+	       info->tcpi_last_ack_recv * WEFT_MSEC >= timeout;
+}
+
+static bool is_silent(struct tcp_conn *conn, const struct tcp_info *info, uint64_t now)
+{
+	uint64_t timeout = conn->channel.link->timeout, quiet = now - conn->unconfirmed_since;
+
+	if (has_missed_keep_alives(conn, info))
+		return true;
+	if (conn->callee.any.sa_family && !conn->was_heard) {
+		if (quiet >= timeout / 4 && conn->probe.fd < 0)
+			probe_host(conn);
+		/* The probe has its time, however late this process came to make it. */
+		if (!conn->probed_since || now - conn->probed_since < timeout / 2)
+			return false;
+	}
+	/* The engine has the deadline of a connection that is not made. */
+	return info->tcpi_state != STATE_SYN_SENT && quiet >= timeout &&
+	       is_unanswered(info, timeout);
 }
 
 void tcp_check_health(struct weft_timer *timer)
 {
 	struct tcp *tcp = weft_container_of(timer, struct tcp, check);
+	uint64_t now = weft_now();
 
 	weft_list_for_each(node, &tcp->unconfirmed) {
 		struct tcp_conn *conn = weft_container_of(node, struct tcp_conn, unconfirmed);
+		struct tcp_info info;
 
-		if (tcp_flushed(&conn->channel)) {
+		if (!read_info(conn, &info) ||
+		    (info.tcpi_state != STATE_SYN_SENT && !unacknowledged(conn))) {
+			weft_loop_close_watch(tcp->link.loop, &conn->probe);
 			weft_list_remove(node);
-		} else if (is_silent(conn, tcp->link.timeout)) {
-			conn->error = FI_ETIMEDOUT; /* For the read side, after any input. */
-			shutdown(conn->watch.fd, SHUT_RDWR);
+		} else if (is_silent(conn, &info, now)) {
+			tcp_end_with(conn, FI_ETIMEDOUT);
 		}
 	}
 	schedule_check(tcp);

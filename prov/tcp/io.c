@@ -127,6 +127,7 @@ static bool read_some(struct tcp_conn *conn)
 		weft_channel_down(&conn->channel, err == EPIPE ? -FI_ECONNRESET : -err);
 	}
 	conn->active |= any;
+	conn->was_heard |= any;
 	return any;
 }
 
@@ -154,6 +155,12 @@ void tcp_socket_ready(struct weft_watch *watch, uint32_t events)
 		heat(conn);
 }
 
+void tcp_end_with(struct tcp_conn *conn, int err)
+{
+	conn->error = err;
+	shutdown(conn->watch.fd, SHUT_RDWR);
+}
+
 static void write_again(struct weft_timer *timer)
 {
 	weft_channel_ready(&weft_container_of(timer, struct tcp_conn, retry)->channel);
@@ -176,8 +183,8 @@ size_t tcp_write(struct weft_channel *channel, const struct iovec *iov, size_t c
 		conn->blocked = true;
 		if (!conn->error)
 			conn->error = -rewatch(conn);
-		if (conn->error) /* The read side reports it, so make sure that it ends. */
-			shutdown(conn->watch.fd, SHUT_RDWR);
+		if (conn->error)
+			tcp_end_with(conn, conn->error);
 	}
 	if (!conn->hot || conn->blocked)
 		weft_loop_expect(channel->link->loop);

@@ -6,6 +6,8 @@
 
 #include "prov/tcp/tcp.h"
 
+#define SYN_TRIES_MAX 127
+
 const struct weft_setting weft_tcp_iface = {
 	.name = "FI_TCP_IFACE",
 	.help = "The interfaces to use, or with a leading ^ those to avoid. Unset: the best.",
@@ -32,6 +34,7 @@ static void disconnect(struct weft_channel *channel)
 	tcp_unlist_hot(conn);
 	weft_timer_stop(channel->link->loop, &conn->retry);
 	weft_list_remove(&conn->unconfirmed);
+	weft_loop_close_watch(channel->link->loop, &conn->probe);
 	shutdown(conn->watch.fd, SHUT_WR); /* A forked child may hold the socket too. */
 	weft_loop_close_watch(channel->link->loop, &conn->watch);
 	free(conn);
@@ -49,6 +52,7 @@ static int conn_open(struct tcp *tcp, int fd, struct weft_channel **channel)
 	}
 	conn->channel.link = &tcp->link;
 	conn->watch = (struct weft_watch){ .fd = fd, .ready = tcp_socket_ready };
+	conn->probe.fd = -1;
 	weft_list_init(&conn->unconfirmed);
 	if (setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int)) ||
 	    tcp_keep_alive(fd, tcp->link.timeout))
@@ -85,14 +89,14 @@ static int bind_source(int fd, union weft_sockaddr source)
 int tcp_dial(struct tcp *tcp, const union weft_sockaddr *source, bool bound,
 	     const union weft_addr *addr, struct weft_channel **channel)
 {
-	union weft_sockaddr peer = { .addr = *addr };
+	union weft_sockaddr peer = tcp_with_scope(addr, source);
 	bool alike = peer.any.sa_family == source->any.sa_family;
 	int fd = weft_socket(peer.any.sa_family, SOCK_STREAM), ret;
 
 	if (fd < 0)
 		return weft_log_errno(&tcp->link.log, "socket");
-	if (alike && peer.any.sa_family == AF_INET6 && IN6_IS_ADDR_LINKLOCAL(&peer.in6.sin6_addr))
-		peer.in6.sin6_scope_id = source->in6.sin6_scope_id;
+	/* The deadline is ours. The kernel's could pass while this process makes no call. */
+	setsockopt(fd, IPPROTO_TCP, TCP_SYNCNT, &(int){ SYN_TRIES_MAX }, sizeof(int));
 	if ((alike && bound && bind_source(fd, *source)) ||
 	    (connect(fd, &peer.any, weft_sockaddr_len(&peer)) && errno != EINPROGRESS)) {
 		/* EINVAL is how the kernel says that loopback leads nowhere else. */
@@ -100,7 +104,10 @@ int tcp_dial(struct tcp *tcp, const union weft_sockaddr *source, bool bound,
 		close(fd);
 		return ret;
 	}
-	return conn_open(tcp, fd, channel);
+	ret = conn_open(tcp, fd, channel);
+	if (!ret)
+		tcp_conn_of(*channel)->callee = peer;
+	return ret;
 }
 
 /* Send from the endpoint's own address, but not from its port. */
@@ -214,6 +221,20 @@ static void close_link(struct weft_link *link)
 	free(tcp->buffer);
 }
 
+/*
+ * With room in our kernel for all its credit, a sender that closes need not wait while we compute.
+ * A low-water mark enlarges the buffer, and unlike SO_RCVBUF leaves the kernel's tuning on.
+ */
+static void reserve(struct weft_channel *channel, size_t len)
+{
+	int fd = tcp_conn_of(channel)->watch.fd;
+
+	if (!setsockopt(fd, SOL_SOCKET, SO_RCVLOWAT, &(int){ (int)(2 * len) }, sizeof(int)) &&
+	    setsockopt(fd, SOL_SOCKET, SO_RCVLOWAT, &(int){ 1 }, sizeof(int)))
+		tcp_end_with(tcp_conn_of(channel),
+			     -weft_log_errno(&channel->link->log, "setsockopt"));
+}
+
 const struct weft_link_ops weft_tcp_link = {
 	.abi = WEFT_LINK_ABI,
 	.name = "tcp",
@@ -231,4 +252,6 @@ const struct weft_link_ops weft_tcp_link = {
 	.arm = tcp_arm,
 	.flushed = tcp_flushed,
 	.cm = &tcp_cm_ops,
+	.reserve = reserve,
+	.check_user = tcp_check_user,
 };

@@ -20,6 +20,12 @@ struct tcp_conn {
 	struct weft_timer retry; /* Of a write for which the kernel had no memory. */
 	struct weft_list unconfirmed;
 	uint64_t unconfirmed_since;
+	uint32_t segments,
+		quiet_checks;	    /* Its count of segments in, and for how long that has stood. */
+	union weft_sockaddr callee; /* If we dialled. */
+	bool was_heard;		    /* The peer's process has taken the connection. */
+	struct weft_watch probe;    /* Until then: a socket that asks its host for a reset. */
+	uint64_t probed_since;	    /* 0 once the host has answered. */
 };
 
 struct tcp {
@@ -52,6 +58,18 @@ static inline struct tcp_conn *tcp_conn_of(struct weft_channel *channel)
 	return weft_container_of(channel, struct tcp_conn, channel);
 }
 
+/* A link-local address has lost its scope on the way here, and takes that of @local. */
+static inline union weft_sockaddr tcp_with_scope(const union weft_addr *addr,
+						 const union weft_sockaddr *local)
+{
+	union weft_sockaddr sa = { .addr = *addr };
+
+	if (sa.any.sa_family == AF_INET6 && local->any.sa_family == AF_INET6 &&
+	    IN6_IS_ADDR_LINKLOCAL(&sa.in6.sin6_addr))
+		sa.in6.sin6_scope_id = local->in6.sin6_scope_id;
+	return sa;
+}
+
 /* link.c: the ports to listen on. Both are 0 for any. Return 0, or -FI_EINVAL, reported. */
 int tcp_port_range(uint64_t *low, uint64_t *high);
 /* Start a connection. @source gives the scope, and with @bound the address to send from. */
@@ -61,6 +79,8 @@ int tcp_dial(struct tcp *tcp, const union weft_sockaddr *source, bool bound,
 /* io.c: reading, writing, and which sockets are polled directly. */
 void tcp_socket_ready(struct weft_watch *watch, uint32_t events);
 size_t tcp_write(struct weft_channel *channel, const struct iovec *iov, size_t count);
+/* End a connection. The read side reports the positive @err, after any input. */
+void tcp_end_with(struct tcp_conn *conn, int err);
 bool tcp_poll(struct weft_link *link);
 int tcp_arm(struct weft_link *link);
 void tcp_tick(struct weft_timer *timer);
@@ -72,5 +92,9 @@ int tcp_keep_alive(int fd, uint64_t timeout);
 void tcp_await_confirmation(struct tcp_conn *conn);
 void tcp_check_health(struct weft_timer *timer);
 bool tcp_flushed(struct weft_channel *channel);
+
+/* user.c */
+int tcp_check_user(struct weft_link *link, struct weft_channel *channel,
+		   const union weft_addr *addr);
 
 #endif

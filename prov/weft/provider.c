@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* The weft provider: the engine over the links of shm, verbs and tcp, in that order of preference.
  */
+#include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -8,14 +9,17 @@
 #include <weft/net.h>
 
 #define ADDR_MARK 'W'
-#define ADDR_VERSION 2
+#define ADDR_VERSION 3
 #define SCHEME "fi_weft://"
 #define FROM_SERVICE "?service"
 #define VERBS_PART "?verbs="
 #define SOCKET_PART_LEN offsetof(struct sockaddr_in6, sin6_scope_id)
 #define PROTOCOL_WEFT (1U << 31 | ADDR_MARK)
 
-/* Each part is an address of that provider, or zeros if the endpoint lacks the link. */
+/*
+ * Each part is an address of that provider, or zeros if the endpoint lacks the link. But unless it
+ * is from a service it always has the shm part, which is random, and keeps strangers out.
+ */
 struct address {
 	uint8_t mark, version;
 	uint8_t from_service; /* It was worked out from a node and a service, not handed over. */
@@ -332,9 +336,21 @@ static int has_verbs(void)
 	return ret == -FI_ENOMEM || ret == -FI_EMFILE ? ret : !ret;
 }
 
+static void draw_random_part(struct address *name)
+{
+	char text[WEFT_ADDR_TEXT_MAX];
+	union weft_addr shm = { 0 };
+	uint64_t words[2];
+
+	weft_random(words, sizeof(words));
+	snprintf(text, sizeof(text), "%016" PRIx64 "%04x", words[0], (uint16_t)words[1]);
+	shm_format()->resolve(&(struct weft_query){ .service = text }, &shm);
+	memcpy(name->shm, &shm, sizeof(name->shm));
+}
+
 static int endpoint(struct weft_ep *ep)
 {
-	const struct address *name = weft_ep_info(ep)->src_addr;
+	struct address *name = weft_ep_info(ep)->src_addr;
 	struct weft_route routes[3];
 	size_t count = 0;
 	int ret = tcp_part(name).any.sa_family ? has_verbs() : 0;
@@ -342,6 +358,8 @@ static int endpoint(struct weft_ep *ep)
 	if (ret < 0)
 		return weft_refuse(weft_ep_log(ep), -ret, "cannot look for an RDMA device: %s",
 				   weft_strerror(-ret));
+	if (!name->from_service && weft_is_zero(name->shm, sizeof(name->shm)))
+		draw_random_part(name);
 	if (is_allowed("shm"))
 		routes[count++] = (struct weft_route){ weft_provider_find("shm")->link,
 						       offsetof(struct address, shm),
@@ -354,10 +372,10 @@ static int endpoint(struct weft_ep *ep)
 		routes[count++] = (struct weft_route){ weft_provider_find("tcp")->link,
 						       offsetof(struct address, tcp),
 						       sizeof(name->tcp), NULL };
-	ret = weft_engine_open(ep, routes, count);
+	ret = weft_engine_open_private(ep, routes, count);
 	/* A filter or a limit forbids shared memory for good, so the network has to do. */
 	if ((ret == -EPERM || ret == -FI_ENOSYS || ret == -EFBIG) && count > 1 && is_allowed("shm"))
-		ret = weft_engine_open(ep, routes + 1, count - 1);
+		ret = weft_engine_open_private(ep, routes + 1, count - 1);
 	return ret;
 }
 

@@ -97,22 +97,22 @@ static bool let_go_of_all(struct peer *peer, const struct weft_portal *portal)
 /* A copy that a link has begun cannot be stopped. It is waited for, or else ends its connection. */
 void abandon_portal(struct engine *engine, const struct weft_portal *portal)
 {
-	uint64_t deadline = weft_now() + engine->linger;
+	uint64_t since = weft_now();
 
 	for (bool busy = true; busy;) {
 		busy = false;
 		weft_list_for_each(node, &engine->peers) {
-			struct peer *peer = weft_container_of(node, struct peer, all);
+			struct peer *peer = peer_of(node);
 
 			if (let_go_of_all(peer, portal))
 				continue;
 			busy = true;
-			if (weft_now() < deadline)
+			if (linger_may_wait(peer, since))
 				continue;
 			peer_fail(peer, FI_ECONNABORTED, "a context was closed in mid-copy");
 			connect_recover(peer);
 		}
 		if (busy)
-			engine_wait_a_little(engine);
+			linger_nap(engine, since);
 	}
 }

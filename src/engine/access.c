@@ -115,6 +115,8 @@ static WEFT_INLINE void count_as_begun(const struct transfer *transfer, enum acc
 
 void access_open(struct transfer *transfer)
 {
+	if (transfer->send.flags & FI_REMOTE_CQ_DATA)
+		flow_spend(transfer->peer, 0);
 	transfer->stage = STAGE_ACCESSING;
 	transfer->send.placing = place_applies(transfer) ? PLACING_TO_ASK : PLACING_NONE;
 	count_as_begun(transfer, transfer->head[FRAME_HEAD_SIZE + offsetof(struct request, kind)]);

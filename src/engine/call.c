@@ -11,6 +11,8 @@
 #define REJECTED FI_ECONNABORTED
 #define BACKLOG_FULL FI_EBUSY
 #define RAN_OUT FI_ENOMEM
+/* How long a connection that has ended here waits for the peer to end it too. */
+#define ORPHAN_LIFE (10 * WEFT_SEC)
 
 static const struct weft_link_cm_ops *cm_of(const struct engine *engine)
 {
@@ -42,7 +44,7 @@ static void on_call(struct peer *stranger, const void *data, size_t len)
 		return;
 	}
 	weft_timer_stop(&engine->ep->loop, &stranger->timer);
-	connect_unlist_stranger(stranger);
+	stranger_unlist(stranger);
 	stranger->state = PEER_CALLER;
 	stranger->users++;
 }
@@ -124,21 +126,40 @@ static void report_failure(struct station *station, int err, const char *why)
 									 weft_strerror(err) });
 }
 
-static void call_connect(void *impl, struct weft_portal *portal, const union weft_addr *from,
-			 const union weft_addr *to, const void *data, size_t len)
+void call_dial(struct peer *peer)
 {
-	struct station *station = portal->state;
-	struct peer *peer = give_peer(station, to);
+	struct station *station = peer->station;
+	const struct connect_request *request = station->request;
 	struct weft_channel *channel;
-	int ret = peer ? cm_of(impl)->call(station->route.link, from, to, &channel) : -FI_ENOMEM;
+	int ret = cm_of(peer->engine)
+			  ->call(station->route.link, &request->from, &peer->addr, &channel);
 
 	if (ret) {
+		peer->state = PEER_IDLE;
 		report_failure(station, -ret, NULL);
 		return;
 	}
 	connect_use_channel(peer, &station->route, channel);
-	connect_greet(peer, (struct frame){ frame_control(FRAME_CALL, len), WIRE_GREETING, 0 },
-		      data);
+	connect_greet(peer,
+		      (struct frame){ frame_control(FRAME_CALL, request->len), WIRE_GREETING,
+				      peer->engine->incarnation },
+		      request->data);
+}
+
+static void call_connect(void *impl, struct weft_portal *portal, const union weft_addr *from,
+			 const union weft_addr *to, const void *data, size_t len)
+{
+	struct station *station = portal->state;
+	struct connect_request *request = station->request = malloc(sizeof(*request) + len);
+
+	if (!request || !give_peer(station, to)) {
+		report_failure(station, FI_ENOMEM, NULL);
+		return;
+	}
+	*request = (struct connect_request){ *from, len };
+	weft_copy(request->data, data, len);
+	station->peer->dialling_since = weft_now();
+	call_dial(station->peer);
 }
 
 static void call_accept(void *impl, struct weft_portal *portal, const void *data, size_t len)
@@ -151,7 +172,7 @@ static void call_accept(void *impl, struct weft_portal *portal, const void *data
 		return;
 	}
 	weft_portal_connected(portal, NULL, 0);
-	connect_welcome(peer, 0, data, len);
+	connect_welcome(peer, (struct frame){ 0 }, data, len);
 	peer_serve(peer);
 }
 
@@ -178,7 +199,7 @@ void call_on_frame(struct peer *peer, struct frame frame, const void *payload)
 	} else if (frame_kind(frame.control) == FRAME_CALL) {
 		on_call(peer, payload, len);
 	} else if (frame_kind(frame.control) == FRAME_WELCOME) {
-		connect_establish(peer, 0);
+		connect_establish(peer, frame);
 		weft_portal_connected(peer->station->portal, payload, len);
 	} else {
 		on_refusal(peer, frame.word1, payload, len);
@@ -204,6 +225,17 @@ void call_serve_orphan(struct peer *orphan)
 	cm_of(orphan->engine)->hang_up(orphan->channel);
 }
 
+/* A peer that is owed something is only busy. The link notices a dead one. */
+static void check_orphan(struct weft_timer *timer)
+{
+	struct peer *orphan = weft_container_of(timer, struct peer, timer);
+
+	if (orphan->state == PEER_CLOSING && linger_is_owed(orphan))
+		weft_timer_start(&orphan->engine->ep->loop, timer, WEFT_SEC);
+	else
+		peer_fail(orphan, FI_ETIMEDOUT, NULL);
+}
+
 /*
  * What was reported sent must still arrive, and so must the answers to what the peer has had done
  * here. So the channel lingers, with a peer of its own.
@@ -219,7 +251,9 @@ static void leave_to_linger(struct peer *peer)
 	connect_use_channel(orphan, engine->routes, peer->channel);
 	peer->channel = NULL;
 	orphan->state = PEER_CLOSING;
-	weft_timer_start(&engine->ep->loop, &orphan->timer, engine->linger);
+	orphan->addr = peer->addr;
+	orphan->timer.fire = check_orphan;
+	weft_timer_start(&engine->ep->loop, &orphan->timer, weft_min(engine->linger, ORPHAN_LIFE));
 	orphan->hangs_up = true;
 	if (output_bequeath(peer, orphan))
 		call_serve_orphan(orphan);
@@ -227,27 +261,31 @@ static void leave_to_linger(struct peer *peer)
 		peer_fail(orphan, FI_ENOMEM, NULL);
 }
 
-/* Find an orphan that has yet to hang up, but only if no endpoint has a peer. */
+/*
+ * Find an orphan that still needs this process, but only if no endpoint has a peer. A layer closes
+ * connections as it makes progress, and must not wait then; it closes its domain in the end.
+ */
 static struct peer *undriven_orphan(struct engine *engine)
 {
-	struct peer *orphan = NULL;
-
-	weft_list_for_each(node, &engine->peers) {
-		struct peer *peer = weft_container_of(node, struct peer, all);
-
-		if (peer->station)
+	weft_list_for_each(node, &engine->peers)
+		if (peer_of(node)->station)
 			return NULL;
-		orphan = peer->hangs_up ? peer : orphan;
+	weft_list_for_each(node, &engine->peers) {
+		struct peer *peer = peer_of(node);
+
+		if (peer->state == PEER_CLOSING &&
+		    (peer->hangs_up || (!engine->ep->fabric->is_lower && linger_is_owed(peer))))
+			return peer;
 	}
-	return orphan;
+	return NULL;
 }
 
 void call_await_orphans(struct engine *engine)
 {
-	uint64_t deadline = weft_now() + engine->linger;
+	uint64_t since = weft_now();
 
-	for (struct peer *orphan; (orphan = undriven_orphan(engine)); engine_wait_a_little(engine))
-		if (weft_now() >= deadline)
+	for (struct peer *orphan; (orphan = undriven_orphan(engine)); linger_nap(engine, since))
+		if (!linger_may_wait(orphan, since))
 			peer_fail(orphan, FI_ETIMEDOUT, NULL);
 }
 
@@ -261,10 +299,8 @@ void call_hang_up(struct station *station)
 	} else if (peer && peer->state == PEER_CONNECTED) {
 		leave_to_linger(peer);
 	}
-	if (peer) {
-		peer_disconnect(peer);
-		peer_fail_operations(peer, FI_ECANCELED, NULL, true);
-	}
+	if (peer)
+		peer_drop(peer);
 	stop_receiving(station);
 }
 

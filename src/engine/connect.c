@@ -17,7 +17,7 @@
 #define BACKOFF_MAX WEFT_SEC
 /* How long to keep trying a peer that accepts and hangs up, which a crowded one may do. */
 #define HANGUP_PATIENCE (250 * WEFT_MSEC)
-#define STRANGERS_MAX 4096
+#define NEEDS_KEY " (give both the same FI_WEFT_AUTH_KEY)"
 
 atomic_bool weft_engine_has_connected;
 
@@ -62,13 +62,16 @@ static bool fail_operations(struct peer *peer, int err, const char *why, bool re
 	return told;
 }
 
-void connect_establish(struct peer *peer, uint64_t incarnation)
+void connect_establish(struct peer *peer, struct frame greeting)
 {
-	bool gap = peer->may_have_lost && incarnation == peer->incarnation;
+	bool restarted = greeting.word1 != peer->incarnation;
+	bool gap = peer->may_have_lost && !restarted;
 
 	weft_timer_stop(&peer->engine->ep->loop, &peer->timer);
+	store_on_return(peer, restarted);
 	peer->state = PEER_CONNECTED;
-	peer->incarnation = incarnation;
+	peer->incarnation = greeting.word1;
+	peer->said_goodbye = false;
 	peer->connections += peer->connections == UINT32_MAX ? 2 : 1;
 	peer->route->connections++;
 	weft_engine_has_connected = true;
@@ -78,7 +81,7 @@ void connect_establish(struct peer *peer, uint64_t incarnation)
 	peer->inject_waits = false;
 	peer->unreported = 0;
 	peer->waited = 0;
-	flow_open(peer);
+	flow_open(peer, greeting);
 	if (gap) /* The same process, so it would see later messages but not those. */
 		fail_operations(
 			peer, FI_ECONNRESET,
@@ -95,31 +98,53 @@ static void back_off(struct peer *peer, enum peer_state state)
 	start_timer(peer, delay);
 }
 
+/*
+ * Tell whether the receives that are directed at a peer which cannot be reached stay posted. If
+ * nothing was ever found at its address, it may as well have closed in good order as have died.
+ */
+static bool keeps_receives(struct peer *peer, int err)
+{
+	char text[WEFT_ERR_DATA_MAX];
+
+	if (peer->said_goodbye)
+		return true;
+	if (peer->connections || peer->presumed_dead || err != FI_ECONNREFUSED)
+		return false;
+	peer_explain(peer, err, "it has ended, or not started", text);
+	if (peer->directed)
+		engine_notice(peer->engine, NOTICE_ABSENT, "a receive waits for %s", text);
+	return true;
+}
+
 static void give_up(struct peer *peer, int err, const char *why)
 {
 	peer->route = NULL;
 	/* A peer that was never up may not have started yet, and receives are in no hurry. */
-	if (!has_sends(peer) && !peer->connections &&
+	if (!has_sends(peer) && !peer->connections && !peer->said_goodbye &&
 	    weft_now() - peer->watched_since < peer->engine->timeout) {
 		back_off(peer, PEER_WATCHED);
 		return;
 	}
 	peer->state = PEER_IDLE;
 	peer->waited = 0;
-	fail_operations(peer, err, why, true);
+	peer->presumed_dead |= has_sends(peer);
+	if (has_sends(peer) || !keeps_receives(peer, err))
+		fail_operations(peer, err, why, true);
 	peer_schedule(peer);
 }
 
 static int open_channel(struct peer *peer, struct route *route)
 {
-	struct weft_channel *channel;
+	struct weft_channel *channel = NULL;
 	union weft_addr part = { 0 };
 	int ret;
 
 	memcpy(&part, peer->addr.bytes + route->offset, route->len);
 	if (weft_is_zero(&part, sizeof(part)))
 		return -FI_EADDRNOTAVAIL;
-	ret = route->link->ops->connect(route->link, &part, &channel);
+	ret = stranger_check_callee(peer, route->link, &part);
+	if (!ret)
+		ret = route->link->ops->connect(route->link, &part, &channel);
 	connect_use_channel(peer, route, ret ? NULL : channel);
 	return ret;
 }
@@ -127,8 +152,9 @@ static int open_channel(struct peer *peer, struct route *route)
 void connect_greet(struct peer *peer, struct frame frame, const void *payload)
 {
 	peer->state = PEER_DIALLING;
-	peer->was_prolonged = false;
-	start_timer(peer, peer->engine->timeout);
+	peer->was_blocked = false;
+	start_timer(peer, peer->engine->timeout / 2);
+	frame.control |= flow_plan_start(peer);
 	if (output_control(peer, frame, payload))
 		key_hold_greeting(peer);
 	else
@@ -168,7 +194,7 @@ static void dial_from(struct peer *peer, struct route *route, int err, const cha
 		}
 		if (!ret && self) {
 			peer->contexts = engine->station_count;
-			connect_establish(peer, engine->incarnation);
+			connect_establish(peer, (struct frame){ .word1 = engine->incarnation });
 			return;
 		}
 		if (!ret) {
@@ -177,7 +203,7 @@ static void dial_from(struct peer *peer, struct route *route, int err, const cha
 		}
 		if (ret != -FI_EADDRNOTAVAIL || peer->route == route) {
 			err = -ret;
-			why = NULL;
+			why = err == FI_EACCES ? "it is another user's" NEEDS_KEY : NULL;
 		}
 	}
 	give_up(peer, err, why);
@@ -188,7 +214,10 @@ void connect_dial(struct peer *peer)
 	struct engine *engine = peer->engine;
 	struct route *first = engine->routes + !takes_self_link(peer);
 
-	peer->has_hung_up &= !!peer->route; /* With none, this is a new attempt. */
+	if (!peer->route) { /* This is a new attempt. */
+		peer->has_hung_up = false;
+		peer->dialling_since = weft_now();
+	}
 	dial_from(peer, peer->route ? peer->route : first, FI_EHOSTUNREACH,
 		  "it has none of this endpoint's links");
 }
@@ -203,21 +232,29 @@ void connect_start(struct peer *peer)
 	connect_dial(peer);
 }
 
-/* Only a connection tells of a peer's death. Usually the peer makes one first, to send. */
+/* Only a connection tells of a peer's death, or of its goodbye. */
 void connect_watch(struct peer *peer)
 {
+	if (peer->said_goodbye)
+		return;
 	peer->route = NULL;
-	peer->waited = peer->connections ? 0 : BACKOFF_MAX;
+	peer->waited = 0;
 	peer->watched_since = weft_now();
-	back_off(peer, PEER_WATCHED);
+	peer->state = PEER_DIAL_DUE;
+	peer_schedule(peer);
 }
 
-/* The greeting may be late only because this process was stopped, so it gets its time, once. */
-void connect_on_ready(struct peer *peer)
+/*
+ * Once its host has the hello, a peer that does not answer is only busy. Until then the timeout
+ * runs in two halves, so that the link has its time to ask the host even after a long absence.
+ */
+static void check_dial(struct peer *peer)
 {
-	if (!peer->was_prolonged)
-		start_timer(peer, peer->engine->timeout);
-	peer->was_prolonged = true;
+	if (peer->blocked && peer->was_blocked)
+		peer_fail(peer, FI_ETIMEDOUT, NULL);
+	else if (!weft_list_empty(&peer->wire))
+		start_timer(peer, peer->engine->timeout / 2);
+	peer->was_blocked = peer->blocked;
 }
 
 void connect_timer(struct weft_timer *timer)
@@ -225,17 +262,33 @@ void connect_timer(struct weft_timer *timer)
 	struct peer *peer = weft_container_of(timer, struct peer, timer);
 
 	if (peer->state == PEER_WATCHED || peer->state == PEER_BACKING_OFF) {
-		peer->state = has_sends(peer) || peer->directed ? PEER_DIAL_DUE : PEER_IDLE;
+		peer->state = has_sends(peer) || peer->directed || !peer->named ? PEER_DIAL_DUE :
+										  PEER_IDLE;
 		peer_schedule(peer);
 	} else if (peer->state == PEER_STRANGER || peer->state == PEER_REFUSED) {
-		peer_fail(peer, FI_ETIMEDOUT, "it connected and did not say hello");
-	} else if (peer->state == PEER_CLOSING && peer->link->flushed &&
-		   !peer->link->flushed(peer->channel)) {
-		start_timer(peer, BACKOFF_MAX); /* It is only busy. The link notices a dead host. */
-	} else if (peer->state == PEER_CLOSING || (peer->state == PEER_DIALLING && peer->blocked)) {
-		/* Once its host has the hello, a peer that does not answer is only busy. */
-		peer_fail(peer, FI_ETIMEDOUT, NULL);
+		stranger_on_timeout(peer);
+	} else if (peer->state == PEER_DIALLING) {
+		check_dial(peer);
 	}
+}
+
+/* Tell whether the same link is to be dialled again, after a failed handshake. */
+static bool should_redial(struct peer *peer, int err)
+{
+	char text[WEFT_ERR_DATA_MAX];
+
+	if (err == FI_ECONNRESET && !peer->has_hung_up) /* Patience runs from the first hang-up. */
+		peer->waited = 0;
+	peer->has_hung_up = err == FI_ECONNRESET || (peer->has_hung_up && err != FI_EAGAIN);
+	peer->presumed_dead |= err == FI_ECONNRESET;
+	if (err == FI_EAGAIN && weft_now() - peer->dialling_since >= peer->engine->timeout) {
+		peer_explain(peer, err,
+			     "it is busy with many callers, or a firewall drops its port", text);
+		engine_notice(peer->engine, NOTICE_NOT_ACCEPTING,
+			      "its host answers, so still connecting to %s", text);
+	}
+	return err == FI_EAGAIN || (err == FI_ECONNRESET && peer->waited < HANGUP_PATIENCE) ||
+	       (err == FI_EALREADY && peer->waited < 2 * peer->engine->timeout);
 }
 
 void connect_recover(struct peer *peer)
@@ -244,17 +297,13 @@ void connect_recover(struct peer *peer)
 	const char *why = peer->failure.why;
 	int err = peer->failure.err;
 
-	/* Patience runs from the first hang-up. One that our slow proof has caused is a first. */
-	if (err == FI_ECONNRESET && was == PEER_DIALLING) {
-		if (!peer->has_hung_up ||
-		    (peer->trial.step == TRIAL_AWAITS_PROOF && peer->timer.due <= weft_now()))
-			peer->waited = 0;
-		peer->has_hung_up = true;
+	if (was == PEER_STRANGER || was == PEER_REFUSED) {
+		stranger_recover(peer);
+		return;
 	}
 	peer_disconnect(peer);
-	if (was == PEER_STRANGER || was == PEER_REFUSED) {
-		if (why)
-			weft_log_info(&peer->engine->ep->log, "dropped a caller: %s", why);
+	if (was == PEER_DIALLING && should_redial(peer, err)) {
+		back_off(peer, PEER_BACKING_OFF);
 	} else if (peer->engine->ep->kind != WEFT_EP_ADDRESSED) {
 		call_recover(peer);
 	} else if (was != PEER_DIALLING) {
@@ -265,53 +314,11 @@ void connect_recover(struct peer *peer)
 			    peer->engine->stations->portal->role == WEFT_ROLE_ENDPOINT;
 
 		peer->may_have_lost = !told && owed;
-	} else if ((err == FI_EALREADY && peer->waited < 2 * peer->engine->timeout) ||
-		   (err == FI_ECONNRESET && peer->waited < HANGUP_PATIENCE)) {
-		back_off(peer, PEER_BACKING_OFF);
+		store_on_departure(peer);
 	} else {
 		peer->has_hung_up = false;
 		dial_from(peer, peer->route + 1, err, why);
 	}
-}
-
-void connect_unlist_stranger(struct peer *peer)
-{
-	peer->engine->stranger_count -= !weft_list_empty(&peer->stranger);
-	weft_list_remove(&peer->stranger);
-}
-
-/* A real peer says hello at once, so the caller that has been silent longest makes room. */
-static void drop_oldest_stranger(struct engine *engine)
-{
-	struct peer *peer = weft_container_of(engine->strangers.next, struct peer, stranger);
-
-	connect_unlist_stranger(peer);
-	peer_fail(peer, FI_ETIMEDOUT, "too many callers are waiting");
-}
-
-int weft_channel_accept(struct weft_channel *channel)
-{
-	struct engine *engine = channel->link->ep->impl;
-	struct route *route = engine->routes;
-	struct peer *peer;
-
-	if (channel->link->carrier)
-		return channel->link->carrier->accept(channel);
-	if (engine->closing)
-		return -FI_ENOMEM;
-	peer = peer_new(engine);
-	if (!peer)
-		return weft_refuse(&engine->ep->log, FI_ENOMEM, "no memory for a caller");
-	if (engine->stranger_count >= STRANGERS_MAX)
-		drop_oldest_stranger(engine);
-	while (route->link != channel->link)
-		route++;
-	connect_use_channel(peer, route, channel);
-	peer->state = PEER_STRANGER;
-	weft_list_append(&engine->strangers, &peer->stranger);
-	engine->stranger_count++;
-	start_timer(peer, engine->timeout);
-	return 0;
 }
 
 void connect_refuse(struct peer *peer, int err, const void *payload, size_t len)
@@ -350,45 +357,45 @@ static void adopt(struct peer *peer, struct peer *stranger)
 	}
 }
 
-void connect_welcome(struct peer *peer, uint64_t incarnation, const void *payload, size_t len)
+void connect_welcome(struct peer *peer, struct frame greeting, const void *payload, size_t len)
 {
-	struct frame frame = { frame_control(FRAME_WELCOME, len), WIRE_GREETING,
-			       peer->engine->incarnation };
+	struct frame frame = { frame_control(FRAME_WELCOME | flow_plan_start(peer), len),
+			       WIRE_GREETING, peer->engine->incarnation };
 	bool queued = output_control(peer, frame, payload);
 
-	connect_establish(peer, incarnation);
+	connect_establish(peer, greeting);
 	if (!queued)
 		peer_fail(peer, FI_ENOMEM, "no memory to welcome it");
 }
 
-static void welcome(struct peer *peer, uint64_t incarnation, uint16_t its_contexts)
+static void welcome(struct peer *peer, struct frame hello, uint16_t its_contexts)
 {
 	uint16_t contexts = (uint16_t)peer->engine->station_count;
 
 	peer->contexts = its_contexts;
-	connect_welcome(peer, incarnation, &contexts, sizeof(contexts));
+	connect_welcome(peer, hello, &contexts, sizeof(contexts));
 }
 
-static void admit(struct peer *stranger, struct peer *peer, bool by_alias, uint64_t incarnation,
+static void admit(struct peer *stranger, struct peer *peer, bool by_alias, struct frame hello,
 		  uint16_t contexts)
 {
 	struct engine *engine = peer->engine;
 	bool we_win = memcmp(engine->name.bytes, peer->addr.bytes, engine->format->len) > 0;
 	bool has_alias = peer->state == PEER_CONNECTED && peer->came_by_alias &&
-			 incarnation == peer->incarnation;
+			 hello.word1 == peer->incarnation;
 
 	if (has_alias ||
 	    (by_alias && (peer->channel || same_address(&peer->addr, &engine->name)))) {
 		/* The caller cannot know that it has us twice, so this is a second channel. */
-		connect_unlist_stranger(stranger);
+		stranger_unlist(stranger);
 		stranger->addr = peer->addr;
 		stranger->identity = peer;
 		stranger->key = peer->key;
 		peer->users++;
-		welcome(stranger, incarnation, contexts);
+		welcome(stranger, hello, contexts);
 	} else if (!peer->channel || (peer->state == PEER_DIALLING && !we_win)) {
 		adopt(peer, stranger);
-		welcome(peer, incarnation, contexts);
+		welcome(peer, hello, contexts);
 		peer->came_by_alias = by_alias;
 	} else {
 		/* If the old channel has ended unheard, as by a reboot, only a write will show it.
@@ -421,10 +428,14 @@ static void on_hello(struct peer *stranger, struct frame frame, const uint8_t *n
 		refuse(stranger, FI_ECONNREFUSED);
 		return;
 	}
+	if (!stranger_may_enter(stranger, &caller, by_alias)) {
+		refuse(stranger, FI_EACCES);
+		return;
+	}
 	memcpy(&contexts, names + 2 * format->len, sizeof(contexts));
 	peer = peer_named(engine, &caller);
 	if (peer)
-		admit(stranger, peer, by_alias || is_self, frame.word1, contexts);
+		admit(stranger, peer, by_alias || is_self, frame, contexts);
 	else
 		peer_fail(stranger, FI_ENOMEM, NULL);
 }
@@ -439,7 +450,7 @@ static void on_welcome(struct peer *peer, struct frame frame, const void *payloa
 	}
 	memcpy(&contexts, payload, sizeof(contexts));
 	peer->contexts = contexts;
-	connect_establish(peer, frame.word1);
+	connect_establish(peer, frame);
 }
 
 static void on_refusal(struct peer *peer, uint64_t err)
@@ -449,6 +460,9 @@ static void on_refusal(struct peer *peer, uint64_t err)
 	else if (err == FI_EALREADY)
 		peer_fail(peer, FI_EALREADY,
 			  "it is connected to another endpoint with this address");
+	else if (err == FI_EACCES)
+		peer_fail(peer, FI_EACCES,
+			  "it takes only its own user, by its whole address" NEEDS_KEY);
 	else if (err == EAFNOSUPPORT)
 		peer_fail(peer, FI_ECONNREFUSED, "it uses another provider or address family");
 	else
@@ -460,6 +474,7 @@ static void on_greeting(struct peer *peer, struct frame frame, const void *paylo
 	enum frame_kind kind = frame_kind(frame.control);
 	bool addressed = peer->engine->ep->kind == WEFT_EP_ADDRESSED;
 
+	peer->channel->within_process = linger_is_own_process(frame.word1);
 	if (peer->state == PEER_DIALLING && !weft_list_empty(&peer->wire))
 		peer_violates(peer, "it answered before it had heard the greeting");
 	else if (kind == (addressed ? FRAME_CALL : FRAME_HELLO))
@@ -496,6 +511,11 @@ void connect_on_frame(struct peer *peer, struct frame frame, const void *payload
 			refuse(peer, EPROTONOSUPPORT);
 	} else if (!payload) {
 		peer_violates(peer, "its greeting is malformed");
+	} else if (kind == FRAME_REFUSE && frame.word1 == FI_EAGAIN) {
+		peer_fail(peer, FI_EAGAIN, NULL);
+	} else if (kind == FRAME_REFUSE && frame.word1 == ESHUTDOWN) {
+		peer->said_goodbye = true;
+		peer_fail(peer, FI_ECONNREFUSED, NULL);
 	} else if (key_screen(peer, frame, payload)) {
 		on_greeting(peer, frame, payload);
 	}

@@ -1,10 +1,13 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* The engine as an endpoint's provider: opening, progress and closing. */
+#include <stdarg.h>
+#include <stdio.h>
+
 #include "src/engine/engine.h"
+#include "util/log.h"
 
 #define TRANSFERS_KEPT 512
 #define STORE_BYTES_KEPT 32768
-#define LINGER_NAP_NS 200000
 
 /* A peer that asks for service again meanwhile waits for the next call. */
 WEFT_NOINLINE void engine_serve(struct engine *engine)
@@ -72,67 +75,18 @@ static void engine_getname(void *impl, union weft_addr *name)
 	*name = ((struct engine *)impl)->name;
 }
 
-static struct peer *peer_of(struct weft_list *node)
+void engine_notice(struct engine *engine, enum notice notice, const char *format, ...)
 {
-	return weft_container_of(node, struct peer, all);
-}
+	char text[768];
+	va_list args;
 
-/* Tell whether the peer would miss a reply, or a send that was reported done. */
-static bool is_owed(struct peer *peer)
-{
-	if (peer->state != PEER_CLOSING)
-		return false;
-	weft_list_for_each(node, &peer->wire)
-		if (frame_is_answer(transfer_of(node)->frame.control))
-			return true;
-	return peer->acks_due || (peer->link->flushed && !peer->link->flushed(peer->channel));
-}
-
-static bool any_is_owed(struct engine *engine)
-{
-	weft_list_for_each(node, &engine->peers)
-		if (is_owed(peer_of(node)))
-			return true;
-	return false;
-}
-
-static void drop_connection(struct peer *peer)
-{
-	peer_disconnect(peer);
-	peer_fail_operations(peer, FI_ECANCELED, NULL, true);
-}
-
-void engine_wait_a_little(struct engine *engine)
-{
-	weft_unlock(engine->ep->lock); /* Other endpoints may share it. */
-	nanosleep(&(struct timespec){ .tv_nsec = LINGER_NAP_NS }, NULL);
-	weft_lock(engine->ep->lock);
-	weft_loop_expect(&engine->ep->loop);
-	engine_progress(engine);
-}
-
-/* Input is read and dropped meanwhile, so two endpoints that close at once do not stall. */
-static void linger(struct engine *engine)
-{
-	uint64_t deadline = weft_now() + engine->linger;
-
-	weft_list_for_each(node, &engine->peers) {
-		struct peer *peer = peer_of(node);
-
-		if (peer->state == PEER_CONNECTED && peer->route != engine->routes)
-			peer->state = PEER_CLOSING;
-		else if (peer->state != PEER_CLOSING)
-			drop_connection(peer);
-	}
-	while (any_is_owed(engine)) {
-		if (weft_now() >= deadline) {
-			weft_log_warn(
-				&engine->ep->log,
-				"closing with data that a peer has not taken (FI_WEFT_LINGER_MS)");
-			return;
-		}
-		engine_wait_a_little(engine);
-	}
+	if (engine->noticed & 1U << notice)
+		return;
+	engine->noticed |= 1U << notice;
+	va_start(args, format);
+	vsnprintf(text, sizeof(text), format, args);
+	va_end(args);
+	weft_log_emit(&engine->ep->log, FI_LOG_WARN, __func__, __LINE__, text);
 }
 
 static void engine_free(struct engine *engine)
@@ -162,13 +116,14 @@ static void engine_close(void *impl)
 	for (size_t i = 0; i < engine->station_count; i++)
 		station_stop(&engine->stations[i]);
 	target_revoke(engine, NULL);
-	linger(engine);
+	linger_and_say_goodbye(engine);
 	weft_list_for_each(node, &engine->peers)
-		drop_connection(peer_of(node));
+		peer_drop(peer_of(node));
 	for (size_t i = 0; i < engine->station_count; i++)
 		station_fini(&engine->stations[i]);
 	weft_list_for_each(node, &engine->peers)
 		peer_free(peer_of(node));
+	weft_timer_stop(&engine->ep->loop, &engine->stall.timer);
 	engine_free(engine);
 }
 
@@ -234,6 +189,7 @@ static int open_route(struct engine *engine, const struct weft_route *wish, bool
 	*link = (struct weft_link){ .ops = wish->link,
 				    .lower = wish->lower,
 				    .is_alone = is_alone,
+				    .is_private = engine->is_private,
 				    .ep = engine->ep,
 				    .loop = &engine->ep->loop,
 				    .log = { wish->link->name, FI_LOG_EP_CTRL },
@@ -264,10 +220,11 @@ static void engine_init(struct engine *engine, struct weft_ep *ep)
 	engine->traces = weft_log_enabled(&ep->data_log, FI_LOG_DEBUG);
 	weft_copy(&engine->name, ep->info->src_addr,
 		  weft_min(ep->info->src_addrlen, engine->format->len));
-	weft_random(&engine->incarnation, sizeof(engine->incarnation));
+	engine->incarnation = linger_draw_incarnation();
 	weft_list_init(&engine->todo);
 	weft_list_init(&engine->peers);
 	weft_list_init(&engine->strangers);
+	weft_list_init(&engine->overdue);
 	weft_list_init(&engine->starved);
 	weft_list_init(&engine->accesses);
 	weft_list_init(&engine->loans);
@@ -290,7 +247,8 @@ static int open_stations(struct engine *engine)
 	return 0;
 }
 
-int weft_engine_open(struct weft_ep *ep, const struct weft_route *routes, size_t count)
+static int engine_open(struct weft_ep *ep, const struct weft_route *routes, size_t count,
+		       bool is_private)
 {
 	struct engine *engine;
 	int ret;
@@ -302,6 +260,7 @@ int weft_engine_open(struct weft_ep *ep, const struct weft_route *routes, size_t
 	if (!engine)
 		return -FI_ENOMEM;
 	engine_init(engine, ep);
+	engine->is_private = is_private;
 	ret = settings_read(engine);
 	if (!ret && ep->receiver_count)
 		ret = open_stations(engine);
@@ -319,6 +278,16 @@ int weft_engine_open(struct weft_ep *ep, const struct weft_route *routes, size_t
 	weft_ep_attach(ep, &engine_ops, engine);
 	ep->hooks = &engine_hooks;
 	return 0;
+}
+
+int weft_engine_open(struct weft_ep *ep, const struct weft_route *routes, size_t count)
+{
+	return engine_open(ep, routes, count, false);
+}
+
+int weft_engine_open_private(struct weft_ep *ep, const struct weft_route *routes, size_t count)
+{
+	return engine_open(ep, routes, count, true);
 }
 
 int weft_engine_endpoint(struct weft_ep *ep)

@@ -59,6 +59,11 @@ static inline void tally_access(struct tally *tallies, enum access_kind kind, si
 	tally_add(&tallies[TRAFFIC_WRITE + weft_min(kind, ACCESS_ATOMIC)], len);
 }
 
+static inline struct peer *peer_of(struct weft_list *node)
+{
+	return weft_container_of(node, struct peer, all);
+}
+
 /* Tell whether a transfer is one of this endpoint's sends or accesses. */
 static inline bool transfer_is_send(const struct transfer *transfer)
 {
@@ -67,8 +72,21 @@ static inline bool transfer_is_send(const struct transfer *transfer)
 
 /* engine.c: progress, and the endpoint's life. */
 void engine_serve(struct engine *engine);
-/* For a close that has to wait: let go of the lock for a moment, and make progress. */
-void engine_wait_a_little(struct engine *engine);
+/* Explain a stall or a loss that nothing else would. */
+WEFT_COLD WEFT_PRINTF(3) void engine_notice(struct engine *engine, enum notice notice,
+					    const char *format, ...);
+
+/* linger.c: what a close waits for. */
+/* Return once the peers have what they are owed, and a goodbye. */
+void linger_and_say_goodbye(struct engine *engine);
+/* Tell whether a peer would miss a reply, or a send that was reported done. */
+bool linger_is_owed(struct peer *peer);
+/* Tell whether a wait for @peer that began at @since may go on. */
+bool linger_may_wait(struct peer *peer, uint64_t since);
+/* Let go of the lock for a moment, and make progress. */
+void linger_nap(struct engine *engine, uint64_t since);
+uint64_t linger_draw_incarnation(void);
+bool linger_is_own_process(uint64_t incarnation);
 
 /* abandon.c: let go of the buffers of a context that closes. */
 void abandon_portal(struct engine *engine, const struct weft_portal *portal);
@@ -115,6 +133,9 @@ void peer_disconnect(struct peer *peer);
  * channel. Return whether any send was among them.
  */
 bool peer_fail_operations(struct peer *peer, int err, const char *why, bool receives_too);
+/* End the channel and every operation, as the endpoint closes. */
+void peer_drop(struct peer *peer);
+void peer_on_goodbye(struct peer *peer);
 void peer_serve(struct peer *peer);
 void peer_free(struct peer *peer);
 /* Write "peer ADDRESS (LINK): WHY", in at most WEFT_ERR_DATA_MAX bytes. */
@@ -148,19 +169,30 @@ void connect_start(struct peer *peer);
 void connect_watch(struct peer *peer);
 void connect_dial(struct peer *peer);
 void connect_recover(struct peer *peer);
-void connect_unlist_stranger(struct peer *peer);
-void connect_on_ready(struct peer *peer);
 void connect_timer(struct weft_timer *timer);
 void connect_on_frame(struct peer *peer, struct frame frame, const void *payload);
 /* The steps that connected endpoints share. */
 void connect_use_channel(struct peer *peer, struct route *route, struct weft_channel *channel);
 void connect_greet(struct peer *peer, struct frame frame, const void *payload);
-void connect_welcome(struct peer *peer, uint64_t incarnation, const void *payload, size_t len);
-void connect_establish(struct peer *peer, uint64_t incarnation);
+/* @greeting is the peer's hello, call or welcome. */
+void connect_welcome(struct peer *peer, struct frame greeting, const void *payload, size_t len);
+void connect_establish(struct peer *peer, struct frame greeting);
 void connect_refuse(struct peer *peer, int err, const void *payload, size_t len);
+
+/* stranger.c: channels that have not proved themselves. */
+void stranger_unlist(struct peer *peer);
+void stranger_on_timeout(struct peer *peer);
+/* End the channel of a stranger that has failed. */
+void stranger_recover(struct peer *peer);
+void stranger_dismiss_all(struct engine *engine);
+/* Tell whether a private endpoint takes this hello. If not, the cause is logged. */
+bool stranger_may_enter(struct peer *stranger, const union weft_addr *caller, bool by_alias);
+/* Return 0 if a private endpoint may dial @part of the peer's address, or an error, logged. */
+int stranger_check_callee(struct peer *peer, struct weft_link *link, const union weft_addr *part);
 
 /* key.c: proving the job key. */
 void key_init(struct engine *engine);
+bool key_is_set(const struct peer *peer);
 /* If there is a key, put a challenge in the place of the greeting, which is alone on the wire. */
 void key_hold_greeting(struct peer *peer);
 /* Take a frame of the handshake. Return true if it is a greeting or an answer that is to be heard.
@@ -171,6 +203,7 @@ void key_forget(struct peer *peer);
 /* call.c: connected and passive endpoints. */
 extern const struct weft_cm_ops call_ops;
 void call_on_frame(struct peer *peer, struct frame frame, const void *payload);
+void call_dial(struct peer *peer);
 void call_recover(struct peer *peer);
 /* End a lingering connection, once it has written all that it owes. */
 void call_serve_orphan(struct peer *orphan);
@@ -345,6 +378,21 @@ struct stored *store_find(struct station *station, const struct weft_op *op,
 			  const struct peer *source);
 /* What stored messages and their index take, in bytes. */
 size_t store_memory(const struct engine *engine);
+/* The peer's connection has ended, or it has a new one. */
+void store_on_departure(struct peer *peer);
+void store_on_return(struct peer *peer, bool restarted);
+/* Drop about @len bytes of the newest messages that dead peers left, if they hold over @keep. */
+bool store_drop_dead(struct engine *engine, size_t keep, size_t len);
+
+/* cap.c: what happens while senders are held back. */
+/* What counts against the cap. */
+size_t cap_used(const struct engine *engine);
+/* Tell whether even a peer that has nothing stored is to get no credit. */
+bool cap_shuts_out(const struct peer *peer);
+/* A sender is held back. */
+void cap_watch(struct engine *engine);
+/* So much has been freed, while the cap was above its base. */
+void cap_relax(struct engine *engine, size_t len);
 
 /* rendezvous.c */
 void rendezvous_offer(struct transfer *transfer);
@@ -361,13 +409,22 @@ void rendezvous_on_data(struct peer *peer, struct frame frame);
 void rendezvous_on_piece(struct transfer *transfer, size_t len);
 
 /* flow.c: credit. */
-void flow_open(struct peer *peer);
+/* Decide whether the peer starts with credit. Return the flag for our greeting or welcome. */
+uint32_t flow_plan_start(struct peer *peer);
+void flow_open(struct peer *peer, struct frame greeting);
 void flow_close(struct peer *peer);
 WEFT_COLD void flow_run_low(struct peer *peer);
 void flow_grant(struct peer *peer);
 void flow_consider_growth(struct peer *peer, size_t len);
 void flow_relieve(struct peer *peer);
 void flow_on_credit(struct peer *peer, struct frame frame);
+/* A send lacks the credit for a payload of @len. */
+WEFT_COLD void flow_tell_blocked(const struct transfer *transfer, size_t len);
+void flow_on_blocked(struct peer *peer, struct frame frame);
+/* Give a starved peer what credit it may have now. Return whether it is still held back. */
+bool flow_reconsider(struct peer *peer);
+/* A receive or a peek has found no message. Let any through that it would take. */
+void flow_on_miss(struct engine *engine, const struct weft_op *op, const struct peer *source);
 
 /* The peer has used credit on a frame with this much payload. */
 static inline void flow_charge(struct peer *peer, size_t len)

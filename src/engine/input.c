@@ -158,6 +158,12 @@ static WEFT_INLINE void on_frame(struct peer *peer, struct frame frame, const vo
 	case FRAME_CREDIT:
 		flow_on_credit(peer, frame);
 		break;
+	case FRAME_BLOCKED:
+		flow_on_blocked(peer, frame);
+		break;
+	case FRAME_GOODBYE:
+		peer_on_goodbye(peer);
+		break;
 	default:
 		peer_violates(peer, "a frame is of no known kind");
 	}

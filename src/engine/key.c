@@ -7,7 +7,6 @@
  */
 #include "src/engine/engine.h"
 #include "src/engine/process.h"
-#include "src/engine/siphash.h"
 #include "util/auth.h"
 
 /* What a refusal with FI_EKEYREJECTED carries. */
@@ -20,8 +19,8 @@ const struct weft_setting weft_key_setting = {
 
 static struct job_key digest(const void *bytes, size_t len)
 {
-	return (struct job_key){ { siphash((uint64_t[]){ WIRE_MAGIC, 0 }, bytes, len),
-				   siphash((uint64_t[]){ WIRE_MAGIC, 1 }, bytes, len) },
+	return (struct job_key){ { weft_siphash((uint64_t[]){ WIRE_MAGIC, 0 }, bytes, len),
+				   weft_siphash((uint64_t[]){ WIRE_MAGIC, 1 }, bytes, len) },
 				 true };
 }
 
@@ -44,11 +43,16 @@ static struct job_key key_of(const struct peer *peer)
 	return key.iov_len ? digest(key.iov_base, key.iov_len) : peer->engine->default_key;
 }
 
+bool key_is_set(const struct peer *peer)
+{
+	return key_of(peer).is_set;
+}
+
 static uint64_t proof(const struct peer *peer, bool of_caller)
 {
 	uint64_t facts[] = { of_caller, peer->trial.challenges[0], peer->trial.challenges[1] };
 
-	return siphash(key_of(peer).words, facts, sizeof(facts));
+	return weft_siphash(key_of(peer).words, facts, sizeof(facts));
 }
 
 static bool say(struct peer *peer, enum frame_kind kind, uint64_t word)
@@ -71,7 +75,7 @@ static void challenge(struct peer *peer, bool as_caller)
 
 void key_hold_greeting(struct peer *peer)
 {
-	if (!key_of(peer).is_set)
+	if (!key_is_set(peer))
 		return;
 	peer->trial.greeting = transfer_of(weft_list_pop(&peer->wire));
 	challenge(peer, true);
@@ -97,7 +101,7 @@ static bool screen_caller(struct peer *stranger, struct frame frame)
 {
 	enum frame_kind kind = frame_kind(frame.control);
 	struct trial *trial = &stranger->trial;
-	bool has_key = key_of(stranger).is_set;
+	bool has_key = key_is_set(stranger);
 
 	if (kind == FRAME_HELLO || kind == FRAME_CALL) {
 		if (!has_key || trial->step == TRIAL_PASSED)
@@ -120,7 +124,7 @@ static bool screen_caller(struct peer *stranger, struct frame frame)
 
 static void on_refusal(struct peer *peer, struct frame frame, const uint8_t *payload)
 {
-#define WHERE " (auth_key, or FI_WEFT_AUTH_KEY)"
+#define WHERE ": give both one FI_WEFT_AUTH_KEY or auth_key, or weft-run and one ~/.config/weft/key"
 	uint8_t mismatch = frame_len(frame.control) ? *payload : OTHER_KEY;
 
 	peer_fail(peer, FI_EKEYREJECTED,

@@ -107,6 +107,19 @@ void output_end_settled(struct peer *peer)
 		transfer_end(transfer_of(weft_list_pop(&peer->settling)), NULL);
 }
 
+/* Somebody counts on the bytes up to the end of this frame, so a close must wait for them. */
+static void end_promised(struct transfer *transfer)
+{
+	struct peer *peer = transfer->peer;
+
+	if (transfer->stage != STAGE_CONTROL || frame_is_answer(transfer->frame.control))
+		peer->channel->expendable = peer->wire_offset;
+	if (peer->channel->settled != peer->channel->taken && transfer_is_send(transfer))
+		output_await_settling(transfer);
+	else
+		transfer_end(transfer, NULL);
+}
+
 /* The link has the whole frame. */
 static void retire(struct transfer *transfer)
 {
@@ -129,10 +142,8 @@ static void retire(struct transfer *transfer)
 	else if (stage == STAGE_DIRECT ||
 		 (stage != STAGE_CONTROL && transfer->frame.control & FRAME_WANTS_ACK))
 		move(transfer, STAGE_SENT, &peer->unacked);
-	else if (peer->channel->settled != peer->channel->taken && transfer_is_send(transfer))
-		output_await_settling(transfer);
 	else
-		transfer_end(transfer, NULL);
+		end_promised(transfer);
 }
 
 /* Describe a frame's bytes from @skip on, in at most WEFT_IOV_MAX + 1 entries. */
@@ -256,6 +267,7 @@ static bool write_frames(struct peer *peer, size_t frames)
 	wanted = weft_iov_len(iov, count);
 	taken = peer->link->write(channel, iov, count);
 	channel->awaited = false;
+	channel->expendable += taken;
 	peer->wire_offset += taken;
 	weft_list_for_each(node, &peer->wire) {
 		size_t len = transfer_of(node)->head_len + transfer_of(node)->piece;
@@ -372,8 +384,6 @@ void weft_channel_ready(struct weft_channel *channel)
 		channel->link->carrier->ready(channel);
 		return;
 	}
-	if (peer->blocked && peer->state == PEER_DIALLING)
-		connect_on_ready(peer);
 	peer->blocked = false;
 	peer_schedule(peer);
 }

@@ -157,6 +157,8 @@ void peer_explain(const struct peer *peer, int err, const char *why, char *text)
 {
 	char name[WEFT_ADDR_TEXT_MAX] = "unknown";
 
+	if (!why && peer->said_goodbye)
+		why = "it has closed its endpoint";
 	if (!weft_is_zero(&peer->addr, sizeof(peer->addr)))
 		peer->engine->format->print(&peer->addr, name);
 	snprintf(text, WEFT_ERR_DATA_MAX, "peer %s (%s): %s", name,
@@ -189,9 +191,12 @@ bool weft_channel_is_needed(struct weft_channel *channel)
 
 	if (channel->link->carrier)
 		return channel->link->carrier->is_needed(channel);
-	return peer->state == PEER_DIALLING || peer->directed || peer->under_way ||
-	       peer->send_count || peer->sink.left || peer->inflow || peer->blocked ||
-	       !weft_list_empty(&peer->waiting);
+	/* If it is dead, its messages give way to those of the others that are held back. */
+	if (!weft_list_empty(&peer->starved) && peer->starved.next != peer->starved.prev)
+		return true;
+	return peer->state == PEER_DIALLING || peer->state == PEER_CLOSING || peer->directed ||
+	       peer->under_way || peer->send_count || peer->sink.left || peer->inflow ||
+	       peer->blocked || !weft_list_empty(&peer->waiting);
 }
 
 void peer_disconnect(struct peer *peer)
@@ -208,7 +213,7 @@ void peer_disconnect(struct peer *peer)
 			transfer_free(transfer_of(node));
 		}
 	}
-	connect_unlist_stranger(peer);
+	stranger_unlist(peer);
 	target_drop_inflow(peer);
 	key_forget(peer);
 	lease_forget_all(peer);
@@ -240,7 +245,8 @@ bool peer_fail_operations(struct peer *peer, int err, const char *why, bool rece
 	struct weft_list *lists[] = TRANSFER_LISTS(peer);
 	char cause[WEFT_ERR_DATA_MAX];
 	struct weft_error error = { .err = err, .cause = cause };
-	bool any = peer->directed || peer->sink.receive || peer->inject_waits, sends = false;
+	bool directed = peer->directed && !peer->said_goodbye;
+	bool any = directed || peer->sink.receive || peer->inject_waits, sends = false;
 
 	peer_explain(peer, err, why, cause);
 	for (size_t i = receives_too ? 0 : WEFT_ARRAY_SIZE(lists) - 1; i < WEFT_ARRAY_SIZE(lists);
@@ -256,7 +262,7 @@ bool peer_fail_operations(struct peer *peer, int err, const char *why, bool rece
 	peer->send_count = 0;
 	if (receives_too)
 		fail_sink(peer, &error);
-	for (size_t i = 0; receives_too && peer->directed && i < peer->engine->station_count; i++)
+	for (size_t i = 0; receives_too && directed && i < peer->engine->station_count; i++)
 		station_fail_directed(&peer->engine->stations[i], peer, &error);
 	/* A peer that leaves with nothing under way is no fault. */
 	if (err != FI_ECANCELED)
@@ -265,12 +271,26 @@ bool peer_fail_operations(struct peer *peer, int err, const char *why, bool rece
 	return sends;
 }
 
+void peer_drop(struct peer *peer)
+{
+	peer_disconnect(peer);
+	peer_fail_operations(peer, FI_ECANCELED, NULL, true);
+}
+
+/* Receives that are directed at the peer stay posted: a program may mean to cancel them. */
+void peer_on_goodbye(struct peer *peer)
+{
+	peer->said_goodbye = true;
+	peer->identity->said_goodbye = true;
+	peer_fail(peer, FI_ECONNRESET, NULL);
+}
+
 void peer_serve(struct peer *peer)
 {
 	if (peer->state == PEER_FAILING)
 		connect_recover(peer);
 	if (peer->state == PEER_DIAL_DUE)
-		connect_dial(peer);
+		(peer->named ? connect_dial : call_dial)(peer);
 	if (peer->channel && peer->state != PEER_FAILING) {
 		if (!weft_list_empty(&peer->copies))
 			rendezvous_start_copies(peer);

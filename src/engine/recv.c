@@ -250,16 +250,28 @@ static int take_stored(struct station *station, struct match_queue *queue, struc
 }
 
 /* Misses fill the CQ, and reading a CQ that is not empty makes little progress. */
-static void look_for_input(struct station *station)
+static void tell_engine_of_miss(struct engine *engine, const struct weft_op *op,
+				const struct peer *source)
 {
-	struct weft_ep *own = station->engine->ep;
+	if (weft_unlikely(!weft_list_empty(&engine->starved))) {
+		flow_on_miss(engine, op, source);
+		engine_serve(engine);
+		weft_ep_settle(engine->ep);
+	}
+	if (op->flags & FI_PEEK)
+		weft_ep_progress_locked(engine->ep);
+}
 
-	weft_ep_progress_locked(own);
+/* A receive or a peek has found no message. That concerns each endpoint that fills the inbox. */
+static void tell_of_miss(struct station *station, const struct weft_op *op,
+			 const struct peer *source)
+{
+	tell_engine_of_miss(station->engine, op, source);
 	weft_list_for_each(node, &station->own.members) {
-		struct weft_ep *ep = weft_container_of(node, struct station, member)->engine->ep;
+		struct engine *engine = weft_container_of(node, struct station, member)->engine;
 
-		if (ep != own)
-			weft_ep_progress_locked(ep);
+		if (engine != station->engine)
+			tell_engine_of_miss(engine, op, source);
 	}
 }
 
@@ -271,7 +283,8 @@ static void look_for_input(struct station *station)
  */
 static bool must_miss(struct station *station, const struct weft_op *op, const struct peer *source)
 {
-	const uint64_t mpich_tag_format = UINT64_C(0xc000007fffffff), collective = UINT64_C(1) << 31;
+	const uint64_t mpich_tag_format = UINT64_C(0xc000007fffffff), collective = UINT64_C(1)
+										   << 31;
 
 	return !source && op->tag & collective && op->tag != station->missed_tag &&
 	       weft_portal_info(op->portal)->ep_attr->mem_tag_format == mpich_tag_format;
@@ -288,7 +301,7 @@ static int peek(struct station *station, const struct weft_op *op, struct peer *
 	if (!stored) {
 		report_op(op, &(struct envelope){ .station = station, .tag = op->tag },
 			  &(struct weft_error){ .err = FI_ENOMSG });
-		look_for_input(station);
+		tell_of_miss(station, op, source);
 		return 0;
 	}
 	if (op->flags & FI_DISCARD)
@@ -351,12 +364,17 @@ static int enqueue(struct station *station, const struct weft_op *op, struct pee
 	}
 	recv_enqueue(&station->inbox->posted[!!(op->flags & FI_TAGGED)], receive, op->tag,
 		     op->ignore, source);
-	if (source && source->state == PEER_IDLE) {
+	if (source && source->state == PEER_IDLE)
 		connect_watch(source);
-		weft_ep_settle(source->engine->ep);
-	}
 	if (multi)
 		fill_buffer(station, receive, op);
+	tell_of_miss(station, op, source);
+	if (source && source->state == PEER_DIAL_DUE) {
+		struct engine *engine = source->engine;
+
+		engine_serve(engine);
+		weft_ep_settle(engine->ep);
+	}
 	return 0;
 }
 

@@ -54,16 +54,25 @@ static void count_eager(const struct transfer *transfer)
 		      frame_flags_of(transfer->send.flags), transfer->len);
 }
 
-/* Tell whether fences, orders and flow control let a transfer go, if it is to cost @credit. */
-static bool may_begin(const struct transfer *transfer, size_t credit)
+/* Tell whether fences, orders and flow control let a transfer go, if it is to have @len bytes. */
+static bool may_begin(const struct transfer *transfer, size_t len)
 {
 	const struct peer *peer = transfer->peer;
 
 	if ((transfer->send.flags & FI_FENCE && peer->under_way) ||
 	    (peer->holding_back && !transfer->send.holds_back))
 		return false;
-	return is_access(transfer) ? peer->access_load + transfer->send.load <= ACCESS_WINDOW :
-				     flow_allows(peer, credit);
+	if (is_access(transfer)) {
+		if (peer->access_load + transfer->send.load > ACCESS_WINDOW)
+			return false;
+		if (!(transfer->send.flags & FI_REMOTE_CQ_DATA))
+			return true;
+		len = 0;
+	}
+	if (flow_allows(peer, len))
+		return true;
+	flow_tell_blocked(transfer, len);
+	return false;
 }
 
 bool send_steer(struct peer *peer, size_t rx_index)
@@ -161,6 +170,7 @@ static bool write_sealed(struct transfer *transfer, uint8_t *bytes, size_t len)
 	peer->channel->awaited = transfer->send.flags & FI_COMPLETION;
 	taken = peer->link->write(peer->channel, &iov, 1);
 	peer->channel->awaited = false;
+	peer->channel->expendable = taken == iov.iov_len ? 0 : peer->channel->expendable + taken;
 	if (taken == iov.iov_len)
 		return true;
 	if (taken) {

@@ -8,7 +8,7 @@ static const struct weft_setting unexpected_max = {
 	.fallback = UINT64_C(120) << 20,
 	.min = UINT64_C(64) << 10,
 	.max = UINT64_C(1) << 44,
-	.help = "Memory for an endpoint's unexpected messages. Past it, senders are held back.",
+	.help = "Memory for an endpoint's unexpected messages. Past it, senders are held back. Unset, it grows to end a deadlock.",
 };
 
 static const struct weft_setting timeout = {
@@ -31,9 +31,8 @@ uint64_t weft_host_timeout(void)
 static const struct weft_setting linger = {
 	.name = "FI_WEFT_LINGER_MS",
 	.type = WEFT_SETTING_INT,
-	.fallback = 10000,
 	.max = 86400000,
-	.help = "How long closing an endpoint may wait for completed sends to reach their peers.",
+	.help = "How long closing an endpoint may wait for completed sends to reach their peers. Unset: as long as those live.",
 };
 
 static const struct weft_setting stats = {
@@ -54,8 +53,10 @@ int settings_read(struct engine *engine)
 		     !!weft_setting_number(&stats, &prints_stats);
 
 	engine->held_max = held_max;
+	engine->held_base = held_max;
+	engine->cap_is_set = weft_setting_text(&unexpected_max);
 	engine->timeout *= WEFT_MSEC;
-	engine->linger *= WEFT_MSEC;
+	engine->linger = weft_setting_text(&linger) ? engine->linger * WEFT_MSEC : UINT64_MAX;
 	engine->prints_stats = prints_stats && !engine->ep->fabric->is_lower;
 	key_init(engine);
 	return faults ? -FI_EINVAL : 0;

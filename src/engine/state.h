@@ -48,6 +48,13 @@ struct inbox {
 	struct weft_list members;   /* Of a shared receive context: the stations that fill it. */
 };
 
+/* What fi_connect() was given, kept so that the connection can be tried again. */
+struct connect_request {
+	union weft_addr from;
+	size_t len;
+	uint8_t data[];
+};
+
 /* The engine's side of a portal that receives. */
 struct station {
 	struct inbox *inbox; /* Its own, or that of its shared receive context. */
@@ -61,6 +68,7 @@ struct station {
 	/* A connected endpoint's. It has a copy of the hub's route, for figures of its own. */
 	struct peer *peer;
 	struct route route;
+	struct connect_request *request; /* From malloc, or NULL. */
 	bool ended;
 };
 
@@ -206,9 +214,17 @@ struct trial {
 	struct transfer *greeting; /* A caller's, on no list, until it is challenged. */
 };
 
+/* A send that waits for credit, as FRAME_BLOCKED tells of it. */
+struct blocked_send {
+	size_t cost; /* 0 if there is none. */
+	uint64_t tag;
+	uint32_t flags, rx_index;
+};
+
 enum peer_state {
 	PEER_IDLE,
-	PEER_WATCHED, /* Only directed receives wait for it, so it is dialled after a while. */
+	PEER_WATCHED, /* Only directed receives wait for it, and it is dialled again after a while.
+		       */
 	PEER_BACKING_OFF,
 	PEER_DIAL_DUE,
 	PEER_DIALLING, /* Until its welcome comes. */
@@ -263,17 +279,26 @@ struct peer {
 	size_t held; /* Its share of the engine's. */
 	size_t window, granted_limit;
 	struct weft_list starved;
+	struct blocked_send blocked_here,
+		blocked_there; /* Our send, as last told, and the peer's. */
+	size_t held_at_pass;   /* When it last got credit for one wanted message at the cap. */
+	bool departed;	       /* Its messages have outlived their connection. */
+	bool gets_no_credit;   /* Our greeting or welcome has said so. */
 
 	struct weft_timer timer;
 	uint64_t waited; /* Back-off so far, in this attempt to connect. */
 	struct trial trial;
-	uint64_t watched_since;
+	uint64_t watched_since, dialling_since;
+	uint64_t goodbye_since; /* While we close: 0 until the goodbye is queued. */
 	uint64_t incarnation;
 	uint32_t connections;
 	uint64_t credit_given; /* On this connection, so credit shows whether anything was sent. */
 	bool came_by_alias;    /* It dialled another of our addresses than our name. */
 	bool has_hung_up;      /* On this link, in this attempt to connect. */
-	bool was_prolonged;    /* The deadline of this call. */
+	bool was_blocked;      /* Half a timeout ago, in this attempt. */
+	bool presumed_dead;    /* It has hung up on a handshake, or a send to it has failed. */
+	bool said_goodbye;     /* It has closed in good order, and not connected since. */
+	bool overdue;	       /* An unauthenticated channel that is older than the timeout. */
 	bool streams_offers;   /* It has asked for one, so offers save it no copy. */
 	bool may_have_lost;    /* Sends that were reported done, when the last one broke. */
 	int unreported; /* An error that no completion could carry: the next send returns it. */
@@ -296,6 +321,27 @@ struct peer {
 struct id_slot {
 	struct transfer *transfer;
 	uint32_t generation, next_free;
+};
+
+/* What cap.c knows of senders that are held back. */
+struct stall {
+	struct weft_timer timer;
+	uint64_t matches, since; /* Messages matched so far, and since when that count has stood. */
+	uint64_t departed_since; /* Since then, no message of a departed peer has been taken. */
+	bool departed_changed;
+	bool made_room; /* With no match since. */
+	bool peek_waits;
+};
+
+/* Each is written at any log level, so only once for an endpoint. */
+enum notice {
+	NOTICE_ABSENT,
+	NOTICE_NOT_ACCEPTING,
+	NOTICE_LINGERING,
+	NOTICE_DATA_LEFT,
+	NOTICE_CAP,
+	NOTICE_CQ_DATA,
+	NOTICE_DROPPED,
 };
 
 struct engine {
@@ -322,24 +368,31 @@ struct engine {
 
 	struct weft_list peers;
 	struct weft_hash by_address;
-	struct weft_list
-		strangers; /* Oldest first. One that we refuse stays until that has gone. */
-	size_t stranger_count;
+	struct weft_list strangers, overdue;  /* Unauthenticated channels, oldest first. */
+	size_t stranger_count, overdue_count; /* The first counts both lists. */
 	struct route
 		routes[WEFT_ROUTES_MAX + 1]; /* If it has an address, the first leads to itself. */
 	const struct weft_addr_format *format;
 	union weft_addr name;
 	uint64_t incarnation;
-	uint64_t timeout, linger;
+	uint64_t timeout, linger;   /* The second is UINT64_MAX unless it is set. */
+	bool is_private;	    /* See weft_engine_open_private(). */
 	struct job_key default_key; /* From the setting. */
 
 	size_t held, held_max; /* Bytes of stored messages. */
-	size_t lent;	       /* Windows, beyond the base that every peer has. */
+	size_t held_base;      /* The cap as it is set, from which the default grows. */
+	bool cap_is_set;
+	size_t departed_held;
+	struct peer *exempt; /* The departed peer whose messages the default cap leaves out. */
+	bool takes_cq_data;
+	struct stall stall;
+	size_t lent; /* Windows, beyond the base that every peer has. */
 	struct weft_list starved;
 
 	size_t stored_count, stored_keys, stored_peak, held_peak;
 	size_t overflow_peak;
 	uint64_t retries, refusals, postponed;
+	unsigned int noticed; /* A bit for each notice. */
 	bool traces, prints_stats, was_configured;
 };
 

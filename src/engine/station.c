@@ -164,6 +164,7 @@ void station_close_portal(void *impl, struct weft_portal *portal)
 	station_fini(station);
 	if (station->peer)
 		peer_free(station->peer);
+	free(station->request);
 	free(station);
 	call_await_orphans(engine);
 }

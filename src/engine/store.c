@@ -79,15 +79,100 @@ struct stored *store_add(const struct envelope *envelope, const void *payload)
 	return stored;
 }
 
+static void end_departure(struct peer *peer)
+{
+	struct engine *engine = peer->engine;
+
+	engine->departed_held -= peer->held;
+	engine->held -= sizeof(*peer);
+	peer->held -= sizeof(*peer);
+	peer->departed = false;
+	if (engine->exempt == peer)
+		engine->exempt = NULL;
+}
+
+/* Its own record now lasts only for its messages' sake, so that counts too. */
+void store_on_departure(struct peer *peer)
+{
+	struct engine *engine = peer->engine;
+
+	if (!peer->held || peer->departed)
+		return;
+	engine->stall.departed_changed |= !engine->departed_held;
+	peer->departed = true;
+	peer->held += sizeof(*peer);
+	engine->held += sizeof(*peer);
+	engine->departed_held += peer->held;
+	if (!engine->cap_is_set && (!engine->exempt || engine->exempt->held < peer->held))
+		engine->exempt = peer;
+	flow_relieve(peer);
+}
+
+static struct stored *stored_of(struct weft_list *node)
+{
+	return weft_container_of(node, struct stored, match.node);
+}
+
+/* Untagged, tagged and claimed messages, in that order. */
+static struct match_queue *queue_of(struct station *station, size_t index)
+{
+	return index < 2 ? &station->inbox->stored[index] : &station->inbox->claimed;
+}
+
+/* A new process at the address must not pay for the old one's messages. They get their own peer. */
+static void hand_over(struct peer *peer, struct peer *old)
+{
+	struct engine *engine = peer->engine;
+
+	for (size_t i = 0; i < 3 * engine->station_count; i++) {
+		weft_list_for_each(node, &queue_of(&engine->stations[i / 3], i % 3)->entries) {
+			if (stored_of(node)->envelope.peer != peer)
+				continue;
+			stored_of(node)->envelope.peer = old;
+			old->users++;
+		}
+	}
+	old->addr = peer->addr;
+	old->identity = peer;
+	old->key = peer->key;
+	old->said_goodbye = peer->said_goodbye;
+	old->departed = true;
+	old->held = peer->held;
+	peer->users -= old->users - 1;
+	peer->departed = false;
+	peer->held = 0;
+	if (engine->exempt == peer)
+		engine->exempt = old;
+}
+
+void store_on_return(struct peer *peer, bool restarted)
+{
+	struct peer *old = peer->departed && restarted ? peer_new(peer->engine) : NULL;
+
+	if (old)
+		hand_over(peer, old);
+	else if (peer->departed)
+		end_departure(peer);
+}
+
 void store_free(struct stored *stored)
 {
 	struct peer *peer = stored->envelope.peer;
 	struct engine *engine = peer->engine;
 	size_t len = payload_len(&stored->envelope);
 	struct weft_pool *pool = pool_for(engine, len);
+	size_t cost = cost_of(pool, len);
 
-	peer->held -= cost_of(pool, len);
-	engine->held -= cost_of(pool, len);
+	peer->held -= cost;
+	engine->held -= cost;
+	if (weft_unlikely(peer->departed)) {
+		engine->departed_held -= cost;
+		engine->stall.departed_changed = true;
+		if (peer->held == sizeof(*peer))
+			end_departure(peer);
+	}
+	if (weft_unlikely(engine->held_max > engine->held_base))
+		cap_relax(engine, cost);
 	engine->stored_count--;
 	if (pool)
 		weft_pool_put(pool, stored);
@@ -100,17 +185,41 @@ void store_free(struct stored *stored)
 
 void store_clear(struct station *station)
 {
-	struct inbox *inbox = station->inbox;
-	struct match_queue *queues[] = { &inbox->stored[0], &inbox->stored[1], &inbox->claimed };
-
-	for (size_t i = 0; i < WEFT_ARRAY_SIZE(queues); i++) {
-		weft_list_for_each(node, &queues[i]->entries) {
-			struct stored *stored = weft_container_of(node, struct stored, match.node);
-
-			if (stored->envelope.station != station)
+	for (size_t i = 0; i < 3; i++) {
+		weft_list_for_each(node, &queue_of(station, i)->entries) {
+			if (stored_of(node)->envelope.station != station)
 				continue;
-			match_remove(queues[i], &stored->match);
-			store_free(stored);
+			match_remove(queue_of(station, i), &stored_of(node)->match);
+			store_free(stored_of(node));
 		}
 	}
+}
+
+static bool may_drop_from(const struct peer *peer)
+{
+	return peer->departed && !peer->said_goodbye && peer != peer->engine->exempt;
+}
+
+/* The newest go first, so what stays of a peer's messages has no gap. */
+bool store_drop_dead(struct engine *engine, size_t keep, size_t len)
+{
+	size_t dead = 0, before = engine->held;
+
+	weft_list_for_each(node, &engine->peers)
+		dead += may_drop_from(peer_of(node)) ? peer_of(node)->held : 0;
+	for (size_t i = 0; dead > keep && i < 2 * engine->station_count; i++) {
+		struct match_queue *queue = queue_of(&engine->stations[i / 2], i % 2);
+
+		for (struct weft_list *node = queue->entries.prev, *prev;
+		     node != &queue->entries && before - engine->held < len; node = prev) {
+			struct peer *peer = stored_of(node)->envelope.peer;
+
+			prev = node->prev;
+			if (peer->engine != engine || !may_drop_from(peer))
+				continue;
+			match_remove(queue, &stored_of(node)->match);
+			store_free(stored_of(node));
+		}
+	}
+	return engine->held < before;
 }

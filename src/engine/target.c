@@ -352,6 +352,10 @@ WEFT_FLATTEN void target_on_request(struct peer *peer, struct frame frame, const
 		peer_violates(peer, "an RMA or atomic request is malformed");
 		return;
 	}
+	if (job.has_cq_data) {
+		peer->engine->takes_cq_data = true;
+		flow_charge(peer, 0);
+	}
 	admit(&job, ranges);
 	tally_access(peer->route->received, job.request.kind, job.len);
 	if (is_notice && !job.err) {

@@ -115,6 +115,9 @@ static void end_send(struct transfer *transfer, const struct weft_error *error)
 		free(transfer->send.direct);
 	if (transfer->stage == STAGE_QUEUED)
 		return;
+	/* The target has had no notice of it, and so will not give its credit back. */
+	if (error && transfer->stage == STAGE_DIRECT && transfer->send.flags & FI_REMOTE_CQ_DATA)
+		peer->credit += FRAME_COST;
 	peer->under_way--;
 	peer->access_load -= transfer->send.load;
 	peer->holding_back -= transfer->send.holds_back;

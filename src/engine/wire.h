@@ -11,7 +11,7 @@
 #include <weft/link.h>
 
 /* Raise the version with any change here. The heads with a greeting never change. */
-#define WIRE_VERSION 5
+#define WIRE_VERSION 6
 #define WIRE_MAGIC UINT64_C(0x57656674)
 #define WIRE_GREETING (WIRE_MAGIC << 32 | WIRE_VERSION)
 
@@ -30,8 +30,8 @@ enum frame_kind {
 	FRAME_ACK,       /* count           last's error   (of more messages with FRAME_WANTS_ACK, and
 						           accesses with no result, that are dealt with;
 							   any payload is filler) */
-	FRAME_CREDIT,    /* more credit     eager limit */
-	FRAME_CALL,      /* greeting                       private data (the hello of FI_EP_MSG) */
+	FRAME_CREDIT,    /* more credit     eager limit, and in the upper half its timeout in ms */
+	FRAME_CALL,      /* greeting        incarnation    private data (the hello of FI_EP_MSG) */
 	FRAME_STEER,     /* the receive context of all that follows */
 	FRAME_ACCESS,    /* first key       first address  struct request, any CQ data, the other
 						           ranges, and the data if it is short */
@@ -42,6 +42,10 @@ enum frame_kind {
 	FRAME_LOOKUP,    /* key */
 	FRAME_LEASE,     /* key             error code     struct lease_terms, then any window */
 	FRAME_NOTICE,    /* as an access, but without data: the initiator's device has carried it out */
+	FRAME_BLOCKED,   /* tag             credit needed, and in the upper half the receive context:
+						           of the send that waits for credit, which is
+							   an access with FRAME_HAS_DATA */
+	FRAME_GOODBYE,   /* the last frame of an endpoint that closes */
 	FRAME_CHALLENGE = 30, /* greeting   a random number */
 	FRAME_PROOF,     /* greeting        a hash under the job key */
 };
@@ -57,6 +61,8 @@ enum frame_kind {
 #define FRAME_SEALED 0x100U
 /* A window follows, through which the receiver may copy. On an access: it asks for one. */
 #define FRAME_HAS_WINDOW 0x200U
+/* On a greeting or a welcome: the other side starts with no credit. */
+#define FRAME_NO_CREDIT FRAME_HAS_DATA
 #define FRAME_LEN_SHIFT 10
 #define FRAME_LEN_MAX (UINT32_MAX >> FRAME_LEN_SHIFT)
 
@@ -71,7 +77,10 @@ enum frame_kind {
 #define FRAME_WHOLE_MAX (REQUEST_MAX + ACCESS_SHORT + 1)
 #define CONTEXTS_MAX 256
 
-/* A message or an offer costs its payload and this much credit, for the record that holds it. */
+/*
+ * A message or an offer costs its payload and this much credit, for the record that holds it. An
+ * access with CQ data costs this much, for its entry.
+ */
 #define FRAME_COST 128
 /* The credit that each side starts with. */
 #define BASE_WINDOW 32768

@@ -320,6 +320,9 @@ uint64_t rig_stat(struct rig *rig, const char *ending);
 void rig_watch_log(void);
 void check_logged(const char *file, int line, const char *part);
 #define require_logged(part) check_logged(__FILE__, __LINE__, part)
+/* The same, but other lines may have come too. */
+void check_said(const char *file, int line, const char *part);
+#define require_said(part) check_said(__FILE__, __LINE__, part)
 /* The link that Weft should take to rig->peer. A provider's own link has its name. */
 const char *rig_link(const struct rig *rig);
 /* The provider reaches only this host, so its services are names, not ports. */

@@ -260,9 +260,9 @@ CHECK_CASE(receiver_finishes_a_copy_alone, .weft_only = true)
 	}
 }
 
-CHECK_CASE(strangers_are_dropped, .weft_only = true, .setting = "FI_WEFT_TIMEOUT_MS=200")
+CHECK_CASE(strangers_that_send_junk_are_dropped, .weft_only = true)
 {
-	static const size_t junk_sizes[] = { 0, 7, 20, 100000 };
+	static const size_t junk_sizes[] = { 2000, 100000 };
 	struct sockaddr_storage server;
 	int fds[COUNT(junk_sizes)] = { 0 };
 

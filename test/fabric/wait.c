@@ -41,6 +41,9 @@ CHECK_CASE(a_timer_wakes_a_waiter, .caps = FI_DIRECTED_RECV, .wait_obj = FI_WAIT
 	rig_meet(rig);
 	if (rig->rank)
 		return;
+	require_ok(rig_tsendmsg(rig, NULL, 0, 1, &op, 0)); /* So the receive ends at the timeout. */
+	require(rig_wait(rig, &op));
+	op = (struct op){ 0 };
 	post(rig, fi_trecv(rig->ep, NULL, 0, NULL, rig->peer, 1, 0, &op));
 	for (; !op.done; rig_poll(rig))
 		rig_sleep_on(rig, &rig->cq->fid, FI_WAIT_FD, -1);

@@ -152,7 +152,7 @@ static ssize_t receive(struct side *side, struct op *op, uint8_t how)
 	size_t count;
 
 	op->is_multi = how >> 4 == 15 && !peeks;
-	op->may_wait = from == FI_ADDR_UNSPEC;
+	op->may_wait = true; /* A directed one too, since its peer closes in good order. */
 	count = peeks ? 0 : give_buffers(op, take_size(), how & 2 && !op->is_multi);
 	if (how & 1)
 		return fi_trecvmsg(side->rx,

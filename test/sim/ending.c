@@ -58,12 +58,30 @@ static void sweep(void)
 			post_claim(op, false);
 }
 
+/* A directed receive must end only if its peer is silent, or has died after the two had talked. */
+static bool must_fail(const struct op *receive)
+{
+	size_t host = host_at(receive->node), peer = receive->peer;
+	bool has_talked = false;
+
+	if (peer == ANY_HOST || can_talk(host, peer) || receive->node->has_removed[peer])
+		return false;
+	for (size_t i = 0; i < model.node_count; i++)
+		if (host_at(&model.nodes[i]) == peer && model.nodes[i].state == NODE_CLOSED)
+			return false;
+	for_each_op(op)
+		has_talked |= op->kind == OP_SEND && op->taker && host_at(op->node) == peer &&
+			      op->taker->node == receive->node &&
+			      op->posted > receive->node->av_changed;
+	return has_talked || model.is_cut_off[peer];
+}
+
 static struct op *unfinished(void)
 {
 	sweep();
 	for_each_op(op) {
 		bool may_wait = op->kind == OP_RECEIVE && !(op->flags & (FI_PEEK | FI_CLAIM)) &&
-				(op->peer == ANY_HOST || can_talk(host_at(op->node), op->peer));
+				!must_fail(op);
 
 		if ((is_pending(op) && !may_wait) || (must_arrive(op) && !op->taker))
 			return op;

@@ -7,7 +7,6 @@
 #include <rdma/fi_rma.h>
 
 #include "src/engine/engine.h"
-#include "src/engine/siphash.h"
 #include "test/unit/pipe_link.h"
 #include "test/unit/unit.h"
 #include "util/domain.h"
@@ -174,7 +173,7 @@ static void siphash_gives_the_published_values(void **state)
 	for (size_t i = 0; i < sizeof(message); i++)
 		message[i] = (uint8_t)i;
 	for (size_t i = 0; i < WEFT_ARRAY_SIZE(vectors); i++)
-		assert_int_equal(siphash(key, message, vectors[i][0]), vectors[i][1]);
+		assert_int_equal(weft_siphash(key, message, vectors[i][0]), vectors[i][1]);
 }
 
 static const struct meeting {
@@ -333,22 +332,19 @@ static void drive_alone(struct node *node, uint64_t time)
 		fi_cq_read(node->cq, NULL, 0);
 }
 
-/* And it does not run out of patience, however often that happens. */
-static void a_caller_that_is_busy_past_the_deadline_calls_again(void **state)
+static void ends_that_poll_less_often_than_the_timeout_connect(void **state)
 {
 	setenv("FI_WEFT_TIMEOUT_MS", "100", 1);
 	pair_open("tcp", meetings[0].caller, meetings[0].called);
 	unsetenv("FI_WEFT_TIMEOUT_MS");
 	speak(caller);
 	for (int i = 0; i < 3; i++) {
-		drive_alone(called, 0);
 		drive_alone(called, 110 * WEFT_MSEC);
 		drive_alone(caller, 0);
-		drive_alone(caller, 10 * WEFT_MSEC);
 	}
 	assert_int_equal(
-		((struct engine *)weft_handle_of(caller->ep)->portal->impl)->table[0]->waited,
-		WEFT_MSEC);
+		((struct engine *)weft_handle_of(caller->ep)->portal->impl)->table[0]->state,
+		PEER_CONNECTED);
 	require_heard();
 }
 
@@ -555,7 +551,7 @@ int main(void)
 		node_test(an_endpoint_with_another_key_cannot_accept),
 		node_test(keys_are_offered_only_where_they_are_kept),
 		node_test(calls_cross_on_an_awkward_link),
-		node_test(a_caller_that_is_busy_past_the_deadline_calls_again),
+		node_test(ends_that_poll_less_often_than_the_timeout_connect),
 		node_test(a_recorded_call_holds_no_key_and_cannot_be_played_again),
 		node_test(a_challenge_does_not_stand_for_a_proof),
 		node_test(an_impostor_is_sent_no_message),

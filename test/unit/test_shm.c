@@ -35,6 +35,16 @@ static struct shm *link_of(struct fid_ep *ep)
 	return shm_of(((struct engine *)weft_handle_of(ep)->portal->impl)->links[1]);
 }
 
+/* The endpoint's one connection. A call that lost a crossing may have left a gap before it. */
+static struct shm_conn *conn_of(struct fid_ep *ep)
+{
+	struct shm_conn **conn = link_of(ep)->conns;
+
+	while (!*conn || !(*conn)->peer_bell)
+		conn++;
+	return *conn;
+}
+
 /* Each of the first @senders sends its number to endpoint 0, which expects it early or late. */
 static void hear_from(struct crowd *crowd, size_t senders, bool late)
 {
@@ -140,7 +150,7 @@ static void a_slot_that_points_outside_fails_its_peer(void **state)
 
 	hear_from(crowd, 1, false);
 	assert_ok(fi_trecv(crowd->eps[0], NULL, 0, NULL, 1, 1, 0, NULL));
-	conn = link_of(crowd->eps[1])->conns[0];
+	conn = conn_of(crowd->eps[1]);
 	slot = shm_slot_at(conn->tx, conn->tx_position);
 	slot->far.offset = SHM_BULK_SIZE - 1;
 	slot->far.len = 2;
@@ -161,7 +171,7 @@ static void relay_with_calls(struct crowd *crowd, size_t calls)
 {
 	static char out[(3 << 20) + 5], in[sizeof(out)];
 	struct iovec halves[] = { { in, 70001 }, { in + 70001, sizeof(in) - 70001 } };
-	struct shm_conn *conn = link_of(crowd->eps[0])->conns[0];
+	struct shm_conn *conn = conn_of(crowd->eps[0]);
 	struct shm_task *task = &conn->tasks[conn->first_task];
 
 	for (size_t i = 0; i < sizeof(out); i++)
@@ -190,7 +200,7 @@ static void a_relay_ends_however_long_its_sender_stays(void **state)
 	struct crowd *crowd = *state;
 
 	hear_from(crowd, 1, false);
-	if (!link_of(crowd->eps[0])->conns[0]->can_read)
+	if (!conn_of(crowd->eps[0])->can_read)
 		skip();
 	for (size_t calls = 0; calls < 1000; calls += 1 + 2 * calls)
 		relay_with_calls(crowd, calls);
@@ -204,7 +214,7 @@ static void a_relayed_burst_ends_however_long_its_sender_stays(void **state)
 	struct shm_conn *conn;
 
 	hear_from(crowd, 1, false);
-	conn = link_of(crowd->eps[0])->conns[0];
+	conn = conn_of(crowd->eps[0]);
 	if (!conn->can_read)
 		skip();
 	for (size_t calls = 0; calls < 100; calls += 1 + 2 * calls) {
@@ -241,7 +251,7 @@ static void a_chunk_of_no_job_ends_the_connection(void **state)
 
 	hear_from(crowd, 1, false);
 	assert_ok(fi_trecv(crowd->eps[0], NULL, 0, NULL, 1, 1, 0, NULL));
-	conn = link_of(crowd->eps[1])->conns[0];
+	conn = conn_of(crowd->eps[1]);
 	assert_true(shm_can_relay(conn, sizeof(error)));
 	shm_relay(conn, 0, &(struct iovec){ &error, sizeof(error) }, 1, 0, sizeof(error));
 	assert_returns(fi_cq_read(crowd->cq, NULL, 0), -FI_EAVAIL);

@@ -69,8 +69,7 @@ static void refuse_copies(struct rig *rig)
 CONFINED_CASE(seccomp_refuses_copies_one_way, .adjust = refuse_copies, PORTABLE)
 CONFINED_CASE(seccomp_refuses_copies_to_self, .adjust = refuse_copies, .ranks = 1, PORTABLE)
 
-/* A leak check would have to trace the process. */
-static void end_at_once(struct rig *rig)
+void end_at_once(struct rig *rig)
 {
 	_exit(0);
 }

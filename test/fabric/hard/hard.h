@@ -36,6 +36,17 @@ void life_join(struct rig *rig);
 _Noreturn void life_end(void);
 void life_await_end(struct rig *rig);
 
+/* sockets.c. Each skips the case if the provider has no such socket. */
+
+void for_each_listener(void (*change)(int fd));
+/* Connections that this process accepts from now on hold only a few KiB. */
+void narrow_listeners(void);
+/* Return a plain socket that is connected to rank 1's listener. */
+int connect_plainly(struct rig *rig);
+
+/* For a rank that has become untraceable, which a leak check would need: a finish step. */
+void end_at_once(struct rig *rig);
+
 /* steps.c: rank 0 runs a stretch of rank 1's code one instruction at a time. */
 
 /* Rank 1 puts the stretch between these. */

@@ -1,20 +1,76 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* A peer's packets vanish, as when its host loses power. Each wait ends at the deadline. */
+#include <arpa/inet.h>
+#include <fcntl.h>
 #include <linux/filter.h>
+#include <linux/if_tun.h>
+#include <net/if.h>
+#include <sched.h>
+#include <stdio.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 #include "test/fabric/hard/hard.h"
 
-#define SILENT                                                                         \
-	.setting = "FI_WEFT_LINKS=tcp", .adjust = shorten_deadlines, .one_host = true, \
-	.weft_only = true, .seconds = 15
+#define SILENT_BY(adjuster)                                                                        \
+	.setting = "FI_WEFT_LINKS=tcp", .adjust = (adjuster), .one_host = true, .weft_only = true, \
+	.seconds = 15
+/* Its sockets drop what they get. To a new connection, that is a host whose listener is full. */
+#define SILENT SILENT_BY(shorten_deadlines)
+#define SILENT_HOST SILENT_BY(use_own_network)
+
+static int tunnel = -1;
 
 static void shorten_deadlines(struct rig *rig)
 {
 	setenv("FI_WEFT_TIMEOUT_MS", "200", 1);
 	setenv("FI_OFI_RXD_TIMEOUT_MS", "500", 1);
-	setenv("FI_WEFT_LINGER_MS", "50", 1);
+}
+
+static void bring_up(const char *name, in_addr_t host)
+{
+	struct sockaddr_in address = { .sin_family = AF_INET, .sin_addr = { htonl(host) } };
+	int fd = socket(AF_INET, SOCK_DGRAM, 0);
+	struct ifreq request = { 0 };
+
+	snprintf(request.ifr_name, sizeof(request.ifr_name), "%s", name);
+	memcpy(&request.ifr_addr, &address, sizeof(address));
+	require_ok(ioctl(fd, SIOCSIFADDR, &request));
+	request.ifr_flags = IFF_UP;
+	require_ok(ioctl(fd, SIOCSIFFLAGS, &request));
+	address.sin_addr.s_addr = htonl(IN_CLASSC_NET);
+	memcpy(&request.ifr_netmask, &address, sizeof(address));
+	require_ok(ioctl(fd, SIOCSIFNETMASK, &request));
+	close(fd);
+}
+
+/* Each rank has a tunnel that nobody reads. Once rank 1's has gone, its packets go into the other.
+ */
+static void use_own_network(struct rig *rig)
+{
+	struct ifreq request = { .ifr_name = "tun%d", .ifr_flags = IFF_TUN };
+	char path[64];
+
+	if (rig_is_local(rig) || rig_is_gni(rig) || strstr(rig->provider, "verbs"))
+		check_skip("it has no network sockets");
+	if (!rig->rank && unshare(CLONE_NEWNET))
+		check_skip("this user may not make a network namespace");
+	snprintf(path, sizeof(path), "/proc/%d/ns/net", (int)trade(rig, (uint64_t)getpid()));
+	require(!rig->rank || !setns(open(path, O_RDONLY), CLONE_NEWNET));
+	tunnel = open("/dev/net/tun", O_RDWR);
+	if (ioctl(tunnel, TUNSETIFF, &request))
+		check_skip("this user may not make a tunnel");
+	if (!rig->rank)
+		bring_up("lo", INADDR_LOOPBACK);
+	bring_up(request.ifr_name, ntohl(inet_addr("198.18.0.1")) + (in_addr_t)rig->rank);
+	setenv("FI_TCP_IFACE", request.ifr_name, 1);
+	setenv("FI_UDP_IFACE", request.ifr_name, 1);
+	setenv("FI_OFI_MRAIL_ADDR", request.ifr_name, 1);
+	shorten_deadlines(rig);
+	rig_meet_quietly(rig);
+	fi_freeinfo(rig->info);
+	rig_find_info(rig);
 }
 
 static void drop_all_input(void)
@@ -43,7 +99,9 @@ static void drop_all_input(void)
 static void silence_rank_1(struct rig *rig)
 {
 	rig_meet_quietly(rig);
-	if (rig->rank)
+	if (rig->rank && tunnel >= 0)
+		close(tunnel);
+	else if (rig->rank)
 		drop_all_input();
 	rig_meet_quietly(rig);
 	if (rig->rank) {
@@ -66,7 +124,7 @@ static void await_timeout(struct rig *rig, struct op *op)
 	rig_tell(rig, 1, 0);
 }
 
-CHECK_CASE(a_first_send_times_out, SILENT, .types = ON_RDM, .wait_obj = FI_WAIT_UNSPEC)
+CHECK_CASE(a_first_send_times_out, SILENT_HOST, .types = ON_RDM, .wait_obj = FI_WAIT_UNSPEC)
 {
 	struct op op = { 0 };
 
@@ -76,7 +134,7 @@ CHECK_CASE(a_first_send_times_out, SILENT, .types = ON_RDM, .wait_obj = FI_WAIT_
 }
 
 /* The caller only spins, and reads no queue. */
-CHECK_CASE(a_first_inject_is_not_put_off_for_ever, SILENT, .types = ON_RDM)
+CHECK_CASE(a_first_inject_is_not_put_off_for_ever, SILENT_HOST, .types = ON_RDM)
 {
 	ssize_t ret;
 
@@ -87,7 +145,7 @@ CHECK_CASE(a_first_inject_is_not_put_off_for_ever, SILENT, .types = ON_RDM)
 	rig_tell(rig, 1, 0);
 }
 
-CHECK_CASE(later_injects_are_not_put_off_for_ever, SILENT)
+CHECK_CASE(later_injects_are_not_put_off_for_ever, SILENT_HOST)
 {
 	ssize_t ret;
 
@@ -101,7 +159,7 @@ CHECK_CASE(later_injects_are_not_put_off_for_ever, SILENT)
 	rig_tell(rig, 1, 0);
 }
 
-CHECK_CASE(a_call_times_out, SILENT, .types = ON_MSG, .no_endpoint = true)
+CHECK_CASE(a_call_times_out, SILENT_HOST, .types = ON_MSG, .no_endpoint = true)
 {
 	struct event event;
 
@@ -156,4 +214,28 @@ CHECK_CASE(a_close_does_not_wait_for_ever, SILENT)
 	post(rig, fi_tinject(rig->ep, NULL, 0, rig->peer, 1));
 	rig_close_endpoint(rig);
 	rig_tell(rig, 1, 0);
+}
+
+/* By then the kernel probes the window only every 13 s, and it takes two probes to tell. */
+CHECK_CASE(a_long_closed_window_times_out, .setting = "FI_WEFT_LINKS=tcp",
+	   .adjust = shorten_deadlines, .one_host = true, .weft_only = true, .caps = FI_RMA,
+	   .hint = hint_mr_modes, .wait_obj = FI_WAIT_UNSPEC)
+{
+	struct window window = window_open(rig, LONG_TRANSFER, REMOTE_ACCESS);
+	struct request *write = request_new(rig, WRITE, window.bytes, window.len, window.peer);
+	double start;
+
+	if (strcmp(rig->provider, "weft") != 0 && strcmp(rig->provider, "tcp") != 0)
+		check_skip("only tcp's link fills a window of the kernel's");
+	rig_warm_up(rig);
+	rig_meet_quietly(rig);
+	if (!rig->rank) {
+		request_post(rig, write);
+		for (start = tool_now(); tool_now() < start + 7;)
+			require_equal(rig_read(rig, rig->cq, 100), -FI_EAGAIN);
+	}
+	silence_rank_1(rig);
+	start = tool_now();
+	await_timeout(rig, &write->op);
+	require(tool_now() < start + 8 * rig->slowness);
 }

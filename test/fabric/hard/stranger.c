@@ -17,19 +17,6 @@ static void open_listener(struct rig *rig)
 		life_join(rig);
 }
 
-static int call(struct rig *rig)
-{
-	struct sockaddr_storage server;
-	int fd;
-
-	memcpy(&server, rig->names[1], sizeof(server));
-	fd = socket(server.ss_family, SOCK_STREAM, 0);
-	require(fd >= 0);
-	if (connect(fd, (struct sockaddr *)&server, sizeof(server)))
-		check_skip("it does not listen on TCP");
-	return fd;
-}
-
 /* Rank 1 drives its listener until rank 0 is here, and the application sees nothing. */
 static void meet_unaware(struct rig *rig)
 {
@@ -63,7 +50,7 @@ CHECK_CASE(junk_and_huge_lengths_harm_nobody, .no_endpoint = true, .untagged = t
 		unsigned char junk[256] = { 1 };
 
 		memset(junk + i / 2, 0xff, sizeof(junk) - i / 2);
-		fds[i] = call(rig);
+		fds[i] = connect_plainly(rig);
 		tool_send(fds[i], junk, i % 2 ? sizeof(junk) : i / 2);
 	}
 	if (!rig->rank)
@@ -85,7 +72,7 @@ CHECK_CASE(a_silent_crowd_delays_no_real_peer, .no_endpoint = true, .untagged = 
 	open_listener(rig);
 	for (size_t i = 0; i < CROWD; i++) {
 		if (!rig->rank)
-			fds[i] = call(rig);
+			fds[i] = connect_plainly(rig);
 		if (i % 50 == 49) /* The kernel's own queue is not to overflow. */
 			meet_unaware(rig);
 	}

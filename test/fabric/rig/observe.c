@@ -73,6 +73,12 @@ void check_logged(const char *file, int line, const char *part)
 	log_lines = 0;
 }
 
+void check_said(const char *file, int line, const char *part)
+{
+	if (!strstr(log_text, part))
+		check_fail(file, line, "the log has no line with \"%s\"", part);
+}
+
 const char *rig_link(const struct rig *rig)
 {
 	const char *layer = NULL;

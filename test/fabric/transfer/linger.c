@@ -3,31 +3,12 @@
  */
 #include <errno.h>
 #include <pthread.h>
-#include <sys/socket.h>
 #include <unistd.h>
 
-#include "test/fabric/transfer/transfer.h"
+#include "test/fabric/hard/hard.h"
 
 #define MESSAGES 20
 #define LENGTH 1000
-
-/* Connections that this process accepts from now on hold only a few of the messages. */
-static void narrow_listeners(void)
-{
-	size_t found = 0;
-
-	for (int fd = 0; fd < 256; fd++) {
-		int listens = 0;
-
-		if (getsockopt(fd, SOL_SOCKET, SO_ACCEPTCONN, &listens,
-			       &(socklen_t){ sizeof(listens) }) ||
-		    !listens)
-			continue;
-		require_ok(setsockopt(fd, SOL_SOCKET, SO_RCVBUF, &(int){ 4096 }, sizeof(int)));
-		found++;
-	}
-	require(found);
-}
 
 /* Rank 1 makes no call from here until it collects them. */
 static void leave_messages(struct rig *rig)

@@ -1,19 +1,16 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* SipHash-2-4, the keyed hash of Aumasson and Bernstein (2012). */
-#ifndef WEFT_ENGINE_SIPHASH_H
-#define WEFT_ENGINE_SIPHASH_H
-
 #include <endian.h>
 #include <string.h>
 
 #include <weft/base.h>
 
-static inline uint64_t sip_rotate(uint64_t word, int bits)
+static uint64_t sip_rotate(uint64_t word, int bits)
 {
 	return word << bits | word >> (64 - bits);
 }
 
-static inline void sip_rounds(uint64_t v[4], int count)
+static void sip_rounds(uint64_t v[4], int count)
 {
 	while (count--) {
 		v[0] += v[1];
@@ -28,7 +25,7 @@ static inline void sip_rounds(uint64_t v[4], int count)
 	}
 }
 
-static inline uint64_t siphash(const uint64_t key[2], const void *bytes, size_t len)
+uint64_t weft_siphash(const uint64_t key[2], const void *bytes, size_t len)
 {
 	uint64_t v[4] = { key[0] ^ 0x736f6d6570736575, key[1] ^ 0x646f72616e646f6d,
 			  key[0] ^ 0x6c7967656e657261, key[1] ^ 0x7465646279746573 };
@@ -46,5 +43,3 @@ static inline uint64_t siphash(const uint64_t key[2], const void *bytes, size_t 
 	sip_rounds(v, 4);
 	return v[0] ^ v[1] ^ v[2] ^ v[3];
 }
-
-#endif

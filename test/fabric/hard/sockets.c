@@ -1,0 +1,46 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Reaching the provider's listening sockets behind its back. */
+#include <sys/socket.h>
+
+#include "test/fabric/hard/hard.h"
+
+void for_each_listener(void (*change)(int fd))
+{
+	size_t found = 0;
+
+	for (int fd = 0; fd < 256; fd++) {
+		int listens = 0;
+
+		if (getsockopt(fd, SOL_SOCKET, SO_ACCEPTCONN, &listens,
+			       &(socklen_t){ sizeof(listens) }) ||
+		    !listens)
+			continue;
+		change(fd);
+		found++;
+	}
+	if (!found)
+		check_skip("it has no listening socket");
+}
+
+static void narrow(int fd)
+{
+	require_ok(setsockopt(fd, SOL_SOCKET, SO_RCVBUF, &(int){ 4096 }, sizeof(int)));
+}
+
+void narrow_listeners(void)
+{
+	for_each_listener(narrow);
+}
+
+int connect_plainly(struct rig *rig)
+{
+	struct sockaddr_storage server;
+	int fd;
+
+	memcpy(&server, rig->names[1], sizeof(server));
+	fd = socket(server.ss_family, SOCK_STREAM, 0);
+	require(fd >= 0);
+	if (connect(fd, (struct sockaddr *)&server, sizeof(server)))
+		check_skip("it does not listen on TCP");
+	return fd;
+}
