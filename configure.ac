@@ -6,12 +6,13 @@ AC_CONFIG_SRCDIR([util/cq.c])
 AC_CONFIG_AUX_DIR([build-aux])
 AC_CONFIG_MACRO_DIR([build-aux])
 AC_CONFIG_HEADERS([config.h])
-AM_INIT_AUTOMAKE([1.15 foreign subdir-objects -Wall])
-AM_SILENT_RULES([yes])
 
 # The installed headers would be the source's own, which make uninstall would then delete.
 AS_IF([test "$prefix" -ef "$srcdir" || eval test "\"$includedir\"" -ef '"$srcdir/include"'],
   [AC_MSG_ERROR([Weft cannot be installed into its own source tree: give another directory, as in --prefix=\$HOME/.local/weft])])
+
+AM_INIT_AUTOMAKE([1.15 foreign subdir-objects -Wall])
+AM_SILENT_RULES([yes])
 
 AC_PROG_CC
 AC_USE_SYSTEM_EXTENSIONS
