@@ -88,6 +88,36 @@ static bool is_before_version_5(void *library)
 	return number && strtol(number + 2, NULL, 10) < 5;
 }
 
+/* Tell whether the executable, and not just a library of it, links to a symbol with this in it. */
+static bool executable_names(const char *part)
+{
+	const struct link_map *executable = _r_debug.r_map;
+	uintptr_t names = 0;
+	size_t size = 0;
+
+	for (const ElfW(Dyn) *at = executable->l_ld; at && at->d_tag != DT_NULL; at++) {
+		if (at->d_tag == DT_STRTAB)
+			names = at->d_un.d_ptr;
+		else if (at->d_tag == DT_STRSZ)
+			size = at->d_un.d_val;
+	}
+	if (names < executable->l_addr) /* On some processors the loader leaves it an offset. */
+		names += executable->l_addr;
+	return size && memmem((const void *)names, size, part, strlen(part));
+}
+
+/*
+ * Even with no fault tolerance, ob1 revokes a communicator on the calling rank. All ranks must take
+ * one pml, so this goes only by an executable that all of them run. Bindings link to every call.
+ */
+static bool every_rank_may_revoke(void)
+{
+	const char *programs = getenv("OMPI_NUM_APP_CTX");
+
+	return (!programs || !strcmp(programs, "1")) &&
+	       (executable_names("MPIX_Comm_revoke") || executable_names("mpix_comm_revoke"));
+}
+
 /* With no provider for its mtl, Open MPI passes over the pml cm, and takes ob1 and the btl. */
 static const char *fault_of_the_mtl(void *library)
 {
@@ -96,11 +126,13 @@ static const char *fault_of_the_mtl(void *library)
 
 	if (tolerates_faults && *tolerates_faults)
 		return "Open MPI's pml cm lacks the fault tolerance that this job asks for";
+	if (!pml || (*pml && !strcmp(*pml, "cm")))
+		return NULL;
 	/* It also crashes in MPI_Cancel of a send, and hangs if MPI_Mrecv takes an MPI_Ssend. */
-	if (pml && (!*pml || strcmp(*pml, "cm") != 0) && is_before_version_5(library))
+	if (is_before_version_5(library))
 		return "Open MPI 4's pml cm sends the wrong bytes of a datatype with an offset; "
 		       "--mca pml cm takes it all the same";
-	return NULL;
+	return every_rank_may_revoke() ? "Open MPI's pml cm ignores MPIX_Comm_revoke" : NULL;
 }
 
 const char *weft_mpi_screen(const struct fi_info *hints)

@@ -6,7 +6,8 @@
 
 #include "test/mpi/results/results.h"
 
-#ifdef OPEN_MPI
+/* An executable that links to these calls is run in another way, so it is built apart. */
+#ifdef WITH_FAULT_TOLERANCE
 #include <mpi-ext.h>
 #endif
 
@@ -58,7 +59,7 @@ static void spawn(void)
 	exchange_and_part(&others, 1);
 }
 
-#ifdef OMPI_HAVE_MPI_EXT_FTMPI
+#ifdef WITH_FAULT_TOLERANCE
 /* Rank 0 revokes a communicator in which the others wait for it. */
 static void revoke_a_communicator(void)
 {
@@ -73,6 +74,18 @@ static void revoke_a_communicator(void)
 	error = MPI_Recv(NULL, 0, MPI_BYTE, !rank, 0, comm, MPI_STATUS_IGNORE);
 	result("revoked %d", class_of(error) == MPIX_ERR_REVOKED);
 	MPI_Barrier(WORLD);
+	MPI_Comm_free(&comm);
+}
+
+static void revoke_on_every_rank(void)
+{
+	MPI_Comm comm;
+
+	MPI_Comm_dup(WORLD, &comm);
+	MPI_Comm_set_errhandler(comm, MPI_ERRORS_RETURN);
+	MPI_Barrier(WORLD);
+	MPIX_Comm_revoke(comm);
+	result("revoked %d", class_of(MPI_Barrier(comm)) == MPIX_ERR_REVOKED);
 	MPI_Comm_free(&comm);
 }
 
@@ -100,8 +113,9 @@ const struct program job_programs[] = {
 	PROGRAM(accept_a_job),
 	PROGRAM(connect_to_a_job),
 	PROGRAM(spawn),
-#ifdef OMPI_HAVE_MPI_EXT_FTMPI
+#ifdef WITH_FAULT_TOLERANCE
 	PROGRAM(revoke_a_communicator),
+	PROGRAM(revoke_on_every_rank),
 	PROGRAM(survive_a_death),
 #endif
 	{ 0 },
