@@ -101,9 +101,12 @@ static bool executable_names(const char *part)
 		else if (at->d_tag == DT_STRSZ)
 			size = at->d_un.d_val;
 	}
+	if (!names)
+		return false;
 	if (names < executable->l_addr) /* On some processors the loader leaves it an offset. */
 		names += executable->l_addr;
-	return size && memmem((const void *)names, size, part, strlen(part));
+	/* NOLINTNEXTLINE(performance-no-int-to-ptr): ELF gives addresses as numbers. */
+	return memmem((const void *)names, size, part, strlen(part));
 }
 
 /*
