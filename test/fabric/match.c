@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Which receive takes which message: tags, sources, peeks, claims and cancellation. */
+#include <unistd.h>
+
 #include "test/fabric/check.h"
 
 /* Elsewhere only one case is strict about stray flags, lest they hide what the others would find.
@@ -312,4 +314,24 @@ CHECK_CASE(no_source_is_shown_without_the_capability, .wait_obj = FI_WAIT_UNSPEC
 			       rig_tsendmsg(rig, NULL, 0, 1, &op, 0));
 	await(rig, &op, 0);
 	require_equal(op.source, FI_ADDR_NOTAVAIL);
+}
+
+/* An MPI relies on this where some messages bypass OFI. Misses alone must still find it. */
+CHECK_CASE(a_peek_sees_only_what_earlier_progress_brought, .weft_only = true, .one_host = true)
+{
+	struct op *peeks = rig_alloc(rig, 1000 * sizeof(*peeks));
+
+	rig_warm_up(rig);
+	rig_meet_quietly(rig);
+	if (rig->rank)
+		post(rig, fi_tinject(rig->ep, NULL, 0, rig->peer, 1));
+	rig_meet_quietly(rig);
+	for (size_t i = 0; !rig->rank && i < 1000; i++) {
+		require_ok(rig_trecvmsg(rig, NULL, 0, 1, &peeks[i], FI_PEEK | FI_COMPLETION));
+		usleep(20);
+	}
+	if (rig->rank)
+		return;
+	await(rig, &peeks[999], 0);
+	await(rig, &peeks[0], FI_ENOMSG);
 }

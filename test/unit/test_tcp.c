@@ -1,9 +1,11 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* What the tcp link hands to the kernel. */
+/* What the tcp link hands to the kernel, and the loop that it runs on. */
 #include <stdalign.h>
+#include <sys/eventfd.h>
 #include <sys/socket.h>
 
 #include "test/unit/unit.h"
+#include "util/loop.h"
 
 #define PAGE 4096
 #define LEN 65536
@@ -75,11 +77,43 @@ static void a_burst_shares_its_writes(void **state)
 	assert_in_range(writes, 1, 5);
 }
 
+static size_t answers, answers_at_deadline;
+
+static void take_answer(struct weft_watch *watch, uint32_t events)
+{
+	answers += !eventfd_read(watch->fd, &(eventfd_t){ 0 });
+}
+
+static void note_deadline(struct weft_timer *timer)
+{
+	answers_at_deadline = answers;
+}
+
+static void every_waiting_answer_beats_a_deadline(void **state)
+{
+	struct weft_timer deadline = { .fire = note_deadline };
+	struct weft_watch watches[300];
+	struct weft_loop loop;
+
+	assert_ok(weft_loop_init(&loop, &(struct weft_log){ "test", FI_LOG_CORE }));
+	weft_timer_start(&loop, &deadline, 0);
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(watches); i++) {
+		watches[i] = (struct weft_watch){ .fd = eventfd(1, 0), .ready = take_answer };
+		assert_ok(weft_loop_watch(&loop, &watches[i], EPOLLIN));
+	}
+	weft_loop_run(&loop, 1);
+	assert_int_equal(answers_at_deadline, WEFT_ARRAY_SIZE(watches));
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(watches); i++)
+		weft_loop_close_watch(&loop, &watches[i]);
+	weft_loop_fini(&loop);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(a_long_payload_never_lands_just_past_its_place_in_a_page),
 		cmocka_unit_test(a_burst_shares_its_writes),
+		cmocka_unit_test(every_waiting_answer_beats_a_deadline),
 	};
 
 	setenv("FI_TCP_IFACE", "lo", 1);
