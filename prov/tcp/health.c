@@ -12,6 +12,7 @@
 
 #define PROBES 3
 #define CHECKS 8 /* In each timeout. */
+#define JIFFY_MAX (10 * WEFT_MSEC)
 #define STATE_SYN_SENT 2
 #define KEEPALIVE_SECONDS_MAX 32767
 
@@ -113,18 +114,28 @@ static void probe_host(struct tcp_conn *conn)
 
 /*
  * Probes of a closed window back off to two minutes. But its owner has nothing to send then, so its
- * own keep-alive comes, at the pace of its timeout. Checks are counted in place of time: while this
- * process was away, the peer's window on us may have been closed too.
+ * own keep-alives come, at the pace of its timeout. A proxy may not pass them on, so until one has
+ * come it also takes an unanswered probe. Checks are counted in place of time: while this process
+ * was away, its window may have been closed too.
  */
-static bool has_missed_keep_alives(struct tcp_conn *conn, const struct tcp_info *info)
+static bool has_missed_keep_alives(struct tcp_conn *conn, const struct tcp_info *info, uint64_t now)
 {
 	uint64_t timeout = conn->channel.link->timeout, its = conn->channel.peer_timeout;
 	uint64_t limit = (uint64_t)(idle_seconds(its) + PROBES * probe_seconds(its)) * WEFT_SEC;
+	uint64_t since_check = now - conn->checked_at;
+	bool unanswered = conn->was_probing && info->tcpi_probes;
 
-	conn->quiet_checks = info->tcpi_segs_in == conn->segments ? conn->quiet_checks + 1 : 0;
-	conn->segments = info->tcpi_segs_in;
-	return its && conn->segments &&
-	       conn->quiet_checks * (timeout / CHECKS) >= weft_max(limit, timeout);
+	conn->checked_at = now;
+	conn->was_probing = info->tcpi_probes;
+	if (info->tcpi_segs_in != conn->segments) { /* A keep-alive counts as no acknowledgement. */
+		conn->gets_keep_alives |= info->tcpi_last_ack_recv * WEFT_MSEC >
+					  since_check + JIFFY_MAX;
+		conn->segments = info->tcpi_segs_in;
+		conn->quiet_checks = 0;
+		return false;
+	}
+	return ++conn->quiet_checks * (timeout / CHECKS) >= weft_max(limit, timeout) && its &&
+	       conn->segments && (conn->gets_keep_alives || unanswered);
 }
 
 /* One probe of a closed window may be in flight to a healthy host. A second means no answer. */
@@ -138,7 +149,7 @@ static bool is_silent(struct tcp_conn *conn, const struct tcp_info *info, uint64
 {
 	uint64_t timeout = conn->channel.link->timeout, quiet = now - conn->unconfirmed_since;
 
-	if (has_missed_keep_alives(conn, info))
+	if (has_missed_keep_alives(conn, info, now))
 		return true;
 	if (conn->callee.any.sa_family && !conn->was_heard) {
 		if (quiet >= timeout / 4 && conn->probe.fd < 0)

@@ -20,8 +20,11 @@ struct tcp_conn {
 	struct weft_timer retry; /* Of a write for which the kernel had no memory. */
 	struct weft_list unconfirmed;
 	uint64_t unconfirmed_since;
-	uint32_t segments,
-		quiet_checks;	    /* Its count of segments in, and for how long that has stood. */
+	/* What the last check of its health saw: the count of segments in, and for how many checks.
+	 */
+	uint64_t checked_at;
+	uint32_t segments, quiet_checks;
+	bool was_probing, gets_keep_alives;
 	union weft_sockaddr callee; /* If we dialled. */
 	bool was_heard;		    /* The peer's process has taken the connection. */
 	struct weft_watch probe;    /* Until then: a socket that asks its host for a reset. */
