@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include <stdatomic.h>
 #include <string.h>
+#include <sys/auxv.h>
 #include <sys/random.h>
 #include <time.h>
 #include <unistd.h>
@@ -31,13 +32,16 @@ uint64_t weft_hash_bytes(const void *bytes, size_t len, uint64_t seed)
 void weft_random(void *buf, size_t len)
 {
 	static atomic_uint draws;
+	uint64_t key[2];
 
 	if (getrandom(buf, len, GRND_NONBLOCK) == (ssize_t)len)
 		return;
-	/* Early in boot, or in a sandbox. These bytes need to be distinct, not secret. */
+	/* Early in boot, or in a sandbox. The kernel gave this program a secret as it started. */
+	memcpy(key, (void *)getauxval(AT_RANDOM),
+	       sizeof(key)); /* NOLINT(performance-no-int-to-ptr) */
 	for (size_t at = 0; at < len; at++) {
-		uint64_t facts[] = { weft_now(), (uint64_t)getpid(), (uintptr_t)buf, draws++ };
+		uint64_t facts[] = { weft_now(), (uint64_t)getpid(), draws++ };
 
-		((uint8_t *)buf)[at] = (uint8_t)weft_hash_bytes(facts, sizeof(facts), at);
+		((uint8_t *)buf)[at] = (uint8_t)weft_siphash(key, facts, sizeof(facts));
 	}
 }

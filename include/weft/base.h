@@ -59,7 +59,7 @@ static inline bool weft_is_zero(const void *bytes, size_t len)
 /** weft_now() - Read the monotonic clock, in nanoseconds. */
 WEFT_API uint64_t weft_now(void);
 
-/** weft_random() - Fill @buf with bytes that no other process will draw. */
+/** weft_random() - Fill @buf with bytes that no other process will draw or guess. */
 WEFT_API void weft_random(void *buf, size_t len);
 
 /** weft_hash_bytes() - Hash @len bytes, alike in every process. Not cryptographic. */
