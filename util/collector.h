@@ -33,7 +33,7 @@ struct weft_collector {
 	struct weft_triggers *triggers; /* Its domain's, if it has one. */
 	bool (*has_news)(struct weft_collector *collector, enum weft_asker asker);
 	struct weft_object object;
-	atomic_bool had_news; /* These two are for weft_collector_is_due(). */
+	atomic_uint reads_with_news; /* In a row. These two are for weft_collector_is_due(). */
 	atomic_long coarse_time;
 };
 
@@ -52,14 +52,18 @@ bool weft_collector_clock_has_ticked(struct weft_collector *collector);
 /*
  * Tell whether a read is to make progress. One that has news need not, as a rule. But a loop that
  * sends and reads one completion always has news, and must still learn of a death. So from the
- * second such read in a row, there is progress at each tick of the coarse clock.
+ * fourth such read in a row, there is progress at each tick of the coarse clock.
  */
 static WEFT_INLINE bool weft_collector_is_due(struct weft_collector *collector, bool has_news)
 {
-	bool again = atomic_load_explicit(&collector->had_news, memory_order_relaxed);
+	unsigned int reads =
+		atomic_load_explicit(&collector->reads_with_news, memory_order_relaxed);
 
-	atomic_store_explicit(&collector->had_news, has_news, memory_order_relaxed);
-	return !has_news || (again && weft_collector_clock_has_ticked(collector));
+	if (has_news && reads == 3)
+		return weft_collector_clock_has_ticked(collector);
+	atomic_store_explicit(&collector->reads_with_news, has_news ? reads + 1 : 0,
+			      memory_order_relaxed);
+	return !has_news;
 }
 
 void weft_collector_progress(struct weft_collector *collector);
