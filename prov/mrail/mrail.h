@@ -110,6 +110,7 @@ struct mrail_bundle {
 	struct mrail_lane *writing; /* Its segment has @unwritten bytes to go. */
 	size_t unwritten;
 	uint64_t checkpoint;
+	size_t expendable; /* What the channel would say, had the engine promised no more bytes. */
 	bool blocked;
 
 	uint32_t delivered, reported;

@@ -6,6 +6,25 @@
 
 #define HELLO_ROOM 1024 /* What a caller may send before all its lanes are there. */
 
+/* The engine says only afterwards that a write was promised, and not which lanes that concerns. */
+static void note_promises(struct mrail_bundle *bundle)
+{
+	if (bundle->expendable == bundle->channel.expendable)
+		return;
+	bundle->expendable = bundle->channel.expendable;
+	for (size_t i = 0; i < MRAIL_RAILS_MAX; i++)
+		if (bundle->lanes[i])
+			bundle->lanes[i]->channel->expendable = 0;
+}
+
+static size_t rail_write(struct mrail_lane *lane, const struct iovec *iov, size_t count)
+{
+	size_t taken = mrail_ops_of(lane)->write(lane->channel, iov, count);
+
+	lane->channel->expendable += taken;
+	return taken;
+}
+
 /* Return whether the rail has taken all of the lane's own output. */
 static bool flush_lane(struct mrail_lane *lane)
 {
@@ -14,7 +33,7 @@ static bool flush_lane(struct mrail_lane *lane)
 
 	if (!lane->out_len || lane->blocked)
 		return !lane->out_len;
-	taken = mrail_ops_of(lane)->write(lane->channel, &iov, 1);
+	taken = rail_write(lane, &iov, 1);
 	lane->out_len -= taken;
 	memmove(lane->out, lane->out + taken, lane->out_len);
 	lane->blocked = lane->out_len;
@@ -50,7 +69,7 @@ static size_t lane_write(struct mrail_lane *lane, const struct iovec *iov, size_
 	size_t taken;
 
 	lane->channel->awaited = bundle->channel.awaited;
-	taken = mrail_ops_of(lane)->write(lane->channel, iov, count);
+	taken = rail_write(lane, iov, count);
 	lane->channel->awaited = false;
 	lane->blocked = taken < weft_iov_len(iov, count);
 	mrail_of(bundle->channel.link)->sent[lane->rail] += taken;
@@ -138,6 +157,17 @@ static bool has_window(const struct mrail_bundle *bundle)
 	       MRAIL_WINDOW - MRAIL_SEGMENT_MAX - MRAIL_SEGMENT_COST;
 }
 
+/* A rail may have kept room for the last frames. */
+static void pass_on_closing(struct mrail_bundle *bundle)
+{
+	for (size_t i = 0; i < bundle->lane_count; i++) {
+		struct mrail_lane *lane = bundle->lanes[i];
+
+		lane->blocked &= lane->channel->closing;
+		lane->channel->closing = true;
+	}
+}
+
 size_t mrail_write(struct weft_channel *channel, const struct iovec *iov, size_t count)
 {
 	struct mrail_bundle *bundle = mrail_bundle_of(channel);
@@ -148,6 +178,9 @@ size_t mrail_write(struct weft_channel *channel, const struct iovec *iov, size_t
 	size_t total = weft_iov_len(iov, count), done = 0;
 	struct iovec parts[WEFT_WRITE_IOV_MAX];
 
+	note_promises(bundle);
+	if (channel->closing)
+		pass_on_closing(bundle);
 	/* One that ends still finishes its segment, so that the lane can say why. */
 	while (done < total && (bundle->state <= MRAIL_OPEN || bundle->unwritten)) {
 		bool resumes = bundle->unwritten;
@@ -166,6 +199,7 @@ size_t mrail_write(struct weft_channel *channel, const struct iovec *iov, size_t
 		done += taken;
 	}
 	bundle->blocked |= done < total;
+	bundle->expendable += done;
 	channel->taken += done;
 	settle(bundle);
 	return done;
@@ -194,6 +228,7 @@ bool mrail_flushed(struct weft_channel *channel)
 	struct mrail_bundle *bundle = mrail_bundle_of(channel);
 	bool flushed = true;
 
+	note_promises(bundle);
 	for (size_t i = 0; i < MRAIL_RAILS_MAX && bundle->state <= MRAIL_OPEN; i++)
 		if (bundle->lanes[i])
 			flushed &=
@@ -365,6 +400,7 @@ void mrail_serve_stream(struct mrail_bundle *bundle)
 {
 	uint64_t settled = bundle->channel.settled;
 
+	note_promises(bundle);
 	for (size_t i = 0; i < MRAIL_RAILS_MAX; i++)
 		if (bundle->lanes[i])
 			flush_lane(bundle->lanes[i]);

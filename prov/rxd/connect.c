@@ -128,6 +128,11 @@ void rxd_disconnect(struct weft_channel *channel)
 				 .ack = conn->next_in,
 				 .type = RXD_CLOSE };
 
+	/* The goodbye is not waited for, since only a call of the peer could acknowledge it. */
+	for (int i = 1; i < CLOSE_COPIES && conn->state == RXD_OPEN && channel->closing &&
+			rxd_flushed(channel);
+	     i++)
+		rxd_repeat(conn);
 	for (int i = 0; i < CLOSE_COPIES && conn->is_proven && conn->error != FI_ECONNRESET; i++)
 		rxd_send_once(rxd, conn->route->addr, head, NULL, 0);
 	if (conn->error == FI_ECONNREFUSED ||
@@ -198,7 +203,7 @@ void rxd_sweep(struct weft_timer *timer)
 
 	weft_list_for_each(node, &rxd->conns) {
 		struct rxd_conn *conn = listed(node);
-		bool resends = !rxd_flushed(&conn->channel);
+		bool resends = rxd_awaits_reply(conn);
 
 		if (conn->state > RXD_OPEN || !(resends || weft_channel_is_needed(&conn->channel)))
 			conn->silence = 0;

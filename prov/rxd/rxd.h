@@ -28,10 +28,11 @@ struct rxd_packet {
 	void *desc;
 	struct weft_list node;
 	bool is_receive;
-	bool busy;   /* The lower provider has it. */
-	bool wanted; /* Its channel has it. */
-	bool due;    /* It is to be sent, or sent again. */
-	size_t len;  /* Of the payload. */
+	bool busy;	 /* The lower provider has it. */
+	bool wanted;	 /* Its channel has it. */
+	bool due;	 /* It is to be sent, or sent again. */
+	size_t len;	 /* Of the payload. */
+	uint64_t offset; /* Of data, in its stream. */
 	uint64_t payload_check;
 	struct rxd_head head;
 	uint8_t payload[];
@@ -60,6 +61,7 @@ struct rxd_conn {
 	/* Sending. Times are in nanoseconds. */
 	struct weft_list unacked; /* In order. Those that are known to have come are off it. */
 	size_t due_count;
+	uint64_t written;	   /* Bytes. */
 	size_t queued, in_flight;  /* Bytes on that list, and those of them that are not due. */
 	size_t allowed, threshold; /* The congestion window, and where it stops doubling. */
 	uint64_t round_trip, deviation, tolerance;
@@ -169,7 +171,10 @@ void rxd_send_init(struct rxd_conn *conn);
 /* Also start the congestion window. */
 void rxd_set_datagram_max(struct rxd_conn *conn, size_t len);
 size_t rxd_write(struct weft_channel *channel, const struct iovec *iov, size_t count);
+bool rxd_awaits_reply(const struct rxd_conn *conn);
 bool rxd_flushed(struct weft_channel *channel);
+/* Send all that is not acknowledged once more, whatever the windows say. */
+void rxd_repeat(struct rxd_conn *conn);
 /* Send what is due, and ask for more if there is room. */
 void rxd_resume(struct rxd_conn *conn, uint64_t now);
 void rxd_on_ack(struct rxd_conn *conn, const struct rxd_packet *packet, uint64_t now);

@@ -21,7 +21,7 @@ uint64_t rxd_stamp(struct rxd_conn *conn, uint64_t now)
 	return conn->last_stamp = weft_max(conn->last_stamp + 1, now);
 }
 
-static bool awaits_reply(const struct rxd_conn *conn)
+bool rxd_awaits_reply(const struct rxd_conn *conn)
 {
 	return conn->state == RXD_CALLING ||
 	       (conn->state == RXD_OPEN && conn->channel.settled != conn->channel.taken);
@@ -47,7 +47,7 @@ static void on_timer(struct weft_timer *timer)
 	struct rxd_conn *conn = weft_container_of(timer, struct rxd_conn, timer);
 	uint64_t now = weft_now();
 
-	if (!awaits_reply(conn))
+	if (!rxd_awaits_reply(conn))
 		return;
 	if (now < conn->probe_due) {
 		weft_timer_start(conn->channel.link->loop, timer, conn->probe_due - now);
@@ -140,7 +140,7 @@ size_t rxd_write(struct weft_channel *channel, const struct iovec *iov, size_t c
 	struct rxd_conn *conn = rxd_conn_of(channel);
 	size_t total = weft_iov_len(iov, count), done = 0;
 	bool may_take = conn->state == RXD_CALLING || (conn->state == RXD_OPEN && !conn->due_count);
-	bool was_idle = !awaits_reply(conn);
+	bool was_idle = !rxd_awaits_reply(conn);
 	struct rxd_packet *packet = NULL;
 	uint64_t now = weft_now();
 
@@ -155,6 +155,8 @@ size_t rxd_write(struct weft_channel *channel, const struct iovec *iov, size_t c
 		packet->payload_check = rxd_check(packet->payload, packet->len, 0);
 		packet->head =
 			(struct rxd_head){ .number = (uint32_t)channel->taken++, .type = RXD_DATA };
+		packet->offset = conn->written;
+		conn->written += packet->len;
 		packet->due = true;
 		weft_list_append(&conn->unacked, &packet->node);
 		conn->due_count++;
@@ -171,7 +173,25 @@ size_t rxd_write(struct weft_channel *channel, const struct iovec *iov, size_t c
 
 bool rxd_flushed(struct weft_channel *channel)
 {
-	return !awaits_reply(rxd_conn_of(channel));
+	struct rxd_conn *conn = rxd_conn_of(channel);
+
+	if (!rxd_awaits_reply(conn) || weft_list_empty(&conn->unacked))
+		return conn->state != RXD_CALLING;
+	return conn->state == RXD_OPEN &&
+	       conn->written - rxd_packet_of(conn->unacked.next)->offset <= channel->expendable;
+}
+
+void rxd_repeat(struct rxd_conn *conn)
+{
+	weft_list_for_each(node, &conn->unacked) {
+		struct rxd_packet *packet = rxd_packet_of(node);
+		struct rxd_head head = packet->head;
+
+		head.token = conn->peer_token;
+		head.ack = conn->next_in;
+		rxd_send_once(rxd_of(conn->channel.link), conn->route->addr, head, packet->payload,
+			      packet->len);
+	}
 }
 
 /* A peer that was busy for a while says little of the path. */
@@ -238,7 +258,7 @@ void rxd_on_ack(struct rxd_conn *conn, const struct rxd_packet *packet, uint64_t
 	if (advance > channel->taken - channel->settled) /* It has been overtaken. */
 		return;
 	channel->settled += advance;
-	if (advance || !awaits_reply(conn)) /* A path may carry probes, and no long datagram. */
+	if (advance || !rxd_awaits_reply(conn)) /* A path may carry probes, and no long datagram. */
 		conn->silence = 0;
 	while (!weft_list_empty(&conn->unacked) &&
 	       (int32_t)(rxd_packet_of(conn->unacked.next)->head.number - packet->head.ack) < 0)
@@ -252,7 +272,7 @@ void rxd_on_ack(struct rxd_conn *conn, const struct rxd_packet *packet, uint64_t
 	if (!advance && !is_report)
 		return;
 	conn->backoff = 0;
-	if (awaits_reply(conn))
+	if (rxd_awaits_reply(conn))
 		rxd_await_reply(conn, now);
 	if (advance)
 		weft_channel_ready(channel);

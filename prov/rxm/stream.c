@@ -1,13 +1,21 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
  * Messages and credit. Every message carries the credit that its sender owes. The last credit is
- * kept for a message that carries nothing else, so two sides that have both run out can go on.
+ * kept for a message that carries nothing else, so two sides that have both run out can go on. The
+ * one before it is kept for the goodbye, so that a close need not wait for a busy peer.
  */
 #include "prov/rxm/rxm.h"
 
 /* A write up to this size may be an inject of the application's, which must not wait below. */
 #define SHORT_WRITE (WEFT_SEND_MIN + 64)
 #define INJECT_PIECE_MIN 512
+
+static size_t credit_for_data(const struct rxm_conn *conn)
+{
+	size_t kept = conn->channel.closing ? 1 : 2;
+
+	return conn->credit > kept ? conn->credit - kept : 0;
+}
 
 static struct rxm_buffer *buffer_get(struct rxm *rxm, enum rxm_kind kind, struct rxm_conn *conn)
 {
@@ -88,14 +96,14 @@ static bool transmit(struct rxm_conn *conn, struct rxm_buffer *buffer, bool may_
 {
 	struct rxm *rxm = rxm_of(conn->channel.link);
 	size_t len = sizeof(buffer->head) + buffer->len;
-	bool inject = may_inject && conn->credit > 2 &&
+	bool inject = may_inject && credit_for_data(conn) > 1 &&
 		      len <= rxm->lower.info->tx_attr->inject_size;
 	size_t credit = rxm_keep_promise(rxm, conn->queue, conn) ? conn->owed : 0;
 	ssize_t ret;
 
 	buffer->head = (struct rxm_head){ conn->peer_token, conn->next_out, (uint16_t)credit,
 					  buffer->head.flags };
-	if (buffer->len && conn->credit == 2)
+	if (buffer->len && credit_for_data(conn) == 1)
 		buffer->head.flags |= RXM_STARVED;
 	ret = post(conn, buffer, len, inject);
 	if (ret == -FI_EAGAIN)
@@ -163,7 +171,7 @@ size_t rxm_write(struct weft_channel *channel, const struct iovec *iov, size_t c
 		most = inject_size - sizeof(struct rxm_head);
 	if (conn->state == RXM_CALLING)
 		done = keep_first(conn, iov, count, total);
-	while (done < total && conn->state == RXM_OPEN && !conn->first && conn->credit > 1) {
+	while (done < total && conn->state == RXM_OPEN && !conn->first && credit_for_data(conn)) {
 		size_t len = weft_min(total - done, weft_min(most, RXM_PAYLOAD_MAX));
 
 		if (!send_part(conn, iov, count, done, len, true))
@@ -171,7 +179,7 @@ size_t rxm_write(struct weft_channel *channel, const struct iovec *iov, size_t c
 		done += len;
 	}
 	conn->blocked |= done < total;
-	rxm->stalls += done < total && conn->credit <= 1;
+	rxm->stalls += done < total && !credit_for_data(conn);
 	return done;
 }
 
@@ -205,13 +213,13 @@ void rxm_on_sent(struct rxm_buffer *buffer, int err)
 
 static bool owes_much(const struct rxm_conn *conn)
 {
-	return conn->owed >= conn->window / 2;
+	return conn->owed + 1 >= conn->window / 2;
 }
 
 static void announce_ring(struct rxm_conn *conn)
 {
 	struct rxm *rxm = rxm_of(conn->channel.link);
-	struct rxm_buffer *buffer = conn->credit > 1 ? buffer_get(rxm, RXM_SEND, conn) : NULL;
+	struct rxm_buffer *buffer = credit_for_data(conn) ? buffer_get(rxm, RXM_SEND, conn) : NULL;
 
 	if (!buffer)
 		return;
@@ -236,7 +244,7 @@ void rxm_serve_stream(struct rxm_conn *conn)
 		rxm_schedule(conn);
 	else if (owes_much(conn) && conn->credit)
 		rxm->credit_messages += send_part(conn, NULL, 0, 0, 0, true);
-	if (conn->blocked && conn->credit > 1) {
+	if (conn->blocked && credit_for_data(conn)) {
 		conn->blocked = false;
 		weft_channel_ready(&conn->channel);
 	}

@@ -5,6 +5,9 @@
 #define PAUSE (2 * TIMEOUT)
 #define CALLS_MAX 200
 
+static const char *const stacks[] = { "sim;ofi_rxm", "sim;ofi_rxd", "sim;ofi_rxm;ofi_mrail",
+				      "sim;ofi_rxd;ofi_mrail" };
+
 static void start_both(void)
 {
 	model.host_count = 2;
@@ -18,6 +21,30 @@ static void await_seldom(const struct op *op)
 		run_for(PAUSE);
 	require(op->ended, "on %s this never ends: %s", model.provider, op_describe(op));
 	require(!op->err, "on %s this fails: %s", model.provider, model.cause);
+}
+
+/* @seldom has a bit for each host. */
+static void make_contact(const char *stack, size_t seldom, bool has_key)
+{
+	model_start(1, stack, strstr(stack, "mrail") ? RAILS_MAX : 0);
+	/* rxd cannot tell a busy peer from a silent host. */
+	set_variable("FI_OFI_RXD_TIMEOUT_MS", "%d", (int)(4 * PAUSE / WEFT_MSEC));
+	if (has_key)
+		set_variable("FI_WEFT_AUTH_KEY", "key");
+	start_both();
+	for (size_t host = 0; host < 2; host++)
+		model.hosts[host]->pause = seldom >> host & 1 ? PAUSE : 0;
+	await_seldom(post_send(model.hosts[0], 1, 8, FI_MSG | FI_COMPLETION, 0));
+	model.hosts[0]->pause = model.hosts[1]->pause = 0;
+	model_end();
+}
+
+static void first_contact_is_made_however_seldom_either_calls(void)
+{
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(stacks); i++)
+		for (size_t seldom = 1; seldom <= 3; seldom++)
+			for (int has_key = 0; has_key < 2; has_key++)
+				make_contact(stacks[i], seldom, has_key);
 }
 
 /* The probes that pile up between two calls must not keep the data from being read. */
@@ -36,7 +63,7 @@ static void rxd_reads_all_that_came_since_its_last_call(void)
 	model_end();
 }
 
-/* Host 0 uses up its credit on every rail, so it cannot say that it closes in good order. */
+/* The other rails end first, when host 0 closes. */
 static void mrail_awaits_a_rail_that_ends_late(void)
 {
 	for (size_t rail = 0; rail < RAILS_MAX; rail++) {
@@ -55,8 +82,39 @@ static void mrail_awaits_a_rail_that_ends_late(void)
 	}
 }
 
+/* Host 1 then takes the end for an orderly one, so its receive stays. */
+static void close_beside_a_busy_peer(const char *stack, uint64_t seed)
+{
+	struct op *receive;
+	uint64_t began;
+
+	case_start(seed, stack);
+	network.loss = 10;
+	require(!case_send(1, 0), "the first send fails");
+	receive = post_receive(model.hosts[1], 0, 8, FI_TAGGED, 0, 0);
+	model.hosts[1]->stopped_until = clock_now + PAUSE;
+	run_for(WEFT_MSEC);
+	while (!strstr(stack, "rxd") && post_send(model.hosts[0], 1, 8, FI_MSG, 0))
+		;
+	began = clock_now;
+	node_close(model.hosts[0]);
+	require(clock_now - began < WEFT_SEC, "on %s the close waits", stack);
+	run_for(2 * PAUSE);
+	require(!receive->ended, "on %s the close is taken for a death", stack);
+	model_end();
+}
+
+static void a_goodbye_needs_no_call_of_the_peer(void)
+{
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(stacks); i++)
+		for (uint64_t seed = 1; seed <= 30; seed++)
+			close_beside_a_busy_peer(stacks[i], seed);
+}
+
 const struct sim_case seldom_cases[] = {
+	CASE(first_contact_is_made_however_seldom_either_calls),
 	CASE(rxd_reads_all_that_came_since_its_last_call),
 	CASE(mrail_awaits_a_rail_that_ends_late),
+	CASE(a_goodbye_needs_no_call_of_the_peer),
 	{ NULL, NULL },
 };
