@@ -9,7 +9,7 @@
 #define SWEEP (250 * WEFT_MSEC)
 /* A close carries the last acknowledgement, and nobody is left to repeat it. */
 #define CLOSE_COPIES 3
-#define CENSUS_MIN 64
+#define IDLE_BACKOFF_MAX 8
 #define REFUSAL_DELAY_MAX (600 * WEFT_MSEC)
 
 static struct rxd_conn *listed(struct weft_list *node)
@@ -81,7 +81,6 @@ static int conn_open(struct rxd *rxd, const union weft_addr *name, struct rxd_co
 	rxd_set_datagram_max(conn, RXD_DATAGRAM_MIN);
 	weft_list_init(&conn->due);
 	weft_list_append(&rxd->conns, &conn->all);
-	rxd->conn_count++;
 	weft_list_append(&conn->route->conns, &conn->on_route);
 	if (!rxd->sweep.due)
 		weft_timer_start(rxd->link.loop, &rxd->sweep, SWEEP);
@@ -148,8 +147,6 @@ void rxd_disconnect(struct weft_channel *channel)
 	route_free_if_idle(rxd, conn->route);
 	weft_list_remove(&conn->due);
 	weft_list_remove(&conn->all);
-	rxd->conn_count--;
-	rxd->census_at = weft_min(rxd->census_at, 2 * rxd->conn_count);
 	free(conn);
 }
 
@@ -195,6 +192,20 @@ void rxd_on_unreachable(struct rxd *rxd, const union weft_addr *name, int err)
 	}
 }
 
+/*
+ * Nothing tells of a peer that is killed while nobody waits for it, but its host refuses a probe.
+ * Silence ends nothing here. It only spaces the probes, which a busy peer's socket must hold.
+ */
+static void probe_if_long_idle(struct rxd_conn *conn, uint64_t now)
+{
+	if (conn->state != RXD_OPEN || !conn->is_proven ||
+	    ++conn->idle_sweeps * SWEEP < conn->channel.link->timeout / 2 << conn->idle_backoff)
+		return;
+	conn->idle_sweeps = 0;
+	conn->idle_backoff += conn->idle_backoff < IDLE_BACKOFF_MAX;
+	rxd_probe(conn, now);
+}
+
 /* The deadline counts probes that went unanswered, so our own time away does not shorten it. */
 void rxd_sweep(struct weft_timer *timer)
 {
@@ -205,14 +216,17 @@ void rxd_sweep(struct weft_timer *timer)
 		struct rxd_conn *conn = listed(node);
 		bool resends = rxd_awaits_reply(conn);
 
-		if (conn->state > RXD_OPEN || !(resends || weft_channel_is_needed(&conn->channel)))
+		if (conn->state > RXD_OPEN ||
+		    !(resends || weft_channel_is_needed(&conn->channel))) {
 			conn->silence = 0;
-		else if (conn->silence++ * SWEEP > rxd->deadline)
+			probe_if_long_idle(conn, now);
+		} else if (conn->silence++ * SWEEP > rxd->deadline) {
 			rxd_fail(
 				conn, FI_ETIMEDOUT,
 				"it has not answered, or taken data, within FI_OFI_RXD_TIMEOUT_MS");
-		else if (!resends && conn->silence > 1)
+		} else if (!resends && conn->silence > 1) {
 			rxd_probe(conn, now);
+		}
 	}
 	if (!weft_list_empty(&rxd->conns))
 		weft_timer_start(rxd->link.loop, timer, SWEEP);
@@ -250,20 +264,6 @@ static struct rxd_conn *conn_of_call(struct rxd *rxd, const struct rxd_hail *cal
 	return NULL;
 }
 
-/*
- * Nothing tells of a peer that is killed while nobody waits for it. So whenever the channels have
- * doubled, each is probed once, and the hosts of the dead refuse that. Silence ends none of them.
- */
-static void take_census(struct rxd *rxd)
-{
-	uint64_t now = weft_now();
-
-	rxd->census_at = 2 * rxd->conn_count;
-	weft_list_for_each(node, &rxd->conns)
-		if (listed(node)->state == RXD_OPEN && listed(node)->is_proven)
-			rxd_probe(listed(node), now);
-}
-
 /* A call comes again if our answer was lost, or if we could not take it and gave none. */
 static void on_call(struct rxd *rxd, const struct rxd_hail *call, uint64_t stamp)
 {
@@ -279,8 +279,6 @@ static void on_call(struct rxd *rxd, const struct rxd_hail *call, uint64_t stamp
 		establish(conn, call);
 	}
 	hail(conn, RXD_ANSWER, stamp);
-	if (rxd->conn_count >= weft_max(rxd->census_at, CENSUS_MIN))
-		take_census(rxd);
 }
 
 /* Return whether it made sense. */
@@ -330,6 +328,8 @@ void rxd_on_packet(struct rxd *rxd, const struct rxd_packet *packet, uint64_t no
 	if (!conn || conn->state == RXD_DOWN)
 		return;
 	conn->is_proven = conn->peer_token;
+	conn->idle_sweeps = 0;
+	conn->idle_backoff = 0;
 	if (head->version != RXD_VERSION) {
 		rxd_fail(conn, EPROTONOSUPPORT, "it has another version of ofi_rxd's protocol");
 		return;

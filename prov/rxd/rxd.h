@@ -53,6 +53,8 @@ struct rxd_conn {
 	uint64_t drains_before; /* The link's count of drains when it began to end. */
 	bool is_proven;	  /* The peer has used our token, so it is at the address that it named. */
 	uint64_t silence; /* Sweeps in which it was waited for, since it last did its part. */
+	uint64_t idle_sweeps; /* Those in which it was not, since it was last heard or probed. */
+	unsigned int idle_backoff;
 	uint64_t token, peer_token;
 	struct rxd_route *route;
 	struct weft_list all, due, on_route;
@@ -109,8 +111,6 @@ struct rxd {
 	struct weft_list due;			   /* Channels that the next poll must look at. */
 	struct rxd_absence absences[RXD_ABSENCES]; /* The latest. */
 	size_t absence_count;
-	size_t conn_count;
-	size_t census_at; /* The count of channels at which the idle ones are probed. */
 	uint64_t polled_at;
 	uint64_t drains; /* Polls that have read all that waited. */
 	bool owes_drain;

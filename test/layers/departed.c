@@ -40,6 +40,7 @@ static void do_not_await_acks(struct rig *rig)
 /* Rank 1 makes no call once the ranks have met. Return the count of injects after that. */
 static uint64_t inject_and_close(struct rig *rig, size_t clients)
 {
+	size_t most = rig_is_gni(rig) ? 8 : BURST; /* With a full mailbox, the close would wait. */
 	struct end ends[CLIENTS];
 	uint64_t sent = 0;
 
@@ -51,7 +52,7 @@ static uint64_t inject_and_close(struct rig *rig, size_t clients)
 	rig_meet_quietly(rig);
 	for (size_t i = 0; i < clients; i++) {
 		call_once(ends[i].cq);
-		for (size_t k = 0; k < BURST && !fi_tinject(ends[i].ep, NULL, 0, rig->peer, 1); k++)
+		for (size_t k = 0; k < most && !fi_tinject(ends[i].ep, NULL, 0, rig->peer, 1); k++)
 			sent++;
 		end_close(&ends[i]);
 	}
@@ -136,16 +137,18 @@ static void call_and_be_killed(struct rig *rig, size_t number)
 }
 
 CHECK_CASE(killed_clients_do_not_pile_up, .types = ON_RDM, .no_endpoint = true, .weft_only = true,
-	   .provider = "ofi_rxd", .seconds = 90)
+	   .provider = "ofi_rxd", .setting = "FI_WEFT_TIMEOUT_MS=200")
 {
 	size_t heap[2];
 
 	if (SANITIZED)
 		check_skip("a sanitizer keeps its own heap");
 	for (size_t half = 0; half < 2; half++) {
-		for (size_t i = 0; i < (size_t)2 * CLIENTS; i++)
+		for (size_t i = 0; i < CLIENTS; i++)
 			life_run(rig, call_and_be_killed, i);
+		if (!rig->rank)
+			rig_idle(rig, 0.4);
 		heap[half] = rig_heap_bytes();
 	}
-	require(rig->rank || heap[1] < heap[0] + CLIENTS * KIB * 2);
+	require(rig->rank || heap[1] < heap[0] + CLIENTS * KIB);
 }
