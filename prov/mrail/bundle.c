@@ -119,6 +119,8 @@ void mrail_disconnect(struct weft_channel *channel)
 
 	if (bundle->owned && bundle->state > MRAIL_OPEN)
 		mrail_say_broken(bundle);
+	else if (channel->closing && !bundle->was_heard)
+		mrail_say_leaving(bundle);
 	for (size_t i = 0; i < MRAIL_RAILS_MAX; i++)
 		if (bundle->lanes[i])
 			lane_free(bundle->lanes[i]);
@@ -343,12 +345,29 @@ static void try_to_end(struct mrail_bundle *bundle)
 	weft_channel_down(&bundle->channel, -bundle->error);
 }
 
+/* The first lane has its hello and its goodbye, by which the engine tells its end from a death. */
+static void hand_over_leaver(struct mrail_bundle *bundle)
+{
+	for (size_t i = 1; i < MRAIL_RAILS_MAX; i++) {
+		if (bundle->lanes[i])
+			lane_free(bundle->lanes[i]);
+		bundle->lanes[i] = NULL;
+	}
+	bundle->lane_count = 1;
+	bundle->culprit = NULL;
+	mrail_fail(bundle, FI_ECONNRESET, NULL);
+	bundle->owned = bundle->token && !weft_channel_accept(&bundle->channel);
+	stop_gathering(bundle);
+}
+
 void mrail_serve(struct mrail_bundle *bundle)
 {
 	struct mrail *mrail = mrail_of(bundle->channel.link);
 
 	if (bundle->state == MRAIL_CALLING && bundle->answer.magic)
 		dial_the_rest(bundle);
+	if (bundle->is_leaving && !bundle->owned)
+		hand_over_leaver(bundle);
 	if (bundle->state == MRAIL_GATHERING && bundle->token &&
 	    bundle->lane_count == mrail->rail_count) {
 		bundle->owned = !weft_channel_accept(&bundle->channel);

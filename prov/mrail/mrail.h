@@ -46,6 +46,8 @@ struct mrail_greeting {
 
 /* As a length: the sender has lost the lane whose rail is the position, so the bundle is over. */
 #define MRAIL_BROKEN UINT32_MAX
+/* As a length: a caller closes in good order before it has all its lanes. */
+#define MRAIL_LEAVING (UINT32_MAX - 1)
 
 struct mrail_segment {
 	uint32_t len, position;
@@ -67,7 +69,7 @@ struct mrail_lane {
 	size_t rail;
 	int error; /* Positive once it is down. */
 	bool blocked;
-	bool has_said_broken;
+	bool has_said_end;
 
 	/* Input: the greeting, and then the segment, that is being put together. */
 	bool greeted;
@@ -94,8 +96,9 @@ enum mrail_state { MRAIL_CALLING, MRAIL_GATHERING, MRAIL_OPEN, MRAIL_ENDING, MRA
 struct mrail_bundle {
 	struct weft_channel channel;
 	enum mrail_state state;
-	bool is_broken; /* The peer has said that it has lost a lane. */
-	bool owned;	/* The engine has it. */
+	bool is_broken;	 /* The peer has said that it has lost a lane. */
+	bool is_leaving; /* The peer has said MRAIL_LEAVING. */
+	bool owned;	 /* The engine has it. */
 	int error;
 	struct mrail_lane *culprit; /* That error is this lane's, if any's. */
 	uint64_t token;
@@ -114,7 +117,8 @@ struct mrail_bundle {
 	bool blocked;
 
 	uint32_t delivered, reported;
-	bool reading; /* A lane is in the middle of the next segment. */
+	bool was_heard; /* A segment has been delivered. */
+	bool reading;	/* A lane is in the middle of the next segment. */
 	size_t early_bytes;
 	struct weft_list jobs, chunks;
 };
@@ -188,6 +192,7 @@ void mrail_drop_callers(struct mrail *mrail, bool all);
 size_t mrail_write(struct weft_channel *channel, const struct iovec *iov, size_t count);
 /* Tell the peer that the bundle has failed, on each lane that can take that now. */
 void mrail_say_broken(struct mrail_bundle *bundle);
+void mrail_say_leaving(struct mrail_bundle *bundle);
 bool mrail_flushed(struct weft_channel *channel);
 void mrail_on_ready(struct weft_channel *channel);
 void mrail_on_feed(struct weft_channel *channel, const void *bytes, size_t len);

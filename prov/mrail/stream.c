@@ -102,11 +102,17 @@ static size_t begin_segment(struct mrail_lane *lane, struct iovec *parts, size_t
 	return taken;
 }
 
+/* A caller knows that only once the peer's engine has answered. */
+static bool has_every_lane(const struct mrail_bundle *bundle)
+{
+	return bundle->state == MRAIL_OPEN && bundle->was_heard;
+}
+
 struct mrail_lane *mrail_lane_for(struct mrail_bundle *bundle, enum mrail_policy policy)
 {
 	struct mrail *mrail = mrail_of(bundle->channel.link);
 
-	if (bundle->state != MRAIL_OPEN)
+	if (!has_every_lane(bundle))
 		return bundle->lanes[0];
 	return bundle->lanes[policy == MRAIL_FIXED ? mrail->plan.own_rail :
 						     bundle->turn++ % mrail->rail_count];
@@ -125,7 +131,7 @@ static struct mrail_lane *emptiest_lane(struct mrail_bundle *bundle)
 {
 	struct mrail_lane *best = mrail_lane_for(bundle, MRAIL_STRIPING);
 
-	for (size_t i = 0; bundle->state == MRAIL_OPEN && i < bundle->lane_count; i++) {
+	for (size_t i = 0; has_every_lane(bundle) && i < bundle->lane_count; i++) {
 		struct mrail_lane *lane = bundle->lanes[i];
 
 		if (2 * backlog_of(lane) + lane->blocked < 2 * backlog_of(best) + best->blocked)
@@ -205,22 +211,30 @@ size_t mrail_write(struct weft_channel *channel, const struct iovec *iov, size_t
 	return done;
 }
 
+static void say_end(struct mrail_lane *lane, uint32_t kind, size_t rail)
+{
+	struct mrail_bundle *bundle = lane->bundle;
+	struct mrail_segment head = { kind, (uint32_t)rail, bundle->delivered };
+
+	if (lane->error || lane->has_said_end || (bundle->unwritten && lane == bundle->writing) ||
+	    !flush_lane(lane))
+		return;
+	lane->has_said_end = true;
+	lane->out_len = sizeof(head);
+	memcpy(lane->out, &head, sizeof(head));
+	flush_lane(lane);
+}
+
 void mrail_say_broken(struct mrail_bundle *bundle)
 {
-	size_t rail = bundle->culprit ? bundle->culprit->rail : MRAIL_RAILS_MAX;
-	struct mrail_segment head = { MRAIL_BROKEN, (uint32_t)rail, bundle->delivered };
+	for (size_t i = 0; i < bundle->lane_count; i++)
+		say_end(bundle->lanes[i], MRAIL_BROKEN,
+			bundle->culprit ? bundle->culprit->rail : MRAIL_RAILS_MAX);
+}
 
-	for (size_t i = 0; i < bundle->lane_count; i++) {
-		struct mrail_lane *lane = bundle->lanes[i];
-
-		if (lane->error || lane->has_said_broken ||
-		    (bundle->unwritten && lane == bundle->writing) || !flush_lane(lane))
-			continue;
-		lane->has_said_broken = true;
-		lane->out_len = sizeof(head);
-		memcpy(lane->out, &head, sizeof(head));
-		flush_lane(lane);
-	}
+void mrail_say_leaving(struct mrail_bundle *bundle)
+{
+	say_end(bundle->lanes[0], MRAIL_LEAVING, 0);
 }
 
 bool mrail_flushed(struct weft_channel *channel)
@@ -253,6 +267,7 @@ static bool owes_report(const struct mrail_bundle *bundle)
 static void end_delivery(struct mrail_bundle *bundle, uint32_t len)
 {
 	bundle->delivered += len + MRAIL_SEGMENT_COST;
+	bundle->was_heard = true;
 	if (owes_report(bundle))
 		mrail_schedule(bundle);
 }
@@ -305,7 +320,11 @@ static void begin_input(struct mrail_lane *lane)
 	}
 	if (head.len == MRAIL_BROKEN)
 		mrail_on_broken(bundle, head.position);
-	if (!head.len || head.len == MRAIL_BROKEN)
+	if (head.len == MRAIL_LEAVING) {
+		bundle->is_leaving = true;
+		mrail_schedule(bundle);
+	}
+	if (!head.len || head.len >= MRAIL_LEAVING)
 		return;
 	if (head.len > MRAIL_SEGMENT_MAX || lead > MRAIL_WINDOW || (!lead && bundle->reading) ||
 	    bundle->early_bytes > (bundle->owned ? MRAIL_WINDOW : HELLO_ROOM)) {
