@@ -212,6 +212,7 @@ void call_recover(struct peer *peer)
 		report_failure(peer->station, peer->failure.err, peer->failure.why);
 	} else if (peer->failure.state == PEER_CONNECTED) {
 		peer_fail_operations(peer, peer->failure.err, peer->failure.why, true);
+		store_on_departure(peer);
 		stop_receiving(peer->station);
 		weft_portal_ended(peer->station->portal, NULL);
 	}

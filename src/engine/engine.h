@@ -449,6 +449,8 @@ void quick_install(struct engine *engine, struct weft_portal *portal);
 
 /* self.c, settings.c and stats.c */
 extern const struct weft_link_ops self_link;
+/* Take in what the endpoint has sent to itself, and no other input. */
+void self_deliver(struct engine *engine);
 int settings_read(struct engine *engine);
 const void *stats_extension(void *impl, const char *name);
 /* Remember the high-water mark of the queues of a context that closes. */

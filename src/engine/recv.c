@@ -290,13 +290,16 @@ static bool must_miss(struct station *station, const struct weft_op *op, const s
 	       weft_portal_info(op->portal)->ep_attr->mem_tag_format == mpich_tag_format;
 }
 
-/* It reports what earlier progress has brought. New input is for the next one. */
+/* It reports what earlier progress has brought, and what an endpoint has sent to itself. */
 static int peek(struct station *station, const struct weft_op *op, struct peer *source)
 {
 	struct match_queue *queue = &station->inbox->stored[true];
-	struct stored *stored = must_miss(station, op, source) ? NULL :
-								 store_find(station, op, source);
+	struct stored *stored;
 
+	self_deliver(station->engine);
+	weft_list_for_each(node, &station->own.members)
+		self_deliver(weft_container_of(node, struct station, member)->engine);
+	stored = must_miss(station, op, source) ? NULL : store_find(station, op, source);
 	station->missed_tag = stored ? 0 : op->tag;
 	if (!stored) {
 		report_op(op, &(struct envelope){ .station = station, .tag = op->tag },

@@ -98,6 +98,15 @@ static bool self_poll(struct weft_link *link)
 	return true;
 }
 
+void self_deliver(struct engine *engine)
+{
+	while (engine->stations && engine->links[0]->polled) {
+		self_poll(engine->links[0]);
+		engine_serve(engine);
+		weft_ep_settle(engine->ep);
+	}
+}
+
 static int self_arm(struct weft_link *link)
 {
 	return link->polled ? -FI_EAGAIN : 0;

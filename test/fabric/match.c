@@ -335,3 +335,14 @@ CHECK_CASE(a_peek_sees_only_what_earlier_progress_brought, .weft_only = true, .o
 	await(rig, &peeks[999], 0);
 	await(rig, &peeks[0], FI_ENOMSG);
 }
+
+CHECK_CASE(a_peek_sees_a_message_to_self_at_once, .weft_only = true, .ranks = 1)
+{
+	struct op peek = { 0 };
+
+	if (rig_is_gni(rig))
+		check_skip("its device carries such a message too");
+	require_ok(fi_tinject(rig->ep, NULL, 0, rig->addrs[0], 1));
+	require_ok(rig_trecvmsg(rig, NULL, 0, 1, &peek, FI_PEEK | FI_COMPLETION));
+	await(rig, &peek, 0);
+}
