@@ -53,6 +53,8 @@ CHECK_CASE(a_full_accept_queue_fails_nobody, BUSY, .types = ON_RDM, .adjust = sh
 	struct end ends[CALLERS];
 	size_t done = 0;
 
+	if (rig_is_gni(rig))
+		check_skip("Aries has no accept queue");
 	rig_watch_log();
 	if (rig->rank)
 		for_each_listener(shorten_queue);
