@@ -195,7 +195,7 @@ uint64_t node_figure(struct node *node, const char *name)
 /* A sleep may last longer than was asked, which keeps a long linger cheap. */
 static void nap(uint64_t len)
 {
-	run_for(len * draw_scale(1, 1000));
+	run_for(weft_min(len * draw_scale(1, 1000), TIMEOUT / 25));
 }
 
 void model_start(uint64_t seed, const char *provider, size_t rails)

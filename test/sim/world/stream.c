@@ -115,7 +115,10 @@ static void disconnect(struct weft_channel *channel)
 
 static void reclaim_stream(struct resource *resource)
 {
-	disconnect(&weft_container_of(resource, struct stream, resource)->channel);
+	struct stream *stream = weft_container_of(resource, struct stream, resource);
+
+	stream->hub = NULL; /* One that adopted it may be younger, and gone already. */
+	disconnect(&stream->channel);
 }
 
 static void on_timer(struct weft_timer *timer);
@@ -351,6 +354,8 @@ static void close_hub(struct resource *resource)
 
 	weft_list_for_each(node, &hub->waiting)
 		disconnect(&weft_container_of(node, struct stream, waiting)->channel);
+	weft_list_for_each(node, &hub->ready)
+		weft_list_remove(node);
 	port_unbind(&hub->port);
 	weft_list_unlink(&resource->node);
 	sim_free(hub);
