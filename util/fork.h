@@ -5,6 +5,7 @@
 
 /* The locks that belong to no object, in the order of taking them. fork() waits for them. */
 enum weft_process_lock {
+	WEFT_LOCK_ENGINES,
 	WEFT_LOCK_ODD_ELEMENTS,
 	WEFT_LOCK_SEGMENTS,
 	WEFT_LOCK_SOCKETS,

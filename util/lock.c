@@ -61,13 +61,24 @@ static WEFT_COLD void revoke_owner(struct weft_biased_lock *lock)
 			sleep_for(NAP);
 }
 
-void weft_lock_mutex(struct weft_lock *lock)
+static void revoke_other_owner(struct weft_biased_lock *biased)
 {
-	struct weft_biased_lock *biased = lock->biased;
-
-	pthread_mutex_lock(biased ? &biased->mutex : &lock->mutex);
 	if (biased && biased->owner && biased->owner != weft_thread_self())
 		revoke_owner(biased);
+}
+
+void weft_lock_mutex(struct weft_lock *lock)
+{
+	pthread_mutex_lock(lock->biased ? &lock->biased->mutex : &lock->mutex);
+	revoke_other_owner(lock->biased);
+}
+
+bool weft_trylock(struct weft_lock *lock)
+{
+	if (pthread_mutex_trylock(lock->biased ? &lock->biased->mutex : &lock->mutex))
+		return false;
+	revoke_other_owner(lock->biased);
+	return true;
 }
 
 void weft_unlock_mutex(struct weft_lock *lock)

@@ -89,6 +89,8 @@ static inline void weft_lock_init(struct weft_lock *lock, struct weft_biased_loc
 
 void weft_lock_mutex(struct weft_lock *lock);
 void weft_unlock_mutex(struct weft_lock *lock);
+/* As weft_lock(), unless another thread has the mutex. Not within a serialised call. */
+bool weft_trylock(struct weft_lock *lock);
 
 static WEFT_INLINE bool weft_lock_is_entered(const struct weft_lock *lock)
 {

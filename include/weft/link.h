@@ -63,8 +63,7 @@ struct weft_channel {
 	/* What the engine says of the connection. */
 	uint64_t peer_timeout; /* The timeout of the link at the other end, or 0 if not known. */
 	size_t expendable;     /* So many of the last bytes written were promised to nobody. */
-	bool closing;	     /* Only the last few frames follow: room kept for them may be used. */
-	bool within_process; /* The other end is in this process too. */
+	bool closing; /* Only the last few frames follow: room kept for them may be used. */
 
 	/*
 	 * For a link that takes bytes which may still need this process, as a resend does. It
@@ -227,6 +226,8 @@ struct weft_link_ops {
 	 */
 	int (*apply)(struct weft_channel *channel, struct weft_copy *copy, struct weft_word *word);
 
+	/* The endpoint closes. Let no more callers in, but still accept those that wait. */
+	void (*stop_accepting)(struct weft_link *link);
 	/* The peer may now send @len bytes unasked. Make room for them that needs no call here. */
 	void (*reserve)(struct weft_channel *channel, size_t len);
 	/*

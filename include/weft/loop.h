@@ -113,6 +113,9 @@ WEFT_API int weft_listener_start(struct weft_listener *listener);
 WEFT_API int weft_listener_open(struct weft_listener *listener, struct weft_loop *loop, int type,
 				const struct sockaddr *addr, socklen_t len);
 
+/** weft_listener_stop() - Have the kernel queue no more connections. Those queued are accepted. */
+WEFT_API void weft_listener_stop(struct weft_listener *listener);
+
 /** weft_listener_close() - Close a listener that was opened. */
 WEFT_API void weft_listener_close(struct weft_listener *listener);
 

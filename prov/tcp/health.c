@@ -90,7 +90,7 @@ static void probe_ended(struct weft_watch *watch, uint32_t events)
 	conn->unconfirmed_since = weft_now();
 	conn->probed_since = 0;
 	if (read_info(conn, &info) && info.tcpi_state == STATE_SYN_SENT)
-		tcp_end_with(conn, FI_EAGAIN);
+		weft_channel_down(&conn->channel, -FI_EAGAIN);
 }
 
 /*

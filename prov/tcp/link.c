@@ -211,6 +211,12 @@ static int open_link(struct weft_link *link, union weft_addr *name)
 	return weft_refuse(&link->log, -ret, "cannot listen on %s: %s", text, weft_strerror(ret));
 }
 
+static void stop_accepting(struct weft_link *link)
+{
+	if (weft_ep_kind(link->ep) == WEFT_EP_ADDRESSED)
+		weft_listener_stop(&tcp_of(link)->listener);
+}
+
 static void close_link(struct weft_link *link)
 {
 	struct tcp *tcp = tcp_of(link);
@@ -252,6 +258,7 @@ const struct weft_link_ops weft_tcp_link = {
 	.arm = tcp_arm,
 	.flushed = tcp_flushed,
 	.cm = &tcp_cm_ops,
+	.stop_accepting = stop_accepting,
 	.reserve = reserve,
 	.check_user = tcp_check_user,
 };

@@ -141,8 +141,7 @@ void call_dial(struct peer *peer)
 	}
 	connect_use_channel(peer, &station->route, channel);
 	connect_greet(peer,
-		      (struct frame){ frame_control(FRAME_CALL, request->len), WIRE_GREETING,
-				      peer->engine->incarnation },
+		      (struct frame){ frame_control(FRAME_CALL, request->len), WIRE_GREETING, 0 },
 		      request->data);
 }
 

@@ -12,8 +12,7 @@
 
 #define CHECK_INTERVAL (100 * WEFT_MSEC)
 #define RECHECK_INTERVAL WEFT_MSEC /* After making room, which may not be enough. */
-#define SEND_PATIENCE WEFT_SEC
-#define DEAD_PATIENCE WEFT_SEC
+#define PATIENCE WEFT_SEC	   /* Where the signs of a deadlock are weaker. */
 #define NOTICE_AWAITED (2 * WEFT_SEC)
 #define NOTICE_IDLE (10 * WEFT_SEC)
 /* Every process of a node may take a step before any sees the others' memory go. */
@@ -53,12 +52,18 @@ static bool cq_is_backed_up(const struct peer *peer)
 	return !engine->stations && is_backed_up(engine, peer->station);
 }
 
-bool cap_shuts_out(const struct peer *peer)
+/* Only a receive that names a peer lets it add to what departed ones have left past the base. */
+static bool departed_shut_out(const struct peer *peer)
 {
 	const struct engine *engine = peer->engine;
 
-	return engine->departed_held - exempt_held(engine) >= engine->held_max + DEPARTED_SLACK ||
-	       cq_is_backed_up(peer);
+	return engine->departed_held - exempt_held(engine) >=
+	       (peer->identity->directed ? engine->held_max : engine->held_base) + DEPARTED_SLACK;
+}
+
+bool cap_shuts_out(const struct peer *peer)
+{
+	return departed_shut_out(peer) || cq_is_backed_up(peer);
 }
 
 /* The cap follows at half the pace, so that senders get some of what is freed. */
@@ -105,27 +110,40 @@ static bool takes_any_source(const struct engine *engine, struct inbox *inbox)
 	return false;
 }
 
+/* Tell whether a receive is directed at a peer that is held back. */
+static bool is_named(struct engine *engine)
+{
+	weft_list_for_each(node, &engine->starved) {
+		const struct peer *peer = weft_container_of(node, struct peer, starved);
+
+		if (peer->blocked_there.cost && peer->identity->directed)
+			return true;
+	}
+	return false;
+}
+
 /*
- * Tell whether the application waits for something that a held-back peer could bring. Two peers
+ * Tell whether the application waits for something else that a held-back peer could bring. Peers
  * that each send a flood before they receive wait only on their sends.
  */
 static bool is_awaited(struct engine *engine, bool sends_count)
 {
+	bool room_helps = false, sends_wait = false;
+
 	weft_list_for_each(node, &engine->peers) {
 		struct peer *peer = peer_of(node);
-		bool held_back = peer->blocked_there.cost;
+		bool held_back = peer->blocked_there.cost && !departed_shut_out(peer);
 
-		if (held_back &&
-		    (peer->identity->directed ||
-		     (!engine->stations && takes_any_source(engine, peer->station->inbox))))
+		if (held_back && !engine->stations &&
+		    takes_any_source(engine, peer->station->inbox))
 			return true;
-		if (sends_count && (peer->blocked_here.cost || (held_back && peer->under_way)))
-			return true;
+		room_helps |= held_back;
+		sends_wait |= peer->blocked_here.cost || (held_back && peer->under_way);
 	}
-	for (size_t i = 0; i < engine->station_count; i++)
+	for (size_t i = 0; room_helps && i < engine->station_count; i++)
 		if (takes_any_source(engine, engine->stations[i].inbox))
 			return true;
-	return engine->stall.peek_waits;
+	return room_helps && (engine->stall.peek_waits || (sends_count && sends_wait));
 }
 
 /* It stops at half of what it has and what is free, so neighbours that grow too leave some. */
@@ -157,27 +175,36 @@ static void tell_of_stall(struct engine *engine, bool backed_up, bool awaited)
 				"all that FI_WEFT_UNEXPECTED_MAX allows");
 }
 
-static bool make_room(struct engine *engine, bool backed_up, uint64_t now)
+/* Other peers' traffic, such as a heartbeat, must not hide a deadlock from a directed receive. */
+static bool needs_room(struct engine *engine, uint64_t now)
 {
 	struct stall *stall = &engine->stall;
 	uint64_t matches = count_matches(engine);
-	bool stalled = matches == stall->matches, awaited = false;
+	bool quiet = matches == stall->matches, patient, needs;
 
-	if (!stalled) {
+	if (stall->drained)
 		stall->since = now;
-		stall->made_room = false;
-	} else if (!backed_up) {
-		awaited =
-			is_awaited(engine, stall->made_room || now - stall->since >= SEND_PATIENCE);
-	}
+	patient = stall->made_room || now - stall->since >= PATIENCE;
+	needs = !stall->drained && (((quiet || patient) && is_named(engine)) ||
+				    (quiet && is_awaited(engine, patient)));
+	stall->made_room &= needs;
+	stall->matches = matches;
+	stall->drained = false;
+	stall->peek_waits = false;
+	return needs;
+}
+
+static bool make_room(struct engine *engine, bool backed_up, uint64_t now)
+{
+	struct stall *stall = &engine->stall;
+	bool awaited = needs_room(engine, now) && !backed_up;
+
 	if (stall->departed_changed)
 		stall->departed_since = now;
 	stall->departed_changed = false;
-	stall->peek_waits = false;
-	stall->matches = matches;
 	if (awaited && grow(engine))
 		return true;
-	if (!backed_up && now - stall->departed_since >= DEAD_PATIENCE &&
+	if (!backed_up && now - stall->departed_since >= PATIENCE &&
 	    store_drop_dead(engine, engine->held_base / 4, engine->held_base / 8)) {
 		engine_notice(
 			engine, NOTICE_DROPPED,
@@ -219,13 +246,13 @@ static void check_stall(struct weft_timer *timer)
 void cap_watch(struct engine *engine)
 {
 	struct stall *stall = &engine->stall;
-	uint64_t matches;
 
 	if (stall->timer.due)
 		return;
-	matches = count_matches(engine);
-	stall->made_room &= matches == stall->matches;
-	stall->matches = matches;
+	stall->made_room &= !stall->drained;
+	if (!stall->made_room)
+		stall->matches = count_matches(engine);
+	stall->drained = false;
 	stall->since = weft_now();
 	stall->timer.fire = check_stall;
 	weft_timer_start(&engine->ep->loop, &stall->timer,

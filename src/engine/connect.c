@@ -474,7 +474,6 @@ static void on_greeting(struct peer *peer, struct frame frame, const void *paylo
 	enum frame_kind kind = frame_kind(frame.control);
 	bool addressed = peer->engine->ep->kind == WEFT_EP_ADDRESSED;
 
-	peer->channel->within_process = linger_is_own_process(frame.word1);
 	if (peer->state == PEER_DIALLING && !weft_list_empty(&peer->wire))
 		peer_violates(peer, "it answered before it had heard the greeting");
 	else if (kind == (addressed ? FRAME_CALL : FRAME_HELLO))

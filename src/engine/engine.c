@@ -111,6 +111,7 @@ static void engine_close(void *impl)
 
 	if (engine->prints_stats && engine->stations && engine->was_configured)
 		stats_print(engine->stations->portal);
+	linger_unlist(engine);
 	engine->closing = true;
 	engine->shows_source = false;
 	for (size_t i = 0; i < engine->station_count; i++)
@@ -220,7 +221,7 @@ static void engine_init(struct engine *engine, struct weft_ep *ep)
 	engine->traces = weft_log_enabled(&ep->data_log, FI_LOG_DEBUG);
 	weft_copy(&engine->name, ep->info->src_addr,
 		  weft_min(ep->info->src_addrlen, engine->format->len));
-	engine->incarnation = linger_draw_incarnation();
+	weft_random(&engine->incarnation, sizeof(engine->incarnation));
 	weft_list_init(&engine->todo);
 	weft_list_init(&engine->peers);
 	weft_list_init(&engine->strangers);
@@ -277,6 +278,7 @@ static int engine_open(struct weft_ep *ep, const struct weft_route *routes, size
 	engine->format->normalize(&engine->name);
 	weft_ep_attach(ep, &engine_ops, engine);
 	ep->hooks = &engine_hooks;
+	linger_enlist(engine);
 	return 0;
 }
 

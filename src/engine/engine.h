@@ -85,8 +85,9 @@ bool linger_is_owed(struct peer *peer);
 bool linger_may_wait(struct peer *peer, uint64_t since);
 /* Let go of the lock for a moment, and make progress. */
 void linger_nap(struct engine *engine, uint64_t since);
-uint64_t linger_draw_incarnation(void);
-bool linger_is_own_process(uint64_t incarnation);
+/* Between these two, a close that waits for long drives this engine too. */
+void linger_enlist(struct engine *engine);
+void linger_unlist(struct engine *engine);
 
 /* abandon.c: let go of the buffers of a context that closes. */
 void abandon_portal(struct engine *engine, const struct weft_portal *portal);

@@ -115,9 +115,11 @@ static bool give_credit(struct peer *peer, size_t allowance, size_t limit)
 /* Let one wanted message through. If the last was stored after all, it must be taken first. */
 static void pass(struct peer *peer)
 {
-	if (peer->held <= peer->held_at_pass &&
-	    give_credit(peer, peer->blocked_there.cost, peer->granted_limit))
-		peer->held_at_pass = peer->held;
+	if (peer->held > peer->held_at_pass ||
+	    !give_credit(peer, peer->blocked_there.cost, peer->granted_limit))
+		return;
+	peer->held_at_pass = peer->held;
+	peer->engine->stall.drained = true;
 }
 
 static bool is_held_back(const struct peer *peer)

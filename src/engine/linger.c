@@ -4,38 +4,62 @@
  * here, may be lost if the link is closed too soon. So a close waits for as long as that peer
  * lives, and then says goodbye, by which the peer tells it from a death.
  */
-#include <sys/auxv.h>
 #include <unistd.h>
 
 #include "src/engine/engine.h"
+#include "util/fork.h"
 
 #define NAP_MIN (200 * WEFT_USEC)
 #define NAP_MAX (10 * WEFT_MSEC)
 /* A link has sent a goodbye once by then. To wait for more would be to wait for a busy peer. */
 #define GOODBYE_WAIT (50 * WEFT_MSEC)
+/* But a kernel acknowledges by itself, so there it is worth two resends. */
+#define SOCKET_GOODBYE_WAIT WEFT_SEC
+#define HELP_AFTER (100 * WEFT_MSEC)
 #define LONG_WAIT (10 * WEFT_SEC)
 
-/* The upper half of an incarnation is alike for all the endpoints of a process. */
-static uint64_t process_mark(void)
-{
-	uint64_t key[2];
+/* The engines that applications have opened. A forked child also finds its parent's here. */
+static struct weft_list engines = { &engines, &engines };
 
-	memcpy(key, (void *)getauxval(AT_RANDOM),
-	       sizeof(key)); /* NOLINT(performance-no-int-to-ptr) */
-	return weft_siphash(key, &(pid_t){ getpid() }, sizeof(pid_t)) >> 32;
+void linger_enlist(struct engine *engine)
+{
+	weft_list_init(&engine->in_process);
+	engine->pid = getpid();
+	if (engine->ep->fabric->is_lower)
+		return;
+	weft_process_lock(WEFT_LOCK_ENGINES);
+	weft_list_append(&engines, &engine->in_process);
+	weft_process_unlock(WEFT_LOCK_ENGINES);
 }
 
-uint64_t linger_draw_incarnation(void)
+void linger_unlist(struct engine *engine)
 {
-	uint32_t own;
-
-	weft_random(&own, sizeof(own));
-	return process_mark() << 32 | own;
+	if (engine->ep->fabric->is_lower)
+		return;
+	weft_process_lock(WEFT_LOCK_ENGINES);
+	weft_list_remove(&engine->in_process);
+	weft_process_unlock(WEFT_LOCK_ENGINES);
 }
 
-bool linger_is_own_process(uint64_t incarnation)
+/*
+ * The peer may be another endpoint of this process, or be waiting in a close of its own for one.
+ * No other thread need be there to drive that. One whose lock is taken is being driven.
+ */
+static void drive_other_engines(const struct engine *closing)
 {
-	return incarnation >> 32 == process_mark();
+	pid_t pid = getpid();
+
+	weft_process_lock(WEFT_LOCK_ENGINES);
+	weft_list_for_each(node, &engines) {
+		struct engine *engine = weft_container_of(node, struct engine, in_process);
+
+		if (engine == closing || engine->pid != pid || !weft_trylock(engine->ep->lock))
+			continue;
+		if (engine->ep->enabled && engine->ep->impl == engine)
+			weft_ep_progress_locked(engine->ep);
+		weft_unlock(engine->ep->lock);
+	}
+	weft_process_unlock(WEFT_LOCK_ENGINES);
 }
 
 static bool is_flushed(struct peer *peer)
@@ -64,13 +88,6 @@ bool linger_may_wait(struct peer *peer, uint64_t since)
 	}
 	if (waited < LONG_WAIT)
 		return true;
-	/* The thread that waits here may be the only one that could drive the other end. */
-	if (engine->linger == UINT64_MAX && peer->channel && peer->channel->within_process) {
-		engine_notice(
-			engine, NOTICE_DATA_LEFT,
-			"closing with data that another endpoint of this process has not taken");
-		return false;
-	}
 	peer_explain(peer, 0, "it makes no progress", text);
 	engine_notice(
 		engine, NOTICE_LINGERING,
@@ -81,9 +98,12 @@ bool linger_may_wait(struct peer *peer, uint64_t since)
 
 void linger_nap(struct engine *engine, uint64_t since)
 {
-	uint64_t nap = weft_min(weft_max((weft_now() - since) / 100, NAP_MIN), NAP_MAX);
+	uint64_t waited = weft_now() - since;
+	uint64_t nap = weft_min(weft_max(waited / 100, NAP_MIN), NAP_MAX);
 
 	weft_unlock(engine->ep->lock); /* Other endpoints may share it. */
+	if (waited >= HELP_AFTER && !engine->ep->fabric->is_lower)
+		drive_other_engines(engine);
 	nanosleep(&(struct timespec){ .tv_nsec = (long)nap }, NULL);
 	weft_lock(engine->ep->lock);
 	weft_loop_expect(&engine->ep->loop);
@@ -100,6 +120,8 @@ static void say_goodbye(struct peer *peer)
 /* Take a closing peer's next step. Return whether to wait for it. */
 static bool must_wait_for(struct peer *peer, uint64_t since)
 {
+	uint64_t wait = GOODBYE_WAIT;
+
 	if (!peer->goodbye_since) {
 		if (linger_is_owed(peer) && linger_may_wait(peer, since))
 			return true;
@@ -107,12 +129,15 @@ static bool must_wait_for(struct peer *peer, uint64_t since)
 			return false;
 		say_goodbye(peer);
 	}
-	/* With an operation cut off, the close is not in good order, and no goodbye is owed. */
-	if (!weft_list_empty(&peer->wire) && !peer->under_way && peer->connections) {
+	if (!weft_list_empty(&peer->wire) && peer->owed_goodbye) {
 		peer->goodbye_since = weft_now();
 		return linger_may_wait(peer, since);
 	}
-	return weft_now() - peer->goodbye_since < weft_min(GOODBYE_WAIT, peer->engine->linger) &&
+	if (peer->owed_goodbye) {
+		peer->channel->expendable = 0;
+		wait = peer->link->is_socket ? SOCKET_GOODBYE_WAIT : wait;
+	}
+	return weft_now() - peer->goodbye_since < weft_min(wait, peer->engine->linger) &&
 	       !(weft_list_empty(&peer->wire) && is_flushed(peer));
 }
 
@@ -129,6 +154,8 @@ static void begin_closing(struct peer *peer)
 	}
 	weft_timer_stop(&peer->engine->ep->loop, &peer->timer);
 	flow_close(peer);
+	/* With an operation cut off half way, the close is not in good order. */
+	peer->owed_goodbye = !greeted && !peer->under_way;
 	peer->state = PEER_CLOSING;
 	peer->channel->closing = true;
 	peer->blocked = false;
@@ -145,6 +172,9 @@ void linger_and_say_goodbye(struct engine *engine)
 
 	weft_list_for_each(node, &engine->peers)
 		begin_closing(peer_of(node));
+	for (size_t i = 0; i < engine->route_count; i++)
+		if (engine->links[i]->ops->stop_accepting)
+			engine->links[i]->ops->stop_accepting(engine->links[i]);
 	stranger_dismiss_all(engine);
 	for (;; linger_nap(engine, since)) {
 		bool waits = false;

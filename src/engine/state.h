@@ -298,6 +298,7 @@ struct peer {
 	bool was_blocked;      /* Half a timeout ago, in this attempt. */
 	bool presumed_dead;    /* It has hung up on a handshake, or a send to it has failed. */
 	bool said_goodbye;     /* It has closed in good order, and not connected since. */
+	bool owed_goodbye;     /* We are closing, and nothing with it was under way. */
 	bool overdue;	       /* An unauthenticated channel that is older than the timeout. */
 	bool streams_offers;   /* It has asked for one, so offers save it no copy. */
 	bool may_have_lost;    /* Sends that were reported done, when the last one broke. */
@@ -326,10 +327,12 @@ struct id_slot {
 /* What cap.c knows of senders that are held back. */
 struct stall {
 	struct weft_timer timer;
-	uint64_t matches, since; /* Messages matched so far, and since when that count has stood. */
+	uint64_t matches;	 /* Messages matched, at the last check. */
+	uint64_t since;		 /* Since then, no message of a starved peer has been taken. */
+	bool drained;		 /* One has, since the last check. */
 	uint64_t departed_since; /* Since then, no message of a departed peer has been taken. */
 	bool departed_changed;
-	bool made_room; /* With no match since. */
+	bool made_room; /* And the stall has gone on since. */
 	bool peek_waits;
 };
 
@@ -338,7 +341,6 @@ enum notice {
 	NOTICE_ABSENT,
 	NOTICE_NOT_ACCEPTING,
 	NOTICE_LINGERING,
-	NOTICE_DATA_LEFT,
 	NOTICE_CAP,
 	NOTICE_CQ_DATA,
 	NOTICE_DROPPED,
@@ -375,7 +377,9 @@ struct engine {
 	const struct weft_addr_format *format;
 	union weft_addr name;
 	uint64_t incarnation;
-	uint64_t timeout, linger;   /* The second is UINT64_MAX unless it is set. */
+	uint64_t timeout, linger;    /* The second is UINT64_MAX unless it is set. */
+	struct weft_list in_process; /* See linger.c. */
+	pid_t pid;
 	bool is_private;	    /* See weft_engine_open_private(). */
 	struct job_key default_key; /* From the setting. */
 

@@ -178,6 +178,7 @@ void store_free(struct stored *stored)
 		weft_pool_put(pool, stored);
 	else
 		free(stored);
+	engine->stall.drained |= !weft_list_empty(&peer->starved);
 	if (!weft_list_empty(&engine->starved))
 		flow_relieve(peer);
 	peer_release(peer);

@@ -31,7 +31,7 @@ enum frame_kind {
 						           accesses with no result, that are dealt with;
 							   any payload is filler) */
 	FRAME_CREDIT,    /* more credit     eager limit, and in the upper half its timeout in ms */
-	FRAME_CALL,      /* greeting        incarnation    private data (the hello of FI_EP_MSG) */
+	FRAME_CALL,      /* greeting                       private data (the hello of FI_EP_MSG) */
 	FRAME_STEER,     /* the receive context of all that follows */
 	FRAME_ACCESS,    /* first key       first address  struct request, any CQ data, the other
 						           ranges, and the data if it is short */

@@ -200,8 +200,7 @@ static void nap(uint64_t len)
 
 void model_start(uint64_t seed, const char *provider, size_t rails)
 {
-	static const char *const deadlines[] = { "FI_WEFT_TIMEOUT_MS", "FI_WEFT_LINGER_MS",
-						 "FI_OFI_RXD_TIMEOUT_MS" };
+	static const char *const deadlines[] = { "FI_WEFT_TIMEOUT_MS", "FI_OFI_RXD_TIMEOUT_MS" };
 
 	world_start(seed);
 	memset(&model, 0, offsetof(struct model, ops));

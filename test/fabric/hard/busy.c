@@ -52,6 +52,7 @@ CHECK_CASE(a_full_accept_queue_fails_nobody, BUSY, .types = ON_RDM, .adjust = sh
 	struct op ops[CALLERS] = { 0 };
 	struct end ends[CALLERS];
 	size_t done = 0;
+	double start;
 
 	if (rig_is_gni(rig))
 		check_skip("Aries has no accept queue");
@@ -69,9 +70,12 @@ CHECK_CASE(a_full_accept_queue_fails_nobody, BUSY, .types = ON_RDM, .adjust = sh
 		ends[i] = end_open(rig);
 		require_ok(fi_tsend(ends[i].ep, NULL, 0, NULL, rig->peer, 1, &ops[i]));
 	}
+	start = tool_now();
 	for (size_t i = 0; done < CALLERS; i = (i + 1) % CALLERS) {
 		done += rig_read(rig, ends[i].cq, 0) != -FI_EAGAIN;
 		require_equal(ops[i].result.err, 0);
+		if (!i && tool_now() < start + 0.4) /* At first the callers are slow too. */
+			usleep(60000);
 	}
 	if (!rig_is_local(rig))
 		require_said("its host answers");

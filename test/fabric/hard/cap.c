@@ -94,6 +94,25 @@ CAP_CASE(it_grows_past_a_flood_for_a_peek)
 	bury_the_wanted(rig, true);
 }
 
+CAP_CASE(it_grows_beside_a_heartbeat, .ranks = 3, .caps = FI_DIRECTED_RECV)
+{
+	struct op wanted = { 0 };
+
+	if (rig->rank == 1) {
+		send_flood(rig, PAST_THE_CAP);
+		rig_send(rig, NULL, 0, WANTED_TAG);
+	} else if (rig->rank == 2) {
+		for (; !rig_has_news(rig, 0); usleep(10000))
+			rig_send(rig, NULL, 0, 3);
+		require(rig_hear(rig, 0, NULL));
+	} else {
+		post(rig, fi_trecv(rig->ep, NULL, 0, NULL, rig->peer, WANTED_TAG, 0, &wanted));
+		while (!wanted.done)
+			rig_recv(rig, NULL, 0, 3);
+		rig_tell(rig, 2, 0);
+	}
+}
+
 CAP_CASE(two_that_flood_before_they_receive_go_on)
 {
 	send_flood(rig, PAST_THE_CAP);
@@ -229,12 +248,13 @@ CAP_CASE(a_dead_flood_gives_way_under_a_cap_that_is_set, .ranks = 3, .caps = FI_
 }
 
 /* Return how many of its messages were taken. */
-static uint64_t come_and_go(struct rig *rig)
+static uint64_t come_and_go(struct rig *rig, uint64_t most, double patience)
 {
 	struct end end = end_open(rig);
 	uint64_t count = 0;
 
-	for (double last = tool_now(); count < 20 && tool_now() < last + 0.03 * rig->slowness;) {
+	for (double last = tool_now();
+	     count < most && tool_now() < last + patience * rig->slowness;) {
 		if (inject_number(rig, end.ep, count, FLOOD_TAG)) {
 			rig_read(rig, end.cq, 0);
 			continue;
@@ -251,7 +271,7 @@ CAP_CASE(clients_that_leave_messages_stay_within_it, .setting = "FI_WEFT_UNEXPEC
 	uint64_t count = 0, message[LEN / WORD];
 
 	for (int i = 0; rig->rank && i < 40; i++)
-		count += come_and_go(rig);
+		count += come_and_go(rig, 20, 0.03);
 	rig_meet(rig);
 	count += trade(rig, count);
 	if (rig->rank) {
@@ -262,6 +282,19 @@ CAP_CASE(clients_that_leave_messages_stay_within_it, .setting = "FI_WEFT_UNEXPEC
 	require(count && peak(rig) < (256 + 128 + 64) * KIB);
 	while (count--)
 		rig_recv(rig, message, LEN, FLOOD_TAG);
+}
+
+/* A server always has a receive posted. Each client waits long enough for the cap to grow. */
+CAP_CASE(clients_that_come_and_go_grow_nobody)
+{
+	struct op idle = { 0 };
+
+	if (!rig->rank)
+		require_ok(rig_trecvmsg(rig, NULL, 0, WANTED_TAG, &idle, 0));
+	for (int i = 0; rig->rank && i < 18; i++)
+		come_and_go(rig, 10000, 0.2);
+	rig_meet(rig);
+	require(peak(rig) < DEFAULT_CAP + 48 * MIB);
 }
 
 static struct fid_cntr *driver;

@@ -200,3 +200,55 @@ GOODBYE_CASE(done_sends_wait_for_a_late_receiver, .setting = "FI_WEFT_LINKS=tcp"
 	rig_meet(rig);
 	look_late(rig, 10, 11);
 }
+
+/* Each rank closes an endpoint whose sends wait for the other's rig->ep, which nobody drives. */
+GOODBYE_CASE(closes_that_wait_for_each_other_end, .setting = "FI_WEFT_LINKS=tcp", .one_host = true)
+{
+	char *source = rig_pattern(rig, 2 * KIB, 1), *buf = rig_alloc(rig, KIB);
+	struct op hello = { 0 };
+	uint64_t count = 0;
+	struct end end;
+
+	if (!rig_needs_acks(rig) && !rig_is_gni(rig) && !rig_copies_by_device(rig))
+		narrow_listeners();
+	rig_meet_quietly(rig);
+	end = end_open(rig);
+	require_ok(fi_tsend(end.ep, NULL, 0, NULL, rig->peer, 2, &hello));
+	for (; !hello.done; rig_poll(rig))
+		rig_read(rig, end.cq, 0);
+	rig_meet(rig);
+	rig_meet_quietly(rig);
+	while (count < 20 && !fi_tinject(end.ep, source + count, KIB, rig->peer, 1))
+		count++;
+	count = trade(rig, count);
+	end_close(&end);
+	for (uint64_t i = 0; i < count; i++) {
+		rig_recv(rig, buf, KIB, 1);
+		require(!memcmp(buf, source + i, KIB));
+	}
+}
+
+/* Rank 0 drops the first packet that could hold the goodbye, and then writes. */
+GOODBYE_CASE(a_lost_goodbye_is_sent_again, .setting = "FI_WEFT_LINKS=tcp", .one_host = true)
+{
+	struct op op = { 0 };
+
+	if (strcmp(rig->provider, "weft") != 0 && strcmp(rig->provider, "tcp") != 0)
+		check_skip("it is about tcp's link");
+	rig_warm_up(rig);
+	rig_idle(rig, 0.1);
+	if (!rig->rank) {
+		post_directed(rig, &op);
+		drop_input(true);
+	}
+	rig_meet_quietly(rig);
+	if (rig->rank) {
+		rig_close_endpoint(rig);
+		return;
+	}
+	usleep(100000);
+	drop_input(false);
+	require_ok(fi_tinject(rig->ep, NULL, 0, rig->peer, 1));
+	rig_idle(rig, 0.5);
+	require_still_posted(rig, &op);
+}

@@ -41,6 +41,8 @@ void life_await_end(struct rig *rig);
 void for_each_listener(void (*change)(int fd));
 /* Connections that this process accepts from now on hold only a few KiB. */
 void narrow_listeners(void);
+/* Have every network socket of this process drop all that comes, or stop doing so. */
+void drop_input(bool drops);
 /* Return a plain socket that is connected to rank 1's listener. */
 int connect_plainly(struct rig *rig);
 

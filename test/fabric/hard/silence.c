@@ -2,7 +2,6 @@
 /* A peer's packets vanish, as when its host loses power. Each wait ends at the deadline. */
 #include <arpa/inet.h>
 #include <fcntl.h>
-#include <linux/filter.h>
 #include <linux/if_tun.h>
 #include <net/if.h>
 #include <sched.h>
@@ -73,28 +72,6 @@ static void use_own_network(struct rig *rig)
 	rig_find_info(rig);
 }
 
-static void drop_all_input(void)
-{
-	struct sock_filter drop = BPF_STMT(BPF_RET | BPF_K, 0);
-	struct sock_fprog program = { 1, &drop };
-	size_t found = 0;
-
-	for (int fd = 3; fd < 256; fd++) {
-		int family = 0;
-
-		getsockopt(fd, SOL_SOCKET, SO_DOMAIN, &family, &(socklen_t){ sizeof(family) });
-		if (family != AF_INET && family != AF_INET6)
-			continue;
-		if (setsockopt(fd, SOL_SOCKET, SO_ATTACH_FILTER, &program, sizeof(program)))
-			check_skip("this host does not let a socket drop its packets");
-		/* Or its own kernel would give up first, and say so. */
-		require_ok(setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &(int){ 0 }, sizeof(int)));
-		found++;
-	}
-	if (!found)
-		check_skip("it has no network sockets");
-}
-
 /* Only rank 0 returns. Rank 1 makes no further call, and lives until it is told. */
 static void silence_rank_1(struct rig *rig)
 {
@@ -102,7 +79,7 @@ static void silence_rank_1(struct rig *rig)
 	if (rig->rank && tunnel >= 0)
 		close(tunnel);
 	else if (rig->rank)
-		drop_all_input();
+		drop_input(true);
 	rig_meet_quietly(rig);
 	if (rig->rank) {
 		rig_hear(rig, 0, NULL);

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Reaching the provider's listening sockets behind its back. */
+/* Reaching the provider's sockets behind its back. */
+#include <linux/filter.h>
 #include <sys/socket.h>
 
 #include "test/fabric/hard/hard.h"
@@ -43,4 +44,26 @@ int connect_plainly(struct rig *rig)
 	if (connect(fd, (struct sockaddr *)&server, sizeof(server)))
 		check_skip("it does not listen on TCP");
 	return fd;
+}
+
+void drop_input(bool drops)
+{
+	struct sock_filter verdict = BPF_STMT(BPF_RET | BPF_K, drops ? 0 : UINT32_MAX);
+	struct sock_fprog program = { 1, &verdict };
+	size_t found = 0;
+
+	for (int fd = 3; fd < 256; fd++) {
+		int family = 0;
+
+		getsockopt(fd, SOL_SOCKET, SO_DOMAIN, &family, &(socklen_t){ sizeof(family) });
+		if (family != AF_INET && family != AF_INET6)
+			continue;
+		if (setsockopt(fd, SOL_SOCKET, SO_ATTACH_FILTER, &program, sizeof(program)))
+			check_skip("this host does not let a socket drop its packets");
+		/* Or its own kernel would give up first, and say so. */
+		require_ok(setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &(int){ 0 }, sizeof(int)));
+		found++;
+	}
+	if (!found)
+		check_skip("it has no network sockets");
 }

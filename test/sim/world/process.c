@@ -145,3 +145,10 @@ void process_exit(struct process *process)
 		newest_resource(process)->name);
 	living--;
 }
+
+pid_t __wrap_getpid(void);
+
+pid_t __wrap_getpid(void)
+{
+	return (pid_t)((uintptr_t)current / sizeof(*current));
+}
