@@ -145,13 +145,13 @@ GOODBYE_CASE(a_full_link_holds_up_no_close, .one_host = true)
 	struct op op = { 0 };
 	uint64_t count = 0;
 
-	if (strstr(rig->provider, "ofi_") || rig_is_gni(rig))
-		check_skip("on this link, the peer has to make room for the goodbye");
+	if (rig_needs_acks(rig) || rig_is_gni(rig))
+		check_skip("on this link, only the peer's own progress takes an inject");
 	earn_credit(rig);
 	while (rig->rank && !fi_tinject(rig->ep, source + count, 8, rig->peer, 1))
 		count++;
 	count += trade(rig, count);
-	require(count > 400);
+	require(count > (rig_needs_credit(rig) ? 2 : 400));
 	if (!outlive_rank_1(rig))
 		return;
 	post_directed(rig, &op);

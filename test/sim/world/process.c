@@ -146,9 +146,14 @@ void process_exit(struct process *process)
 	living--;
 }
 
-pid_t __wrap_getpid(void);
+/* Each endpoint stands for a process of its own, so no close drives another. */
+void __wrap_linger_enlist(void *engine);
+void __wrap_linger_unlist(void *engine);
 
-pid_t __wrap_getpid(void)
+void __wrap_linger_enlist(void *engine)
 {
-	return (pid_t)((uintptr_t)current / sizeof(*current));
+}
+
+void __wrap_linger_unlist(void *engine)
+{
 }
