@@ -2,7 +2,6 @@
 #include <limits.h>
 #include <linux/filter.h>
 #include <netinet/in.h>
-#include <netinet/tcp.h>
 
 #include "util/fork.h"
 #include "util/loop.h"
@@ -79,16 +78,10 @@ int weft_listener_open(struct weft_listener *listener, struct weft_loop *loop, i
 	return ret;
 }
 
-/* Shutting down a TCP listener would reset those that wait, so it drops each SYN instead. */
+/* Shutting down a TCP listener would reset those that wait, so it drops all that comes instead. */
 void weft_listener_stop(struct weft_listener *listener)
 {
-	struct sock_filter drop_syn[] = {
-		BPF_STMT(BPF_LD | BPF_B | BPF_ABS, offsetof(struct tcphdr, th_flags)),
-		BPF_JUMP(BPF_JMP | BPF_JSET | BPF_K, TH_SYN, 0, 1),
-		BPF_STMT(BPF_RET | BPF_K, 0),
-		BPF_STMT(BPF_RET | BPF_K, UINT32_MAX),
-	};
-	struct sock_fprog program = { WEFT_ARRAY_SIZE(drop_syn), drop_syn };
+	struct sock_fprog program = { 1, &(struct sock_filter)BPF_STMT(BPF_RET | BPF_K, 0) };
 	int family = 0, fd = listener->watch.fd;
 
 	getsockopt(fd, SOL_SOCKET, SO_DOMAIN, &family, &(socklen_t){ sizeof(family) });

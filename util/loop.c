@@ -119,7 +119,8 @@ void weft_loop_run(struct weft_loop *loop, uint32_t patience)
 	set_pace(loop, now, patience);
 	more = run_batch(loop);
 	/* An answer that is waiting beats its deadline. epoll gives each descriptor in turn. */
-	for (size_t left = loop->watch_count / BATCH; more && left && timer_is_due(loop, now); left--)
+	for (size_t left = loop->watch_count / BATCH; more && left && timer_is_due(loop, now);
+	     left--)
 		more = run_batch(loop);
 	if (more)
 		run_on_next_call(loop);

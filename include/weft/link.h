@@ -72,6 +72,8 @@ struct weft_channel {
 	 */
 	uint64_t taken, settled;
 	const char *why; /* Optional: static text that weft_channel_down() gives as the cause. */
+	/* Optional, likewise: the call was reset before the peer's host had taken a byte of it. */
+	bool never_taken;
 };
 
 /* Memory for the peer to copy from, or to. */

@@ -127,10 +127,9 @@ void rxd_disconnect(struct weft_channel *channel)
 				 .ack = conn->next_in,
 				 .type = RXD_CLOSE };
 
-	/* The goodbye is not waited for, since only a call of the peer could acknowledge it. */
-	for (int i = 1; i < CLOSE_COPIES && conn->state == RXD_OPEN && channel->closing &&
-			rxd_flushed(channel);
-	     i++)
+	/* Only a call of the peer could acknowledge the goodbye, so a close hardly waits for that.
+	 */
+	for (int i = 1; i < CLOSE_COPIES && conn->state == RXD_OPEN && channel->closing; i++)
 		rxd_repeat(conn);
 	for (int i = 0; i < CLOSE_COPIES && conn->is_proven && conn->error != FI_ECONNRESET; i++)
 		rxd_send_once(rxd, conn->route->addr, head, NULL, 0);

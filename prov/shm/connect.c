@@ -323,11 +323,29 @@ int shm_connect(struct weft_link *link, const union weft_addr *addr, struct weft
 	return 0;
 }
 
+/*
+ * A refusal goes through the memory that the greeting brings. So a greeting that has not come yet
+ * must fail as it is sent, or its sender would take the end of the socket for a death.
+ */
+void shm_stop_accepting(struct weft_link *link)
+{
+	struct shm *shm = shm_of(link);
+
+	shm->accepts_no_more = true;
+	weft_listener_stop(&shm->listener);
+	for (size_t i = 0; i < shm->conn_room; i++)
+		if (shm->conns[i] && !shm->conns[i]->region)
+			shutdown(shm->conns[i]->watch.fd, SHUT_RD);
+}
+
 static void accepted(struct weft_listener *listener, int fd)
 {
+	struct shm *shm = weft_container_of(listener, struct shm, listener);
 	struct shm_conn *conn;
 
-	if (conn_open(weft_container_of(listener, struct shm, listener), fd, &conn))
+	if (shm->accepts_no_more)
+		shutdown(fd, SHUT_RD);
+	if (conn_open(shm, fd, &conn))
 		return;
 	if (weft_channel_accept(&conn->channel))
 		shm_disconnect(&conn->channel);

@@ -49,11 +49,6 @@ drop_bell:
 	return ret;
 }
 
-static void stop_accepting(struct weft_link *link)
-{
-	weft_listener_stop(&shm_of(link)->listener);
-}
-
 static void close_link(struct weft_link *link)
 {
 	struct shm *shm = shm_of(link);
@@ -85,5 +80,5 @@ const struct weft_link_ops weft_shm_link = {
 	.expose = shm_expose,
 	.recall = shm_recall,
 	.copy = shm_copy,
-	.stop_accepting = stop_accepting,
+	.stop_accepting = shm_stop_accepting,
 };

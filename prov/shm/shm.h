@@ -104,7 +104,7 @@ struct shm {
 	struct weft_timer tick;
 	struct weft_timer first_nap;
 	uint32_t sleeps, widened;
-	bool copy_disabled;
+	bool copy_disabled, accepts_no_more;
 	struct shm_token *token;
 	bool token_is_apart;
 	int bell_fd;
@@ -148,6 +148,7 @@ void shm_token_close(struct shm *shm);
 
 /* connect.c: the sockets, over which memory is passed and a peer's end is noticed. */
 int shm_listen(struct shm *shm, struct shm_addr *addr);
+void shm_stop_accepting(struct weft_link *link);
 int shm_connect(struct weft_link *link, const union weft_addr *addr, struct weft_channel **channel);
 void shm_disconnect(struct weft_channel *channel);
 

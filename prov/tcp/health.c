@@ -76,6 +76,13 @@ static bool read_info(const struct tcp_conn *conn, struct tcp_info *info)
 			   &(socklen_t){ sizeof(*info) });
 }
 
+bool tcp_is_untouched(const struct tcp_conn *conn)
+{
+	struct tcp_info info;
+
+	return !conn->was_heard && read_info(conn, &info) && info.tcpi_bytes_acked <= 1; /* SYN */
+}
+
 /* The kernel's own tries have backed off by now, so a connection that is not made starts anew. */
 static void probe_ended(struct weft_watch *watch, uint32_t events)
 {

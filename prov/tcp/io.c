@@ -123,6 +123,8 @@ static bool read_some(struct tcp_conn *conn)
 		any |= got > 0;
 		if (got > 0 || weft_errno_is_passing(err))
 			continue;
+		if (conn->error ? conn->error == ECONNRESET : got < 0 && err == ECONNRESET)
+			conn->channel.never_taken = tcp_is_untouched(conn);
 		err = conn->error ? conn->error : err;
 		weft_channel_down(&conn->channel, err == EPIPE ? -FI_ECONNRESET : -err);
 	}

@@ -95,6 +95,8 @@ int tcp_keep_alive(int fd, uint64_t timeout);
 void tcp_await_confirmation(struct tcp_conn *conn);
 void tcp_check_health(struct weft_timer *timer);
 bool tcp_flushed(struct weft_channel *channel);
+/* Tell whether the peer's host has neither sent a byte nor acknowledged one. */
+bool tcp_is_untouched(const struct tcp_conn *conn);
 
 /* user.c */
 int tcp_check_user(struct weft_link *link, struct weft_channel *channel,

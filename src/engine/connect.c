@@ -280,7 +280,6 @@ static bool should_redial(struct peer *peer, int err)
 	if (err == FI_ECONNRESET && !peer->has_hung_up) /* Patience runs from the first hang-up. */
 		peer->waited = 0;
 	peer->has_hung_up = err == FI_ECONNRESET || (peer->has_hung_up && err != FI_EAGAIN);
-	peer->presumed_dead |= err == FI_ECONNRESET;
 	if (err == FI_EAGAIN && weft_now() - peer->dialling_since >= peer->engine->timeout) {
 		peer_explain(peer, err,
 			     "it is busy with many callers, or a firewall drops its port", text);
@@ -301,6 +300,10 @@ void connect_recover(struct peer *peer)
 		stranger_recover(peer);
 		return;
 	}
+	/* An endpoint that closes refuses each call that it can see, and its host resets the rest.
+	 */
+	peer->presumed_dead |= was == PEER_DIALLING && err == FI_ECONNRESET &&
+			       !(peer->channel && peer->channel->never_taken);
 	peer_disconnect(peer);
 	if (was == PEER_DIALLING && should_redial(peer, err)) {
 		back_off(peer, PEER_BACKING_OFF);

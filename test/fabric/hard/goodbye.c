@@ -8,6 +8,7 @@
 	CHECK_CASE(function, .caps = FI_DIRECTED_RECV, .weft_only = true, __VA_ARGS__)
 #define SHORT_TIMEOUT .setting = "FI_WEFT_TIMEOUT_MS=100"
 #define UNSENT_TAG 9
+#define RACES 400
 
 static void post_directed(struct rig *rig, struct op *op)
 {
@@ -108,6 +109,37 @@ GOODBYE_CASE(a_death_before_any_poll_still_fails_them, SHORT_TIMEOUT, .seconds =
 	if (rig->rank)
 		check_die();
 	require(rig_wait(rig, &op));
+}
+
+/* Each receive is the first contact with an endpoint that closes at about that moment. */
+GOODBYE_CASE(from_peers_that_close_as_they_are_called, SHORT_TIMEOUT)
+{
+	struct op *ops = rig_alloc(rig, RACES * sizeof(*ops));
+
+	rig_watch_log();
+	for (size_t i = 0; i < RACES; i++) {
+		struct end end = rig->rank ? end_open(rig) : (struct end){ .ep = rig->ep };
+
+		rig_swap_names(rig, &end.ep->fid);
+		ops[i] = (struct op){ 0 };
+		rig_meet_quietly(rig);
+		for (double at = tool_now() + 1e-6 * (double)rig_draw(rig, 200); tool_now() < at;)
+			;
+		if (rig->rank) {
+			end_close(&end);
+		} else {
+			rig->peer = rig_insert_name(rig, rig->av, rig->names[1]);
+			post_directed(rig, &ops[i]);
+			rig_poll(rig);
+		}
+	}
+	if (!rig->rank)
+		rig_idle(rig, 1.5);
+	for (size_t i = 0; !rig->rank && i < RACES; i++) {
+		require(!ops[i].done);
+		require_ok(fi_cancel(&rig->ep->fid, &ops[i]));
+		await(rig, &ops[i], FI_ECANCELED);
+	}
 }
 
 static void collect(struct rig *rig, size_t count, size_t len)
