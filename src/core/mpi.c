@@ -5,11 +5,13 @@
  * line, the environment and the parameter files come to.
  */
 #include <dlfcn.h>
+#include <errno.h>
 #include <link.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "src/core/core.h"
+#include "src/core/imports.h"
 #include "src/core/mpi.h"
 
 #define USE_AMO "osc_rdma_acc_use_amo"
@@ -88,37 +90,48 @@ static bool is_before_version_5(void *library)
 	return number && strtol(number + 2, NULL, 10) < 5;
 }
 
-/* Tell whether the executable, and not just a library of it, links to a symbol with this in it. */
-static bool executable_names(const char *part)
-{
-	const struct link_map *executable = _r_debug.r_map;
-	uintptr_t names = 0;
-	size_t size = 0;
-
-	for (const ElfW(Dyn) *at = executable->l_ld; at && at->d_tag != DT_NULL; at++) {
-		if (at->d_tag == DT_STRTAB)
-			names = at->d_un.d_ptr;
-		else if (at->d_tag == DT_STRSZ)
-			size = at->d_un.d_val;
-	}
-	if (!names)
-		return false;
-	if (names < executable->l_addr) /* On some processors the loader leaves it an offset. */
-		names += executable->l_addr;
-	/* NOLINTNEXTLINE(performance-no-int-to-ptr): ELF gives addresses as numbers. */
-	return memmem((const void *)names, size, part, strlen(part));
-}
-
 /*
  * Even with no fault tolerance, ob1 revokes a communicator on the calling rank. All ranks must take
  * one pml, so this goes only by an executable that all of them run. Bindings link to every call.
  */
 static bool every_rank_may_revoke(void)
 {
+	static const char *const calls[] = { "MPIX_Comm_revoke", NULL };
 	const char *programs = getenv("OMPI_NUM_APP_CTX");
 
-	return (!programs || !strcmp(programs, "1")) &&
-	       (executable_names("MPIX_Comm_revoke") || executable_names("mpix_comm_revoke"));
+	return (!programs || !strcmp(programs, "1")) && weft_executable_names(calls);
+}
+
+/* A wrapper could give each rank another program, and a parent has chosen its pml already. */
+static bool all_run_this_program(void)
+{
+	const char *programs = getenv("OMPI_NUM_APP_CTX"), *command = getenv("OMPI_COMMAND");
+
+	return programs && !strcmp(programs, "1") && command &&
+	       !strcmp(command, program_invocation_short_name) && !getenv("OMPI_PARENT_PORT");
+}
+
+/*
+ * The cm of 4.1 sends the wrong bytes of a datatype that has an offset, crashes in MPI_Cancel of a
+ * send, and hangs if MPI_Mrecv takes an MPI_Ssend. It is much the faster, so it stays for a job
+ * that can make none of those calls, load no code that could, and join no other job.
+ */
+static bool may_meet_a_fault_of_cm_4(void)
+{
+	static const char *const calls[] = {
+		"MPI_Type_create_", "MPI_Type_indexed", "MPI_Type_hindexed",
+		"MPI_Type_struct",  "MPI_Cancel",	"MPI_Mrecv",
+		"MPI_Imrecv",	    "MPI_Comm_spawn",	"MPI_Comm_connect",
+		"MPI_Comm_accept",  "MPI_Comm_join",	"dlopen",
+		"dlmopen",	    "MPI_File_open",	NULL
+	};
+	/* These define the calls, or load only plugins of their own. */
+	static const char *const libraries[] = { "libmpi.so",	  "libmpi_cxx.",  "libmpi_mpifh.",
+						 "libmpi_usempi", "libopen-pal.", "libopen-rte.",
+						 "libhwloc.",	  "libgomp.",	  "libc.so",
+						 "libdl.so",	  "ld-linux",	  NULL };
+
+	return !all_run_this_program() || weft_program_names(calls, libraries);
 }
 
 /* With no provider for its mtl, Open MPI passes over the pml cm, and takes ob1 and the btl. */
@@ -131,9 +144,8 @@ static const char *fault_of_the_mtl(void *library)
 		return "Open MPI's pml cm lacks the fault tolerance that this job asks for";
 	if (!pml || (*pml && !strcmp(*pml, "cm")))
 		return NULL;
-	/* It also crashes in MPI_Cancel of a send, and hangs if MPI_Mrecv takes an MPI_Ssend. */
-	if (is_before_version_5(library))
-		return "Open MPI 4's pml cm sends the wrong bytes of a datatype with an offset; "
+	if (is_before_version_5(library) && may_meet_a_fault_of_cm_4())
+		return "Open MPI 4's pml cm has faults that this program may meet; "
 		       "--mca pml cm takes it all the same";
 	return every_rank_may_revoke() ? "Open MPI's pml cm ignores MPIX_Comm_revoke" : NULL;
 }
