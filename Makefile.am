@@ -13,7 +13,7 @@ pkginclude_HEADERS = \
 pkgconfigdir = $(libdir)/pkgconfig
 pkgconfig_DATA = weft.pc
 
-EXTRA_DIST = .clang-format .clang-tidy autogen.sh dev README.md docs
+EXTRA_DIST = .clang-format .clang-tidy autogen.sh dev README.md CHANGELOG.md docs
 
 # All of libweft, as objects, so that the unit tests can reach what it does not export.
 noinst_LTLIBRARIES = libinner.la
