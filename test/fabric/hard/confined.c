@@ -104,27 +104,11 @@ static void enter_user_namespace(struct rig *rig)
 CONFINED_CASE(each_has_a_user_namespace, .adjust = enter_user_namespace, .finish = end_at_once,
 	      PORTABLE)
 
-/* A child goes on as the rank, with 1 as its process id. */
 static void enter_pid_namespace(struct rig *rig)
 {
-	int status;
-	pid_t pid;
-
 	need_no_model(rig);
-	if (rig->rank < rig->check->variant)
-		return;
-	if (unshare(CLONE_NEWPID))
-		check_skip("this user may not make a PID namespace");
-	pid = fork();
-	require(pid >= 0);
-	if (!pid) {
-		prctl(PR_SET_PDEATHSIG, SIGKILL);
-		return;
-	}
-	close(rig->sides[!rig->rank]);
-	require_equal(waitpid(pid, &status, 0), pid);
-	require_equal(status, 0);
-	_exit(0);
+	if (rig->rank >= rig->check->variant)
+		become_process_1(rig);
 }
 
 #define IN_PID_NAMESPACES .adjust = enter_pid_namespace, .finish = end_at_once, PORTABLE

@@ -25,6 +25,8 @@ void end_close(struct end *end);
 void end_calls(struct rig *rig, const struct end *end, fi_addr_t own);
 /* Raise the limit on descriptors, or skip the case. */
 void need_descriptors(size_t count);
+/* A child goes on as this rank, in a new PID namespace where its id is 1. */
+void become_process_1(struct rig *rig);
 
 /*
  * Both ranks of a case with no endpoint call this. Rank 1 runs @life in a new process, with a new

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Further peers: endpoints within a rank, and processes that take a rank's place in turn. */
+#include <sched.h>
 #include <signal.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -53,6 +54,26 @@ void need_descriptors(size_t count)
 	limit.rlim_cur = limit.rlim_max;
 	if (limit.rlim_max < count || setrlimit(RLIMIT_NOFILE, &limit))
 		check_skip("it needs ulimit -n to allow %zu descriptors", count);
+}
+
+void become_process_1(struct rig *rig)
+{
+	int status;
+	pid_t pid;
+
+	if (unshare(CLONE_NEWPID))
+		check_skip("this user may not make a PID namespace");
+	pid = fork();
+	require(pid >= 0);
+	if (!pid) {
+		prctl(PR_SET_PDEATHSIG, SIGKILL);
+		return;
+	}
+	if (rig->ranks > 1)
+		close(rig->sides[!rig->rank]);
+	require_equal(waitpid(pid, &status, 0), pid);
+	require_equal(status, 0);
+	_exit(0);
 }
 
 static _Noreturn void live(const struct rig *parent, void (*life)(struct rig *rig, size_t number),

@@ -263,21 +263,9 @@ static void receive_from_reused_id(const struct rig *parent)
 /* The receiver is the first process of a PID namespace, so the others end with it. */
 CHECK_CASE(a_senders_id_is_used_again, .ranks = 1, ON_SHM)
 {
-	int status;
-	pid_t pid;
-
 	if (strcmp(rig->provider, "weft") != 0 && strcmp(rig->provider, "shm") != 0)
 		check_skip("only shm copies by a process id");
-	if (unshare(CLONE_NEWPID))
-		check_skip("this user may not make a PID namespace");
-	pid = fork();
-	require(pid >= 0);
-	if (!pid) {
-		prctl(PR_SET_PDEATHSIG, SIGKILL);
-		receive_from_reused_id(rig);
-		_exit(0);
-	}
-	require_equal(waitpid(pid, &status, 0), pid);
-	require_equal(status, 0);
+	become_process_1(rig);
+	receive_from_reused_id(rig);
 	_exit(0); /* A leak check could start no process now. */
 }
