@@ -37,8 +37,8 @@ void weft_random(void *buf, size_t len)
 	if (getrandom(buf, len, GRND_NONBLOCK) == (ssize_t)len)
 		return;
 	/* Early in boot, or in a sandbox. The kernel gave this program a secret as it started. */
-	memcpy(key, (void *)getauxval(AT_RANDOM),
-	       sizeof(key)); /* NOLINT(performance-no-int-to-ptr) */
+	/* NOLINTNEXTLINE(performance-no-int-to-ptr) */
+	memcpy(key, (void *)getauxval(AT_RANDOM), sizeof(key));
 	for (size_t at = 0; at < len; at++) {
 		uint64_t facts[] = { weft_now(), (uint64_t)getpid(), draws++ };
 

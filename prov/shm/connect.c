@@ -28,15 +28,17 @@ static socklen_t socket_name(const struct weft_link *link, const struct shm_addr
 			     struct sockaddr_un *name)
 {
 	uint64_t key[2] = { 0 }, shown[2];
+	uint8_t bytes[sizeof(shown)];
 	size_t len = 1;
 
 	memcpy(key, addr->id, sizeof(addr->id));
 	for (size_t i = 0; i < WEFT_ARRAY_SIZE(shown); i++)
 		shown[i] = link->is_private ? weft_siphash(key, &i, sizeof(i)) : key[i];
+	memcpy(bytes, shown, sizeof(bytes));
 	*name = (struct sockaddr_un){ .sun_family = AF_UNIX };
 	len += (size_t)snprintf(name->sun_path + len, sizeof(name->sun_path) - len, "weft-");
 	for (size_t i = 0; i < sizeof(addr->id); i++)
-		len += (size_t)snprintf(name->sun_path + len, 3, "%02x", ((uint8_t *)shown)[i]);
+		len += (size_t)snprintf(name->sun_path + len, 3, "%02x", bytes[i]);
 	return (socklen_t)(offsetof(struct sockaddr_un, sun_path) + len);
 }
 

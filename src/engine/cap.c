@@ -134,7 +134,7 @@ static bool is_awaited(struct engine *engine, bool sends_count)
 		struct peer *peer = peer_of(node);
 		bool held_back = peer->blocked_there.cost && !departed_shut_out(peer);
 
-		if (held_back && !engine->stations &&
+		if (held_back && !engine->station_count &&
 		    takes_any_source(engine, peer->station->inbox))
 			return true;
 		room_helps |= held_back;

@@ -163,9 +163,14 @@ void rig_introduce(struct rig *rig, struct fid *own)
 
 struct fid_ep *rig_join(struct rig *rig, struct fid_cq *cq, struct fid *context, fi_addr_t *peer)
 {
-	struct fi_info *info = rig->av ? rig->info : rig_begin_connection(rig);
-	struct fid_ep *ep = rig_keep(rig, rig_new_endpoint(rig, info, cq));
+	struct fi_info *info = rig->info;
+	struct fid_ep *ep;
 
+	if (!rig->av) {
+		rig_meet(rig); /* Or this request could pass the last connection's FI_CONNECTED. */
+		info = rig_begin_connection(rig);
+	}
+	ep = rig_keep(rig, rig_new_endpoint(rig, info, cq));
 	if (context)
 		require_ok(fi_ep_bind(ep, context, 0));
 	require_ok(fi_enable(ep));
