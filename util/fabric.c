@@ -148,6 +148,8 @@ int weft_fabric_confirm(struct weft_fabric *fabric, const struct weft_domain *do
 	weft_info_free(hints);
 	if (ret)
 		return ret;
+	if (offered && info->tx_attr && info->tx_attr->mode == WEFT_MODE_LOCAL_SENDS)
+		offered->send_waived = FI_DELIVERY_COMPLETE;
 	keep_one(confirmed, info->domain_attr ? info->domain_attr->name : NULL);
 	fault = weft_auth_confirm(*confirmed, domain);
 	if (!fault)

@@ -11,6 +11,12 @@
 #define WEFT_ORDERS_AFTER_READ \
 	(FI_ORDER_RAR | FI_ORDER_WAR | FI_ORDER_SAR | FI_ORDER_RMA_RAR | FI_ORDER_RMA_WAR)
 
+/*
+ * As the whole tx_attr->mode of an endpoint's info: the application needs FI_DELIVERY_COMPLETE only
+ * for RMA and atomics, so that default does not hold for fi_send(). See weft_mpi_amend().
+ */
+#define WEFT_MODE_LOCAL_SENDS (UINT64_C(1) << 62)
+
 /* For a count that only memory limits. */
 #define WEFT_PLENTY 65536
 
@@ -20,6 +26,7 @@
  */
 struct weft_offered {
 	uint64_t caps, tx_refused, rx_refused;
+	uint64_t send_waived; /* The default flags that fi_send() leaves out. */
 };
 
 /*

@@ -84,7 +84,9 @@ static ssize_t msg_recvmsg(struct fid_ep *fid, const struct fi_msg *msg, uint64_
 static ssize_t msg_send(struct fid_ep *fid, const void *buf, size_t len, void *desc, fi_addr_t addr,
 			void *context)
 {
-	return send_list(fid, FI_MSG | TX(fid), WEFT_ONE(buf, len), &desc, addr, 0, 0, context);
+	uint64_t flags = TX(fid) & ~weft_handle_of(fid)->portal->ep->offered.send_waived;
+
+	return send_list(fid, FI_MSG | flags, WEFT_ONE(buf, len), &desc, addr, 0, 0, context);
 }
 
 static ssize_t msg_sendv(struct fid_ep *fid, const struct iovec *iov, void **desc, size_t count,

@@ -361,6 +361,7 @@ int weft_core_explain(uint32_t version, const char *node, const char *service, u
 		return -FI_ENOMEM;
 	request.hints = whole;
 	ret = search_with(request, info, visit, arg);
+	weft_mpi_amend(hints, *info);
 	weft_info_free(whole);
 	return ret;
 }

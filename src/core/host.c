@@ -245,6 +245,7 @@ int weft_plugin_getinfo(struct fi_provider *entry, uint32_t version, const char 
 	ret = weft_provider_getinfo(&plugin->provider, &request, info, &why);
 	if (ret)
 		log_refusal(&plugin->provider, &request, buf);
+	weft_mpi_amend(hints, *info);
 	weft_info_free(whole);
 	if (ret == -FI_EADDRNOTAVAIL)
 		return -FI_ENODATA;

@@ -165,3 +165,19 @@ const char *weft_mpi_screen(const struct fi_info *hints)
 	dlclose(library);
 	return fault;
 }
+
+void weft_mpi_amend(const struct fi_info *hints, struct fi_info *answers)
+{
+	const uint64_t btl_caps = FI_MSG | FI_RMA | FI_ATOMIC;
+	bool may_be_the_btl = hints && (hints->caps & btl_caps) == btl_caps;
+	const char *path;
+	void *library = may_be_the_btl ? weft_core_open_mpi_library(&path) : NULL;
+
+	if (!library)
+		return;
+	if (is_choosing_its_pml(library) && mca_variable(library, "btl_ofi_mode"))
+		for (struct fi_info *answer = answers; answer; answer = answer->next)
+			if (answer->tx_attr && !answer->tx_attr->mode)
+				answer->tx_attr->mode = WEFT_MODE_LOCAL_SENDS;
+	dlclose(library);
+}

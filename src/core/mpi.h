@@ -12,4 +12,11 @@
  */
 const char *weft_mpi_screen(const struct fi_info *hints);
 
+/*
+ * Call this on the answers. Open MPI's byte transport makes FI_DELIVERY_COMPLETE its default for
+ * its windows' sake. Even a short MPI_Send() would then wait until its receiver makes a call, as it
+ * does on none of Open MPI's own transports. So its answers get WEFT_MODE_LOCAL_SENDS.
+ */
+void weft_mpi_amend(const struct fi_info *hints, struct fi_info *answers);
+
 #endif

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Programs of two-sided and collective calls, for two ranks. */
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -167,6 +168,27 @@ static void persistent_send_with_an_offset(void)
 	MPI_Type_free(&third);
 }
 
+/* Rank 1 makes no MPI call until rank 0 has left MPI_Send(), and said so by making the file. */
+static void short_send_to_a_busy_rank(void)
+{
+	int value = 7, naps = 0;
+
+	if (rank)
+		unlink(argument);
+	MPI_Barrier(WORLD);
+	MPI_Barrier(WORLD);
+	if (!rank) {
+		usleep(50000);
+		MPI_Send(&value, 1, MPI_INT, 1, 10, WORLD);
+		close(creat(argument, 0600));
+		return;
+	}
+	while (access(argument, F_OK) && ++naps < 500)
+		usleep(10000);
+	MPI_Recv(&value, 1, MPI_INT, 0, 10, WORLD, MPI_STATUS_IGNORE);
+	result("the sender %s", naps < 500 ? "went on" : "waited");
+}
+
 const struct program message_programs[] = {
 	PROGRAM(graphs),
 	PROGRAM(cancel_after_the_peer_ends),
@@ -175,5 +197,6 @@ const struct program message_programs[] = {
 	PROGRAM(cancel_a_send),
 	PROGRAM(absolute_addresses),
 	PROGRAM(persistent_send_with_an_offset),
+	PROGRAM(short_send_to_a_busy_rank),
 	{ 0 },
 };
