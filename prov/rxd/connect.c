@@ -174,21 +174,40 @@ static bool may_be_stale(const struct rxd *rxd, const union weft_addr *name)
 	return false;
 }
 
+/* One of the earlier tries of a call may have been refused. If not, the probe is refused too. */
+static void on_refusal_when_open(struct rxd_conn *conn)
+{
+	uint64_t now = weft_now();
+
+	if (conn->state == RXD_OPEN && conn->unanswered_calls &&
+	    now - conn->answered_at < REFUSAL_DELAY_MAX) {
+		conn->unanswered_calls--;
+		rxd_probe(conn, now);
+	} else {
+		rxd_fail(conn, FI_ECONNRESET, NULL);
+	}
+}
+
 void rxd_on_unreachable(struct rxd *rxd, const union weft_addr *name, int err)
 {
 	struct rxd_route *route = route_find(rxd, name);
+	bool was_calling = false;
 
 	if (!route)
 		return;
 	weft_list_for_each(node, &route->conns) {
 		struct rxd_conn *conn = weft_container_of(node, struct rxd_conn, on_route);
 
-		/* A route may come back, but a port that has closed has lost our channel. */
-		if (conn->state == RXD_CALLING)
+		if (conn->state == RXD_CALLING) {
 			rxd_fail(conn, err, NULL);
-		else if (err == FI_ECONNREFUSED && !may_be_stale(rxd, name))
-			rxd_fail(conn, FI_ECONNRESET, NULL);
+			was_calling = true;
+		}
 	}
+	/* A route may come back, but a port that has closed has lost our channels. */
+	if (err != FI_ECONNREFUSED || was_calling || may_be_stale(rxd, name))
+		return;
+	weft_list_for_each(node, &route->conns)
+		on_refusal_when_open(weft_container_of(node, struct rxd_conn, on_route));
 }
 
 /*
@@ -302,6 +321,8 @@ static bool on_hail(struct rxd *rxd, struct rxd_conn *conn, const struct rxd_pac
 	} else if (!conn) {
 		on_call(rxd, &hail, head->stamp);
 	} else if (conn->state == RXD_CALLING) {
+		conn->unanswered_calls = conn->backoff;
+		conn->answered_at = now;
 		establish(conn, &hail);
 		rxd_schedule(conn);
 	} else if (hail.token != conn->peer_token) {

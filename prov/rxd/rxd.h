@@ -55,6 +55,8 @@ struct rxd_conn {
 	uint64_t silence; /* Sweeps in which it was waited for, since it last did its part. */
 	uint64_t idle_sweeps; /* Those in which it was not, since it was last heard or probed. */
 	unsigned int idle_backoff;
+	unsigned int unanswered_calls; /* Tries of our call whose refusals may yet come. */
+	uint64_t answered_at;
 	uint64_t token, peer_token;
 	struct rxd_route *route;
 	struct weft_list all, due, on_route;

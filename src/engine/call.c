@@ -267,14 +267,15 @@ static void leave_to_linger(struct peer *peer)
  */
 static struct peer *undriven_orphan(struct engine *engine)
 {
+	if (engine->ep->fabric->is_lower)
+		return NULL;
 	weft_list_for_each(node, &engine->peers)
 		if (peer_of(node)->station)
 			return NULL;
 	weft_list_for_each(node, &engine->peers) {
 		struct peer *peer = peer_of(node);
 
-		if (peer->state == PEER_CLOSING &&
-		    (peer->hangs_up || (!engine->ep->fabric->is_lower && linger_is_owed(peer))))
+		if (peer->state == PEER_CLOSING && (peer->hangs_up || linger_is_owed(peer)))
 			return peer;
 	}
 	return NULL;

@@ -386,6 +386,8 @@ static void admit(struct peer *stranger, struct peer *peer, bool by_alias, struc
 	bool we_win = memcmp(engine->name.bytes, peer->addr.bytes, engine->format->len) > 0;
 	bool has_alias = peer->state == PEER_CONNECTED && peer->came_by_alias &&
 			 hello.word1 == peer->incarnation;
+	/* To refuse while our own call has just been refused could repeat for ever. */
+	bool call_is_over = peer->state == PEER_FAILING && peer->failure.state == PEER_DIALLING;
 
 	if (has_alias ||
 	    (by_alias && (peer->channel || same_address(&peer->addr, &engine->name)))) {
@@ -396,7 +398,7 @@ static void admit(struct peer *stranger, struct peer *peer, bool by_alias, struc
 		stranger->key = peer->key;
 		peer->users++;
 		welcome(stranger, hello, contexts);
-	} else if (!peer->channel || (peer->state == PEER_DIALLING && !we_win)) {
+	} else if (!peer->channel || call_is_over || (peer->state == PEER_DIALLING && !we_win)) {
 		adopt(peer, stranger);
 		welcome(peer, hello, contexts);
 		peer->came_by_alias = by_alias;

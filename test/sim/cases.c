@@ -119,6 +119,29 @@ static void a_late_refusal_spares_the_successor(void)
 	}
 }
 
+/* Host 1 starts between two tries of one call, and its answer passes the first one's refusal. */
+static void a_late_refusal_spares_the_call_that_was_answered(void)
+{
+	for (uint64_t seed = 1; seed <= 200; seed++) {
+		struct op *receive;
+
+		case_start(seed, "sim;ofi_rxd");
+		network.has_icmp = true;
+		network.lateness = 50;
+		node_kill(model.hosts[1]);
+		post_send(model.hosts[0], 1, 8, FI_MSG | FI_COMPLETION, 0);
+		run_for(WEFT_MSEC);
+		network.lateness = 0;
+		node_start(1, false);
+		if (!model.ops[0].ended && !case_wait()) {
+			receive = post_receive(model.hosts[0], 1, 8, FI_TAGGED, 0, 0);
+			run_for(WEFT_SEC);
+			require(!receive->ended, "the peer is taken for dead");
+		}
+		model_end();
+	}
+}
+
 static void a_buffer_without_memory_leaves_the_message_unreported(void)
 {
 	for (size_t i = 0; i < 4 * PASSES; i++) {
@@ -229,6 +252,7 @@ const struct sim_case found_cases[] = {
 	CASE(a_peer_that_missed_the_end_takes_a_new_call),
 	CASE(a_lost_refusal_is_sent_again),
 	CASE(a_late_refusal_spares_the_successor),
+	CASE(a_late_refusal_spares_the_call_that_was_answered),
 	CASE(a_buffer_without_memory_leaves_the_message_unreported),
 	CASE(an_inject_to_itself_is_told_of_a_gap),
 	CASE(a_gap_outlasts_a_connection_that_nobody_sent_on),

@@ -111,10 +111,52 @@ static void a_goodbye_needs_no_call_of_the_peer(void)
 			close_beside_a_busy_peer(stacks[i], seed);
 }
 
+/* The loser of a crossing may read its refusal and the winner's hello in one call. */
+static void both_call_first_in_step(void)
+{
+	for (uint64_t seed = 1; seed <= 200; seed++) {
+		struct op *sends[2];
+
+		case_start(seed, stacks[seed % WEFT_ARRAY_SIZE(stacks)]);
+		model.hosts[0]->pause = draw_scale(100 * WEFT_USEC, 10 * WEFT_MSEC);
+		for (size_t host = 0; host < 2; host++)
+			sends[host] =
+				post_send(model.hosts[host], !host, 8, FI_MSG | FI_COMPLETION, 0);
+		run_for(WEFT_SEC);
+		require(sends[0]->ended && !sends[0]->err && sends[1]->ended && !sends[1]->err,
+			"on %s they refuse each other", model.provider);
+		model.hosts[0]->pause = 0;
+		model_end();
+	}
+}
+
+/* Host 1 hangs up within a call that only polls, and may have answers that do not fit the stream.
+ */
+static void a_layer_hangs_up_without_waiting(void)
+{
+	for (uint64_t seed = 1; seed <= 1000; seed++) {
+		case_start(seed, "sim;ofi_rxm");
+		require(!case_send(0, 1), "the first send fails");
+		network.capacity = draw_scale(4096, 16384);
+		model.len_max = 100000;
+		for (size_t i = 0; i < 16; i++) {
+			size_t from = draw(2);
+
+			post_access(model.hosts[from], !from, FI_RMA | FI_WRITE);
+			run_for(draw_scale(1, 100 * WEFT_USEC));
+		}
+		run_for(draw_scale(1, WEFT_MSEC));
+		node_close(model.hosts[0]);
+		model_end();
+	}
+}
+
 const struct sim_case seldom_cases[] = {
 	CASE(first_contact_is_made_however_seldom_either_calls),
 	CASE(rxd_reads_all_that_came_since_its_last_call),
 	CASE(mrail_awaits_a_rail_that_ends_late),
 	CASE(a_goodbye_needs_no_call_of_the_peer),
+	CASE(both_call_first_in_step),
+	CASE(a_layer_hangs_up_without_waiting),
 	{ NULL, NULL },
 };
