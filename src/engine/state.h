@@ -283,6 +283,7 @@ struct peer {
 		blocked_there; /* Our send, as last told, and the peer's. */
 	size_t held_at_pass;   /* When it last got credit for one wanted message at the cap. */
 	bool departed;	       /* Its messages have outlived their connection. */
+	bool may_live;	       /* That connection ended for silence, or for a want of ours. */
 	bool gets_no_credit;   /* Our greeting or welcome has said so. */
 
 	struct weft_timer timer;

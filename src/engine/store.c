@@ -100,6 +100,7 @@ void store_on_departure(struct peer *peer)
 		return;
 	engine->stall.departed_changed |= !engine->departed_held;
 	peer->departed = true;
+	peer->may_live = peer->failure.err != FI_ECONNRESET && peer->failure.err != EPROTO;
 	peer->held += sizeof(*peer);
 	engine->held += sizeof(*peer);
 	engine->departed_held += peer->held;
@@ -198,7 +199,8 @@ void store_clear(struct station *station)
 
 static bool may_drop_from(const struct peer *peer)
 {
-	return peer->departed && !peer->said_goodbye && peer != peer->engine->exempt;
+	return peer->departed && !peer->said_goodbye && !peer->may_live &&
+	       peer != peer->engine->exempt;
 }
 
 /* The newest go first, so what stays of a peer's messages has no gap. */

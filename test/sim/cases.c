@@ -142,6 +142,31 @@ static void a_late_refusal_spares_the_call_that_was_answered(void)
 	}
 }
 
+static void send_burst(size_t from, size_t count, size_t len)
+{
+	while (count--)
+		post_send(model.hosts[from], 0, len, FI_MSG | FI_COMPLETION, 0);
+	run_for(10 * WEFT_MSEC);
+}
+
+/* Host 1's completed sends fill the cap, and hold host 2 back. Host 1 is then cut off. */
+static void a_peer_that_was_cut_off_keeps_its_messages(void)
+{
+	model_start(1, "sim", 0);
+	set_variable("FI_WEFT_UNEXPECTED_MAX", "64K");
+	start_two_hosts();
+	model.host_count = 3;
+	node_start(2, false);
+	send_burst(1, 30, 4000);
+	interface_silence(1, 0, clock_now + 2 * TIMEOUT);
+	streams_sever(1, 0);
+	trouble_add(ANY_HOST, ANY_HOST, MAY_FAIL);
+	post_send(model.hosts[0], 1, 8, FI_MSG | FI_COMPLETION | FI_DELIVERY_COMPLETE, 0);
+	send_burst(2, 60, 4000);
+	run_for(3 * TIMEOUT);
+	end_by_the_model();
+}
+
 static void a_buffer_without_memory_leaves_the_message_unreported(void)
 {
 	for (size_t i = 0; i < 4 * PASSES; i++) {
@@ -252,6 +277,7 @@ const struct sim_case found_cases[] = {
 	CASE(a_peer_that_missed_the_end_takes_a_new_call),
 	CASE(a_lost_refusal_is_sent_again),
 	CASE(a_late_refusal_spares_the_successor),
+	CASE(a_peer_that_was_cut_off_keeps_its_messages),
 	CASE(a_late_refusal_spares_the_call_that_was_answered),
 	CASE(a_buffer_without_memory_leaves_the_message_unreported),
 	CASE(an_inject_to_itself_is_told_of_a_gap),
