@@ -81,7 +81,9 @@ struct weft_exposure {
 	const struct iovec *iov; /* Borrowed for the call. */
 	size_t iov_count;
 	bool writable; /* Only if the link copies both ways. */
-	void *window;  /* Room for its description. Unaligned. */
+	/* It may be concealed before the peer copies, and the channel must outlive that copy. */
+	bool revocable;
+	void *window; /* Room for its description. Unaligned. */
 	size_t window_max;
 	void *handle; /* If the link sets this, conceal gets it later. */
 };

@@ -115,6 +115,8 @@ int rxm_expose(struct weft_channel *channel, struct weft_exposure *exposure)
 	    weft_iov_len(exposure->iov, exposure->iov_count) <= RXM_EAGER_MAX ||
 	    exposure->iov_count * sizeof(*ranges) > weft_min(exposure->window_max, sizeof(ranges)))
 		return -FI_EOPNOTSUPP;
+	if (exposure->revocable && rxm_of(channel->link)->verbs) /* A dead key ends a queue pair. */
+		return -FI_EOPNOTSUPP;
 	exposed = calloc(1, sizeof(*exposed));
 	if (!exposed)
 		return -FI_ENOMEM;

@@ -17,7 +17,10 @@ void rendezvous_offer(struct transfer *transfer)
 	uint8_t *body = transfer->head + FRAME_HEAD_SIZE;
 	uint32_t flags = FRAME_OFFER | frame_flags_of(transfer->send.flags);
 	size_t len = sizeof(struct offer);
+	const struct weft_portal *portal = transfer->send.portal;
 	struct weft_exposure exposure = { .iov = transfer->data,
+					  .revocable = portal &&
+						       portal->role == WEFT_ROLE_TX_CONTEXT,
 					  .iov_count = transfer->data_count,
 					  .window = body + len,
 					  .window_max = WEFT_WINDOW_MAX };

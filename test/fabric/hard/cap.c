@@ -172,6 +172,13 @@ static void write_file(const char *name, size_t number)
 /* A mock of either version of cgroups, in which 140 MiB are always free. */
 static void mock_cgroup(struct rig *rig)
 {
+	FILE *groups = fopen("/proc/self/cgroup", "r");
+	bool has_group = groups && fgetc(groups) != EOF;
+
+	if (groups)
+		fclose(groups);
+	if (!has_group)
+		check_skip("this process is in no cgroup");
 	if (unshare(CLONE_NEWNS) || mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) ||
 	    mount("tmpfs", "/sys/fs/cgroup", "tmpfs", 0, NULL))
 		check_skip("this user may not make a mount namespace");
