@@ -410,11 +410,16 @@ static void cq_free(struct weft_cq *cq)
 static int cq_close(struct fid *fid)
 {
 	struct weft_cq *cq = weft_container_of(fid, struct weft_cq, fid.fid);
-	int ret = weft_collector_close(&cq->collector, "completion queue");
+	struct weft_object *object = &cq->collector.object;
+	int ret = weft_object_check_idle(object, "completion queue");
 
-	if (!ret)
-		cq_free(cq);
-	return ret;
+	if (ret)
+		return ret;
+	weft_domain_remove_driver(weft_container_of(object->parent, struct weft_domain, object),
+				  &cq->collector);
+	weft_collector_close(&cq->collector, "completion queue");
+	cq_free(cq);
+	return 0;
 }
 
 static const struct fi_ops fid_ops = { WEFT_FID_OPS(cq_close), WEFT_NO_BIND,
@@ -515,6 +520,12 @@ int weft_cq_open(struct fid_domain *domain_fid, struct fi_cq_attr *attr, struct 
 	}
 	cq->fid.ops = (struct fi_ops_cq *)&formats[attr->format].ops;
 	weft_object_publish(&cq->collector.object, &cq->fid.fid, FI_CLASS_CQ, &fid_ops, context);
+	/* A layer does not wait as it closes its last connection, which must still come to an end.
+	 */
+	if (domain->fabric->is_lower && (ret = weft_domain_add_driver(domain, &cq->collector))) {
+		cq_close(&cq->fid.fid);
+		return ret;
+	}
 	*fid = &cq->fid;
 	return 0;
 }

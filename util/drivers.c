@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * A domain's enabled endpoints, and the collectors that drive all of them: its progress thread, and
- * counters that are moved through a region or by deferred work, which may be any endpoint's doing.
+ * A domain's enabled endpoints, and the collectors that drive all of them: its progress thread, a
+ * layer's CQ, and counters that are moved through a region or by deferred work, which may be any
+ * endpoint's doing.
  */
 #include "util/collector.h"
 #include "util/ep.h"
