@@ -98,15 +98,20 @@ static void a_lost_refusal_is_sent_again(void)
 	}
 }
 
+static void kill_host_1_behind_late_refusals(uint64_t seed)
+{
+	case_start(seed, "sim;ofi_rxd");
+	network.has_icmp = true;
+	network.lateness = 50;
+	node_kill(model.hosts[1]);
+}
+
 static void a_late_refusal_spares_the_successor(void)
 {
 	for (uint64_t seed = 1; seed <= 200; seed++) {
 		struct op *receive;
 
-		case_start(seed, "sim;ofi_rxd");
-		network.has_icmp = true;
-		network.lateness = 50;
-		node_kill(model.hosts[1]);
+		kill_host_1_behind_late_refusals(seed);
 		require(case_send(0, 1) == FI_ECONNREFUSED, "the dead host takes a send");
 		network.lateness = 0;
 		node_start(1, false);
@@ -125,10 +130,7 @@ static void a_late_refusal_spares_the_call_that_was_answered(void)
 	for (uint64_t seed = 1; seed <= 200; seed++) {
 		struct op *receive;
 
-		case_start(seed, "sim;ofi_rxd");
-		network.has_icmp = true;
-		network.lateness = 50;
-		node_kill(model.hosts[1]);
+		kill_host_1_behind_late_refusals(seed);
 		post_send(model.hosts[0], 1, 8, FI_MSG | FI_COMPLETION, 0);
 		run_for(WEFT_MSEC);
 		network.lateness = 0;
