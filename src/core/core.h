@@ -8,7 +8,7 @@
 
 #include <rdma/providers/fi_prov.h>
 
-#include "util/info.h"
+#include "util/info/info.h"
 
 WEFT_API int weft_core_getinfo(uint32_t version, const char *node, const char *service,
 			       uint64_t flags, const struct fi_info *hints, enum weft_abi abi,

@@ -7,9 +7,9 @@
 #include "src/core/mpi.h"
 #include "src/core/registry.h"
 #include "src/engine/process.h"
-#include "util/log.h"
-#include "util/object.h"
-#include "util/words.h"
+#include "util/base/log.h"
+#include "util/base/words.h"
+#include "util/object/object.h"
 
 #define GETINFO_FLAGS \
 	(FI_SOURCE | FI_NUMERICHOST | FI_PROV_ATTR_ONLY | WEFT_RESCAN | WEFT_HOST_FLAGS)

@@ -4,9 +4,9 @@
 
 #include "src/core/doctor.h"
 #include "src/core/registry.h"
-#include "util/cache.h"
-#include "util/log.h"
-#include "util/sockaddr.h"
+#include "util/base/log.h"
+#include "util/info/sockaddr.h"
+#include "util/mr/cache.h"
 
 static void (*visit_complaint)(const char *complaint);
 

@@ -3,7 +3,7 @@
 #ifndef WEFT_CORE_DOCTOR_H
 #define WEFT_CORE_DOCTOR_H
 
-#include "util/iface.h"
+#include "util/info/iface.h"
 
 /*
  * Visit what Weft would say about the settings, whichever provider were used, and print none of

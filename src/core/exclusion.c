@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "src/core/registry.h"
-#include "util/words.h"
+#include "util/base/words.h"
 
 static const char own[] = "weft,tcp,udp,shm,verbs,ofi_rxm,ofi_rxd,ofi_mrail";
 /* Sites exclude libfabric's providers for all their jobs, so those names are no mistake. */

@@ -9,8 +9,8 @@
 #include "src/core/mpi.h"
 #include "src/core/registry.h"
 #include "src/engine/process.h"
-#include "util/domain.h"
-#include "util/log.h"
+#include "util/base/log.h"
+#include "util/ep/domain.h"
 
 #define ROOM_TO_GROW 512
 

@@ -14,7 +14,7 @@
 #include <unistd.h>
 
 #include "src/core/registry.h"
-#include "util/log.h"
+#include "util/base/log.h"
 
 #define OWN_PLUGIN "libweft-" FI_LIB_SUFFIX
 #define OLDEST_API FI_VERSION(1, 3)

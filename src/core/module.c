@@ -13,7 +13,7 @@
 
 #include "src/core/doctor.h"
 #include "src/core/registry.h"
-#include "util/log.h"
+#include "util/base/log.h"
 
 #define DIRECTORY "weft/providers"
 #define FILE_PREFIX "lib"

@@ -10,8 +10,8 @@
 
 #include "src/core/registry.h"
 #include "src/engine/process.h"
-#include "util/cache.h"
-#include "util/log.h"
+#include "util/base/log.h"
+#include "util/mr/cache.h"
 
 #define NAME_LEN_MAX 256
 

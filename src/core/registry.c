@@ -5,9 +5,9 @@
 
 #include "src/core/registry.h"
 #include "src/engine/process.h"
-#include "util/domain.h"
-#include "util/log.h"
-#include "util/words.h"
+#include "util/base/log.h"
+#include "util/base/words.h"
+#include "util/ep/domain.h"
 
 extern const struct weft_provider weft_weft_provider, weft_tcp_provider, weft_udp_provider,
 	weft_shm_provider, weft_rxm_provider, weft_rxd_provider, weft_mrail_provider;

@@ -7,7 +7,7 @@
 #include <stdatomic.h>
 
 #include "src/core/core.h"
-#include "util/query.h"
+#include "util/info/query.h"
 
 /* libfabric keeps these flags of fi_getinfo() for its providers. A layered one sets the second. */
 #define WEFT_HOST_FLAGS (UINT64_C(0xf) << 58)

@@ -4,8 +4,8 @@
 #include <string.h>
 
 #include "src/core/core.h"
-#include "util/log.h"
-#include "util/object.h"
+#include "util/base/log.h"
+#include "util/object/object.h"
 
 static int stop_import(struct fid *fid)
 {

@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 #include "src/core/registry.h"
-#include "util/setting.h"
+#include "util/base/setting.h"
 
 #define NAME_LEN_MAX 100
 

@@ -5,8 +5,8 @@
 #include <string.h>
 
 #include "src/core/registry.h"
-#include "util/log.h"
-#include "util/words.h"
+#include "util/base/log.h"
+#include "util/base/words.h"
 
 #define MRAIL "ofi_mrail"
 

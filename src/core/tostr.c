@@ -4,7 +4,7 @@
 
 #include "src/core/core.h"
 #include "src/core/registry.h"
-#include "util/fields.h"
+#include "util/info/fields.h"
 
 #define SHOWN(structure, member, type) WEFT_FIELD(struct structure, member, type, FREE)
 

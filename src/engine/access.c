@@ -5,7 +5,7 @@
  * in pieces, and nothing else of ours begins until the last has gone, which keeps every order.
  */
 #include "src/engine/engine.h"
-#include "util/info.h"
+#include "util/info/info.h"
 
 #define QUICK_ACCESS_MAX ((size_t)256)
 

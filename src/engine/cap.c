@@ -8,7 +8,7 @@
  * most, and what dead peers left beyond that gives way to the living.
  */
 #include "src/engine/engine.h"
-#include "util/memory.h"
+#include "util/base/memory.h"
 
 #define CHECK_INTERVAL (100 * WEFT_MSEC)
 #define RECHECK_INTERVAL WEFT_MSEC /* After making room, which may not be enough. */

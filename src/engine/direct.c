@@ -8,7 +8,7 @@
  * on an aligned element of 4 or 8 bytes: by one command if it has it, else by compare-and-swap.
  */
 #include "src/engine/engine.h"
-#include "util/atomic.h"
+#include "util/mr/atomic.h"
 
 struct direct {
 	struct request request;

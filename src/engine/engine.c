@@ -4,7 +4,7 @@
 #include <stdio.h>
 
 #include "src/engine/engine.h"
-#include "util/log.h"
+#include "util/base/log.h"
 
 #define TRANSFERS_KEPT 512
 #define STORE_BYTES_KEPT 32768

@@ -7,7 +7,7 @@
  */
 #include "src/engine/engine.h"
 #include "src/engine/process.h"
-#include "util/auth.h"
+#include "util/info/auth.h"
 
 /* What a refusal with FI_EKEYREJECTED carries. */
 enum mismatch { OTHER_KEY, CALLER_LACKS, CALLED_LACKS };

@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "src/engine/engine.h"
-#include "util/fork.h"
+#include "util/base/fork.h"
 
 #define NAP_MIN (200 * WEFT_USEC)
 #define NAP_MAX (10 * WEFT_MSEC)

@@ -14,8 +14,8 @@
 
 #include <weft/list.h>
 
-#include "util/hash.h"
-#include "util/pool.h"
+#include "util/base/hash.h"
+#include "util/base/pool.h"
 
 #define MATCH_CLASSES 8
 #define MATCH_KEY_COST 80 /* Bytes, with the allocator's and the table's share. */

@@ -7,7 +7,7 @@
 #include <stdio.h>
 
 #include "src/engine/engine.h"
-#include "util/av.h"
+#include "util/av/av.h"
 
 struct peer *peer_new(struct engine *engine)
 {

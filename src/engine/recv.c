@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Receives: posting, peeking, claiming, discarding, cancelling and ending them. */
 #include "src/engine/recv.h"
-#include "util/av.h"
+#include "util/av/av.h"
 
 void recv_report(const struct envelope *envelope, struct fi_cq_tagged_entry entry,
 		 const struct weft_error *error)

@@ -5,8 +5,8 @@
 
 #include "src/engine/match.h"
 #include "src/engine/wire.h"
-#include "util/cq.h"
-#include "util/portal.h"
+#include "util/ep/portal.h"
+#include "util/queue/cq.h"
 
 /* Sends that may wait for one peer before the next gets -FI_EAGAIN. */
 #define BACKLOG_MAX 16384

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Stations, the inboxes that they own or share, and what the engine does as portals come and go. */
 #include "src/engine/recv.h"
-#include "util/av.h"
+#include "util/av/av.h"
 
 #define RECEIVES_KEPT 4096
 

@@ -6,7 +6,7 @@
 #include <weft/stats.h>
 
 #include "src/engine/engine.h"
-#include "util/text.h"
+#include "util/base/text.h"
 
 struct visitor {
 	weft_stats_visit *visit;

@@ -5,8 +5,8 @@
  * region can cut it off.
  */
 #include "src/engine/recv.h"
-#include "util/atomic.h"
-#include "util/mr.h"
+#include "util/mr/atomic.h"
+#include "util/mr/mr.h"
 
 struct job {
 	struct peer *peer;

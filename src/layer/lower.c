@@ -4,7 +4,7 @@
 
 #include "src/core/registry.h"
 #include "src/layer/offer.h"
-#include "util/domain.h"
+#include "util/ep/domain.h"
 
 #define CQ_SIZE 4096
 #define NAP WEFT_MSEC /* Between polls of a provider that has no descriptor to sleep on. */

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* An endpoint's own calls: binding, default flags, aliases, names and options. */
 #include "test/fabric/check.h"
-#include "util/compat.h"
+#include "util/info/compat.h"
 
 #define UNBOUND .ranks = 1, .no_endpoint = true
 

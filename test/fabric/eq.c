@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Event queues: the user's own events, and those of asynchronous inserts. */
 #include "test/fabric/check.h"
-#include "util/compat.h"
+#include "util/info/compat.h"
 
 #define ALONE .ranks = 1, .untagged = true
 

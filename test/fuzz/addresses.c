@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Addresses of every format: as bytes, as text, and as a node and a service. */
 #include "test/fuzz/fuzz.h"
-#include "util/av.h"
+#include "util/av/av.h"
 
 static const struct kind {
 	const char *provider;

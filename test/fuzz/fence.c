@@ -11,7 +11,7 @@
 #include <weft/iov.h>
 
 #include "test/fuzz/fuzz.h"
-#include "util/sockaddr.h"
+#include "util/info/sockaddr.h"
 
 static struct place {
 	int type;

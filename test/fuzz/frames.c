@@ -8,7 +8,7 @@
 #include <weft/link.h>
 
 #include "test/fuzz/pair.h"
-#include "util/atomic.h"
+#include "util/mr/atomic.h"
 
 #define CAPACITY 30000
 

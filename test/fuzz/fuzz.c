@@ -5,8 +5,8 @@
 #include <unistd.h>
 
 #include "test/fuzz/fuzz.h"
-#include "util/hash.h"
-#include "util/log.h"
+#include "util/base/hash.h"
+#include "util/base/log.h"
 
 #define TEXT_MAX 2000
 

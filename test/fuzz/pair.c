@@ -4,8 +4,8 @@
 #include <rdma/fi_rma.h>
 
 #include "test/fuzz/pair.h"
-#include "util/domain.h"
-#include "util/query.h"
+#include "util/ep/domain.h"
+#include "util/info/query.h"
 
 #define ROUNDS_TO_END 400
 

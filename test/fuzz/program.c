@@ -7,7 +7,7 @@
 #include <weft/ep.h>
 
 #include "test/fuzz/pair.h"
-#include "util/atomic.h"
+#include "util/mr/atomic.h"
 
 #define REGION_SIZE 140000
 

@@ -5,7 +5,7 @@
 
 #include "src/core/registry.h"
 #include "test/fuzz/fuzz.h"
-#include "util/cache.h"
+#include "util/mr/cache.h"
 
 #define CHANGES_MAX 4
 

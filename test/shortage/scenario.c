@@ -17,7 +17,7 @@
 #include <rdma/fi_trigger.h>
 
 #include "test/shortage/shortage.h"
-#include "util/compat.h"
+#include "util/info/compat.h"
 
 #pragma GCC diagnostic ignored "-Wdeprecated-declarations" /* Asynchronous inserts */
 

@@ -7,7 +7,7 @@
 #include <rdma/fi_rma.h>
 
 #include "test/sim/sim.h"
-#include "util/atomic.h"
+#include "util/mr/atomic.h"
 
 #define ZONES_MAX 64
 #define SHORT_READ 1024

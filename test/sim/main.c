@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 #include "test/sim/sim.h"
-#include "util/log.h"
+#include "util/base/log.h"
 
 #define SECONDS_MAX 30 /* Of processor time. */
 #define FAILURES_MAX 20

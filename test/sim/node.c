@@ -5,8 +5,8 @@
 
 #include "test/layers/figure.h"
 #include "test/sim/sim.h"
-#include "util/domain.h"
-#include "util/query.h"
+#include "util/ep/domain.h"
+#include "util/info/query.h"
 
 #define API FI_VERSION(1, 17)
 

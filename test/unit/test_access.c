@@ -7,7 +7,7 @@
 #include "src/tools/pattern.h"
 #include "test/unit/pipe_link.h"
 #include "test/unit/unit.h"
-#include "util/domain.h"
+#include "util/ep/domain.h"
 
 #define REGION 40000
 #define LEN_MAX 16000

@@ -17,7 +17,7 @@
 
 #include "test/fabric/rig/filter.h"
 #include "test/unit/unit.h"
-#include "util/cache.h"
+#include "util/mr/cache.h"
 
 #define PAGE ((size_t)sysconf(_SC_PAGESIZE))
 #define PRIVATE (MAP_PRIVATE | MAP_ANONYMOUS)

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "test/unit/unit.h"
-#include "util/cq.h"
+#include "util/queue/cq.h"
 
 /* Waiting needs calls that later headers mark as deprecated. */
 #pragma GCC diagnostic ignored "-Wdeprecated-declarations"

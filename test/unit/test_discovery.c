@@ -3,8 +3,8 @@
 #include <netinet/in.h>
 
 #include "test/unit/unit.h"
-#include "util/setting.h"
-#include "util/words.h"
+#include "util/base/setting.h"
+#include "util/base/words.h"
 
 #define API FI_VERSION(1, 17)
 

@@ -4,7 +4,7 @@
 #include "src/tools/pattern.h"
 #include "test/unit/pipe_link.h"
 #include "test/unit/unit.h"
-#include "util/domain.h"
+#include "util/ep/domain.h"
 
 #define NODES 3
 #define MESSAGES 150

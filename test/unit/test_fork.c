@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "test/unit/unit.h"
-#include "util/atomic.h"
+#include "util/mr/atomic.h"
 
 struct work {
 	bool (*step)(void);

@@ -9,7 +9,7 @@
 #include "src/engine/engine.h"
 #include "test/unit/pipe_link.h"
 #include "test/unit/unit.h"
-#include "util/domain.h"
+#include "util/ep/domain.h"
 
 #define SECRET "the first secret"
 #define OTHER "the other secret"

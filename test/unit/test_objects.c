@@ -3,7 +3,7 @@
 #include <dirent.h>
 
 #include "test/unit/unit.h"
-#include "util/loop.h"
+#include "util/base/loop.h"
 
 struct parts {
 	struct fid_ep *ep;

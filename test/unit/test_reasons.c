@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* The reasons that no built-in provider has cause to give. */
 #include "test/unit/unit.h"
-#include "util/info.h"
+#include "util/info/info.h"
 
 static void assert_reason(const struct fi_info *offer, const struct fi_info *hints, const char *due)
 {

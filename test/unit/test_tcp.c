@@ -5,7 +5,7 @@
 #include <sys/socket.h>
 
 #include "test/unit/unit.h"
-#include "util/loop.h"
+#include "util/base/loop.h"
 
 #define PAGE 4096
 #define LEN 65536

@@ -3,8 +3,8 @@
 #include <stdio.h>
 
 #include "test/unit/unit.h"
-#include "util/hash.h"
-#include "util/log.h"
+#include "util/base/hash.h"
+#include "util/base/log.h"
 
 static uint64_t random_state, running_seed;
 static long passes_left, failures_left;

@@ -7,8 +7,8 @@
 #include <weft/log.h>
 
 #include "src/tools/info/info.h"
-#include "util/fields.h"
-#include "util/words.h"
+#include "util/base/words.h"
+#include "util/info/fields.h"
 
 /* Text is kept until it is known that nothing matched. JSON is written at once. */
 struct reasons {

@@ -5,7 +5,7 @@
 
 #include "src/core/core.h"
 #include "src/core/doctor.h"
-#include "util/names.h"
+#include "util/info/names.h"
 
 enum status { STATUS_OK, STATUS_FAILED, STATUS_USAGE, STATUS_WARNED };
 enum task { TASK_ANSWERS, TASK_PROVIDERS, TASK_SETTINGS, TASK_DOCTOR };

@@ -8,7 +8,7 @@
 #include <string.h>
 
 #include "src/tools/run/run.h"
-#include "util/words.h"
+#include "util/base/words.h"
 
 #define CARRIED_PREFIX "OMPI_WEFT_FI_"
 #define STEERED_FOR "OMPI_WEFT_STEERED_FOR"

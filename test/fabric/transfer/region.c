@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Registration: each call, each way to address a region, and each kind of key. */
 #include "test/fabric/transfer/transfer.h"
-#include "util/compat.h"
+#include "util/info/compat.h"
 
 #define LEN (300 * KIB)
 #define MANY 2000

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* The clock, which moves only when it is told to, and the timers of the network. */
 #include "test/sim/world/world.h"
-#include "util/loop.h"
+#include "util/base/loop.h"
 
 #define COARSE_STEP (4 * WEFT_MSEC)
 

@@ -12,7 +12,7 @@
 #include <weft/link.h>
 #include <weft/net.h>
 
-#include "util/hash.h"
+#include "util/base/hash.h"
 
 #define NEVER UINT64_MAX
 #define RAILS_MAX 3

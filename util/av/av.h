@@ -1,0 +1,68 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#ifndef WEFT_UTIL_AV_H
+#define WEFT_UTIL_AV_H
+
+#include "util/av/table.h"
+#include "util/ep/domain.h"
+
+struct weft_av_share;
+
+/* A map and a table are the same thing: an fi_addr_t is an index in both. */
+struct weft_av {
+	struct fid_av fid;
+	struct weft_object object;
+	struct weft_notation notation;
+	uint64_t flags;
+	unsigned int rx_ctx_bits;
+	struct weft_eq *eq;
+	struct weft_roster endpoints; /* Those to tell of a removal. */
+
+	struct weft_lock lock; /* For the table, unless it is shared. */
+	struct weft_av_table *table;
+	/* Set if it has a name. Other processes then remove addresses, and tell no endpoint here.
+	 */
+	struct weft_av_share *share;
+};
+
+int weft_av_open(struct fid_domain *domain, struct fi_av_attr *attr, struct fid_av **fid,
+		 void *context);
+
+/* The vector in @fid, or NULL if that is NULL or anything else. */
+struct weft_av *weft_av_of(struct fid *fid);
+
+/* Take off *@addr the receive context that fi_rx_addr() put on it, and return that. */
+static inline size_t weft_av_split(const struct weft_av *av, fi_addr_t *addr)
+{
+	size_t rx_index;
+
+	if (!av || !av->rx_ctx_bits || *addr == FI_ADDR_UNSPEC)
+		return 0;
+	rx_index = *addr >> (64 - av->rx_ctx_bits);
+	*addr &= UINT64_MAX >> av->rx_ctx_bits;
+	return rx_index;
+}
+
+/* Copy out the address at @index. Return 0, or -FI_EINVAL, not logged, if there is none. */
+int weft_av_get(struct weft_av *av, fi_addr_t index, union weft_addr *addr);
+
+/* Insert one address. Return 0, or an error with the reason in @query. */
+int weft_av_add(struct weft_av *av, const union weft_addr *addr, fi_addr_t *index,
+		struct weft_query *query);
+
+/* av_insert.c: the three forms of insert. */
+int weft_av_insert(struct fid_av *fid, const void *addrs, size_t count, fi_addr_t *indices,
+		   uint64_t flags, void *context);
+int weft_av_insertsvc(struct fid_av *fid, const char *node, const char *service, fi_addr_t *index,
+		      uint64_t flags, void *context);
+int weft_av_insertsym(struct fid_av *fid, const char *node, size_t node_count, const char *service,
+		      size_t service_count, fi_addr_t *indices, uint64_t flags, void *context);
+
+/* av_share.c: named vectors. Opening sets share and table, and logs its errors. */
+int weft_av_share_open(struct weft_av *av, const struct weft_domain *domain,
+		       const struct fi_av_attr *attr);
+void weft_av_share_close(struct weft_av_share *share);
+void weft_av_share_lock(struct weft_av_share *share);
+void weft_av_share_unlock(struct weft_av_share *share);
+size_t weft_av_share_capacity(const struct weft_av_share *share);
+
+#endif

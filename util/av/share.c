@@ -1,0 +1,98 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Named address vectors. Each is a segment. */
+#include <errno.h>
+#include <string.h>
+#include <sys/shm.h>
+
+#include "util/av/av.h"
+#include "util/base/segment.h"
+
+/* Raise the version with any change to the layout here or in av_table.h, past the first two. */
+#define SHARE_VERSION 2
+#define CAPACITY_MIN ((size_t)1 << 20)
+
+struct weft_av_share {
+	uint64_t id[2]; /* A hash of the names of the provider, the domain and the vector. */
+	uint32_t version;
+	uint32_t capacity;
+	pthread_mutex_t mutex;
+	uint32_t table[];
+};
+
+static struct weft_av_table *table_of(struct weft_av_share *share)
+{
+	return (void *)share->table;
+}
+
+size_t weft_av_share_capacity(const struct weft_av_share *share)
+{
+	return share->capacity;
+}
+
+void weft_av_share_lock(struct weft_av_share *share)
+{
+	if (pthread_mutex_lock(&share->mutex) != EOWNERDEAD)
+		return;
+	weft_av_table_rebuild(table_of(share), table_of(share)->size);
+	pthread_mutex_consistent(&share->mutex);
+}
+
+void weft_av_share_unlock(struct weft_av_share *share)
+{
+	pthread_mutex_unlock(&share->mutex);
+}
+
+void weft_av_share_close(struct weft_av_share *share)
+{
+	shmdt(share);
+}
+
+struct shape {
+	size_t capacity, addr_len;
+};
+
+static void init_share(void *segment, void *arg)
+{
+	struct weft_av_share *share = segment;
+	const struct shape *shape = arg;
+
+	weft_segment_init_mutex(&share->mutex);
+	share->version = SHARE_VERSION;
+	share->capacity = (uint32_t)shape->capacity;
+	table_of(share)->addr_len = (uint32_t)shape->addr_len;
+}
+
+int weft_av_share_open(struct weft_av *av, const struct weft_domain *domain,
+		       const struct fi_av_attr *attr)
+{
+	const char *names[] = { domain->fabric->provider->name, domain->info->domain_attr->name,
+				attr->name };
+	struct shape shape = { CAPACITY_MIN, av->notation.format->len };
+	struct weft_segment_wish wish = { .id = { 1, 2 }, .init = init_share, .arg = &shape };
+	const struct weft_log *log = &av->object.log;
+	void *segment;
+	int ret;
+
+	for (size_t i = 0; i < 2 * WEFT_ARRAY_SIZE(names); i++)
+		wish.id[i % 2] =
+			weft_hash_bytes(names[i / 2], strlen(names[i / 2]), wish.id[i % 2]);
+	while (shape.capacity < weft_min(attr->count, WEFT_AV_SLOTS_MAX))
+		shape.capacity *= 2;
+	if (!(attr->flags & FI_READ))
+		wish.size = sizeof(*av->share) +
+			    weft_av_table_bytes(shape.addr_len, shape.capacity);
+	ret = weft_segment_open(log, &wish, &segment);
+	if (ret == -FI_ENOENT)
+		return weft_refuse(log, FI_ENOENT, "no process has a vector \"%s\"", attr->name);
+	if (ret)
+		return ret;
+	av->share = segment;
+	av->table = table_of(av->share);
+	if (av->share->version == SHARE_VERSION && av->table->addr_len == shape.addr_len)
+		return 0;
+	shmdt(av->share);
+	return weft_refuse(
+		log, FI_EINVAL,
+		"the vector \"%s\" has another address format, or is from another version of Weft",
+		attr->name);
+}

@@ -1,0 +1,47 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include <stdatomic.h>
+#include <string.h>
+#include <sys/auxv.h>
+#include <sys/random.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "util/base/hash.h"
+
+uint64_t weft_now(void)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	return (uint64_t)now.tv_sec * WEFT_SEC + (uint64_t)now.tv_nsec;
+}
+
+uint64_t weft_hash_bytes(const void *bytes, size_t len, uint64_t seed)
+{
+	uint64_t hash = weft_hash_word(seed + len);
+
+	for (size_t at = 0; at < len; at += sizeof(hash)) {
+		uint64_t word = 0;
+
+		memcpy(&word, (const char *)bytes + at, weft_min(sizeof(word), len - at));
+		hash = weft_hash_word(weft_hash_word(hash ^ word));
+	}
+	return hash;
+}
+
+void weft_random(void *buf, size_t len)
+{
+	static atomic_uint draws;
+	uint64_t key[2];
+
+	if (getrandom(buf, len, GRND_NONBLOCK) == (ssize_t)len)
+		return;
+	/* Early in boot, or in a sandbox. The kernel gave this program a secret as it started. */
+	/* NOLINTNEXTLINE(performance-no-int-to-ptr) */
+	memcpy(key, (void *)getauxval(AT_RANDOM), sizeof(key));
+	for (size_t at = 0; at < len; at++) {
+		uint64_t facts[] = { weft_now(), (uint64_t)getpid(), draws++ };
+
+		((uint8_t *)buf)[at] = (uint8_t)weft_siphash(key, facts, sizeof(facts));
+	}
+}

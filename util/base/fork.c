@@ -1,0 +1,120 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include <fcntl.h>
+#include <pthread.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <weft/loop.h>
+
+#include "util/base/fork.h"
+
+#define DESCRIPTORS_MAX (1 << 20) /* The kernel's default for fs.nr_open. */
+
+static pthread_mutex_t locks[WEFT_PROCESS_LOCKS] = { PTHREAD_MUTEX_INITIALIZER,
+						     PTHREAD_MUTEX_INITIALIZER,
+						     PTHREAD_MUTEX_INITIALIZER,
+						     PTHREAD_MUTEX_INITIALIZER };
+
+/*
+ * The inode of each descriptor that a child is to lose. A socket's is its own, so a number that has
+ * been closed, or has passed to the application, no longer matches, and closing needs no record.
+ */
+static uint32_t inodes[DESCRIPTORS_MAX];
+static int descriptors_end;
+
+static void take_all(void)
+{
+	for (int i = 0; i < WEFT_PROCESS_LOCKS; i++)
+		pthread_mutex_lock(&locks[i]);
+}
+
+static void release_all(void)
+{
+	for (int i = WEFT_PROCESS_LOCKS; i--;)
+		pthread_mutex_unlock(&locks[i]);
+}
+
+static bool is_ours(int fd)
+{
+	struct stat status;
+
+	return inodes[fd] && !fstat(fd, &status) &&
+	       (S_ISSOCK(status.st_mode) || S_ISCHR(status.st_mode)) &&
+	       (uint32_t)status.st_ino == inodes[fd];
+}
+
+/*
+ * A socket that leads nowhere keeps each number taken. Otherwise a child that closes an inherited
+ * endpoint as it exits would close files of its own.
+ */
+static void drop_sockets(void)
+{
+	int err = errno;
+
+	for (int fd = 0; fd < descriptors_end; fd++) {
+		int dead;
+
+		if (!is_ours(fd))
+			continue;
+		close(fd);
+		dead = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+		if (dead >= 0 && dead != fd) {
+			dup3(dead, fd, O_CLOEXEC);
+			close(dead);
+		}
+	}
+	release_all();
+	errno = err;
+}
+
+static void watch_for_fork(void)
+{
+	pthread_atfork(take_all, release_all, drop_sockets);
+}
+
+void weft_process_lock(enum weft_process_lock lock)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+	pthread_once(&once, watch_for_fork);
+	pthread_mutex_lock(&locks[lock]);
+}
+
+void weft_process_unlock(enum weft_process_lock lock)
+{
+	pthread_mutex_unlock(&locks[lock]);
+}
+
+/* Pass on @fd, which may be -1. The lock has kept a fork from coming between its making and this.
+ */
+static int record_and_unlock(int fd)
+{
+	struct stat status;
+
+	if (fd >= 0 && fd < DESCRIPTORS_MAX && !fstat(fd, &status)) {
+		inodes[fd] = (uint32_t)status.st_ino;
+		descriptors_end = fd < descriptors_end ? descriptors_end : fd + 1;
+	}
+	weft_process_unlock(WEFT_LOCK_SOCKETS);
+	return fd;
+}
+
+int weft_socket(int family, int type)
+{
+	weft_process_lock(WEFT_LOCK_SOCKETS);
+	return record_and_unlock(socket(family, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+}
+
+int weft_accept(int listener)
+{
+	weft_process_lock(WEFT_LOCK_SOCKETS);
+	return record_and_unlock(accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC));
+}
+
+void weft_drop_at_fork(int fd, bool drops)
+{
+	weft_process_lock(WEFT_LOCK_SOCKETS);
+	if (fd >= 0 && fd < DESCRIPTORS_MAX)
+		inodes[fd] = 0;
+	record_and_unlock(drops ? fd : -1);
+}

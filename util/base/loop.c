@@ -1,0 +1,171 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include <sys/timerfd.h>
+#include <unistd.h>
+
+#include "util/base/loop.h"
+
+#define RUN_INTERVAL (100 * WEFT_USEC)
+#define EXPECT_TIME (2 * WEFT_MSEC)
+#define BATCH 64
+
+int weft_loop_init(struct weft_loop *loop, const struct weft_log *log)
+{
+	*loop = (struct weft_loop){
+		.calls_left = 1, .calls_allowed = 1, .log = log, .alarm.fd = -1
+	};
+	loop->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
+	return loop->epoll_fd < 0 ? weft_log_errno(log, "epoll_create1") : 0;
+}
+
+void weft_loop_fini(struct weft_loop *loop)
+{
+	weft_loop_close_watch(loop, &loop->alarm);
+	close(loop->epoll_fd);
+}
+
+int weft_loop_watch(struct weft_loop *loop, struct weft_watch *watch, uint32_t events)
+{
+	struct epoll_event event = { .events = events, .data.ptr = watch };
+
+	if (events == watch->events)
+		return 0;
+	if (!events) {
+		epoll_ctl(loop->epoll_fd, EPOLL_CTL_DEL, watch->fd, NULL);
+		for (int i = 0; i < loop->batch_count; i++)
+			if (loop->batch[i].data.ptr == watch)
+				loop->batch[i].data.ptr = NULL;
+	} else if (epoll_ctl(loop->epoll_fd, watch->events ? EPOLL_CTL_MOD : EPOLL_CTL_ADD,
+			     watch->fd, &event)) {
+		return weft_log_errno(loop->log, "epoll_ctl");
+	}
+	loop->watch_count += (size_t)(!watch->events - !events);
+	watch->events = events;
+	return 0;
+}
+
+void weft_loop_close_watch(struct weft_loop *loop, struct weft_watch *watch)
+{
+	if (watch->fd < 0)
+		return;
+	weft_loop_watch(loop, watch, 0);
+	close(watch->fd);
+	watch->fd = -1;
+}
+
+static void run_on_next_call(struct weft_loop *loop)
+{
+	loop->calls_allowed -= loop->calls_left - 1;
+	loop->calls_left = 1;
+}
+
+void weft_loop_expect(struct weft_loop *loop)
+{
+	loop->expecting = true;
+	run_on_next_call(loop);
+}
+
+void weft_loop_nap(struct weft_loop *loop)
+{
+	loop->naps = true;
+}
+
+static void set_pace(struct weft_loop *loop, uint64_t now, uint32_t patience)
+{
+	uint64_t calls = loop->calls_allowed - loop->calls_left;
+
+	if (loop->expecting)
+		loop->expect_until = now + EXPECT_TIME;
+	loop->expecting = false;
+	if (now < loop->expect_until)
+		patience = 1;
+	if (patience > 1)
+		calls = weft_min(calls * RUN_INTERVAL / (now - loop->last_run + 1), patience);
+	loop->calls_allowed = patience > 1 && calls ? (uint32_t)calls : 1;
+	loop->calls_left = loop->calls_allowed;
+	loop->last_run = now;
+	loop->coarse_time = weft_loop_coarse_time();
+}
+
+/* Return whether more descriptors may be ready. */
+static bool run_batch(struct weft_loop *loop)
+{
+	struct epoll_event batch[BATCH];
+	bool full;
+
+	loop->batch = batch;
+	loop->batch_count = epoll_wait(loop->epoll_fd, batch, BATCH, 0);
+	for (int i = 0; i < loop->batch_count; i++) {
+		struct weft_watch *watch = batch[i].data.ptr;
+
+		if (watch && watch->ready)
+			watch->ready(watch, batch[i].events);
+	}
+	full = loop->batch_count == BATCH;
+	loop->batch = NULL;
+	loop->batch_count = 0;
+	return full;
+}
+
+static bool timer_is_due(const struct weft_loop *loop, uint64_t now)
+{
+	return loop->timers && loop->timers->due <= now;
+}
+
+void weft_loop_run(struct weft_loop *loop, uint32_t patience)
+{
+	uint64_t now = weft_now();
+	bool more;
+
+	set_pace(loop, now, patience);
+	more = run_batch(loop);
+	/* An answer that is waiting beats its deadline. epoll gives each descriptor in turn. */
+	for (size_t left = loop->watch_count / BATCH; more && left && timer_is_due(loop, now);
+	     left--)
+		more = run_batch(loop);
+	if (more)
+		run_on_next_call(loop);
+	while (timer_is_due(loop, now)) {
+		struct weft_timer *timer = loop->timers;
+
+		weft_timer_stop(loop, timer);
+		if (timer->fire)
+			timer->fire(timer);
+	}
+}
+
+static int set_alarm(struct weft_loop *loop, uint64_t due)
+{
+	struct itimerspec when = { .it_value = { (time_t)(due / WEFT_SEC),
+						 (long)(due % WEFT_SEC) } };
+
+	if (timerfd_settime(loop->alarm.fd, TFD_TIMER_ABSTIME, &when, NULL))
+		return -FI_EAGAIN;
+	loop->alarm_due = due;
+	return 0;
+}
+
+static void alarm_rang(struct weft_watch *watch, uint32_t events)
+{
+	set_alarm(weft_container_of(watch, struct weft_loop, alarm), 0);
+}
+
+int weft_loop_allow_sleep(struct weft_loop *loop)
+{
+	if (loop->alarm.fd < 0)
+		loop->alarm.fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
+	if (loop->alarm.fd < 0)
+		return weft_log_errno(loop->log, "timerfd_create");
+	loop->alarm.ready = alarm_rang;
+	return weft_loop_watch(loop, &loop->alarm, EPOLLIN);
+}
+
+int weft_loop_arm(struct weft_loop *loop)
+{
+	uint64_t due = loop->timers ? loop->timers->due : 0;
+
+	if (loop->naps)
+		due = weft_min(due ? due : UINT64_MAX, weft_now() + WEFT_MSEC);
+	loop->naps = false;
+	run_on_next_call(loop); /* Whatever ends the sleep must be seen at once. */
+	return due == loop->alarm_due ? 0 : set_alarm(loop, due);
+}

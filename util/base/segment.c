@@ -1,0 +1,122 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Each is a System V segment that is marked for removal from the start, so the kernel frees it with
+ * its last user, however that ends. Such a segment has no key, but Linux still lists it and lets
+ * its user attach, with no help from the process that made it.
+ */
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/shm.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include "util/base/fork.h"
+#include "util/base/segment.h"
+
+#define PAGE 4096
+#define TURN_PATIENCE (10 * WEFT_SEC)
+
+/* Only one process at a time may look and then create. Return a socket that holds the turn. */
+static int take_turn(const struct weft_log *log, uint64_t id)
+{
+	struct sockaddr_un name = { .sun_family = AF_UNIX };
+	int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0), ret;
+	uint64_t deadline = weft_now() + TURN_PATIENCE;
+
+	if (fd < 0)
+		return weft_log_errno(log, "socket");
+	snprintf(name.sun_path + 1, sizeof(name.sun_path) - 1, "weft-av-%u-%" PRIx64, geteuid(),
+		 id);
+	while (bind(fd, (struct sockaddr *)&name, sizeof(name))) {
+		if (errno != EADDRINUSE || weft_now() > deadline) {
+			ret = weft_log_errno(log, "waiting for another process to open a segment");
+			close(fd);
+			return ret;
+		}
+		usleep(1000);
+	}
+	return fd;
+}
+
+/* A segment's size ends in a part of its id, so that few others need to be looked into. */
+static size_t size_mark(const uint64_t *id)
+{
+	return id[0] % PAGE | 1;
+}
+
+static void *attach(int segment)
+{
+	void *memory = shmat(segment, NULL, 0);
+
+	return (intptr_t)memory == -1 ? NULL : memory;
+}
+
+static void *find(const uint64_t *id)
+{
+	struct shm_info usage;
+	int last = shmctl(0, SHM_INFO, (struct shmid_ds *)(void *)&usage);
+
+	for (int index = 0; index <= last; index++) {
+		struct shmid_ds status;
+		int segment = shmctl(index, SHM_STAT, &status);
+		void *memory;
+
+		if (segment < 0 || status.shm_perm.cuid != geteuid() ||
+		    !(status.shm_perm.mode & SHM_DEST) ||
+		    status.shm_segsz % PAGE != size_mark(id) || status.shm_segsz < PAGE ||
+		    !(memory = attach(segment)))
+			continue;
+		if (!memcmp(memory, id, 2 * sizeof(*id)))
+			return memory;
+		shmdt(memory);
+	}
+	return NULL;
+}
+
+static int create(const struct weft_log *log, const struct weft_segment_wish *wish, void **memory)
+{
+	size_t size = (wish->size + PAGE) / PAGE * PAGE + size_mark(wish->id);
+	int segment = shmget(IPC_PRIVATE, size, SHM_NORESERVE | 0600), ret;
+
+	if (segment < 0)
+		return weft_log_errno(log, "shmget");
+	*memory = attach(segment);
+	ret = *memory ? 0 : weft_log_errno(log, "shmat");
+	shmctl(segment, IPC_RMID, NULL);
+	if (!*memory)
+		return ret;
+	wish->init(*memory, wish->arg);
+	memcpy(*memory, wish->id, sizeof(wish->id));
+	return 0;
+}
+
+int weft_segment_open(const struct weft_log *log, const struct weft_segment_wish *wish,
+		      void **segment)
+{
+	int turn, ret;
+
+	weft_process_lock(
+		WEFT_LOCK_SEGMENTS); /* A forked child's copy of the socket would keep the turn. */
+	ret = turn = take_turn(log, wish->id[0]);
+	if (turn >= 0) {
+		*segment = find(wish->id);
+		ret = *segment ? 0 : wish->size ? create(log, wish, segment) : -FI_ENOENT;
+		close(turn);
+	}
+	weft_process_unlock(WEFT_LOCK_SEGMENTS);
+	return ret;
+}
+
+void weft_segment_init_mutex(pthread_mutex_t *mutex)
+{
+	pthread_mutexattr_t robust;
+
+	pthread_mutexattr_init(&robust);
+	pthread_mutexattr_setpshared(&robust, PTHREAD_PROCESS_SHARED);
+	pthread_mutexattr_setrobust(&robust, PTHREAD_MUTEX_ROBUST);
+	pthread_mutex_init(mutex, &robust);
+	pthread_mutexattr_destroy(&robust);
+}

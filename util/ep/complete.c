@@ -1,0 +1,80 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The end of an operation: its CQ entry, and then its counters. */
+#include "util/ep/portal.h"
+#include "util/queue/cntr.h"
+#include "util/queue/cq.h"
+
+static void push(struct weft_portal *portal, struct weft_completion *completion,
+		 const struct weft_error *error)
+{
+	uint64_t flags = completion->entry.flags;
+	struct weft_cq *cq = flags & WEFT_OUTBOUND ? portal->tx.cq : portal->rx.cq;
+
+	completion->entry.flags &= WEFT_SHOWN_FLAGS &
+				   ~(flags & WEFT_OUTBOUND ? FI_REMOTE_CQ_DATA : 0);
+	if (!cq)
+		weft_log_warn(&portal->ep->data_log,
+			      "a receive has ended, and no CQ is bound for it");
+	else if (error)
+		weft_cq_push_error(cq, completion, error);
+	else
+		weft_cq_push(cq, completion);
+}
+
+static void end(struct weft_portal *portal, const struct weft_completion *completion,
+		const struct weft_error *error, enum weft_count count)
+{
+	struct weft_completion shown = *completion;
+	uint64_t flags = shown.entry.flags;
+	struct weft_cntr *counter;
+
+	/* A shared receive is not the closing endpoint's to drop. */
+	if (portal->muted && !(flags & WEFT_OP_SHARED))
+		return;
+	if ((flags & (WEFT_OP_SHARED | WEFT_OP_WORK)) == WEFT_OP_SHARED)
+		flags |= portal->rx.implied;
+	counter = flags & (FI_PEEK | FI_DISCARD) ? NULL : weft_portal_counter(portal, flags);
+	if (flags & WEFT_OP_WORK) {
+		shown.entry.op_context = weft_work_context(completion->entry.op_context);
+		counter = flags & FI_COMPLETION ? counter : NULL;
+	}
+	if (error || flags & (FI_COMPLETION | FI_MULTI_RECV))
+		push(portal, &shown, error);
+	if (counter)
+		weft_cntr_add(counter, count, 1);
+	if (flags & WEFT_OP_WORK)
+		weft_work_end(completion->entry.op_context, count == WEFT_ERRORS, counter);
+}
+
+void weft_portal_complete(struct weft_portal *portal, const struct weft_completion *completion,
+			  const struct weft_error *error)
+{
+	uint64_t flags = completion->entry.flags;
+	struct weft_completion *slot;
+
+	/* Most are a plain success of something sent, with an entry and no counter. */
+	if (!error && flags & WEFT_OUTBOUND && !portal->muted && portal->tx.cq &&
+	    (flags & (FI_COMPLETION | WEFT_OP_WORK)) == FI_COMPLETION &&
+	    !weft_portal_counter(portal, flags) && (slot = weft_cq_append(portal->tx.cq))) {
+		*slot = *completion;
+		slot->entry.flags = flags & WEFT_SHOWN_FLAGS & ~FI_REMOTE_CQ_DATA;
+		return;
+	}
+	end(portal, completion, error, error ? WEFT_ERRORS : WEFT_SUCCESSES);
+}
+
+void weft_portal_complete_from(struct weft_portal *portal, const struct weft_completion *completion,
+			       const union weft_addr *sender)
+{
+	struct weft_error unknown = { .err = FI_EADDRNOTAVAIL };
+	char name[WEFT_ADDR_TEXT_MAX];
+
+	if (completion->source != FI_ADDR_NOTAVAIL ||
+	    !(weft_portal_info(portal)->caps & FI_SOURCE_ERR)) {
+		end(portal, completion, NULL, WEFT_SUCCESSES);
+		return;
+	}
+	unknown.data = name;
+	unknown.data_size = weft_notation_write(portal->ep->notation, sender, name, sizeof(name));
+	end(portal, completion, &unknown, WEFT_SUCCESSES); /* The data has arrived all the same. */
+}

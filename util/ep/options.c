@@ -1,0 +1,115 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* fi_getopt() and fi_setopt(). Every option of the API's is a size_t. */
+#include <weft/options.h>
+
+#include "util/ep/portal.h"
+#include "util/info/compat.h"
+#include "util/mr/atomic.h"
+
+static bool read_option(const struct weft_portal *portal, int level, int name, size_t *value)
+{
+	const struct fi_info *info = weft_portal_info(portal);
+
+	switch (level == FI_OPT_ENDPOINT ? name : -1) {
+	case FI_OPT_MIN_MULTI_RECV:
+		*value = portal->min_multi_recv;
+		return portal->ep->offered.caps & FI_MULTI_RECV;
+	case FI_OPT_CM_DATA_SIZE:
+		*value = weft_ep_cm_data_size(portal->ep);
+		return info->ep_attr->type == FI_EP_MSG;
+	case FI_OPT_TX_SIZE:
+		*value = info->tx_attr->size;
+		return true;
+	case FI_OPT_RX_SIZE:
+		*value = info->rx_attr->size;
+		return true;
+	case WEFT_OPT_MAX_ATOMIC_SIZE:
+		*value = weft_atomic_most_bytes(portal->ep->domain);
+		return portal->ep->offered.caps & FI_ATOMIC;
+	case WEFT_OPT_MAX_MSG_SIZE ... WEFT_OPT_MAX_RMA_SIZE:
+		*value = info->ep_attr->max_msg_size;
+		return true;
+	case WEFT_OPT_INJECT_MSG_SIZE ... WEFT_OPT_INJECT_ATOMIC_SIZE:
+		*value = info->tx_attr->inject_size;
+		return true;
+	default:
+		return false;
+	}
+}
+
+static int refuse_option(const struct weft_portal *portal, int level, int name)
+{
+	return weft_refuse(&portal->object.log, FI_ENOPROTOOPT,
+			   "there is no option %d at level %d for this call", name, level);
+}
+
+static bool is_report_option(const struct weft_portal *portal, int level, int name)
+{
+	return level == FI_OPT_ENDPOINT && name == WEFT_OPT_REPORT_UNREACHABLE &&
+	       portal->ep->ops.report_unreachable;
+}
+
+static int give(const struct weft_portal *portal, const void *found, size_t size, void *value,
+		size_t *len)
+{
+	size_t room = len ? *len : 0;
+
+	if (!len || (room && !value))
+		return weft_refuse_null(&portal->object.log, "fi_getopt", "optval or optlen");
+	*len = size;
+	if (room < size)
+		return -FI_ETOOSMALL;
+	memcpy(value, found, size);
+	return 0;
+}
+
+int weft_getopt(fid_t fid, int level, int name, void *value, size_t *len)
+{
+	struct weft_portal *portal = weft_portal_of(fid);
+	size_t found;
+
+	if (is_report_option(portal, level, name))
+		return give(portal, &portal->ep->reports_unreachable, sizeof(bool), value, len);
+	if (!read_option(portal, level, name, &found))
+		return refuse_option(portal, level, name);
+	return give(portal, &found, sizeof(found), value, len);
+}
+
+static int set_reports(struct weft_ep *ep, const void *value, size_t len)
+{
+	bool wanted;
+	int ret;
+
+	if (!value || len != sizeof(wanted))
+		return weft_refuse(&ep->log, FI_EINVAL, "WEFT_OPT_REPORT_UNREACHABLE is a bool");
+	wanted = !weft_is_zero(value, len);
+	weft_lock(ep->lock);
+	ret = ep->ops.report_unreachable(ep->impl, wanted);
+	if (!ret)
+		ep->reports_unreachable = wanted;
+	weft_ep_unlock(ep);
+	return ret;
+}
+
+/* Setting a size only says what the application will keep to, and a smaller one gains nothing. */
+int weft_setopt(fid_t fid, int level, int name, const void *value, size_t len)
+{
+	struct weft_portal *portal = weft_portal_of(fid);
+	size_t limit, wanted;
+
+	if (is_report_option(portal, level, name))
+		return set_reports(portal->ep, value, len);
+	if (!read_option(portal, level, name, &limit) || name == FI_OPT_CM_DATA_SIZE)
+		return refuse_option(portal, level, name);
+	if (!value || len != sizeof(wanted))
+		return weft_refuse(&portal->object.log, FI_EINVAL, "option %d is a size_t", name);
+	memcpy(&wanted, value, sizeof(wanted));
+	if (name != FI_OPT_MIN_MULTI_RECV)
+		return wanted <= limit ? 0 :
+					 weft_refuse(&portal->object.log, FI_EINVAL,
+						     "option %d can be at most %zu", name, limit);
+	weft_lock(portal->ep->lock);
+	portal->min_multi_recv = wanted;
+	weft_unlock(portal->ep->lock);
+	return 0;
+}

@@ -1,0 +1,193 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The application's part of an endpoint, in all its roles, and the files that serve its calls. */
+#ifndef WEFT_UTIL_PORTAL_H
+#define WEFT_UTIL_PORTAL_H
+
+#include <rdma/fi_atomic.h>
+#include <rdma/fi_cm.h>
+#include <rdma/fi_tagged.h>
+
+#include "util/ep/ep.h"
+
+#define WEFT_COMPLETION_LEVELS \
+	(FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE)
+#define WEFT_TX_DEFAULTS (FI_COMPLETION | FI_INJECT | WEFT_COMPLETION_LEVELS)
+#define WEFT_RX_DEFAULTS (FI_COMPLETION | FI_MULTI_RECV)
+
+#define WEFT_OP_WORK (UINT64_C(1) << 61)    /* Deferred work, whose context is the util layer's. */
+#define WEFT_OP_WATCHED (UINT64_C(1) << 63) /* A receive whose end is more than a CQ entry. */
+
+#define WEFT_KINDS (FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC)
+#define WEFT_OUTBOUND (FI_SEND | FI_WRITE | FI_READ)
+#define WEFT_INBOUND (FI_RECV | FI_REMOTE_WRITE | FI_REMOTE_READ)
+#define WEFT_DIRECTIONS (WEFT_OUTBOUND | WEFT_INBOUND)
+/* The flags of an operation that its completion shows. */
+#define WEFT_SHOWN_FLAGS (WEFT_KINDS | WEFT_DIRECTIONS | FI_REMOTE_CQ_DATA | FI_MULTI_RECV)
+
+enum weft_role {
+	WEFT_ROLE_ENDPOINT,
+	WEFT_ROLE_CONNECTED,
+	WEFT_ROLE_PASSIVE,
+	WEFT_ROLE_SCALABLE,
+	WEFT_ROLE_TX_CONTEXT,
+	WEFT_ROLE_RX_CONTEXT,
+	WEFT_ROLE_SHARED_RX,
+};
+
+enum weft_connection_state {
+	WEFT_IDLE,
+	WEFT_CALLED, /* It was opened from a request, and has yet to accept. */
+	WEFT_CONNECTING,
+	WEFT_ESTABLISHED,
+	WEFT_ENDED,
+};
+
+/* What a fid_ep points to: a portal's own, or an alias. */
+struct weft_handle {
+	struct fid_ep fid;
+	struct weft_portal *portal;
+	uint64_t tx_flags, rx_flags; /* The defaults. */
+};
+
+/* The sending or the receiving half of a portal. */
+struct weft_side {
+	struct weft_cq *cq;
+	uint64_t implied; /* What the bindings add to each operation's flags. */
+	uint64_t caps;	  /* The kinds and directions that may be posted now. */
+	bool selective;
+	bool present; /* The portal's role has this half. */
+};
+
+struct weft_portal {
+	struct weft_handle handle;
+	void *impl;			 /* The endpoint's, once enabled. */
+	void *state;			 /* The provider's, for this portal. */
+	struct weft_biased_lock *biased; /* The domain's, or NULL. */
+	struct weft_side tx, rx;
+	struct weft_ep *ep;
+	bool muted; /* It is closing, or is a context that is not open. */
+	bool enabled;
+	struct weft_cntr *counters[6]; /* By the bit of their direction. */
+
+	/* Room for a provider that answers some calls on the portal's own handle itself. */
+	struct fi_ops_msg msg_ops;
+	struct fi_ops_tagged tagged_ops;
+
+	enum weft_role role;
+	struct weft_object object;
+	struct fi_info *info; /* Its own on a hub; else NULL, for the endpoint's. */
+	struct weft_eq *eq;
+	struct weft_object *shared_tx;
+	struct weft_portal *shared_rx;
+	size_t min_multi_recv;
+	union {
+		struct {
+			struct weft_portal *tx, *rx;
+			size_t tx_count, rx_count;
+		} contexts;
+		struct {
+			enum weft_connection_state state;
+			union weft_addr name, peer;
+			struct eq_event *start, *end; /* Room for those events, until they come. */
+		} connection;
+		struct {
+			struct fi_info *answer; /* What each request's fi_info starts from. */
+			size_t calls, backlog;
+		} passive;
+	};
+};
+
+static inline struct weft_handle *weft_handle_of(struct fid_ep *fid)
+{
+	return weft_container_of(fid, struct weft_handle, fid);
+}
+
+static inline const struct fi_info *weft_portal_info(const struct weft_portal *portal)
+{
+	return portal->info ? portal->info : portal->ep->info;
+}
+
+/* The counter for the one direction in @flags, or NULL. */
+static inline struct weft_cntr *weft_portal_counter(const struct weft_portal *portal,
+						    uint64_t flags)
+{
+	return flags & WEFT_DIRECTIONS ?
+		       portal->counters[__builtin_ctzll((flags & WEFT_DIRECTIONS) / FI_READ)] :
+		       NULL;
+}
+
+/* portal.c: a portal's life. */
+/* Set up a portal on @ep, with no bindings. It has a fid once it is published. */
+void weft_portal_init(struct weft_portal *portal, enum weft_role role, struct weft_ep *ep,
+		      struct weft_object *parent);
+void weft_portal_publish(struct weft_portal *portal, void *context);
+int weft_portal_enable(struct weft_portal *portal);
+/* The portal behind @fid, or NULL if that is NULL or anything else. */
+struct weft_portal *weft_portal_of(struct fid *fid);
+
+/*
+ * complete.c: weft_portal_complete() for a success. With FI_SOURCE_ERR, an entry with no source
+ * becomes FI_EADDRNOTAVAIL with @sender as its data.
+ */
+void weft_portal_complete_from(struct weft_portal *portal, const struct weft_completion *completion,
+			       const union weft_addr *sender);
+
+/* bind.c */
+int weft_portal_bind(struct fid *fid, struct fid *bound, uint64_t flags);
+/* Bind what an endpoint takes from its domain and its shared context, unless it has its own. */
+void weft_portal_inherit(struct weft_portal *portal);
+/* Have its queues and counters drive its endpoint, and no longer. */
+int weft_portal_attach(struct weft_portal *portal);
+void weft_portal_detach(struct weft_portal *portal);
+void weft_portal_unbind(struct weft_portal *portal);
+
+/* endpoint.c: opening each kind. */
+int weft_endpoint_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep **fid,
+		       void *context);
+int weft_scalable_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep **fid,
+		       void *context);
+/* Open a portal on the domain's hub, not yet published. This takes @info, even if it fails. */
+int weft_hub_portal_open(struct weft_domain *domain, enum weft_role role, struct fi_info *info,
+			 struct weft_portal **portal);
+
+/* context.c: the contexts of scalable endpoints, and shared ones. */
+int weft_tx_context_open(struct fid_ep *scalable, int index, struct fi_tx_attr *attr,
+			 struct fid_ep **fid, void *context);
+int weft_rx_context_open(struct fid_ep *scalable, int index, struct fi_rx_attr *attr,
+			 struct fid_ep **fid, void *context);
+int weft_shared_tx_open(struct fid_domain *domain, struct fi_tx_attr *attr, struct fid_stx **fid,
+			void *context);
+int weft_shared_rx_open(struct fid_domain *domain, struct fi_rx_attr *attr, struct fid_ep **fid,
+			void *context);
+/* The shared transmit context in @fid, or NULL if that is NULL or anything else. */
+struct weft_object *weft_shared_tx_of(struct fid *fid);
+
+/* passive.c: passive endpoints, and their connection requests. */
+int weft_passive_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_pep **fid,
+		      void *context);
+int weft_passive_listen(struct fid_pep *fid);
+int weft_passive_reject(struct fid_pep *fid, fid_t handle, const void *data, size_t len);
+/* Forget a passive endpoint that is closing, and its requests. */
+void weft_passive_fini(struct weft_portal *portal);
+/* Give a new connected endpoint the request, or the address, that @handle stands for. */
+int weft_passive_hand_over(struct weft_portal *portal, fid_t handle);
+
+/* multicast.c */
+int weft_group_join(struct fid_ep *fid, const void *bytes, uint64_t flags, struct fid_mc **out,
+		    void *context);
+
+/* cm.c and options.c */
+/* Read an address that the application gave to @call. Return 0, or -FI_EINVAL, logged. */
+int weft_ep_read_name(struct weft_ep *ep, const char *call, const void *bytes, size_t len,
+		      union weft_addr *name);
+extern const struct fi_ops_cm weft_cm_ops;
+int weft_getopt(fid_t fid, int level, int name, void *value, size_t *len);
+int weft_setopt(fid_t fid, int level, int name, const void *value, size_t len);
+
+/* Every form of transfer, checked and passed to the provider as a weft_op. */
+extern const struct fi_ops_msg weft_msg_ops;
+extern const struct fi_ops_tagged weft_tagged_ops;
+extern const struct fi_ops_rma weft_rma_ops;
+extern const struct fi_ops_atomic weft_atomic_ops;
+
+#endif

@@ -1,0 +1,68 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#ifndef WEFT_UTIL_INFO_H
+#define WEFT_UTIL_INFO_H
+
+#include <weft/provider.h>
+
+#include "util/base/text.h"
+#include "util/info/compat.h"
+
+/* These make later operations wait for a long read, so hints get them only by asking. */
+#define WEFT_ORDERS_AFTER_READ \
+	(FI_ORDER_RAR | FI_ORDER_WAR | FI_ORDER_SAR | FI_ORDER_RMA_RAR | FI_ORDER_RMA_WAR)
+
+/*
+ * As the whole tx_attr->mode of an endpoint's info: the application needs FI_DELIVERY_COMPLETE only
+ * for RMA and atomics, so that default does not hold for fi_send(). See weft_mpi_amend().
+ */
+#define WEFT_MODE_LOCAL_SENDS (UINT64_C(1) << 62)
+
+/* For a count that only memory limits. */
+#define WEFT_PLENTY 65536
+
+/*
+ * What an offer allowed before it was trimmed to the hints. A call may use a flag that the hints
+ * did not ask for, but none that the provider cannot honour.
+ */
+struct weft_offered {
+	uint64_t caps, tx_refused, rx_refused;
+	uint64_t send_waived; /* The default flags that fi_send() leaves out. */
+};
+
+/*
+ * The symbol version FABRIC_1.x through which a caller came, which gives the size of its
+ * structures. Only these versions changed a size.
+ */
+enum weft_abi {
+	WEFT_ABI_1_0 = 0,
+	WEFT_ABI_1_1 = 1,
+	WEFT_ABI_1_2 = 2,
+	WEFT_ABI_1_3 = 3,
+	WEFT_ABI_1_7 = 7,
+	WEFT_ABI_1_8 = 8,
+	WEFT_ABI_1_9 = 9,
+	WEFT_ABI_NEWEST = WEFT_ABI_1_9,
+};
+
+/* Copy one entry into structures of the newest size. NULL attributes stay so. NULL on failure. */
+WEFT_API struct fi_info *weft_core_info_copy(const struct fi_info *info, enum weft_abi abi);
+WEFT_API void weft_core_info_free(struct fi_info *list, enum weft_abi abi);
+
+/* Copy @hints, with zeroed attributes in place of any that are missing. NULL on failure. */
+struct fi_info *weft_info_copy_hints(const struct fi_info *hints, enum weft_abi abi);
+
+/* offer.c. Return NULL, or static text that says why the layer cannot work with @offer. */
+const char *weft_offer_fault(const struct weft_provider *provider, const struct fi_info *offer);
+struct weft_offered weft_offered_by(const struct fi_info *offer);
+
+/* These take hints from weft_info_copy_hints(), or NULL. */
+
+/* Tell whether @offer can honour @hints. If not, @why gets the field, the wish and the offer. */
+bool weft_info_match(const struct fi_info *offer, const struct fi_info *hints, uint32_t version,
+		     struct weft_text *why);
+/* Of a provider's offers that fail, those that score highest here have the reason worth giving. */
+int weft_info_nearness(const struct fi_info *offer, const struct fi_info *hints);
+/* Turn an offer that matches into the answer to @hints. */
+void weft_info_fit(struct fi_info *offer, const struct fi_info *hints, uint32_t version);
+
+#endif

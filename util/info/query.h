@@ -1,0 +1,35 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#ifndef WEFT_UTIL_QUERY_H
+#define WEFT_UTIL_QUERY_H
+
+#include "util/info/info.h"
+
+/* The arguments of fi_getinfo(). The hints come from weft_info_copy_hints(), or are NULL. */
+struct weft_request {
+	uint32_t version;
+	const char *node, *service;
+	uint64_t flags;
+	const struct fi_info *hints;
+	/* For hints that ask for FI_ADDR_STR: answer in the provider's own format, or only in this.
+	 */
+	bool native;
+	uint32_t native_format;
+	struct weft_offered *offered; /* Optional, and zeroed: gets that of the first answer. */
+};
+
+static inline uint32_t weft_provider_version(const struct weft_provider *provider)
+{
+	return provider->version ? provider->version : WEFT_PROVIDER_VERSION;
+}
+
+/*
+ * Answer fi_getinfo() for one provider; prov_name is left to the caller.
+ * Return 0, or a negative error with its reason in @why.
+ */
+int weft_provider_getinfo(const struct weft_provider *provider, const struct weft_request *request,
+			  struct fi_info **answers, struct weft_text *why);
+
+/* As weft_settings_check(), and @why gets the name of each that is not valid. */
+int weft_settings_explain(const struct weft_setting *const *settings, struct weft_text *why);
+
+#endif

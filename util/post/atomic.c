@@ -1,0 +1,341 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The ten forms of atomic operation, each turned into one checked weft_op, and their queries. */
+#include "util/mr/atomic.h"
+#include "util/info/names.h"
+#include "util/post/post.h"
+
+#define AS_MANY SIZE_MAX /* As the count of a range: that of the operands. */
+
+struct ioc_list {
+	const struct fi_ioc *ioc;
+	size_t count;
+};
+
+/* What the forms add to a struct fi_msg_atomic. */
+struct extras {
+	enum weft_atomic_form form;
+	struct ioc_list compare, result;
+	void **result_desc;
+};
+
+#define PLAIN()                           \
+	&(struct extras)                  \
+	{                                 \
+		.form = WEFT_ATOMIC_PLAIN \
+	}
+#define FETCH(list, count, descs)                                                            \
+	&(struct extras)                                                                     \
+	{                                                                                    \
+		.form = WEFT_ATOMIC_FETCH, .result = { list, count }, .result_desc = (descs) \
+	}
+#define COMPARE(compares, compare_count, results, result_count, descs)                             \
+	&(struct extras)                                                                           \
+	{                                                                                          \
+		WEFT_ATOMIC_COMPARE, { compares, compare_count }, { results, result_count }, descs \
+	}
+#define IOC(buf, count)              \
+	&(struct fi_ioc)             \
+	{                            \
+		(void *)(buf), count \
+	}
+
+/* 0 if the operation is not offered. A passive endpoint has no domain. */
+static size_t most_elements(const struct weft_domain *domain, enum fi_datatype datatype,
+			    enum fi_op op, enum weft_atomic_form form)
+{
+	static const uint64_t flags[] = {
+		[WEFT_ATOMIC_FETCH] = FI_FETCH_ATOMIC, [WEFT_ATOMIC_COMPARE] = FI_COMPARE_ATOMIC
+	};
+	size_t most;
+
+	if (!weft_atomic_is_valid(datatype, op, form))
+		return 0;
+	most = WEFT_ATOMIC_MAX >> __builtin_ctzl(weft_atomic_size(datatype));
+	if (!domain || !domain->device || !domain->device->atomic_count)
+		return most;
+	return weft_min(most,
+			domain->device->atomic_count(domain->state, datatype, op, flags[form]));
+}
+
+size_t weft_atomic_most_bytes(const struct weft_domain *domain)
+{
+	return most_elements(domain, FI_UINT64, FI_SUM, WEFT_ATOMIC_FETCH) * sizeof(uint64_t);
+}
+
+static size_t bytes_of(size_t count, size_t size)
+{
+	return weft_min(count, WEFT_ATOMIC_MAX + 1) * size; /* Too much stays too much. */
+}
+
+static int convert(struct fid_ep *fid, struct ioc_list list, size_t size, struct iovec *iov,
+		   size_t *len)
+{
+	size_t limit = weft_portal_info(weft_handle_of(fid)->portal)->tx_attr->iov_limit;
+
+	for (size_t i = 0; list.ioc && i < weft_min(list.count, WEFT_IOV_MAX); i++)
+		iov[i] = (struct iovec){ list.ioc[i].addr, bytes_of(list.ioc[i].count, size) };
+	return weft_check_buffers(weft_post_log(fid), list.ioc ? iov : NULL, list.count,
+				  weft_min(limit, WEFT_IOV_MAX), len);
+}
+
+/* A read has no operands, so its list may be absent; the results then give the count. */
+static int convert_lists(struct fid_ep *fid, const struct fi_msg_atomic *msg,
+			 const struct extras *extras, size_t most, struct iovec *operands,
+			 struct weft_access *access, size_t *len)
+{
+	size_t size = weft_atomic_size(msg->datatype), compare_len, result_len;
+	int ret = convert(fid, extras->compare, size, access->compare, &compare_len);
+
+	if (ret || (ret = convert(fid, extras->result, size, access->result, &result_len)))
+		return ret;
+	access->compare_count = extras->compare.count;
+	access->result_count = extras->result.count;
+	*len = 0;
+	if (msg->op != FI_ATOMIC_READ)
+		ret = convert(fid, (struct ioc_list){ msg->msg_iov, msg->iov_count }, size,
+			      operands, len);
+	else
+		*len = result_len;
+	if (ret)
+		return ret;
+	if (*len > most * size)
+		return weft_refuse(weft_post_log(fid), FI_EMSGSIZE,
+				   "an atomic operation takes at most %zu such elements", most);
+	if ((extras->form != WEFT_ATOMIC_PLAIN && result_len < *len) ||
+	    (extras->form == WEFT_ATOMIC_COMPARE && compare_len < *len))
+		return weft_refuse(weft_post_log(fid), FI_EINVAL,
+				   "there are fewer results or comparands than operands");
+	return 0;
+}
+
+static int convert_ranges(struct fid_ep *fid, const struct fi_msg_atomic *msg,
+			  struct weft_access *access, size_t len)
+{
+	int ret = weft_check_range_count(fid, msg->rma_iov, msg->rma_iov_count);
+	size_t total = 0;
+
+	access->range_count = ret ? 0 : msg->rma_iov_count;
+	for (size_t i = 0; i < access->range_count; i++) {
+		const struct fi_rma_ioc *range = &msg->rma_iov[i];
+
+		access->ranges[i] = (struct fi_rma_iov){
+			range->addr,
+			range->count == AS_MANY ?
+				len :
+				bytes_of(range->count, weft_atomic_size(msg->datatype)),
+			range->key
+		};
+		total += access->ranges[i].len;
+	}
+	if (!ret && total != len)
+		return weft_refuse(weft_post_log(fid), FI_EINVAL,
+				   "the operands have %zu bytes, and the remote ranges %zu", len,
+				   total);
+	return ret;
+}
+
+static ssize_t post_msg(struct fid_ep *fid, const struct fi_msg_atomic *msg,
+			const struct extras *extras, uint64_t flags)
+{
+	struct iovec operands[WEFT_IOV_MAX];
+	struct weft_access access;
+	struct weft_op op = {
+		.flags = flags | FI_ATOMIC |
+			 (extras->form == WEFT_ATOMIC_PLAIN ? FI_WRITE : FI_READ),
+		.iov = operands,
+		.iov_count = msg->op == FI_ATOMIC_READ ? 0 : msg->iov_count,
+		.addr = msg->addr,
+		.data = msg->data,
+		.context = msg->context,
+		.access = &access,
+		.desc = msg->desc,
+	};
+	size_t most = most_elements(weft_handle_of(fid)->portal->ep->domain, msg->datatype, msg->op,
+				    extras->form);
+	int ret;
+
+	if (!most)
+		return weft_refuse(weft_post_log(fid), FI_EOPNOTSUPP, "this call has no %s on %s",
+				   weft_name(FI_TYPE_ATOMIC_OP, msg->op),
+				   weft_name(FI_TYPE_ATOMIC_TYPE, msg->datatype));
+	ret = convert_lists(fid, msg, extras, most, operands, &access, &op.len);
+	if (ret || (ret = convert_ranges(fid, msg, &access, op.len)))
+		return ret;
+	access.datatype = msg->datatype;
+	access.op = msg->op;
+	access.result_desc = extras->result_desc;
+	return weft_post_transmit(fid, &op);
+}
+
+static ssize_t post_call(struct fid_ep *fid, const char *call, const struct fi_msg_atomic *msg,
+			 const struct extras *extras, uint64_t flags)
+{
+	int ret = weft_check_call(fid, call, msg, flags,
+				  FI_ATOMIC | FI_READ | FI_WRITE | WEFT_TX_FLAGS);
+
+	return ret ? ret :
+		     post_msg(fid, msg, extras, weft_tx_flags(fid, flags & ~(FI_READ | FI_WRITE)));
+}
+
+/* The arguments that name the target and the operation, in the order that every form has them. */
+#define TARGET_PARAMETERS \
+	fi_addr_t peer, uint64_t addr, uint64_t key, enum fi_datatype datatype, enum fi_op op
+#define MSG(list, descs, count, context)                                                           \
+	&(struct fi_msg_atomic)                                                                    \
+	{                                                                                          \
+		list, descs, count, peer, &(struct fi_rma_ioc){ addr, AS_MANY, key }, 1, datatype, \
+			op, context, 0                                                             \
+	}
+
+static WEFT_FLATTEN ssize_t atomic_write(struct fid_ep *fid, const void *buf, size_t count,
+					 void *desc, TARGET_PARAMETERS, void *context)
+{
+	return post_msg(fid, MSG(IOC(buf, count), &desc, 1, context), PLAIN(),
+			weft_tx_defaults(fid));
+}
+
+static ssize_t atomic_writev(struct fid_ep *fid, const struct fi_ioc *iov, void **desc,
+			     size_t count, TARGET_PARAMETERS, void *context)
+{
+	return post_msg(fid, MSG(iov, desc, count, context), PLAIN(), weft_tx_defaults(fid));
+}
+
+static ssize_t atomic_writemsg(struct fid_ep *fid, const struct fi_msg_atomic *msg, uint64_t flags)
+{
+	return post_call(fid, "fi_atomicmsg", msg, PLAIN(), flags);
+}
+
+static ssize_t atomic_inject(struct fid_ep *fid, const void *buf, size_t count, TARGET_PARAMETERS)
+{
+	return post_msg(fid, MSG(IOC(buf, count), NULL, 1, NULL), PLAIN(), FI_INJECT);
+}
+
+static WEFT_FLATTEN ssize_t atomic_fetch(struct fid_ep *fid, const void *buf, size_t count,
+					 void *desc, void *result, void *result_desc,
+					 TARGET_PARAMETERS, void *context)
+{
+	return post_msg(fid, MSG(IOC(buf, count), &desc, 1, context),
+			FETCH(IOC(result, count), 1, &result_desc), weft_tx_defaults(fid));
+}
+
+static ssize_t atomic_fetchv(struct fid_ep *fid, const struct fi_ioc *iov, void **desc,
+			     size_t count, struct fi_ioc *results, void **result_desc,
+			     size_t result_count, TARGET_PARAMETERS, void *context)
+{
+	return post_msg(fid, MSG(iov, desc, count, context),
+			FETCH(results, result_count, result_desc), weft_tx_defaults(fid));
+}
+
+static ssize_t atomic_fetchmsg(struct fid_ep *fid, const struct fi_msg_atomic *msg,
+			       struct fi_ioc *results, void **result_desc, size_t result_count,
+			       uint64_t flags)
+{
+	return post_call(fid, "fi_fetch_atomicmsg", msg, FETCH(results, result_count, result_desc),
+			 flags);
+}
+
+static WEFT_FLATTEN ssize_t atomic_compare(struct fid_ep *fid, const void *buf, size_t count,
+					   void *desc, const void *compare, void *compare_desc,
+					   void *result, void *result_desc, TARGET_PARAMETERS,
+					   void *context)
+{
+	return post_msg(fid, MSG(IOC(buf, count), &desc, 1, context),
+			COMPARE(IOC(compare, count), 1, IOC(result, count), 1, &result_desc),
+			weft_tx_defaults(fid));
+}
+
+static ssize_t atomic_comparev(struct fid_ep *fid, const struct fi_ioc *iov, void **desc,
+			       size_t count, const struct fi_ioc *compares, void **compare_desc,
+			       size_t compare_count, struct fi_ioc *results, void **result_desc,
+			       size_t result_count, TARGET_PARAMETERS, void *context)
+{
+	return post_msg(fid, MSG(iov, desc, count, context),
+			COMPARE(compares, compare_count, results, result_count, result_desc),
+			weft_tx_defaults(fid));
+}
+
+static ssize_t atomic_comparemsg(struct fid_ep *fid, const struct fi_msg_atomic *msg,
+				 const struct fi_ioc *compares, void **compare_desc,
+				 size_t compare_count, struct fi_ioc *results, void **result_desc,
+				 size_t result_count, uint64_t flags)
+{
+	return post_call(fid, "fi_compare_atomicmsg", msg,
+			 COMPARE(compares, compare_count, results, result_count, result_desc),
+			 flags);
+}
+
+/* A no is an answer and not a fault, so it is not logged. */
+static int query(const struct weft_domain *domain, const struct weft_offered *offered,
+		 enum fi_datatype datatype, enum fi_op op, enum weft_atomic_form form,
+		 size_t *count)
+{
+	size_t most = offered->caps & FI_ATOMIC ? most_elements(domain, datatype, op, form) : 0;
+
+	if (most && count)
+		*count = most;
+	return most ? 0 : -FI_EOPNOTSUPP;
+}
+
+static int query_endpoint(struct fid_ep *fid, enum fi_datatype datatype, enum fi_op op,
+			  enum weft_atomic_form form, size_t *count)
+{
+	const struct weft_ep *ep = weft_handle_of(fid)->portal->ep;
+
+	return query(ep->domain, &ep->offered, datatype, op, form, count);
+}
+
+static int write_valid(struct fid_ep *fid, enum fi_datatype datatype, enum fi_op op, size_t *count)
+{
+	return query_endpoint(fid, datatype, op, WEFT_ATOMIC_PLAIN, count);
+}
+
+static int fetch_valid(struct fid_ep *fid, enum fi_datatype datatype, enum fi_op op, size_t *count)
+{
+	return query_endpoint(fid, datatype, op, WEFT_ATOMIC_FETCH, count);
+}
+
+static int compare_valid(struct fid_ep *fid, enum fi_datatype datatype, enum fi_op op,
+			 size_t *count)
+{
+	return query_endpoint(fid, datatype, op, WEFT_ATOMIC_COMPARE, count);
+}
+
+int weft_atomic_query(struct fid_domain *domain, enum fi_datatype datatype, enum fi_op op,
+		      struct fi_atomic_attr *attr, uint64_t flags)
+{
+	const struct weft_log *log = &weft_domain_of(domain)->object.log;
+	uint64_t form = flags & ~FI_TAGGED;
+	int ret;
+
+	if (form && form != FI_FETCH_ATOMIC && form != FI_COMPARE_ATOMIC)
+		return weft_refuse(
+			log, FI_EBADFLAGS,
+			"fi_query_atomic takes one of FI_FETCH_ATOMIC and FI_COMPARE_ATOMIC");
+	if (flags & FI_TAGGED)
+		return -FI_EOPNOTSUPP;
+	ret = query(weft_domain_of(domain), &weft_domain_of(domain)->offered, datatype, op,
+		    form == FI_COMPARE_ATOMIC ? WEFT_ATOMIC_COMPARE :
+		    form		      ? WEFT_ATOMIC_FETCH :
+						WEFT_ATOMIC_PLAIN,
+		    attr ? &attr->count : NULL);
+	if (!ret && attr)
+		attr->size = weft_atomic_size(datatype);
+	return ret;
+}
+
+const struct fi_ops_atomic weft_atomic_ops = {
+	.size = sizeof(struct fi_ops_atomic),
+	.write = atomic_write,
+	.writev = atomic_writev,
+	.writemsg = atomic_writemsg,
+	.inject = atomic_inject,
+	.readwrite = atomic_fetch,
+	.readwritev = atomic_fetchv,
+	.readwritemsg = atomic_fetchmsg,
+	.compwrite = atomic_compare,
+	.compwritev = atomic_comparev,
+	.compwritemsg = atomic_comparemsg,
+	.writevalid = write_valid,
+	.readwritevalid = fetch_valid,
+	.compwritevalid = compare_valid,
+};

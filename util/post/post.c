@@ -1,0 +1,128 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "util/post/post.h"
+#include "util/av/av.h"
+#include "util/info/names.h"
+
+int weft_check_buffer_list(const struct weft_log *log, const struct iovec *iov, size_t count,
+			   size_t limit, size_t *len)
+{
+	*len = 0;
+	if (count > limit)
+		return weft_refuse(log, FI_EINVAL, "%zu buffers are past iov_limit, %zu", count,
+				   limit);
+	if (count && !iov)
+		return weft_refuse(log, FI_EINVAL, "the list of buffers is NULL");
+	for (size_t i = 0; i < count; i++) {
+		if (!iov[i].iov_base && iov[i].iov_len)
+			return weft_refuse(log, FI_EINVAL, "a buffer of %zu bytes is NULL",
+					   iov[i].iov_len);
+		if (__builtin_add_overflow(*len, iov[i].iov_len, len))
+			return weft_refuse(log, FI_EINVAL,
+					   "the buffers add up to more than memory");
+	}
+	return 0;
+}
+
+int weft_check_range_list(struct fid_ep *fid, const void *ranges, size_t count)
+{
+	size_t limit = weft_portal_info(weft_handle_of(fid)->portal)->tx_attr->rma_iov_limit;
+
+	if (count > weft_min(limit, WEFT_RANGES_MAX))
+		return weft_refuse(weft_post_log(fid), FI_EINVAL,
+				   "%zu remote ranges are past rma_iov_limit, %zu", count, limit);
+	if (count && !ranges)
+		return weft_refuse(weft_post_log(fid), FI_EINVAL,
+				   "the list of remote ranges is NULL");
+	return 0;
+}
+
+static WEFT_COLD int refuse_kind(const struct weft_portal *portal, const struct weft_side *side,
+				 uint64_t needed)
+{
+	const struct weft_log *log = &portal->ep->data_log;
+	uint64_t caps = weft_portal_info(portal)->caps;
+	const char *direction = side == &portal->tx ? "FI_TRANSMIT" : "FI_RECV";
+
+	if (!side->present)
+		return weft_refuse(log, FI_EOPNOTSUPP, "this fid is no context for %s", direction);
+	if (!portal->enabled)
+		return weft_refuse(log, FI_EOPBADSTATE, "the endpoint is not enabled");
+	if (needed & ~caps)
+		return weft_refuse(log, FI_EOPNOTSUPP, "the endpoint was opened without [%s]",
+				   weft_name(FI_TYPE_CAPS, needed & ~caps));
+	if (side == &portal->rx && portal->shared_rx)
+		return weft_refuse(log, FI_EOPNOTSUPP,
+				   "the endpoint's receives are posted to its shared context");
+	return weft_refuse(log, FI_ENOCQ, "no CQ is bound for %s", direction);
+}
+
+static WEFT_INLINE int check_kind(const struct weft_portal *portal, const struct weft_side *side,
+				  uint64_t flags)
+{
+	uint64_t needed = flags & (WEFT_KINDS | WEFT_DIRECTIONS);
+
+	return weft_likely(!(needed & ~side->caps)) ?
+		       0 :
+		       weft_log_negative(refuse_kind(portal, side, needed));
+}
+
+static WEFT_COLD int refuse_flags(const struct weft_ep *ep, uint64_t flags)
+{
+	return weft_refuse(&ep->data_log, FI_EOPNOTSUPP, "the provider does not offer [%s]",
+			   weft_name(FI_TYPE_OP_FLAGS, flags));
+}
+
+static WEFT_INLINE ssize_t post(struct weft_portal *portal, struct weft_op *op, bool receive)
+{
+	struct weft_ep *ep = portal->ep;
+	uint64_t refused = op->flags & (receive ? ep->offered.rx_refused : ep->offered.tx_refused);
+	int ret;
+
+	if (weft_unlikely(refused))
+		return refuse_flags(ep, refused);
+	op->portal = portal;
+	if (weft_unlikely(op->flags & FI_TRIGGER)) {
+		ret = weft_triggers_add(&ep->domain->triggers, op);
+	} else if (weft_likely(weft_biased_enter(portal->biased))) {
+		ret = (receive ? ep->ops.recv : ep->ops.send)(ep->impl, op);
+		weft_ep_settle(ep);
+		weft_triggers_fire(&ep->domain->triggers);
+		weft_biased_leave(portal->biased);
+		return ret;
+	} else {
+		weft_lock(ep->lock);
+		ret = (receive ? ep->ops.recv : ep->ops.send)(ep->impl, op);
+		weft_ep_unlock(ep);
+	}
+	weft_triggers_fire(&ep->domain->triggers);
+	return ret;
+}
+
+ssize_t weft_post_transmit(struct fid_ep *fid, struct weft_op *op)
+{
+	struct weft_portal *portal = weft_handle_of(fid)->portal;
+	const struct fi_info *info = weft_portal_info(portal);
+	bool inject = op->flags & FI_INJECT;
+	size_t limit = inject ? info->tx_attr->inject_size : info->ep_attr->max_msg_size;
+	int ret = check_kind(portal, &portal->tx, op->flags);
+
+	if (ret)
+		return ret;
+	if (op->len > limit)
+		return weft_refuse(weft_post_log(fid), FI_EMSGSIZE, "%zu bytes are past %s, %zu",
+				   op->len, inject ? "inject_size" : "max_msg_size", limit);
+	op->rx_index = weft_av_split(portal->ep->av, &op->addr);
+	return post(portal, op, false);
+}
+
+ssize_t weft_post_receive(struct fid_ep *fid, struct weft_op *op)
+{
+	struct weft_portal *portal = weft_handle_of(fid)->portal;
+	int ret = check_kind(portal, &portal->rx, op->flags);
+
+	if (ret)
+		return ret;
+	if (!(weft_portal_info(portal)->caps & FI_DIRECTED_RECV))
+		op->addr = FI_ADDR_UNSPEC;
+	return post(portal, op, true);
+}

@@ -1,0 +1,63 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* What all forms of transfer share on their way to the provider. Errors are logged. */
+#ifndef WEFT_UTIL_POST_H
+#define WEFT_UTIL_POST_H
+
+#include "util/ep/portal.h"
+
+/* What any transmit call that takes flags allows. */
+#define WEFT_TX_FLAGS (FI_REMOTE_CQ_DATA | FI_MORE | FI_FENCE | FI_TRIGGER | WEFT_TX_DEFAULTS)
+
+/* The arguments for a list of one buffer. */
+#define WEFT_ONE(buf, len) &(struct iovec){ (void *)(buf), len }, 1
+
+static inline const struct weft_log *weft_post_log(struct fid_ep *fid)
+{
+	return &weft_handle_of(fid)->portal->ep->data_log;
+}
+
+/* The flags of a call that brings @flags of its own, and of one that brings none. */
+static inline uint64_t weft_tx_flags(struct fid_ep *fid, uint64_t flags)
+{
+	return flags | weft_handle_of(fid)->portal->tx.implied;
+}
+
+static inline uint64_t weft_tx_defaults(struct fid_ep *fid)
+{
+	return weft_tx_flags(fid, weft_handle_of(fid)->tx_flags);
+}
+
+/* Check the descriptor and the flags of a call whose name ends in "msg". */
+static inline int weft_check_call(struct fid_ep *fid, const char *call, const void *msg,
+				  uint64_t flags, uint64_t allowed)
+{
+	if (weft_unlikely(!msg))
+		return weft_refuse_null(weft_post_log(fid), call, "msg");
+	return weft_check_flags(weft_post_log(fid), call, flags, allowed);
+}
+
+int weft_check_buffer_list(const struct weft_log *log, const struct iovec *iov, size_t count,
+			   size_t limit, size_t *len);
+int weft_check_range_list(struct fid_ep *fid, const void *ranges, size_t count);
+
+/* Check a list of buffers, and sum its length. */
+static WEFT_INLINE int weft_check_buffers(const struct weft_log *log, const struct iovec *iov,
+					  size_t count, size_t limit, size_t *len)
+{
+	if (weft_unlikely(count && (count > 1 || !limit || !iov || !iov->iov_base)))
+		return weft_check_buffer_list(log, iov, count, limit, len);
+	*len = count ? iov->iov_len : 0;
+	return 0;
+}
+
+/* Check the number of a list of remote ranges, and that there is one. */
+static WEFT_INLINE int weft_check_range_count(struct fid_ep *fid, const void *ranges, size_t count)
+{
+	return weft_likely(count == 1 && ranges) ? 0 : weft_check_range_list(fid, ranges, count);
+}
+
+/* Post an operation whose buffers are checked, at once or when its trigger says. */
+ssize_t weft_post_transmit(struct fid_ep *fid, struct weft_op *op);
+ssize_t weft_post_receive(struct fid_ep *fid, struct weft_op *op);
+
+#endif

@@ -1,0 +1,531 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include <weft/iov.h>
+
+#include "util/ep/ep.h"
+#include "util/info/compat.h"
+#include "util/queue/cq.h"
+#include "util/queue/wait.h"
+
+#define RING_DEFAULT 1024
+#define RING_MAX 65536 /* A size is no limit, so a larger ring would only waste memory. */
+#define CHUNK_SLOTS 127
+#define CHUNKS_KEPT 64
+
+struct cq_chunk {
+	struct weft_list node;
+	size_t head, tail;
+	struct weft_cq_slot slots[CHUNK_SLOTS];
+};
+
+struct cq_error {
+	struct weft_list node;
+	size_t olen;
+	struct weft_error_data data;
+};
+
+static const struct fi_ops fid_ops;
+
+static struct cq_chunk *chunk_of(struct weft_list *node)
+{
+	return weft_container_of(node, struct cq_chunk, node);
+}
+
+static WEFT_COLD struct cq_chunk *add_chunk(struct weft_cq *cq)
+{
+	struct cq_chunk *chunk = weft_pool_get(&cq->chunks);
+
+	if (!chunk) {
+		chunk = cq->reserve;
+		cq->reserve = NULL;
+	} else if (!cq->reserve) {
+		cq->reserve = weft_pool_get(&cq->chunks);
+	}
+	if (!chunk) {
+		weft_log_warn(&cq->collector.object.log, "out of memory: completions are lost");
+		cq->overrun = true;
+		return NULL;
+	}
+	chunk->head = 0;
+	chunk->tail = 0;
+	weft_list_append(&cq->overflow, &chunk->node);
+	return chunk;
+}
+
+/* Append a slot. Return NULL only if the queue is overrun. */
+static struct weft_cq_slot *append_slot(struct weft_cq *cq)
+{
+	struct cq_chunk *chunk;
+
+	if (weft_likely(cq->room)) {
+		cq->room--;
+		return &cq->ring[cq->tail++ & cq->mask];
+	}
+	if (cq->overrun)
+		return NULL;
+	if (weft_list_empty(&cq->overflow) || chunk_of(cq->overflow.prev)->tail == CHUNK_SLOTS)
+		chunk = add_chunk(cq);
+	else
+		chunk = chunk_of(cq->overflow.prev);
+	if (!chunk)
+		return NULL;
+	cq->spilled_peak = weft_max(cq->spilled_peak, ++cq->spilled);
+	return &chunk->slots[chunk->tail++];
+}
+
+void weft_cq_push(struct weft_cq *cq, const struct weft_completion *completion)
+{
+	struct weft_cq_slot *slot;
+
+	weft_lock(&cq->lock);
+	slot = append_slot(cq);
+	if (slot)
+		*slot = (struct weft_cq_slot){ .completion = *completion };
+	weft_unlock(&cq->lock);
+	weft_wait_notify(cq->collector.wait);
+}
+
+void weft_cq_push_error(struct weft_cq *cq, const struct weft_completion *completion,
+			const struct weft_error *error)
+{
+	bool has_details = error->olen || error->cause || error->data_size;
+	/* Without memory the error is still reported, with its code and context. */
+	struct cq_error *details = has_details ? malloc(sizeof(*details)) : NULL;
+	struct weft_cq_slot *slot;
+
+	if (details) {
+		details->olen = error->olen;
+		weft_error_data_keep(&details->data, error);
+	}
+	weft_lock(&cq->lock);
+	slot = append_slot(cq);
+	if (slot)
+		*slot = (struct weft_cq_slot){ *completion, error->err, details };
+	if (slot && details)
+		weft_list_append(&cq->errors, &details->node);
+	else
+		free(details);
+	weft_unlock(&cq->lock);
+	weft_wait_notify(cq->collector.wait);
+}
+
+static WEFT_INLINE struct weft_cq_slot *oldest_slot(struct weft_cq *cq)
+{
+	struct cq_chunk *chunk;
+
+	if (cq->head != cq->tail)
+		return &cq->ring[cq->head & cq->mask];
+	if (weft_likely(weft_list_empty(&cq->overflow)))
+		return NULL;
+	chunk = chunk_of(cq->overflow.next);
+	return &chunk->slots[chunk->head];
+}
+
+static WEFT_INLINE void drop_oldest(struct weft_cq *cq)
+{
+	struct cq_chunk *chunk;
+
+	if (weft_likely(cq->head != cq->tail)) {
+		cq->head++;
+		return;
+	}
+	chunk = chunk_of(cq->overflow.next);
+	cq->spilled--;
+	if (++chunk->head == chunk->tail) {
+		weft_list_pop(&cq->overflow);
+		weft_pool_put(&cq->chunks, chunk);
+	}
+}
+
+/* After a read, let the ring take entries again if nothing is queued behind it. */
+static WEFT_INLINE void restore_room(struct weft_cq *cq)
+{
+	if (cq->head == cq->tail) { /* Starting over keeps a quiet queue in a few cache lines. */
+		cq->head = 0;
+		cq->tail = 0;
+	}
+	if (weft_likely(weft_list_empty(&cq->overflow) && !cq->overrun))
+		cq->room = cq->mask + 1 - (cq->tail - cq->head);
+}
+
+static WEFT_INLINE bool is_empty(const struct weft_cq *cq)
+{
+	return cq->room == cq->mask + 1;
+}
+
+/* Each format is the start of the next, so an entry is the first bytes of a tagged one. */
+static ssize_t take(struct weft_cq *cq, char *buf, size_t count, fi_addr_t *sources)
+{
+	size_t size = cq->entry_size, taken = 0;
+	struct weft_cq_slot *slot;
+
+	while ((slot = oldest_slot(cq)) && !slot->err && taken < count) {
+		memcpy(buf + taken * size, &slot->completion.entry, size);
+		if (sources)
+			sources[taken] = slot->completion.source;
+		taken++;
+		drop_oldest(cq);
+	}
+	if (weft_likely(taken)) {
+		restore_room(cq);
+		return (ssize_t)taken;
+	}
+	if (!slot)
+		return cq->overrun ? -FI_EAVAIL : -FI_EAGAIN;
+	return slot->err ? -FI_EAVAIL : 0;
+}
+
+static bool has_entries(struct weft_cq *cq)
+{
+	bool empty;
+
+	weft_lock(&cq->lock);
+	empty = is_empty(cq);
+	weft_unlock(&cq->lock);
+	return !empty;
+}
+
+static bool has_news(struct weft_collector *collector, enum weft_asker asker)
+{
+	return has_entries(weft_container_of(collector, struct weft_cq, collector));
+}
+
+static WEFT_NOINLINE ssize_t cq_readfrom(struct fid_cq *fid, void *buf, size_t count,
+					 fi_addr_t *sources)
+{
+	struct weft_cq *cq = weft_container_of(fid, struct weft_cq, fid);
+	bool entered;
+	ssize_t ret;
+
+	if (!buf && count)
+		return weft_refuse_null(&cq->collector.object.log, "fi_cq_read", "buf");
+	entered = weft_biased_enter(cq->lock.biased);
+	if (!count || weft_collector_is_due(&cq->collector, has_entries(cq)))
+		weft_collector_progress(&cq->collector);
+	weft_lock(&cq->lock);
+	ret = take(cq, buf, count, sources);
+	weft_unlock(&cq->lock);
+	if (entered)
+		weft_biased_leave(cq->lock.biased);
+	return ret;
+}
+
+/* Take successes, when nothing has spilled. A wider load would stall on the stores just made. */
+static WEFT_INLINE size_t take_from_ring(struct weft_cq *cq, char *buf, size_t count, size_t size)
+{
+	size_t head = cq->head, tail = cq->tail, mask = cq->mask, taken = 0;
+	const struct weft_cq_slot *ring = cq->ring;
+
+	for (; !ring[head & mask].err; buf += size) {
+		const char *entry = (const char *)&ring[head & mask].completion.entry;
+
+#pragma GCC unroll 6
+		for (size_t at = 0; at < size; at += sizeof(uint64_t)) {
+			uint64_t word;
+
+			memcpy(&word, entry + at, sizeof(word));
+			__asm__("" : "+r"(word));
+			memcpy(buf + at, &word, sizeof(word));
+		}
+		taken++;
+		if (++head == tail || taken == count)
+			break;
+	}
+	cq->room += taken;
+	cq->head = head == tail ? 0 : head;
+	cq->tail = head == tail ? 0 : tail;
+	return taken;
+}
+
+/* The call that applications spin on, for each format. It is cq_readfrom() for the lock's owner. */
+static WEFT_INLINE ssize_t read_sized(struct fid_cq *fid, void *buf, size_t count, size_t size)
+{
+	struct weft_cq *cq = weft_container_of(fid, struct weft_cq, fid);
+	struct weft_roster *endpoints = &cq->collector.endpoints;
+	size_t taken;
+
+	if (weft_unlikely(!cq->lock.biased || !buf || !count || !weft_biased_try(cq->lock.biased)))
+		return cq_readfrom(fid, buf, count, NULL);
+	if (weft_collector_is_due(&cq->collector, !is_empty(cq))) {
+		for (size_t i = 0; i < endpoints->count; i++)
+			weft_ep_progress_locked(endpoints->members[i]);
+		weft_triggers_fire(cq->collector.triggers);
+		if (is_empty(cq)) {
+			weft_biased_leave(cq->lock.biased);
+			return -FI_EAGAIN;
+		}
+	}
+	taken = weft_likely(cq->room) ? take_from_ring(cq, buf, count, size) : 0;
+	weft_biased_leave(cq->lock.biased);
+	return weft_likely(taken) ? (ssize_t)taken : cq_readfrom(fid, buf, count, NULL);
+}
+
+static ssize_t read_context(struct fid_cq *fid, void *buf, size_t count)
+{
+	return read_sized(fid, buf, count, sizeof(struct fi_cq_entry));
+}
+
+static ssize_t read_msg(struct fid_cq *fid, void *buf, size_t count)
+{
+	return read_sized(fid, buf, count, sizeof(struct fi_cq_msg_entry));
+}
+
+static ssize_t read_data(struct fid_cq *fid, void *buf, size_t count)
+{
+	return read_sized(fid, buf, count, sizeof(struct fi_cq_data_entry));
+}
+
+static ssize_t read_tagged(struct fid_cq *fid, void *buf, size_t count)
+{
+	return read_sized(fid, buf, count, sizeof(struct fi_cq_tagged_entry));
+}
+
+static void give_error(struct weft_cq *cq, const struct weft_cq_slot *slot,
+		       struct fi_cq_err_entry *out)
+{
+	memcpy(out, &slot->completion.entry, sizeof(slot->completion.entry));
+	out->olen = 0;
+	out->err = slot->err;
+	out->prov_errno = -slot->err;
+	cq->last_error_data.size = 0;
+	cq->last_error_data.is_text = false;
+	if (slot->detailed) {
+		struct cq_error *details =
+			weft_container_of(weft_list_pop(&cq->errors), struct cq_error, node);
+
+		out->olen = details->olen;
+		cq->last_error_data = details->data;
+		if (details->data.is_text && weft_error_is_plain(out->prov_errno))
+			out->prov_errno = slot->err;
+		free(details);
+	}
+	weft_error_data_give(&cq->last_error_data, cq->version, &out->err_data,
+			     &out->err_data_size);
+	if (cq->version >= FI_VERSION(1, 20))
+		memcpy((char *)out + WEFT_CQ_ERR_SOURCE_OFFSET, &slot->completion.source,
+		       sizeof(fi_addr_t));
+}
+
+static ssize_t cq_readerr(struct fid_cq *fid, struct fi_cq_err_entry *out, uint64_t flags)
+{
+	static const struct weft_cq_slot overrun = { .completion.source = FI_ADDR_NOTAVAIL,
+						     .err = FI_EOVERRUN };
+	struct weft_cq *cq = weft_container_of(fid, struct weft_cq, fid);
+	struct weft_cq_slot *slot;
+	ssize_t ret = 1;
+
+	if (!out)
+		return weft_refuse_null(&cq->collector.object.log, "fi_cq_readerr", "buf");
+	weft_lock(&cq->lock);
+	slot = oldest_slot(cq);
+	if (slot && slot->err) {
+		give_error(cq, slot, out);
+		drop_oldest(cq);
+		restore_room(cq);
+	} else if (!slot && cq->overrun) {
+		give_error(cq, &overrun, out);
+	} else {
+		ret = -FI_EAGAIN;
+	}
+	weft_unlock(&cq->lock);
+	return ret;
+}
+
+struct blocking_read {
+	struct weft_cq *cq;
+	void *buf;
+	size_t count;
+	fi_addr_t *sources;
+	unsigned int signals; /* At its start. Any later signal ends it, and not only one reader. */
+};
+
+static bool is_signalled(const struct blocking_read *read)
+{
+	return read->cq->signalled || read->cq->signals != read->signals;
+}
+
+static ssize_t read_attempt(void *arg)
+{
+	struct blocking_read *read = arg;
+	ssize_t ret = cq_readfrom(&read->cq->fid, read->buf, read->count, read->sources);
+
+	if (ret != -FI_EAGAIN || !is_signalled(read))
+		return ret;
+	read->cq->signalled = false;
+	return -FI_EINTR;
+}
+
+static bool read_ready(void *arg)
+{
+	struct blocking_read *read = arg;
+
+	return is_signalled(read) || has_entries(read->cq);
+}
+
+/* The threshold in @cond is only a hint, which fi_cq(3) lets a provider ignore. */
+static ssize_t cq_sreadfrom(struct fid_cq *fid, void *buf, size_t count, fi_addr_t *sources,
+			    const void *cond, int timeout)
+{
+	struct weft_cq *cq = weft_container_of(fid, struct weft_cq, fid);
+	struct blocking_read read = { cq, buf, count, sources, cq->signals };
+
+	return weft_collector_read(&cq->collector, timeout, read_attempt, read_ready, &read);
+}
+
+static ssize_t cq_sread(struct fid_cq *fid, void *buf, size_t count, const void *cond, int timeout)
+{
+	return cq_sreadfrom(fid, buf, count, NULL, cond, timeout);
+}
+
+static int cq_signal(struct fid_cq *fid)
+{
+	struct weft_cq *cq = weft_container_of(fid, struct weft_cq, fid);
+
+	if (!cq->collector.wait)
+		return weft_refuse(&cq->collector.object.log, FI_EINVAL,
+				   "fi_cq_signal needs a wait object");
+	cq->signalled = true;
+	cq->signals++;
+	weft_wait_signal(cq->collector.wait);
+	return 0;
+}
+
+static const char *cq_strerror(struct fid_cq *fid, int prov_errno, const void *err_data, char *buf,
+			       size_t len)
+{
+	return weft_error_describe(prov_errno, err_data, buf, len);
+}
+
+static void cq_free(struct weft_cq *cq)
+{
+	weft_list_for_each(node, &cq->overflow)
+		free(chunk_of(node));
+	weft_list_for_each(node, &cq->errors)
+		free(weft_container_of(node, struct cq_error, node));
+	weft_pool_fini(&cq->chunks);
+	free(cq->reserve);
+	free(cq->ring);
+	free(cq);
+}
+
+static int cq_close(struct fid *fid)
+{
+	struct weft_cq *cq = weft_container_of(fid, struct weft_cq, fid.fid);
+	struct weft_object *object = &cq->collector.object;
+	int ret = weft_object_check_idle(object, "completion queue");
+
+	if (ret)
+		return ret;
+	weft_domain_remove_driver(weft_container_of(object->parent, struct weft_domain, object),
+				  &cq->collector);
+	weft_collector_close(&cq->collector, "completion queue");
+	cq_free(cq);
+	return 0;
+}
+
+static const struct fi_ops fid_ops = { WEFT_FID_OPS(cq_close), WEFT_NO_BIND,
+				       .control = weft_collector_control };
+
+#define FORMAT(type, read_function)                                                       \
+	{                                                                                 \
+		sizeof(struct type),                                                      \
+		{                                                                         \
+			sizeof(struct fi_ops_cq), read_function, cq_readfrom, cq_readerr, \
+				cq_sread, cq_sreadfrom, cq_signal, cq_strerror            \
+		}                                                                         \
+	}
+
+static const struct {
+	size_t entry_size;
+	struct fi_ops_cq ops;
+} formats[] = {
+	[FI_CQ_FORMAT_UNSPEC] = FORMAT(fi_cq_entry, read_context),
+	[FI_CQ_FORMAT_CONTEXT] = FORMAT(fi_cq_entry, read_context),
+	[FI_CQ_FORMAT_MSG] = FORMAT(fi_cq_msg_entry, read_msg),
+	[FI_CQ_FORMAT_DATA] = FORMAT(fi_cq_data_entry, read_data),
+	[FI_CQ_FORMAT_TAGGED] = FORMAT(fi_cq_tagged_entry, read_tagged),
+};
+
+static size_t read_count(struct weft_cq *cq, const size_t *count)
+{
+	size_t value;
+
+	weft_lock(&cq->lock);
+	value = *count;
+	weft_unlock(&cq->lock);
+	return value;
+}
+
+size_t weft_cq_overflow(struct weft_cq *cq)
+{
+	return read_count(cq, &cq->spilled);
+}
+
+size_t weft_cq_overflow_peak(struct weft_cq *cq)
+{
+	return read_count(cq, &cq->spilled_peak);
+}
+
+struct weft_cq *weft_cq_of(struct fid *fid)
+{
+	return fid && fid->ops == &fid_ops ? weft_container_of(fid, struct weft_cq, fid.fid) : NULL;
+}
+
+static const char *attr_fault(const struct fi_cq_attr *attr)
+{
+	bool blocks = attr->wait_obj != FI_WAIT_NONE && attr->wait_obj != FI_WAIT_YIELD;
+
+	if ((unsigned int)attr->format >= WEFT_ARRAY_SIZE(formats))
+		return "format is not a CQ format";
+	if (attr->flags & ~FI_AFFINITY)
+		return "flags may only be FI_AFFINITY";
+	if (blocks && (unsigned int)attr->wait_cond > FI_CQ_COND_THRESHOLD)
+		return "wait_cond is not a wait condition";
+	return NULL;
+}
+
+int weft_cq_open(struct fid_domain *domain_fid, struct fi_cq_attr *attr, struct fid_cq **fid,
+		 void *context)
+{
+	struct weft_domain *domain = weft_domain_of(domain_fid);
+	const char *fault = attr && fid ? attr_fault(attr) : "attr or cq is NULL";
+	struct weft_cq *cq;
+	int ret = -FI_ENOMEM;
+
+	if (fault)
+		return weft_refuse(&domain->object.log, FI_EINVAL, "fi_cq_open: %s", fault);
+	cq = calloc(1, sizeof(*cq));
+	if (!cq)
+		return -FI_ENOMEM;
+	for (cq->room = 1; cq->room < weft_min(attr->size ? attr->size : RING_DEFAULT, RING_MAX);)
+		cq->room *= 2;
+	cq->mask = cq->room - 1;
+	cq->entry_size = formats[attr->format].entry_size;
+	cq->plain = domain->biased && attr->wait_obj == FI_WAIT_NONE;
+	cq->version = domain->fabric->version;
+	cq->collector.has_news = has_news;
+	cq->collector.triggers = &domain->triggers;
+	weft_object_init(&cq->collector.object, &domain->object, FI_LOG_CQ);
+	weft_lock_init(&cq->lock, domain->biased);
+	weft_list_init(&cq->overflow);
+	weft_list_init(&cq->errors);
+	weft_pool_init(&cq->chunks, sizeof(struct cq_chunk), CHUNKS_KEPT);
+	cq->ring = malloc(cq->room * sizeof(*cq->ring));
+	cq->reserve = weft_pool_get(&cq->chunks);
+	if (cq->ring && cq->reserve)
+		ret = weft_collector_init(&cq->collector, attr->wait_obj, attr->wait_set,
+					  domain->biased);
+	if (ret) {
+		cq_free(cq);
+		return ret;
+	}
+	cq->fid.ops = (struct fi_ops_cq *)&formats[attr->format].ops;
+	weft_object_publish(&cq->collector.object, &cq->fid.fid, FI_CLASS_CQ, &fid_ops, context);
+	/* A layer does not wait as it closes its last connection, which must still come to an end.
+	 */
+	if (domain->fabric->is_lower && (ret = weft_domain_add_driver(domain, &cq->collector))) {
+		cq_close(&cq->fid.fid);
+		return ret;
+	}
+	*fid = &cq->fid;
+	return 0;
+}

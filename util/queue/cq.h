@@ -1,0 +1,80 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#ifndef WEFT_UTIL_CQ_H
+#define WEFT_UTIL_CQ_H
+
+#include <weft/cq.h>
+#include <weft/list.h>
+
+#include "util/base/pool.h"
+#include "util/ep/domain.h"
+#include "util/queue/error_data.h"
+#include "util/queue/progress_set.h"
+
+/* Successes and errors share one sequence of slots, which is what keeps them in order. */
+struct weft_cq_slot {
+	struct weft_completion completion;
+	int err;       /* 0 for a success. */
+	bool detailed; /* The rest of the error is next on the error list. */
+};
+
+struct weft_cq {
+	struct fid_cq fid;
+	struct weft_cq_slot *ring;
+	size_t head, tail, mask;
+	size_t room; /* Free slots; 0 while the overflow list is in use, to keep the order. */
+	size_t entry_size;
+	bool plain; /* An endpoint's lock covers a push, which wakes nobody. */
+	struct weft_collector collector;
+	struct weft_lock lock;
+
+	struct weft_list overflow; /* Of chunks of slots. */
+	size_t spilled, spilled_peak;
+	struct weft_pool chunks;
+	struct cq_chunk *reserve; /* Carries the queue over a failed allocation. */
+	bool overrun;		  /* Even so, an entry was lost. */
+	struct weft_list errors;
+	struct weft_error_data last_error_data;
+	uint32_t version;
+
+	atomic_uint signals;   /* How many fi_cq_signal() has given. */
+	atomic_bool signalled; /* One of them has not ended a read yet. */
+};
+
+int weft_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_cq **fid,
+		 void *context);
+
+/**
+ * weft_cq_push() - Queue a successful completion, and wake whoever waits.
+ *
+ * Entries are read in the order pushed; a full ring spills to the overflow list. If that list can
+ * no longer grow, the reader gets FI_EOVERRUN after the last entry that was kept.
+ * Context: any; takes the queue's own lock, which is a leaf. @completion is copied.
+ */
+void weft_cq_push(struct weft_cq *cq, const struct weft_completion *completion);
+
+/** weft_cq_push_error() - As weft_cq_push(), for a failure. All of @error is copied. */
+void weft_cq_push_error(struct weft_cq *cq, const struct weft_completion *completion,
+			const struct weft_error *error);
+
+/* The queue in @fid, or NULL if that is NULL or anything else. */
+struct weft_cq *weft_cq_of(struct fid *fid);
+
+/* The entries on the overflow list. */
+size_t weft_cq_overflow(struct weft_cq *cq);
+/* The most entries that were ever on the overflow list. */
+size_t weft_cq_overflow_peak(struct weft_cq *cq);
+
+/* Append a successful entry to be filled in, where that takes no call. Else return NULL. */
+static WEFT_INLINE struct weft_completion *weft_cq_append(struct weft_cq *cq)
+{
+	struct weft_cq_slot *slot;
+
+	if (weft_unlikely(!cq->plain || !cq->room))
+		return NULL;
+	cq->room--;
+	slot = &cq->ring[cq->tail++ & cq->mask];
+	slot->err = 0;
+	return &slot->completion;
+}
+
+#endif
