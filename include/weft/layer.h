@@ -11,6 +11,7 @@
 
 #include <rdma/fi_cm.h>
 
+#include <weft/ids.h>
 #include <weft/link.h>
 
 /**
@@ -113,23 +114,5 @@ WEFT_API void weft_buffers_put(struct weft_buffers *buffers, void *buffer, void 
 
 /** weft_buffers_close() - Free every buffer, given back or not. Cannot fail. */
 WEFT_API void weft_buffers_close(struct weft_buffers *buffers);
-
-/* Names for objects on the wire. One that is stale or made up finds nothing. Zero it to start. */
-struct weft_tokens {
-	struct weft_token_slot *slots;
-	uint32_t count, first_free;
-};
-
-/** weft_tokens_add() - Return a new token for @object, or 0 without memory. Nothing is logged. */
-WEFT_API uint64_t weft_tokens_add(struct weft_tokens *tokens, void *object);
-
-/** weft_tokens_find() - Return the object of any @token, or NULL. */
-WEFT_API void *weft_tokens_find(const struct weft_tokens *tokens, uint64_t token);
-
-/** weft_tokens_remove() - Forget a token, which may be 0. Cannot fail. */
-WEFT_API void weft_tokens_remove(struct weft_tokens *tokens, uint64_t token);
-
-/** weft_tokens_close() - Free the table. Cannot fail. */
-WEFT_API void weft_tokens_close(struct weft_tokens *tokens);
 
 #endif

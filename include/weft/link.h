@@ -6,12 +6,13 @@
  * completions or who is at the other end. The engine does the handshake, settles crossing
  * connects, frames, queues, matches and reports.
  *
- * Everything here runs under the endpoint's lock. A link calls up (weft_channel_*) only from its
- * poll operation or from a callback of the loop, and the engine never calls a link from within
- * such a call, so nothing re-enters. Errors are negative FI_E* codes.
+ * A link's table has five required operations, and points to a table for each further ability. Such
+ * a table is whole or absent, which weft_link_open() checks.
  *
- * Context: as above for the weft_channel_ calls, of which only those that say so can fail. An
- * offer operation describes, and an endpoint operation opens.
+ * Context: everything runs under the endpoint's lock. A link calls up (weft_channel_*) only from
+ * its poll operation or from a callback of the loop. From within such a call, the engine calls only
+ * expose, expose_region, conceal and check_user, so nothing else re-enters. Errors are negative
+ * FI_E* codes, and a call upwards can fail only if its comment says so.
  */
 #ifndef WEFT_LINK_H
 #define WEFT_LINK_H
@@ -22,27 +23,34 @@
 #include <weft/stats.h>
 
 /* The layouts below belong to this number. The engine refuses a link built with another. */
-#define WEFT_LINK_ABI 7
+#define WEFT_LINK_ABI 8
 
 #define WEFT_WRITE_IOV_MAX 128 /* Entries in one write. */
-#define WEFT_WINDOW_MAX 144    /* Bytes that describe exposed memory. */
+#define WEFT_RKEY_MAX 144      /* Bytes of a remote key, by which a peer reaches exposed memory. */
 #define WEFT_ROUTES_MAX 3      /* Links under one endpoint. */
-#define WEFT_SEND_MIN 1280     /* The least that send_max may be. */
+#define WEFT_SEND_MIN 1280     /* The least that a link's send_max may be. */
+#define WEFT_PADDING_SIZE 64
 
-/* The start of a link's state. The engine allocates all link_size bytes, zeroed, and fills this. */
+/*
+ * A frame that says nothing. A link may put it before a write for which may_pad is set, and then
+ * adds its bytes to the channel's expendable count.
+ */
+WEFT_API extern const uint8_t weft_channel_padding[WEFT_PADDING_SIZE];
+
+/* The start of a link's state. Its opener allocates all link_size bytes, zeroed, and fills this. */
 struct weft_link {
-	const struct weft_link_ops *ops;	/* Open may put a changed copy in its place. */
-	const char *lower;			/* The provider under a layer's link, or NULL. */
-	const struct weft_carrier_ops *carrier; /* NULL if it is the engine that has opened it. */
-	void *carrier_state;
-	bool is_alone;	 /* The endpoint has no other link to its peers. */
+	const struct weft_link_ops *ops;    /* Open may put a changed copy in its place. */
+	const struct weft_upper_ops *upper; /* Gets the link's calls upwards. */
+	struct weft_link *parent; /* The link that opened it, or NULL if the engine did. */
+	const char *lower;	  /* The provider under a layer's link, or NULL. */
+	bool is_alone;		  /* The endpoint has no other link to its peers. */
 	bool is_private; /* Its address is a secret: other users must not be able to list it. */
 	struct weft_ep *ep;
 	struct weft_loop *loop;
 	struct weft_log log;
 	uint64_t timeout; /* Nanoseconds after which a host that does not answer is gone. */
 
-	/* The link sets these two whenever it likes. */
+	/* A link that has a polling table sets these two whenever it likes. */
 	bool polled; /* Call poll on every progress call. */
 	/*
 	 * While polled: how many progress calls may pass between runs of the loop, whose system
@@ -54,11 +62,12 @@ struct weft_link {
 /* Part of a link's state for one connection. The link allocates it, zeroed, and sets link. */
 struct weft_channel {
 	struct weft_link *link;
-	void *owner; /* The engine's. */
+	void *owner; /* Belongs to whoever opened the link. */
 
-	/* What the engine says of a write, for the call. */
-	size_t subject_len; /* Of the longest message or access in it, or 0. */
-	bool awaited;	    /* A completion will wait until it is settled. */
+	/* What the engine says of a write, for the length of the call. */
+	size_t message_len; /* Of the longest message or RMA operation with bytes in it, or 0. */
+	bool awaited;	    /* A completion will wait until the write is settled. */
+	bool may_pad;	    /* The write starts between two frames of an established connection. */
 
 	/* What the engine says of the connection. */
 	uint64_t peer_timeout; /* The timeout of the link at the other end, or 0 if not known. */
@@ -66,13 +75,14 @@ struct weft_channel {
 	bool closing; /* Only the last few frames follow: room kept for them may be used. */
 
 	/*
-	 * For a link that takes bytes which may still need this process, as a resend does. It
-	 * counts what it takes, in any unit, and in order what is out of its hands, and then calls
-	 * weft_channel_ready(). A send is not complete before that.
+	 * For a link that takes bytes which may still need this process, as a resend does. The link
+	 * counts what it has taken, in any unit. It counts the same bytes as settled, in order,
+	 * once they are out of its hands, and then calls weft_channel_ready(). A send completes no
+	 * sooner.
 	 */
 	uint64_t taken, settled;
 	const char *why; /* Optional: static text that weft_channel_down() gives as the cause. */
-	/* Optional, likewise: the call was reset before the peer's host had taken a byte of it. */
+	/* Optional, likewise: the connect was reset before the peer's host had taken a byte. */
 	bool never_taken;
 };
 
@@ -80,11 +90,11 @@ struct weft_channel {
 struct weft_exposure {
 	const struct iovec *iov; /* Borrowed for the call. */
 	size_t iov_count;
-	bool writable; /* Only if the link copies both ways. */
+	bool writable; /* Only if the link can_write. */
 	/* It may be concealed before the peer copies, and the channel must outlive that copy. */
 	bool revocable;
-	void *window; /* Room for its description. Unaligned. */
-	size_t window_max;
+	void *rkey; /* Room for the remote key. Unaligned. */
+	size_t rkey_max;
 	void *handle; /* If the link sets this, conceal gets it later. */
 };
 
@@ -92,14 +102,14 @@ struct weft_exposure {
 struct weft_copy {
 	const struct iovec *iov; /* Where the data goes, or comes from. */
 	size_t iov_count;
-	bool outward;	    /* To the peer, and it ends only once the data is there. */
-	bool more;	    /* Another may follow, so this one may wait for the next poll. */
-	bool at_once;	    /* An inject: if it cannot start now, return -FI_EAGAIN. */
-	size_t offset;	    /* Into the peer's memory. 0, but from a carrier or on lent memory. */
-	size_t len;	    /* Never 0. */
-	const void *window; /* As the peer sent it: unaligned, and not to be trusted. */
-	size_t window_len;
-	uint64_t id;	       /* What the peer's weft_channel_exposed() knows the window by. */
+	bool outward;  /* To the peer. Such a copy ends only once the data is there. */
+	bool more;     /* Another may follow, so this one may wait for the next poll. */
+	bool at_once;  /* An inject: if it cannot start now, return -FI_EAGAIN. */
+	size_t offset; /* Into the peer's memory. 0, unless from a parent link or into a region. */
+	size_t len;    /* Never 0. */
+	const void *rkey; /* As the peer sent it: unaligned, and not to be trusted. */
+	size_t rkey_len;
+	uint64_t id;	       /* What the peer's weft_channel_exposed() knows the memory by. */
 	struct weft_list node; /* The link's to use. */
 	const char *why;       /* Optional: the cause of an error, good until it is reported. */
 };
@@ -112,31 +122,81 @@ struct weft_word {
 	uint64_t result; /* What the element held before. */
 };
 
-/* What a link adds to carry FI_EP_MSG. */
+/* For a link that finds work without the loop. */
+struct weft_link_poll_ops {
+	/* Look for work. Return whether there was any. */
+	bool (*poll)(struct weft_link *link);
+	/*
+	 * Return 0 if the loop will notice any new work until the next poll, or -FI_EAGAIN. It is
+	 * never called on an endpoint that nobody sleeps on.
+	 */
+	int (*arm)(struct weft_link *link);
+};
+
+/* For a link that carries a whole frame more cheaply than the same bytes of a stream. */
+struct weft_link_frame_ops {
+	size_t send_max; /* The longest payload. */
+	/*
+	 * Take a whole frame, in order with write, for weft_channel_deliver() at the other end.
+	 * Return false if it cannot go at once; weft_channel_ready() is then owed.
+	 */
+	bool (*send)(struct weft_channel *channel, uint32_t control, uint64_t word0, uint64_t word1,
+		     const void *payload, size_t len);
+};
+
+/*
+ * For a device that reaches a peer's registered regions with no call there. Its link can_write, is
+ * its endpoint's only one, and also carries what the endpoint sends to itself. Its offer has no
+ * order but FI_ORDER_SAS, and 1 as rma_iov_limit and mr_iov_limit. Regions are exposed only under
+ * FI_MR_PROV_KEY. The error that ends a copy on a region is the error of its operation.
+ */
+struct weft_link_region_ops {
+	/* As expose, but for a whole region and any peer, until the region closes. */
+	int (*expose_region)(struct weft_link *link, struct weft_exposure *exposure);
+	/*
+	 * As copy, whose list it ignores. It must never be carried out twice. -FI_EOPNOTSUPP says
+	 * that the device lacks just that operation, which is not allowed of FI_CSWAP on integers.
+	 */
+	int (*atomic)(struct weft_channel *channel, struct weft_copy *copy, struct weft_word *word);
+};
+
+/* For a link that copies straight from the peer's memory, which spares long data a copy. */
+struct weft_link_memory_ops {
+	bool can_write; /* It copies to the peer too, so long RMA operations can be zero-copy. */
+	/*
+	 * Write a remote key for the memory into the exposure. Return the key's length, or an error
+	 * to have the data written to the channel.
+	 */
+	int (*expose)(struct weft_channel *channel, struct weft_exposure *exposure);
+	/*
+	 * End the peer's access at once. @early says that the peer may have yet to copy, and that
+	 * the channel is still there; otherwise the channel may be gone.
+	 */
+	void (*conceal)(struct weft_link *link, void *handle, bool early);
+	/*
+	 * Start a copy, which weft_channel_copied() or a disconnect ends. After an error, now or
+	 * then, the engine asks for the data through the channel.
+	 */
+	int (*copy)(struct weft_channel *channel, struct weft_copy *copy);
+	const struct weft_link_region_ops *regions; /* Or NULL. */
+};
+
+/* For a link that carries FI_EP_MSG. It is then also opened for a passive endpoint, and for a hub.
+ */
 struct weft_link_cm_ops {
 	/* Start to accept at the address that open has only reserved for a passive endpoint. */
 	int (*listen)(struct weft_link *link);
 	/* As connect, but from a given address, whose zero parts are the link's to choose. */
-	int (*call)(struct weft_link *link, const union weft_addr *from, const union weft_addr *to,
-		    struct weft_channel **channel);
-	/* Take an idle channel out of its link, and put it into another. Even if adopt fails, it
-	 * does. */
+	int (*connect_from)(struct weft_link *link, const union weft_addr *from,
+			    const union weft_addr *to, struct weft_channel **channel);
+	/* Take an idle channel out of its link. */
 	void (*release)(struct weft_channel *channel);
+	/* Put a released channel into @link, which owns the channel even after an error. */
 	int (*adopt)(struct weft_link *link, struct weft_channel *channel);
 	/* Write no more, and have the peer see the end after what was written. */
-	void (*hang_up)(struct weft_channel *channel);
+	void (*shutdown)(struct weft_channel *channel);
 	/* Overwrite the two ends' addresses, as far as they are known. */
 	void (*names)(struct weft_channel *channel, union weft_addr *own, union weft_addr *peer);
-};
-
-/* A link may open others, in the engine's place. It then gets the calls that they make upwards. */
-struct weft_carrier_ops {
-	int (*accept)(struct weft_channel *channel);
-	void (*feed)(struct weft_channel *channel, const void *bytes, size_t len);
-	void (*ready)(struct weft_channel *channel);
-	void (*down)(struct weft_channel *channel, int err);
-	void (*copied)(struct weft_channel *channel, struct weft_copy *copy, int err);
-	bool (*is_needed)(struct weft_channel *channel);
 };
 
 struct weft_link_ops {
@@ -144,18 +204,15 @@ struct weft_link_ops {
 	const char *name;
 	size_t link_size;
 	size_t eager_max; /* The longest message that goes before its receive is known. */
-	size_t burst_max; /* If not 0: the same, but straight after another send. */
+	size_t burst_max; /* If not 0: eager_max for a message straight after another. */
 	size_t piece_max; /* The most bulk data to put between two other frames. */
-	size_t send_max;  /* The longest payload for send. */
 	bool gather;	  /* A write costs so much that sends in a burst should share one. */
 	bool arrives;	  /* What is written is with the peer, even if this process dies. */
-	bool both_ways;	  /* It copies outward too, and conceals, so long RMA can go by copy. */
-	bool is_socket;	  /* The kernel copies each write into pages of its own. */
+	bool host_acks;	  /* The peer's host acknowledges bytes even while the peer is busy. */
 
 	/*
-	 * Start to listen. @name holds the wish (zeros: any), and gets the real address. Log.
-	 * A link with cm is also opened for a passive endpoint, and for a hub, which has no
-	 * address.
+	 * Start to listen. @name holds the wish (zeros: any), and gets the real address; a hub has
+	 * no address. Errors are logged.
 	 */
 	int (*open)(struct weft_link *link, union weft_addr *name);
 	/* Release what open took. Every channel is already disconnected. */
@@ -175,62 +232,21 @@ struct weft_link_ops {
 	 */
 	size_t (*write)(struct weft_channel *channel, const struct iovec *iov, size_t count);
 
-	/* The rest are optional. */
+	/* The abilities. Each is NULL if the link lacks it. */
+	const struct weft_link_poll_ops *polling;
+	const struct weft_link_frame_ops *frames;
+	const struct weft_link_memory_ops *memory;
+	const struct weft_link_cm_ops *cm;
 
-	/*
-	 * Take a whole frame, in order with write, for weft_channel_deliver() at the other end.
-	 * Return false if it cannot go at once; weft_channel_ready() is then owed.
-	 */
-	bool (*send)(struct weft_channel *channel, uint32_t control, uint64_t word0, uint64_t word1,
-		     const void *payload, size_t len);
-	/* Look for work without the loop. Return whether there was any. */
-	bool (*poll)(struct weft_link *link);
-	/*
-	 * Return 0 if the loop will notice any new work until the next poll, or -FI_EAGAIN. It is
-	 * never called on an endpoint that nobody sleeps on.
-	 */
-	int (*arm)(struct weft_link *link);
+	/* Each of the rest is optional, and stands alone. */
+
 	/*
 	 * Tell whether all that was written would survive a disconnect, and the end of this
 	 * process. It may leave out the expendable bytes. By default all would. A close waits for
 	 * this.
 	 */
 	bool (*flushed)(struct weft_channel *channel);
-	/*
-	 * Describe memory in the exposure's window. Return that length, or an error to have the
-	 * data written to the channel. This and conceal may be called from within a call upwards.
-	 */
-	int (*expose)(struct weft_channel *channel, struct weft_exposure *exposure);
-	/* End the peer's access at once. The channel may be gone. */
-	void (*conceal)(struct weft_link *link, void *handle);
-	/* For a link that gives no handles: have every copy from what it has exposed fail. */
-	void (*recall)(struct weft_channel *channel);
-	/*
-	 * Start a copy, which weft_channel_copied() or a disconnect ends. After an error, now or
-	 * then, the engine asks for the data through the channel.
-	 */
-	int (*copy)(struct weft_channel *channel, struct weft_copy *copy);
-	const struct weft_link_cm_ops *cm;
-	/* Visit the link's own statistics, whose names get the link's before them. */
-	void (*figures)(struct weft_link *link, weft_stats_visit *visit, void *arg);
-
-	/*
-	 * These two are for a device that reaches a peer's memory with no call there. Its link has
-	 * both_ways, is its endpoint's only one, and also carries what the endpoint sends to
-	 * itself. Its offer has no order but FI_ORDER_SAS, and 1 as rma_iov_limit and mr_iov_limit.
-	 * Regions are lent only under FI_MR_PROV_KEY. The error that ends a copy on one is its
-	 * operation's.
-	 *
-	 * Lend is as expose, but for a whole region and any peer.
-	 */
-	int (*lend)(struct weft_link *link, struct weft_exposure *exposure);
-	/*
-	 * As copy, whose list it ignores. It must never be carried out twice. -FI_EOPNOTSUPP says
-	 * that the device cannot do just that, which is not allowed of FI_CSWAP on integers.
-	 */
-	int (*apply)(struct weft_channel *channel, struct weft_copy *copy, struct weft_word *word);
-
-	/* The endpoint closes. Let no more callers in, but still accept those that wait. */
+	/* The endpoint closes. Let no more peers connect, but still accept those that wait. */
 	void (*stop_accepting)(struct weft_link *link);
 	/* The peer may now send @len bytes unasked. Make room for them that needs no call here. */
 	void (*reserve)(struct weft_channel *channel, size_t len);
@@ -240,7 +256,40 @@ struct weft_link_ops {
 	 */
 	int (*check_user)(struct weft_link *link, struct weft_channel *channel,
 			  const union weft_addr *addr);
+	/* Visit the link's own statistics. The link's name is put before each of their names. */
+	void (*statistics)(struct weft_link *link, weft_stats_visit *visit, void *arg);
 };
+
+/*
+ * Where a link's calls upwards go: to the engine, or to a link that has opened it, as mrail opens
+ * its rails. Each is the weft_channel_ call of its name, and all are required.
+ */
+struct weft_upper_ops {
+	int (*accept)(struct weft_channel *channel);
+	void (*feed)(struct weft_channel *channel, const void *bytes, size_t len);
+	void (*deliver)(struct weft_channel *channel, uint32_t control, uint64_t word0,
+			uint64_t word1, const void *payload, size_t len);
+	size_t (*sink)(struct weft_channel *channel, struct iovec *iov);
+	void (*sunk)(struct weft_channel *channel, size_t len);
+	void (*ready)(struct weft_channel *channel);
+	void (*down)(struct weft_channel *channel, int err);
+	bool (*is_needed)(struct weft_channel *channel);
+	void (*copied)(struct weft_channel *channel, struct weft_copy *copy, int err);
+	const struct iovec *(*exposed)(struct weft_channel *channel, uint64_t id, size_t *count);
+};
+
+/**
+ * weft_link_open() - Check a link's tables, allocate its state and open it.
+ *
+ * @shape is the start of that state; without a log, the link logs under its own name. The tables
+ * are checked again after open, which may change them.
+ * Return: 0, or an error, logged: -FI_EINVAL with the fault's name for a table that is not whole.
+ */
+WEFT_API int weft_link_open(const struct weft_link *shape, union weft_addr *name,
+			    struct weft_link **opened);
+
+/** weft_link_close() - Close a link whose channels are all disconnected, and free it. */
+WEFT_API void weft_link_close(struct weft_link *link);
 
 /**
  * weft_channel_accept() - Hand over a channel that a peer opened.
@@ -278,8 +327,7 @@ WEFT_API void weft_channel_ready(struct weft_channel *channel);
  */
 WEFT_API void weft_channel_down(struct weft_channel *channel, int err);
 
-/** weft_channel_is_needed() - Tell whether anything waits for the peer. A link may ask at any time.
- */
+/** weft_channel_is_needed() - Tell whether anything waits for the peer. Ask at any time. */
 WEFT_API bool weft_channel_is_needed(struct weft_channel *channel);
 
 /** weft_channel_copied() - End a copy, with 0 or an error. */

@@ -27,7 +27,7 @@
 #define GNI_SLOT_SIZE 64
 #define GNI_PIECES_MAX WEFT_IOV_MAX
 #define GNI_CHAIN_MAX 32 /* With its head. The hardware's limit is not known. */
-#define GNI_SPANS_MAX (WEFT_WINDOW_MAX / sizeof(struct gni_span))
+#define GNI_SPANS_MAX (WEFT_RKEY_MAX / sizeof(struct gni_span))
 
 struct gni_addr {
 	uint16_t mark, version;
@@ -269,7 +269,7 @@ int gni_memory_open(struct gni *gni);
 void gni_memory_close(struct gni *gni);
 int gni_lend(struct weft_link *link, struct weft_exposure *exposure);
 int gni_expose(struct weft_channel *channel, struct weft_exposure *exposure);
-void gni_conceal(struct weft_link *link, void *handle);
+void gni_conceal(struct weft_link *link, void *handle, bool early);
 uint8_t *gni_slot_take(struct gni *gni);
 void gni_slot_give(struct gni *gni, uint8_t *slot);
 

@@ -24,10 +24,10 @@ static bool read_window(struct gni_job *job, const struct weft_copy *copy)
 {
 	uint64_t len = 0;
 
-	if (copy->window_len % sizeof(struct gni_span) || copy->window_len > sizeof(job->spans))
+	if (copy->rkey_len % sizeof(struct gni_span) || copy->rkey_len > sizeof(job->spans))
 		return false;
-	memcpy(job->spans, copy->window, copy->window_len);
-	for (size_t i = 0; i < copy->window_len / sizeof(struct gni_span); i++)
+	memcpy(job->spans, copy->rkey, copy->rkey_len);
+	for (size_t i = 0; i < copy->rkey_len / sizeof(struct gni_span); i++)
 		if (__builtin_add_overflow(len, job->spans[i].len, &len))
 			return false;
 	return copy->offset <= len && copy->len <= len - copy->offset;

@@ -137,7 +137,7 @@ static int open_link(struct weft_link *link, union weft_addr *name)
 	return ret;
 }
 
-static void figures(struct weft_link *link, weft_stats_visit *visit, void *arg)
+static void statistics(struct weft_link *link, weft_stats_visit *visit, void *arg)
 {
 	struct gni *gni = gni_of(link);
 
@@ -153,25 +153,28 @@ static void figures(struct weft_link *link, weft_stats_visit *visit, void *arg)
 	visit("slots.used", gni->slots_used, arg);
 }
 
+static const struct weft_link_memory_ops memory_ops = {
+	.can_write = true,
+	.expose = gni_expose,
+	.conceal = gni_conceal,
+	.copy = gni_copy,
+	.regions = &(const struct weft_link_region_ops){ .expose_region = gni_lend,
+							 .atomic = gni_apply },
+};
+
 const struct weft_link_ops gni_link = {
 	.abi = WEFT_LINK_ABI,
 	.name = "gni",
 	.link_size = sizeof(struct gni),
 	.eager_max = 16384,
 	.piece_max = 65536,
-	.both_ways = true,
 	.open = open_link,
 	.close = close_link,
 	.connect = gni_connect,
 	.disconnect = gni_disconnect,
 	.write = gni_write,
-	.poll = poll_link,
-	.arm = arm,
+	.polling = &(const struct weft_link_poll_ops){ .poll = poll_link, .arm = arm },
 	.flushed = gni_flushed,
-	.expose = gni_expose,
-	.conceal = gni_conceal,
-	.copy = gni_copy,
-	.figures = figures,
-	.lend = gni_lend,
-	.apply = gni_apply,
+	.memory = &memory_ops,
+	.statistics = statistics,
 };

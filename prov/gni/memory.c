@@ -97,7 +97,7 @@ void gni_memory_close(struct gni *gni)
 	weft_cache_close(gni->cache);
 }
 
-void gni_conceal(struct weft_link *link, void *handle)
+void gni_conceal(struct weft_link *link, void *handle, bool early)
 {
 	struct exposure *exposure = handle;
 
@@ -110,7 +110,7 @@ void gni_conceal(struct weft_link *link, void *handle)
 int gni_lend(struct weft_link *link, struct weft_exposure *wish)
 {
 	uint64_t access = FI_REMOTE_READ | (wish->writable ? FI_REMOTE_WRITE : 0);
-	size_t room = weft_min(wish->window_max / sizeof(struct gni_span), GNI_SPANS_MAX);
+	size_t room = weft_min(wish->rkey_max / sizeof(struct gni_span), GNI_SPANS_MAX);
 	struct exposure *exposure = calloc(1, sizeof(*exposure));
 
 	if (!exposure)
@@ -125,12 +125,11 @@ int gni_lend(struct weft_link *link, struct weft_exposure *wish)
 			ret = weft_cache_get(gni_of(link)->cache, iov->iov_base, span.len, access,
 					     &exposure->pins[exposure->count]);
 		if (ret) {
-			gni_conceal(link, exposure);
+			gni_conceal(link, exposure, false);
 			return ret;
 		}
 		span.handle = *(gni_mem_handle_t *)exposure->pins[exposure->count]->handle;
-		memcpy((char *)wish->window + exposure->count++ * sizeof(span), &span,
-		       sizeof(span));
+		memcpy((char *)wish->rkey + exposure->count++ * sizeof(span), &span, sizeof(span));
 	}
 	wish->handle = exposure;
 	return (int)(exposure->count * sizeof(struct gni_span));

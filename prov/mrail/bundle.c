@@ -34,7 +34,7 @@ static struct mrail_lane *lane_new(struct weft_channel *channel, size_t rail)
 
 static void unlist_stray(struct mrail_lane *lane)
 {
-	struct mrail *mrail = lane->channel->link->carrier_state;
+	struct mrail *mrail = mrail_of(lane->channel->link->parent);
 
 	mrail->stray_count -= !weft_list_empty(&lane->stray);
 	weft_list_remove(&lane->stray);
@@ -60,7 +60,7 @@ static void join(struct mrail_bundle *bundle, struct mrail_lane *lane)
 
 static void greet(struct mrail_lane *lane, uint64_t token)
 {
-	struct mrail *mrail = lane->channel->link->carrier_state;
+	struct mrail *mrail = mrail_of(lane->channel->link->parent);
 	struct mrail_greeting greeting = {
 		MRAIL_MAGIC, MRAIL_VERSION, (uint16_t)mrail->rail_count, token, { { { 0 } } }
 	};
@@ -125,7 +125,7 @@ void mrail_disconnect(struct weft_channel *channel)
 		if (bundle->lanes[i])
 			lane_free(bundle->lanes[i]);
 	mrail_free_copies(bundle);
-	weft_tokens_remove(&mrail_of(channel->link)->tokens, bundle->token);
+	weft_ids_remove(&mrail_of(channel->link)->ids, bundle->token);
 	weft_list_remove(&bundle->due);
 	weft_list_remove(&bundle->swept);
 	stop_gathering(bundle);
@@ -168,7 +168,7 @@ int mrail_connect(struct weft_link *link, const union weft_addr *addr,
 
 int mrail_on_accept(struct weft_channel *channel)
 {
-	struct mrail *mrail = channel->link->carrier_state;
+	struct mrail *mrail = mrail_of(channel->link->parent);
 	struct mrail_lane *lane;
 	size_t rail = 0;
 
@@ -208,7 +208,7 @@ void mrail_on_broken(struct mrail_bundle *bundle, size_t rail)
 /* A peer that has found a rail silent hangs up on the others, so that says the least. */
 void mrail_on_down(struct weft_channel *channel, int err)
 {
-	struct mrail *mrail = channel->link->carrier_state;
+	struct mrail *mrail = mrail_of(channel->link->parent);
 	struct mrail_lane *lane = channel->owner;
 	struct mrail_bundle *bundle = lane->bundle;
 
@@ -244,12 +244,12 @@ static void on_caller(struct mrail *mrail, struct mrail_lane *lane)
 	if (lane->in.greeting.magic == MRAIL_MAGIC && !lane->rail) {
 		bundle = bundle_new(mrail, MRAIL_GATHERING);
 		if (bundle && !judge(mrail, &lane->in.greeting) &&
-		    !(bundle->token = weft_tokens_add(&mrail->tokens, bundle)))
+		    !(bundle->token = weft_ids_add_random(&mrail->ids, bundle)))
 			mrail_fail(bundle, FI_ENOMEM, NULL);
 		else if (bundle)
 			greet(lane, bundle->token);
 	} else if (!judge(mrail, &lane->in.greeting)) {
-		bundle = weft_tokens_find(&mrail->tokens, lane->in.greeting.token);
+		bundle = weft_ids_find(&mrail->ids, lane->in.greeting.token);
 	}
 	if (bundle && bundle->state == MRAIL_GATHERING && !bundle->lanes[lane->rail])
 		join(bundle, lane);
@@ -279,7 +279,7 @@ static bool import_names(const struct mrail *mrail, union weft_addr *names)
 
 void mrail_on_greeting(struct mrail_lane *lane)
 {
-	struct mrail *mrail = lane->channel->link->carrier_state;
+	struct mrail *mrail = mrail_of(lane->channel->link->parent);
 	const char *fault = judge(mrail, &lane->in.greeting);
 
 	if (!lane->bundle) {

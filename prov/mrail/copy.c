@@ -31,14 +31,14 @@ struct chunk {
 	struct iovec iov[WEFT_IOV_MAX];
 };
 
-void mrail_conceal(struct weft_link *link, void *handle)
+void mrail_conceal(struct weft_link *link, void *handle, bool early)
 {
+	struct weft_link **rails = mrail_of(link)->rails;
 	struct exposed *exposed = handle;
 
 	for (size_t i = 0; i < MRAIL_RAILS_MAX; i++)
 		if (exposed->handles[i])
-			mrail_of(link)->rails[i]->ops->conceal(mrail_of(link)->rails[i],
-							       exposed->handles[i]);
+			rails[i]->ops->memory->conceal(rails[i], exposed->handles[i], early);
 	free(exposed);
 }
 
@@ -50,21 +50,22 @@ int mrail_expose(struct weft_channel *channel, struct weft_exposure *exposure)
 	struct exposed *exposed;
 	int total = 0;
 
-	if (bundle->state != MRAIL_OPEN || !mrail_ops_of(bundle->lanes[0])->expose)
+	if (bundle->state != MRAIL_OPEN)
 		return -FI_EOPNOTSUPP;
 	exposed = calloc(1, sizeof(*exposed));
 	if (!exposed)
 		return -FI_ENOMEM;
-	part.window_max /= bundle->lane_count;
+	part.rkey_max /= bundle->lane_count;
 	for (size_t i = 0; i < bundle->lane_count; i++) {
 		int len;
 
-		part.window = (char *)exposure->window + total;
+		part.rkey = (char *)exposure->rkey + total;
 		part.handle = NULL;
-		len = mrail_ops_of(bundle->lanes[i])->expose(bundle->lanes[i]->channel, &part);
+		len = mrail_ops_of(bundle->lanes[i])
+			      ->memory->expose(bundle->lanes[i]->channel, &part);
 		exposed->handles[i] = part.handle;
 		if (len < 0) {
-			mrail_conceal(channel->link, exposed);
+			mrail_conceal(channel->link, exposed, false);
 			return len;
 		}
 		total += len;
@@ -101,7 +102,7 @@ static bool begin_chunk(struct mrail_bundle *bundle, struct job *job)
 	size_t len =
 		weft_min(whole->len - job->begun, weft_min(weft_max(share, CHUNK_MIN), CHUNK_MAX));
 	struct mrail_lane *lane = job->lane ? job->lane : quickest_lane(bundle, len);
-	size_t window_len = whole->window_len / bundle->lane_count;
+	size_t window_len = whole->rkey_len / bundle->lane_count;
 	struct chunk *chunk;
 
 	len = job->lane ? whole->len : len;
@@ -122,10 +123,10 @@ static bool begin_chunk(struct mrail_bundle *bundle, struct job *job)
 		.outward = whole->outward,
 		.offset = job->begun,
 		.len = len,
-		.window = (const char *)whole->window + lane->rail * window_len,
-		.window_len = window_len,
+		.rkey = (const char *)whole->rkey + lane->rail * window_len,
+		.rkey_len = window_len,
 	};
-	job->err = mrail_ops_of(lane)->copy(lane->channel, &chunk->copy);
+	job->err = mrail_ops_of(lane)->memory->copy(lane->channel, &chunk->copy);
 	if (job->err) {
 		free(chunk);
 		return false;
@@ -152,7 +153,7 @@ int mrail_copy(struct weft_channel *channel, struct weft_copy *copy)
 	bool is_first = weft_list_empty(&bundle->jobs);
 	struct job *job;
 
-	if (bundle->state != MRAIL_OPEN || !mrail_ops_of(bundle->lanes[0])->copy)
+	if (bundle->state != MRAIL_OPEN)
 		return -FI_EOPNOTSUPP;
 	job = calloc(1, sizeof(*job));
 	if (!job)

@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* The mrail link: opening, polling and closing the rails. */
 #include <stdio.h>
-#include <stdlib.h>
 #include <sys/resource.h>
 
 #include "prov/mrail/mrail.h"
@@ -19,13 +18,38 @@ static bool is_needed(struct weft_channel *channel)
 	return bundle && bundle->owned && weft_channel_is_needed(&bundle->channel);
 }
 
-static const struct weft_carrier_ops carrier = {
+/* A rail's bytes are always fed. Rails take no whole frames, and copy only by remote key. */
+static size_t sink(struct weft_channel *channel, struct iovec *iov)
+{
+	return 0;
+}
+
+static void sunk(struct weft_channel *channel, size_t len)
+{
+}
+
+static void deliver(struct weft_channel *channel, uint32_t control, uint64_t word0, uint64_t word1,
+		    const void *payload, size_t len)
+{
+	mrail_on_down(channel, -EPROTO);
+}
+
+static const struct iovec *exposed(struct weft_channel *channel, uint64_t id, size_t *count)
+{
+	return NULL;
+}
+
+static const struct weft_upper_ops upper_ops = {
 	.accept = mrail_on_accept,
 	.feed = mrail_on_feed,
+	.deliver = deliver,
+	.sink = sink,
+	.sunk = sunk,
 	.ready = mrail_on_ready,
 	.down = mrail_on_down,
-	.copied = mrail_on_copied,
 	.is_needed = is_needed,
+	.copied = mrail_on_copied,
+	.exposed = exposed,
 };
 
 /* A rail may not be called from within its own calls upwards, so all such work waits for this. */
@@ -36,7 +60,7 @@ static bool poll_link(struct weft_link *link)
 	bool worked = false;
 
 	for (size_t i = 0; i < mrail->rail_count; i++)
-		worked |= mrail->rails[i]->ops->poll(mrail->rails[i]);
+		worked |= mrail->rails[i]->ops->polling->poll(mrail->rails[i]);
 	weft_list_take(&due, &mrail->due);
 	while (!weft_list_empty(&due))
 		mrail_serve(weft_container_of(weft_list_pop(&due), struct mrail_bundle, due));
@@ -52,7 +76,7 @@ static int arm(struct weft_link *link)
 	if (mrail->callers_due || !weft_list_empty(&mrail->due))
 		return -FI_EAGAIN;
 	for (size_t i = 0; i < mrail->rail_count; i++)
-		if (mrail->rails[i]->ops->arm(mrail->rails[i]))
+		if (mrail->rails[i]->ops->polling->arm(mrail->rails[i]))
 			return -FI_EAGAIN;
 	return 0;
 }
@@ -82,35 +106,35 @@ static void close_link(struct weft_link *link)
 
 	mrail_drop_callers(mrail, true);
 	weft_timer_stop(link->loop, &mrail->sweep);
-	for (size_t i = 0; i < mrail->rail_count; i++) {
-		mrail->rails[i]->ops->close(mrail->rails[i]);
-		free(mrail->rails[i]);
-	}
-	weft_tokens_close(&mrail->tokens);
+	for (size_t i = 0; i < mrail->rail_count; i++)
+		weft_link_close(mrail->rails[i]);
+	weft_ids_close(&mrail->ids);
 }
 
 static int open_rail(struct mrail *mrail)
 {
 	struct mrail_plan *plan = &mrail->plan;
-	struct weft_link *rail = calloc(1, plan->link->link_size);
+	struct weft_link shape = mrail->link;
+	size_t index = mrail->rail_count;
 	int ret;
 
-	if (!rail)
-		return -FI_ENOMEM;
-	*rail = mrail->link;
-	rail->ops = plan->link;
-	rail->lower = plan->lower;
-	rail->carrier = &carrier;
-	rail->carrier_state = mrail;
-	ret = rail->ops->open(rail, &plan->rails[mrail->rail_count]);
-	if (ret) {
-		free(rail);
-		return weft_refuse(&mrail->link.log, -ret, "cannot open rail %zu",
-				   mrail->rail_count);
-	}
-	mrail->rails[mrail->rail_count++] = rail;
+	shape.ops = plan->link;
+	shape.lower = plan->lower;
+	shape.upper = &upper_ops;
+	shape.parent = &mrail->link;
+	ret = weft_link_open(&shape, &plan->rails[index], &mrail->rails[index]);
+	if (ret)
+		return weft_refuse(&mrail->link.log, -ret, "cannot open rail %zu", index);
+	mrail->rail_count++;
 	return 0;
 }
+
+static const struct weft_link_memory_ops memory_ops = {
+	.can_write = true,
+	.expose = mrail_expose,
+	.conceal = mrail_conceal,
+	.copy = mrail_copy,
+};
 
 /* What is to be striped goes by rendezvous. Sends share a write only if they share a rail. */
 static void follow_rules(struct mrail *mrail)
@@ -125,7 +149,7 @@ static void follow_rules(struct mrail *mrail)
 		mrail->ops.eager_max = weft_min(
 			i ? weft_max(plan->rules[i - 1].most, WEFT_SEND_MIN) : WEFT_SEND_MIN,
 			EAGER_MAX);
-	mrail->ops.both_ways = plan->link->both_ways;
+	mrail->ops.memory = plan->link->memory ? &memory_ops : NULL;
 	mrail->link.ops = &mrail->ops;
 }
 
@@ -159,7 +183,7 @@ static int open_link(struct weft_link *link, union weft_addr *name)
 	return 0;
 }
 
-static void figures(struct weft_link *link, weft_stats_visit *visit, void *arg)
+static void statistics(struct weft_link *link, weft_stats_visit *visit, void *arg)
 {
 	struct mrail *mrail = mrail_of(link);
 	char name[48];
@@ -184,11 +208,7 @@ const struct weft_link_ops weft_mrail_link = {
 	.connect = mrail_connect,
 	.disconnect = mrail_disconnect,
 	.write = mrail_write,
-	.poll = poll_link,
-	.arm = arm,
+	.polling = &(const struct weft_link_poll_ops){ .poll = poll_link, .arm = arm },
 	.flushed = mrail_flushed,
-	.expose = mrail_expose,
-	.conceal = mrail_conceal,
-	.copy = mrail_copy,
-	.figures = figures,
+	.statistics = statistics,
 };

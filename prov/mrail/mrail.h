@@ -129,7 +129,7 @@ struct mrail {
 	struct mrail_plan plan;
 	struct weft_link *rails[MRAIL_RAILS_MAX];
 	size_t rail_count;
-	struct weft_tokens tokens;
+	struct weft_ids ids;
 	struct weft_list swept; /* Bundles that wait for a time: to end, or to dial again. */
 	/* Lanes that have not greeted, and callers' bundles that lack a lane. The oldest are first.
 	 */
@@ -202,7 +202,7 @@ struct mrail_lane *mrail_lane_for(struct mrail_bundle *bundle, enum mrail_policy
 
 /* copy.c: long data. */
 int mrail_expose(struct weft_channel *channel, struct weft_exposure *exposure);
-void mrail_conceal(struct weft_link *link, void *handle);
+void mrail_conceal(struct weft_link *link, void *handle, bool early);
 int mrail_copy(struct weft_channel *channel, struct weft_copy *copy);
 void mrail_on_copied(struct weft_channel *channel, struct weft_copy *copy, int err);
 void mrail_serve_copies(struct mrail_bundle *bundle);

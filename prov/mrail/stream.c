@@ -178,7 +178,7 @@ size_t mrail_write(struct weft_channel *channel, const struct iovec *iov, size_t
 {
 	struct mrail_bundle *bundle = mrail_bundle_of(channel);
 	enum mrail_policy policy =
-		mrail_policy_for(&mrail_of(channel->link)->plan, channel->subject_len);
+		mrail_policy_for(&mrail_of(channel->link)->plan, channel->message_len);
 	struct mrail_lane *chosen = policy == MRAIL_STRIPING ? NULL :
 							       mrail_lane_for(bundle, policy);
 	size_t total = weft_iov_len(iov, count), done = 0;

@@ -69,10 +69,10 @@ static int conn_open(struct rxd *rxd, const union weft_addr *name, struct rxd_co
 	struct rxd_conn *conn = calloc(1, sizeof(*conn));
 	int ret = -FI_ENOMEM;
 
-	if (conn && (conn->token = weft_tokens_add(&rxd->tokens, conn)))
+	if (conn && (conn->token = weft_ids_add_random(&rxd->ids, conn)))
 		ret = route_get(rxd, name, &conn->route);
 	if (ret) {
-		weft_tokens_remove(&rxd->tokens, conn ? conn->token : 0);
+		weft_ids_remove(&rxd->ids, conn ? conn->token : 0);
 		free(conn);
 		return ret;
 	}
@@ -141,7 +141,7 @@ void rxd_disconnect(struct weft_channel *channel)
 		rxd_packet_put(rxd_packet_of(weft_list_pop(&conn->unacked)));
 	rxd_drop_early(conn);
 	weft_timer_stop(channel->link->loop, &conn->timer);
-	weft_tokens_remove(&rxd->tokens, conn->token);
+	weft_ids_remove(&rxd->ids, conn->token);
 	weft_list_unlink(&conn->on_route);
 	route_free_if_idle(rxd, conn->route);
 	weft_list_remove(&conn->due);
@@ -338,7 +338,7 @@ static bool on_hail(struct rxd *rxd, struct rxd_conn *conn, const struct rxd_pac
 void rxd_on_packet(struct rxd *rxd, const struct rxd_packet *packet, uint64_t now)
 {
 	const struct rxd_head *head = &packet->head;
-	struct rxd_conn *conn = weft_tokens_find(&rxd->tokens, head->token);
+	struct rxd_conn *conn = weft_ids_find(&rxd->ids, head->token);
 	bool is_hail = head->type == RXD_HAIL || head->type == RXD_ANSWER;
 
 	if (is_hail ? !on_hail(rxd, conn, packet, now) : !conn) {

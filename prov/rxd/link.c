@@ -153,7 +153,7 @@ static void close_link(struct weft_link *link)
 		fi_close(&rxd->av->fid);
 	weft_buffers_close(&rxd->small);
 	weft_buffers_close(&rxd->large);
-	weft_tokens_close(&rxd->tokens);
+	weft_ids_close(&rxd->ids);
 	weft_lower_close(&rxd->lower);
 }
 
@@ -215,7 +215,7 @@ static int open_link(struct weft_link *link, union weft_addr *name)
 	return 0;
 }
 
-static void figures(struct weft_link *link, weft_stats_visit *visit, void *arg)
+static void statistics(struct weft_link *link, weft_stats_visit *visit, void *arg)
 {
 	struct rxd *rxd = rxd_of(link);
 
@@ -240,8 +240,7 @@ const struct weft_link_ops weft_rxd_link = {
 	.connect = rxd_connect,
 	.disconnect = rxd_disconnect,
 	.write = rxd_write,
-	.poll = poll_link,
-	.arm = arm,
+	.polling = &(const struct weft_link_poll_ops){ .poll = poll_link, .arm = arm },
 	.flushed = rxd_flushed,
-	.figures = figures,
+	.statistics = statistics,
 };

@@ -107,7 +107,7 @@ struct rxd {
 	size_t posted, post_target;
 	size_t early_bytes;
 	struct weft_buffers small, large;
-	struct weft_tokens tokens;
+	struct weft_ids ids;
 	struct weft_list conns;
 	void *routes;				   /* A tree, of tsearch(3). */
 	struct weft_list due;			   /* Channels that the next poll must look at. */

@@ -83,7 +83,7 @@ void rxm_disconnect(struct weft_channel *channel)
 		fi_close(&conn->ep->fid);
 	leave_state(conn, RXM_CLOSED);
 	conn->ended_at = weft_now();
-	weft_tokens_remove(&rxm->tokens, conn->token);
+	weft_ids_remove(&rxm->ids, conn->token);
 	weft_list_remove(&conn->due);
 	weft_list_remove(&conn->all);
 	weft_list_append(&rxm->closed, &conn->all);
@@ -170,7 +170,7 @@ static int conn_open(struct rxm *rxm, const struct fi_info *info, enum rxm_state
 	weft_list_append(&rxm->conns, &conn->all);
 	rxm->conn_count++;
 	rxm->opening++;
-	conn->token = weft_tokens_add(&rxm->tokens, conn);
+	conn->token = weft_ids_add_random(&rxm->ids, conn);
 	ret = conn->token ? open_endpoint(conn, info) : -FI_ENOMEM;
 	return ret || rxm_keep_promise(rxm, conn->queue, conn) ? ret : -FI_ENOMEM;
 }
@@ -194,7 +194,7 @@ static int call(struct rxm_conn *conn)
  */
 static bool must_keep_calling(const struct rxm *rxm)
 {
-	return rxm->verbs && (rxm->link.is_alone || rxm->link.carrier);
+	return rxm->verbs && (rxm->link.is_alone || rxm->link.parent);
 }
 
 /* Return whether the call was made again. */

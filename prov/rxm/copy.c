@@ -27,8 +27,8 @@ static struct fi_rma_iov range_at(const struct weft_copy *copy, size_t offset)
 {
 	struct fi_rma_iov range;
 
-	for (size_t at = 0; at + sizeof(range) <= copy->window_len; at += sizeof(range)) {
-		memcpy(&range, (const char *)copy->window + at, sizeof(range));
+	for (size_t at = 0; at + sizeof(range) <= copy->rkey_len; at += sizeof(range)) {
+		memcpy(&range, (const char *)copy->rkey + at, sizeof(range));
 		if (offset < range.len)
 			return (struct fi_rma_iov){ range.addr + offset, range.len - offset,
 						    range.key };
@@ -49,8 +49,8 @@ static int post(struct job *job)
 	void *desc = NULL;
 	struct fi_msg_rma msg = { iov, &desc, 1, FI_ADDR_UNSPEC, &range, 1, &job->op, 0 };
 	/* On verbs, the message that tells of a write arrives behind it, and is answered. */
-	uint64_t level = rxm->verbs && !rxm->link.carrier ? FI_INJECT_COMPLETE :
-							    FI_DELIVERY_COMPLETE;
+	uint64_t level = rxm->verbs && !rxm->link.parent ? FI_INJECT_COMPLETE :
+							   FI_DELIVERY_COMPLETE;
 	ssize_t ret;
 
 	if (!weft_iov_slice(iov, copy->iov, copy->iov_count, job->done,

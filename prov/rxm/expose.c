@@ -9,7 +9,7 @@
 #include "prov/rxm/rxm.h"
 
 /* What the peer is told is a list of ranges, one for each buffer. */
-#define RANGES_MAX (WEFT_WINDOW_MAX / sizeof(struct fi_rma_iov))
+#define RANGES_MAX (WEFT_RKEY_MAX / sizeof(struct fi_rma_iov))
 
 struct loan {
 	struct fid_mr *region;
@@ -43,7 +43,7 @@ void rxm_close_windows(struct rxm_conn *conn)
 		close_windows(weft_container_of(node, struct exposed, node));
 }
 
-void rxm_conceal(struct weft_link *link, void *handle)
+void rxm_conceal(struct weft_link *link, void *handle, bool early)
 {
 	struct exposed *exposed = handle;
 
@@ -62,7 +62,7 @@ static bool can_bind(struct rxm_conn *conn, size_t len)
 	const struct rxm *rxm = rxm_of(conn->channel.link);
 	struct weft_verbs_limits limits = { .size = sizeof(limits) };
 
-	return rxm->verbs && !rxm->link.carrier && conn->state == RXM_OPEN &&
+	return rxm->verbs && !rxm->link.parent && conn->state == RXM_OPEN &&
 	       len <= rxm->lower.info->ep_attr->max_msg_size &&
 	       !rxm->verbs->query(conn->ep, &limits) && limits.has_windows;
 }
@@ -113,7 +113,7 @@ int rxm_expose(struct weft_channel *channel, struct weft_exposure *exposure)
 	/* Flow control may offer any number of short messages, which are not worth registering. */
 	if (!(rxm_of(channel->link)->lower.info->caps & FI_RMA) ||
 	    weft_iov_len(exposure->iov, exposure->iov_count) <= RXM_EAGER_MAX ||
-	    exposure->iov_count * sizeof(*ranges) > weft_min(exposure->window_max, sizeof(ranges)))
+	    exposure->iov_count * sizeof(*ranges) > weft_min(exposure->rkey_max, sizeof(ranges)))
 		return -FI_EOPNOTSUPP;
 	if (exposure->revocable && rxm_of(channel->link)->verbs) /* A dead key ends a queue pair. */
 		return -FI_EOPNOTSUPP;
@@ -127,12 +127,12 @@ int rxm_expose(struct weft_channel *channel, struct weft_exposure *exposure)
 			continue;
 		if (lend(exposed->conn, &exposure->iov[i], exposure->writable,
 			 &exposed->loans[exposed->count], &ranges[exposed->count])) {
-			rxm_conceal(channel->link, exposed);
+			rxm_conceal(channel->link, exposed, false);
 			return -FI_ENOMEM;
 		}
 		exposed->count++;
 	}
-	memcpy(exposure->window, ranges, exposed->count * sizeof(*ranges));
+	memcpy(exposure->rkey, ranges, exposed->count * sizeof(*ranges));
 	exposure->handle = exposed;
 	return (int)(exposed->count * sizeof(*ranges));
 }

@@ -165,7 +165,7 @@ static void close_link(struct weft_link *link)
 	while (!weft_list_empty(&rxm->closed))
 		rxm_free(first_of(&rxm->closed));
 	weft_buffers_close(&rxm->buffers);
-	weft_tokens_close(&rxm->tokens);
+	weft_ids_close(&rxm->ids);
 	weft_lower_close(&rxm->lower);
 }
 
@@ -253,7 +253,7 @@ static void figures_of_verbs(struct rxm *rxm, weft_stats_visit *visit, void *arg
 		stats->read(ep, visit, arg);
 }
 
-static void figures(struct weft_link *link, weft_stats_visit *visit, void *arg)
+static void statistics(struct weft_link *link, weft_stats_visit *visit, void *arg)
 {
 	struct rxm *rxm = rxm_of(link);
 
@@ -269,6 +269,13 @@ static void figures(struct weft_link *link, weft_stats_visit *visit, void *arg)
 		figures_of_verbs(rxm, visit, arg);
 }
 
+static const struct weft_link_memory_ops memory_ops = {
+	.can_write = true,
+	.expose = rxm_expose,
+	.conceal = rxm_conceal,
+	.copy = rxm_copy,
+};
+
 const struct weft_link_ops weft_rxm_link = {
 	.abi = WEFT_LINK_ABI,
 	.name = "rxm",
@@ -276,18 +283,14 @@ const struct weft_link_ops weft_rxm_link = {
 	.eager_max = RXM_EAGER_MAX,
 	.piece_max = 262144,
 	.gather = true,
-	.both_ways = true,
 	.open = open_link,
 	.close = close_link,
 	.connect = rxm_connect,
 	.check_user = rxm_check_user,
 	.disconnect = rxm_disconnect,
 	.write = rxm_write,
-	.poll = poll_link,
-	.arm = arm,
+	.polling = &(const struct weft_link_poll_ops){ .poll = poll_link, .arm = arm },
 	.flushed = rxm_flushed,
-	.expose = rxm_expose,
-	.conceal = rxm_conceal,
-	.copy = rxm_copy,
-	.figures = figures,
+	.memory = &memory_ops,
+	.statistics = statistics,
 };

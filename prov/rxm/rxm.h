@@ -119,7 +119,7 @@ struct rxm {
 	struct fid_pep *pep;
 	struct rxm_queue shared; /* Its endpoint is NULL if the provider has none. */
 	struct weft_buffers buffers;
-	struct weft_tokens tokens;
+	struct weft_ids ids;
 	struct weft_list conns, closed;
 	struct weft_list due; /* Connections that the next poll must look at. */
 	uint64_t events_due;
@@ -193,7 +193,7 @@ size_t rxm_ring_read(struct rxm *rxm, struct rxm_buffer *buffer, uint32_t data);
 
 /* expose.c */
 int rxm_expose(struct weft_channel *channel, struct weft_exposure *exposure);
-void rxm_conceal(struct weft_link *link, void *handle);
+void rxm_conceal(struct weft_link *link, void *handle, bool early);
 /* Its endpoint is about to close. */
 void rxm_close_windows(struct rxm_conn *conn);
 

@@ -311,7 +311,7 @@ void rxm_on_received(struct rxm *rxm, struct rxm_buffer *buffer, size_t len, int
 	rxm->shared_messages += !conn && whole && buffer->bytes == buffer->payload;
 	buffer->len = len - sizeof(buffer->head);
 	if (!conn && whole)
-		conn = weft_tokens_find(&rxm->tokens, buffer->head.token);
+		conn = weft_ids_find(&rxm->ids, buffer->head.token);
 	if (!conn || conn->state > RXM_ENDING || !whole || !put_in_order(conn, buffer)) {
 		buffer_put(rxm, buffer);
 		/* Why a call has failed is for its event to say. */

@@ -63,14 +63,16 @@ int shm_expose(struct weft_channel *channel, struct weft_exposure *exposure)
 
 	if (shm_of(channel->link)->copy_disabled || shm_load(&shm_conn_of(channel)->tx->closed))
 		return -FI_EOPNOTSUPP;
-	memcpy(exposure->window, exposure->iov, len);
+	memcpy(exposure->rkey, exposure->iov, len);
+	exposure->handle = channel;
 	return (int)len;
 }
 
-/* The receiver looks at this after each copy. It stays, so later messages are streamed. */
-void shm_recall(struct weft_channel *channel)
+/* The receiver looks at the flag after each copy. It stays set, so later messages are streamed. */
+void shm_conceal(struct weft_link *link, void *handle, bool early)
 {
-	atomic_store(&shm_conn_of(channel)->tx->closed, 1);
+	if (early)
+		atomic_store(&shm_conn_of(handle)->tx->closed, 1);
 }
 
 /* Return NULL if a relay is not worth its trials. */
@@ -113,7 +115,7 @@ static void start_jobs(struct shm_conn *conn)
 					   .generation = (uint16_t)(task->generation + 1),
 					   .relays = relays,
 					   .chooser = chooser };
-		memcpy(task->source, copy->window, copy->window_len);
+		memcpy(task->source, copy->rkey, copy->rkey_len);
 		memset(job->dest, 0, sizeof(job->dest));
 		memcpy(job->dest, copy->iov, copy->iov_count * sizeof(*copy->iov));
 		shm_store(&job->id, copy->id);
@@ -132,7 +134,7 @@ int shm_copy(struct weft_channel *channel, struct weft_copy *copy)
 {
 	struct shm_conn *conn = shm_conn_of(channel);
 
-	if (!conn->can_read || copy->window_len > sizeof(conn->tasks[0].source) ||
+	if (!conn->can_read || copy->rkey_len > sizeof(conn->tasks[0].source) ||
 	    copy->len / CHUNK_MIN >= CHUNKS_MAX)
 		return -FI_EOPNOTSUPP;
 	if (!conn->task_count) {
@@ -400,7 +402,7 @@ void shm_copy_revoke(struct shm_conn *conn)
 	uint32_t backs[SHM_JOBS];
 	int waited = 0;
 
-	shm_recall(&conn->channel);
+	atomic_store(&conn->tx->closed, 1);
 	for (size_t i = 0; i < SHM_JOBS; i++)
 		backs[i] = conn->tasks[i].copy ? revoke_job(&conn->rx->jobs[i]) : 0;
 	for (size_t i = 0; i < SHM_JOBS; i++)

@@ -60,6 +60,12 @@ static void close_link(struct weft_link *link)
 	free(shm->conns);
 }
 
+static const struct weft_link_memory_ops memory_ops = {
+	.expose = shm_expose,
+	.conceal = shm_conceal,
+	.copy = shm_copy,
+};
+
 const struct weft_link_ops weft_shm_link = {
 	.abi = WEFT_LINK_ABI,
 	.name = "shm",
@@ -67,18 +73,14 @@ const struct weft_link_ops weft_shm_link = {
 	.eager_max = 65536,
 	.burst_max = SHM_SEND_MAX,
 	.piece_max = 262144,
-	.send_max = SHM_SEND_MAX,
 	.arrives = true,
 	.open = open_link,
 	.close = close_link,
 	.connect = shm_connect,
 	.disconnect = shm_disconnect,
 	.write = shm_write,
-	.send = shm_send,
-	.poll = shm_poll,
-	.arm = shm_arm,
-	.expose = shm_expose,
-	.recall = shm_recall,
-	.copy = shm_copy,
+	.frames = &(const struct weft_link_frame_ops){ .send_max = SHM_SEND_MAX, .send = shm_send },
+	.polling = &(const struct weft_link_poll_ops){ .poll = shm_poll, .arm = shm_arm },
+	.memory = &memory_ops,
 	.stop_accepting = shm_stop_accepting,
 };

@@ -187,7 +187,7 @@ void shm_chill(struct shm_conn *conn);
 
 /* copy.c: transfers straight from one process's memory to the other's. */
 int shm_expose(struct weft_channel *channel, struct weft_exposure *exposure);
-void shm_recall(struct weft_channel *channel);
+void shm_conceal(struct weft_link *link, void *handle, bool early);
 int shm_copy(struct weft_channel *channel, struct weft_copy *copy);
 void shm_offer_help(struct shm_conn *conn, uint32_t job, uint16_t generation);
 /* Return false if no such chunk is due. */

@@ -9,8 +9,8 @@ static int start_listening(struct weft_link *link)
 	return ret ? weft_refuse(&link->log, -ret, "cannot listen: %s", weft_strerror(ret)) : 0;
 }
 
-static int call(struct weft_link *link, const union weft_addr *from, const union weft_addr *to,
-		struct weft_channel **channel)
+static int connect_from(struct weft_link *link, const union weft_addr *from,
+			const union weft_addr *to, struct weft_channel **channel)
 {
 	union weft_sockaddr source = { .addr = *from };
 
@@ -38,7 +38,7 @@ static int adopt(struct weft_link *link, struct weft_channel *channel)
 	return weft_loop_watch(link->loop, &tcp_conn_of(channel)->watch, EPOLLIN);
 }
 
-static void hang_up(struct weft_channel *channel)
+static void shut_down(struct weft_channel *channel)
 {
 	shutdown(tcp_conn_of(channel)->watch.fd, SHUT_WR);
 }
@@ -63,9 +63,9 @@ static void names(struct weft_channel *channel, union weft_addr *own, union weft
 
 const struct weft_link_cm_ops tcp_cm_ops = {
 	.listen = start_listening,
-	.call = call,
+	.connect_from = connect_from,
 	.release = release,
 	.adopt = adopt,
-	.hang_up = hang_up,
+	.shutdown = shut_down,
 	.names = names,
 };

@@ -11,6 +11,10 @@
 #define READS_TO_HEAT 4
 #define TICK (10 * WEFT_MSEC)
 #define PATIENCE 16
+/* See would_alias(). */
+#define ALIAS_LEN_MIN 16384
+#define ALIAS_PERIOD 4096
+#define ALIAS_RANGE 32
 
 static int rewatch(struct tcp_conn *conn)
 {
@@ -168,7 +172,7 @@ static void write_again(struct weft_timer *timer)
 	weft_channel_ready(&weft_container_of(timer, struct tcp_conn, retry)->channel);
 }
 
-size_t tcp_write(struct weft_channel *channel, const struct iovec *iov, size_t count)
+static size_t write_socket(struct weft_channel *channel, const struct iovec *iov, size_t count)
 {
 	struct msghdr message = { .msg_iov = (struct iovec *)iov, .msg_iovlen = count };
 	struct tcp_conn *conn = tcp_conn_of(channel);
@@ -193,4 +197,48 @@ size_t tcp_write(struct weft_channel *channel, const struct iovec *iov, size_t c
 	if (weft_list_empty(&conn->unconfirmed))
 		tcp_await_confirmation(conn);
 	return sent < 0 ? 0 : (size_t)sent;
+}
+
+/*
+ * AMD's string copy is ten times as slow if, within a page, its target lies just past its source.
+ * An idle socket copies a write to the start of a page, so a frame's head would cause that for
+ * buffers as allocators give them. Padding before the head moves the target out of that range.
+ */
+static bool would_alias(const struct iovec *iov, size_t count)
+{
+	for (size_t i = 0, place = 0; i < count; place += iov[i++].iov_len) {
+		if (iov[i].iov_len >= ALIAS_LEN_MIN)
+			return (place - (uintptr_t)iov[i].iov_base - 1) % ALIAS_PERIOD <
+			       ALIAS_RANGE;
+		if (place >= WEFT_PADDING_SIZE)
+			break;
+	}
+	return false;
+}
+
+/* Write the last @len bytes of the padding, and then @iov. Return how much of @iov was taken. */
+static WEFT_NOINLINE size_t write_padded(struct weft_channel *channel, size_t len,
+					 const struct iovec *iov, size_t count)
+{
+	struct iovec all[1 + WEFT_WRITE_IOV_MAX];
+	size_t sent, padded;
+
+	all[0] = (struct iovec){ (void *)(weft_channel_padding + WEFT_PADDING_SIZE - len), len };
+	memcpy(all + 1, iov, count * sizeof(*iov));
+	sent = write_socket(channel, all, 1 + count);
+	padded = weft_min(sent, len);
+	if (sent)
+		tcp_conn_of(channel)->padding_left = len - padded;
+	channel->expendable += padded;
+	return sent - padded;
+}
+
+size_t tcp_write(struct weft_channel *channel, const struct iovec *iov, size_t count)
+{
+	size_t padding = tcp_conn_of(channel)->padding_left;
+
+	if (!padding && channel->may_pad && would_alias(iov, count))
+		padding = WEFT_PADDING_SIZE;
+	return padding ? write_padded(channel, padding, iov, count) :
+			 write_socket(channel, iov, count);
 }

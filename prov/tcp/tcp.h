@@ -18,6 +18,7 @@ struct tcp_conn {
 	bool blocked;		 /* It is watched for room. */
 	int error;		 /* From a write. It is reported once the input has been read. */
 	struct weft_timer retry; /* Of a write for which the kernel had no memory. */
+	size_t padding_left; /* The rest of a padding frame, which must go before any other byte. */
 	struct weft_list unconfirmed;
 	uint64_t unconfirmed_since;
 	/* What the last check of its health saw: the count of segments in, and for how many checks.

@@ -20,12 +20,9 @@ static bool close_window(struct transfer *transfer)
 {
 	struct peer *peer = transfer->peer;
 
-	if (transfer->exposed)
-		peer_conceal(peer, &transfer->exposed);
-	else if (peer->link->recall)
-		peer->link->recall(peer->channel);
-	else
+	if (!transfer->exposed)
 		return frame_len(transfer->frame.control) == sizeof(struct offer);
+	peer_conceal(peer, &transfer->exposed, true);
 	return true;
 }
 

@@ -132,7 +132,7 @@ static bool is_simple(const struct peer *peer, const struct weft_op *op)
 	       !(op->flags & (FI_FENCE | FI_REMOTE_CQ_DATA)) && !op->rx_index &&
 	       peer->quick_limit > sizeof(struct request) + 2 * QUICK_ACCESS_MAX &&
 	       peer->access_load + access_load(ACCESS_FETCH, QUICK_ACCESS_MAX) <= ACCESS_WINDOW &&
-	       !peer->link->lend;
+	       !link_lends(peer->link);
 }
 
 /* The request goes first, and the books are kept while it travels. */
@@ -158,8 +158,8 @@ bool access_try_at_once(struct peer *peer, const struct weft_op *op)
 		len *= 2;
 	}
 	len += sizeof(body.request);
-	if (!peer->link->send(peer->channel, frame_control(FRAME_ACCESS, len), access->ranges->key,
-			      access->ranges->addr, &body, len))
+	if (!peer->link->frames->send(peer->channel, frame_control(FRAME_ACCESS, len),
+				      access->ranges->key, access->ranges->addr, &body, len))
 		goto free_transfer;
 	send_init(transfer, op);
 	transfer->send.word0 = access->ranges->key;

@@ -131,8 +131,9 @@ void call_dial(struct peer *peer)
 	struct station *station = peer->station;
 	const struct connect_request *request = station->request;
 	struct weft_channel *channel;
-	int ret = cm_of(peer->engine)
-			  ->call(station->route.link, &request->from, &peer->addr, &channel);
+	int ret =
+		cm_of(peer->engine)
+			->connect_from(station->route.link, &request->from, &peer->addr, &channel);
 
 	if (ret) {
 		peer->state = PEER_IDLE;
@@ -222,7 +223,7 @@ void call_serve_orphan(struct peer *orphan)
 	if (!weft_list_empty(&orphan->wire) || orphan->acks_due)
 		return;
 	orphan->hangs_up = false;
-	cm_of(orphan->engine)->hang_up(orphan->channel);
+	cm_of(orphan->engine)->shutdown(orphan->channel);
 }
 
 /* A peer that is owed something is only busy. The link notices a dead one. */

@@ -16,7 +16,7 @@ struct direct {
 	bool watched;
 	bool swaps; /* The device lacks this operation. */
 	struct weft_word word;
-	uint8_t window[WEFT_WINDOW_MAX];
+	uint8_t window[WEFT_RKEY_MAX];
 };
 
 static struct request request_of(const struct transfer *transfer)
@@ -107,7 +107,8 @@ static int apply_to_word(struct transfer *transfer)
 				transfer->offset, size);
 		weft_iov_gather(&word->comparand, transfer->data, transfer->data_count,
 				direct->request.len + transfer->offset, size);
-		ret = peer->link->apply(peer->channel, &transfer->link_copy, word);
+		ret = peer->link->memory->regions->atomic(peer->channel, &transfer->link_copy,
+							  word);
 	}
 	if (ret != -FI_EOPNOTSUPP)
 		return ret;
@@ -117,7 +118,7 @@ static int apply_to_word(struct transfer *transfer)
 	direct->swaps = true;
 	*word = (struct weft_word){ size == 4 ? FI_UINT32 : FI_UINT64, FI_CSWAP,
 				    outcome(transfer, guess), guess, 0 };
-	return peer->link->apply(peer->channel, &transfer->link_copy, word);
+	return peer->link->memory->regions->atomic(peer->channel, &transfer->link_copy, word);
 }
 
 static int hand_to_link(struct transfer *transfer, const struct lease *lease, bool may_wait)
@@ -143,8 +144,8 @@ static int hand_to_link(struct transfer *transfer, const struct lease *lease, bo
 		.at_once = !may_wait,
 		.offset = transfer->send.word1 - lease->terms.base,
 		.len = direct->request.len,
-		.window = direct->window,
-		.window_len = lease->window_len,
+		.rkey = direct->window,
+		.rkey_len = lease->window_len,
 	};
 	if (direct->request.kind >= ACCESS_ATOMIC) {
 		transfer->data = copy->iov;
@@ -155,7 +156,7 @@ static int hand_to_link(struct transfer *transfer, const struct lease *lease, bo
 		copy->iov = transfer->send.iov;
 		copy->iov_count = transfer->send.iov_count;
 	}
-	return peer->link->copy(peer->channel, copy) ? -FI_ENOSYS : 0;
+	return peer->link->memory->copy(peer->channel, copy) ? -FI_ENOSYS : 0;
 }
 
 int direct_start(struct transfer *transfer, bool may_wait)

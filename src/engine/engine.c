@@ -47,7 +47,7 @@ static void engine_progress(void *impl)
 		engine_serve(engine);
 	for (size_t i = 0; i < engine->route_count; i++)
 		if (engine->links[i]->polled)
-			worked |= engine->links[i]->ops->poll(engine->links[i]);
+			worked |= engine->links[i]->ops->polling->poll(engine->links[i]);
 	if (weft_unlikely(weft_loop_due(&engine->ep->loop, !worked)))
 		run_loop(engine);
 	/* Replies go now: the application may not call again. */
@@ -65,7 +65,8 @@ static int engine_arm(void *impl)
 		weft_loop_nap(&engine->ep->loop);
 	}
 	for (size_t i = 0; i < engine->route_count; i++)
-		if (engine->links[i]->ops->arm && engine->links[i]->ops->arm(engine->links[i]))
+		if (engine->links[i]->ops->polling &&
+		    engine->links[i]->ops->polling->arm(engine->links[i]))
 			return -FI_EAGAIN;
 	return 0;
 }
@@ -91,10 +92,8 @@ void engine_notice(struct engine *engine, enum notice notice, const char *format
 
 static void engine_free(struct engine *engine)
 {
-	for (size_t i = 0; i < engine->route_count; i++) {
-		engine->links[i]->ops->close(engine->links[i]);
-		free(engine->links[i]);
-	}
+	for (size_t i = 0; i < engine->route_count; i++)
+		weft_link_close(engine->links[i]);
 	for (size_t i = 0; i < STORE_POOLS; i++)
 		weft_pool_fini(&engine->store_pools[i]);
 	weft_pool_fini(&engine->transfer_pool);
@@ -150,61 +149,39 @@ static const struct weft_ep_hooks engine_hooks = {
 	.first_member = station_first_member,
 };
 
-static const char *route_fault(const struct engine *engine, const struct weft_route *route,
-			       bool is_alone)
-{
-	const struct weft_link_ops *ops = route->link;
-
-	if (!ops)
-		return "the provider has none";
-	if (ops->abi != WEFT_LINK_ABI)
-		return "it was built for another version of Weft";
-	if (!ops->name || !ops->open || !ops->close || !ops->connect || !ops->disconnect ||
-	    !ops->write)
-		return "it lacks its name, open, close, connect, disconnect or write";
-	if (ops->lend && !(is_alone && ops->both_ways && ops->apply))
-		return "it lends, but is not alone, or lacks both_ways or apply";
-	if (route->offset + route->len > engine->format->len)
-		return "its part lies outside the address";
-	if (ops->link_size < sizeof(struct weft_link) || !ops->piece_max ||
-	    weft_max(ops->eager_max, ops->piece_max) > FRAME_LEN_MAX ||
-	    (ops->send && ops->send_max < WEFT_SEND_MIN))
-		return "its sizes are out of range";
-	return NULL;
-}
+static const struct weft_upper_ops upper_ops = {
+	upper_accept, upper_feed, upper_deliver,   upper_sink,	 upper_sunk,
+	upper_ready,  upper_down, upper_is_needed, upper_copied, upper_exposed,
+};
 
 static int open_route(struct engine *engine, const struct weft_route *wish, bool is_alone)
 {
-	const char *fault = route_fault(engine, wish, is_alone);
+	const struct weft_link shape = { .ops = wish->link,
+					 .upper = &upper_ops,
+					 .lower = wish->lower,
+					 .is_alone = is_alone,
+					 .is_private = engine->is_private,
+					 .ep = engine->ep,
+					 .loop = &engine->ep->loop,
+					 .timeout = engine->timeout };
 	union weft_addr part = { 0 };
 	struct weft_link *link;
 	int ret;
 
-	if (fault)
-		return weft_refuse(&engine->ep->log, FI_EINVAL, "cannot use a link: %s", fault);
-	if (engine->ep->kind != WEFT_EP_ADDRESSED && !wish->link->cm)
+	if (wish->offset + wish->len > engine->format->len)
+		return weft_refuse(&engine->ep->log, FI_EINVAL,
+				   "cannot use a link: its part lies outside the address");
+	if (engine->ep->kind != WEFT_EP_ADDRESSED && wish->link &&
+	    wish->link->abi == WEFT_LINK_ABI && !wish->link->cm)
 		return 0;
-	link = calloc(1, wish->link->link_size);
-	if (!link)
-		return -FI_ENOMEM;
-	*link = (struct weft_link){ .ops = wish->link,
-				    .lower = wish->lower,
-				    .is_alone = is_alone,
-				    .is_private = engine->is_private,
-				    .ep = engine->ep,
-				    .loop = &engine->ep->loop,
-				    .log = { wish->link->name, FI_LOG_EP_CTRL },
-				    .timeout = engine->timeout };
 	memcpy(&part, engine->name.bytes + wish->offset, wish->len);
-	ret = link->ops->open(link, &part);
-	if (ret) {
-		free(link);
+	ret = weft_link_open(&shape, &part, &link);
+	if (ret)
 		return ret;
-	}
 	memcpy(engine->name.bytes + wish->offset, &part, wish->len);
-	if (link->ops->lend)
+	if (link_lends(link->ops))
 		engine->lender = link;
-	engine->sends_arrive &= !link->ops->send || link->ops->arrives;
+	engine->sends_arrive &= !link->ops->frames || link->ops->arrives;
 	engine->links[engine->route_count] = link;
 	engine->routes[engine->route_count++] =
 		(struct route){ .link = link, .offset = wish->offset, .len = wish->len };

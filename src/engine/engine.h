@@ -152,11 +152,34 @@ static inline void peer_schedule(struct peer *peer)
 	weft_list_add_once(&peer->engine->todo, &peer->todo);
 }
 
+static inline bool link_writes(const struct weft_link_ops *link)
+{
+	return link->memory && link->memory->can_write;
+}
+
+static inline bool link_lends(const struct weft_link_ops *link)
+{
+	return link->memory && link->memory->regions;
+}
+
+/* The engine's weft_upper_ops. */
+int upper_accept(struct weft_channel *channel);
+void upper_feed(struct weft_channel *channel, const void *bytes, size_t len);
+void upper_deliver(struct weft_channel *channel, uint32_t control, uint64_t word0, uint64_t word1,
+		   const void *payload, size_t len);
+size_t upper_sink(struct weft_channel *channel, struct iovec *iov);
+void upper_sunk(struct weft_channel *channel, size_t len);
+void upper_ready(struct weft_channel *channel);
+void upper_down(struct weft_channel *channel, int err);
+bool upper_is_needed(struct weft_channel *channel);
+void upper_copied(struct weft_channel *channel, struct weft_copy *copy, int err);
+const struct iovec *upper_exposed(struct weft_channel *channel, uint64_t id, size_t *count);
+
 /* End the peer's access to exposed memory, if *@handle stands for any. */
-static inline void peer_conceal(struct peer *peer, void **handle)
+static inline void peer_conceal(struct peer *peer, void **handle, bool early)
 {
 	if (*handle)
-		peer->link->conceal(peer->route->link, *handle);
+		peer->link->memory->conceal(peer->route->link, *handle, early);
 	*handle = NULL;
 }
 

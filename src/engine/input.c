@@ -194,8 +194,8 @@ static WEFT_NOINLINE void deliver_other(struct peer *peer, uint32_t control, uin
 		on_frame(peer, (struct frame){ control, word0, word1 }, payload);
 }
 
-void weft_channel_deliver(struct weft_channel *channel, uint32_t control, uint64_t word0,
-			  uint64_t word1, const void *payload, size_t len)
+void upper_deliver(struct weft_channel *channel, uint32_t control, uint64_t word0, uint64_t word1,
+		   const void *payload, size_t len)
 {
 	struct peer *peer = channel->owner;
 
@@ -218,8 +218,8 @@ static void take_frame(struct peer *peer, struct frame frame, const uint8_t *hea
 	size_t len = frame_len(frame.control);
 
 	if (len <= FRAME_WHOLE_MAX)
-		weft_channel_deliver(peer->channel, frame.control, frame.word0, frame.word1,
-				     head + FRAME_HEAD_SIZE, len);
+		upper_deliver(peer->channel, frame.control, frame.word0, frame.word1,
+			      head + FRAME_HEAD_SIZE, len);
 	else if (peer->state == PEER_CONNECTED)
 		begin_long_frame(peer, frame);
 	else
@@ -261,29 +261,25 @@ static size_t take_some(struct peer *peer, const uint8_t *bytes, size_t len)
 	return needed_for(frame);
 }
 
-void weft_channel_feed(struct weft_channel *channel, const void *bytes, size_t len)
+void upper_feed(struct weft_channel *channel, const void *bytes, size_t len)
 {
-	if (channel->link->carrier) {
-		channel->link->carrier->feed(channel, bytes, len);
-		return;
-	}
 	/* A hello gives the channel a new owner. */
 	for (size_t at = 0; at < len && is_heard(channel->owner);)
 		at += take_some(channel->owner, (const uint8_t *)bytes + at, len - at);
 }
 
-size_t weft_channel_sink(struct weft_channel *channel, struct iovec *iov)
+size_t upper_sink(struct weft_channel *channel, struct iovec *iov)
 {
 	struct peer *peer = channel->owner;
 	struct sink *sink;
 
-	if (channel->link->carrier || peer->state != PEER_CONNECTED || !peer->sink.left)
+	if (peer->state != PEER_CONNECTED || !peer->sink.left)
 		return 0;
 	sink = &peer->sink;
 	return weft_iov_slice(iov, sink->iov, sink->iov_count, sink->offset, sink->left);
 }
 
-void weft_channel_sunk(struct weft_channel *channel, size_t len)
+void upper_sunk(struct weft_channel *channel, size_t len)
 {
 	if (len)
 		advance_sink(channel->owner, len);

@@ -14,7 +14,7 @@ struct loan {
 	const struct weft_mr *region;
 	void *handle;
 	size_t window_len;
-	uint8_t window[WEFT_WINDOW_MAX];
+	uint8_t window[WEFT_RKEY_MAX];
 };
 
 static struct lease *lease_of(struct weft_list *node)
@@ -91,7 +91,7 @@ void lease_on_answer(struct peer *peer, struct frame frame, const uint8_t *paylo
 	struct lease *lease = peer->asked;
 
 	if (!lease || lease->key != frame.word0 || frame.word1 > INT16_MAX || len < fixed ||
-	    len - fixed > WEFT_WINDOW_MAX) {
+	    len - fixed > WEFT_RKEY_MAX) {
 		peer_violates(peer, "it sent a lease that was not asked for");
 		return;
 	}
@@ -117,7 +117,7 @@ static const struct loan *lend(struct engine *engine, const struct weft_mr_view 
 	struct weft_exposure exposure = { .iov = &view->memory,
 					  .iov_count = 1,
 					  .writable = view->rights & FI_REMOTE_WRITE,
-					  .window_max = WEFT_WINDOW_MAX };
+					  .rkey_max = WEFT_RKEY_MAX };
 	struct loan *loan;
 	int len;
 
@@ -127,8 +127,8 @@ static const struct loan *lend(struct engine *engine, const struct weft_mr_view 
 	loan = malloc(sizeof(*loan));
 	if (!loan)
 		return NULL;
-	exposure.window = loan->window;
-	len = engine->lender->ops->lend(engine->lender, &exposure);
+	exposure.rkey = loan->window;
+	len = engine->lender->ops->memory->regions->expose_region(engine->lender, &exposure);
 	if (len < 0) {
 		free(loan);
 		return NULL;
@@ -201,7 +201,7 @@ void lease_revoke(struct engine *engine, const struct weft_mr *region)
 	weft_list_for_each(node, &engine->loans) {
 		if (region && loan_of(node)->region != region)
 			continue;
-		engine->lender->ops->conceal(engine->lender, loan_of(node)->handle);
+		engine->lender->ops->memory->conceal(engine->lender, loan_of(node)->handle, false);
 		weft_list_unlink(node);
 		free(loan_of(node));
 	}

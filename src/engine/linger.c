@@ -135,7 +135,7 @@ static bool must_wait_for(struct peer *peer, uint64_t since)
 	}
 	if (peer->owed_goodbye) {
 		peer->channel->expendable = 0;
-		wait = peer->link->is_socket ? SOCKET_GOODBYE_WAIT : wait;
+		wait = peer->link->host_acks ? SOCKET_GOODBYE_WAIT : wait;
 	}
 	return weft_now() - peer->goodbye_since < weft_min(wait, peer->engine->linger) &&
 	       !(weft_list_empty(&peer->wire) && is_flushed(peer));

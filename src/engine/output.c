@@ -10,11 +10,12 @@
 #define BATCH_FRAMES 64
 /* Refills in one flush. After that, input and other peers have their turn. */
 #define ROUNDS_MAX 16
-/* See would_alias(). */
-#define ALIAS_LEN_MIN 16384
-#define ALIAS_PERIOD 4096
-#define ALIAS_RANGE 32
-#define SHIFT 64
+
+/* An acknowledgement of nothing, with filler as its payload. */
+#define PADDING_CONTROL (FRAME_ACK | (WEFT_PADDING_SIZE - FRAME_HEAD_SIZE) << FRAME_LEN_SHIFT)
+#define LOW_BYTE (__BYTE_ORDER__ == __ORDER_BIG_ENDIAN__ ? 3 : 0)
+const uint8_t weft_channel_padding[WEFT_PADDING_SIZE] = { [LOW_BYTE] = PADDING_CONTROL & 0xff,
+							  [LOW_BYTE ^ 1] = PADDING_CONTROL >> 8 };
 
 void output_frame(struct transfer *transfer, struct frame frame, const void *body, size_t body_len)
 {
@@ -202,46 +203,6 @@ bool output_bequeath(struct peer *peer, struct peer *heir)
 	return true;
 }
 
-/*
- * AMD's string copy is ten times as slow if, within a page, its target lies just past its source.
- * An idle socket copies a write to the start of a page, so a frame's head would cause that for
- * buffers as allocators give them.
- */
-static bool would_alias(struct peer *peer)
-{
-	size_t place = 0;
-
-	weft_list_for_each(node, &peer->wire) {
-		const struct transfer *transfer = transfer_of(node);
-
-		if (!transfer->head_len) /* It may be the rest of a frame. */
-			break;
-		place += transfer->head_len;
-		if (transfer->piece >= ALIAS_LEN_MIN) {
-			uintptr_t source = (uintptr_t)transfer->data->iov_base + transfer->offset;
-
-			return (place - source - 1) % ALIAS_PERIOD < ALIAS_RANGE;
-		}
-		if (transfer->piece || place >= SHIFT)
-			break;
-	}
-	return false;
-}
-
-/* An acknowledgement of nothing goes first. */
-static void shift_wire(struct peer *peer)
-{
-	static const uint8_t filler[SHIFT - FRAME_HEAD_SIZE];
-	struct frame frame = { frame_control(FRAME_ACK, sizeof(filler)), 0, 0 };
-	struct weft_list *node;
-
-	if (!output_control(peer, frame, filler))
-		return;
-	node = peer->wire.prev;
-	weft_list_unlink(node);
-	weft_list_append(peer->wire.next, node);
-}
-
 /* Write up to @frames of the wire in one call. Return whether the link took them all. */
 static bool write_frames(struct peer *peer, size_t frames)
 {
@@ -249,9 +210,9 @@ static bool write_frames(struct peer *peer, size_t frames)
 	size_t count = 0, skip = peer->wire_offset, wanted, taken;
 	struct weft_channel *channel = peer->channel;
 
-	if (peer->link->is_socket && !skip && would_alias(peer))
-		shift_wire(peer);
-	channel->subject_len = 0;
+	channel->may_pad = !skip && peer->state == PEER_CONNECTED &&
+			   transfer_of(peer->wire.next)->head_len;
+	channel->message_len = 0;
 	weft_list_for_each(node, &peer->wire) {
 		enum stage stage = transfer_of(node)->stage;
 
@@ -259,14 +220,14 @@ static bool write_frames(struct peer *peer, size_t frames)
 			break;
 		count += describe(transfer_of(node), skip, iov + count);
 		if (stage != STAGE_CONTROL && stage != STAGE_OFFERING)
-			channel->subject_len =
-				weft_max(channel->subject_len, transfer_of(node)->len);
+			channel->message_len =
+				weft_max(channel->message_len, transfer_of(node)->len);
 		channel->awaited |= stage == STAGE_EAGER || stage == STAGE_STREAMING;
 		skip = 0;
 	}
 	wanted = weft_iov_len(iov, count);
 	taken = peer->link->write(channel, iov, count);
-	channel->awaited = false;
+	channel->awaited = channel->may_pad = false;
 	channel->expendable += taken;
 	peer->wire_offset += taken;
 	weft_list_for_each(node, &peer->wire) {
@@ -288,12 +249,13 @@ static bool send_frame(struct peer *peer)
 	const void *payload = transfer->head + FRAME_HEAD_SIZE;
 	size_t len = frame_len(frame.control);
 
-	if (peer->wire_offset || !transfer->head_len || len > peer->link->send_max ||
+	if (peer->wire_offset || !transfer->head_len || len > peer->link->frames->send_max ||
 	    (transfer->piece && (transfer->data_count != 1 || transfer->piece != len)))
 		return write_frames(peer, 1);
 	if (transfer->piece)
 		payload = (char *)transfer->data->iov_base + transfer->offset;
-	if (!peer->link->send(peer->channel, frame.control, frame.word0, frame.word1, payload, len))
+	if (!peer->link->frames->send(peer->channel, frame.control, frame.word0, frame.word1,
+				      payload, len))
 		return false;
 	retire(transfer);
 	return true;
@@ -302,8 +264,8 @@ static bool send_frame(struct peer *peer)
 static void add_replies(struct peer *peer)
 {
 	/* With nothing before it, it needs no place on the wire. */
-	if (peer->acks_due && peer->link->send && weft_list_empty(&peer->wire) &&
-	    peer->link->send(peer->channel, FRAME_ACK, peer->acks_due, 0, NULL, 0))
+	if (peer->acks_due && peer->link->frames && weft_list_empty(&peer->wire) &&
+	    peer->link->frames->send(peer->channel, FRAME_ACK, peer->acks_due, 0, NULL, 0))
 		peer->acks_due = 0;
 	if (peer->acks_due &&
 	    output_control(peer, (struct frame){ FRAME_ACK, peer->acks_due, 0 }, NULL))
@@ -346,7 +308,7 @@ static void drain(struct peer *peer)
 {
 	while (!peer->blocked && !weft_list_empty(&peer->wire))
 		peer->blocked =
-			!(peer->link->send ? send_frame(peer) : write_frames(peer, SIZE_MAX));
+			!(peer->link->frames ? send_frame(peer) : write_frames(peer, SIZE_MAX));
 }
 
 void output_flush(struct peer *peer)
@@ -371,19 +333,15 @@ void output_flush(struct peer *peer)
 				(connected && !weft_list_empty(&peer->bulk)))))
 		peer_schedule(peer);
 	peer->quick_limit = 0;
-	if (connected && peer->link->send && !peer->blocked && !peer->unreported &&
+	if (connected && peer->link->frames && !peer->blocked && !peer->unreported &&
 	    weft_list_empty(&peer->sends) && !peer->steered && !peer->holding_back)
-		peer->quick_limit = weft_min(peer->link->send_max, peer->eager_limit) + 1;
+		peer->quick_limit = weft_min(peer->link->frames->send_max, peer->eager_limit) + 1;
 }
 
-void weft_channel_ready(struct weft_channel *channel)
+void upper_ready(struct weft_channel *channel)
 {
 	struct peer *peer = channel->owner;
 
-	if (channel->link->carrier) {
-		channel->link->carrier->ready(channel);
-		return;
-	}
 	peer->blocked = false;
 	peer_schedule(peer);
 }

@@ -177,20 +177,15 @@ void peer_fail(struct peer *peer, int err, const char *why)
 	peer_schedule(peer);
 }
 
-void weft_channel_down(struct weft_channel *channel, int err)
+void upper_down(struct weft_channel *channel, int err)
 {
-	if (channel->link->carrier)
-		channel->link->carrier->down(channel, err);
-	else
-		peer_fail(channel->owner, -err, channel->why);
+	peer_fail(channel->owner, -err, channel->why);
 }
 
-bool weft_channel_is_needed(struct weft_channel *channel)
+bool upper_is_needed(struct weft_channel *channel)
 {
 	const struct peer *peer = channel->owner;
 
-	if (channel->link->carrier)
-		return channel->link->carrier->is_needed(channel);
 	/* If it is dead, its messages give way to those of the others that are held back. */
 	if (!weft_list_empty(&peer->starved) && peer->starved.next != peer->starved.prev)
 		return true;

@@ -11,7 +11,7 @@ bool place_applies(const struct transfer *transfer)
 {
 	const struct weft_link_ops *link = transfer->peer->link;
 
-	return link->both_ways && transfer->send.flags & FI_RMA &&
+	return link_writes(link) && transfer->send.flags & FI_RMA &&
 	       transfer->send.span > weft_max(link->eager_max, ACCESS_SHORT);
 }
 
@@ -25,8 +25,9 @@ bool place_step(struct transfer *transfer, struct frame request)
 	    output_control(peer, request, transfer->head + FRAME_HEAD_SIZE))
 		*placing = PLACING_ASKED;
 	if (*placing == PLACING_TO_COPY)
-		*placing = peer->link->copy(peer->channel, &transfer->link_copy) ? PLACING_FAILED :
-										   PLACING_COPYING;
+		*placing = peer->link->memory->copy(peer->channel, &transfer->link_copy) ?
+				   PLACING_FAILED :
+				   PLACING_COPYING;
 	if (*placing == PLACING_FAILED && transfer->len) /* A write. */
 		return access_next_frames(transfer);
 	if (*placing < PLACING_DONE)
@@ -44,7 +45,7 @@ void place_on_window(struct peer *peer, struct frame frame, const void *payload)
 								    transfer_of(peer->sends.next);
 	size_t len = frame_len(frame.control);
 
-	if (!transfer || transfer->send.placing != PLACING_ASKED || len > WEFT_WINDOW_MAX) {
+	if (!transfer || transfer->send.placing != PLACING_ASKED || len > WEFT_RKEY_MAX) {
 		peer_violates(peer, "it sent a window that was not asked for");
 		return;
 	}
@@ -59,8 +60,8 @@ void place_on_window(struct peer *peer, struct frame frame, const void *payload)
 						  .iov_count = transfer->send.iov_count,
 						  .outward = transfer->send.flags & FI_WRITE,
 						  .len = transfer->send.span,
-						  .window = transfer->head,
-						  .window_len = len };
+						  .rkey = transfer->head,
+						  .rkey_len = len };
 	transfer->send.placing = frame.control & FRAME_HAS_WINDOW ? PLACING_TO_COPY :
 								    PLACING_FAILED;
 }

@@ -32,7 +32,7 @@ static WEFT_INLINE bool send_frame(struct fid_ep *fid, uint64_t flags, const voi
 	if (weft_unlikely(!peer || len >= peer->quick_limit || !flow_allows(peer, len) ||
 			  (!buf && len)))
 		return false;
-	if (weft_unlikely(!peer->link->send(
+	if (weft_unlikely(!peer->link->frames->send(
 		    peer->channel, frame_control(FRAME_MESSAGE | frame_flags_of(flags), len), tag,
 		    data, buf, len)))
 		return false;

@@ -22,8 +22,8 @@ void rendezvous_offer(struct transfer *transfer)
 					  .revocable = portal &&
 						       portal->role == WEFT_ROLE_TX_CONTEXT,
 					  .iov_count = transfer->data_count,
-					  .window = body + len,
-					  .window_max = WEFT_WINDOW_MAX };
+					  .rkey = body + len,
+					  .rkey_max = WEFT_RKEY_MAX };
 	int window_len = -1;
 
 	if (!transfer_take_id(transfer)) {
@@ -31,8 +31,8 @@ void rendezvous_offer(struct transfer *transfer)
 		return;
 	}
 	memcpy(body, &(struct offer){ transfer->len, transfer->id }, len);
-	if (peer->link->expose && transfer->len)
-		window_len = peer->link->expose(peer->channel, &exposure);
+	if (peer->link->memory && transfer->len)
+		window_len = peer->link->memory->expose(peer->channel, &exposure);
 	transfer->exposed = exposure.handle;
 	if (window_len >= 0) {
 		flags |= FRAME_HAS_WINDOW;
@@ -46,7 +46,7 @@ void rendezvous_offer(struct transfer *transfer)
 	tally_message(peer->route->sent, TRAFFIC_RENDEZVOUS, flags, transfer->len);
 }
 
-const struct iovec *weft_channel_exposed(struct weft_channel *channel, uint64_t id, size_t *count)
+const struct iovec *upper_exposed(struct weft_channel *channel, uint64_t id, size_t *count)
 {
 	struct transfer *transfer = transfer_find(channel->owner, id, STAGE_OFFERED);
 
@@ -140,13 +140,13 @@ bool rendezvous_accept(const struct envelope *envelope, const void *payload,
 	transfer->recv.envelope = *envelope;
 	if (!transfer->len) {
 		say_taken(transfer);
-	} else if (envelope->control & FRAME_HAS_WINDOW && peer->link->copy) {
+	} else if (envelope->control & FRAME_HAS_WINDOW && peer->link->memory) {
 		memcpy(transfer->head, (const char *)payload + sizeof(offer), window_len);
 		transfer->link_copy = (struct weft_copy){ .iov = receive->iov,
 							  .iov_count = receive->iov_count,
 							  .len = transfer->len,
-							  .window = transfer->head,
-							  .window_len = window_len,
+							  .rkey = transfer->head,
+							  .rkey_len = window_len,
 							  .id = offer.id };
 		weft_list_append(&peer->copies, &transfer->node);
 	} else {
@@ -162,7 +162,7 @@ void rendezvous_on_offer(struct peer *peer, struct frame frame, const void *payl
 	struct envelope envelope = envelope_of(peer, frame, 0);
 	struct receive *receive;
 
-	if (len < sizeof(struct offer) || len > sizeof(struct offer) + WEFT_WINDOW_MAX) {
+	if (len < sizeof(struct offer) || len > sizeof(struct offer) + WEFT_RKEY_MAX) {
 		peer_violates(peer, "an offer's length is wrong");
 		return;
 	}
@@ -193,7 +193,7 @@ void rendezvous_start_copies(struct peer *peer)
 			say_taken(transfer);
 			continue;
 		}
-		if (peer->link->copy(peer->channel, &transfer->link_copy)) {
+		if (peer->link->memory->copy(peer->channel, &transfer->link_copy)) {
 			ask(transfer);
 			continue;
 		}
@@ -203,15 +203,11 @@ void rendezvous_start_copies(struct peer *peer)
 	}
 }
 
-void weft_channel_copied(struct weft_channel *channel, struct weft_copy *copy, int err)
+void upper_copied(struct weft_channel *channel, struct weft_copy *copy, int err)
 {
 	struct transfer *transfer = weft_container_of(copy, struct transfer, link_copy);
 	struct peer *peer = channel->owner;
 
-	if (channel->link->carrier) {
-		channel->link->carrier->copied(channel, copy, err);
-		return;
-	}
 	if (transfer->stage == STAGE_DIRECT) {
 		direct_on_copied(transfer, err);
 		return;

@@ -64,6 +64,10 @@ static int self_expose(struct weft_channel *channel, struct weft_exposure *expos
 	return 0;
 }
 
+static void self_conceal(struct weft_link *link, void *handle, bool early)
+{
+}
+
 static int self_copy(struct weft_channel *channel, struct weft_copy *copy)
 {
 	weft_list_append(&self_of(channel->link)->copies, &copy->node);
@@ -112,6 +116,12 @@ static int self_arm(struct weft_link *link)
 	return link->polled ? -FI_EAGAIN : 0;
 }
 
+static const struct weft_link_memory_ops memory_ops = {
+	.expose = self_expose,
+	.conceal = self_conceal,
+	.copy = self_copy,
+};
+
 const struct weft_link_ops self_link = {
 	.abi = WEFT_LINK_ABI,
 	.name = "self",
@@ -124,8 +134,6 @@ const struct weft_link_ops self_link = {
 	.connect = self_connect,
 	.disconnect = self_disconnect,
 	.write = self_write,
-	.poll = self_poll,
-	.arm = self_arm,
-	.expose = self_expose,
-	.copy = self_copy,
+	.polling = &(const struct weft_link_poll_ops){ .poll = self_poll, .arm = self_arm },
+	.memory = &memory_ops,
 };

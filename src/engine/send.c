@@ -97,7 +97,7 @@ static void begin_eager(struct transfer *transfer)
 {
 	size_t len = transfer->len;
 	/* The kernel takes one buffer faster than two, so a short message moves into the head. */
-	size_t inlined = !transfer->peer->link->send && len <= BODY_MAX ? len : 0;
+	size_t inlined = !transfer->peer->link->frames && len <= BODY_MAX ? len : 0;
 
 	transfer->stage = STAGE_EAGER;
 	weft_iov_gather(transfer->head + FRAME_HEAD_SIZE, transfer->data, transfer->data_count, 0,
@@ -109,7 +109,7 @@ static void begin_eager(struct transfer *transfer)
 static bool begin_access(struct transfer *transfer)
 {
 	struct peer *peer = transfer->peer;
-	int ret = peer->link->lend ? direct_start(transfer, true) : -FI_ENOSYS;
+	int ret = link_lends(peer->link) ? direct_start(transfer, true) : -FI_ENOSYS;
 
 	if (ret == -FI_EAGAIN)
 		return false;
@@ -166,7 +166,7 @@ static bool write_sealed(struct transfer *transfer, uint8_t *bytes, size_t len)
 
 	frame_pack(bytes, frame);
 	bytes[iov.iov_len - 1] = 1;
-	peer->channel->subject_len = transfer->len;
+	peer->channel->message_len = transfer->len;
 	peer->channel->awaited = transfer->send.flags & FI_COMPLETION;
 	taken = peer->link->write(peer->channel, &iov, 1);
 	peer->channel->awaited = false;
@@ -193,9 +193,9 @@ static bool inject_now(struct transfer *transfer)
 
 	weft_copy(payload, transfer->head + FRAME_HEAD_SIZE, body_len);
 	weft_iov_gather(payload + body_len, transfer->data, transfer->data_count, 0, transfer->len);
-	if (peer->link->send)
-		peer->blocked = !peer->link->send(peer->channel, frame.control, frame.word0,
-						  frame.word1, payload, len);
+	if (peer->link->frames)
+		peer->blocked = !peer->link->frames->send(peer->channel, frame.control, frame.word0,
+							  frame.word1, payload, len);
 	else
 		peer->blocked = !write_sealed(transfer, bytes, len);
 	if (peer->blocked) {
@@ -301,7 +301,8 @@ static int try_inject(struct peer *peer, const struct weft_op *op)
 		transfer_free(transfer);
 		return -FI_EAGAIN;
 	}
-	if (op->access && peer->link->lend && (ret = inject_directly(transfer, op)) != -FI_ENOSYS)
+	if (op->access && link_lends(peer->link) &&
+	    (ret = inject_directly(transfer, op)) != -FI_ENOSYS)
 		return ret;
 	peer->bulk_must_yield = !inject_now(transfer);
 	return peer->bulk_must_yield ? -FI_EAGAIN : 0;

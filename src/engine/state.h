@@ -15,7 +15,7 @@
 #define STORE_POOLS (INJECT_MAX / STORE_STEP + 1)
 
 /* The room in a transfer for a frame's payload. */
-#define BODY_MAX (sizeof(struct offer) + WEFT_WINDOW_MAX)
+#define BODY_MAX (sizeof(struct offer) + WEFT_RKEY_MAX)
 
 /* What is counted apart. Each protocol of messages is followed by the same for tagged ones. */
 enum traffic {
@@ -199,7 +199,7 @@ struct lease {
 	int err; /* FI_ENOSYS: it never lends that. */
 	struct lease_terms terms;
 	size_t window_len;
-	uint8_t window[WEFT_WINDOW_MAX];
+	uint8_t window[WEFT_RKEY_MAX];
 };
 
 struct job_key {
@@ -238,7 +238,7 @@ enum peer_state {
 
 struct peer {
 	/* What the quick paths touch comes first. */
-	size_t quick_limit; /* A shorter frame may go straight to link->send. 0: it must queue. */
+	size_t quick_limit; /* A shorter frame may go straight to link->frames. 0: it must queue. */
 	int64_t credit;
 	struct weft_channel *channel;
 	const struct weft_link_ops *link;
@@ -355,7 +355,7 @@ struct engine {
 	uint64_t progress_calls;
 	bool shows_source, directs;
 	bool trusts_indices; /* It hears of each removal from the address vector. */
-	bool sends_arrive;   /* Whatever link->send takes is transmit-complete. */
+	bool sends_arrive;   /* Whatever link->frames takes is transmit-complete. */
 	bool closing;
 	size_t route_count;
 	struct weft_link *links[WEFT_ROUTES_MAX + 1];

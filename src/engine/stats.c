@@ -66,8 +66,8 @@ static void show_route(struct visitor *visitor, const struct route *route)
 	show_traffic(visitor, link, "sent", route->sent);
 	show_traffic(visitor, link, "received", route->received);
 	show_tally(visitor, link, "copied", route->copied);
-	if (route->link->ops->figures)
-		route->link->ops->figures(route->link, show_figure, visitor);
+	if (route->link->ops->statistics)
+		route->link->ops->statistics(route->link, show_figure, visitor);
 }
 
 static size_t overflow_peak(const struct engine *engine, const struct weft_portal *portal)

@@ -32,14 +32,12 @@ static void dismiss(struct peer *stranger, int err)
 	peer_fail(stranger, err, err == FI_EAGAIN ? "too many callers are waiting" : NULL);
 }
 
-int weft_channel_accept(struct weft_channel *channel)
+int upper_accept(struct weft_channel *channel)
 {
 	struct engine *engine = channel->link->ep->impl;
 	struct route *route = engine->routes;
 	struct peer *peer;
 
-	if (channel->link->carrier)
-		return channel->link->carrier->accept(channel);
 	peer = peer_new(engine);
 	if (!peer)
 		return weft_refuse(&engine->ep->log, FI_ENOMEM, "no memory for a caller");

@@ -187,7 +187,7 @@ static struct access *access_new(const struct job *job, size_t operand_len)
 
 static void access_free(struct access *access)
 {
-	peer_conceal(access->job.peer, &access->exposed);
+	peer_conceal(access->job.peer, &access->exposed, false);
 	weft_list_unlink(&access->node);
 	free(access);
 }
@@ -293,9 +293,10 @@ static int expose(struct access *access, void *window)
 	struct weft_exposure exposure = { .iov = access->job.reach.iov,
 					  .iov_count = access->job.reach.iov_count,
 					  .writable = access->job.request.kind == ACCESS_WRITE,
-					  .window = window,
-					  .window_max = WEFT_WINDOW_MAX };
-	int len = peer->link->both_ways ? peer->link->expose(peer->channel, &exposure) : -1;
+					  .rkey = window,
+					  .rkey_max = WEFT_RKEY_MAX };
+	int len = link_writes(peer->link) ? peer->link->memory->expose(peer->channel, &exposure) :
+					    -1;
 
 	access->placing = true;
 	access->exposed = exposure.handle;
@@ -316,7 +317,7 @@ static void open_window(const struct job *job)
 	if (!reply)
 		return;
 	if (!job->err && (peer->inflow = access_new(job, 0)))
-		len = expose(peer->inflow, output_room(reply, WEFT_WINDOW_MAX));
+		len = expose(peer->inflow, output_room(reply, WEFT_RKEY_MAX));
 	if (len >= 0)
 		frame.control = frame_control(FRAME_WINDOW | FRAME_HAS_WINDOW, (size_t)len);
 	output_filled(reply, frame);
@@ -331,7 +332,7 @@ void target_on_placed(struct peer *peer, bool copied)
 		peer_violates(peer, "it ended an access that has no window");
 		return;
 	}
-	peer_conceal(peer, &access->exposed);
+	peer_conceal(peer, &access->exposed, false);
 	if (copied) /* No result is left to send, so a read is answered as a write is. */
 		access->job.request.kind = ACCESS_WRITE;
 	finish(&access->job, NULL);
@@ -472,7 +473,7 @@ static void cut_off(struct access *access, int err)
 	struct transfer *reply = access->reply;
 	struct job *job = &access->job;
 
-	peer_conceal(job->peer, &access->exposed);
+	peer_conceal(job->peer, &access->exposed, false);
 	if (job->peer->sink.access == access)
 		job->peer->sink.iov_count = 0;
 	if (reply && reply->piece) {

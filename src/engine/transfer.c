@@ -128,7 +128,7 @@ static void end_send(struct transfer *transfer, const struct weft_error *error)
 void transfer_end(struct transfer *transfer, const struct weft_error *error)
 {
 	transfer_trace(transfer, error ? "failed" : "done");
-	peer_conceal(transfer->peer, &transfer->exposed);
+	peer_conceal(transfer->peer, &transfer->exposed, false);
 	if (transfer->stage >= STAGE_TO_COPY) {
 		if (transfer->recv.receive)
 			recv_end(transfer->recv.receive, &transfer->recv.envelope, error);

@@ -164,7 +164,7 @@ void weft_lower_rest(struct weft_lower *lower)
 {
 	struct weft_link *link = lower->link;
 
-	if (!link->is_alone && !link->carrier && !weft_lower_arm(lower) && !lower->nap.due)
+	if (!link->is_alone && !link->parent && !weft_lower_arm(lower) && !lower->nap.due)
 		link->polled = false;
 }
 

@@ -144,7 +144,7 @@ static int lend(struct weft_link *link, struct weft_exposure *exposure)
 		return -FI_ENOMEM;
 	*window = (struct window){ true, exposure->writable, exposure->iov_count, { { 0 } } };
 	memcpy(window->iov, exposure->iov, window->count * sizeof(*window->iov));
-	*(uint8_t *)exposure->window = (uint8_t)windows_made++;
+	*(uint8_t *)exposure->rkey = (uint8_t)windows_made++;
 	exposure->handle = window;
 	return 1;
 }
@@ -154,7 +154,7 @@ static int expose(struct weft_channel *channel, struct weft_exposure *exposure)
 	return lend(channel->link, exposure);
 }
 
-static void conceal(struct weft_link *link, void *handle)
+static void conceal(struct weft_link *link, void *handle, bool early)
 {
 	require(((struct window *)handle)->is_open);
 	((struct window *)handle)->is_open = false;
@@ -179,7 +179,7 @@ static int start_copy(struct weft_channel *channel, struct weft_copy *copy)
 
 static int run_job(const struct weft_copy *copy, struct weft_word *word)
 {
-	size_t index = copy->window_len == 1 ? *(const uint8_t *)copy->window : SIZE_MAX;
+	size_t index = copy->rkey_len == 1 ? *(const uint8_t *)copy->rkey : SIZE_MAX;
 	struct window *window = index < windows_made ? &windows[index] : NULL;
 	size_t size = window ? weft_iov_len(window->iov, window->count) : 0;
 	void *bytes;
@@ -290,11 +290,20 @@ static int offer_to_lend(struct weft_query *query, struct fi_info **offers)
 	return ret;
 }
 
+static int arm(struct weft_link *link)
+{
+	return 0;
+}
+
+static const struct weft_link_poll_ops polling = { poll_link, arm };
+static const struct weft_link_region_ops regions = { lend, apply };
+static const struct weft_link_memory_ops copies = { true, expose, conceal, start_copy, NULL };
+static const struct weft_link_memory_ops device = { true, expose, conceal, start_copy, &regions };
+
 #define STREAM                                                                           \
 	.abi = WEFT_LINK_ABI, .name = "memory", .link_size = sizeof(struct memory_link), \
 	.eager_max = 4005, .piece_max = 8192, .open = open_link, .close = close_link,    \
-	.connect = connect_to, .disconnect = disconnect, .write = write_some, .poll = poll_link
-#define WINDOWS .both_ways = true, .expose = expose, .conceal = conceal, .copy = start_copy
+	.connect = connect_to, .disconnect = disconnect, .write = write_some, .polling = &polling
 #define PROVIDER(offer_, ...)                                                                     \
 	{                                                                                         \
 		.size = sizeof(struct weft_provider), .name = "memory", .offer = (offer_),        \
@@ -304,8 +313,8 @@ static int offer_to_lend(struct weft_query *query, struct fi_info **offers)
 
 static const struct weft_provider providers[] = {
 	PROVIDER(offer, STREAM, .gather = true),
-	PROVIDER(offer, STREAM, WINDOWS),
-	PROVIDER(offer_to_lend, STREAM, WINDOWS, .lend = lend, .apply = apply),
+	PROVIDER(offer, STREAM, .memory = &copies),
+	PROVIDER(offer_to_lend, STREAM, .memory = &device),
 };
 
 /* Put a frame behind what the side has been sent so far. */
@@ -330,7 +339,7 @@ void fuzz_frames(void)
 	pair_play(&(struct pair_plan){ .own_provider = provider,
 				       .type = FI_EP_RDM,
 				       .starts_connected = choice < 0xc0,
-				       .provider_keys = provider->link->lend,
+				       .provider_keys = provider->link->memory == &device,
 				       .meddle = send_forged });
 	for (size_t i = 0; i < windows_made; i++)
 		require(!windows[i].is_open);

@@ -81,9 +81,9 @@ static bool is_needed(struct weft_channel *channel)
  */
 static size_t call_often(bool greets, size_t count)
 {
-	static const struct weft_carrier_ops deaf = { .ready = ignore,
-						      .down = ignore_end,
-						      .is_needed = is_needed };
+	static const struct weft_upper_ops deaf = { .ready = ignore,
+						    .down = ignore_end,
+						    .is_needed = is_needed };
 	union weft_addr name = address_of(1, 0, PORT);
 	struct weft_portal *portal =
 		weft_container_of(model.hosts[0]->ep, struct weft_portal, handle.fid);
@@ -91,7 +91,7 @@ static size_t call_often(bool greets, size_t count)
 	size_t before = model.hosts[1]->process.bytes;
 
 	link = greets ? link : mrail_of(link)->rails[0];
-	link->carrier = &deaf;
+	link->upper = &deaf;
 	for (size_t i = 0; i < count; i++) {
 		struct weft_channel *channel;
 

@@ -63,13 +63,13 @@ static int pipe_expose(struct weft_channel *channel, struct weft_exposure *expos
 	window->writable = exposure->writable;
 	window->count = exposure->iov_count;
 	memcpy(window->iov, exposure->iov, window->count * sizeof(*window->iov));
-	memcpy(exposure->window, &serial, sizeof(serial));
+	memcpy(exposure->rkey, &serial, sizeof(serial));
 	exposure->handle = window;
 	pipes_of(channel->link)->exposed++;
 	return sizeof(serial);
 }
 
-static void pipe_conceal(struct weft_link *link, void *handle)
+static void pipe_conceal(struct weft_link *link, void *handle, bool early)
 {
 	struct window *window = handle;
 
@@ -95,8 +95,8 @@ static void copy_some(struct pipe_end *end)
 	const struct window *window;
 	uint64_t serial;
 
-	assert_int_equal(copy->window_len, sizeof(serial));
-	memcpy(&serial, copy->window, sizeof(serial));
+	assert_int_equal(copy->rkey_len, sizeof(serial));
+	memcpy(&serial, copy->rkey, sizeof(serial));
 	window = &windows[serial % WINDOWS];
 	if (window->serial != serial) {
 		outcome = &pipe_copies_cut;
@@ -129,14 +129,13 @@ static void settle_some(struct weft_channel *channel)
 
 static int pipe_open(struct weft_link *link, union weft_addr *name)
 {
+	static const struct weft_link_memory_ops memory = { true, pipe_expose, pipe_conceal,
+							    pipe_copy, NULL };
 	struct weft_link_ops *ops = &pipes_of(link)->layer_ops;
 
 	if (pipe_is_layer) {
 		*ops = *link->ops;
-		ops->both_ways = true;
-		ops->expose = pipe_expose;
-		ops->conceal = pipe_conceal;
-		ops->copy = pipe_copy;
+		ops->memory = &memory;
 		link->ops = ops;
 	}
 	for (name->align = 1; endpoints[name->align]; name->align++)
@@ -205,7 +204,7 @@ static size_t pipe_write(struct weft_channel *channel, const struct iovec *iov, 
 		weft_iov_gather(other->input + other->used, iov, count, 0, len);
 		other->used += len;
 	}
-	if (channel->link->ops->both_ways)
+	if (channel->link->ops->memory)
 		channel->taken += len;
 	end->blocked = len < wanted;
 	if (len && end->blocked && count == 1 && wanted > FRAME_HEAD_SIZE) {
@@ -283,6 +282,11 @@ void pipe_break(struct pipe_end *end)
 	end->other = NULL;
 }
 
+static int arm(struct weft_link *link)
+{
+	return 0;
+}
+
 static const struct weft_link_ops pipe_link = {
 	.abi = WEFT_LINK_ABI,
 	.name = "pipe",
@@ -295,7 +299,7 @@ static const struct weft_link_ops pipe_link = {
 	.connect = pipe_connect,
 	.disconnect = pipe_disconnect,
 	.write = pipe_write,
-	.poll = pipe_poll,
+	.polling = &(const struct weft_link_poll_ops){ .poll = pipe_poll, .arm = arm },
 };
 
 static const char *normalize(union weft_addr *addr)

@@ -4,6 +4,8 @@
 #include <sys/eventfd.h>
 #include <sys/socket.h>
 
+#include <weft/link.h>
+
 #include "test/unit/unit.h"
 #include "util/base/loop.h"
 
@@ -15,6 +17,7 @@ static alignas(PAGE) char memory[LEN + PAGE];
 
 static const void *watched;
 static size_t place_in_write, writes;
+static size_t take_only; /* If not 0, the next write takes no more than this. */
 
 ssize_t __real_sendmsg(int fd, const struct msghdr *message, int flags);
 ssize_t __wrap_sendmsg(int fd, const struct msghdr *message, int flags);
@@ -27,6 +30,12 @@ ssize_t __wrap_sendmsg(int fd, const struct msghdr *message, int flags)
 		place += message->msg_iov[i].iov_len;
 	}
 	writes++;
+	if (take_only) {
+		size_t len = weft_min(take_only, message->msg_iov->iov_len);
+
+		take_only = 0;
+		return send(fd, message->msg_iov->iov_base, len, flags);
+	}
 	return __real_sendmsg(fd, message, flags);
 }
 
@@ -67,6 +76,15 @@ static void a_long_payload_never_lands_just_past_its_place_in_a_page(void **stat
 		pass(watched, LEN, 1);
 		assert_true(place_in_write);
 		assert_not_in_range((place_in_write - offset) % PAGE, 1, 31);
+	}
+}
+
+static void padding_that_is_cut_short_is_finished_first(void **state)
+{
+	for (size_t len = 1; len <= WEFT_PADDING_SIZE; len++) {
+		take_only = len;
+		pass(memory, LEN, 1);
+		assert_int_equal(take_only, 0);
 	}
 }
 
@@ -112,6 +130,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(a_long_payload_never_lands_just_past_its_place_in_a_page),
+		cmocka_unit_test(padding_that_is_cut_short_is_finished_first),
 		cmocka_unit_test(a_burst_shares_its_writes),
 		cmocka_unit_test(every_waiting_answer_beats_a_deadline),
 	};

@@ -248,7 +248,7 @@ static bool send_frame(struct weft_channel *channel, uint32_t control, uint64_t 
 	struct stream *stream = stream_of(channel);
 	struct segment *segment;
 
-	require(len <= channel->link->ops->send_max, "a frame is longer than send_max");
+	require(len <= channel->link->ops->frames->send_max, "a frame is longer than send_max");
 	if (!room_of(stream) || (network.cuts_writes && chance(10))) {
 		block(stream);
 		return false;
@@ -367,6 +367,13 @@ static void close_link(struct weft_link *link)
 	weft_loop_close_watch(link->loop, &streams_of(link)->watch);
 }
 
+static const struct weft_link_frame_ops frame_ops = { WEFT_SEND_MIN, send_frame };
+
+static int arm(struct weft_link *link)
+{
+	return 0;
+}
+
 static int open_link(struct weft_link *link, union weft_addr *name)
 {
 	struct streams *streams = streams_of(link);
@@ -390,7 +397,7 @@ static int open_link(struct weft_link *link, union weft_addr *name)
 	streams->ops.eager_max = network.eager_max;
 	streams->ops.piece_max = network.piece_max;
 	streams->ops.gather = network.gathers;
-	streams->ops.send = network.takes_frames ? send_frame : NULL;
+	streams->ops.frames = network.takes_frames ? &frame_ops : NULL;
 	link->ops = &streams->ops;
 	link->polled = network.is_polled;
 	link->patience = 8;
@@ -434,13 +441,12 @@ const struct weft_link_ops stream_link = {
 	.name = "sim",
 	.link_size = sizeof(struct streams),
 	.piece_max = 1,
-	.send_max = WEFT_SEND_MIN,
 	.open = open_link,
 	.close = close_link,
 	.connect = dial,
 	.disconnect = disconnect,
 	.write = write_some,
-	.poll = poll_link,
+	.polling = &(const struct weft_link_poll_ops){ .poll = poll_link, .arm = arm },
 	.cm = &(const struct weft_link_cm_ops){ start_listening, call, release, adopt, hang_up,
 						names },
 };
