@@ -2,6 +2,7 @@
 /*
  * An id table: numbers that name objects on the wire. An id is a slot's index under 40 bits that
  * differ from one use of the slot to the next, so a stale or made-up id finds nothing. 0 is no id.
+ * An index is always below the greatest number of ids that the table has held at once.
  *
  * Context: the caller locks. Nothing is logged.
  */
@@ -39,6 +40,12 @@ static inline void *weft_ids_find(const struct weft_ids *ids, uint64_t id)
 
 	return id && index < ids->count && ids->slots[index].id == id ? ids->slots[index].object :
 									NULL;
+}
+
+/** weft_ids_at() - Return the object in slot @index, or NULL: for a wire too narrow for an id. */
+static inline void *weft_ids_at(const struct weft_ids *ids, size_t index)
+{
+	return index < ids->count && ids->slots[index].id ? ids->slots[index].object : NULL;
 }
 
 /** weft_ids_remove() - Forget an id that is in the table, or do nothing for 0. */

@@ -55,9 +55,12 @@ static void envelope_init(struct envelope *envelope, struct shm_greeting *greeti
 static int greet(struct shm_conn *conn, int region_fd)
 {
 	struct shm *shm = shm_of(conn->channel.link);
-	struct shm_greeting greeting = { SHM_MAGIC,	    SHM_VERSION,
-					 conn->index,	    shm->token_is_apart,
-					 shm->token->value, (uintptr_t)shm->token };
+	struct shm_greeting greeting = { .magic = SHM_MAGIC,
+					 .version = SHM_VERSION,
+					 .bell_index = conn->id & WEFT_ID_INDEX_MASK,
+					 .token_is_apart = shm->token_is_apart,
+					 .token = shm->token->value,
+					 .token_addr = (uintptr_t)shm->token };
 	int fds[] = { shm->bell_fd, region_fd };
 	size_t count = region_fd < 0 ? 1 : 2;
 	struct envelope envelope;
@@ -207,46 +210,22 @@ static int check_user(struct shm_conn *conn)
 	return 0;
 }
 
-static int take_index(struct shm *shm, struct shm_conn *conn)
-{
-	size_t index = shm->first_gap;
-
-	while (index < shm->conn_room && shm->conns[index])
-		index++;
-	if (index == SHM_PEERS_MAX)
-		return weft_refuse(&shm->link.log, FI_ENOSPC,
-				   "an endpoint takes at most %d local peers", SHM_PEERS_MAX);
-	if (index == shm->conn_room) {
-		size_t room = weft_min(index ? 2 * index : 8, SHM_PEERS_MAX);
-		struct shm_conn **conns = reallocarray(shm->conns, room, sizeof(struct shm_conn *));
-
-		if (!conns)
-			return -FI_ENOMEM;
-		memset(conns + index, 0, (room - index) * sizeof(struct shm_conn *));
-		shm->conns = conns;
-		shm->conn_room = room;
-	}
-	shm->conns[index] = conn;
-	shm->first_gap = index + 1;
-	shm->conn_count++;
-	shm->link.polled = true;
-	conn->index = (uint32_t)index;
-	return 0;
-}
-
 /* This takes @fd, even if it fails. */
 static int conn_open(struct shm *shm, int fd, struct shm_conn **out)
 {
-	struct shm_conn *conn = calloc(1, sizeof(*conn));
-	int ret = conn ? take_index(shm, conn) : -FI_ENOMEM;
+	struct shm_conn *conn = shm->conn_count < SHM_PEERS_MAX ? calloc(1, sizeof(*conn)) : NULL;
+	int ret;
 
-	if (ret) {
+	if (!conn || !(conn->id = weft_ids_add(&shm->conns, conn))) {
 		free(conn);
 		close(fd);
-		return ret == -FI_ENOMEM ?
-			       weft_refuse(&shm->link.log, -ret, "no memory for a connection") :
-			       ret;
+		if (shm->conn_count < SHM_PEERS_MAX)
+			return weft_refuse(&shm->link.log, FI_ENOMEM, "no memory for a connection");
+		return weft_refuse(&shm->link.log, FI_ENOSPC,
+				   "an endpoint takes at most %d local peers", SHM_PEERS_MAX);
 	}
+	shm->conn_count++;
+	shm->link.polled = true;
 	conn->channel.link = &shm->link;
 	conn->watch = (struct weft_watch){ .fd = fd, .ready = socket_ready };
 	conn->tx_position = SHM_FIRST_POSITION;
@@ -285,8 +264,7 @@ void shm_disconnect(struct weft_channel *channel)
 	weft_list_remove(&conn->copying);
 	shutdown(conn->watch.fd, SHUT_RDWR); /* A forked child may hold the socket too. */
 	weft_loop_close_watch(shm->link.loop, &conn->watch);
-	shm->conns[conn->index] = NULL;
-	shm->first_gap = weft_min(shm->first_gap, conn->index);
+	weft_ids_remove(&shm->conns, conn->id);
 	shm->widened -= conn->was_widened;
 	shm->link.polled = --shm->conn_count;
 	free(conn);
@@ -335,9 +313,12 @@ void shm_stop_accepting(struct weft_link *link)
 
 	shm->accepts_no_more = true;
 	weft_listener_stop(&shm->listener);
-	for (size_t i = 0; i < shm->conn_room; i++)
-		if (shm->conns[i] && !shm->conns[i]->region)
-			shutdown(shm->conns[i]->watch.fd, SHUT_RD);
+	for (size_t i = 0; i < shm->conns.count; i++) {
+		struct shm_conn *conn = weft_ids_at(&shm->conns, i);
+
+		if (conn && !conn->region)
+			shutdown(conn->watch.fd, SHUT_RD);
+	}
 }
 
 static void accepted(struct weft_listener *listener, int fd)

@@ -10,9 +10,13 @@
 #ifdef __SSE2__
 #include <emmintrin.h>
 
-#define TRIAL_EVERY 512
-#define TRIAL_EVERY_AT_FIRST 32
-#define LEANING_MAX 2 /* So that one disturbed trial changes nothing. */
+/*
+ * The receiver of non-temporal stores pays for reading memory, so they have to win by 1.5 times.
+ * While they are in use it is 2.5 times, since plain stores then find no line near, and seem slow.
+ */
+static const struct weft_chooser_policy policy = { .interval = 32,
+						   .trial_samples = 2,
+						   .handicaps = { 1500, 400 } };
 
 static void stream(char *to, const char *from, size_t len)
 {
@@ -45,48 +49,30 @@ static void stream_list(char *to, const struct iovec *iov, size_t offset, size_t
 	_mm_sfence(); /* Or the stamp could overtake them. */
 }
 
-/*
- * The receiver of streamed lines pays for reading memory, so that way has to win clearly. It has to
- * win by more while it is in use, since plain stores then find no line near, and seem slow.
- */
-static WEFT_COLD void try_a_way(struct shm_copier *copier, bool streams, void *to,
-				const struct iovec *iov, size_t count, size_t offset, size_t len)
+static WEFT_COLD void copy_timed(struct weft_chooser *chooser, void *to, const struct iovec *iov,
+				 size_t count, size_t offset, size_t len)
 {
+	bool streams = weft_chooser_pick(chooser, &policy);
 	uint64_t start = weft_now();
-	uint32_t cost;
 
 	if (streams)
 		stream_list(to, iov, offset, len);
 	else
 		weft_iov_gather(to, iov, count, offset, len);
 	_mm_mfence();
-	cost = (uint32_t)((weft_now() - start) * 1024 / len);
-	if (!streams)
-		copier->cached_cost = cost;
-	else if (2 * copier->cached_cost > (copier->leaning > 0 ? 5 : 3) * cost)
-		copier->leaning += copier->leaning < LEANING_MAX;
-	else
-		copier->leaning -= copier->leaning > 1 - LEANING_MAX;
+	weft_chooser_learn(chooser, &policy, streams, len, weft_now() - start);
 }
 #endif
 
-void shm_copy_in(struct shm_copier *copier, void *to, const struct iovec *iov, size_t count,
+void shm_copy_in(struct weft_chooser *chooser, void *to, const struct iovec *iov, size_t count,
 		 size_t offset, size_t len)
 {
 #ifdef __SSE2__
-	if (len >= SHM_STREAM_MIN) {
-		uint32_t left = ~++copier->copies;
-
-		left %= copier->copies < TRIAL_EVERY ? TRIAL_EVERY_AT_FIRST : TRIAL_EVERY;
-		if (left < 2) {
-			try_a_way(copier, !left, to, iov, count, offset, len);
-			return;
-		}
-		if (copier->leaning > 0) {
-			stream_list(to, iov, offset, len);
-			return;
-		}
-	}
+	if (len >= SHM_STREAM_MIN && !weft_chooser_skip(chooser, &policy))
+		copy_timed(chooser, to, iov, count, offset, len);
+	else if (len >= SHM_STREAM_MIN && chooser->method)
+		stream_list(to, iov, offset, len);
+	else
 #endif
-	weft_iov_gather(to, iov, count, offset, len);
+		weft_iov_gather(to, iov, count, offset, len);
 }

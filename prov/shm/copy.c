@@ -23,6 +23,15 @@
 #define RELAY_PATIENCE (50 * WEFT_USEC)
 #define REVOKE_WAIT_MS 1000
 
+/*
+ * The kernel's one copy has a cost for each call and each page. Two copies through the bulk area
+ * run side by side, and are faster between cores that share a cache, or for data that was just
+ * written. A trial's first sample pays for moving the buffers between the caches.
+ */
+const struct weft_chooser_policy shm_two_copy_policy = {
+	.interval = 8, .trial_samples = 3, .handicaps = { 1125, 1125 }, .win_resets = true
+};
+
 /* A job's claims: chunks from front up to back are free. */
 struct claims {
 	uint32_t front, back;
@@ -76,7 +85,7 @@ void shm_conceal(struct weft_link *link, void *handle, bool early)
 }
 
 /* Return NULL if a relay is not worth its trials. */
-static struct shm_chooser *chooser_for(struct shm_conn *conn, size_t len, bool is_alone)
+static struct weft_chooser *chooser_for(struct shm_conn *conn, size_t len, bool is_alone)
 {
 	if (!is_alone)
 		return &conn->for_bursts;
@@ -103,8 +112,8 @@ static void start_jobs(struct shm_conn *conn)
 		uint32_t index = (conn->first_task + conn->task_count++) % SHM_JOBS;
 		struct weft_copy *copy = copy_of(weft_list_pop(&conn->copies));
 		bool is_alone = conn->task_count == 1 && weft_list_empty(&conn->copies);
-		struct shm_chooser *chooser = chooser_for(conn, copy->len, is_alone);
-		bool relays = chooser && shm_choose_relay(chooser);
+		struct weft_chooser *chooser = chooser_for(conn, copy->len, is_alone);
+		bool relays = chooser && weft_chooser_pick(chooser, &shm_two_copy_policy);
 		size_t chunk_size = chunk_size_for(copy->len, is_alone, relays);
 		struct shm_task *task = &conn->tasks[index];
 		struct shm_job *job = &conn->rx->jobs[index];
@@ -240,7 +249,8 @@ static void end_first(struct shm_conn *conn)
 	uint64_t now = weft_now();
 
 	if (task->chooser)
-		shm_chooser_learn(task->chooser, task->relays, copy->len, now - conn->first_since);
+		weft_chooser_learn(task->chooser, &shm_two_copy_policy, task->relays, copy->len,
+				   now - conn->first_since);
 	conn->first_since = now;
 	task->copy = NULL;
 	conn->first_task = (conn->first_task + 1) % SHM_JOBS;

@@ -1,5 +1,4 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-#include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -57,7 +56,7 @@ static void close_link(struct weft_link *link)
 	weft_listener_close(&shm->listener);
 	shm_token_close(shm);
 	drop_bell(shm);
-	free(shm->conns);
+	weft_ids_close(&shm->conns);
 }
 
 static const struct weft_link_memory_ops memory_ops = {

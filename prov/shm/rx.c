@@ -171,7 +171,7 @@ void shm_tick(struct weft_timer *timer)
 static WEFT_NOINLINE void answer_bell(struct shm *shm)
 {
 	atomic_exchange(&shm->bell->rung, 0);
-	for (size_t word = 0; word < shm->conn_room / 8; word++) {
+	for (size_t word = 0; word < weft_min(shm->conns.count, SHM_PEERS_MAX) / 8; word++) {
 		uint64_t rings = shm_load(&shm->bell->from.words[word]);
 		uint8_t bytes[8];
 
@@ -180,9 +180,10 @@ static WEFT_NOINLINE void answer_bell(struct shm *shm)
 		rings = atomic_exchange(&shm->bell->from.words[word], 0);
 		memcpy(bytes, &rings, sizeof(bytes));
 		for (size_t i = 0; i < sizeof(bytes); i++) {
-			struct shm_conn *conn = shm->conns[word * 8 + i];
+			struct shm_conn *conn = bytes[i] ? weft_ids_at(&shm->conns, word * 8 + i) :
+							   NULL;
 
-			if (bytes[i] && conn && conn->peer_bell) {
+			if (conn && conn->peer_bell) {
 				shm_heat(conn);
 				shm_drain(conn);
 			}

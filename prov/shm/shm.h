@@ -3,6 +3,8 @@
 #ifndef WEFT_SHM_SHM_H
 #define WEFT_SHM_SHM_H
 
+#include <weft/chooser.h>
+#include <weft/ids.h>
 #include <weft/iov.h>
 
 #include "prov/shm/layout.h"
@@ -26,25 +28,7 @@ struct shm_task {
 	bool failed;
 	bool relays;
 	uint32_t relayed;
-	struct shm_chooser *chooser; /* The one that is to learn from it, if any. */
-};
-
-struct shm_chooser {
-	uint32_t batch;	 /* How many copies make one sample. */
-	uint32_t copies; /* In the present one, and their sums: */
-	uint64_t len, time;
-	bool relays;
-	uint32_t samples;		/* Since the last trial. */
-	uint32_t defeats;		/* Of the other way, in a row. */
-	uint64_t last_cost, usual_cost; /* Nanoseconds for each KiB. */
-	size_t usual_len;
-};
-
-/* How long payloads are written to one peer. */
-struct shm_copier {
-	uint32_t copies;
-	uint32_t cached_cost; /* In the last trial: nanoseconds for each KiB. */
-	int leaning;	      /* Above 0, it bypasses the cache. */
+	struct weft_chooser *chooser; /* The one that is to learn from it, if any. */
 };
 
 struct shm_conn {
@@ -61,12 +45,12 @@ struct shm_conn {
 	/* Our use of tx->bulk. It is a circle of bulk_span bytes, which grows with the traffic. */
 	uint32_t bulk_head, bulk_tail, bulk_span, bulk_laps;
 	bool bulk_was_tight, was_widened;
-	struct shm_copier copier;
+	struct weft_chooser for_stores; /* Its second method is non-temporal stores. */
 	struct weft_list blocked;
 
 	bool hot, cooling;
 	uint32_t position_at_tick;
-	uint32_t index; /* In our bell. */
+	uint64_t id;
 
 	struct shm_bell *peer_bell; /* NULL until the peer's greeting. */
 	struct shm_greeting peer;
@@ -81,7 +65,7 @@ struct shm_conn {
 	struct weft_list copies; /* Those that wait for a job. */
 	struct shm_task tasks[SHM_JOBS];
 	uint32_t first_task, task_count;
-	struct shm_chooser for_lone, for_bursts;
+	struct weft_chooser for_lone, for_bursts;
 	uint64_t first_since; /* When the first task became so. */
 	uint64_t relay_due;   /* Until then, relays are left to the sender. 0: not yet set. */
 	uint64_t full_since;
@@ -99,8 +83,8 @@ struct shm {
 	struct shm_conn *hot[SHM_HOT_MAX];
 	struct weft_list blocked, copying;
 
-	struct shm_conn **conns; /* By index. */
-	size_t conn_room, conn_count, first_gap;
+	struct weft_ids conns; /* An id's index is the connection's byte in the doorbell. */
+	size_t conn_count;
 	struct weft_timer tick;
 	struct weft_timer first_nap;
 	uint32_t sleeps, widened;
@@ -113,6 +97,7 @@ struct shm {
 
 extern const struct weft_link_ops weft_shm_link;
 extern const struct weft_setting weft_shm_disable_cma;
+extern const struct weft_chooser_policy shm_two_copy_policy;
 
 static inline struct shm *shm_of(struct weft_link *link)
 {
@@ -153,12 +138,8 @@ int shm_connect(struct weft_link *link, const union weft_addr *addr, struct weft
 void shm_disconnect(struct weft_channel *channel);
 
 /* copier.c. @to is in the bulk area. */
-void shm_copy_in(struct shm_copier *copier, void *to, const struct iovec *iov, size_t count,
+void shm_copy_in(struct weft_chooser *chooser, void *to, const struct iovec *iov, size_t count,
 		 size_t offset, size_t len);
-
-/* chooser.c */
-bool shm_choose_relay(const struct shm_chooser *chooser);
-void shm_chooser_learn(struct shm_chooser *chooser, bool relayed, size_t len, uint64_t time);
 
 /* tx.c */
 bool shm_send(struct weft_channel *channel, uint32_t control, uint64_t word0, uint64_t word1,

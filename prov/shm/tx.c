@@ -139,7 +139,7 @@ static uint32_t take_bulk(struct shm_conn *conn, size_t size)
 	if (offset == NO_ROOM)
 		return NO_ROOM;
 	if (!offset && len >= SHM_STREAM_MIN && conn->bulk_span < SHM_BULK_SIZE &&
-	    conn->copier.leaning <= 0)
+	    !conn->for_stores.method)
 		count_lap(conn);
 	conn->bulk_head = offset + len;
 	return SHM_BULK_SIZE - conn->bulk_head;
@@ -187,7 +187,7 @@ static WEFT_NOINLINE bool send_far(struct shm_conn *conn, uint32_t control, uint
 	if (len < SHM_STREAM_MIN)
 		memcpy(conn->tx->bulk + offset, payload, len);
 	else
-		shm_copy_in(&conn->copier, conn->tx->bulk + offset,
+		shm_copy_in(&conn->for_stores, conn->tx->bulk + offset,
 			    &(struct iovec){ (void *)payload, len }, 1, 0, len);
 	publish_far(conn, fill_head(conn, control, word0, word1), SHM_FAR_FRAME, offset, len);
 	/* The next is likely as long, and nobody polls its lines. */
@@ -229,7 +229,8 @@ size_t shm_write(struct weft_channel *channel, const struct iovec *iov, size_t c
 			block(conn);
 			break;
 		}
-		shm_copy_in(&conn->copier, conn->tx->bulk + offset + pad, iov, count, done, len);
+		shm_copy_in(&conn->for_stores, conn->tx->bulk + offset + pad, iov, count, done,
+			    len);
 		publish_far(conn, conn->tx_slot, SHM_BYTES, offset + pad, len);
 		done += len;
 		header = 0;
@@ -255,6 +256,6 @@ void shm_relay(struct shm_conn *conn, uint32_t job, const struct iovec *iov, siz
 {
 	uint32_t place = take_bulk(conn, len);
 
-	shm_copy_in(&conn->copier, conn->tx->bulk + place, iov, count, offset, len);
+	shm_copy_in(&conn->for_stores, conn->tx->bulk + place, iov, count, offset, len);
 	publish_far(conn, fill_head(conn, job, 0, 0), SHM_CHUNK, place, len);
 }

@@ -5,6 +5,7 @@
 
 #include "src/core/registry.h"
 #include "src/engine/process.h"
+#include "src/link/link.h"
 #include "util/base/log.h"
 #include "util/base/words.h"
 #include "util/ep/domain.h"
@@ -35,7 +36,7 @@ enum weft_use weft_core_use(void)
 	return weft_has_opened_fabric ? WEFT_OPENED_FABRIC : WEFT_UNUSED;
 }
 
-const struct weft_provider *weft_provider_find(const char *name)
+static const struct weft_provider *find_provider(const char *name)
 {
 	const struct weft_entry *module;
 
@@ -44,6 +45,15 @@ const struct weft_provider *weft_provider_find(const char *name)
 			return *at;
 	module = weft_module_find(name);
 	return module && !weft_module_load(module) ? module->native : NULL;
+}
+
+/* Layers and the weft provider use other providers, and may do so before any fi_getinfo() here. */
+__attribute__((constructor)) static void hand_down_registry(void)
+{
+	static const struct weft_registry_ops ops = { find_provider, weft_ask_lower,
+						      weft_core_fabric };
+
+	weft_registry_ops = &ops;
 }
 
 static void list_builtins(void)

@@ -9,9 +9,12 @@ static struct shm_conn *conn_of(struct side *side)
 	struct shm *shm =
 		shm_of(((struct engine *)weft_handle_of(side->ep)->portal->impl)->links[1]);
 
-	for (size_t i = 0; i < shm->conn_room; i++)
-		if (shm->conns[i] && shm->conns[i]->peer_bell)
-			return shm->conns[i];
+	for (size_t i = 0; i < shm->conns.count; i++) {
+		struct shm_conn *conn = weft_ids_at(&shm->conns, i);
+
+		if (conn && conn->peer_bell)
+			return conn;
+	}
 	return NULL;
 }
 
@@ -65,7 +68,7 @@ static void meddle(struct side *side)
 	if (!conn)
 		return;
 	lane = how & 0x80 ? conn->rx : conn->tx;
-	conn->for_lone.relays = conn->for_bursts.relays = how & 0x40;
+	conn->for_lone.method = conn->for_bursts.method = how & 0x40;
 	if (how % 8 < 2)
 		write_frame(conn, how % 2);
 	else if (how % 8 == 2)

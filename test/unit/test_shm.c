@@ -38,11 +38,11 @@ static struct shm *link_of(struct fid_ep *ep)
 /* The endpoint's one connection. A call that lost a crossing may have left a gap before it. */
 static struct shm_conn *conn_of(struct fid_ep *ep)
 {
-	struct shm_conn **conn = link_of(ep)->conns;
+	struct shm_conn *conn = NULL;
 
-	while (!*conn || !(*conn)->peer_bell)
-		conn++;
-	return *conn;
+	for (size_t i = 0; !conn || !conn->peer_bell; i++)
+		conn = weft_ids_at(&link_of(ep)->conns, i);
+	return conn;
 }
 
 /* Each of the first @senders sends its number to endpoint 0, which expects it early or late. */
@@ -176,7 +176,7 @@ static void relay_with_calls(struct crowd *crowd, size_t calls)
 
 	for (size_t i = 0; i < sizeof(out); i++)
 		out[i] = (char)(i % 251 + calls);
-	conn->for_lone = (struct shm_chooser){ .relays = true };
+	conn->for_lone = (struct weft_chooser){ .method = true };
 	assert_ok(fi_trecvv(crowd->eps[0], halves, NULL, 2, 1, 1, 0, NULL));
 	assert_ok(fi_tsend(crowd->eps[1], out, sizeof(out), NULL, 0, 1, NULL));
 	for (int i = 0; i < 100 && !conn->task_count; i++)
@@ -221,7 +221,7 @@ static void a_relayed_burst_ends_however_long_its_sender_stays(void **state)
 		uint64_t deadline = weft_now() + 20 * WEFT_SEC;
 		uint32_t relayed = 0;
 
-		conn->for_bursts = (struct shm_chooser){ .batch = 100, .relays = true };
+		conn->for_bursts = (struct weft_chooser){ .batch = 100, .method = true };
 		for (size_t i = 0; i < count; i++) {
 			tool_pattern_fill(out[i], sizeof(*out), calls * count + i);
 			assert_ok(fi_trecv(crowd->eps[0], in[i], sizeof(*in), NULL, 1, 1, 0, NULL));
@@ -260,24 +260,24 @@ static void a_chunk_of_no_job_ends_the_connection(void **state)
 }
 
 /* Return how many of 2,000 copies were relayed, if each way takes so long. */
-static size_t count_relays(struct shm_chooser *chooser, uint64_t across, uint64_t relayed)
+static size_t count_relays(struct weft_chooser *chooser, uint64_t across, uint64_t relayed)
 {
 	size_t count = 0;
 
 	for (int i = 0; i < 2000; i++) {
-		bool relays = shm_choose_relay(chooser);
+		bool relays = weft_chooser_pick(chooser, &shm_two_copy_policy);
 
 		count += relays;
 		/* One in seven is disturbed. */
-		shm_chooser_learn(chooser, relays, 1 << 20,
-				  (relays ? relayed : across) * (i % 7 ? 1 : 10));
+		weft_chooser_learn(chooser, &shm_two_copy_policy, relays, 1 << 20,
+				   (relays ? relayed : across) * (i % 7 ? 1 : 10));
 	}
 	return count;
 }
 
 static void the_quicker_way_is_chosen_and_the_other_seldom_tried(void **state)
 {
-	struct shm_chooser chooser = { 0 };
+	struct weft_chooser chooser = { 0 };
 
 	assert_in_range(count_relays(&chooser, 60000, 120000), 1, 50);
 	assert_in_range(count_relays(&chooser, 300000, 120000), 1950, 1999);
@@ -286,14 +286,43 @@ static void the_quicker_way_is_chosen_and_the_other_seldom_tried(void **state)
 
 static void a_batch_is_one_sample_and_of_one_way(void **state)
 {
-	struct shm_chooser chooser = { .batch = 4 };
+	struct weft_chooser chooser = { .batch = 4 };
 
 	for (int i = 0; i < 9; i++) {
-		shm_chooser_learn(&chooser, false, 1024, i % 4 ? 0 : 400);
-		shm_chooser_learn(&chooser, true, 1024, 1000000);
+		weft_chooser_learn(&chooser, &shm_two_copy_policy, false, 1024, i % 4 ? 0 : 400);
+		weft_chooser_learn(&chooser, &shm_two_copy_policy, true, 1024, 1000000);
 	}
 	assert_int_equal(chooser.samples, 2);
 	assert_int_equal(chooser.last_cost, 100);
+}
+
+static void untimed_copies_lead_to_trials_too(void **state)
+{
+	static const struct weft_chooser_policy policy = { 32, 2, { 1500, 400 }, false };
+	static const struct {
+		uint64_t times[2];
+		bool winner;
+	} phases[] = { { { 140, 100 }, false },
+		       { { 300, 100 }, true },
+		       { { 260, 100 }, true },
+		       { { 140, 100 }, false } };
+	struct weft_chooser chooser = { 0 };
+
+	for (size_t phase = 0; phase < WEFT_ARRAY_SIZE(phases); phase++) {
+		size_t timed = 0;
+
+		for (int i = 0; i < 4000; i++) {
+			bool method = weft_chooser_pick(&chooser, &policy);
+
+			if (weft_chooser_skip(&chooser, &policy))
+				continue;
+			weft_chooser_learn(&chooser, &policy, method, 1024,
+					   phases[phase].times[method]);
+			timed++;
+		}
+		assert_int_equal(chooser.method, phases[phase].winner);
+		assert_in_range(timed, 8, 40);
+	}
 }
 
 #define crowd_test(function) cmocka_unit_test_setup_teardown(function, crowd_setup, crowd_teardown)
@@ -310,6 +339,7 @@ int main(void)
 		crowd_test(a_chunk_of_no_job_ends_the_connection),
 		cmocka_unit_test(the_quicker_way_is_chosen_and_the_other_seldom_tried),
 		cmocka_unit_test(a_batch_is_one_sample_and_of_one_way),
+		cmocka_unit_test(untimed_copies_lead_to_trials_too),
 	};
 
 	return cmocka_run_group_tests_name("shm", tests, NULL, NULL);

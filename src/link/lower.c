@@ -2,8 +2,7 @@
 /* The objects of the provider under a layer, and sleeping on them. */
 #include <weft/net.h>
 
-#include "src/core/registry.h"
-#include "src/layer/offer.h"
+#include "src/link/link.h"
 #include "util/ep/domain.h"
 
 #define CQ_SIZE 4096
@@ -73,8 +72,9 @@ int weft_lower_open(struct weft_lower *lower, struct weft_link *link, enum fi_ep
 	ret = find_info(lower, type, name);
 	if (!ret)
 		ret = weft_lower_check(lower, "fi_fabric",
-				       weft_core_fabric(lower->info->fabric_attr, WEFT_ABI_NEWEST,
-							&lower->fabric, NULL));
+				       weft_registry_ops->fabric(lower->info->fabric_attr,
+								 WEFT_ABI_NEWEST, &lower->fabric,
+								 NULL));
 	if (ret)
 		return ret;
 	lower->has_immediates = type == FI_EP_MSG && lower->info->caps & FI_RMA &&
