@@ -9,7 +9,7 @@
 #include "src/engine/process.h"
 #include "util/base/log.h"
 #include "util/base/words.h"
-#include "util/object/object.h"
+#include "util/ep/domain.h"
 
 #define GETINFO_FLAGS \
 	(FI_SOURCE | FI_NUMERICHOST | FI_PROV_ATTR_ONLY | WEFT_RESCAN | WEFT_HOST_FLAGS)
@@ -123,7 +123,7 @@ static int take_answers(struct search *search, const struct weft_entry *entry,
 
 static int ask(struct search *search, const struct weft_entry *entry, struct weft_text *why)
 {
-	const struct weft_request *request = &search->request;
+	struct weft_request *request = &search->request;
 	struct fi_info *answers = NULL;
 	int ret = weft_filter_allows(search->filter, entry->name) &&
 				  weft_filter_allows(search->hinted, entry->name) ?
@@ -140,6 +140,7 @@ static int ask(struct search *search, const struct weft_entry *entry, struct wef
 	if (is_foreign_layer(entry) ? request->flags & WEFT_FOR_LAYER :
 				      !is_wanted(search, entry->name, why))
 		return -FI_ENODATA;
+	request->open_objects_serve = weft_open_objects_serve;
 	if (request->flags & FI_PROV_ATTR_ONLY)
 		ret = (answers = weft_info_alloc()) ? 0 : -FI_ENOMEM;
 	else if (entry->native)

@@ -10,7 +10,7 @@
 #include "src/core/registry.h"
 #include "src/engine/process.h"
 #include "util/base/log.h"
-#include "util/ep/domain.h"
+#include "util/post/post.h"
 
 #define ROOM_TO_GROW 512
 
@@ -242,6 +242,7 @@ int weft_plugin_getinfo(struct fi_provider *entry, uint32_t version, const char 
 	if (hints && !whole)
 		return -FI_ENOMEM;
 	request.hints = whole;
+	request.open_objects_serve = weft_open_objects_serve;
 	ret = weft_provider_getinfo(&plugin->provider, &request, info, &why);
 	if (ret)
 		log_refusal(&plugin->provider, &request, buf);
@@ -255,7 +256,7 @@ int weft_plugin_getinfo(struct fi_provider *entry, uint32_t version, const char 
 int weft_plugin_fabric(struct fi_provider *entry, struct fi_fabric_attr *attr,
 		       struct fid_fabric **fabric, void *context)
 {
-	int ret = weft_fabric_open(&plugin_of(entry)->provider, attr->name,
+	int ret = weft_fabric_open(&weft_transfer_ops, &plugin_of(entry)->provider, attr->name,
 				   attr->api_version ? attr->api_version : FI_VERSION(1, 0), fabric,
 				   context);
 

@@ -8,7 +8,7 @@
 #include "src/link/link.h"
 #include "util/base/log.h"
 #include "util/base/words.h"
-#include "util/ep/domain.h"
+#include "util/post/post.h"
 
 extern const struct weft_provider weft_weft_provider, weft_tcp_provider, weft_udp_provider,
 	weft_shm_provider, weft_rxm_provider, weft_rxd_provider, weft_mrail_provider;
@@ -130,8 +130,8 @@ static int open_fabric(const struct weft_entry *entry, const struct fi_fabric_at
 		return weft_refuse(&weft_core_log, FI_ENOSYS,
 				   "api_version is newer than this library");
 	if (entry->native)
-		return weft_fabric_open(entry->native, attr.name, attr.api_version, fabric,
-					context);
+		return weft_fabric_open(&weft_transfer_ops, entry->native, attr.name,
+					attr.api_version, fabric, context);
 	ret = entry->plugin->fabric(&attr, fabric, context);
 	if (!ret && entry->plugin->fi_version >= FI_VERSION(1, 5))
 		(*fabric)->api_version = attr.api_version;

@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 #include "src/core/registry.h"
-#include "util/base/setting.h"
+#include "util/base/log.h"
 
 #define NAME_LEN_MAX 100
 

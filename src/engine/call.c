@@ -43,7 +43,7 @@ static void on_call(struct peer *stranger, const void *data, size_t len)
 		connect_refuse(stranger, ret == -FI_ECONNREFUSED ? BACKLOG_FULL : RAN_OUT, NULL, 0);
 		return;
 	}
-	weft_timer_stop(&engine->ep->loop, &stranger->timer);
+	weft_timer_stop(&engine->ep->worker.loop, &stranger->timer);
 	stranger_unlist(stranger);
 	stranger->state = PEER_CALLER;
 	stranger->users++;
@@ -232,7 +232,7 @@ static void check_orphan(struct weft_timer *timer)
 	struct peer *orphan = weft_container_of(timer, struct peer, timer);
 
 	if (orphan->state == PEER_CLOSING && linger_is_owed(orphan))
-		weft_timer_start(&orphan->engine->ep->loop, timer, WEFT_SEC);
+		weft_timer_start(&orphan->engine->ep->worker.loop, timer, WEFT_SEC);
 	else
 		peer_fail(orphan, FI_ETIMEDOUT, NULL);
 }
@@ -254,7 +254,8 @@ static void leave_to_linger(struct peer *peer)
 	orphan->state = PEER_CLOSING;
 	orphan->addr = peer->addr;
 	orphan->timer.fire = check_orphan;
-	weft_timer_start(&engine->ep->loop, &orphan->timer, weft_min(engine->linger, ORPHAN_LIFE));
+	weft_timer_start(&engine->ep->worker.loop, &orphan->timer,
+			 weft_min(engine->linger, ORPHAN_LIFE));
 	orphan->hangs_up = true;
 	if (output_bequeath(peer, orphan))
 		call_serve_orphan(orphan);

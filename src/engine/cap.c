@@ -8,7 +8,7 @@
  * most, and what dead peers left beyond that gives way to the living.
  */
 #include "src/engine/engine.h"
-#include "util/base/memory.h"
+#include "util/base/base.h"
 
 #define CHECK_INTERVAL (100 * WEFT_MSEC)
 #define RECHECK_INTERVAL WEFT_MSEC /* After making room, which may not be enough. */
@@ -239,7 +239,7 @@ static void check_stall(struct weft_timer *timer)
 
 	engine->stall.made_room |= made_room;
 	if (made_room ? reconsider_all(engine) : held_back)
-		weft_timer_start(&engine->ep->loop, timer,
+		weft_timer_start(&engine->ep->worker.loop, timer,
 				 made_room ? RECHECK_INTERVAL : CHECK_INTERVAL);
 }
 
@@ -255,6 +255,6 @@ void cap_watch(struct engine *engine)
 	stall->drained = false;
 	stall->since = weft_now();
 	stall->timer.fire = check_stall;
-	weft_timer_start(&engine->ep->loop, &stall->timer,
+	weft_timer_start(&engine->ep->worker.loop, &stall->timer,
 			 stall->made_room ? RECHECK_INTERVAL : CHECK_INTERVAL);
 }

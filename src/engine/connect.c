@@ -23,7 +23,7 @@ atomic_bool weft_engine_has_connected;
 
 static void start_timer(struct peer *peer, uint64_t delay)
 {
-	weft_timer_start(&peer->engine->ep->loop, &peer->timer, delay);
+	weft_timer_start(&peer->engine->ep->worker.loop, &peer->timer, delay);
 }
 
 static bool same_address(const union weft_addr *a, const union weft_addr *b)
@@ -67,7 +67,7 @@ void connect_establish(struct peer *peer, struct frame greeting)
 	bool restarted = greeting.word1 != peer->incarnation;
 	bool gap = peer->may_have_lost && !restarted;
 
-	weft_timer_stop(&peer->engine->ep->loop, &peer->timer);
+	weft_timer_stop(&peer->engine->ep->worker.loop, &peer->timer);
 	store_on_return(peer, restarted);
 	peer->state = PEER_CONNECTED;
 	peer->incarnation = greeting.word1;
@@ -226,7 +226,7 @@ void connect_start(struct peer *peer)
 {
 	if (peer->state != PEER_IDLE && peer->state != PEER_WATCHED)
 		return;
-	weft_timer_stop(&peer->engine->ep->loop, &peer->timer);
+	weft_timer_stop(&peer->engine->ep->worker.loop, &peer->timer);
 	peer->route = NULL;
 	peer->waited = 0;
 	connect_dial(peer);

@@ -169,7 +169,8 @@ int direct_start(struct transfer *transfer, bool may_wait)
 	    (request.kind >= ACCESS_ATOMIC && !is_in_words(&request, 0)))
 		return -FI_ENOSYS;
 	/* Where we choose keys, so most likely does the peer. Only an atomic has to know. */
-	if (request.kind < ACCESS_ATOMIC && !transfer->peer->engine->ep->domain->mr_is_pinnable)
+	if (request.kind < ACCESS_ATOMIC &&
+	    !transfer->peer->engine->ep->domain->regions.is_pinnable)
 		return -FI_ENOSYS;
 	lease = lease_find(transfer->peer, transfer->send.word0);
 	if (!lease)

@@ -33,7 +33,7 @@ static WEFT_NOINLINE void run_loop(struct engine *engine)
 		polls |= link->polled && i;
 		watches |= !link->polled && i && engine->routes[i].connections;
 	}
-	weft_loop_run(&engine->ep->loop,
+	weft_loop_run(&engine->ep->worker.loop,
 		      patience == UINT32_MAX && (watches || !polls) ? 1 : patience);
 }
 
@@ -48,7 +48,7 @@ static void engine_progress(void *impl)
 	for (size_t i = 0; i < engine->route_count; i++)
 		if (engine->links[i]->polled)
 			worked |= engine->links[i]->ops->polling->poll(engine->links[i]);
-	if (weft_unlikely(weft_loop_due(&engine->ep->loop, !worked)))
+	if (weft_unlikely(weft_loop_due(&engine->ep->worker.loop, !worked)))
 		run_loop(engine);
 	/* Replies go now: the application may not call again. */
 	if (weft_unlikely(!weft_list_empty(&engine->todo)))
@@ -62,7 +62,7 @@ static int engine_arm(void *impl)
 	weft_list_for_each(node, &engine->todo) {
 		if (!weft_container_of(node, struct peer, todo)->short_of_memory)
 			return -FI_EAGAIN;
-		weft_loop_nap(&engine->ep->loop);
+		weft_loop_nap(&engine->ep->worker.loop);
 	}
 	for (size_t i = 0; i < engine->route_count; i++)
 		if (engine->links[i]->ops->polling &&
@@ -123,7 +123,7 @@ static void engine_close(void *impl)
 		station_fini(&engine->stations[i]);
 	weft_list_for_each(node, &engine->peers)
 		peer_free(peer_of(node));
-	weft_timer_stop(&engine->ep->loop, &engine->stall.timer);
+	weft_timer_stop(&engine->ep->worker.loop, &engine->stall.timer);
 	engine_free(engine);
 }
 
@@ -162,7 +162,7 @@ static int open_route(struct engine *engine, const struct weft_route *wish, bool
 					 .is_alone = is_alone,
 					 .is_private = engine->is_private,
 					 .ep = engine->ep,
-					 .loop = &engine->ep->loop,
+					 .loop = &engine->ep->worker.loop,
 					 .timeout = engine->timeout };
 	union weft_addr part = { 0 };
 	struct weft_link *link;

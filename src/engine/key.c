@@ -36,7 +36,7 @@ void key_init(struct engine *engine)
 static struct job_key key_of(const struct peer *peer)
 {
 	const struct weft_ep *ep = peer->engine->ep;
-	struct iovec key = weft_auth_key(
+	struct iovec key = weft_ep_auth_key(
 		ep->kind == WEFT_EP_HUB ? weft_portal_info(peer->station->portal) : ep->info,
 		ep->domain);
 

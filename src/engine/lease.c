@@ -169,7 +169,7 @@ void lease_on_question(struct peer *peer, uint64_t key)
 	reply = target_reply_new(peer, 1);
 	if (!reply)
 		return;
-	ret = weft_mr_view(engine->ep->domain, key, &view);
+	ret = weft_mr_view(&engine->ep->domain->regions, key, &view);
 	if (!ret) /* The device gets no more than this endpoint allows. */
 		view.rights &=
 			caps & (FI_RMA | FI_ATOMIC) ? caps & (FI_REMOTE_READ | FI_REMOTE_WRITE) : 0;

@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "src/engine/engine.h"
-#include "util/base/fork.h"
+#include "util/base/base.h"
 
 #define NAP_MIN (200 * WEFT_USEC)
 #define NAP_MAX (10 * WEFT_MSEC)
@@ -53,11 +53,12 @@ static void drive_other_engines(const struct engine *closing)
 	weft_list_for_each(node, &engines) {
 		struct engine *engine = weft_container_of(node, struct engine, in_process);
 
-		if (engine == closing || engine->pid != pid || !weft_trylock(engine->ep->lock))
+		if (engine == closing || engine->pid != pid ||
+		    !weft_trylock(engine->ep->worker.lock))
 			continue;
-		if (engine->ep->enabled && engine->ep->impl == engine)
-			weft_ep_progress_locked(engine->ep);
-		weft_unlock(engine->ep->lock);
+		if (engine->ep->worker.enabled && engine->ep->impl == engine)
+			weft_worker_progress_locked(&engine->ep->worker);
+		weft_unlock(engine->ep->worker.lock);
 	}
 	weft_process_unlock(WEFT_LOCK_ENGINES);
 }
@@ -101,13 +102,13 @@ void linger_nap(struct engine *engine, uint64_t since)
 	uint64_t waited = weft_now() - since;
 	uint64_t nap = weft_min(weft_max(waited / 100, NAP_MIN), NAP_MAX);
 
-	weft_unlock(engine->ep->lock); /* Other endpoints may share it. */
+	weft_unlock(engine->ep->worker.lock); /* Other endpoints may share it. */
 	if (waited >= HELP_AFTER && !engine->ep->fabric->is_lower)
 		drive_other_engines(engine);
 	nanosleep(&(struct timespec){ .tv_nsec = (long)nap }, NULL);
-	weft_lock(engine->ep->lock);
-	weft_loop_expect(&engine->ep->loop);
-	weft_ep_progress_locked(engine->ep);
+	weft_lock(engine->ep->worker.lock);
+	weft_loop_expect(&engine->ep->worker.loop);
+	weft_worker_progress_locked(&engine->ep->worker);
 }
 
 static void say_goodbye(struct peer *peer)
@@ -152,7 +153,7 @@ static void begin_closing(struct peer *peer)
 			peer_drop(peer);
 		return;
 	}
-	weft_timer_stop(&peer->engine->ep->loop, &peer->timer);
+	weft_timer_stop(&peer->engine->ep->worker.loop, &peer->timer);
 	flow_close(peer);
 	/* With an operation cut off half way, the close is not in good order. */
 	peer->owed_goodbye = !greeted && !peer->under_way;

@@ -43,7 +43,7 @@ void peer_free(struct peer *peer)
 
 	if (peer->named)
 		weft_hash_remove(&engine->by_address, &peer->by_address);
-	weft_timer_stop(&engine->ep->loop, &peer->timer);
+	weft_timer_stop(&engine->ep->worker.loop, &peer->timer);
 	weft_list_remove(&peer->todo);
 	weft_list_remove(&peer->all);
 	if (peer->identity != peer && !engine->closing)
@@ -201,7 +201,7 @@ void peer_disconnect(struct peer *peer)
 		peer->link->disconnect(peer->channel);
 	}
 	peer->channel = NULL;
-	weft_timer_stop(&peer->engine->ep->loop, &peer->timer);
+	weft_timer_stop(&peer->engine->ep->worker.loop, &peer->timer);
 	weft_list_for_each(node, &peer->wire) {
 		if (transfer_of(node)->stage == STAGE_CONTROL) {
 			weft_list_unlink(node);

@@ -231,7 +231,7 @@ static bool give_stored(struct match_queue *queue, struct stored *stored, struct
 	if (serve) /* The sender waits, and the application may not call again for a long time. */
 		engine_serve(engine);
 	if (engine->ep != op->portal->ep)
-		weft_ep_settle(engine->ep);
+		weft_worker_keep_armed(&engine->ep->worker);
 	return true;
 }
 
@@ -256,10 +256,10 @@ static void tell_engine_of_miss(struct engine *engine, const struct weft_op *op,
 	if (weft_unlikely(!weft_list_empty(&engine->starved))) {
 		flow_on_miss(engine, op, source);
 		engine_serve(engine);
-		weft_ep_settle(engine->ep);
+		weft_worker_keep_armed(&engine->ep->worker);
 	}
 	if (op->flags & FI_PEEK)
-		weft_ep_progress_locked(engine->ep);
+		weft_worker_progress_locked(&engine->ep->worker);
 }
 
 /* A receive or a peek has found no message. That concerns each endpoint that fills the inbox. */
@@ -376,7 +376,7 @@ static int enqueue(struct station *station, const struct weft_op *op, struct pee
 		struct engine *engine = source->engine;
 
 		engine_serve(engine);
-		weft_ep_settle(engine->ep);
+		weft_worker_keep_armed(&engine->ep->worker);
 	}
 	return 0;
 }

@@ -107,7 +107,7 @@ void self_deliver(struct engine *engine)
 	while (engine->stations && engine->links[0]->polled) {
 		self_poll(engine->links[0]);
 		engine_serve(engine);
-		weft_ep_settle(engine->ep);
+		weft_worker_keep_armed(&engine->ep->worker);
 	}
 }
 

@@ -376,7 +376,7 @@ static WEFT_NOINLINE int post_in_turn(struct engine *engine, const struct weft_o
 		return ret;
 	/* Callers spin on -FI_EAGAIN, and not all of them make progress in between. */
 	peer->users++;
-	weft_ep_progress_locked(engine->ep);
+	weft_worker_progress_locked(&engine->ep->worker);
 	ret = try_post(peer, op);
 	peer_release(peer);
 	engine->retries += ret == -FI_EAGAIN;

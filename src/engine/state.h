@@ -5,7 +5,7 @@
 
 #include "src/engine/match.h"
 #include "src/engine/wire.h"
-#include "util/ep/portal.h"
+#include "util/post/post.h"
 #include "util/queue/cq.h"
 
 /* Sends that may wait for one peer before the next gets -FI_EAGAIN. */

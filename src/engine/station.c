@@ -39,7 +39,7 @@ static void pass_watch(struct receive *receive, struct station *heir)
 	receive->source->directed++;
 	if (receive->source->state == PEER_IDLE)
 		connect_watch(receive->source);
-	weft_ep_settle(heir->engine->ep);
+	weft_worker_keep_armed(&heir->engine->ep->worker);
 }
 
 /* Do so for the receives that a station's engine watches: those for @peer, or with NULL all. */

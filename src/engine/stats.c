@@ -105,9 +105,9 @@ static void read_stats(struct fid_ep *fid, weft_stats_visit *visit, void *arg)
 {
 	struct weft_portal *portal = weft_handle_of(fid)->portal;
 
-	weft_lock(portal->ep->lock);
+	weft_lock(portal->ep->worker.lock);
 	visit_all(portal, visit, arg);
-	weft_unlock(portal->ep->lock);
+	weft_unlock(portal->ep->worker.lock);
 }
 
 const void *stats_extension(void *impl, const char *name)

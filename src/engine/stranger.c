@@ -49,7 +49,7 @@ int upper_accept(struct weft_channel *channel)
 	peer->state = PEER_STRANGER;
 	weft_list_append(&engine->strangers, &peer->stranger);
 	engine->stranger_count++;
-	weft_timer_start(&engine->ep->loop, &peer->timer, engine->timeout);
+	weft_timer_start(&engine->ep->worker.loop, &peer->timer, engine->timeout);
 	if (engine->closing)
 		dismiss(peer, ESHUTDOWN);
 	return 0;
@@ -98,7 +98,7 @@ void stranger_dismiss_all(struct engine *engine)
 	weft_list_for_each(node, &engine->overdue)
 		dismiss(stranger_of(node), ESHUTDOWN);
 	for (int round = 0; round < STRANGERS_MAX / 64; round++) {
-		weft_loop_run(&engine->ep->loop, 1);
+		weft_loop_run(&engine->ep->worker.loop, 1);
 		if (weft_list_empty(&engine->todo))
 			return;
 		engine_serve(engine);

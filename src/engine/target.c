@@ -17,7 +17,7 @@ struct job {
 	size_t len, data_len; /* Of all its ranges, and of what comes with it. */
 	uint64_t rights;
 	int err; /* Why it is refused. The reach is then empty. */
-	struct weft_reach reach;
+	struct weft_mr_target reach;
 };
 
 struct access {
@@ -106,8 +106,8 @@ static void admit(struct job *job, const struct fi_rma_iov *ranges)
 	else if (job->has_cq_data && !(is_open(portal) && portal->rx.cq))
 		ret = -FI_ENOCQ;
 	else
-		ret = weft_reach_find(portal->ep, ranges, job->request.range_count, job->rights,
-				      &job->reach);
+		ret = weft_mr_target_find(&portal->ep->domain->regions, ranges,
+					  job->request.range_count, job->rights, &job->reach);
 	if (weft_unlikely(ret))
 		refuse(job, -ret);
 }
@@ -121,7 +121,7 @@ static void announce(const struct job *job)
 	};
 	struct weft_portal *portal = job->station->portal;
 
-	weft_reach_count(&job->reach, job->rights);
+	weft_mr_target_count(&job->reach, job->rights);
 	if (job->err || !is_open(portal))
 		return;
 	if (job->has_cq_data) {
@@ -479,7 +479,7 @@ static void cut_off(struct access *access, int err)
 	if (reply && reply->piece) {
 		detach_piece(reply, job->reach.iov);
 		if (reply->offset + reply->piece == reply->len) { /* All of it has been read. */
-			weft_reach_count(&job->reach, job->rights);
+			weft_mr_target_count(&job->reach, job->rights);
 			job->reach.region_count = 0;
 			return;
 		}

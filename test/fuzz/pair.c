@@ -4,8 +4,8 @@
 #include <rdma/fi_rma.h>
 
 #include "test/fuzz/pair.h"
-#include "util/ep/domain.h"
 #include "util/info/query.h"
+#include "util/post/post.h"
 
 #define ROUNDS_TO_END 400
 
@@ -83,7 +83,8 @@ static void side_open(struct side *side, const struct pair_plan *plan, uint8_t k
 	info->ep_attr->auth_key = memset(malloc(1), key, 1);
 	require(plan->provider ?
 			!weft_core_fabric(info->fabric_attr, WEFT_ABI_NEWEST, &side->fabric, NULL) :
-			!weft_fabric_open(plan->own_provider, NULL, FUZZ_API, &side->fabric, NULL));
+			!weft_fabric_open(&weft_transfer_ops, plan->own_provider, NULL, FUZZ_API,
+					  &side->fabric, NULL));
 	require(!fi_domain(side->fabric, info, &side->domain, NULL));
 	require(!fi_cq_open(side->domain, &cq, &side->cq, NULL));
 	if (plan->type == FI_EP_MSG)

@@ -5,8 +5,8 @@
 
 #include "test/layers/figure.h"
 #include "test/sim/sim.h"
-#include "util/ep/domain.h"
 #include "util/info/query.h"
+#include "util/post/post.h"
 
 #define API FI_VERSION(1, 17)
 
@@ -90,8 +90,8 @@ int node_open(struct node *node, enum fi_wait_obj wait_obj, enum fi_threading th
 
 	name_rails(host_at(node));
 	if ((ret = find_info(node, threading, &info)) ||
-	    (ret = weft_fabric_open(network_provider(model.provider), info->fabric_attr->name, API,
-				    &node->fabric, NULL)) ||
+	    (ret = weft_fabric_open(&weft_transfer_ops, network_provider(model.provider),
+				    info->fabric_attr->name, API, &node->fabric, NULL)) ||
 	    (ret = fi_domain(node->fabric, info, &node->domain, NULL)) ||
 	    (ret = fi_av_open(node->domain, &(struct fi_av_attr){ 0 }, &node->av, NULL)) ||
 	    (ret = fi_cq_open(node->domain, &cq, &node->cq, NULL)) ||

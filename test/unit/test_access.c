@@ -7,7 +7,7 @@
 #include "src/tools/pattern.h"
 #include "test/unit/pipe_link.h"
 #include "test/unit/unit.h"
-#include "util/ep/domain.h"
+#include "util/post/post.h"
 
 #define REGION 40000
 #define LEN_MAX 16000
@@ -58,7 +58,8 @@ static void world_open(bool is_layer)
 	setenv("FI_WEFT_LINGER_MS", "0", 1);
 	info->domain_attr->threading = draw(2) ? FI_THREAD_DOMAIN : FI_THREAD_SAFE;
 	info->tx_attr->msg_order = FI_ORDER_WAR;
-	assert_ok(weft_fabric_open(&pipe_provider, "pipe", FI_VERSION(1, 17), &world.fabric, NULL));
+	assert_ok(weft_fabric_open(&weft_transfer_ops, &pipe_provider, "pipe", FI_VERSION(1, 17),
+				   &world.fabric, NULL));
 	assert_ok(fi_domain(world.fabric, info, &world.domain, NULL));
 	assert_ok(fi_av_open(world.domain, &(struct fi_av_attr){ 0 }, &world.av, NULL));
 	for (uint64_t node = 0; node < 2; node++) {

@@ -3,7 +3,6 @@
 #include <netinet/in.h>
 
 #include "test/unit/unit.h"
-#include "util/base/setting.h"
 #include "util/base/words.h"
 
 #define API FI_VERSION(1, 17)

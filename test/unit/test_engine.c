@@ -4,7 +4,7 @@
 #include "src/tools/pattern.h"
 #include "test/unit/pipe_link.h"
 #include "test/unit/unit.h"
-#include "util/ep/domain.h"
+#include "util/post/post.h"
 
 #define NODES 3
 #define MESSAGES 150
@@ -42,7 +42,8 @@ static void world_open(void)
 
 	setenv("FI_WEFT_LINGER_MS", "0", 1);
 	info->domain_attr->threading = draw(2) ? FI_THREAD_DOMAIN : FI_THREAD_SAFE;
-	assert_ok(weft_fabric_open(&pipe_provider, "pipe", FI_VERSION(1, 17), &world.fabric, NULL));
+	assert_ok(weft_fabric_open(&weft_transfer_ops, &pipe_provider, "pipe", FI_VERSION(1, 17),
+				   &world.fabric, NULL));
 	assert_ok(fi_domain(world.fabric, info, &world.domain, NULL));
 	assert_ok(fi_av_open(world.domain, &(struct fi_av_attr){ 0 }, &world.av, NULL));
 	for (uint64_t node = 0; node < NODES; node++) {

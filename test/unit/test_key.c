@@ -9,7 +9,7 @@
 #include "src/engine/engine.h"
 #include "test/unit/pipe_link.h"
 #include "test/unit/unit.h"
-#include "util/ep/domain.h"
+#include "util/post/post.h"
 
 #define SECRET "the first secret"
 #define OTHER "the other secret"
@@ -306,8 +306,8 @@ static void calls_cross_on_an_awkward_link(void **state)
 			struct fixture *fixture = &nodes[i].fixture;
 
 			fixture->info = weft_info_alloc();
-			assert_ok(weft_fabric_open(&pipe_provider, "pipe", FI_VERSION(1, 17),
-						   &fixture->fabric, NULL));
+			assert_ok(weft_fabric_open(&weft_transfer_ops, &pipe_provider, "pipe",
+						   FI_VERSION(1, 17), &fixture->fabric, NULL));
 			assert_ok(
 				fi_domain(fixture->fabric, fixture->info, &fixture->domain, NULL));
 			open_queues(&nodes[i]);

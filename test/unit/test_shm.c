@@ -163,7 +163,7 @@ static void a_slot_that_points_outside_fails_its_peer(void **state)
 
 static void drive(struct fid_ep *ep)
 {
-	weft_ep_progress(weft_handle_of(ep)->portal->ep);
+	weft_worker_progress(&weft_handle_of(ep)->portal->ep->worker);
 }
 
 /* The sender makes so many calls, and then none until the receiver has all of it. */

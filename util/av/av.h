@@ -3,9 +3,20 @@
 #define WEFT_UTIL_AV_H
 
 #include "util/av/table.h"
-#include "util/ep/domain.h"
+#include "util/base/members.h"
+#include "util/info/notation.h"
+#include "util/object/object.h"
 
 struct weft_av_share;
+
+/* What an address vector needs of its domain. */
+struct weft_av_domain {
+	struct weft_object *object;
+	struct weft_biased_lock *biased;
+	struct weft_notation notation;
+	const char *name;
+	void (*forget)(void *endpoint, fi_addr_t index); /* Tell an endpoint of a removal. */
+};
 
 /* A map and a table are the same thing: an fi_addr_t is an index in both. */
 struct weft_av {
@@ -15,7 +26,8 @@ struct weft_av {
 	uint64_t flags;
 	unsigned int rx_ctx_bits;
 	struct weft_eq *eq;
-	struct weft_roster endpoints; /* Those to tell of a removal. */
+	struct weft_member_list endpoints; /* The enabled ones, each of which goes to forget. */
+	void (*forget)(void *endpoint, fi_addr_t index);
 
 	struct weft_lock lock; /* For the table, unless it is shared. */
 	struct weft_av_table *table;
@@ -24,7 +36,7 @@ struct weft_av {
 	struct weft_av_share *share;
 };
 
-int weft_av_open(struct fid_domain *domain, struct fi_av_attr *attr, struct fid_av **fid,
+int weft_av_open(const struct weft_av_domain *domain, struct fi_av_attr *attr, struct fid_av **fid,
 		 void *context);
 
 /* The vector in @fid, or NULL if that is NULL or anything else. */
@@ -49,7 +61,10 @@ int weft_av_get(struct weft_av *av, fi_addr_t index, union weft_addr *addr);
 int weft_av_add(struct weft_av *av, const union weft_addr *addr, fi_addr_t *index,
 		struct weft_query *query);
 
-/* av_insert.c: the three forms of insert. */
+int weft_av_remove(struct fid_av *fid, fi_addr_t *indices, size_t count, uint64_t flags);
+int weft_av_lookup(struct fid_av *fid, fi_addr_t index, void *buf, size_t *len);
+
+/* insert.c: the three forms of insert. */
 int weft_av_insert(struct fid_av *fid, const void *addrs, size_t count, fi_addr_t *indices,
 		   uint64_t flags, void *context);
 int weft_av_insertsvc(struct fid_av *fid, const char *node, const char *service, fi_addr_t *index,
@@ -57,8 +72,8 @@ int weft_av_insertsvc(struct fid_av *fid, const char *node, const char *service,
 int weft_av_insertsym(struct fid_av *fid, const char *node, size_t node_count, const char *service,
 		      size_t service_count, fi_addr_t *indices, uint64_t flags, void *context);
 
-/* av_share.c: named vectors. Opening sets share and table, and logs its errors. */
-int weft_av_share_open(struct weft_av *av, const struct weft_domain *domain,
+/* share.c: named vectors. Opening sets share and table, and logs its errors. */
+int weft_av_share_open(struct weft_av *av, const struct weft_av_domain *domain,
 		       const struct fi_av_attr *attr);
 void weft_av_share_close(struct weft_av_share *share);
 void weft_av_share_lock(struct weft_av_share *share);

@@ -28,7 +28,7 @@ static void report_failure(const struct batch *batch, size_t index, void *contex
 {
 	struct weft_av *av = batch->av;
 	/* Without memory, the count in the last event still tells of it. */
-	struct eq_event *room = av->flags & FI_EVENT ? weft_eq_room() : NULL;
+	struct eq_event *room = av->flags & FI_EVENT ? weft_eq_reserve() : NULL;
 
 	weft_log_warn(&av->object.log, "cannot insert an address: %s", why);
 	if (room)
@@ -61,7 +61,7 @@ static int insert_batch(struct batch *batch, fi_addr_t *indices, uint64_t flags,
 
 	if (ret)
 		return ret;
-	if (av->flags & FI_EVENT && !(room = weft_eq_room()))
+	if (av->flags & FI_EVENT && !(room = weft_eq_reserve()))
 		return -FI_ENOMEM;
 	for (size_t i = 0; i < batch->count; i++) {
 		fi_addr_t index = FI_ADDR_NOTAVAIL;

@@ -47,28 +47,27 @@ void weft_av_share_close(struct weft_av_share *share)
 	shmdt(share);
 }
 
-struct shape {
+struct layout {
 	size_t capacity, addr_len;
 };
 
 static void init_share(void *segment, void *arg)
 {
 	struct weft_av_share *share = segment;
-	const struct shape *shape = arg;
+	const struct layout *layout = arg;
 
 	weft_segment_init_mutex(&share->mutex);
 	share->version = SHARE_VERSION;
-	share->capacity = (uint32_t)shape->capacity;
-	table_of(share)->addr_len = (uint32_t)shape->addr_len;
+	share->capacity = (uint32_t)layout->capacity;
+	table_of(share)->addr_len = (uint32_t)layout->addr_len;
 }
 
-int weft_av_share_open(struct weft_av *av, const struct weft_domain *domain,
+int weft_av_share_open(struct weft_av *av, const struct weft_av_domain *domain,
 		       const struct fi_av_attr *attr)
 {
-	const char *names[] = { domain->fabric->provider->name, domain->info->domain_attr->name,
-				attr->name };
-	struct shape shape = { CAPACITY_MIN, av->notation.format->len };
-	struct weft_segment_wish wish = { .id = { 1, 2 }, .init = init_share, .arg = &shape };
+	const char *names[] = { domain->object->log.provider, domain->name, attr->name };
+	struct layout layout = { CAPACITY_MIN, av->notation.format->len };
+	struct weft_segment_attr wish = { .id = { 1, 2 }, .init = init_share, .arg = &layout };
 	const struct weft_log *log = &av->object.log;
 	void *segment;
 	int ret;
@@ -76,11 +75,11 @@ int weft_av_share_open(struct weft_av *av, const struct weft_domain *domain,
 	for (size_t i = 0; i < 2 * WEFT_ARRAY_SIZE(names); i++)
 		wish.id[i % 2] =
 			weft_hash_bytes(names[i / 2], strlen(names[i / 2]), wish.id[i % 2]);
-	while (shape.capacity < weft_min(attr->count, WEFT_AV_SLOTS_MAX))
-		shape.capacity *= 2;
+	while (layout.capacity < weft_min(attr->count, WEFT_AV_SLOTS_MAX))
+		layout.capacity *= 2;
 	if (!(attr->flags & FI_READ))
 		wish.size = sizeof(*av->share) +
-			    weft_av_table_bytes(shape.addr_len, shape.capacity);
+			    weft_av_table_bytes(layout.addr_len, layout.capacity);
 	ret = weft_segment_open(log, &wish, &segment);
 	if (ret == -FI_ENOENT)
 		return weft_refuse(log, FI_ENOENT, "no process has a vector \"%s\"", attr->name);
@@ -88,7 +87,7 @@ int weft_av_share_open(struct weft_av *av, const struct weft_domain *domain,
 		return ret;
 	av->share = segment;
 	av->table = table_of(av->share);
-	if (av->share->version == SHARE_VERSION && av->table->addr_len == shape.addr_len)
+	if (av->share->version == SHARE_VERSION && av->table->addr_len == layout.addr_len)
 		return 0;
 	shmdt(av->share);
 	return weft_refuse(

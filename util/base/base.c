@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
+#include <signal.h>
 #include <stdatomic.h>
 #include <string.h>
 #include <sys/auxv.h>
@@ -6,6 +7,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "util/base/base.h"
 #include "util/base/hash.h"
 
 uint64_t weft_now(void)
@@ -44,4 +46,18 @@ void weft_random(void *buf, size_t len)
 
 		((uint8_t *)buf)[at] = (uint8_t)weft_siphash(key, facts, sizeof(facts));
 	}
+}
+
+int weft_thread_start(pthread_t *thread, const char *name, void *(*run)(void *arg), void *arg)
+{
+	sigset_t all, own;
+	int err;
+
+	sigfillset(&all);
+	pthread_sigmask(SIG_SETMASK, &all, &own); /* A new thread inherits its creator's mask. */
+	err = pthread_create(thread, NULL, run, arg);
+	pthread_sigmask(SIG_SETMASK, &own, NULL);
+	if (!err)
+		pthread_setname_np(*thread, name);
+	return err;
 }

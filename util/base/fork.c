@@ -6,7 +6,7 @@
 
 #include <weft/loop.h>
 
-#include "util/base/fork.h"
+#include "util/base/base.h"
 
 #define DESCRIPTORS_MAX (1 << 20) /* The kernel's default for fs.nr_open. */
 

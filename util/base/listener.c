@@ -3,7 +3,7 @@
 #include <linux/filter.h>
 #include <netinet/in.h>
 
-#include "util/base/fork.h"
+#include "util/base/base.h"
 #include "util/base/loop.h"
 
 #define ACCEPTS_PER_RUN 64

@@ -11,8 +11,8 @@
 #include <unistd.h>
 
 #include "util/base/log.h"
-#include "util/base/setting.h"
-#include "util/info/names.h"
+#include "util/base/text.h"
+#include "util/base/words.h"
 
 #define LINE_MAX_LEN 1024
 
@@ -53,14 +53,15 @@ const struct weft_setting *const weft_log_settings[] = { &level_setting,
 							 &mode_setting,
 							 NULL };
 
+static const char *const levels[] = { WEFT_LOG_LEVELS }, *const subsystems[] = {
+	WEFT_LOG_SUBSYSTEMS
+};
 static int highest_level = -1;
 static const struct fi_ops_log *_Atomic sink;
 
 static const char *subsys_name(const struct weft_log *log)
 {
-	const char *name = weft_name_of(FI_TYPE_LOG_SUBSYS, log->subsys);
-
-	return name ? name : "unknown";
+	return log->subsys < WEFT_ARRAY_SIZE(subsystems) ? subsystems[log->subsys] : "unknown";
 }
 
 /* FI_LOG_PROV cannot be checked so: any code may log under a name of its own. */
@@ -69,8 +70,8 @@ static void check_subsystems(void)
 	char buf[128];
 	struct weft_text known = weft_text_start(buf, sizeof(buf));
 
-	for (uint64_t subsys = 0; weft_name_of(FI_TYPE_LOG_SUBSYS, subsys); subsys++)
-		weft_text_item(&known, 0, weft_name_of(FI_TYPE_LOG_SUBSYS, subsys));
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(subsystems); i++)
+		weft_text_item(&known, 0, subsystems[i]);
 	if (!weft_words_among(weft_setting_text(&subsys_setting), buf))
 		weft_setting_reject(&subsys_setting, "a list of %s", buf);
 }
@@ -83,7 +84,7 @@ static void read_level(void)
 		return;
 	check_subsystems();
 	for (int level = FI_LOG_WARN; level <= FI_LOG_DEBUG && !strchr(text, '^'); level++)
-		if (weft_words_allow(text, weft_name_of(FI_TYPE_LOG_LEVEL, (uint64_t)level)))
+		if (weft_words_allow(text, levels[level]))
 			highest_level = level;
 	if (highest_level >= 0)
 		return;
@@ -121,7 +122,7 @@ static mode_t file_mode(void)
 	char *end = NULL;
 	unsigned long mode = text ? strtoul(text, &end, 8) : 0600;
 
-	if (!text || (mode <= 0777 && !end[strspn(end, " \t\r\n")]))
+	if (!text || (mode <= 0777 && !end[strspn(end, WEFT_SPACES)]))
 		return (mode_t)mode;
 	weft_setting_reject(&mode_setting, "permissions in octal, up to 0777; using 0600");
 	return 0600;
@@ -174,7 +175,8 @@ void weft_log_emit(const struct weft_log *log, enum fi_log_level level, const ch
 
 	if (!redirected)
 		weft_text_add(&text, "weft:%d:%s:%s:<%s> ", getpid(), log->provider,
-			      subsys_name(log), weft_name(FI_TYPE_LOG_LEVEL, level));
+			      subsys_name(log),
+			      level < WEFT_ARRAY_SIZE(levels) ? levels[level] : "unknown");
 	weft_text_add(&text, "%s", message);
 	if (!text.used || buf[text.used - 1] != '\n')
 		buf[text.used++] = '\n';
@@ -204,6 +206,40 @@ void weft_log_write(const struct weft_log *log, enum fi_log_level level, const c
 			weft_log_emit(log, level, func, line, message);
 	}
 	errno = saved_errno;
+}
+
+static bool said_before(const char *message)
+{
+	static _Atomic uint64_t said[32];
+	static atomic_uint count;
+	uint64_t hash = weft_hash_bytes(message, strlen(message), 0);
+
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(said); i++)
+		if (said[i] == hash)
+			return true;
+	said[count++ % WEFT_ARRAY_SIZE(said)] = hash;
+	return false;
+}
+
+void weft_setting_warn(const char *message)
+{
+	if (!said_before(message))
+		weft_log_emit(&weft_core_log, FI_LOG_WARN, __func__, __LINE__, message);
+}
+
+int weft_setting_reject(const struct weft_setting *setting, const char *accepts, ...)
+{
+	const char *text = weft_setting_text(setting);
+	char message[768];
+	va_list args;
+	int len = snprintf(message, sizeof(message), "%.100s=\"%.200s\" is not valid: it accepts ",
+			   setting->name, text ? text : "");
+
+	va_start(args, accepts);
+	vsnprintf(message + len, sizeof(message) - (size_t)len, accepts, args);
+	va_end(args);
+	weft_setting_warn(message);
+	return -FI_EINVAL;
 }
 
 int weft_log_system(const struct weft_log *log, const char *func, int line, const char *call)

@@ -135,8 +135,7 @@ void weft_loop_run(struct weft_loop *loop, uint32_t patience)
 
 static int set_alarm(struct weft_loop *loop, uint64_t due)
 {
-	struct itimerspec when = { .it_value = { (time_t)(due / WEFT_SEC),
-						 (long)(due % WEFT_SEC) } };
+	struct itimerspec when = { .it_value = weft_timespec(due) };
 
 	if (timerfd_settime(loop->alarm.fd, TFD_TIMER_ABSTIME, &when, NULL))
 		return -FI_EAGAIN;

@@ -34,6 +34,11 @@ int weft_loop_arm(struct weft_loop *loop);
 /* Run callbacks. The next run is due in about 100 us, or after @patience calls if that is less. */
 void weft_loop_run(struct weft_loop *loop, uint32_t patience);
 
+static inline struct timespec weft_timespec(uint64_t time)
+{
+	return (struct timespec){ (time_t)(time / WEFT_SEC), (long)(time % WEFT_SEC) };
+}
+
 static inline long weft_loop_coarse_time(void)
 {
 	struct timespec now;

@@ -3,23 +3,23 @@
 
 #include "util/base/members.h"
 
-static size_t place_of(const struct weft_roster *roster, const void *member)
+static size_t place_of(const struct weft_member_list *list, const void *member)
 {
 	size_t i = 0;
 
-	while (i < roster->count && roster->members[i] != member)
+	while (i < list->count && list->members[i] != member)
 		i++;
 	return i;
 }
 
-bool weft_roster_has(const struct weft_roster *roster, const void *member)
+bool weft_member_list_has(const struct weft_member_list *list, const void *member)
 {
-	return place_of(roster, member) < roster->count;
+	return place_of(list, member) < list->count;
 }
 
-static bool append(struct weft_roster *roster, void *member)
+static bool append(struct weft_member_list *list, void *member)
 {
-	size_t room = roster->count + 1;
+	size_t room = list->count + 1;
 	/* One block holds the members, and then their uses. */
 	void **members = calloc(room, sizeof(void *) + sizeof(size_t));
 	size_t *uses;
@@ -27,47 +27,47 @@ static bool append(struct weft_roster *roster, void *member)
 	if (!members)
 		return false;
 	uses = (size_t *)(members + room);
-	for (size_t i = 0; i < roster->count; i++) {
-		members[i] = roster->members[i];
-		uses[i] = roster->uses[i];
+	for (size_t i = 0; i < list->count; i++) {
+		members[i] = list->members[i];
+		uses[i] = list->uses[i];
 	}
-	members[roster->count++] = member;
-	free(roster->members);
-	roster->members = members;
-	roster->uses = uses;
+	members[list->count++] = member;
+	free(list->members);
+	list->members = members;
+	list->uses = uses;
 	return true;
 }
 
-int weft_roster_add(struct weft_roster *roster, void *member)
+int weft_member_list_add(struct weft_member_list *list, void *member)
 {
 	bool listed;
 	size_t i;
 
-	weft_lock(&roster->lock);
-	i = place_of(roster, member);
-	listed = i < roster->count || append(roster, member);
+	weft_lock(&list->lock);
+	i = place_of(list, member);
+	listed = i < list->count || append(list, member);
 	if (listed)
-		roster->uses[i]++;
-	weft_unlock(&roster->lock);
+		list->uses[i]++;
+	weft_unlock(&list->lock);
 	return listed ? 0 : -FI_ENOMEM;
 }
 
-bool weft_roster_remove(struct weft_roster *roster, void *member)
+bool weft_member_list_remove(struct weft_member_list *list, void *member)
 {
 	bool last;
 	size_t i;
 
-	weft_lock(&roster->lock);
-	i = place_of(roster, member);
-	last = i < roster->count && !--roster->uses[i];
+	weft_lock(&list->lock);
+	i = place_of(list, member);
+	last = i < list->count && !--list->uses[i];
 	if (last) {
-		roster->members[i] = roster->members[--roster->count];
-		roster->uses[i] = roster->uses[roster->count];
+		list->members[i] = list->members[--list->count];
+		list->uses[i] = list->uses[list->count];
 	}
-	if (!roster->count) {
-		free(roster->members);
-		roster->members = NULL;
+	if (!list->count) {
+		free(list->members);
+		list->members = NULL;
 	}
-	weft_unlock(&roster->lock);
+	weft_unlock(&list->lock);
 	return last;
 }

@@ -5,7 +5,7 @@
 
 #include "util/base/lock.h"
 
-struct weft_roster {
+struct weft_member_list {
 	size_t count;
 	void **members;
 	size_t *uses;	       /* How often each was added. */
@@ -13,10 +13,10 @@ struct weft_roster {
 };
 
 /* Add @member, or count one more use of it. Return 0 or -FI_ENOMEM. */
-int weft_roster_add(struct weft_roster *roster, void *member);
+int weft_member_list_add(struct weft_member_list *list, void *member);
 /* Undo one add. Return whether that removed @member, which no walk is then using. */
-bool weft_roster_remove(struct weft_roster *roster, void *member);
-/* The caller holds the lock, or one that covers the roster. */
-bool weft_roster_has(const struct weft_roster *roster, const void *member);
+bool weft_member_list_remove(struct weft_member_list *list, void *member);
+/* The caller holds the lock, or one that covers the list. */
+bool weft_member_list_has(const struct weft_member_list *list, const void *member);
 
 #endif

@@ -9,7 +9,7 @@
 
 #include <weft/base.h>
 
-#include "util/base/memory.h"
+#include "util/base/base.h"
 
 #define NONE SIZE_MAX
 

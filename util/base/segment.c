@@ -13,7 +13,7 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-#include "util/base/fork.h"
+#include "util/base/base.h"
 #include "util/base/segment.h"
 
 #define PAGE 4096
@@ -76,7 +76,7 @@ static void *find(const uint64_t *id)
 	return NULL;
 }
 
-static int create(const struct weft_log *log, const struct weft_segment_wish *wish, void **memory)
+static int create(const struct weft_log *log, const struct weft_segment_attr *wish, void **memory)
 {
 	size_t size = (wish->size + PAGE) / PAGE * PAGE + size_mark(wish->id);
 	int segment = shmget(IPC_PRIVATE, size, SHM_NORESERVE | 0600), ret;
@@ -93,7 +93,7 @@ static int create(const struct weft_log *log, const struct weft_segment_wish *wi
 	return 0;
 }
 
-int weft_segment_open(const struct weft_log *log, const struct weft_segment_wish *wish,
+int weft_segment_open(const struct weft_log *log, const struct weft_segment_attr *wish,
 		      void **segment)
 {
 	int turn, ret;

@@ -7,7 +7,7 @@
 
 #include <weft/log.h>
 
-struct weft_segment_wish {
+struct weft_segment_attr {
 	uint64_t id[2];				/* The segment begins with this. */
 	size_t size;				/* If it has to be made. 0: never make it. */
 	void (*init)(void *segment, void *arg); /* Fill in a new one, which is zeroed. */
@@ -19,7 +19,7 @@ struct weft_segment_wish {
  *
  * Return: 0; -FI_ENOENT, not logged, if there is none and none may be made; or an error, logged.
  */
-int weft_segment_open(const struct weft_log *log, const struct weft_segment_wish *wish,
+int weft_segment_open(const struct weft_log *log, const struct weft_segment_attr *wish,
 		      void **segment);
 
 /* Make a mutex in a segment. Locking it gives EOWNERDEAD if its holder has died. */

@@ -1,40 +1,20 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include <ctype.h>
+#include <errno.h>
 #include <inttypes.h>
-#include <stdarg.h>
-#include <stdatomic.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "util/base/log.h"
-#include "util/base/setting.h"
+#include <rdma/fi_errno.h>
 
-#define SPACES " \t\r\n"
-
-const char *weft_setting_text(const struct weft_setting *setting)
-{
-	const char *text = getenv(setting->name);
-
-	return text && text[strspn(text, SPACES)] ? text : NULL;
-}
-
-bool weft_setting_is_one_of(const char *text, const char *list)
-{
-	size_t len;
-
-	text += strspn(text, SPACES);
-	len = strcspn(text, SPACES);
-	return len && !text[len + strspn(text + len, SPACES)] && !strpbrk(text, ",^") &&
-	       weft_words_among(text, list);
-}
+#include "util/base/words.h"
 
 static bool parse_number(const char *text, bool with_unit, uint64_t *value)
 {
 	static const char *const units[] = { "b", "k kb kib", "m mb mib", "g gb gib" };
 	char *end;
 
-	text += strspn(text, SPACES);
+	text += strspn(text, WEFT_SPACES);
 	if (!isdigit((unsigned char)*text))
 		return false;
 	errno = 0;
@@ -44,7 +24,7 @@ static bool parse_number(const char *text, bool with_unit, uint64_t *value)
 	for (unsigned int i = 0; with_unit && i < WEFT_ARRAY_SIZE(units); i++)
 		if (weft_setting_is_one_of(end, units[i]))
 			return !__builtin_mul_overflow(*value, UINT64_C(1) << (10 * i), value);
-	return !end[strspn(end, SPACES)];
+	return !end[strspn(end, WEFT_SPACES)];
 }
 
 bool weft_setting_parse(enum weft_setting_type type, const char *text, uint64_t *value)
@@ -85,38 +65,4 @@ int weft_settings_check(const struct weft_setting *const *settings)
 		    weft_setting_number(*settings, &value))
 			ret = -FI_EINVAL;
 	return ret;
-}
-
-static bool said_before(const char *message)
-{
-	static _Atomic uint64_t said[32];
-	static atomic_uint count;
-	uint64_t hash = weft_hash_bytes(message, strlen(message), 0);
-
-	for (size_t i = 0; i < WEFT_ARRAY_SIZE(said); i++)
-		if (said[i] == hash)
-			return true;
-	said[count++ % WEFT_ARRAY_SIZE(said)] = hash;
-	return false;
-}
-
-void weft_setting_warn(const char *message)
-{
-	if (!said_before(message))
-		weft_log_emit(&weft_core_log, FI_LOG_WARN, __func__, __LINE__, message);
-}
-
-int weft_setting_reject(const struct weft_setting *setting, const char *accepts, ...)
-{
-	const char *text = weft_setting_text(setting);
-	char message[768];
-	va_list args;
-	int len = snprintf(message, sizeof(message), "%.100s=\"%.200s\" is not valid: it accepts ",
-			   setting->name, text ? text : "");
-
-	va_start(args, accepts);
-	vsnprintf(message + len, sizeof(message) - (size_t)len, accepts, args);
-	va_end(args);
-	weft_setting_warn(message);
-	return -FI_EINVAL;
 }

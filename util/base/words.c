@@ -1,11 +1,19 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Lists as people type them. This file needs nothing else, so weft-run is built with it too. */
+/* Settings and lists as people type them. weft-run links this file alone, so it calls no other. */
+#include <stdlib.h>
 #include <string.h>
 
 #include "util/base/words.h"
 
 #define SEPARATORS ", \t\r\n"
 #define LAYER_PREFIX "ofi_"
+
+const char *weft_setting_text(const struct weft_setting *setting)
+{
+	const char *text = getenv(setting->name);
+
+	return text && text[strspn(text, WEFT_SPACES)] ? text : NULL;
+}
 
 /* Move to the next word, past any '^', which people repeat. Return its length, or 0. */
 static size_t next_word(const char **cursor)
@@ -34,6 +42,16 @@ bool weft_words_among(const char *list, const char *known)
 		if (!has_word(known, list, len))
 			return false;
 	return true;
+}
+
+bool weft_setting_is_one_of(const char *text, const char *list)
+{
+	size_t len;
+
+	text += strspn(text, WEFT_SPACES);
+	len = strcspn(text, WEFT_SPACES);
+	return len && !text[len + strspn(text + len, WEFT_SPACES)] && !strpbrk(text, ",^") &&
+	       weft_words_among(text, list);
 }
 
 bool weft_words_exclude(const char *filter)

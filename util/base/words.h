@@ -9,6 +9,11 @@
 
 #include <weft/setting.h>
 
+#define WEFT_SPACES " \t\r\n"
+
+/* Tell whether @text is exactly one of the words in @list, in any case. */
+bool weft_setting_is_one_of(const char *text, const char *list);
+
 /* What weft_words_are_clear() asks of a filter, for weft_setting_reject(). */
 #define WEFT_WORDS_FORM "a list of names, or a ^ and then the names to leave out"
 

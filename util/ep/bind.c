@@ -1,26 +1,16 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* What is bound to a portal, and which of those drive its endpoint. */
+/* Binding queues, counters, an address vector and shared contexts to a portal. */
 #include "util/av/av.h"
 #include "util/ep/portal.h"
 #include "util/queue/cntr.h"
 #include "util/queue/cq.h"
 #include "util/queue/eq.h"
 
-#define COUNTERS WEFT_ARRAY_SIZE(((struct weft_portal *)NULL)->counters)
-#define COLLECTORS_MAX (COUNTERS + 3)
-
 /* Programs pass the same flags for every context, so a direction that one lacks is no error. */
 static uint64_t own_directions(const struct weft_portal *portal, uint64_t flags)
 {
 	return flags &
 	       ((portal->tx.present ? WEFT_OUTBOUND : 0) | (portal->rx.present ? WEFT_INBOUND : 0));
-}
-
-static void bind_side(struct weft_side *side, struct weft_cq *cq, bool selective)
-{
-	weft_object_hold(&cq->collector.object);
-	side->cq = cq;
-	side->selective = selective;
 }
 
 static int bind_cq(struct weft_portal *portal, struct weft_cq *cq, uint64_t flags)
@@ -38,9 +28,9 @@ static int bind_cq(struct weft_portal *portal, struct weft_cq *cq, uint64_t flag
 	if ((directions & FI_TRANSMIT && portal->tx.cq) || (directions & FI_RECV && portal->rx.cq))
 		return weft_refuse(log, FI_EINVAL, "a CQ is bound for that direction already");
 	if (directions & FI_TRANSMIT)
-		bind_side(&portal->tx, cq, flags & FI_SELECTIVE_COMPLETION);
+		weft_side_bind(&portal->tx, cq, flags & FI_SELECTIVE_COMPLETION);
 	if (directions & FI_RECV)
-		bind_side(&portal->rx, cq, flags & FI_SELECTIVE_COMPLETION);
+		weft_side_bind(&portal->rx, cq, flags & FI_SELECTIVE_COMPLETION);
 	return 0;
 }
 
@@ -58,10 +48,10 @@ static int bind_counter(struct weft_portal *portal, struct weft_cntr *cntr, uint
 	    !(weft_portal_info(portal)->caps & FI_RMA_EVENT))
 		return weft_refuse(log, FI_EBADFLAGS,
 				   "counting a peer's accesses needs FI_RMA_EVENT");
-	for (size_t i = 0; i < COUNTERS; i++)
+	for (size_t i = 0; i < WEFT_PORTAL_COUNTERS; i++)
 		if (directions & FI_READ << i && portal->counters[i])
 			return weft_refuse(log, FI_EINVAL, "a counter is bound for that already");
-	for (size_t i = 0; i < COUNTERS; i++)
+	for (size_t i = 0; i < WEFT_PORTAL_COUNTERS; i++)
 		if (directions & FI_READ << i)
 			weft_cntr_hold(portal->counters[i] = cntr);
 	return 0;
@@ -98,17 +88,17 @@ static int bind_shared_rx(struct weft_portal *portal, struct weft_portal *shared
 	weft_object_hold(&shared->object);
 	portal->shared_rx = shared;
 	if (portal->ep != shared->ep)
-		portal->ep->lock = shared->ep->lock;
+		portal->ep->worker.lock = shared->ep->worker.lock;
 	return 0;
 }
 
 /* The parent of an object that lives in a domain and can be bound, or NULL. */
-static struct weft_object *parent_of(struct fid *fid)
+static struct weft_object *parent_of(struct fid *fid, const struct fi_ops *portal_ops)
 {
-	struct weft_portal *portal = weft_portal_of(fid);
+	struct weft_portal *portal = fid && fid->ops == portal_ops ? weft_portal_from(fid) : NULL;
 
 	if (weft_cq_of(fid) || weft_cntr_of(fid))
-		return weft_collector_of(fid)->object.parent;
+		return weft_progress_set_of(fid)->object.parent;
 	if (weft_av_of(fid))
 		return weft_av_of(fid)->object.parent;
 	if (weft_shared_tx_of(fid))
@@ -127,17 +117,17 @@ static int bind_late(struct weft_portal *portal, struct fid *bound, uint64_t fla
 	if (portal->role != WEFT_ROLE_SHARED_RX || !cq)
 		return weft_refuse(&portal->object.log, FI_EOPBADSTATE,
 				   "fi_ep_bind: the endpoint is enabled already");
-	weft_lock(portal->ep->lock);
+	weft_ep_lock(portal->ep);
 	ret = bind_cq(portal, cq, flags);
-	weft_unlock(portal->ep->lock);
+	weft_unlock(portal->ep->worker.lock);
 	return ret;
 }
 
 /* Flags mean nothing but for queues and counters, and clients pass all sorts. */
 int weft_portal_bind(struct fid *fid, struct fid *bound, uint64_t flags)
 {
-	struct weft_portal *portal = weft_portal_of(fid);
-	struct weft_object *parent = parent_of(bound);
+	struct weft_portal *portal = weft_portal_from(fid);
+	struct weft_object *parent = parent_of(bound, fid->ops);
 	struct weft_ep *ep = portal->ep;
 
 	if (parent && (!ep->domain || parent != &ep->domain->object))
@@ -157,70 +147,19 @@ int weft_portal_bind(struct fid *fid, struct fid *bound, uint64_t flags)
 		return bind_av(ep, weft_av_of(bound));
 	if (weft_shared_tx_of(bound))
 		return bind_shared_tx(portal, weft_shared_tx_of(bound));
-	return bind_shared_rx(portal, weft_portal_of(bound));
-}
-
-void weft_portal_inherit(struct weft_portal *portal)
-{
-	const struct weft_side *shared = portal->shared_rx ? &portal->shared_rx->rx : NULL;
-	struct weft_domain *domain = portal->ep->domain;
-
-	if (portal->role == WEFT_ROLE_CONNECTED && !portal->eq && domain->eq)
-		weft_eq_bind(&portal->eq, &domain->eq->fid.fid, &portal->object.log);
-	if (shared && shared->cq && !portal->rx.cq)
-		bind_side(&portal->rx, shared->cq, shared->selective);
-}
-
-/* An event queue drives only what has events: it may be read by a thread that takes no locks. */
-static size_t list_drivers(const struct weft_portal *portal, struct weft_collector **list)
-{
-	size_t count = 0;
-
-	if (portal->role == WEFT_ROLE_SHARED_RX)
-		return 0;
-	if (portal->tx.cq)
-		list[count++] = &portal->tx.cq->collector;
-	if (portal->rx.cq)
-		list[count++] = &portal->rx.cq->collector;
-	for (size_t i = 0; i < COUNTERS; i++)
-		if (portal->counters[i])
-			list[count++] = &portal->counters[i]->collector;
-	if (portal->ep->kind != WEFT_EP_ADDRESSED)
-		list[count++] = &portal->eq->collector;
-	return count;
-}
-
-int weft_portal_attach(struct weft_portal *portal)
-{
-	struct weft_collector *drivers[COLLECTORS_MAX];
-	size_t count = list_drivers(portal, drivers), done = 0;
-	int ret = 0;
-
-	while (done < count && !(ret = weft_collector_attach(drivers[done], portal->ep)))
-		done++;
-	while (ret && done)
-		weft_collector_detach(drivers[--done], portal->ep);
-	return ret;
-}
-
-void weft_portal_detach(struct weft_portal *portal)
-{
-	struct weft_collector *drivers[COLLECTORS_MAX];
-
-	for (size_t count = list_drivers(portal, drivers); count;)
-		weft_collector_detach(drivers[--count], portal->ep);
+	return bind_shared_rx(portal, weft_portal_from(bound));
 }
 
 /* The portal is muted, so no other thread looks at these. */
 void weft_portal_unbind(struct weft_portal *portal)
 {
 	if (portal->tx.cq)
-		weft_object_release(&portal->tx.cq->collector.object);
+		weft_object_release(&portal->tx.cq->set.object);
 	if (portal->rx.cq)
-		weft_object_release(&portal->rx.cq->collector.object);
+		weft_object_release(&portal->rx.cq->set.object);
 	portal->tx.cq = NULL;
 	portal->rx.cq = NULL;
-	for (size_t i = 0; i < COUNTERS; i++) {
+	for (size_t i = 0; i < WEFT_PORTAL_COUNTERS; i++) {
 		weft_cntr_release(portal->counters[i]);
 		portal->counters[i] = NULL;
 	}

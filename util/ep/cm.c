@@ -3,17 +3,6 @@
 #include "util/ep/portal.h"
 #include "util/queue/eq.h"
 
-int weft_ep_read_name(struct weft_ep *ep, const char *call, const void *bytes, size_t len,
-		      union weft_addr *name)
-{
-	struct weft_query query = { 0 };
-
-	if (weft_notation_read(ep->notation, bytes, len, &query, name))
-		return weft_refuse(&ep->log, FI_EINVAL, "%s cannot use that address: %s", call,
-				   query.why);
-	return 0;
-}
-
 static int give_name(struct weft_ep *ep, const union weft_addr *name, void *buf, size_t *len)
 {
 	size_t room = len ? *len : 0;
@@ -26,26 +15,26 @@ static int give_name(struct weft_ep *ep, const union weft_addr *name, void *buf,
 
 static int cm_getname(fid_t fid, void *buf, size_t *len)
 {
-	struct weft_portal *portal = weft_portal_of(fid);
+	struct weft_portal *portal = weft_portal_from(fid);
 	struct weft_ep *ep = portal->ep;
 	union weft_addr name = { 0 };
 
 	if (portal->role == WEFT_ROLE_SHARED_RX)
 		return weft_refuse(&ep->log, FI_EINVAL, "a shared context has no address");
-	weft_lock(ep->lock);
+	weft_ep_lock(ep);
 	if (portal->role == WEFT_ROLE_CONNECTED) {
 		ep->ops.cm->getname(ep->impl, portal, &portal->connection.name);
 		name = portal->connection.name;
 	} else {
 		ep->ops.getname(ep->impl, &name);
 	}
-	weft_unlock(ep->lock);
+	weft_unlock(ep->worker.lock);
 	return give_name(ep, &name, buf, len);
 }
 
 static int cm_setname(fid_t fid, void *bytes, size_t len)
 {
-	struct weft_portal *portal = weft_portal_of(fid);
+	struct weft_portal *portal = weft_portal_from(fid);
 	bool connected = portal->role == WEFT_ROLE_CONNECTED;
 	struct weft_ep *ep = portal->ep;
 	union weft_addr name;
@@ -53,7 +42,8 @@ static int cm_setname(fid_t fid, void *bytes, size_t len)
 
 	if (ret)
 		return ret;
-	if (connected ? portal->connection.state != WEFT_IDLE : ep->enabled || portal->enabled)
+	if (connected ? portal->connection.state != WEFT_IDLE :
+			ep->worker.enabled || portal->enabled)
 		return weft_refuse(&ep->log, FI_EOPBADSTATE,
 				   "fi_setname: the address is in use already");
 	if (!connected)
@@ -80,9 +70,9 @@ static int cm_getpeer(struct fid_ep *fid, void *buf, size_t *len)
 
 	if (!portal)
 		return -FI_ENOSYS;
-	weft_lock(portal->ep->lock);
+	weft_ep_lock(portal->ep);
 	known = portal->connection.state != WEFT_IDLE;
-	weft_unlock(portal->ep->lock);
+	weft_unlock(portal->ep->worker.lock);
 	if (!known)
 		return weft_refuse(&portal->object.log, FI_ENOTCONN,
 				   "fi_getpeer: it has no peer yet");
@@ -100,8 +90,8 @@ static int begin(struct weft_portal *portal, const union weft_addr *peer, const 
 	if (ret)
 		return ret;
 	len = weft_min(len, weft_ep_cm_data_size(ep));
-	weft_lock(ep->lock);
-	if (portal->connection.state != (peer ? WEFT_IDLE : WEFT_CALLED)) {
+	weft_ep_lock(ep);
+	if (portal->connection.state != (peer ? WEFT_IDLE : WEFT_REQUESTED)) {
 		ret = weft_refuse(&ep->log, FI_EOPBADSTATE, "%s",
 				  peer ? "fi_connect: an endpoint has one connection in its life" :
 					 "fi_accept: the endpoint has no connection request");
@@ -114,7 +104,7 @@ static int begin(struct weft_portal *portal, const union weft_addr *peer, const 
 		ep->ops.cm->accept(ep->impl, portal, data, len);
 	}
 	weft_ep_unlock(ep);
-	weft_triggers_fire(&ep->domain->triggers);
+	weft_triggers_fire(&ep->domain->progress.triggers);
 	return ret;
 }
 
@@ -151,7 +141,7 @@ static int cm_shutdown(struct fid_ep *fid, uint64_t flags)
 	ep = portal->ep;
 	if (weft_check_flags(&ep->log, "fi_shutdown", flags, 0))
 		return -FI_EBADFLAGS;
-	weft_lock(ep->lock);
+	weft_ep_lock(ep);
 	if (portal->connection.state == WEFT_IDLE) {
 		ret = weft_refuse(&ep->log, FI_ENOTCONN, "fi_shutdown: it has no connection");
 	} else if (portal->connection.state != WEFT_ENDED) {
@@ -159,7 +149,7 @@ static int cm_shutdown(struct fid_ep *fid, uint64_t flags)
 		ep->ops.cm->shutdown(ep->impl, portal);
 	}
 	weft_ep_unlock(ep);
-	weft_triggers_fire(&ep->domain->triggers);
+	weft_triggers_fire(&ep->domain->progress.triggers);
 	return ret;
 }
 

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* The end of an operation: its CQ entry, and then its counters. */
-#include "util/ep/portal.h"
+#include "util/ep/triggered.h"
 #include "util/queue/cntr.h"
 #include "util/queue/cq.h"
 
@@ -26,6 +26,7 @@ static void end(struct weft_portal *portal, const struct weft_completion *comple
 {
 	struct weft_completion shown = *completion;
 	uint64_t flags = shown.entry.flags;
+	struct weft_triggered *work = flags & WEFT_OP_WORK ? shown.entry.op_context : NULL;
 	struct weft_cntr *counter;
 
 	/* A shared receive is not the closing endpoint's to drop. */
@@ -34,16 +35,18 @@ static void end(struct weft_portal *portal, const struct weft_completion *comple
 	if ((flags & (WEFT_OP_SHARED | WEFT_OP_WORK)) == WEFT_OP_SHARED)
 		flags |= portal->rx.implied;
 	counter = flags & (FI_PEEK | FI_DISCARD) ? NULL : weft_portal_counter(portal, flags);
-	if (flags & WEFT_OP_WORK) {
-		shown.entry.op_context = weft_work_context(completion->entry.op_context);
+	if (work) {
+		shown.entry.op_context = work->op.context;
 		counter = flags & FI_COMPLETION ? counter : NULL;
 	}
 	if (error || flags & (FI_COMPLETION | FI_MULTI_RECV))
 		push(portal, &shown, error);
 	if (counter)
 		weft_cntr_add(counter, count, 1);
-	if (flags & WEFT_OP_WORK)
-		weft_work_end(completion->entry.op_context, count == WEFT_ERRORS, counter);
+	if (work && work->trigger.moved && work->trigger.moved != counter)
+		weft_cntr_add(work->trigger.moved, count, 1);
+	if (work)
+		weft_trigger_discard(&work->trigger);
 }
 
 void weft_portal_complete(struct weft_portal *portal, const struct weft_completion *completion,

@@ -64,7 +64,7 @@ static int open_context(struct fid_ep *scalable_fid, int index, enum weft_role r
 	if (ret)
 		return ret;
 	portal = (sends ? scalable->contexts.tx : scalable->contexts.rx) + index;
-	weft_lock(ep->lock);
+	weft_ep_lock(ep);
 	is_free = portal->muted;
 	if (is_free) {
 		weft_portal_init(portal, role, ep, &scalable->object);
@@ -72,7 +72,7 @@ static int open_context(struct fid_ep *scalable_fid, int index, enum weft_role r
 		portal->enabled = false;
 		portal->muted = false;
 	}
-	weft_unlock(ep->lock);
+	weft_unlock(ep->worker.lock);
 	if (!is_free)
 		return weft_refuse(&ep->log, FI_EBUSY, "the context at %d is open already", index);
 	if (tx && tx->op_flags)

@@ -1,9 +1,11 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* fi_endpoint() and fi_scalable_ep(). */
+/* fi_endpoint(), fi_scalable_ep() and fi_passive_ep(). */
 #include <stdlib.h>
 
 #include "util/ep/portal.h"
 #include "util/queue/eq.h"
+
+#define BACKLOG 65536
 
 static int confirm(struct weft_domain *domain, const struct fi_info *info, const void *fid,
 		   struct fi_info **confirmed, struct weft_offered *offered)
@@ -38,9 +40,9 @@ int weft_hub_portal_open(struct weft_domain *domain, enum weft_role role, struct
 	if (!ret) {
 		portal->info = info;
 		weft_portal_init(portal, role, hub, &domain->object);
-		weft_lock(hub->lock);
+		weft_ep_lock(hub);
 		ret = hub->ops.open_portal ? hub->ops.open_portal(hub->impl, portal) : 0;
-		weft_unlock(hub->lock);
+		weft_unlock(hub->worker.lock);
 	}
 	if (ret) {
 		weft_info_free(info);
@@ -63,8 +65,8 @@ static int open_connected(struct weft_domain *domain, struct fi_info *info, fid_
 	weft_copy(&portal->connection.name, info->src_addr, weft_min(info->src_addrlen, len));
 	weft_copy(&portal->connection.peer, info->dest_addr, weft_min(info->dest_addrlen, len));
 	weft_portal_publish(portal, context);
-	if (!(portal->connection.start = weft_eq_room()) ||
-	    !(portal->connection.end = weft_eq_room()))
+	if (!(portal->connection.start = weft_eq_reserve()) ||
+	    !(portal->connection.end = weft_eq_reserve()))
 		ret = -FI_ENOMEM;
 	else if (handle)
 		ret = weft_passive_hand_over(portal, handle);
@@ -81,7 +83,7 @@ static int open_addressed(struct weft_domain *domain, enum weft_role role, struc
 			  struct weft_portal **out)
 {
 	struct weft_portal *portal = calloc(1 + tx_count + rx_count, sizeof(*portal));
-	struct weft_ep shape = { .kind = WEFT_EP_ADDRESSED,
+	struct weft_ep proto = { .kind = WEFT_EP_ADDRESSED,
 				 .fabric = domain->fabric,
 				 .domain = domain,
 				 .info = info,
@@ -95,8 +97,8 @@ static int open_addressed(struct weft_domain *domain, enum weft_role role, struc
 		weft_info_free(info);
 		return -FI_ENOMEM;
 	}
-	shape.receivers = rx_count ? portal + 1 : portal;
-	ret = weft_ep_open(&shape, &ep);
+	proto.receivers = rx_count ? portal + 1 : portal;
+	ret = weft_ep_open(&proto, &ep);
 	if (ret) {
 		free(portal);
 		return ret;
@@ -169,5 +171,67 @@ int weft_scalable_open(struct fid_domain *domain_fid, struct fi_info *wish, stru
 	portal->rx.present = !portal->contexts.rx_count;
 	weft_portal_publish(portal, context);
 	*fid = &portal->handle.fid;
+	return 0;
+}
+
+/* A request's fi_info must open a domain and an endpoint, just as the passive endpoint's would. */
+static struct fi_info *make_request_info(const struct weft_ep *ep, const struct fi_info *wish)
+{
+	struct fi_info *answer = weft_core_info_copy(ep->info, WEFT_ABI_NEWEST);
+
+	if (!answer)
+		return NULL;
+	if (wish->domain_attr)
+		answer->domain_attr->mr_mode = wish->domain_attr->mr_mode;
+	answer->fabric_attr->prov_name = strdup(ep->fabric->provider->name);
+	if (answer->fabric_attr->prov_name)
+		return answer;
+	weft_info_free(answer);
+	return NULL;
+}
+
+static int open_passive_ep(struct weft_portal *portal, struct weft_fabric *fabric,
+			   const struct fi_info *wish)
+{
+	struct weft_ep proto = { .kind = WEFT_EP_PASSIVE, .fabric = fabric, .receivers = portal };
+	int ret = weft_fabric_confirm(fabric, NULL, wish, &proto.info, &proto.offered);
+
+	if (ret)
+		return ret;
+	if (proto.info->ep_attr->type != FI_EP_MSG) {
+		weft_info_free(proto.info);
+		return weft_refuse(&fabric->object.log, FI_EINVAL,
+				   "a passive endpoint needs an fi_info of FI_EP_MSG");
+	}
+	proto.notation = (struct weft_notation){ fabric->provider->addr_format(proto.info),
+						 wish->addr_format == FI_ADDR_STR };
+	return weft_ep_open(&proto, &portal->ep);
+}
+
+int weft_passive_open(struct fid_fabric *fabric_fid, struct fi_info *info, struct fid_pep **fid,
+		      void *context)
+{
+	struct weft_fabric *fabric = weft_fabric_of(fabric_fid);
+	struct weft_portal *portal;
+	int ret;
+
+	if (!info || !fid)
+		return weft_refuse_null(&fabric->object.log, "fi_passive_ep", "info or pep");
+	portal = calloc(1, sizeof(*portal));
+	ret = portal ? open_passive_ep(portal, fabric, info) : -FI_ENOMEM;
+	if (ret) {
+		free(portal);
+		return ret;
+	}
+	weft_portal_init(portal, WEFT_ROLE_PASSIVE, portal->ep, &fabric->object);
+	weft_portal_publish(portal, context);
+	portal->passive.backlog = BACKLOG;
+	portal->passive.answer = make_request_info(portal->ep, info);
+	if (!portal->passive.answer ||
+	    weft_member_list_add(&fabric->handles, &portal->handle.fid.fid)) {
+		fi_close(&portal->handle.fid.fid);
+		return -FI_ENOMEM;
+	}
+	*fid = (struct fid_pep *)&portal->handle.fid; /* A fid_pep is the start of a fid_ep. */
 	return 0;
 }

@@ -1,11 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-#include <inttypes.h>
 #include <stdlib.h>
 
 #include "util/av/av.h"
 #include "util/ep/ep.h"
-#include "util/info/info.h"
-#include "util/queue/wait.h"
+#include "util/queue/progress_set.h"
 
 enum weft_ep_kind weft_ep_kind(const struct weft_ep *ep)
 {
@@ -24,12 +22,12 @@ const struct weft_log *weft_ep_log(const struct weft_ep *ep)
 
 struct weft_loop *weft_ep_loop(struct weft_ep *ep)
 {
-	return &ep->loop;
+	return &ep->worker.loop;
 }
 
 void *weft_ep_domain(const struct weft_ep *ep)
 {
-	return ep->domain ? ep->domain->state : NULL;
+	return ep->domain ? ep->domain->regions.device_state : NULL;
 }
 
 struct weft_av *weft_ep_av(const struct weft_ep *ep)
@@ -46,14 +44,15 @@ void weft_ep_wish(const struct weft_ep *ep, union weft_addr *name)
 		*name = (union weft_addr){ 0 };
 }
 
-int weft_ep_peer(struct weft_ep *ep, fi_addr_t index, union weft_addr *addr)
+int weft_ep_read_name(struct weft_ep *ep, const char *call, const void *bytes, size_t len,
+		      union weft_addr *name)
 {
-	if (weft_likely(!weft_av_get(ep->av, index, addr)) || weft_group_get(ep, index, addr))
-		return 0;
-	return weft_refuse(&ep->data_log, FI_EINVAL,
-			   "%" PRIu64
-			   " is not in the address vector, nor a group joined for sending",
-			   index);
+	struct weft_query query = { 0 };
+
+	if (weft_notation_read(ep->notation, bytes, len, &query, name))
+		return weft_refuse(&ep->log, FI_EINVAL, "%s cannot use that address: %s", call,
+				   query.why);
+	return 0;
 }
 
 void weft_ep_attach(struct weft_ep *ep, const struct weft_ep_ops *ops, void *impl)
@@ -64,19 +63,20 @@ void weft_ep_attach(struct weft_ep *ep, const struct weft_ep_ops *ops, void *imp
 		ep->ops.recv = weft_posted_add;
 		ep->ops.cancel = weft_posted_cancel;
 	}
-	ep->progress = ep->ops.progress;
-	ep->impl = impl;
+	ep->worker.progress = ep->ops.progress;
+	ep->worker.arm = ep->ops.arm;
+	ep->worker.arg = ep->impl = impl;
 }
 
 void weft_ep_run_loop(struct weft_ep *ep)
 {
-	weft_loop_run(&ep->loop, 1);
+	weft_loop_run(&ep->worker.loop, 1);
 }
 
 void weft_ep_pace_loop(struct weft_ep *ep, bool idle)
 {
-	if (weft_loop_due(&ep->loop, idle))
-		weft_loop_run(&ep->loop, UINT32_MAX - 1);
+	if (weft_loop_due(&ep->worker.loop, idle))
+		weft_loop_run(&ep->worker.loop, UINT32_MAX - 1);
 }
 
 size_t weft_ep_cm_data_size(const struct weft_ep *ep)
@@ -88,86 +88,22 @@ size_t weft_ep_cm_data_size(const struct weft_ep *ep)
 	return weft_min(cm->data_size, WEFT_CM_DATA_MAX);
 }
 
-void weft_ep_progress(struct weft_ep *ep)
+void weft_ep_forget(void *endpoint, fi_addr_t index)
 {
-	weft_lock(ep->lock);
-	if (ep->enabled)
-		weft_ep_progress_locked(ep);
-	weft_unlock(ep->lock);
-}
+	struct weft_ep *ep = endpoint;
 
-static void wake_sleepers(struct weft_ep *ep)
-{
-	for (size_t i = 0; i < ep->waits.count; i++)
-		weft_wait_notify(ep->waits.members[i]);
-}
-
-static int arm_locked(struct weft_ep *ep)
-{
-	int ret = ep->ops.arm ? ep->ops.arm(ep->impl) : 0;
-
-	ep->armed = true;
-	return ret ? ret : weft_loop_arm(&ep->loop);
-}
-
-int weft_ep_arm(struct weft_ep *ep)
-{
-	int ret;
-
-	weft_lock(ep->lock);
-	ret = ep->enabled ? arm_locked(ep) : 0;
-	weft_unlock(ep->lock);
-	return ret;
-}
-
-void weft_ep_rearm(struct weft_ep *ep)
-{
-	ep->armed = false;
-	for (size_t i = 0; i < ep->waits.count; i++) {
-		if (weft_wait_is_watched(ep->waits.members[i])) {
-			if (arm_locked(ep))
-				wake_sleepers(ep);
-			return;
-		}
-	}
-}
-
-int weft_ep_add_wait(struct weft_ep *ep, struct weft_wait *wait)
-{
-	int ret;
-
-	weft_lock(ep->lock);
-	ret = weft_loop_allow_sleep(&ep->loop);
-	if (!ret)
-		ret = weft_roster_add(&ep->waits, wait);
-	if (!ret && (ret = weft_wait_watch(wait, &ep->loop)))
-		weft_roster_remove(&ep->waits, wait);
-	if (!ret && ep->enabled) /* Whoever sleeps there has not armed this endpoint. */
-		weft_wait_notify(wait);
-	weft_unlock(ep->lock);
-	return ret;
-}
-
-void weft_ep_remove_wait(struct weft_ep *ep, struct weft_wait *wait)
-{
-	weft_lock(ep->lock);
-	weft_roster_remove(&ep->waits, wait);
-	weft_wait_unwatch(wait, &ep->loop);
-	weft_unlock(ep->lock);
-}
-
-void weft_ep_forget(struct weft_ep *ep, fi_addr_t index)
-{
-	weft_lock(ep->lock);
-	if (ep->enabled && ep->hooks)
+	weft_ep_lock(ep);
+	if (ep->worker.enabled && ep->hooks)
 		ep->hooks->forget(ep->impl, index);
-	weft_unlock(ep->lock);
+	weft_unlock(ep->worker.lock);
 }
 
-void weft_ep_revoke(struct weft_ep *ep, const struct weft_mr *region)
+void weft_ep_revoke(struct weft_worker *worker, const struct weft_mr *region)
 {
-	weft_lock(ep->lock);
-	if (ep->enabled && ep->hooks)
+	struct weft_ep *ep = weft_container_of(worker, struct weft_ep, worker);
+
+	weft_ep_lock(ep);
+	if (ep->worker.enabled && ep->hooks)
 		ep->hooks->revoke(ep->impl, region);
 	weft_ep_unlock(ep);
 }
@@ -176,27 +112,24 @@ int weft_ep_enable(struct weft_ep *ep)
 {
 	int ret;
 
-	if (ep->enabled)
+	if (ep->worker.enabled)
 		return 0;
-	ret = ep->av ? weft_roster_add(&ep->av->endpoints, ep) : 0;
+	ret = ep->av ? weft_member_list_add(&ep->av->endpoints, ep) : 0;
 	if (ret)
 		return ret;
-	ret = ep->domain ? weft_domain_add_endpoint(ep->domain, ep) : 0;
+	ret = ep->domain ? weft_domain_add_worker(ep->worker.domain, &ep->worker) : 0;
 	if (ret) {
 		if (ep->av)
-			weft_roster_remove(&ep->av->endpoints, ep);
+			weft_member_list_remove(&ep->av->endpoints, ep);
 		return ret;
 	}
-	weft_lock(ep->lock);
-	ep->enabled = true;
-	wake_sleepers(ep); /* They have not armed it. */
-	weft_unlock(ep->lock);
+	weft_worker_enable(&ep->worker);
 	return 0;
 }
 
 static void ep_free(struct weft_ep *ep)
 {
-	weft_loop_fini(&ep->loop);
+	weft_loop_fini(&ep->worker.loop);
 	weft_pool_fini(&ep->posted_pool);
 	weft_info_free(ep->info);
 	free(ep);
@@ -205,19 +138,19 @@ static void ep_free(struct weft_ep *ep)
 /* Closing may linger, so the domain's other endpoints must be able to go on without this one. */
 void weft_ep_close(struct weft_ep *ep)
 {
-	bool listed = ep->enabled && ep->domain;
+	bool listed = ep->worker.enabled && ep->domain;
 
 	if (listed)
-		weft_domain_retire_endpoint(ep->domain, ep);
+		weft_domain_retire_worker(ep->worker.domain, &ep->worker);
 	if (listed && ep->av)
-		weft_roster_remove(&ep->av->endpoints, ep);
-	weft_lock(ep->lock);
-	ep->enabled = false;
-	ep->armed = false;
+		weft_member_list_remove(&ep->av->endpoints, ep);
+	weft_ep_lock(ep);
+	ep->worker.enabled = false;
+	ep->worker.armed = false;
 	ep->ops.close(ep->impl);
-	weft_unlock(ep->lock);
+	weft_unlock(ep->worker.lock);
 	if (listed)
-		weft_domain_remove_endpoint(ep->domain, ep);
+		weft_domain_remove_worker(ep->worker.domain, &ep->worker);
 	if (ep->av)
 		weft_object_release(&ep->av->object);
 	ep_free(ep);
@@ -255,7 +188,7 @@ static const char *missing_operation(const struct weft_ep *ep)
 	return NULL;
 }
 
-static int bring_to_life(struct weft_ep *ep)
+static int open_in_provider(struct weft_ep *ep)
 {
 	int ret = ep->fabric->provider->endpoint(ep);
 	const char *missing = ret ? NULL : missing_operation(ep);
@@ -268,28 +201,29 @@ static int bring_to_life(struct weft_ep *ep)
 			   "for what it offers, the provider's weft_ep_ops lacks %s", missing);
 }
 
-int weft_ep_open(const struct weft_ep *shape, struct weft_ep **out)
+int weft_ep_open(const struct weft_ep *proto, struct weft_ep **out)
 {
-	const struct weft_provider *provider = shape->fabric->provider;
+	const struct weft_provider *provider = proto->fabric->provider;
 	struct weft_ep *ep = malloc(sizeof(*ep));
 	int ret = -FI_ENOMEM;
 
 	if (ep) {
-		*ep = *shape;
+		*ep = *proto;
 		ep->log = (struct weft_log){ provider->name, FI_LOG_EP_CTRL };
 		ep->data_log = (struct weft_log){ provider->name, FI_LOG_EP_DATA };
-		ep->lock = &ep->own_lock;
+		ep->worker.lock = &ep->own_lock;
+		ep->worker.domain = ep->domain ? &ep->domain->progress : NULL;
 		weft_posted_init(ep);
 		weft_list_init(&ep->groups);
-		weft_lock_init(ep->lock, ep->domain ? ep->domain->biased : NULL);
-		ret = weft_loop_init(&ep->loop, &ep->log);
+		weft_lock_init(ep->worker.lock, ep->domain ? ep->domain->biased : NULL);
+		ret = weft_loop_init(&ep->worker.loop, &ep->log);
 	}
 	if (ret) {
-		weft_info_free(shape->info);
+		weft_info_free(proto->info);
 		free(ep);
 		return ret;
 	}
-	ret = bring_to_life(ep);
+	ret = open_in_provider(ep);
 	if (ret)
 		ep_free(ep);
 	else
@@ -338,14 +272,14 @@ int weft_ep_rename(struct weft_ep *ep, const union weft_addr *name)
 
 static int open_hub(struct weft_domain *domain)
 {
-	struct weft_ep shape = { .kind = WEFT_EP_HUB,
+	struct weft_ep proto = { .kind = WEFT_EP_HUB,
 				 .fabric = domain->fabric,
 				 .domain = domain,
 				 .notation = domain->notation,
 				 .offered = domain->offered,
 				 .info = weft_core_info_copy(domain->info, WEFT_ABI_NEWEST) };
 	struct weft_ep *hub;
-	int ret = shape.info ? weft_ep_open(&shape, &hub) : -FI_ENOMEM;
+	int ret = proto.info ? weft_ep_open(&proto, &hub) : -FI_ENOMEM;
 
 	if (ret)
 		return ret;

@@ -28,7 +28,7 @@ struct weft_portal *weft_portal_enter(struct fid_ep *fid, const char *provider, 
 
 	if (!portal || strcmp(portal->ep->log.provider, provider) != 0)
 		return NULL;
-	weft_lock(portal->ep->lock);
+	weft_ep_lock(portal->ep);
 	*impl = portal->ep->impl;
 	return portal;
 }
@@ -39,5 +39,5 @@ void weft_portal_leave(struct weft_portal *portal)
 
 	weft_ep_unlock(portal->ep);
 	if (domain)
-		weft_triggers_fire(&domain->triggers);
+		weft_triggers_fire(&domain->progress.triggers);
 }

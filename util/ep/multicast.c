@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* fi_join(). A group's fi_addr_t is past every index, so it takes no place in the vector. */
+#include <inttypes.h>
+
 #include "util/av/av.h"
 #include "util/ep/portal.h"
 #include "util/queue/eq.h"
@@ -24,13 +26,20 @@ static struct group *find_group(struct weft_ep *ep, fi_addr_t index)
 	return NULL;
 }
 
-bool weft_group_get(struct weft_ep *ep, fi_addr_t index, union weft_addr *addr)
+int weft_ep_peer(struct weft_ep *ep, fi_addr_t index, union weft_addr *addr)
 {
-	struct group *group = find_group(ep, index);
+	struct group *group;
 
-	if (group)
-		*addr = group->addr;
-	return group && group->sends;
+	if (weft_likely(!weft_av_get(ep->av, index, addr)))
+		return 0;
+	group = find_group(ep, index);
+	if (!group || !group->sends)
+		return weft_refuse(&ep->data_log, FI_EINVAL,
+				   "%" PRIu64
+				   " is not in the address vector, nor a group joined for sending",
+				   index);
+	*addr = group->addr;
+	return 0;
 }
 
 static int group_close(struct fid *fid)
@@ -39,7 +48,7 @@ static int group_close(struct fid *fid)
 	struct weft_portal *portal = group->portal;
 	struct weft_ep *ep = portal->ep;
 
-	weft_lock(ep->lock);
+	weft_ep_lock(ep);
 	weft_list_unlink(&group->node);
 	ep->ops.leave(ep->impl, group->membership);
 	weft_ep_unlock(ep);
@@ -75,7 +84,7 @@ static int enter(struct weft_ep *ep, struct group *group, uint64_t directions)
 {
 	int ret;
 
-	weft_lock(ep->lock);
+	weft_ep_lock(ep);
 	ret = ep->ops.join(ep->impl, &group->addr, directions, &group->membership);
 	if (!ret) {
 		do

@@ -3,8 +3,6 @@
 #include <weft/options.h>
 
 #include "util/ep/portal.h"
-#include "util/info/compat.h"
-#include "util/mr/atomic.h"
 
 static bool read_option(const struct weft_portal *portal, int level, int name, size_t *value)
 {
@@ -24,7 +22,8 @@ static bool read_option(const struct weft_portal *portal, int level, int name, s
 		*value = info->rx_attr->size;
 		return true;
 	case WEFT_OPT_MAX_ATOMIC_SIZE:
-		*value = weft_atomic_most_bytes(portal->ep->domain);
+		*value = sizeof(uint64_t) * weft_domain_atomic_count(portal->ep->domain, FI_UINT64,
+								     FI_SUM, WEFT_ATOMIC_FETCH);
 		return portal->ep->offered.caps & FI_ATOMIC;
 	case WEFT_OPT_MAX_MSG_SIZE ... WEFT_OPT_MAX_RMA_SIZE:
 		*value = info->ep_attr->max_msg_size;
@@ -65,7 +64,7 @@ static int give(const struct weft_portal *portal, const void *found, size_t size
 
 int weft_getopt(fid_t fid, int level, int name, void *value, size_t *len)
 {
-	struct weft_portal *portal = weft_portal_of(fid);
+	struct weft_portal *portal = weft_portal_from(fid);
 	size_t found;
 
 	if (is_report_option(portal, level, name))
@@ -83,7 +82,7 @@ static int set_reports(struct weft_ep *ep, const void *value, size_t len)
 	if (!value || len != sizeof(wanted))
 		return weft_refuse(&ep->log, FI_EINVAL, "WEFT_OPT_REPORT_UNREACHABLE is a bool");
 	wanted = !weft_is_zero(value, len);
-	weft_lock(ep->lock);
+	weft_ep_lock(ep);
 	ret = ep->ops.report_unreachable(ep->impl, wanted);
 	if (!ret)
 		ep->reports_unreachable = wanted;
@@ -94,7 +93,7 @@ static int set_reports(struct weft_ep *ep, const void *value, size_t len)
 /* Setting a size only says what the application will keep to, and a smaller one gains nothing. */
 int weft_setopt(fid_t fid, int level, int name, const void *value, size_t len)
 {
-	struct weft_portal *portal = weft_portal_of(fid);
+	struct weft_portal *portal = weft_portal_from(fid);
 	size_t limit, wanted;
 
 	if (is_report_option(portal, level, name))
@@ -108,8 +107,8 @@ int weft_setopt(fid_t fid, int level, int name, const void *value, size_t len)
 		return wanted <= limit ? 0 :
 					 weft_refuse(&portal->object.log, FI_EINVAL,
 						     "option %d can be at most %zu", name, limit);
-	weft_lock(portal->ep->lock);
+	weft_ep_lock(portal->ep);
 	portal->min_multi_recv = wanted;
-	weft_unlock(portal->ep->lock);
+	weft_unlock(portal->ep->worker.lock);
 	return 0;
 }

@@ -9,8 +9,6 @@
 
 #include "util/ep/ep.h"
 
-#define WEFT_COMPLETION_LEVELS \
-	(FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE)
 #define WEFT_TX_DEFAULTS (FI_COMPLETION | FI_INJECT | WEFT_COMPLETION_LEVELS)
 #define WEFT_RX_DEFAULTS (FI_COMPLETION | FI_MULTI_RECV)
 
@@ -24,6 +22,8 @@
 /* The flags of an operation that its completion shows. */
 #define WEFT_SHOWN_FLAGS (WEFT_KINDS | WEFT_DIRECTIONS | FI_REMOTE_CQ_DATA | FI_MULTI_RECV)
 
+#define WEFT_PORTAL_COUNTERS 6
+
 enum weft_role {
 	WEFT_ROLE_ENDPOINT,
 	WEFT_ROLE_CONNECTED,
@@ -36,7 +36,7 @@ enum weft_role {
 
 enum weft_connection_state {
 	WEFT_IDLE,
-	WEFT_CALLED, /* It was opened from a request, and has yet to accept. */
+	WEFT_REQUESTED, /* It was opened from a request, and has yet to accept. */
 	WEFT_CONNECTING,
 	WEFT_ESTABLISHED,
 	WEFT_ENDED,
@@ -67,7 +67,7 @@ struct weft_portal {
 	struct weft_ep *ep;
 	bool muted; /* It is closing, or is a context that is not open. */
 	bool enabled;
-	struct weft_cntr *counters[6]; /* By the bit of their direction. */
+	struct weft_cntr *counters[WEFT_PORTAL_COUNTERS]; /* By the bit of their direction. */
 
 	/* Room for a provider that answers some calls on the portal's own handle itself. */
 	struct fi_ops_msg msg_ops;
@@ -92,7 +92,7 @@ struct weft_portal {
 		} connection;
 		struct {
 			struct fi_info *answer; /* What each request's fi_info starts from. */
-			size_t calls, backlog;
+			size_t requests, backlog;
 		} passive;
 	};
 };
@@ -116,13 +116,34 @@ static inline struct weft_cntr *weft_portal_counter(const struct weft_portal *po
 		       NULL;
 }
 
-/* portal.c: a portal's life. */
-/* Set up a portal on @ep, with no bindings. It has a fid once it is published. */
+/* The portal of a fid that is known to be an endpoint's. */
+static inline struct weft_portal *weft_portal_from(struct fid *fid)
+{
+	return weft_container_of(fid, struct weft_handle, fid.fid)->portal;
+}
+
+static inline bool weft_portal_is_context(const struct weft_portal *portal)
+{
+	return portal->role == WEFT_ROLE_TX_CONTEXT || portal->role == WEFT_ROLE_RX_CONTEXT;
+}
+
+/* portal.c: set up a portal on @ep, with no bindings. Its fid is valid once it is published. */
 void weft_portal_init(struct weft_portal *portal, enum weft_role role, struct weft_ep *ep,
 		      struct weft_object *parent);
 void weft_portal_publish(struct weft_portal *portal, void *context);
+void weft_side_bind(struct weft_side *side, struct weft_cq *cq, bool selective);
+
+/* Enabling has the portal's queues and counters drive its endpoint, and detaching ends that. */
 int weft_portal_enable(struct weft_portal *portal);
-/* The portal behind @fid, or NULL if that is NULL or anything else. */
+void weft_portal_detach(struct weft_portal *portal);
+
+/* Call the configure hook, under the endpoint's lock. */
+void weft_portal_configure(struct weft_portal *portal);
+
+/* handle.c: add the tables of an endpoint's control calls to those of its transfers. */
+struct fid_ep weft_handle_ops(const struct fid_ep *transfer_ops);
+
+/* The portal behind @fid, or NULL if @fid is NULL or another kind of object. */
 struct weft_portal *weft_portal_of(struct fid *fid);
 
 /*
@@ -134,11 +155,6 @@ void weft_portal_complete_from(struct weft_portal *portal, const struct weft_com
 
 /* bind.c */
 int weft_portal_bind(struct fid *fid, struct fid *bound, uint64_t flags);
-/* Bind what an endpoint takes from its domain and its shared context, unless it has its own. */
-void weft_portal_inherit(struct weft_portal *portal);
-/* Have its queues and counters drive its endpoint, and no longer. */
-int weft_portal_attach(struct weft_portal *portal);
-void weft_portal_detach(struct weft_portal *portal);
 void weft_portal_unbind(struct weft_portal *portal);
 
 /* endpoint.c: opening each kind. */
@@ -146,6 +162,9 @@ int weft_endpoint_open(struct fid_domain *domain, struct fi_info *info, struct f
 		       void *context);
 int weft_scalable_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep **fid,
 		       void *context);
+int weft_passive_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_pep **fid,
+		      void *context);
+
 /* Open a portal on the domain's hub, not yet published. This takes @info, even if it fails. */
 int weft_hub_portal_open(struct weft_domain *domain, enum weft_role role, struct fi_info *info,
 			 struct weft_portal **portal);
@@ -163,8 +182,6 @@ int weft_shared_rx_open(struct fid_domain *domain, struct fi_rx_attr *attr, stru
 struct weft_object *weft_shared_tx_of(struct fid *fid);
 
 /* passive.c: passive endpoints, and their connection requests. */
-int weft_passive_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_pep **fid,
-		      void *context);
 int weft_passive_listen(struct fid_pep *fid);
 int weft_passive_reject(struct fid_pep *fid, fid_t handle, const void *data, size_t len);
 /* Forget a passive endpoint that is closing, and its requests. */
@@ -177,17 +194,8 @@ int weft_group_join(struct fid_ep *fid, const void *bytes, uint64_t flags, struc
 		    void *context);
 
 /* cm.c and options.c */
-/* Read an address that the application gave to @call. Return 0, or -FI_EINVAL, logged. */
-int weft_ep_read_name(struct weft_ep *ep, const char *call, const void *bytes, size_t len,
-		      union weft_addr *name);
 extern const struct fi_ops_cm weft_cm_ops;
 int weft_getopt(fid_t fid, int level, int name, void *value, size_t *len);
 int weft_setopt(fid_t fid, int level, int name, const void *value, size_t len);
-
-/* Every form of transfer, checked and passed to the provider as a weft_op. */
-extern const struct fi_ops_msg weft_msg_ops;
-extern const struct fi_ops_tagged weft_tagged_ops;
-extern const struct fi_ops_rma weft_rma_ops;
-extern const struct fi_ops_atomic weft_atomic_ops;
 
 #endif

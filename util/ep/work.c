@@ -2,7 +2,7 @@
 /* Deferred work. A transfer goes through its usual call and checks, as a triggered operation. */
 #include <stdlib.h>
 
-#include "util/ep/portal.h"
+#include "util/ep/triggered.h"
 #include "util/queue/cntr.h"
 
 /* Post a copy of a descriptor, with the mark in place of its context. */
@@ -67,10 +67,19 @@ static int use_counter(struct weft_domain *domain, struct fid_cntr *fid)
 {
 	struct weft_cntr *cntr = weft_cntr_of((struct fid *)fid);
 
-	if (!cntr || cntr->domain != domain)
+	if (!cntr || cntr->set.domain != &domain->progress)
 		return weft_refuse(&domain->object.log, FI_EINVAL,
 				   "deferred work needs counters of this domain");
-	return weft_domain_add_driver(domain, &cntr->collector);
+	return weft_progress_set_cover_domain(&cntr->set);
+}
+
+static void change_counter(struct weft_trigger *trigger)
+{
+	bool add = trigger->work->op_type == FI_OP_CNTR_ADD;
+
+	(add ? weft_cntr_add : weft_cntr_set)(trigger->moved, WEFT_SUCCESSES,
+					      trigger->work->op.cntr->value);
+	weft_trigger_discard(trigger);
 }
 
 static int queue_change(struct weft_domain *domain, struct fi_deferred_work *work)
@@ -84,15 +93,16 @@ static int queue_change(struct weft_domain *domain, struct fi_deferred_work *wor
 	ret = use_counter(domain, work->op.cntr->cntr);
 	if (ret)
 		return ret;
-	trigger = calloc(1, sizeof(*trigger));
+	trigger = calloc(1, sizeof(struct weft_triggered));
 	if (!trigger)
 		return -FI_ENOMEM;
+	trigger->fire = change_counter;
 	trigger->work = work;
 	trigger->threshold = work->threshold;
 	trigger->awaited = weft_cntr_of(&work->triggering_cntr->fid);
 	trigger->moved = weft_cntr_of(&work->op.cntr->cntr->fid);
-	weft_triggers_enter(&domain->triggers, trigger);
-	weft_triggers_fire(&domain->triggers);
+	weft_triggers_add(&domain->progress.triggers, trigger);
+	weft_triggers_fire(&domain->progress.triggers);
 	return 0;
 }
 
@@ -139,7 +149,7 @@ int weft_work_cancel(struct weft_domain *domain, const struct fi_deferred_work *
 {
 	if (!work)
 		return weft_refuse_null(&domain->object.log, "FI_CANCEL_WORK", "the work");
-	if (!drop_work(&domain->triggers, work, NULL))
+	if (!drop_work(&domain->progress.triggers, work, NULL))
 		return weft_refuse(&domain->object.log, FI_ENOENT,
 				   "that work is not queued, or has begun");
 	return 0;
@@ -150,19 +160,7 @@ int weft_work_flush(struct weft_domain *domain, void *which)
 {
 	bool bare = !which || weft_cntr_of(which);
 
-	drop_work(&domain->triggers, NULL,
+	drop_work(&domain->progress.triggers, NULL,
 		  bare ? which : ((struct fi_deferred_work *)which)->triggering_cntr);
 	return 0;
-}
-
-void *weft_work_context(const struct weft_trigger *trigger)
-{
-	return trigger->op.context;
-}
-
-void weft_work_end(struct weft_trigger *trigger, bool failed, const struct weft_cntr *counted)
-{
-	if (trigger->moved && trigger->moved != counted)
-		weft_cntr_add(trigger->moved, failed ? WEFT_ERRORS : WEFT_SUCCESSES, 1);
-	weft_trigger_discard(trigger);
 }

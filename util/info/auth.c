@@ -2,6 +2,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include <rdma/fi_errno.h>
+
 #include "util/info/auth.h"
 
 /* A size with no key only asks whether such keys are offered. */
@@ -36,11 +38,11 @@ static struct iovec domain_key(const struct fi_info *info)
 	return (struct iovec){ info->domain_attr->auth_key, info->domain_attr->auth_key_size };
 }
 
-struct iovec weft_auth_key(const struct fi_info *info, const struct weft_domain *domain)
+struct iovec weft_auth_key(const struct fi_info *info, const struct fi_info *domain_info)
 {
 	if (info->ep_attr->auth_key_size)
 		return (struct iovec){ info->ep_attr->auth_key, info->ep_attr->auth_key_size };
-	return domain_key(domain && domain_key(domain->info).iov_len ? domain->info : info);
+	return domain_key(domain_info && domain_key(domain_info).iov_len ? domain_info : info);
 }
 
 bool weft_auth_same(struct iovec a, struct iovec b)
@@ -48,15 +50,15 @@ bool weft_auth_same(struct iovec a, struct iovec b)
 	return a.iov_len == b.iov_len && (!a.iov_len || !memcmp(a.iov_base, b.iov_base, a.iov_len));
 }
 
-const char *weft_auth_confirm(struct fi_info *info, const struct weft_domain *domain)
+const char *weft_auth_confirm(struct fi_info *info, const struct fi_info *domain_info)
 {
 	if ((info->ep_attr->auth_key_size && !info->ep_attr->auth_key) ||
 	    (info->domain_attr->auth_key_size && !info->domain_attr->auth_key))
 		return "has an auth_key_size, and no auth_key";
 	/* Every region has its domain's key, so the peers of an endpoint with another reach none.
 	 */
-	if (domain && domain_key(domain->info).iov_len &&
-	    !weft_auth_same(weft_auth_key(info, domain), domain_key(domain->info)))
+	if (domain_info && domain_key(domain_info).iov_len &&
+	    !weft_auth_same(weft_auth_key(info, domain_info), domain_key(domain_info)))
 		info->caps &= ~(FI_REMOTE_READ | FI_REMOTE_WRITE);
 	return NULL;
 }

@@ -17,6 +17,9 @@
  */
 #define WEFT_MODE_LOCAL_SENDS (UINT64_C(1) << 62)
 
+#define WEFT_COMPLETION_LEVELS \
+	(FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE)
+
 /* For a count that only memory limits. */
 #define WEFT_PLENTY 65536
 

@@ -4,6 +4,7 @@
 
 #include <rdma/fi_domain.h>
 
+#include "util/base/log.h"
 #include "util/info/names.h"
 
 struct names {
@@ -91,9 +92,8 @@ static const struct names tables[WEFT_TYPE_COUNT] = {
 		"FI_HMEM_ZE", "FI_HMEM_NEURON", "FI_HMEM_SYNAPSEAI"),
 	[FI_TYPE_CQ_FORMAT] = VALUES("FI_CQ_FORMAT_UNSPEC", "FI_CQ_FORMAT_CONTEXT",
 		"FI_CQ_FORMAT_MSG", "FI_CQ_FORMAT_DATA", "FI_CQ_FORMAT_TAGGED"),
-	[FI_TYPE_LOG_LEVEL] = VALUES("warn", "trace", "info", "debug"),
-	[FI_TYPE_LOG_SUBSYS] = VALUES("core", "fabric", "domain", "ep_ctrl", "ep_data", "av", "cq",
-		"eq", "mr", "cntr"),
+	[FI_TYPE_LOG_LEVEL] = VALUES(WEFT_LOG_LEVELS),
+	[FI_TYPE_LOG_SUBSYS] = VALUES(WEFT_LOG_SUBSYSTEMS),
 	[WEFT_TYPE_CQ_WAIT_COND] = VALUES("FI_CQ_COND_NONE", "FI_CQ_COND_THRESHOLD"),
 	[WEFT_TYPE_WAIT_OBJ] = VALUES("FI_WAIT_NONE", "FI_WAIT_UNSPEC", "FI_WAIT_SET", "FI_WAIT_FD",
 		"FI_WAIT_MUTEX_COND", "FI_WAIT_YIELD", "FI_WAIT_POLLFD"),

@@ -1,4 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
+#include <stdarg.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include <weft/iov.h>
@@ -13,6 +15,28 @@ const char *weft_addr_import(const struct weft_addr_format *format, union weft_a
 		return "it is too short";
 	memcpy(addr, bytes, format->len);
 	return format->normalize(addr);
+}
+
+int weft_query_decline(struct weft_query *query, const char *format, ...)
+{
+	va_list args;
+
+	va_start(args, format);
+	vsnprintf(query->why, sizeof(query->why), format, args);
+	va_end(args);
+	return -FI_ENODATA;
+}
+
+int weft_query_check_addresses(struct weft_query *query, const struct weft_addr_format *format)
+{
+	union weft_addr addr;
+	const char *fault =
+		query->src ? weft_addr_import(format, &addr, query->src, query->src_len) : NULL;
+
+	if (fault)
+		return weft_query_decline(query, "src_addr: %s", fault);
+	fault = query->dest ? weft_addr_import(format, &addr, query->dest, query->dest_len) : NULL;
+	return fault ? weft_query_decline(query, "dest_addr: %s", fault) : 0;
 }
 
 static int import(struct weft_notation notation, const void *bytes, size_t len,

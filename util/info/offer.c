@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Making a provider's offers, and checking those that it has made. */
-#include "util/ep/portal.h"
-#include "util/info/compat.h"
-#include "util/info/query.h"
+#include <weft/ep.h>
+
+#include "util/info/info.h"
 
 #define SHARED_CAPS (FI_LOCAL_COMM | FI_REMOTE_COMM | FI_SHARED_AV)
 

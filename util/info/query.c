@@ -1,32 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-#include <stdarg.h>
-#include <stdio.h>
 #include <string.h>
 
 #include "util/info/auth.h"
+#include "util/info/notation.h"
 #include "util/info/query.h"
-
-int weft_query_decline(struct weft_query *query, const char *format, ...)
-{
-	va_list args;
-
-	va_start(args, format);
-	vsnprintf(query->why, sizeof(query->why), format, args);
-	va_end(args);
-	return -FI_ENODATA;
-}
-
-int weft_query_check_addresses(struct weft_query *query, const struct weft_addr_format *format)
-{
-	union weft_addr addr;
-	const char *fault =
-		query->src ? weft_addr_import(format, &addr, query->src, query->src_len) : NULL;
-
-	if (fault)
-		return weft_query_decline(query, "src_addr: %s", fault);
-	fault = query->dest ? weft_addr_import(format, &addr, query->dest, query->dest_len) : NULL;
-	return fault ? weft_query_decline(query, "dest_addr: %s", fault) : 0;
-}
 
 static struct weft_query make_query(const struct weft_request *request)
 {
@@ -107,14 +84,13 @@ static bool can_be_text(const struct weft_provider *provider, const struct fi_in
  * are handed back so that the caller shares them.
  */
 static bool match_open_objects(const struct weft_provider *provider, struct fi_info *offer,
-			       const struct fi_info *hints, struct weft_text *why)
+			       const struct weft_request *request, struct weft_text *why)
 {
+	const struct fi_info *hints = request->hints;
 	struct fid_fabric *fabric = hints ? hints->fabric_attr->fabric : NULL;
 	struct fid_domain *domain = hints ? hints->domain_attr->domain : NULL;
 
-	if ((fabric && !weft_fabric_serves(fabric, provider, offer)) ||
-	    (domain &&
-	     !weft_domain_serves(domain, provider, offer, hints->addr_format == FI_ADDR_STR))) {
+	if ((fabric || domain) && !request->open_objects_serve(provider, offer, hints)) {
 		weft_text_add(why, "the hints name an open fabric or domain of another kind");
 		return false;
 	}
@@ -141,7 +117,7 @@ static bool answer_with(const struct weft_provider *provider, struct fi_info *of
 	offer->handle = request->hints ? request->hints->handle : NULL;
 	offer->fabric_attr->prov_version = weft_provider_version(provider);
 	offer->fabric_attr->api_version = request->version;
-	return match_open_objects(provider, offer, request->hints, why);
+	return match_open_objects(provider, offer, request, why);
 }
 
 /* Offers that fail on the same field share a reason: "wanted A, offered B or C". */

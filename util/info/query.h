@@ -15,6 +15,9 @@ struct weft_request {
 	bool native;
 	uint32_t native_format;
 	struct weft_offered *offered; /* Optional, and zeroed: gets that of the first answer. */
+	/* Needed if the hints name an open fabric or domain: see weft_open_objects_serve(). */
+	bool (*open_objects_serve)(const struct weft_provider *provider,
+				   const struct fi_info *answer, const struct fi_info *hints);
 };
 
 static inline uint32_t weft_provider_version(const struct weft_provider *provider)

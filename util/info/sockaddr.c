@@ -6,7 +6,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "util/base/setting.h"
 #include "util/info/sockaddr.h"
 
 const uint8_t *weft_sockaddr_host(const union weft_sockaddr *sa, size_t *len)

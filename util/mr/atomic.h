@@ -28,13 +28,4 @@ void weft_atomic_apply(unsigned int datatype, unsigned int op, const struct iove
 		       size_t target_count, size_t len, const void *operands,
 		       const void *comparands, void *results);
 
-struct weft_domain;
-
-/* The most bytes that any atomic operation covers in @domain, which may be NULL. */
-size_t weft_atomic_most_bytes(const struct weft_domain *domain);
-
-/* fi_query_atomic() */
-int weft_atomic_query(struct fid_domain *domain, enum fi_datatype datatype, enum fi_op op,
-		      struct fi_atomic_attr *attr, uint64_t flags);
-
 #endif

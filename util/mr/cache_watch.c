@@ -21,7 +21,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "util/base/thread.h"
+#include "util/base/base.h"
 #include "util/mr/cache_watch.h"
 
 #define RING 1024

@@ -10,7 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "util/base/fork.h"
+#include "util/base/base.h"
 #include "util/base/log.h"
 #include "util/base/segment.h"
 #include "util/mr/element_lock.h"
@@ -48,7 +48,7 @@ static void init_table(void *segment, void *arg)
 static pthread_mutex_t *mutex_for(const char *file, size_t len)
 {
 	/* The second word is the layout's version. */
-	static const struct weft_segment_wish wish = {
+	static const struct weft_segment_attr wish = {
 		{ 0x57656674656c656d, 1 }, sizeof(*table), init_table, NULL
 	};
 	void *segment;

@@ -5,8 +5,6 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "util/ep/portal.h"
-#include "util/info/compat.h"
 #include "util/mr/element_lock.h"
 #include "util/mr/mr.h"
 #include "util/queue/cntr.h"
@@ -25,7 +23,7 @@
 struct weft_mr {
 	struct fid_mr fid;
 	struct weft_object object;
-	struct weft_domain *domain;
+	struct weft_regions *regions;
 	struct weft_hash_node node;
 	bool keyed;  /* It is in the table, since peers may reach it. */
 	bool sparse; /* Parts of it are not mapped, so each access is tried first. */
@@ -37,11 +35,11 @@ struct weft_mr {
 	struct iovec iov[];
 };
 
-static struct weft_mr *find_key(struct weft_domain *domain, uint64_t key)
+static struct weft_mr *find_key(struct weft_regions *regions, uint64_t key)
 {
 	uint64_t hash = weft_hash_word(key);
 
-	weft_hash_for_each(node, &domain->regions, hash)
+	weft_hash_for_each(node, &regions->by_key, hash)
 		if (weft_container_of(node, struct weft_mr, node)->fid.key == key)
 			return weft_container_of(node, struct weft_mr, node);
 	return NULL;
@@ -60,10 +58,10 @@ static WEFT_COLD bool would_fault(const struct iovec *iov, uint64_t rights)
 	return !madvise(NULL, 0, advice) || msync(page, before + iov->iov_len, MS_ASYNC);
 }
 
-static int add_to_reach(struct weft_reach *reach, struct weft_mr *mr,
-			const struct fi_rma_iov *range, uint64_t rights)
+static int add_range(struct weft_mr_target *target, struct weft_mr *mr,
+		     const struct fi_rma_iov *range, uint64_t rights)
 {
-	size_t i = 0, first = reach->iov_count;
+	size_t i = 0, first = target->iov_count;
 	uint64_t offset;
 
 	if (!mr)
@@ -74,58 +72,57 @@ static int add_to_reach(struct weft_reach *reach, struct weft_mr *mr,
 	if (range->addr < mr->base || offset > mr->len || range->len > mr->len - offset)
 		return -FI_EFAULT;
 	if (weft_likely(mr->iov_count == 1 && range->len))
-		reach->iov[reach->iov_count++] =
+		target->iov[target->iov_count++] =
 			(struct iovec){ (char *)mr->iov->iov_base + offset, range->len };
 	else
-		reach->iov_count += weft_iov_slice(reach->iov + reach->iov_count, mr->iov,
-						   mr->iov_count, offset, range->len);
-	for (; weft_unlikely(mr->sparse) && first < reach->iov_count; first++)
-		if (would_fault(&reach->iov[first], rights))
+		target->iov_count += weft_iov_slice(target->iov + target->iov_count, mr->iov,
+						    mr->iov_count, offset, range->len);
+	for (; weft_unlikely(mr->sparse) && first < target->iov_count; first++)
+		if (would_fault(&target->iov[first], rights))
 			return -FI_EFAULT;
-	while (i < reach->region_count && reach->regions[i] != mr)
+	while (i < target->region_count && target->regions[i] != mr)
 		i++;
-	if (i == reach->region_count)
-		reach->regions[reach->region_count++] = mr;
+	if (i == target->region_count)
+		target->regions[target->region_count++] = mr;
 	return 0;
 }
 
-int weft_reach_find(struct weft_ep *ep, const struct fi_rma_iov *ranges, size_t count,
-		    uint64_t rights, struct weft_reach *reach)
+int weft_mr_target_find(struct weft_regions *regions, const struct fi_rma_iov *ranges, size_t count,
+			uint64_t rights, struct weft_mr_target *target)
 {
-	struct weft_domain *domain = ep->domain;
 	int ret = 0;
 
-	reach->region_count = 0;
-	reach->iov_count = 0;
-	weft_lock(&domain->mr_lock);
+	target->region_count = 0;
+	target->iov_count = 0;
+	weft_lock(&regions->lock);
 	for (size_t i = 0; i < count && !ret; i++)
-		ret = add_to_reach(reach, find_key(domain, ranges[i].key), &ranges[i], rights);
-	weft_unlock(&domain->mr_lock);
+		ret = add_range(target, find_key(regions, ranges[i].key), &ranges[i], rights);
+	weft_unlock(&regions->lock);
 	return ret;
 }
 
-int weft_mr_view(struct weft_domain *domain, uint64_t key, struct weft_mr_view *view)
+int weft_mr_view(struct weft_regions *regions, uint64_t key, struct weft_mr_view *view)
 {
 	const struct weft_mr *mr;
 	int ret;
 
-	if (!domain->mr_is_pinnable)
+	if (!regions->is_pinnable)
 		return -FI_ENOSYS;
-	weft_lock(&domain->mr_lock);
-	mr = find_key(domain, key);
+	weft_lock(&regions->lock);
+	mr = find_key(regions, key);
 	ret = !mr ? -FI_ENOKEY : mr->iov_count != 1 || !mr->len ? -FI_ENOSYS : 0;
 	if (!ret)
 		*view = (struct weft_mr_view){ mr, mr->iov[0], mr->base, mr->access,
 					       mr->read_counter || mr->write_counter };
-	weft_unlock(&domain->mr_lock);
+	weft_unlock(&regions->lock);
 	return ret;
 }
 
-void weft_reach_count(const struct weft_reach *reach, uint64_t rights)
+void weft_mr_target_count(const struct weft_mr_target *target, uint64_t rights)
 {
-	for (size_t i = 0; i < reach->region_count; i++) {
-		struct weft_cntr *reads = reach->regions[i]->read_counter;
-		struct weft_cntr *writes = reach->regions[i]->write_counter;
+	for (size_t i = 0; i < target->region_count; i++) {
+		struct weft_cntr *reads = target->regions[i]->read_counter;
+		struct weft_cntr *writes = target->regions[i]->write_counter;
 
 		if (writes && rights & FI_REMOTE_WRITE)
 			weft_cntr_add(writes, WEFT_SUCCESSES, 1);
@@ -137,42 +134,42 @@ void weft_reach_count(const struct weft_reach *reach, uint64_t rights)
 
 static int take_key(struct weft_mr *mr, uint64_t requested)
 {
-	struct weft_domain *domain = mr->domain;
+	struct weft_regions *regions = mr->regions;
 	uint64_t key = requested;
 	int ret = 0;
 
 	weft_element_forget_mappings();
-	weft_lock(&domain->mr_lock);
-	if (domain->mr_provider_keys) {
+	weft_lock(&regions->lock);
+	if (regions->provider_keys) {
 		/* Random, so that the key of a closed region does not come back. */
 		do
 			weft_random(&key, sizeof(key));
-		while (key == FI_KEY_NOTAVAIL || find_key(domain, key));
+		while (key == FI_KEY_NOTAVAIL || find_key(regions, key));
 	}
 	if (key == FI_KEY_NOTAVAIL)
 		ret = weft_refuse(&mr->object.log, FI_EKEYREJECTED, "FI_KEY_NOTAVAIL is not a key");
-	else if (find_key(domain, key))
+	else if (find_key(regions, key))
 		ret = weft_refuse(&mr->object.log, FI_ENOKEY, "the key 0x%" PRIx64 " is in use",
 				  key);
 	else
-		weft_hash_insert(&domain->regions, &mr->node, weft_hash_word(key));
+		weft_hash_insert(&regions->by_key, &mr->node, weft_hash_word(key));
 	mr->fid.key = key;
-	weft_unlock(&domain->mr_lock);
+	weft_unlock(&regions->lock);
 	return ret;
 }
 
 /* An access that has found the key holds its endpoint's lock, so none outlasts this. */
 static void revoke_key(struct weft_mr *mr)
 {
-	struct weft_domain *domain = mr->domain;
+	struct weft_regions *regions = mr->regions;
 
-	weft_lock(&domain->mr_lock);
-	weft_hash_remove(&domain->regions, &mr->node);
-	weft_unlock(&domain->mr_lock);
-	weft_lock(&domain->roster_lock);
-	for (size_t i = 0; i < domain->endpoints.count; i++)
-		weft_ep_revoke(domain->endpoints.members[i], mr);
-	weft_unlock(&domain->roster_lock);
+	weft_lock(&regions->lock);
+	weft_hash_remove(&regions->by_key, &mr->node);
+	weft_unlock(&regions->lock);
+	weft_lock(&regions->progress->lock);
+	for (size_t i = 0; i < regions->progress->workers.count; i++)
+		regions->revoke(regions->progress->workers.members[i], mr);
+	weft_unlock(&regions->progress->lock);
 }
 
 static struct weft_mr *mr_from(struct fid *fid)
@@ -183,15 +180,14 @@ static struct weft_mr *mr_from(struct fid *fid)
 static int mr_close(struct fid *fid)
 {
 	struct weft_mr *mr = mr_from(fid);
-	const struct weft_domain_ops *device = mr->domain->device;
-	int ret = device ? device->close_region(mr->domain->state, mr->fid.mem_desc) : 0;
+	const struct weft_domain_ops *device = mr->regions->device;
+	int ret = device ? device->close_region(mr->regions->device_state, mr->fid.mem_desc) : 0;
 
 	if (ret)
 		return ret;
 	if (mr->keyed)
 		revoke_key(mr);
-	if (mr->domain->announces_regions)
-		weft_eq_forget(mr->domain->eq, fid);
+	weft_eq_forget(mr->regions->eq, fid);
 	weft_cntr_release(mr->read_counter);
 	weft_cntr_release(mr->write_counter);
 	weft_object_fini(&mr->object);
@@ -207,14 +203,14 @@ static int bind_counter(struct weft_mr *mr, struct weft_cntr *cntr, uint64_t fla
 	if (!flags || flags & ~(FI_REMOTE_READ | FI_REMOTE_WRITE))
 		return weft_refuse(log, FI_EBADFLAGS,
 				   "a region's counter takes FI_REMOTE_WRITE and FI_REMOTE_READ");
-	if (mr->domain->device)
+	if (mr->regions->device)
 		return weft_refuse(log, FI_ENOSYS, "the device does not count a peer's accesses");
-	if (cntr->domain != mr->domain)
+	if (cntr->set.domain != mr->regions->progress)
 		return weft_refuse_foreign(log);
 	if ((flags & FI_REMOTE_READ && mr->read_counter) ||
 	    (flags & FI_REMOTE_WRITE && mr->write_counter))
 		return weft_refuse(log, FI_EINVAL, "a counter is bound for that already");
-	ret = weft_domain_add_driver(mr->domain, &cntr->collector);
+	ret = weft_progress_set_cover_domain(&cntr->set);
 	if (!ret && flags & FI_REMOTE_READ) {
 		weft_cntr_hold(cntr);
 		mr->read_counter = cntr;
@@ -229,16 +225,16 @@ static int bind_counter(struct weft_mr *mr, struct weft_cntr *cntr, uint64_t fla
 /* Every endpoint of the domain reaches a region, so binding one changes nothing. */
 static int mr_bind(struct fid *fid, struct fid *bound, uint64_t flags)
 {
-	struct weft_portal *portal = weft_portal_of(bound);
-	struct weft_cntr *cntr = weft_cntr_of(bound);
 	struct weft_mr *mr = mr_from(fid);
+	struct weft_worker *worker = mr->regions->worker_of(bound);
+	struct weft_cntr *cntr = weft_cntr_of(bound);
 
 	if (cntr)
 		return bind_counter(mr, cntr, flags);
-	if (!portal)
+	if (!worker)
 		return weft_refuse(&mr->object.log, FI_EINVAL,
 				   "a region takes a counter or an endpoint");
-	return portal->ep->domain == mr->domain ? 0 : weft_refuse_foreign(&mr->object.log);
+	return worker->domain == mr->regions->progress ? 0 : weft_refuse_foreign(&mr->object.log);
 }
 
 static int get_raw_key(struct weft_mr *mr, const struct fi_mr_raw_attr *attr)
@@ -257,13 +253,13 @@ static int get_raw_key(struct weft_mr *mr, const struct fi_mr_raw_attr *attr)
 	return 0;
 }
 
-int weft_mr_map_raw(struct weft_domain *domain, const struct fi_mr_map_raw *map)
+int weft_mr_map_raw(const struct weft_log *log, const struct fi_mr_map_raw *map)
 {
 	if (!map || !map->raw_key || !map->key || map->key_size != sizeof(*map->key))
 		return weft_refuse(
-			&domain->object.log, FI_EINVAL,
+			log, FI_EINVAL,
 			"fi_mr_map_raw needs a raw key of 8 bytes, and a place for the key");
-	if (weft_check_flags(&domain->object.log, "fi_mr_map_raw", map->flags, 0))
+	if (weft_check_flags(log, "fi_mr_map_raw", map->flags, 0))
 		return -FI_EBADFLAGS;
 	memcpy(map->key, map->raw_key, sizeof(*map->key));
 	return 0;
@@ -273,7 +269,7 @@ static int mr_control(struct fid *fid, int command, void *arg)
 {
 	if (command == FI_GET_RAW_MR)
 		return get_raw_key(mr_from(fid), arg);
-	if (command == FI_REFRESH && mr_from(fid)->domain->device)
+	if (command == FI_REFRESH && mr_from(fid)->regions->device)
 		return weft_refuse(&mr_from(fid)->object.log, FI_ENOSYS,
 				   "fi_mr_refresh: a device's region keeps the pages that it has");
 	/* A region is live from the start, and ours pin nothing. */
@@ -283,10 +279,10 @@ static int mr_control(struct fid *fid, int command, void *arg)
 static const struct fi_ops fid_ops = { WEFT_FID_OPS(mr_close), .bind = mr_bind,
 				       .control = mr_control };
 
-static int check_ranges(struct weft_domain *domain, const struct iovec *iov, size_t count)
+static int check_ranges(struct weft_regions *regions, const struct iovec *iov, size_t count)
 {
-	const struct weft_log *log = &domain->object.log;
-	size_t limit = domain->info->domain_attr->mr_iov_limit, total = 0;
+	const struct weft_log *log = &regions->progress->object->log;
+	size_t limit = regions->iov_limit, total = 0;
 
 	if (count > limit)
 		return weft_refuse(log, FI_EINVAL,
@@ -301,12 +297,12 @@ static int check_ranges(struct weft_domain *domain, const struct iovec *iov, siz
 	return 0;
 }
 
-static int mr_regv(struct fid *fid, const struct iovec *iov, size_t count, uint64_t access,
-		   uint64_t offset, uint64_t requested_key, uint64_t flags, struct fid_mr **mr_fid,
-		   void *context)
+int weft_mr_open(struct weft_regions *regions, const struct fi_mr_attr *attr, uint64_t flags,
+		 struct fid_mr **mr_fid)
 {
-	struct weft_domain *domain = weft_container_of(fid, struct weft_domain, fid.fid);
-	const struct weft_log *log = &domain->object.log;
+	const struct iovec *iov = attr->mr_iov;
+	size_t count = attr->iov_count;
+	const struct weft_log *log = &regions->progress->object->log;
 	struct weft_mr *mr;
 	int ret = weft_check_flags(log, "fi_mr_reg", flags, FI_RMA_EVENT);
 
@@ -314,69 +310,39 @@ static int mr_regv(struct fid *fid, const struct iovec *iov, size_t count, uint6
 		return ret;
 	if (!mr_fid)
 		return weft_refuse_null(log, "fi_mr_reg", "mr");
-	if (offset || access & ~(ACCESS_BITS | HARMLESS_ACCESS))
+	if (attr->offset || attr->access & ~(ACCESS_BITS | HARMLESS_ACCESS))
 		return weft_refuse(log, FI_EINVAL, "fi_mr_reg: %s",
-				   offset ? "offset must be 0" : "access has unknown bits");
-	ret = check_ranges(domain, iov, count);
+				   attr->offset ? "offset must be 0" : "access has unknown bits");
+	ret = check_ranges(regions, iov, count);
 	if (ret)
 		return ret;
 	mr = calloc(1, sizeof(*mr) + count * sizeof(*iov));
 	if (!mr)
 		return -FI_ENOMEM;
-	weft_object_init(&mr->object, &domain->object, FI_LOG_MR);
-	mr->domain = domain;
-	mr->access = access;
+	weft_object_init(&mr->object, regions->progress->object, FI_LOG_MR);
+	mr->regions = regions;
+	mr->access = attr->access;
 	mr->iov_count = count;
 	for (size_t i = 0; i < count; i++)
 		mr->iov[i] = iov[i];
 	mr->len = weft_iov_len(iov, count);
 	mr->sparse = mr->len >= SPARSE_LEN || (count && iov->iov_len && !iov->iov_base);
-	mr->base = domain->mr_virtual_addresses && count ? (uintptr_t)iov->iov_base : 0;
+	mr->base = regions->virtual_addresses && count ? (uintptr_t)iov->iov_base : 0;
 	mr->fid.mem_desc = mr;
-	mr->fid.key = requested_key;
-	mr->keyed = !domain->device && access & (FI_REMOTE_READ | FI_REMOTE_WRITE);
-	if (domain->device)
-		ret = domain->device->open_region(domain->state, count ? iov->iov_base : NULL,
-						  mr->len, access & ACCESS_BITS, &mr->fid.mem_desc,
-						  &mr->fid.key);
+	mr->fid.key = attr->requested_key;
+	mr->keyed = !regions->device && mr->access & (FI_REMOTE_READ | FI_REMOTE_WRITE);
+	if (regions->device)
+		ret = regions->device->open_region(regions->device_state,
+						   count ? iov->iov_base : NULL, mr->len,
+						   mr->access & ACCESS_BITS, &mr->fid.mem_desc,
+						   &mr->fid.key);
 	else if (mr->keyed)
-		ret = take_key(mr, requested_key);
+		ret = take_key(mr, attr->requested_key);
 	if (ret) {
 		free(mr);
 		return ret;
 	}
-	weft_object_publish(&mr->object, &mr->fid.fid, FI_CLASS_MR, &fid_ops, context);
+	weft_object_publish(&mr->object, &mr->fid.fid, FI_CLASS_MR, &fid_ops, attr->context);
 	*mr_fid = &mr->fid;
-	return domain->announces_regions ?
-		       weft_eq_announce(domain->eq, FI_MR_COMPLETE, &mr->fid.fid) :
-		       0;
+	return regions->eq ? weft_eq_announce(regions->eq, FI_MR_COMPLETE, &mr->fid.fid) : 0;
 }
-
-static int mr_reg(struct fid *fid, const void *buf, size_t len, uint64_t access, uint64_t offset,
-		  uint64_t requested_key, uint64_t flags, struct fid_mr **mr, void *context)
-{
-	return mr_regv(fid, &(struct iovec){ (void *)buf, len }, 1, access, offset, requested_key,
-		       flags, mr, context);
-}
-
-/* The members after the auth key mean something only with FI_HMEM, which is not offered. */
-static int mr_regattr(struct fid *fid, const struct fi_mr_attr *attr, uint64_t flags,
-		      struct fid_mr **mr)
-{
-	struct weft_domain *domain = weft_container_of(fid, struct weft_domain, fid.fid);
-
-	if (!attr)
-		return weft_refuse_null(&domain->object.log, "fi_mr_regattr", "attr");
-	if (domain->fabric->version >= FI_VERSION(1, 5) && attr->auth_key_size)
-		return weft_refuse(&domain->object.log, FI_EINVAL,
-				   "a region cannot have an authorization key");
-	return mr_regv(fid, attr->mr_iov, attr->iov_count, attr->access, attr->offset,
-		       attr->requested_key, flags, mr, attr->context);
-}
-
-const struct fi_ops_mr weft_mr_ops = {
-	.size = sizeof(struct fi_ops_mr),
-	.reg = mr_reg,
-	.regv = mr_regv,
-	.regattr = mr_regattr,
-};

@@ -1,29 +1,75 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Registered memory, as the target of an RMA or an atomic operation finds it. */
-#ifndef WEFT_UTIL_MR_H
-#define WEFT_UTIL_MR_H
+/*
+ * util/mr: memory regions, the cache of a device's registrations, and atomic operations on
+ * registered memory. This header has a domain's regions, and how a peer's operation finds them.
+ */
+#ifndef WEFT_UTIL_MR_MR_H
+#define WEFT_UTIL_MR_MR_H
 
 #include <weft/ep.h>
+#include <weft/provider.h>
 
-/* The memory that one operation covers. */
-struct weft_reach {
+#include "util/base/hash.h"
+#include "util/queue/worker.h"
+
+struct weft_mr;
+
+/* The regions of a domain. The domain sets every member. */
+struct weft_regions {
+	struct weft_lock lock;
+	struct weft_hash by_key;
+	struct weft_progress_domain *progress;
+	const struct weft_domain_ops
+		*device; /* If set, the device has the keys, and by_key is empty. */
+	void *device_state;
+	struct weft_eq *eq; /* It gets FI_MR_COMPLETE. Optional. */
+	size_t iov_limit;
+	bool provider_keys, virtual_addresses;
+	bool is_pinnable; /* Weft picks the keys and a region keeps its pages, so a NIC may use it.
+			   */
+	/* Have an endpoint stop using a region that is being closed. */
+	void (*revoke)(struct weft_worker *worker, const struct weft_mr *region);
+	/* Return the worker of an endpoint, or NULL for any other fid. */
+	struct weft_worker *(*worker_of)(struct fid *fid);
+};
+
+/* fi_mr_regattr(), which reads no member of @attr after the context; and FI_MAP_RAW_MR. */
+int weft_mr_open(struct weft_regions *regions, const struct fi_mr_attr *attr, uint64_t flags,
+		 struct fid_mr **fid);
+int weft_mr_map_raw(const struct weft_log *log, const struct fi_mr_map_raw *map);
+
+/* The registered memory that one RMA or atomic operation of a peer covers. */
+struct weft_mr_target {
 	size_t region_count, iov_count;
-	struct weft_mr *regions[WEFT_RANGES_MAX]; /* Each once. */
+	struct weft_mr *regions[WEFT_RANGES_MAX]; /* No region is listed twice. */
 	struct iovec iov[WEFT_RANGES_MAX * WEFT_IOV_MAX];
 };
 
 /**
- * weft_reach_find() - Check a peer's keys and ranges against the regions of @ep's domain.
+ * weft_mr_target_find() - Check a peer's keys and ranges against a domain's regions.
  *
- * @rights is FI_REMOTE_READ, FI_REMOTE_WRITE or both. @reach is good until the endpoint's revoke
+ * @rights is FI_REMOTE_READ, FI_REMOTE_WRITE or both. @target is valid until the endpoint's revoke
  * operation names one of its regions.
  * Context: under the endpoint's lock.
  * Return: 0, or -FI_ENOKEY, -FI_EACCES or -FI_EFAULT, not logged.
  */
-int weft_reach_find(struct weft_ep *ep, const struct fi_rma_iov *ranges, size_t count,
-		    uint64_t rights, struct weft_reach *reach);
+int weft_mr_target_find(struct weft_regions *regions, const struct fi_rma_iov *ranges, size_t count,
+			uint64_t rights, struct weft_mr_target *target);
 
-/** weft_reach_count() - Move the regions' counters for a finished access. Context: as above. */
-void weft_reach_count(const struct weft_reach *reach, uint64_t rights);
+/* Move the regions' counters for a finished operation, under the endpoint's lock. */
+void weft_mr_target_count(const struct weft_mr_target *target, uint64_t rights);
+
+struct weft_mr_view {
+	const struct weft_mr *region;
+	struct iovec memory;
+	uint64_t base, rights;
+	bool is_counted;
+};
+
+/*
+ * Describe a region so that a device can register it, under an endpoint's lock. Return 0,
+ * -FI_ENOKEY, or -FI_ENOSYS if a device can never use the region that has this key.
+ */
+int weft_mr_view(struct weft_regions *regions, uint64_t key, struct weft_mr_view *view);
 
 #endif

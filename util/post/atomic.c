@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* The ten forms of atomic operation, each turned into one checked weft_op, and their queries. */
-#include "util/mr/atomic.h"
 #include "util/info/names.h"
 #include "util/post/post.h"
 
@@ -38,29 +37,6 @@ struct extras {
 	{                            \
 		(void *)(buf), count \
 	}
-
-/* 0 if the operation is not offered. A passive endpoint has no domain. */
-static size_t most_elements(const struct weft_domain *domain, enum fi_datatype datatype,
-			    enum fi_op op, enum weft_atomic_form form)
-{
-	static const uint64_t flags[] = {
-		[WEFT_ATOMIC_FETCH] = FI_FETCH_ATOMIC, [WEFT_ATOMIC_COMPARE] = FI_COMPARE_ATOMIC
-	};
-	size_t most;
-
-	if (!weft_atomic_is_valid(datatype, op, form))
-		return 0;
-	most = WEFT_ATOMIC_MAX >> __builtin_ctzl(weft_atomic_size(datatype));
-	if (!domain || !domain->device || !domain->device->atomic_count)
-		return most;
-	return weft_min(most,
-			domain->device->atomic_count(domain->state, datatype, op, flags[form]));
-}
-
-size_t weft_atomic_most_bytes(const struct weft_domain *domain)
-{
-	return most_elements(domain, FI_UINT64, FI_SUM, WEFT_ATOMIC_FETCH) * sizeof(uint64_t);
-}
 
 static size_t bytes_of(size_t count, size_t size)
 {
@@ -150,8 +126,8 @@ static ssize_t post_msg(struct fid_ep *fid, const struct fi_msg_atomic *msg,
 		.access = &access,
 		.desc = msg->desc,
 	};
-	size_t most = most_elements(weft_handle_of(fid)->portal->ep->domain, msg->datatype, msg->op,
-				    extras->form);
+	size_t most = weft_domain_atomic_count(weft_handle_of(fid)->portal->ep->domain,
+					       msg->datatype, msg->op, extras->form);
 	int ret;
 
 	if (!most)
@@ -264,24 +240,18 @@ static ssize_t atomic_comparemsg(struct fid_ep *fid, const struct fi_msg_atomic 
 			 flags);
 }
 
-/* A no is an answer and not a fault, so it is not logged. */
-static int query(const struct weft_domain *domain, const struct weft_offered *offered,
-		 enum fi_datatype datatype, enum fi_op op, enum weft_atomic_form form,
-		 size_t *count)
-{
-	size_t most = offered->caps & FI_ATOMIC ? most_elements(domain, datatype, op, form) : 0;
-
-	if (most && count)
-		*count = most;
-	return most ? 0 : -FI_EOPNOTSUPP;
-}
-
+/* A refusal here answers a question and is no fault, so it is not logged. */
 static int query_endpoint(struct fid_ep *fid, enum fi_datatype datatype, enum fi_op op,
 			  enum weft_atomic_form form, size_t *count)
 {
 	const struct weft_ep *ep = weft_handle_of(fid)->portal->ep;
+	size_t most = ep->offered.caps & FI_ATOMIC ?
+			      weft_domain_atomic_count(ep->domain, datatype, op, form) :
+			      0;
 
-	return query(ep->domain, &ep->offered, datatype, op, form, count);
+	if (most && count)
+		*count = most;
+	return most ? 0 : -FI_EOPNOTSUPP;
 }
 
 static int write_valid(struct fid_ep *fid, enum fi_datatype datatype, enum fi_op op, size_t *count)
@@ -298,29 +268,6 @@ static int compare_valid(struct fid_ep *fid, enum fi_datatype datatype, enum fi_
 			 size_t *count)
 {
 	return query_endpoint(fid, datatype, op, WEFT_ATOMIC_COMPARE, count);
-}
-
-int weft_atomic_query(struct fid_domain *domain, enum fi_datatype datatype, enum fi_op op,
-		      struct fi_atomic_attr *attr, uint64_t flags)
-{
-	const struct weft_log *log = &weft_domain_of(domain)->object.log;
-	uint64_t form = flags & ~FI_TAGGED;
-	int ret;
-
-	if (form && form != FI_FETCH_ATOMIC && form != FI_COMPARE_ATOMIC)
-		return weft_refuse(
-			log, FI_EBADFLAGS,
-			"fi_query_atomic takes one of FI_FETCH_ATOMIC and FI_COMPARE_ATOMIC");
-	if (flags & FI_TAGGED)
-		return -FI_EOPNOTSUPP;
-	ret = query(weft_domain_of(domain), &weft_domain_of(domain)->offered, datatype, op,
-		    form == FI_COMPARE_ATOMIC ? WEFT_ATOMIC_COMPARE :
-		    form		      ? WEFT_ATOMIC_FETCH :
-						WEFT_ATOMIC_PLAIN,
-		    attr ? &attr->count : NULL);
-	if (!ret && attr)
-		attr->size = weft_atomic_size(datatype);
-	return ret;
 }
 
 const struct fi_ops_atomic weft_atomic_ops = {

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "util/post/post.h"
 #include "util/av/av.h"
+#include "util/ep/triggered.h"
 #include "util/info/names.h"
 
 int weft_check_buffer_list(const struct weft_log *log, const struct iovec *iov, size_t count,
@@ -82,19 +83,19 @@ static WEFT_INLINE ssize_t post(struct weft_portal *portal, struct weft_op *op, 
 		return refuse_flags(ep, refused);
 	op->portal = portal;
 	if (weft_unlikely(op->flags & FI_TRIGGER)) {
-		ret = weft_triggers_add(&ep->domain->triggers, op);
+		ret = weft_triggered_add(&ep->domain->progress.triggers, op);
 	} else if (weft_likely(weft_biased_enter(portal->biased))) {
 		ret = (receive ? ep->ops.recv : ep->ops.send)(ep->impl, op);
-		weft_ep_settle(ep);
-		weft_triggers_fire(&ep->domain->triggers);
+		weft_worker_keep_armed(&ep->worker);
+		weft_triggers_fire(&ep->domain->progress.triggers);
 		weft_biased_leave(portal->biased);
 		return ret;
 	} else {
-		weft_lock(ep->lock);
+		weft_ep_lock(ep);
 		ret = (receive ? ep->ops.recv : ep->ops.send)(ep->impl, op);
 		weft_ep_unlock(ep);
 	}
-	weft_triggers_fire(&ep->domain->triggers);
+	weft_triggers_fire(&ep->domain->progress.triggers);
 	return ret;
 }
 

@@ -60,4 +60,11 @@ static WEFT_INLINE int weft_check_range_count(struct fid_ep *fid, const void *ra
 ssize_t weft_post_transmit(struct fid_ep *fid, struct weft_op *op);
 ssize_t weft_post_receive(struct fid_ep *fid, struct weft_op *op);
 
+/* The tables of the transfer calls: all of them, for weft_fabric_open(), and each by itself. */
+extern const struct fid_ep weft_transfer_ops;
+extern const struct fi_ops_msg weft_msg_ops;
+extern const struct fi_ops_tagged weft_tagged_ops;
+extern const struct fi_ops_rma weft_rma_ops;
+extern const struct fi_ops_atomic weft_atomic_ops;
+
 #endif

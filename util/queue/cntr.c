@@ -21,12 +21,12 @@ static void announce(struct weft_cntr *cntr)
 {
 	if (cntr->waiting_count)
 		weft_triggers_collect(cntr);
-	weft_wait_notify(cntr->collector.wait);
+	weft_wait_notify(cntr->set.wait);
 }
 
 void weft_cntr_add(struct weft_cntr *cntr, enum weft_count which, uint64_t value)
 {
-	if (!cntr->domain->biased || cntr->collector.wait)
+	if (!cntr->set.domain->biased || cntr->set.wait)
 		cntr->counts[which] += value;
 	else
 		note(&cntr->counts[which], cntr->counts[which] + value);
@@ -39,29 +39,17 @@ void weft_cntr_set(struct weft_cntr *cntr, enum weft_count which, uint64_t value
 	announce(cntr);
 }
 
-void weft_cntr_hold(struct weft_cntr *cntr)
+static bool has_events(struct weft_progress_set *set, enum weft_observer observer)
 {
-	if (cntr)
-		weft_object_hold(&cntr->collector.object);
-}
-
-void weft_cntr_release(struct weft_cntr *cntr)
-{
-	if (cntr)
-		weft_object_release(&cntr->collector.object);
-}
-
-static bool has_news(struct weft_collector *collector, enum weft_asker asker)
-{
-	struct weft_cntr *cntr = weft_container_of(collector, struct weft_cntr, collector);
-	_Atomic uint64_t *known = asker == WEFT_ASK_POLLER ? cntr->polled : cntr->seen;
+	struct weft_cntr *cntr = weft_container_of(set, struct weft_cntr, set);
+	_Atomic uint64_t *known = observer == WEFT_OBSERVER_POLL ? cntr->polled : cntr->seen;
 	bool changed = false;
 
 	for (size_t i = 0; i < WEFT_COUNTS; i++) {
 		uint64_t count = cntr->counts[i];
 
 		changed |= count != known[i];
-		if (asker != WEFT_ASK_AHEAD)
+		if (observer != WEFT_OBSERVER_PEEK)
 			note(&known[i], count);
 	}
 	return changed;
@@ -77,7 +65,7 @@ static uint64_t look(struct weft_cntr *cntr, enum weft_count which)
 
 static uint64_t cntr_read(struct fid_cntr *fid)
 {
-	weft_collector_poll(&cntr_from(fid)->collector);
+	weft_progress_set_poll(&cntr_from(fid)->set);
 	return look(cntr_from(fid), WEFT_SUCCESSES);
 }
 
@@ -85,9 +73,9 @@ static uint64_t cntr_readerr(struct fid_cntr *fid)
 {
 	struct weft_cntr *cntr = cntr_from(fid);
 
-	weft_collector_poll(&cntr->collector);
-	note(&cntr->told_errors, look(cntr, WEFT_ERRORS));
-	return cntr->told_errors;
+	weft_progress_set_poll(&cntr->set);
+	note(&cntr->reported_errors, look(cntr, WEFT_ERRORS));
+	return cntr->reported_errors;
 }
 
 /* The application's own change is no news to a poll set. */
@@ -95,11 +83,11 @@ static int change(struct fid_cntr *fid, enum weft_count which, uint64_t value, b
 {
 	struct weft_cntr *cntr = cntr_from(fid);
 
-	weft_domain_exclude(cntr->domain);
+	weft_exclude_data_calls(cntr->set.domain);
 	(add ? weft_cntr_add : weft_cntr_set)(cntr, which, value);
-	weft_domain_admit(cntr->domain);
+	weft_admit_data_calls(cntr->set.domain);
 	note(&cntr->polled[which], cntr->counts[which]);
-	weft_triggers_fire(&cntr->domain->triggers);
+	weft_triggers_fire(&cntr->set.domain->triggers);
 	return 0;
 }
 
@@ -120,7 +108,7 @@ static int cntr_adderr(struct fid_cntr *fid, uint64_t value)
 
 static int cntr_seterr(struct fid_cntr *fid, uint64_t value)
 {
-	note(&cntr_from(fid)->told_errors, value);
+	note(&cntr_from(fid)->reported_errors, value);
 	return change(fid, WEFT_ERRORS, value, false);
 }
 
@@ -142,13 +130,13 @@ static ssize_t wait_attempt(void *arg)
 	struct blocking_wait *wait = arg;
 	struct weft_cntr *cntr = wait->cntr;
 
-	if (weft_collector_is_due(&cntr->collector, wait_ready(wait)))
-		weft_collector_poll(&cntr->collector);
+	if (weft_progress_set_is_due(&cntr->set, wait_ready(wait)))
+		weft_progress_set_poll(&cntr->set);
 	if (look(cntr, WEFT_SUCCESSES) >= wait->threshold)
 		return 0;
 	if (cntr->counts[WEFT_ERRORS] == wait->errors)
 		return -FI_EAGAIN;
-	note(&cntr->told_errors, look(cntr, WEFT_ERRORS));
+	note(&cntr->reported_errors, look(cntr, WEFT_ERRORS));
 	return -FI_EAVAIL;
 }
 
@@ -156,15 +144,15 @@ static ssize_t wait_attempt(void *arg)
 static int cntr_wait(struct fid_cntr *fid, uint64_t threshold, int timeout)
 {
 	struct weft_cntr *cntr = cntr_from(fid);
-	struct blocking_wait wait = { cntr, threshold, cntr->told_errors };
+	struct blocking_wait wait = { cntr, threshold, cntr->reported_errors };
 	uint64_t start = timeout > 0 ? weft_now() : 0;
-	ssize_t ret = weft_collector_check_blocking(&cntr->collector);
+	ssize_t ret = weft_progress_set_check_blocking(&cntr->set);
 	int left = timeout;
 
 	if (ret)
 		return (int)ret;
 	/* fi_cntr(3) has no return for a signal. */
-	while ((ret = weft_wait_for(cntr->collector.wait, left, wait_attempt, wait_ready, &wait)) ==
+	while ((ret = weft_wait_for(cntr->set.wait, left, wait_attempt, wait_ready, &wait)) ==
 	       -FI_EINTR)
 		if (timeout > 0)
 			left = timeout -
@@ -175,10 +163,10 @@ static int cntr_wait(struct fid_cntr *fid, uint64_t threshold, int timeout)
 /* A counter has no flags to set. */
 static int cntr_control(struct fid *fid, int command, void *arg)
 {
-	const struct weft_log *log = &weft_cntr_of(fid)->collector.object.log;
+	const struct weft_log *log = &weft_cntr_of(fid)->set.object.log;
 
 	if (command != FI_GETOPSFLAG && command != FI_SETOPSFLAG)
-		return weft_collector_control(fid, command, arg);
+		return weft_progress_set_control(&weft_cntr_of(fid)->set, command, arg);
 	if (!arg)
 		return weft_refuse_null(log, "fi_control", "arg");
 	if (command == FI_GETOPSFLAG)
@@ -188,19 +176,17 @@ static int cntr_control(struct fid *fid, int command, void *arg)
 
 static int cntr_close(struct fid *fid)
 {
-	struct weft_cntr *cntr = weft_container_of(fid, struct weft_cntr, fid.fid);
+	struct weft_cntr *cntr = weft_cntr_of(fid);
 	int ret;
 
-	/* Work holds a counter for a moment after moving it. Progress waits for that to pass. */
-	if (cntr->domain->triggers.count)
-		weft_collector_progress(&cntr->collector);
-	ret = weft_object_check_idle(&cntr->collector.object, "counter");
-	if (ret)
-		return ret;
-	weft_domain_remove_driver(cntr->domain, &cntr->collector);
-	weft_collector_close(&cntr->collector, "counter");
-	free(cntr);
-	return 0;
+	/* Deferred work holds a counter for a moment after moving it. Progress outlasts that hold.
+	 */
+	if (cntr->set.domain->triggers.count)
+		weft_progress_set_run(&cntr->set);
+	ret = weft_progress_set_close(&cntr->set, "counter");
+	if (!ret)
+		free(cntr);
+	return ret;
 }
 
 static const struct fi_ops fid_ops = { WEFT_FID_OPS(cntr_close), WEFT_NO_BIND,
@@ -223,11 +209,10 @@ struct weft_cntr *weft_cntr_of(struct fid *fid)
 					     NULL;
 }
 
-int weft_cntr_open(struct fid_domain *domain_fid, struct fi_cntr_attr *attr, struct fid_cntr **fid,
-		   void *context)
+int weft_cntr_open(struct weft_progress_domain *domain, struct fi_cntr_attr *attr,
+		   struct fid_cntr **fid, void *context)
 {
-	struct weft_domain *domain = weft_domain_of(domain_fid);
-	const struct weft_log *log = &domain->object.log;
+	const struct weft_log *log = &domain->object->log;
 	struct weft_cntr *cntr;
 	int ret;
 
@@ -239,20 +224,18 @@ int weft_cntr_open(struct fid_domain *domain_fid, struct fi_cntr_attr *attr, str
 	cntr = calloc(1, sizeof(*cntr));
 	if (!cntr)
 		return -FI_ENOMEM;
-	cntr->domain = domain;
-	cntr->collector.has_news = has_news;
-	cntr->collector.triggers = &domain->triggers;
+	cntr->set.has_events = has_events;
+	cntr->set.domain = domain;
 	weft_list_init(&cntr->waiting[0]);
 	weft_list_init(&cntr->waiting[1]);
-	weft_object_init(&cntr->collector.object, &domain->object, FI_LOG_CNTR);
-	ret = weft_collector_init(&cntr->collector, attr->wait_obj, attr->wait_set, domain->biased);
+	weft_object_init(&cntr->set.object, domain->object, FI_LOG_CNTR);
+	ret = weft_progress_set_init(&cntr->set, attr->wait_obj, attr->wait_set);
 	if (ret) {
 		free(cntr);
 		return ret;
 	}
 	cntr->fid.ops = (struct fi_ops_cntr *)&cntr_ops;
-	weft_object_publish(&cntr->collector.object, &cntr->fid.fid, FI_CLASS_CNTR, &fid_ops,
-			    context);
+	weft_object_publish(&cntr->set.object, &cntr->fid.fid, FI_CLASS_CNTR, &fid_ops, context);
 	*fid = &cntr->fid;
 	return 0;
 }

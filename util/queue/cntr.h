@@ -2,7 +2,6 @@
 #ifndef WEFT_UTIL_CNTR_H
 #define WEFT_UTIL_CNTR_H
 
-#include "util/ep/domain.h"
 #include "util/queue/progress_set.h"
 
 enum weft_count { WEFT_SUCCESSES, WEFT_ERRORS, WEFT_COUNTS };
@@ -10,20 +9,19 @@ enum weft_count { WEFT_SUCCESSES, WEFT_ERRORS, WEFT_COUNTS };
 struct weft_cntr {
 	struct fid_cntr fid;
 	_Atomic uint64_t counts[WEFT_COUNTS];
-	struct weft_domain *domain;
-	struct weft_collector collector;
+	struct weft_progress_set set;
 	/* The counts when the application, and when a poll set, last learnt of them. */
 	_Atomic uint64_t seen[WEFT_COUNTS], polled[WEFT_COUNTS];
 	_Atomic uint64_t
-		told_errors; /* The error count that a call last gave, took or ended for. */
+		reported_errors; /* The error count that a call last gave, took or ended for. */
 
 	/* Under the lock of the domain's triggers, by threshold: operations, then deferred work. */
 	struct weft_list waiting[2];
 	atomic_size_t waiting_count;
 };
 
-int weft_cntr_open(struct fid_domain *domain, struct fi_cntr_attr *attr, struct fid_cntr **fid,
-		   void *context);
+int weft_cntr_open(struct weft_progress_domain *domain, struct fi_cntr_attr *attr,
+		   struct fid_cntr **fid, void *context);
 
 /* The counter in @fid, or NULL if that is NULL or anything else. */
 struct weft_cntr *weft_cntr_of(struct fid *fid);
@@ -36,7 +34,16 @@ void weft_cntr_add(struct weft_cntr *cntr, enum weft_count which, uint64_t value
 void weft_cntr_set(struct weft_cntr *cntr, enum weft_count which, uint64_t value);
 
 /* Hold a counter, or let go of it. Either takes NULL. */
-void weft_cntr_hold(struct weft_cntr *cntr);
-void weft_cntr_release(struct weft_cntr *cntr);
+static inline void weft_cntr_hold(struct weft_cntr *cntr)
+{
+	if (cntr)
+		weft_object_hold(&cntr->set.object);
+}
+
+static inline void weft_cntr_release(struct weft_cntr *cntr)
+{
+	if (cntr)
+		weft_object_release(&cntr->set.object);
+}
 
 #endif

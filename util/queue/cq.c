@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include <weft/iov.h>
 
-#include "util/ep/ep.h"
 #include "util/info/compat.h"
 #include "util/queue/cq.h"
 #include "util/queue/wait.h"
@@ -41,7 +40,7 @@ static WEFT_COLD struct cq_chunk *add_chunk(struct weft_cq *cq)
 		cq->reserve = weft_pool_get(&cq->chunks);
 	}
 	if (!chunk) {
-		weft_log_warn(&cq->collector.object.log, "out of memory: completions are lost");
+		weft_log_warn(&cq->set.object.log, "out of memory: completions are lost");
 		cq->overrun = true;
 		return NULL;
 	}
@@ -81,7 +80,7 @@ void weft_cq_push(struct weft_cq *cq, const struct weft_completion *completion)
 	if (slot)
 		*slot = (struct weft_cq_slot){ .completion = *completion };
 	weft_unlock(&cq->lock);
-	weft_wait_notify(cq->collector.wait);
+	weft_wait_notify(cq->set.wait);
 }
 
 void weft_cq_push_error(struct weft_cq *cq, const struct weft_completion *completion,
@@ -105,7 +104,7 @@ void weft_cq_push_error(struct weft_cq *cq, const struct weft_completion *comple
 	else
 		free(details);
 	weft_unlock(&cq->lock);
-	weft_wait_notify(cq->collector.wait);
+	weft_wait_notify(cq->set.wait);
 }
 
 static WEFT_INLINE struct weft_cq_slot *oldest_slot(struct weft_cq *cq)
@@ -184,9 +183,9 @@ static bool has_entries(struct weft_cq *cq)
 	return !empty;
 }
 
-static bool has_news(struct weft_collector *collector, enum weft_asker asker)
+static bool has_events(struct weft_progress_set *set, enum weft_observer observer)
 {
-	return has_entries(weft_container_of(collector, struct weft_cq, collector));
+	return has_entries(weft_container_of(set, struct weft_cq, set));
 }
 
 static WEFT_NOINLINE ssize_t cq_readfrom(struct fid_cq *fid, void *buf, size_t count,
@@ -197,10 +196,10 @@ static WEFT_NOINLINE ssize_t cq_readfrom(struct fid_cq *fid, void *buf, size_t c
 	ssize_t ret;
 
 	if (!buf && count)
-		return weft_refuse_null(&cq->collector.object.log, "fi_cq_read", "buf");
+		return weft_refuse_null(&cq->set.object.log, "fi_cq_read", "buf");
 	entered = weft_biased_enter(cq->lock.biased);
-	if (!count || weft_collector_is_due(&cq->collector, has_entries(cq)))
-		weft_collector_progress(&cq->collector);
+	if (!count || weft_progress_set_is_due(&cq->set, has_entries(cq)))
+		weft_progress_set_run(&cq->set);
 	weft_lock(&cq->lock);
 	ret = take(cq, buf, count, sources);
 	weft_unlock(&cq->lock);
@@ -240,15 +239,15 @@ static WEFT_INLINE size_t take_from_ring(struct weft_cq *cq, char *buf, size_t c
 static WEFT_INLINE ssize_t read_sized(struct fid_cq *fid, void *buf, size_t count, size_t size)
 {
 	struct weft_cq *cq = weft_container_of(fid, struct weft_cq, fid);
-	struct weft_roster *endpoints = &cq->collector.endpoints;
+	struct weft_member_list *workers = &cq->set.workers;
 	size_t taken;
 
 	if (weft_unlikely(!cq->lock.biased || !buf || !count || !weft_biased_try(cq->lock.biased)))
 		return cq_readfrom(fid, buf, count, NULL);
-	if (weft_collector_is_due(&cq->collector, !is_empty(cq))) {
-		for (size_t i = 0; i < endpoints->count; i++)
-			weft_ep_progress_locked(endpoints->members[i]);
-		weft_triggers_fire(cq->collector.triggers);
+	if (weft_progress_set_is_due(&cq->set, !is_empty(cq))) {
+		for (size_t i = 0; i < workers->count; i++)
+			weft_worker_progress_locked(workers->members[i]);
+		weft_triggers_fire(&cq->set.domain->triggers);
 		if (is_empty(cq)) {
 			weft_biased_leave(cq->lock.biased);
 			return -FI_EAGAIN;
@@ -314,7 +313,7 @@ static ssize_t cq_readerr(struct fid_cq *fid, struct fi_cq_err_entry *out, uint6
 	ssize_t ret = 1;
 
 	if (!out)
-		return weft_refuse_null(&cq->collector.object.log, "fi_cq_readerr", "buf");
+		return weft_refuse_null(&cq->set.object.log, "fi_cq_readerr", "buf");
 	weft_lock(&cq->lock);
 	slot = oldest_slot(cq);
 	if (slot && slot->err) {
@@ -368,7 +367,7 @@ static ssize_t cq_sreadfrom(struct fid_cq *fid, void *buf, size_t count, fi_addr
 	struct weft_cq *cq = weft_container_of(fid, struct weft_cq, fid);
 	struct blocking_read read = { cq, buf, count, sources, cq->signals };
 
-	return weft_collector_read(&cq->collector, timeout, read_attempt, read_ready, &read);
+	return weft_progress_set_read(&cq->set, timeout, read_attempt, read_ready, &read);
 }
 
 static ssize_t cq_sread(struct fid_cq *fid, void *buf, size_t count, const void *cond, int timeout)
@@ -380,12 +379,12 @@ static int cq_signal(struct fid_cq *fid)
 {
 	struct weft_cq *cq = weft_container_of(fid, struct weft_cq, fid);
 
-	if (!cq->collector.wait)
-		return weft_refuse(&cq->collector.object.log, FI_EINVAL,
+	if (!cq->set.wait)
+		return weft_refuse(&cq->set.object.log, FI_EINVAL,
 				   "fi_cq_signal needs a wait object");
 	cq->signalled = true;
 	cq->signals++;
-	weft_wait_signal(cq->collector.wait);
+	weft_wait_signal(cq->set.wait);
 	return 0;
 }
 
@@ -409,21 +408,20 @@ static void cq_free(struct weft_cq *cq)
 
 static int cq_close(struct fid *fid)
 {
-	struct weft_cq *cq = weft_container_of(fid, struct weft_cq, fid.fid);
-	struct weft_object *object = &cq->collector.object;
-	int ret = weft_object_check_idle(object, "completion queue");
+	int ret = weft_progress_set_close(&weft_cq_of(fid)->set, "completion queue");
 
-	if (ret)
-		return ret;
-	weft_domain_remove_driver(weft_container_of(object->parent, struct weft_domain, object),
-				  &cq->collector);
-	weft_collector_close(&cq->collector, "completion queue");
-	cq_free(cq);
-	return 0;
+	if (!ret)
+		cq_free(weft_cq_of(fid));
+	return ret;
+}
+
+static int cq_control(struct fid *fid, int command, void *arg)
+{
+	return weft_progress_set_control(&weft_cq_of(fid)->set, command, arg);
 }
 
 static const struct fi_ops fid_ops = { WEFT_FID_OPS(cq_close), WEFT_NO_BIND,
-				       .control = weft_collector_control };
+				       .control = cq_control };
 
 #define FORMAT(type, read_function)                                                       \
 	{                                                                                 \
@@ -483,16 +481,15 @@ static const char *attr_fault(const struct fi_cq_attr *attr)
 	return NULL;
 }
 
-int weft_cq_open(struct fid_domain *domain_fid, struct fi_cq_attr *attr, struct fid_cq **fid,
+int weft_cq_open(struct weft_progress_domain *domain, struct fi_cq_attr *attr, struct fid_cq **fid,
 		 void *context)
 {
-	struct weft_domain *domain = weft_domain_of(domain_fid);
 	const char *fault = attr && fid ? attr_fault(attr) : "attr or cq is NULL";
 	struct weft_cq *cq;
 	int ret = -FI_ENOMEM;
 
 	if (fault)
-		return weft_refuse(&domain->object.log, FI_EINVAL, "fi_cq_open: %s", fault);
+		return weft_refuse(&domain->object->log, FI_EINVAL, "fi_cq_open: %s", fault);
 	cq = calloc(1, sizeof(*cq));
 	if (!cq)
 		return -FI_ENOMEM;
@@ -501,10 +498,10 @@ int weft_cq_open(struct fid_domain *domain_fid, struct fi_cq_attr *attr, struct 
 	cq->mask = cq->room - 1;
 	cq->entry_size = formats[attr->format].entry_size;
 	cq->plain = domain->biased && attr->wait_obj == FI_WAIT_NONE;
-	cq->version = domain->fabric->version;
-	cq->collector.has_news = has_news;
-	cq->collector.triggers = &domain->triggers;
-	weft_object_init(&cq->collector.object, &domain->object, FI_LOG_CQ);
+	cq->version = domain->version;
+	cq->set.has_events = has_events;
+	cq->set.domain = domain;
+	weft_object_init(&cq->set.object, domain->object, FI_LOG_CQ);
 	weft_lock_init(&cq->lock, domain->biased);
 	weft_list_init(&cq->overflow);
 	weft_list_init(&cq->errors);
@@ -512,17 +509,14 @@ int weft_cq_open(struct fid_domain *domain_fid, struct fi_cq_attr *attr, struct 
 	cq->ring = malloc(cq->room * sizeof(*cq->ring));
 	cq->reserve = weft_pool_get(&cq->chunks);
 	if (cq->ring && cq->reserve)
-		ret = weft_collector_init(&cq->collector, attr->wait_obj, attr->wait_set,
-					  domain->biased);
+		ret = weft_progress_set_init(&cq->set, attr->wait_obj, attr->wait_set);
 	if (ret) {
 		cq_free(cq);
 		return ret;
 	}
 	cq->fid.ops = (struct fi_ops_cq *)&formats[attr->format].ops;
-	weft_object_publish(&cq->collector.object, &cq->fid.fid, FI_CLASS_CQ, &fid_ops, context);
-	/* A layer does not wait as it closes its last connection, which must still come to an end.
-	 */
-	if (domain->fabric->is_lower && (ret = weft_domain_add_driver(domain, &cq->collector))) {
+	weft_object_publish(&cq->set.object, &cq->fid.fid, FI_CLASS_CQ, &fid_ops, context);
+	if (domain->cqs_are_domain_wide && (ret = weft_progress_set_cover_domain(&cq->set))) {
 		cq_close(&cq->fid.fid);
 		return ret;
 	}

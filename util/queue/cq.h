@@ -6,7 +6,6 @@
 #include <weft/list.h>
 
 #include "util/base/pool.h"
-#include "util/ep/domain.h"
 #include "util/queue/error_data.h"
 #include "util/queue/progress_set.h"
 
@@ -24,7 +23,7 @@ struct weft_cq {
 	size_t room; /* Free slots; 0 while the overflow list is in use, to keep the order. */
 	size_t entry_size;
 	bool plain; /* An endpoint's lock covers a push, which wakes nobody. */
-	struct weft_collector collector;
+	struct weft_progress_set set;
 	struct weft_lock lock;
 
 	struct weft_list overflow; /* Of chunks of slots. */
@@ -40,7 +39,7 @@ struct weft_cq {
 	atomic_bool signalled; /* One of them has not ended a read yet. */
 };
 
-int weft_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_cq **fid,
+int weft_cq_open(struct weft_progress_domain *domain, struct fi_cq_attr *attr, struct fid_cq **fid,
 		 void *context);
 
 /**

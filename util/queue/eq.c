@@ -3,9 +3,8 @@
 #include <stdlib.h>
 
 #include <weft/ep.h>
-#include <weft/iov.h>
+#include <weft/provider.h>
 
-#include "util/ep/domain.h"
 #include "util/queue/eq.h"
 #include "util/queue/wait.h"
 
@@ -44,7 +43,7 @@ static struct eq_event *oldest_event(struct weft_eq *eq)
 	return weft_list_empty(&eq->events) ? NULL : event_of(eq->events.next);
 }
 
-struct eq_event *weft_eq_room(void)
+struct eq_event *weft_eq_reserve(void)
 {
 	return malloc(sizeof(struct eq_event) +
 		      weft_max(sizeof(struct eq_error),
@@ -73,7 +72,7 @@ static void append(struct weft_eq *eq, struct eq_event *event)
 	weft_lock(&eq->lock);
 	weft_list_append(&eq->events, &event->node);
 	weft_unlock(&eq->lock);
-	weft_wait_notify(eq->collector.wait);
+	weft_wait_notify(eq->set.wait);
 }
 
 void weft_eq_push(struct weft_eq *eq, struct eq_event *room, uint32_t type,
@@ -108,7 +107,7 @@ void weft_eq_push_cm(struct weft_eq *eq, struct eq_event *room, uint32_t type, s
 
 int weft_eq_announce(struct weft_eq *eq, uint32_t type, struct fid *fid)
 {
-	struct eq_event *room = weft_eq_room();
+	struct eq_event *room = weft_eq_reserve();
 
 	if (room)
 		weft_eq_push(eq, room, type, &(struct fi_eq_entry){ fid, fid->context, 0 });
@@ -128,9 +127,9 @@ void weft_eq_forget(struct weft_eq *eq, const struct fid *fid)
 	weft_unlock(&eq->lock);
 }
 
-static bool has_news(struct weft_collector *collector, enum weft_asker asker)
+static bool has_events(struct weft_progress_set *set, enum weft_observer observer)
 {
-	struct weft_eq *eq = weft_container_of(collector, struct weft_eq, collector);
+	struct weft_eq *eq = weft_container_of(set, struct weft_eq, set);
 	bool any;
 
 	weft_lock(&eq->lock);
@@ -146,7 +145,7 @@ static ssize_t take(struct weft_eq *eq, uint32_t *type, void *buf, size_t len, u
 	if (!event || event->is_error)
 		return event ? -FI_EAVAIL : -FI_EAGAIN;
 	if (len < event->least)
-		return weft_refuse(&eq->collector.object.log, FI_ETOOSMALL,
+		return weft_refuse(&eq->set.object.log, FI_ETOOSMALL,
 				   "the next event needs %zu bytes, not %zu", event->least, len);
 	len = weft_min(len, event->len);
 	*type = event->type;
@@ -161,14 +160,14 @@ static ssize_t take(struct weft_eq *eq, uint32_t *type, void *buf, size_t len, u
 static ssize_t eq_read(struct fid_eq *fid, uint32_t *type, void *buf, size_t len, uint64_t flags)
 {
 	struct weft_eq *eq = eq_from(fid);
-	ssize_t ret = weft_check_flags(&eq->collector.object.log, "fi_eq_read", flags, FI_PEEK);
+	ssize_t ret = weft_check_flags(&eq->set.object.log, "fi_eq_read", flags, FI_PEEK);
 
 	if (ret)
 		return ret;
 	if (!type || (len && !buf))
-		return weft_refuse_null(&eq->collector.object.log, "fi_eq_read", "event or buf");
-	if (weft_collector_is_due(&eq->collector, has_news(&eq->collector, WEFT_ASK_AHEAD)))
-		weft_collector_progress(&eq->collector);
+		return weft_refuse_null(&eq->set.object.log, "fi_eq_read", "event or buf");
+	if (weft_progress_set_is_due(&eq->set, has_events(&eq->set, WEFT_OBSERVER_PEEK)))
+		weft_progress_set_run(&eq->set);
 	weft_lock(&eq->lock);
 	ret = take(eq, type, buf, len, flags);
 	weft_unlock(&eq->lock);
@@ -198,7 +197,7 @@ static ssize_t eq_readerr(struct fid_eq *fid, struct fi_eq_err_entry *out, uint6
 	struct eq_event *event;
 
 	if (!out)
-		return weft_refuse_null(&eq->collector.object.log, "fi_eq_readerr", "buf");
+		return weft_refuse_null(&eq->set.object.log, "fi_eq_readerr", "buf");
 	weft_lock(&eq->lock);
 	event = oldest_event(eq);
 	if (event && event->is_error) {
@@ -214,7 +213,7 @@ static ssize_t eq_write(struct fid_eq *fid, uint32_t type, const void *buf, size
 			uint64_t flags)
 {
 	struct weft_eq *eq = eq_from(fid);
-	const struct weft_log *log = &eq->collector.object.log;
+	const struct weft_log *log = &eq->set.object.log;
 	struct eq_event *event;
 
 	if (weft_check_flags(log, "fi_eq_write", flags, 0))
@@ -250,7 +249,7 @@ static ssize_t read_attempt(void *arg)
 
 static bool read_ready(void *arg)
 {
-	return has_news(&((struct blocking_read *)arg)->eq->collector, WEFT_ASK_AHEAD);
+	return has_events(&((struct blocking_read *)arg)->eq->set, WEFT_OBSERVER_PEEK);
 }
 
 static ssize_t eq_sread(struct fid_eq *fid, uint32_t *type, void *buf, size_t len, int timeout,
@@ -258,7 +257,7 @@ static ssize_t eq_sread(struct fid_eq *fid, uint32_t *type, void *buf, size_t le
 {
 	struct blocking_read read = { eq_from(fid), type, buf, len, flags };
 
-	return weft_collector_read(&read.eq->collector, timeout, read_attempt, read_ready, &read);
+	return weft_progress_set_read(&read.eq->set, timeout, read_attempt, read_ready, &read);
 }
 
 static const char *eq_strerror(struct fid_eq *fid, int prov_errno, const void *err_data, char *buf,
@@ -270,7 +269,7 @@ static const char *eq_strerror(struct fid_eq *fid, int prov_errno, const void *e
 static int eq_close(struct fid *fid)
 {
 	struct weft_eq *eq = weft_container_of(fid, struct weft_eq, fid.fid);
-	int ret = weft_collector_close(&eq->collector, "event queue");
+	int ret = weft_progress_set_close(&eq->set, "event queue");
 
 	if (ret)
 		return ret;
@@ -280,8 +279,13 @@ static int eq_close(struct fid *fid)
 	return 0;
 }
 
+static int eq_control(struct fid *fid, int command, void *arg)
+{
+	return weft_progress_set_control(&weft_eq_of(fid)->set, command, arg);
+}
+
 static const struct fi_ops fid_ops = { WEFT_FID_OPS(eq_close), WEFT_NO_BIND,
-				       .control = weft_collector_control };
+				       .control = eq_control };
 
 static const struct fi_ops_eq eq_ops = {
 	.size = sizeof(struct fi_ops_eq),
@@ -292,10 +296,9 @@ static const struct fi_ops_eq eq_ops = {
 	.strerror = eq_strerror,
 };
 
-int weft_eq_open(struct fid_fabric *fabric, struct fi_eq_attr *attr, struct fid_eq **fid,
-		 void *context)
+int weft_eq_open(struct weft_object *parent, uint32_t version, struct fi_eq_attr *attr,
+		 struct fid_eq **fid, void *context)
 {
-	struct weft_object *parent = &weft_fabric_of(fabric)->object;
 	struct weft_eq *eq;
 	int ret;
 
@@ -308,18 +311,18 @@ int weft_eq_open(struct fid_fabric *fabric, struct fi_eq_attr *attr, struct fid_
 	if (!eq)
 		return -FI_ENOMEM;
 	eq->writable = attr->flags & FI_WRITE;
-	eq->version = weft_fabric_of(fabric)->version;
-	eq->collector.has_news = has_news;
-	weft_object_init(&eq->collector.object, parent, FI_LOG_EQ);
+	eq->version = version;
+	eq->set.has_events = has_events;
+	weft_object_init(&eq->set.object, parent, FI_LOG_EQ);
 	weft_lock_init(&eq->lock, NULL); /* It belongs to no domain, so to no threading model. */
 	weft_list_init(&eq->events);
-	ret = weft_collector_init(&eq->collector, attr->wait_obj, attr->wait_set, NULL);
+	ret = weft_progress_set_init(&eq->set, attr->wait_obj, attr->wait_set);
 	if (ret) {
 		free(eq);
 		return ret;
 	}
 	eq->fid.ops = (struct fi_ops_eq *)&eq_ops;
-	weft_object_publish(&eq->collector.object, &eq->fid.fid, FI_CLASS_EQ, &fid_ops, context);
+	weft_object_publish(&eq->set.object, &eq->fid.fid, FI_CLASS_EQ, &fid_ops, context);
 	*fid = &eq->fid;
 	return 0;
 }
@@ -337,7 +340,7 @@ int weft_eq_bind(struct weft_eq **place, struct fid *fid, const struct weft_log 
 		return weft_refuse(log, FI_EINVAL, "that object cannot be bound here");
 	if (*place)
 		return weft_refuse(log, FI_EINVAL, "an event queue is bound already");
-	weft_object_hold(&eq->collector.object);
+	weft_object_hold(&eq->set.object);
 	*place = eq;
 	return 0;
 }
@@ -345,5 +348,5 @@ int weft_eq_bind(struct weft_eq **place, struct fid *fid, const struct weft_log 
 void weft_eq_unbind(struct weft_eq *eq)
 {
 	if (eq)
-		weft_object_release(&eq->collector.object);
+		weft_object_release(&eq->set.object);
 }

@@ -9,7 +9,7 @@
 
 struct weft_eq {
 	struct fid_eq fid;
-	struct weft_collector collector;
+	struct weft_progress_set set;
 	struct weft_lock lock;
 	struct weft_list events; /* And errors, in the order written. */
 	bool writable;
@@ -17,8 +17,8 @@ struct weft_eq {
 	struct weft_error_data last_error_data;
 };
 
-int weft_eq_open(struct fid_fabric *fabric, struct fi_eq_attr *attr, struct fid_eq **fid,
-		 void *context);
+int weft_eq_open(struct weft_object *parent, uint32_t version, struct fi_eq_attr *attr,
+		 struct fid_eq **fid, void *context);
 
 /* The queue in @fid, or NULL if that is NULL or anything else. */
 struct weft_eq *weft_eq_of(struct fid *fid);
@@ -32,7 +32,7 @@ void weft_eq_unbind(struct weft_eq *eq);
  * Memory for any one event, or NULL. It is taken while the call that leads to the event can still
  * fail, so that none is ever lost. If no event comes, free() it.
  */
-struct eq_event *weft_eq_room(void);
+struct eq_event *weft_eq_reserve(void);
 
 /* These use up @room, and take only the queue's own lock. */
 void weft_eq_push(struct weft_eq *eq, struct eq_event *room, uint32_t type,

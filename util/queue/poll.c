@@ -2,16 +2,14 @@
 /* Poll sets: progress on several queues and counters, and which of them have news. */
 #include <stdlib.h>
 
-#include "util/ep/domain.h"
-#include "util/queue/poll.h"
 #include "util/queue/progress_set.h"
 
 struct poll_set {
 	struct fid_poll fid;
 	struct weft_object object;
 	struct weft_lock lock;
-	struct weft_roster members; /* Their fids. */
-	size_t first;		    /* Where the next poll starts, so that none is starved. */
+	struct weft_member_list members; /* Their fids. */
+	size_t first;			 /* Where the next poll starts, so that none is starved. */
 };
 
 static struct poll_set *set_of(struct fid_poll *fid)
@@ -31,12 +29,12 @@ static int set_poll(struct fid_poll *fid, void **contexts, int count)
 	entered = weft_biased_enter(set->lock.biased);
 	weft_lock(&set->lock);
 	for (size_t i = 0; i < set->members.count; i++)
-		weft_collector_progress(weft_collector_of(set->members.members[i]));
+		weft_progress_set_run(weft_progress_set_of(set->members.members[i]));
 	for (size_t i = 0; i < set->members.count && found < count; i++) {
 		struct fid *member = set->members.members[set->first++ % set->members.count];
-		struct weft_collector *collector = weft_collector_of(member);
+		struct weft_progress_set *member_set = weft_progress_set_of(member);
 
-		if (collector->has_news(collector, WEFT_ASK_POLLER))
+		if (member_set->has_events(member_set, WEFT_OBSERVER_POLL))
 			contexts[found++] = member->context;
 	}
 	weft_unlock(&set->lock);
@@ -47,19 +45,19 @@ static int set_poll(struct fid_poll *fid, void **contexts, int count)
 
 static int set_add(struct fid_poll *fid, struct fid *member, uint64_t flags)
 {
-	struct weft_collector *collector = weft_collector_of(member);
+	struct weft_progress_set *member_set = weft_progress_set_of(member);
 	struct poll_set *set = set_of(fid);
 	int ret = weft_check_flags(&set->object.log, "fi_poll_add", flags, 0);
 
 	if (ret)
 		return ret;
-	if (!collector || collector->object.parent != set->object.parent)
+	if (!member_set || member_set->object.parent != set->object.parent)
 		return weft_refuse(&set->object.log, FI_EINVAL,
 				   "a poll set takes the CQs and counters of its own domain");
 	weft_lock(&set->lock);
-	if (!weft_roster_has(&set->members, member) &&
-	    !(ret = weft_roster_add(&set->members, member))) {
-		weft_object_hold(&collector->object);
+	if (!weft_member_list_has(&set->members, member) &&
+	    !(ret = weft_member_list_add(&set->members, member))) {
+		weft_object_hold(&member_set->object);
 		weft_object_hold(&set->object);
 	}
 	weft_unlock(&set->lock);
@@ -74,11 +72,11 @@ static int set_del(struct fid_poll *fid, struct fid *member, uint64_t flags)
 	if (weft_check_flags(&set->object.log, "fi_poll_del", flags, 0))
 		return -FI_EBADFLAGS;
 	weft_lock(&set->lock);
-	removed = weft_roster_remove(&set->members, member);
+	removed = weft_member_list_remove(&set->members, member);
 	weft_unlock(&set->lock);
 	if (!removed)
 		return weft_refuse(&set->object.log, FI_EINVAL, "that is not in the poll set");
-	weft_object_release(&weft_collector_of(member)->object);
+	weft_object_release(&weft_progress_set_of(member)->object);
 	weft_object_release(&set->object);
 	return 0;
 }
@@ -95,22 +93,23 @@ static int set_close(struct fid *fid)
 	return 0;
 }
 
-int weft_poll_open(struct fid_domain *domain_fid, struct fi_poll_attr *attr, struct fid_poll **fid)
+int weft_poll_open(struct weft_progress_domain *domain, struct fi_poll_attr *attr,
+		   struct fid_poll **fid)
 {
 	static const struct fi_ops fid_ops = { WEFT_FID_OPS(set_close), WEFT_NO_BIND,
 					       WEFT_NO_CONTROL };
 	static const struct fi_ops_poll ops = { sizeof(ops), set_poll, set_add, set_del };
-	struct weft_domain *domain = weft_domain_of(domain_fid);
 	struct poll_set *set;
 
 	if (!attr || !fid)
-		return weft_refuse_null(&domain->object.log, "fi_poll_open", "attr or pollset");
+		return weft_refuse_null(&domain->object->log, "fi_poll_open", "attr or pollset");
 	if (attr->flags)
-		return weft_refuse(&domain->object.log, FI_EINVAL, "fi_poll_open: flags must be 0");
+		return weft_refuse(&domain->object->log, FI_EINVAL,
+				   "fi_poll_open: flags must be 0");
 	set = calloc(1, sizeof(*set));
 	if (!set)
 		return -FI_ENOMEM;
-	weft_object_init(&set->object, &domain->object, FI_LOG_CQ);
+	weft_object_init(&set->object, domain->object, FI_LOG_CQ);
 	weft_lock_init(&set->lock, domain->biased);
 	set->fid.ops = (struct fi_ops_poll *)&ops;
 	weft_object_publish(&set->object, &set->fid.fid, FI_CLASS_POLL, &fid_ops, NULL);

@@ -1,141 +1,207 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-#include "util/ep/ep.h"
-#include "util/queue/cntr.h"
-#include "util/queue/cq.h"
-#include "util/queue/eq.h"
+#include "util/queue/progress_set.h"
 #include "util/queue/wait.h"
 
-int weft_collector_init(struct weft_collector *collector, enum fi_wait_obj wait_obj,
-			struct fid_wait *wait_set, struct weft_biased_lock *biased)
+int weft_progress_set_init(struct weft_progress_set *set, enum fi_wait_obj wait_obj,
+			   struct fid_wait *wait_set)
 {
-	weft_lock_init(&collector->endpoints.lock, biased);
-	collector->wait_obj = wait_obj;
-	return wait_obj == FI_WAIT_NONE ? 0 : weft_wait_join(collector, wait_set);
-}
+	int ret;
 
-int weft_collector_close(struct weft_collector *collector, const char *what)
-{
-	int ret = weft_object_check_idle(&collector->object, what);
-
+	weft_lock_init(&set->workers.lock, set->domain ? set->domain->biased : NULL);
+	set->wait_obj = wait_obj;
+	if (wait_obj == FI_WAIT_NONE)
+		return 0;
+	if (wait_obj != FI_WAIT_SET) {
+		ret = weft_wait_create(&set->object, wait_obj, &set->wait);
+		if (ret)
+			return ret;
+	} else if (!(set->wait = weft_wait_set_of((struct fid *)wait_set))) {
+		return weft_refuse(&set->object.log, FI_EINVAL,
+				   "FI_WAIT_SET needs a wait set from this library");
+	}
+	weft_object_hold(&set->wait->object);
+	ret = weft_member_list_add(&set->wait->sets, set);
 	if (ret)
-		return ret;
-	if (collector->wait)
-		weft_wait_leave(collector);
-	weft_object_fini(&collector->object);
-	return 0;
-}
-
-static bool can_sleep(const struct weft_collector *collector)
-{
-	return collector->wait && collector->wait->kind != FI_WAIT_YIELD;
-}
-
-int weft_collector_attach(struct weft_collector *collector, struct weft_ep *ep)
-{
-	int ret = weft_roster_add(&collector->endpoints, ep);
-
-	if (!ret && can_sleep(collector) && (ret = weft_ep_add_wait(ep, collector->wait)))
-		weft_roster_remove(&collector->endpoints, ep);
+		weft_progress_set_fini(set);
 	return ret;
 }
 
-void weft_collector_detach(struct weft_collector *collector, struct weft_ep *ep)
+static bool can_sleep(const struct weft_progress_set *set)
 {
-	weft_roster_remove(&collector->endpoints, ep);
-	if (can_sleep(collector))
-		weft_ep_remove_wait(ep, collector->wait);
+	return set->wait && set->wait->kind != FI_WAIT_YIELD;
 }
 
-bool weft_collector_clock_has_ticked(struct weft_collector *collector)
+int weft_progress_set_attach(struct weft_progress_set *set, struct weft_worker *worker)
+{
+	int ret = weft_member_list_add(&set->workers, worker);
+
+	if (!ret && can_sleep(set) && (ret = weft_worker_add_wait(worker, set->wait)))
+		weft_member_list_remove(&set->workers, worker);
+	return ret;
+}
+
+void weft_progress_set_detach(struct weft_progress_set *set, struct weft_worker *worker)
+{
+	weft_member_list_remove(&set->workers, worker);
+	if (can_sleep(set))
+		weft_worker_remove_wait(worker, set->wait);
+}
+
+bool weft_progress_set_clock_has_ticked(struct weft_progress_set *set)
 {
 	long now = weft_loop_coarse_time();
 
-	if (now == atomic_load_explicit(&collector->coarse_time, memory_order_relaxed))
+	if (now == atomic_load_explicit(&set->coarse_time, memory_order_relaxed))
 		return false;
-	atomic_store_explicit(&collector->coarse_time, now, memory_order_relaxed);
+	atomic_store_explicit(&set->coarse_time, now, memory_order_relaxed);
 	return true;
 }
 
-void weft_collector_progress(struct weft_collector *collector)
+void weft_progress_set_run(struct weft_progress_set *set)
 {
-	struct weft_roster *endpoints = &collector->endpoints;
+	struct weft_member_list *workers = &set->workers;
 
-	weft_lock(&endpoints->lock);
-	for (size_t i = 0; i < endpoints->count; i++) {
-		struct weft_ep *ep = endpoints->members[i];
+	weft_lock(&workers->lock);
+	for (size_t i = 0; i < workers->count; i++) {
+		struct weft_worker *worker = workers->members[i];
 
-		weft_ep_progress(ep);
-		/* An event queue has no domain, and only the roster keeps this one open. */
-		if (weft_unlikely(!collector->triggers) && ep->domain)
-			weft_triggers_fire(&ep->domain->triggers);
+		weft_worker_progress(worker);
+		/* An event queue has no domain, and only this lock keeps the worker's open. */
+		if (weft_unlikely(!set->domain) && worker->domain)
+			weft_triggers_fire(&worker->domain->triggers);
 	}
-	weft_unlock(&endpoints->lock);
-	if (collector->triggers)
-		weft_triggers_fire(collector->triggers);
+	weft_unlock(&workers->lock);
+	if (set->domain)
+		weft_triggers_fire(&set->domain->triggers);
 }
 
-void weft_collector_poll(struct weft_collector *collector)
+void weft_progress_set_poll(struct weft_progress_set *set)
 {
-	struct weft_biased_lock *biased = collector->endpoints.lock.biased;
+	struct weft_biased_lock *biased = set->workers.lock.biased;
 	bool entered = weft_biased_enter(biased);
 
-	weft_collector_progress(collector);
+	weft_progress_set_run(set);
 	if (entered)
 		weft_biased_leave(biased);
 }
 
-int weft_collector_arm(struct weft_collector *collector)
+bool weft_progress_set_cannot_sleep(struct weft_progress_set *set)
 {
-	struct weft_roster *endpoints = &collector->endpoints;
+	struct weft_member_list *workers = &set->workers;
 	int ret = 0;
 
-	weft_lock(&endpoints->lock);
-	for (size_t i = 0; i < endpoints->count && !ret; i++)
-		ret = weft_ep_arm(endpoints->members[i]);
-	weft_unlock(&endpoints->lock);
+	weft_lock(&workers->lock);
+	for (size_t i = 0; i < workers->count && !ret; i++)
+		ret = weft_worker_arm(workers->members[i]);
+	weft_unlock(&workers->lock);
 	return ret;
 }
 
-int weft_collector_control(struct fid *fid, int command, void *arg)
+int weft_progress_set_control(struct weft_progress_set *set, int command, void *arg)
 {
-	struct weft_collector *collector = weft_collector_of(fid);
-
 	if (command != FI_GETWAIT && command != FI_GETWAITOBJ)
-		return weft_refuse(&collector->object.log, FI_ENOSYS, "no such command: %d",
-				   command);
-	if (!collector->wait)
-		return weft_refuse(&collector->object.log, FI_ENODATA,
+		return weft_refuse(&set->object.log, FI_ENOSYS, "no such command: %d", command);
+	if (!set->wait)
+		return weft_refuse(&set->object.log, FI_ENODATA,
 				   "it was opened with no wait object");
-	return weft_wait_control(collector->wait, command, arg);
+	return weft_wait_control(set->wait, command, arg);
 }
 
-int weft_collector_check_blocking(struct weft_collector *collector)
+/* Detach from the first @count sets, which also undoes a loop that failed there. */
+static void detach_wide_sets(struct weft_progress_domain *domain, struct weft_worker *worker,
+			     size_t count)
 {
-	if (collector->wait_obj != FI_WAIT_NONE && collector->wait_obj != FI_WAIT_SET)
-		return 0;
-	return weft_refuse(&collector->object.log, FI_EINVAL,
-			   "a blocking call needs a wait object of the queue's or counter's own");
+	while (count)
+		weft_progress_set_detach(domain->wide_sets.members[--count], worker);
 }
 
-ssize_t weft_collector_read(struct weft_collector *collector, int timeout,
-			    ssize_t (*attempt)(void *arg), bool (*ready)(void *arg), void *arg)
+static void detach_workers(struct weft_progress_domain *domain, struct weft_progress_set *set,
+			   size_t count)
 {
-	ssize_t ret = weft_collector_check_blocking(collector);
+	while (count) {
+		struct weft_worker *worker = domain->workers.members[--count];
 
-	if (!ret)
-		ret = weft_wait_for(collector->wait, timeout, attempt, ready, arg);
-	return ret == -FI_ETIMEDOUT || ret == -FI_EINTR ? -FI_EAGAIN : ret;
+		if (!worker->retired)
+			weft_progress_set_detach(set, worker);
+	}
 }
 
-struct weft_collector *weft_collector_of(struct fid *fid)
+int weft_domain_add_worker(struct weft_progress_domain *domain, struct weft_worker *worker)
 {
-	struct weft_cntr *cntr = weft_cntr_of(fid);
-	struct weft_cq *cq = weft_cq_of(fid);
-	struct weft_eq *eq = weft_eq_of(fid);
+	size_t done = 0;
+	int ret = 0;
 
-	if (cq)
-		return &cq->collector;
-	if (cntr)
-		return &cntr->collector;
-	return eq ? &eq->collector : NULL;
+	weft_lock(&domain->lock);
+	while (done < domain->wide_sets.count &&
+	       !(ret = weft_progress_set_attach(domain->wide_sets.members[done], worker)))
+		done++;
+	if (ret || (ret = weft_member_list_add(&domain->workers, worker)))
+		detach_wide_sets(domain, worker, done);
+	weft_unlock(&domain->lock);
+	return ret;
+}
+
+void weft_domain_retire_worker(struct weft_progress_domain *domain, struct weft_worker *worker)
+{
+	weft_lock(&domain->lock);
+	detach_wide_sets(domain, worker, domain->wide_sets.count);
+	worker->retired = true;
+	weft_unlock(&domain->lock);
+}
+
+void weft_domain_remove_worker(struct weft_progress_domain *domain, struct weft_worker *worker)
+{
+	weft_lock(&domain->lock);
+	weft_member_list_remove(&domain->workers, worker);
+	weft_unlock(&domain->lock);
+}
+
+int weft_progress_set_cover_domain(struct weft_progress_set *set)
+{
+	struct weft_progress_domain *domain = set->domain;
+	size_t done = 0;
+	int ret = 0;
+
+	weft_lock(&domain->lock);
+	if (!weft_member_list_has(&domain->wide_sets, set)) {
+		for (; done < domain->workers.count; done++) {
+			struct weft_worker *worker = domain->workers.members[done];
+
+			if (!worker->retired && (ret = weft_progress_set_attach(set, worker)))
+				break;
+		}
+		if (ret || (ret = weft_member_list_add(&domain->wide_sets, set)))
+			detach_workers(domain, set, done);
+	}
+	weft_unlock(&domain->lock);
+	return ret;
+}
+
+void weft_progress_set_fini(struct weft_progress_set *set)
+{
+	struct weft_progress_domain *domain = set->domain;
+
+	if (domain) {
+		weft_lock(&domain->lock);
+		if (weft_member_list_remove(&domain->wide_sets, set))
+			detach_workers(domain, set, domain->workers.count);
+		weft_unlock(&domain->lock);
+	}
+	if (!set->wait)
+		return;
+	weft_member_list_remove(&set->wait->sets, set);
+	weft_object_release(&set->wait->object);
+	if (set->wait_obj != FI_WAIT_SET)
+		weft_wait_destroy(set->wait);
+}
+
+int weft_progress_set_close(struct weft_progress_set *set, const char *what)
+{
+	int ret = weft_object_check_idle(&set->object, what);
+
+	if (ret)
+		return ret;
+	weft_progress_set_fini(set);
+	weft_object_fini(&set->object);
+	return 0;
 }

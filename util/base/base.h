@@ -1,0 +1,32 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * util/base: containers, locks, timers, the event loop, logging and settings. Nothing in this
+ * folder knows an OFI object. This header has what concerns the whole process.
+ */
+#ifndef WEFT_UTIL_BASE_BASE_H
+#define WEFT_UTIL_BASE_BASE_H
+
+#include <pthread.h>
+
+/* The locks that belong to no object, in locking order. fork() waits until all are free. */
+enum weft_process_lock {
+	WEFT_LOCK_ENGINES,
+	WEFT_LOCK_ODD_ELEMENTS,
+	WEFT_LOCK_SEGMENTS,
+	WEFT_LOCK_SOCKETS,
+	WEFT_PROCESS_LOCKS
+};
+
+void weft_process_lock(enum weft_process_lock lock);
+void weft_process_unlock(enum weft_process_lock lock);
+
+/* accept4(). As with weft_socket(), the socket does not block, and no child process keeps it. */
+int weft_accept(int listener);
+
+/* Start a thread with all signals blocked. Return 0 or errno. */
+int weft_thread_start(pthread_t *thread, const char *name, void *(*run)(void *arg), void *arg);
+
+/* How many more bytes this process can have now, from its host, its cgroups and its own limits. */
+size_t weft_memory_available(void);
+
+#endif

@@ -1,0 +1,49 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* A worker is an endpoint as its queues see it: something to make progress on, and to arm. */
+#ifndef WEFT_UTIL_QUEUE_WORKER_H
+#define WEFT_UTIL_QUEUE_WORKER_H
+
+#include "util/base/loop.h"
+#include "util/queue/queue.h"
+
+struct weft_wait;
+
+struct weft_worker {
+	void *arg; /* For progress and arm, which are called under the lock. */
+	void (*progress)(void *arg);
+	bool armed; /* A thread may be asleep, and relies on the provider to stay armed. */
+	bool enabled;
+	bool retired; /* See weft_domain_retire_worker(). */
+	struct weft_lock *lock;
+	struct weft_loop loop;
+	int (*arm)(void *arg);		     /* Optional. */
+	struct weft_progress_domain *domain; /* NULL for a passive endpoint. */
+	struct weft_member_list waits;	     /* The wait objects that watch the loop. */
+};
+
+void weft_worker_rearm(struct weft_worker *worker);
+
+/*
+ * Progress disarms the provider, and an operation may leave work that no descriptor announces. If
+ * another thread is asleep, arm the provider again, or wake that thread. The caller holds the lock.
+ */
+static inline void weft_worker_keep_armed(struct weft_worker *worker)
+{
+	if (weft_unlikely(worker->armed))
+		weft_worker_rearm(worker);
+}
+
+static inline void weft_worker_progress_locked(struct weft_worker *worker)
+{
+	worker->progress(worker->arg);
+	weft_worker_keep_armed(worker);
+}
+
+/* These take the worker's lock. */
+void weft_worker_enable(struct weft_worker *worker);
+void weft_worker_progress(struct weft_worker *worker);
+int weft_worker_arm(struct weft_worker *worker);
+int weft_worker_add_wait(struct weft_worker *worker, struct weft_wait *wait);
+void weft_worker_remove_wait(struct weft_worker *worker, struct weft_wait *wait);
+
+#endif
