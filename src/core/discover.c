@@ -7,6 +7,7 @@
 #include "src/core/mpi.h"
 #include "src/core/registry.h"
 #include "src/engine/process.h"
+#include "src/link/link.h"
 #include "util/base/log.h"
 #include "util/base/words.h"
 #include "util/ep/domain.h"
@@ -160,8 +161,8 @@ static const struct weft_entry *find_lower(const char *name)
 	return entry ? entry : weft_module_find(name);
 }
 
-int weft_ask_lower(const char *name, struct weft_request request, struct fi_info **answers,
-		   struct weft_text *why)
+static int ask_lower(const char *name, struct weft_request request, struct fi_info **answers,
+		     struct weft_text *why)
 {
 	const struct weft_entry *entry = name ? find_lower(name) : NULL;
 	struct search search = { .request = request };
@@ -342,6 +343,7 @@ int weft_core_explain(uint32_t version, const char *node, const char *service, u
 		.version = version, .node = node, .service = service, .flags = flags
 	};
 	struct fi_info *whole;
+	uint64_t tx_mode;
 	const char *fault;
 	int ret;
 
@@ -354,7 +356,7 @@ int weft_core_explain(uint32_t version, const char *node, const char *service, u
 				   FI_MINOR(version));
 	if (weft_check_flags(&weft_core_log, "fi_getinfo", flags, GETINFO_FLAGS))
 		return -FI_EBADFLAGS;
-	fault = weft_mpi_screen(hints);
+	fault = weft_mpi_screen(hints, &tx_mode);
 	if (fault)
 		return weft_refuse(&weft_core_log, FI_ENODATA, "fi_getinfo: %s", fault);
 	whole = hints ? weft_info_copy_hints(hints, abi) : NULL;
@@ -362,7 +364,26 @@ int weft_core_explain(uint32_t version, const char *node, const char *service, u
 		return -FI_ENOMEM;
 	request.hints = whole;
 	ret = search_with(request, info, visit, arg);
-	weft_mpi_amend(hints, *info);
+	weft_mpi_amend(*info, tx_mode);
 	weft_info_free(whole);
 	return ret;
+}
+
+static const struct weft_provider *find_provider(const char *name)
+{
+	const struct weft_entry *module;
+
+	for (const struct weft_provider *const *at = weft_builtins; *at; at++)
+		if (!strcasecmp((*at)->name, name))
+			return *at;
+	module = weft_module_find(name);
+	return module && !weft_module_load(module) ? module->native : NULL;
+}
+
+/* Layers and the weft provider use other providers, and may do so before any fi_getinfo() here. */
+__attribute__((constructor)) static void hand_down_registry(void)
+{
+	static const struct weft_registry_ops ops = { find_provider, ask_lower, weft_core_fabric };
+
+	weft_registry_ops = &ops;
 }

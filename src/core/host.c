@@ -14,28 +14,9 @@
 
 #define ROOM_TO_GROW 512
 
-struct plugin {
-	struct fi_provider entry; /* The host writes to it. */
-	struct weft_provider provider;
-	uint32_t host_version;
-	struct plugin *next;
-	atomic_bool has_host; /* A module has none. */
-};
-
-/* They are only ever added, so the list can be read without a lock. */
-static struct plugin *_Atomic plugins;
-
-static struct plugin *plugin_of(struct fi_provider *entry)
+static struct weft_plugin *plugin_of(struct fi_provider *entry)
 {
-	return weft_container_of(entry, struct plugin, entry);
-}
-
-const struct weft_provider *weft_plugin_provider(const struct fi_provider *entry)
-{
-	for (struct plugin *at = plugins; at; at = at->next)
-		if (&at->entry == entry)
-			return &at->provider;
-	return NULL;
+	return weft_container_of(entry, struct weft_plugin, entry);
 }
 
 /* A host that was loaded privately, as Python does, is in no global scope. */
@@ -104,7 +85,7 @@ static const struct fi_provider *entry_for(const struct fi_provider *logger)
 {
 	const struct fi_provider *best = NULL;
 
-	for (struct plugin *at = plugins; at; at = at->next)
+	for (struct weft_plugin *at = weft_kit_plugins; at; at = at->next)
 		if (at->has_host && (!best || !strcmp(at->entry.name, logger->name)))
 			best = &at->entry;
 	return best;
@@ -137,7 +118,7 @@ static void log_through_host(void)
 }
 
 /* For the host's fi_info -e. It can name only settings that start with the provider's name. */
-static void show_settings(struct plugin *plugin, const struct weft_setting *const *settings)
+static void show_settings(struct weft_plugin *plugin, const struct weft_setting *const *settings)
 {
 	size_t len = strlen(plugin->entry.name);
 	__typeof__(fi_param_define) *define;
@@ -163,7 +144,7 @@ static void cleanup(void)
 struct fi_provider *weft_plugin_open(const struct weft_provider *provider,
 				     weft_getinfo_entry *getinfo, weft_fabric_entry *fabric)
 {
-	struct plugin *plugin;
+	struct weft_plugin *plugin;
 
 	if (!provider || provider->size < WEFT_SIZE_THROUGH(struct weft_provider, endpoint) ||
 	    !provider->name || !provider->offer || !provider->addr_format || !provider->endpoint) {
@@ -182,15 +163,15 @@ struct fi_provider *weft_plugin_open(const struct weft_provider *provider,
 					      .getinfo = getinfo,
 					      .fabric = fabric,
 					      .cleanup = cleanup };
-	plugin->next = plugins;
-	while (!atomic_compare_exchange_weak(&plugins, &plugin->next, plugin))
+	plugin->next = weft_kit_plugins;
+	while (!atomic_compare_exchange_weak(&weft_kit_plugins, &plugin->next, plugin))
 		;
 	return &plugin->entry;
 }
 
 void weft_plugin_start(struct fi_provider *entry)
 {
-	struct plugin *plugin = plugin_of(entry);
+	struct weft_plugin *plugin = plugin_of(entry);
 
 	if (weft_module_is_loading())
 		return;
@@ -219,10 +200,11 @@ int weft_plugin_getinfo(struct fi_provider *entry, uint32_t version, const char 
 	struct weft_request request = {
 		.version = version, .node = node, .service = service, .flags = flags
 	};
-	struct plugin *plugin = plugin_of(entry);
+	struct weft_plugin *plugin = plugin_of(entry);
 	char buf[WEFT_REASON_MAX];
 	struct weft_text why = weft_text_start(buf, sizeof(buf));
 	struct fi_info *whole;
+	uint64_t tx_mode;
 	const char *fault;
 	int ret;
 
@@ -235,7 +217,7 @@ int weft_plugin_getinfo(struct fi_provider *entry, uint32_t version, const char 
 	weft_check_spelling("weft");
 	if (weft_settings_check(weft_engine_settings) || weft_check_restrictions(&why))
 		return -FI_ENODATA;
-	fault = weft_mpi_screen(hints);
+	fault = weft_mpi_screen(hints, &tx_mode);
 	if (fault)
 		return weft_refuse(&weft_core_log, FI_ENODATA, "fi_getinfo: %s", fault);
 	whole = hints ? weft_info_copy_hints(hints, abi_of(plugin->host_version)) : NULL;
@@ -246,7 +228,7 @@ int weft_plugin_getinfo(struct fi_provider *entry, uint32_t version, const char 
 	ret = weft_provider_getinfo(&plugin->provider, &request, info, &why);
 	if (ret)
 		log_refusal(&plugin->provider, &request, buf);
-	weft_mpi_amend(hints, *info);
+	weft_mpi_amend(*info, tx_mode);
 	weft_info_free(whole);
 	if (ret == -FI_EADDRNOTAVAIL)
 		return -FI_ENODATA;

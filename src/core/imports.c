@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "src/core/imports.h"
+#include "util/base/words.h"
 
 #define OBJECTS_MAX 256
 
@@ -42,14 +43,6 @@ bool weft_executable_names(const char *const *parts)
 	return names_any(_r_debug.r_map, parts);
 }
 
-static bool begins_with_any(const char *name, const char *const *starts)
-{
-	for (; *starts; starts++)
-		if (!strncmp(name, *starts, strlen(*starts)))
-			return true;
-	return false;
-}
-
 /* Append a library that the program needs, and so keeps loaded, unless it is listed already. */
 static bool list_library(const char *name, const struct link_map **objects, size_t *count)
 {
@@ -81,7 +74,7 @@ bool weft_program_names(const char *const *parts, const char *const *except)
 			return true;
 		for (const ElfW(Dyn) *at = objects[i]->l_ld; at && at->d_tag != DT_NULL; at++)
 			if (at->d_tag == DT_NEEDED &&
-			    !begins_with_any(strings + at->d_un.d_val, except) &&
+			    !weft_find_prefix(strings + at->d_un.d_val, except) &&
 			    !list_library(strings + at->d_un.d_val, objects, &count))
 				return true;
 	}

@@ -29,6 +29,17 @@ const struct weft_setting weft_path_setting = {
 extern const ElfW(Ehdr) __ehdr_start; /* The linker gives this name to our own header. */
 
 static struct weft_entry *loaded;
+static int (*load_module)(const struct weft_entry *entry);
+
+struct weft_plugin *_Atomic weft_kit_plugins;
+
+const struct weft_provider *weft_plugin_provider(const struct fi_provider *entry)
+{
+	for (struct weft_plugin *at = weft_kit_plugins; at; at = at->next)
+		if (&at->entry == entry)
+			return &at->provider;
+	return NULL;
+}
 
 static const char *path_text(void)
 {
@@ -125,7 +136,7 @@ static void settle_name(struct weft_entry *entry)
 	struct weft_entry *rival = weft_registry_find(loaded, entry->plugin->name);
 
 	/* A module keeps its name only if it can be used. */
-	if (rival && !entry->preferred && !weft_module_load(rival) && rival->fault)
+	if (rival && !entry->preferred && !load_module(rival) && rival->fault)
 		rival = NULL;
 	if (rival && (rival->preferred ||
 		      (!entry->preferred &&
@@ -251,12 +262,14 @@ static void load_default_directory(bool preferred)
 	load_directory(dir, preferred);
 }
 
-void weft_plugins_load(struct weft_entry *first)
+void weft_plugins_load(struct weft_entry *first,
+		       int (*module_loader)(const struct weft_entry *entry))
 {
 	const char *path = path_text();
 	bool preferred = path && *path == '@';
 
 	loaded = first;
+	load_module = module_loader;
 	path = path ? path + preferred : "";
 	load_parts(path, true, true); /* First, since they outrank those of any directory. */
 	if (!load_parts(path, false, preferred))

@@ -172,12 +172,3 @@ void weft_modules_list(struct weft_entry *first)
 			list_file(first, file->d_name);
 	closedir(dir);
 }
-
-const struct weft_entry *weft_module_find(const char *name)
-{
-	const struct weft_entry *entry = weft_registry_own();
-
-	while (entry && (!entry->module || strcasecmp(entry->name, name) != 0))
-		entry = entry->next;
-	return entry;
-}

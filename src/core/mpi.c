@@ -7,28 +7,27 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <link.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "src/core/core.h"
 #include "src/core/imports.h"
 #include "src/core/mpi.h"
+#include "util/base/words.h"
 
 #define USE_AMO "osc_rdma_acc_use_amo"
 #define OPEN_MPI_VERSION_MAX 256 /* Its MPI_MAX_LIBRARY_VERSION_STRING. */
 
 static int note_mpi_library(struct dl_phdr_info *object, size_t size, void *path)
 {
-	static const char *const names[] = { "libmpi.so", "libmpich.so", "libmpi_abi.so" };
+	static const char *const names[] = { "libmpi.so", "libmpich.so", "libmpi_abi.so", NULL };
 	const char *slash = strrchr(object->dlpi_name, '/');
 
-	for (size_t i = 0; slash && i < WEFT_ARRAY_SIZE(names); i++) {
-		if (!strncmp(slash + 1, names[i], strlen(names[i]))) {
-			*(const char **)path = object->dlpi_name;
-			return 1;
-		}
-	}
-	return 0;
+	if (!slash || !weft_find_prefix(slash + 1, names))
+		return 0;
+	*(const char **)path = object->dlpi_name;
+	return 1;
 }
 
 /* The MPI may have been loaded privately, as Python does, so look for it by its file name. */
@@ -60,6 +59,11 @@ static bool is_choosing_its_pml(void *library)
 	return chosen_version && !*chosen_version;
 }
 
+static bool is_choosing_with_btl_ofi(void *library)
+{
+	return is_choosing_its_pml(library) && mca_variable(library, "btl_ofi_mode");
+}
+
 /*
  * With network atomics for accumulates, 5 passes signed integers as unsigned, so that MPI_MIN and
  * MPI_MAX are wrong, and 4.1 aborts on most operations. A provider cannot tell those calls from
@@ -74,7 +78,7 @@ static void turn_off_accumulates_by_atomics(void *library)
 
 	if (use_amo)
 		*use_amo = false;
-	else if (is_choosing_its_pml(library) && mca_variable(library, "btl_ofi_mode"))
+	else if (is_choosing_with_btl_ofi(library))
 		setenv("OMPI_MCA_" USE_AMO, "0", 1);
 }
 
@@ -130,8 +134,13 @@ static bool may_meet_a_fault_of_cm_4(void)
 						 "libmpi_usempi", "libopen-pal.", "libopen-rte.",
 						 "libhwloc.",	  "libgomp.",	  "libc.so",
 						 "libdl.so",	  "ld-linux",	  NULL };
+	static atomic_int names_a_call = -1; /* What a program links to never changes. */
 
-	return !all_run_this_program() || weft_program_names(calls, libraries);
+	if (!all_run_this_program())
+		return true;
+	if (names_a_call < 0)
+		names_a_call = weft_program_names(calls, libraries);
+	return names_a_call;
 }
 
 /* With no provider for its mtl, Open MPI passes over the pml cm, and takes ob1 and the btl. */
@@ -150,14 +159,18 @@ static const char *fault_of_the_mtl(void *library)
 	return every_rank_may_revoke() ? "Open MPI's pml cm ignores MPIX_Comm_revoke" : NULL;
 }
 
-const char *weft_mpi_screen(const struct fi_info *hints)
+const char *weft_mpi_screen(const struct fi_info *hints, uint64_t *tx_mode)
 {
+	const uint64_t btl_caps = FI_MSG | FI_RMA | FI_ATOMIC;
 	uint64_t caps = hints ? hints->caps & (FI_TAGGED | FI_RMA | FI_ATOMIC) : 0;
 	const char *path, *fault = NULL;
 	void *library = caps ? weft_core_open_mpi_library(&path) : NULL;
 
+	*tx_mode = 0;
 	if (!library)
 		return NULL;
+	if ((hints->caps & btl_caps) == btl_caps && is_choosing_with_btl_ofi(library))
+		*tx_mode = WEFT_MODE_LOCAL_SENDS;
 	if (caps & FI_ATOMIC)
 		turn_off_accumulates_by_atomics(library);
 	else if (caps == FI_TAGGED)
@@ -166,18 +179,9 @@ const char *weft_mpi_screen(const struct fi_info *hints)
 	return fault;
 }
 
-void weft_mpi_amend(const struct fi_info *hints, struct fi_info *answers)
+void weft_mpi_amend(struct fi_info *answers, uint64_t tx_mode)
 {
-	const uint64_t btl_caps = FI_MSG | FI_RMA | FI_ATOMIC;
-	bool may_be_the_btl = hints && (hints->caps & btl_caps) == btl_caps;
-	const char *path;
-	void *library = may_be_the_btl ? weft_core_open_mpi_library(&path) : NULL;
-
-	if (!library)
-		return;
-	if (is_choosing_its_pml(library) && mca_variable(library, "btl_ofi_mode"))
-		for (struct fi_info *answer = answers; answer; answer = answer->next)
-			if (answer->tx_attr && !answer->tx_attr->mode)
-				answer->tx_attr->mode = WEFT_MODE_LOCAL_SENDS;
-	dlclose(library);
+	for (; answers; answers = answers->next)
+		if (answers->tx_attr && !answers->tx_attr->mode)
+			answers->tx_attr->mode = tx_mode;
 }

@@ -5,7 +5,6 @@
 
 #include "src/core/registry.h"
 #include "src/engine/process.h"
-#include "src/link/link.h"
 #include "util/base/log.h"
 #include "util/base/words.h"
 #include "util/post/post.h"
@@ -36,24 +35,13 @@ enum weft_use weft_core_use(void)
 	return weft_has_opened_fabric ? WEFT_OPENED_FABRIC : WEFT_UNUSED;
 }
 
-static const struct weft_provider *find_provider(const char *name)
+const struct weft_entry *weft_module_find(const char *name)
 {
-	const struct weft_entry *module;
+	const struct weft_entry *entry = weft_registry_own();
 
-	for (const struct weft_provider *const *at = weft_builtins; *at; at++)
-		if (!strcasecmp((*at)->name, name))
-			return *at;
-	module = weft_module_find(name);
-	return module && !weft_module_load(module) ? module->native : NULL;
-}
-
-/* Layers and the weft provider use other providers, and may do so before any fi_getinfo() here. */
-__attribute__((constructor)) static void hand_down_registry(void)
-{
-	static const struct weft_registry_ops ops = { find_provider, weft_ask_lower,
-						      weft_core_fabric };
-
-	weft_registry_ops = &ops;
+	while (entry && (!entry->module || strcasecmp(entry->name, name) != 0))
+		entry = entry->next;
+	return entry;
 }
 
 static void list_builtins(void)
@@ -75,7 +63,7 @@ static void list_builtins(void)
 static void load_plugins(void)
 {
 	is_loading = true;
-	weft_plugins_load(entries);
+	weft_plugins_load(entries, weft_module_load);
 	for (struct weft_entry *entry = entries; entry; entry = entry->next)
 		if (entry->plugin && !entry->fault && !weft_entry_is_layer(entry))
 			weft_stack_on(entries, entry->name, true, true);
@@ -99,21 +87,6 @@ struct weft_entry *weft_registry(const char *filter, const char *other_filter)
 	    (weft_plugins_may_replace() || !(weft_filter_is_within(filter, builtin_names) ||
 					     weft_filter_is_within(other_filter, builtin_names))))
 		pthread_once(&loaded, load_plugins);
-	return first;
-}
-
-void weft_registry_append(struct weft_entry *first, struct weft_entry *entry)
-{
-	while (first->next)
-		first = first->next;
-	first->next = entry;
-}
-
-struct weft_entry *weft_registry_find(struct weft_entry *first, const char *name)
-{
-	while (first && (first->fault || (first->layer && first->layer->fault) ||
-			 strcasecmp(first->name, name) != 0))
-		first = first->next;
 	return first;
 }
 

@@ -79,6 +79,13 @@ bool weft_words_take(const char **cursor, char *word, size_t size)
 	return len;
 }
 
+const char *weft_find_prefix(const char *name, const char *const *prefixes)
+{
+	while (*prefixes && strncmp(name, *prefixes, strlen(*prefixes)) != 0)
+		prefixes++;
+	return *prefixes;
+}
+
 static size_t layer_prefix_len(const char *part)
 {
 	return strncasecmp(part, LAYER_PREFIX, strlen(LAYER_PREFIX)) ? 0 : strlen(LAYER_PREFIX);

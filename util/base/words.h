@@ -17,6 +17,9 @@ bool weft_setting_is_one_of(const char *text, const char *list);
 /* What weft_words_are_clear() asks of a filter, for weft_setting_reject(). */
 #define WEFT_WORDS_FORM "a list of names, or a ^ and then the names to leave out"
 
+/* Return the first of @prefixes, which end with NULL, that @name begins with; or NULL. */
+const char *weft_find_prefix(const char *name, const char *const *prefixes);
+
 /* Tell whether a filter, which may be NULL, lists what it leaves out. */
 bool weft_words_exclude(const char *filter);
 /* Copy the next word at *@cursor, without its ^ and cut to @size. Return false at the end. */

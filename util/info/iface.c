@@ -44,13 +44,11 @@ static bool is_link_local(const union weft_sockaddr *sa)
 /* Container bridges have the same address on every host, which no other host can reach. */
 static const char *virtual_prefix(const char *name)
 {
-	static const char *const prefixes[] = { "docker", "br-", "virbr",   "veth", "cni", "podman",
-						"lxc",	  "lxd", "flannel", "cali", "tun", "tap" };
+	static const char *const prefixes[] = { "docker", "br-", "virbr", "veth",    "cni",
+						"podman", "lxc", "lxd",	  "flannel", "cali",
+						"tun",	  "tap", NULL };
 
-	for (size_t i = 0; i < WEFT_ARRAY_SIZE(prefixes); i++)
-		if (!strncmp(name, prefixes[i], strlen(prefixes[i])))
-			return prefixes[i];
-	return NULL;
+	return weft_find_prefix(name, prefixes);
 }
 
 static bool is_virtual(const char *name)
