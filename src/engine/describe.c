@@ -35,8 +35,8 @@ void weft_engine_describe(struct fi_info *info)
 	info->ep_attr->auth_key_size = AUTH_KEY_MAX;
 	info->domain_attr->auth_key_size = AUTH_KEY_MAX;
 	info->domain_attr->cq_data_size = sizeof(uint64_t);
-	info->domain_attr->max_ep_tx_ctx = CONTEXTS_MAX;
-	info->domain_attr->max_ep_rx_ctx = CONTEXTS_MAX;
+	info->domain_attr->max_ep_tx_ctx = RX_CONTEXTS_MAX;
+	info->domain_attr->max_ep_rx_ctx = RX_CONTEXTS_MAX;
 	info->domain_attr->max_ep_stx_ctx = WEFT_PLENTY;
 	info->domain_attr->max_ep_srx_ctx = WEFT_PLENTY;
 }

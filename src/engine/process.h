@@ -10,7 +10,7 @@
 /* The settings of every provider that runs on the engine. Ends with NULL. */
 extern const struct weft_setting *const weft_engine_settings[];
 
-/* It is not in that list, since its value is never to be shown. */
+/* The job key is not in that list, since its value is never to be shown. */
 extern const struct weft_setting weft_key_setting;
 
 extern atomic_bool weft_engine_has_connected;

@@ -58,7 +58,7 @@ static size_t self_write(struct weft_channel *channel, const struct iovec *iov, 
 	return len;
 }
 
-/* The offer's id is all that a copy needs. */
+/* The id in the RTS is all that a copy needs, so the remote key is empty. */
 static int self_expose(struct weft_channel *channel, struct weft_exposure *exposure)
 {
 	return 0;
@@ -100,15 +100,6 @@ static bool self_poll(struct weft_link *link)
 	self->full = false;
 	link->polled = false;
 	return true;
-}
-
-void self_deliver(struct engine *engine)
-{
-	while (engine->stations && engine->links[0]->polled) {
-		self_poll(engine->links[0]);
-		engine_serve(engine);
-		weft_worker_keep_armed(&engine->ep->worker);
-	}
 }
 
 static int self_arm(struct weft_link *link)

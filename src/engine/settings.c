@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
+/* The engine's settings. */
 #include "src/engine/engine.h"
 #include "src/engine/process.h"
 
@@ -41,23 +42,33 @@ static const struct weft_setting stats = {
 	.help = "Print each endpoint's statistics to standard error when it is closed.",
 };
 
+const struct weft_setting weft_key_setting = {
+	.name = "FI_WEFT_AUTH_KEY",
+	.help = "The job key of endpoints that have no auth_key. Only those with the same one may talk.",
+};
+
 const struct weft_setting *const weft_engine_settings[] = { &unexpected_max, &timeout, &linger,
 							    &stats, NULL };
 
 int settings_read(struct engine *engine)
 {
-	uint64_t held_max, prints_stats;
-	int faults = !!weft_setting_number(&unexpected_max, &held_max) +
-		     !!weft_setting_number(&timeout, &engine->timeout) +
-		     !!weft_setting_number(&linger, &engine->linger) +
+	const char *key = weft_setting_text(&weft_key_setting);
+	struct conn_ep *ep = &engine->conn;
+	uint64_t cap, prints_stats;
+	int faults = !!weft_setting_number(&unexpected_max, &cap) +
+		     !!weft_setting_number(&timeout, &ep->wires.timeout) +
+		     !!weft_setting_number(&linger, &ep->linger) +
 		     !!weft_setting_number(&stats, &prints_stats);
+	/* Under a layer, the layer's engine has the key and the statistics. */
+	bool is_lower = ep->wires.ep->fabric->is_lower;
 
-	engine->held_max = held_max;
-	engine->held_base = held_max;
-	engine->cap_is_set = weft_setting_text(&unexpected_max);
-	engine->timeout *= WEFT_MSEC;
-	engine->linger = weft_setting_text(&linger) ? engine->linger * WEFT_MSEC : UINT64_MAX;
-	engine->prints_stats = prints_stats && !engine->ep->fabric->is_lower;
-	key_init(engine);
+	engine->msg.cap = cap;
+	engine->msg.base_cap = cap;
+	engine->msg.cap_is_set = weft_setting_text(&unexpected_max);
+	ep->wires.timeout *= WEFT_MSEC;
+	ep->linger = weft_setting_text(&linger) ? ep->linger * WEFT_MSEC : UINT64_MAX;
+	engine->prints_stats = prints_stats && !is_lower;
+	if (key && !is_lower)
+		ep->default_key = auth_digest(key, strlen(key));
 	return faults ? -FI_EINVAL : 0;
 }

@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
+/* An endpoint's statistics, by the names that docs/troubleshooting.md gives. */
 #include <inttypes.h>
 #include <stdio.h>
 #include <unistd.h>
@@ -7,6 +8,7 @@
 
 #include "src/engine/engine.h"
 #include "util/base/text.h"
+#include "util/queue/cq.h"
 
 struct visitor {
 	weft_stats_visit *visit;
@@ -23,37 +25,37 @@ static void show(const struct visitor *visitor, const char *group, const char *w
 	visitor->visit(name, value, visitor->arg);
 }
 
-static void show_tally(const struct visitor *visitor, const char *group, const char *what,
-		       struct tally tally)
+static void show_counter(const struct visitor *visitor, const char *group, const char *what,
+			 struct traffic_counter counter)
 {
-	show(visitor, group, what, ".messages", tally.messages);
-	show(visitor, group, what, ".bytes", tally.bytes);
+	show(visitor, group, what, ".messages", counter.messages);
+	show(visitor, group, what, ".bytes", counter.bytes);
 }
 
-static struct tally sum(struct tally a, struct tally b)
+static struct traffic_counter sum(struct traffic_counter a, struct traffic_counter b)
 {
-	return (struct tally){ a.messages + b.messages, a.bytes + b.bytes };
+	return (struct traffic_counter){ a.messages + b.messages, a.bytes + b.bytes };
 }
 
 /* Messages are shown twice: by protocol, and by operation. */
 static void show_traffic(const struct visitor *visitor, const char *link, const char *direction,
-			 const struct tally *tallies)
+			 const struct traffic_counter *counters)
 {
-	const struct tally *eager = &tallies[TRAFFIC_EAGER],
-			   *rendezvous = &tallies[TRAFFIC_RENDEZVOUS];
+	const struct traffic_counter *eager = &counters[TRAFFIC_EAGER],
+				     *rendezvous = &counters[TRAFFIC_RENDEZVOUS];
 	char group[48];
 
 	snprintf(group, sizeof(group), "%s.%s", link, direction);
-	show_tally(visitor, group, "eager", sum(eager[0], eager[1]));
-	show_tally(visitor, group, "rendezvous", sum(rendezvous[0], rendezvous[1]));
-	show_tally(visitor, group, "untagged", sum(eager[0], rendezvous[0]));
-	show_tally(visitor, group, "tagged", sum(eager[1], rendezvous[1]));
-	show_tally(visitor, group, "write", tallies[TRAFFIC_WRITE]);
-	show_tally(visitor, group, "read", tallies[TRAFFIC_READ]);
-	show_tally(visitor, group, "atomic", tallies[TRAFFIC_ATOMIC]);
+	show_counter(visitor, group, "eager", sum(eager[0], eager[1]));
+	show_counter(visitor, group, "rendezvous", sum(rendezvous[0], rendezvous[1]));
+	show_counter(visitor, group, "untagged", sum(eager[0], rendezvous[0]));
+	show_counter(visitor, group, "tagged", sum(eager[1], rendezvous[1]));
+	show_counter(visitor, group, "write", counters[TRAFFIC_WRITE]);
+	show_counter(visitor, group, "read", counters[TRAFFIC_READ]);
+	show_counter(visitor, group, "atomic", counters[TRAFFIC_ATOMIC]);
 }
 
-static void show_figure(const char *name, uint64_t value, void *visitor)
+static void show_link_statistic(const char *name, uint64_t value, void *visitor)
 {
 	show(visitor, ((struct visitor *)visitor)->link, name, "", value);
 }
@@ -65,9 +67,9 @@ static void show_route(struct visitor *visitor, const struct route *route)
 	show(visitor, link, "connections", "", route->connections);
 	show_traffic(visitor, link, "sent", route->sent);
 	show_traffic(visitor, link, "received", route->received);
-	show_tally(visitor, link, "copied", route->copied);
+	show_counter(visitor, link, "copied", route->copied);
 	if (route->link->ops->statistics)
-		route->link->ops->statistics(route->link, show_figure, visitor);
+		route->link->ops->statistics(route->link, show_link_statistic, visitor);
 }
 
 static size_t overflow_peak(const struct engine *engine, const struct weft_portal *portal)
@@ -80,20 +82,20 @@ static size_t overflow_peak(const struct engine *engine, const struct weft_porta
 
 static void visit_all(struct weft_portal *portal, weft_stats_visit *visit, void *arg)
 {
-	const struct engine *engine = portal->ep->impl;
+	const struct engine *engine = engine_of(portal->ep->impl);
 	struct visitor visitor = { visit, arg, NULL };
 
 	if (portal->role == WEFT_ROLE_CONNECTED)
-		show_route(&visitor, &((struct station *)portal->state)->route);
-	for (size_t i = 0; engine->stations && i < engine->route_count; i++)
-		show_route(&visitor, &engine->routes[i]);
-	show(&visitor, "unexpected", "messages", "", engine->stored_count);
-	show(&visitor, "unexpected", "peak", ".messages", engine->stored_peak);
-	show(&visitor, "unexpected", "peak", ".bytes", engine->held_peak);
+		show_route(&visitor, &((struct rx_context *)portal->state)->cm.route);
+	for (size_t i = 0; engine->conn.first_rx && i < engine->conn.wires.route_count; i++)
+		show_route(&visitor, &engine->conn.wires.routes[i]);
+	show(&visitor, "unexpected", "messages", "", engine->msg.count);
+	show(&visitor, "unexpected", "peak", ".messages", engine->msg.count_peak);
+	show(&visitor, "unexpected", "peak", ".bytes", engine->msg.held_peak);
 	show(&visitor, "overflow", "peak", ".completions", overflow_peak(engine, portal));
 	show(&visitor, "send", "retries", "", engine->retries);
 	show(&visitor, "send", "postponed", "", engine->postponed);
-	show(&visitor, "access", "refused", "", engine->refusals);
+	show(&visitor, "access", "refused", "", engine->rma.refusals);
 }
 
 void stats_keep_overflow(struct engine *engine, const struct weft_portal *portal)
@@ -117,7 +119,7 @@ const void *stats_extension(void *impl, const char *name)
 	return strcmp(name, WEFT_STATS_OPS) ? NULL : &ops;
 }
 
-static void add_figure(const char *name, uint64_t value, void *text)
+static void add_statistic(const char *name, uint64_t value, void *text)
 {
 	if (value)
 		weft_text_add(text, " %s=%" PRIu64, name, value);
@@ -129,7 +131,7 @@ void stats_print(struct weft_portal *portal)
 	struct weft_text text = weft_text_start(buf, sizeof(buf) - 1);
 
 	weft_text_add(&text, "weft:%d:%s:stats:", getpid(), portal->ep->log.provider);
-	visit_all(portal, add_figure, &text);
+	visit_all(portal, add_statistic, &text);
 	buf[text.used++] = '\n';
 	(void)!write(STDERR_FILENO, buf, text.used);
 }

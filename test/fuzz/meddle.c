@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Edits to what a real peer writes, and frames that none would. */
-#include "src/engine/wire.h"
+#include "src/engine/wire/frame.h"
 #include "test/fuzz/pair.h"
 
 static struct edit edits[8];

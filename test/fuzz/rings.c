@@ -1,13 +1,13 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* shm, with a peer that writes anything anywhere in the memory that the two share. */
 #include "prov/shm/shm.h"
-#include "src/engine/engine.h"
+#include "src/engine/conn/conn.h"
 #include "test/fuzz/pair.h"
 
 static struct shm_conn *conn_of(struct side *side)
 {
-	struct shm *shm =
-		shm_of(((struct engine *)weft_handle_of(side->ep)->portal->impl)->links[1]);
+	struct shm *shm = shm_of(
+		((struct conn_ep *)weft_handle_of(side->ep)->portal->impl)->wires.routes[1].link);
 
 	for (size_t i = 0; i < shm->conns.count; i++) {
 		struct shm_conn *conn = weft_ids_at(&shm->conns, i);

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Cases of mrail that a schedule does not draw, or does not judge so closely. */
 #include "prov/mrail/mrail.h"
-#include "src/engine/state.h"
+#include "src/engine/conn/conn.h"
 #include "test/sim/sim.h"
 
 #define ON_RXM "sim;ofi_rxm;ofi_mrail"
@@ -87,7 +87,7 @@ static size_t call_often(bool greets, size_t count)
 	union weft_addr name = address_of(1, 0, PORT);
 	struct weft_portal *portal =
 		weft_container_of(model.hosts[0]->ep, struct weft_portal, handle.fid);
-	struct weft_link *link = ((struct engine *)portal->impl)->links[1];
+	struct weft_link *link = ((struct conn_ep *)portal->impl)->wires.routes[1].link;
 	size_t before = model.hosts[1]->process.bytes;
 
 	link = greets ? link : mrail_of(link)->rails[0];

@@ -2,7 +2,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "src/engine/wire.h"
+#include "src/engine/wire/frame.h"
 #include "test/unit/pipe_link.h"
 #include "test/unit/unit.h"
 

@@ -3,7 +3,7 @@
  */
 #include <rdma/fi_atomic.h>
 
-#include "src/engine/wire.h"
+#include "src/engine/rma/rma.h"
 #include "src/tools/pattern.h"
 #include "test/unit/pipe_link.h"
 #include "test/unit/unit.h"
@@ -16,7 +16,7 @@
 #define PATIENCE (20 * WEFT_SEC)
 
 struct access {
-	enum access_kind kind;
+	enum rma_kind kind;
 	bool done, bad_key;
 	int err;
 	size_t len;
@@ -135,10 +135,10 @@ static void apply_to_model(struct access *access, const struct fi_rma_iov *range
 		for (uint8_t *byte = world.model + ranges[i].addr, *end = byte + ranges[i].len;
 		     byte < end; byte++, at++) {
 			access->expected[at] = *byte;
-			if (access->kind == ACCESS_ATOMIC || access->kind == ACCESS_FETCH)
+			if (access->kind == RMA_ATOMIC || access->kind == RMA_FETCH)
 				*byte = (uint8_t)(*byte + access->data[at]);
-			else if (access->kind == ACCESS_WRITE ||
-				 (access->kind == ACCESS_COMPARE && access->compare[at] < *byte))
+			else if (access->kind == RMA_WRITE ||
+				 (access->kind == RMA_COMPARE && access->compare[at] < *byte))
 				*byte = access->data[at];
 		}
 	}
@@ -149,7 +149,7 @@ static ssize_t submit(struct access *access, const struct fi_rma_iov *ranges, si
 		      uint64_t flags)
 {
 	size_t len = access->len, cut = draw(len + 1);
-	uint8_t *local = access->kind == ACCESS_READ ? access->result : access->data;
+	uint8_t *local = access->kind == RMA_READ ? access->result : access->data;
 	struct iovec iov[] = { { local, cut }, { local + cut, len - cut } };
 	struct fi_msg_rma rma = { iov, NULL, 2, 1, ranges, count, access, 0 };
 	struct fi_ioc ioc[] = { { local, cut }, { local + cut, len - cut } };
@@ -161,13 +161,13 @@ static ssize_t submit(struct access *access, const struct fi_rma_iov *ranges, si
 
 	memcpy(targets, ranges, count * sizeof(*ranges));
 	switch (access->kind) {
-	case ACCESS_WRITE:
+	case RMA_WRITE:
 		return fi_writemsg(world.eps[0], &rma, flags);
-	case ACCESS_READ:
+	case RMA_READ:
 		return fi_readmsg(world.eps[0], &rma, flags);
-	case ACCESS_ATOMIC:
+	case RMA_ATOMIC:
 		return fi_atomicmsg(world.eps[0], &atomic, flags);
-	case ACCESS_FETCH:
+	case RMA_FETCH:
 		return fi_fetch_atomicmsg(world.eps[0], &atomic, &result, NULL, 1, flags);
 	default:
 		atomic.op = FI_CSWAP_LT;
@@ -176,7 +176,7 @@ static ssize_t submit(struct access *access, const struct fi_rma_iov *ranges, si
 	}
 }
 
-static ssize_t post(enum access_kind kind, size_t len, bool bad_key)
+static ssize_t post(enum rma_kind kind, size_t len, bool bad_key)
 {
 	struct access *access = &world.accesses[world.posted];
 	uint64_t flags = (len <= INJECT_MAX && draw(2) ? FI_INJECT : 0) | (draw(20) ? 0 : FI_FENCE);
@@ -210,7 +210,7 @@ static ssize_t post_message(void)
 	struct access *access = &world.accesses[world.posted];
 	ssize_t ret;
 
-	access->kind = ACCESS_WRITE;
+	access->kind = RMA_WRITE;
 	access->done = false;
 	access->bad_key = false;
 	ret = fi_send(world.eps[0], access->data, draw(64), NULL, 1, access);
@@ -221,12 +221,12 @@ static ssize_t post_message(void)
 
 static ssize_t step(size_t odds)
 {
-	static const size_t bounds[] = { 20, 200, ACCESS_SHORT + 3, LEN_MAX };
+	static const size_t bounds[] = { 20, 200, RMA_SHORT + 3, LEN_MAX };
 
 	if (!draw(10 * odds) && world.posted < ACCESSES)
 		return post_message();
 	if (!draw(odds) && world.posted < ACCESSES)
-		return post(draw(ACCESS_COMPARE + 1), draw(bounds[draw(WEFT_ARRAY_SIZE(bounds))]),
+		return post(draw(RMA_COMPARE + 1), draw(bounds[draw(WEFT_ARRAY_SIZE(bounds))]),
 			    !draw(10));
 	poll_node(draw(2));
 	return 0;
@@ -234,7 +234,7 @@ static ssize_t step(size_t odds)
 
 static void require_result(const struct access *access)
 {
-	if (!access->err && access_has_result(access->kind))
+	if (!access->err && rma_has_result(access->kind))
 		assert_true(!memcmp(access->result, access->expected, access->len));
 }
 
@@ -270,7 +270,7 @@ static void a_region_closes_at_any_moment(void **state)
 	for_each_seed(300) {
 		world_open(draw(2));
 		while (world.posted < 6)
-			post(draw(2) ? ACCESS_READ : draw(ACCESS_COMPARE + 1), LEN_MAX, false);
+			post(draw(2) ? RMA_READ : draw(RMA_COMPARE + 1), LEN_MAX, false);
 		for (size_t polls = draw(400); polls; polls--)
 			poll_node(draw(2));
 		assert_ok(fi_close(&world.mr->fid));
@@ -281,7 +281,7 @@ static void a_region_closes_at_any_moment(void **state)
 		for (const struct access *at = world.accesses; at < world.accesses + 6; at++) {
 			assert_true(!at->err || at->err == FI_ENOKEY);
 			require_result(at);
-			cut_off += at->kind == ACCESS_READ && at->err &&
+			cut_off += at->kind == RMA_READ && at->err &&
 				   !memcmp(at->result, at->expected, 100);
 		}
 		world_close();
@@ -319,7 +319,7 @@ static void every_access_ends_once_despite_faults(void **state)
 static void connect_nodes(void)
 {
 	world_open(true);
-	while (post(ACCESS_READ, 8, false))
+	while (post(RMA_READ, 8, false))
 		poll_node(draw(2));
 	settle();
 }
@@ -345,7 +345,7 @@ static void a_send_completes_only_once_it_is_settled(void **state)
 }
 
 /* Put a frame before a node, with a payload that starts with @request. */
-static void forge(size_t node, struct frame frame, struct request request)
+static void forge(size_t node, struct frame frame, struct rma_header request)
 {
 	static uint8_t bytes[FRAME_HEAD_SIZE + FRAME_WHOLE_MAX];
 
@@ -356,7 +356,7 @@ static void forge(size_t node, struct frame frame, struct request request)
 
 static struct frame request_with(size_t data_len)
 {
-	return (struct frame){ frame_control(FRAME_ACCESS, sizeof(struct request) + data_len), KEY,
+	return (struct frame){ frame_control(FRAME_RMA, sizeof(struct rma_header) + data_len), KEY,
 			       0 };
 }
 
@@ -372,32 +372,30 @@ static void a_request_that_makes_no_sense_touches_nothing(void **state)
 {
 	const struct {
 		struct frame frame;
-		struct request request;
+		struct rma_header request;
 		const char *cause;
 	} lies[] = {
-		{ { frame_control(FRAME_ACCESS, 23), KEY, 0 }, { 0 }, "malformed" },
-		{ request_with(9), { 8, 0, ACCESS_WRITE, 1, 0, 0, 0 }, "malformed" },
-		{ request_with(7), { 8, 0, ACCESS_WRITE, 1, 0, 0, 0 }, "malformed" },
-		{ request_with(8), { 8, 0, ACCESS_WRITE, 2, 0, 0, 0 }, "malformed" },
-		{ request_with(104), { 8, 0, ACCESS_WRITE, 5, 0, 0, 0 }, "malformed" },
-		{ request_with(8),
-		  { 8, 0, ACCESS_COMPARE + 1, 1, FI_UINT8, FI_SUM, 0 },
-		  "malformed" },
-		{ request_with(8), { 8, 0, ACCESS_ATOMIC, 1, 200, FI_SUM, 0 }, "malformed" },
-		{ request_with(8), { 8, 0, ACCESS_ATOMIC, 1, FI_UINT8, 200, 0 }, "malformed" },
-		{ request_with(8), { 8, 0, ACCESS_FETCH, 1, FI_UINT8, FI_CSWAP, 0 }, "malformed" },
-		{ request_with(7), { 7, 0, ACCESS_ATOMIC, 1, FI_UINT64, FI_SUM, 0 }, "malformed" },
-		{ request_with(0),
-		  { 20000, 0, ACCESS_ATOMIC, 1, FI_UINT8, FI_SUM, 0 },
-		  "malformed" },
-		{ { frame_control(FRAME_PIECE, 8), 0, 0 }, { 0 }, "belongs to no access" },
-		{ { FRAME_RESULT, UINT64_C(1) << 32, 0 }, { 0 }, "not asked for" },
-		{ { FRAME_PLACED, 1, 0 }, { 0 }, "has no window" },
-		{ { FRAME_WINDOW, 0, 0 }, { 0 }, "window that was not asked for" },
-		{ { request_with(0).control | FRAME_HAS_WINDOW, KEY, 0 },
-		  { 8, 0, ACCESS_READ, 1, 0, 0, 0 },
-		  "window that it cannot use" },
-		{ { FRAME_STEER, 1, 0 }, { 0 }, "receive context that is not there" },
+		{ { frame_control(FRAME_RMA, 23), KEY, 0 }, { 0 }, "malformed" },
+		{ request_with(9), { 8, 0, RMA_WRITE, 1, 0, 0, 0 }, "malformed" },
+		{ request_with(7), { 8, 0, RMA_WRITE, 1, 0, 0, 0 }, "malformed" },
+		{ request_with(8), { 8, 0, RMA_WRITE, 2, 0, 0, 0 }, "malformed" },
+		{ request_with(104), { 8, 0, RMA_WRITE, 5, 0, 0, 0 }, "malformed" },
+		{ request_with(8), { 8, 0, RMA_COMPARE + 1, 1, FI_UINT8, FI_SUM, 0 }, "malformed" },
+		{ request_with(8), { 8, 0, RMA_ATOMIC, 1, 200, FI_SUM, 0 }, "malformed" },
+		{ request_with(8), { 8, 0, RMA_ATOMIC, 1, FI_UINT8, 200, 0 }, "malformed" },
+		{ request_with(8), { 8, 0, RMA_FETCH, 1, FI_UINT8, FI_CSWAP, 0 }, "malformed" },
+		{ request_with(7), { 7, 0, RMA_ATOMIC, 1, FI_UINT64, FI_SUM, 0 }, "malformed" },
+		{ request_with(0), { 20000, 0, RMA_ATOMIC, 1, FI_UINT8, FI_SUM, 0 }, "malformed" },
+		{ { frame_control(FRAME_RMA_DATA, 8), 0, 0 },
+		  { 0 },
+		  "belongs to no RMA operation" },
+		{ { FRAME_RESULT, UINT64_C(1) << WEFT_ID_INDEX_BITS, 0 }, { 0 }, "not asked for" },
+		{ { FRAME_RMA_FIN, 1, 0 }, { 0 }, "has no remote key" },
+		{ { FRAME_RKEY, 0, 0 }, { 0 }, "remote key that was not asked for" },
+		{ { frame_control(FRAME_RKEY_REQUEST, sizeof(struct rma_header)), KEY, 0 },
+		  { 8, 0, RMA_READ, 1, 0, 0, 0 },
+		  "remote key that it cannot use" },
+		{ { FRAME_RX_CONTEXT, 1, 0 }, { 0 }, "receive context that is not there" },
 	};
 
 	for (size_t i = 0; i < WEFT_ARRAY_SIZE(lies); i++) {
@@ -414,27 +412,27 @@ static void a_peer_that_reads_no_replies_is_dropped(void **state)
 
 	connect_nodes();
 	for (; pipe_first_channel(2); requests++) {
-		forge(1, request_with(0), (struct request){ REGION, 1, ACCESS_READ, 1, 0, 0, 0 });
+		forge(1, request_with(0), (struct rma_header){ REGION, 1, RMA_READ, 1, 0, 0, 0 });
 		for (int i = 0; i < 5; i++)
 			poll_node(1);
-		assert_true(requests < (size_t)2 * ACCESS_WINDOW);
+		assert_true(requests < (size_t)2 * RMA_LOAD_MAX);
 	}
-	assert_true(requests >= ACCESS_WINDOW);
-	require_dropped(1, "more accesses under way");
+	assert_true(requests >= RMA_LOAD_MAX);
+	require_dropped(1, "more RMA operations under way");
 	world_close();
 }
 
 static void a_result_of_the_wrong_length_fails_its_read(void **state)
 {
-	const uint64_t second_id = UINT64_C(2) << 32;
+	const uint64_t second_id = UINT64_C(2) << WEFT_ID_INDEX_BITS;
 
 	for (size_t len = 7; len <= 9; len += 2) {
 		connect_nodes();
-		assert_ok(post(ACCESS_READ, 8, false));
+		assert_ok(post(RMA_READ, 8, false));
 		for (int i = 0; i < 100; i++)
 			poll_node(0);
 		forge(0, (struct frame){ frame_control(FRAME_RESULT, len), second_id, 0 },
-		      (struct request){ 0 });
+		      (struct rma_header){ 0 });
 		while (world.outstanding)
 			poll_node(0);
 		assert_int_equal(world.accesses[1].err, EPROTO);

@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* The engine on an awkward link: random traffic, broken connections, and peers that lie. */
-#include "src/engine/wire.h"
+#include <weft/ids.h>
+
+#include "src/engine/wire/frame.h"
 #include "src/tools/pattern.h"
 #include "test/unit/pipe_link.h"
 #include "test/unit/unit.h"
@@ -333,7 +335,7 @@ static void forge(uint64_t address, struct frame frame)
 
 static void a_frame_that_makes_no_sense_fails_only_its_peer(void **state)
 {
-	const uint64_t first_id = UINT64_C(1) << 32;
+	const uint64_t first_id = UINT64_C(1) << WEFT_ID_INDEX_BITS;
 	const struct {
 		struct frame frame;
 		const char *cause;
@@ -341,13 +343,13 @@ static void a_frame_that_makes_no_sense_fails_only_its_peer(void **state)
 		{ { 0, 0, 0 }, "no known kind" },
 		{ { FRAME_HELLO, WIRE_GREETING, 0 }, "no known kind" },
 		{ { frame_control(FRAME_MESSAGE, FRAME_LEN_MAX), 0, 0 }, "more than its credit" },
-		{ { frame_control(FRAME_OFFER, 15), 0, 0 }, "offer's length" },
-		{ { frame_control(FRAME_OFFER, 1000), 0, 0 }, "offer's length" },
+		{ { frame_control(FRAME_RTS, 15), 0, 0 }, "RTS has a wrong length" },
+		{ { frame_control(FRAME_RTS, 1000), 0, 0 }, "RTS has a wrong length" },
 		{ { frame_control(FRAME_ACK, 5000), 0, 0 }, "too long" },
-		{ { frame_control(FRAME_ASK, 8), first_id, LEN_MAX + 1 }, "not offered" },
-		{ { frame_control(FRAME_ASK, 8), 2 * first_id, 1 }, "not offered" },
-		{ { frame_control(FRAME_ASK, 7), first_id, 1 }, "not offered" },
-		{ { FRAME_TAKEN, first_id + 1000000, 0 }, "not offered" },
+		{ { frame_control(FRAME_CTS, 8), first_id, LEN_MAX + 1 }, "answers no RTS" },
+		{ { frame_control(FRAME_CTS, 8), 2 * first_id, 1 }, "answers no RTS" },
+		{ { frame_control(FRAME_CTS, 7), first_id, 1 }, "answers no RTS" },
+		{ { FRAME_FIN, first_id + 1000000, 0 }, "answers no RTS" },
 		{ { frame_control(FRAME_DATA, 8), first_id, 0 }, "not asked for" },
 		{ { FRAME_ACK, 1, 0 }, "acknowledged more" },
 		{ { FRAME_CREDIT, UINT64_MAX, 0 }, "more credit" },

@@ -6,7 +6,7 @@
 
 #include <rdma/fi_rma.h>
 
-#include "src/engine/engine.h"
+#include "src/engine/conn/conn.h"
 #include "test/unit/pipe_link.h"
 #include "test/unit/unit.h"
 #include "util/post/post.h"
@@ -343,8 +343,8 @@ static void ends_that_poll_less_often_than_the_timeout_connect(void **state)
 		drive_alone(caller, 0);
 	}
 	assert_int_equal(
-		((struct engine *)weft_handle_of(caller->ep)->portal->impl)->table[0]->state,
-		PEER_CONNECTED);
+		conn_state(((struct conn_ep *)weft_handle_of(caller->ep)->portal->impl)->table[0]),
+		CONN_ESTABLISHED);
 	require_heard();
 }
 

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-#include "src/engine/match.h"
+#include "src/engine/msg/match.h"
 #include "test/unit/unit.h"
 
 #define ENTRIES 600

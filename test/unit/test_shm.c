@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "prov/shm/shm.h"
-#include "src/engine/engine.h"
+#include "src/engine/conn/conn.h"
 #include "src/tools/pattern.h"
 #include "test/unit/unit.h"
 
@@ -32,7 +32,7 @@ static int crowd_teardown(void **state)
 
 static struct shm *link_of(struct fid_ep *ep)
 {
-	return shm_of(((struct engine *)weft_handle_of(ep)->portal->impl)->links[1]);
+	return shm_of(((struct conn_ep *)weft_handle_of(ep)->portal->impl)->wires.routes[1].link);
 }
 
 /* The endpoint's one connection. A call that lost a crossing may have left a gap before it. */

@@ -1,0 +1,144 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* A connection's changes of state: establishing, refusing, backing off and ending it. */
+#include "src/engine/conn/steps.h"
+
+#define BACKOFF_MIN WEFT_MSEC
+#define BACKOFF_MAX WEFT_SEC
+
+void conn_set_state(struct peer *peer, enum conn_state state)
+{
+	bool shakes_hands = state == CONN_CONNECTING || state == CONN_UNAUTHENTICATED;
+
+	peer->conn.state = state;
+	peer->wire.phase = state == CONN_ESTABLISHED ? WIRE_OPEN :
+			   shakes_hands		     ? WIRE_HANDSHAKE :
+						       WIRE_DEAF;
+}
+
+static void end_back_off(struct weft_timer *timer)
+{
+	struct peer *peer = peer_of_timer(timer);
+	bool is_wanted = conn_has_sends(peer) || peer->directed || !peer->named;
+
+	if (conn_state(peer) != CONN_WATCHED && conn_state(peer) != CONN_BACKING_OFF)
+		return;
+	conn_set_state(peer, is_wanted ? CONN_CONNECT_DUE : CONN_IDLE);
+	wire_schedule(&peer->wire);
+}
+
+void conn_back_off(struct peer *peer, enum conn_state state)
+{
+	uint64_t delay = weft_min(weft_max(peer->conn.attempt.waited, BACKOFF_MIN), BACKOFF_MAX);
+
+	conn_set_state(peer, state);
+	peer->conn.attempt.waited += delay;
+	conn_start_timer(peer, delay, end_back_off);
+}
+
+void conn_unlist(struct peer *peer)
+{
+	struct conn_ep *ep = peer_ep(peer);
+
+	ep->unauthenticated_count -= !weft_list_empty(&peer->conn.unauthenticated.node);
+	ep->overdue_count -= peer->conn.unauthenticated.overdue;
+	peer->conn.unauthenticated.overdue = false;
+	weft_list_remove(&peer->conn.unauthenticated.node);
+}
+
+void conn_disconnect(struct peer *peer)
+{
+	struct conn_ep *ep = peer_ep(peer);
+
+	wire_disconnect(&peer->wire);
+	conn_stop_timer(peer);
+	conn_unlist(peer);
+	if (peer->conn.auth.greeting)
+		request_free(peer->conn.auth.greeting);
+	peer->conn.auth = (struct auth){ 0 };
+	ep->handlers->on_disconnect(peer);
+	if (ep->first_rx)
+		peer->rx = ep->first_rx;
+	conn_set_state(peer, CONN_IDLE);
+}
+
+bool conn_fail_operations(struct peer *peer, int err, const char *why, bool all)
+{
+	char cause[WEFT_ERR_DATA_MAX];
+	struct weft_error error = { .err = err, .cause = cause };
+	/* After a goodbye, directed receives stay posted: the program may mean to cancel them. */
+	bool directed = peer->directed && !peer->said_goodbye, any, told;
+	unsigned int roles;
+
+	peer_explain(&peer->wire, err, why, cause);
+	roles = request_fail_all(&peer->wire, &error, all);
+	told = roles & 1U << ROLE_OPERATION;
+	any = all && peer_ep(peer)->handlers->fail_receives(peer, &error, directed);
+	any |= directed || peer->conn.inject_waits || roles & ~(1U << ROLE_ENGINE);
+	/* A peer that leaves with nothing under way is no fault. */
+	if (err != FI_ECANCELED)
+		weft_log_write(&peer->wire.ep->ep->log, any || why ? FI_LOG_WARN : FI_LOG_INFO,
+			       __func__, __LINE__, "%s", cause);
+	/* An inject has no completion, so its next try returns the error. */
+	if (peer->conn.inject_waits || (!told && !all))
+		peer->wire.out.unreported = err;
+	peer->conn.inject_waits = false;
+	return told;
+}
+
+void conn_drop(struct peer *peer)
+{
+	conn_disconnect(peer);
+	conn_fail_operations(peer, FI_ECANCELED, NULL, true);
+}
+
+uint32_t conn_plan_credit(struct peer *peer)
+{
+	/* The flag on a connection request would be lost as its channel moves to the hub. */
+	peer->wire.credit.withheld = peer_ep(peer)->handlers->withholds_credit(peer) &&
+				     (peer->named || conn_state(peer) != CONN_CONNECTING);
+	return peer->wire.credit.withheld ? FRAME_NO_CREDIT : 0;
+}
+
+void conn_establish(struct peer *peer, const struct frame *greeting)
+{
+	bool restarted = greeting->word1 != peer->incarnation;
+	bool gap = peer->may_have_lost && !restarted;
+
+	conn_stop_timer(peer);
+	peer_ep(peer)->handlers->on_connect(peer, restarted);
+	conn_set_state(peer, CONN_ESTABLISHED);
+	peer->incarnation = greeting->word1;
+	peer->connections += peer->connections == UINT32_MAX ? 2 : 1;
+	peer->said_goodbye = false;
+	peer->may_have_lost = false;
+	peer->conn.came_by_alias = false;
+	peer->conn.inject_waits = false;
+	peer->conn.attempt.waited = 0;
+	peer->wire.out.unreported = 0;
+	peer->wire.route->connections++;
+	credit_open(&peer->wire, greeting->control);
+	if (gap) /* The peer is the same process, so it would see later messages but not those. */
+		conn_fail_operations(
+			peer, FI_ECONNRESET,
+			"the last connection broke, and may have lost messages that were reported sent",
+			false);
+}
+
+void conn_welcome(struct peer *peer, const struct frame *hello, const void *payload, size_t len)
+{
+	struct frame frame = { frame_control(FRAME_WELCOME | conn_plan_credit(peer), len),
+			       WIRE_GREETING, peer_ep(peer)->incarnation };
+	bool queued = output_control(&peer->wire, frame, payload);
+
+	conn_establish(peer, hello);
+	if (!queued)
+		wire_fail(&peer->wire, FI_ENOMEM, "no memory to welcome it");
+}
+
+void conn_refuse(struct peer *peer, int err, const void *payload, size_t len)
+{
+	struct frame frame = { frame_control(FRAME_REFUSE, len), WIRE_GREETING, (uint64_t)err };
+
+	conn_set_state(peer, CONN_REFUSING);
+	output_control(&peer->wire, frame, payload);
+}

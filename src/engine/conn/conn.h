@@ -1,0 +1,276 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Peers and connections. A peer is an identity: an address, and what is remembered of it. Its
+ * connection is the ordered, reliable conversation with it, from the handshake to the goodbye or
+ * the failure. The connection's frames travel on a wire, over one channel at a time.
+ *
+ * This layer reaches messages and RMA only through struct conn_handlers.
+ */
+#ifndef WEFT_ENGINE_CONN_CONN_H
+#define WEFT_ENGINE_CONN_CONN_H
+
+#include "src/engine/wire/request.h"
+#include "util/base/hash.h"
+
+struct peer;
+
+/* Where a peer's frames go: an endpoint, one of its receive contexts, or a shared one. */
+struct rx_context {
+	struct weft_portal *portal;
+	struct conn_ep *ep;
+	bool is_shared; /* Its receives are those of a shared receive context. */
+	/* Only for a connected endpoint. */
+	struct {
+		struct peer *peer;
+		struct route route;	 /* A copy of the hub's, for statistics of its own. */
+		struct connreq *request; /* What fi_connect() was given. From malloc, or NULL. */
+		bool ended;
+	} cm;
+};
+
+enum conn_state {
+	CONN_IDLE,
+	CONN_WATCHED, /* Only directed receives wait for the peer. A timer will try it again. */
+	CONN_BACKING_OFF,
+	CONN_CONNECT_DUE,     /* The next service connects. */
+	CONN_CONNECTING,      /* We are the initiator, and wait for the welcome. */
+	CONN_UNAUTHENTICATED, /* We have accepted a channel, and wait for its hello. */
+	CONN_REFUSING,	      /* Our refusal of that hello has yet to go. */
+	CONN_REQUESTED,	      /* FI_EP_MSG: the application has yet to accept or reject. */
+	CONN_ESTABLISHED,
+	CONN_CLOSING,
+	CONN_FAILING, /* Never stored: conn_state() gives it while the wire has failed. */
+};
+
+struct job_key {
+	uint64_t words[2];
+	bool is_set;
+};
+
+/* How far a new channel has come in proving the job key. */
+struct auth {
+	enum { AUTH_NONE, AUTH_AWAITS_CHALLENGE, AUTH_AWAITS_PROOF, AUTH_PASSED } step;
+	uint64_t challenges[2];	  /* The initiator's comes first. */
+	struct request *greeting; /* The initiator's hello, on no list, until it is challenged. */
+};
+
+struct conn {
+	enum conn_state state;
+	struct weft_timer timer;
+	struct auth auth;
+	bool came_by_alias; /* The peer connected to another of our addresses than our name. */
+	bool inject_waits;  /* An inject was turned away for want of a connection. */
+	/* Our attempt to connect, over all links and retries. */
+	struct {
+		uint64_t since, watched_since;
+		uint64_t waited;  /* The back-off so far. */
+		bool was_reset;	  /* The peer has reset a channel of this link. */
+		bool was_blocked; /* The link had not taken our hello half a timeout ago. */
+	} attempt;
+	struct {
+		struct weft_list node; /* On one of the endpoint's two lists of such channels. */
+		bool overdue;
+	} unauthenticated;
+	struct {
+		uint64_t goodbye_since; /* 0 until our goodbye is queued. */
+		bool owes_goodbye;	/* No operation was cut off, so the goodbye must arrive. */
+		bool owes_shutdown; /* FI_EP_MSG: the channel is to be shut down once it is written.
+				     */
+	} closing;
+};
+
+struct peer {
+	/* What the fast paths touch comes first. */
+	struct rx_context
+		*rx;	      /* Where its frames go now. NULL while a hub has no place for them. */
+	const void *match_id; /* Who it is for matching. */
+	struct peer *identity; /* Itself; or, if this is a second record of a peer, the first. */
+	size_t directed;       /* Receives that are posted for it. */
+	fi_addr_t index;       /* In the address vector, or FI_ADDR_NOTAVAIL. */
+	struct rma_peer *rma;  /* The protocols' own state, which only their folders look into. */
+	struct msg_peer *msg;
+	struct wire wire;
+	struct conn conn;
+
+	union weft_addr addr;
+	struct weft_list node;
+	struct weft_hash_node by_address;
+	bool named;	      /* It is in that table. */
+	size_t users;	      /* The index table, unexpected messages and second records. */
+	uint64_t incarnation; /* A random number, which tells a restarted peer from the old one. */
+	uint32_t connections; /* How many have been established. It wraps, but never to 0. */
+	bool presumed_dead;   /* It has reset a handshake, or a send to it has failed. */
+	bool said_goodbye;    /* It has closed in good order, and not connected since. */
+	bool may_have_lost;   /* The last connection broke, perhaps with sends reported done. */
+};
+
+/* What the layers above do as connections come and go. */
+struct conn_handlers {
+	/* Allocate a zeroed peer, with its msg and rma set, that free() releases. */
+	struct peer *(*alloc_peer)(void);
+	/* Tell whether a new connection is to start with no credit for the peer. */
+	bool (*withholds_credit)(const struct peer *peer);
+	/* A connection is about to be established. */
+	void (*on_connect)(struct peer *peer, bool restarted);
+	/* The channel has ended. */
+	void (*on_disconnect)(struct peer *peer);
+	/*
+	 * End the receive that a message of the peer was filling, and with @directed the receives
+	 * that are directed at the peer. Return whether there was any.
+	 */
+	bool (*fail_receives)(struct peer *peer, const struct weft_error *error, bool directed);
+	/* An established connection is gone, and its operations have been failed. */
+	void (*on_departure)(struct peer *peer);
+	/* A connected endpoint will receive no more. */
+	void (*cancel_receives)(struct rx_context *rx);
+};
+
+/* The steps that differ between FI_EP_RDM and FI_EP_MSG. */
+struct conn_ops {
+	enum frame_kind hello;
+	void (*connect)(struct peer *peer);
+	/* Take a hello, a welcome or a refusal that has passed the checks of version and key. */
+	void (*on_greeting)(struct peer *peer, const struct frame *frame, const void *payload);
+	/* The channel has failed in state @was, and has been disconnected. */
+	void (*recover)(struct peer *peer, enum conn_state was);
+};
+
+/* An endpoint's peers. The util layer's calls get this as their impl. */
+struct conn_ep {
+	struct wire_ep wires;
+	struct peer **table; /* By fi_addr_t; NULL until first used. */
+	size_t table_len;
+	bool shows_source, directs;
+	bool trusts_indices; /* The endpoint hears of each removal from the address vector. */
+	bool closing;
+	bool is_private; /* See weft_engine_open_private(). */
+	struct msg_ep *msg;
+	struct rma_ep *rma;
+	const struct conn_handlers *handlers;
+	const struct conn_ops *ops;
+
+	struct rx_context *first_rx; /* NULL in a hub or a passive endpoint. */
+	size_t rx_count;
+	struct weft_list peers;
+	struct weft_hash by_address;
+	const struct weft_addr_format *format;
+	union weft_addr name;
+	uint64_t incarnation;
+	struct job_key default_key; /* From the setting. */
+	/* Channels that have yet to say hello, oldest first. The count covers both lists. */
+	struct weft_list unauthenticated, overdue;
+	size_t unauthenticated_count, overdue_count;
+
+	uint64_t linger; /* FI_WEFT_LINGER_MS in nanoseconds, or UINT64_MAX if it is not set. */
+	struct weft_list in_process; /* See linger.c. */
+	pid_t pid;
+	struct {
+		bool absent, not_accepting, lingering;
+	} told;
+};
+
+static inline struct peer *peer_of(const struct wire *wire)
+{
+	return weft_container_of(wire, struct peer, wire);
+}
+
+static inline struct peer *peer_in_list(struct weft_list *node)
+{
+	return weft_container_of(node, struct peer, node);
+}
+
+static inline struct conn_ep *peer_ep(const struct peer *peer)
+{
+	return weft_container_of(peer->wire.ep, struct conn_ep, wires);
+}
+
+static inline enum conn_state conn_state(const struct peer *peer)
+{
+	return peer->wire.phase == WIRE_FAILED ? CONN_FAILING : peer->conn.state;
+}
+
+static inline bool conn_is_up(const struct peer *peer)
+{
+	return peer->wire.phase == WIRE_OPEN;
+}
+
+/* peer.c: finding and keeping peers. */
+struct peer *peer_new(struct conn_ep *ep);
+void peer_free(struct peer *peer);
+/* Drop one of its users. */
+void peer_release(struct peer *peer);
+/* Find the peer with this address, or return NULL. */
+struct peer *peer_find(struct conn_ep *ep, const union weft_addr *addr);
+/* The same, but make it if need be. NULL without memory. */
+struct peer *peer_named(struct conn_ep *ep, const union weft_addr *addr);
+/* Find or make the peer at an index of the address vector. Errors are logged. */
+int peer_at(struct conn_ep *ep, fi_addr_t index, struct peer **peer);
+fi_addr_t peer_find_index(struct peer *peer);
+void peer_forget_index(void *impl, fi_addr_t index);
+/* The explain of struct wire_handlers. */
+void peer_explain(const struct wire *wire, int err, const char *why, char *text);
+/* Explain a stall or a loss that nothing else would: at any log level, but only once for @told. */
+WEFT_COLD WEFT_PRINTF(3) void peer_notice(struct conn_ep *ep, bool *told, const char *format, ...);
+
+static WEFT_INLINE struct peer *peer_known_at(const struct conn_ep *ep, fi_addr_t index)
+{
+	return weft_likely(index < ep->table_len) ? ep->table[index] : NULL;
+}
+
+static WEFT_INLINE bool peer_has_index(const struct peer *peer)
+{
+	return peer->index != FI_ADDR_NOTAVAIL && peer_ep(peer)->trusts_indices;
+}
+
+/* The source to show in a completion. */
+static WEFT_INLINE fi_addr_t peer_source(struct peer *peer)
+{
+	if (!peer_ep(peer)->shows_source)
+		return FI_ADDR_NOTAVAIL;
+	peer = peer->identity;
+	return weft_likely(peer_has_index(peer)) ? peer->index : peer_find_index(peer);
+}
+
+/* conn.c: end the channel and every operation, as the endpoint closes. */
+void conn_drop(struct peer *peer);
+
+/* auth.c */
+struct job_key auth_digest(const void *bytes, size_t len);
+
+/* handshake.c, accept.c */
+frame_handler conn_on_handshake, conn_on_goodbye;
+int conn_accept(struct weft_channel *channel);
+
+/* serve.c: do the work that calls upwards have left. */
+void conn_serve_all(struct conn_ep *ep);
+/* End a channel that has failed, and see to what follows. */
+void conn_recover(struct peer *peer);
+/* Take in what the endpoint has sent to itself, and no other input. */
+void conn_poll_self(struct conn_ep *ep);
+
+/* rdm.c, connect.c: FI_EP_RDM, which connects on first use. */
+extern const struct conn_ops rdm_conn_ops;
+/* Connect for a send, unless that is under way or done. */
+void conn_start(struct peer *peer);
+/* Connect for a directed receive: only a connection tells of a peer's death, or of its goodbye. */
+void conn_watch(struct peer *peer);
+
+/* cm.c: FI_EP_MSG. */
+extern const struct conn_ops cm_conn_ops;
+extern const struct weft_cm_ops cm_ops;
+void cm_shutdown(struct rx_context *rx);
+/* With its last connection closed, nothing drives a hub. So it must write what it owes now. */
+void cm_await_orphans(struct conn_ep *ep);
+
+/* linger.c: what a close waits for. */
+/* Return once the peers have what they are owed, and a goodbye. */
+void linger_and_say_goodbye(struct conn_ep *ep);
+/* Tell whether a wait for @peer that began at @since may go on. */
+bool linger_may_wait(struct peer *peer, uint64_t since);
+/* Let go of the lock for a moment, and make progress. */
+void linger_nap(struct conn_ep *ep, uint64_t since);
+/* Between these two calls, another endpoint's close that waits for long drives this one too. */
+void linger_enlist(struct conn_ep *ep);
+void linger_unlist(struct conn_ep *ep);
+
+#endif

@@ -1,0 +1,161 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* FI_EP_RDM at the initiator: trying each link in turn, and what follows when all have failed. */
+#include "src/engine/conn/steps.h"
+
+/* A device's atomics and the CPU's must not meet, so such a device reaches even this endpoint. */
+static bool takes_self_link(const struct peer *peer)
+{
+	return !peer->wire.ep->region_link && same_address(&peer->addr, &peer_ep(peer)->name);
+}
+
+/*
+ * Tell whether the receives that are directed at a peer which cannot be reached stay posted. If
+ * nothing was ever found at its address, it may as well have closed in good order as have died.
+ */
+static bool keeps_receives(struct peer *peer, int err)
+{
+	char text[WEFT_ERR_DATA_MAX];
+
+	if (peer->said_goodbye)
+		return true;
+	if (peer->connections || peer->presumed_dead || err != FI_ECONNREFUSED)
+		return false;
+	peer_explain(&peer->wire, err, "it has ended, or not started", text);
+	if (peer->directed)
+		peer_notice(peer_ep(peer), &peer_ep(peer)->told.absent, "a receive waits for %s",
+			    text);
+	return true;
+}
+
+static void give_up(struct peer *peer, int err, const char *why)
+{
+	peer->wire.route = NULL;
+	/* A peer that was never up may not have started yet, and receives are in no hurry. */
+	if (!conn_has_sends(peer) && !peer->connections && !peer->said_goodbye &&
+	    weft_now() - peer->conn.attempt.watched_since < peer->wire.ep->timeout) {
+		conn_back_off(peer, CONN_WATCHED);
+		return;
+	}
+	conn_set_state(peer, CONN_IDLE);
+	peer->conn.attempt.waited = 0;
+	peer->presumed_dead |= conn_has_sends(peer);
+	if (conn_has_sends(peer) || !keeps_receives(peer, err))
+		conn_fail_operations(peer, err, why, true);
+	wire_schedule(&peer->wire);
+}
+
+static int open_channel(struct peer *peer, struct route *route)
+{
+	struct weft_channel *channel = NULL;
+	union weft_addr part = { 0 };
+	int ret;
+
+	memcpy(&part, peer->addr.bytes + route->offset, route->len);
+	if (weft_is_zero(&part, sizeof(part)))
+		return -FI_EADDRNOTAVAIL;
+	ret = auth_check_target(peer, route->link, &part);
+	if (!ret)
+		ret = route->link->ops->connect(route->link, &part, &channel);
+	wire_set_channel(&peer->wire, route, ret ? NULL : channel);
+	return ret;
+}
+
+static void say_hello(struct peer *peer)
+{
+	struct conn_ep *ep = peer_ep(peer);
+	uint16_t rx_count = (uint16_t)ep->rx_count;
+	uint8_t payload[2 * WEFT_ADDR_MAX + sizeof(rx_count)];
+	size_t len = ep->format->len;
+
+	memcpy(payload, &ep->name, len);
+	memcpy(payload + len, &peer->addr, len);
+	memcpy(payload + 2 * len, &rx_count, sizeof(rx_count));
+	conn_greet(peer,
+		   (struct frame){ frame_control(FRAME_HELLO, 2 * len + sizeof(rx_count)),
+				   WIRE_GREETING, ep->incarnation },
+		   payload);
+}
+
+/* Try the routes from @route on. If none is left, @err and @why are the failure before. */
+static void try_routes(struct peer *peer, struct route *route, int err, const char *why)
+{
+	struct conn_ep *ep = peer_ep(peer);
+	bool self = takes_self_link(peer);
+
+	for (; route < ep->wires.routes + (self ? 1 : ep->wires.route_count); route++) {
+		int ret = open_channel(peer, route);
+
+		if (ret == -FI_EAGAIN) {
+			conn_back_off(peer, CONN_BACKING_OFF);
+			return;
+		}
+		if (!ret && self) {
+			peer->wire.out.rx_count = ep->rx_count;
+			conn_establish(peer, &(struct frame){ .word1 = ep->incarnation });
+			return;
+		}
+		if (!ret) {
+			say_hello(peer);
+			return;
+		}
+		if (ret != -FI_EADDRNOTAVAIL || peer->wire.route == route) {
+			err = -ret;
+			why = err == FI_EACCES ? "it is another user's" NEEDS_KEY : NULL;
+		}
+	}
+	give_up(peer, err, why);
+}
+
+void connect_next(struct peer *peer)
+{
+	struct route *route = peer->wire.route;
+
+	if (!route) { /* This is a new attempt, and not a retry on the same link. */
+		route = peer->wire.ep->routes + !takes_self_link(peer);
+		peer->conn.attempt.was_reset = false;
+		peer->conn.attempt.since = weft_now();
+	}
+	try_routes(peer, route, FI_EHOSTUNREACH, "it has none of this endpoint's links");
+}
+
+void conn_start(struct peer *peer)
+{
+	if (conn_state(peer) != CONN_IDLE && conn_state(peer) != CONN_WATCHED)
+		return;
+	conn_stop_timer(peer);
+	peer->wire.route = NULL;
+	peer->conn.attempt.waited = 0;
+	connect_next(peer);
+}
+
+void conn_watch(struct peer *peer)
+{
+	if (conn_state(peer) != CONN_IDLE || peer->said_goodbye)
+		return;
+	peer->wire.route = NULL;
+	peer->conn.attempt.waited = 0;
+	peer->conn.attempt.watched_since = weft_now();
+	conn_set_state(peer, CONN_CONNECT_DUE);
+	wire_schedule(&peer->wire);
+}
+
+void connect_recover(struct peer *peer, enum conn_state was)
+{
+	const struct wire *wire = &peer->wire;
+	struct conn_ep *ep = peer_ep(peer);
+	/* Something was sent, or a gap before this connection has not been told of yet. */
+	bool at_stake = wire->out.unreported ||
+			(uint64_t)wire->credit.ours != wire->credit.received;
+	bool told;
+
+	if (was == CONN_CONNECTING) {
+		peer->conn.attempt.was_reset = false;
+		try_routes(peer, wire->route + 1, wire->failure.err, wire->failure.why);
+		return;
+	}
+	/* The error of one context of a scalable endpoint tells the others nothing. */
+	told = conn_fail_operations(peer, wire->failure.err, wire->failure.why, true) &&
+	       ep->first_rx->portal->role == WEFT_ROLE_ENDPOINT;
+	peer->may_have_lost = at_stake && !told;
+	ep->handlers->on_departure(peer);
+}

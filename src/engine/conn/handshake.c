@@ -1,0 +1,94 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * The handshake, as far as FI_EP_RDM and FI_EP_MSG share it. The initiator says hello, and nothing
+ * else travels until it is welcomed, so an attempt can fail, lose a crossing or move to another
+ * link without losing data. A goodbye is the last frame of an endpoint that closes in good order.
+ */
+#include <inttypes.h>
+
+#include "src/engine/conn/steps.h"
+
+/*
+ * Once its host has the hello, a peer that does not answer is only busy. Until then the timeout
+ * runs in two halves, so that the link has its time to ask the host even after a long absence.
+ */
+static void check_hello(struct weft_timer *timer)
+{
+	struct peer *peer = peer_of_timer(timer);
+	struct wire *wire = &peer->wire;
+
+	if (conn_state(peer) != CONN_CONNECTING)
+		return;
+	if (wire->out.blocked && peer->conn.attempt.was_blocked)
+		wire_fail(wire, FI_ETIMEDOUT, NULL);
+	else if (!weft_list_empty(&wire->requests.frames))
+		conn_start_timer(peer, wire->ep->timeout / 2, check_hello);
+	peer->conn.attempt.was_blocked = wire->out.blocked;
+}
+
+void conn_greet(struct peer *peer, struct frame hello, const void *payload)
+{
+	conn_set_state(peer, CONN_CONNECTING);
+	peer->conn.attempt.was_blocked = false;
+	conn_start_timer(peer, peer->wire.ep->timeout / 2, check_hello);
+	hello.control |= conn_plan_credit(peer);
+	if (output_control(&peer->wire, hello, payload))
+		auth_hold_hello(peer);
+	else
+		wire_fail(&peer->wire, FI_ENOMEM, NULL);
+	if (conn_state(peer) == CONN_CONNECTING)
+		wire_flush(&peer->wire);
+}
+
+static void on_greeting(struct peer *peer, const struct frame *frame, const void *payload)
+{
+	const struct conn_ops *ops = peer_ep(peer)->ops;
+	bool initiates = conn_state(peer) == CONN_CONNECTING;
+
+	if (initiates && !weft_list_empty(&peer->wire.requests.frames))
+		wire_violation(&peer->wire, "it answered before it had heard the greeting");
+	else if (!initiates && frame_kind(frame->control) != ops->hello)
+		conn_refuse(peer, EPROTOTYPE, NULL, 0);
+	else
+		ops->on_greeting(peer, frame, payload);
+}
+
+void conn_on_handshake(struct wire *wire, const struct frame *frame, const void *payload)
+{
+	struct peer *peer = peer_of(wire);
+	enum frame_kind kind = frame_kind(frame->control);
+	bool initiates = conn_state(peer) == CONN_CONNECTING;
+	bool expected = kind == FRAME_CHALLENGE || kind == FRAME_PROOF ||
+			(initiates ? kind == FRAME_WELCOME || kind == FRAME_REFUSE :
+				     kind == FRAME_HELLO || kind == FRAME_CONNREQ);
+
+	if (frame->word0 >> 32 != WIRE_MAGIC || !expected) {
+		wire_violation(wire, "it does not speak Weft's protocol");
+	} else if (frame->word0 != WIRE_GREETING) {
+		weft_log_warn(&wire->ep->ep->log,
+			      "a peer has version %" PRIu32
+			      " of Weft's protocol, and this is version %d",
+			      (uint32_t)frame->word0, WIRE_VERSION);
+		if (initiates)
+			wire_fail(wire, EPROTONOSUPPORT,
+				  "it has another version of Weft's protocol");
+		else
+			conn_refuse(peer, EPROTONOSUPPORT, NULL, 0);
+	} else if (!payload) {
+		wire_violation(wire, "its greeting is malformed");
+	} else if (kind == FRAME_REFUSE && frame->word1 == FI_EAGAIN) {
+		wire_fail(wire, FI_EAGAIN, NULL);
+	} else if (kind == FRAME_REFUSE && frame->word1 == ESHUTDOWN) {
+		peer->said_goodbye = true;
+		wire_fail(wire, FI_ECONNREFUSED, NULL);
+	} else if (auth_screen(peer, frame, payload)) {
+		on_greeting(peer, frame, payload);
+	}
+}
+
+void conn_on_goodbye(struct wire *wire, const struct frame *frame, const void *payload)
+{
+	peer_of(wire)->said_goodbye = true;
+	peer_of(wire)->identity->said_goodbye = true;
+	wire_fail(wire, FI_ECONNRESET, NULL);
+}

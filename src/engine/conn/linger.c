@@ -1,0 +1,203 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Closing in good order. A send that was reported done, or the answer to what a peer has had done
+ * here, may be lost if the link is closed too soon. So a close waits for as long as that peer
+ * lives, and then says goodbye, by which the peer tells the close from a death.
+ */
+#include <unistd.h>
+
+#include "src/engine/conn/steps.h"
+#include "util/base/base.h"
+
+#define NAP_MIN (200 * WEFT_USEC)
+#define NAP_MAX (10 * WEFT_MSEC)
+/* A link has sent a goodbye once by then. To wait for more would be to wait for a busy peer. */
+#define GOODBYE_WAIT (50 * WEFT_MSEC)
+/* Where the peer's host acknowledges by itself, a goodbye is worth two resends. */
+#define HOST_GOODBYE_WAIT WEFT_SEC
+#define HELP_AFTER (100 * WEFT_MSEC)
+#define LONG_WAIT (10 * WEFT_SEC)
+
+/* The endpoints that applications have opened. A forked child also finds its parent's here. */
+static struct weft_list endpoints = { &endpoints, &endpoints };
+
+void linger_enlist(struct conn_ep *ep)
+{
+	weft_list_init(&ep->in_process);
+	ep->pid = getpid();
+	if (ep->wires.ep->fabric->is_lower)
+		return;
+	weft_process_lock(WEFT_LOCK_ENGINES);
+	weft_list_append(&endpoints, &ep->in_process);
+	weft_process_unlock(WEFT_LOCK_ENGINES);
+}
+
+void linger_unlist(struct conn_ep *ep)
+{
+	if (ep->wires.ep->fabric->is_lower)
+		return;
+	weft_process_lock(WEFT_LOCK_ENGINES);
+	weft_list_remove(&ep->in_process);
+	weft_process_unlock(WEFT_LOCK_ENGINES);
+}
+
+/*
+ * The peer may be another endpoint of this process, or be waiting in a close of its own for one,
+ * and no other thread need be there to drive that endpoint. One whose lock is taken is being
+ * driven.
+ */
+static void drive_other_endpoints(const struct conn_ep *closing)
+{
+	pid_t pid = getpid();
+
+	weft_process_lock(WEFT_LOCK_ENGINES);
+	weft_list_for_each(node, &endpoints) {
+		struct conn_ep *other = weft_container_of(node, struct conn_ep, in_process);
+		struct weft_ep *ep = other->wires.ep;
+
+		if (other == closing || other->pid != pid || !weft_trylock(ep->worker.lock))
+			continue;
+		if (ep->worker.enabled && ep->impl == other)
+			weft_worker_progress_locked(&ep->worker);
+		weft_unlock(ep->worker.lock);
+	}
+	weft_process_unlock(WEFT_LOCK_ENGINES);
+}
+
+static bool is_flushed(struct wire *wire)
+{
+	return !wire->link->flushed || wire->link->flushed(wire->channel);
+}
+
+bool linger_is_owed(struct peer *peer)
+{
+	return output_owes_answer(&peer->wire) || !is_flushed(&peer->wire);
+}
+
+bool linger_may_wait(struct peer *peer, uint64_t since)
+{
+	struct conn_ep *ep = peer_ep(peer);
+	uint64_t waited = weft_now() - since;
+	char text[WEFT_ERR_DATA_MAX];
+
+	if (waited >= ep->linger) {
+		weft_log_warn(&ep->wires.ep->log,
+			      "closing with data that a peer has not taken (FI_WEFT_LINGER_MS)");
+		return false;
+	}
+	if (waited < LONG_WAIT)
+		return true;
+	peer_explain(&peer->wire, 0, "it makes no progress", text);
+	peer_notice(
+		ep, &ep->told.lingering,
+		"a close waits until its data has been taken by %s (FI_WEFT_LINGER_MS limits the wait)",
+		text);
+	return true;
+}
+
+void linger_nap(struct conn_ep *closing, uint64_t since)
+{
+	uint64_t waited = weft_now() - since;
+	uint64_t nap = weft_min(weft_max(waited / 100, NAP_MIN), NAP_MAX);
+	struct weft_ep *ep = closing->wires.ep;
+
+	weft_unlock(ep->worker.lock); /* Other endpoints may share it. */
+	if (waited >= HELP_AFTER && !ep->fabric->is_lower)
+		drive_other_endpoints(closing);
+	nanosleep(&(struct timespec){ .tv_nsec = (long)nap }, NULL);
+	weft_lock(ep->worker.lock);
+	weft_loop_expect(&ep->worker.loop);
+	weft_worker_progress_locked(&ep->worker);
+}
+
+static void say_goodbye(struct peer *peer)
+{
+	peer->conn.closing.goodbye_since = weft_now();
+	if (output_control(&peer->wire, (struct frame){ .control = FRAME_GOODBYE }, NULL))
+		wire_flush(&peer->wire);
+}
+
+/* Take a closing peer's next step. Return whether to wait for it. */
+static bool must_wait_for(struct peer *peer, uint64_t since)
+{
+	uint64_t wait = GOODBYE_WAIT, *goodbye_since = &peer->conn.closing.goodbye_since;
+	struct wire *wire = &peer->wire;
+
+	if (!*goodbye_since) {
+		if (linger_is_owed(peer) && linger_may_wait(peer, since))
+			return true;
+		if (wire->ep->ep->kind != WEFT_EP_ADDRESSED)
+			return false;
+		say_goodbye(peer);
+	}
+	if (peer->conn.closing.owes_goodbye) {
+		if (!weft_list_empty(&wire->requests.frames)) {
+			*goodbye_since = weft_now();
+			return linger_may_wait(peer, since);
+		}
+		wire->channel->expendable = 0;
+		wait = wire->link->host_acks ? HOST_GOODBYE_WAIT : wait;
+	}
+	return weft_now() - *goodbye_since < weft_min(wait, peer_ep(peer)->linger) &&
+	       !(weft_list_empty(&wire->requests.frames) && is_flushed(wire));
+}
+
+static void begin_closing(struct peer *peer)
+{
+	enum conn_state state = conn_state(peer);
+	struct wire *wire = &peer->wire;
+	/* A peer that has our whole hello may count itself connected. */
+	bool greeted = state == CONN_CONNECTING && !peer->conn.auth.greeting &&
+		       weft_list_empty(&wire->requests.frames);
+
+	if (!greeted && (state != CONN_ESTABLISHED || wire->route == wire->ep->routes)) {
+		if (state != CONN_CLOSING && state != CONN_UNAUTHENTICATED)
+			conn_drop(peer);
+		return;
+	}
+	conn_stop_timer(peer);
+	credit_close(wire);
+	peer->conn.closing.owes_goodbye = !greeted && !wire->requests.under_way;
+	conn_set_state(peer, CONN_CLOSING);
+	wire->channel->closing = true;
+	wire->out.blocked = false;
+	if (greeted)
+		say_goodbye(peer);
+	else
+		wire_flush(wire);
+}
+
+/* The loop accepts the channels that wait in the kernel, whose peers would take a reset for a
+ * death. */
+static void refuse_newcomers(struct conn_ep *ep)
+{
+	for (size_t i = 0; i < ep->wires.route_count; i++)
+		if (ep->wires.routes[i].link->ops->stop_accepting)
+			ep->wires.routes[i].link->ops->stop_accepting(ep->wires.routes[i].link);
+	accept_dismiss_all(ep);
+	for (int round = 0; round < UNAUTHENTICATED_MAX / 64; round++) {
+		weft_loop_run(&ep->wires.ep->worker.loop, 1);
+		if (weft_list_empty(&ep->wires.due))
+			return;
+		conn_serve_all(ep);
+	}
+}
+
+/* Input is read and dropped meanwhile, so two endpoints that close at once do not stall. */
+void linger_and_say_goodbye(struct conn_ep *ep)
+{
+	uint64_t since = weft_now();
+
+	weft_list_for_each(node, &ep->peers)
+		begin_closing(peer_in_list(node));
+	refuse_newcomers(ep);
+	for (;; linger_nap(ep, since)) {
+		bool waits = false;
+
+		weft_list_for_each(node, &ep->peers)
+			if (conn_state(peer_in_list(node)) == CONN_CLOSING)
+				waits |= must_wait_for(peer_in_list(node), since);
+		if (!waits)
+			return;
+	}
+}

@@ -1,0 +1,167 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Peers. One is made when the application first names it, or when it connects to us, which may be
+ * before its address is inserted. It is freed once it has no channel and nothing refers to it.
+ */
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
+
+#include "src/engine/conn/steps.h"
+#include "util/av/av.h"
+#include "util/base/log.h"
+
+struct peer *peer_new(struct conn_ep *ep)
+{
+	struct peer *peer = ep->handlers->alloc_peer();
+
+	if (!peer)
+		return NULL;
+	peer->identity = peer;
+	peer->match_id = peer;
+	peer->rx = ep->first_rx;
+	peer->index = FI_ADDR_NOTAVAIL;
+	wire_init(&peer->wire, &ep->wires);
+	weft_list_init(&peer->conn.unauthenticated.node);
+	weft_list_append(&ep->peers, &peer->node);
+	return peer;
+}
+
+void peer_free(struct peer *peer)
+{
+	struct conn_ep *ep = peer_ep(peer);
+
+	if (peer->named)
+		weft_hash_remove(&ep->by_address, &peer->by_address);
+	conn_stop_timer(peer);
+	weft_list_remove(&peer->wire.due);
+	weft_list_remove(&peer->node);
+	if (peer->identity != peer && !ep->closing)
+		peer_release(peer->identity);
+	free(peer);
+}
+
+void peer_release(struct peer *peer)
+{
+	if (!--peer->users && conn_state(peer) == CONN_IDLE)
+		wire_schedule(&peer->wire);
+}
+
+struct peer *peer_find(struct conn_ep *ep, const union weft_addr *addr)
+{
+	weft_hash_for_each(node, &ep->by_address, weft_hash_bytes(addr, ep->format->len, 0)) {
+		struct peer *peer = weft_container_of(node, struct peer, by_address);
+
+		if (same_address(&peer->addr, addr))
+			return peer;
+	}
+	return NULL;
+}
+
+struct peer *peer_named(struct conn_ep *ep, const union weft_addr *addr)
+{
+	struct peer *peer = peer_find(ep, addr);
+	uint64_t hash;
+
+	if (peer || !(peer = peer_new(ep)))
+		return peer;
+	hash = weft_hash_bytes(addr, ep->format->len, 0);
+	peer->addr = *addr;
+	peer->named = true;
+	/* Each endpoint on a shared receive context has its own record, and all must match alike.
+	 */
+	if (ep->first_rx->is_shared)
+		peer->match_id =
+			(void *)(uintptr_t)(hash | 1); /* NOLINT(performance-no-int-to-ptr) */
+	weft_hash_insert(&ep->by_address, &peer->by_address, hash);
+	wire_schedule(&peer->wire); /* The service frees it, should the caller fail to use it. */
+	return peer;
+}
+
+static bool set_index(struct peer *peer, fi_addr_t index)
+{
+	struct conn_ep *ep = peer_ep(peer);
+
+	if (index >= ep->table_len) {
+		size_t len = weft_max(index + 1, 2 * ep->table_len);
+		struct peer **table = calloc(len, sizeof(struct peer *));
+
+		if (!table)
+			return false;
+		weft_copy(table, ep->table, ep->table_len * sizeof(struct peer *));
+		free(ep->table);
+		ep->table = table;
+		ep->table_len = len;
+	}
+	if (peer->index == index)
+		return true;
+	/* Another thread is removing an old address, or another process has. */
+	peer_forget_index(ep, peer->index);
+	peer_forget_index(ep, index);
+	ep->table[index] = peer;
+	peer->index = index;
+	peer->users++;
+	return true;
+}
+
+int peer_at(struct conn_ep *ep, fi_addr_t index, struct peer **peer)
+{
+	union weft_addr addr;
+
+	if ((*peer = peer_known_at(ep, index)) && ep->trusts_indices)
+		return 0;
+	if (weft_av_get(ep->wires.ep->av, index, &addr))
+		return weft_refuse(&ep->wires.ep->data_log, FI_EINVAL,
+				   "%" PRIu64 " is not in the address vector", index);
+	*peer = peer_named(ep, &addr);
+	return *peer && set_index(*peer, index) ? 0 : -FI_ENOMEM;
+}
+
+fi_addr_t peer_find_index(struct peer *peer)
+{
+	fi_addr_t index = weft_av_find(peer->wire.ep->ep->av, &peer->addr);
+
+	if (index != FI_ADDR_NOTAVAIL)
+		set_index(peer, index); /* Without memory, it is looked up again next time. */
+	return index;
+}
+
+/* The connection stays: the peer may still send, and transfers under way finish. */
+void peer_forget_index(void *impl, fi_addr_t index)
+{
+	struct conn_ep *ep = impl;
+	struct peer *peer = peer_known_at(ep, index);
+
+	if (!peer)
+		return;
+	ep->table[index] = NULL;
+	peer->index = FI_ADDR_NOTAVAIL;
+	peer_release(peer);
+}
+
+void peer_explain(const struct wire *wire, int err, const char *why, char *text)
+{
+	const struct peer *peer = peer_of(wire);
+	char name[WEFT_ADDR_TEXT_MAX] = "unknown";
+
+	if (!why && peer->said_goodbye)
+		why = "it has closed its endpoint";
+	if (!weft_is_zero(&peer->addr, sizeof(peer->addr)))
+		peer_ep(peer)->format->print(&peer->addr, name);
+	snprintf(text, WEFT_ERR_DATA_MAX, "peer %s (%s): %s", name,
+		 wire->link ? wire->link->name : "no link", why ? why : weft_strerror(err));
+}
+
+void peer_notice(struct conn_ep *ep, bool *told, const char *format, ...)
+{
+	char text[768];
+	va_list args;
+
+	if (*told)
+		return;
+	*told = true;
+	va_start(args, format);
+	vsnprintf(text, sizeof(text), format, args);
+	va_end(args);
+	weft_log_emit(&ep->wires.ep->log, FI_LOG_WARN, __func__, __LINE__, text);
+}

@@ -1,0 +1,152 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * The greetings of FI_EP_RDM. A pair of peers has one connection. If both connect at once, the one
+ * with the greater name wins. A hello from a peer that is still connected is refused for now:
+ * either it is a leftover of such a crossing, or the peer has restarted and the old channel is
+ * about to report its end.
+ */
+#include "src/engine/conn/steps.h"
+
+static void refuse(struct peer *accepted, int err)
+{
+	conn_refuse(accepted, err, NULL, 0);
+}
+
+/*
+ * Move an accepted channel to @peer, with any proof that has yet to go. The nameless peer that had
+ * it gets in exchange any channel that @peer was connecting on, to end it.
+ */
+static void adopt(struct peer *peer, struct peer *accepted)
+{
+	struct wire *to = &peer->wire, *from = &accepted->wire;
+	struct weft_channel *channel = from->channel;
+	struct route *route = from->route;
+
+	wire_set_channel(from, to->channel ? to->route : route, to->channel);
+	wire_fail(from, FI_ECONNABORTED, NULL);
+	to->channel = NULL;
+	conn_disconnect(peer);
+	wire_set_channel(to, route, channel);
+	output_move(from, to);
+}
+
+static void welcome(struct peer *peer, const struct frame *hello, uint16_t its_rx_count)
+{
+	uint16_t rx_count = (uint16_t)peer_ep(peer)->rx_count;
+
+	peer->wire.out.rx_count = its_rx_count;
+	conn_welcome(peer, hello, &rx_count, sizeof(rx_count));
+}
+
+static void admit(struct peer *accepted, struct peer *peer, bool by_alias,
+		  const struct frame *hello, uint16_t rx_count)
+{
+	struct conn_ep *ep = peer_ep(peer);
+	bool we_win = memcmp(ep->name.bytes, peer->addr.bytes, ep->format->len) > 0;
+	bool has_alias = conn_is_up(peer) && peer->conn.came_by_alias &&
+			 hello->word1 == peer->incarnation;
+	/* To refuse while our own attempt has just been refused could repeat for ever. */
+	bool yields = peer->conn.state == CONN_CONNECTING &&
+		      (!we_win || conn_state(peer) == CONN_FAILING);
+
+	if (has_alias ||
+	    (by_alias && (peer->wire.channel || same_address(&peer->addr, &ep->name)))) {
+		/* The initiator cannot know that it has us twice, so it gets a second connection.
+		 */
+		conn_unlist(accepted);
+		accepted->addr = peer->addr;
+		accepted->identity = peer;
+		accepted->match_id = peer->match_id;
+		peer->users++;
+		welcome(accepted, hello, rx_count);
+	} else if (!peer->wire.channel || yields) {
+		adopt(peer, accepted);
+		welcome(peer, hello, rx_count);
+		peer->conn.came_by_alias = by_alias;
+	} else {
+		/* If the old channel has ended unheard, as by a reboot, only a write shows it. */
+		if (conn_is_up(peer) && !peer->wire.out.blocked)
+			output_control(&peer->wire, (struct frame){ FRAME_ACK, 0, 0 }, NULL);
+		refuse(accepted, FI_EALREADY);
+	}
+}
+
+static void on_hello(struct peer *accepted, const struct frame *frame, const uint8_t *names)
+{
+	struct conn_ep *ep = peer_ep(accepted);
+	const struct weft_addr_format *format = ep->format;
+	union weft_addr initiator, target;
+	bool by_alias, is_self;
+	struct peer *peer;
+	uint16_t rx_count;
+
+	if (frame_len(frame->control) != 2 * format->len + sizeof(rx_count) ||
+	    weft_addr_import(format, &initiator, names, format->len) ||
+	    weft_addr_import(format, &target, names + format->len, format->len)) {
+		refuse(accepted, EAFNOSUPPORT);
+		return;
+	}
+	by_alias = !same_address(&target, &ep->name);
+	is_self = same_address(&initiator, &ep->name);
+	if (by_alias ? !format->may_be_alias || !format->may_be_alias(&target) :
+		       is_self && !ep->wires.region_link) {
+		refuse(accepted, FI_ECONNREFUSED);
+		return;
+	}
+	if (!auth_may_enter(accepted, &initiator, by_alias)) {
+		refuse(accepted, FI_EACCES);
+		return;
+	}
+	memcpy(&rx_count, names + 2 * format->len, sizeof(rx_count));
+	peer = peer_named(ep, &initiator);
+	if (peer)
+		admit(accepted, peer, by_alias || is_self, frame, rx_count);
+	else
+		wire_fail(&accepted->wire, FI_ENOMEM, NULL);
+}
+
+static void on_welcome(struct peer *peer, const struct frame *frame, const void *payload)
+{
+	uint16_t rx_count;
+
+	if (frame_len(frame->control) != sizeof(rx_count)) {
+		wire_violation(&peer->wire, "its greeting is malformed");
+		return;
+	}
+	memcpy(&rx_count, payload, sizeof(rx_count));
+	peer->wire.out.rx_count = rx_count;
+	conn_establish(peer, frame);
+}
+
+static void on_refusal(struct wire *wire, uint64_t err)
+{
+	if (err == EPROTOTYPE)
+		wire_fail(wire, FI_ECONNREFUSED, "it is a passive endpoint of FI_EP_MSG");
+	else if (err == FI_EALREADY)
+		wire_fail(wire, FI_EALREADY,
+			  "it is connected to another endpoint with this address");
+	else if (err == FI_EACCES)
+		wire_fail(wire, FI_EACCES,
+			  "it takes only its own user, by its whole address" NEEDS_KEY);
+	else if (err == EAFNOSUPPORT)
+		wire_fail(wire, FI_ECONNREFUSED, "it uses another provider or address family");
+	else
+		wire_fail(wire, FI_ECONNREFUSED, "another endpoint has that address now");
+}
+
+static void on_greeting(struct peer *peer, const struct frame *frame, const void *payload)
+{
+	if (frame_kind(frame->control) == FRAME_HELLO)
+		on_hello(peer, frame, payload);
+	else if (frame_kind(frame->control) == FRAME_WELCOME)
+		on_welcome(peer, frame, payload);
+	else
+		on_refusal(&peer->wire, frame->word1);
+}
+
+const struct conn_ops rdm_conn_ops = {
+	.hello = FRAME_HELLO,
+	.connect = connect_next,
+	.on_greeting = on_greeting,
+	.recover = connect_recover,
+};

@@ -1,0 +1,119 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * The service. What a link's call upwards leads to, such as a reply or the end of a failed channel,
+ * needs a call of the link. So the handlers only schedule the wire, and its work is done here.
+ */
+#include "src/engine/conn/steps.h"
+
+/* How long to keep trying a peer that accepts and resets, which a crowded one may do. */
+#define RESET_PATIENCE (250 * WEFT_MSEC)
+
+/* Tell whether the same link is to be tried again, after a failed handshake. */
+static bool should_retry(struct peer *peer, int err)
+{
+	uint64_t timeout = peer->wire.ep->timeout, *waited = &peer->conn.attempt.waited;
+	bool *was_reset = &peer->conn.attempt.was_reset;
+	char text[WEFT_ERR_DATA_MAX];
+
+	if (err == FI_ECONNRESET && !*was_reset) /* Patience runs from the first reset. */
+		*waited = 0;
+	*was_reset = err == FI_ECONNRESET || (*was_reset && err != FI_EAGAIN);
+	if (err == FI_EAGAIN && weft_now() - peer->conn.attempt.since >= timeout) {
+		peer_explain(&peer->wire, err,
+			     "it is busy with many handshakes, or a firewall drops its port", text);
+		peer_notice(peer_ep(peer), &peer_ep(peer)->told.not_accepting,
+			    "its host answers, so still connecting to %s", text);
+	}
+	return err == FI_EAGAIN || (err == FI_ECONNRESET && *waited < RESET_PATIENCE) ||
+	       (err == FI_EALREADY && *waited < 2 * timeout);
+}
+
+void conn_recover(struct peer *peer)
+{
+	const struct weft_channel *channel = peer->wire.channel;
+	enum conn_state was = peer->conn.state;
+	int err = peer->wire.failure.err;
+
+	if (was == CONN_UNAUTHENTICATED || was == CONN_REFUSING) {
+		accept_recover(peer);
+		return;
+	}
+	/* An endpoint that closes refuses each channel that it can see, and its host resets the
+	 * rest. */
+	peer->presumed_dead |= was == CONN_CONNECTING && err == FI_ECONNRESET &&
+			       !(channel && channel->never_taken);
+	conn_disconnect(peer);
+	if (was == CONN_CONNECTING && should_retry(peer, err))
+		conn_back_off(peer, CONN_BACKING_OFF);
+	else
+		peer_ep(peer)->ops->recover(peer, was);
+}
+
+void conn_try_shutdown(struct peer *peer)
+{
+	if (!weft_list_empty(&peer->wire.requests.frames) || peer->wire.out.acks_due)
+		return;
+	peer->conn.closing.owes_shutdown = false;
+	peer->wire.link->cm->shutdown(peer->wire.channel);
+}
+
+static void write_out(struct wire *wire)
+{
+	if (!weft_list_empty(&wire->requests.deferred))
+		wire_resume_deferred(wire);
+	wire_flush(wire);
+}
+
+/* A peer that is not connected may be freed here. */
+static WEFT_NOINLINE void serve_unconnected(struct peer *peer)
+{
+	struct wire *wire = &peer->wire;
+
+	if (conn_state(peer) == CONN_FAILING)
+		conn_recover(peer);
+	if (conn_state(peer) == CONN_CONNECT_DUE)
+		peer_ep(peer)->ops->connect(peer);
+	if (wire->channel && conn_state(peer) != CONN_FAILING)
+		write_out(wire);
+	if (peer->conn.closing.owes_shutdown && conn_state(peer) == CONN_CLOSING)
+		conn_try_shutdown(peer);
+	/* An initiator that missed its refusal would take the channel's end for a failure. */
+	if (conn_state(peer) == CONN_REFUSING && wire->channel &&
+	    weft_list_empty(&wire->requests.frames) &&
+	    wire->channel->settled == wire->channel->taken)
+		conn_disconnect(peer);
+	if (conn_state(peer) != CONN_IDLE || peer->users || peer->directed)
+		return;
+	/* If the application has its address, remember that it was up: it is not merely late. */
+	if (!peer->named || !peer->connections || peer_find_index(peer) == FI_ADDR_NOTAVAIL)
+		peer_free(peer);
+}
+
+void conn_serve(struct peer *peer)
+{
+	if (weft_likely(conn_is_up(peer)))
+		write_out(&peer->wire);
+	else
+		serve_unconnected(peer);
+}
+
+/* A wire that is scheduled again meanwhile waits for the next call. */
+void conn_serve_all(struct conn_ep *ep)
+{
+	struct weft_list due;
+
+	weft_list_take(&due, &ep->wires.due);
+	while (!weft_list_empty(&due))
+		conn_serve(weft_container_of(weft_list_pop(&due), struct peer, wire.due));
+}
+
+void conn_poll_self(struct conn_ep *ep)
+{
+	struct weft_link *self = ep->wires.routes[0].link;
+
+	while (ep->first_rx && self->polled) {
+		self->ops->polling->poll(self);
+		conn_serve_all(ep);
+		weft_worker_keep_armed(&ep->wires.ep->worker);
+	}
+}

@@ -1,0 +1,91 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The steps of a connection's life, which the files of this folder share. */
+#ifndef WEFT_ENGINE_CONN_STEPS_H
+#define WEFT_ENGINE_CONN_STEPS_H
+
+#include "src/engine/conn/conn.h"
+
+#define NEEDS_KEY " (give both the same FI_WEFT_AUTH_KEY)"
+#define UNAUTHENTICATED_MAX 4096
+
+static inline bool same_address(const union weft_addr *a, const union weft_addr *b)
+{
+	return !memcmp(a->bytes, b->bytes, sizeof(a->bytes));
+}
+
+static inline struct peer *peer_of_timer(struct weft_timer *timer)
+{
+	return weft_container_of(timer, struct peer, conn.timer);
+}
+
+static inline void conn_start_timer(struct peer *peer, uint64_t delay,
+				    void (*fire)(struct weft_timer *timer))
+{
+	peer->conn.timer.fire = fire;
+	weft_timer_start(&peer->wire.ep->ep->worker.loop, &peer->conn.timer, delay);
+}
+
+static inline void conn_stop_timer(struct peer *peer)
+{
+	weft_timer_stop(&peer->wire.ep->ep->worker.loop, &peer->conn.timer);
+}
+
+static inline bool conn_has_sends(const struct peer *peer)
+{
+	return peer->conn.inject_waits || !weft_list_empty(&peer->wire.requests.queued);
+}
+
+/* conn.c */
+/* This also clears any failure of the wire. */
+void conn_set_state(struct peer *peer, enum conn_state state);
+/* Go to CONN_BACKING_OFF or CONN_WATCHED, and after a growing delay to CONN_CONNECT_DUE. */
+void conn_back_off(struct peer *peer, enum conn_state state);
+/* Take an accepted channel off the lists of unauthenticated ones. */
+void conn_unlist(struct peer *peer);
+/* End the channel now, and drop what is only about that channel. */
+void conn_disconnect(struct peer *peer);
+/*
+ * End with an error the queued operations, or with @all everything that waits for a peer that has
+ * no channel. Return whether a completion tells a sender of it.
+ */
+bool conn_fail_operations(struct peer *peer, int err, const char *why, bool all);
+/* Decide whether the peer starts with credit. Return the flag for our hello or welcome. */
+uint32_t conn_plan_credit(struct peer *peer);
+/* @greeting is the peer's hello or welcome. */
+void conn_establish(struct peer *peer, const struct frame *greeting);
+/* Answer a hello. */
+void conn_welcome(struct peer *peer, const struct frame *hello, const void *payload, size_t len);
+void conn_refuse(struct peer *peer, int err, const void *payload, size_t len);
+
+/* auth.c */
+/* If there is a job key, put a challenge in the place of the hello, which is alone in the queue. */
+void auth_hold_hello(struct peer *peer);
+/* Take a frame of the handshake. Return true if it is a greeting that is now to be heard. */
+bool auth_screen(struct peer *peer, const struct frame *frame, const void *payload);
+/* Tell whether a private endpoint takes this hello. If not, the cause is logged. */
+bool auth_may_enter(struct peer *peer, const union weft_addr *initiator, bool by_alias);
+/* Return 0 if a private endpoint may connect to @part of the peer's address, or an error, logged.
+ */
+int auth_check_target(struct peer *peer, struct weft_link *link, const union weft_addr *part);
+
+/* handshake.c: say hello on a new channel. */
+void conn_greet(struct peer *peer, struct frame hello, const void *payload);
+
+/* accept.c */
+/* End the channel of an unauthenticated peer that has failed. */
+void accept_recover(struct peer *peer);
+void accept_dismiss_all(struct conn_ep *ep);
+
+/* serve.c */
+void conn_serve(struct peer *peer);
+/* Shut down a closing channel of FI_EP_MSG, if all that it owes has been written. */
+void conn_try_shutdown(struct peer *peer);
+
+/* connect.c: the connect and recover of FI_EP_RDM. */
+void connect_next(struct peer *peer);
+void connect_recover(struct peer *peer, enum conn_state was);
+
+/* linger.c: tell whether a peer would miss an answer, or a send that was reported done. */
+bool linger_is_owed(struct peer *peer);
+
+#endif

@@ -1,0 +1,92 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Sends: the choice between eager and rendezvous, and the sender's side of the eager protocol. */
+#include "src/engine/msg/send.h"
+
+static const struct request_kind eager_kind = {
+	.role = ROLE_OPERATION,
+	.shows_len = true,
+	.ends_when_written = true,
+	.written = send_written,
+	.detach = operation_detach,
+	.complete = operation_complete,
+};
+
+static void start_eager(struct operation *op)
+{
+	struct wire *wire = op->request.wire;
+
+	operation_start(op, &eager_kind);
+	credit_spend(wire, op->request.len);
+	count_message(wire->route->sent, TRAFFIC_EAGER, frame_flags_of(op->flags), op->request.len);
+}
+
+static bool start(struct request *request)
+{
+	struct operation *op = operation_of(request);
+	struct wire *wire = request->wire;
+	size_t len = request->len;
+	bool eager = len <= wire->credit.our_eager_limit && !send_of(request)->by_rendezvous;
+	/* The kernel takes one buffer faster than two, so a short message moves into the body. */
+	size_t inlined = !wire->send && len <= BODY_MAX ? len : 0;
+
+	if (!operation_is_in_order(op) || !operation_has_credit(op, eager ? len : BODY_MAX) ||
+	    !output_select_rx(wire, op->rx_index))
+		return false;
+	operation_dequeue(op);
+	if (!eager) {
+		rndv_start(send_of(request));
+		return true;
+	}
+	start_eager(op);
+	copy_from_user(request_body(request), request->data, request->data_count, 0, inlined);
+	output_frame(request, operation_frame(op, FRAME_MESSAGE | send_ack_flag(op), len), inlined);
+	return true;
+}
+
+static const struct request_kind new_send_kind = {
+	.role = ROLE_OPERATION,
+	.advance = start,
+	.complete = operation_complete,
+};
+
+/* One copy beats two that overlap, once there are several messages to share out. */
+static bool is_long_in_burst(const struct peer *peer, size_t len)
+{
+	const struct weft_link_ops *link = peer->wire.link;
+
+	return link && link->burst_max && len > link->burst_max && wire_in_burst(&peer->wire) &&
+	       !peer->msg->sends_cts;
+}
+
+struct operation *msg_send_new(struct peer *peer, const struct weft_op *posted)
+{
+	struct send *send = request_new(&peer->wire, &new_send_kind);
+
+	if (!send)
+		return NULL;
+	operation_init(&send->op, posted);
+	send->op.request.tag_or_key = posted->tag;
+	send->op.data_or_addr = posted->data;
+	send->by_rendezvous = posted->flags & FI_MATCH_COMPLETE ||
+			      is_long_in_burst(peer, posted->len);
+	weft_copy(send->op.iov, posted->iov, posted->iov_count * sizeof(*posted->iov));
+	return &send->op;
+}
+
+int msg_inject(struct operation *op)
+{
+	uint32_t ack_flag = send_ack_flag(op);
+
+	if (!operation_is_in_order(op) || !operation_has_credit(op, op->request.len)) {
+		request_free(&op->request);
+		return -FI_EAGAIN;
+	}
+	if (!operation_inject(op, FRAME_MESSAGE | ack_flag, 0))
+		return -FI_EAGAIN;
+	start_eager(op);
+	if (ack_flag || op->flags & FI_COMPLETION)
+		operation_finish(op, ack_flag);
+	else
+		request_end(&op->request, NULL);
+	return 0;
+}

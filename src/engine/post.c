@@ -1,0 +1,145 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Taking sends and RMA operations from the application. Most are queued for their peer. An inject
+ * has no completion to wait for, so it is never held: it goes at once, or gets -FI_EAGAIN.
+ */
+#include "src/engine/engine.h"
+
+/* So much is worth a write. */
+#define GATHER_BYTES_MAX 65536
+#define GATHER_COUNT_MAX 64
+
+static struct operation *operation_new(struct peer *peer, const struct weft_op *posted)
+{
+	return posted->access ? rma_op_new(peer, posted) : msg_send_new(peer, posted);
+}
+
+static int take_unreported(struct wire *wire)
+{
+	int err = wire->out.unreported;
+
+	wire->out.unreported = 0;
+	wire_schedule(wire);
+	return -err;
+}
+
+/* Return whether all that must go before an inject has gone. */
+static bool clear_the_way(struct wire *wire)
+{
+	wire->out.bulk_must_yield = true;
+	if (!weft_list_empty(&wire->requests.queued) || !weft_list_empty(&wire->requests.frames))
+		wire_flush(wire);
+	return !wire->out.blocked && weft_list_empty(&wire->requests.queued);
+}
+
+static int try_inject(struct peer *peer, const struct weft_op *posted)
+{
+	struct wire *wire = &peer->wire;
+	struct operation *op;
+
+	if (!conn_is_up(peer) && !wire->out.unreported) {
+		peer->conn.inject_waits = true;
+		conn_start(peer);
+	}
+	if (wire->out.unreported)
+		return take_unreported(wire);
+	if (!conn_is_up(peer))
+		return -FI_EAGAIN;
+	if (posted->rx_index >= wire->out.rx_count)
+		return weft_refuse(&wire->ep->ep->data_log, FI_EINVAL,
+				   "the peer has no receive context %zu", posted->rx_index);
+	if (!clear_the_way(wire) || !output_select_rx(wire, posted->rx_index) ||
+	    !clear_the_way(wire))
+		return -FI_EAGAIN;
+	op = operation_new(peer, posted);
+	if (!op)
+		return -FI_ENOMEM;
+	return posted->access ? rma_inject(op) : msg_inject(op);
+}
+
+/* An operation that owes a CQ entry may wait for the progress call that the entry will need. */
+static bool may_gather(const struct wire *wire, const struct weft_op *posted)
+{
+	bool only_asks = posted->access ? posted->flags & FI_READ :
+					  posted->len > wire->credit.our_eager_limit;
+	bool has_room = only_asks || posted->len * wire->requests.queued_count < GATHER_BYTES_MAX;
+
+	return wire->link->gather && has_room && posted->flags & FI_COMPLETION &&
+	       wire->requests.queued_count < GATHER_COUNT_MAX &&
+	       (posted->flags & FI_MORE || wire_in_burst(wire));
+}
+
+static int try_queue(struct peer *peer, const struct weft_op *posted)
+{
+	struct wire *wire = &peer->wire;
+	struct operation *op;
+
+	if (wire->out.unreported && conn_is_up(peer))
+		return take_unreported(wire);
+	if (wire->requests.queued_count >= BACKLOG_MAX && !(posted->flags & WEFT_OP_FIRED))
+		return -FI_EAGAIN;
+	op = operation_new(peer, posted);
+	if (!op)
+		return -FI_ENOMEM;
+	if (posted->flags & FI_INJECT && !operation_keep_copy(op)) {
+		request_free(&op->request);
+		return -FI_ENOMEM;
+	}
+	request_move(&op->request, REQUEST_QUEUED);
+	wire->requests.queued_count++;
+	wire->fast_limit = 0;
+	wire->out.unreported = 0;
+	if (!conn_is_up(peer))
+		conn_start(peer);
+	if (conn_is_up(peer) && may_gather(wire, posted)) {
+		wire_schedule(wire);
+	} else {
+		if (conn_is_up(peer))
+			wire_flush(wire);
+		engine_of(peer_ep(peer))->postponed += wire->requests.queued_count ||
+						       wire->out.blocked;
+	}
+	wire->out.last_post = wire->ep->progress_calls;
+	return 0;
+}
+
+static int try_post(struct peer *peer, const struct weft_op *posted)
+{
+	const uint64_t must_wait = FI_MATCH_COMPLETE | FI_READ | WEFT_OP_FIRED;
+
+	/* A connected endpoint's peer has no name, and a send never connects to it. */
+	if (!peer || (!peer->named && !conn_is_up(peer)))
+		return weft_refuse(&posted->portal->ep->data_log, FI_ENOTCONN,
+				   "the endpoint is not connected");
+	return (posted->flags & (FI_INJECT | must_wait)) == FI_INJECT ? try_inject(peer, posted) :
+									try_queue(peer, posted);
+}
+
+static WEFT_NOINLINE int post_in_turn(struct conn_ep *ep, const struct weft_op *posted)
+{
+	struct peer *peer;
+	int ret = 0;
+
+	if (ep->first_rx)
+		ret = peer_at(ep, posted->addr, &peer);
+	else
+		peer = ((struct rx_context *)posted->portal->state)->cm.peer;
+	if (ret || (ret = try_post(peer, posted)) != -FI_EAGAIN)
+		return ret;
+	/* Callers spin on -FI_EAGAIN, and not all of them make progress in between. */
+	peer->users++;
+	weft_worker_progress_locked(&ep->wires.ep->worker);
+	ret = try_post(peer, posted);
+	peer_release(peer);
+	engine_of(ep)->retries += ret == -FI_EAGAIN;
+	return ret;
+}
+
+int engine_post(void *impl, const struct weft_op *posted)
+{
+	struct conn_ep *ep = impl;
+	struct peer *peer = posted->access && ep->trusts_indices ? peer_known_at(ep, posted->addr) :
+								   NULL;
+
+	return peer && rma_try_fast(peer, posted) ? 0 : post_in_turn(ep, posted);
+}

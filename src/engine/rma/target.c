@@ -1,0 +1,428 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * RMA and atomics at the target. Every range of an operation is checked before a byte moves. A
+ * short operation is over within the call that brings it.
+ */
+#include "src/engine/rma/target.h"
+#include "util/mr/atomic.h"
+
+struct reply {
+	struct request request;
+	size_t load;
+	struct long_op *read; /* If it streams a long read. */
+};
+
+_Static_assert(sizeof(struct reply) <= REQUEST_SIZE, "a reply must fit in a request");
+
+static struct reply *reply_of(struct request *request)
+{
+	return weft_container_of(request, struct reply, request);
+}
+
+/* Copy the next @len bytes out of a payload, which the peer may still be able to write. */
+static bool take(struct iovec *payload, void *to, size_t len)
+{
+	if (len > payload->iov_len)
+		return false;
+	weft_copy(to, payload->iov_base, len);
+	*payload = (struct iovec){ (char *)payload->iov_base + len, payload->iov_len - len };
+	return true;
+}
+
+static bool is_valid_atomic(const struct target_op *op)
+{
+	const struct rma_header *header = &op->header;
+
+	return header->kind <= RMA_COMPARE && op->len <= WEFT_ATOMIC_MAX &&
+	       weft_atomic_is_valid(header->datatype, header->op,
+				    (enum weft_atomic_form)(header->kind - RMA_ATOMIC)) &&
+	       !(op->len & (weft_atomic_size(header->datatype) - 1));
+}
+
+static bool parse(struct target_op *op, const struct frame *frame, struct iovec *payload,
+		  struct fi_rma_iov *ranges)
+{
+	struct rma_header *header = &op->header;
+
+	op->has_cq_data = frame->control & FRAME_HAS_DATA;
+	if (!take(payload, header, sizeof(*header)) || header->range_count > WEFT_RANGES_MAX ||
+	    (op->has_cq_data && !take(payload, &op->cq_data, sizeof(op->cq_data))) ||
+	    (header->range_count > 1 &&
+	     !take(payload, ranges + 1, (header->range_count - 1U) * sizeof(*ranges))))
+		return false;
+	ranges[0] = (struct fi_rma_iov){ frame->word1, header->len, frame->word0 };
+	op->len = 0;
+	for (size_t i = 0; i < header->range_count; i++)
+		if (__builtin_add_overflow(op->len, ranges[i].len, &op->len))
+			return false;
+	if (header->kind >= RMA_ATOMIC && !is_valid_atomic(op))
+		return false;
+	/* A FIN may pass between the pieces of another operation, since it brings no data. */
+	if (frame_kind(frame->control) == FRAME_RMA_FIN)
+		op->data_len = 0;
+	else if (op->peer->rma->arriving)
+		return false;
+	else
+		op->data_len = rma_data_len(header->kind, header->op, op->len);
+	return payload->iov_len == (op->data_len <= RMA_SHORT ? op->data_len : 0);
+}
+
+static uint64_t kind_flag(const struct target_op *op)
+{
+	return op->header.kind >= RMA_ATOMIC ? FI_ATOMIC : FI_RMA;
+}
+
+static bool is_open(const struct weft_portal *portal)
+{
+	return portal->enabled && !portal->muted;
+}
+
+static void refuse(struct target_op *op, int err)
+{
+	op->err = err;
+	op->memory.region_count = 0;
+	op->memory.iov_count = 0;
+	peer_ep(op->peer)->rma->refusals++;
+}
+
+bool target_admit(struct target_op *op, struct wire *wire, const struct frame *frame,
+		  struct iovec *payload)
+{
+	struct weft_portal *portal = op->portal = peer_of(wire)->rx->portal;
+	struct fi_rma_iov ranges[WEFT_RANGES_MAX];
+	int ret;
+
+	op->peer = peer_of(wire);
+	if (!parse(op, frame, payload, ranges)) {
+		wire_violation(wire, "an RMA or atomic request is malformed");
+		return false;
+	}
+	if (op->has_cq_data) {
+		wire->ep->takes_cq_data = true;
+		credit_charge(wire, 0);
+	}
+	op->err = 0;
+	op->rights = rma_rights(op->header.kind, op->header.op);
+	if ((kind_flag(op) | op->rights) & ~weft_portal_info(portal)->caps)
+		ret = -FI_EACCES;
+	else if (op->has_cq_data && !(is_open(portal) && portal->rx.cq))
+		ret = -FI_ENOCQ;
+	else
+		ret = weft_mr_target_find(&portal->ep->domain->regions, ranges,
+					  op->header.range_count, op->rights, &op->memory);
+	if (weft_unlikely(ret))
+		refuse(op, -ret);
+	count_rma(wire->route->received, op->header.kind, op->len);
+	return true;
+}
+
+/* Tell the application of an operation that is done, as far as it has asked to know. */
+static void announce(const struct target_op *op)
+{
+	uint64_t direction = op->rights & FI_REMOTE_READ ? FI_REMOTE_READ : FI_REMOTE_WRITE;
+	struct weft_completion completion = {
+		{ .flags = kind_flag(op) | direction, .len = op->len }, FI_ADDR_NOTAVAIL
+	};
+
+	weft_mr_target_count(&op->memory, op->rights);
+	if (op->err || !is_open(op->portal))
+		return;
+	if (op->has_cq_data) {
+		completion.entry.flags |= FI_REMOTE_CQ_DATA | FI_COMPLETION;
+		completion.entry.data = op->cq_data;
+		completion.source = peer_source(op->peer);
+		weft_portal_complete_from(op->portal, &completion, &op->peer->addr);
+	} else if (weft_portal_counter(op->portal, direction)) {
+		weft_portal_complete(op->portal, &completion, NULL);
+	}
+}
+
+void target_acknowledge(const struct target_op *op)
+{
+	announce(op);
+	wire_acknowledge(&op->peer->wire);
+}
+
+static void fail_for_memory(struct wire *wire)
+{
+	wire_fail(wire, FI_ENOMEM, "no memory to serve its RMA or atomic operation");
+}
+
+struct long_op *target_long_op_new(const struct target_op *op, size_t operand_len)
+{
+	struct long_op *long_op = malloc(sizeof(*long_op) + operand_len);
+
+	if (!long_op) {
+		fail_for_memory(&op->peer->wire);
+		return NULL;
+	}
+	*long_op = (struct long_op){ .op = *op, .operands = { long_op->bytes, operand_len } };
+	weft_list_append(&peer_ep(op->peer)->rma->long_ops, &long_op->node);
+	return long_op;
+}
+
+static void long_op_free(struct long_op *long_op)
+{
+	wire_conceal(&long_op->op.peer->wire, &long_op->exposed, false);
+	weft_list_unlink(&long_op->node);
+	free(long_op);
+}
+
+static void send_error(struct request *reply, const struct target_op *op)
+{
+	struct frame frame = { FRAME_RESULT, op->header.id, (uint64_t)op->err };
+
+	/* An acknowledgement must not overtake those that are due, so it takes them along. */
+	if (!rma_has_result(op->header.kind)) {
+		frame.control = FRAME_ACK;
+		frame.word0 = reply->wire->out.acks_due + 1;
+		reply->wire->out.acks_due = 0;
+	}
+	output_frame(reply, frame, 0);
+}
+
+static void send_piece(struct request *reply)
+{
+	size_t len = weft_min(reply->len - reply->offset, reply->wire->link->piece_max), count;
+	struct long_op *read = reply_of(reply)->read;
+	struct iovec slice[WEFT_IOV_MAX];
+
+	if (read && read->op.err) {
+		send_error(reply, &read->op);
+		return;
+	}
+	/* A frame takes no more buffers than a slice has. */
+	count = weft_iov_slice(slice, reply->data, reply->data_count, reply->offset, len);
+	output_frame(reply,
+		     (struct frame){ frame_control(FRAME_DATA, weft_iov_len(slice, count)),
+				     reply->remote_id, reply->offset },
+		     0);
+}
+
+static void reply_written(struct request *reply)
+{
+	if (frame_kind(reply->frame.control) == FRAME_DATA && reply->offset < reply->len) {
+		request_move(reply, REQUEST_STREAMING);
+		return;
+	}
+	output_promise(reply->wire);
+	request_end(reply, NULL);
+}
+
+static void complete_reply(struct request *reply, const struct weft_error *error)
+{
+	struct long_op *read = reply_of(reply)->read;
+
+	peer_of(reply->wire)->rma->replies_queued -= reply_of(reply)->load;
+	if (read && !error)
+		announce(&read->op);
+	if (read)
+		long_op_free(read);
+}
+
+static const struct request_kind reply_kind = {
+	.role = ROLE_ENGINE,
+	.shows_len = true,
+	.next_piece = send_piece,
+	.written = reply_written,
+	.complete = complete_reply,
+};
+
+struct request *target_reply_new(struct peer *peer, size_t load)
+{
+	struct reply *reply;
+
+	if (peer->rma->replies_queued + load > RMA_LOAD_MAX) {
+		wire_violation(&peer->wire, "it has more RMA operations under way than it may");
+		return NULL;
+	}
+	reply = request_new(&peer->wire, &reply_kind);
+	if (!reply) {
+		fail_for_memory(&peer->wire);
+		return NULL;
+	}
+	reply->request.len = 0;
+	reply->load = load;
+	reply->read = NULL;
+	peer->rma->replies_queued += load;
+	wire_schedule(&peer->wire);
+	return &reply->request;
+}
+
+static bool begin_long_read(struct request *reply, const struct target_op *op)
+{
+	struct long_op *read = reply_of(reply)->read = target_long_op_new(op, 0);
+
+	if (!read)
+		return false;
+	read->reply = reply;
+	reply->data = read->op.memory.iov;
+	reply->data_count = op->memory.iov_count;
+	request_move(reply, REQUEST_STREAMING);
+	return true;
+}
+
+static void apply(const struct target_op *op, const uint8_t *data, void *results)
+{
+	weft_atomic_apply(op->header.datatype, op->header.op, op->memory.iov, op->memory.iov_count,
+			  op->len, op->data_len ? data : NULL,
+			  op->header.kind == RMA_COMPARE ? data + op->len : NULL, results);
+}
+
+/* The room is found first, so that nothing is changed whose old value cannot be returned. */
+static bool send_result(struct request *reply, const struct target_op *op, const uint8_t *data)
+{
+	void *room = output_room(reply, op->len);
+
+	if (!room)
+		return false;
+	if (op->header.kind == RMA_READ)
+		copy_from_user(room, op->memory.iov, op->memory.iov_count, 0, op->len);
+	else
+		apply(op, data, room);
+	if (op->len > RMA_SHORT)
+		request_move(reply, REQUEST_STREAMING);
+	else
+		output_filled(reply, (struct frame){ frame_control(FRAME_RESULT, op->len),
+						     op->header.id, 0 });
+	announce(op);
+	return true;
+}
+
+void target_finish(const struct target_op *op, const uint8_t *data)
+{
+	enum rma_kind kind = op->header.kind;
+	struct request *reply;
+
+	if (!op->err && !rma_has_result(kind)) {
+		if (kind == RMA_ATOMIC)
+			apply(op, data, NULL);
+		target_acknowledge(op);
+		return;
+	}
+	reply = target_reply_new(op->peer, rma_load(kind, op->len));
+	if (!reply)
+		return;
+	reply->len = op->len;
+	reply->remote_id = op->header.id;
+	if (op->err) {
+		send_error(reply, op);
+	} else if (!(kind == RMA_READ && op->len > RMA_SHORT ? begin_long_read(reply, op) :
+							       send_result(reply, op, data))) {
+		request_end(reply, &(struct weft_error){ .err = FI_ENOMEM });
+		fail_for_memory(&op->peer->wire);
+	}
+}
+
+WEFT_FLATTEN void target_on_rma(struct wire *wire, const struct frame *frame, const void *payload)
+{
+	struct iovec data = { (void *)payload, frame_len(frame->control) };
+	struct target_op op;
+
+	if (!frame_unseal(frame->control, payload, &data.iov_len) ||
+	    !target_admit(&op, wire, frame, &data))
+		return;
+	if (op.data_len > RMA_SHORT) {
+		op.peer->rma->arriving =
+			target_long_op_new(&op, op.header.kind == RMA_WRITE ? 0 : op.data_len);
+		return;
+	}
+	if (op.header.kind == RMA_WRITE)
+		copy_to_user(op.memory.iov, op.memory.iov_count, 0, data.iov_base, data.iov_len);
+	target_finish(&op, data.iov_base);
+}
+
+void target_drop_arriving(struct peer *peer)
+{
+	if (peer->rma->arriving)
+		long_op_free(peer->rma->arriving);
+	peer->rma->arriving = NULL;
+}
+
+static void on_piece(struct wire *wire, void *owner, size_t len)
+{
+	struct long_op *long_op = owner;
+
+	long_op->arrived += len;
+	if (long_op->arrived < long_op->op.data_len)
+		return;
+	target_finish(&long_op->op, long_op->bytes);
+	target_drop_arriving(peer_of(wire));
+}
+
+void target_on_data(struct wire *wire, const struct frame *frame)
+{
+	struct long_op *long_op = peer_of(wire)->rma->arriving;
+	size_t len = frame_len(frame->control);
+
+	if (!long_op || !len || len > long_op->op.data_len - long_op->arrived)
+		wire_violation(wire, "it sent data that belongs to no RMA operation");
+	else if (long_op->op.header.kind == RMA_WRITE)
+		input_set_sink(wire, long_op->op.memory.iov, long_op->op.memory.iov_count,
+			       long_op->arrived, on_piece, long_op);
+	else
+		input_set_sink(wire, &long_op->operands, 1, long_op->arrived, on_piece, long_op);
+}
+
+/* A frame that is made must be finished, so it gets a copy of its piece, at the same offset. */
+static void detach_piece(struct request *reply, struct iovec *list)
+{
+	size_t count = reply->data_count;
+	void *copy = request_own_data(reply, reply->piece);
+
+	if (!copy) {
+		fail_for_memory(reply->wire);
+		return;
+	}
+	copy_from_user(copy, list, count, reply->offset, reply->piece);
+	list[0] = (struct iovec){ NULL, reply->offset };
+	list[1] = reply->own_data;
+	reply->data = list;
+	reply->data_count = 2;
+}
+
+static void cut_off(struct long_op *long_op, int err)
+{
+	struct request *reply = long_op->reply;
+	struct target_op *op = &long_op->op;
+	struct wire *wire = &op->peer->wire;
+
+	wire_conceal(wire, &long_op->exposed, true);
+	if (wire->sink.owner == long_op)
+		wire->sink.iov_count = 0;
+	if (reply && reply->piece) {
+		detach_piece(reply, op->memory.iov);
+		if (reply->offset + reply->piece == reply->len) { /* All of it has been read. */
+			weft_mr_target_count(&op->memory, op->rights);
+			op->memory.region_count = 0;
+			return;
+		}
+	}
+	refuse(op, err);
+}
+
+void target_detach(struct peer *peer, const struct weft_portal *portal)
+{
+	struct long_op *long_op = peer->rma->arriving;
+
+	if (long_op && !long_op->op.err && long_op->op.has_cq_data && long_op->op.portal == portal)
+		cut_off(long_op, FI_ENOCQ);
+}
+
+static bool reaches(const struct target_op *op, const struct weft_mr *region)
+{
+	for (size_t i = 0; i < op->memory.region_count; i++)
+		if (!region || op->memory.regions[i] == region)
+			return true;
+	return false;
+}
+
+void target_cut_off(struct rma_ep *ep, const struct weft_mr *region)
+{
+	weft_list_for_each(node, &ep->long_ops) {
+		struct long_op *long_op = weft_container_of(node, struct long_op, node);
+
+		if (reaches(&long_op->op, region))
+			cut_off(long_op, FI_ENOKEY);
+	}
+}

@@ -1,0 +1,178 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * What engines say to each other. A frame is a head of 20 bytes (a control word and two words
+ * whose meaning depends on its kind) and a payload. Numbers are in the host's byte order; a peer
+ * with the other order fails the handshake.
+ *
+ * A new kind of frame needs a line in enum frame_kind, a higher WIRE_VERSION, a handler in the
+ * folder of its protocol, and a line for that handler in src/engine/handlers.c.
+ */
+#ifndef WEFT_ENGINE_WIRE_FRAME_H
+#define WEFT_ENGINE_WIRE_FRAME_H
+
+#include <weft/iov.h>
+#include <weft/link.h>
+
+/* Raise the version with any change here. The heads that carry a greeting never change. */
+#define WIRE_VERSION 7
+#define WIRE_MAGIC UINT64_C(0x57656674)
+#define WIRE_GREETING (WIRE_MAGIC << 32 | WIRE_VERSION)
+
+/* clang-format off */
+enum frame_kind {
+	/*                    word0           word1          payload */
+	FRAME_HELLO = 1,   /* greeting        incarnation    the initiator's name, the name that it
+	                                                     connected to, and its count of rx contexts */
+	FRAME_WELCOME,     /* greeting        incarnation    such a count, or FI_EP_MSG's private data */
+	FRAME_REFUSE,      /* greeting        error code     private data */
+	FRAME_MESSAGE,     /* tag             CQ data        an eager message */
+	FRAME_RTS,         /* tag             CQ data        struct rts, then any remote key */
+	FRAME_CTS,         /* sender's id     bytes wanted   receiver's id */
+	FRAME_DATA,        /* receiver's id   offset         a piece of a message or of a long result */
+	FRAME_FIN,         /* sender's id */
+	/* Ends the oldest messages with FRAME_WANTS_ACK and RMA operations with no result. */
+	FRAME_ACK,         /* how many        last's error   padding */
+	FRAME_CREDIT,      /* more credit     eager limit, and in the upper half the timeout in ms */
+	FRAME_CONNREQ,     /* greeting                       private data: the hello of FI_EP_MSG */
+	FRAME_RX_CONTEXT,  /* the index of the rx context that all later frames are for */
+	FRAME_RMA,         /* first key       first address  struct rma_header, any CQ data, the other
+	                                                     ranges, and the data if that is short */
+	FRAME_RMA_DATA,    /*                                a piece of the last RMA operation's data */
+	FRAME_RESULT,      /* initiator's id  error code     a short result */
+	/* Zero-copy RMA. The second line of each is its form with FRAME_CACHED. */
+	FRAME_RKEY,        /*                 error code     any remote key
+	                      region's key    error code     struct region_terms, then any remote key */
+	FRAME_RMA_FIN,     /* 1 if the initiator has copied the data, or 0 to have a read streamed
+	                      as FRAME_RMA without data: the initiator's device has carried it out */
+	FRAME_RKEY_REQUEST,/* as FRAME_RMA without data
+	                      region's key */
+	/* A send waits for credit. FRAME_HAS_DATA says that it is an RMA operation with CQ data. */
+	FRAME_BLOCKED,     /* tag             credit needed, and in the upper half the rx context */
+	FRAME_GOODBYE,     /* the last frame of an endpoint that closes */
+	FRAME_CHALLENGE = 30, /* greeting     a random number */
+	FRAME_PROOF,       /* greeting        a hash under the job key */
+};
+/* clang-format on */
+
+/* The control word: a kind, these flags, and the payload's length. */
+#define FRAME_KIND_MASK 0x1fU
+#define FRAME_TAGGED 0x20U
+#define FRAME_HAS_DATA 0x40U /* CQ data. */
+#define FRAME_WANTS_ACK 0x80U
+/* On an inject: the payload ends in one more byte, and if that byte is 0 the frame is void. */
+#define FRAME_SEALED 0x100U
+#define FRAME_HAS_RKEY 0x200U
+/* In zero-copy RMA: the remote key is for a whole region, and not for one operation. */
+#define FRAME_CACHED FRAME_TAGGED
+/* On a hello or a welcome: the side that gets the frame starts with no credit. */
+#define FRAME_NO_CREDIT FRAME_HAS_DATA
+#define FRAME_LEN_SHIFT 10
+#define FRAME_LEN_MAX (UINT32_MAX >> FRAME_LEN_SHIFT)
+
+#define FRAME_HEAD_SIZE 20
+#define INJECT_MAX 1024
+/* Up to this size, the data or the result of an RMA operation is short, and goes in one frame. */
+#define RMA_SHORT INJECT_MAX
+#define RMA_HEADER_MAX                                  \
+	(sizeof(struct rma_header) + sizeof(uint64_t) + \
+	 (WEFT_RANGES_MAX - 1) * sizeof(struct fi_rma_iov))
+/* A payload up to this size is put together before it is looked at. Only data may be longer. */
+#define FRAME_WHOLE_MAX (RMA_HEADER_MAX + RMA_SHORT + 1)
+#define RX_CONTEXTS_MAX 256
+
+/*
+ * A message or an RTS costs its payload and this much credit, for the record that holds it. An RMA
+ * operation with CQ data costs this much, for its CQ entry.
+ */
+#define FRAME_COST 128
+#define CREDIT_BASE 32768 /* What each side starts with. */
+#define CREDIT_MAX ((size_t)4 << 20)
+
+/* The most RMA load (see rma_load()) that may be unanswered, which bounds the target's memory. */
+#define RMA_LOAD_MAX 4096
+
+struct frame {
+	uint32_t control;
+	uint64_t word0, word1;
+};
+
+struct rts {
+	uint64_t len, id; /* The message's length, and the sender's id for it. */
+};
+
+/* The engine counts atomics as RMA operations. Their data is the operands, then any comparands. */
+enum rma_kind { RMA_WRITE, RMA_READ, RMA_ATOMIC, RMA_FETCH, RMA_COMPARE };
+
+struct rma_header {
+	uint64_t len; /* Of the first range. */
+	uint64_t id;  /* The initiator's, if the operation has a result. */
+	uint8_t kind, range_count, datatype, op;
+	uint32_t zero;
+};
+
+/* What a peer's device may do with a region. */
+struct region_terms {
+	uint64_t base, len;    /* As RMA operations name the region. */
+	uint64_t start;	       /* The real address, which decides alignment. */
+	uint64_t rights, caps; /* The region's rights, and its endpoint's capabilities. */
+	uint64_t wants_fin;    /* The target counts operations, so each must end in an RMA_FIN. */
+};
+
+_Static_assert(FRAME_WHOLE_MAX <= WEFT_SEND_MIN, "a link must be able to send any inject whole");
+
+static inline uint32_t frame_control(uint32_t kind_and_flags, size_t len)
+{
+	return kind_and_flags | (uint32_t)len << FRAME_LEN_SHIFT;
+}
+
+static inline enum frame_kind frame_kind(uint32_t control)
+{
+	return control & FRAME_KIND_MASK;
+}
+
+static inline size_t frame_len(uint32_t control)
+{
+	return control >> FRAME_LEN_SHIFT;
+}
+
+/* Tell whether a frame ends an operation of the peer's that has been carried out here. */
+static inline bool frame_is_answer(uint32_t control)
+{
+	enum frame_kind kind = frame_kind(control);
+
+	return kind == FRAME_ACK || kind == FRAME_FIN || kind == FRAME_RESULT;
+}
+
+/* The frame flags that stand for an operation's flags. */
+static inline uint32_t frame_flags_of(uint64_t flags)
+{
+	return (flags & FI_TAGGED ? FRAME_TAGGED : 0) |
+	       (flags & FI_REMOTE_CQ_DATA ? FRAME_HAS_DATA : 0);
+}
+
+/* Take any seal off the payload's length. Return false if the seal voids the frame. */
+static inline bool frame_unseal(uint32_t control, const void *payload, size_t *len)
+{
+	return !(control & FRAME_SEALED) || (*len && ((const uint8_t *)payload)[--*len]);
+}
+
+static inline void frame_pack(uint8_t *head, struct frame frame)
+{
+	memcpy(head, &frame.control, 4);
+	memcpy(head + 4, &frame.word0, 8);
+	memcpy(head + 12, &frame.word1, 8);
+}
+
+static inline struct frame frame_unpack(const uint8_t *head)
+{
+	struct frame frame;
+
+	memcpy(&frame.control, head, 4);
+	memcpy(&frame.word0, head + 4, 8);
+	memcpy(&frame.word1, head + 12, 8);
+	/* The head may be in memory that the peer can write: use these copies, never it again. */
+	__asm__("" : "+r"(frame.control), "+r"(frame.word0), "+r"(frame.word1));
+	return frame;
+}
+
+#endif

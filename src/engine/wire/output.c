@@ -1,0 +1,218 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The queue of frames. A frame waits there, in its request, until the link has taken all of it. */
+#include "src/engine/wire/request.h"
+
+const uint8_t weft_channel_padding[WEFT_PADDING_SIZE] = {
+#define BYTE(n) \
+	(uint8_t)((FRAME_ACK | (WEFT_PADDING_SIZE - FRAME_HEAD_SIZE) << FRAME_LEN_SHIFT) >> 8 * (n))
+#if __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__
+	BYTE(0), BYTE(1), BYTE(2), BYTE(3)
+#else
+	BYTE(3), BYTE(2), BYTE(1), BYTE(0)
+#endif
+};
+
+static void control_written(struct request *request)
+{
+	if (frame_is_answer(request->frame.control))
+		output_promise(request->wire);
+	request_free(request);
+}
+
+const struct request_kind control_kind = { .role = ROLE_ENGINE, .written = control_written };
+
+void output_frame(struct request *request, struct frame frame, size_t body_len)
+{
+	request->frame = frame;
+	request->head_len = FRAME_HEAD_SIZE + body_len;
+	request->piece = frame_len(frame.control) - body_len;
+	frame_pack(request->head, frame);
+	request_move(request, REQUEST_SENDING);
+	request->wire->fast_limit = 0;
+}
+
+void *output_room(struct request *request, size_t len)
+{
+	return len <= BODY_MAX ? request_body(request) : request_own_data(request, len);
+}
+
+void output_filled(struct request *request, struct frame frame)
+{
+	size_t len = frame_len(frame.control);
+
+	output_frame(request, frame, len <= BODY_MAX ? len : 0);
+}
+
+bool output_control(struct wire *wire, struct frame frame, const void *body)
+{
+	struct request *request = request_new(wire, &control_kind);
+	void *room = request ? output_room(request, frame_len(frame.control)) : NULL;
+
+	if (room) {
+		if (body)
+			weft_copy(room, body, frame_len(frame.control));
+		output_filled(request, frame);
+	} else if (request) {
+		request_free(request);
+	}
+	wire->out.short_of_memory |= !room;
+	wire_schedule(wire);
+	return room;
+}
+
+bool output_select_rx(struct wire *wire, size_t rx_index)
+{
+	if (weft_likely(wire->out.rx_index == rx_index))
+		return true;
+	if (!output_control(wire, (struct frame){ FRAME_RX_CONTEXT, rx_index, 0 }, NULL))
+		return false;
+	wire->out.rx_index = rx_index;
+	return true;
+}
+
+/* The link has the whole frame. */
+static void retire(struct request *request)
+{
+	weft_list_unlink(&request->node);
+	request->offset += request->piece;
+	request->piece = 0;
+	request->kind->written(request);
+}
+
+/* Describe a frame's bytes from @skip on, in at most WEFT_IOV_MAX + 1 entries. */
+static size_t describe(struct request *request, size_t skip, struct iovec *iov)
+{
+	size_t count = 0;
+
+	if (skip < request->head_len) {
+		iov[count++] = (struct iovec){ request->head + skip, request->head_len - skip };
+		skip = request->head_len;
+	}
+	skip -= request->head_len;
+	if (!request->piece)
+		return count;
+	return count + weft_iov_slice(iov + count, request->data, request->data_count,
+				      request->offset + skip, request->piece - skip);
+}
+
+/* Write up to @frames of the queue in one call. Return whether the link took them all. */
+static bool write_frames(struct wire *wire, size_t frames)
+{
+	struct weft_list *queue = &wire->requests.frames;
+	struct weft_channel *channel = wire->channel;
+	size_t count = 0, skip = wire->out.offset, wanted, taken;
+	struct iovec iov[WEFT_WRITE_IOV_MAX];
+
+	channel->may_pad = !skip && wire->phase == WIRE_OPEN;
+	channel->message_len = 0;
+	weft_list_for_each(node, queue) {
+		struct request *request = request_of(node);
+
+		if (!frames-- || count + WEFT_IOV_MAX + 1 > WEFT_WRITE_IOV_MAX)
+			break;
+		count += describe(request, skip, iov + count);
+		if (request->kind->shows_len)
+			channel->message_len = weft_max(channel->message_len, request->len);
+		channel->awaited |= request->kind->ends_when_written;
+		skip = 0;
+	}
+	wanted = weft_iov_len(iov, count);
+	taken = wire->link->write(channel, iov, count);
+	channel->awaited = false;
+	channel->may_pad = false;
+	channel->expendable += taken;
+	wire->out.offset += taken;
+	weft_list_for_each(node, queue) {
+		size_t len = request_of(node)->head_len + request_of(node)->piece;
+
+		if (wire->out.offset < len)
+			break;
+		wire->out.offset -= len;
+		retire(request_of(node));
+	}
+	return taken == wanted;
+}
+
+/* Give the first frame to a link that takes whole ones. Return whether it went. */
+static bool send_frame(struct wire *wire)
+{
+	struct request *request = request_of(wire->requests.frames.next);
+	const void *payload = request_body(request);
+	struct frame frame = request->frame;
+	size_t len = frame_len(frame.control);
+
+	if (wire->out.offset || !request->head_len || len > wire->link->frames->send_max ||
+	    (request->piece && (request->data_count != 1 || request->piece != len)))
+		return write_frames(wire, 1);
+	if (request->piece)
+		payload = (char *)request->data->iov_base + request->offset;
+	if (!wire->send(wire->channel, frame.control, frame.word0, frame.word1, payload, len))
+		return false;
+	retire(request);
+	return true;
+}
+
+void output_drain(struct wire *wire)
+{
+	while (!wire->out.blocked && !weft_list_empty(&wire->requests.frames))
+		wire->out.blocked = !(wire->send ? send_frame(wire) : write_frames(wire, SIZE_MAX));
+}
+
+bool output_owes_answer(struct wire *wire)
+{
+	weft_list_for_each(node, &wire->requests.frames)
+		if (frame_is_answer(request_of(node)->frame.control))
+			return true;
+	return wire->out.acks_due;
+}
+
+/* Queue a copy of a frame's bytes from @skip on. The copy counts as an answer, whatever it holds.
+ */
+static bool copy_frame(struct request *request, size_t skip, struct wire *heir)
+{
+	struct request *copy = request_new(heir, &control_kind);
+	struct iovec iov[WEFT_IOV_MAX + 1];
+	size_t count = describe(request, skip, iov), len = weft_iov_len(iov, count);
+
+	if (!copy)
+		return false;
+	if (!request_own_data(copy, len)) {
+		request_free(copy);
+		return false;
+	}
+	copy_from_user(copy->own_data.iov_base, iov, count, 0, len);
+	copy->frame.control = FRAME_ACK;
+	copy->head_len = 0;
+	copy->piece = len;
+	request_move(copy, REQUEST_SENDING);
+	return true;
+}
+
+/* A frame that has begun must be finished before any answer can follow it. */
+bool output_copy_answers(struct wire *wire, struct wire *heir)
+{
+	bool owes = output_owes_answer(wire);
+	size_t skip = wire->out.offset;
+
+	weft_list_for_each(node, &wire->requests.frames) {
+		if (owes && (skip || frame_is_answer(request_of(node)->frame.control)) &&
+		    !copy_frame(request_of(node), skip, heir))
+			return false;
+		skip = 0;
+	}
+	heir->out.acks_due = wire->out.acks_due;
+	heir->out.blocked = wire->out.blocked;
+	return true;
+}
+
+void output_move(struct wire *wire, struct wire *heir)
+{
+	heir->out.offset = wire->out.offset;
+	heir->out.blocked = wire->out.blocked;
+	while (!weft_list_empty(&wire->requests.frames)) {
+		struct request *request = request_of(weft_list_pop(&wire->requests.frames));
+
+		request->wire = heir;
+		request_move(request, REQUEST_SENDING);
+	}
+}
