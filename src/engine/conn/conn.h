@@ -217,18 +217,15 @@ static WEFT_INLINE struct peer *peer_known_at(const struct conn_ep *ep, fi_addr_
 	return weft_likely(index < ep->table_len) ? ep->table[index] : NULL;
 }
 
-static WEFT_INLINE bool peer_has_index(const struct peer *peer)
-{
-	return peer->index != FI_ADDR_NOTAVAIL && peer_ep(peer)->trusts_indices;
-}
-
 /* The source to show in a completion. */
 static WEFT_INLINE fi_addr_t peer_source(struct peer *peer)
 {
 	if (!peer_ep(peer)->shows_source)
 		return FI_ADDR_NOTAVAIL;
 	peer = peer->identity;
-	return weft_likely(peer_has_index(peer)) ? peer->index : peer_find_index(peer);
+	if (weft_likely(peer->index != FI_ADDR_NOTAVAIL && peer_ep(peer)->trusts_indices))
+		return peer->index;
+	return peer_find_index(peer);
 }
 
 /* conn.c: end the channel and every operation, as the endpoint closes. */

@@ -111,13 +111,12 @@ void eager_detach(struct peer *peer, const struct weft_portal *portal)
 	sink_into(peer, NULL, 0);
 }
 
-/* Tell whether the index, the allocator, the address vector or flow control has work to do. */
+/* Tell whether the matcher's index, the allocator or flow control has work to do. */
 static WEFT_INLINE bool would_call(const struct peer *peer, struct match_queues *queues,
 				   const struct receive *receive, size_t len)
 {
 	return receive->match.keys || receive->iov_count > 1 || !receive_pool(queues, 1)->room ||
-	       peer->wire.credit.theirs - credit_cost(len) < peer->wire.credit.refill_below ||
-	       (peer_ep(peer)->shows_source && !peer_has_index(peer->identity));
+	       peer->wire.credit.theirs - credit_cost(len) < peer->wire.credit.refill_below;
 }
 
 /*
@@ -130,10 +129,12 @@ static WEFT_INLINE bool receive_plain(struct peer *peer, struct frame frame, con
 	const uint64_t special = FI_MULTI_RECV | WEFT_OP_WORK | WEFT_OP_WATCHED;
 	/* With a shared receive context these are empty, so it saves following a pointer. */
 	struct match_queues *queues = &msg_rx_of(peer->rx)->own;
-	struct match_queue *posted = &queues->posted[!!(frame.control & FRAME_TAGGED)];
+	struct match_queue *posted = frame.control & FRAME_TAGGED ? &queues->posted[1] :
+								    &queues->posted[0];
 	struct match_entry *entry =
 		calls_nothing ? match_first_receive(posted, frame.word0, peer->match_id) :
 				match_find_receive(posted, frame.word0, peer->match_id);
+	fi_addr_t source = FI_ADDR_NOTAVAIL;
 	struct weft_completion *completion;
 	struct receive *receive;
 	void *buf;
@@ -145,6 +146,11 @@ static WEFT_INLINE bool receive_plain(struct peer *peer, struct frame frame, con
 			  (receive->flags & (FI_COMPLETION | special)) != FI_COMPLETION ||
 			  (calls_nothing && would_call(peer, queues, receive, len))))
 		return false;
+	if (calls_nothing && peer_ep(peer)->shows_source) {
+		source = peer->identity->index;
+		if (weft_unlikely(source == FI_ADDR_NOTAVAIL || !peer_ep(peer)->trusts_indices))
+			return false;
+	}
 	completion = weft_cq_append(peer->rx->portal->rx.cq);
 	if (weft_unlikely(!completion))
 		return false;
@@ -157,8 +163,7 @@ static WEFT_INLINE bool receive_plain(struct peer *peer, struct frame frame, con
 	completion->entry.tag = frame.word0;
 	buf = receive->iov[0].iov_base;
 	if (calls_nothing) {
-		completion->source = peer_ep(peer)->shows_source ? peer->identity->index :
-								   FI_ADDR_NOTAVAIL;
+		completion->source = source;
 		weft_list_unlink(&entry->node);
 		if (receive->source)
 			receive->source->directed--;
@@ -191,7 +196,7 @@ void msg_deliver(struct weft_channel *channel, uint32_t control, uint64_t word0,
 			(len << FRAME_LEN_SHIFT | FRAME_MESSAGE);
 
 	if (weft_unlikely(!is_plain || wire->phase != WIRE_OPEN || wire->sink.left))
-		input_deliver(channel, control, word0, word1, payload, len);
+		input_deliver(wire->channel, control, word0, word1, payload, len);
 	else if (!receive_plain(peer_of(wire), (struct frame){ control, word0, word1 }, payload,
 				len, true))
 		deliver_plain(wire, control, word0, word1, payload, len);

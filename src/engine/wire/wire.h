@@ -158,6 +158,8 @@ struct wire {
 static inline void traffic_count(struct traffic_counter *counter, size_t len)
 {
 	counter->messages++;
+	/* Or gcc joins the two additions into a vector one, which takes seven instructions. */
+	__asm__("" : "+m"(*counter));
 	counter->bytes += len;
 }
 
