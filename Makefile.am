@@ -41,3 +41,4 @@ include test/Makefile.include
 include test/aries/Makefile.include
 include test/fuzz/Makefile.include
 include man/Makefile.include
+include test/harness/Makefile.include

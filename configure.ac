@@ -67,6 +67,27 @@ AM_CONDITIONAL([HAVE_CMOCKA], [test "$have_cmocka" = yes])
 AS_IF([test "$have_cmocka" = yes], [unit_tests="yes, by make check"],
   [unit_tests="no: cmocka was not found (libcmocka-dev)"])
 
+# make check picks its tests by the kind of build.
+AC_REQUIRE_AUX_FILE([tap-driver.sh])
+AS_CASE(["$CC $CFLAGS"],
+  [*-fsanitize=*address*], [TEST_KIND=address],
+  [*-fsanitize=*thread*], [TEST_KIND=thread],
+  [*--coverage*], [TEST_KIND=coverage],
+  [TEST_KIND=plain])
+AC_SUBST([TEST_KIND])
+AM_CONDITIONAL([TEST_KIND_ADDRESS], [test $TEST_KIND = address])
+AM_CONDITIONAL([TEST_KIND_THREAD], [test $TEST_KIND = thread])
+AM_CONDITIONAL([TEST_KIND_COVERAGE], [test $TEST_KIND = coverage])
+AM_CONDITIONAL([TEST_KIND_PLAIN], [test $TEST_KIND = plain])
+
+AC_ARG_VAR([LOWDOWN], [the lowdown that makes the man pages from docs/, or "no"])
+AC_CHECK_PROG([LOWDOWN], [lowdown], [lowdown], [no])
+AS_IF([test "$LOWDOWN" != no || test -f "$srcdir/man/weft.7"], [MAN_PAGES=yes],
+  [MAN_PAGES="no: install lowdown to make them, or build from a release tarball, which has them"])
+AC_SUBST([MAN_PAGES])
+AM_CONDITIONAL([HAVE_LOWDOWN], [test "$LOWDOWN" != no])
+AM_CONDITIONAL([HAVE_MAN_PAGES], [test "$MAN_PAGES" = yes])
+
 AC_ARG_WITH([verbs],
   [AS_HELP_STRING([--with-verbs], [insist on the verbs provider; --without-verbs leaves it out])])
 AS_IF([test "$with_verbs" != no],
@@ -113,5 +134,6 @@ Weft $PACKAGE_VERSION
   verbs        $verbs
   gni          $gni
   tools        weft-run, weft-info, weft-perf, weft-check
+  man pages    $MAN_PAGES
   unit tests   $unit_tests
 EOT

@@ -14,6 +14,7 @@ once() { # PATH MAKER: the maker fills PATH.part, which then becomes PATH
 
 fetch() { # DIRECTORY PACKAGE...: from the mirror that apt uses
 	local package
+	[[ ! $offline ]] || lack "the guest's kernel has not been fetched: run test/rdma/vm --driver $driver"
 	need apt-get apt >/dev/null
 	say "fetching ${*:2}"
 	(cd "$tmp" && timeout 300 apt-get -qq download "${@:2}" 2>apt.out) ||

@@ -1,0 +1,205 @@
+#!/usr/bin/env bats
+# weft-run with each MPI's launcher.
+load common
+load mpi
+cases=(messages/wildcards_hear_every_rank transfers/fence)
+
+a_batch_script_can_use_the_printed_environment() { # MPI
+	use_mpi "$1"
+	run -0 sh -c "$(weft-run --all-traffic --print); ${mpirun[*]} -n 2 $suite ${cases[*]}"
+	require_proof weft 2
+}
+@test "a_batch_script_can_use_the_printed_environment openmpi4" { call_title; }
+@test "a_batch_script_can_use_the_printed_environment openmpi5" { call_title; }
+@test "a_batch_script_can_use_the_printed_environment mpich" { call_title; }
+
+# The statistics and the provider show that the FI_* settings came along.
+ranks_on_other_hosts_load_weft() { # MPI
+	use_mpi "$1"
+	use_remote_hosts 1 127.0.0.1 127.0.0.2 127.0.0.3
+	rm -rf "$scratch/hosts"
+	run_suite tcp 2 "${cases[@]}"
+	require_proof tcp 2
+	[[ -d $scratch/hosts/127.0.0.2 && -d $scratch/hosts/127.0.0.3 ]] || fail "the remote shell was not used"
+}
+@test "ranks_on_other_hosts_load_weft openmpi4" { call_title; }
+@test "ranks_on_other_hosts_load_weft openmpi5" { call_title; }
+@test "ranks_on_other_hosts_load_weft mpich" { call_title; }
+
+ranks_on_other_hosts_share_one_key() { # MPI
+	use_mpi "$1"
+	use_remote_hosts 1 127.0.0.1 127.0.0.2 127.0.0.3
+	run -0 weft-run timeout 60 "${mpirun[@]}" -n 2 printenv FI_WEFT_AUTH_KEY
+	has "$(grep -cxF "$(<"$XDG_CONFIG_HOME/weft/key")" <<<"$output")" '^2$'
+	run -0 weft-run --no-key "${mpirun[@]}" -n 2 printenv FI_WEFT_AUTH_KEY
+	lacks "$output" '^[0-9a-f-]{32}|^weft-run:'
+}
+@test "ranks_on_other_hosts_share_one_key openmpi4" { call_title; }
+@test "ranks_on_other_hosts_share_one_key openmpi5" { call_title; }
+@test "ranks_on_other_hosts_share_one_key mpich" { call_title; }
+
+# Each rank has a home of its own, with no key.
+ranks_that_each_run_weft_run_agree() { # MPI KEY-PATTERN NOTICES
+	use_mpi "$1"
+	# shellcheck disable=SC2016
+	run -0 "${mpirun[@]}" -n 2 sh -c 'XDG_CONFIG_HOME=$0/$$ exec weft-run sh -c "echo key=\$FI_WEFT_AUTH_KEY"' "$scratch/homes"
+	has "$(grep ^key= <<<"$output" | uniq -c)" "^ *2 key=$2\$"
+	has "$(grep -c '^weft-run: this job has no key' <<<"$output")" "^$3\$"
+	[[ ! -e $scratch/homes ]] || fail "a rank made a key"
+}
+@test "ranks_that_each_run_weft_run_agree openmpi4 [0-9a-f-]{33} 0" { call_title; }
+@test "ranks_that_each_run_weft_run_agree openmpi5 1" { ranks_that_each_run_weft_run_agree openmpi5 '' 1; }
+@test "ranks_that_each_run_weft_run_agree mpich 1" { ranks_that_each_run_weft_run_agree mpich '' 1; }
+
+ranks_on_other_hosts_load_weft_from_a_path_with_spaces() { # MPI
+	use_mpi "$1"
+	use_remote_hosts 1 127.0.0.1 127.0.0.2 127.0.0.3
+	[[ -e "$scratch/new place" ]] || cp -a "$prefix" "$scratch/new place"
+	prefix="$scratch/new place"
+	PATH=$prefix/bin:$PATH run_suite tcp 2 "${cases[@]}"
+	require_proof tcp 2
+}
+@test "ranks_on_other_hosts_load_weft_from_a_path_with_spaces openmpi5" { call_title; }
+
+the_program_is_found_where_open_mpi_looks() { # MPI SEARCH-PATH-START
+	use_mpi "$1"
+	run -0 weft-run "${mpirun[@]}" --path "${2-}${suite%/*}" -n 2 "${suite##*/}" "${cases[@]}"
+	require_proof weft 2
+	cd "${suite%/*}"
+	run -0 weft-run "${mpirun[@]}" -n 2 "${suite##*/}" "${cases[@]}"
+	require_proof weft 2
+}
+@test "the_program_is_found_where_open_mpi_looks openmpi4 /nowhere:" { call_title; }
+@test "the_program_is_found_where_open_mpi_looks openmpi5" { call_title; }
+
+the_provider_can_be_chosen_late() { # MPI
+	local option=(-x FI_PROVIDER='^weft, shm')
+	use_mpi "$1"
+	[[ $1 != mpich ]] || option=(-genv FI_PROVIDER '^weft, shm')
+	run -0 weft-run weft-run --provider shm "${mpirun[@]}" -n 2 "$suite" "${cases[@]}"
+	require_proof shm 2
+	run -0 weft-run --all-traffic "${mpirun[@]}" "${option[@]}" -n 2 "$suite" "${cases[@]}"
+	require_proof tcp 2
+	[[ $1 != mpich ]] || return 0
+	run -0 weft-run "${mpirun[@]}" --mca mtl_ofi_provider_exclude shm -n 2 "$suite" "${cases[@]}"
+	require_proof weft 2
+}
+@test "the_provider_can_be_chosen_late openmpi4" { call_title; }
+@test "the_provider_can_be_chosen_late openmpi5" { call_title; }
+@test "the_provider_can_be_chosen_late mpich" { call_title; }
+
+# In the second setting of each Open MPI, it opens a fabric and then prefers its own shared memory.
+an_mpi_that_bypasses_weft_is_reported() { # MPI SETTING
+	use_mpi "$1"
+	run -0 env "$2" weft-run -p shm "${mpirun[@]}" -n 2 "$suite" "${cases[0]}"
+	has "$(grep -c "$warning" <<<"$output")" '^2$'
+}
+@test "an_mpi_that_bypasses_weft_is_reported openmpi4 OMPI_MCA_btl=self,vader" { call_title; }
+@test "an_mpi_that_bypasses_weft_is_reported openmpi4 OMPI_MCA_btl=self,vader,ofi" { call_title; }
+@test "an_mpi_that_bypasses_weft_is_reported openmpi5 OMPI_MCA_btl=self,sm" { call_title; }
+@test "an_mpi_that_bypasses_weft_is_reported openmpi5 OMPI_MCA_btl=self,sm,ofi" { call_title; }
+@test "an_mpi_that_bypasses_weft_is_reported mpich MPIR_CVAR_CH4_NETMOD=ucx" { call_title; }
+
+@test "an_mpi_that_is_loaded_privately_is_reported" {
+	local script='import ctypes, sys; mpi = ctypes.CDLL(sys.argv[1]); mpi.MPI_Init(None, None); mpi.MPI_Finalize()'
+	needs python3
+	use_mpi mpich
+	for library in libmpi.so libmpi_abi.so; do
+		run -0 env MPIR_CVAR_CH4_NETMOD=ucx weft-run "${mpirun[@]}" -n 1 python3 -c "$script" "$downloads/mpich/lib/$library"
+		has "$(grep -c "$warning" <<<"$output")" '^1$'
+	done
+}
+
+a_job_with_nothing_to_say_is_not_reported() { # MPI
+	use_mpi "$1"
+	"${mpicc[@]}" -include mpi.h -x c -o "$scratch/quiet" - <<<'int main(void) { MPI_Init(0, 0); return MPI_Finalize(); }'
+	for ranks in 1 2; do
+		run -0 weft-run "${mpirun[@]}" -n $ranks "$scratch/quiet"
+		has "$output" :weft:stats:
+		lacks "$output" "$warning"
+	done
+}
+@test "a_job_with_nothing_to_say_is_not_reported openmpi4" { call_title; }
+@test "a_job_with_nothing_to_say_is_not_reported openmpi5" { call_title; }
+@test "a_job_with_nothing_to_say_is_not_reported mpich" { call_title; }
+
+@test "a_job_that_mpich_keeps_on_its_host_is_not_reported" {
+	use_mpi mpich
+	run -0 weft-run "${mpirun[@]}" -n 2 "$suite" "${cases[@]}"
+	has "$output" ':weft:stats:$'
+	lacks "$output" "$warning|connections"
+}
+
+# Only the pml is named, so the other settings must suit it.
+open_mpi_takes_the_users_pml() { # MPI PML KIND-OF-MESSAGE
+	use_mpi "$1"
+	mpirun+=(--mca pml "$2")
+	run_suite weft 2 "${cases[@]}"
+	for_each_rank weft 2 at_least 1000 "shm.sent.$3.bytes"
+}
+@test "open_mpi_takes_the_users_pml openmpi4 cm tagged" { call_title; }
+@test "open_mpi_takes_the_users_pml openmpi5 ob1 untagged" { call_title; }
+
+# The MPI is loaded privately, as mpi4py loads it. The program then asks as the mtl would.
+@test "only_open_mpis_own_search_is_refused" {
+	needs python3
+	use_mpi openmpi4
+	run -0 weft-run "${mpirun[@]}" -n 2 python3 -c "$(
+		cat <<-'END'
+			import ctypes
+			mpi, ofi = ctypes.CDLL("libmpi.so.40"), ctypes.CDLL("libfabric.so.1")
+			mpi.MPI_Init(None, None)
+			mpi.MPI_Barrier(ctypes.byref(ctypes.c_int.in_dll(mpi, "ompi_mpi_comm_world")))
+			hints, info = (ctypes.c_uint64 * 15)(0, 1 << 3), ctypes.c_void_p()  # caps is FI_TAGGED.
+			assert ofi.fi_getinfo(0x10011, None, None, ctypes.c_uint64(0), hints, ctypes.byref(info)) == 0
+			mpi.MPI_Finalize()
+		END
+	)"
+	has "$output" shm.sent.untagged
+	lacks "$output" shm.sent.tagged
+}
+
+open_mpi_4_sends() { # KIND-OF-MESSAGE MPIRUN-ARGUMENT...
+	run -0 weft-run "${mpirun[@]}" "${@:2}"
+	has "$output" "shm.sent.$1"
+	[[ $1 == tagged ]] || lacks "$output" shm.sent.tagged
+}
+
+# Tagged messages are cm's. The calls that it gets wrong may be in a library, or another rank's.
+@test "open_mpi_4_takes_cm_only_where_that_is_safe" {
+	local call source=$scratch/main.c
+	use_mpi openmpi4
+	cd "$scratch"
+	echo 'int main(void) { MPI_Init(0, 0); MPI_Barrier(MPI_COMM_WORLD); return MPI_Finalize(); }' >"$source"
+	"${mpicc[@]}" -include mpi.h "$source" -o simple
+	open_mpi_4_sends tagged -n 2 ./simple
+	for call in MPI_Type_create_subarray mpi_cancel_ dlopen; do
+		echo "void $call(void); void unused(void) { $call(); }" >library.c
+		gcc -shared -fPIC library.c -o libinner.so
+		gcc -shared -Wl,--no-as-needed "$scratch/libinner.so" -o libouter.so
+		"${mpicc[@]}" -include mpi.h "$source" -Wl,--no-as-needed,--allow-shlib-undefined "$scratch/libouter.so" -o indirect
+		open_mpi_4_sends untagged -n 2 ./indirect
+	done
+	open_mpi_4_sends untagged -n 1 ./simple : -n 1 ./indirect
+	# shellcheck disable=SC2016
+	open_mpi_4_sends untagged -n 2 sh -c '[ $OMPI_COMM_WORLD_RANK = 0 ] && exec ./simple; exec ./indirect'
+}
+
+open_mpi_can_monitor_the_job() { # MPI
+	use_mpi "$1"
+	mpirun+=(--mca pml_monitoring_enable 1 --mca pml_monitoring_enable_output 1)
+	run_suite weft 2 "${cases[0]}"
+	has "$output" '^E.0.1.[0-9]+ bytes'
+}
+@test "open_mpi_can_monitor_the_job openmpi4" { call_title; }
+@test "open_mpi_can_monitor_the_job openmpi5" { call_title; }
+
+a_job_that_cannot_use_weft_fails() { # MPI
+	use_mpi "$1"
+	run ! timeout 60 weft-run --provider wfet "${mpirun[@]}" -n 2 "$suite" "${cases[0]}"
+	has "$output" 'FI_PROVIDER="wfet" is not valid'
+	lacks "$output" '^done'
+}
+@test "a_job_that_cannot_use_weft_fails openmpi4" { call_title; }
+@test "a_job_that_cannot_use_weft_fails openmpi5" { call_title; }
+@test "a_job_that_cannot_use_weft_fails mpich" { call_title; }

@@ -1,0 +1,215 @@
+#!/usr/bin/env bats
+# MPI programs give the same results on Weft as under plain mpirun, for an ordinary user.
+load common
+load mpi
+export HOME=$scratch/home
+unset XDG_CONFIG_HOME
+mkdir -p "$HOME"
+as_user=() job_seconds=60
+
+# Have root run its jobs as nobody. If the checkout lies in a directory that nobody may not enter, a
+# mount namespace shows the checkout alone there.
+become_nobody() {
+	local closed=$top
+	setpriv --reuid 65534 true 2>/dev/null || return 0
+	as_user=(setpriv --reuid 65534 --regid 65534 --clear-groups)
+	open_scratch_to_other_users
+	chown 65534 "$HOME"
+	until "${as_user[@]}" test -x "$(dirname "$closed")"; do closed=$(dirname "$closed"); done
+	# shellcheck disable=SC2016
+	[[ $closed == "$top" ]] || as_user=(unshare -m sh -c 'exec 3<"$1" && mount -t tmpfs open "$0" && mkdir -p "$1" &&
+		mount --no-canonicalize --rbind /proc/self/fd/3 "$1" && shift && exec "$@" 3<&-' "$closed" "$top" "${as_user[@]}")
+	[[ $builddir/ == "$top"/* ]] || "${as_user[@]}" test -x "$builddir" || skip "the user nobody may not enter $builddir"
+}
+
+use_programs() { # MPI [COMPILER-OPTION]
+	use_mpi "$1"
+	become_nobody
+	export TMPDIR=$HOME
+	programs=$builddir/test/mpi-programs/results/$1${2-}
+	compile_for_mpi "$programs" "${@:2}" "$top"/test/mpi/results/*.c
+	cd "$HOME"
+}
+
+results() {
+	grep '^result ' <<<"$output" | sort
+}
+
+job() { # COMMAND...
+	run -0 timeout -k 5 "$job_seconds" "${as_user[@]}" "$@"
+	has "$output" '^result '
+	((${#as_user[@]} == 0)) || has "$output" '^pid [0-9]+ of user 65534 '
+}
+
+# Keep the results of a job without Weft, for same_as_plain. One must match the pattern.
+plain() { # PATTERN MPIRUN-ARGUMENT...
+	job "${mpirun[@]}" "${@:2}"
+	lacks "$output" ":stats:|$prefix"
+	expected=$(results)
+	has "$expected" "$1"
+}
+
+# The link is none where MPICH keeps the job's messages in its own shared memory.
+same_as_plain() { # LINK COMMAND...
+	job "${@:2}"
+	diff <(echo "$expected") <(results) || fail "from ${*:2}: $output"
+	lacks "$output" '^weft-run:'
+	has "$output" '^weft:[0-9]+:[a-z]+:stats:'
+	[[ $1 == none ]] || has "$output" "^weft:[0-9]+:[a-z]+:stats:.* $1.connections=[1-9]"
+}
+
+# MPICH also runs with all of its traffic on Weft, which is how traffic between hosts goes.
+on_each_link() { # MPIRUN-ARGUMENT...
+	[[ $mpi != mpich ]] || same_as_plain none weft-run "${mpirun[@]}" "$@"
+	same_as_plain shm weft-run --all-traffic "${mpirun[@]}" "$@"
+	same_as_plain tcp weft-run --all-traffic -p tcp "${mpirun[@]}" "$@"
+}
+
+agrees() { # MPI PATTERN PROGRAM...
+	use_programs "$1"
+	plain "$2" -n 2 "$programs" "${@:3}"
+	on_each_link -n 2 "$programs" "${@:3}"
+}
+
+graphs_have_their_degree() { # MPI
+	agrees "$1" ': 0 wrong' graphs
+}
+@test "graphs_have_their_degree mpich" { call_title; }
+# bats test_tags=slow
+@test "graphs_have_their_degree openmpi4" { call_title; }
+# bats test_tags=slow
+@test "graphs_have_their_degree openmpi5" { call_title; }
+
+a_peer_that_ends_first_is_no_failure() { # MPI
+	agrees "$1" 'cancelled 1' cancel_after_the_peer_ends
+}
+@test "a_peer_that_ends_first_is_no_failure mpich" { call_title; }
+# bats test_tags=slow
+@test "a_peer_that_ends_first_is_no_failure openmpi4" { call_title; }
+# bats test_tags=slow
+@test "a_peer_that_ends_first_is_no_failure openmpi5" { call_title; }
+
+# Plain MPICH takes long over a flood, so only $WEFT_TEST_ALL asks it. Plain Open MPI delivers so
+# many messages out of order.
+a_flood_ends() { # MPI COUNT
+	use_programs "$1"
+	[[ ! ${WEFT_TEST_ALL-} && $2 == 150000 ]] || job_seconds=600
+	expected="result 0 flood: $2 in order"
+	[[ ! ${WEFT_TEST_ALL-} || "$*" != "mpich 150000" ]] || plain "$expected" -n 2 "$programs" "flood=$2"
+	on_each_link -n 2 "$programs" "flood=$2"
+}
+@test "a_flood_ends mpich 150000" { call_title; }
+# bats test_tags=slow
+@test "a_flood_ends openmpi4 150000" { call_title; }
+# bats test_tags=slow
+@test "a_flood_ends openmpi5 150000" { call_title; }
+# bats test_tags=slow
+@test "a_flood_ends mpich 1000000" { call_title; }
+
+# Open MPI 4.1's cm gets each of these wrong.
+messages_are_right() { # MPI
+	agrees "$1" 'offset: 0 0 3$' persistent_send_with_an_offset absolute_addresses cancel_a_send \
+		matched_receive_of_a_synchronous_send
+}
+@test "messages_are_right openmpi4" { call_title; }
+# bats test_tags=slow
+@test "messages_are_right openmpi5" { call_title; }
+# bats test_tags=slow
+@test "messages_are_right mpich" { call_title; }
+
+a_short_send_waits_for_no_receiver() { # MPI
+	agrees "$1" 'went on' short_send_to_a_busy_rank=sent
+}
+@test "a_short_send_waits_for_no_receiver openmpi4" { call_title; }
+# bats test_tags=slow
+@test "a_short_send_waits_for_no_receiver openmpi5" { call_title; }
+# bats test_tags=slow
+@test "a_short_send_waits_for_no_receiver mpich" { call_title; }
+
+a_host_is_still_a_node() { # MPI LINK
+	use_programs "$1"
+	plain 'node: 1 of 2' -n 2 "$programs" node query_an_allocated_window
+	same_as_plain "$2" weft-run "${mpirun[@]}" -n 2 "$programs" node query_an_allocated_window
+}
+@test "a_host_is_still_a_node mpich none" { call_title; }
+# bats test_tags=slow
+@test "a_host_is_still_a_node openmpi4 shm" { call_title; }
+# bats test_tags=slow
+@test "a_host_is_still_a_node openmpi5 shm" { call_title; }
+
+@test "mpich_uses_weft_only_between_hosts" {
+	use_programs mpich
+	as_user=() # Only root can make the hosts.
+	use_remote_hosts 2 127.0.0.1 127.0.0.2 127.0.0.3
+	plain 'result 3 node: 1 of 2' -n 4 "$programs" node accumulates
+	XDG_CONFIG_HOME=$scratch/config same_as_plain tcp weft-run -p tcp "${mpirun[@]}" -n 4 "$programs" node accumulates
+	lacks "$output" 'connections=3'
+}
+
+# Plain 4.1.4 crashes here.
+@test "open_mpi_4_swaps_in_an_allocated_window" {
+	use_programs openmpi4
+	expected=$(printf 'result %d compare_and_swap: found 7, holds %d\n' 0 101 1 100)
+	same_as_plain shm weft-run "${mpirun[@]}" -n 2 "$programs" compare_and_swap=allocate
+}
+
+accumulates_are_right_however_weft_is_loaded() { # MPI MPIRUN-OPTION...
+	local run setting=osc_rdma_acc_use_amo preload=LD_PRELOAD=$prefix/lib/weft/libfabric.so.1
+	use_programs "$1"
+	run=(-n 2 "$programs" accumulates accumulates=acc_single_intrinsic)
+	plain 'min -5$' "${run[@]}"
+	mpirun+=("${@:2}")
+	echo "$setting = 1" >"$HOME/tuned"
+	same_as_plain shm env FI_PROVIDER_PATH="$prefix/lib/libfabric" FI_PROVIDER=weft "${mpirun[@]}" "${run[@]}"
+	has "$output" shm.sent.atomic
+	same_as_plain shm env "$preload" "${mpirun[@]}" "${run[@]}"
+	has "$output" shm.sent.atomic
+	same_as_plain shm env "$preload" OMPI_MCA_mca_base_param_files="$HOME/tuned" "${mpirun[@]}" "${run[@]}"
+	same_as_plain shm weft-run "${mpirun[@]}" --mca $setting 1 "${run[@]}"
+}
+@test "accumulates_are_right_however_weft_is_loaded openmpi4 --mca pml cm --mca mtl ofi --mca btl self,ofi" { call_title; }
+@test "accumulates_are_right_however_weft_is_loaded openmpi5" { call_title; }
+
+@test "a_program_can_revoke_without_asking" {
+	use_programs openmpi5 -DWITH_FAULT_TOLERANCE
+	plain 'revoked 1' -n 2 "$programs" revoke_on_every_rank
+	same_as_plain shm weft-run "${mpirun[@]}" -n 2 "$programs" revoke_on_every_rank
+}
+
+# The job is given as two programs, so that only its settings can tell what it needs.
+@test "a_job_that_asks_for_fault_tolerance_has_it" {
+	local run
+	use_programs openmpi5 -DWITH_FAULT_TOLERANCE
+	run=(-n 1 "$programs" revoke_a_communicator : -n 1 "$programs" revoke_a_communicator)
+	plain 'result 1 .* revoked 1' --with-ft ulfm "${run[@]}"
+	echo mpi_ft_enable=true >"$HOME/tolerant"
+	same_as_plain shm weft-run sh -c 'exec "$@"' wrapper "${mpirun[@]}" --with-ft ulfm "${run[@]}"
+	same_as_plain shm weft-run --plugin "${mpirun[@]}" --mca mpi_ft_enable 1 "${run[@]}"
+	same_as_plain shm weft-run "${mpirun[@]}" --tune "$HOME/tolerant" "${run[@]:0:5}" --tune "$HOME/tolerant" "${run[@]:5}"
+	same_as_plain shm env OMPI_MCA_mca_base_param_files="$HOME/tolerant" weft-run "${mpirun[@]}" "${run[@]}"
+	same_as_plain shm env OMPI_MCA_mpi_ft_enable=1 weft-run "${mpirun[@]}" "${run[@]}"
+	# After a death, Open MPI now and then hangs in the last fence of MPI_Finalize, without Weft too.
+	mpirun+=(--mca async_mpi_finalize 1)
+	plain 'noticed 1, 2 left' --with-ft ulfm -n 3 "$programs" survive_a_death
+	on_each_link --with-ft ulfm -n 3 "$programs" survive_a_death
+}
+
+a_spawned_job_joins() { # MPI
+	use_programs "$1"
+	plain 'heard 2' -n 1 "$programs" spawn
+	same_as_plain shm weft-run --all-traffic "${mpirun[@]}" -n 1 "$programs" spawn
+}
+@test "a_spawned_job_joins mpich" { call_title; }
+# bats test_tags=slow
+@test "a_spawned_job_joins openmpi4" { call_title; }
+# bats test_tags=slow
+@test "a_spawned_job_joins openmpi5" { call_title; }
+
+# Plain MPICH may pick a transport whose addresses are too long for the name of a port.
+@test "two_jobs_join" {
+	# shellcheck disable=SC2016
+	local both=(sh -c 'rm -f port; mkfifo port; "$@" accept_a_job=port & "$@" connect_to_a_job=port || kill $!; wait $!' both)
+	use_programs mpich
+	expected=$(printf 'result 0 %s: heard %d\n' accept_a_job 2 connect_to_a_job 1)
+	same_as_plain shm "${both[@]}" weft-run "${mpirun[@]}" -n 1 "$programs"
+}

@@ -1,0 +1,36 @@
+#!/usr/bin/env bats
+# weft-perf as a user meets it.
+load common
+
+perf_measures_and_verifies() { # PROVIDER
+	needs python3
+	weft-run weft-perf -p "$1" --json --verify -t 2 -s 0,8,1K-4K,300k >"$scratch/json"
+	python3 - "$scratch/json" "$1" "$prefix" <<-'END'
+		import json, sys
+		report = json.load(open(sys.argv[1]))
+		assert report["provider"] == sys.argv[2] and report["library"].startswith(sys.argv[3])
+		assert [row["bytes"] for row in report["results"]] == [0, 8, 1024, 2048, 4096, 307200] * 3
+		assert all(row["value"] > 0 for row in report["results"] if row["bytes"])
+	END
+}
+@test "perf_measures_and_verifies weft" { call_title; }
+@test "perf_measures_and_verifies tcp" { call_title; }
+@test "perf_measures_and_verifies shm" { call_title; }
+
+@test "perf_runs_on_stock_libfabric" {
+	needs_stock_libfabric
+	run -0 weft-perf -p shm -t 2 -s 8 latency
+	lacks "$output" Weft
+	has "$output" '^latency +8 +1 +[0-9.]+ us'
+	run -1 weft-perf -p weft
+	has "$output" 'put weft-run in front'
+}
+
+@test "perf_refuses_bad_options" {
+	for options in '-s 8x' '-s 8-4' '-s -1' '-s 999999G' '-w 0' '-t soon' '--cpus a' speed '--connect nowhere'; do
+		# shellcheck disable=SC2086
+		run -1 weft-run weft-perf $options
+		has "$output" '^weft-perf: '
+	done
+	run -1 sh -c 'weft-run weft-perf -s 8 -t 1 latency >/dev/full'
+}
