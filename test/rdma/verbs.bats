@@ -1,6 +1,7 @@
 #!/usr/bin/env bats
 # verbs, on the kernel's soft devices. run-in-guest runs this file in the guest, in a directory that
-# has the programs which it compiled. A case is tagged with the drivers that it is for.
+# has the programs which it compiled. A case is tagged with the drivers that it is for. One that
+# repeats on siw what rxe has shown is also tagged siw-slow.
 # shellcheck disable=SC2030,SC2031,SC2154 # As in test/suites/.shellcheckrc.
 load ../suites/common
 load ../suites/mpi
@@ -8,12 +9,12 @@ unset FI_WEFT_STATS
 undo=: # Commands that put the guest's network back as it was.
 
 teardown() {
+	disown -a
 	kill_descendants $$
-	wait
 	eval "$undo"
 } 2>/dev/null
 
-# bats test_tags=rxe,siw
+# bats test_tags=rxe,siw,siw-slow
 @test "the_module_is_loaded_and_the_cache_is_on" {
 	run -0 weft-info -p verbs
 	has "$output" "^ +domain: $RDMA_VM_DEV$"
@@ -45,11 +46,11 @@ fi_pingpong_runs() { # TYPE LAST-SIZE [OPTION...]
 	wait $! || fail "the server failed: $(<"$scratch/server")"
 	has "$output" "^$2 +3 +=3"
 }
-# bats test_tags=rxe,siw
+# bats test_tags=rxe,siw,siw-slow
 @test "fi_pingpong_runs rdm 4k -S 4096 -m tagged" { call_title; }
 # bats test_tags=rxe
 @test "fi_pingpong_runs dgram 1k" { call_title; }
-# bats test_tags=rxe
+# bats test_tags=rxe,slow
 @test "fi_pingpong_runs msg 4k -S 4096" { call_title; }
 # bats test_tags=rxe,siw,slow
 @test "fi_pingpong_runs rdm 1m" { call_title; }
@@ -61,7 +62,7 @@ weft_takes_the_link() { # LINK [FI_WEFT_LINKS]
 	has "$output" " $1.sent.eager.messages=[1-9]"
 	lacks "${output//$1./}" '(shm|rxm|tcp)\.connections'
 }
-# bats test_tags=rxe,siw
+# bats test_tags=rxe,siw,siw-slow
 @test "weft_takes_the_link rxm ^shm" { call_title; }
 # bats test_tags=rxe,siw,slow
 @test "weft_takes_the_link shm" { call_title; }
@@ -200,7 +201,7 @@ sends_reads_and_writes_go_between() { # LISTENER CALLER
 }
 # bats test_tags=rxe,siw
 @test "sends_reads_and_writes_go_between plain weft" { call_title; }
-# bats test_tags=rxe,siw
+# bats test_tags=rxe,siw,siw-slow
 @test "sends_reads_and_writes_go_between weft stock" { call_title; }
 # bats test_tags=rxe,siw,slow
 @test "sends_reads_and_writes_go_between weft plain" { call_title; }

@@ -56,6 +56,8 @@ fi_pingpong_runs() { # PROVIDER MODE
 @test "fi_pingpong_runs weft tagged" { call_title; }
 @test "fi_pingpong_runs weft msg" { call_title; }
 @test "fi_pingpong_runs tcp tagged" { call_title; }
+# bats test_tags=slow
 @test "fi_pingpong_runs tcp msg" { call_title; }
 @test "fi_pingpong_runs shm tagged" { call_title; }
+# bats test_tags=slow
 @test "fi_pingpong_runs shm msg" { call_title; }

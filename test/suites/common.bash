@@ -15,8 +15,8 @@ setup() {
 
 # A process that outlived its case would hold bats' descriptor 3, and bats would wait for it.
 teardown() {
+	disown -a # Or bash would report each one that is killed.
 	kill_descendants $$
-	wait
 } 2>/dev/null
 
 kill_descendants() { # PID

@@ -63,7 +63,7 @@ enter_the_clone() {
 	local option
 	enter_the_clone
 	ln -s "$PWD" "$scratch/alias"
-	mkdir "$scratch/beside" && cd "$_"
+	cd "$BATS_TEST_TMPDIR"
 	for option in --prefix="$HOME/weft" --prefix="$scratch/alias/" --includedir="$HOME/weft/include"; do
 		run -1 "$HOME/weft/configure" "$option"
 		has "$output" 'cannot be installed into its own source tree'

@@ -195,8 +195,13 @@ open_mpi_can_monitor_the_job() { # MPI
 @test "open_mpi_can_monitor_the_job openmpi5" { call_title; }
 
 a_job_that_cannot_use_weft_fails() { # MPI
+	local rank=()
 	use_mpi "$1"
-	run ! timeout 60 weft-run --provider wfet "${mpirun[@]}" -n 2 "$suite" "${cases[0]}"
+	# On a busy host, MPICH's launcher can end before it has passed on what an aborting rank wrote.
+	# shellcheck disable=SC2016
+	[[ $1 != mpich ]] || rank=(sh -c 'exec "$@" >>"$0" 2>&1' "$BATS_TEST_TMPDIR/said")
+	run ! timeout 60 weft-run --provider wfet "${mpirun[@]}" -n 2 "${rank[@]}" "$suite" "${cases[0]}"
+	[[ $1 != mpich ]] || output=$(<"$BATS_TEST_TMPDIR/said")
 	has "$output" 'FI_PROVIDER="wfet" is not valid'
 	lacks "$output" '^done'
 }

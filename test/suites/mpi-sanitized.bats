@@ -16,8 +16,11 @@ sanitized() { # MPI PROVIDER
 	require_proof "$2" 2
 }
 @test "sanitized openmpi4 weft" { call_title; }
+# bats test_tags=slow
 @test "sanitized openmpi4 tcp" { call_title; }
+# bats test_tags=slow
 @test "sanitized openmpi5 weft" { call_title; }
 @test "sanitized openmpi5 tcp" { call_title; }
 @test "sanitized mpich weft" { call_title; }
+# bats test_tags=slow
 @test "sanitized mpich tcp" { call_title; }

@@ -36,6 +36,7 @@ messages() { # MPI PROVIDER RANKS
 }
 @test "messages openmpi4 weft 2" { call_title; }
 @test "messages openmpi4 tcp 2" { call_title; }
+# bats test_tags=slow
 @test "messages openmpi4 shm 2" { call_title; }
 @test "messages openmpi5 weft 2" { call_title; }
 @test "messages openmpi5 tcp 2" { call_title; }
@@ -44,6 +45,7 @@ messages() { # MPI PROVIDER RANKS
 @test "messages mpich tcp 2" { call_title; }
 @test "messages mpich shm 2" { call_title; }
 @test "messages openmpi4 weft 4" { call_title; }
+# bats test_tags=slow
 @test "messages openmpi4 tcp 4" { call_title; }
 
 open_mpi_truncates_under_ob1() { # MPI PROVIDER
@@ -70,6 +72,7 @@ windows() { # MPI PROVIDER KIND
 @test "windows openmpi4 weft allocate" { call_title; }
 @test "windows openmpi4 weft dynamic" { call_title; }
 @test "windows openmpi4 tcp create" { call_title; }
+# bats test_tags=slow
 @test "windows openmpi4 shm create" { call_title; }
 @test "windows openmpi5 weft create" { call_title; }
 @test "windows openmpi5 weft allocate" { call_title; }
@@ -80,6 +83,7 @@ windows() { # MPI PROVIDER KIND
 @test "windows mpich weft allocate" { call_title; }
 @test "windows mpich weft dynamic" { call_title; }
 @test "windows mpich tcp create" { call_title; }
+# bats test_tags=slow
 @test "windows mpich shm create" { call_title; }
 # bats test_tags=slow
 @test "windows openmpi4 tcp allocate" { call_title; }
@@ -139,13 +143,17 @@ threads() { # MPI PROVIDER
 	passes "$2" 2 --multiple 'threads/*'
 }
 @test "threads openmpi4 weft" { call_title; }
+# bats test_tags=slow
 @test "threads openmpi4 tcp" { call_title; }
+# bats test_tags=slow
 @test "threads openmpi4 shm" { call_title; }
 @test "threads openmpi5 weft" { call_title; }
+# bats test_tags=slow
 @test "threads openmpi5 tcp" { call_title; }
 @test "threads openmpi5 shm" { call_title; }
 @test "threads mpich weft" { call_title; }
 @test "threads mpich tcp" { call_title; }
+# bats test_tags=slow
 @test "threads mpich shm" { call_title; }
 
 @test "mpich_picks_weft_unprompted" {
@@ -165,6 +173,7 @@ mpich_accumulates_by_atomics() { # PROVIDER
 }
 @test "mpich_accumulates_by_atomics weft" { call_title; }
 @test "mpich_accumulates_by_atomics tcp" { call_title; }
+# bats test_tags=slow
 @test "mpich_accumulates_by_atomics shm" { call_title; }
 
 @test "without_cross_process_copy" {
@@ -217,7 +226,7 @@ hpcc_succeeds() { # PROVIDER
 	local stats rank=any
 	needs hpcc
 	use_mpi openmpi4
-	mkdir "$scratch/hpcc-$1" && cd "$_"
+	cd "$BATS_TEST_TMPDIR"
 	sed -E 's/^[0-9]+( +Ns)/300\1/; s/^[0-9]+( +Ps)/1\1/' /usr/share/doc/hpcc/examples/_hpccinf.txt >hpccinf.txt
 	run -0 weft-run -p "$1" "${mpirun[@]}" -n 2 hpcc
 	has "$(<hpccoutf.txt)" '^Success=1$'
@@ -228,15 +237,16 @@ hpcc_succeeds() { # PROVIDER
 }
 @test "hpcc_succeeds weft" { call_title; }
 
+# For the builds on other OFI headers.
 a_short_job() { # MPI
 	use_mpi "$1"
 	passes weft 2 "${short[@]}"
 }
-# bats test_tags=headers
+# bats test_tags=headers,slow
 @test "a_short_job openmpi4" { call_title; }
-# bats test_tags=headers
+# bats test_tags=headers,slow
 @test "a_short_job openmpi5" { call_title; }
-# bats test_tags=headers
+# bats test_tags=headers,slow
 @test "a_short_job mpich" { call_title; }
 
 # Open MPI's byte transport refuses rxm by name, so 4.1 sends its windows as messages there, and 5
@@ -257,8 +267,10 @@ on_a_layer() { # MPI PROVIDER
 }
 @test "on_a_layer openmpi4 udp;ofi_rxd" { call_title; }
 @test "on_a_layer openmpi4 tcp;ofi_rxm" { call_title; }
+# bats test_tags=slow
 @test "on_a_layer openmpi4 ofi_mrail" { call_title; }
 @test "on_a_layer openmpi5 tcp;ofi_rxm" { call_title; }
+# bats test_tags=slow
 @test "on_a_layer mpich udp;ofi_rxd" { call_title; }
 @test "on_a_layer mpich tcp;ofi_rxm" { call_title; }
 @test "on_a_layer mpich ofi_mrail" { call_title; }

@@ -152,7 +152,8 @@ setup_file() {
 
 @test "the_default_directory_is_beside_the_library" {
 	drop_in=$scratch/moved/lib/weft/libfabric.so.1
-	mkdir "$scratch/moved" && cp -a "$prefix/lib" "$_"
+	mkdir "$scratch/moved"
+	cp -a "$prefix/lib" "$scratch/moved"
 	cp "$good/libtoy-fi.so" "$scratch/moved/lib/libfabric"
 	plugin toy "$scratch/one/libone-fi.so" '-DNAME="one"'
 	export LD_LIBRARY_PATH=$scratch/moved/lib

@@ -15,6 +15,7 @@ perf_measures_and_verifies() { # PROVIDER
 }
 @test "perf_measures_and_verifies weft" { call_title; }
 @test "perf_measures_and_verifies tcp" { call_title; }
+# bats test_tags=slow
 @test "perf_measures_and_verifies shm" { call_title; }
 
 @test "perf_runs_on_stock_libfabric" {
