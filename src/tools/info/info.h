@@ -20,7 +20,7 @@ struct options {
 	struct fi_info *hints; /* NULL if there is no filter. */
 };
 
-/* main.c */
+/* report.c */
 /* Print "weft-info: MESSAGE" to standard error, and exit with STATUS_USAGE. */
 _Noreturn WEFT_PRINTF(1) void die(const char *format, ...);
 /* Pass on what was just allocated, or die. */
@@ -44,8 +44,14 @@ void json_close(char bracket);
 void json_string(const char *key, const char *text); /* NULL is null. */
 void json_number(const char *key, uint64_t value);
 
-/* doctor.c: report for the check that is running. Only LEVEL_OK goes without @advice. */
+/* report.c: report for the check that is running. Only LEVEL_OK goes without @advice. */
 enum level { LEVEL_OK, LEVEL_NOTE, LEVEL_WARNING, LEVEL_ERROR };
+extern const char *const level_names[];
+extern struct findings {
+	const char *running; /* The name of the check. */
+	enum level worst;
+	bool as_json;
+} findings;
 WEFT_PRINTF(3) void finding(enum level level, const char *advice, const char *format, ...);
 
 /* The checks, in settings.c, host.c, copy.c, rdma.c and library.c. */

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The station, on the OFI API: an endpoint, its memory and its completions. */
+/* The backend, on the OFI API: an endpoint, its memory and its completions. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -18,7 +18,7 @@
 		ssize_t posted;                         \
                                                         \
 		while ((posted = (call)) == -FI_EAGAIN) \
-			station_poll();                 \
+			backend_poll();                 \
 		if (posted)                             \
 			check(posted, #call);           \
 		(count)++;                              \
@@ -29,7 +29,7 @@ struct end {
 	struct fid_cq *cq;
 };
 
-const enum work station_last_work = WORK_FETCH_ADD;
+const enum work backend_last_work = WORK_FETCH_ADD;
 
 static struct peer *peer;
 static struct fi_info *info;
@@ -92,7 +92,7 @@ static void find_provider(const struct setup *setup)
 }
 
 /* If the leader finds no provider, it alone says so. */
-void station_start(struct peer *other, struct options *options)
+void backend_start(struct peer *other, struct options *options)
 {
 	peer_open(other, options);
 	if (!other->leader)
@@ -145,21 +145,21 @@ static struct end open_idler(void)
 	ssize_t ret;
 
 	swap_addresses(idler);
-	station_recv(NULL, 0, 0);
+	backend_recv(NULL, 0, 0);
 	while ((ret = fi_tsend(idler.ep, NULL, 0, NULL, addr, TAG, contexts[0])) == -FI_EAGAIN) {
 		fi_cq_read(idler.cq, NULL, 0);
-		station_poll();
+		backend_poll();
 	}
 	check(ret, "fi_tsend");
 	while ((ret = fi_cq_read(idler.cq, &entry, 1)) == -FI_EAGAIN)
-		station_poll();
+		backend_poll();
 	check(ret, "an idle peer's message");
-	station_await_receives();
-	work_meet(peer);
+	backend_await_receives();
+	peer_meet(peer, backend_poll);
 	return idler;
 }
 
-struct credits station_open(struct peer *other, const struct setup *setup)
+struct credits backend_open(struct peer *other, const struct setup *setup)
 {
 	size_t never = 0;
 
@@ -181,7 +181,7 @@ struct credits station_open(struct peer *other, const struct setup *setup)
 	return (struct credits){ tool_library_path(), fi_tostr("", FI_TYPE_VERSION) };
 }
 
-void station_close(void)
+void backend_close(void)
 {
 	close_end(own);
 	while (idler_count)
@@ -196,7 +196,7 @@ void station_close(void)
 	free(unmatched);
 }
 
-void station_use(char *memory, size_t size)
+void backend_use(char *memory, size_t size)
 {
 	const uint64_t remote = FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE;
 	int mode = info->domain_attr->mr_mode;
@@ -226,7 +226,7 @@ static _Noreturn void die_of_error(ssize_t ret)
 		 fi_cq_strerror(own.cq, error.prov_errno, error.err_data, text, sizeof(text)));
 }
 
-void station_poll(void)
+void backend_poll(void)
 {
 	struct fi_cq_tagged_entry entries[ENTRIES_PER_READ];
 	ssize_t count = fi_cq_read(own.cq, entries, ENTRIES_PER_READ);
@@ -240,25 +240,25 @@ void station_poll(void)
 	peer_idle(peer);
 }
 
-void station_await_receives(void)
+void backend_await_receives(void)
 {
 	while (receives)
-		station_poll();
+		backend_poll();
 }
 
-void station_await_sends(void)
+void backend_await_sends(void)
 {
 	while (sends)
-		station_poll();
+		backend_poll();
 }
 
-void station_recv(char *buf, size_t len, size_t index)
+void backend_recv(char *buf, size_t len, size_t index)
 {
 	post(receives,
 	     fi_trecv(own.ep, buf, len, desc, FI_ADDR_UNSPEC, TAG, 0, &contexts[1][index]));
 }
 
-void station_send(const char *buf, size_t len, size_t index, bool may_inject)
+void backend_send(const char *buf, size_t len, size_t index, bool may_inject)
 {
 	size_t injects = 0;
 
@@ -268,7 +268,7 @@ void station_send(const char *buf, size_t len, size_t index, bool may_inject)
 		post(sends, fi_tsend(own.ep, buf, len, desc, addr, TAG, &contexts[0][index]));
 }
 
-void station_operate(enum work work, char *buf, size_t len)
+void backend_operate(enum work work, char *buf, size_t len)
 {
 	struct iovec iov = { buf, len };
 	struct fi_msg_rma msg = { &iov, &desc, 1, addr, &target, 1, contexts[0], 0 };
@@ -283,5 +283,5 @@ void station_operate(enum work work, char *buf, size_t len)
 		post(sends,
 		     fi_fetch_atomic(own.ep, buf, 1, desc, buf + len, desc, addr, target.addr,
 				     target.key, FI_UINT64, FI_SUM, contexts[0]));
-	station_await_sends();
+	backend_await_sends();
 }

@@ -152,7 +152,7 @@ static void follow(struct peer *peer)
 		if (!result.run.rounds)
 			return;
 		if (!result.run.window || result.run.window > WINDOW_MAX ||
-		    result.run.size > SIZE_LIMIT || result.run.work > station_last_work)
+		    result.run.size > SIZE_LIMIT || result.run.work > backend_last_work)
 			tool_die("the other side asks for a run that is out of range");
 		perform(peer, &result);
 	}
@@ -166,7 +166,7 @@ int main(int argc, char **argv)
 	struct peer peer;
 
 	options_parse(&options, argc, argv);
-	station_start(&peer, &options);
+	backend_start(&peer, &options);
 	if (peer.leader)
 		peer_send(&peer, setup, sizeof(*setup));
 	else
@@ -174,15 +174,15 @@ int main(int argc, char **argv)
 	setup->provider[sizeof(setup->provider) - 1] = '\0';
 	if (setup->posted > EXTRAS_MAX || setup->idle_peers > EXTRAS_MAX)
 		tool_die("the other side asks for a setup that is out of range");
-	credits = station_open(&peer, setup);
+	credits = backend_open(&peer, setup);
 	if (peer.leader) {
 		print_header(&peer, &options, credits);
 		lead(&peer, &options);
 	} else {
 		follow(&peer);
 	}
-	work_meet(&peer);
-	station_close();
+	peer_meet(&peer, backend_poll);
+	backend_close();
 	work_free();
 	peer_close(&peer);
 	if (fflush(stdout) || ferror(stdout))

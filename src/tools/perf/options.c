@@ -184,9 +184,9 @@ void options_parse(struct options *options, int argc, char **argv)
 	for (; optind < argc; optind++) {
 		size_t work = 0;
 
-		while (work <= station_last_work && strcasecmp(argv[optind], work_names[work]) != 0)
+		while (work <= backend_last_work && strcasecmp(argv[optind], work_names[work]) != 0)
 			work++;
-		if (work > station_last_work)
+		if (work > backend_last_work)
 			tool_die("\"%s\" is no work: see weft-perf --help", argv[optind]);
 		options->works[work] = true;
 		options->setup.one_sided |= work >= WORK_WRITE && work <= WORK_FETCH_ADD;

@@ -161,3 +161,13 @@ double peer_distance(struct peer *peer)
 	}
 	return (tool_now() - start) * 1e9 / CROSSINGS;
 }
+
+void peer_meet(struct peer *peer, void (*poll)(void))
+{
+	char token = 0;
+
+	peer_send(peer, &token, 1);
+	while (!peer_has_spoken(peer))
+		poll();
+	peer_recv(peer, &token, 1);
+}

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * weft-perf. The leader has the options, tells the follower each run, and reports. Only the station
+ * weft-perf. The leader has the options, tells the follower each run, and reports. Only the backend
  * knows the OFI API, so the benchmark puts other libraries under the same loops.
  */
 #ifndef WEFT_TOOLS_PERF_H
@@ -91,28 +91,28 @@ double peer_distance(struct peer *peer);
 
 /* Call this after each poll that found nothing. It dies if the peer is gone. */
 void peer_idle(struct peer *peer);
+/* A barrier: call @poll until the other side has come here too. */
+void peer_meet(struct peer *peer, void (*poll)(void));
 
-/* The station, which is fabric.c. A process has one. Both sides make each call, up to
- * station_use(). */
-extern const enum work station_last_work;
+/* The backend, which is fabric.c. A process has one. Both sides make each call, up to
+ * backend_use(). */
+extern const enum work backend_last_work;
 /* Find the peer, and if this is the leader, settle the provider's name. */
-void station_start(struct peer *peer, struct options *options);
-struct credits station_open(struct peer *peer, const struct setup *setup);
-void station_close(void);
+void backend_start(struct peer *peer, struct options *options);
+struct credits backend_open(struct peer *peer, const struct setup *setup);
+void backend_close(void);
 /* From now on all buffers lie in this memory, as does the target of an operation. */
-void station_use(char *memory, size_t size);
+void backend_use(char *memory, size_t size);
 /* @index is below WINDOW_MAX, and differs among those under way in one direction. */
-void station_recv(char *buf, size_t len, size_t index);
-void station_send(const char *buf, size_t len, size_t index, bool may_inject);
-void station_await_receives(void);
-void station_await_sends(void);
+void backend_recv(char *buf, size_t len, size_t index);
+void backend_send(const char *buf, size_t len, size_t index, bool may_inject);
+void backend_await_receives(void);
+void backend_await_sends(void);
 /* Do one operation between @buf and the start of the peer's memory, and wait for its delivery. */
-void station_operate(enum work work, char *buf, size_t len);
-void station_poll(void);
+void backend_operate(enum work work, char *buf, size_t len);
+void backend_poll(void);
 
 /* work.c */
-/* Wait for the other side, making progress. */
-void work_meet(struct peer *peer);
 /* Do a run, and return the seconds that it took. */
 double work_do(struct peer *peer, const struct run *run);
 void work_free(void);

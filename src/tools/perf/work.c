@@ -38,18 +38,8 @@ static void reserve(size_t size)
 	if (!memory)
 		tool_die("cannot allocate %zu bytes", size);
 	tool_pattern_fill(memory, size, 0);
-	station_use(memory, size);
+	backend_use(memory, size);
 	free(old);
-}
-
-void work_meet(struct peer *peer)
-{
-	char token = 0;
-
-	peer_send(peer, &token, 1);
-	while (!peer_has_spoken(peer))
-		station_poll();
-	peer_recv(peer, &token, 1);
 }
 
 static uint64_t seed_of(uint64_t round, size_t index)
@@ -60,12 +50,12 @@ static uint64_t seed_of(uint64_t round, size_t index)
 static void post_receives(const struct flight *in)
 {
 	for (size_t i = 0; i < in->count; i++)
-		station_recv(in->memory + i * in->stride, in->size, i);
+		backend_recv(in->memory + i * in->stride, in->size, i);
 }
 
 static void send_all(const struct flight *out, uint64_t round)
 {
-	station_await_sends();
+	backend_await_sends();
 	for (size_t at = 0; out->cold && at < out->size; at += LINE)
 		((volatile char *)out->memory)[at] = (char)round;
 	for (size_t i = 0; i < out->count; i++) {
@@ -73,13 +63,13 @@ static void send_all(const struct flight *out, uint64_t round)
 
 		if (out->verify)
 			tool_pattern_fill(buf, out->size, seed_of(round, i));
-		station_send(buf, out->size, i, out->may_inject);
+		backend_send(buf, out->size, i, out->may_inject);
 	}
 }
 
 static void await_all(const struct flight *in, uint64_t round)
 {
-	station_await_receives();
+	backend_await_receives();
 	for (size_t at = 0; in->cold && at < in->size; at += LINE)
 		(void)((volatile char *)in->memory)[at];
 	for (size_t i = 0; in->verify && i < in->count; i++) {
@@ -121,11 +111,11 @@ static void operate(const struct run *run, bool leader, char *buf)
 {
 	for (uint64_t round = 0; (leader || run->work >= WORK_ALLREDUCE) && round < run->rounds;
 	     round++)
-		station_operate(run->work, buf, run->size);
+		backend_operate(run->work, buf, run->size);
 	if (leader)
-		station_send(buf, 0, 0, true);
+		backend_send(buf, 0, 0, true);
 	else
-		station_await_receives();
+		backend_await_receives();
 }
 
 static struct flight plan(const struct run *run, bool from_leader)
@@ -158,14 +148,14 @@ double work_do(struct peer *peer, const struct run *run)
 	in.memory = memory + span_of(&out);
 	if (!peer->leader)
 		post_receives(&in);
-	work_meet(peer);
+	peer_meet(peer, backend_poll);
 	seconds = tool_now();
 	if (run->work >= WORK_WRITE)
 		operate(run, peer->leader, memory);
 	else
 		(peer->leader ? lead : follow)(&out, &in, run->rounds);
 	seconds = tool_now() - seconds;
-	station_await_sends();
-	work_meet(peer);
+	backend_await_sends();
+	peer_meet(peer, backend_poll);
 	return seconds;
 }

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * weft-perf's station on bare loops, which match nothing and report nothing: what the machine
+ * weft-perf's backend on bare loops, which match nothing and report nothing: what the machine
  * allows. The provider is "memory", for a ring of slots with longer payloads copied through it in
  * pieces; "stream", the same with stores that pass the cache by; "cma", in which each side copies
  * half across; or "socket", for busy-polled TCP.
@@ -54,7 +54,7 @@ struct cursor {
 	uint64_t data, places, bulk, seen;
 };
 
-const enum work station_last_work = WORK_BANDWIDTH;
+const enum work backend_last_work = WORK_BANDWIDTH;
 
 static enum { MEMORY, CMA, SOCKET } way;
 static bool streams;
@@ -67,7 +67,7 @@ static uint64_t halves_read;
 static pid_t other_pid;
 static int sockets[2], fd;
 
-void station_start(struct peer *other, struct options *options)
+void backend_start(struct peer *other, struct options *options)
 {
 	struct sockaddr_in name = { .sin_family = AF_INET, .sin_addr = { htonl(INADDR_LOOPBACK) } };
 	int listener = socket(AF_INET, SOCK_STREAM, 0);
@@ -84,7 +84,7 @@ void station_start(struct peer *other, struct options *options)
 	peer_open(other, options);
 }
 
-struct credits station_open(struct peer *other, const struct setup *setup)
+struct credits backend_open(struct peer *other, const struct setup *setup)
 {
 	peer = other;
 	way = !strcmp(setup->provider, "socket") ? SOCKET :
@@ -99,15 +99,15 @@ struct credits station_open(struct peer *other, const struct setup *setup)
 	return (struct credits){ "none", "bare loops" };
 }
 
-void station_close(void)
+void backend_close(void)
 {
 }
 
-void station_use(char *memory, size_t size)
+void backend_use(char *memory, size_t size)
 {
 }
 
-void station_poll(void)
+void backend_poll(void)
 {
 	peer_idle(peer);
 }
@@ -136,7 +136,7 @@ static inline void get_slot(struct ring *ring, uint64_t *count, void *bytes, siz
 	struct slot *slot = slot_at(ring, *count);
 
 	for (++*count; load(&slot->stamp) != *count;)
-		station_poll();
+		backend_poll();
 	if (posted_count > 1)
 		__builtin_prefetch(slot_at(ring, *count + 2));
 	if (len == sizeof(uint64_t))
@@ -189,7 +189,7 @@ static void get_pieces(char *buf, size_t total)
 		len = next_piece(&rx, total, done);
 		while (rx.seen < rx.bulk + len &&
 		       (rx.seen = load(&rx.lane->written)) < rx.bulk + len)
-			station_poll();
+			backend_poll();
 		memcpy(buf + done, rx.lane->bulk + rx.bulk % BULK, len);
 		store(&rx.lane->taken, rx.bulk += len);
 	}
@@ -233,7 +233,7 @@ static void move_bytes(char *buf, size_t len, bool sends)
 		if (ret > 0)
 			done += (size_t)ret;
 		else
-			station_poll();
+			backend_poll();
 	}
 }
 
@@ -242,14 +242,14 @@ static bool is_short(size_t len)
 	return len <= sizeof(tx.lane->data.slots->payload);
 }
 
-void station_recv(char *buf, size_t len, size_t index)
+void backend_recv(char *buf, size_t len, size_t index)
 {
 	posted[posted_count++] = (struct iovec){ buf, len };
 	if (way == CMA && !is_short(len))
 		put_slot(&rx.lane->places, &rx.places, &buf, sizeof(buf));
 }
 
-void station_send(const char *buf, size_t len, size_t index, bool may_inject)
+void backend_send(const char *buf, size_t len, size_t index, bool may_inject)
 {
 	if (way == SOCKET) {
 		move_bytes((char *)buf, len, true);
@@ -263,7 +263,7 @@ void station_send(const char *buf, size_t len, size_t index, bool may_inject)
 	}
 }
 
-void station_await_receives(void)
+void backend_await_receives(void)
 {
 	write_halves();
 	for (struct iovec *iov = posted; iov < posted + posted_count; iov++) {
@@ -282,18 +282,18 @@ void station_await_receives(void)
 		}
 	}
 	while (way == CMA && load(&rx.lane->written) != halves_read)
-		station_poll();
+		backend_poll();
 	posted_count = 0;
 }
 
-void station_await_sends(void)
+void backend_await_sends(void)
 {
 	write_halves();
 	while (way == CMA && load(&tx.lane->taken) != tx.bulk)
-		station_poll();
+		backend_poll();
 }
 
-void station_operate(enum work work, char *buf, size_t len)
+void backend_operate(enum work work, char *buf, size_t len)
 {
 	abort();
 }

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* weft-perf's station on MPI, for two unbound ranks of one host. The launcher picks the transport.
+/* weft-perf's backend on MPI, for two unbound ranks of one host. The launcher picks the transport.
  */
 #include <fcntl.h>
 #include <mpi.h>
@@ -16,7 +16,7 @@
 /* Every transport here sends so much at once, with no request. */
 #define INJECT_MAX 256
 
-const enum work station_last_work = WORK_ALLTOALL;
+const enum work backend_last_work = WORK_ALLTOALL;
 
 static MPI_Request sends[WINDOW_MAX], receives[WINDOW_MAX], *unmatched;
 static int send_count, receive_count, unmatched_count, other;
@@ -25,7 +25,7 @@ static bool one_sided;
 
 /* The leader's socket has a name of the kernel's choice, and its memory is among its descriptors.
  */
-void station_start(struct peer *peer, struct options *options)
+void backend_start(struct peer *peer, struct options *options)
 {
 	struct {
 		struct sockaddr_un name;
@@ -55,13 +55,13 @@ void station_start(struct peer *peer, struct options *options)
 	peer_pair(peer, !rank, fd, line);
 }
 
-struct credits station_open(struct peer *peer, const struct setup *setup)
+struct credits backend_open(struct peer *peer, const struct setup *setup)
 {
 	static char version[MPI_MAX_LIBRARY_VERSION_STRING];
 
 	unmatched = calloc(setup->posted + 1, sizeof(MPI_Request));
 	if (!unmatched || setup->idle_peers)
-		tool_die("this station has no idle peers");
+		tool_die("this backend has no idle peers");
 	for (; unmatched_count < (int)setup->posted; unmatched_count++)
 		MPI_Irecv(NULL, 0, MPI_BYTE, other, TAG + 1 + unmatched_count, WORLD,
 			  &unmatched[unmatched_count]);
@@ -79,7 +79,7 @@ static void free_window(void)
 	MPI_Win_free(&window);
 }
 
-void station_close(void)
+void backend_close(void)
 {
 	for (int i = 0; i < unmatched_count; i++)
 		MPI_Cancel(&unmatched[i]);
@@ -89,7 +89,7 @@ void station_close(void)
 }
 
 /* An allocated window would be shared memory, whatever the transport. */
-void station_use(char *memory, size_t size)
+void backend_use(char *memory, size_t size)
 {
 	free_window();
 	if (!one_sided)
@@ -98,7 +98,7 @@ void station_use(char *memory, size_t size)
 	MPI_Win_lock_all(MPI_MODE_NOCHECK, window);
 }
 
-void station_poll(void)
+void backend_poll(void)
 {
 	MPI_Iprobe(other, 0, WORLD, &(int){ 0 }, MPI_STATUS_IGNORE);
 }
@@ -112,22 +112,22 @@ static void await(MPI_Request *requests, int *count)
 	*count = 0;
 }
 
-void station_await_receives(void)
+void backend_await_receives(void)
 {
 	await(receives, &receive_count);
 }
 
-void station_await_sends(void)
+void backend_await_sends(void)
 {
 	await(sends, &send_count);
 }
 
-void station_recv(char *buf, size_t len, size_t index)
+void backend_recv(char *buf, size_t len, size_t index)
 {
 	MPI_Irecv(buf, (int)len, MPI_BYTE, other, TAG, WORLD, &receives[receive_count++]);
 }
 
-void station_send(const char *buf, size_t len, size_t index, bool may_inject)
+void backend_send(const char *buf, size_t len, size_t index, bool may_inject)
 {
 	if (may_inject && len <= INJECT_MAX)
 		MPI_Send(buf, (int)len, MPI_BYTE, other, TAG, WORLD);
@@ -135,7 +135,7 @@ void station_send(const char *buf, size_t len, size_t index, bool may_inject)
 		MPI_Isend(buf, (int)len, MPI_BYTE, other, TAG, WORLD, &sends[send_count++]);
 }
 
-void station_operate(enum work work, char *buf, size_t len)
+void backend_operate(enum work work, char *buf, size_t len)
 {
 	int count = (int)len;
 

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* weft-perf's station on UCX's tagged interface. The provider is the list of transports. */
+/* weft-perf's backend on UCX's tagged interface. The provider is the list of transports. */
 #include <dlfcn.h>
 #include <stdlib.h>
 
@@ -7,7 +7,7 @@
 
 #include "src/tools/perf/perf.h"
 
-const enum work station_last_work = WORK_BANDWIDTH;
+const enum work backend_last_work = WORK_BANDWIDTH;
 
 static struct peer *peer;
 static ucp_context_h context;
@@ -54,7 +54,7 @@ static bool is_pending(ucs_status_ptr_t request)
 	return request;
 }
 
-void station_start(struct peer *other, struct options *options)
+void backend_start(struct peer *other, struct options *options)
 {
 	peer_open(other, options);
 }
@@ -78,7 +78,7 @@ static void connect_to_peer(void)
 	must(ucp_ep_create(worker, &params, &ep));
 }
 
-struct credits station_open(struct peer *other, const struct setup *setup)
+struct credits backend_open(struct peer *other, const struct setup *setup)
 {
 	ucp_params_t params = { .field_mask = UCP_PARAM_FIELD_FEATURES |
 					      UCP_PARAM_FIELD_ESTIMATED_NUM_EPS,
@@ -91,7 +91,7 @@ struct credits station_open(struct peer *other, const struct setup *setup)
 
 	peer = other;
 	if (setup->idle_peers)
-		tool_die("this station has no idle peers");
+		tool_die("this backend has no idle peers");
 	must(ucp_config_read(NULL, NULL, &config));
 	must(ucp_config_modify(config, "TLS", setup->provider));
 	must(ucp_init(&params, config, &context));
@@ -105,43 +105,43 @@ struct credits station_open(struct peer *other, const struct setup *setup)
 }
 
 /* Receives may still be posted, and the process is about to end. */
-void station_close(void)
+void backend_close(void)
 {
 }
 
-void station_use(char *memory, size_t size)
+void backend_use(char *memory, size_t size)
 {
 }
 
-void station_poll(void)
+void backend_poll(void)
 {
 	if (!ucp_worker_progress(worker))
 		peer_idle(peer);
 }
 
-void station_await_receives(void)
+void backend_await_receives(void)
 {
 	while (receives)
-		station_poll();
+		backend_poll();
 }
 
-void station_await_sends(void)
+void backend_await_sends(void)
 {
 	while (sends)
-		station_poll();
+		backend_poll();
 }
 
-void station_recv(char *buf, size_t len, size_t index)
+void backend_recv(char *buf, size_t len, size_t index)
 {
 	receives += is_pending(ucp_tag_recv_nbx(worker, buf, len, TAG, UINT64_MAX, &receiving));
 }
 
-void station_send(const char *buf, size_t len, size_t index, bool may_inject)
+void backend_send(const char *buf, size_t len, size_t index, bool may_inject)
 {
 	sends += is_pending(ucp_tag_send_nbx(ep, buf, len, TAG, &sending));
 }
 
-void station_operate(enum work work, char *buf, size_t len)
+void backend_operate(enum work work, char *buf, size_t len)
 {
 	abort();
 }

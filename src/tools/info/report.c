@@ -1,0 +1,62 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Reporting fatal errors, and the findings of the checks. */
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "src/tools/info/info.h"
+
+const char *const level_names[] = { "ok", "note", "warning", "error" };
+
+struct findings findings;
+
+void finding(enum level level, const char *advice, const char *format, ...)
+{
+	char text[8192];
+	va_list args;
+
+	va_start(args, format);
+	vsnprintf(text, sizeof(text), format, args);
+	va_end(args);
+	if (level > findings.worst)
+		findings.worst = level;
+	if (findings.as_json) {
+		json_open(NULL, '{');
+		json_string("check", findings.running);
+		json_string("level", level_names[level]);
+		json_string("text", text);
+		json_string("advice", advice);
+		json_close('}');
+		return;
+	}
+	printf("%-8s %s: %s\n", level_names[level], findings.running, text);
+	if (advice)
+		printf("%-8s %s\n", "", advice);
+}
+
+void die(const char *format, ...)
+{
+	char message[2048];
+	va_list args;
+
+	va_start(args, format);
+	vsnprintf(message, sizeof(message), format, args);
+	va_end(args);
+	fprintf(stderr, "weft-info: %s\n", message);
+	exit(STATUS_USAGE);
+}
+
+void *must(void *memory)
+{
+	if (!memory)
+		die("there is no memory");
+	return memory;
+}
+
+void finish(enum status status)
+{
+	if (fflush(stdout) || ferror(stdout))
+		die("cannot write the output: %s", strerror(errno));
+	exit(status);
+}
