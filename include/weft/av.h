@@ -43,7 +43,7 @@ struct weft_addr_format {
  *
  * @bytes may be unaligned.
  * Context: any thread.
- * Return: NULL, or static text that says what is wrong with it.
+ * Return: NULL, or static text that says what is wrong with the address.
  */
 WEFT_API const char *weft_addr_import(const struct weft_addr_format *format, union weft_addr *addr,
 				      const void *bytes, size_t len);
@@ -54,7 +54,7 @@ struct weft_av;
  * weft_av_find() - Look up a normalised address.
  *
  * Context: any; takes the vector's own lock, which is a leaf.
- * Return: its index, or FI_ADDR_NOTAVAIL.
+ * Return: the address's index, or FI_ADDR_NOTAVAIL.
  */
 WEFT_API fi_addr_t weft_av_find(struct weft_av *av, const union weft_addr *addr);
 

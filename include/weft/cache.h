@@ -3,16 +3,17 @@
  * A cache of a device's memory registrations. It is bounded by FI_MR_CACHE_MAX_COUNT and
  * FI_MR_CACHE_MAX_SIZE, and drops the least recently used first.
  *
- * It never gives a registration that was made before the pages were unmapped, moved, mapped over or
- * discarded, or before a fork. The kernel tells it of those through a userfaultfd, which one
- * sleeping thread reads from the first cached registration until the process ends. Only private,
- * anonymous memory is cached, and none that another userfaultfd has. Where the address space cannot
- * be watched, nothing is, and the log says why. The kernel does not tell of
- * MADV_GUARD_INSTALL.
+ * The cache never gives a registration that was made before the pages were unmapped, moved, mapped
+ * over or discarded, or before a fork. The kernel reports those changes through a userfaultfd,
+ * which one sleeping thread reads from the first cached registration until the process ends. Only
+ * private, anonymous memory is cached, and none that another userfaultfd has. Where the address
+ * space cannot be watched, nothing is cached, and the log says why. MADV_GUARD_INSTALL is not
+ * reported.
  *
- * A peer's key must die when its user is done, and a cached one would live on. So a registration
- * with FI_REMOTE_READ or FI_REMOTE_WRITE is never kept. To lend memory without registering it anew,
- * get it for local access, bind a memory window to it, and invalidate the window before the put.
+ * A peer's key must die when its user is done, and a cached key would live on. So a registration
+ * with FI_REMOTE_READ or FI_REMOTE_WRITE is never kept. To expose memory without registering it
+ * anew, get it for local access, bind a memory window to it, and invalidate the window before the
+ * put.
  *
  * Context: any thread. A cache has a lock of its own, under which it calls the provider. In a child
  * of fork(), the parent's registrations are forgotten and never deregistered.
@@ -25,7 +26,7 @@
 struct weft_cache;
 
 struct weft_registration {
-	void *base; /* These cover what was asked for, and may be more. */
+	void *base; /* Base and len cover the request, and may cover more. */
 	size_t len;
 	uint64_t access;
 	void *handle; /* The provider's. */
@@ -49,8 +50,7 @@ struct weft_cache_ops {
 WEFT_API int weft_cache_open(const struct weft_cache_ops *ops, void *device,
 			     const struct weft_log *log, struct weft_cache **cache);
 
-/** weft_cache_close() - Deregister all that is kept. Each get has had its put. @cache may be NULL.
- */
+/** weft_cache_close() - Deregister all that is kept, after the last put. @cache may be NULL. */
 WEFT_API void weft_cache_close(struct weft_cache *cache);
 
 /**

@@ -13,9 +13,9 @@
 /**
  * weft_ep_posted() - Describe the oldest receives, at most @max, without taking them.
  *
- * Receive i has @counts[i] buffers at @lists[i], which are good until it is filled or the lock is
- * let go. Both arrays may be NULL, to count alone.
- * Return: how many there are, up to @max.
+ * Receive i has @counts[i] buffers at @lists[i], which are good until the receive is filled or the
+ * lock is released. Both arrays may be NULL, to count alone.
+ * Return: how many receives there are, up to @max.
  */
 WEFT_API size_t weft_ep_posted(struct weft_ep *ep, struct iovec **lists, size_t *counts,
 			       size_t max);
@@ -24,7 +24,7 @@ WEFT_API size_t weft_ep_posted(struct weft_ep *ep, struct iovec **lists, size_t 
  * weft_ep_received() - Complete the oldest receive, which there must be, and which has its data.
  *
  * @len is the whole datagram's: more than the buffers hold is reported as FI_ETRUNC. @sender, which
- * need not be normalised, serves FI_SOURCE and FI_SOURCE_ERR. It is NULL if there is none.
+ * need not be normalised, serves FI_SOURCE and FI_SOURCE_ERR. It may be NULL.
  */
 WEFT_API void weft_ep_received(struct weft_ep *ep, size_t len, const union weft_addr *sender);
 

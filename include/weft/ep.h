@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
  * The endpoint, in two parts. A weft_ep is the provider's: its state, lock and loop. A portal is
- * what the application opens on it, binds and posts to. The util layer owns the portals, checks the
- * arguments of every form of a call, and hands the provider one description of the operation.
+ * what the application opens on a weft_ep, binds and posts to. The util layer owns the portals,
+ * checks the arguments of every form of a call, and hands the provider one weft_op.
  *
  * Tables start with their size, and only ever grow at the end. The layer makes every weft_op, which
  * may grow likewise.
@@ -25,21 +25,23 @@ struct weft_ep;
 struct weft_portal;
 
 enum weft_ep_kind {
-	/* One address. Its portals are an endpoint, or the contexts of a scalable one. */
+	/* An endpoint with one address. Its portals are a fid_ep, or a scalable one's contexts. */
 	WEFT_EP_ADDRESSED,
-	/* One for a domain. Its portals are the connected endpoints and shared receive contexts. */
+	/*
+	 * One weft_ep for a domain, whose portals are its connected endpoints and shared receivers.
+	 */
 	WEFT_EP_HUB,
 	/* A passive endpoint, which has no domain. */
 	WEFT_EP_PASSIVE,
 };
 
-/* An operation's flags from bit 60 up are the layer's. A provider passes them on to its end. */
-#define WEFT_OP_FIRED (UINT64_C(1) << 60)  /* By a trigger: queue it, even as an inject. */
+/* Flags from bit 60 up are the util layer's. A provider copies them into the completion. */
+#define WEFT_OP_FIRED (UINT64_C(1) << 60)  /* By a trigger: must be queued. */
 #define WEFT_OP_SHARED (UINT64_C(1) << 62) /* Posted to a shared receive context. */
 
 /* What an RMA or an atomic operation adds. All lengths are in bytes. */
 struct weft_access {
-	struct fi_rma_iov ranges[WEFT_RANGES_MAX]; /* They add up to the operation's length. */
+	struct fi_rma_iov ranges[WEFT_RANGES_MAX]; /* Their lengths add up to weft_op's len. */
 	size_t range_count;
 	enum fi_datatype datatype;
 	enum fi_op op;
@@ -68,14 +70,14 @@ struct weft_op {
 	const void *extra; /* From weft_portal_send(), or NULL. */
 };
 
-/* What FI_EP_MSG needs. A call is a connection request, as the provider passed it up. */
+/* What FI_EP_MSG needs. A @call is a connection request, from weft_ep_announce_call(). */
 struct weft_cm_ops {
 	size_t size; /* sizeof(struct weft_cm_ops). Every operation is needed. */
 
-	/* On a passive endpoint. Reject and release each end the call. */
+	/* On a passive endpoint. Reject and release each end the request. */
 	int (*listen)(void *impl);
 	void (*reject)(void *impl, void *call, const void *data, size_t len);
-	/* Give up a call's connection for adopt. Return NULL if the caller has gone. */
+	/* Give up a request's connection, for adopt. Return NULL if the initiator has gone. */
 	void *(*release)(void *impl, void *call);
 
 	/* On a hub. Connect and accept end in weft_portal_connected() or weft_portal_ended(). */
@@ -92,18 +94,18 @@ struct weft_cm_ops {
 };
 
 /*
- * All run under the endpoint's lock. Errors are negative FI_E* codes, logged by the provider; an
- * operation that returns one has no completion. A table that lacks what its offer needs is refused.
+ * All operations run under the endpoint's lock. An error is a negative FI_E* code, logged by the
+ * provider, and has no completion. A table that lacks what its offer needs is refused.
  */
 struct weft_ep_ops {
 	size_t size; /* sizeof(struct weft_ep_ops) */
 	/* Also RMA and atomics, if offered. -FI_EAGAIN, not logged, asks for another try. */
 	int (*send)(void *impl, const struct weft_op *op);
-	/* Optional: without it the layer keeps and cancels the receives. See datagram.h. */
+	/* Optional: if NULL, the util layer keeps and cancels the receives. See datagram.h. */
 	int (*recv)(void *impl, const struct weft_op *op);
 	/*
 	 * End one operation that has @context with FI_ECANCELED, if one can be. With recv and
-	 * without this, fi_cancel() gives -FI_ENOSYS.
+	 * without cancel, fi_cancel() gives -FI_ENOSYS.
 	 */
 	void (*cancel)(void *impl, struct weft_portal *portal, void *context);
 	/* Write the endpoint's own address, into zeroed room. */
@@ -116,7 +118,7 @@ struct weft_ep_ops {
 	/* The rest are optional. */
 	/*
 	 * Return 0 if the loop will notice any new work until the next progress, or -FI_EAGAIN.
-	 * While a thread sleeps, it is called again after each operation.
+	 * While a thread sleeps, arm is called again after each operation.
 	 */
 	int (*arm)(void *impl);
 	/* Return the table for an fi_open_ops() extension, or NULL. */
@@ -134,7 +136,7 @@ struct weft_ep_ops {
 	int (*join)(void *impl, const union weft_addr *group, uint64_t directions,
 		    void **membership);
 	void (*leave)(void *impl, void *membership);
-	/* Start or stop calling weft_ep_unreachable(). This offers WEFT_OPT_REPORT_UNREACHABLE. */
+	/* Start or stop calling weft_ep_unreachable(), for WEFT_OPT_REPORT_UNREACHABLE. */
 	int (*report_unreachable)(void *impl, bool wanted);
 	/* A portal has its bindings, and is about to be enabled. An error leaves it disabled. */
 	int (*enable_portal)(void *impl, struct weft_portal *portal);
@@ -150,28 +152,28 @@ WEFT_API void weft_ep_attach(struct weft_ep *ep, const struct weft_ep_ops *ops, 
 
 /*
  * Context: the calls below are made under the endpoint's lock, or from the provider's endpoint
- * operation. Only those that say what they return can fail.
+ * operation. Only the calls that say what they return can fail.
  */
 
-/** weft_ep_kind() - Tell which kind it is. With no shared contexts or FI_EP_MSG it is addressed. */
+/** weft_ep_kind() - Return the kind: WEFT_EP_ADDRESSED, but for shared contexts and FI_EP_MSG. */
 WEFT_API enum weft_ep_kind weft_ep_kind(const struct weft_ep *ep);
 
-/** weft_ep_info() - Return the answer that it was opened with, good until it gets another name. */
+/** weft_ep_info() - Return the fi_info that @ep was opened with, valid until fi_setname(). */
 WEFT_API const struct fi_info *weft_ep_info(const struct weft_ep *ep);
 
-/** weft_ep_log() - Return who speaks for it in the log. That lasts as long as it does. */
+/** weft_ep_log() - Return the name and subsystem that @ep logs under, valid while @ep is open. */
 WEFT_API const struct weft_log *weft_ep_log(const struct weft_ep *ep);
 
-/** weft_ep_loop() - Return its loop, which lasts as long as it does. */
+/** weft_ep_loop() - Return the event loop of @ep, valid while @ep is open. */
 WEFT_API struct weft_loop *weft_ep_loop(struct weft_ep *ep);
 
-/** weft_ep_domain() - Return what weft_domain_ops made for its domain, or NULL. */
+/** weft_ep_domain() - Return the state that weft_domain_ops made for @ep's domain, or NULL. */
 WEFT_API void *weft_ep_domain(const struct weft_ep *ep);
 
-/** weft_ep_av() - Return its vector, or NULL. An addressed one has it before any operation. */
+/** weft_ep_av() - Return the address vector, or NULL. WEFT_EP_ADDRESSED has one once enabled. */
 WEFT_API struct weft_av *weft_ep_av(const struct weft_ep *ep);
 
-/** weft_ep_wish() - Write the normalised address that it is to have, or zeros if any will do. */
+/** weft_ep_wish() - Write the normalised address that @ep is to have, or zeros if any will do. */
 WEFT_API void weft_ep_wish(const struct weft_ep *ep, union weft_addr *name);
 
 /**
@@ -194,11 +196,10 @@ WEFT_API void weft_ep_pace_loop(struct weft_ep *ep, bool idle);
 /** weft_portal_state() - Return the place of the provider's own pointer, which starts as NULL. */
 WEFT_API void **weft_portal_state(struct weft_portal *portal);
 
-/** weft_portal_attributes() - Return the answer that a portal was opened with. */
+/** weft_portal_attributes() - Return the fi_info that a portal was opened with. */
 WEFT_API const struct fi_info *weft_portal_attributes(const struct weft_portal *portal);
 
-/** weft_portal_receiver() - Return the shared receive context that it is or is bound to, or NULL.
- */
+/** weft_portal_receiver() - Return the shared receive context that @portal is or uses, or NULL. */
 WEFT_API struct weft_portal *weft_portal_receiver(struct weft_portal *portal);
 
 /** weft_portal_is_counted() - Tell whether a counter waits for an operation with these flags. */
@@ -213,7 +214,7 @@ WEFT_API bool weft_portal_is_counted(const struct weft_portal *portal, uint64_t 
 WEFT_API struct weft_portal *weft_portal_enter(struct fid_ep *fid, const char *provider,
 					       void **impl);
 
-/** weft_portal_leave() - End such a call, and let go of the lock. */
+/** weft_portal_leave() - End the call that weft_portal_enter() began, and release the lock. */
 WEFT_API void weft_portal_leave(struct weft_portal *portal);
 
 /**
@@ -226,7 +227,7 @@ WEFT_API ssize_t weft_portal_send(struct fid_ep *fid, const struct fi_msg *msg, 
 				  const void *extra);
 
 /**
- * weft_portal_complete() - End an operation, or report a peer's access.
+ * weft_portal_complete() - End an operation, or report a peer's RMA operation.
  *
  * The entry's flags are those of its weft_op: they pick the queue and the counter, say whether
  * success is reported, and are trimmed to what a completion shows. @error is NULL on success.
@@ -246,7 +247,7 @@ WEFT_API int weft_ep_announce_call(struct weft_ep *ep, void *call, const union w
 /** weft_portal_connected() - Report that a connection is made, with the peer's private data. */
 WEFT_API void weft_portal_connected(struct weft_portal *portal, const void *data, size_t len);
 
-/** weft_portal_ended() - Report that it has ended, or with @error why it was never made. */
+/** weft_portal_ended() - Report that a connection has ended, or with @error why it was not made. */
 WEFT_API void weft_portal_ended(struct weft_portal *portal, const struct weft_error *error);
 
 #endif

@@ -2,7 +2,7 @@
 /*
  * Copying to, from and between gather lists.
  *
- * Context: any. These touch only their arguments, and cannot fail.
+ * Context: any. These functions touch only their arguments, and cannot fail.
  */
 #ifndef WEFT_IOV_H
 #define WEFT_IOV_H

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
  * Logging, as FI_LOG_LEVEL, FI_LOG_PROV and FI_LOG_SUBSYS select. A line that repeats the one
- * before it is dropped.
+ * before is dropped.
  *
  * Context: any thread, with any lock held. errno is kept, and nothing here can fail.
  */
@@ -13,7 +13,7 @@
 
 #include <weft/base.h>
 
-/* Who speaks. */
+/* The provider and the subsystem that a line is logged under. */
 struct weft_log {
 	const char *provider;
 	enum fi_log_subsys subsys;

@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * An endpoint's descriptors and timers. Progress runs their callbacks, and a process that sleeps
- * on the endpoint wakes for them, so a provider needs no epoll set or wake-up logic of its own.
+ * An endpoint's descriptors and timers. Progress runs their callbacks, and a process that sleeps on
+ * the endpoint wakes for them, so a provider needs no epoll set or wake-up logic of its own.
  *
- * Context: every call here is made under the endpoint's lock, as all callbacks are. Only those
+ * Context: every call here is made under the endpoint's lock, as all callbacks are. Only the calls
  * that say what they return can fail.
  */
 #ifndef WEFT_LOOP_H
@@ -17,14 +17,14 @@
 
 struct weft_loop;
 
-/* Zero it, then set fd and ready. With no callback, it only wakes those who sleep. */
+/* Zero the watch, then set fd and ready. With no callback, it only wakes sleeping threads. */
 struct weft_watch {
 	int fd;
 	uint32_t events; /* The loop's. */
 	void (*ready)(struct weft_watch *watch, uint32_t events);
 };
 
-/* Zero it, then set fire. With no callback, it only wakes those who sleep. */
+/* Zero the timer, then set fire. With no callback, it only wakes sleeping threads. */
 struct weft_timer {
 	void (*fire)(struct weft_timer *timer);
 	uint64_t due; /* The loop's, like the rest. 0 when stopped. */
@@ -34,7 +34,7 @@ struct weft_timer {
 /**
  * weft_loop_watch() - Call watch->ready while one of @events (EPOLLIN, EPOLLOUT) holds.
  *
- * 0 ends the watch and cannot fail. Do so before closing the descriptor.
+ * @events of 0 end the watch, and that cannot fail. End it before closing the descriptor.
  * Return: 0, or a negative errno, logged; the watch is unchanged then.
  */
 WEFT_API int weft_loop_watch(struct weft_loop *loop, struct weft_watch *watch, uint32_t events);
@@ -60,7 +60,7 @@ WEFT_API int weft_socket(int family, int type);
 /**
  * weft_drop_at_fork() - Say whether a forked child is to lose a descriptor that a library has made.
  *
- * Take that back before the descriptor is closed.
+ * Call again with @drops false before the descriptor is closed.
  * Context: any thread.
  */
 WEFT_API void weft_drop_at_fork(int fd, bool drops);
@@ -100,7 +100,7 @@ WEFT_API int weft_listener_bind(struct weft_listener *listener, struct weft_loop
 /**
  * weft_listener_start() - Accept connections on a listener that is bound.
  *
- * Out of descriptors, it warns and tries again shortly; the caller at the other end waits.
+ * Out of descriptors, the listener warns and tries again shortly; the connecting peer waits.
  * Return: 0, or a negative errno. The listener must still be closed then.
  */
 WEFT_API int weft_listener_start(struct weft_listener *listener);
@@ -108,12 +108,12 @@ WEFT_API int weft_listener_start(struct weft_listener *listener);
 /**
  * weft_listener_open() - Bind a listener and start it.
  *
- * Return: as those two. After a failure there is nothing to close.
+ * Return: 0, or a negative errno. After a failure there is nothing to close.
  */
 WEFT_API int weft_listener_open(struct weft_listener *listener, struct weft_loop *loop, int type,
 				const struct sockaddr *addr, socklen_t len);
 
-/** weft_listener_stop() - Have the kernel queue no more connections. Those queued are accepted. */
+/** weft_listener_stop() - Refuse new connections. The connections already queued are accepted. */
 WEFT_API void weft_listener_stop(struct weft_listener *listener);
 
 /** weft_listener_close() - Close a listener that was opened. */

@@ -37,7 +37,7 @@
 		return weft_this_plugin;                                                           \
 	}
 
-/* The rest is for that macro alone. */
+/* The rest of this header is for WEFT_PLUGIN() alone. */
 
 typedef int weft_getinfo_entry(uint32_t version, const char *node, const char *service,
 			       uint64_t flags, const struct fi_info *hints, struct fi_info **info);
@@ -45,7 +45,7 @@ typedef int weft_fabric_entry(struct fi_fabric_attr *attr, struct fid_fabric **f
 			      void *context);
 
 /**
- * weft_plugin_open() - Make what a host is given for a provider. It lasts as long as the process.
+ * weft_plugin_open() - Make the fi_provider that a host library is given. It is never freed.
  *
  * Context: any thread.
  * Return: NULL, logged, without memory or if the table lacks its size, name or an operation.
@@ -55,19 +55,19 @@ WEFT_API struct fi_provider *weft_plugin_open(const struct weft_provider *provid
 					      weft_fabric_entry *fabric);
 
 /**
- * weft_plugin_start() - Give a host the settings, and send the log to it. A plugin may outlive a
- * host, so this is for each load.
+ * weft_plugin_start() - Give the host library the settings, and send the log to that library. A
+ * plugin may outlive its host, so call this at each load.
  *
  * Context: within fi_prov_ini(). It cannot fail.
  */
 WEFT_API void weft_plugin_start(struct fi_provider *plugin);
 
-/** weft_plugin_getinfo() - Answer a host's fi_getinfo(). Context: any thread. Return: as that. */
+/** weft_plugin_getinfo() - Answer a host's fi_getinfo(), with its results. Context: any thread. */
 WEFT_API int weft_plugin_getinfo(struct fi_provider *plugin, uint32_t version, const char *node,
 				 const char *service, uint64_t flags, const struct fi_info *hints,
 				 struct fi_info **info);
 
-/** weft_plugin_fabric() - Answer a host's fi_fabric(). Context: any thread. Return: as that. */
+/** weft_plugin_fabric() - Answer a host's fi_fabric(), with its results. Context: any thread. */
 WEFT_API int weft_plugin_fabric(struct fi_provider *plugin, struct fi_fabric_attr *attr,
 				struct fid_fabric **fabric, void *context);
 

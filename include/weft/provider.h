@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * What a provider tells the util layer. From this table the layer makes the fabric, the domain
- * and every object in them, and matches hints. The provider supplies offers and endpoints.
+ * What a provider tells the util layer. From this table the layer makes the fabric, the domain and
+ * every object in them, and matches hints. The provider supplies endpoints and offers. An offer is
+ * an fi_info with the most that the provider can do, before hints trim it.
  *
  * Context: any thread may make the calls here, which take no lock.
  */
@@ -19,10 +20,10 @@ struct weft_link_ops;
 /* One call of fi_getinfo(), as a provider needs it. */
 struct weft_query {
 	const char *node, *service; /* Either may be NULL. */
-	uint64_t flags;		    /* FI_SOURCE: those two name this end. FI_NUMERICHOST. */
+	uint64_t flags;		    /* FI_NUMERICHOST; FI_SOURCE if node and service are local. */
 	const void *src, *dest;	    /* The hinted addresses that apply, or NULL. Unaligned. */
 	size_t src_len, dest_len;
-	const char *lower; /* For a layer: the provider under it. */
+	const char *lower; /* For a layered provider: the provider under it. */
 	char why[256];	   /* Why there is no offer; see weft_query_decline(). */
 };
 
@@ -33,7 +34,7 @@ struct weft_query {
  */
 struct weft_domain_ops {
 	size_t size; /* sizeof(struct weft_domain_ops). Only atomic_count is optional. */
-	/* Make the state that weft_ep_domain() returns. It is closed after all that is in it. */
+	/* Make the state that weft_ep_domain() returns. It is closed after the domain's objects. */
 	int (*open)(const struct fi_info *info, void **state);
 	void (*close)(void *state);
 	/* Give a region its descriptor and its key. The offer's mr_iov_limit must be 1. */
@@ -56,20 +57,20 @@ struct weft_provider {
 	const struct weft_link_ops *link;	    /* The link that others may build on, if any. */
 
 	/*
-	 * List what exists for the query's addresses, best first, each with the most that it can
-	 * do: op_flags holds every flag allowed as a default, and mode and mr_mode what it needs.
-	 * The util layer drops and trims offers to suit the hints. Any thread may call.
-	 * An offer that follows a match, and differs by needing fewer modes, is dropped too.
-	 * Return 0 or a negative error. Either way the caller frees *offers, which starts as NULL.
+	 * List the offers for the query's addresses, best first, each with the most that it can do:
+	 * op_flags holds every flag allowed as a default, and mode and mr_mode what it needs. The
+	 * util layer drops and trims offers to suit the hints. Any thread may call. An offer that
+	 * follows a match, and differs by needing fewer modes, is dropped too. Return 0 or a
+	 * negative error. Either way the caller frees *offers, which starts as NULL.
 	 */
 	int (*offer)(struct weft_query *query, struct fi_info **offers);
-	/* The address format of a domain opened from one of those offers. */
+	/* The address format of a domain that is opened from one of the provider's offers. */
 	const struct weft_addr_format *(*addr_format)(const struct fi_info *info);
-	/* Bring @ep to life with weft_ep_attach(). Return 0 or a negative error, logged. */
+	/* Supply @ep's operations with weft_ep_attach(). Return 0 or a negative error, logged. */
 	int (*endpoint)(struct weft_ep *ep);
 
 	uint32_t version;  /* FI_VERSION(major, minor), for prov_version. Optional. */
-	const char *lower; /* Weft's: set in the copy that it makes of a layer for each provider. */
+	const char *lower; /* Set by Weft, in its copy of a layer for each lower provider. */
 	const struct weft_domain_ops *domain; /* Optional. */
 };
 
@@ -102,17 +103,17 @@ WEFT_API int weft_info_locate(struct fi_info *info, const char *fabric, const ch
 /**
  * weft_info_describe() - Fill a new offer with what the util layer can do for any provider.
  *
- * That is FI_EP_DGRAM with untagged messages in no order, of up to @max_msg_size bytes, all of
- * which may be injected; sources; and every queue, counter, vector and region. Change what differs.
- * The layer refuses the calls and flags that an offer leaves out. Cannot fail.
+ * The offer gets FI_EP_DGRAM with untagged messages in no order, of up to @max_msg_size bytes, all
+ * of which may be injected; sources; and every queue, counter, vector and region. Change what
+ * differs. The layer refuses the calls and flags that an offer leaves out. Cannot fail.
  */
 WEFT_API void weft_info_describe(struct fi_info *info, size_t max_msg_size);
 
 /**
  * weft_local_offer() - Make the one offer of a provider that reaches only this host.
  *
- * @name is that of its fabric and domain, and @describe fills in the attributes. The query's node
- * and service go to @format's resolve. If that declines, and the service is NULL or "0", the
+ * @name names the fabric and domain, and @describe fills in the attributes. The query's node and
+ * service go to @format's resolve. If resolve declines, and the service is NULL or "0", the
  * endpoint is left to choose its address.
  * Return: as a provider's offer operation, with the reason in the query.
  */

@@ -2,7 +2,7 @@
 /*
  * Settings from the environment, which are read anew at each call.
  *
- * Context: any thread, with any lock held, while no other changes the environment.
+ * Context: any thread, with any lock held, while no other thread changes the environment.
  */
 #ifndef WEFT_SETTING_H
 #define WEFT_SETTING_H
@@ -36,7 +36,7 @@ WEFT_API bool weft_setting_parse(enum weft_setting_type type, const char *text, 
  */
 WEFT_API int weft_setting_number(const struct weft_setting *setting, uint64_t *value);
 
-/** weft_settings_check() - Read each number in a list that ends with NULL. Return: as above. */
+/** weft_settings_check() - Read each number in a NULL-ended list. Return: 0 or -FI_EINVAL. */
 WEFT_API int weft_settings_check(const struct weft_setting *const *settings);
 
 /** weft_host_timeout() - Return FI_WEFT_TIMEOUT_MS in nanoseconds, or its default if malformed. */

@@ -1,13 +1,13 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * An endpoint's statistics, for applications. This needs no Weft library at link time:
+ * An endpoint's statistics, for applications. The header needs no Weft library at link time:
  *
  *	struct weft_stats_ops *stats;
  *
  *	if (!fi_open_ops(&ep->fid, WEFT_STATS_OPS, 0, (void **)&stats, NULL))
  *		stats->read(ep, print_one, NULL);
  *
- * Endpoints on the engine have them, and verbs' connected ones. On others, fi_open_ops() fails.
+ * Only endpoints on the engine, and verbs' connected endpoints, have this extension.
  */
 #ifndef WEFT_STATS_H
 #define WEFT_STATS_H
@@ -22,7 +22,7 @@ typedef void weft_stats_visit(const char *name, uint64_t value, void *arg);
 struct weft_stats_ops {
 	size_t size;
 	/*
-	 * Visit every figure. This counts as a call on @ep for threading, and @visit must not use
+	 * Visit every counter. This counts as a call on @ep for threading, and @visit must not use
 	 * the endpoint.
 	 */
 	void (*read)(struct fid_ep *ep, weft_stats_visit *visit, void *arg);

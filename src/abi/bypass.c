@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * An MPI that lacks OFI, or is told to use something else, runs well without ever calling us.
+ * An MPI that lacks OFI, or is told to use something else, runs well without ever calling Weft.
  * weft-run promises that this does not pass in silence, and only the rank itself can know.
  */
 #include <dlfcn.h>
@@ -33,8 +33,8 @@ static bool has_no_other_transport(void *library)
 }
 
 /*
- * An MPI opens a fabric before it chooses a transport, so that alone proves little. It is enough
- * where the settings leave no other choice: then the rank simply had nothing to say.
+ * An MPI opens a fabric before it chooses a transport, so an open fabric proves little. It is proof
+ * enough where the settings leave no other choice: then the rank simply had nothing to say.
  */
 static bool was_used(void *library)
 {

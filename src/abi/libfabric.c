@@ -85,7 +85,7 @@ VERSIONED(int, fabric2, 8, "@",
 	return weft_core_fabric(info ? info->fabric_attr : NULL, WEFT_ABI_1_8, fabric, context);
 }
 
-/* The rest have one version each, which libfabric.map gives. */
+/* The functions below have one version each, which libfabric.map gives. */
 
 WEFT_API uint32_t fi_version(void)
 {

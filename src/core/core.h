@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * What libweft does for its fronts. These symbols are private to one build: a front and the
- * library are installed together. Each stands for the fi_* call of the same name.
+ * src/core: discovery, loading of providers, and settings. This header has what libweft does for
+ * its two fronts, the drop-in and the plugin. Each function stands for the fi_* call of the same
+ * name. The symbols are private to one build, since fronts and library are installed together.
  */
 #ifndef WEFT_CORE_CORE_H
 #define WEFT_CORE_CORE_H
@@ -15,7 +16,7 @@ WEFT_API int weft_core_getinfo(uint32_t version, const char *node, const char *s
 			       struct fi_info **info);
 /* @who is a provider, or the path of a file that was skipped. Both are borrowed for the call. */
 typedef void weft_reason_visit(const char *who, const char *why, void *arg);
-/* The same, but visit the reason of each that has no answer, and log none. */
+/* weft_core_getinfo(), but visit the reason of each provider that has no answer, and log none. */
 WEFT_API int weft_core_explain(uint32_t version, const char *node, const char *service,
 			       uint64_t flags, const struct fi_info *hints, enum weft_abi abi,
 			       struct fi_info **info, weft_reason_visit *visit, void *arg);
@@ -34,7 +35,7 @@ WEFT_API void weft_core_freeparams(struct fi_param *params);
 /* The milliseconds for which fi_log_ready() says no. */
 WEFT_API uint64_t weft_core_log_interval(void);
 
-/* How far this process has come. */
+/* How far this process has used Weft. */
 enum weft_use { WEFT_UNUSED, WEFT_OPENED_FABRIC, WEFT_CONNECTED };
 WEFT_API enum weft_use weft_core_use(void);
 

@@ -4,7 +4,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "src/core/mpi.h"
 #include "src/core/registry.h"
 #include "src/engine/process.h"
 #include "src/link/link.h"
@@ -15,7 +14,7 @@
 #define GETINFO_FLAGS \
 	(FI_SOURCE | FI_NUMERICHOST | FI_PROV_ATTR_ONLY | WEFT_RESCAN | WEFT_HOST_FLAGS)
 
-/* What a layer asks of the provider under it. */
+/* The API version that a layer asks of the provider under it. */
 #define LOWER_API FI_VERSION(1, 17)
 
 struct reason {
@@ -78,7 +77,7 @@ static int ask_plugin(const struct weft_entry *entry, const struct weft_request 
 	*answers = NULL;
 	weft_text_add(why, "%s answered \"%s\"; FI_LOG_LEVEL=info may show why", entry->file,
 		      weft_strerror(ret ? ret : FI_ENODATA));
-	return -FI_ENODATA; /* Whatever its trouble, the others are not to suffer for it. */
+	return -FI_ENODATA; /* A plugin's error must not fail the whole search. */
 }
 
 /* A layer leaves in prov_name the name of what lies under it. */
@@ -137,7 +136,7 @@ static int ask(struct search *search, const struct weft_entry *entry, struct wef
 		weft_text_add(why, "%s", entry->fault);
 		return -FI_ENODATA;
 	}
-	/* The whole name of such a layer is known only from its answers. */
+	/* The whole name of another library's layer is known only from its answers. */
 	if (is_foreign_layer(entry) ? request->flags & WEFT_FOR_LAYER :
 				      !is_wanted(search, entry->name, why))
 		return -FI_ENODATA;
@@ -151,7 +150,7 @@ static int ask(struct search *search, const struct weft_entry *entry, struct wef
 	return ret ? ret : take_answers(search, entry, answers, why);
 }
 
-/* A module that cannot be used is still the one to say why. */
+/* A module that cannot be used is still returned, so that it can say why. */
 static const struct weft_entry *find_lower(const char *name)
 {
 	const struct weft_entry *entry = weft_registry_find(weft_registry_own(), name);
@@ -248,8 +247,8 @@ static int check_restrictions(struct search *search)
 }
 
 /*
- * Tell whether a provider's refusal is to end in no answer at all, since another would carry the
- * traffic where its settings forbid it: they are malformed, or they exclude the query's address.
+ * Tell whether a provider's refusal must leave the search with no answer at all. That is so if its
+ * settings are malformed or exclude the query's address: another provider would ignore them.
  */
 static bool forbids_fallback(const struct search *search, const struct weft_entry *entry, int ret)
 {
@@ -307,7 +306,7 @@ static int search_with(struct weft_request request, struct fi_info **info, weft_
 
 	search.end = &search.answers;
 	search.last_reason = &search.reasons;
-	/* The filter is applied to what the layer makes of these answers. */
+	/* For a layer's query, FI_PROVIDER applies to the layer's answers, and not to these. */
 	search.filter = request.flags & WEFT_FOR_LAYER ? NULL :
 							 weft_setting_text(&weft_provider_setting);
 	search.hinted = request.hints ? request.hints->fabric_attr->prov_name : NULL;
@@ -342,9 +341,6 @@ int weft_core_explain(uint32_t version, const char *node, const char *service, u
 	struct weft_request request = {
 		.version = version, .node = node, .service = service, .flags = flags
 	};
-	struct fi_info *whole;
-	uint64_t tx_mode;
-	const char *fault;
 	int ret;
 
 	if (!info)
@@ -356,16 +352,11 @@ int weft_core_explain(uint32_t version, const char *node, const char *service, u
 				   FI_MINOR(version));
 	if (weft_check_flags(&weft_core_log, "fi_getinfo", flags, GETINFO_FLAGS))
 		return -FI_EBADFLAGS;
-	fault = weft_mpi_screen(hints, &tx_mode);
-	if (fault)
-		return weft_refuse(&weft_core_log, FI_ENODATA, "fi_getinfo: %s", fault);
-	whole = hints ? weft_info_copy_hints(hints, abi) : NULL;
-	if (hints && !whole)
-		return -FI_ENOMEM;
-	request.hints = whole;
+	ret = weft_request_begin(&request, hints, abi);
+	if (ret)
+		return ret;
 	ret = search_with(request, info, visit, arg);
-	weft_mpi_amend(*info, tx_mode);
-	weft_info_free(whole);
+	weft_request_end(&request, *info);
 	return ret;
 }
 

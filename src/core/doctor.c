@@ -5,7 +5,7 @@
 #include "src/core/doctor.h"
 #include "src/core/registry.h"
 #include "util/base/log.h"
-#include "util/info/sockaddr.h"
+#include "util/info/net.h"
 #include "util/mr/cache.h"
 
 static void (*visit_complaint)(const char *complaint);
@@ -27,10 +27,9 @@ static int never(const struct fi_provider *provider, enum fi_log_level level,
 
 static int ask_builtin(const struct weft_provider *provider, struct fi_info **answers)
 {
-	struct weft_text unheard = weft_text_start((char[1]){ 0 }, 1);
-
-	return weft_provider_getinfo(
-		provider, &(struct weft_request){ .version = WEFT_API_VERSION }, answers, &unheard);
+	return weft_provider_getinfo(provider,
+				     &(struct weft_request){ .version = WEFT_API_VERSION }, answers,
+				     &WEFT_TEXT_DISCARD);
 }
 
 void weft_core_check_settings(void (*visit)(const char *complaint))
@@ -40,7 +39,7 @@ void weft_core_check_settings(void (*visit)(const char *complaint))
 
 	visit_complaint = visit;
 	weft_log_redirect(&ops);
-	weft_log_enabled(&weft_core_log, FI_LOG_WARN); /* It reads the log's own settings. */
+	weft_log_enabled(&weft_core_log, FI_LOG_WARN); /* This reads the log's own settings. */
 	ops.enabled = never;			       /* Only complaints pass at any level. */
 	if (!weft_core_getinfo(FI_VERSION(1, 5), NULL, NULL, 0, NULL, WEFT_ABI_NEWEST, &answers))
 		weft_info_free(answers);

@@ -1,13 +1,13 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* What weft-info asks of the library beyond the API. These are as private as those of core.h. */
+/* What weft-info asks of the library beyond the API. The symbols are private, as in core.h. */
 #ifndef WEFT_CORE_DOCTOR_H
 #define WEFT_CORE_DOCTOR_H
 
-#include "util/info/iface.h"
+#include "util/info/net.h"
 
 /*
- * Visit what Weft would say about the settings, whichever provider were used, and print none of
- * it. Each is said once in a process, so this must be the first call. One thread only.
+ * Visit each complaint about the settings, whichever provider were used, and print none. A process
+ * makes each complaint once, so this must be the first call. One thread only.
  */
 WEFT_API void weft_core_check_settings(void (*visit)(const char *complaint));
 

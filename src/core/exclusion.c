@@ -25,7 +25,7 @@ static bool fits_an_entry(const struct weft_entry *first, const char *word)
 	return first;
 }
 
-/* Each part that is excluded must be somebody's name, and Weft's own must go together. */
+/* Each excluded part must name some provider, and Weft's own parts must name one entry together. */
 static bool names_something(const struct weft_entry *first, const char *word, bool is_excluded)
 {
 	char copy[NAME_MAX + 1], *rest = copy;

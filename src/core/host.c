@@ -6,7 +6,6 @@
 
 #include <weft/plugin.h>
 
-#include "src/core/mpi.h"
 #include "src/core/registry.h"
 #include "src/engine/process.h"
 #include "util/base/log.h"
@@ -104,12 +103,12 @@ static void write_host_log(const struct fi_provider *logger, enum fi_log_level l
 	host_log(entry_for(logger), level, subsys, func, line, "%s", message);
 }
 
-/* So that a logger which the application gave its library gets these lines too. */
+/* Log through the host, so that a logger which the application gave it gets Weft's lines too. */
 static void log_through_host(void)
 {
 	static const struct fi_ops_log ops = { sizeof(ops), ask_host_log, NULL, write_host_log };
 
-	if (host_symbol("weft_core_getinfo")) /* The drop-in's log is this one. */
+	if (host_symbol("weft_core_getinfo")) /* The drop-in logs through libweft. */
 		return;
 	*(void **)&host_log_enabled = host_symbol("fi_log_enabled");
 	*(void **)&host_log = host_symbol("fi_log");
@@ -117,7 +116,7 @@ static void log_through_host(void)
 		weft_log_redirect(&ops);
 }
 
-/* For the host's fi_info -e. It can name only settings that start with the provider's name. */
+/* For the host's fi_info -e, which can list only settings that start with the provider's name. */
 static void show_settings(struct weft_plugin *plugin, const struct weft_setting *const *settings)
 {
 	size_t len = strlen(plugin->entry.name);
@@ -181,7 +180,7 @@ void weft_plugin_start(struct fi_provider *entry)
 	show_settings(plugin, weft_engine_settings);
 }
 
-/* Whether the whole call fails is the host's to know. It is likely if this provider was named. */
+/* Only the host knows if the whole fi_getinfo() fails. It likely does if this provider is named. */
 static void log_refusal(const struct weft_provider *provider, const struct weft_request *request,
 			const char *why)
 {
@@ -203,9 +202,6 @@ int weft_plugin_getinfo(struct fi_provider *entry, uint32_t version, const char 
 	struct weft_plugin *plugin = plugin_of(entry);
 	char buf[WEFT_REASON_MAX];
 	struct weft_text why = weft_text_start(buf, sizeof(buf));
-	struct fi_info *whole;
-	uint64_t tx_mode;
-	const char *fault;
 	int ret;
 
 	*info = NULL;
@@ -217,19 +213,14 @@ int weft_plugin_getinfo(struct fi_provider *entry, uint32_t version, const char 
 	weft_check_spelling("weft");
 	if (weft_settings_check(weft_engine_settings) || weft_check_restrictions(&why))
 		return -FI_ENODATA;
-	fault = weft_mpi_screen(hints, &tx_mode);
-	if (fault)
-		return weft_refuse(&weft_core_log, FI_ENODATA, "fi_getinfo: %s", fault);
-	whole = hints ? weft_info_copy_hints(hints, abi_of(plugin->host_version)) : NULL;
-	if (hints && !whole)
-		return -FI_ENOMEM;
-	request.hints = whole;
+	ret = weft_request_begin(&request, hints, abi_of(plugin->host_version));
+	if (ret)
+		return ret;
 	request.open_objects_serve = weft_open_objects_serve;
 	ret = weft_provider_getinfo(&plugin->provider, &request, info, &why);
 	if (ret)
 		log_refusal(&plugin->provider, &request, buf);
-	weft_mpi_amend(*info, tx_mode);
-	weft_info_free(whole);
+	weft_request_end(&request, *info);
 	if (ret == -FI_EADDRNOTAVAIL)
 		return -FI_ENODATA;
 	return !ret && plugin->host_version > WEFT_API_VERSION ? widen_answers(info) : ret;

@@ -20,7 +20,7 @@ static const char *strings_of(const struct link_map *object, size_t *size)
 		else if (at->d_tag == DT_STRSZ)
 			*size = at->d_un.d_val;
 	}
-	if (strings < object->l_addr) /* On some processors the loader leaves it an offset. */
+	if (strings < object->l_addr) /* On some processors DT_STRTAB stays an offset. */
 		strings += object->l_addr;
 	/* NOLINTNEXTLINE(performance-no-int-to-ptr): ELF gives addresses as numbers. */
 	return (const char *)strings;

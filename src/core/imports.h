@@ -9,9 +9,9 @@
 bool weft_executable_names(const char *const *parts);
 
 /*
- * The same for the executable and the libraries that it needs, directly or not. Those whose names
- * begin with one of @except are left out, with what only they need. When in doubt, the answer is
- * yes. Both lists end with NULL.
+ * As weft_executable_names(), for the executable and the libraries that it needs, directly or not.
+ * A library whose name begins with one of @except is left out, with what only that library needs.
+ * When in doubt, the answer is yes. Both lists end with NULL.
  */
 bool weft_program_names(const char *const *parts, const char *const *except);
 

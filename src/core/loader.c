@@ -26,7 +26,7 @@ const struct weft_setting weft_path_setting = {
 		"such plugin.",
 };
 
-extern const ElfW(Ehdr) __ehdr_start; /* The linker gives this name to our own header. */
+extern const ElfW(Ehdr) __ehdr_start; /* The linker gives this name to libweft's ELF header. */
 
 static struct weft_entry *loaded;
 static int (*load_module)(const struct weft_entry *entry);
@@ -130,7 +130,7 @@ static const char *start(struct weft_entry *entry)
 	return plugin->fi_version < OLDEST_API ? "it was built for an API older than 1.3" : NULL;
 }
 
-/* Weft's own providers stay unless the user says otherwise. Of two plugins, the newer does. */
+/* A built-in provider keeps its name unless the user says so. Of two plugins, the newer does. */
 static void settle_name(struct weft_entry *entry)
 {
 	struct weft_entry *rival = weft_registry_find(loaded, entry->plugin->name);
@@ -180,7 +180,7 @@ static void load_file(const char *path, bool preferred)
 	weft_registry_append(loaded, entry);
 }
 
-/* The drop-in has all that its own plugin has. */
+/* Weft's own plugin is skipped, since the drop-in has all that it has. */
 static int is_plugin(const struct dirent *file)
 {
 	size_t len = strlen(file->d_name), suffix = strlen(FI_LIB_SUFFIX);
@@ -228,7 +228,7 @@ static void load_part(const char *text, size_t len, bool preferred)
 	}
 }
 
-/* Load the path's files, or else its directories. Return whether it has any. */
+/* Load the files that @path names, or else its directories. Return whether it names any. */
 static bool load_parts(const char *path, bool files, bool preferred)
 {
 	bool found = false;
@@ -250,7 +250,7 @@ void weft_path_beside_library(const char *name, char path[PATH_MAX])
 	if (end)
 		snprintf(path, PATH_MAX, "%.*s/%s", (int)(end - self.dli_fname), self.dli_fname,
 			 name);
-	else /* Nothing is under it. */
+	else /* No file can be found under this path. */
 		snprintf(path, PATH_MAX, "/dev/null");
 }
 
@@ -271,7 +271,7 @@ void weft_plugins_load(struct weft_entry *first,
 	loaded = first;
 	load_module = module_loader;
 	path = path ? path + preferred : "";
-	load_parts(path, true, true); /* First, since they outrank those of any directory. */
+	load_parts(path, true, true); /* Files first: they outrank any directory's plugins. */
 	if (!load_parts(path, false, preferred))
 		load_default_directory(preferred);
 }

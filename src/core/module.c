@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * Weft's own providers that need more than libc. Each is a file in weft/providers/ beside this
- * library. It has an entry from the start, and is loaded when that entry is first wanted.
+ * Modules: Weft's own providers that need more than libc. Each is a file in weft/providers/ beside
+ * this library, has an entry from the start, and is loaded when that entry is first wanted.
  */
 #include <dirent.h>
 #include <limits.h>
@@ -41,7 +41,7 @@ static int is_rdma_device(const struct dirent *file)
 	return !strncmp(file->d_name, "uverbs", strlen("uverbs"));
 }
 
-/* Return how many there are, or an error that says nothing of the host. */
+/* Return the number of RDMA devices, or an error if the process lacks the resources to look. */
 static int count_rdma_devices(void)
 {
 	const char *root = secure_getenv("SYSFS_PATH"); /* As libibverbs does. */

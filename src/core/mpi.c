@@ -11,13 +11,13 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "src/core/core.h"
 #include "src/core/imports.h"
-#include "src/core/mpi.h"
+#include "src/core/registry.h"
+#include "util/base/log.h"
 #include "util/base/words.h"
 
 #define USE_AMO "osc_rdma_acc_use_amo"
-#define OPEN_MPI_VERSION_MAX 256 /* Its MPI_MAX_LIBRARY_VERSION_STRING. */
+#define OPEN_MPI_VERSION_MAX 256 /* Open MPI's MPI_MAX_LIBRARY_VERSION_STRING. */
 
 static int note_mpi_library(struct dl_phdr_info *object, size_t size, void *path)
 {
@@ -65,9 +65,9 @@ static bool is_choosing_with_btl_ofi(void *library)
 }
 
 /*
- * With network atomics for accumulates, 5 passes signed integers as unsigned, so that MPI_MIN and
- * MPI_MAX are wrong, and 4.1 aborts on most operations. A provider cannot tell those calls from
- * right ones, and to withhold atomics would leave the job without windows.
+ * With network atomics for accumulates, Open MPI 5 passes signed integers as unsigned, so that
+ * MPI_MIN and MPI_MAX are wrong, and 4.1 aborts on most operations. A provider cannot tell those
+ * calls from right ones, and to withhold atomics would leave the job without windows.
  *
  * Open MPI reads the variable as it makes each window. 4.1 looks for a provider before it has the
  * variable, and then takes it from the environment, which MPI_Init() is changing anyway.
@@ -116,8 +116,8 @@ static bool all_run_this_program(void)
 }
 
 /*
- * The cm of 4.1 sends the wrong bytes of a datatype that has an offset, crashes in MPI_Cancel of a
- * send, and hangs if MPI_Mrecv takes an MPI_Ssend. It is much the faster, so it stays for a job
+ * Open MPI 4.1's cm sends the wrong bytes of a datatype that has an offset, crashes in MPI_Cancel
+ * of a send, and hangs if MPI_Mrecv takes an MPI_Ssend. But cm is faster, so it stays for a job
  * that can make none of those calls, load no code that could, and join no other job.
  */
 static bool may_meet_a_fault_of_cm_4(void)
@@ -129,7 +129,7 @@ static bool may_meet_a_fault_of_cm_4(void)
 		"MPI_Comm_accept",  "MPI_Comm_join",	"dlopen",
 		"dlmopen",	    "MPI_File_open",	NULL
 	};
-	/* These define the calls, or load only plugins of their own. */
+	/* These libraries define the calls, or load only plugins of their own. */
 	static const char *const libraries[] = { "libmpi.so",	  "libmpi_cxx.",  "libmpi_mpifh.",
 						 "libmpi_usempi", "libopen-pal.", "libopen-rte.",
 						 "libhwloc.",	  "libgomp.",	  "libc.so",
@@ -159,16 +159,21 @@ static const char *fault_of_the_mtl(void *library)
 	return every_rank_may_revoke() ? "Open MPI's pml cm ignores MPIX_Comm_revoke" : NULL;
 }
 
-const char *weft_mpi_screen(const struct fi_info *hints, uint64_t *tx_mode)
+/* Return NULL, or why the caller must be offered nothing. */
+static const char *screen(const struct fi_info *hints, uint64_t *tx_mode)
 {
 	const uint64_t btl_caps = FI_MSG | FI_RMA | FI_ATOMIC;
 	uint64_t caps = hints ? hints->caps & (FI_TAGGED | FI_RMA | FI_ATOMIC) : 0;
 	const char *path, *fault = NULL;
 	void *library = caps ? weft_core_open_mpi_library(&path) : NULL;
 
-	*tx_mode = 0;
 	if (!library)
 		return NULL;
+	/*
+	 * Open MPI's btl makes FI_DELIVERY_COMPLETE its default, for the sake of windows. Even a
+	 * short MPI_Send() would then wait until its receiver makes a call, as on no other
+	 * transport.
+	 */
 	if ((hints->caps & btl_caps) == btl_caps && is_choosing_with_btl_ofi(library))
 		*tx_mode = WEFT_MODE_LOCAL_SENDS;
 	if (caps & FI_ATOMIC)
@@ -179,9 +184,20 @@ const char *weft_mpi_screen(const struct fi_info *hints, uint64_t *tx_mode)
 	return fault;
 }
 
-void weft_mpi_amend(struct fi_info *answers, uint64_t tx_mode)
+int weft_request_begin(struct weft_request *request, const struct fi_info *hints, enum weft_abi abi)
+{
+	const char *fault = screen(hints, &request->tx_mode);
+
+	if (fault)
+		return weft_refuse(&weft_core_log, FI_ENODATA, "fi_getinfo: %s", fault);
+	request->hints = hints ? weft_info_copy_hints(hints, abi) : NULL;
+	return hints && !request->hints ? -FI_ENOMEM : 0;
+}
+
+void weft_request_end(struct weft_request *request, struct fi_info *answers)
 {
 	for (; answers; answers = answers->next)
 		if (answers->tx_attr && !answers->tx_attr->mode)
-			answers->tx_attr->mode = tx_mode;
+			answers->tx_attr->mode = request->tx_mode;
+	weft_info_free((struct fi_info *)request->hints);
 }

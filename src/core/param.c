@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Settings as the API shows them: the list of all, and those that other code defines. */
+/* fi_getparams(), and the settings that plugins and applications define. */
 #include <ctype.h>
 #include <inttypes.h>
 #include <limits.h>
@@ -210,7 +210,7 @@ int weft_core_getparams(struct fi_param **params, int *count)
 
 	if (!params || !count)
 		return -FI_EINVAL;
-	/* Plugins and modules bring theirs as they are loaded. */
+	/* Plugins and modules define their settings as they are loaded. */
 	for (const struct weft_entry *at = weft_registry(NULL, NULL); at; at = at->next)
 		weft_module_load(at);
 	weft_settings_visit(list_one, &listing);

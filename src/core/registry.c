@@ -12,7 +12,7 @@
 extern const struct weft_provider weft_weft_provider, weft_tcp_provider, weft_udp_provider,
 	weft_shm_provider, weft_rxm_provider, weft_rxd_provider, weft_mrail_provider;
 
-/* shm answers for any node, but reaches only this one, so it must not come before tcp. */
+/* shm answers for any node, but reaches only the local one, so it must not come before tcp. */
 const struct weft_provider *const weft_builtins[] = { &weft_weft_provider,  &weft_tcp_provider,
 						      &weft_udp_provider,   &weft_shm_provider,
 						      &weft_rxm_provider,   &weft_rxd_provider,
@@ -90,15 +90,15 @@ struct weft_entry *weft_registry(const char *filter, const char *other_filter)
 	return first;
 }
 
-static int open_fabric(const struct weft_entry *entry, const struct fi_fabric_attr *wish,
+static int open_fabric(const struct weft_entry *entry, const struct fi_fabric_attr *wanted,
 		       enum weft_abi abi, struct fid_fabric **fabric, void *context)
 {
-	struct fi_fabric_attr attr = { wish->fabric, wish->name, wish->prov_name,
-				       wish->prov_version, FI_VERSION(1, 0) };
+	struct fi_fabric_attr attr = { wanted->fabric, wanted->name, wanted->prov_name,
+				       wanted->prov_version, FI_VERSION(1, 0) };
 	int ret;
 
-	if (abi >= WEFT_ABI_1_1 && wish->api_version)
-		attr.api_version = wish->api_version;
+	if (abi >= WEFT_ABI_1_1 && wanted->api_version)
+		attr.api_version = wanted->api_version;
 	if (attr.api_version > WEFT_API_VERSION)
 		return weft_refuse(&weft_core_log, FI_ENOSYS,
 				   "api_version is newer than this library");
@@ -108,7 +108,7 @@ static int open_fabric(const struct weft_entry *entry, const struct fi_fabric_at
 	ret = entry->plugin->fabric(&attr, fabric, context);
 	if (!ret && entry->plugin->fi_version >= FI_VERSION(1, 5))
 		(*fabric)->api_version = attr.api_version;
-	if (!ret) /* What it does from here on cannot be seen. */
+	if (!ret) /* Whether a foreign plugin connects cannot be seen, so assume that it does. */
 		weft_engine_has_connected = true;
 	return ret;
 }

@@ -10,7 +10,7 @@
 #include "src/core/core.h"
 #include "util/info/query.h"
 
-/* libfabric keeps these flags of fi_getinfo() for its providers. A layered one sets the second. */
+/* libfabric keeps these flags of fi_getinfo() for providers. A layer sets WEFT_FOR_LAYER. */
 #define WEFT_HOST_FLAGS (UINT64_C(0xf) << 58)
 #define WEFT_FOR_LAYER (UINT64_C(1) << 59)
 
@@ -85,8 +85,7 @@ void weft_path_beside_library(const char *name, char path[PATH_MAX]);
 
 /* module.c: put verbs after @first, and append each other module that is installed. */
 void weft_modules_list(struct weft_entry *first);
-/* Load @entry if it is a module. Return 0; or -FI_EMFILE or -FI_ENOMEM, and a later call retries.
- */
+/* Load @entry if it is a module. Return 0, or -FI_EMFILE or -FI_ENOMEM: then a later call may. */
 int weft_module_load(const struct weft_entry *entry);
 /* Tell whether this thread is within weft_module_load(). */
 bool weft_module_is_loading(void);
@@ -95,8 +94,7 @@ bool weft_module_is_loading(void);
 extern atomic_bool weft_has_opened_fabric;
 extern const struct weft_setting weft_provider_setting;
 extern const struct weft_provider *const weft_builtins[]; /* Best first. It ends with NULL. */
-/* List the entries, best first. Plugins are loaded unless a filter allows only built-in providers.
- */
+/* List the entries, best first. Plugins are loaded unless a filter allows only built-in ones. */
 struct weft_entry *weft_registry(const char *filter, const char *other_filter);
 /* List the entries, and load no plugin. */
 struct weft_entry *weft_registry_own(void);
@@ -116,5 +114,15 @@ int weft_check_restrictions(struct weft_text *why);
 
 /* exclusion.c: if FI_PROVIDER does not exclude what it seems to, warn and return -FI_EINVAL. */
 int weft_check_exclusions(const char *filter);
+
+/*
+ * mpi.c: bracket an fi_getinfo(), to keep an MPI in this process off the paths on which it gives
+ * wrong results. Begin copies @hints, which may be NULL, into @request, and turns off Open MPI's
+ * osc_rdma_acc_use_amo. It returns 0, -FI_ENOMEM, or -FI_ENODATA, logged, if the caller must be
+ * offered nothing. End gives the answers the request's tx_mode, and frees the hints.
+ */
+int weft_request_begin(struct weft_request *request, const struct fi_info *hints,
+		       enum weft_abi abi);
+void weft_request_end(struct weft_request *request, struct fi_info *answers);
 
 #endif

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * A misspelt setting would change nothing, and nothing else would say so. If it was to restrict the
- * providers or the networks, Weft would then use those that the user meant to exclude.
+ * A misspelt setting would change nothing, and nothing else would say so. If the setting was to
+ * restrict providers or networks, Weft would use the ones that the user meant to exclude.
  */
 #include <ctype.h>
 #include <stdio.h>
@@ -91,7 +91,7 @@ static bool resembles(const char *typed, const char *real)
 	       is_within(real, typed);
 }
 
-/* Return the restriction that a variable was meant to be, if that is not set itself. Else NULL. */
+/* Return the restricting setting that @variable was meant to be, or NULL if that one is set too. */
 static const char *restriction_meant(const char *variable, struct guess *guess)
 {
 	size_t len = strcspn(variable, "="), least = SIZE_MAX;

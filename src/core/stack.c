@@ -18,7 +18,7 @@ struct stack {
 	char name[NAME_ROOM], lower[NAME_ROOM];
 };
 
-/* The built-in providers' must not be lost for want of memory. Callers never run at once. */
+/* The built-in providers' stacks must not be lost for want of memory. Calls never overlap. */
 static struct stack *stack_new(void)
 {
 	static struct stack first_ones[16];
@@ -73,7 +73,7 @@ static bool names_rails(const char *filter, const char *name)
 	       !weft_filter_allows(filter, MRAIL);
 }
 
-/* A filter that allows a name which nobody has names none. */
+/* Tell whether a filter names @name. A filter that even allows "?" names nothing. */
 static bool names(const char *filter, const char *name)
 {
 	return weft_filter_allows(filter, name) && !weft_filter_allows(filter, "?");
@@ -84,7 +84,7 @@ bool weft_entry_is_hidden(const struct weft_entry *entry, bool names_only, const
 {
 	if (entry->by_name)
 		return !names(filter, entry->name) && !names(other_filter, entry->name);
-	if (!entry->layer) /* Those two are nothing without a provider under them. */
+	if (!entry->layer) /* rxm and rxd are nothing without a provider under them. */
 		return !names_only && entry->native && !entry->plugin &&
 		       weft_words_among(entry->name, "ofi_rxm ofi_rxd");
 	if (names_only || entry->layer->fault || !weft_filter_allows(filter, entry->name) ||

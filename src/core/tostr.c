@@ -4,7 +4,7 @@
 
 #include "src/core/core.h"
 #include "src/core/registry.h"
-#include "util/info/fields.h"
+#include "util/info/names.h"
 
 #define SHOWN(structure, member, type) WEFT_FIELD(struct structure, member, type, FREE)
 
@@ -132,7 +132,7 @@ static void add_structure(struct weft_text *text, int depth, int type, const voi
 	add_fields(text, depth, structures[type].fields, data);
 }
 
-/* Every format begins with a mark of its own, so the first that accepts the bytes is theirs. */
+/* Every format begins with a mark of its own, so the first one that accepts the bytes is right. */
 static void add_address(struct weft_text *text, const char *label, const struct fi_info *info,
 			const void *bytes, size_t len)
 {

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* How a tool finds its like on another host. */
+/* The socket through which a tool finds its counterpart on another host. */
 #include <errno.h>
 #include <netdb.h>
 #include <netinet/tcp.h>
@@ -15,7 +15,8 @@
 
 static struct addrinfo *resolve(const char *place, bool passive)
 {
-	struct addrinfo wish = { .ai_socktype = SOCK_STREAM, .ai_flags = passive ? AI_PASSIVE : 0 };
+	struct addrinfo hints = { .ai_socktype = SOCK_STREAM,
+				  .ai_flags = passive ? AI_PASSIVE : 0 };
 	const char *colon = strrchr(place, ':');
 	bool bracketed = *place == '[';
 	struct addrinfo *found;
@@ -26,7 +27,7 @@ static struct addrinfo *resolve(const char *place, bool passive)
 		tool_die("--connect takes HOST:PORT, not \"%s\"", place);
 	snprintf(host, sizeof(host), "%.*s", colon ? (int)(colon - place) - 2 * bracketed : 0,
 		 place + bracketed);
-	ret = getaddrinfo(*host ? host : NULL, colon ? colon + 1 : place, &wish, &found);
+	ret = getaddrinfo(*host ? host : NULL, colon ? colon + 1 : place, &hints, &found);
 	if (ret)
 		tool_die("cannot resolve %s: %s", place, gai_strerror(ret));
 	return found;
@@ -38,7 +39,7 @@ static int listen_at(int fd, const struct addrinfo *at)
 	       bind(fd, at->ai_addr, at->ai_addrlen) || listen(fd, 1);
 }
 
-/* The two may be started in either order, so a refused connection is tried again. */
+/* The two sides may be started in either order, so a refused connection is tried again. */
 static int open_socket(const char *place, bool passive)
 {
 	struct addrinfo *found = resolve(place, passive);

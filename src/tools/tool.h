@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* What the programs that use the OFI API have in common. They run on any libfabric.so.1. */
+/* src/tools: the commands. This header is for those that run on any libfabric.so.1. */
 #ifndef WEFT_TOOLS_TOOL_H
 #define WEFT_TOOLS_TOOL_H
 
@@ -10,7 +10,7 @@
 
 #include "src/tools/pattern.h"
 
-/* Whatever they were built with, they ask for no more than the oldest library has. */
+/* Whatever headers the tools were built with, they ask for no more than the oldest library has. */
 #define TOOL_API_VERSION FI_VERSION(1, 17)
 __asm__(".symver fi_getinfo,fi_getinfo@FABRIC_1.3");
 __asm__(".symver fi_freeinfo,fi_freeinfo@FABRIC_1.3");
@@ -34,7 +34,7 @@ static inline bool tool_library_is_weft(void)
 bool tool_send(int fd, const void *bytes, size_t len);
 bool tool_recv(int fd, void *bytes, size_t len);
 
-/* Sockets between hosts. A place is [HOST:]PORT. These end the program if they fail. */
+/* Sockets between hosts. A place is [HOST:]PORT. A failure ends the program. */
 int tool_listen(const char *place);
 int tool_accept(int listener);
 int tool_connect(const char *place);

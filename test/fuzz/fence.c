@@ -11,7 +11,7 @@
 #include <weft/iov.h>
 
 #include "test/fuzz/fuzz.h"
-#include "util/info/sockaddr.h"
+#include "util/info/net.h"
 
 static struct place {
 	int type;

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* The floating-point formats of 8 and 16 bits, at every value. */
 #include "test/unit/unit.h"
-#include "util/mr/minifloat.h"
+#include "util/mr/atomic.h"
 
 static const struct {
 	struct weft_minifloat format;

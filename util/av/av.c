@@ -2,6 +2,7 @@
 /* Opening and closing an address vector. */
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/shm.h>
 
 #include "util/av/av.h"
 #include "util/info/compat.h"
@@ -36,7 +37,7 @@ static int av_close(struct fid *fid)
 	weft_eq_forget(av->eq, fid);
 	weft_eq_unbind(av->eq);
 	if (av->share)
-		weft_av_share_close(av->share);
+		shmdt(av->share);
 	else
 		free(av->table);
 	weft_object_fini(&av->object);
@@ -90,6 +91,7 @@ static int open_private_table(struct weft_av *av)
 	if (!av->table)
 		return -FI_ENOMEM;
 	av->table->addr_len = (uint32_t)av->notation.format->len;
+	av->capacity = WEFT_AV_SLOTS_MAX;
 	return 0;
 }
 
@@ -121,7 +123,7 @@ int weft_av_open(const struct weft_av_domain *domain, struct fi_av_attr *attr, s
 	}
 	if (attr->type == FI_AV_UNSPEC)
 		attr->type = FI_AV_TABLE;
-	if (attr->name && !attr->map_addr) /* Any will do: indices do not depend on it. */
+	if (attr->name && !attr->map_addr) /* Any map_addr will do: no index depends on it. */
 		attr->map_addr = av->share;
 	av->fid.ops = (struct fi_ops_av *)&av_ops;
 	weft_object_publish(&av->object, &av->fid.fid, FI_CLASS_AV, &fid_ops, context);

@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
+/* util/av: address vectors, private or shared between processes by name. */
 #ifndef WEFT_UTIL_AV_H
 #define WEFT_UTIL_AV_H
 
@@ -26,23 +27,23 @@ struct weft_av {
 	uint64_t flags;
 	unsigned int rx_ctx_bits;
 	struct weft_eq *eq;
-	struct weft_member_list endpoints; /* The enabled ones, each of which goes to forget. */
+	struct weft_member_list endpoints; /* The enabled endpoints, which are told of removals. */
 	void (*forget)(void *endpoint, fi_addr_t index);
 
 	struct weft_lock lock; /* For the table, unless it is shared. */
 	struct weft_av_table *table;
-	/* Set if it has a name. Other processes then remove addresses, and tell no endpoint here.
-	 */
+	size_t capacity;
+	/* Set for a named vector. A removal by another process is told to no endpoint here. */
 	struct weft_av_share *share;
 };
 
 int weft_av_open(const struct weft_av_domain *domain, struct fi_av_attr *attr, struct fid_av **fid,
 		 void *context);
 
-/* The vector in @fid, or NULL if that is NULL or anything else. */
+/* The vector in @fid, or NULL if @fid is NULL or another kind of object. */
 struct weft_av *weft_av_of(struct fid *fid);
 
-/* Take off *@addr the receive context that fi_rx_addr() put on it, and return that. */
+/* Strip from *@addr the index of the receive context that fi_rx_addr() added, and return it. */
 static inline size_t weft_av_split(const struct weft_av *av, fi_addr_t *addr)
 {
 	size_t rx_index;
@@ -72,12 +73,10 @@ int weft_av_insertsvc(struct fid_av *fid, const char *node, const char *service,
 int weft_av_insertsym(struct fid_av *fid, const char *node, size_t node_count, const char *service,
 		      size_t service_count, fi_addr_t *indices, uint64_t flags, void *context);
 
-/* share.c: named vectors. Opening sets share and table, and logs its errors. */
+/* share.c: named vectors. Opening sets share, table and capacity; shmdt() closes a share. */
 int weft_av_share_open(struct weft_av *av, const struct weft_av_domain *domain,
 		       const struct fi_av_attr *attr);
-void weft_av_share_close(struct weft_av_share *share);
 void weft_av_share_lock(struct weft_av_share *share);
 void weft_av_share_unlock(struct weft_av_share *share);
-size_t weft_av_share_capacity(const struct weft_av_share *share);
 
 #endif

@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Inserting addresses: from a list, a name or a range of names, with results at once or as events.
- */
+/* Inserting addresses from a list, a name or a range of names, with results at once or later. */
 #include <arpa/inet.h>
 #include <ctype.h>
 #include <inttypes.h>
@@ -13,7 +12,7 @@
 
 #define DIGITS_MAX 18
 
-/* One call. Its source gives each address in turn, or an error with the reason in the query. */
+/* One insert call. Source gives each address in turn, or an error with the reason in the query. */
 struct batch {
 	struct weft_av *av;
 	size_t count;
@@ -27,7 +26,7 @@ static void report_failure(const struct batch *batch, size_t index, void *contex
 			   const char *why)
 {
 	struct weft_av *av = batch->av;
-	/* Without memory, the count in the last event still tells of it. */
+	/* Without memory, the count in the last event still shows the failure. */
 	struct eq_event *room = av->flags & FI_EVENT ? weft_eq_reserve() : NULL;
 
 	weft_log_warn(&av->object.log, "cannot insert an address: %s", why);

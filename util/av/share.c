@@ -1,13 +1,13 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Named address vectors. Each is a segment. */
+/* Named address vectors, each in a shared memory segment. */
 #include <errno.h>
 #include <string.h>
 #include <sys/shm.h>
 
 #include "util/av/av.h"
-#include "util/base/segment.h"
+#include "util/base/base.h"
 
-/* Raise the version with any change to the layout here or in av_table.h, past the first two. */
+/* Raise the version with any change to table.h, or to the layout below after id and version. */
 #define SHARE_VERSION 2
 #define CAPACITY_MIN ((size_t)1 << 20)
 
@@ -24,11 +24,6 @@ static struct weft_av_table *table_of(struct weft_av_share *share)
 	return (void *)share->table;
 }
 
-size_t weft_av_share_capacity(const struct weft_av_share *share)
-{
-	return share->capacity;
-}
-
 void weft_av_share_lock(struct weft_av_share *share)
 {
 	if (pthread_mutex_lock(&share->mutex) != EOWNERDEAD)
@@ -40,11 +35,6 @@ void weft_av_share_lock(struct weft_av_share *share)
 void weft_av_share_unlock(struct weft_av_share *share)
 {
 	pthread_mutex_unlock(&share->mutex);
-}
-
-void weft_av_share_close(struct weft_av_share *share)
-{
-	shmdt(share);
 }
 
 struct layout {
@@ -67,26 +57,27 @@ int weft_av_share_open(struct weft_av *av, const struct weft_av_domain *domain,
 {
 	const char *names[] = { domain->object->log.provider, domain->name, attr->name };
 	struct layout layout = { CAPACITY_MIN, av->notation.format->len };
-	struct weft_segment_attr wish = { .id = { 1, 2 }, .init = init_share, .arg = &layout };
+	struct weft_segment_attr wanted = { .id = { 1, 2 }, .init = init_share, .arg = &layout };
 	const struct weft_log *log = &av->object.log;
 	void *segment;
 	int ret;
 
 	for (size_t i = 0; i < 2 * WEFT_ARRAY_SIZE(names); i++)
-		wish.id[i % 2] =
-			weft_hash_bytes(names[i / 2], strlen(names[i / 2]), wish.id[i % 2]);
+		wanted.id[i % 2] =
+			weft_hash_bytes(names[i / 2], strlen(names[i / 2]), wanted.id[i % 2]);
 	while (layout.capacity < weft_min(attr->count, WEFT_AV_SLOTS_MAX))
 		layout.capacity *= 2;
 	if (!(attr->flags & FI_READ))
-		wish.size = sizeof(*av->share) +
-			    weft_av_table_bytes(layout.addr_len, layout.capacity);
-	ret = weft_segment_open(log, &wish, &segment);
+		wanted.size = sizeof(*av->share) +
+			      weft_av_table_bytes(layout.addr_len, layout.capacity);
+	ret = weft_segment_open(log, &wanted, &segment);
 	if (ret == -FI_ENOENT)
 		return weft_refuse(log, FI_ENOENT, "no process has a vector \"%s\"", attr->name);
 	if (ret)
 		return ret;
 	av->share = segment;
 	av->table = table_of(av->share);
+	av->capacity = av->share->capacity;
 	if (av->share->version == SHARE_VERSION && av->table->addr_len == layout.addr_len)
 		return 0;
 	shmdt(av->share);

@@ -24,13 +24,12 @@ static void unlock_table(struct weft_av *av)
 static int make_room(struct weft_av *av, struct weft_query *query)
 {
 	size_t size = weft_av_table_next_size(av->table);
-	size_t limit = av->share ? weft_av_share_capacity(av->share) : WEFT_AV_SLOTS_MAX;
 
 	if (size == av->table->size)
 		return 0;
-	size = weft_min(size, limit);
+	size = weft_min(size, av->capacity);
 	if (size == av->table->size) {
-		weft_query_decline(query, "the vector is full, at %zu addresses", limit);
+		weft_query_decline(query, "the vector is full, at %zu addresses", av->capacity);
 		return -FI_ENOSPC;
 	}
 	if (!av->share) {
@@ -74,7 +73,7 @@ static int refuse_index(struct weft_av *av, fi_addr_t index)
 	return weft_refuse(&av->object.log, FI_EINVAL, "no address is inserted at %" PRIu64, index);
 }
 
-/* The index is freed last, so that no insert can take it while endpoints still know the old. */
+/* The index is freed last, so that no insert can take it while endpoints know the old address. */
 static int remove_one(struct weft_av *av, fi_addr_t index)
 {
 	struct weft_av_slot *slot;

@@ -8,6 +8,8 @@
 
 #include <pthread.h>
 
+#include <weft/log.h>
+
 /* The locks that belong to no object, in locking order. fork() waits until all are free. */
 enum weft_process_lock {
 	WEFT_LOCK_ENGINES,
@@ -28,5 +30,24 @@ int weft_thread_start(pthread_t *thread, const char *name, void *(*run)(void *ar
 
 /* How many more bytes this process can have now, from its host, its cgroups and its own limits. */
 size_t weft_memory_available(void);
+
+/* A segment is memory that one user's processes on a host find by an id. It leaves no file. */
+struct weft_segment_attr {
+	uint64_t id[2];				/* The first bytes of the segment. */
+	size_t size;				/* Of a new segment. With 0, none is created. */
+	void (*init)(void *segment, void *arg); /* Fill in a new, zeroed segment. */
+	void *arg;
+};
+
+/**
+ * weft_segment_open() - Attach the segment that has an id, or make it. shmdt() closes it.
+ *
+ * Return: 0; -FI_ENOENT, not logged, if there is none and none may be made; or an error, logged.
+ */
+int weft_segment_open(const struct weft_log *log, const struct weft_segment_attr *attr,
+		      void **segment);
+
+/* Make a mutex in a segment. Locking it gives EOWNERDEAD if its holder has died. */
+void weft_segment_init_mutex(pthread_mutex_t *mutex);
 
 #endif

@@ -10,14 +10,12 @@
 
 #define DESCRIPTORS_MAX (1 << 20) /* The kernel's default for fs.nr_open. */
 
-static pthread_mutex_t locks[WEFT_PROCESS_LOCKS] = { PTHREAD_MUTEX_INITIALIZER,
-						     PTHREAD_MUTEX_INITIALIZER,
-						     PTHREAD_MUTEX_INITIALIZER,
-						     PTHREAD_MUTEX_INITIALIZER };
+static pthread_mutex_t locks[WEFT_PROCESS_LOCKS] = { [0 ... WEFT_PROCESS_LOCKS - 1] =
+							     PTHREAD_MUTEX_INITIALIZER };
 
 /*
- * The inode of each descriptor that a child is to lose. A socket's is its own, so a number that has
- * been closed, or has passed to the application, no longer matches, and closing needs no record.
+ * The inode of each descriptor that a child is to lose. No two sockets share an inode, so a number
+ * that was closed, or has passed to the application, no longer matches: closing needs no record.
  */
 static uint32_t inodes[DESCRIPTORS_MAX];
 static int descriptors_end;
@@ -44,8 +42,8 @@ static bool is_ours(int fd)
 }
 
 /*
- * A socket that leads nowhere keeps each number taken. Otherwise a child that closes an inherited
- * endpoint as it exits would close files of its own.
+ * A socket that leads nowhere keeps each descriptor number taken. Otherwise a child that closes an
+ * inherited endpoint as it exits would close files of its own.
  */
 static void drop_sockets(void)
 {
@@ -85,8 +83,7 @@ void weft_process_unlock(enum weft_process_lock lock)
 	pthread_mutex_unlock(&locks[lock]);
 }
 
-/* Pass on @fd, which may be -1. The lock has kept a fork from coming between its making and this.
- */
+/* Record and return @fd, which may be -1. The lock has kept fork() out since @fd was made. */
 static int record_and_unlock(int fd)
 {
 	struct stat status;

@@ -30,7 +30,7 @@ static void accept_some(struct weft_watch *watch, uint32_t events)
 		} else if (errno == EAGAIN) {
 			return;
 		} else if (errno != ECONNABORTED && errno != EINTR) {
-			/* The socket stays readable, so look away for a while, or spin. */
+			/* The socket stays readable, so stop watching it for a while, or spin. */
 			weft_log_errno(listener->loop->log, "accept");
 			weft_loop_watch(listener->loop, watch, 0);
 			weft_timer_start(listener->loop, &listener->rest, REST);
@@ -78,7 +78,7 @@ int weft_listener_open(struct weft_listener *listener, struct weft_loop *loop, i
 	return ret;
 }
 
-/* Shutting down a TCP listener would reset those that wait, so it drops all that comes instead. */
+/* Shutting down a TCP listener would reset the queued connections, so a filter drops new ones. */
 void weft_listener_stop(struct weft_listener *listener)
 {
 	struct sock_fprog program = { 1, &(struct sock_filter)BPF_STMT(BPF_RET | BPF_K, 0) };
@@ -94,7 +94,7 @@ void weft_listener_stop(struct weft_listener *listener)
 void weft_listener_close(struct weft_listener *listener)
 {
 	weft_timer_stop(listener->loop, &listener->rest);
-	if (listener->watch.fd >= 0) /* A forked child may hold the socket too, and take no call. */
+	if (listener->watch.fd >= 0) /* A forked child's copy must accept nothing. */
 		shutdown(listener->watch.fd, SHUT_RDWR);
 	weft_loop_close_watch(listener->loop, &listener->watch);
 }

@@ -43,8 +43,8 @@ static void sleep_for(uint64_t time)
 
 /*
  * After the barrier, either the owner's mark is visible here, or the owner will see that it is
- * revoked. Where the kernel refuses the barrier, time does its work, once: the lock is then an
- * ordinary one for good.
+ * revoked. Where the kernel refuses the barrier, a sleep takes its place, once: the lock is then an
+ * ordinary mutex for good.
  */
 static WEFT_COLD void revoke_owner(struct weft_biased_lock *lock)
 {

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * Every object has a lock. Where threads may make data calls at once, that is a mutex of its own.
- * Under FI_THREAD_DOMAIN, all the locks of a domain stand for one biased lock.
+ * Every object has a lock. Where threads may make data calls at once, each lock is a mutex of its
+ * own. Under FI_THREAD_DOMAIN, all the locks of a domain stand for one biased lock.
  */
 #ifndef WEFT_UTIL_LOCK_H
 #define WEFT_UTIL_LOCK_H
@@ -18,7 +18,7 @@
  * which first revokes another thread's ownership with membarrier(2).
  */
 struct weft_biased_lock {
-	_Atomic uintptr_t owner;  /* A thread, or 0. It changes under the mutex. */
+	_Atomic uintptr_t owner;  /* A thread, or 0. Written under the mutex. */
 	_Atomic uintptr_t inside; /* The thread that holds the lock as its owner, or tries to. */
 	atomic_uint delay;	  /* Data calls to go until there may be an owner again. */
 	bool lacks_membarrier;
@@ -27,7 +27,7 @@ struct weft_biased_lock {
 
 /* Zeros are a free mutex. */
 struct weft_lock {
-	struct weft_biased_lock *biased; /* If set, it takes the place of the mutex. */
+	struct weft_biased_lock *biased; /* If set, this takes the place of the mutex. */
 	pthread_mutex_t mutex;
 };
 
@@ -60,7 +60,7 @@ static WEFT_INLINE bool weft_biased_try(struct weft_biased_lock *lock)
 	uintptr_t self = weft_thread_self();
 
 	atomic_store_explicit(&lock->inside, self, memory_order_relaxed);
-	atomic_signal_fence(memory_order_seq_cst); /* A revoker's membarrier makes it a full one. */
+	atomic_signal_fence(memory_order_seq_cst); /* A revoker's membarrier completes it. */
 	if (weft_likely(atomic_load_explicit(&lock->owner, memory_order_acquire) == self))
 		return true;
 	weft_biased_leave(lock);
@@ -69,7 +69,7 @@ static WEFT_INLINE bool weft_biased_try(struct weft_biased_lock *lock)
 
 /*
  * Bracket a serialised call, so that the weft_lock() calls within it cost nothing. If this returns
- * false, as it does for NULL, they take their mutexes, and there is nothing to leave.
+ * false, as it does for NULL, those calls take their mutexes, and there is nothing to leave.
  */
 static WEFT_INLINE bool weft_biased_enter(struct weft_biased_lock *lock)
 {
@@ -81,7 +81,7 @@ static WEFT_INLINE bool weft_biased_enter(struct weft_biased_lock *lock)
 	return false;
 }
 
-/* @biased is NULL for a mutex of its own. */
+/* With a NULL @biased, the lock uses its own mutex. */
 static inline void weft_lock_init(struct weft_lock *lock, struct weft_biased_lock *biased)
 {
 	*lock = (struct weft_lock){ .biased = biased, .mutex = PTHREAD_MUTEX_INITIALIZER };

@@ -64,7 +64,7 @@ static const char *subsys_name(const struct weft_log *log)
 	return log->subsys < WEFT_ARRAY_SIZE(subsystems) ? subsystems[log->subsys] : "unknown";
 }
 
-/* FI_LOG_PROV cannot be checked so: any code may log under a name of its own. */
+/* FI_LOG_PROV has no such check: any code may log under a name of its own. */
 static void check_subsystems(void)
 {
 	char buf[128];
@@ -128,7 +128,7 @@ static mode_t file_mode(void)
 	return 0600;
 }
 
-/* Return a descriptor, or -1 after saying why. That line comes here too, and is said only once. */
+/* Return a descriptor, or -1 after a warning, which comes here too but is written only once. */
 static int open_location(const char *location)
 {
 	int flags = O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC | O_NONBLOCK | O_NOCTTY;
@@ -149,8 +149,8 @@ static int open_location(const char *location)
 }
 
 /*
- * One write, so that the lines of several processes do not mix. A file is opened for each, so none
- * is made for an empty log, and no descriptor is held that the application may close or inherit.
+ * One write, so that the lines of several processes do not mix. A file is opened for each line, so
+ * an empty log makes no file, and no descriptor is held that the application may close or inherit.
  */
 static void write_line(const char *line, size_t len)
 {

@@ -23,7 +23,7 @@ void weft_log_emit(const struct weft_log *log, enum fi_log_level level, const ch
 /* Write a line about a setting, at any log level, once. */
 void weft_setting_warn(const char *message);
 
-/* Send lines to the application's logger, or with NULL to their location. False if one is set. */
+/* Send lines to the application's logger, or with NULL stop. Return false if a logger is set. */
 bool weft_log_redirect(const struct fi_ops_log *ops);
 
 #endif

@@ -50,7 +50,7 @@ static inline long weft_loop_coarse_time(void)
 /*
  * A run is a system call, which costs as much as several on-node messages, and even the precise
  * clock is too dear to read on each progress call. So calls are counted, and the coarse clock
- * catches an application that has slowed down. A call that ends a wait is spared even that.
+ * catches an application that has slowed down. A call that ends a wait reads no clock.
  */
 static inline bool weft_loop_due(struct weft_loop *loop, bool idle)
 {

@@ -26,7 +26,7 @@ static const struct cgroup_files version_2 = {
 	"/sys/fs/cgroup", { "memory.max", "memory.high" }, "memory.current", "inactive_file "
 };
 
-/* Read the number after @key at the start of a line, and multiply it by @unit. Else @missing. */
+/* Read the number after @key at the start of a line, times @unit. Without one, return @missing. */
 static size_t read_number(const char *dir, const char *name, const char *key, size_t unit,
 			  size_t missing)
 {
@@ -54,7 +54,7 @@ static size_t left_of(size_t limit, size_t used)
 	return limit - weft_min(limit, used);
 }
 
-/* Each ancestor's limit holds too. A container sees only the last few, at the root. */
+/* Each ancestor's limit holds too. A container sees only the nearest cgroups, at the root. */
 static size_t left_in_cgroup(const struct cgroup_files *files, const char *group)
 {
 	size_t left = NONE;

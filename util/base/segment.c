@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * Each is a System V segment that is marked for removal from the start, so the kernel frees it with
- * its last user, however that ends. Such a segment has no key, but Linux still lists it and lets
- * its user attach, with no help from the process that made it.
+ * Each segment is a System V one that is marked for removal from the start, so the kernel frees it
+ * with its last user, however that ends. Such a segment has no key, but Linux still lists it and
+ * lets its user attach, with no help from the process that made it.
  */
 #include <errno.h>
 #include <inttypes.h>
@@ -14,17 +14,16 @@
 #include <unistd.h>
 
 #include "util/base/base.h"
-#include "util/base/segment.h"
 
 #define PAGE 4096
-#define TURN_PATIENCE (10 * WEFT_SEC)
+#define LOCK_TIMEOUT (10 * WEFT_SEC)
 
-/* Only one process at a time may look and then create. Return a socket that holds the turn. */
-static int take_turn(const struct weft_log *log, uint64_t id)
+/* Only one process at a time may look and then create. Return a socket that is the lock. */
+static int lock_creation(const struct weft_log *log, uint64_t id)
 {
 	struct sockaddr_un name = { .sun_family = AF_UNIX };
 	int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0), ret;
-	uint64_t deadline = weft_now() + TURN_PATIENCE;
+	uint64_t deadline = weft_now() + LOCK_TIMEOUT;
 
 	if (fd < 0)
 		return weft_log_errno(log, "socket");
@@ -41,7 +40,7 @@ static int take_turn(const struct weft_log *log, uint64_t id)
 	return fd;
 }
 
-/* A segment's size ends in a part of its id, so that few others need to be looked into. */
+/* A segment's size ends in a part of its id, so that few other segments need to be attached. */
 static size_t size_mark(const uint64_t *id)
 {
 	return id[0] % PAGE | 1;
@@ -76,9 +75,9 @@ static void *find(const uint64_t *id)
 	return NULL;
 }
 
-static int create(const struct weft_log *log, const struct weft_segment_attr *wish, void **memory)
+static int create(const struct weft_log *log, const struct weft_segment_attr *attr, void **memory)
 {
-	size_t size = (wish->size + PAGE) / PAGE * PAGE + size_mark(wish->id);
+	size_t size = (attr->size + PAGE) / PAGE * PAGE + size_mark(attr->id);
 	int segment = shmget(IPC_PRIVATE, size, SHM_NORESERVE | 0600), ret;
 
 	if (segment < 0)
@@ -88,23 +87,22 @@ static int create(const struct weft_log *log, const struct weft_segment_attr *wi
 	shmctl(segment, IPC_RMID, NULL);
 	if (!*memory)
 		return ret;
-	wish->init(*memory, wish->arg);
-	memcpy(*memory, wish->id, sizeof(wish->id));
+	attr->init(*memory, attr->arg);
+	memcpy(*memory, attr->id, sizeof(attr->id));
 	return 0;
 }
 
-int weft_segment_open(const struct weft_log *log, const struct weft_segment_attr *wish,
+int weft_segment_open(const struct weft_log *log, const struct weft_segment_attr *attr,
 		      void **segment)
 {
-	int turn, ret;
+	int lock, ret;
 
-	weft_process_lock(
-		WEFT_LOCK_SEGMENTS); /* A forked child's copy of the socket would keep the turn. */
-	ret = turn = take_turn(log, wish->id[0]);
-	if (turn >= 0) {
-		*segment = find(wish->id);
-		ret = *segment ? 0 : wish->size ? create(log, wish, segment) : -FI_ENOENT;
-		close(turn);
+	weft_process_lock(WEFT_LOCK_SEGMENTS); /* Or a forked child would keep the socket. */
+	ret = lock = lock_creation(log, attr->id[0]);
+	if (lock >= 0) {
+		*segment = find(attr->id);
+		ret = *segment ? 0 : attr->size ? create(log, attr, segment) : -FI_ENOENT;
+		close(lock);
 	}
 	weft_process_unlock(WEFT_LOCK_SEGMENTS);
 	return ret;

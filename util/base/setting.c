@@ -55,14 +55,24 @@ int weft_setting_number(const struct weft_setting *setting, uint64_t *value)
 				   setting->min, setting->max);
 }
 
-int weft_settings_check(const struct weft_setting *const *settings)
+int weft_settings_explain(const struct weft_setting *const *settings, struct weft_text *why)
 {
+	size_t start = why->used;
 	uint64_t value;
 	int ret = 0;
 
-	for (; settings && *settings; settings++)
-		if ((*settings)->type != WEFT_SETTING_TEXT &&
-		    weft_setting_number(*settings, &value))
-			ret = -FI_EINVAL;
+	for (; settings && *settings; settings++) {
+		if ((*settings)->type == WEFT_SETTING_TEXT ||
+		    !weft_setting_number(*settings, &value))
+			continue;
+		weft_text_item(why, start, (*settings)->name);
+		weft_text_add(why, " is not valid");
+		ret = -FI_EINVAL;
+	}
 	return ret;
+}
+
+int weft_settings_check(const struct weft_setting *const *settings)
+{
+	return weft_settings_explain(settings, &WEFT_TEXT_DISCARD);
 }

@@ -10,6 +10,9 @@ struct weft_text {
 	size_t size, used;
 };
 
+/* A text with no room, for a caller that does not want what is added. */
+#define WEFT_TEXT_DISCARD ((struct weft_text){ .buf = (char[1]){ 0 }, .size = 1 })
+
 /* @size is at least 1. */
 static inline struct weft_text weft_text_start(char *buf, size_t size)
 {

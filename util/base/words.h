@@ -9,7 +9,12 @@
 
 #include <weft/setting.h>
 
+#include "util/base/text.h"
+
 #define WEFT_SPACES " \t\r\n"
+
+/* As weft_settings_check(), and @why gets the name of each setting that is not valid. */
+int weft_settings_explain(const struct weft_setting *const *settings, struct weft_text *why);
 
 /* Tell whether @text is exactly one of the words in @list, in any case. */
 bool weft_setting_is_one_of(const char *text, const char *list);
@@ -25,7 +30,7 @@ bool weft_words_exclude(const char *filter);
 /* Copy the next word at *@cursor, without its ^ and cut to @size. Return false at the end. */
 bool weft_words_take(const char **cursor, char *word, size_t size);
 
-/* As weft_words_allow(), but by those rules. */
+/* As weft_words_allow(), but for the names of providers, with their parts. */
 bool weft_filter_allows(const char *filter, const char *name);
 /* Tell whether a filter lists what it wants, and every part of that is one of @known. */
 bool weft_filter_is_within(const char *filter, const char *known);

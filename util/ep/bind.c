@@ -6,7 +6,7 @@
 #include "util/queue/cq.h"
 #include "util/queue/eq.h"
 
-/* Programs pass the same flags for every context, so a direction that one lacks is no error. */
+/* Programs pass the same flags for all contexts, so a direction that a context lacks is ignored. */
 static uint64_t own_directions(const struct weft_portal *portal, uint64_t flags)
 {
 	return flags &
@@ -47,7 +47,7 @@ static int bind_counter(struct weft_portal *portal, struct weft_cntr *cntr, uint
 	if (directions & (FI_REMOTE_READ | FI_REMOTE_WRITE) &&
 	    !(weft_portal_info(portal)->caps & FI_RMA_EVENT))
 		return weft_refuse(log, FI_EBADFLAGS,
-				   "counting a peer's accesses needs FI_RMA_EVENT");
+				   "counting a peer's RMA operations needs FI_RMA_EVENT");
 	for (size_t i = 0; i < WEFT_PORTAL_COUNTERS; i++)
 		if (directions & FI_READ << i && portal->counters[i])
 			return weft_refuse(log, FI_EINVAL, "a counter is bound for that already");
@@ -57,7 +57,7 @@ static int bind_counter(struct weft_portal *portal, struct weft_cntr *cntr, uint
 	return 0;
 }
 
-/* A connected endpoint has no use for one, but programs that serve both types bind it anyway. */
+/* A connected endpoint has no use for a vector, but programs that serve both types bind one. */
 static int bind_av(struct weft_ep *ep, struct weft_av *av)
 {
 	if (ep->kind != WEFT_EP_ADDRESSED)
@@ -150,7 +150,7 @@ int weft_portal_bind(struct fid *fid, struct fid *bound, uint64_t flags)
 	return bind_shared_rx(portal, weft_portal_from(bound));
 }
 
-/* The portal is muted, so no other thread looks at these. */
+/* The portal is muted, so no other thread looks at its bindings. */
 void weft_portal_unbind(struct weft_portal *portal)
 {
 	if (portal->tx.cq)

@@ -103,8 +103,7 @@ static int begin(struct weft_portal *portal, const union weft_addr *peer, const 
 		portal->connection.state = WEFT_CONNECTING;
 		ep->ops.cm->accept(ep->impl, portal, data, len);
 	}
-	weft_ep_unlock(ep);
-	weft_triggers_fire(&ep->domain->progress.triggers);
+	weft_portal_leave(portal);
 	return ret;
 }
 
@@ -148,8 +147,7 @@ static int cm_shutdown(struct fid_ep *fid, uint64_t flags)
 		portal->connection.state = WEFT_ENDED;
 		ep->ops.cm->shutdown(ep->impl, portal);
 	}
-	weft_ep_unlock(ep);
-	weft_triggers_fire(&ep->domain->progress.triggers);
+	weft_portal_leave(portal);
 	return ret;
 }
 

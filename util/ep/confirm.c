@@ -41,7 +41,7 @@ static int ask_again(struct weft_fabric *fabric, const struct weft_domain *domai
 	return 0;
 }
 
-/* A host adds to the name those of its layers and hooks. */
+/* A host library appends the names of its layers and hooks to the provider's. */
 static bool names_provider(const char *name, const struct weft_provider *provider)
 {
 	size_t len = strlen(provider->name);
@@ -53,7 +53,7 @@ int weft_fabric_confirm(struct weft_fabric *fabric, const struct weft_domain *do
 			const struct fi_info *info, struct fi_info **confirmed,
 			struct weft_offered *offered)
 {
-	/* Nothing tells the size of these structures, but the API version gives a floor. */
+	/* Nothing tells the size of the caller's structures, but the API version gives a floor. */
 	struct fi_info *hints = weft_info_copy_hints(
 		info, fabric->version < FI_VERSION(1, 5) ? WEFT_ABI_1_0 : WEFT_ABI_1_1);
 	const char *provider, *fault;

@@ -17,12 +17,12 @@ struct shared_tx {
 static int confirm(struct weft_domain *domain, const struct fi_info *whole,
 		   const struct fi_tx_attr *tx, const struct fi_rx_attr *rx, struct fi_info **info)
 {
-	struct fi_info wish = *whole;
+	struct fi_info wanted = *whole;
 
-	wish.tx_attr = tx ? (struct fi_tx_attr *)tx : wish.tx_attr;
-	wish.rx_attr = rx ? (struct fi_rx_attr *)rx : wish.rx_attr;
-	wish.dest_addr = NULL;
-	return weft_fabric_confirm(domain->fabric, domain, &wish, info, NULL);
+	wanted.tx_attr = tx ? (struct fi_tx_attr *)tx : wanted.tx_attr;
+	wanted.rx_attr = rx ? (struct fi_rx_attr *)rx : wanted.rx_attr;
+	wanted.dest_addr = NULL;
+	return weft_fabric_confirm(domain->fabric, domain, &wanted, info, NULL);
 }
 
 /* A context has all that its endpoint has, so it may ask for no more. */
@@ -44,8 +44,8 @@ static int check_attributes(struct weft_ep *ep, const struct fi_tx_attr *tx,
 }
 
 static int open_context(struct fid_ep *scalable_fid, int index, enum weft_role role,
-			const struct fi_tx_attr *tx, const struct fi_rx_attr *rx,
-			struct fid_ep **fid, void *context)
+			struct fi_tx_attr *tx, struct fi_rx_attr *rx, struct fid_ep **fid,
+			void *context)
 {
 	struct weft_portal *scalable = weft_handle_of(scalable_fid)->portal, *portal;
 	bool sends = role == WEFT_ROLE_TX_CONTEXT, is_free;
@@ -75,10 +75,16 @@ static int open_context(struct fid_ep *scalable_fid, int index, enum weft_role r
 	weft_unlock(ep->worker.lock);
 	if (!is_free)
 		return weft_refuse(&ep->log, FI_EBUSY, "the context at %d is open already", index);
-	if (tx && tx->op_flags)
-		portal->handle.tx_flags = tx->op_flags;
-	if (rx && rx->op_flags)
-		portal->handle.rx_flags = rx->op_flags;
+	if (tx) {
+		portal->handle.tx_flags = tx->op_flags ? tx->op_flags : portal->handle.tx_flags;
+		/* Nothing tells whether the caller's structure has the last member. */
+		memcpy(tx, ep->info->tx_attr, offsetof(struct fi_tx_attr, tclass));
+		tx->op_flags = portal->handle.tx_flags;
+	} else if (rx) {
+		portal->handle.rx_flags = rx->op_flags ? rx->op_flags : portal->handle.rx_flags;
+		*rx = *ep->info->rx_attr;
+		rx->op_flags = portal->handle.rx_flags;
+	}
 	weft_portal_publish(portal, context);
 	*fid = &portal->handle.fid;
 	return 0;
@@ -87,27 +93,13 @@ static int open_context(struct fid_ep *scalable_fid, int index, enum weft_role r
 int weft_tx_context_open(struct fid_ep *scalable, int index, struct fi_tx_attr *attr,
 			 struct fid_ep **fid, void *context)
 {
-	int ret = open_context(scalable, index, WEFT_ROLE_TX_CONTEXT, attr, NULL, fid, context);
-
-	if (ret || !attr)
-		return ret;
-	/* Nothing tells whether the caller's structure has the last member. */
-	memcpy(attr, weft_handle_of(*fid)->portal->ep->info->tx_attr,
-	       offsetof(struct fi_tx_attr, tclass));
-	attr->op_flags = weft_handle_of(*fid)->tx_flags;
-	return 0;
+	return open_context(scalable, index, WEFT_ROLE_TX_CONTEXT, attr, NULL, fid, context);
 }
 
 int weft_rx_context_open(struct fid_ep *scalable, int index, struct fi_rx_attr *attr,
 			 struct fid_ep **fid, void *context)
 {
-	int ret = open_context(scalable, index, WEFT_ROLE_RX_CONTEXT, NULL, attr, fid, context);
-
-	if (ret || !attr)
-		return ret;
-	*attr = *weft_handle_of(*fid)->portal->ep->info->rx_attr;
-	attr->op_flags = weft_handle_of(*fid)->rx_flags;
-	return 0;
+	return open_context(scalable, index, WEFT_ROLE_RX_CONTEXT, NULL, attr, fid, context);
 }
 
 static int confirm_shared(struct weft_domain *domain, size_t most, const struct fi_tx_attr *tx,
@@ -123,14 +115,7 @@ static int confirm_shared(struct weft_domain *domain, size_t most, const struct 
 
 static int shared_tx_close(struct fid *fid)
 {
-	struct shared_tx *shared = weft_container_of(fid, struct shared_tx, fid.fid);
-	int ret = weft_object_check_idle(&shared->object, "shared transmit context");
-
-	if (ret)
-		return ret;
-	weft_object_fini(&shared->object);
-	free(shared);
-	return 0;
+	return weft_object_free(weft_shared_tx_of(fid), "shared transmit context", fid);
 }
 
 static const struct fi_ops shared_tx_ops = { WEFT_FID_OPS(shared_tx_close), WEFT_NO_BIND,
@@ -188,5 +173,5 @@ int weft_shared_rx_open(struct fid_domain *domain_fid, struct fi_rx_attr *attr, 
 		return ret;
 	weft_portal_publish(portal, context);
 	*fid = &portal->handle.fid;
-	return weft_portal_enable(portal); /* It has no bindings to lack. */
+	return weft_portal_enable(portal); /* This cannot fail: it needs no bindings. */
 }

@@ -27,16 +27,6 @@ void weft_posted_init(struct weft_ep *ep)
 	weft_pool_init(&ep->posted_pool, sizeof(struct receive), RECEIVES_KEPT);
 }
 
-void weft_posted_drop(struct weft_ep *ep, const struct weft_portal *portal)
-{
-	weft_list_for_each(node, &ep->posted) {
-		if (receive_of(node)->portal == portal) {
-			weft_list_unlink(node);
-			weft_pool_put(&ep->posted_pool, receive_of(node));
-		}
-	}
-}
-
 int weft_posted_add(void *impl, const struct weft_op *op)
 {
 	struct weft_ep *ep = op->portal->ep;
@@ -65,6 +55,13 @@ static struct weft_completion take(struct weft_ep *ep, struct receive *receive, 
 	weft_list_unlink(&receive->node);
 	weft_pool_put(&ep->posted_pool, receive);
 	return completion;
+}
+
+void weft_posted_drop(struct weft_ep *ep, const struct weft_portal *portal)
+{
+	weft_list_for_each(node, &ep->posted)
+		if (receive_of(node)->portal == portal)
+			take(ep, receive_of(node), 0);
 }
 
 void weft_posted_cancel(void *impl, struct weft_portal *portal, void *context)

@@ -201,23 +201,23 @@ static void regions_init(struct weft_domain *domain, int mode)
 }
 
 static void domain_init(struct weft_domain *domain, struct weft_fabric *fabric,
-			const struct fi_info *wish)
+			const struct fi_info *wanted)
 {
 	weft_object_init(&domain->object, &fabric->object, FI_LOG_DOMAIN);
 	domain->fabric = fabric;
 	domain->notation = (struct weft_notation){ fabric->provider->addr_format(domain->info),
-						   wish->addr_format == FI_ADDR_STR };
+						   wanted->addr_format == FI_ADDR_STR };
 	weft_biased_init(&domain->biased_lock);
 	domain->biased = data_calls_overlap(domain->info) ? NULL : &domain->biased_lock;
 	domain->progress.object = &domain->object;
 	domain->progress.biased = domain->biased;
 	domain->progress.version = fabric->version;
-	/* A layer does not wait as it closes its last connection, so its CQ must end that one. */
+	/* A layer does not wait for its last connection to close, so its CQ goes on driving it. */
 	domain->progress.cqs_are_domain_wide = fabric->is_lower;
 	weft_lock_init(&domain->progress.lock, domain->biased);
 	weft_triggers_init(&domain->progress.triggers, domain->biased);
 	weft_lock_init(&domain->hub_lock, domain->biased);
-	regions_init(domain, wish->domain_attr ? wish->domain_attr->mr_mode : 0);
+	regions_init(domain, wanted->domain_attr ? wanted->domain_attr->mr_mode : 0);
 	domain->fid.ops = (struct fi_ops_domain *)&domain_ops;
 	domain->fid.mr = (struct fi_ops_mr *)&mr_ops;
 }

@@ -3,7 +3,6 @@
 #ifndef WEFT_UTIL_EP_DOMAIN_H
 #define WEFT_UTIL_EP_DOMAIN_H
 
-#include "util/info/auth.h"
 #include "util/info/info.h"
 #include "util/info/notation.h"
 #include "util/mr/atomic.h"
@@ -16,8 +15,7 @@ struct weft_fabric {
 	uint32_t version; /* The API version that the application asked for. */
 	char *name;
 	bool is_lower; /* A layered provider has opened the fabric, and not the application. */
-	struct weft_member_list
-		handles;      /* The fids that an fi_info's handle may be: see passive.c. */
+	struct weft_member_list handles; /* What an fi_info's handle may be. */
 	struct fid_ep ep_ops; /* The operation tables that each endpoint's fid starts with. */
 };
 
@@ -28,8 +26,7 @@ struct weft_domain {
 	struct fi_info *info;
 	struct weft_offered offered;
 	struct weft_notation notation;
-	/* The one lock of all its objects. NULL if data calls may overlap: each then has a mutex.
-	 */
+	/* The lock of all the domain's objects, or NULL if data calls may overlap. */
 	struct weft_biased_lock *biased;
 	struct weft_biased_lock biased_lock;
 	struct weft_eq *eq;

@@ -77,10 +77,10 @@ static int open_connected(struct weft_domain *domain, struct fi_info *info, fid_
 	return ret;
 }
 
-/* The contexts follow the portal in its block of memory. This takes @info, even if it fails. */
+/* The contexts follow the portal in its block of memory. This owns @info, even if it fails. */
 static int open_addressed(struct weft_domain *domain, enum weft_role role, struct fi_info *info,
 			  struct weft_offered offered, size_t tx_count, size_t rx_count,
-			  struct weft_portal **out)
+			  struct fid_ep **fid, void *context)
 {
 	struct weft_portal *portal = calloc(1 + tx_count + rx_count, sizeof(*portal));
 	struct weft_ep proto = { .kind = WEFT_EP_ADDRESSED,
@@ -112,31 +112,28 @@ static int open_addressed(struct weft_domain *domain, enum weft_role role, struc
 		portal[i].ep = ep;
 		portal[i].muted = true;
 	}
-	*out = portal;
+	portal->tx.present = !tx_count;
+	portal->rx.present = !rx_count;
+	weft_portal_publish(portal, context);
+	*fid = &portal->handle.fid;
 	return 0;
 }
 
-int weft_endpoint_open(struct fid_domain *domain_fid, struct fi_info *wish, struct fid_ep **fid,
+int weft_endpoint_open(struct fid_domain *domain_fid, struct fi_info *wanted, struct fid_ep **fid,
 		       void *context)
 {
 	struct weft_domain *domain = weft_domain_of(domain_fid);
-	struct weft_portal *portal;
 	struct weft_offered offered = { 0 };
 	struct fi_info *info;
-	int ret = confirm(domain, wish, fid, &info, &offered);
+	int ret = confirm(domain, wanted, fid, &info, &offered);
 
 	if (ret)
 		return ret;
 	if (info->ep_attr->type == FI_EP_MSG) {
-		weft_domain_fit_queues(domain, info, wish->tx_attr, wish->rx_attr);
-		return open_connected(domain, info, wish->handle, fid, context);
+		weft_domain_fit_queues(domain, info, wanted->tx_attr, wanted->rx_attr);
+		return open_connected(domain, info, wanted->handle, fid, context);
 	}
-	ret = open_addressed(domain, WEFT_ROLE_ENDPOINT, info, offered, 0, 0, &portal);
-	if (ret)
-		return ret;
-	weft_portal_publish(portal, context);
-	*fid = &portal->handle.fid;
-	return 0;
+	return open_addressed(domain, WEFT_ROLE_ENDPOINT, info, offered, 0, 0, fid, context);
 }
 
 static size_t own_contexts(size_t count)
@@ -145,14 +142,13 @@ static size_t own_contexts(size_t count)
 }
 
 /* In a direction whose context is shared, the scalable endpoint is bound and posted to itself. */
-int weft_scalable_open(struct fid_domain *domain_fid, struct fi_info *wish, struct fid_ep **fid,
+int weft_scalable_open(struct fid_domain *domain_fid, struct fi_info *wanted, struct fid_ep **fid,
 		       void *context)
 {
 	struct weft_domain *domain = weft_domain_of(domain_fid);
-	struct weft_portal *portal;
 	struct weft_offered offered = { 0 };
 	struct fi_info *info;
-	int ret = confirm(domain, wish, fid, &info, &offered);
+	int ret = confirm(domain, wanted, fid, &info, &offered);
 
 	if (ret)
 		return ret;
@@ -162,27 +158,20 @@ int weft_scalable_open(struct fid_domain *domain_fid, struct fi_info *wish, stru
 		return weft_refuse(&domain->object.log, FI_ENOSYS,
 				   "not offered: scalable endpoints of this type");
 	}
-	ret = open_addressed(domain, WEFT_ROLE_SCALABLE, info, offered,
-			     own_contexts(info->ep_attr->tx_ctx_cnt),
-			     own_contexts(info->ep_attr->rx_ctx_cnt), &portal);
-	if (ret)
-		return ret;
-	portal->tx.present = !portal->contexts.tx_count;
-	portal->rx.present = !portal->contexts.rx_count;
-	weft_portal_publish(portal, context);
-	*fid = &portal->handle.fid;
-	return 0;
+	return open_addressed(domain, WEFT_ROLE_SCALABLE, info, offered,
+			      own_contexts(info->ep_attr->tx_ctx_cnt),
+			      own_contexts(info->ep_attr->rx_ctx_cnt), fid, context);
 }
 
 /* A request's fi_info must open a domain and an endpoint, just as the passive endpoint's would. */
-static struct fi_info *make_request_info(const struct weft_ep *ep, const struct fi_info *wish)
+static struct fi_info *make_request_info(const struct weft_ep *ep, const struct fi_info *wanted)
 {
 	struct fi_info *answer = weft_core_info_copy(ep->info, WEFT_ABI_NEWEST);
 
 	if (!answer)
 		return NULL;
-	if (wish->domain_attr)
-		answer->domain_attr->mr_mode = wish->domain_attr->mr_mode;
+	if (wanted->domain_attr)
+		answer->domain_attr->mr_mode = wanted->domain_attr->mr_mode;
 	answer->fabric_attr->prov_name = strdup(ep->fabric->provider->name);
 	if (answer->fabric_attr->prov_name)
 		return answer;
@@ -191,10 +180,10 @@ static struct fi_info *make_request_info(const struct weft_ep *ep, const struct 
 }
 
 static int open_passive_ep(struct weft_portal *portal, struct weft_fabric *fabric,
-			   const struct fi_info *wish)
+			   const struct fi_info *wanted)
 {
 	struct weft_ep proto = { .kind = WEFT_EP_PASSIVE, .fabric = fabric, .receivers = portal };
-	int ret = weft_fabric_confirm(fabric, NULL, wish, &proto.info, &proto.offered);
+	int ret = weft_fabric_confirm(fabric, NULL, wanted, &proto.info, &proto.offered);
 
 	if (ret)
 		return ret;
@@ -204,7 +193,7 @@ static int open_passive_ep(struct weft_portal *portal, struct weft_fabric *fabri
 				   "a passive endpoint needs an fi_info of FI_EP_MSG");
 	}
 	proto.notation = (struct weft_notation){ fabric->provider->addr_format(proto.info),
-						 wish->addr_format == FI_ADDR_STR };
+						 wanted->addr_format == FI_ADDR_STR };
 	return weft_ep_open(&proto, &portal->ep);
 }
 

@@ -118,13 +118,11 @@ int weft_ep_enable(struct weft_ep *ep)
 	if (ret)
 		return ret;
 	ret = ep->domain ? weft_domain_add_worker(ep->worker.domain, &ep->worker) : 0;
-	if (ret) {
-		if (ep->av)
-			weft_member_list_remove(&ep->av->endpoints, ep);
-		return ret;
-	}
-	weft_worker_enable(&ep->worker);
-	return 0;
+	if (!ret)
+		weft_worker_enable(&ep->worker);
+	else if (ep->av)
+		weft_member_list_remove(&ep->av->endpoints, ep);
+	return ret;
 }
 
 static void ep_free(struct weft_ep *ep)
@@ -233,16 +231,16 @@ int weft_ep_open(const struct weft_ep *proto, struct weft_ep **out)
 
 static int confirm_at(struct weft_ep *ep, const union weft_addr *name, struct fi_info **info)
 {
-	struct fi_info wish = *ep->info;
+	struct fi_info wanted = *ep->info;
 	struct weft_domain *domain = ep->domain;
 
-	wish.src_addr = (void *)name;
-	wish.src_addrlen = ep->notation.format->len;
-	wish.dest_addr = NULL;
-	return weft_fabric_confirm(ep->fabric, domain, &wish, info, NULL);
+	wanted.src_addr = (void *)name;
+	wanted.src_addrlen = ep->notation.format->len;
+	wanted.dest_addr = NULL;
+	return weft_fabric_confirm(ep->fabric, domain, &wanted, info, NULL);
 }
 
-/* The new life begins before the old one ends, so that a failure loses nothing. */
+/* The provider opens the new endpoint before the old one closes, so a failure loses nothing. */
 int weft_ep_rename(struct weft_ep *ep, const union weft_addr *name)
 {
 	struct weft_ep_ops old_ops = ep->ops;

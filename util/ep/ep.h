@@ -17,14 +17,12 @@ struct weft_ep_hooks {
 	void (*forget)(void *impl, fi_addr_t index);
 	/* A region is being closed: never touch the region or its memory again. */
 	void (*revoke)(void *impl, const struct weft_mr *region);
-	/* The first endpoint that is bound to the shared receive context @portal, or else @portal.
-	 */
+	/* The first endpoint bound to the shared receive context @portal, or else @portal. */
 	struct weft_portal *(*first_member)(void *impl, struct weft_portal *portal);
 };
 
 struct weft_ep {
-	struct weft_worker
-		worker; /* Its lock is own_lock, or with a shared receive context the hub's. */
+	struct weft_worker worker; /* Its lock is own_lock or the hub's. */
 	void *impl;
 	struct weft_ep_ops ops;
 	const struct weft_ep_hooks *hooks; /* Or NULL. */
@@ -39,14 +37,13 @@ struct weft_ep {
 	struct weft_av *av;
 	struct weft_lock own_lock;
 
-	/* The portals, open or not, that peers' messages and RMA operations go to. A hub has none.
-	 */
+	/* Where peers' messages and RMA operations go, open or not. A hub has no receivers. */
 	struct weft_portal *receivers;
 	size_t receiver_count;
 
 	struct weft_list posted; /* Receives, if the provider keeps none. */
 	struct weft_pool posted_pool;
-	struct weft_list groups; /* The multicast groups that it has joined. */
+	struct weft_list groups; /* The multicast groups that are joined. */
 	uint32_t joins;
 	bool reports_unreachable;
 };
@@ -88,8 +85,7 @@ size_t weft_ep_cm_data_size(const struct weft_ep *ep);
 int weft_ep_read_name(struct weft_ep *ep, const char *call, const void *bytes, size_t len,
 		      union weft_addr *name);
 
-/* The callbacks of address vectors and regions. Each takes the endpoint's lock, and calls a hook.
- */
+/* The callbacks of address vectors and regions. Each calls a hook under the endpoint's lock. */
 void weft_ep_forget(void *endpoint, fi_addr_t index);
 void weft_ep_revoke(struct weft_worker *worker, const struct weft_mr *region);
 

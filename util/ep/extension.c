@@ -32,12 +32,3 @@ struct weft_portal *weft_portal_enter(struct fid_ep *fid, const char *provider, 
 	*impl = portal->ep->impl;
 	return portal;
 }
-
-void weft_portal_leave(struct weft_portal *portal)
-{
-	struct weft_domain *domain = portal->ep->domain;
-
-	weft_ep_unlock(portal->ep);
-	if (domain)
-		weft_triggers_fire(&domain->progress.triggers);
-}

@@ -7,14 +7,9 @@
 
 static const struct fi_ops fid_ops;
 
-static struct weft_handle *handle_from(struct fid *fid)
-{
-	return weft_container_of(fid, struct weft_handle, fid.fid);
-}
-
 struct weft_portal *weft_portal_of(struct fid *fid)
 {
-	return fid && fid->ops == &fid_ops ? handle_from(fid)->portal : NULL;
+	return fid && fid->ops == &fid_ops ? weft_portal_from(fid) : NULL;
 }
 
 static int access_flags(struct weft_handle *handle, bool set, uint64_t *flags)
@@ -52,14 +47,14 @@ static int set_flags(struct weft_handle *handle, uint64_t *flags)
 	return ret;
 }
 
-static int open_alias(struct weft_handle *original, struct fi_alias *wish)
+static int open_alias(struct weft_handle *original, struct fi_alias *request)
 {
 	struct weft_handle alias = *original, *copy;
 	int ret;
 
-	if (!wish || !wish->fid)
+	if (!request || !request->fid)
 		return weft_refuse_null(&alias.portal->object.log, "fi_ep_alias", "alias_ep");
-	ret = access_flags(&alias, true, &wish->flags);
+	ret = access_flags(&alias, true, &request->flags);
 	if (ret)
 		return ret;
 	copy = malloc(sizeof(*copy));
@@ -70,7 +65,7 @@ static int open_alias(struct weft_handle *original, struct fi_alias *wish)
 	copy->fid = alias.portal->ep->fabric->ep_ops;
 	copy->fid.fid = alias.fid.fid;
 	weft_object_hold(&alias.portal->object);
-	*wish->fid = &copy->fid.fid;
+	*request->fid = &copy->fid.fid;
 	return 0;
 }
 
@@ -86,7 +81,7 @@ static int set_backlog(struct weft_portal *portal, const int *backlog)
 
 static int portal_control(struct fid *fid, int command, void *arg)
 {
-	struct weft_handle *handle = handle_from(fid);
+	struct weft_handle *handle = weft_handle_of((struct fid_ep *)fid);
 	bool passive = handle->portal->role == WEFT_ROLE_PASSIVE;
 
 	if (passive && command == FI_BACKLOG)
@@ -105,7 +100,7 @@ static int portal_control(struct fid *fid, int command, void *arg)
 static int portal_open_ops(struct fid *fid, const char *name, uint64_t flags, void **ops,
 			   void *context)
 {
-	struct weft_ep *ep = handle_from(fid)->portal->ep;
+	struct weft_ep *ep = weft_portal_from(fid)->ep;
 	const void *table;
 
 	if (!name || !ops)
@@ -117,9 +112,8 @@ static int portal_open_ops(struct fid *fid, const char *name, uint64_t flags, vo
 	return 0;
 }
 
-/* Stop all that the provider does for a portal, and close the endpoint if it is the portal's own.
- */
-static void silence(struct weft_portal *portal)
+/* Stop all that the provider does for a portal. Close the weft_ep too, if the portal owns it. */
+static void stop_portal(struct weft_portal *portal)
 {
 	struct weft_ep *ep = portal->ep;
 	bool owns_ep = ep->kind != WEFT_EP_HUB && !weft_portal_is_context(portal);
@@ -142,13 +136,12 @@ static void silence(struct weft_portal *portal)
 	if (!domain)
 		return;
 	weft_triggered_drop(&domain->progress.triggers, portal, true);
-	weft_triggers_fire(
-		&domain->progress.triggers); /* Other contexts' operations may have failed. */
+	weft_triggers_fire(&domain->progress.triggers); /* Other contexts may have had errors. */
 }
 
 static int portal_close(struct fid *fid)
 {
-	struct weft_handle *handle = handle_from(fid);
+	struct weft_handle *handle = weft_handle_of((struct fid_ep *)fid);
 	struct weft_portal *portal = handle->portal;
 	int ret;
 
@@ -160,7 +153,7 @@ static int portal_close(struct fid *fid)
 	ret = weft_object_check_idle(&portal->object, "endpoint");
 	if (ret)
 		return ret;
-	silence(portal);
+	stop_portal(portal);
 	weft_eq_forget(portal->eq, fid);
 	if (portal->role == WEFT_ROLE_CONNECTED) {
 		free(portal->connection.start);
@@ -169,14 +162,14 @@ static int portal_close(struct fid *fid)
 	weft_portal_unbind(portal);
 	weft_object_fini(&portal->object);
 	weft_info_free(portal->info);
-	if (!weft_portal_is_context(portal)) /* Those are part of their scalable endpoint. */
+	if (!weft_portal_is_context(portal)) /* A context is freed with its scalable endpoint. */
 		free(portal);
 	return 0;
 }
 
 static ssize_t portal_cancel(fid_t fid, void *context)
 {
-	struct weft_portal *portal = handle_from(fid)->portal;
+	struct weft_portal *portal = weft_portal_from(fid);
 	struct weft_ep *ep = portal->ep;
 
 	if (!portal->enabled || !ep->domain)

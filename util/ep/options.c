@@ -90,7 +90,7 @@ static int set_reports(struct weft_ep *ep, const void *value, size_t len)
 	return ret;
 }
 
-/* Setting a size only says what the application will keep to, and a smaller one gains nothing. */
+/* Setting a size is only the application's promise to keep to it, and changes nothing here. */
 int weft_setopt(fid_t fid, int level, int name, const void *value, size_t len)
 {
 	struct weft_portal *portal = weft_portal_from(fid);

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * Passive endpoints, and the connection requests that wait at them. An fi_info's handle may be
- * either, and may be stale, so it is looked up among the fabric's handles before it is followed.
+ * Passive endpoints and their connection requests. An fi_info's handle may be either object, and
+ * may be stale, so the handle is looked up among the fabric's before it is followed.
  */
 #include <stdlib.h>
 

@@ -48,6 +48,15 @@ void weft_portal_publish(struct weft_portal *portal, void *context)
 			    portal->handle.fid.fid.ops, context);
 }
 
+void weft_portal_leave(struct weft_portal *portal)
+{
+	struct weft_domain *domain = portal->ep->domain;
+
+	weft_ep_unlock(portal->ep);
+	if (domain)
+		weft_triggers_fire(&domain->progress.triggers);
+}
+
 void weft_side_bind(struct weft_side *side, struct weft_cq *cq, bool selective)
 {
 	weft_object_hold(&cq->set.object);
@@ -67,7 +76,7 @@ static void inherit_bindings(struct weft_portal *portal)
 		weft_side_bind(&portal->rx, shared->cq, shared->selective);
 }
 
-/* An event queue drives only what has events: it may be read by a thread that takes no locks. */
+/* An EQ drives only endpoints that have events, since no threading model covers its reader. */
 static size_t list_sets(const struct weft_portal *portal, struct weft_progress_set **list)
 {
 	size_t count = 0;
@@ -154,7 +163,7 @@ static void open_sides(struct weft_portal *portal)
 		portal->rx.caps = caps & (WEFT_KINDS | FI_RECV);
 	if (caps & FI_SOURCE_ERR || weft_portal_counter(portal, FI_RECV))
 		portal->rx.implied |= WEFT_OP_WATCHED;
-	if (portal->role == WEFT_ROLE_SHARED_RX) /* The rest is up to the endpoint that fills it. */
+	if (portal->role == WEFT_ROLE_SHARED_RX) /* Bound endpoints add their own flags. */
 		portal->rx.implied = WEFT_OP_SHARED;
 }
 
@@ -188,8 +197,8 @@ int weft_portal_enable(struct weft_portal *portal)
 {
 	int ret;
 
-	weft_exclude_data_calls(
-		portal->ep->worker.domain); /* Or a CQ would drive it half enabled. */
+	/* A CQ must not drive an endpoint that is half enabled. */
+	weft_exclude_data_calls(portal->ep->worker.domain);
 	ret = weft_portal_is_context(portal) ? enable(scalable_of(portal)) : 0;
 	if (!ret)
 		ret = enable(portal);

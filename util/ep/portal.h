@@ -36,7 +36,7 @@ enum weft_role {
 
 enum weft_connection_state {
 	WEFT_IDLE,
-	WEFT_REQUESTED, /* It was opened from a request, and has yet to accept. */
+	WEFT_REQUESTED, /* Opened from a connection request, and not accepted yet. */
 	WEFT_CONNECTING,
 	WEFT_ESTABLISHED,
 	WEFT_ENDED,
@@ -65,9 +65,9 @@ struct weft_portal {
 	struct weft_biased_lock *biased; /* The domain's, or NULL. */
 	struct weft_side tx, rx;
 	struct weft_ep *ep;
-	bool muted; /* It is closing, or is a context that is not open. */
+	bool muted; /* The portal is closing, or is a context that is not open. */
 	bool enabled;
-	struct weft_cntr *counters[WEFT_PORTAL_COUNTERS]; /* By the bit of their direction. */
+	struct weft_cntr *counters[WEFT_PORTAL_COUNTERS]; /* Indexed by the bit of the direction. */
 
 	/* Room for a provider that answers some calls on the portal's own handle itself. */
 	struct fi_ops_msg msg_ops;
@@ -75,7 +75,7 @@ struct weft_portal {
 
 	enum weft_role role;
 	struct weft_object object;
-	struct fi_info *info; /* Its own on a hub; else NULL, for the endpoint's. */
+	struct fi_info *info; /* Set on a hub; else NULL, and the endpoint's info holds. */
 	struct weft_eq *eq;
 	struct weft_object *shared_tx;
 	struct weft_portal *shared_rx;
@@ -88,7 +88,7 @@ struct weft_portal {
 		struct {
 			enum weft_connection_state state;
 			union weft_addr name, peer;
-			struct eq_event *start, *end; /* Room for those events, until they come. */
+			struct eq_event *start, *end; /* Reserved for its two events. */
 		} connection;
 		struct {
 			struct fi_info *answer; /* What each request's fi_info starts from. */
@@ -165,7 +165,7 @@ int weft_scalable_open(struct fid_domain *domain, struct fi_info *info, struct f
 int weft_passive_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_pep **fid,
 		      void *context);
 
-/* Open a portal on the domain's hub, not yet published. This takes @info, even if it fails. */
+/* Open an unpublished portal on the domain's hub. This owns @info, even if it fails. */
 int weft_hub_portal_open(struct weft_domain *domain, enum weft_role role, struct fi_info *info,
 			 struct weft_portal **portal);
 
@@ -178,7 +178,7 @@ int weft_shared_tx_open(struct fid_domain *domain, struct fi_tx_attr *attr, stru
 			void *context);
 int weft_shared_rx_open(struct fid_domain *domain, struct fi_rx_attr *attr, struct fid_ep **fid,
 			void *context);
-/* The shared transmit context in @fid, or NULL if that is NULL or anything else. */
+/* The shared transmit context in @fid, or NULL if @fid is NULL or another kind of object. */
 struct weft_object *weft_shared_tx_of(struct fid *fid);
 
 /* passive.c: passive endpoints, and their connection requests. */

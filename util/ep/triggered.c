@@ -19,7 +19,7 @@ static void keep_bytes(struct iovec *iov, size_t *count, char *room, size_t len)
 	*count = 1;
 }
 
-/* A provider that needs none is given whatever the caller had at hand. */
+/* Copy descriptors only under FI_MR_LOCAL. Otherwise @desc may be anything, and is not read. */
 static void *const *keep_descriptors(const struct weft_op *op, void **room, void *const *desc,
 				     size_t count)
 {
@@ -53,8 +53,7 @@ static struct weft_triggered *copy_operation(const struct weft_op *op, bool with
 	return kept;
 }
 
-/* Post the operation, or with @err end it. Work is freed by its completion, which may be at once.
- */
+/* Post the operation, or end it with @err. Deferred work is freed as it completes, maybe here. */
 static void post_or_fail(struct weft_triggered *kept, int err)
 {
 	struct weft_op op = kept->op;
@@ -138,11 +137,11 @@ bool weft_triggered_cancel(struct weft_triggers *triggers, struct weft_portal *p
 			found = listed(node);
 	if (found) {
 		fired = found->trigger.fired;
-		found->trigger.fired = true; /* So that no other thread flushes it. */
+		found->trigger.fired = true; /* So that no other thread flushes the work. */
 		weft_trigger_stop_waiting(&found->trigger);
 	}
 	weft_unlock(&triggers->lock);
-	if (fired) { /* The provider knows work by its trigger, which this only compares. */
+	if (fired) { /* The provider has the trigger as the context, and only compares it. */
 		weft_ep_lock(ep);
 		ep->ops.cancel(ep->impl, portal, found);
 		weft_ep_unlock(ep);

@@ -14,8 +14,7 @@ struct weft_triggered {
 	char injected[];
 };
 
-/* The context with which deferred work is posted. Its event_type tells it from the application's.
- */
+/* The context with which deferred work is posted. Its event_type is WEFT_TRIGGER_WORK. */
 struct weft_work_mark {
 	struct fi_triggered_context context;
 	struct fi_deferred_work *work;

@@ -62,7 +62,7 @@ static ssize_t queue_transfer(struct weft_domain *domain, struct fi_deferred_wor
 	}
 }
 
-/* Any endpoint's progress may be what moves such a counter, so it drives them all. */
+/* Progress on any endpoint may move a counter of deferred work, so the counter drives them all. */
 static int use_counter(struct weft_domain *domain, struct fid_cntr *fid)
 {
 	struct weft_cntr *cntr = weft_cntr_of((struct fid *)fid);
@@ -125,7 +125,7 @@ int weft_work_queue(struct weft_domain *domain, struct fi_deferred_work *work)
 	return ret ? ret : (int)queue_transfer(domain, work);
 }
 
-/* Drop the work that has not begun, as far as it is @work and waits on @cntr. Return how much. */
+/* Drop unfired work, only @work or only that awaiting @cntr if those are set. Return how many. */
 static size_t drop_work(struct weft_triggers *triggers, const struct fi_deferred_work *work,
 			const struct fid_cntr *cntr)
 {
@@ -155,7 +155,7 @@ int weft_work_cancel(struct weft_domain *domain, const struct fi_deferred_work *
 	return 0;
 }
 
-/* fi_trigger(3) does not say how a counter is named, so take it bare or in a request. */
+/* fi_trigger(3) does not say how a counter is named, so accept its fid or an fi_deferred_work. */
 int weft_work_flush(struct weft_domain *domain, void *which)
 {
 	bool bare = !which || weft_cntr_of(which);

@@ -2,9 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include <rdma/fi_errno.h>
-
-#include "util/info/auth.h"
+#include "util/info/info.h"
 
 /* A size with no key only asks whether such keys are offered. */
 static bool copy_key(uint8_t **key, size_t *size, const uint8_t *hinted, size_t hinted_size)
@@ -55,8 +53,7 @@ const char *weft_auth_confirm(struct fi_info *info, const struct fi_info *domain
 	if ((info->ep_attr->auth_key_size && !info->ep_attr->auth_key) ||
 	    (info->domain_attr->auth_key_size && !info->domain_attr->auth_key))
 		return "has an auth_key_size, and no auth_key";
-	/* Every region has its domain's key, so the peers of an endpoint with another reach none.
-	 */
+	/* Every region has its domain's key, so peers with another key can reach no region. */
 	if (domain_info && domain_key(domain_info).iov_len &&
 	    !weft_auth_same(weft_auth_key(info, domain_info), domain_key(domain_info)))
 		info->caps &= ~(FI_REMOTE_READ | FI_REMOTE_WRITE);

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * What differs between OFI headers 1.17 and 2.6. Weft is built on any of them and serves callers
- * of all, so it spells out the values that some of them lack or warn about.
+ * What differs between OFI headers 1.17 and 2.6. Weft is built on any of these headers and serves
+ * callers of all, so it spells out the values that some of them lack or warn about.
  */
 #ifndef WEFT_UTIL_COMPAT_H
 #define WEFT_UTIL_COMPAT_H

@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "util/info/compat.h"
-#include "util/info/fields.h"
+#include "util/info/names.h"
 
 #define INFO(member, type, rule) WEFT_FIELD(struct fi_info, member, type, rule)
 #define TX(member, type, rule) WEFT_FIELD(struct fi_tx_attr, member, type, rule)

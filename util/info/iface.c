@@ -7,8 +7,7 @@
 #include <unistd.h>
 
 #include "util/base/words.h"
-#include "util/info/iface.h"
-#include "util/info/sockaddr.h"
+#include "util/info/net.h"
 
 /* Copy the interface of the first default route in one of the kernel's route tables. */
 static int find_default_route(bool six, char name[IF_NAMESIZE])
@@ -146,7 +145,7 @@ int weft_iface_list(struct weft_iface **list, size_t *count)
 	return 0;
 }
 
-/* A host may well lack the container bridge that all exclude, unless it has one of a like name. */
+/* A host may lack a container bridge that a site's filter excludes, unless it has a like name. */
 static bool may_be_absent(const char *word, const char *filter, const struct weft_iface *list,
 			  size_t count)
 {
@@ -178,7 +177,7 @@ int weft_iface_check_filter(const struct weft_setting *setting, const struct wef
 		return weft_setting_reject(setting, WEFT_WORDS_FORM);
 	if (!weft_words_exclude(filter))
 		return 0;
-	if (getifaddrs(&all)) /* This has those that are down, too. */
+	if (getifaddrs(&all)) /* This also lists the interfaces that are down. */
 		return weft_log_negative(-errno);
 	for (const char *rest = filter; !ret && weft_words_take(&rest, word, sizeof(word));)
 		if (!is_among(word, all) && !may_be_absent(word, filter, list, count))

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Allocating, copying and freeing fi_info. Callers swap members, so each is one plain malloc. */
+/* Allocating, copying and freeing fi_info. Callers swap members, so each member is one malloc. */
 #include <stdlib.h>
 #include <string.h>
 

@@ -1,19 +1,22 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
+/* util/info: fi_info, from a provider's offers and the hints to the answers of fi_getinfo(). */
 #ifndef WEFT_UTIL_INFO_H
 #define WEFT_UTIL_INFO_H
+
+#include <sys/uio.h>
 
 #include <weft/provider.h>
 
 #include "util/base/text.h"
 #include "util/info/compat.h"
 
-/* These make later operations wait for a long read, so hints get them only by asking. */
+/* These orders make later operations wait for a long read, so hints get them only by asking. */
 #define WEFT_ORDERS_AFTER_READ \
 	(FI_ORDER_RAR | FI_ORDER_WAR | FI_ORDER_SAR | FI_ORDER_RMA_RAR | FI_ORDER_RMA_WAR)
 
 /*
  * As the whole tx_attr->mode of an endpoint's info: the application needs FI_DELIVERY_COMPLETE only
- * for RMA and atomics, so that default does not hold for fi_send(). See weft_mpi_amend().
+ * for RMA and atomics, so that default does not hold for fi_send(). See src/core/mpi.c.
  */
 #define WEFT_MODE_LOCAL_SENDS (UINT64_C(1) << 62)
 
@@ -47,7 +50,7 @@ enum weft_abi {
 	WEFT_ABI_NEWEST = WEFT_ABI_1_9,
 };
 
-/* Copy one entry into structures of the newest size. NULL attributes stay so. NULL on failure. */
+/* Copy one entry into structures of the newest size, or return NULL. NULL attributes stay NULL. */
 WEFT_API struct fi_info *weft_core_info_copy(const struct fi_info *info, enum weft_abi abi);
 WEFT_API void weft_core_info_free(struct fi_info *list, enum weft_abi abi);
 
@@ -58,14 +61,27 @@ struct fi_info *weft_info_copy_hints(const struct fi_info *hints, enum weft_abi 
 const char *weft_offer_fault(const struct weft_provider *provider, const struct fi_info *offer);
 struct weft_offered weft_offered_by(const struct fi_info *offer);
 
-/* These take hints from weft_info_copy_hints(), or NULL. */
+/* The three functions below take hints from weft_info_copy_hints(), or NULL. */
 
-/* Tell whether @offer can honour @hints. If not, @why gets the field, the wish and the offer. */
+/* Tell whether @offer can honour @hints. If not, @why gets the field and both its values. */
 bool weft_info_match(const struct fi_info *offer, const struct fi_info *hints, uint32_t version,
 		     struct weft_text *why);
-/* Of a provider's offers that fail, those that score highest here have the reason worth giving. */
+/* Score an offer that fails. The offers with the highest score have the reason worth giving. */
 int weft_info_nearness(const struct fi_info *offer, const struct fi_info *hints);
 /* Turn an offer that matches into the answer to @hints. */
 void weft_info_fit(struct fi_info *offer, const struct fi_info *hints, uint32_t version);
+
+/* auth.c: authorization keys as the API passes them. The provider checks the keys of peers. */
+
+/* Give each answer a copy of the hinted keys, and no other. Return 0 or -FI_ENOMEM. */
+int weft_auth_echo(struct fi_info *answers, const struct fi_info *hints, uint32_t version);
+
+/* Check the keys of a confirmed @info. @domain_info may be NULL. Return NULL, or what is wrong. */
+const char *weft_auth_confirm(struct fi_info *info, const struct fi_info *domain_info);
+
+/* The key of an endpoint: its own, or else its domain's. It is borrowed, and may be empty. */
+struct iovec weft_auth_key(const struct fi_info *info, const struct fi_info *domain_info);
+
+bool weft_auth_same(struct iovec a, struct iovec b);
 
 #endif

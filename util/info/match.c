@@ -2,8 +2,8 @@
 /* Holding a provider's offer against an application's hints, by the rules of fi_getinfo(3). */
 #include <string.h>
 
-#include "util/info/fields.h"
 #include "util/info/info.h"
+#include "util/info/names.h"
 
 #define MESSAGE_CAPS (FI_MSG | FI_TAGGED)
 #define MESSAGE_MODIFIERS (FI_SEND | FI_RECV)
@@ -45,7 +45,7 @@ static struct group group_of(const struct fi_info *info, size_t index)
 	return groups[index];
 }
 
-/* Pass on @agree. If it is false, finish a sentence in @why about the field @name. */
+/* Return @agree. If it is false, say in @why what was wanted and offered for the field @name. */
 static bool judge(bool agree, struct weft_text *why, const char *name, int type, uint64_t wanted,
 		  uint64_t offered)
 {
@@ -181,7 +181,7 @@ static bool match_domain(const struct fi_domain_attr *offer, const struct fi_dom
 			   (uint32_t)offer->mr_mode);
 }
 
-/* Count how many of the members that tell a provider's offers apart agree, up to one that fails. */
+/* Count the identifying members in which an offer agrees with the hints, up to a mismatch. */
 static int match_identity(const struct fi_info *offer, const struct fi_info *hints,
 			  struct weft_text *why)
 {
@@ -201,9 +201,7 @@ static int match_identity(const struct fi_info *offer, const struct fi_info *hin
 
 int weft_info_nearness(const struct fi_info *offer, const struct fi_info *hints)
 {
-	struct weft_text unheard = weft_text_start((char[1]){ 0 }, 1);
-
-	return hints ? match_identity(offer, hints, &unheard) : WHOLE_IDENTITY;
+	return hints ? match_identity(offer, hints, &WEFT_TEXT_DISCARD) : WHOLE_IDENTITY;
 }
 
 bool weft_info_match(const struct fi_info *offer, const struct fi_info *hints, uint32_t version,
@@ -231,7 +229,7 @@ bool weft_info_match(const struct fi_info *offer, const struct fi_info *hints, u
 /* Grant what was asked for, the directions that this implies, and what costs nothing. */
 static uint64_t answer_caps(uint64_t offered, uint64_t wanted)
 {
-	/* FI_SOURCE_ERR turns successes into errors, so only those who ask get it. */
+	/* FI_SOURCE_ERR turns successes into errors, so hints get it only by asking. */
 	if (!wanted)
 		return offered & ~FI_SOURCE_ERR;
 	if (wanted & FI_SOURCE_ERR)

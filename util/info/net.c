@@ -7,8 +7,7 @@
 #include <unistd.h>
 
 #include "util/base/text.h"
-#include "util/info/iface.h"
-#include "util/info/sockaddr.h"
+#include "util/info/net.h"
 
 /* The two ends that a query names. An end that is not given has no address in either family. */
 struct ends {

@@ -5,9 +5,8 @@
 
 #include <weft/provider.h>
 
-#define WEFT_NAME_MAX                                                               \
-	1024 /* Room for an address as text, or a node or a service, from a caller. \
-	      */
+/* Room for an address as text, or a node or a service, from a caller. */
+#define WEFT_NAME_MAX 1024
 
 struct weft_notation {
 	const struct weft_addr_format *format;
@@ -18,7 +17,7 @@ struct weft_notation {
 int weft_notation_resolve(struct weft_notation notation, struct weft_query *query,
 			  union weft_addr *addr);
 
-/* Read an address from at most @len bytes. Return as above, with @query zeroed by the caller. */
+/* Read an address from at most @len bytes. Return 0, or an error and its reason in @query. */
 int weft_notation_read(struct weft_notation notation, const void *bytes, size_t len,
 		       struct weft_query *query, union weft_addr *addr);
 
@@ -26,7 +25,7 @@ int weft_notation_read(struct weft_notation notation, const void *bytes, size_t 
 size_t weft_notation_write(struct weft_notation notation, const union weft_addr *addr, void *buf,
 			   size_t room);
 
-/* Replace the addresses of @info with these, in the provider's format or NULL. 0 or -FI_ENOMEM. */
+/* Give @info copies of @src and @dest, each in the provider's format or NULL. 0 or -FI_ENOMEM. */
 int weft_notation_locate(struct weft_notation notation, struct fi_info *info, const void *src,
 			 const void *dest);
 

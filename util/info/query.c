@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include <string.h>
 
-#include "util/info/auth.h"
+#include "util/base/words.h"
+#include "util/info/info.h"
 #include "util/info/notation.h"
 #include "util/info/query.h"
 
@@ -80,8 +81,8 @@ static bool can_be_text(const struct weft_provider *provider, const struct fi_in
 }
 
 /*
- * Hints may name an open fabric and domain. Those of another provider rule this one out, and ours
- * are handed back so that the caller shares them.
+ * Hints may name an open fabric and domain. Those of another provider rule out this provider. The
+ * provider's own are handed back in the answer, so that the caller shares them.
  */
 static bool match_open_objects(const struct weft_provider *provider, struct fi_info *offer,
 			       const struct weft_request *request, struct weft_text *why)
@@ -135,7 +136,7 @@ static void add_alternative(struct weft_text *why, const char *reason)
 	weft_text_add(why, " or %s", reason + head);
 }
 
-/* A provider may follow an offer with a lesser one, for those who do not allow for its modes. */
+/* A provider may follow an offer with a lesser one, for applications that refuse its modes. */
 static bool is_fallback(const struct fi_info *offer, int mr_mode, const struct fi_info *answer,
 			int answer_mr_mode)
 {
@@ -180,23 +181,6 @@ static void sift(const struct weft_provider *provider, const struct weft_request
 		offer->next = NULL;
 		weft_info_free(offer);
 	}
-}
-
-int weft_settings_explain(const struct weft_setting *const *settings, struct weft_text *why)
-{
-	size_t start = why->used;
-	uint64_t value;
-	int ret = 0;
-
-	for (; settings && *settings; settings++) {
-		if ((*settings)->type == WEFT_SETTING_TEXT ||
-		    !weft_setting_number(*settings, &value))
-			continue;
-		weft_text_item(why, start, (*settings)->name);
-		weft_text_add(why, " is not valid");
-		ret = -FI_EINVAL;
-	}
-	return ret;
 }
 
 static int write_text_addresses(const struct weft_provider *provider, struct fi_info *answers)

@@ -10,11 +10,11 @@ struct weft_request {
 	const char *node, *service;
 	uint64_t flags;
 	const struct fi_info *hints;
-	/* For hints that ask for FI_ADDR_STR: answer in the provider's own format, or only in this.
-	 */
+	uint64_t tx_mode; /* 0, or WEFT_MODE_LOCAL_SENDS for the answers. */
+	/* For FI_ADDR_STR hints: answer in the provider's own format, and if set only in this. */
 	bool native;
 	uint32_t native_format;
-	struct weft_offered *offered; /* Optional, and zeroed: gets that of the first answer. */
+	struct weft_offered *offered; /* Optional, and zeroed: describes the first answer. */
 	/* Needed if the hints name an open fabric or domain: see weft_open_objects_serve(). */
 	bool (*open_objects_serve)(const struct weft_provider *provider,
 				   const struct fi_info *answer, const struct fi_info *hints);
@@ -31,8 +31,5 @@ static inline uint32_t weft_provider_version(const struct weft_provider *provide
  */
 int weft_provider_getinfo(const struct weft_provider *provider, const struct weft_request *request,
 			  struct fi_info **answers, struct weft_text *why);
-
-/* As weft_settings_check(), and @why gets the name of each that is not valid. */
-int weft_settings_explain(const struct weft_setting *const *settings, struct weft_text *why);
 
 #endif

@@ -6,7 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "util/info/sockaddr.h"
+#include "util/info/net.h"
 
 const uint8_t *weft_sockaddr_host(const union weft_sockaddr *sa, size_t *len)
 {
@@ -76,8 +76,8 @@ static void print(const union weft_addr *addr, char *text)
 }
 
 /*
- * Connecting a datagram socket sends nothing. To one of its own IPv6 addresses a host sends from
- * that same one. On IPv4 it may not, but there it sends from no address that is not its own.
+ * Connecting a datagram socket sends nothing. To one of its own IPv6 addresses, a host sends from
+ * that address. On IPv4 it may pick another, but there bind() refuses an address of another host.
  */
 int weft_sockaddr_is_remote(const union weft_sockaddr *sa)
 {
@@ -159,7 +159,7 @@ static void split_uri(char *rest, const char **node, const char **service)
 
 int weft_sockaddr_resolve(struct weft_query *query, struct weft_sockaddr_pair *pair)
 {
-	struct addrinfo wish = { .ai_socktype = SOCK_STREAM }, *found;
+	struct addrinfo hints = { .ai_socktype = SOCK_STREAM }, *found;
 	const char *node = query->node, *service = query->service;
 	const char *rest = node ? strstr(node, "://") : NULL;
 	char uri[NI_MAXHOST];
@@ -175,9 +175,9 @@ int weft_sockaddr_resolve(struct weft_query *query, struct weft_sockaddr_pair *p
 	/* The resolver would cut a larger number down to 16 bits without a word. */
 	if (service && weft_setting_parse(WEFT_SETTING_INT, service, &port) && port > UINT16_MAX)
 		return weft_query_decline(query, "%s is not a port", service);
-	wish.ai_flags = (query->flags & FI_SOURCE ? AI_PASSIVE : 0) |
-			(query->flags & FI_NUMERICHOST ? AI_NUMERICHOST : 0);
-	ret = getaddrinfo(node, service ? service : "0", &wish, &found);
+	hints.ai_flags = (query->flags & FI_SOURCE ? AI_PASSIVE : 0) |
+			 (query->flags & FI_NUMERICHOST ? AI_NUMERICHOST : 0);
+	ret = getaddrinfo(node, service ? service : "0", &hints, &found);
 	if (ret)
 		return weft_query_decline(query, "cannot resolve node \"%s\", service \"%s\": %s",
 					  node ? node : "", service ? service : "",

@@ -2,8 +2,6 @@
 
 #include "util/mr/atomic.h"
 #include "util/info/compat.h"
-#include "util/mr/element_lock.h"
-#include "util/mr/minifloat.h"
 
 #define ELEMENT_MAX sizeof(long double _Complex)
 

@@ -7,7 +7,6 @@
 #include <weft/list.h>
 
 #include "util/mr/cache.h"
-#include "util/mr/cache_watch.h"
 
 static const struct weft_setting count_setting = {
 	.name = "FI_MR_CACHE_MAX_COUNT",
@@ -30,9 +29,9 @@ const struct weft_setting *const weft_cache_settings[] = { &count_setting, &size
 struct entry {
 	struct weft_registration registration;
 	struct weft_span span;
-	struct weft_list idle; /* While it is indexed, and has no users. */
+	struct weft_list idle; /* Listed while the entry is indexed and has no users. */
 	size_t users;
-	uint32_t process; /* That made it. */
+	uint32_t process; /* The process that made the entry. */
 	bool indexed;
 };
 
@@ -48,7 +47,7 @@ struct weft_cache {
 	bool has_warned;
 	struct weft_list idle; /* The least recently used first. */
 	size_t count, bytes, longest;
-	struct entry *index[]; /* By start. They may overlap. */
+	struct entry *index[]; /* Sorted by start. Entries may overlap. */
 };
 
 static struct entry *entry_of(struct weft_list *node)
@@ -79,7 +78,7 @@ static size_t rank(const struct weft_cache *cache, uintptr_t start)
 	return low;
 }
 
-/* One that is in use is released by its last put. */
+/* An entry that is in use is released by its last put. */
 static void drop(struct weft_cache *cache, size_t at)
 {
 	struct entry *entry = cache->index[at];
@@ -202,7 +201,7 @@ static int register_entry(struct weft_cache *cache, struct entry *entry)
 }
 
 /* The pages are watched before they are pinned, so that no change can come between. */
-static int make(struct weft_cache *cache, const struct weft_registration *wish, bool keep,
+static int make(struct weft_cache *cache, const struct weft_registration *wanted, bool keep,
 		struct entry **made)
 {
 	struct entry *entry = calloc(1, sizeof(*entry));
@@ -210,9 +209,9 @@ static int make(struct weft_cache *cache, const struct weft_registration *wish, 
 
 	if (!entry)
 		return -FI_ENOMEM;
-	entry->registration = *wish;
-	entry->span =
-		(struct weft_span){ (uintptr_t)wish->base, (uintptr_t)wish->base + wish->len };
+	entry->registration = *wanted;
+	entry->span = (struct weft_span){ (uintptr_t)wanted->base,
+					  (uintptr_t)wanted->base + wanted->len };
 	entry->process = cache->process;
 	weft_list_init(&entry->idle);
 	keep = keep && can_watch(cache, entry->span) && make_room(cache, entry);
@@ -230,7 +229,7 @@ static int make(struct weft_cache *cache, const struct weft_registration *wish, 
 int weft_cache_get(struct weft_cache *cache, const void *base, size_t len, uint64_t access,
 		   const struct weft_registration **registration)
 {
-	struct weft_registration wish = { .base = (void *)base, .len = len, .access = access };
+	struct weft_registration wanted = { .base = (void *)base, .len = len, .access = access };
 	struct weft_span span = { (uintptr_t)base, (uintptr_t)base + len };
 	bool keep = len && len <= cache->bytes_max && cache->count_max &&
 		    !(access & (FI_REMOTE_READ | FI_REMOTE_WRITE));
@@ -246,7 +245,7 @@ int weft_cache_get(struct weft_cache *cache, const void *base, size_t len, uint6
 		drop_overlapping(span, cache);
 		entry = NULL;
 	}
-	ret = entry ? 0 : make(cache, &wish, keep, &entry);
+	ret = entry ? 0 : make(cache, &wanted, keep, &entry);
 	if (entry) {
 		entry->users++;
 		weft_list_remove(&entry->idle);

@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * Memory is registered with a userfaultfd for write protection, and none is ever protected. So no
- * fault waits, but a call that unmaps or discards it does, until the thread here has read of that.
- * The caller may hold any lock, malloc's too. So the thread takes none and allocates nothing: it
- * makes bare system calls, and writes to a ring that it never waits for.
+ * Memory is registered with a userfaultfd for write protection, and no page is ever protected. So
+ * no fault waits, but a call that unmaps or discards the memory waits until this file's thread has
+ * read the event. That caller may hold any lock, malloc's too. So the thread takes no lock and
+ * allocates nothing: it makes bare system calls, and writes to a ring that it never waits for.
  *
  * The descriptor is never closed. A child may hold a copy, and munmap() would then wait for ever.
  */
@@ -22,28 +22,28 @@
 #include <unistd.h>
 
 #include "util/base/base.h"
-#include "util/mr/cache_watch.h"
+#include "util/mr/cache.h"
 
 #define RING 1024
 #define EVERYTHING ((struct weft_span){ 0, UINTPTR_MAX })
 #define EVENTS (UFFD_FEATURE_EVENT_UNMAP | UFFD_FEATURE_EVENT_REMOVE | UFFD_FEATURE_EVENT_REMAP)
-/* It is not used, but came with Linux 5.14, the first to count the changes that are under way. */
+/* This feature is not used. It marks Linux 5.14, the first to count the changes under way. */
 #define FEATURE_OF_5_14 (1 << 10)
-/* UFFDIO_CONTINUE, which older headers lack. Its argument has the layout of this one. */
+/* UFFDIO_CONTINUE, which older headers lack. Its argument is laid out as uffdio_zeropage is. */
 #define CONTINUE _IOWR(UFFDIO, 7, struct uffdio_zeropage)
-#define USER_MODE_ONLY 1 /* This needs no privilege. */
+#define USER_MODE_ONLY 1 /* Such a userfaultfd needs no privilege. */
 
 /* A sanitizer's own munmap() may be what waits, with its locks held. */
 #define BARE __attribute__((no_sanitize("address", "thread", "undefined")))
 
-/* A child finds this zeroed, however it was made, and starts anew. */
+/* A child process finds the watcher zeroed, however the child was made, and starts anew. */
 struct watcher {
 	pthread_once_t once;
 	int fd;
 	_Atomic uint32_t process, forks;
 	const char *_Atomic fault;
 	atomic_bool running;
-	_Atomic uint64_t turn; /* Odd from before an event is read until it is in the ring. */
+	_Atomic uint64_t sequence; /* Odd from before an event is read until it is in the ring. */
 	_Atomic uint64_t count;
 	struct {
 		_Atomic uintptr_t start, end;
@@ -82,7 +82,7 @@ static bool has_watcher(void)
 
 uint32_t weft_changes_process(void)
 {
-	static _Atomic uint32_t last; /* A child inherits this, and so counts on. */
+	static _Atomic uint32_t last; /* A child inherits the count, and goes on from it. */
 	uint32_t none = 0;
 
 	if (!has_watcher())
@@ -97,7 +97,7 @@ const char *weft_changes_fault(void)
 	return has_watcher() ? watcher->fault : "no memory could be mapped with MADV_WIPEONFORK";
 }
 
-/* Return NULL, or why there is none. */
+/* Return NULL, or why no userfaultfd can be opened. */
 static const char *open_descriptor(int *fd)
 {
 	static const char too_old[] = "this kernel's userfaultfd lacks what came with Linux 5.14";
@@ -148,12 +148,12 @@ static BARE void *run(void *unused)
 	watcher->running = true;
 	while (!watcher->fault) {
 		syscall(SYS_ppoll, &ready, 1, NULL, NULL, 0);
-		watcher->turn++;
+		watcher->sequence++;
 		if (syscall(SYS_read, ready.fd, &event, sizeof(event)) == sizeof(event))
 			record(&event);
 		else if (errno != EAGAIN && errno != EINTR)
 			watcher->fault = "its userfaultfd was closed by other code";
-		watcher->turn++;
+		watcher->sequence++;
 	}
 	return NULL;
 }
@@ -171,11 +171,11 @@ static void start(void)
 		return;
 	}
 	pthread_detach(thread);
-	while (!watcher->running) /* Until then it may allocate. */
+	while (!watcher->running) /* Until it runs, the thread may allocate. */
 		usleep(1);
 }
 
-/* A line is "START-END PERMISSIONS OFFSET DEVICE INODE NAME". Return whether it has no file. */
+/* A line is "START-END PERMISSIONS OFFSET DEVICE INODE NAME". Return whether it is anonymous. */
 static bool read_mapping(char *line, struct weft_span *mapping)
 {
 	mapping->start = strtoul(line, &line, 16);
@@ -218,8 +218,8 @@ static bool widen(struct weft_span *span)
 }
 
 /*
- * The request changes nothing in anonymous memory. It gets EINVAL if the range lies in one watched
- * mapping, and otherwise ENOENT. A range that spans several is asked about in halves.
+ * UFFDIO_CONTINUE changes nothing in anonymous memory. It gets EINVAL for a range in one watched
+ * mapping, and otherwise ENOENT. A range over several mappings is asked about in halves.
  */
 /* NOLINTNEXTLINE(misc-no-recursion): no deeper than an address has bits. */
 bool weft_changes_cover(struct weft_span span)
@@ -263,15 +263,16 @@ static bool is_settled(void)
 bool weft_changes_read(struct weft_changes *changes,
 		       void (*visit)(struct weft_span span, void *arg), void *arg)
 {
-	uint64_t first = changes->seen, turn, count;
+	uint64_t first = changes->seen, sequence, count;
 	uint32_t forks;
 	bool settled;
 
 	if (!has_watcher())
 		return true;
 	settled = !watcher->running || is_settled();
-	turn = watcher->turn;
-	while (turn % 2 && watcher->turn == turn) /* The read has let its caller go on. */
+	sequence = watcher->sequence;
+	while (sequence % 2 &&
+	       watcher->sequence == sequence) /* An event is read, but not recorded yet. */
 		usleep(1);
 	count = watcher->count;
 	forks = watcher->forks;

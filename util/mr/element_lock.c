@@ -12,8 +12,7 @@
 
 #include "util/base/base.h"
 #include "util/base/log.h"
-#include "util/base/segment.h"
-#include "util/mr/element_lock.h"
+#include "util/mr/atomic.h"
 
 #define MUTEXES 4096
 #define MAPPINGS_KEPT 8
@@ -25,7 +24,7 @@ struct table {
 
 struct mapping {
 	uintptr_t start, end;
-	pthread_mutex_t *mutex; /* NULL if it is private. */
+	pthread_mutex_t *mutex; /* NULL if the mapping is private. */
 };
 
 static atomic_bool is_stale;
@@ -48,12 +47,12 @@ static void init_table(void *segment, void *arg)
 static pthread_mutex_t *mutex_for(const char *file, size_t len)
 {
 	/* The second word is the layout's version. */
-	static const struct weft_segment_attr wish = {
+	static const struct weft_segment_attr attr = {
 		{ 0x57656674656c656d, 1 }, sizeof(*table), init_table, NULL
 	};
 	void *segment;
 
-	if (!table && !weft_segment_open(&weft_core_log, &wish, &segment))
+	if (!table && !weft_segment_open(&weft_core_log, &attr, &segment))
 		table = segment;
 	return table ? &table->mutexes[weft_hash_bytes(file, len, 0) % MUTEXES] : NULL;
 }

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include <string.h>
 
-#include "util/mr/minifloat.h"
+#include "util/mr/atomic.h"
 
 #define DOUBLE_FRACTION_BITS 52
 #define DOUBLE_BIAS 1023

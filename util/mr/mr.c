@@ -5,7 +5,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "util/mr/element_lock.h"
+#include "util/mr/atomic.h"
 #include "util/mr/mr.h"
 #include "util/queue/cntr.h"
 #include "util/queue/eq.h"
@@ -25,10 +25,10 @@ struct weft_mr {
 	struct weft_object object;
 	struct weft_regions *regions;
 	struct weft_hash_node node;
-	bool keyed;  /* It is in the table, since peers may reach it. */
-	bool sparse; /* Parts of it are not mapped, so each access is tried first. */
+	bool keyed;  /* The region is in the table of keys, since peers may reach it. */
+	bool sparse; /* Parts of the region are not mapped, so each range is probed first. */
 	uint64_t access;
-	uint64_t base; /* The address by which peers know its first byte. */
+	uint64_t base; /* The address by which peers know the first byte. */
 	size_t len;
 	struct weft_cntr *_Atomic read_counter, *_Atomic write_counter;
 	size_t iov_count;
@@ -158,7 +158,7 @@ static int take_key(struct weft_mr *mr, uint64_t requested)
 	return ret;
 }
 
-/* An access that has found the key holds its endpoint's lock, so none outlasts this. */
+/* An operation that has found the key holds its endpoint's lock, so no operation outlasts this. */
 static void revoke_key(struct weft_mr *mr)
 {
 	struct weft_regions *regions = mr->regions;
@@ -204,7 +204,8 @@ static int bind_counter(struct weft_mr *mr, struct weft_cntr *cntr, uint64_t fla
 		return weft_refuse(log, FI_EBADFLAGS,
 				   "a region's counter takes FI_REMOTE_WRITE and FI_REMOTE_READ");
 	if (mr->regions->device)
-		return weft_refuse(log, FI_ENOSYS, "the device does not count a peer's accesses");
+		return weft_refuse(log, FI_ENOSYS,
+				   "the device does not count a peer's RMA operations");
 	if (cntr->set.domain != mr->regions->progress)
 		return weft_refuse_foreign(log);
 	if ((flags & FI_REMOTE_READ && mr->read_counter) ||
@@ -222,7 +223,7 @@ static int bind_counter(struct weft_mr *mr, struct weft_cntr *cntr, uint64_t fla
 	return ret;
 }
 
-/* Every endpoint of the domain reaches a region, so binding one changes nothing. */
+/* Every endpoint of the domain reaches a region, so binding an endpoint changes nothing. */
 static int mr_bind(struct fid *fid, struct fid *bound, uint64_t flags)
 {
 	struct weft_mr *mr = mr_from(fid);
@@ -272,7 +273,7 @@ static int mr_control(struct fid *fid, int command, void *arg)
 	if (command == FI_REFRESH && mr_from(fid)->regions->device)
 		return weft_refuse(&mr_from(fid)->object.log, FI_ENOSYS,
 				   "fi_mr_refresh: a device's region keeps the pages that it has");
-	/* A region is live from the start, and ours pin nothing. */
+	/* A region is enabled from the start, and without a device it pins nothing. */
 	return command == FI_ENABLE || command == FI_REFRESH ? 0 : (int)weft_no_control();
 }
 

@@ -19,14 +19,12 @@ struct weft_regions {
 	struct weft_lock lock;
 	struct weft_hash by_key;
 	struct weft_progress_domain *progress;
-	const struct weft_domain_ops
-		*device; /* If set, the device has the keys, and by_key is empty. */
+	const struct weft_domain_ops *device; /* If set, the device keeps the keys. */
 	void *device_state;
-	struct weft_eq *eq; /* It gets FI_MR_COMPLETE. Optional. */
+	struct weft_eq *eq; /* Optional: the queue for FI_MR_COMPLETE. */
 	size_t iov_limit;
 	bool provider_keys, virtual_addresses;
-	bool is_pinnable; /* Weft picks the keys and a region keeps its pages, so a NIC may use it.
-			   */
+	bool is_pinnable; /* Weft picks the keys, and pages stay: a NIC may use a region. */
 	/* Have an endpoint stop using a region that is being closed. */
 	void (*revoke)(struct weft_worker *worker, const struct weft_mr *region);
 	/* Return the worker of an endpoint, or NULL for any other fid. */

@@ -1,7 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-#include "util/object/object.h"
+#include <stdlib.h>
+
 #include "util/base/log.h"
 #include "util/info/names.h"
+#include "util/object/object.h"
 
 void weft_object_init(struct weft_object *object, struct weft_object *parent,
 		      enum fi_log_subsys subsys)
@@ -27,6 +29,17 @@ int weft_object_check_idle(struct weft_object *object, const char *what)
 	return weft_refuse(&object->log, FI_EBUSY,
 			   "cannot close the %s: open objects still hold it (%zu references)", what,
 			   users);
+}
+
+int weft_object_free(struct weft_object *object, const char *what, void *block)
+{
+	int ret = weft_object_check_idle(object, what);
+
+	if (ret)
+		return ret;
+	weft_object_fini(object);
+	free(block);
+	return 0;
 }
 
 void weft_log_bad_flags(const struct weft_log *log, const char *call, uint64_t flags)

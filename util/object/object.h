@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* What every fid has: a voice in the log, a parent, and a count of those that depend on it. */
+/* util/object: what every fid has: a name in the log, a parent, and a count of its users. */
 #ifndef WEFT_UTIL_OBJECT_H
 #define WEFT_UTIL_OBJECT_H
 
@@ -43,6 +43,9 @@ static inline void weft_object_fini(struct weft_object *object)
 		weft_object_release(object->parent);
 }
 
+/* The whole close of an object that owns nothing but the @block of memory that it is in. */
+int weft_object_free(struct weft_object *object, const char *what, void *block);
+
 #define weft_refuse_null(log, call, what) weft_refuse(log, FI_EINVAL, "%s: %s is NULL", call, what)
 
 #define weft_refuse_foreign(log) \
@@ -60,8 +63,7 @@ static inline int weft_check_flags(const struct weft_log *log, const char *call,
 	return -FI_EBADFLAGS;
 }
 
-/* These stand in for operations that are not offered. They log what is missing, and ignore their
- * arguments. */
+/* Stubs for operations that are not offered. Each ignores its arguments, and logs a refusal. */
 ssize_t weft_no_bind(void);
 ssize_t weft_no_collectives(void);
 ssize_t weft_no_control(void);

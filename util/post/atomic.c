@@ -3,7 +3,7 @@
 #include "util/info/names.h"
 #include "util/post/post.h"
 
-#define AS_MANY SIZE_MAX /* As the count of a range: that of the operands. */
+#define AS_MANY SIZE_MAX /* A range with this count has as many elements as the operands. */
 
 struct ioc_list {
 	const struct fi_ioc *ioc;
@@ -17,30 +17,19 @@ struct extras {
 	void **result_desc;
 };
 
-#define PLAIN()                           \
-	&(struct extras)                  \
-	{                                 \
-		.form = WEFT_ATOMIC_PLAIN \
-	}
-#define FETCH(list, count, descs)                                                            \
-	&(struct extras)                                                                     \
-	{                                                                                    \
-		.form = WEFT_ATOMIC_FETCH, .result = { list, count }, .result_desc = (descs) \
-	}
-#define COMPARE(compares, compare_count, results, result_count, descs)                             \
-	&(struct extras)                                                                           \
-	{                                                                                          \
-		WEFT_ATOMIC_COMPARE, { compares, compare_count }, { results, result_count }, descs \
-	}
-#define IOC(buf, count)              \
-	&(struct fi_ioc)             \
-	{                            \
-		(void *)(buf), count \
-	}
+#define PLAIN() (&(struct extras){ .form = WEFT_ATOMIC_PLAIN })
+#define FETCH(list, count, descs) \
+	(&(struct extras){ WEFT_ATOMIC_FETCH, { 0 }, { list, count }, descs })
+#define COMPARE(compares, compare_count, results, result_count, descs) \
+	(&(struct extras){ WEFT_ATOMIC_COMPARE,                        \
+			   { compares, compare_count },                \
+			   { results, result_count },                  \
+			   descs })
+#define IOC(buf, count) (&(struct fi_ioc){ (void *)(buf), count })
 
 static size_t bytes_of(size_t count, size_t size)
 {
-	return weft_min(count, WEFT_ATOMIC_MAX + 1) * size; /* Too much stays too much. */
+	return weft_min(count, WEFT_ATOMIC_MAX + 1) * size; /* No overflow, yet still too much. */
 }
 
 static int convert(struct fid_ep *fid, struct ioc_list list, size_t size, struct iovec *iov,
@@ -156,12 +145,10 @@ static ssize_t post_call(struct fid_ep *fid, const char *call, const struct fi_m
 /* The arguments that name the target and the operation, in the order that every form has them. */
 #define TARGET_PARAMETERS \
 	fi_addr_t peer, uint64_t addr, uint64_t key, enum fi_datatype datatype, enum fi_op op
-#define MSG(list, descs, count, context)                                                           \
-	&(struct fi_msg_atomic)                                                                    \
-	{                                                                                          \
-		list, descs, count, peer, &(struct fi_rma_ioc){ addr, AS_MANY, key }, 1, datatype, \
-			op, context, 0                                                             \
-	}
+#define MSG(list, descs, count, context)                                                       \
+	(&(struct fi_msg_atomic){ list, descs, count, peer,                                    \
+				  &(struct fi_rma_ioc){ addr, AS_MANY, key }, 1, datatype, op, \
+				  context, 0 })
 
 static WEFT_FLATTEN ssize_t atomic_write(struct fid_ep *fid, const void *buf, size_t count,
 					 void *desc, TARGET_PARAMETERS, void *context)

@@ -28,25 +28,19 @@ static ssize_t recv_list(struct fid_ep *fid, uint64_t flags, const struct iovec 
 			 void **desc, fi_addr_t addr, uint64_t tag, uint64_t ignore, void *context)
 {
 	struct weft_portal *portal = weft_handle_of(fid)->portal;
-	struct weft_op op = { (flags | FI_RECV | portal->rx.implied) & ~FI_REMOTE_CQ_DATA,
-			      iov,
-			      count,
-			      0,
-			      addr,
-			      tag,
-			      ignore,
-			      0,
-			      context,
-			      NULL,
-			      NULL,
-			      0,
-			      desc,
-			      NULL };
+	struct weft_op op = { .flags = (flags | FI_RECV | portal->rx.implied) & ~FI_REMOTE_CQ_DATA,
+			      .iov = iov,
+			      .iov_count = count,
+			      .addr = addr,
+			      .tag = tag,
+			      .ignore = ignore,
+			      .context = context,
+			      .desc = desc };
 	int ret;
 
-	if (flags & FI_TAGGED) /* A default for the others. */
+	if (flags & FI_TAGGED) /* FI_MULTI_RECV is a default only for untagged receives. */
 		op.flags &= ~FI_MULTI_RECV;
-	if (flags & (FI_PEEK | FI_DISCARD)) /* These never touch the buffers. */
+	if (flags & (FI_PEEK | FI_DISCARD)) /* A peek or a discard never touches the buffers. */
 		op.iov_count = 0;
 	if (op.flags & FI_MULTI_RECV && count > 1)
 		return weft_refuse(weft_post_log(fid), FI_EINVAL, "FI_MULTI_RECV takes one buffer");

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* What all forms of transfer share on their way to the provider. Errors are logged. */
+/* util/post: each form of transfer is checked here, and handed to the provider as a weft_op. */
 #ifndef WEFT_UTIL_POST_H
 #define WEFT_UTIL_POST_H
 
@@ -16,7 +16,7 @@ static inline const struct weft_log *weft_post_log(struct fid_ep *fid)
 	return &weft_handle_of(fid)->portal->ep->data_log;
 }
 
-/* The flags of a call that brings @flags of its own, and of one that brings none. */
+/* The flags of a call that has @flags as an argument, and of a call that takes the defaults. */
 static inline uint64_t weft_tx_flags(struct fid_ep *fid, uint64_t flags)
 {
 	return flags | weft_handle_of(fid)->portal->tx.implied;
@@ -50,7 +50,7 @@ static WEFT_INLINE int weft_check_buffers(const struct weft_log *log, const stru
 	return 0;
 }
 
-/* Check the number of a list of remote ranges, and that there is one. */
+/* Check that a list of remote ranges is not too long, and not NULL. */
 static WEFT_INLINE int weft_check_range_count(struct fid_ep *fid, const void *ranges, size_t count)
 {
 	return weft_likely(count == 1 && ranges) ? 0 : weft_check_range_list(fid, ranges, count);
@@ -60,7 +60,7 @@ static WEFT_INLINE int weft_check_range_count(struct fid_ep *fid, const void *ra
 ssize_t weft_post_transmit(struct fid_ep *fid, struct weft_op *op);
 ssize_t weft_post_receive(struct fid_ep *fid, struct weft_op *op);
 
-/* The tables of the transfer calls: all of them, for weft_fabric_open(), and each by itself. */
+/* The tables of the transfer calls. weft_transfer_ops has them all, for weft_fabric_open(). */
 extern const struct fid_ep weft_transfer_ops;
 extern const struct fi_ops_msg weft_msg_ops;
 extern const struct fi_ops_tagged weft_tagged_ops;

@@ -2,7 +2,7 @@
 /* The nine forms of read and write, each turned into one checked weft_op. */
 #include "util/post/post.h"
 
-/* Cut the ranges down to the @len bytes that the local buffers have, which they must hold. */
+/* Cut the ranges down to the @len bytes of the local buffers. The ranges must hold that many. */
 static int fit_ranges(struct fid_ep *fid, struct weft_access *access, size_t len)
 {
 	size_t left = len;
@@ -34,7 +34,7 @@ static ssize_t post_msg(struct fid_ep *fid, const struct fi_msg_rma *msg, uint64
 
 	if (ret || (ret = weft_check_range_count(fid, msg->rma_iov, msg->rma_iov_count)))
 		return ret;
-	if (flags & FI_READ) /* These are for writes, though programs give both the same flags. */
+	if (flags & FI_READ) /* Programs pass these flags of writes on reads too. */
 		op.flags &= ~(FI_INJECT | FI_REMOTE_CQ_DATA);
 	access.range_count = msg->rma_iov_count;
 	access.compare_count = 0;

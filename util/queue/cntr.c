@@ -78,7 +78,7 @@ static uint64_t cntr_readerr(struct fid_cntr *fid)
 	return cntr->reported_errors;
 }
 
-/* The application's own change is no news to a poll set. */
+/* The application's own change is no event for a poll set. */
 static int change(struct fid_cntr *fid, enum weft_count which, uint64_t value, bool add)
 {
 	struct weft_cntr *cntr = cntr_from(fid);
@@ -140,7 +140,7 @@ static ssize_t wait_attempt(void *arg)
 	return -FI_EAVAIL;
 }
 
-/* An error from before the call ends it too, unless it was told: it might be the awaited one. */
+/* An earlier error that was never reported ends the wait too: it may be the awaited operation's. */
 static int cntr_wait(struct fid_cntr *fid, uint64_t threshold, int timeout)
 {
 	struct weft_cntr *cntr = cntr_from(fid);
@@ -179,8 +179,7 @@ static int cntr_close(struct fid *fid)
 	struct weft_cntr *cntr = weft_cntr_of(fid);
 	int ret;
 
-	/* Deferred work holds a counter for a moment after moving it. Progress outlasts that hold.
-	 */
+	/* Deferred work holds a counter just after moving it. Progress waits for the release. */
 	if (cntr->set.domain->triggers.count)
 		weft_progress_set_run(&cntr->set);
 	ret = weft_progress_set_close(&cntr->set, "counter");

@@ -10,10 +10,9 @@ struct weft_cntr {
 	struct fid_cntr fid;
 	_Atomic uint64_t counts[WEFT_COUNTS];
 	struct weft_progress_set set;
-	/* The counts when the application, and when a poll set, last learnt of them. */
+	/* The counts as the application, and as a poll set, last saw them. */
 	_Atomic uint64_t seen[WEFT_COUNTS], polled[WEFT_COUNTS];
-	_Atomic uint64_t
-		reported_errors; /* The error count that a call last gave, took or ended for. */
+	_Atomic uint64_t reported_errors; /* The error count as last reported or set. */
 
 	/* Under the lock of the domain's triggers, by threshold: operations, then deferred work. */
 	struct weft_list waiting[2];
@@ -23,17 +22,17 @@ struct weft_cntr {
 int weft_cntr_open(struct weft_progress_domain *domain, struct fi_cntr_attr *attr,
 		   struct fid_cntr **fid, void *context);
 
-/* The counter in @fid, or NULL if that is NULL or anything else. */
+/* The counter in @fid, or NULL if @fid is NULL or another kind of object. */
 struct weft_cntr *weft_cntr_of(struct fid *fid);
 
 /*
- * Any lock may be held but that of the triggers, and a domain's biased lock must be. Triggers that
- * fall due are the caller's to fire.
+ * The caller holds the domain's biased lock, if there is one, and any other lock but that of the
+ * triggers. The caller must later fire the triggers that fall due.
  */
 void weft_cntr_add(struct weft_cntr *cntr, enum weft_count which, uint64_t value);
 void weft_cntr_set(struct weft_cntr *cntr, enum weft_count which, uint64_t value);
 
-/* Hold a counter, or let go of it. Either takes NULL. */
+/* Hold a counter, or release it. @cntr may be NULL. */
 static inline void weft_cntr_hold(struct weft_cntr *cntr)
 {
 	if (cntr)

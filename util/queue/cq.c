@@ -6,7 +6,7 @@
 #include "util/queue/wait.h"
 
 #define RING_DEFAULT 1024
-#define RING_MAX 65536 /* A size is no limit, so a larger ring would only waste memory. */
+#define RING_MAX 65536 /* A CQ's size is no limit, so a larger ring would only waste memory. */
 #define CHUNK_SLOTS 127
 #define CHUNKS_KEPT 64
 
@@ -235,7 +235,7 @@ static WEFT_INLINE size_t take_from_ring(struct weft_cq *cq, char *buf, size_t c
 	return taken;
 }
 
-/* The call that applications spin on, for each format. It is cq_readfrom() for the lock's owner. */
+/* The fast path of fi_cq_read(), for each format: cq_readfrom() for the biased lock's owner. */
 static WEFT_INLINE ssize_t read_sized(struct fid_cq *fid, void *buf, size_t count, size_t size)
 {
 	struct weft_cq *cq = weft_container_of(fid, struct weft_cq, fid);
@@ -334,7 +334,7 @@ struct blocking_read {
 	void *buf;
 	size_t count;
 	fi_addr_t *sources;
-	unsigned int signals; /* At its start. Any later signal ends it, and not only one reader. */
+	unsigned int signals; /* The count at the start. A later signal ends every reader's wait. */
 };
 
 static bool is_signalled(const struct blocking_read *read)
@@ -423,24 +423,19 @@ static int cq_control(struct fid *fid, int command, void *arg)
 static const struct fi_ops fid_ops = { WEFT_FID_OPS(cq_close), WEFT_NO_BIND,
 				       .control = cq_control };
 
-#define FORMAT(type, read_function)                                                       \
-	{                                                                                 \
-		sizeof(struct type),                                                      \
-		{                                                                         \
-			sizeof(struct fi_ops_cq), read_function, cq_readfrom, cq_readerr, \
-				cq_sread, cq_sreadfrom, cq_signal, cq_strerror            \
-		}                                                                         \
-	}
+#define OPS(read)                                                                        \
+	sizeof(struct fi_ops_cq), read, cq_readfrom, cq_readerr, cq_sread, cq_sreadfrom, \
+		cq_signal, cq_strerror
 
 static const struct {
 	size_t entry_size;
 	struct fi_ops_cq ops;
 } formats[] = {
-	[FI_CQ_FORMAT_UNSPEC] = FORMAT(fi_cq_entry, read_context),
-	[FI_CQ_FORMAT_CONTEXT] = FORMAT(fi_cq_entry, read_context),
-	[FI_CQ_FORMAT_MSG] = FORMAT(fi_cq_msg_entry, read_msg),
-	[FI_CQ_FORMAT_DATA] = FORMAT(fi_cq_data_entry, read_data),
-	[FI_CQ_FORMAT_TAGGED] = FORMAT(fi_cq_tagged_entry, read_tagged),
+	[FI_CQ_FORMAT_UNSPEC] = { sizeof(struct fi_cq_entry), { OPS(read_context) } },
+	[FI_CQ_FORMAT_CONTEXT] = { sizeof(struct fi_cq_entry), { OPS(read_context) } },
+	[FI_CQ_FORMAT_MSG] = { sizeof(struct fi_cq_msg_entry), { OPS(read_msg) } },
+	[FI_CQ_FORMAT_DATA] = { sizeof(struct fi_cq_data_entry), { OPS(read_data) } },
+	[FI_CQ_FORMAT_TAGGED] = { sizeof(struct fi_cq_tagged_entry), { OPS(read_tagged) } },
 };
 
 static size_t read_count(struct weft_cq *cq, const size_t *count)

@@ -2,11 +2,7 @@
 #ifndef WEFT_UTIL_CQ_H
 #define WEFT_UTIL_CQ_H
 
-#include <weft/cq.h>
-#include <weft/list.h>
-
 #include "util/base/pool.h"
-#include "util/queue/error_data.h"
 #include "util/queue/progress_set.h"
 
 /* Successes and errors share one sequence of slots, which is what keeps them in order. */
@@ -30,13 +26,13 @@ struct weft_cq {
 	size_t spilled, spilled_peak;
 	struct weft_pool chunks;
 	struct cq_chunk *reserve; /* Carries the queue over a failed allocation. */
-	bool overrun;		  /* Even so, an entry was lost. */
+	bool overrun;		  /* The reserve ran out too, and an entry was lost. */
 	struct weft_list errors;
 	struct weft_error_data last_error_data;
 	uint32_t version;
 
 	atomic_uint signals;   /* How many fi_cq_signal() has given. */
-	atomic_bool signalled; /* One of them has not ended a read yet. */
+	atomic_bool signalled; /* A signal has not ended a read yet. */
 };
 
 int weft_cq_open(struct weft_progress_domain *domain, struct fi_cq_attr *attr, struct fid_cq **fid,
@@ -55,7 +51,7 @@ void weft_cq_push(struct weft_cq *cq, const struct weft_completion *completion);
 void weft_cq_push_error(struct weft_cq *cq, const struct weft_completion *completion,
 			const struct weft_error *error);
 
-/* The queue in @fid, or NULL if that is NULL or anything else. */
+/* The queue in @fid, or NULL if @fid is NULL or another kind of object. */
 struct weft_cq *weft_cq_of(struct fid *fid);
 
 /* The entries on the overflow list. */
@@ -63,7 +59,7 @@ size_t weft_cq_overflow(struct weft_cq *cq);
 /* The most entries that were ever on the overflow list. */
 size_t weft_cq_overflow_peak(struct weft_cq *cq);
 
-/* Append a successful entry to be filled in, where that takes no call. Else return NULL. */
+/* The fast path of weft_cq_push(): return a successful entry to fill in, or NULL if it cannot. */
 static WEFT_INLINE struct weft_completion *weft_cq_append(struct weft_cq *cq)
 {
 	struct weft_cq_slot *slot;

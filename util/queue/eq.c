@@ -13,7 +13,7 @@
 struct eq_event {
 	struct weft_list node;
 	const struct fid *subject; /* NULL for the application's own. */
-	struct fi_info *info;	   /* The reader's, once it has taken the event. */
+	struct fi_info *info;	   /* Owned by the reader, once the event is read. */
 	bool is_error;
 	uint32_t type;
 	size_t least, len; /* A reader needs room for the first, and gets at most the second. */
@@ -314,7 +314,7 @@ int weft_eq_open(struct weft_object *parent, uint32_t version, struct fi_eq_attr
 	eq->version = version;
 	eq->set.has_events = has_events;
 	weft_object_init(&eq->set.object, parent, FI_LOG_EQ);
-	weft_lock_init(&eq->lock, NULL); /* It belongs to no domain, so to no threading model. */
+	weft_lock_init(&eq->lock, NULL); /* An EQ has no domain, and so no threading model. */
 	weft_list_init(&eq->events);
 	ret = weft_progress_set_init(&eq->set, attr->wait_obj, attr->wait_set);
 	if (ret) {

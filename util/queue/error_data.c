@@ -4,7 +4,7 @@
 #include <weft/iov.h>
 #include <weft/log.h>
 
-#include "util/queue/error_data.h"
+#include "util/queue/queue.h"
 
 /* How err_data that is text begins. Other err_data is an address, which never begins so. */
 #define CAUSE_PREFIX "weft: "
@@ -27,7 +27,7 @@ void weft_error_data_give(struct weft_error_data *data, uint32_t version, void *
 	bool sized = version >= FI_VERSION(1, 5);
 	size_t size = data->size;
 
-	/* An entry that is used again still points to our own buffer. */
+	/* An entry that is used again still points to the queue's own buffer. */
 	if (sized && *err_data_size && *err_data && *err_data != data->bytes) {
 		char *buf = *err_data;
 

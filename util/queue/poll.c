@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Poll sets: progress on several queues and counters, and which of them have news. */
+/* Poll sets: progress on several queues and counters, and which of them have events. */
 #include <stdlib.h>
 
 #include "util/queue/progress_set.h"
@@ -8,8 +8,8 @@ struct poll_set {
 	struct fid_poll fid;
 	struct weft_object object;
 	struct weft_lock lock;
-	struct weft_member_list members; /* Their fids. */
-	size_t first;			 /* Where the next poll starts, so that none is starved. */
+	struct weft_member_list members; /* The fids of the queues and counters. */
+	size_t first;			 /* Where the next poll starts, so no member starves. */
 };
 
 static struct poll_set *set_of(struct fid_poll *fid)
@@ -83,14 +83,7 @@ static int set_del(struct fid_poll *fid, struct fid *member, uint64_t flags)
 
 static int set_close(struct fid *fid)
 {
-	struct poll_set *set = weft_container_of(fid, struct poll_set, fid.fid);
-	int ret = weft_object_check_idle(&set->object, "poll set");
-
-	if (ret)
-		return ret;
-	weft_object_fini(&set->object);
-	free(set);
-	return 0;
+	return weft_object_free(&set_of((struct fid_poll *)fid)->object, "poll set", fid);
 }
 
 int weft_poll_open(struct weft_progress_domain *domain, struct fi_poll_attr *attr,

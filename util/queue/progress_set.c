@@ -66,7 +66,7 @@ void weft_progress_set_run(struct weft_progress_set *set)
 		struct weft_worker *worker = workers->members[i];
 
 		weft_worker_progress(worker);
-		/* An event queue has no domain, and only this lock keeps the worker's open. */
+		/* An EQ has no domain, and only the list's lock keeps the worker's domain open. */
 		if (weft_unlikely(!set->domain) && worker->domain)
 			weft_triggers_fire(&worker->domain->triggers);
 	}
@@ -193,6 +193,7 @@ void weft_progress_set_fini(struct weft_progress_set *set)
 	weft_object_release(&set->wait->object);
 	if (set->wait_obj != FI_WAIT_SET)
 		weft_wait_destroy(set->wait);
+	set->wait = NULL;
 }
 
 int weft_progress_set_close(struct weft_progress_set *set, const char *what)

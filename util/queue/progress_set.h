@@ -5,8 +5,7 @@
 
 #include "util/queue/worker.h"
 
-/* Who asks whether there are events. A counter's event is a change that this observer has not seen.
- */
+/* Who asks whether there are events. A counter's event is a change that the asker has not seen. */
 enum weft_observer {
 	WEFT_OBSERVER_PEEK, /* As WEFT_OBSERVER_WAIT, but the event is not marked as seen. */
 	WEFT_OBSERVER_WAIT,
@@ -20,8 +19,7 @@ struct weft_progress_set {
 	struct weft_progress_domain *domain; /* NULL for an event queue. */
 	bool (*has_events)(struct weft_progress_set *set, enum weft_observer observer);
 	struct weft_object object;
-	atomic_uint
-		reads_with_events; /* In a row. With the time, for weft_progress_set_is_due(). */
+	atomic_uint reads_with_events; /* In a row: see weft_progress_set_is_due(). */
 	atomic_long coarse_time;
 };
 

@@ -17,9 +17,9 @@ bool weft_wait_any_set(struct weft_wait *wait, bool (*test)(struct weft_progress
 }
 
 /*
- * A signal must wake every thread, but the first to wake would clear it. So one thread polls and
- * clears, and then wakes the others. @seen is the count of awakenings from before the caller last
- * looked: if it has moved, there may be news.
+ * A signal must wake every thread, but the first to wake would clear the signal. So one thread
+ * polls and clears, and then wakes the others. @seen is the count of awakenings from before the
+ * caller last looked: if it has moved, there may be events.
  */
 static int sleep_once(struct weft_wait *wait, uint64_t deadline, unsigned int seen)
 {
@@ -61,7 +61,7 @@ ssize_t weft_wait_for(struct weft_wait *wait, int timeout, ssize_t (*attempt)(vo
 		if (wait->kind == FI_WAIT_YIELD) {
 			sched_yield();
 		} else {
-			/* Say so first: news from now on signals, and ready() sees the rest. */
+			/* Count first: a later event signals, and ready() sees earlier ones. */
 			wait->sleepers++;
 			if (!ready(arg))
 				interrupted = sleep_once(wait, deadline, seen);

@@ -42,23 +42,18 @@ int weft_progress_thread_start(struct weft_progress_domain *domain)
 	progress->set.object.log = domain->object->log;
 	progress->set.domain = domain;
 	ret = weft_progress_set_init(&progress->set, FI_WAIT_UNSPEC, NULL);
-	if (ret)
-		goto free_progress;
-	ret = weft_progress_set_cover_domain(&progress->set);
-	if (ret)
-		goto fini_set;
-	err = weft_thread_start(&progress->thread, "weft-progress", run, progress);
-	if (!err) {
-		domain->thread = progress;
-		return 0;
+	if (!ret)
+		ret = weft_progress_set_cover_domain(&progress->set);
+	if (!ret && (err = weft_thread_start(&progress->thread, "weft-progress", run, progress)))
+		ret = weft_refuse(&domain->object->log, err == EAGAIN ? FI_ENOMEM : err,
+				  "cannot start the progress thread: %s", weft_strerror(err));
+	if (ret) {
+		weft_progress_set_fini(&progress->set);
+		free(progress);
+		return ret;
 	}
-	ret = weft_refuse(&domain->object->log, err == EAGAIN ? FI_ENOMEM : err,
-			  "cannot start the progress thread: %s", weft_strerror(err));
-fini_set:
-	weft_progress_set_fini(&progress->set);
-free_progress:
-	free(progress);
-	return ret;
+	domain->thread = progress;
+	return 0;
 }
 
 void weft_progress_thread_stop(struct weft_progress_domain *domain)

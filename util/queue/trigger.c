@@ -82,7 +82,7 @@ void weft_triggers_add(struct weft_triggers *triggers, struct weft_trigger *trig
 	weft_list_append(before, &trigger->queue);
 	weft_list_append(&triggers->all, &trigger->all);
 	triggers->count++;
-	cntr->waiting_count++; /* Before the counts are read: whoever moves them later sees this. */
+	cntr->waiting_count++; /* Before the counts are read, so that a later move sees it. */
 	collect_locked(cntr);
 	weft_unlock(&triggers->lock);
 }

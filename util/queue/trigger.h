@@ -30,10 +30,9 @@ struct weft_trigger {
 	uint64_t threshold;
 	struct weft_cntr *awaited;     /* NULL once the trigger is due. */
 	struct fi_deferred_work *work; /* NULL for a triggered operation. */
-	struct weft_cntr
-		*moved; /* The work's completion counter, or the counter that it changes. */
-	bool fired;	/* Deferred work stays listed from firing until its completion. */
-	void (*fire)(struct weft_trigger *trigger); /* It must see that the trigger is freed. */
+	struct weft_cntr *moved;       /* The counter that deferred work moves. */
+	bool fired; /* Deferred work stays listed from firing until its completion. */
+	void (*fire)(struct weft_trigger *trigger); /* It frees the trigger, now or later. */
 };
 
 void weft_triggers_init(struct weft_triggers *triggers, struct weft_biased_lock *biased);

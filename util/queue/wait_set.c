@@ -41,10 +41,9 @@ static int try_one(struct weft_wait *wait)
 	if (!wait->sleepers)
 		weft_wait_clear(wait);
 	wait->armed = true;
-	return weft_wait_any_set(wait, weft_progress_set_cannot_sleep) ||
-			       weft_wait_any_set(wait, take_events) ?
-		       -FI_EAGAIN :
-		       0;
+	if (weft_wait_any_set(wait, weft_progress_set_cannot_sleep))
+		return -FI_EAGAIN;
+	return weft_wait_any_set(wait, take_events) ? -FI_EAGAIN : 0;
 }
 
 int weft_trywait(const struct weft_log *log, struct fid **fids, int count)

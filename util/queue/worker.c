@@ -20,7 +20,7 @@ void weft_worker_enable(struct weft_worker *worker)
 {
 	weft_lock(worker->lock);
 	worker->enabled = true;
-	wake_sleepers(worker); /* They went to sleep without arming this worker. */
+	wake_sleepers(worker); /* The sleepers have not armed this worker. */
 	weft_unlock(worker->lock);
 }
 

@@ -7,7 +7,7 @@
  * other connection. The initiator's proof comes first, so whoever merely connects gets nothing to
  * test guesses against. The hello goes with that proof, so all this adds one round trip.
  */
-#include "util/info/auth.h"
+#include "util/info/info.h"
 #include "src/engine/conn/steps.h"
 #include "util/av/av.h"
 

@@ -8,12 +8,12 @@
 
 #include "src/tools/info/info.h"
 #include "util/base/words.h"
-#include "util/info/fields.h"
+#include "util/info/names.h"
 
 /* Text is kept until it is known that nothing matched. JSON is written at once. */
 struct reasons {
 	const struct options *options;
-	const char *provider; /* The one that is asked for, if any. */
+	const char *provider; /* The provider that is asked for, if any. */
 	bool provider_exists;
 	FILE *text;
 };
@@ -55,7 +55,7 @@ static int ask(const struct options *options, struct fi_info **answers, char **w
 	return ret;
 }
 
-/* It lasts until the next call. */
+/* The result lasts until the next call. */
 static const char *in_full(const struct fi_info *info)
 {
 	static char buf[16384];
@@ -140,7 +140,7 @@ static void show_provider(const struct fi_fabric_attr *attr, bool json)
 	json_close('}');
 }
 
-/* A plugin may leave out any of these. */
+/* A plugin may leave out any of the attributes. */
 static void show_summary(const struct fi_info *info)
 {
 	const char *fabric = info->fabric_attr->name;
@@ -155,7 +155,7 @@ static void show_summary(const struct fi_info *info)
 		       weft_name(FI_TYPE_PROTOCOL, info->ep_attr->protocol));
 }
 
-/* Return false if the options leave it out. */
+/* Return false if the options leave the answer out. */
 static bool show(const struct options *options, const struct fi_info *info)
 {
 	if (options->task == TASK_PROVIDERS)

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The doctor's check of cross-process copy. Only children try it, since a filter may kill them. */
+/* The doctor's check of cross-process copy. Only children try one, since seccomp may kill them. */
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -18,7 +18,7 @@
 /* Whose memory the trying process copies. */
 enum target { ITSELF, CHILD, PARENT, SIBLING, TARGETS };
 
-/* It is at the same address in every process that is forked. */
+/* The token is at the same address in every forked process. */
 static uint64_t token = UINT64_C(0x5765667420434d41);
 
 static int copy_both_ways(pid_t pid)
@@ -134,7 +134,7 @@ void check_copy(void)
 	int results[TARGETS], err = 0;
 	uint64_t disabled;
 
-	signal(SIGCHLD, SIG_DFL); /* If it came ignored, no child would leave a status. */
+	signal(SIGCHLD, SIG_DFL); /* If SIGCHLD came ignored, no child would leave a status. */
 	for (enum target target = ITSELF; target < TARGETS; target++) {
 		results[target] = try_copy(target);
 		killed |= results[target] == KILLED;

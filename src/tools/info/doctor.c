@@ -8,7 +8,7 @@ static const struct {
 	const char *name;
 	void (*run)(void);
 } checks[] = {
-	{ "settings", check_settings }, /* First, while nothing has been said about them. */
+	{ "settings", check_settings }, /* First, since each complaint is made only once. */
 	{ "plugins", check_plugins },
 	{ "endpoint", check_endpoint },
 	{ "interface", check_interface },
@@ -30,7 +30,7 @@ enum status run_doctor(const struct options *options)
 	for (size_t i = 0; i < WEFT_ARRAY_SIZE(checks); i++) {
 		findings.running = checks[i].name;
 		checks[i].run();
-		fflush(stdout); /* A plugin may crash the next. */
+		fflush(stdout); /* A plugin may crash the next check. */
 	}
 	if (findings.as_json) {
 		json_close(']');

@@ -13,7 +13,7 @@ enum task { TASK_ANSWERS, TASK_PROVIDERS, TASK_SETTINGS, TASK_DOCTOR };
 struct options {
 	enum task task;
 	bool json, verbose;
-	const char *containing; /* Of an answer or a setting's name. "" is in all. */
+	const char *containing; /* Show only answers or settings that contain this text. */
 	uint32_t api;
 	const char *node, *service;
 	uint64_t flags;

@@ -5,7 +5,7 @@
 #include "src/tools/info/info.h"
 
 static int depth;
-static bool has_member; /* Of the innermost object or array. */
+static bool has_member; /* Whether the innermost object or array has one yet. */
 
 /* The length of the UTF-8 character at @at, or 0 if it is malformed, overlong or a surrogate. */
 static int character_len(const unsigned char *at)

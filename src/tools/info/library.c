@@ -20,12 +20,11 @@
 #define ADVICE "Put weft-run in front of the command."
 
 struct trace {
-	char libfabric[PATH_MAX], libweft[PATH_MAX]; /* Empty if it is not loaded. */
+	char libfabric[PATH_MAX], libweft[PATH_MAX]; /* Empty for a library that is not loaded. */
 	bool preloaded, has_plugin;
 };
 
-/* A library's line is "\tNAME => PATH (0xADDRESS)", or for one named by its path, "\tPATH (...)".
- */
+/* A library's line is "\tNAME => PATH (0xADDRESS)", or "\tPATH (...)" if named by its path. */
 static void read_line(char *line, struct trace *trace)
 {
 	char *arrow = strstr(line, " => "), *end = strstr(line, " (0x");

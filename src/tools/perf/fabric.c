@@ -12,7 +12,7 @@
 
 #define ENTRIES_PER_READ 64
 
-/* Make a call until it is taken, and count what it leaves outstanding. */
+/* Repeat a call until it is accepted, and count the operation as outstanding. */
 #define post(count, call)                               \
 	do {                                            \
 		ssize_t posted;                         \
@@ -91,7 +91,7 @@ static void find_provider(const struct setup *setup)
 	inject_size = info->tx_attr->inject_size;
 }
 
-/* If the leader finds no provider, it alone says so. */
+/* If the leader finds no provider, only the leader says so. */
 void backend_start(struct peer *other, struct options *options)
 {
 	peer_open(other, options);
@@ -137,7 +137,7 @@ static fi_addr_t swap_addresses(struct end end)
 	return inserted;
 }
 
-/* It sends one message to the other side, and is never polled again. */
+/* An idle endpoint sends one message to the other side, and is never polled again. */
 static struct end open_idler(void)
 {
 	struct end idler = open_end(1);

@@ -8,7 +8,7 @@
 struct result {
 	struct run run;
 	double seconds;
-	double distance[2]; /* Before and after. */
+	double distance[2]; /* Before and after the run: see peer_distance(). */
 };
 
 static const char *unit_of(enum work work)

@@ -18,7 +18,7 @@
 
 static _Noreturn void lost(const struct peer *peer)
 {
-	if (peer->line && !peer->leader) /* Its parent has said why, on the same terminal. */
+	if (peer->line && !peer->leader) /* The parent has said why, on the same terminal. */
 		exit(1);
 	tool_die("the other side has gone");
 }
@@ -64,7 +64,7 @@ static void pin(int cpu)
 		tool_die("cannot run on CPU %d: %s", cpu, strerror(errno));
 }
 
-/* Give each side that has no CPU the first allowed one that the other does not have. */
+/* Give each side that has no CPU the first allowed CPU that the other side does not have. */
 static void choose_cpus(int cpus[2])
 {
 	cpu_set_t allowed;
@@ -143,7 +143,7 @@ void peer_close(struct peer *peer)
 		tool_die("the other side failed");
 }
 
-/* The two count upwards in turn. The first tenth only gets them into step. */
+/* The two sides count upwards in turn. The first tenth of the count only gets them into step. */
 double peer_distance(struct peer *peer)
 {
 	static uint64_t count;

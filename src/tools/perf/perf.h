@@ -16,10 +16,9 @@
 #define PAGE 4096
 #define WINDOW_MAX 4096
 #define EXTRAS_MAX 1000000
-#define TAG 1 /* Of the measured messages. Receives that never match have greater ones. */
+#define TAG 1 /* Of the measured messages. Receives that never match have greater tags. */
 
-/* From WORK_WRITE on, a round is one operation, which only the leader makes, but for collectives.
- */
+/* From WORK_WRITE on, a round is one operation. Only the leader makes it, but for collectives. */
 enum work {
 	WORK_LATENCY,
 	WORK_RATE,
@@ -34,7 +33,7 @@ enum work {
 
 /* What both sides open. */
 struct setup {
-	char provider[128]; /* Empty: the first. */
+	char provider[128]; /* Empty for the first provider. */
 	uint32_t one_sided, posted, idle_peers;
 };
 
@@ -51,9 +50,9 @@ struct options {
 	bool works[WORK_COUNT];
 	size_t sizes[SIZES_MAX], size_count;
 	double seconds;
-	uint32_t window; /* 0: the work's usual. */
+	uint32_t window; /* 0 for the default of the work. */
 	bool json, verify, completions, cold;
-	int cpus[2]; /* -1: choose. */
+	int cpus[2]; /* -1 to have one chosen. */
 };
 
 /* The link between the two sides, outside the fabric. */
@@ -62,12 +61,12 @@ struct peer {
 	int fd;
 	pid_t child;
 	int cpus[2];  /* -1 where not pinned. */
-	bool crowded; /* Both share one CPU, so waiting must yield. */
+	bool crowded; /* Both sides share one CPU, so waiting must yield. */
 	uint32_t idle_polls;
-	_Atomic uint64_t *line; /* Memory that both see, if they are on one host. */
+	_Atomic uint64_t *line; /* Memory that both sides see, if they are on one host. */
 };
 
-/* What the figures are credited to. */
+/* The library that was measured. */
 struct credits {
 	const char *library, *version;
 };
@@ -94,8 +93,7 @@ void peer_idle(struct peer *peer);
 /* A barrier: call @poll until the other side has come here too. */
 void peer_meet(struct peer *peer, void (*poll)(void));
 
-/* The backend, which is fabric.c. A process has one. Both sides make each call, up to
- * backend_use(). */
+/* The backend: fabric.c, or another library's. Both sides make each call up to backend_use(). */
 extern const enum work backend_last_work;
 /* Find the peer, and if this is the leader, settle the provider's name. */
 void backend_start(struct peer *peer, struct options *options);
@@ -103,7 +101,7 @@ struct credits backend_open(struct peer *peer, const struct setup *setup);
 void backend_close(void);
 /* From now on all buffers lie in this memory, as does the target of an operation. */
 void backend_use(char *memory, size_t size);
-/* @index is below WINDOW_MAX, and differs among those under way in one direction. */
+/* @index is below WINDOW_MAX, and differs among the transfers under way in one direction. */
 void backend_recv(char *buf, size_t len, size_t index);
 void backend_send(const char *buf, size_t len, size_t index, bool may_inject);
 void backend_await_receives(void);

@@ -143,7 +143,7 @@ double work_do(struct peer *peer, const struct run *run)
 	size_t span = span_of(&out) + span_of(&in);
 	double seconds;
 
-	reserve(run->work < WORK_WRITE ? span : 4 * span); /* As an exchange among two needs. */
+	reserve(run->work < WORK_WRITE ? span : 4 * span); /* A collective of two needs more. */
 	out.memory = memory;
 	in.memory = memory + span_of(&out);
 	if (!peer->leader)

@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Choosing the job key. All ranks must have the same, so a process that is one of them makes none.
- */
+/* Choosing the job key. All ranks must have the same key, so a rank never makes a new one. */
 #include <errno.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -12,10 +11,10 @@
 
 #include "src/tools/run/run.h"
 
-/* Open MPI 4.1 draws this for each job, and gives it only to the ranks. */
+/* Open MPI 4.1 draws this secret for each job, and gives it only to the ranks. */
 #define JOB_SECRET "OMPI_MCA_orte_precondition_transports"
 
-/* The variables by which launchers tell a rank of its job. One may run inside a later one. */
+/* The variables by which launchers tell a rank of its job. Each may run inside a later launcher. */
 static const struct launcher {
 	const char *sign, *rank, *size;
 } launchers[] = {

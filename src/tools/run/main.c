@@ -15,10 +15,10 @@
 #include "src/tools/run/run.h"
 
 #define DROP_IN "libfabric.so.1"
-/* Its real name. No other libfabric has it, so a search by this name finds only ours. */
+/* The drop-in's real name. No other libfabric has it, so a search by this name finds only Weft. */
 #define DROP_IN_FILE DROP_IN ".0.0"
 #define PLUGIN "libweft-fi.so"
-/* Under such a name, Open MPI gives it to the ranks on other hosts. */
+/* Open MPI passes a variable with such a name to the ranks on other hosts. */
 #define AS_PLUGIN "OMPI_WEFT_PLUGIN"
 #define EXIT_CANNOT_RUN 126
 #define EXIT_NOT_FOUND 127
@@ -79,15 +79,15 @@ static void preload(const char *dir, const char *name, const char *unique_name)
 	} else {
 		put_in_list("LD_PRELOAD", path, first);
 	}
-	/* AddressSanitizer objects to any preload, though this one replaces nothing of its. */
+	/* AddressSanitizer objects to any preload, though Weft replaces none of its functions. */
 	put_in_list("ASAN_OPTIONS", "verify_asan_link_order=0", true);
 	free(path);
 	put("WEFT_RUN", "1"); /* Has a rank say so if its MPI never used Weft. */
 }
 
 /*
- * The host finds the plugin by its path. It is preloaded all the same, or it could not report a
- * rank that never loads libfabric.
+ * The host finds the plugin by its path. The plugin is preloaded all the same, or it could not
+ * report a rank that never loads libfabric.
  */
 static void use_plugin(const char *drop_in_dir, const char *drop_in)
 {
@@ -96,7 +96,7 @@ static void use_plugin(const char *drop_in_dir, const char *drop_in)
 
 	if (access(path, R_OK))
 		fail(path, "Weft's plugin is not there: run make install");
-	take_from_list("LD_PRELOAD", drop_in); /* An outer weft-run's. */
+	take_from_list("LD_PRELOAD", drop_in); /* An outer weft-run put it there. */
 	take_from_list("LD_PRELOAD", DROP_IN_FILE);
 	take_from_list("LD_LIBRARY_PATH", drop_in_dir);
 	if (getenv("LD_LIBRARY_PATH"))
@@ -122,8 +122,7 @@ static void set_environment(const char *provider, bool as_plugin, bool all_traff
 		put("FI_PROVIDER", provider);
 	if (as_plugin)
 		use_plugin(dir, drop_in);
-	else /* An MPI may name its own libfabric by a run path, which only a preload comes before.
-	      */
+	else /* An MPI may name its own libfabric by a run path. Only a preload beats that. */
 		preload(dir, DROP_IN, DROP_IN_FILE);
 	steer_every_mpi(drop_in, all_traffic);
 	free(drop_in);

@@ -19,17 +19,17 @@
 #define NOLOCAL_FOR_PROVIDER "WEFT_RUN_NOLOCAL"
 
 /*
- * Open MPI's mtl and btl are named outright, so that one without them stops with an error. Its pml
- * is left open: cm sends messages by the mtl, and where the library offers the mtl nothing, ob1
- * sends them by the btl. That is so for a provider that cannot leave the node, and wherever cm
- * would fail the job; see src/core/mpi.c. Windows go by the btl.
+ * Open MPI's mtl and btl are named outright, so that one without them stops with an error. Open
+ * MPI's pml is left open: cm sends messages by the mtl, and where the library offers the mtl
+ * nothing, ob1 sends them by the btl. That is so for a provider that cannot leave the node, and
+ * wherever cm would fail the job; see src/core/mpi.c. Windows go by the btl.
  *
  * The btl refuses rxm by name. There, only cm can use Weft. 4.1 then sends its windows as messages,
  * and 5, which cannot, takes its own tcp for them.
  *
- * Its list of providers is of prefixes, which cannot say all that FI_PROVIDER can, and by default
- * it leaves out tcp and udp with all layers over them. So for a provider that is not in the table,
- * it is told to exclude a name that none has, and the library's filter decides alone.
+ * Open MPI's list of providers is of prefixes, which cannot say all that FI_PROVIDER can, and by
+ * default it leaves out tcp and udp with all layers over them. So for a provider that is not in the
+ * table, it is told to exclude a name that none has, and the library's filter decides alone.
  */
 static const char *const steered[] = { "OMPI_MCA_pml", "OMPI_MCA_btl",
 				       "OMPI_MCA_opal_common_ofi_provider_include",
@@ -49,7 +49,7 @@ static const struct steering {
 	[RXM] = { "rxm", { "cm", "self,tcp", NULL, "no-provider" }, false },
 };
 
-/* If the filter leaves none, the library will say so. */
+/* If the filter leaves no provider, the library will say so. */
 static const struct steering *steering_for(const char *filter, const char *drop_in)
 {
 	for (size_t i = 0; i < OTHER; i++)
@@ -92,13 +92,13 @@ static void steer_open_mpi(const struct steering *steering)
 			put_default(steered[i], steering->values[i]);
 	put(STEERED_FOR, steering->name);
 	put_default("OMPI_MCA_mtl", "ofi");
-	put_default("OMPI_MCA_btl_ofi_mode", "2"); /* Messages as well as windows. */
+	put_default("OMPI_MCA_btl_ofi_mode", "2"); /* The btl carries messages too. */
 }
 
 static void steer_open_mpi_windows(void)
 {
 	put_default("OMPI_MCA_osc", "^ucx");
-	/* Below the 100 of sm: 4.1's rdma crashes in a swap on an allocated window of one host. */
+	/* Below sm's 100: osc rdma of 4.1 crashes in a swap on a host's allocated window. */
 	put_default("OMPI_MCA_osc_rdma_priority", "99");
 	put_default("OMPI_MCA_osc_rdma_btls", "ofi");
 	/* The library turns this off too, but cannot find an Open MPI that is linked statically. */
@@ -115,9 +115,9 @@ static void put_copy(const char *name, const char *value)
 }
 
 /*
- * Open MPI gives ranks on other hosts only the variables named OMPI_*. It has a setting that adds
- * more, but then refuses its own -x option. So it is told to start each rank through this program,
- * which makes the environment again from copies under such names.
+ * Open MPI gives ranks on other hosts only the variables named OMPI_*. Open MPI has a setting that
+ * adds more, but then refuses its own -x option. So Open MPI is told to start each rank through
+ * this program, which makes the environment again from copies under such names.
  */
 static void carry_open_mpi_settings(void)
 {
@@ -143,7 +143,7 @@ void restore_carried_settings(void)
 	copy_variables(CARRIED_PREFIX, "FI_", put_default);
 }
 
-/* MPICH has several names for each setting, and one that is put here would override the others. */
+/* MPICH has several names for each setting, and a name put here would override the user's. */
 static bool mpich_has(const char *setting)
 {
 	static const char *const prefixes[] = { "MPICH_", "MPIR_PARAM_", "MPIR_CVAR_" };
@@ -162,9 +162,9 @@ static bool mpich_has(const char *setting)
 }
 
 /*
- * Its launcher gives every rank the whole environment, and it chooses the provider well. NOLOCAL
- * makes it take each rank for a host, which a program can see, so that has to be asked for. A
- * provider that cannot leave the node would otherwise carry nothing.
+ * MPICH's launcher gives every rank the whole environment, and MPICH chooses the provider well.
+ * NOLOCAL makes MPICH take each rank for a host, which a program can see, so that has to be asked
+ * for. A provider that cannot leave the node would otherwise carry nothing.
  */
 static void steer_mpich(const struct steering *steering, bool all_traffic)
 {

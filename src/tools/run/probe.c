@@ -24,7 +24,7 @@ static bool offers(__typeof__(fi_getinfo) *getinfo, uint64_t caps)
 	return !getinfo(FI_VERSION(1, 5), NULL, NULL, 0, &hints, &infos);
 }
 
-/* What the library has to say, the job will say again. */
+/* Discard what the library prints: the job will print it again. */
 static bool ask_quietly(const char *drop_in)
 {
 	int nowhere = open("/dev/null", O_WRONLY | O_CLOEXEC);

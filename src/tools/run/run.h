@@ -25,7 +25,7 @@ void put_unprinted(const char *name, const char *value);
 void put_default(const char *name, const char *value);
 /* Add @item to a list parted by colons, unless an outer weft-run has done so. */
 void put_in_list(const char *name, const char *item, bool first);
-/* Take @item out of such a list, which the caller then puts. */
+/* Take @item out of a list parted by colons. The caller then puts the variable. */
 void take_from_list(const char *name, const char *item);
 void drop(const char *name);
 /* Copy each variable whose name starts with @from to the name that starts with @to instead. */
