@@ -80,6 +80,21 @@ static bool changes(const struct op *op)
 	return op->flags & (FI_WRITE | FI_ATOMIC);
 }
 
+bool zones_are_half_written(const struct node *node)
+{
+	for_each_op(op) {
+		const struct zone *zone = op->zone;
+		size_t last = op->offset + op->len - sizeof(uint64_t);
+
+		if (op->kind == OP_ACCESS && !op->ended && op->flags & FI_WRITE &&
+		    op->len > SHORT_READ && zone->owner == node && zone->mr &&
+		    !memcmp(zone->bytes + op->offset, zone->copy + op->offset, sizeof(uint64_t)) &&
+		    memcmp(zone->bytes + last, zone->copy + last, sizeof(uint64_t)) != 0)
+			return true;
+	}
+	return false;
+}
+
 static ssize_t call_rma(struct op *op)
 {
 	size_t first = chance(70) ? op->len : draw(op->len + 1);

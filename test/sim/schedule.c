@@ -142,6 +142,19 @@ static void act_close_regions(struct node *node)
 	zones_close(node, false);
 }
 
+/* By chance alone, a region would seldom close between two bytes of one frame. */
+static void act_close_in_mid_write(struct node *node)
+{
+	size_t peer = draw_peer(node);
+	struct node *owner = model.hosts[peer];
+
+	post_access(node, peer, FI_RMA | FI_WRITE);
+	for (int steps = 0; steps < 100 && !zones_are_half_written(owner); steps++)
+		run_step(clock_now + network.delay_max);
+	if (is_alive(owner) && owner->stopped_until <= clock_now && zones_are_half_written(owner))
+		act_close_regions(owner);
+}
+
 static void act_remove(struct node *node)
 {
 	size_t peer = draw_peer(node);
@@ -266,13 +279,17 @@ static const struct action {
 	void (*run)(struct node *node);
 	size_t weight, presence; /* The second is the percentage of schedules that have it. */
 } actions[] = {
-	{ act_send, 40, 95 },	      { act_receive, 30, 85 },	    { act_wait, 20, 90 },
-	{ act_flood, 3, 30 },	      { act_many_receives, 2, 20 }, { act_multi_receive, 8, 40 },
-	{ act_peek, 15, 40 },	      { act_claim, 8, 60 },	    { act_cancel, 4, 40 },
-	{ act_rma, 25, 50 },	      { act_atomic, 12, 40 },	    { act_fence, 4, 15 },
-	{ act_close_regions, 3, 30 }, { act_remove, 4, 30 },	    { act_stop, 3, 25 },
-	{ act_silence, 2, 15 },	      { act_reset, 4, 20 },	    { act_run_out, 6, 25 },
-	{ act_close, 3, 25 },	      { act_kill, 3, 20 },	    { act_lose_power, 2, 12 },
+	{ act_send, 40, 95 },	      { act_receive, 30, 85 },
+	{ act_wait, 20, 90 },	      { act_flood, 3, 30 },
+	{ act_many_receives, 2, 20 }, { act_multi_receive, 8, 40 },
+	{ act_peek, 15, 40 },	      { act_claim, 8, 60 },
+	{ act_cancel, 4, 40 },	      { act_rma, 25, 50 },
+	{ act_atomic, 12, 40 },	      { act_fence, 4, 15 },
+	{ act_close_regions, 3, 30 }, { act_remove, 4, 30 },
+	{ act_stop, 3, 25 },	      { act_silence, 2, 15 },
+	{ act_reset, 4, 20 },	      { act_run_out, 6, 25 },
+	{ act_close, 3, 25 },	      { act_kill, 3, 20 },
+	{ act_lose_power, 2, 12 },    { act_close_in_mid_write, 5, 20 },
 };
 
 static void run_actions(void)

@@ -182,6 +182,8 @@ void access_on_entry(struct op *op, int err);
 void access_on_notice(struct node *node, const struct fi_cq_err_entry *entry);
 /* Close one of the node's regions, or all. */
 void zones_close(struct node *node, bool all);
+/* Tell whether the start of a long write is in a region of @node, and its end is not. */
+bool zones_are_half_written(const struct node *node);
 void zones_check(void);
 void zones_free(void);
 
