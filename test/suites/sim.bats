@@ -30,3 +30,46 @@ seeds=(1 4000)
 	run -0 "$sim" peers 200
 	has "$output" '^ +200( +[0-9]+){4}$'
 }
+
+catches() { # FILE SED-COMMAND COMPLAINT: plant a bug in a file of the engine
+	[[ $WEFT_TEST_KIND != address ]] || skip "the seeds are those of the plain build"
+	sed "$2" "$top/src/engine/$1" >"$scratch/planted.c"
+	run -1 cmp -s "$top/src/engine/$1" "$scratch/planted.c"
+	make -s -C "$builddir" planted-sim PLANTED="$scratch/planted.c"
+	run -1 "$scratch/planted" "${seeds[@]}"
+	has "$output" "$3"
+}
+
+@test "it_catches a_write_that_goes_on_after_its_region_closes" {
+	catches rma/target.c 's/wire->sink.owner == long_op/false/' 'was written after it closed'
+}
+
+# bats test_tags=slow
+@test "it_catches a_directed_receive_that_takes_any_source" {
+	catches msg/unexpected.c 's/source ? source->match_id : NULL/NULL/' 'does not match'
+}
+
+# bats test_tags=slow
+@test "it_catches a_send_that_is_done_before_it_is_settled" {
+	catches wire/operation.c 's/channel->settled != channel->taken/false/' 'never arrives'
+}
+
+# bats test_tags=slow
+@test "it_catches a_void_inject_that_is_delivered" {
+	catches msg/eager.c 's/if (!frame_unseal(/if (2 == frame_unseal(/' '^FAIL seed'
+}
+
+# bats test_tags=slow
+@test "it_catches a_lost_message_that_leaves_a_silent_gap" {
+	catches conn/conn.c 's/if (gap)/if (false)/' 'was lost in silence'
+}
+
+# bats test_tags=slow
+@test "it_catches a_directed_receive_that_outlives_its_peer" {
+	catches msg/rx.c 's/i = 0; directed/i = 0; false/' 'never ends'
+}
+
+# bats test_tags=slow
+@test "it_catches an_operation_that_overtakes_a_long_write" {
+	catches rma/framed.c 's/return piece == left/return true/' 'has failed for no reason'
+}
