@@ -82,7 +82,7 @@ static void engine_close(void *impl)
 	struct engine *engine = engine_of(impl);
 	struct conn_ep *ep = impl;
 
-	if (engine->prints_stats && ep->first_rx && engine->was_configured)
+	if (engine->prints_stats && ep_is_addressed(ep) && engine->was_configured)
 		stats_print(ep->first_rx->portal);
 	linger_unlist(ep);
 	ep->closing = true;
@@ -103,7 +103,7 @@ static void engine_close(void *impl)
 static const struct weft_ep_ops engine_ops = {
 	.size = sizeof(struct weft_ep_ops),
 	.send = engine_post,
-	.recv = msg_recv,
+	.recv = msg_post_recv,
 	.cancel = msg_cancel,
 	.getname = engine_getname,
 	.progress = engine_progress,

@@ -24,12 +24,12 @@ void engine_configure_portal(void *impl, struct weft_portal *portal)
 	struct msg_rx *rx;
 
 	engine_of(ep)->was_configured = true;
-	if (ep->first_rx && portal->rx.present)
+	if (ep_is_addressed(ep) && portal->rx.present)
 		portal->state = &ep->msg->rx[portal - ep->wires.ep->receivers];
 	rx = portal->state;
 	if (portal->shared_rx && !rx->context.is_shared)
 		msg_rx_share(rx, portal->shared_rx->state);
-	if (!ep->first_rx)
+	if (!ep_is_addressed(ep))
 		return;
 	ep->trusts_indices = !ep->wires.ep->av->share;
 	fast_install(ep, portal);
@@ -84,7 +84,7 @@ void engine_close_portal(void *impl, struct weft_portal *portal)
 	struct msg_rx *rx = portal->state;
 	struct conn_ep *ep = impl;
 
-	if (ep->first_rx) {
+	if (ep_is_addressed(ep)) {
 		close_context(ep, portal);
 		return;
 	}

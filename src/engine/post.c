@@ -54,7 +54,7 @@ static int try_inject(struct peer *peer, const struct weft_op *posted)
 	op = operation_new(peer, posted);
 	if (!op)
 		return -FI_ENOMEM;
-	return posted->access ? rma_inject(op) : msg_inject(op);
+	return posted->access ? rma_op_inject(op) : msg_send_inject(op);
 }
 
 /* An operation that owes a CQ entry may wait for the progress call that the entry will need. */
@@ -120,7 +120,7 @@ static WEFT_NOINLINE int post_in_turn(struct conn_ep *ep, const struct weft_op *
 	struct peer *peer;
 	int ret = 0;
 
-	if (ep->first_rx)
+	if (ep_is_addressed(ep))
 		ret = peer_at(ep, posted->addr, &peer);
 	else
 		peer = ((struct rx_context *)posted->portal->state)->cm.peer;

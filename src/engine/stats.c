@@ -87,7 +87,8 @@ static void visit_all(struct weft_portal *portal, weft_stats_visit *visit, void 
 
 	if (portal->role == WEFT_ROLE_CONNECTED)
 		show_route(&visitor, &((struct rx_context *)portal->state)->cm.route);
-	for (size_t i = 0; engine->conn.first_rx && i < engine->conn.wires.route_count; i++)
+	for (size_t i = 0; ep_is_addressed(&engine->conn) && i < engine->conn.wires.route_count;
+	     i++)
 		show_route(&visitor, &engine->conn.wires.routes[i]);
 	show(&visitor, "unexpected", "messages", "", engine->msg.count);
 	show(&visitor, "unexpected", "peak", ".messages", engine->msg.count_peak);

@@ -16,7 +16,7 @@
 #define PATIENCE (20 * WEFT_SEC)
 
 struct access {
-	enum rma_kind kind;
+	enum rma_opcode kind;
 	bool done, bad_key;
 	int err;
 	size_t len;
@@ -176,7 +176,7 @@ static ssize_t submit(struct access *access, const struct fi_rma_iov *ranges, si
 	}
 }
 
-static ssize_t post(enum rma_kind kind, size_t len, bool bad_key)
+static ssize_t post(enum rma_opcode kind, size_t len, bool bad_key)
 {
 	struct access *access = &world.accesses[world.posted];
 	uint64_t flags = (len <= INJECT_MAX && draw(2) ? FI_INJECT : 0) | (draw(20) ? 0 : FI_FENCE);

@@ -7,9 +7,9 @@
  * other connection. The initiator's proof comes first, so whoever merely connects gets nothing to
  * test guesses against. The hello goes with that proof, so all this adds one round trip.
  */
-#include "util/info/info.h"
 #include "src/engine/conn/steps.h"
 #include "util/av/av.h"
+#include "util/info/info.h"
 
 /* What a refusal with FI_EKEYREJECTED carries. */
 enum mismatch { OTHER_KEY, INITIATOR_LACKS, ACCEPTOR_LACKS };
@@ -39,10 +39,10 @@ static uint64_t proof(const struct peer *peer, bool of_initiator)
 	return weft_siphash(key_of(peer).words, facts, sizeof(facts));
 }
 
-static bool say(struct peer *peer, enum frame_kind kind, uint64_t word)
+static bool say(struct peer *peer, enum frame_type type, uint64_t word)
 {
 	bool queued =
-		output_control(&peer->wire, (struct frame){ kind, WIRE_GREETING, word }, NULL);
+		output_control(&peer->wire, (struct frame){ type, WIRE_GREETING, word }, NULL);
 
 	if (!queued)
 		wire_fail(&peer->wire, FI_ENOMEM, NULL);
@@ -77,20 +77,20 @@ static void refuse(struct peer *peer, enum mismatch mismatch)
 
 static bool screen_initiator(struct peer *peer, const struct frame *frame)
 {
-	enum frame_kind kind = frame_kind(frame->control);
+	enum frame_type type = frame_type(frame->control);
 	struct auth *auth = &peer->conn.auth;
 	bool has_key = key_of(peer).is_set;
 
-	if (kind == FRAME_HELLO || kind == FRAME_CONNREQ) {
+	if (type == FRAME_HELLO || type == FRAME_CONNREQ) {
 		if (!has_key || auth->step == AUTH_PASSED)
 			return true;
 		refuse(peer, INITIATOR_LACKS);
 	} else if (!has_key) {
 		refuse(peer, ACCEPTOR_LACKS);
-	} else if (kind == FRAME_CHALLENGE && auth->step == AUTH_NONE) {
+	} else if (type == FRAME_CHALLENGE && auth->step == AUTH_NONE) {
 		auth->challenges[0] = frame->word1;
 		challenge(peer, false);
-	} else if (kind == FRAME_PROOF && auth->step == AUTH_AWAITS_PROOF &&
+	} else if (type == FRAME_PROOF && auth->step == AUTH_AWAITS_PROOF &&
 		   frame->word1 == proof(peer, true)) {
 		auth->step = AUTH_PASSED;
 		say(peer, FRAME_PROOF, proof(peer, false));
@@ -110,25 +110,25 @@ static const char *explain_mismatch(uint8_t mismatch)
 
 static bool screen_acceptor(struct peer *peer, const struct frame *frame, const uint8_t *payload)
 {
-	enum frame_kind kind = frame_kind(frame->control);
+	enum frame_type type = frame_type(frame->control);
 	struct auth *auth = &peer->conn.auth;
 
-	if (kind == FRAME_REFUSE && frame->word1 == FI_EKEYREJECTED) {
+	if (type == FRAME_REFUSE && frame->word1 == FI_EKEYREJECTED) {
 		wire_fail(&peer->wire, FI_EKEYREJECTED,
 			  explain_mismatch(frame_len(frame->control) ? *payload : OTHER_KEY));
-	} else if (kind == FRAME_CHALLENGE && auth->step == AUTH_AWAITS_CHALLENGE) {
+	} else if (type == FRAME_CHALLENGE && auth->step == AUTH_AWAITS_CHALLENGE) {
 		auth->challenges[1] = frame->word1;
 		auth->step = AUTH_AWAITS_PROOF;
 		if (!say(peer, FRAME_PROOF, proof(peer, true)))
 			return false;
 		request_move(auth->greeting, REQUEST_SENDING);
 		auth->greeting = NULL;
-	} else if (kind == FRAME_PROOF && auth->step == AUTH_AWAITS_PROOF &&
+	} else if (type == FRAME_PROOF && auth->step == AUTH_AWAITS_PROOF &&
 		   frame->word1 == proof(peer, false)) {
 		auth->step = AUTH_PASSED;
 	} else if (auth->step != AUTH_NONE && auth->step != AUTH_PASSED) {
 		wire_fail(&peer->wire, FI_EKEYREJECTED, "it did not prove that it has the job key");
-	} else if (kind == FRAME_WELCOME || kind == FRAME_REFUSE) {
+	} else if (type == FRAME_WELCOME || type == FRAME_REFUSE) {
 		return true;
 	} else {
 		wire_violation(&peer->wire, "its greeting is malformed");

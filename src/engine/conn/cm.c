@@ -195,9 +195,9 @@ static void on_greeting(struct peer *peer, const struct frame *frame, const void
 
 	if (len > WEFT_CM_DATA_MAX) {
 		wire_violation(&peer->wire, "its private data is too long");
-	} else if (frame_kind(frame->control) == FRAME_CONNREQ) {
+	} else if (frame_type(frame->control) == FRAME_CONNREQ) {
 		on_connreq(peer, payload, len);
-	} else if (frame_kind(frame->control) == FRAME_WELCOME) {
+	} else if (frame_type(frame->control) == FRAME_WELCOME) {
 		conn_establish(peer, frame);
 		weft_portal_connected(peer->rx->portal, payload, len);
 	} else {

@@ -56,7 +56,7 @@ void conn_disconnect(struct peer *peer)
 		request_free(peer->conn.auth.greeting);
 	peer->conn.auth = (struct auth){ 0 };
 	ep->handlers->on_disconnect(peer);
-	if (ep->first_rx)
+	if (ep_is_addressed(ep))
 		peer->rx = ep->first_rx;
 	conn_set_state(peer, CONN_IDLE);
 }

@@ -116,7 +116,7 @@ struct conn_handlers {
 	void (*on_disconnect)(struct peer *peer);
 	/*
 	 * End the receive that a message of the peer was filling, and with @directed the receives
-	 * that are directed at the peer. Return whether there was any.
+	 * that are directed at the peer. Return whether there was the former.
 	 */
 	bool (*fail_receives)(struct peer *peer, const struct weft_error *error, bool directed);
 	/* An established connection is gone, and its operations have been failed. */
@@ -127,7 +127,7 @@ struct conn_handlers {
 
 /* The steps that differ between FI_EP_RDM and FI_EP_MSG. */
 struct conn_ops {
-	enum frame_kind hello;
+	enum frame_type hello;
 	void (*connect)(struct peer *peer);
 	/* Take a hello, a welcome or a refusal that has passed the checks of version and key. */
 	void (*on_greeting)(struct peer *peer, const struct frame *frame, const void *payload);
@@ -182,6 +182,12 @@ static inline struct peer *peer_in_list(struct weft_list *node)
 static inline struct conn_ep *peer_ep(const struct peer *peer)
 {
 	return weft_container_of(peer->wire.ep, struct conn_ep, wires);
+}
+
+/* Tell an FI_EP_RDM endpoint from a hub or a passive one. */
+static inline bool ep_is_addressed(const struct conn_ep *ep)
+{
+	return ep->first_rx;
 }
 
 static inline enum conn_state conn_state(const struct peer *peer)

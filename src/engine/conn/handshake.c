@@ -47,7 +47,7 @@ static void on_greeting(struct peer *peer, const struct frame *frame, const void
 
 	if (initiates && !weft_list_empty(&peer->wire.requests.frames))
 		wire_violation(&peer->wire, "it answered before it had heard the greeting");
-	else if (!initiates && frame_kind(frame->control) != ops->hello)
+	else if (!initiates && frame_type(frame->control) != ops->hello)
 		conn_refuse(peer, EPROTOTYPE, NULL, 0);
 	else
 		ops->on_greeting(peer, frame, payload);
@@ -56,11 +56,11 @@ static void on_greeting(struct peer *peer, const struct frame *frame, const void
 void conn_on_handshake(struct wire *wire, const struct frame *frame, const void *payload)
 {
 	struct peer *peer = peer_of(wire);
-	enum frame_kind kind = frame_kind(frame->control);
+	enum frame_type type = frame_type(frame->control);
 	bool initiates = conn_state(peer) == CONN_CONNECTING;
-	bool expected = kind == FRAME_CHALLENGE || kind == FRAME_PROOF ||
-			(initiates ? kind == FRAME_WELCOME || kind == FRAME_REFUSE :
-				     kind == FRAME_HELLO || kind == FRAME_CONNREQ);
+	bool expected = type == FRAME_CHALLENGE || type == FRAME_PROOF ||
+			(initiates ? type == FRAME_WELCOME || type == FRAME_REFUSE :
+				     type == FRAME_HELLO || type == FRAME_CONNREQ);
 
 	if (frame->word0 >> 32 != WIRE_MAGIC || !expected) {
 		wire_violation(wire, "it does not speak Weft's protocol");
@@ -76,9 +76,9 @@ void conn_on_handshake(struct wire *wire, const struct frame *frame, const void 
 			conn_refuse(peer, EPROTONOSUPPORT, NULL, 0);
 	} else if (!payload) {
 		wire_violation(wire, "its greeting is malformed");
-	} else if (kind == FRAME_REFUSE && frame->word1 == FI_EAGAIN) {
+	} else if (type == FRAME_REFUSE && frame->word1 == FI_EAGAIN) {
 		wire_fail(wire, FI_EAGAIN, NULL);
-	} else if (kind == FRAME_REFUSE && frame->word1 == ESHUTDOWN) {
+	} else if (type == FRAME_REFUSE && frame->word1 == ESHUTDOWN) {
 		peer->said_goodbye = true;
 		wire_fail(wire, FI_ECONNREFUSED, NULL);
 	} else if (auth_screen(peer, frame, payload)) {

@@ -136,9 +136,9 @@ static void on_refusal(struct wire *wire, uint64_t err)
 
 static void on_greeting(struct peer *peer, const struct frame *frame, const void *payload)
 {
-	if (frame_kind(frame->control) == FRAME_HELLO)
+	if (frame_type(frame->control) == FRAME_HELLO)
 		on_hello(peer, frame, payload);
-	else if (frame_kind(frame->control) == FRAME_WELCOME)
+	else if (frame_type(frame->control) == FRAME_WELCOME)
 		on_welcome(peer, frame, payload);
 	else
 		on_refusal(&peer->wire, frame->word1);

@@ -111,7 +111,7 @@ void conn_poll_self(struct conn_ep *ep)
 {
 	struct weft_link *self = ep->wires.routes[0].link;
 
-	while (ep->first_rx && self->polled) {
+	while (ep_is_addressed(ep) && self->polled) {
 		self->ops->polling->poll(self);
 		conn_serve_all(ep);
 		weft_worker_keep_armed(&ep->wires.ep->worker);

@@ -27,8 +27,7 @@ void eager_on_message(struct wire *wire, const struct frame *frame, const void *
 		unexpected_add(&envelope, payload);
 	}
 	account(&envelope);
-	if (frame->control & FRAME_WANTS_ACK && wire->phase == WIRE_OPEN)
-		wire_acknowledge(wire);
+	wire_acknowledge_if_asked(wire, frame->control);
 }
 
 /* Forget the arriving message, and end any receive that has it. Return whether one did. */
@@ -188,15 +187,15 @@ static WEFT_NOINLINE void deliver_plain(struct wire *wire, uint32_t control, uin
 		eager_on_message(wire, &(struct frame){ control, tag, data }, payload);
 }
 
-void msg_deliver(struct weft_channel *channel, uint32_t control, uint64_t word0, uint64_t word1,
-		 const void *payload, size_t len)
+void deliver_eager_or_dispatch(struct weft_channel *channel, uint32_t control, uint64_t word0,
+			       uint64_t word1, const void *payload, size_t len)
 {
 	struct wire *wire = channel->owner;
-	bool is_plain = (control & ~(FRAME_TAGGED | FRAME_HAS_DATA)) ==
+	bool is_plain = (control & ~(FRAME_TAGGED | FRAME_HAS_CQ_DATA)) ==
 			(len << FRAME_LEN_SHIFT | FRAME_MESSAGE);
 
 	if (weft_unlikely(!is_plain || wire->phase != WIRE_OPEN || wire->sink.left))
-		input_deliver(wire->channel, control, word0, word1, payload, len);
+		input_dispatch(wire->channel, control, word0, word1, payload, len);
 	else if (!receive_plain(peer_of(wire), (struct frame){ control, word0, word1 }, payload,
 				len, true))
 		deliver_plain(wire, control, word0, word1, payload, len);

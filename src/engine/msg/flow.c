@@ -109,7 +109,7 @@ static bool has_receive_for(struct peer *peer, const struct blocked_send *send)
 	struct msg_rx *rx = send->rx_index < ep->rx_count ? &ep->msg->rx[send->rx_index] :
 							    msg_rx_of(peer->rx);
 
-	return !(send->flags & FRAME_HAS_DATA) &&
+	return !(send->flags & FRAME_HAS_CQ_DATA) &&
 	       match_find_receive(&rx->queues->posted[!!(send->flags & FRAME_TAGGED)], send->tag,
 				  peer->match_id);
 }
@@ -147,7 +147,7 @@ void flow_on_miss(struct conn_ep *ep, const struct weft_op *op, const struct pee
 		if (!is_held_back(peer) || (source && source->match_id != peer->match_id))
 			continue;
 		ep->msg->stall.peek_waits |= !!(op->flags & FI_PEEK);
-		if ((send->flags & (FRAME_TAGGED | FRAME_HAS_DATA)) ==
+		if ((send->flags & (FRAME_TAGGED | FRAME_HAS_CQ_DATA)) ==
 			    frame_flags_of(op->flags & FI_TAGGED) &&
 		    match_takes(op->tag, op->ignore, NULL, send->tag, NULL))
 			pass(peer);

@@ -109,15 +109,15 @@ void msg_cancel_receives(struct rx_context *rx);
 /* send.c: return a send that is on no list, or NULL without memory. */
 struct operation *msg_send_new(struct peer *peer, const struct weft_op *posted);
 /* Send it whole now, or return -FI_EAGAIN. Either way it is disposed of. */
-int msg_inject(struct operation *op);
+int msg_send_inject(struct operation *op);
 
 /* recv.c */
-int msg_recv(void *impl, const struct weft_op *op);
+int msg_post_recv(void *impl, const struct weft_op *op);
 void msg_cancel(void *impl, struct weft_portal *portal, void *context);
 
-/* eager.c: the link's call upwards. What is no plain message goes on to input_deliver(). */
-void msg_deliver(struct weft_channel *channel, uint32_t control, uint64_t word0, uint64_t word1,
-		 const void *payload, size_t len);
+/* eager.c: every whole frame comes here first. All but plain messages go on to input_dispatch(). */
+void deliver_eager_or_dispatch(struct weft_channel *channel, uint32_t control, uint64_t word0,
+			       uint64_t word1, const void *payload, size_t len);
 frame_handler eager_on_message;
 void eager_on_head(struct wire *wire, const struct frame *frame);
 /* A context closes: cancel its receive that a message of @peer is filling. */

@@ -49,7 +49,7 @@ static bool give_unexpected(struct match_queue *queue, struct unexpected *unexpe
 {
 	struct envelope *envelope = &unexpected->envelope;
 	struct conn_ep *ep = peer_ep(envelope->peer);
-	bool is_rts = frame_kind(envelope->control) == FRAME_RTS;
+	bool is_rts = frame_type(envelope->control) == FRAME_RTS;
 	bool connected = conn_is_up(envelope->peer) &&
 			 envelope->connection == envelope->peer->connections;
 	bool serve = is_rts || !weft_list_empty(&ep->wires.starved);
@@ -219,7 +219,7 @@ static int find_source(struct msg_rx *rx, fi_addr_t addr, struct peer **source)
 {
 	struct conn_ep *ep = rx_or_member(rx)->context.ep;
 
-	if (!ep->first_rx)
+	if (!ep_is_addressed(ep))
 		return weft_refuse(
 			&ep->wires.ep->data_log, FI_ENOAV,
 			"a directed receive needs an enabled endpoint on the shared context");
@@ -227,7 +227,7 @@ static int find_source(struct msg_rx *rx, fi_addr_t addr, struct peer **source)
 	return peer_at(ep, addr, source);
 }
 
-int msg_recv(void *impl, const struct weft_op *op)
+int msg_post_recv(void *impl, const struct weft_op *op)
 {
 	struct msg_rx *rx = op->portal->state;
 	struct peer *source = NULL;

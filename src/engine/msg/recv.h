@@ -90,7 +90,7 @@ static WEFT_INLINE void receive_dequeue(struct match_queue *posted, struct recei
 
 static inline uint64_t cq_data_flag(uint32_t control)
 {
-	return control & FRAME_HAS_DATA ? FI_REMOTE_CQ_DATA : 0;
+	return control & FRAME_HAS_CQ_DATA ? FI_REMOTE_CQ_DATA : 0;
 }
 
 /* Write a receive's entry. The envelope's peer is NULL if no message is involved. */

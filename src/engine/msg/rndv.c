@@ -3,13 +3,16 @@
  * Rendezvous. The sender sends an RTS, and the data stays with it until a receive matches. If the
  * RTS has a remote key, the receiver has its link read the data, and sends a FIN. Otherwise, or if
  * that read fails, it sends a CTS, and the sender streams the data in frames.
+ *
+ *   sender    rts_kind, until a FIN ends it or a CTS makes it stream_kind
+ *   receiver  recv_kind: deferred, copying, then the FIN; or the CTS, then awaiting data
  */
 #include "src/engine/msg/flow.h"
 #include "src/engine/msg/send.h"
 
 /* The sender. */
 
-static void complete_send(struct request *request, const struct weft_error *error)
+static void complete_rndv_send(struct request *request, const struct weft_error *error)
 {
 	wire_conceal(request->wire, &send_of(request)->exposed, false);
 	operation_complete(request, error);
@@ -31,7 +34,7 @@ static const struct request_kind rts_kind = {
 	.role = ROLE_OPERATION,
 	.written = await_match,
 	.detach = detach_rts,
-	.complete = complete_send,
+	.complete = complete_rndv_send,
 };
 
 void rndv_start(struct send *send)
@@ -57,6 +60,8 @@ void rndv_start(struct send *send)
 	if (wire->link->memory && request->len)
 		rkey_len = wire->link->memory->expose(wire->channel, &exposure);
 	send->exposed = exposure.handle;
+	if (exposure.revocable && rkey_len > 0 && !exposure.handle) /* It could not be revoked. */
+		rkey_len = -1;
 	len += rkey_len < 0 ? 0 : (size_t)rkey_len;
 	output_frame(request,
 		     operation_frame(&send->op, FRAME_RTS | (rkey_len < 0 ? 0 : FRAME_HAS_RKEY),
@@ -88,7 +93,7 @@ void rndv_on_fin(struct wire *wire, const struct frame *frame, const void *paylo
 	request_end(request, NULL);
 }
 
-static void send_piece(struct request *request)
+static void send_rndv_piece(struct request *request)
 {
 	size_t left = request->len - request->offset;
 	size_t len = weft_min(left, request->wire->link->piece_max);
@@ -112,10 +117,10 @@ static const struct request_kind stream_kind = {
 	.role = ROLE_OPERATION,
 	.shows_len = true,
 	.ends_when_written = true,
-	.next_piece = send_piece,
+	.next_piece = send_rndv_piece,
 	.written = piece_written,
 	.detach = operation_detach,
-	.complete = complete_send,
+	.complete = complete_rndv_send,
 };
 
 void rndv_on_cts(struct wire *wire, const struct frame *frame, const void *payload)
@@ -136,13 +141,14 @@ void rndv_on_cts(struct wire *wire, const struct frame *frame, const void *paylo
 	wire_schedule(wire);
 }
 
-/* The receiver. Its request keeps the remote key in its head, until a frame needs that. */
+/* The receiver. */
 
 struct rndv_recv {
 	struct request request;
 	struct receive *receive; /* NULL if the message is declined, or the context has closed. */
 	struct envelope envelope;
 	struct request_copy copy;
+	uint8_t rkey[WEFT_RKEY_MAX];
 };
 
 _Static_assert(sizeof(struct rndv_recv) <= REQUEST_SIZE, "a rendezvous must fit in a request");
@@ -161,7 +167,7 @@ static void end_receive(struct request *request, const struct weft_error *error)
 	recv->receive = NULL;
 }
 
-static void send_fin(struct request *request)
+static void send_rndv_fin(struct request *request)
 {
 	end_receive(request, NULL);
 	request_trace(request, "done");
@@ -178,6 +184,7 @@ static void send_cts(struct request *request)
 		     sizeof(request->id));
 }
 
+/* input_on_data() places the pieces, and ends the request with the last. */
 static void await_data(struct request *request)
 {
 	struct receive *receive = rndv_recv_of(request)->receive;
@@ -193,7 +200,7 @@ static void start_read(struct request *request)
 	struct wire *wire = request->wire;
 
 	if (!recv->receive)
-		send_fin(request);
+		send_rndv_fin(request);
 	else if (wire->link->memory->copy(wire->channel, &recv->copy.copy))
 		send_cts(request);
 	else
@@ -207,7 +214,7 @@ static void end_read(struct request *request, int err)
 		send_cts(request);
 	} else {
 		traffic_count(&request->wire->route->copied, request->len);
-		send_fin(request);
+		send_rndv_fin(request);
 	}
 }
 
@@ -233,11 +240,13 @@ bool rndv_accept(const struct envelope *envelope, const void *payload, struct re
 {
 	size_t rkey_len = frame_len(envelope->control) - sizeof(struct rts);
 	struct wire *wire = &envelope->peer->wire;
-	struct request *request = request_new(wire, &recv_kind);
+	struct rndv_recv *recv = request_new(wire, &recv_kind);
+	struct request *request;
 	struct rts rts;
 
-	if (!request)
+	if (!recv)
 		return false;
+	request = &recv->request;
 	if (!request_take_id(request)) {
 		request_free(request);
 		return false;
@@ -247,20 +256,19 @@ bool rndv_accept(const struct envelope *envelope, const void *payload, struct re
 	request->len = receive ? weft_min(receive->len, envelope->len) : 0;
 	request->portal = envelope->rx->context.portal;
 	request->tag_or_key = envelope->tag;
-	rndv_recv_of(request)->receive = receive;
-	rndv_recv_of(request)->envelope = *envelope;
+	recv->receive = receive;
+	recv->envelope = *envelope;
 	if (!request->len) {
-		send_fin(request);
+		send_rndv_fin(request);
 	} else if (envelope->control & FRAME_HAS_RKEY && wire->link->memory) {
-		memcpy(request->head, (const char *)payload + sizeof(rts), rkey_len);
-		rndv_recv_of(request)->copy =
-			(struct request_copy){ { .iov = receive->iov,
-						 .iov_count = receive->iov_count,
-						 .len = request->len,
-						 .rkey = request->head,
-						 .rkey_len = rkey_len,
-						 .id = rts.id },
-					       request };
+		memcpy(recv->rkey, (const char *)payload + sizeof(rts), rkey_len);
+		recv->copy.request = request;
+		recv->copy.copy = (struct weft_copy){ .iov = receive->iov,
+						      .iov_count = receive->iov_count,
+						      .len = request->len,
+						      .rkey = recv->rkey,
+						      .rkey_len = rkey_len,
+						      .id = rts.id };
 		request_move(request, REQUEST_DEFERRED);
 	} else {
 		send_cts(request);

@@ -38,7 +38,7 @@ static void pass_watch(struct receive *receive, struct conn_ep *heir)
 	struct peer *old = receive->source;
 
 	old->directed--;
-	receive->source = heir->first_rx ? peer_named(heir, &old->addr) : NULL;
+	receive->source = ep_is_addressed(heir) ? peer_named(heir, &old->addr) : NULL;
 	if (!receive->source)
 		return;
 	receive->source->directed++;
@@ -49,7 +49,7 @@ static void pass_watch(struct receive *receive, struct conn_ep *heir)
 /* Pass on the receives that @rx's endpoint watches: those for @peer, or with NULL all. */
 static void pass_watches(struct msg_rx *rx, const struct peer *peer, struct conn_ep *heir)
 {
-	for (size_t tagged = 0; rx->context.ep->first_rx && tagged < 2; tagged++) {
+	for (size_t tagged = 0; ep_is_addressed(rx->context.ep) && tagged < 2; tagged++) {
 		weft_list_for_each(node, &rx->queues->posted[tagged].entries) {
 			struct receive *receive = receive_of(match_entry_of(node));
 
@@ -80,7 +80,7 @@ bool msg_fail_receives(struct peer *peer, const struct weft_error *error, bool d
 
 	for (size_t i = 0; directed && i < peer_ep(peer)->rx_count; i++)
 		fail_directed(&peer_ep(peer)->msg->rx[i], peer, error);
-	return any || directed;
+	return any;
 }
 
 void msg_cancel_receives(struct rx_context *rx)

@@ -20,7 +20,7 @@ static void start_eager(struct operation *op)
 	count_message(wire->route->sent, TRAFFIC_EAGER, frame_flags_of(op->flags), op->request.len);
 }
 
-static bool start(struct request *request)
+static bool start_send(struct request *request)
 {
 	struct operation *op = operation_of(request);
 	struct wire *wire = request->wire;
@@ -45,7 +45,7 @@ static bool start(struct request *request)
 
 static const struct request_kind new_send_kind = {
 	.role = ROLE_OPERATION,
-	.advance = start,
+	.advance = start_send,
 	.complete = operation_complete,
 };
 
@@ -73,7 +73,7 @@ struct operation *msg_send_new(struct peer *peer, const struct weft_op *posted)
 	return &send->op;
 }
 
-int msg_inject(struct operation *op)
+int msg_send_inject(struct operation *op)
 {
 	uint32_t ack_flag = send_ack_flag(op);
 

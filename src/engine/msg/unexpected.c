@@ -24,7 +24,7 @@ void unexpected_fini(struct msg_ep *ep)
 /* The payload of an RTS is not its message, and that of a sealed frame is a byte longer. */
 static size_t payload_len(const struct envelope *envelope)
 {
-	return frame_kind(envelope->control) == FRAME_RTS ? frame_len(envelope->control) :
+	return frame_type(envelope->control) == FRAME_RTS ? frame_len(envelope->control) :
 							    envelope->len;
 }
 

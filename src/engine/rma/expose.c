@@ -26,7 +26,7 @@ static void expose_operation(struct wire *wire, const struct frame *frame, const
 
 	if (!target_admit(&op, wire, frame, &data))
 		return;
-	if (op.header.kind >= RMA_ATOMIC || op.len <= RMA_SHORT) {
+	if (op.header.opcode >= RMA_ATOMIC || op.len <= RMA_SHORT) {
 		wire_violation(wire, "it asked for a remote key that it cannot use");
 		return;
 	}
@@ -40,7 +40,7 @@ static void expose_operation(struct wire *wire, const struct frame *frame, const
 	if (long_op && memory && memory->can_write) {
 		struct weft_exposure exposure = { .iov = long_op->op.memory.iov,
 						  .iov_count = op.memory.iov_count,
-						  .writable = op.header.kind == RMA_WRITE,
+						  .writable = op.header.opcode == RMA_WRITE,
 						  .rkey = request_body(reply),
 						  .rkey_max = WEFT_RKEY_MAX };
 		int len = memory->expose(wire->channel, &exposure);
@@ -98,7 +98,7 @@ static bool counts_rma(const struct weft_ep *ep)
 	return counts;
 }
 
-static void expose_region(struct wire *wire, uint64_t key)
+static void expose_region(struct wire *wire, uint64_t mr_key)
 {
 	const struct exposed_region *exposed = NULL;
 	const struct weft_ep *ep = wire->ep->ep;
@@ -117,7 +117,7 @@ static void expose_region(struct wire *wire, uint64_t key)
 	reply = target_reply_new(peer_of(wire), 1);
 	if (!reply)
 		return;
-	ret = weft_mr_view(&ep->domain->regions, key, &view);
+	ret = weft_mr_view(&ep->domain->regions, mr_key, &view);
 	if (!ret) /* The device gets no more than this endpoint allows. */
 		view.rights &=
 			caps & (FI_RMA | FI_ATOMIC) ? caps & (FI_REMOTE_READ | FI_REMOTE_WRITE) : 0;
@@ -140,11 +140,11 @@ static void expose_region(struct wire *wire, uint64_t key)
 	memcpy(room, &terms, sizeof(terms));
 	if (exposed)
 		memcpy(room + sizeof(terms), exposed->rkey, exposed->rkey_len);
-	output_filled(reply, (struct frame){ frame_control(FRAME_RKEY | FRAME_CACHED, len), key,
+	output_filled(reply, (struct frame){ frame_control(FRAME_RKEY | FRAME_CACHED, len), mr_key,
 					     (uint64_t)-ret });
 }
 
-void target_on_rkey_request(struct wire *wire, const struct frame *frame, const void *payload)
+void expose_on_rkey_request(struct wire *wire, const struct frame *frame, const void *payload)
 {
 	if (frame->control & FRAME_CACHED)
 		expose_region(wire, frame->word0);
@@ -160,11 +160,11 @@ static void finish_copied(struct target_op *op)
 		target_acknowledge(op);
 		return;
 	}
-	op->header.kind = RMA_WRITE;
+	op->header.opcode = RMA_WRITE;
 	target_finish(op, NULL);
 }
 
-void target_on_fin(struct wire *wire, const struct frame *frame, const void *payload)
+void expose_on_fin(struct wire *wire, const struct frame *frame, const void *payload)
 {
 	struct iovec data = { (void *)payload, frame_len(frame->control) };
 	struct long_op *long_op = peer_of(wire)->rma->arriving;
@@ -177,7 +177,7 @@ void target_on_fin(struct wire *wire, const struct frame *frame, const void *pay
 		return;
 	}
 	if (!long_op || !long_op->awaits_fin || long_op->arrived ||
-	    (!copied && long_op->op.header.kind != RMA_READ)) {
+	    (!copied && long_op->op.header.opcode != RMA_READ)) {
 		wire_violation(wire, "it ended an RMA operation that has no remote key");
 		return;
 	}

@@ -6,7 +6,19 @@
  */
 #include "src/engine/rma/initiator.h"
 
-static bool send_next(struct request *request)
+/* This may be a retry, and another operation's FIN may have selected another rx context since. */
+bool rma_send_header(struct rma_op *rma, enum frame_type type)
+{
+	struct request *request = &rma->op.request;
+
+	rma->header_sent = output_select_rx(request->wire, rma->op.rx_index) &&
+			   output_control(request->wire,
+					  operation_frame(&rma->op, type, rma->body_len),
+					  request_body(request));
+	return rma->header_sent;
+}
+
+static bool framed_advance(struct request *request)
 {
 	struct rma_op *rma = rma_op_of(request);
 	size_t left = request->len - request->offset;
@@ -18,17 +30,14 @@ static bool send_next(struct request *request)
 			     rma->body_len);
 		return true;
 	}
-	if (!rma->header_sent &&
-	    !output_control(request->wire, operation_frame(&rma->op, FRAME_RMA, rma->body_len),
-			    request_body(request)))
+	if (!rma->header_sent && !rma_send_header(rma, FRAME_RMA))
 		return false;
-	rma->header_sent = true;
 	weft_list_unlink(&request->node);
 	output_frame(request, (struct frame){ frame_control(FRAME_RMA_DATA, piece), 0, 0 }, 0);
 	return piece == left;
 }
 
-static void written(struct request *request)
+static void framed_written(struct request *request)
 {
 	struct rma_op *rma = rma_op_of(request);
 
@@ -45,7 +54,7 @@ static void written(struct request *request)
 	}
 }
 
-static void complete(struct request *request, const struct weft_error *error)
+static void framed_complete(struct request *request, const struct weft_error *error)
 {
 	peer_of(request->wire)->rma->unanswered -= rma_op_of(request)->load;
 	operation_complete(request, error);
@@ -54,14 +63,14 @@ static void complete(struct request *request, const struct weft_error *error)
 const struct request_kind framed_kind = {
 	.role = ROLE_OPERATION,
 	.shows_len = true,
-	.advance = send_next,
-	.written = written,
+	.advance = framed_advance,
+	.written = framed_written,
 	.detach = operation_detach,
-	.complete = complete,
+	.complete = framed_complete,
 };
 
 /* A long result comes in FRAME_DATA instead, which the wire places by itself. */
-void rma_on_result(struct wire *wire, const struct frame *frame, const void *payload)
+void framed_on_result(struct wire *wire, const struct frame *frame, const void *payload)
 {
 	struct request *request = request_find(wire, frame->word0, REQUEST_AWAITS_DATA);
 	size_t len = frame_len(frame->control);

@@ -5,7 +5,7 @@
 
 #define FAST_LEN_MAX ((size_t)256)
 
-static WEFT_INLINE enum rma_kind kind_of(const struct weft_op *posted)
+static WEFT_INLINE enum rma_opcode opcode_of(const struct weft_op *posted)
 {
 	if (posted->flags & FI_RMA)
 		return posted->flags & FI_READ ? RMA_READ : RMA_WRITE;
@@ -15,28 +15,28 @@ static WEFT_INLINE enum rma_kind kind_of(const struct weft_op *posted)
 										  RMA_FETCH;
 }
 
-static WEFT_INLINE struct rma_header header_for(const struct weft_op *posted, enum rma_kind kind,
-						uint64_t id)
+static WEFT_INLINE struct rma_header header_for(const struct weft_op *posted,
+						enum rma_opcode opcode, uint64_t id)
 {
 	const struct weft_access *access = posted->access;
 
 	return (struct rma_header){
 		.len = access->range_count ? access->ranges->len : 0,
 		.id = id,
-		.kind = kind,
+		.opcode = opcode,
 		.range_count = (uint8_t)access->range_count,
-		.datatype = kind >= RMA_ATOMIC ? (uint8_t)access->datatype : 0,
-		.op = kind >= RMA_ATOMIC ? (uint8_t)access->op : 0,
+		.datatype = opcode >= RMA_ATOMIC ? (uint8_t)access->datatype : 0,
+		.op = opcode >= RMA_ATOMIC ? (uint8_t)access->op : 0,
 	};
 }
 
 static WEFT_INLINE void rma_init(struct rma_op *rma, const struct weft_op *posted,
-				 enum rma_kind kind)
+				 enum rma_opcode opcode)
 {
 	operation_init(&rma->op, posted);
-	rma->kind = kind;
+	rma->opcode = opcode;
 	rma->span = posted->len;
-	rma->load = rma_load(kind, posted->len);
+	rma->load = rma_load(opcode, posted->len);
 }
 
 /* The usual shape, with one buffer on each side. The fast limit says that nothing is ahead. */
@@ -55,8 +55,8 @@ static bool is_simple(const struct peer *peer, const struct weft_op *posted)
 bool rma_try_fast(struct peer *peer, const struct weft_op *posted)
 {
 	const struct weft_access *access = posted->access;
-	enum rma_kind kind = kind_of(posted);
-	size_t len = kind == RMA_READ ? 0 : posted->len;
+	enum rma_opcode opcode = opcode_of(posted);
+	size_t len = opcode == RMA_READ ? 0 : posted->len;
 	struct {
 		struct rma_header header;
 		uint8_t data[2 * FAST_LEN_MAX];
@@ -67,11 +67,11 @@ bool rma_try_fast(struct peer *peer, const struct weft_op *posted)
 	if (!is_simple(peer, posted) || !(rma = request_new(&peer->wire, &framed_kind)))
 		return false;
 	request = &rma->op.request;
-	if (rma_has_result(kind) && !request_take_id(request))
+	if (rma_has_result(opcode) && !request_take_id(request))
 		goto free_request;
-	body.header = header_for(posted, kind, request->id);
+	body.header = header_for(posted, opcode, request->id);
 	copy_from_user(body.data, &(struct iovec){ posted->iov->iov_base, len }, 1, 0, len);
-	if (kind == RMA_COMPARE) {
+	if (opcode == RMA_COMPARE) {
 		copy_from_user(body.data + len, access->compare, 1, 0, len);
 		len *= 2;
 	}
@@ -79,14 +79,14 @@ bool rma_try_fast(struct peer *peer, const struct weft_op *posted)
 	if (!peer->wire.send(peer->wire.channel, frame_control(FRAME_RMA, len), access->ranges->key,
 			     access->ranges->addr, &body, len))
 		goto free_request;
-	rma_init(rma, posted, kind);
+	rma_init(rma, posted, opcode);
 	request->tag_or_key = access->ranges->key;
 	rma_start(rma, &framed_kind);
 	if (!request->id) {
 		request_move(request, REQUEST_AWAITS_ACK);
 		return true;
 	}
-	rma->op.iov[0] = kind == RMA_READ ? *posted->iov : *access->result;
+	rma->op.iov[0] = opcode == RMA_READ ? *posted->iov : *access->result;
 	request_move(request, REQUEST_AWAITS_DATA);
 	return true;
 
@@ -102,7 +102,7 @@ static bool may_start(const struct rma_op *rma)
 	       (!(rma->op.flags & FI_REMOTE_CQ_DATA) || operation_has_credit(&rma->op, 0));
 }
 
-static bool start(struct request *request)
+static bool start_rma(struct request *request)
 {
 	struct rma_op *rma = rma_op_of(request);
 	int ret;
@@ -124,7 +124,7 @@ static bool start(struct request *request)
 
 static const struct request_kind new_rma_kind = {
 	.role = ROLE_OPERATION,
-	.advance = start,
+	.advance = start_rma,
 	.complete = operation_complete,
 };
 
@@ -139,11 +139,11 @@ static void write_header(struct rma_op *rma, const struct weft_op *posted)
 	const struct weft_access *access = posted->access;
 	struct fi_rma_iov first = access->range_count ? access->ranges[0] :
 							(struct fi_rma_iov){ 0 };
-	struct rma_header header = header_for(posted, rma->kind, rma->op.request.id);
+	struct rma_header header = header_for(posted, rma->opcode, rma->op.request.id);
 
 	rma->op.request.tag_or_key = first.key;
 	rma->op.data_or_addr = first.addr;
-	rma->op.request.len = rma_data_len(rma->kind, header.op, posted->len);
+	rma->op.request.len = rma_data_len(rma->opcode, header.op, posted->len);
 	rma->body_len = 0;
 	add_to_body(rma, &header, sizeof(header));
 	if (posted->flags & FI_REMOTE_CQ_DATA)
@@ -168,7 +168,7 @@ static bool place_data(struct rma_op *rma, const struct weft_op *posted)
 		return false;
 	}
 	copy_from_user(room, posted->iov, posted->iov_count, 0, weft_min(len, posted->len));
-	if (rma->kind == RMA_COMPARE)
+	if (rma->opcode == RMA_COMPARE)
 		copy_from_user(room + posted->len, posted->access->compare,
 			       posted->access->compare_count, 0, posted->len);
 	return true;
@@ -177,15 +177,15 @@ static bool place_data(struct rma_op *rma, const struct weft_op *posted)
 struct operation *rma_op_new(struct peer *peer, const struct weft_op *posted)
 {
 	struct rma_op *rma = request_new(&peer->wire, &new_rma_kind);
-	enum rma_kind kind = kind_of(posted);
-	bool fetches = kind >= RMA_FETCH;
+	enum rma_opcode opcode = opcode_of(posted);
+	bool fetches = opcode >= RMA_FETCH;
 
 	if (!rma)
 		return NULL;
-	rma_init(rma, posted, kind);
-	rma->awaits_result = rma_has_result(kind);
+	rma_init(rma, posted, opcode);
+	rma->awaits_result = rma_has_result(opcode);
 	rma->header_sent = false;
-	rma->zcopy.step = ZCOPY_NEEDS_RKEY;
+	rma->zcopy.step = ZCOPY_AWAITS_RKEY;
 	rma->zcopy.is_cached = false;
 	rma->zcopy.owes_fin = true;
 	rma->zcopy.rkey = NULL;
@@ -193,7 +193,7 @@ struct operation *rma_op_new(struct peer *peer, const struct weft_op *posted)
 	weft_copy(rma->op.iov, fetches ? posted->access->result : posted->iov,
 		  rma->op.iov_count * sizeof(struct iovec));
 	/* The target reads a long range bit by bit, while it goes on with what comes after. */
-	rma->op.orders_later_ops = kind == RMA_READ && posted->len > RMA_SHORT &&
+	rma->op.orders_later_ops = opcode == RMA_READ && posted->len > RMA_SHORT &&
 				   weft_portal_info(posted->portal)->tx_attr->msg_order &
 					   WEFT_ORDERS_AFTER_READ;
 	if (!rma->awaits_result || request_take_id(&rma->op.request)) {
@@ -219,7 +219,7 @@ static int inject_by_device(struct rma_op *rma)
 	return ret == -FI_ENOSYS && (wire->out.blocked || !may_start(rma)) ? -FI_EAGAIN : ret;
 }
 
-int rma_inject(struct operation *op)
+int rma_op_inject(struct operation *op)
 {
 	struct rma_op *rma = rma_op_of(&op->request);
 	int ret = !may_start(rma)		    ? -FI_EAGAIN :

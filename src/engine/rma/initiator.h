@@ -8,9 +8,9 @@
 /* What the peer has said of one of its regions. */
 struct cached_rkey {
 	struct weft_list node;
-	size_t users; /* The cache, and the operations whose copies borrow the bytes. */
-	uint64_t key;
-	int err; /* FI_ENOSYS: the peer never exposes that region. */
+	size_t users;	 /* The cache, and the operations whose copies borrow the bytes. */
+	uint64_t mr_key; /* The key by which the application names the region. */
+	int err;	 /* FI_ENOSYS: the peer never exposes that region. */
 	struct region_terms terms;
 	size_t len;
 	uint8_t bytes[WEFT_RKEY_MAX];
@@ -18,16 +18,15 @@ struct cached_rkey {
 
 struct rma_op {
 	struct operation op;
-	enum rma_kind kind;
+	enum rma_opcode opcode;
 	bool awaits_result; /* Else an acknowledgement ends it. */
-	bool header_sent;   /* It has gone in a frame of its own, ahead of long data. */
+	bool header_sent;   /* The header has gone ahead, in a frame of its own. */
 	size_t body_len;    /* The header that starts the request's body, and any data after it. */
 	size_t span, load;  /* The bytes that it covers at the target, and its rma_load(). */
 	struct {
-		enum { ZCOPY_NEEDS_RKEY, ZCOPY_AWAITS_RKEY, ZCOPY_HAS_RKEY, ZCOPY_COPYING } step;
+		enum { ZCOPY_AWAITS_RKEY, ZCOPY_HAS_RKEY, ZCOPY_COPYING } step;
 		bool is_cached, owes_fin;
-		struct cached_rkey
-			*rkey; /* If it is cached. One for this operation is in the head. */
+		struct cached_rkey *rkey; /* NULL for one that is kept in the body. */
 		struct request_copy copy;
 		struct iovec in_body;  /* Its data, if that is in the request's body. */
 		struct weft_word word; /* Of an atomic: the element that the device has. */
@@ -50,7 +49,7 @@ static inline struct rma_header rma_header_of(const struct rma_op *rma)
 {
 	struct rma_header header;
 
-	memcpy(&header, rma->op.request.head + FRAME_HEAD_SIZE, sizeof(header));
+	memcpy(&header, rma->op.request.packed + FRAME_HEAD_SIZE, sizeof(header));
 	return header;
 }
 
@@ -63,11 +62,13 @@ static WEFT_INLINE void rma_start(struct rma_op *rma, const struct request_kind 
 	if (rma->op.flags & FI_REMOTE_CQ_DATA)
 		credit_spend(wire, 0);
 	peer_of(wire)->rma->unanswered += rma->load;
-	count_rma(wire->route->sent, rma->kind, rma->span);
+	count_rma(wire->route->sent, rma->opcode, rma->span);
 }
 
 /* framed.c */
 extern const struct request_kind framed_kind;
+/* Queue the header alone, in a frame of @type. False without memory. */
+bool rma_send_header(struct rma_op *rma, enum frame_type type);
 
 /* zcopy.c */
 extern const struct request_kind zcopy_kind;
@@ -89,8 +90,8 @@ bool device_atomic_take(struct rma_op *rma);
 bool device_atomic_fits(const struct rma_header *header, uint64_t addr);
 
 /* rkey_cache.c: with NULL, the peer is asked, and the wire scheduled once it has answered. */
-struct cached_rkey *rkey_find(struct peer *peer, uint64_t key);
-void rkey_forget(struct peer *peer, uint64_t key);
+struct cached_rkey *rkey_find(struct peer *peer, uint64_t mr_key);
+void rkey_forget(struct peer *peer, uint64_t mr_key);
 /* Drop one of its users. It may be NULL. */
 void rkey_release(struct cached_rkey *rkey);
 /* Keep the peer's answer. Return false if that was not asked for. */

@@ -14,10 +14,10 @@ static struct cached_rkey *rkey_of(struct weft_list *node)
 	return weft_container_of(node, struct cached_rkey, node);
 }
 
-static struct cached_rkey *known(struct rma_peer *state, uint64_t key)
+static struct cached_rkey *known(struct rma_peer *state, uint64_t mr_key)
 {
 	weft_list_for_each(node, &state->rkeys.list)
-		if (rkey_of(node)->key == key)
+		if (rkey_of(node)->mr_key == mr_key)
 			return rkey_of(node);
 	return NULL;
 }
@@ -36,9 +36,9 @@ static void drop(struct rma_peer *state, struct cached_rkey *rkey)
 }
 
 /* One request is out at a time, and has a load of 1. */
-static void ask(struct peer *peer, uint64_t key)
+static void ask(struct peer *peer, uint64_t mr_key)
 {
-	struct frame frame = { FRAME_RKEY_REQUEST | FRAME_CACHED, key, 0 };
+	struct frame frame = { FRAME_RKEY_REQUEST | FRAME_CACHED, mr_key, 0 };
 	struct rma_peer *state = peer->rma;
 	struct cached_rkey *rkey;
 
@@ -50,18 +50,18 @@ static void ask(struct peer *peer, uint64_t key)
 		peer->wire.out.short_of_memory = true;
 		return;
 	}
-	rkey->key = key;
+	rkey->mr_key = mr_key;
 	rkey->users = 1;
 	state->rkeys.asked = rkey;
 	state->unanswered++;
 }
 
-struct cached_rkey *rkey_find(struct peer *peer, uint64_t key)
+struct cached_rkey *rkey_find(struct peer *peer, uint64_t mr_key)
 {
-	struct cached_rkey *rkey = known(peer->rma, key);
+	struct cached_rkey *rkey = known(peer->rma, mr_key);
 
 	if (!rkey) {
-		ask(peer, key);
+		ask(peer, mr_key);
 		return NULL;
 	}
 	weft_list_unlink(&rkey->node);
@@ -69,9 +69,9 @@ struct cached_rkey *rkey_find(struct peer *peer, uint64_t key)
 	return rkey;
 }
 
-void rkey_forget(struct peer *peer, uint64_t key)
+void rkey_forget(struct peer *peer, uint64_t mr_key)
 {
-	struct cached_rkey *rkey = known(peer->rma, key);
+	struct cached_rkey *rkey = known(peer->rma, mr_key);
 
 	if (rkey)
 		drop(peer->rma, rkey);
@@ -94,7 +94,7 @@ bool rkey_learn(struct peer *peer, const struct frame *frame, const uint8_t *pay
 	struct rma_peer *state = peer->rma;
 	struct cached_rkey *rkey = state->rkeys.asked;
 
-	if (!rkey || rkey->key != frame->word0 || frame->word1 > INT16_MAX || len < fixed ||
+	if (!rkey || rkey->mr_key != frame->word0 || frame->word1 > INT16_MAX || len < fixed ||
 	    len - fixed > WEFT_RKEY_MAX)
 		return false;
 	rkey->err = (int)frame->word1;

@@ -44,37 +44,37 @@ static inline bool rma_is_arriving(const struct peer *peer)
 	return peer->rma->arriving;
 }
 
-static inline bool rma_has_result(enum rma_kind kind)
+static inline bool rma_has_result(enum rma_opcode opcode)
 {
-	return kind != RMA_WRITE && kind != RMA_ATOMIC;
+	return opcode != RMA_WRITE && opcode != RMA_ATOMIC;
 }
 
-static inline bool rma_only_reads(enum rma_kind kind, unsigned int op)
+static inline bool rma_only_reads(enum rma_opcode opcode, unsigned int op)
 {
-	return kind == RMA_READ || (kind == RMA_FETCH && op == FI_ATOMIC_READ);
+	return opcode == RMA_READ || (opcode == RMA_FETCH && op == FI_ATOMIC_READ);
 }
 
-static inline uint64_t rma_rights(enum rma_kind kind, unsigned int op)
+static inline uint64_t rma_rights(enum rma_opcode opcode, unsigned int op)
 {
-	return (rma_has_result(kind) ? FI_REMOTE_READ : 0) |
-	       (rma_only_reads(kind, op) ? 0 : FI_REMOTE_WRITE);
+	return (rma_has_result(opcode) ? FI_REMOTE_READ : 0) |
+	       (rma_only_reads(opcode, op) ? 0 : FI_REMOTE_WRITE);
 }
 
 /* The data that goes with an operation on @len bytes of the target. */
-static inline size_t rma_data_len(enum rma_kind kind, unsigned int op, size_t len)
+static inline size_t rma_data_len(enum rma_opcode opcode, unsigned int op, size_t len)
 {
-	return rma_only_reads(kind, op) ? 0 : kind == RMA_COMPARE ? 2 * len : len;
+	return rma_only_reads(opcode, op) ? 0 : opcode == RMA_COMPARE ? 2 * len : len;
 }
 
 /* An operation's load is 1, and 1 more for each KiB of results that the target may have to keep. */
-static inline size_t rma_load(enum rma_kind kind, size_t len)
+static inline size_t rma_load(enum rma_opcode opcode, size_t len)
 {
-	return 1 + (kind >= RMA_FETCH ? len / 1024 : 0);
+	return 1 + (opcode >= RMA_FETCH ? len / 1024 : 0);
 }
 
-static inline void count_rma(struct traffic_counter *counters, enum rma_kind kind, size_t len)
+static inline void count_rma(struct traffic_counter *counters, enum rma_opcode opcode, size_t len)
 {
-	traffic_count(&counters[TRAFFIC_WRITE + weft_min(kind, RMA_ATOMIC)], len);
+	traffic_count(&counters[TRAFFIC_WRITE + weft_min(opcode, RMA_ATOMIC)], len);
 }
 
 /* initiator.c: send a short operation whole, or return false with nothing changed. */
@@ -82,10 +82,10 @@ bool rma_try_fast(struct peer *peer, const struct weft_op *posted);
 /* Return an operation that is on no list, or NULL without memory. */
 struct operation *rma_op_new(struct peer *peer, const struct weft_op *posted);
 /* Start it now, or return an error such as -FI_EAGAIN. Either way it is disposed of. */
-int rma_inject(struct operation *op);
+int rma_op_inject(struct operation *op);
 
 /* framed.c, zcopy.c: the initiator's handlers. */
-frame_handler rma_on_result, zcopy_on_rkey;
+frame_handler framed_on_result, zcopy_on_rkey;
 
 /* rkey_cache.c */
 void rkey_forget_all(struct peer *peer);
@@ -98,7 +98,7 @@ void target_drop_arriving(struct peer *peer);
 void target_detach(struct peer *peer, const struct weft_portal *portal);
 
 /* expose.c */
-frame_handler target_on_rkey_request, target_on_fin;
+frame_handler expose_on_rkey_request, expose_on_fin;
 /* A region closes, or with NULL all do: end peers' access to it at once. */
 void rma_revoke(void *impl, const struct weft_mr *region);
 

@@ -33,9 +33,9 @@ static bool is_valid_atomic(const struct target_op *op)
 {
 	const struct rma_header *header = &op->header;
 
-	return header->kind <= RMA_COMPARE && op->len <= WEFT_ATOMIC_MAX &&
+	return header->opcode <= RMA_COMPARE && op->len <= WEFT_ATOMIC_MAX &&
 	       weft_atomic_is_valid(header->datatype, header->op,
-				    (enum weft_atomic_form)(header->kind - RMA_ATOMIC)) &&
+				    (enum weft_atomic_form)(header->opcode - RMA_ATOMIC)) &&
 	       !(op->len & (weft_atomic_size(header->datatype) - 1));
 }
 
@@ -44,7 +44,7 @@ static bool parse(struct target_op *op, const struct frame *frame, struct iovec 
 {
 	struct rma_header *header = &op->header;
 
-	op->has_cq_data = frame->control & FRAME_HAS_DATA;
+	op->has_cq_data = frame->control & FRAME_HAS_CQ_DATA;
 	if (!take(payload, header, sizeof(*header)) || header->range_count > WEFT_RANGES_MAX ||
 	    (op->has_cq_data && !take(payload, &op->cq_data, sizeof(op->cq_data))) ||
 	    (header->range_count > 1 &&
@@ -55,21 +55,21 @@ static bool parse(struct target_op *op, const struct frame *frame, struct iovec 
 	for (size_t i = 0; i < header->range_count; i++)
 		if (__builtin_add_overflow(op->len, ranges[i].len, &op->len))
 			return false;
-	if (header->kind >= RMA_ATOMIC && !is_valid_atomic(op))
+	if (header->opcode >= RMA_ATOMIC && !is_valid_atomic(op))
 		return false;
 	/* A FIN may pass between the pieces of another operation, since it brings no data. */
-	if (frame_kind(frame->control) == FRAME_RMA_FIN)
+	if (frame_type(frame->control) == FRAME_RMA_FIN)
 		op->data_len = 0;
 	else if (op->peer->rma->arriving)
 		return false;
 	else
-		op->data_len = rma_data_len(header->kind, header->op, op->len);
+		op->data_len = rma_data_len(header->opcode, header->op, op->len);
 	return payload->iov_len == (op->data_len <= RMA_SHORT ? op->data_len : 0);
 }
 
-static uint64_t kind_flag(const struct target_op *op)
+static uint64_t class_flag(const struct target_op *op)
 {
-	return op->header.kind >= RMA_ATOMIC ? FI_ATOMIC : FI_RMA;
+	return op->header.opcode >= RMA_ATOMIC ? FI_ATOMIC : FI_RMA;
 }
 
 static bool is_open(const struct weft_portal *portal)
@@ -102,8 +102,8 @@ bool target_admit(struct target_op *op, struct wire *wire, const struct frame *f
 		credit_charge(wire, 0);
 	}
 	op->err = 0;
-	op->rights = rma_rights(op->header.kind, op->header.op);
-	if ((kind_flag(op) | op->rights) & ~weft_portal_info(portal)->caps)
+	op->rights = rma_rights(op->header.opcode, op->header.op);
+	if ((class_flag(op) | op->rights) & ~weft_portal_info(portal)->caps)
 		ret = -FI_EACCES;
 	else if (op->has_cq_data && !(is_open(portal) && portal->rx.cq))
 		ret = -FI_ENOCQ;
@@ -112,7 +112,7 @@ bool target_admit(struct target_op *op, struct wire *wire, const struct frame *f
 					  op->header.range_count, op->rights, &op->memory);
 	if (weft_unlikely(ret))
 		refuse(op, -ret);
-	count_rma(wire->route->received, op->header.kind, op->len);
+	count_rma(wire->route->received, op->header.opcode, op->len);
 	return true;
 }
 
@@ -121,7 +121,7 @@ static void announce(const struct target_op *op)
 {
 	uint64_t direction = op->rights & FI_REMOTE_READ ? FI_REMOTE_READ : FI_REMOTE_WRITE;
 	struct weft_completion completion = {
-		{ .flags = kind_flag(op) | direction, .len = op->len }, FI_ADDR_NOTAVAIL
+		{ .flags = class_flag(op) | direction, .len = op->len }, FI_ADDR_NOTAVAIL
 	};
 
 	weft_mr_target_count(&op->memory, op->rights);
@@ -173,7 +173,7 @@ static void send_error(struct request *reply, const struct target_op *op)
 	struct frame frame = { FRAME_RESULT, op->header.id, (uint64_t)op->err };
 
 	/* An acknowledgement must not overtake those that are due, so it takes them along. */
-	if (!rma_has_result(op->header.kind)) {
+	if (!rma_has_result(op->header.opcode)) {
 		frame.control = FRAME_ACK;
 		frame.word0 = reply->wire->out.acks_due + 1;
 		reply->wire->out.acks_due = 0;
@@ -181,7 +181,7 @@ static void send_error(struct request *reply, const struct target_op *op)
 	output_frame(reply, frame, 0);
 }
 
-static void send_piece(struct request *reply)
+static void send_result_piece(struct request *reply)
 {
 	size_t len = weft_min(reply->len - reply->offset, reply->wire->link->piece_max), count;
 	struct long_op *read = reply_of(reply)->read;
@@ -201,7 +201,7 @@ static void send_piece(struct request *reply)
 
 static void reply_written(struct request *reply)
 {
-	if (frame_kind(reply->frame.control) == FRAME_DATA && reply->offset < reply->len) {
+	if (frame_type(reply->frame.control) == FRAME_DATA && reply->offset < reply->len) {
 		request_move(reply, REQUEST_STREAMING);
 		return;
 	}
@@ -223,7 +223,7 @@ static void complete_reply(struct request *reply, const struct weft_error *error
 static const struct request_kind reply_kind = {
 	.role = ROLE_ENGINE,
 	.shows_len = true,
-	.next_piece = send_piece,
+	.next_piece = send_result_piece,
 	.written = reply_written,
 	.complete = complete_reply,
 };
@@ -266,7 +266,7 @@ static void apply(const struct target_op *op, const uint8_t *data, void *results
 {
 	weft_atomic_apply(op->header.datatype, op->header.op, op->memory.iov, op->memory.iov_count,
 			  op->len, op->data_len ? data : NULL,
-			  op->header.kind == RMA_COMPARE ? data + op->len : NULL, results);
+			  op->header.opcode == RMA_COMPARE ? data + op->len : NULL, results);
 }
 
 /* The room is found first, so that nothing is changed whose old value cannot be returned. */
@@ -276,7 +276,7 @@ static bool send_result(struct request *reply, const struct target_op *op, const
 
 	if (!room)
 		return false;
-	if (op->header.kind == RMA_READ)
+	if (op->header.opcode == RMA_READ)
 		copy_from_user(room, op->memory.iov, op->memory.iov_count, 0, op->len);
 	else
 		apply(op, data, room);
@@ -291,24 +291,24 @@ static bool send_result(struct request *reply, const struct target_op *op, const
 
 void target_finish(const struct target_op *op, const uint8_t *data)
 {
-	enum rma_kind kind = op->header.kind;
+	enum rma_opcode opcode = op->header.opcode;
 	struct request *reply;
 
-	if (!op->err && !rma_has_result(kind)) {
-		if (kind == RMA_ATOMIC)
+	if (!op->err && !rma_has_result(opcode)) {
+		if (opcode == RMA_ATOMIC)
 			apply(op, data, NULL);
 		target_acknowledge(op);
 		return;
 	}
-	reply = target_reply_new(op->peer, rma_load(kind, op->len));
+	reply = target_reply_new(op->peer, rma_load(opcode, op->len));
 	if (!reply)
 		return;
 	reply->len = op->len;
 	reply->remote_id = op->header.id;
 	if (op->err) {
 		send_error(reply, op);
-	} else if (!(kind == RMA_READ && op->len > RMA_SHORT ? begin_long_read(reply, op) :
-							       send_result(reply, op, data))) {
+	} else if (!(opcode == RMA_READ && op->len > RMA_SHORT ? begin_long_read(reply, op) :
+								 send_result(reply, op, data))) {
 		request_end(reply, &(struct weft_error){ .err = FI_ENOMEM });
 		fail_for_memory(&op->peer->wire);
 	}
@@ -324,10 +324,10 @@ WEFT_FLATTEN void target_on_rma(struct wire *wire, const struct frame *frame, co
 		return;
 	if (op.data_len > RMA_SHORT) {
 		op.peer->rma->arriving =
-			target_long_op_new(&op, op.header.kind == RMA_WRITE ? 0 : op.data_len);
+			target_long_op_new(&op, op.header.opcode == RMA_WRITE ? 0 : op.data_len);
 		return;
 	}
-	if (op.header.kind == RMA_WRITE)
+	if (op.header.opcode == RMA_WRITE)
 		copy_to_user(op.memory.iov, op.memory.iov_count, 0, data.iov_base, data.iov_len);
 	target_finish(&op, data.iov_base);
 }
@@ -339,7 +339,7 @@ void target_drop_arriving(struct peer *peer)
 	peer->rma->arriving = NULL;
 }
 
-static void on_piece(struct wire *wire, void *owner, size_t len)
+static void on_rma_data(struct wire *wire, void *owner, size_t len)
 {
 	struct long_op *long_op = owner;
 
@@ -357,7 +357,7 @@ void target_on_data(struct wire *wire, const struct frame *frame)
 
 	if (!long_op || !len || len > long_op->op.data_len - long_op->arrived)
 		wire_violation(wire, "it sent data that belongs to no RMA operation");
-	else if (long_op->op.header.kind == RMA_WRITE)
+	else if (long_op->op.header.opcode == RMA_WRITE)
 		input_set_sink(wire, long_op->op.memory.iov, long_op->op.memory.iov_count,
 			       long_op->arrived, on_piece, long_op);
 	else

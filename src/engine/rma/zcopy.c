@@ -1,15 +1,16 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * Zero-copy RMA, at the initiator: get the target's remote key (RKEY_REQUEST, RKEY), have the link
- * copy, and tell the target (RMA_FIN). Links differ only in how long a key lasts.
+ * Zero-copy RMA, at the initiator: get a remote key (RKEY_REQUEST, RKEY), have the link copy, and
+ * tell the target (RMA_FIN), whose ACK ends the operation under framed_kind. Links differ only in
+ * how long a remote key lasts.
  *
- * A key for one operation costs a round trip, so only long reads and writes get one. The target has
- * checked the operation, and waits for its FIN. Meanwhile the operation holds the queue, which
- * keeps every order. If there is no key, or the copy fails, the data goes in frames.
+ * A remote key for one operation adds two round trips, so only long reads and writes get one. The
+ * target has checked the operation, and waits for its FIN. Meanwhile the operation holds the queue,
+ * which keeps every order. If there is no remote key, or the copy fails, the data goes in frames.
  *
- * A cached key is for a whole region, and serves any length and atomics too. Such operations keep
- * no order, and a FIN follows only if the target is to know of one. Whatever the region's terms do
- * not plainly allow goes in frames, so that it is the target that refuses it.
+ * A cached remote key is for a whole region, and serves any length and atomics too. Such operations
+ * keep no order, and a FIN follows only if the target is to know of one. An operation that the
+ * region's rights or bounds do not allow goes in frames, so that it is the target that refuses it.
  */
 #include "src/engine/rma/initiator.h"
 
@@ -23,7 +24,7 @@ static size_t header_len(const struct rma_op *rma)
 static void describe_copy(struct rma_op *rma, const void *rkey, size_t rkey_len)
 {
 	struct request *request = &rma->op.request;
-	bool reads = rma->kind == RMA_READ;
+	bool reads = rma->opcode == RMA_READ;
 
 	rma->zcopy.copy = (struct request_copy){
 		{ .iov = reads ? rma->op.iov : request->data,
@@ -41,7 +42,7 @@ static int start_copy(struct rma_op *rma)
 	struct wire *wire = rma->op.request.wire;
 
 	rma->zcopy.step = ZCOPY_COPYING;
-	if (rma->kind >= RMA_ATOMIC)
+	if (rma->opcode >= RMA_ATOMIC)
 		return device_atomic_try(rma);
 	return wire->link->memory->copy(wire->channel, &rma->zcopy.copy.copy) ? -FI_ENOSYS : 0;
 }
@@ -55,13 +56,13 @@ static void release(struct rma_op *rma)
 		rma_peer_of(rma)->swapping = NULL;
 }
 
-/* From here on it is as an operation whose last frame goes out. It must be on no list. */
-static void send_fin(struct rma_op *rma, bool copied)
+/* The FIN counts as the last frame of a framed operation. The request must be on no list. */
+static void send_rma_fin(struct rma_op *rma, bool copied)
 {
 	struct request *request = &rma->op.request;
 	size_t len = rma->zcopy.is_cached ? header_len(rma) : 0;
 
-	if (!output_select_rx(request->wire, rma->op.rx_index)) {
+	if (rma->zcopy.is_cached && !output_select_rx(request->wire, rma->op.rx_index)) {
 		request_fail(request, FI_ENOMEM,
 			     "there is no memory to tell it of an RMA operation");
 		return;
@@ -79,13 +80,12 @@ static void send_fin(struct rma_op *rma, bool copied)
 /* An operation that holds the queue cannot be copied. Return whether it has made its last frame. */
 static bool fall_back(struct rma_op *rma)
 {
-	if (rma->kind == RMA_READ) {
+	if (rma->opcode == RMA_READ) {
 		weft_list_unlink(&rma->op.request.node);
-		send_fin(rma, false);
+		send_rma_fin(rma, false);
 		return true;
 	}
 	rma->op.request.kind = &framed_kind;
-	rma->header_sent = true;
 	return false;
 }
 
@@ -93,20 +93,17 @@ bool zcopy_is_worth_rkey(const struct rma_op *rma)
 {
 	const struct weft_link_ops *link = rma->op.request.wire->link;
 
-	return link->memory && link->memory->can_write && rma->kind < RMA_ATOMIC &&
+	return link->memory && link->memory->can_write && rma->opcode < RMA_ATOMIC &&
 	       rma->span > weft_max(link->eager_max, RMA_SHORT);
 }
 
 /* The steps under a key for one operation, which holds the queue. */
-static bool advance(struct request *request)
+static bool zcopy_advance(struct request *request)
 {
 	struct rma_op *rma = rma_op_of(request);
 
-	if (rma->zcopy.step == ZCOPY_NEEDS_RKEY &&
-	    output_control(request->wire,
-			   operation_frame(&rma->op, FRAME_RKEY_REQUEST, rma->body_len),
-			   request_body(request)))
-		rma->zcopy.step = ZCOPY_AWAITS_RKEY;
+	if (!rma->header_sent)
+		rma_send_header(rma, FRAME_RKEY_REQUEST);
 	if (rma->zcopy.step != ZCOPY_HAS_RKEY || !start_copy(rma))
 		return false;
 	return fall_back(rma) || request->kind->advance(request);
@@ -119,14 +116,15 @@ static bool take_own_rkey(struct wire *wire, const struct frame *frame, const vo
 	size_t len = frame_len(frame->control);
 
 	if (weft_list_empty(&wire->requests.queued) || request->kind != &zcopy_kind ||
+	    !rma_op_of(request)->header_sent ||
 	    rma_op_of(request)->zcopy.step != ZCOPY_AWAITS_RKEY || len > WEFT_RKEY_MAX)
 		return false;
 	if (frame->word1) {
 		weft_list_unlink(&request->node);
 		operation_answered(request, frame->word1);
 	} else if (frame->control & FRAME_HAS_RKEY) {
-		weft_copy(request->head, payload, len);
-		describe_copy(rma_op_of(request), request->head, len);
+		weft_copy(request_body(request), payload, len); /* The header has been sent. */
+		describe_copy(rma_op_of(request), request_body(request), len);
 		rma_op_of(request)->zcopy.step = ZCOPY_HAS_RKEY;
 	} else {
 		fall_back(rma_op_of(request));
@@ -147,9 +145,9 @@ static int check_terms(const struct rma_op *rma, const struct cached_rkey *rkey)
 {
 	struct rma_header header = rma_header_of(rma);
 	const struct region_terms *terms = &rkey->terms;
-	uint64_t rights = rma_rights(rma->kind, header.op);
+	uint64_t rights = rma_rights(rma->opcode, header.op);
 	uint64_t addr = rma->op.data_or_addr, offset = addr - terms->base;
-	bool is_atomic = rma->kind >= RMA_ATOMIC;
+	bool is_atomic = rma->opcode >= RMA_ATOMIC;
 
 	/* The target's CPU must not step in for an atomic, since other peers may have the key. */
 	if (rkey->err)
@@ -174,7 +172,7 @@ static int copy_under(struct rma_op *rma, struct cached_rkey *rkey, bool may_wai
 	int ret;
 
 	/* An inject's FIN would wait for a call that may never come. */
-	if (!may_wait && owes_fin && rma->kind < RMA_ATOMIC)
+	if (!may_wait && owes_fin && rma->opcode < RMA_ATOMIC)
 		return -FI_ENOSYS;
 	if (!request->len) {
 		rma->zcopy.in_body = (struct iovec){ request_body(request) + header_len(rma),
@@ -191,7 +189,7 @@ static int copy_under(struct rma_op *rma, struct cached_rkey *rkey, bool may_wai
 	ret = start_copy(rma);
 	if (ret) {
 		release(rma);
-		rma->zcopy.step = ZCOPY_NEEDS_RKEY;
+		rma->zcopy.step = ZCOPY_AWAITS_RKEY;
 	} else {
 		rma->zcopy.owes_fin = owes_fin;
 	}
@@ -202,14 +200,16 @@ int zcopy_try_cached(struct rma_op *rma, bool may_wait)
 {
 	struct peer *peer = peer_of(rma->op.request.wire);
 	struct rma_header header = rma_header_of(rma);
-	bool is_atomic = rma->kind >= RMA_ATOMIC;
+	bool is_atomic = rma->opcode >= RMA_ATOMIC;
 	struct cached_rkey *rkey;
 	int ret;
 
 	if (!peer->wire.ep->region_link || header.range_count != 1 || !rma->span ||
 	    (is_atomic && !device_atomic_fits(&header, 0)))
 		return -FI_ENOSYS;
-	/* Where the application chooses keys here, it does there too. Only an atomic has to know.
+	/*
+	 * Only a domain that chooses its regions' keys exposes them, and the peer's is most likely
+	 * like ours. An atomic asks in any case, since it must not meet another peer's device.
 	 */
 	if (!is_atomic && !peer->wire.ep->ep->domain->regions.is_pinnable)
 		return -FI_ENOSYS;
@@ -218,7 +218,7 @@ int zcopy_try_cached(struct rma_op *rma, bool may_wait)
 		return may_wait || is_atomic ? -FI_EAGAIN : -FI_ENOSYS;
 	ret = check_terms(rma, rkey);
 	if (rkey->err && rkey->err != FI_ENOSYS) /* The next answer may be another. */
-		rkey_forget(peer, rkey->key);
+		rkey_forget(peer, rkey->mr_key);
 	return ret ? ret : copy_under(rma, rkey, may_wait);
 }
 
@@ -236,7 +236,7 @@ void zcopy_started(struct rma_op *rma, int ret)
 }
 
 /* An atomic has more elements to do, or another try at one. */
-static void resume(struct request *request)
+static void zcopy_resume(struct request *request)
 {
 	int ret;
 
@@ -248,7 +248,7 @@ static void resume(struct request *request)
 		request_move(request, REQUEST_COPYING);
 }
 
-static void copied(struct request *request, int err)
+static void zcopy_copied(struct request *request, int err)
 {
 	struct rma_op *rma = rma_op_of(request);
 
@@ -257,21 +257,21 @@ static void copied(struct request *request, int err)
 		return;
 	}
 	weft_list_unlink(&request->node);
-	if (!err && rma->kind < RMA_ATOMIC)
+	if (!err && rma->opcode < RMA_ATOMIC)
 		traffic_count(&request->wire->route->copied, rma->span);
 	if (err) {
 		rkey_forget(peer_of(request->wire), request->tag_or_key); /* It may have closed. */
 		request_fail(request, -err, rma->zcopy.copy.copy.why);
-	} else if (rma->kind >= RMA_ATOMIC && !device_atomic_take(rma)) {
+	} else if (rma->opcode >= RMA_ATOMIC && !device_atomic_take(rma)) {
 		request_move(request, REQUEST_DEFERRED);
 	} else if (rma->zcopy.owes_fin) {
-		send_fin(rma, true);
+		send_rma_fin(rma, true);
 	} else {
 		request_end(request, NULL);
 	}
 }
 
-static void complete(struct request *request, const struct weft_error *error)
+static void zcopy_complete(struct request *request, const struct weft_error *error)
 {
 	struct rma_op *rma = rma_op_of(request);
 
@@ -285,8 +285,8 @@ static void complete(struct request *request, const struct weft_error *error)
 /* It has no detach: a context that closes waits until the link has let go of the buffers. */
 const struct request_kind zcopy_kind = {
 	.role = ROLE_OPERATION,
-	.advance = advance,
-	.resume = resume,
-	.copied = copied,
-	.complete = complete,
+	.advance = zcopy_advance,
+	.resume = zcopy_resume,
+	.copied = zcopy_copied,
+	.complete = zcopy_complete,
 };

@@ -1,11 +1,15 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
  * What engines say to each other. A frame is a head of 20 bytes (a control word and two words
- * whose meaning depends on its kind) and a payload. Numbers are in the host's byte order; a peer
+ * whose meaning depends on its type) and a payload. Numbers are in the host's byte order; a peer
  * with the other order fails the handshake.
  *
- * A new kind of frame needs a line in enum frame_kind, a higher WIRE_VERSION, a handler in the
- * folder of its protocol, and a line for that handler in src/engine/handlers.c.
+ * To add a type of frame:
+ * - Give it a number after FRAME_GOODBYE (21 to 29 are free), and raise WIRE_VERSION.
+ * - Send it with output_control(). Such frames cost no credit, so bound how many a peer can cause.
+ * - Write a frame_handler in the folder of its protocol, and list that in src/engine/handlers.c.
+ *   The handler checks the payload's length, and may queue frames but not write them.
+ * - If a close must wait until it is written, add it to frame_is_answer().
  */
 #ifndef WEFT_ENGINE_WIRE_FRAME_H
 #define WEFT_ENGINE_WIRE_FRAME_H
@@ -19,7 +23,7 @@
 #define WIRE_GREETING (WIRE_MAGIC << 32 | WIRE_VERSION)
 
 /* clang-format off */
-enum frame_kind {
+enum frame_type {
 	/*                    word0           word1          payload */
 	FRAME_HELLO = 1,   /* greeting        incarnation    the initiator's name, the name that it
 	                                                     connected to, and its count of rx contexts */
@@ -39,33 +43,34 @@ enum frame_kind {
 	                                                     ranges, and the data if that is short */
 	FRAME_RMA_DATA,    /*                                a piece of the last RMA operation's data */
 	FRAME_RESULT,      /* initiator's id  error code     a short result */
-	/* Zero-copy RMA. The second line of each is its form with FRAME_CACHED. */
+	/* Zero-copy RMA. With FRAME_CACHED, each has the form in its second row. */
 	FRAME_RKEY,        /*                 error code     any remote key
-	                      region's key    error code     struct region_terms, then any remote key */
-	FRAME_RMA_FIN,     /* 1 if the initiator has copied the data, or 0 to have a read streamed
-	                      as FRAME_RMA without data: the initiator's device has carried it out */
+	         cached:      region's key    error code     struct region_terms, then any remote key */
+	FRAME_RMA_FIN,     /* 1 if the data was copied, or 0 to have a read streamed
+	         cached:      as FRAME_RMA without data, for what the initiator's device has done */
 	FRAME_RKEY_REQUEST,/* as FRAME_RMA without data
-	                      region's key */
-	/* A send waits for credit. FRAME_HAS_DATA says that it is an RMA operation with CQ data. */
+	         cached:      region's key */
+	/* A send waits for credit. FRAME_HAS_CQ_DATA says that it is an RMA operation with CQ data. */
 	FRAME_BLOCKED,     /* tag             credit needed, and in the upper half the rx context */
 	FRAME_GOODBYE,     /* the last frame of an endpoint that closes */
+	/* These keep their numbers, so that another version is recognised. 31 is the last. */
 	FRAME_CHALLENGE = 30, /* greeting     a random number */
 	FRAME_PROOF,       /* greeting        a hash under the job key */
 };
 /* clang-format on */
 
-/* The control word: a kind, these flags, and the payload's length. */
-#define FRAME_KIND_MASK 0x1fU
+/* The control word: a type, these flags, and the payload's length. */
+#define FRAME_TYPE_MASK 0x1fU
 #define FRAME_TAGGED 0x20U
-#define FRAME_HAS_DATA 0x40U /* CQ data. */
-#define FRAME_WANTS_ACK 0x80U
+#define FRAME_HAS_CQ_DATA 0x40U
+#define FRAME_WANTS_ACK 0x80U /* On a message, or on the last piece of its data. */
 /* On an inject: the payload ends in one more byte, and if that byte is 0 the frame is void. */
 #define FRAME_SEALED 0x100U
 #define FRAME_HAS_RKEY 0x200U
 /* In zero-copy RMA: the remote key is for a whole region, and not for one operation. */
 #define FRAME_CACHED FRAME_TAGGED
 /* On a hello or a welcome: the side that gets the frame starts with no credit. */
-#define FRAME_NO_CREDIT FRAME_HAS_DATA
+#define FRAME_NO_CREDIT FRAME_HAS_CQ_DATA
 #define FRAME_LEN_SHIFT 10
 #define FRAME_LEN_MAX (UINT32_MAX >> FRAME_LEN_SHIFT)
 
@@ -101,12 +106,12 @@ struct rts {
 };
 
 /* The engine counts atomics as RMA operations. Their data is the operands, then any comparands. */
-enum rma_kind { RMA_WRITE, RMA_READ, RMA_ATOMIC, RMA_FETCH, RMA_COMPARE };
+enum rma_opcode { RMA_WRITE, RMA_READ, RMA_ATOMIC, RMA_FETCH, RMA_COMPARE };
 
 struct rma_header {
 	uint64_t len; /* Of the first range. */
 	uint64_t id;  /* The initiator's, if the operation has a result. */
-	uint8_t kind, range_count, datatype, op;
+	uint8_t opcode, range_count, datatype, op;
 	uint32_t zero;
 };
 
@@ -120,14 +125,14 @@ struct region_terms {
 
 _Static_assert(FRAME_WHOLE_MAX <= WEFT_SEND_MIN, "a link must be able to send any inject whole");
 
-static inline uint32_t frame_control(uint32_t kind_and_flags, size_t len)
+static inline uint32_t frame_control(uint32_t type_and_flags, size_t len)
 {
-	return kind_and_flags | (uint32_t)len << FRAME_LEN_SHIFT;
+	return type_and_flags | (uint32_t)len << FRAME_LEN_SHIFT;
 }
 
-static inline enum frame_kind frame_kind(uint32_t control)
+static inline enum frame_type frame_type(uint32_t control)
 {
-	return control & FRAME_KIND_MASK;
+	return control & FRAME_TYPE_MASK;
 }
 
 static inline size_t frame_len(uint32_t control)
@@ -135,19 +140,19 @@ static inline size_t frame_len(uint32_t control)
 	return control >> FRAME_LEN_SHIFT;
 }
 
-/* Tell whether a frame ends an operation of the peer's that has been carried out here. */
+/* An answer ends an operation of the peer's that was carried out here, so a close waits for it. */
 static inline bool frame_is_answer(uint32_t control)
 {
-	enum frame_kind kind = frame_kind(control);
+	enum frame_type type = frame_type(control);
 
-	return kind == FRAME_ACK || kind == FRAME_FIN || kind == FRAME_RESULT;
+	return type == FRAME_ACK || type == FRAME_FIN || type == FRAME_RESULT;
 }
 
 /* The frame flags that stand for an operation's flags. */
 static inline uint32_t frame_flags_of(uint64_t flags)
 {
 	return (flags & FI_TAGGED ? FRAME_TAGGED : 0) |
-	       (flags & FI_REMOTE_CQ_DATA ? FRAME_HAS_DATA : 0);
+	       (flags & FI_REMOTE_CQ_DATA ? FRAME_HAS_CQ_DATA : 0);
 }
 
 /* Take any seal off the payload's length. Return false if the seal voids the frame. */

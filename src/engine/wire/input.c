@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Input: cutting a channel's bytes into frames, and passing each to the handler of its kind. */
+/* Input: cutting a channel's bytes into frames, and passing each to the handler of its type. */
 #include "src/engine/wire/request.h"
 
 void input_set_sink(struct wire *wire, const struct iovec *iov, size_t count, size_t offset,
@@ -22,8 +22,7 @@ static void advance_sink(struct wire *wire, size_t len)
 		return;
 	sink->on_full(wire, sink->owner, frame_len(sink->control));
 	sink->owner = NULL;
-	if (sink->control & FRAME_WANTS_ACK && wire->phase == WIRE_OPEN)
-		wire_acknowledge(wire);
+	wire_acknowledge_if_asked(wire, sink->control);
 }
 
 /* Return how many of the bytes belonged to the frame. */
@@ -39,12 +38,12 @@ static size_t fill_sink(struct wire *wire, const void *bytes, size_t len)
 
 static void open_sink(struct wire *wire, const struct frame *frame)
 {
-	enum frame_kind kind = frame_kind(frame->control);
+	enum frame_type type = frame_type(frame->control);
 
 	wire->sink.control = frame->control;
 	wire->sink.left = frame_len(frame->control);
-	if (wire->ep->handlers->on_head[kind] && !(frame->control & FRAME_SEALED))
-		wire->ep->handlers->on_head[kind](wire, frame);
+	if (wire->ep->handlers->on_head[type] && !(frame->control & FRAME_SEALED))
+		wire->ep->handlers->on_head[type](wire, frame);
 	else
 		wire_violation(wire, "a frame is too long for its kind");
 }
@@ -80,11 +79,11 @@ void input_on_data(struct wire *wire, const struct frame *frame)
 			       request);
 }
 
-void input_deliver(struct weft_channel *channel, uint32_t control, uint64_t word0, uint64_t word1,
-		   const void *payload, size_t len)
+void input_dispatch(struct weft_channel *channel, uint32_t control, uint64_t word0, uint64_t word1,
+		    const void *payload, size_t len)
 {
 	struct wire *wire = channel->owner;
-	frame_handler *handler = wire->ep->handlers->on_frame[frame_kind(control)];
+	frame_handler *handler = wire->ep->handlers->on_frame[frame_type(control)];
 	struct frame frame = { control, word0, word1 };
 
 	if (weft_unlikely(len != frame_len(control))) {

@@ -4,7 +4,7 @@
 
 bool operation_has_credit(const struct operation *op, size_t len)
 {
-	uint32_t flags = op->flags & (FI_RMA | FI_ATOMIC) ? FRAME_HAS_DATA :
+	uint32_t flags = op->flags & (FI_RMA | FI_ATOMIC) ? FRAME_HAS_CQ_DATA :
 							    frame_flags_of(op->flags & FI_TAGGED);
 
 	if (credit_allows(op->request.wire, len))
@@ -33,7 +33,8 @@ static bool copy_data(struct operation *op)
 
 bool operation_keep_copy(struct operation *op)
 {
-	return !op->request.len || op->request.data != op->iov || copy_data(op);
+	return op->request.offset == op->request.len || op->request.data != op->iov ||
+	       copy_data(op);
 }
 
 /*
@@ -41,11 +42,11 @@ bool operation_keep_copy(struct operation *op)
  * come. So the frame ends in a seal. If it is cut short, the caller is told to try again, and the
  * frame is finished with zeros, which void it. @bytes has room for the head and the seal.
  */
-static bool write_sealed(struct operation *op, uint32_t kind_and_flags, uint8_t *bytes, size_t len)
+static bool write_sealed(struct operation *op, uint32_t type_and_flags, uint8_t *bytes, size_t len)
 {
 	static const uint8_t zeros[FRAME_WHOLE_MAX];
 	static const struct iovec all_zeros = { (void *)zeros, sizeof(zeros) };
-	struct frame frame = operation_frame(op, kind_and_flags | FRAME_SEALED, len + 1);
+	struct frame frame = operation_frame(op, type_and_flags | FRAME_SEALED, len + 1);
 	struct iovec iov = { bytes, FRAME_HEAD_SIZE + len + 1 };
 	struct request *request = &op->request;
 	struct weft_channel *channel = request->wire->channel;
@@ -68,12 +69,12 @@ static bool write_sealed(struct operation *op, uint32_t kind_and_flags, uint8_t 
 	return taken == iov.iov_len;
 }
 
-bool operation_inject(struct operation *op, uint32_t kind_and_flags, size_t body_len)
+bool operation_inject(struct operation *op, uint32_t type_and_flags, size_t body_len)
 {
 	uint8_t bytes[FRAME_HEAD_SIZE + FRAME_WHOLE_MAX], *payload = bytes + FRAME_HEAD_SIZE;
 	struct request *request = &op->request;
 	size_t len = body_len + request->len;
-	struct frame frame = operation_frame(op, kind_and_flags, len);
+	struct frame frame = operation_frame(op, type_and_flags, len);
 	struct wire *wire = request->wire;
 	bool went;
 
@@ -81,7 +82,7 @@ bool operation_inject(struct operation *op, uint32_t kind_and_flags, size_t body
 	copy_from_user(payload + body_len, request->data, request->data_count, 0, request->len);
 	went = wire->send ? wire->send(wire->channel, frame.control, frame.word0, frame.word1,
 				       payload, len) :
-			    write_sealed(op, kind_and_flags, bytes, len);
+			    write_sealed(op, type_and_flags, bytes, len);
 	wire->out.blocked = !went;
 	wire->out.bulk_must_yield = !went;
 	if (went)

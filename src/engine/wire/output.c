@@ -24,9 +24,9 @@ const struct request_kind control_kind = { .role = ROLE_ENGINE, .written = contr
 void output_frame(struct request *request, struct frame frame, size_t body_len)
 {
 	request->frame = frame;
-	request->head_len = FRAME_HEAD_SIZE + body_len;
+	request->packed_len = FRAME_HEAD_SIZE + body_len;
 	request->piece = frame_len(frame.control) - body_len;
-	frame_pack(request->head, frame);
+	frame_pack(request->packed, frame);
 	request_move(request, REQUEST_SENDING);
 	request->wire->fast_limit = 0;
 }
@@ -84,11 +84,11 @@ static size_t describe(struct request *request, size_t skip, struct iovec *iov)
 {
 	size_t count = 0;
 
-	if (skip < request->head_len) {
-		iov[count++] = (struct iovec){ request->head + skip, request->head_len - skip };
-		skip = request->head_len;
+	if (skip < request->packed_len) {
+		iov[count++] = (struct iovec){ request->packed + skip, request->packed_len - skip };
+		skip = request->packed_len;
 	}
-	skip -= request->head_len;
+	skip -= request->packed_len;
 	if (!request->piece)
 		return count;
 	return count + weft_iov_slice(iov + count, request->data, request->data_count,
@@ -123,7 +123,7 @@ static bool write_frames(struct wire *wire, size_t frames)
 	channel->expendable += taken;
 	wire->out.offset += taken;
 	weft_list_for_each(node, queue) {
-		size_t len = request_of(node)->head_len + request_of(node)->piece;
+		size_t len = request_of(node)->packed_len + request_of(node)->piece;
 
 		if (wire->out.offset < len)
 			break;
@@ -141,7 +141,7 @@ static bool send_frame(struct wire *wire)
 	struct frame frame = request->frame;
 	size_t len = frame_len(frame.control);
 
-	if (wire->out.offset || !request->head_len || len > wire->link->frames->send_max ||
+	if (wire->out.offset || !request->packed_len || len > wire->link->frames->send_max ||
 	    (request->piece && (request->data_count != 1 || request->piece != len)))
 		return write_frames(wire, 1);
 	if (request->piece)
@@ -182,7 +182,7 @@ static bool copy_frame(struct request *request, size_t skip, struct wire *heir)
 	}
 	copy_from_user(copy->own_data.iov_base, iov, count, 0, len);
 	copy->frame.control = FRAME_ACK;
-	copy->head_len = 0;
+	copy->packed_len = 0;
 	copy->piece = len;
 	request_move(copy, REQUEST_SENDING);
 	return true;

@@ -11,7 +11,7 @@
 #include "src/engine/wire/user_copy.h"
 #include "src/engine/wire/wire.h"
 
-/* The room in a request for a frame's payload. */
+/* A request's body is the room that it has for the start of a frame's payload. */
 #define BODY_MAX (sizeof(struct rts) + WEFT_RKEY_MAX)
 /* All requests come from one pool, so each protocol's struct must fit in this. */
 #define REQUEST_SIZE 720
@@ -69,10 +69,10 @@ struct request {
 	struct weft_portal *portal; /* Not for ROLE_ENGINE. NULL once it has been detached. */
 	uint64_t tag_or_key;	    /* Not for ROLE_ENGINE. */
 
-	/* The frame on its way out: head_len bytes from head, then piece bytes of the data. */
+	/* The frame on its way out: packed_len bytes of packed, then piece bytes of the data. */
 	struct frame frame;
-	size_t head_len, piece;
-	uint8_t head[FRAME_HEAD_SIZE + BODY_MAX];
+	size_t packed_len, piece;
+	uint8_t packed[FRAME_HEAD_SIZE + BODY_MAX]; /* The frame's head, and then the body. */
 };
 
 /* A copy by the link, which weft_channel_copied() ends through the request's kind. */
@@ -106,7 +106,7 @@ static inline struct operation *operation_of(struct request *request)
 
 static inline uint8_t *request_body(struct request *request)
 {
-	return request->head + FRAME_HEAD_SIZE;
+	return request->packed + FRAME_HEAD_SIZE;
 }
 
 /* Return a request that is on no list, at the start of REQUEST_SIZE bytes; NULL without memory. */
@@ -206,7 +206,7 @@ bool operation_keep_copy(struct operation *op);
  * Hand the link an inject's frame whole, with @body_len bytes of its body and then its data. If the
  * link cannot take that, dispose of the operation and return false.
  */
-bool operation_inject(struct operation *op, uint32_t kind_and_flags, size_t body_len);
+bool operation_inject(struct operation *op, uint32_t type_and_flags, size_t body_len);
 /* The link has the last frame. End the operation once that is settled, or if @acked answered. */
 void operation_finish(struct operation *op, bool acked);
 /* End the operations that the link has settled. */
@@ -233,10 +233,10 @@ static WEFT_INLINE void operation_init(struct operation *op, const struct weft_o
 }
 
 /* The first frame of an operation, with @len bytes of payload. */
-static inline struct frame operation_frame(const struct operation *op, uint32_t kind_and_flags,
+static inline struct frame operation_frame(const struct operation *op, uint32_t type_and_flags,
 					   size_t len)
 {
-	return (struct frame){ frame_control(kind_and_flags | frame_flags_of(op->flags), len),
+	return (struct frame){ frame_control(type_and_flags | frame_flags_of(op->flags), len),
 			       op->request.tag_or_key, op->data_or_addr };
 }
 

@@ -42,10 +42,10 @@ struct wire;
 typedef void frame_handler(struct wire *wire, const struct frame *frame, const void *payload);
 
 struct wire_handlers {
-	/* For an open wire, by kind. A frame whose handler is NULL fails the wire. */
-	frame_handler *on_frame[FRAME_KIND_MASK + 1];
+	/* For an open wire, by type. A frame whose handler is NULL fails the wire. */
+	frame_handler *on_frame[FRAME_TYPE_MASK + 1];
 	/* For frames of data, whose payload is yet to come: call input_set_sink() or fail. */
-	void (*on_head[FRAME_KIND_MASK + 1])(struct wire *wire, const struct frame *frame);
+	void (*on_head[FRAME_TYPE_MASK + 1])(struct wire *wire, const struct frame *frame);
 	/* For every frame before the wire is open. The payload is NULL if it is too long. */
 	frame_handler *on_handshake;
 	/* The peer is running out of credit: call credit_refill() or credit_starve(). */
@@ -141,7 +141,7 @@ struct wire {
 	enum wire_phase phase;
 	struct credit credit;
 
-	const struct weft_link_ops *link;
+	const struct weft_link_ops *link; /* The table of the route's link. */
 	struct requests requests;
 	struct output out;
 	struct weft_list due;
@@ -179,6 +179,13 @@ static inline void wire_acknowledge(struct wire *wire)
 {
 	wire->out.acks_due++;
 	wire_schedule(wire);
+}
+
+/* A message's last frame has been taken in. */
+static inline void wire_acknowledge_if_asked(struct wire *wire, uint32_t control)
+{
+	if (control & FRAME_WANTS_ACK && wire->phase == WIRE_OPEN)
+		wire_acknowledge(wire);
 }
 
 /* Have the next service end the channel. @err is positive; @why is static text, or NULL. */
@@ -223,10 +230,11 @@ bool output_copy_answers(struct wire *wire, struct wire *heir);
 /* Move the queued frames, which must all be control frames, to @heir. */
 void output_move(struct wire *wire, struct wire *heir);
 
-/* input.c: these four are the link's calls upwards of the same names. */
+/* input.c: feed, sink and sunk are the link's calls upwards of those names. */
 void input_feed(struct weft_channel *channel, const void *bytes, size_t len);
-void input_deliver(struct weft_channel *channel, uint32_t control, uint64_t word0, uint64_t word1,
-		   const void *payload, size_t len);
+/* Pass a whole frame to the handler of its type. */
+void input_dispatch(struct weft_channel *channel, uint32_t control, uint64_t word0, uint64_t word1,
+		    const void *payload, size_t len);
 size_t input_sink(struct weft_channel *channel, struct iovec *iov);
 void input_sunk(struct weft_channel *channel, size_t len);
 /* Have the payload go to a list from @offset on, and then call @on_full with its length. */
