@@ -80,6 +80,16 @@ script() { # STATUS COMMANDS [VARIABLE=VALUE...]
 	[[ $output != *"$(readlink /proc/self/ns/net)"* ]]
 }
 
+# The case holds the lock as a test that runs would.
+@test "a_test_that_runs_alone_waits_for_the_others" {
+	"$top/test/scripts/private-network" --check || skip "this user may not make a network namespace"
+	local other=(flock --shared "$scratch/test/running.lock" sh -c "touch $scratch/runs; sleep 1; rm $scratch/runs")
+	mkdir -p "$scratch/test"
+	"${other[@]}" &
+	until [[ -e $scratch/runs ]]; do sleep 0.01; done
+	script 0 $'# harness: alone\n'"echo 1..1; test -e $scratch/runs || echo ok 1 - alone"
+}
+
 @test "every_test_is_in_the_makefile" {
 	local test
 	cd "$top"
