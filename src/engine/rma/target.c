@@ -359,9 +359,9 @@ void target_on_data(struct wire *wire, const struct frame *frame)
 		wire_violation(wire, "it sent data that belongs to no RMA operation");
 	else if (long_op->op.header.opcode == RMA_WRITE)
 		input_set_sink(wire, long_op->op.memory.iov, long_op->op.memory.iov_count,
-			       long_op->arrived, on_piece, long_op);
+			       long_op->arrived, on_rma_data, long_op);
 	else
-		input_set_sink(wire, &long_op->operands, 1, long_op->arrived, on_piece, long_op);
+		input_set_sink(wire, &long_op->operands, 1, long_op->arrived, on_rma_data, long_op);
 }
 
 /* A frame that is made must be finished, so it gets a copy of its piece, at the same offset. */
