@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
  * Long data. Memory is exposed on every rail, and a copy is cut into chunks. Each goes to the rail
- * that should finish it first, by how fast that has drained so far.
+ * that should finish it first, by how fast each has drained so far.
  */
 #include <stdlib.h>
 
@@ -9,7 +9,7 @@
 
 #define CHUNK_MIN ((size_t)32 << 10)
 #define CHUNK_MAX ((size_t)512 << 10)
-#define CHUNKS_PER_RAIL 2  /* That a copy is cut into, if their size allows. */
+#define CHUNKS_PER_RAIL 2  /* A copy is cut into so many, if their size allows. */
 #define CHUNKS_UNDER_WAY 4 /* On one rail. */
 
 struct exposed {
@@ -42,7 +42,7 @@ void mrail_conceal(struct weft_link *link, void *handle, bool early)
 	free(exposed);
 }
 
-/* The window is the rails' own, end to end. The rails are alike, so their lengths are too. */
+/* The remote key is the rails' keys, end to end. The rails are alike, and so are the lengths. */
 int mrail_expose(struct weft_channel *channel, struct weft_exposure *exposure)
 {
 	struct mrail_bundle *bundle = mrail_bundle_of(channel);
@@ -50,7 +50,7 @@ int mrail_expose(struct weft_channel *channel, struct weft_exposure *exposure)
 	struct exposed *exposed;
 	int total = 0;
 
-	if (bundle->state != MRAIL_OPEN)
+	if (bundle->base.state != WEFT_CONN_OPEN)
 		return -FI_EOPNOTSUPP;
 	exposed = calloc(1, sizeof(*exposed));
 	if (!exposed)
@@ -75,7 +75,7 @@ int mrail_expose(struct weft_channel *channel, struct weft_exposure *exposure)
 }
 
 /* A rail that is passed over comes to seem faster, so that it is measured again one day. */
-static struct mrail_lane *quickest_lane(struct mrail_bundle *bundle, size_t len)
+static struct mrail_lane *fastest_lane(struct mrail_bundle *bundle, size_t len)
 {
 	struct mrail_lane *best = NULL;
 	uint64_t least = UINT64_MAX;
@@ -101,8 +101,8 @@ static bool begin_chunk(struct mrail_bundle *bundle, struct job *job)
 	size_t share = whole->len / CHUNKS_PER_RAIL / bundle->lane_count + 1;
 	size_t len =
 		weft_min(whole->len - job->begun, weft_min(weft_max(share, CHUNK_MIN), CHUNK_MAX));
-	struct mrail_lane *lane = job->lane ? job->lane : quickest_lane(bundle, len);
-	size_t window_len = whole->rkey_len / bundle->lane_count;
+	struct mrail_lane *lane = job->lane ? job->lane : fastest_lane(bundle, len);
+	size_t rkey_len = whole->rkey_len / bundle->lane_count;
 	struct chunk *chunk;
 
 	len = job->lane ? whole->len : len;
@@ -123,8 +123,8 @@ static bool begin_chunk(struct mrail_bundle *bundle, struct job *job)
 		.outward = whole->outward,
 		.offset = job->begun,
 		.len = len,
-		.rkey = (const char *)whole->rkey + lane->rail * window_len,
-		.rkey_len = window_len,
+		.rkey = (const char *)whole->rkey + lane->rail * rkey_len,
+		.rkey_len = rkey_len,
 	};
 	job->err = mrail_ops_of(lane)->memory->copy(lane->channel, &chunk->copy);
 	if (job->err) {
@@ -148,12 +148,12 @@ static void begin_chunks(struct mrail_bundle *bundle, struct job *job)
 
 int mrail_copy(struct weft_channel *channel, struct weft_copy *copy)
 {
-	enum mrail_policy policy = mrail_policy_for(&mrail_of(channel->link)->plan, copy->len);
+	enum mrail_policy policy = mrail_policy_for(&mrail_of(channel->link)->config, copy->len);
 	struct mrail_bundle *bundle = mrail_bundle_of(channel);
 	bool is_first = weft_list_empty(&bundle->jobs);
 	struct job *job;
 
-	if (bundle->state != MRAIL_OPEN)
+	if (bundle->base.state != WEFT_CONN_OPEN)
 		return -FI_EOPNOTSUPP;
 	job = calloc(1, sizeof(*job));
 	if (!job)
@@ -164,7 +164,7 @@ int mrail_copy(struct weft_channel *channel, struct weft_copy *copy)
 	if (is_first)
 		begin_chunks(bundle, job);
 	if (!job->chunks)
-		mrail_schedule(bundle);
+		weft_conn_schedule(&bundle->base);
 	return 0;
 }
 
@@ -182,11 +182,11 @@ void mrail_on_copied(struct weft_channel *channel, struct weft_copy *copy, int e
 	if (err)
 		chunk->job->err = err;
 	else
-		mrail_of(lane->bundle->channel.link)->copied[lane->rail] += copy->len;
+		mrail_of_bundle(lane->bundle)->copied[lane->rail] += copy->len;
 	chunk->job->chunks--;
 	weft_list_unlink(&chunk->node);
 	free(chunk);
-	mrail_schedule(lane->bundle);
+	weft_conn_schedule(&lane->bundle->base);
 }
 
 /* A job ends only when none of its chunks is under way, and well only if all of them did. */
@@ -205,7 +205,7 @@ void mrail_serve_copies(struct mrail_bundle *bundle)
 		if (job->chunks || !all_begun)
 			continue;
 		weft_list_unlink(node);
-		weft_channel_copied(&bundle->channel, job->copy, job->err);
+		weft_channel_copied(&bundle->base.channel, job->copy, job->err);
 		free(job);
 	}
 }

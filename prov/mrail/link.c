@@ -6,8 +6,7 @@
 #include "prov/mrail/mrail.h"
 
 #define EAGER_MAX 65536
-#define SWEEP (100 * WEFT_MSEC)
-/* Overdue callers of each kind may hold one in so many of the process's descriptors. */
+/* Overdue lanes, and likewise bundles, may hold one in so many of the process's descriptors. */
 #define OVERDUE_SHARE 16
 
 static bool is_needed(struct weft_channel *channel)
@@ -15,7 +14,7 @@ static bool is_needed(struct weft_channel *channel)
 	const struct mrail_lane *lane = channel->owner;
 	struct mrail_bundle *bundle = lane->bundle;
 
-	return bundle && bundle->owned && weft_channel_is_needed(&bundle->channel);
+	return bundle && bundle->owned && weft_channel_is_needed(&bundle->base.channel);
 }
 
 /* A rail's bytes are always fed. Rails take no whole frames, and copy only by remote key. */
@@ -52,20 +51,17 @@ static const struct weft_upper_ops upper_ops = {
 	.exposed = exposed,
 };
 
-/* A rail may not be called from within its own calls upwards, so all such work waits for this. */
+/* A rail may not be called from within its own calls upwards, so such work waits for the poll. */
 static bool poll_link(struct weft_link *link)
 {
 	struct mrail *mrail = mrail_of(link);
-	struct weft_list due;
 	bool worked = false;
 
 	for (size_t i = 0; i < mrail->rail_count; i++)
 		worked |= mrail->rails[i]->ops->polling->poll(mrail->rails[i]);
-	weft_list_take(&due, &mrail->due);
-	while (!weft_list_empty(&due))
-		mrail_serve(weft_container_of(weft_list_pop(&due), struct mrail_bundle, due));
-	if (mrail->callers_due)
-		mrail_drop_callers(mrail, false);
+	weft_conns_serve(&mrail->conns, mrail_serve, 0);
+	if (mrail->pruning_due)
+		mrail_prune_pending(mrail, false);
 	return worked;
 }
 
@@ -73,7 +69,7 @@ static int arm(struct weft_link *link)
 {
 	struct mrail *mrail = mrail_of(link);
 
-	if (mrail->callers_due || !weft_list_empty(&mrail->due))
+	if (mrail->pruning_due || !weft_list_empty(&mrail->conns.due))
 		return -FI_EAGAIN;
 	for (size_t i = 0; i < mrail->rail_count; i++)
 		if (mrail->rails[i]->ops->polling->arm(mrail->rails[i]))
@@ -81,48 +77,29 @@ static int arm(struct weft_link *link)
 	return 0;
 }
 
-static void sweep(struct weft_timer *timer)
-{
-	struct mrail *mrail = weft_container_of(timer, struct mrail, sweep);
-
-	mrail->own_time += SWEEP;
-	mrail->callers_due = true;
-	weft_list_for_each(node, &mrail->swept)
-		mrail_schedule(weft_container_of(node, struct mrail_bundle, swept));
-	if (!weft_list_empty(&mrail->swept) ||
-	    weft_max(mrail->stray_count, mrail->gathering_count) > mrail->overdue_max)
-		mrail_start_sweep(mrail);
-}
-
-void mrail_start_sweep(struct mrail *mrail)
-{
-	if (!mrail->sweep.due)
-		weft_timer_start(mrail->link.loop, &mrail->sweep, SWEEP);
-}
-
 static void close_link(struct weft_link *link)
 {
 	struct mrail *mrail = mrail_of(link);
 
-	mrail_drop_callers(mrail, true);
+	mrail_prune_pending(mrail, true);
 	weft_timer_stop(link->loop, &mrail->sweep);
 	for (size_t i = 0; i < mrail->rail_count; i++)
 		weft_link_close(mrail->rails[i]);
-	weft_ids_close(&mrail->ids);
+	weft_conns_close(&mrail->conns);
 }
 
 static int open_rail(struct mrail *mrail)
 {
-	struct mrail_plan *plan = &mrail->plan;
+	struct mrail_config *config = &mrail->config;
 	struct weft_link shape = mrail->link;
 	size_t index = mrail->rail_count;
 	int ret;
 
-	shape.ops = plan->link;
-	shape.lower = plan->lower;
+	shape.ops = config->link;
+	shape.lower = config->lower;
 	shape.upper = &upper_ops;
 	shape.parent = &mrail->link;
-	ret = weft_link_open(&shape, &plan->rails[index], &mrail->rails[index]);
+	ret = weft_link_open(&shape, &config->rails[index], &mrail->rails[index]);
 	if (ret)
 		return weft_refuse(&mrail->link.log, -ret, "cannot open rail %zu", index);
 	mrail->rail_count++;
@@ -136,20 +113,20 @@ static const struct weft_link_memory_ops memory_ops = {
 	.copy = mrail_copy,
 };
 
-/* What is to be striped goes by rendezvous. Sends share a write only if they share a rail. */
+/* A message that is to be striped goes by rendezvous. Sends share a write only on one rail. */
 static void follow_rules(struct mrail *mrail)
 {
-	const struct mrail_plan *plan = &mrail->plan;
+	const struct mrail_config *config = &mrail->config;
 	size_t i = 0;
 
 	mrail->ops = *mrail->link.ops;
-	for (; i < plan->rule_count && plan->rules[i].policy != MRAIL_STRIPING; i++)
-		mrail->ops.gather &= plan->rules[i].policy == MRAIL_FIXED;
-	if (i < plan->rule_count)
+	for (; i < config->rule_count && config->rules[i].policy != MRAIL_STRIPING; i++)
+		mrail->ops.gather &= config->rules[i].policy == MRAIL_FIXED;
+	if (i < config->rule_count)
 		mrail->ops.eager_max = weft_min(
-			i ? weft_max(plan->rules[i - 1].most, WEFT_SEND_MIN) : WEFT_SEND_MIN,
+			i ? weft_max(config->rules[i - 1].most, WEFT_SEND_MIN) : WEFT_SEND_MIN,
 			EAGER_MAX);
-	mrail->ops.memory = plan->link->memory ? &memory_ops : NULL;
+	mrail->ops.memory = config->link->memory ? &memory_ops : NULL;
 	mrail->link.ops = &mrail->ops;
 }
 
@@ -158,19 +135,17 @@ static int open_link(struct weft_link *link, union weft_addr *name)
 	struct mrail *mrail = mrail_of(link);
 	struct weft_query query = { .lower = link->lower };
 	struct rlimit descriptors = { 0 };
-	int ret = mrail_plan(&query, &mrail->plan);
+	int ret = mrail_read_config(&query, &mrail->config);
 
 	if (ret)
 		return weft_refuse(&link->log, -ret, "%s", query.why);
-	weft_list_init(&mrail->swept);
-	weft_list_init(&mrail->strays);
-	weft_list_init(&mrail->gathering);
-	weft_list_init(&mrail->due);
+	weft_conns_init(&mrail->conns, link);
+	weft_list_init(&mrail->loose_lanes);
 	getrlimit(RLIMIT_NOFILE, &descriptors);
-	mrail->overdue_max = weft_min(descriptors.rlim_cur, MRAIL_CALLERS_MAX) / OVERDUE_SHARE;
-	mrail->sweep.fire = sweep;
-	mrail->plan.rails[0] = *name;
-	while (!ret && mrail->rail_count < mrail->plan.rail_count)
+	mrail->overdue_max = weft_min(descriptors.rlim_cur, MRAIL_PENDING_MAX) / OVERDUE_SHARE;
+	mrail->sweep.fire = mrail_sweep;
+	mrail->config.rails[0] = *name;
+	while (!ret && mrail->rail_count < mrail->config.rail_count)
 		ret = open_rail(mrail);
 	if (ret) {
 		close_link(link);
@@ -179,7 +154,7 @@ static int open_link(struct weft_link *link, union weft_addr *name)
 	follow_rules(mrail);
 	link->polled = true;
 	link->patience = mrail->rails[0]->patience;
-	*name = mrail->plan.rails[0];
+	*name = mrail->config.rails[0];
 	return 0;
 }
 

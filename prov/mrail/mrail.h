@@ -8,6 +8,7 @@
 #ifndef WEFT_MRAIL_MRAIL_H
 #define WEFT_MRAIL_MRAIL_H
 
+#include <weft/conn.h>
 #include <weft/layer.h>
 
 #define MRAIL_MAGIC 0x6c724d57U
@@ -15,16 +16,16 @@
 #define MRAIL_RAILS_MAX 8
 #define MRAIL_RULES_MAX 8
 #define MRAIL_SEGMENT_MAX (16384 + 64)
-/* Accepted lanes that have yet to greet; and apart from those, callers that lack a lane. */
-#define MRAIL_CALLERS_MAX 4096
+/* The limit on accepted lanes that have yet to greet, and on accepted bundles that lack a lane. */
+#define MRAIL_PENDING_MAX 4096
 /* A sender may be this far ahead of what was delivered, which bounds what waits for a slow lane. */
-#define MRAIL_WINDOW (UINT32_C(4) << 20)
+#define MRAIL_IN_FLIGHT_MAX (UINT32_C(4) << 20)
 #define MRAIL_SEGMENT_COST 64 /* What a segment adds to the position, beyond its length. */
 
 enum mrail_policy { MRAIL_FIXED, MRAIL_ROUND_ROBIN, MRAIL_STRIPING };
 
 /* What the settings say. */
-struct mrail_plan {
+struct mrail_config {
 	const struct weft_link_ops *link;
 	enum fi_ep_type type;
 	char lower[64];
@@ -36,17 +37,17 @@ struct mrail_plan {
 	} rules[MRAIL_RULES_MAX];
 };
 
-/* What a lane starts with. The acceptor sends one only on the first. Its first two members stay. */
+/* It starts each lane, but the acceptor sends only one. The first two members never change. */
 struct mrail_greeting {
 	uint32_t magic;
 	uint16_t version, rail_count;
-	uint64_t token; /* The acceptor's, or 0 on the caller's first lane. */
+	uint64_t id; /* The acceptor's, or 0 on the initiator's first lane. */
 	union weft_addr names[MRAIL_RAILS_MAX]; /* The acceptor's. */
 };
 
 /* As a length: the sender has lost the lane whose rail is the position, so the bundle is over. */
 #define MRAIL_BROKEN UINT32_MAX
-/* As a length: a caller closes in good order before it has all its lanes. */
+/* As a length: an initiator closes in good order before it has all its lanes. */
 #define MRAIL_LEAVING (UINT32_MAX - 1)
 
 struct mrail_segment {
@@ -63,8 +64,8 @@ struct mrail_early {
 
 struct mrail_lane {
 	struct weft_channel *channel;
-	struct mrail_bundle *bundle; /* NULL until a caller's greeting names one. */
-	struct weft_list stray;
+	struct mrail_bundle *bundle; /* NULL until the initiator's greeting names one. */
+	struct weft_list loose;
 	uint64_t came_at; /* In the link's own time. */
 	size_t rail;
 	int error; /* Positive once it is down. */
@@ -84,30 +85,25 @@ struct mrail_lane {
 	/* Output that the rail has yet to take: the rest of a greeting, or of a segment's head. */
 	uint8_t out[sizeof(struct mrail_greeting)];
 	size_t out_len;
-	uint64_t mark; /* Its channel's count, at the bundle's last checkpoint. */
+	uint64_t mark; /* Its channel's count of taken, at the bundle's last checkpoint. */
 
 	/* Copies. */
 	size_t chunks, chunk_bytes;
-	uint64_t busy_since, cost; /* The second is picoseconds for a byte, as measured. */
+	uint64_t busy_since;
+	uint64_t cost; /* Picoseconds for a byte, as measured. */
 };
 
-enum mrail_state { MRAIL_CALLING, MRAIL_GATHERING, MRAIL_OPEN, MRAIL_ENDING, MRAIL_DOWN };
-
 struct mrail_bundle {
-	struct weft_channel channel;
-	enum mrail_state state;
-	bool is_broken;	 /* The peer has said that it has lost a lane. */
-	bool is_leaving; /* The peer has said MRAIL_LEAVING. */
-	bool owned;	 /* The engine has it. */
-	int error;
-	struct mrail_lane *culprit; /* That error is this lane's, if any's. */
-	uint64_t token;
-	uint64_t came_at;   /* In the link's own time. */
-	uint64_t failed_at; /* 0 if it was never open. */
-	struct weft_list swept, due, gathering;
+	struct weft_conn base;
+	bool is_broken;	   /* The peer has said that it has lost a lane. */
+	bool is_leaving;   /* The peer has said MRAIL_LEAVING. */
+	bool owned;	   /* The engine has the channel. Until then the bundle is pending. */
+	bool awaits_sweep; /* It waits for a time: to end, or to try a lane again. */
+	struct mrail_lane *failed_lane; /* The lane whose error ends the bundle, if any. */
+	uint64_t came_at;		/* In the link's own time. */
 	struct mrail_lane *lanes[MRAIL_RAILS_MAX];
 	size_t lane_count, turn;
-	struct mrail_greeting answer; /* To a caller, once it has come. */
+	struct mrail_greeting answer; /* The acceptor's greeting, once it has come. */
 
 	uint32_t position, peer_delivered;
 	struct mrail_lane *writing; /* Its segment has @unwritten bytes to go. */
@@ -126,18 +122,14 @@ struct mrail_bundle {
 struct mrail {
 	struct weft_link link;
 	struct weft_link_ops ops;
-	struct mrail_plan plan;
+	struct mrail_config config;
 	struct weft_link *rails[MRAIL_RAILS_MAX];
 	size_t rail_count;
-	struct weft_ids ids;
-	struct weft_list swept; /* Bundles that wait for a time: to end, or to dial again. */
-	/* Lanes that have not greeted, and callers' bundles that lack a lane. The oldest are first.
-	 */
-	struct weft_list strays, gathering;
-	size_t stray_count, gathering_count;
-	struct weft_list due; /* Bundles that the next poll must look at. */
-	bool callers_due;     /* The next poll must drop some. */
-	size_t overdue_max;   /* Callers of each kind that may outstay the timeout. */
+	struct weft_conns conns;      /* The bundles. */
+	struct weft_list loose_lanes; /* Accepted lanes that have not greeted, oldest first. */
+	size_t loose_count;
+	bool pruning_due;   /* The next poll must drop some pending lanes or bundles. */
+	size_t overdue_max; /* So many of each kind may outstay the timeout. */
 	struct weft_timer sweep;
 	uint64_t own_time; /* It moves with each sweep, so this process's absence does not count. */
 	uint64_t sent[MRAIL_RAILS_MAX], copied[MRAIL_RAILS_MAX];
@@ -150,7 +142,7 @@ static inline struct mrail *mrail_of(struct weft_link *link)
 
 static inline struct mrail_bundle *mrail_bundle_of(struct weft_channel *channel)
 {
-	return weft_container_of(channel, struct mrail_bundle, channel);
+	return weft_container_of(channel, struct mrail_bundle, base.channel);
 }
 
 static inline const struct weft_link_ops *mrail_ops_of(const struct mrail_lane *lane)
@@ -158,20 +150,17 @@ static inline const struct weft_link_ops *mrail_ops_of(const struct mrail_lane *
 	return lane->channel->link->ops;
 }
 
-static inline void mrail_schedule(struct mrail_bundle *bundle)
+static inline struct mrail *mrail_of_bundle(const struct mrail_bundle *bundle)
 {
-	weft_list_add_once(&mrail_of(bundle->channel.link)->due, &bundle->due);
+	return mrail_of(bundle->base.channel.link);
 }
 
 extern const struct weft_link_ops weft_mrail_link;
 extern const struct weft_setting *const weft_mrail_settings[];
 
-/* link.c: have deadlines looked at. */
-void mrail_start_sweep(struct mrail *mrail);
-
-/* plan.c. Return 0, or a negative error with its reason in the query, whose lower it reads. */
-int mrail_plan(struct weft_query *query, struct mrail_plan *plan);
-enum mrail_policy mrail_policy_for(const struct mrail_plan *plan, size_t len);
+/* config.c. Read the settings for the query's lower provider. Return as an offer does. */
+int mrail_read_config(struct weft_query *query, struct mrail_config *config);
+enum mrail_policy mrail_policy_for(const struct mrail_config *config, size_t len);
 
 /* bundle.c: the life of bundles and lanes. */
 int mrail_connect(struct weft_link *link, const union weft_addr *addr,
@@ -179,14 +168,11 @@ int mrail_connect(struct weft_link *link, const union weft_addr *addr,
 void mrail_disconnect(struct weft_channel *channel);
 int mrail_on_accept(struct weft_channel *channel);
 void mrail_on_down(struct weft_channel *channel, int err);
-void mrail_on_greeting(struct mrail_lane *lane);
-/* Begin a bundle's end. @err is positive, and @why static text or NULL. */
-void mrail_fail(struct mrail_bundle *bundle, int err, const char *why);
-/* The peer has lost its lane on @rail. */
-void mrail_on_broken(struct mrail_bundle *bundle, size_t rail);
-void mrail_serve(struct mrail_bundle *bundle);
-/* Drop the callers that have failed, and those that are too many. With @all, every one. */
-void mrail_drop_callers(struct mrail *mrail, bool all);
+void mrail_on_feed(struct weft_channel *channel, const void *bytes, size_t len);
+void mrail_sweep(struct weft_timer *timer);
+void mrail_serve(struct weft_conn *base, uint64_t now);
+/* Drop the pending lanes and bundles that have failed or are too many, or with @all every one. */
+void mrail_prune_pending(struct mrail *mrail, bool all);
 
 /* stream.c: segments. */
 size_t mrail_write(struct weft_channel *channel, const struct iovec *iov, size_t count);
@@ -195,7 +181,8 @@ void mrail_say_broken(struct mrail_bundle *bundle);
 void mrail_say_leaving(struct mrail_bundle *bundle);
 bool mrail_flushed(struct weft_channel *channel);
 void mrail_on_ready(struct weft_channel *channel);
-void mrail_on_feed(struct weft_channel *channel, const void *bytes, size_t len);
+/* Take bytes up to the end of a greeting, a head or a segment. Return how many. */
+size_t mrail_take_input(struct mrail_lane *lane, const uint8_t *bytes, size_t len);
 void mrail_serve_stream(struct mrail_bundle *bundle);
 /* The lane for the next message, unless that is striped. */
 struct mrail_lane *mrail_lane_for(struct mrail_bundle *bundle, enum mrail_policy policy);

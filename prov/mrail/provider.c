@@ -12,18 +12,18 @@ static int offer(struct weft_query *query, struct fi_info **offers)
 {
 	struct weft_query first = *query;
 	union weft_sockaddr *src, rail;
-	struct mrail_plan plan;
-	int ret = mrail_plan(query, &plan);
+	struct mrail_config config;
+	int ret = mrail_read_config(query, &config);
 
 	if (ret)
 		return ret;
-	rail.addr = plan.rails[0];
-	first.lower = plan.lower;
+	rail.addr = config.rails[0];
+	first.lower = config.lower;
 	if (!first.src && !(first.flags & FI_SOURCE) && !weft_is_zero(&rail, sizeof(rail))) {
 		first.src = &rail;
 		first.src_len = sizeof(rail.addr);
 	}
-	ret = weft_layer_offer(&first, plan.type, FI_PROTO_MRAIL, offers);
+	ret = weft_layer_offer(&first, config.type, FI_PROTO_MRAIL, offers);
 	memcpy(query->why, first.why, sizeof(query->why));
 	if (ret)
 		return ret;

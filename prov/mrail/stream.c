@@ -4,14 +4,14 @@
 
 #include "prov/mrail/mrail.h"
 
-#define HELLO_ROOM 1024 /* What a caller may send before all its lanes are there. */
+#define HELLO_ROOM 1024 /* What an initiator may send before all its lanes are there. */
 
 /* The engine says only afterwards that a write was promised, and not which lanes that concerns. */
 static void note_promises(struct mrail_bundle *bundle)
 {
-	if (bundle->expendable == bundle->channel.expendable)
+	if (bundle->expendable == bundle->base.channel.expendable)
 		return;
-	bundle->expendable = bundle->channel.expendable;
+	bundle->expendable = bundle->base.channel.expendable;
 	for (size_t i = 0; i < MRAIL_RAILS_MAX; i++)
 		if (bundle->lanes[i])
 			bundle->lanes[i]->channel->expendable = 0;
@@ -68,11 +68,11 @@ static size_t lane_write(struct mrail_lane *lane, const struct iovec *iov, size_
 	struct mrail_bundle *bundle = lane->bundle;
 	size_t taken;
 
-	lane->channel->awaited = bundle->channel.awaited;
+	lane->channel->awaited = bundle->base.channel.awaited;
 	taken = rail_write(lane, iov, count);
 	lane->channel->awaited = false;
 	lane->blocked = taken < weft_iov_len(iov, count);
-	mrail_of(bundle->channel.link)->sent[lane->rail] += taken;
+	mrail_of_bundle(bundle)->sent[lane->rail] += taken;
 	return taken;
 }
 
@@ -102,19 +102,19 @@ static size_t begin_segment(struct mrail_lane *lane, struct iovec *parts, size_t
 	return taken;
 }
 
-/* A caller knows that only once the peer's engine has answered. */
+/* An initiator knows that the peer has every lane only once the peer's engine has answered. */
 static bool has_every_lane(const struct mrail_bundle *bundle)
 {
-	return bundle->state == MRAIL_OPEN && bundle->was_heard;
+	return bundle->base.state == WEFT_CONN_OPEN && bundle->was_heard;
 }
 
 struct mrail_lane *mrail_lane_for(struct mrail_bundle *bundle, enum mrail_policy policy)
 {
-	struct mrail *mrail = mrail_of(bundle->channel.link);
+	struct mrail *mrail = mrail_of_bundle(bundle);
 
 	if (!has_every_lane(bundle))
 		return bundle->lanes[0];
-	return bundle->lanes[policy == MRAIL_FIXED ? mrail->plan.own_rail :
+	return bundle->lanes[policy == MRAIL_FIXED ? mrail->config.own_rail :
 						     bundle->turn++ % mrail->rail_count];
 }
 
@@ -143,27 +143,27 @@ static struct mrail_lane *emptiest_lane(struct mrail_bundle *bundle)
 /* The bundle's count is settled up to a checkpoint once each lane's is. */
 static void settle(struct mrail_bundle *bundle)
 {
-	for (int round = 0; round < 2 && bundle->channel.settled != bundle->channel.taken;
+	for (int round = 0; round < 2 && bundle->base.channel.settled != bundle->base.channel.taken;
 	     round++) {
 		for (size_t i = 0; i < MRAIL_RAILS_MAX; i++)
 			if (bundle->lanes[i] &&
 			    bundle->lanes[i]->channel->settled < bundle->lanes[i]->mark)
 				return;
-		bundle->channel.settled = bundle->checkpoint;
-		bundle->checkpoint = bundle->channel.taken;
+		bundle->base.channel.settled = bundle->checkpoint;
+		bundle->checkpoint = bundle->base.channel.taken;
 		for (size_t i = 0; i < MRAIL_RAILS_MAX; i++)
 			if (bundle->lanes[i])
 				bundle->lanes[i]->mark = bundle->lanes[i]->channel->taken;
 	}
 }
 
-static bool has_window(const struct mrail_bundle *bundle)
+static bool has_room(const struct mrail_bundle *bundle)
 {
 	return bundle->position - bundle->peer_delivered <=
-	       MRAIL_WINDOW - MRAIL_SEGMENT_MAX - MRAIL_SEGMENT_COST;
+	       MRAIL_IN_FLIGHT_MAX - MRAIL_SEGMENT_MAX - MRAIL_SEGMENT_COST;
 }
 
-/* A rail may have kept room for the last frames. */
+/* A rail may have kept room for the last frames, so a blocked lane is tried again. */
 static void pass_on_closing(struct mrail_bundle *bundle)
 {
 	for (size_t i = 0; i < bundle->lane_count; i++) {
@@ -178,7 +178,7 @@ size_t mrail_write(struct weft_channel *channel, const struct iovec *iov, size_t
 {
 	struct mrail_bundle *bundle = mrail_bundle_of(channel);
 	enum mrail_policy policy =
-		mrail_policy_for(&mrail_of(channel->link)->plan, channel->message_len);
+		mrail_policy_for(&mrail_of(channel->link)->config, channel->message_len);
 	struct mrail_lane *chosen = policy == MRAIL_STRIPING ? NULL :
 							       mrail_lane_for(bundle, policy);
 	size_t total = weft_iov_len(iov, count), done = 0;
@@ -187,8 +187,8 @@ size_t mrail_write(struct weft_channel *channel, const struct iovec *iov, size_t
 	note_promises(bundle);
 	if (channel->closing)
 		pass_on_closing(bundle);
-	/* One that ends still finishes its segment, so that the lane can say why. */
-	while (done < total && (bundle->state <= MRAIL_OPEN || bundle->unwritten)) {
+	/* A bundle that ends still finishes its segment, so that the lane can say why. */
+	while (done < total && (bundle->base.state <= WEFT_CONN_OPEN || bundle->unwritten)) {
 		bool resumes = bundle->unwritten;
 		struct mrail_lane *lane = resumes ? bundle->writing :
 					  chosen  ? chosen :
@@ -197,7 +197,7 @@ size_t mrail_write(struct weft_channel *channel, const struct iovec *iov, size_t
 				    resumes ? bundle->unwritten : MRAIL_SEGMENT_MAX);
 		size_t taken;
 
-		if (!is_free(lane) || (!resumes && !has_window(bundle)))
+		if (!is_free(lane) || (!resumes && !has_room(bundle)))
 			break;
 		taken = resumes ? lane_write(lane, parts + 1, used) :
 				  begin_segment(lane, parts, used);
@@ -229,7 +229,7 @@ void mrail_say_broken(struct mrail_bundle *bundle)
 {
 	for (size_t i = 0; i < bundle->lane_count; i++)
 		say_end(bundle->lanes[i], MRAIL_BROKEN,
-			bundle->culprit ? bundle->culprit->rail : MRAIL_RAILS_MAX);
+			bundle->failed_lane ? bundle->failed_lane->rail : MRAIL_RAILS_MAX);
 }
 
 void mrail_say_leaving(struct mrail_bundle *bundle)
@@ -243,7 +243,7 @@ bool mrail_flushed(struct weft_channel *channel)
 	bool flushed = true;
 
 	note_promises(bundle);
-	for (size_t i = 0; i < MRAIL_RAILS_MAX && bundle->state <= MRAIL_OPEN; i++)
+	for (size_t i = 0; i < MRAIL_RAILS_MAX && bundle->base.state <= WEFT_CONN_OPEN; i++)
 		if (bundle->lanes[i])
 			flushed &=
 				mrail_ops_of(bundle->lanes[i])->flushed(bundle->lanes[i]->channel);
@@ -256,12 +256,12 @@ void mrail_on_ready(struct weft_channel *channel)
 
 	lane->blocked = false;
 	if (lane->bundle)
-		mrail_schedule(lane->bundle);
+		weft_conn_schedule(&lane->bundle->base);
 }
 
 static bool owes_report(const struct mrail_bundle *bundle)
 {
-	return bundle->delivered - bundle->reported >= MRAIL_WINDOW / 4;
+	return bundle->delivered - bundle->reported >= MRAIL_IN_FLIGHT_MAX / 4;
 }
 
 static void end_delivery(struct mrail_bundle *bundle, uint32_t len)
@@ -269,7 +269,7 @@ static void end_delivery(struct mrail_bundle *bundle, uint32_t len)
 	bundle->delivered += len + MRAIL_SEGMENT_COST;
 	bundle->was_heard = true;
 	if (owes_report(bundle))
-		mrail_schedule(bundle);
+		weft_conn_schedule(&bundle->base);
 }
 
 /* Return whether the lane's first early segment was the next, and is now done with. */
@@ -284,7 +284,7 @@ static bool deliver_early(struct mrail_lane *lane)
 	    bundle->reading)
 		return false;
 	whole = early != lane->filling;
-	weft_channel_feed(&bundle->channel, early->bytes, early->filled);
+	weft_channel_feed(&bundle->base.channel, early->bytes, early->filled);
 	if (whole) {
 		end_delivery(bundle, early->len);
 	} else {
@@ -307,6 +307,16 @@ static void deliver_in_order(struct mrail_bundle *bundle)
 	}
 }
 
+/* The peer has lost its lane on @rail. */
+static void on_broken(struct mrail_bundle *bundle, size_t rail)
+{
+	weft_conn_fail(&bundle->base, FI_ECONNRESET, NULL);
+	bundle->is_broken = true;
+	if (!bundle->failed_lane && rail < MRAIL_RAILS_MAX)
+		bundle->failed_lane = bundle->lanes[rail];
+	weft_conn_schedule(&bundle->base);
+}
+
 static void begin_input(struct mrail_lane *lane)
 {
 	struct mrail_segment head = lane->in.segment;
@@ -316,19 +326,21 @@ static void begin_input(struct mrail_lane *lane)
 	if (head.delivered - bundle->peer_delivered <= bundle->position - bundle->peer_delivered) {
 		bundle->peer_delivered = head.delivered;
 		if (bundle->blocked)
-			mrail_schedule(bundle);
+			weft_conn_schedule(&bundle->base);
 	}
 	if (head.len == MRAIL_BROKEN)
-		mrail_on_broken(bundle, head.position);
+		on_broken(bundle, head.position);
 	if (head.len == MRAIL_LEAVING) {
 		bundle->is_leaving = true;
-		mrail_schedule(bundle);
+		weft_conn_schedule(&bundle->base);
 	}
 	if (!head.len || head.len >= MRAIL_LEAVING)
 		return;
-	if (head.len > MRAIL_SEGMENT_MAX || lead > MRAIL_WINDOW || (!lead && bundle->reading) ||
-	    bundle->early_bytes > (bundle->owned ? MRAIL_WINDOW : HELLO_ROOM)) {
-		mrail_fail(bundle, lane->error = EPROTO, "it sent a segment out of its place");
+	if (head.len > MRAIL_SEGMENT_MAX || lead > MRAIL_IN_FLIGHT_MAX ||
+	    (!lead && bundle->reading) ||
+	    bundle->early_bytes > (bundle->owned ? MRAIL_IN_FLIGHT_MAX : HELLO_ROOM)) {
+		weft_conn_fail(&bundle->base, lane->error = EPROTO,
+			       "it sent a segment out of its place");
 		return;
 	}
 	lane->left = head.len;
@@ -339,7 +351,7 @@ static void begin_input(struct mrail_lane *lane)
 		bundle->early_bytes += head.len + MRAIL_SEGMENT_COST;
 		weft_list_append(&lane->early, &lane->filling->node);
 	} else {
-		mrail_fail(bundle, lane->error = FI_ENOMEM, NULL);
+		weft_conn_fail(&bundle->base, lane->error = FI_ENOMEM, NULL);
 	}
 }
 
@@ -356,7 +368,7 @@ static size_t take_data(struct mrail_lane *lane, const uint8_t *bytes, size_t le
 		lane->filling = lane->left ? early : NULL;
 		return len;
 	}
-	weft_channel_feed(&bundle->channel, bytes, len);
+	weft_channel_feed(&bundle->base.channel, bytes, len);
 	if (!lane->left) {
 		bundle->reading = false;
 		end_delivery(bundle, lane->in.segment.len);
@@ -373,36 +385,28 @@ static size_t take_head(struct mrail_lane *lane, const uint8_t *bytes, size_t le
 	len = weft_min(len, wanted - lane->in_len);
 	memcpy((char *)&lane->in + lane->in_len, bytes, len);
 	lane->in_len += len;
-	is_foreign = !lane->greeted && lane->in_len >= offsetof(struct mrail_greeting, token) &&
+	is_foreign = !lane->greeted && lane->in_len >= offsetof(struct mrail_greeting, id) &&
 		     (lane->in.greeting.magic != MRAIL_MAGIC ||
 		      lane->in.greeting.version != MRAIL_VERSION);
 	if (lane->in_len < wanted && !is_foreign)
 		return len;
 	lane->in_len = 0;
-	if (lane->greeted) {
+	if (lane->greeted)
 		begin_input(lane);
-	} else {
-		lane->greeted = true;
-		mrail_on_greeting(lane);
-	}
+	lane->greeted = true;
 	return len;
 }
 
-void mrail_on_feed(struct weft_channel *channel, const void *bytes, size_t len)
+size_t mrail_take_input(struct mrail_lane *lane, const uint8_t *bytes, size_t len)
 {
-	struct mrail_lane *lane = channel->owner;
-
-	for (size_t at = 0; at < len && !lane->error;)
-		at += (lane->left ? take_data : take_head)(lane, (const uint8_t *)bytes + at,
-							   len - at);
+	return lane->left ? take_data(lane, bytes, len) : take_head(lane, bytes, len);
 }
 
-/* An empty segment, when there has been no other to say how far we have read. */
+/* Send an empty segment, if there has been no other to say how far we have read. */
 static void report(struct mrail_bundle *bundle)
 {
 	struct mrail_lane *writing = bundle->writing;
-	size_t unwritten = bundle->unwritten,
-	       own_rail = mrail_of(bundle->channel.link)->plan.own_rail;
+	size_t unwritten = bundle->unwritten, own_rail = mrail_of_bundle(bundle)->config.own_rail;
 	struct iovec parts[1];
 
 	for (size_t i = 0; i < bundle->lane_count && owes_report(bundle); i++) {
@@ -417,18 +421,18 @@ static void report(struct mrail_bundle *bundle)
 
 void mrail_serve_stream(struct mrail_bundle *bundle)
 {
-	uint64_t settled = bundle->channel.settled;
+	uint64_t settled = bundle->base.channel.settled;
 
 	note_promises(bundle);
 	for (size_t i = 0; i < MRAIL_RAILS_MAX; i++)
 		if (bundle->lanes[i])
 			flush_lane(bundle->lanes[i]);
 	deliver_in_order(bundle);
-	if (bundle->state == MRAIL_OPEN)
+	if (bundle->base.state == WEFT_CONN_OPEN)
 		report(bundle);
 	settle(bundle);
-	if (bundle->owned && (bundle->blocked || settled != bundle->channel.settled)) {
+	if (bundle->owned && (bundle->blocked || settled != bundle->base.channel.settled)) {
 		bundle->blocked = false;
-		weft_channel_ready(&bundle->channel);
+		weft_channel_ready(&bundle->base.channel);
 	}
 }

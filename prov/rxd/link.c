@@ -10,7 +10,7 @@
 #define BATCHES_PER_POLL 4
 /* A poll that comes this long after the last one reads all that waits. */
 #define PAUSE (10 * WEFT_MSEC)
-/* More datagrams than a socket holds. It only keeps a flood from holding a poll for ever. */
+/* More datagrams than a socket holds. This only keeps a flood from holding a poll for ever. */
 #define BACKLOG_MAX 32768
 #define POSTED_BYTES ((size_t)1 << 20)
 #define POSTED_MAX 256
@@ -57,13 +57,6 @@ static bool read_error(struct rxd *rxd, uint64_t now)
 	return true;
 }
 
-static WEFT_COLD void fail_all(struct rxd *rxd, int err)
-{
-	weft_list_for_each(node, &rxd->conns)
-		rxd_fail(weft_container_of(node, struct rxd_conn, all), err,
-			 "a queue of the lower provider has failed");
-}
-
 /*
  * Return whether there were any. Sends' completions come at once, and must not hide input. With
  * @drains it goes on until the lower provider has nothing more.
@@ -81,7 +74,8 @@ static bool read_completions(struct rxd *rxd, uint64_t now, bool drains)
 			if (entries[k].op_context)
 				complete(rxd, entries[k].op_context, entries[k].len, now);
 		if (weft_lower_cq_has_failed(count))
-			fail_all(rxd, (int)-count);
+			weft_conns_fail(&rxd->conns, (int)-count,
+					"a queue of the lower provider has failed");
 		more = count > 0 || (count == -FI_EAVAIL && read_error(rxd, now));
 		any |= more;
 		more &= drains || count == BATCH || posted == rxd->posted;
@@ -90,37 +84,40 @@ static bool read_completions(struct rxd *rxd, uint64_t now, bool drains)
 	return any;
 }
 
-/* News of a peer's end can pass its last datagrams, so the end waits for a drain that follows. */
-static void serve(struct rxd_conn *conn, uint64_t now)
+static void serve(struct weft_conn *base, uint64_t now)
 {
-	if (conn->state == RXD_ENDING && rxd_of(conn->channel.link)->drains > conn->drains_before) {
-		conn->state = RXD_DOWN;
-		weft_channel_down(&conn->channel, -conn->error);
-	}
-	if (conn->state == RXD_DOWN)
+	struct rxd_conn *conn = rxd_conn_of(&base->channel);
+
+	if (conn->is_drained) {
+		weft_conn_report_end(base);
 		return;
+	}
 	rxd_resume(conn, now);
 	if (conn->ack_due && conn->ack_due <= now)
 		rxd_send_ack(conn);
-	if (conn->ack_due || conn->state == RXD_ENDING)
-		rxd_schedule(conn);
+	if (conn->ack_due || base->state == WEFT_CONN_ENDING)
+		weft_conn_schedule(base);
 }
 
-/* A process that calls seldom would otherwise fall ever further behind its peers' probes. */
+/*
+ * News of a peer's end can pass its last datagrams, so the next poll reads all that waits before it
+ * reports that end. So does a process that polls seldom, or it would fall behind its peers' probes.
+ */
 static bool poll_link(struct weft_link *link)
 {
 	struct rxd *rxd = rxd_of(link);
 	uint64_t now = weft_now();
-	bool drains = rxd->owes_drain || now - rxd->polled_at > PAUSE, worked;
-	struct weft_list due;
+	bool any_ends = rxd->conns.in_state[WEFT_CONN_ENDING], worked;
 
+	for (struct weft_list *node = rxd->conns.due.next; any_ends && node != &rxd->conns.due;
+	     node = node->next) {
+		struct rxd_conn *conn = weft_container_of(node, struct rxd_conn, base.due);
+
+		conn->is_drained = conn->base.state == WEFT_CONN_ENDING;
+	}
+	worked = read_completions(rxd, now, any_ends || now - rxd->polled_at > PAUSE);
 	rxd->polled_at = now;
-	rxd->owes_drain = false;
-	rxd->drains += drains;
-	worked = read_completions(rxd, now, drains);
-	weft_list_take(&due, &rxd->due);
-	while (!weft_list_empty(&due))
-		serve(weft_container_of(weft_list_pop(&due), struct rxd_conn, due), now);
+	weft_conns_serve(&rxd->conns, serve, now);
 	return worked;
 }
 
@@ -129,13 +126,13 @@ static int arm(struct weft_link *link)
 	struct rxd *rxd = rxd_of(link);
 	bool pending = rxd->posted < rxd->post_target;
 
-	weft_list_for_each(node, &rxd->due) {
-		struct rxd_conn *conn = weft_container_of(node, struct rxd_conn, due);
+	weft_list_for_each(node, &rxd->conns.due) {
+		struct rxd_conn *conn = weft_container_of(node, struct rxd_conn, base.due);
 
-		if (conn->ack_due && conn->state == RXD_OPEN)
+		if (conn->ack_due && conn->base.state == WEFT_CONN_OPEN)
 			rxd_send_ack(conn);
 		pending |= conn->ack_due || conn->due_count || conn->blocked ||
-			   conn->state != RXD_OPEN;
+			   conn->base.state != WEFT_CONN_OPEN;
 	}
 	if (pending)
 		weft_loop_nap(link->loop);
@@ -146,14 +143,13 @@ static void close_link(struct weft_link *link)
 {
 	struct rxd *rxd = rxd_of(link);
 
-	weft_timer_stop(link->loop, &rxd->sweep);
 	if (rxd->ep)
 		fi_close(&rxd->ep->fid);
 	if (rxd->av)
 		fi_close(&rxd->av->fid);
 	weft_buffers_close(&rxd->small);
 	weft_buffers_close(&rxd->large);
-	weft_ids_close(&rxd->ids);
+	weft_conns_close(&rxd->conns);
 	weft_lower_close(&rxd->lower);
 }
 
@@ -201,9 +197,9 @@ static int open_link(struct weft_link *link, union weft_addr *name)
 	struct rxd *rxd = rxd_of(link);
 	int ret = weft_lower_open(&rxd->lower, link, FI_EP_DGRAM, name);
 
-	rxd->sweep.fire = rxd_sweep;
-	weft_list_init(&rxd->conns);
-	weft_list_init(&rxd->due);
+	weft_conns_init(&rxd->conns, link);
+	rxd->conns.check = rxd_check_peer;
+	rxd->conns.check_interval = RXD_CHECK_INTERVAL;
 	if (ret || (ret = weft_setting_number(&weft_rxd_timeout, &rxd->deadline)) ||
 	    (ret = size_buffers(rxd)) || (ret = open_endpoint(rxd))) {
 		close_link(link);

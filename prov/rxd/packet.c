@@ -30,7 +30,7 @@ bool rxd_packet_is_sound(const struct rxd_packet *packet)
 		       rxd_check_head(&packet->head, rxd_check(packet->payload, packet->len, 0));
 }
 
-/* Any other failure is as a loss. */
+/* Any failure but -FI_EAGAIN is treated as a loss. */
 bool rxd_packet_send(struct rxd *rxd, struct rxd_packet *packet, fi_addr_t addr, bool more)
 {
 	struct iovec iov = { &packet->head, sizeof(packet->head) + packet->len };

@@ -12,21 +12,21 @@ void rxd_owe_ack(struct rxd_conn *conn, uint64_t due)
 {
 	if (!conn->ack_due || due < conn->ack_due)
 		conn->ack_due = due;
-	rxd_schedule(conn);
+	weft_conn_schedule(&conn->base);
 }
 
 void rxd_send_ack(struct rxd_conn *conn)
 {
-	struct rxd *rxd = rxd_of(conn->channel.link);
-	struct rxd_head head = { .token = conn->peer_token,
+	struct rxd *rxd = rxd_of_conn(conn);
+	struct rxd_head head = { .id = conn->peer_id,
 				 .stamp = conn->echo,
 				 .ack = conn->next_in,
 				 .type = RXD_ACK,
 				 .flags = conn->doubled ? RXD_DOUBLED : 0 };
-	uint8_t bits[RXD_WINDOW / 8] = { 0 };
+	uint8_t bits[RXD_SEND_WINDOW / 8] = { 0 };
 
-	for (uint32_t i = 0; conn->early_count && i < RXD_WINDOW; i++)
-		if (conn->early[(conn->next_in + i) % RXD_WINDOW])
+	for (uint32_t i = 0; conn->early_count && i < RXD_SEND_WINDOW; i++)
+		if (conn->early[(conn->next_in + i) % RXD_SEND_WINDOW])
 			bits[i / 8] |= (uint8_t)(1 << i % 8);
 	if (!rxd_send_once(rxd, conn->route->addr, head, bits,
 			   conn->early_count ? sizeof(bits) : 0))
@@ -37,14 +37,14 @@ void rxd_send_ack(struct rxd_conn *conn)
 	conn->doubled = false;
 }
 
-/* One that cannot be kept is as if it were lost. */
+/* A datagram that cannot be kept is treated as lost. */
 static void keep_early(struct rxd_conn *conn, const struct rxd_packet *packet)
 {
-	struct rxd *rxd = rxd_of(conn->channel.link);
+	struct rxd *rxd = rxd_of_conn(conn);
 	struct rxd_early *early;
 
 	if (!conn->early)
-		conn->early = calloc(RXD_WINDOW, sizeof(struct rxd_early *));
+		conn->early = calloc(RXD_SEND_WINDOW, sizeof(struct rxd_early *));
 	if (!conn->early || rxd->early_bytes + packet->len > RXD_EARLY_BYTES)
 		return;
 	early = malloc(sizeof(*early) + packet->len);
@@ -52,7 +52,7 @@ static void keep_early(struct rxd_conn *conn, const struct rxd_packet *packet)
 		return;
 	early->len = packet->len;
 	memcpy(early->payload, packet->payload, packet->len);
-	conn->early[packet->head.number % RXD_WINDOW] = early;
+	conn->early[packet->head.number % RXD_SEND_WINDOW] = early;
 	conn->early_count++;
 	rxd->early_bytes += packet->len;
 	rxd->early++;
@@ -60,10 +60,10 @@ static void keep_early(struct rxd_conn *conn, const struct rxd_packet *packet)
 
 static void forget_early(struct rxd_conn *conn, uint32_t number)
 {
-	struct rxd_early **slot = &conn->early[number % RXD_WINDOW];
+	struct rxd_early **slot = &conn->early[number % RXD_SEND_WINDOW];
 
 	conn->early_count--;
-	rxd_of(conn->channel.link)->early_bytes -= (*slot)->len;
+	rxd_of_conn(conn)->early_bytes -= (*slot)->len;
 	free(*slot);
 	*slot = NULL;
 }
@@ -72,10 +72,10 @@ static void deliver(struct rxd_conn *conn, const struct rxd_packet *packet)
 {
 	const struct rxd_early *early;
 
-	weft_channel_feed(&conn->channel, packet->payload, packet->len);
+	weft_channel_feed(&conn->base.channel, packet->payload, packet->len);
 	conn->next_in++;
-	while (conn->early_count && (early = conn->early[conn->next_in % RXD_WINDOW])) {
-		weft_channel_feed(&conn->channel, early->payload, early->len);
+	while (conn->early_count && (early = conn->early[conn->next_in % RXD_SEND_WINDOW])) {
+		weft_channel_feed(&conn->base.channel, early->payload, early->len);
 		forget_early(conn, conn->next_in++);
 	}
 }
@@ -89,12 +89,12 @@ void rxd_on_data(struct rxd_conn *conn, const struct rxd_packet *packet, uint64_
 	conn->echo = weft_max(conn->echo, packet->head.stamp);
 	if (!lead) {
 		deliver(conn, packet);
-	} else if (lead < RXD_WINDOW &&
-		   !(conn->early && conn->early[packet->head.number % RXD_WINDOW])) {
+	} else if (lead < RXD_SEND_WINDOW &&
+		   !(conn->early && conn->early[packet->head.number % RXD_SEND_WINDOW])) {
 		keep_early(conn, packet);
 	} else {
 		conn->doubled = true;
-		rxd_of(conn->channel.link)->doubled++;
+		rxd_of_conn(conn)->doubled++;
 	}
 	rxd_owe_ack(conn, at_once ? now : now + ACK_DELAY);
 }

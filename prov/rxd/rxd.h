@@ -3,21 +3,24 @@
  * The rxd link: a channel's bytes travel in numbered datagrams of a lower provider, which may drop,
  * double, delay and damage them.
  *
- * Each side of a channel has a random token, which is its epoch: a datagram finds its channel by
- * the token alone, so nothing of an earlier life is taken for a later one's.
+ * Each side of a connection has a random id, and a datagram finds its connection by that id alone.
+ * So no datagram of an earlier connection is taken for a later one's.
  */
 #ifndef WEFT_RXD_RXD_H
 #define WEFT_RXD_RXD_H
 
+#include <weft/conn.h>
 #include <weft/layer.h>
 
 #include "prov/rxd/wire.h"
 
-#define RXD_WINDOW 512 /* Datagrams that may be unacknowledged. */
-#define RXD_WINDOW_BYTES ((size_t)4 << 20)
+#define RXD_SEND_WINDOW 512 /* Datagrams that may be unacknowledged. */
+#define RXD_SEND_WINDOW_BYTES ((size_t)4 << 20)
 #define RXD_EARLY_BYTES ((size_t)32 << 20) /* What an endpoint keeps that came before its turn. */
 #define RXD_DATAGRAM_MIN 256
 #define RXD_DATAGRAM_MAX 65536
+/* A peer that is waited for is probed this often, so that its host can say when it has gone. */
+#define RXD_CHECK_INTERVAL (250 * WEFT_MSEC)
 #define RXD_ABSENCES 8
 #define RXD_SMALL 2048 /* A datagram up to this size takes a buffer of this size. */
 
@@ -28,8 +31,8 @@ struct rxd_packet {
 	void *desc;
 	struct weft_list node;
 	bool is_receive;
-	bool busy;	 /* The lower provider has it. */
-	bool wanted;	 /* Its channel has it. */
+	bool busy;	 /* It is posted to the lower provider. */
+	bool wanted;	 /* Its connection still needs it. */
 	bool due;	 /* It is to be sent, or sent again. */
 	size_t len;	 /* Of the payload. */
 	uint64_t offset; /* Of data, in its stream. */
@@ -44,46 +47,43 @@ struct rxd_early {
 	uint8_t payload[];
 };
 
-enum rxd_state { RXD_CALLING, RXD_OPEN, RXD_ENDING, RXD_DOWN };
-
 struct rxd_conn {
-	struct weft_channel channel;
-	enum rxd_state state;
-	int error;
-	uint64_t drains_before; /* The link's count of drains when it began to end. */
-	bool is_proven;	  /* The peer has used our token, so it is at the address that it named. */
-	uint64_t silence; /* Sweeps in which it was waited for, since it last did its part. */
-	uint64_t idle_sweeps; /* Those in which it was not, since it was last heard or probed. */
+	struct weft_conn base;
+	bool is_drained;  /* It was ending as this poll began, so all its input has been read. */
+	bool is_proven;	  /* The peer has used our id, so it is at the address that it named. */
+	uint64_t silence; /* Checks at which the peer was waited for, since it last did its part. */
+	uint64_t idle_checks; /* Checks at which it was not, since it was last heard or probed. */
 	unsigned int idle_backoff;
 	unsigned int unanswered_calls; /* Tries of our call whose refusals may yet come. */
 	uint64_t answered_at;
-	uint64_t token, peer_token;
+	uint64_t peer_id;
 	struct rxd_route *route;
-	struct weft_list all, due, on_route;
+	struct weft_list on_route;
 	size_t payload_max;
 
 	/* Sending. Times are in nanoseconds. */
-	struct weft_list unacked; /* In order. Those that are known to have come are off it. */
+	struct weft_list unacked; /* Packets that are not known to have come, in order. */
 	size_t due_count;
-	uint64_t written;	   /* Bytes. */
-	size_t queued, in_flight;  /* Bytes on that list, and those of them that are not due. */
-	size_t allowed, threshold; /* The congestion window, and where it stops doubling. */
+	uint64_t written;	  /* Bytes. */
+	size_t queued, in_flight; /* Bytes on that list, and those of them that are not due. */
+	size_t cwnd, ssthresh;	  /* The congestion window, and where it stops doubling. */
 	uint64_t round_trip, deviation, tolerance;
 	uint64_t last_stamp, last_echo, last_cut, probe_due;
 	unsigned int backoff;
 	struct weft_timer timer;
-	bool blocked; /* It owes weft_channel_ready(). */
+	bool blocked; /* weft_channel_ready() is owed. */
 
 	/* Receiving. */
 	uint32_t next_in;
-	struct rxd_early **early; /* By number, modulo the window. NULL until it is needed. */
+	struct rxd_early **early; /* By number, modulo the send window. NULL at first. */
 	size_t early_count;
-	uint64_t echo, ack_due; /* The second is 0 if none is owed. */
+	uint64_t echo;	  /* The latest stamp that has come. */
+	uint64_t ack_due; /* 0 if no acknowledgement is owed. */
 	size_t unacked_in;
 	bool doubled;
 };
 
-/* An entry of the lower address vector. The channels to one address share it. */
+/* An entry of the lower address vector. The connections to one address share it. */
 struct rxd_route {
 	union weft_addr name; /* First, since it is the key. */
 	fi_addr_t addr;
@@ -107,16 +107,11 @@ struct rxd {
 	size_t posted, post_target;
 	size_t early_bytes;
 	struct weft_buffers small, large;
-	struct weft_ids ids;
-	struct weft_list conns;
+	struct weft_conns conns;
 	void *routes;				   /* A tree, of tsearch(3). */
-	struct weft_list due;			   /* Channels that the next poll must look at. */
 	struct rxd_absence absences[RXD_ABSENCES]; /* The latest. */
 	size_t absence_count;
 	uint64_t polled_at;
-	uint64_t drains; /* Polls that have read all that waited. */
-	bool owes_drain;
-	struct weft_timer sweep;
 	uint64_t deadline;
 	bool hears_of_loss; /* The lower provider reports hosts and ports that cannot be reached. */
 	uint64_t sent, resent, probes, acks, dropped, doubled, early;
@@ -129,7 +124,7 @@ static inline struct rxd *rxd_of(struct weft_link *link)
 
 static inline struct rxd_conn *rxd_conn_of(struct weft_channel *channel)
 {
-	return weft_container_of(channel, struct rxd_conn, channel);
+	return weft_container_of(channel, struct rxd_conn, base.channel);
 }
 
 static inline struct rxd_packet *rxd_packet_of(struct weft_list *node)
@@ -137,9 +132,9 @@ static inline struct rxd_packet *rxd_packet_of(struct weft_list *node)
 	return weft_container_of(node, struct rxd_packet, node);
 }
 
-static inline void rxd_schedule(struct rxd_conn *conn)
+static inline struct rxd *rxd_of_conn(const struct rxd_conn *conn)
 {
-	weft_list_add_once(&rxd_of(conn->channel.link)->due, &conn->due);
+	return rxd_of(conn->base.channel.link);
 }
 
 extern const struct weft_link_ops weft_rxd_link;
@@ -148,7 +143,7 @@ extern const struct weft_setting weft_rxd_timeout;
 /* packet.c: buffers, checks, and the lower endpoint. */
 /* Take a buffer for a payload of @len bytes, or return NULL. */
 struct rxd_packet *rxd_packet_get(struct rxd *rxd, size_t len);
-/* Give it back, once the lower provider has too. */
+/* Give a buffer back. It is reused once the lower provider is done with it too. */
 void rxd_packet_put(struct rxd_packet *packet);
 bool rxd_packet_is_sound(const struct rxd_packet *packet);
 /* Finish the head and send it. Return false if it is worth trying again soon. */
@@ -158,31 +153,28 @@ bool rxd_send_once(struct rxd *rxd, fi_addr_t addr, struct rxd_head head, const 
 		   size_t len);
 void rxd_post_receives(struct rxd *rxd);
 
-/* connect.c: a channel's life. */
+/* connect.c: a connection's life. */
 int rxd_connect(struct weft_link *link, const union weft_addr *addr, struct weft_channel **channel);
 void rxd_disconnect(struct weft_channel *channel);
 void rxd_on_packet(struct rxd *rxd, const struct rxd_packet *packet, uint64_t now);
 void rxd_on_unreachable(struct rxd *rxd, const union weft_addr *name, int err);
-void rxd_probe(struct rxd_conn *conn, uint64_t now);
-void rxd_sweep(struct weft_timer *timer);
-/* Begin its end. @err is positive, and @why static text or NULL. */
-void rxd_fail(struct rxd_conn *conn, int err, const char *why);
+void rxd_check_peer(struct weft_conn *base, uint64_t now);
 
-/* send.c: the window, loss and congestion. */
+/* send.c: the send window, loss and congestion. */
 void rxd_send_init(struct rxd_conn *conn);
-/* Also start the congestion window. */
+/* This also resets the congestion window. */
 void rxd_set_datagram_max(struct rxd_conn *conn, size_t len);
 size_t rxd_write(struct weft_channel *channel, const struct iovec *iov, size_t count);
 bool rxd_awaits_reply(const struct rxd_conn *conn);
 bool rxd_flushed(struct weft_channel *channel);
-/* Send all that is not acknowledged once more, whatever the windows say. */
+/* Send all that is not acknowledged once more, whatever the congestion window says. */
 void rxd_repeat(struct rxd_conn *conn);
 /* Send what is due, and ask for more if there is room. */
 void rxd_resume(struct rxd_conn *conn, uint64_t now);
 void rxd_on_ack(struct rxd_conn *conn, const struct rxd_packet *packet, uint64_t now);
 void rxd_await_reply(struct rxd_conn *conn, uint64_t now);
-/* A stamp that is later than any that the channel has used. */
-uint64_t rxd_stamp(struct rxd_conn *conn, uint64_t now);
+void rxd_greet(struct rxd_conn *conn, enum rxd_type type, uint64_t stamp);
+void rxd_probe(struct rxd_conn *conn, uint64_t now);
 
 /* receive.c: order and acknowledgements. */
 void rxd_on_data(struct rxd_conn *conn, const struct rxd_packet *packet, uint64_t now);

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * The window, loss and congestion. A datagram is lost once one that was sent after it is known to
- * have come, and each acknowledgement names the latest. Silence only brings a short probe, whose
+ * The send window, loss and congestion. A datagram is lost once one that was sent after it is known
+ * to have come, and each acknowledgement names the latest. Silence only brings a short probe, whose
  * reply tells the same: under manual progress it mostly means that the peer is busy, and resending
  * would fill its socket.
  *
@@ -10,21 +10,40 @@
  */
 #include "prov/rxd/rxd.h"
 
-#define FIRST_WINDOW 10 /* In datagrams of the greatest size. */
-#define LEAST_WINDOW 4
+#define FIRST_CWND 10 /* In datagrams of the greatest size. */
+#define LEAST_CWND 4
 #define FIRST_ROUND_TRIP WEFT_MSEC
 #define WAIT_MIN (150 * WEFT_USEC)
 #define WAIT_MAX (400 * WEFT_MSEC)
 
-uint64_t rxd_stamp(struct rxd_conn *conn, uint64_t now)
+/* Return a stamp that is later than any that the connection has used. */
+static uint64_t next_stamp(struct rxd_conn *conn, uint64_t now)
 {
 	return conn->last_stamp = weft_max(conn->last_stamp + 1, now);
 }
 
+void rxd_greet(struct rxd_conn *conn, enum rxd_type type, uint64_t stamp)
+{
+	struct rxd *rxd = rxd_of_conn(conn);
+	struct rxd_greeting greeting = { conn->base.id, rxd->datagram_max, rxd->name };
+	struct rxd_head head = {
+		.id = conn->peer_id, .stamp = stamp, .ack = conn->next_in, .type = type
+	};
+
+	rxd_send_once(rxd, conn->route->addr, head, &greeting, sizeof(greeting));
+}
+
+void rxd_probe(struct rxd_conn *conn, uint64_t now)
+{
+	rxd_of_conn(conn)->probes += conn->base.state == WEFT_CONN_OPEN;
+	rxd_greet(conn, RXD_PROBE, next_stamp(conn, now));
+}
+
 bool rxd_awaits_reply(const struct rxd_conn *conn)
 {
-	return conn->state == RXD_CALLING ||
-	       (conn->state == RXD_OPEN && conn->channel.settled != conn->channel.taken);
+	return conn->base.state == WEFT_CONN_CONNECTING ||
+	       (conn->base.state == WEFT_CONN_OPEN &&
+		conn->base.channel.settled != conn->base.channel.taken);
 }
 
 /*
@@ -39,7 +58,7 @@ void rxd_await_reply(struct rxd_conn *conn, uint64_t now)
 	wait = weft_min((wait + WAIT_MIN) << weft_min(conn->backoff / 2, 12), WAIT_MAX);
 	conn->probe_due = now + wait;
 	if (!conn->timer.due || conn->timer.due > conn->probe_due + WAIT_MIN)
-		weft_timer_start(conn->channel.link->loop, &conn->timer, wait);
+		weft_timer_start(conn->base.channel.link->loop, &conn->timer, wait);
 }
 
 static void on_timer(struct weft_timer *timer)
@@ -50,7 +69,7 @@ static void on_timer(struct weft_timer *timer)
 	if (!rxd_awaits_reply(conn))
 		return;
 	if (now < conn->probe_due) {
-		weft_timer_start(conn->channel.link->loop, timer, conn->probe_due - now);
+		weft_timer_start(conn->base.channel.link->loop, timer, conn->probe_due - now);
 		return;
 	}
 	conn->backoff++;
@@ -62,23 +81,23 @@ void rxd_send_init(struct rxd_conn *conn)
 {
 	weft_list_init(&conn->unacked);
 	conn->timer.fire = on_timer;
-	conn->threshold = RXD_WINDOW_BYTES;
+	conn->ssthresh = RXD_SEND_WINDOW_BYTES;
 }
 
 void rxd_set_datagram_max(struct rxd_conn *conn, size_t len)
 {
 	conn->payload_max = len - sizeof(struct rxd_head);
-	conn->allowed = FIRST_WINDOW * conn->payload_max;
+	conn->cwnd = FIRST_CWND * conn->payload_max;
 }
 
 static bool transmit(struct rxd_conn *conn, struct rxd_packet *packet, uint64_t now, bool more)
 {
-	struct rxd *rxd = rxd_of(conn->channel.link);
+	struct rxd *rxd = rxd_of_conn(conn);
 	uint64_t before = packet->head.stamp;
 	bool again = before;
 
-	packet->head.token = conn->peer_token;
-	packet->head.stamp = rxd_stamp(conn, now);
+	packet->head.id = conn->peer_id;
+	packet->head.stamp = next_stamp(conn, now);
 	packet->head.ack = conn->next_in;
 	packet->head.flags |= again ? RXD_URGENT : 0;
 	if (!rxd_packet_send(rxd, packet, conn->route->addr, more)) {
@@ -97,7 +116,7 @@ static bool transmit(struct rxd_conn *conn, struct rxd_packet *packet, uint64_t 
 	return true;
 }
 
-/* New datagrams are last in the list, so the search for the first starts there. */
+/* New datagrams are last in the list, so the search for the first that is due starts there. */
 static struct weft_list *first_due(struct rxd_conn *conn)
 {
 	struct weft_list *node = &conn->unacked;
@@ -109,19 +128,19 @@ static struct weft_list *first_due(struct rxd_conn *conn)
 
 static void send_due(struct rxd_conn *conn, uint64_t now)
 {
-	if (conn->state != RXD_OPEN)
+	if (conn->base.state != WEFT_CONN_OPEN)
 		return;
 	for (struct weft_list *node = first_due(conn);
-	     conn->due_count && conn->in_flight < conn->allowed; node = node->next) {
+	     conn->due_count && conn->in_flight < conn->cwnd; node = node->next) {
 		struct rxd_packet *packet = rxd_packet_of(node);
-		bool fills = conn->in_flight + packet->len >= conn->allowed;
+		bool fills = conn->in_flight + packet->len >= conn->cwnd;
 
 		if (!packet->due)
 			continue;
 		if (!packet->busy && fills)
 			packet->head.flags |= RXD_URGENT;
 		if (packet->busy || !transmit(conn, packet, now, !fills && conn->due_count > 1)) {
-			rxd_schedule(conn);
+			weft_conn_schedule(&conn->base);
 			return;
 		}
 	}
@@ -129,17 +148,18 @@ static void send_due(struct rxd_conn *conn, uint64_t now)
 
 static bool has_room(const struct rxd_conn *conn, size_t unsent)
 {
-	return conn->channel.taken - conn->channel.settled < RXD_WINDOW &&
-	       conn->queued + conn->payload_max <= RXD_WINDOW_BYTES &&
-	       conn->in_flight + unsent < conn->allowed;
+	return conn->base.channel.taken - conn->base.channel.settled < RXD_SEND_WINDOW &&
+	       conn->queued + conn->payload_max <= RXD_SEND_WINDOW_BYTES &&
+	       conn->in_flight + unsent < conn->cwnd;
 }
 
-/* What is taken goes at once, but for a hello, which waits for the answer to the call. */
+/* What is taken goes at once, but for a hello, which waits for the answer to the connect. */
 size_t rxd_write(struct weft_channel *channel, const struct iovec *iov, size_t count)
 {
 	struct rxd_conn *conn = rxd_conn_of(channel);
 	size_t total = weft_iov_len(iov, count), done = 0;
-	bool may_take = conn->state == RXD_CALLING || (conn->state == RXD_OPEN && !conn->due_count);
+	bool may_take = conn->base.state == WEFT_CONN_CONNECTING ||
+			(conn->base.state == WEFT_CONN_OPEN && !conn->due_count);
 	bool was_idle = !rxd_awaits_reply(conn);
 	struct rxd_packet *packet = NULL;
 	uint64_t now = weft_now();
@@ -148,7 +168,7 @@ size_t rxd_write(struct weft_channel *channel, const struct iovec *iov, size_t c
 		packet = rxd_packet_get(rxd_of(channel->link),
 					weft_min(total - done, conn->payload_max));
 		if (!packet) {
-			rxd_schedule(conn);
+			weft_conn_schedule(&conn->base);
 			break;
 		}
 		weft_iov_gather(packet->payload, iov, count, done, packet->len);
@@ -176,8 +196,8 @@ bool rxd_flushed(struct weft_channel *channel)
 	struct rxd_conn *conn = rxd_conn_of(channel);
 
 	if (!rxd_awaits_reply(conn) || weft_list_empty(&conn->unacked))
-		return conn->state != RXD_CALLING;
-	return conn->state == RXD_OPEN &&
+		return conn->base.state != WEFT_CONN_CONNECTING;
+	return conn->base.state == WEFT_CONN_OPEN &&
 	       conn->written - rxd_packet_of(conn->unacked.next)->offset <= channel->expendable;
 }
 
@@ -187,9 +207,9 @@ void rxd_repeat(struct rxd_conn *conn)
 		struct rxd_packet *packet = rxd_packet_of(node);
 		struct rxd_head head = packet->head;
 
-		head.token = conn->peer_token;
+		head.id = conn->peer_id;
 		head.ack = conn->next_in;
-		rxd_send_once(rxd_of(conn->channel.link), conn->route->addr, head, packet->payload,
+		rxd_send_once(rxd_of_conn(conn), conn->route->addr, head, packet->payload,
 			      packet->len);
 	}
 }
@@ -211,10 +231,10 @@ static void arrived(struct rxd_conn *conn, struct rxd_packet *packet, bool was_f
 		conn->due_count--;
 	else
 		conn->in_flight -= packet->len;
-	if (was_full && conn->allowed < RXD_WINDOW_BYTES)
-		conn->allowed += conn->allowed < conn->threshold ?
-					 packet->len :
-					 packet->len * conn->payload_max / conn->allowed + 1;
+	if (was_full && conn->cwnd < RXD_SEND_WINDOW_BYTES)
+		conn->cwnd += conn->cwnd < conn->ssthresh ?
+				      packet->len :
+				      packet->len * conn->payload_max / conn->cwnd + 1;
 	conn->queued -= packet->len;
 	weft_list_unlink(&packet->node);
 	rxd_packet_put(packet);
@@ -228,8 +248,8 @@ static void lost(struct rxd_conn *conn, struct rxd_packet *packet)
 	if (packet->head.stamp <= conn->last_cut)
 		return;
 	conn->last_cut = conn->last_stamp;
-	conn->allowed = weft_max(conn->allowed / 10 * 7, LEAST_WINDOW * conn->payload_max);
-	conn->threshold = conn->allowed;
+	conn->cwnd = weft_max(conn->cwnd / 10 * 7, LEAST_CWND * conn->payload_max);
+	conn->ssthresh = conn->cwnd;
 }
 
 /* A datagram that came twice was resent too soon, so the path reorders. */
@@ -250,12 +270,12 @@ static void read_report(struct rxd_conn *conn, const struct rxd_packet *report, 
 
 void rxd_on_ack(struct rxd_conn *conn, const struct rxd_packet *packet, uint64_t now)
 {
-	struct weft_channel *channel = &conn->channel;
+	struct weft_channel *channel = &conn->base.channel;
 	uint32_t advance = packet->head.ack - (uint32_t)channel->settled;
-	bool was_full = conn->blocked || 2 * conn->in_flight >= conn->allowed;
-	bool is_report = packet->head.type == RXD_ACK || packet->head.type == RXD_ANSWER;
+	bool was_full = conn->blocked || 2 * conn->in_flight >= conn->cwnd;
+	bool is_report = packet->head.type == RXD_ACK || packet->head.type == RXD_ACCEPT;
 
-	if (advance > channel->taken - channel->settled) /* It has been overtaken. */
+	if (advance > channel->taken - channel->settled) /* A later one has overtaken it. */
 		return;
 	channel->settled += advance;
 	if (advance || !rxd_awaits_reply(conn)) /* A path may carry probes, and no long datagram. */
@@ -277,7 +297,7 @@ void rxd_on_ack(struct rxd_conn *conn, const struct rxd_packet *packet, uint64_t
 	if (advance)
 		weft_channel_ready(channel);
 	if (conn->due_count || conn->blocked)
-		rxd_schedule(conn);
+		weft_conn_schedule(&conn->base);
 }
 
 void rxd_resume(struct rxd_conn *conn, uint64_t now)
@@ -286,6 +306,6 @@ void rxd_resume(struct rxd_conn *conn, uint64_t now)
 		send_due(conn, now);
 	if (conn->blocked && !conn->due_count && has_room(conn, 0)) {
 		conn->blocked = false;
-		weft_channel_ready(&conn->channel);
+		weft_channel_ready(&conn->base.channel);
 	}
 }

@@ -9,11 +9,11 @@
 #define RXD_MAGIC 0x6478
 #define RXD_VERSION 1
 
-/* The head, its check, the hail and the numbers of the first two types never change. */
+/* The head, its check, the greeting and the numbers of the first two types never change. */
 enum rxd_type {
-	RXD_HAIL,   /* A hail. With no token it is a call, and with one it asks for an RXD_ACK. */
-	RXD_RESET,  /* There is no such channel, or the versions differ. */
-	RXD_ANSWER, /* A hail, in reply to a call. */
+	RXD_PROBE,  /* A greeting. With no id it asks to connect, and with one for an RXD_ACK. */
+	RXD_RESET,  /* There is no such connection, or the versions differ. */
+	RXD_ACCEPT, /* A greeting, in reply to a connect request. */
 	RXD_DATA,
 	RXD_ACK, /* A bit for each datagram past the acknowledged ones, set if that has come. */
 	RXD_CLOSE,
@@ -24,7 +24,7 @@ enum rxd_type {
 
 struct rxd_head {
 	uint64_t check; /* Of all the rest. */
-	uint64_t token; /* The receiver's. */
+	uint64_t id;	/* The receiver's, for the connection. */
 	uint64_t stamp; /* The sender's clock. In a reply: the latest that has come. */
 	uint32_t number, ack;
 	uint16_t magic;
@@ -32,9 +32,9 @@ struct rxd_head {
 	uint32_t flags;
 };
 
-/* It says where to reply, since not every provider can tell. */
-struct rxd_hail {
-	uint64_t token, datagram_max;
+/* The sender's id, and its address: not every lower provider tells where a datagram came from. */
+struct rxd_greeting {
+	uint64_t id, datagram_max;
 	union weft_addr name;
 };
 
@@ -65,7 +65,7 @@ static inline uint64_t rxd_check(const void *bytes, size_t len, uint64_t seed)
 		       rxd_mix(rxd_mix(c, words[2]), rxd_mix(d, words[3])));
 }
 
-/* The payload's check has the seed 0. It is apart so that a resend need not repeat it. */
+/* The payload's check has the seed 0. It is made apart, so a resend need not repeat it. */
 static inline uint64_t rxd_check_head(const struct rxd_head *head, uint64_t payload_check)
 {
 	return rxd_check((const char *)head + sizeof(head->check),

@@ -177,11 +177,11 @@ static void send_plain(const union weft_sockaddr *to, const void *bytes, size_t 
 }
 
 /* The hail names our own socket as the place for replies. */
-static void send_hail(const struct side *to, struct rxd_head head, uint64_t token)
+static void send_greeting(const struct side *to, struct rxd_head head, uint64_t token)
 {
 	struct {
 		struct rxd_head head;
-		struct rxd_hail hail;
+		struct rxd_greeting hail;
 	} datagram = { head, { token, LOSSY_SIZE_MAX, plain_name.addr } };
 
 	datagram.head.magic = RXD_MAGIC;
@@ -347,7 +347,7 @@ static void junk_is_dropped(void)
 static size_t heap_after_calls(uint64_t first, uint64_t count)
 {
 	for (uint64_t token = first; token < first + count; token++)
-		send_hail(&b, (struct rxd_head){ .version = RXD_VERSION }, token);
+		send_greeting(&b, (struct rxd_head){ .version = RXD_VERSION }, token);
 	return mallinfo2().uordblks + mallinfo2().hblkhd;
 }
 
@@ -368,11 +368,11 @@ static void a_call_draws_two_replies_at_most(void)
 {
 	char reply[LOSSY_SIZE_MAX];
 
-	send_hail(&b, (struct rxd_head){ .version = RXD_VERSION }, 1);
+	send_greeting(&b, (struct rxd_head){ .version = RXD_VERSION }, 1);
 	idle(0.01);
 	close_side(&b);
 	require(recv(plain, reply, sizeof(reply), MSG_DONTWAIT) ==
-		sizeof(struct rxd_head) + sizeof(struct rxd_hail));
+		sizeof(struct rxd_head) + sizeof(struct rxd_greeting));
 	recv(plain, reply, sizeof(reply), MSG_DONTWAIT); /* That the endpoint has closed. */
 	require(recv(plain, reply, sizeof(reply), MSG_DONTWAIT) < 0);
 }
@@ -388,20 +388,19 @@ static void another_version_is_told(void)
 	struct rxd_head other = { .version = RXD_VERSION + 1 };
 	struct {
 		struct rxd_head head;
-		struct rxd_hail hail;
+		struct rxd_greeting hail;
 	} got;
 	fi_addr_t addr;
 
-	send_hail(&b, other, 77);
+	send_greeting(&b, other, 77);
 	await_plain(&got, sizeof(got));
-	require(got.head.type == RXD_RESET && got.head.token == 77 &&
-		got.head.version == RXD_VERSION);
+	require(got.head.type == RXD_RESET && got.head.id == 77 && got.head.version == RXD_VERSION);
 	require(fi_av_insert(av, &plain_name, 1, &addr, 0, NULL) == 1);
 	post_send(&a, addr, &sent, 8, 1);
 	await_plain(&got, sizeof(got));
 	other.type = RXD_RESET;
-	other.token = got.hail.token;
-	send_hail(&a, other, 0);
+	other.id = got.hail.id;
+	send_greeting(&a, other, 0);
 	require(await(&sent) == EPROTONOSUPPORT && strstr(sent.cause, "another version"));
 }
 

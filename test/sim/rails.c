@@ -20,7 +20,7 @@ static void a_silent_rail_is_named_after_one_timeout(void)
 		uint64_t began;
 
 		case_start(1, stacks[i / 2]);
-		/* The acceptor may give up before the caller does, or after. */
+		/* The acceptor may give up before the initiator does, or after. */
 		node_close(model.hosts[1]);
 		set_variable("FI_WEFT_TIMEOUT_MS", "%d", i % 2 ? 1000 : 60000);
 		node_start(1, false);
@@ -77,9 +77,8 @@ static bool is_needed(struct weft_channel *channel)
 	return false;
 }
 
-/* Have host 0's link call host 1 with no engine above it. Return the memory that this takes there.
- */
-static size_t call_often(bool greets, size_t count)
+/* Have host 0's link connect with no engine above it. Return the memory that host 1 takes. */
+static size_t connect_often(bool greets, size_t count)
 {
 	static const struct weft_upper_ops deaf = { .ready = ignore,
 						    .down = ignore_end,
@@ -112,9 +111,9 @@ static void callers_that_never_finish_take_bounded_memory(void)
 		network.delay_max = 1;
 		interface_silence(1, 1, NEVER);
 		interface_silence(1, 2, NEVER);
-		first = call_often(greets, MRAIL_CALLERS_MAX + 8);
-		more = call_often(greets, MRAIL_CALLERS_MAX / 16);
-		require(first > MRAIL_CALLERS_MAX * sizeof(struct mrail_lane),
+		first = connect_often(greets, MRAIL_PENDING_MAX + 8);
+		more = connect_often(greets, MRAIL_PENDING_MAX / 16);
+		require(first > MRAIL_PENDING_MAX * sizeof(struct mrail_lane),
 			"no caller was kept");
 		require(more < first / 100, "%zu bytes have grown by %zu", first, more);
 		before = model.hosts[1]->process.bytes;

@@ -39,29 +39,29 @@ static bool next_word(const char **list, char word[WORD_MAX])
 	return len;
 }
 
-static bool read_rule(struct mrail_plan *plan, char *word)
+static bool read_rule(struct mrail_config *config, char *word)
 {
 	static const char *const names[] = { "fixed", "round-robin round_robin", "striping" };
 	char *policy = strchr(word, ':');
 	uint64_t most = SIZE_MAX;
 
-	if (!policy || !policy[1] || strchr(policy, '^') || plan->rule_count == MRAIL_RULES_MAX)
+	if (!policy || !policy[1] || strchr(policy, '^') || config->rule_count == MRAIL_RULES_MAX)
 		return false;
 	*policy++ = '\0';
 	if ((strcmp(word, "-1") != 0 && !weft_setting_parse(WEFT_SETTING_SIZE, word, &most)) ||
-	    (plan->rule_count && most <= plan->rules[plan->rule_count - 1].most))
+	    (config->rule_count && most <= config->rules[config->rule_count - 1].most))
 		return false;
 	for (size_t i = 0; i < WEFT_ARRAY_SIZE(names); i++) {
 		if (weft_words_among(policy, names[i])) {
-			plan->rules[plan->rule_count].most = most;
-			plan->rules[plan->rule_count++].policy = (enum mrail_policy)i;
+			config->rules[config->rule_count].most = most;
+			config->rules[config->rule_count++].policy = (enum mrail_policy)i;
 			return true;
 		}
 	}
 	return false;
 }
 
-static int read_rules(struct weft_query *query, struct mrail_plan *plan)
+static int read_rules(struct weft_query *query, struct mrail_config *config)
 {
 	const char *list = weft_setting_text(&config_setting);
 	char word[WORD_MAX], typed[WORD_MAX];
@@ -70,7 +70,7 @@ static int read_rules(struct weft_query *query, struct mrail_plan *plan)
 		list = DEFAULT_CONFIG;
 	while (next_word(&list, word)) {
 		memcpy(typed, word, sizeof(typed));
-		if (read_rule(plan, word))
+		if (read_rule(config, word))
 			continue;
 		weft_query_decline(query, "%s: \"%s\" is not valid", config_setting.name, typed);
 		return weft_setting_reject(&config_setting,
@@ -82,16 +82,16 @@ static int read_rules(struct weft_query *query, struct mrail_plan *plan)
 	return 0;
 }
 
-enum mrail_policy mrail_policy_for(const struct mrail_plan *plan, size_t len)
+enum mrail_policy mrail_policy_for(const struct mrail_config *config, size_t len)
 {
 	size_t i = 0;
 
-	while (i + 1 < plan->rule_count && len > plan->rules[i].most)
+	while (i + 1 < config->rule_count && len > config->rules[i].most)
 		i++;
-	return plan->rules[i].policy;
+	return config->rules[i].policy;
 }
 
-/* An interface's IPv4 address, or else an IPv6 one. It is a rail whatever other settings prefer. */
+/* Find an interface's IPv4 address, or else an IPv6 one. Other settings' choices do not apply. */
 static bool find_interface(const char *name, union weft_sockaddr *sa)
 {
 	struct ifaddrs *all;
@@ -112,17 +112,17 @@ static bool find_interface(const char *name, union weft_sockaddr *sa)
 }
 
 /* Take the address of the query's first offer, or of the first whose domain is @domain. */
-static int take_offer(struct mrail_plan *plan, struct weft_query *query, const char *domain)
+static int take_offer(struct mrail_config *config, struct weft_query *query, const char *domain)
 {
 	struct fi_info *offers = NULL, *at;
-	int ret = weft_layer_offer(query, plan->type, 0, &offers);
+	int ret = weft_layer_offer(query, config->type, 0, &offers);
 
 	for (at = offers; at && domain && strcmp(at->domain_attr->name, domain) != 0;)
 		at = at->next;
 	if (at && at != offers && !at->src_addr) {
 		ret = weft_query_decline(query, "that domain has no address to open it by");
 	} else if (!ret && at) {
-		union weft_addr *rail = &plan->rails[plan->rail_count++];
+		union weft_addr *rail = &config->rails[config->rail_count++];
 
 		*rail = (union weft_addr){ 0 };
 		weft_copy(rail, at->src_addr, at->src_addrlen);
@@ -132,27 +132,27 @@ static int take_offer(struct mrail_plan *plan, struct weft_query *query, const c
 }
 
 /* A name is looked up last, since that may take long. */
-static int read_rail(struct mrail_plan *plan, const char *word, struct weft_query *query)
+static int read_rail(struct mrail_config *config, const char *word, struct weft_query *query)
 {
 	union weft_sockaddr sa = { 0 };
 	int ret;
 
-	*query = (struct weft_query){ .lower = plan->lower };
+	*query = (struct weft_query){ .lower = config->lower };
 	if (find_interface(word, &sa)) {
 		query->src = &sa;
 		query->src_len = weft_sockaddr_len(&sa);
-		ret = take_offer(plan, query, NULL);
+		ret = take_offer(config, query, NULL);
 		query->src = NULL;
 		return ret;
 	}
-	ret = strpbrk(word, ".:") ? -FI_ENODATA : take_offer(plan, query, word);
+	ret = strpbrk(word, ".:") ? -FI_ENODATA : take_offer(config, query, word);
 	if (ret != -FI_ENODATA)
 		return ret;
-	*query = (struct weft_query){ .node = word, .flags = FI_SOURCE, .lower = plan->lower };
-	return take_offer(plan, query, NULL);
+	*query = (struct weft_query){ .node = word, .flags = FI_SOURCE, .lower = config->lower };
+	return take_offer(config, query, NULL);
 }
 
-static int read_rails(struct weft_query *query, struct mrail_plan *plan)
+static int read_rails(struct weft_query *query, struct mrail_config *config)
 {
 	const struct weft_setting *setting = weft_setting_text(&addr_setting) ? &addr_setting :
 										&old_addr_setting;
@@ -161,8 +161,8 @@ static int read_rails(struct weft_query *query, struct mrail_plan *plan)
 	char word[WORD_MAX];
 
 	while (list && next_word(&list, word)) {
-		int ret = plan->rail_count < MRAIL_RAILS_MAX ?
-				  read_rail(plan, word, &inner) :
+		int ret = config->rail_count < MRAIL_RAILS_MAX ?
+				  read_rail(config, word, &inner) :
 				  weft_query_decline(&inner, "it is one too many");
 
 		if (ret == -FI_ENODATA) {
@@ -176,48 +176,49 @@ static int read_rails(struct weft_query *query, struct mrail_plan *plan)
 		if (ret)
 			return ret;
 	}
-	return plan->rail_count ? 0 :
-				  weft_query_decline(query, "%s names no rail", addr_setting.name);
+	return config->rail_count ?
+		       0 :
+		       weft_query_decline(query, "%s names no rail", addr_setting.name);
 }
 
 /* Take the first type that is offered. A shortage must not decide: peers have to choose alike. */
-static int choose_type(struct weft_query *query, struct mrail_plan *plan)
+static int choose_type(struct weft_query *query, struct mrail_config *config)
 {
 	static const enum fi_ep_type types[] = { FI_EP_MSG, FI_EP_DGRAM };
 
 	for (size_t i = 0; i < WEFT_ARRAY_SIZE(types); i++) {
 		struct fi_info *offers = NULL;
-		int ret = weft_layer_offer(&(struct weft_query){ .lower = plan->lower }, types[i],
+		int ret = weft_layer_offer(&(struct weft_query){ .lower = config->lower }, types[i],
 					   0, &offers);
 
 		weft_info_free(offers);
-		plan->type = types[i];
+		config->type = types[i];
 		if (!ret)
 			return 0;
 		if (ret == -FI_ENOMEM || ret == -FI_EMFILE) {
-			weft_query_decline(query, "%s: %s", plan->lower, weft_strerror(ret));
+			weft_query_decline(query, "%s: %s", config->lower, weft_strerror(ret));
 			return ret;
 		}
 	}
-	plan->type = FI_EP_RDM;
+	config->type = FI_EP_RDM;
 	return 0;
 }
 
 /* The lower name is a provider's, and may go on to say which layer is to run on it. */
-static int choose_link(struct weft_query *query, struct mrail_plan *plan)
+static int choose_link(struct weft_query *query, struct mrail_config *config)
 {
 	const char *lower = query->lower ? query->lower : "tcp;ofi_rxm",
 		   *layer = strchr(lower, ';');
 	int ret = 0;
 
-	snprintf(plan->lower, sizeof(plan->lower), "%.*s", (int)strcspn(lower, ";"), lower);
+	snprintf(config->lower, sizeof(config->lower), "%.*s", (int)strcspn(lower, ";"), lower);
 	if (layer)
-		plan->type = strcmp(layer, ";ofi_rxm") ? FI_EP_DGRAM : FI_EP_MSG;
+		config->type = strcmp(layer, ";ofi_rxm") ? FI_EP_DGRAM : FI_EP_MSG;
 	else
-		ret = choose_type(query, plan);
+		ret = choose_type(query, config);
 	if (!ret)
-		plan->link =
-			weft_provider_find(plan->type == FI_EP_MSG ? "ofi_rxm" : "ofi_rxd")->link;
+		config->link =
+			weft_provider_find(config->type == FI_EP_MSG ? "ofi_rxm" : "ofi_rxd")->link;
 	return ret;
 }
 
@@ -229,13 +230,13 @@ static size_t local_rank(void)
 	return rank ? strtoul(rank, NULL, 10) : 0;
 }
 
-int mrail_plan(struct weft_query *query, struct mrail_plan *plan)
+int mrail_read_config(struct weft_query *query, struct mrail_config *config)
 {
 	int ret;
 
-	*plan = (struct mrail_plan){ 0 };
-	if ((ret = choose_link(query, plan)) || (ret = read_rails(query, plan)))
+	*config = (struct mrail_config){ 0 };
+	if ((ret = choose_link(query, config)) || (ret = read_rails(query, config)))
 		return ret;
-	plan->own_rail = local_rank() % weft_max(plan->rail_count, 1);
-	return read_rules(query, plan);
+	config->own_rail = local_rank() % weft_max(config->rail_count, 1);
+	return read_rules(query, config);
 }
