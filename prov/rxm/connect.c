@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* A connection's life. The engine settles crossing connects, so here every call is accepted. */
+/* A connection's life. The engine settles crossing connects, so here each one is accepted. */
 #include <stdlib.h>
 
 #include <weft/net.h>
@@ -7,11 +7,11 @@
 #include "prov/rxm/rxm.h"
 
 #define EVENTS_PER_POLL 64
-/* If a call took longer, this end may have been the busy one. */
-#define CALL_TIME_MAX (60 * WEFT_SEC)
-#define RECALL_DELAY (500 * WEFT_MSEC)
+/* If one try of a connect took longer, this end may have been the busy one. */
+#define TRY_TIME_MAX (60 * WEFT_SEC)
+#define RETRY_DELAY (500 * WEFT_MSEC)
 
-const struct weft_setting weft_rxm_call_timeout = {
+const struct weft_setting weft_rxm_connect_timeout = {
 	.name = "FI_OFI_RXM_CALL_TIMEOUT_MS",
 	.type = WEFT_SETTING_INT,
 	.fallback = 600000,
@@ -21,97 +21,65 @@ const struct weft_setting weft_rxm_call_timeout = {
 
 static const char foreign[] = "it is not ofi_rxm, or has another version of its protocol";
 
-static void probe_later(struct rxm *rxm)
-{
-	if (rxm->verbs && !rxm->probe.due)
-		weft_timer_start(rxm->link.loop, &rxm->probe, rxm->link.timeout / 2);
-}
-
 /*
  * A device notices a silent host only when it has something to send. An empty write takes no credit
- * and no call at the peer, and if it goes unanswered the connection ends.
+ * and no progress at the peer, and if it goes unanswered the connection ends.
  */
-void rxm_probe(struct weft_timer *timer)
+void rxm_probe(struct weft_conn *base, uint64_t now)
 {
-	struct rxm *rxm = weft_container_of(timer, struct rxm, probe);
+	struct rxm_conn *conn = rxm_conn_of(&base->channel);
 
-	weft_list_for_each(node, &rxm->conns) {
-		struct rxm_conn *conn = weft_container_of(node, struct rxm_conn, all);
-
-		if (conn->state == RXM_OPEN && weft_channel_is_needed(&conn->channel))
-			fi_inject_write(conn->ep, NULL, 0, FI_ADDR_UNSPEC, 0, 0);
-		probe_later(rxm);
-	}
+	if (base->state == WEFT_CONN_OPEN && rxm_of_conn(conn)->verbs &&
+	    weft_channel_is_needed(&base->channel))
+		fi_inject_write(conn->ep, NULL, 0, FI_ADDR_UNSPEC, 0, 0);
 }
 
-static void leave_state(struct rxm_conn *conn, enum rxm_state next)
+static void close_endpoint(struct rxm *rxm, struct fid_ep *ep)
 {
-	struct rxm *rxm = rxm_of(conn->channel.link);
-
-	rxm->opening -= conn->state < RXM_OPEN;
-	rxm->ending += conn->state <= RXM_OPEN && next > RXM_OPEN;
-	conn->state = next;
-	if (next == RXM_OPEN)
-		probe_later(rxm);
+	fi_close(&ep->fid);
+	rxm->has_stale_events = true;
 }
 
-void rxm_fail(struct rxm_conn *conn, int err, const char *why)
-{
-	if (conn->state > RXM_OPEN)
-		return;
-	if (err == FI_ENOMEM) /* The peer may report the end before we do. */
-		weft_log_warn(&conn->channel.link->log, "no memory to go on with a connection");
-	/* One that was never made has no input to wait for. */
-	conn->ended_at = conn->state == RXM_CALLING ? 0 : weft_now();
-	conn->error = err == FI_ECANCELED || err == FI_ENOTCONN ? FI_ECONNRESET : err;
-	conn->channel.why = why;
-	leave_state(conn, RXM_ENDING);
-	rxm_schedule(conn);
-}
-
-/* The CQ may still name its buffers, so they are kept for a while. */
+/* The CQ may still name the connection's buffers, so it is freed only later. */
 void rxm_disconnect(struct weft_channel *channel)
 {
 	struct rxm_conn *conn = rxm_conn_of(channel);
 	struct rxm *rxm = rxm_of(channel->link);
 
-	if (conn->ep && conn->state == RXM_OPEN)
+	if (conn->ep && conn->base.state == WEFT_CONN_OPEN)
 		fi_shutdown(conn->ep, 0);
-	weft_timer_stop(rxm->link.loop, &conn->recall);
+	weft_timer_stop(rxm->link.loop, &conn->retry);
 	rxm_close_windows(conn);
 	if (conn->ep)
-		fi_close(&conn->ep->fid);
-	leave_state(conn, RXM_CLOSED);
-	conn->ended_at = weft_now();
-	weft_ids_remove(&rxm->ids, conn->token);
-	weft_list_remove(&conn->due);
-	weft_list_remove(&conn->all);
-	weft_list_append(&rxm->closed, &conn->all);
+		close_endpoint(rxm, conn->ep);
+	conn->closed_at = weft_now();
+	weft_conn_remove(&conn->base);
+	weft_list_append(&rxm->closed, &conn->base.node);
+	rxm->closed_count++;
 }
 
 void rxm_free(struct rxm_conn *conn)
 {
-	struct rxm *rxm = rxm_of(conn->channel.link);
+	struct rxm *rxm = rxm_of_conn(conn);
 
-	conn->queue->promised -= conn->window;
+	conn->queue->reserved -= conn->credit_limit;
 	conn->queue->users--;
-	rxm->conn_count--;
-	rxm->ending--;
+	rxm->closed_count--;
 	rxm_ring_free(conn);
 	rxm->buffers_posted -= conn->own_queue.posted;
 	rxm_release(rxm, &conn->own_queue.buffers);
 	rxm_release(rxm, &conn->early);
 	rxm_release(rxm, &conn->sending);
-	if (conn->first)
-		weft_buffers_put(&rxm->buffers, conn->first, conn->first->desc);
+	if (conn->held)
+		weft_buffers_put(&rxm->buffers, conn->held, conn->held->desc);
 	rxm_free_copies(conn);
-	weft_list_unlink(&conn->all);
+	weft_list_unlink(&conn->base.node);
 	free(conn);
 }
 
 static int open_endpoint(struct rxm_conn *conn, const struct fi_info *info)
 {
-	struct rxm *rxm = rxm_of(conn->channel.link);
+	struct rxm *rxm = rxm_of_conn(conn);
 	struct weft_lower *lower = &rxm->lower;
 	struct fi_ep_attr attr = *info->ep_attr;
 	struct fi_tx_attr tx = *info->tx_attr;
@@ -120,8 +88,8 @@ static int open_endpoint(struct rxm_conn *conn, const struct fi_info *info)
 	int ret;
 
 	/* A device takes memory for its queues, even of an idle peer. */
-	tx.size = weft_min(tx.size, RXM_WINDOW_MAX);
-	rx.size = weft_min(rx.size, RXM_WINDOW_MAX);
+	tx.size = weft_min(tx.size, RXM_CREDIT_MAX);
+	rx.size = weft_min(rx.size, RXM_CREDIT_MAX);
 	wish.ep_attr = &attr;
 	wish.tx_attr = &tx;
 	wish.rx_attr = &rx;
@@ -143,21 +111,20 @@ static int open_endpoint(struct rxm_conn *conn, const struct fi_info *info)
 	return weft_lower_check(lower, "enabling an endpoint", ret ? ret : fi_enable(conn->ep));
 }
 
-/* With a result other than NULL, the caller disconnects it after an error. */
-static int conn_open(struct rxm *rxm, const struct fi_info *info, enum rxm_state state,
+/* If this fails and *@out is not NULL, the caller disconnects that. */
+static int conn_open(struct rxm *rxm, const struct fi_info *info, enum weft_conn_state state,
 		     struct rxm_conn **out)
 {
 	struct rxm_conn *conn = *out = calloc(1, sizeof(*conn));
-	bool shares = rxm->shared.ep && rxm_receives_needed(rxm, &rxm->shared, RXM_WINDOW_MIN) <=
+	bool shares = rxm->shared.ep && rxm_receives_needed(rxm, &rxm->shared, RXM_CREDIT_MIN) <=
 						rxm->lower.info->rx_attr->size;
 	int ret;
 
 	if (!conn)
 		return -FI_ENOMEM;
-	conn->channel.link = &rxm->link;
-	conn->state = state;
+	weft_conn_add(&rxm->conns, &conn->base, state);
 	conn->queue = shares ? &rxm->shared : &conn->own_queue;
-	conn->queue->promised += conn->window = conn->credit = RXM_WINDOW_MIN;
+	conn->queue->reserved += conn->credit_limit = conn->credit = RXM_CREDIT_MIN;
 	conn->queue->users++;
 	rxm->link.polled = true;
 	weft_list_init(&conn->own_queue.buffers);
@@ -166,88 +133,96 @@ static int conn_open(struct rxm *rxm, const struct fi_info *info, enum rxm_state
 	weft_list_init(&conn->to_copy);
 	weft_list_init(&conn->copying);
 	weft_list_init(&conn->exposed);
-	weft_list_init(&conn->due);
-	weft_list_append(&rxm->conns, &conn->all);
-	rxm->conn_count++;
-	rxm->opening++;
-	conn->token = weft_ids_add_random(&rxm->ids, conn);
-	ret = conn->token ? open_endpoint(conn, info) : -FI_ENOMEM;
-	return ret || rxm_keep_promise(rxm, conn->queue, conn) ? ret : -FI_ENOMEM;
-}
-
-static struct rxm_greeting greeting_of(uint64_t token)
-{
-	return (struct rxm_greeting){ RXM_MAGIC, RXM_VERSION, token };
-}
-
-static int call(struct rxm_conn *conn)
-{
-	struct rxm_greeting greeting = greeting_of(conn->token);
-
-	conn->called_at = weft_now();
-	return fi_connect(conn->ep, &conn->peer_addr, &greeting, sizeof(greeting));
+	ret = weft_conn_add_id(&conn->base) ? -FI_ENOMEM : open_endpoint(conn, info);
+	return ret || rxm_post_receives(rxm, conn->queue, conn) ? ret : -FI_ENOMEM;
 }
 
 /*
- * On verbs only the peer's own progress answers a call, so silence may mean that it is busy. Where
- * there is another link, that can tell.
+ * An event names its endpoint only by the fid's address. Some providers keep the events of a closed
+ * endpoint, whose address a new one may get. So a new endpoint connects or accepts, and events are
+ * taken for its own, only once the queue has been empty since the last close.
  */
-static bool must_keep_calling(const struct rxm *rxm)
+static int start(struct rxm_conn *conn)
+{
+	struct rxm_greeting greeting = { RXM_MAGIC, RXM_VERSION, conn->base.id };
+	struct rxm *rxm = rxm_of_conn(conn);
+
+	conn->is_started = !rxm->has_stale_events;
+	if (!conn->is_started) {
+		rxm->events_due = 0;
+		weft_conn_schedule(&conn->base);
+		return 0;
+	}
+	conn->started_at = weft_now();
+	if (conn->base.state == WEFT_CONN_ACCEPTING)
+		return fi_accept(conn->ep, &greeting, sizeof(greeting));
+	return fi_connect(conn->ep, &conn->peer_addr, &greeting, sizeof(greeting));
+}
+
+void rxm_serve_start(struct rxm_conn *conn)
+{
+	int ret = conn->is_started ? 0 : start(conn);
+
+	if (ret)
+		weft_conn_fail(&conn->base, -ret, NULL);
+}
+
+/*
+ * On verbs only the peer's own progress answers a connect, so silence may mean that the peer is
+ * busy. Where the endpoint has another link, that one can tell.
+ */
+static bool must_keep_trying(const struct rxm *rxm)
 {
 	return rxm->verbs && (rxm->link.is_alone || rxm->link.parent);
 }
 
-/* Return whether the call was made again. */
-static bool call_again(struct rxm_conn *conn)
+/* Connect again, on a new endpoint. Return whether that has begun. */
+static bool try_again(struct rxm_conn *conn)
 {
-	struct rxm *rxm = rxm_of(conn->channel.link);
+	struct rxm *rxm = rxm_of_conn(conn);
 	struct fid_ep *old = conn->ep;
 	int ret;
 
-	conn->unanswered_for += weft_min(weft_now() - conn->called_at, CALL_TIME_MAX);
-	if (!must_keep_calling(rxm) || conn->unanswered_for >= rxm->call_timeout * WEFT_MSEC)
+	conn->unanswered_for += weft_min(weft_now() - conn->started_at, TRY_TIME_MAX);
+	if (!must_keep_trying(rxm) || conn->unanswered_for >= rxm->connect_timeout * WEFT_MSEC)
 		return false;
 	ret = open_endpoint(conn, rxm->lower.info);
 	if (conn->ep)
-		fi_close(&old->fid);
+		close_endpoint(rxm, old);
 	else
 		conn->ep = old;
-	return !ret && !call(conn);
+	return !ret && !start(conn);
 }
 
-static void recall(struct weft_timer *timer)
+/* On iWARP the kernel of a busy peer rejects connects, with no data, once its backlog is full. */
+static void retry_rejected(struct weft_timer *timer)
 {
-	struct rxm_conn *conn = weft_container_of(timer, struct rxm_conn, recall);
+	struct rxm_conn *conn = weft_container_of(timer, struct rxm_conn, retry);
 
-	if (conn->state == RXM_CALLING && !call_again(conn))
-		rxm_fail(conn, FI_ECONNREFUSED, "it rejects calls, or has too many waiting");
-}
-
-/* On iWARP the kernel of a busy peer rejects calls, with no data, once its backlog is full. */
-static void recall_later(struct rxm_conn *conn)
-{
-	conn->recall.fire = recall;
-	weft_timer_start(conn->channel.link->loop, &conn->recall, RECALL_DELAY);
+	if (conn->base.state == WEFT_CONN_CONNECTING && !try_again(conn))
+		weft_conn_fail(&conn->base, FI_ECONNREFUSED,
+			       "it rejects connects, or has too many waiting");
 }
 
 int rxm_connect(struct weft_link *link, const union weft_addr *addr, struct weft_channel **channel)
 {
 	struct rxm *rxm = rxm_of(link);
 	struct rxm_conn *conn;
-	int ret = conn_open(rxm, rxm->lower.info, RXM_CALLING, &conn);
+	int ret = conn_open(rxm, rxm->lower.info, WEFT_CONN_CONNECTING, &conn);
 
 	if (!ret) {
 		conn->peer_addr = *addr;
-		ret = call(conn);
+		conn->retry.fire = retry_rejected;
+		ret = start(conn);
 	}
 	if (!ret)
-		*channel = &conn->channel;
+		*channel = &conn->base.channel;
 	else if (conn)
-		rxm_disconnect(&conn->channel);
+		rxm_disconnect(&conn->base.channel);
 	return ret;
 }
 
-/* Nothing tells whose a queue pair is, so a peer on this host has to come by another link. */
+/* Nothing tells which user owns a queue pair, so a peer on this host must come by another link. */
 int rxm_check_user(struct weft_link *link, struct weft_channel *channel,
 		   const union weft_addr *addr)
 {
@@ -259,24 +234,24 @@ int rxm_check_user(struct weft_link *link, struct weft_channel *channel,
 	return -FI_EACCES;
 }
 
-/* Return the peer's token, or 0 if this is no greeting of ours. */
+/* Return the peer's id, or 0 if this is no greeting of ours. */
 static uint64_t read_greeting(const void *data, size_t len)
 {
 	struct rxm_greeting greeting = { 0 };
 
 	memcpy(&greeting, data, weft_min(len, sizeof(greeting)));
-	return greeting.magic == RXM_MAGIC && greeting.version == RXM_VERSION ? greeting.token : 0;
+	return greeting.magic == RXM_MAGIC && greeting.version == RXM_VERSION ? greeting.id : 0;
 }
 
-static void on_request(struct rxm *rxm, struct fi_info *info, uint64_t peer_token)
+static void on_request(struct rxm *rxm, struct fi_info *info, uint64_t peer_id)
 {
-	struct rxm_greeting greeting = greeting_of(0);
+	struct rxm_greeting greeting = { RXM_MAGIC, RXM_VERSION, 0 };
 	struct rxm_conn *conn = NULL;
-	int ret = peer_token ? conn_open(rxm, info, RXM_ACCEPTING, &conn) : -FI_ECONNREFUSED;
+	int ret = peer_id ? conn_open(rxm, info, WEFT_CONN_ACCEPTING, &conn) : -FI_ECONNREFUSED;
 
 	if (ret)
-		weft_log_warn(&rxm->link.log, "refused a caller: %s",
-			      peer_token ? weft_strerror(ret) : foreign);
+		weft_log_warn(&rxm->link.log, "refused a connect: %s",
+			      peer_id ? weft_strerror(ret) : foreign);
 	if (!conn || !conn->ep)
 		fi_reject(rxm->pep, info->handle, &greeting, sizeof(greeting));
 	if (conn && info->dest_addr)
@@ -285,20 +260,19 @@ static void on_request(struct rxm *rxm, struct fi_info *info, uint64_t peer_toke
 	weft_info_free(info);
 	if (!conn)
 		return;
-	conn->peer_token = peer_token;
-	greeting.token = conn->token;
-	if (ret || !conn->ep || fi_accept(conn->ep, &greeting, sizeof(greeting)) ||
-	    weft_channel_accept(&conn->channel))
-		rxm_disconnect(&conn->channel);
+	conn->peer_id = peer_id;
+	if (ret || !conn->ep || start(conn) || weft_channel_accept(&conn->base.channel))
+		rxm_disconnect(&conn->base.channel);
 }
 
-/* An event may outlive its endpoint, so its fid is only compared. The newest are the likeliest. */
+/* An event may outlive its endpoint, so its fid is only compared. New connections are likeliest. */
 static struct rxm_conn *conn_with(struct rxm *rxm, const struct fid *fid)
 {
-	for (struct weft_list *node = rxm->conns.prev; node != &rxm->conns; node = node->prev) {
-		struct rxm_conn *conn = weft_container_of(node, struct rxm_conn, all);
+	for (struct weft_list *node = rxm->conns.all.prev; node != &rxm->conns.all;
+	     node = node->prev) {
+		struct rxm_conn *conn = weft_container_of(node, struct rxm_conn, base.node);
 
-		if (&conn->ep->fid == fid)
+		if (conn->is_started && &conn->ep->fid == fid)
 			return conn;
 	}
 	return NULL;
@@ -306,23 +280,23 @@ static struct rxm_conn *conn_with(struct rxm *rxm, const struct fid *fid)
 
 static void on_event(struct rxm *rxm, uint32_t type, struct fi_eq_cm_entry *entry, size_t len)
 {
-	uint64_t peer_token = read_greeting(entry->data, len);
+	uint64_t peer_id = read_greeting(entry->data, len);
 	struct rxm_conn *conn;
 
 	if (type == FI_CONNREQ) {
-		on_request(rxm, entry->info, peer_token);
+		on_request(rxm, entry->info, peer_id);
 		return;
 	}
 	conn = conn_with(rxm, entry->fid);
 	if (conn && type == FI_SHUTDOWN)
-		rxm_fail(conn, FI_ECONNRESET, NULL);
+		weft_conn_fail(&conn->base, FI_ECONNRESET, NULL);
 	if (!conn || type != FI_CONNECTED)
 		return;
-	if (conn->state == RXM_CALLING && !(conn->peer_token = peer_token))
-		rxm_fail(conn, EPROTONOSUPPORT, foreign);
-	if (conn->state < RXM_OPEN) {
-		leave_state(conn, RXM_OPEN);
-		rxm_schedule(conn);
+	if (conn->base.state == WEFT_CONN_CONNECTING && !(conn->peer_id = peer_id))
+		weft_conn_fail(&conn->base, EPROTONOSUPPORT, foreign);
+	if (conn->base.state < WEFT_CONN_OPEN) {
+		weft_conn_set_state(&conn->base, WEFT_CONN_OPEN);
+		weft_conn_schedule(&conn->base);
 	}
 }
 
@@ -336,18 +310,19 @@ static bool read_error(struct rxm *rxm)
 	if (fi_eq_readerr(rxm->lower.eq, &entry, 0) <= 0)
 		return false;
 	if (entry.err == FI_EOVERRUN) {
-		rxm_fail_all(rxm, FI_EOVERRUN);
+		weft_conns_fail(&rxm->conns, FI_EOVERRUN, RXM_QUEUE_FAILED);
 		return false;
 	}
 	conn = conn_with(rxm, entry.fid);
-	if (!conn || (conn->state == RXM_CALLING && entry.err == FI_ETIMEDOUT && call_again(conn)))
+	if (!conn || (conn->base.state == WEFT_CONN_CONNECTING && entry.err == FI_ETIMEDOUT &&
+		      try_again(conn)))
 		return true;
 	if (data[0] == RXM_MAGIC && data[1] != RXM_VERSION)
-		rxm_fail(conn, EPROTONOSUPPORT, foreign);
-	else if (entry.err == FI_ECONNREFUSED && !entry.err_data_size && must_keep_calling(rxm))
-		recall_later(conn);
+		weft_conn_fail(&conn->base, EPROTONOSUPPORT, foreign);
+	else if (entry.err == FI_ECONNREFUSED && !entry.err_data_size && must_keep_trying(rxm))
+		weft_timer_start(rxm->link.loop, &conn->retry, RETRY_DELAY);
 	else
-		rxm_fail(conn, entry.err ? abs(entry.err) : FI_EOTHER, NULL);
+		weft_conn_fail(&conn->base, entry.err ? abs(entry.err) : FI_EOTHER, NULL);
 	return true;
 }
 
@@ -359,11 +334,13 @@ void rxm_read_events(struct rxm *rxm)
 		uint32_t type;
 		ssize_t len = fi_eq_read(rxm->lower.eq, &type, buf, sizeof(buf), 0);
 
-		if (len >= (ssize_t)sizeof(struct fi_eq_cm_entry))
+		if (len >= (ssize_t)sizeof(struct fi_eq_cm_entry)) {
 			on_event(rxm, type, (void *)buf,
 				 (size_t)len - sizeof(struct fi_eq_cm_entry));
-		else if (len != -FI_EAVAIL || !read_error(rxm))
+		} else if (len != -FI_EAVAIL || !read_error(rxm)) {
+			rxm->has_stale_events = false;
 			return;
+		}
 	}
 	rxm->events_due = 0;
 }

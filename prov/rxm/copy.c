@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Long data moves between the applications' own buffers, by the lower provider's reads and writes.
- */
+/* Long data moves between the applications' buffers, by the lower provider's reads and writes. */
 #include <stdlib.h>
 
 #include "prov/rxm/rxm.h"
@@ -14,7 +13,7 @@ const struct weft_setting weft_rxm_segment_size = {
 	.help = "The most that ofi_rxm copies by one read or write of the provider under it.",
 };
 
-/* It goes one step at a time: as much as lies in one buffer at both ends. */
+/* A copy goes one step at a time: as much as lies in one buffer at both ends. */
 struct job {
 	struct rxm_op op;
 	struct weft_copy *copy;
@@ -41,7 +40,7 @@ static struct fi_rma_iov range_at(const struct weft_copy *copy, size_t offset)
 static int post(struct job *job)
 {
 	struct rxm_conn *conn = job->op.conn;
-	struct rxm *rxm = rxm_of(conn->channel.link);
+	struct rxm *rxm = rxm_of_conn(conn);
 	struct weft_lower *lower = &rxm->lower;
 	const struct weft_copy *copy = job->copy;
 	struct fi_rma_iov range = range_at(copy, copy->offset + job->done);
@@ -80,7 +79,7 @@ static void postpone(struct job *job)
 {
 	weft_list_remove(&job->op.node);
 	weft_list_append(&job->op.conn->to_copy, &job->op.node);
-	rxm_schedule(job->op.conn);
+	weft_conn_schedule(&job->op.conn->base);
 }
 
 static void end_step(struct job *job)
@@ -99,7 +98,7 @@ static void job_free(struct job *job)
 
 static void job_end(struct job *job, int err)
 {
-	struct weft_channel *channel = &job->op.conn->channel;
+	struct weft_channel *channel = &job->op.conn->base.channel;
 	struct weft_copy *copy = job->copy;
 
 	job_free(job);
@@ -112,7 +111,8 @@ int rxm_copy(struct weft_channel *channel, struct weft_copy *copy)
 	struct job *job;
 	int ret;
 
-	if (conn->state != RXM_OPEN || !(rxm_of(channel->link)->lower.info->caps & FI_RMA))
+	if (conn->base.state != WEFT_CONN_OPEN ||
+	    !(rxm_of(channel->link)->lower.info->caps & FI_RMA))
 		return -FI_EOPNOTSUPP;
 	job = malloc(sizeof(*job));
 	if (!job)
@@ -131,7 +131,7 @@ void rxm_on_copied(struct rxm_op *op, int err)
 {
 	struct job *job = weft_container_of(op, struct job, op);
 
-	if (op->conn->state > RXM_ENDING)
+	if (op->conn->base.state > WEFT_CONN_ENDING)
 		return;
 	end_step(job);
 	job->done += job->step;
@@ -148,7 +148,7 @@ void rxm_serve_copies(struct rxm_conn *conn)
 		int ret = post(job);
 
 		if (ret == -FI_EAGAIN) {
-			rxm_schedule(conn);
+			weft_conn_schedule(&conn->base);
 			return;
 		}
 		if (ret)

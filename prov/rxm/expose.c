@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * Lending memory to a peer for one transfer. Its key must die with the transfer, so it cannot come
+ * Exposing memory to a peer for one transfer. Its key must die with the transfer, so it cannot come
  * from a cache. Where the device has memory windows, one is bound over a local registration, which
- * can. Elsewhere the memory is registered anew.
+ * can be cached. Elsewhere the memory is registered anew.
  */
 #include <stdlib.h>
 
@@ -11,29 +11,30 @@
 /* What the peer is told is a list of ranges, one for each buffer. */
 #define RANGES_MAX (WEFT_RKEY_MAX / sizeof(struct fi_rma_iov))
 
-struct loan {
+/* The peer's access to one buffer. */
+struct grant {
 	struct fid_mr *region;
 	struct weft_verbs_window *window;
 };
 
 struct exposed {
-	struct rxm_conn *conn; /* Good while it has windows. */
+	struct rxm_conn *conn; /* Good while a memory window is open. */
 	struct weft_list node;
 	size_t count;
-	struct loan loans[RANGES_MAX];
+	struct grant grants[RANGES_MAX];
 };
 
-static void close_window(struct rxm_conn *conn, struct loan *loan)
+static void close_window(struct rxm_conn *conn, struct grant *grant)
 {
-	if (loan->window)
-		rxm_of(conn->channel.link)->verbs->close_window(conn->ep, loan->window);
-	loan->window = NULL;
+	if (grant->window)
+		rxm_of_conn(conn)->verbs->close_window(conn->ep, grant->window);
+	grant->window = NULL;
 }
 
 static void close_windows(struct exposed *exposed)
 {
 	for (size_t i = 0; i < exposed->count; i++)
-		close_window(exposed->conn, &exposed->loans[i]);
+		close_window(exposed->conn, &exposed->grants[i]);
 	weft_list_remove(&exposed->node);
 }
 
@@ -49,59 +50,59 @@ void rxm_conceal(struct weft_link *link, void *handle, bool early)
 
 	close_windows(exposed);
 	while (exposed->count--)
-		fi_close(&exposed->loans[exposed->count].region->fid);
+		fi_close(&exposed->grants[exposed->count].region->fid);
 	free(exposed);
 }
 
 /*
- * The bind goes before the message that tells of it, on the same queue. A carrier may send that by
- * another link. Some adapters bind no more than they can send.
+ * The bind goes before the message that tells of it, on the same queue. A parent link may send that
+ * by another rail. Some adapters bind no more than they can send.
  */
 static bool can_bind(struct rxm_conn *conn, size_t len)
 {
-	const struct rxm *rxm = rxm_of(conn->channel.link);
+	const struct rxm *rxm = rxm_of_conn(conn);
 	struct weft_verbs_limits limits = { .size = sizeof(limits) };
 
-	return rxm->verbs && !rxm->link.parent && conn->state == RXM_OPEN &&
+	return rxm->verbs && !rxm->link.parent && conn->base.state == WEFT_CONN_OPEN &&
 	       len <= rxm->lower.info->ep_attr->max_msg_size &&
 	       !rxm->verbs->query(conn->ep, &limits) && limits.has_windows;
 }
 
-static int lend_by_window(struct rxm_conn *conn, const struct iovec *iov, bool writable,
-			  struct loan *loan, struct fi_rma_iov *range)
+static int expose_by_window(struct rxm_conn *conn, const struct iovec *iov, bool writable,
+			    struct grant *grant, struct fi_rma_iov *range)
 {
-	struct rxm *rxm = rxm_of(conn->channel.link);
+	struct rxm *rxm = rxm_of_conn(conn);
 	struct weft_verbs_descriptor descriptor;
 	ssize_t ret = weft_lower_register(&rxm->lower, iov->iov_base, iov->iov_len,
-					  writable ? FI_RECV : FI_SEND, &loan->region);
+					  writable ? FI_RECV : FI_SEND, &grant->region);
 
 	if (ret)
 		return (int)ret;
-	ret = rxm->verbs->open_window(conn->ep, &loan->window, NULL);
+	ret = rxm->verbs->open_window(conn->ep, &grant->window, NULL);
 	if (!ret)
-		ret = rxm->verbs->bind(conn->ep, loan->window, loan->region, iov->iov_base,
+		ret = rxm->verbs->bind(conn->ep, grant->window, grant->region, iov->iov_base,
 				       iov->iov_len, writable ? FI_REMOTE_WRITE : FI_REMOTE_READ, 0,
 				       NULL, &descriptor);
 	if (!ret)
 		return weft_verbs_locate(&descriptor, 0, iov->iov_len, range);
-	close_window(conn, loan);
-	fi_close(&loan->region->fid);
+	close_window(conn, grant);
+	fi_close(&grant->region->fid);
 	return (int)ret;
 }
 
-static int lend(struct rxm_conn *conn, const struct iovec *iov, bool writable, struct loan *loan,
-		struct fi_rma_iov *range)
+static int expose_buffer(struct rxm_conn *conn, const struct iovec *iov, bool writable,
+			 struct grant *grant, struct fi_rma_iov *range)
 {
-	struct weft_lower *lower = &rxm_of(conn->channel.link)->lower;
+	struct weft_lower *lower = &rxm_of_conn(conn)->lower;
 	bool by_address = lower->info->domain_attr->mr_mode & FI_MR_VIRT_ADDR;
 
-	if (can_bind(conn, iov->iov_len) && !lend_by_window(conn, iov, writable, loan, range))
+	if (can_bind(conn, iov->iov_len) && !expose_by_window(conn, iov, writable, grant, range))
 		return 0;
 	if (weft_lower_register(lower, iov->iov_base, iov->iov_len,
-				writable ? FI_REMOTE_WRITE : FI_REMOTE_READ, &loan->region))
+				writable ? FI_REMOTE_WRITE : FI_REMOTE_READ, &grant->region))
 		return -FI_ENOMEM;
 	*range = (struct fi_rma_iov){ by_address ? (uintptr_t)iov->iov_base : 0, iov->iov_len,
-				      fi_mr_key(loan->region) };
+				      fi_mr_key(grant->region) };
 	return 0;
 }
 
@@ -110,7 +111,7 @@ int rxm_expose(struct weft_channel *channel, struct weft_exposure *exposure)
 	struct fi_rma_iov ranges[RANGES_MAX];
 	struct exposed *exposed;
 
-	/* Flow control may offer any number of short messages, which are not worth registering. */
+	/* Flow control may send many short messages by rendezvous: not worth registering. */
 	if (!(rxm_of(channel->link)->lower.info->caps & FI_RMA) ||
 	    weft_iov_len(exposure->iov, exposure->iov_count) <= RXM_EAGER_MAX ||
 	    exposure->iov_count * sizeof(*ranges) > weft_min(exposure->rkey_max, sizeof(ranges)))
@@ -125,8 +126,8 @@ int rxm_expose(struct weft_channel *channel, struct weft_exposure *exposure)
 	for (size_t i = 0; i < exposure->iov_count; i++) {
 		if (!exposure->iov[i].iov_len)
 			continue;
-		if (lend(exposed->conn, &exposure->iov[i], exposure->writable,
-			 &exposed->loans[exposed->count], &ranges[exposed->count])) {
+		if (expose_buffer(exposed->conn, &exposure->iov[i], exposure->writable,
+				  &exposed->grants[exposed->count], &ranges[exposed->count])) {
 			rxm_conceal(channel->link, exposed, false);
 			return -FI_ENOMEM;
 		}

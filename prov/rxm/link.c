@@ -13,7 +13,7 @@
 /* How long after a connection's end the lower provider may still queue completions for it. */
 #define STRAGGLE WEFT_MSEC
 /* The most completions that can wait for one connection: receives, sends and copies. */
-#define ENTRIES_PER_CONN ((size_t)3 * RXM_WINDOW_MAX)
+#define ENTRIES_PER_CONN ((size_t)3 * RXM_CREDIT_MAX)
 
 static void complete(struct rxm *rxm, struct rxm_op *op, size_t len, int err)
 {
@@ -37,13 +37,6 @@ static bool read_error(struct rxm *rxm)
 	return true;
 }
 
-WEFT_COLD void rxm_fail_all(struct rxm *rxm, int err)
-{
-	weft_list_for_each(node, &rxm->conns)
-		rxm_fail(weft_container_of(node, struct rxm_conn, all), err,
-			 "a queue of the lower provider has failed");
-}
-
 /* An entry has its data only if the provider has immediates. */
 static void take_entry(struct rxm *rxm, const struct fi_cq_data_entry *entry)
 {
@@ -59,8 +52,8 @@ static void take_entry(struct rxm *rxm, const struct fi_cq_data_entry *entry)
 }
 
 /*
- * Return whether there were any. While a connection ends, this reads all that wait, however many
- * belong to other connections. Only a peer that ignores its credit can reach the bound on that.
+ * Return whether there were any. While a connection ends, this reads all completions that wait,
+ * whoever they belong to. Only a peer that ignores its credit can reach the bound on them.
  */
 static bool read_completions(struct rxm *rxm)
 {
@@ -71,8 +64,9 @@ static bool read_completions(struct rxm *rxm)
 	ssize_t count = BATCH, least = BATCH;
 	bool any = false;
 
-	if (rxm->ending) {
-		batches += rxm->conn_count * ENTRIES_PER_CONN;
+	if (rxm->conns.in_state[WEFT_CONN_ENDING] || rxm->conns.in_state[WEFT_CONN_DOWN] ||
+	    rxm->closed_count) {
+		batches += (rxm->conns.count + rxm->closed_count) * ENTRIES_PER_CONN;
 		least = 1;
 	}
 	for (; batches && (count >= least || count == -FI_EAVAIL); batches--) {
@@ -84,41 +78,32 @@ static bool read_completions(struct rxm *rxm)
 		any |= count > 0 || count == -FI_EAVAIL;
 	}
 	if (weft_lower_cq_has_failed(count))
-		rxm_fail_all(rxm, (int)-count);
+		weft_conns_fail(&rxm->conns, (int)-count, RXM_QUEUE_FAILED);
 	return any;
 }
 
-/* Tell whether the poll that began at @now has read the last completion of one that ends. */
-static bool is_drained(const struct rxm_conn *conn, uint64_t now)
+/* The poll that began at @now has read every completion that was queued before then. */
+static void serve(struct weft_conn *base, uint64_t now)
 {
-	return now >= conn->ended_at + STRAGGLE;
-}
+	struct rxm_conn *conn = rxm_conn_of(&base->channel);
 
-static void serve(struct rxm_conn *conn, uint64_t now)
-{
-	if (conn->state == RXM_OPEN) {
+	if (base->state == WEFT_CONN_OPEN) {
 		rxm_serve_copies(conn);
 		rxm_serve_stream(conn);
-	} else if (conn->state == RXM_ENDING && !is_drained(conn, now)) {
-		rxm_schedule(conn);
-	} else if (conn->state == RXM_ENDING) {
-		conn->state = RXM_DOWN;
-		weft_channel_down(&conn->channel, -conn->error);
+	} else if (base->state < WEFT_CONN_OPEN) {
+		rxm_serve_start(conn);
+	} else if (base->failed_in != WEFT_CONN_CONNECTING && now < base->failed_at + STRAGGLE) {
+		weft_conn_schedule(base);
+	} else {
+		if (base->error == FI_ECANCELED || base->error == FI_ENOTCONN)
+			base->error = FI_ECONNRESET;
+		weft_conn_report_end(base);
 	}
-}
-
-static void serve_due(struct rxm *rxm, uint64_t now)
-{
-	struct weft_list due;
-
-	weft_list_take(&due, &rxm->due);
-	while (!weft_list_empty(&due))
-		serve(weft_container_of(weft_list_pop(&due), struct rxm_conn, due), now);
 }
 
 static struct rxm_conn *first_of(struct weft_list *conns)
 {
-	return weft_container_of(conns->next, struct rxm_conn, all);
+	return weft_container_of(conns->next, struct rxm_conn, base.node);
 }
 
 static bool poll_link(struct weft_link *link)
@@ -126,17 +111,18 @@ static bool poll_link(struct weft_link *link)
 	struct rxm *rxm = rxm_of(link);
 	uint64_t now = weft_now();
 	bool worked = read_completions(rxm);
+	bool is_opening = rxm->conns.in_state[WEFT_CONN_CONNECTING] ||
+			  rxm->conns.in_state[WEFT_CONN_ACCEPTING];
 
-	if (!worked ? now >= rxm->events_due || rxm->opening :
+	if (!worked ? now >= rxm->events_due || is_opening :
 		      now >= rxm->events_due + EVENT_INTERVAL) {
 		rxm->events_due = now + EVENT_INTERVAL;
 		rxm_read_events(rxm);
 	}
-	if (!weft_list_empty(&rxm->due))
-		serve_due(rxm, now);
-	while (!weft_list_empty(&rxm->closed) && is_drained(first_of(&rxm->closed), now))
+	weft_conns_serve(&rxm->conns, serve, now);
+	while (rxm->closed_count && now >= first_of(&rxm->closed)->closed_at + STRAGGLE)
 		rxm_free(first_of(&rxm->closed));
-	if (!worked && weft_list_empty(&rxm->conns) && weft_list_empty(&rxm->closed)) {
+	if (!worked && !rxm->conns.count && !rxm->closed_count) {
 		rxm->events_due = 0;
 		weft_lower_rest(&rxm->lower);
 	}
@@ -148,7 +134,7 @@ static int arm(struct weft_link *link)
 	struct rxm *rxm = rxm_of(link);
 
 	rxm->events_due = 0;
-	if (!weft_list_empty(&rxm->due) || !weft_list_empty(&rxm->closed))
+	if (!weft_list_empty(&rxm->conns.due) || rxm->closed_count)
 		weft_loop_nap(link->loop);
 	return weft_lower_arm(&rxm->lower);
 }
@@ -157,15 +143,14 @@ static void close_link(struct weft_link *link)
 {
 	struct rxm *rxm = rxm_of(link);
 
-	weft_timer_stop(link->loop, &rxm->probe);
 	if (rxm->pep)
 		fi_close(&rxm->pep->fid);
 	if (rxm->shared.ep)
 		fi_close(&rxm->shared.ep->fid);
-	while (!weft_list_empty(&rxm->closed))
+	while (rxm->closed_count)
 		rxm_free(first_of(&rxm->closed));
 	weft_buffers_close(&rxm->buffers);
-	weft_ids_close(&rxm->ids);
+	weft_conns_close(&rxm->conns);
 	weft_lower_close(&rxm->lower);
 }
 
@@ -183,7 +168,7 @@ static int start_listening(struct rxm *rxm, union weft_addr *name)
 	return ret ? ret : weft_lower_name(lower, &rxm->pep->fid, name);
 }
 
-/* Calls come from the endpoint's own address, but not from its port. */
+/* Connects come from the endpoint's own address, but not from its port. */
 static void forget_port(struct fi_info *info)
 {
 	if (info->src_addr &&
@@ -201,9 +186,9 @@ static int read_settings(struct rxm *rxm)
 	if (weft_setting_number(&weft_rxm_ring_slots, &rxm->ring_slots) ||
 	    weft_setting_number(&weft_rxm_ring_slot_size, &rxm->ring_slot_size) ||
 	    weft_setting_number(&weft_rxm_segment_size, &rxm->segment_size) ||
-	    weft_setting_number(&weft_rxm_call_timeout, &rxm->call_timeout))
+	    weft_setting_number(&weft_rxm_connect_timeout, &rxm->connect_timeout))
 		return -FI_EINVAL;
-	if (!rxm->lower.has_immediates || rxm->ring_slots < RXM_WINDOW_MIN)
+	if (!rxm->lower.has_immediates || rxm->ring_slots < RXM_CREDIT_MIN)
 		rxm->ring_slots = 0;
 	/* A message's number picks its slot, and wraps around. */
 	while (rxm->ring_slots & (rxm->ring_slots - 1))
@@ -220,21 +205,22 @@ static int open_link(struct weft_link *link, union weft_addr *name)
 
 	rxm->buffers = (struct weft_buffers){ .lower = lower, .size = sizeof(struct rxm_buffer) };
 	weft_list_init(&rxm->shared.buffers);
-	weft_list_init(&rxm->conns);
 	weft_list_init(&rxm->closed);
-	weft_list_init(&rxm->due);
-	rxm->probe.fire = rxm_probe;
+	weft_conns_init(&rxm->conns, link);
 	if (!ret &&
 	    (lower->info->ep_attr->max_msg_size < sizeof(struct rxm_head) + RXM_PAYLOAD_MAX ||
-	     lower->info->rx_attr->size < RXM_WINDOW_MIN))
+	     lower->info->rx_attr->size < RXM_CREDIT_MIN))
 		ret = weft_refuse(&link->log, FI_EINVAL,
 				  "%s must carry %zu bytes in a message, and take %d receives",
 				  link->lower, sizeof(struct rxm_head) + RXM_PAYLOAD_MAX,
-				  RXM_WINDOW_MIN);
+				  RXM_CREDIT_MIN);
 	if (ret || (ret = read_settings(rxm)) || (ret = start_listening(rxm, name))) {
 		close_link(link);
 		return ret;
 	}
+	if (!strcmp(lower->info->fabric_attr->prov_name, "verbs"))
+		rxm->conns.check = rxm_probe;
+	rxm->conns.check_interval = link->timeout / 2;
 	forget_port(lower->info);
 	if (lower->info->domain_attr->max_ep_srx_ctx &&
 	    fi_srx_context(lower->domain, lower->info->rx_attr, &rxm->shared.ep, NULL))
@@ -242,11 +228,10 @@ static int open_link(struct weft_link *link, union weft_addr *name)
 	return 0;
 }
 
-/* Those of verbs are for its whole domain, which is ours alone. */
-static void figures_of_verbs(struct rxm *rxm, weft_stats_visit *visit, void *arg)
+/* The statistics of verbs are for its whole domain, which is this link's alone. */
+static void statistics_of_verbs(struct rxm *rxm, weft_stats_visit *visit, void *arg)
 {
-	struct fid_ep *ep = weft_list_empty(&rxm->conns) ? rxm->shared.ep :
-							   first_of(&rxm->conns)->ep;
+	struct fid_ep *ep = rxm->conns.count ? first_of(&rxm->conns.all)->ep : rxm->shared.ep;
 	struct weft_stats_ops *stats;
 
 	if (ep && !fi_open_ops(&ep->fid, WEFT_STATS_OPS, 0, (void **)&stats, NULL))
@@ -266,7 +251,7 @@ static void statistics(struct weft_link *link, weft_stats_visit *visit, void *ar
 	visit("credit.messages", rxm->credit_messages, arg);
 	visit("credit.stalls", rxm->stalls, arg);
 	if (rxm->verbs)
-		figures_of_verbs(rxm, visit, arg);
+		statistics_of_verbs(rxm, visit, arg);
 }
 
 static const struct weft_link_memory_ops memory_ops = {

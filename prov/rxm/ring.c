@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
  * Rings, for the busiest peers of a provider that has writes with immediates. A message is written
- * to the slot of its number, and the immediate says which. The peer's window is no larger than its
+ * to the slot of its number, and the immediate says which. The peer's credit is no larger than its
  * ring, so credit for a message is also the right to its slot.
  */
 #include <stdlib.h>
@@ -12,7 +12,7 @@ const struct weft_setting weft_rxm_ring_slots = {
 	.name = "FI_OFI_RXM_RING_SLOTS",
 	.type = WEFT_SETTING_INT,
 	.fallback = 32,
-	.max = RXM_WINDOW_MAX,
+	.max = RXM_CREDIT_MAX,
 	.help = "The slots of a busy peer's ring, on verbs. Below 8 there are no rings.",
 };
 
@@ -27,11 +27,11 @@ const struct weft_setting weft_rxm_ring_slot_size = {
 
 void rxm_ring_consider(struct rxm_conn *conn)
 {
-	struct rxm *rxm = rxm_of(conn->channel.link);
+	struct rxm *rxm = rxm_of_conn(conn);
 	size_t len = rxm->ring_slots * rxm->ring_slot_size, id = 0;
 	struct rxm_ring *ring;
 
-	if (conn->next_in != RXM_BUSY_AFTER || conn->ring || conn->window > rxm->ring_slots)
+	if (conn->next_in != RXM_BUSY_AFTER || conn->ring || conn->credit_limit > rxm->ring_slots)
 		return;
 	while (id < RXM_RINGS_MAX && rxm->rings[id])
 		id++;
@@ -52,14 +52,14 @@ void rxm_ring_consider(struct rxm_conn *conn)
 	};
 	rxm->rings[id] = conn;
 	conn->ring = ring;
-	rxm_schedule(conn);
+	weft_conn_schedule(&conn->base);
 }
 
 void rxm_ring_free(struct rxm_conn *conn)
 {
 	if (!conn->ring)
 		return;
-	rxm_of(conn->channel.link)->rings[conn->ring->place.id] = NULL;
+	rxm_of_conn(conn)->rings[conn->ring->place.id] = NULL;
 	fi_close(&conn->ring->mr->fid);
 	free(conn->ring);
 }
@@ -91,7 +91,7 @@ size_t rxm_ring_read(struct rxm *rxm, struct rxm_buffer *buffer, uint32_t data)
 	buffer->bytes = bytes + sizeof(buffer->head);
 	rxm->ring_messages++;
 	/* The slot lasts only as long as its own connection. */
-	return buffer->head.token == conn->token && (!buffer->op.conn || buffer->op.conn == conn) ?
+	return buffer->head.id == conn->base.id && (!buffer->op.conn || buffer->op.conn == conn) ?
 		       len :
 		       0;
 }

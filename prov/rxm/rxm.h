@@ -7,6 +7,7 @@
 #ifndef WEFT_RXM_RXM_H
 #define WEFT_RXM_RXM_H
 
+#include <weft/conn.h>
 #include <weft/layer.h>
 #include <weft/verbs.h>
 
@@ -15,29 +16,29 @@
 #define RXM_PAYLOAD_MAX (16384 + 128) /* So that a frame of 16 KiB takes one message. */
 #define RXM_EAGER_MAX 65536
 /* A peer's credit starts here, and doubles whenever it runs out. */
-#define RXM_WINDOW_MIN 8
-#define RXM_WINDOW_MAX 128
+#define RXM_CREDIT_MIN 8
+#define RXM_CREDIT_MAX 128
 #define RXM_RINGS_MAX 16
+#define RXM_QUEUE_FAILED "a queue of the lower provider has failed"
 #define RXM_BUSY_AFTER 64 /* The messages that earn a peer a ring. */
-/* Where a message can wait for a receive, all the peers' first windows share this many. */
+/* Where a message can wait for a receive, all peers' first credit shares this many receives. */
 #define RXM_IDLE_RECEIVES 256
 
 /* The private data of a connect and of an accept. Its first two members never change. */
 struct rxm_greeting {
 	uint32_t magic, version;
-	uint64_t token;
+	uint64_t id; /* The sender's, for this connection. */
 };
 
 struct rxm_head {
-	uint64_t token; /* The receiver's, since a shared context's entries name no connection. */
+	uint64_t id; /* The receiver's, since a shared context's entries name no connection. */
 	uint32_t number;
 	uint16_t credit;
 	uint16_t flags;
 };
 
 #define RXM_STARVED 1 /* The sender has used its last credit for data. */
-#define RXM_RING \
-	2 /* The payload is no data, but the place of a ring for the receiver to write to. */
+#define RXM_RING 2    /* The payload is an rxm_ring_place, for the receiver to write to. */
 
 struct rxm_ring_place {
 	uint64_t addr, key;
@@ -54,7 +55,7 @@ struct rxm_ring {
 
 enum rxm_kind { RXM_SEND, RXM_RECEIVE, RXM_COPY };
 
-/* An operation that the lower provider has. */
+/* An operation that is posted to the lower provider. */
 struct rxm_op {
 	struct fi_context2 context;
 	enum rxm_kind kind;
@@ -72,43 +73,38 @@ struct rxm_buffer {
 	uint8_t payload[RXM_PAYLOAD_MAX];
 };
 
-/* Where receives are posted: as many as it has promised, unless a message can wait for one. */
+/* Where receives are posted: one for each reserved credit, unless a message can wait for one. */
 struct rxm_queue {
 	struct fid_ep *ep;
 	struct weft_list buffers;
-	size_t posted, promised, users;
+	size_t posted, reserved, users;
 };
 
-enum rxm_state { RXM_CALLING, RXM_ACCEPTING, RXM_OPEN, RXM_ENDING, RXM_DOWN, RXM_CLOSED };
-
 struct rxm_conn {
-	struct weft_channel channel;
+	struct weft_conn base;
 	struct fid_ep *ep;
-	enum rxm_state state;
-	int error;
-	uint64_t ended_at; /* When it began to end, and later when it was closed. */
-	uint64_t token, peer_token;
+	uint64_t peer_id;
 	union weft_addr peer_addr;
-	uint64_t called_at, unanswered_for;
-	struct weft_timer recall;
-	struct weft_list all, due;
+	bool is_started; /* fi_connect() or fi_accept() has been called on this endpoint. */
+	uint64_t started_at, unanswered_for, closed_at;
+	struct weft_timer retry; /* Of a connect that was rejected. */
 
 	struct rxm_queue *queue, own_queue;
-	size_t window; /* Our promise. */
-	size_t owed;   /* The part of it that the peer has yet to be given. */
+	size_t credit_limit; /* The receives that are reserved for the peer. */
+	size_t owed;	     /* The part of that credit that the peer has yet to be given. */
 	uint32_t next_in;
 	struct weft_list early; /* Messages that completed before their turn, in order. */
 
 	size_t credit;
 	uint32_t next_out;
 	struct weft_list sending;
-	struct rxm_buffer *first; /* What was written before it was open. */
-	bool blocked;		  /* It owes weft_channel_ready(). */
-	bool unconfirmed;	  /* Its last message was an inject, which has no completion. */
-	bool lost_send;		  /* So nothing after it can be settled. */
+	struct rxm_buffer *held; /* What was written before the connection was open. */
+	bool blocked;		 /* weft_channel_ready() is owed. */
+	bool unconfirmed;	 /* The last message was an inject, which has no completion. */
+	bool lost_send;		 /* A send has failed, so no later one can be settled. */
 	struct weft_list to_copy, copying, exposed;
 
-	struct rxm_ring *ring; /* The one that the peer writes to, if it has been busy. */
+	struct rxm_ring *ring; /* The ring that the peer writes to, if it has been busy. */
 	struct rxm_ring_place peer_ring;
 };
 
@@ -119,16 +115,13 @@ struct rxm {
 	struct fid_pep *pep;
 	struct rxm_queue shared; /* Its endpoint is NULL if the provider has none. */
 	struct weft_buffers buffers;
-	struct weft_ids ids;
-	struct weft_list conns, closed;
-	struct weft_list due; /* Connections that the next poll must look at. */
+	struct weft_conns conns;
+	struct weft_list closed; /* Disconnected ones, which the CQ may still name. */
+	size_t closed_count;
 	uint64_t events_due;
-	struct weft_timer probe;
-	size_t conn_count; /* With the closed ones. */
-	size_t opening;	   /* Connections that wait for an event. */
-	size_t ending;	   /* Connections that are past RXM_OPEN, and not yet freed. */
+	bool has_stale_events; /* An endpoint has closed since the event queue was last empty. */
 	struct rxm_conn *rings[RXM_RINGS_MAX];
-	uint64_t ring_slots, ring_slot_size, segment_size, call_timeout;
+	uint64_t ring_slots, ring_slot_size, segment_size, connect_timeout;
 	uint64_t ring_messages, shared_messages, segments;
 	uint64_t messages, credit_messages, stalls, buffers_posted;
 };
@@ -140,7 +133,7 @@ static inline struct rxm *rxm_of(struct weft_link *link)
 
 static inline struct rxm_conn *rxm_conn_of(struct weft_channel *channel)
 {
-	return weft_container_of(channel, struct rxm_conn, channel);
+	return weft_container_of(channel, struct rxm_conn, base.channel);
 }
 
 static inline struct rxm_buffer *rxm_buffer_of(struct weft_list *node)
@@ -148,14 +141,14 @@ static inline struct rxm_buffer *rxm_buffer_of(struct weft_list *node)
 	return weft_container_of(node, struct rxm_buffer, op.node);
 }
 
-static inline void rxm_schedule(struct rxm_conn *conn)
+static inline struct rxm *rxm_of_conn(const struct rxm_conn *conn)
 {
-	weft_list_add_once(&rxm_of(conn->channel.link)->due, &conn->due);
+	return rxm_of(conn->base.channel.link);
 }
 
 extern const struct weft_link_ops weft_rxm_link;
 extern const struct weft_setting weft_rxm_ring_slots, weft_rxm_ring_slot_size,
-	weft_rxm_segment_size, weft_rxm_call_timeout;
+	weft_rxm_segment_size, weft_rxm_connect_timeout;
 
 /* connect.c: a connection's life. */
 int rxm_check_user(struct weft_link *link, struct weft_channel *channel,
@@ -163,17 +156,15 @@ int rxm_check_user(struct weft_link *link, struct weft_channel *channel,
 int rxm_connect(struct weft_link *link, const union weft_addr *addr, struct weft_channel **channel);
 void rxm_disconnect(struct weft_channel *channel);
 void rxm_read_events(struct rxm *rxm);
-void rxm_probe(struct weft_timer *timer);
-/* Begin its end. @err is positive, and @why static text or NULL. */
-void rxm_fail(struct rxm_conn *conn, int err, const char *why);
-/* For a queue that has failed: nobody can say whose entries were lost. */
-void rxm_fail_all(struct rxm *rxm, int err);
+/* Go on with a connect or an accept that waits for the event queue to be read. */
+void rxm_serve_start(struct rxm_conn *conn);
+void rxm_probe(struct weft_conn *base, uint64_t now);
 void rxm_free(struct rxm_conn *conn);
 
 /* stream.c: messages and credit. */
-/* Post receives until the queue's promise is kept. Return whether it is. */
-bool rxm_keep_promise(struct rxm *rxm, struct rxm_queue *queue, struct rxm_conn *conn);
-/* The receives that it needs, if it were to promise @more. */
+/* Post the receives that the queue lacks. Return whether it then has them all. */
+bool rxm_post_receives(struct rxm *rxm, struct rxm_queue *queue, struct rxm_conn *conn);
+/* Return how many receives the queue would need with @more credit reserved. */
 size_t rxm_receives_needed(const struct rxm *rxm, const struct rxm_queue *queue, size_t more);
 void rxm_release(struct rxm *rxm, struct weft_list *buffers);
 size_t rxm_write(struct weft_channel *channel, const struct iovec *iov, size_t count);
@@ -184,7 +175,7 @@ void rxm_on_received(struct rxm *rxm, struct rxm_buffer *buffer, size_t len, int
 void rxm_serve_stream(struct rxm_conn *conn);
 
 /* ring.c */
-/* Give a peer a ring, if its last message has made it a busy one. */
+/* Give a peer a ring, if its last message has made it a busy peer. */
 void rxm_ring_consider(struct rxm_conn *conn);
 void rxm_ring_free(struct rxm_conn *conn);
 ssize_t rxm_ring_write(struct rxm_conn *conn, struct rxm_buffer *buffer, size_t len, bool inject);
@@ -194,7 +185,7 @@ size_t rxm_ring_read(struct rxm *rxm, struct rxm_buffer *buffer, uint32_t data);
 /* expose.c */
 int rxm_expose(struct weft_channel *channel, struct weft_exposure *exposure);
 void rxm_conceal(struct weft_link *link, void *handle, bool early);
-/* Its endpoint is about to close. */
+/* Close a connection's memory windows, before its endpoint closes. */
 void rxm_close_windows(struct rxm_conn *conn);
 
 /* copy.c: the lower provider's reads and writes. */

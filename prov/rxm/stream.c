@@ -12,7 +12,7 @@
 
 static size_t credit_for_data(const struct rxm_conn *conn)
 {
-	size_t kept = conn->channel.closing ? 1 : 2;
+	size_t kept = conn->base.channel.closing ? 1 : 2;
 
 	return conn->credit > kept ? conn->credit - kept : 0;
 }
@@ -46,14 +46,14 @@ void rxm_release(struct rxm *rxm, struct weft_list *buffers)
 
 size_t rxm_receives_needed(const struct rxm *rxm, const struct rxm_queue *queue, size_t more)
 {
-	size_t first_windows = queue->users * RXM_WINDOW_MIN;
+	size_t first_credit = queue->users * RXM_CREDIT_MIN;
 
 	if (rxm->lower.info->domain_attr->resource_mgmt != FI_RM_ENABLED)
-		return queue->promised + more;
-	return queue->promised + more - first_windows + weft_min(first_windows, RXM_IDLE_RECEIVES);
+		return queue->reserved + more;
+	return queue->reserved + more - first_credit + weft_min(first_credit, RXM_IDLE_RECEIVES);
 }
 
-bool rxm_keep_promise(struct rxm *rxm, struct rxm_queue *queue, struct rxm_conn *conn)
+bool rxm_post_receives(struct rxm *rxm, struct rxm_queue *queue, struct rxm_conn *conn)
 {
 	while (queue->posted < rxm_receives_needed(rxm, queue, 0)) {
 		struct rxm_buffer *buffer =
@@ -83,33 +83,33 @@ static ssize_t post(struct rxm_conn *conn, struct rxm_buffer *buffer, size_t len
 		return rxm_ring_write(conn, buffer, len, inject);
 	if (inject)
 		return fi_inject(conn->ep, &buffer->head, len, FI_ADDR_UNSPEC);
-	if (len <= rxm_of(conn->channel.link)->lower.info->tx_attr->inject_size)
+	if (len <= rxm_of_conn(conn)->lower.info->tx_attr->inject_size)
 		return fi_sendmsg(conn->ep, &msg, FI_INJECT | FI_COMPLETION);
 	return fi_send(conn->ep, &buffer->head, len, buffer->desc, FI_ADDR_UNSPEC, &buffer->op);
 }
 
 /*
- * Return whether it went. The buffer is then no longer the caller's. An inject leaves a credit for
- * the message that rxm_flushed() sends after it.
+ * Return whether the message went. The buffer is then no longer the caller's. An inject leaves a
+ * credit for the message that rxm_flushed() sends after it.
  */
 static bool transmit(struct rxm_conn *conn, struct rxm_buffer *buffer, bool may_inject)
 {
-	struct rxm *rxm = rxm_of(conn->channel.link);
+	struct rxm *rxm = rxm_of_conn(conn);
 	size_t len = sizeof(buffer->head) + buffer->len;
 	bool inject = may_inject && credit_for_data(conn) > 1 &&
 		      len <= rxm->lower.info->tx_attr->inject_size;
-	size_t credit = rxm_keep_promise(rxm, conn->queue, conn) ? conn->owed : 0;
+	size_t credit = rxm_post_receives(rxm, conn->queue, conn) ? conn->owed : 0;
 	ssize_t ret;
 
-	buffer->head = (struct rxm_head){ conn->peer_token, conn->next_out, (uint16_t)credit,
+	buffer->head = (struct rxm_head){ conn->peer_id, conn->next_out, (uint16_t)credit,
 					  buffer->head.flags };
 	if (buffer->len && credit_for_data(conn) == 1)
 		buffer->head.flags |= RXM_STARVED;
 	ret = post(conn, buffer, len, inject);
 	if (ret == -FI_EAGAIN)
-		rxm_schedule(conn);
+		weft_conn_schedule(&conn->base);
 	else if (ret)
-		rxm_fail(conn, (int)-ret, NULL);
+		weft_conn_fail(&conn->base, (int)-ret, NULL);
 	if (ret)
 		return false;
 	rxm->messages++;
@@ -117,13 +117,13 @@ static bool transmit(struct rxm_conn *conn, struct rxm_buffer *buffer, bool may_
 	conn->credit--;
 	conn->owed -= credit;
 	conn->unconfirmed = inject;
-	buffer->mark = conn->channel.taken++;
+	buffer->mark = conn->base.channel.taken++;
 	if (inject)
 		buffer_put(rxm, buffer);
 	else
 		weft_list_append(&conn->sending, &buffer->op.node);
 	if (weft_list_empty(&conn->sending))
-		conn->channel.settled = conn->channel.taken;
+		conn->base.channel.settled = conn->base.channel.taken;
 	return true;
 }
 
@@ -131,11 +131,11 @@ static bool transmit(struct rxm_conn *conn, struct rxm_buffer *buffer, bool may_
 static bool send_part(struct rxm_conn *conn, const struct iovec *iov, size_t count, size_t offset,
 		      size_t len, bool may_inject)
 {
-	struct rxm *rxm = rxm_of(conn->channel.link);
+	struct rxm *rxm = rxm_of_conn(conn);
 	struct rxm_buffer *buffer = buffer_get(rxm, RXM_SEND, conn);
 
 	if (!buffer) {
-		rxm_schedule(conn);
+		weft_conn_schedule(&conn->base);
 		return false;
 	}
 	buffer->len = len;
@@ -146,17 +146,17 @@ static bool send_part(struct rxm_conn *conn, const struct iovec *iov, size_t cou
 	return false;
 }
 
-/* A hello is taken at once: the lower provider knows better when to give a call up. */
-static size_t keep_first(struct rxm_conn *conn, const struct iovec *iov, size_t count, size_t len)
+/* A hello is taken at once: the lower provider knows better when to give a connect up. */
+static size_t hold(struct rxm_conn *conn, const struct iovec *iov, size_t count, size_t len)
 {
-	struct rxm_buffer *first = conn->first;
+	struct rxm_buffer *held = conn->held;
 
-	if (!first)
-		first = conn->first = buffer_get(rxm_of(conn->channel.link), RXM_SEND, conn);
-	if (!first || first->len + len > SHORT_WRITE)
+	if (!held)
+		held = conn->held = buffer_get(rxm_of_conn(conn), RXM_SEND, conn);
+	if (!held || held->len + len > SHORT_WRITE)
 		return 0;
-	weft_iov_gather(first->payload + first->len, iov, count, 0, len);
-	first->len += len;
+	weft_iov_gather(held->payload + held->len, iov, count, 0, len);
+	held->len += len;
 	return len;
 }
 
@@ -169,9 +169,10 @@ size_t rxm_write(struct weft_channel *channel, const struct iovec *iov, size_t c
 
 	if (total <= SHORT_WRITE && !channel->awaited && inject_size >= INJECT_PIECE_MIN)
 		most = inject_size - sizeof(struct rxm_head);
-	if (conn->state == RXM_CALLING)
-		done = keep_first(conn, iov, count, total);
-	while (done < total && conn->state == RXM_OPEN && !conn->first && credit_for_data(conn)) {
+	if (conn->base.state == WEFT_CONN_CONNECTING)
+		done = hold(conn, iov, count, total);
+	while (done < total && conn->base.state == WEFT_CONN_OPEN && !conn->held &&
+	       credit_for_data(conn)) {
 		size_t len = weft_min(total - done, weft_min(most, RXM_PAYLOAD_MAX));
 
 		if (!send_part(conn, iov, count, done, len, true))
@@ -188,10 +189,10 @@ bool rxm_flushed(struct weft_channel *channel)
 {
 	struct rxm_conn *conn = rxm_conn_of(channel);
 
-	if (conn->state == RXM_OPEN && conn->unconfirmed)
+	if (conn->base.state == WEFT_CONN_OPEN && conn->unconfirmed)
 		send_part(conn, NULL, 0, 0, 0, false);
-	return conn->state > RXM_OPEN ||
-	       (!conn->first && !conn->unconfirmed && weft_list_empty(&conn->sending));
+	return conn->base.state > WEFT_CONN_OPEN ||
+	       (!conn->held && !conn->unconfirmed && weft_list_empty(&conn->sending));
 }
 
 void rxm_on_sent(struct rxm_buffer *buffer, int err)
@@ -199,26 +200,26 @@ void rxm_on_sent(struct rxm_buffer *buffer, int err)
 	struct rxm_conn *conn = buffer->op.conn;
 
 	weft_list_unlink(&buffer->op.node);
-	buffer_put(rxm_of(conn->channel.link), buffer);
+	buffer_put(rxm_of_conn(conn), buffer);
 	if (err)
-		rxm_fail(conn, err, NULL);
+		weft_conn_fail(&conn->base, err, NULL);
 	conn->lost_send |= err;
-	if (conn->lost_send || conn->state > RXM_ENDING)
+	if (conn->lost_send || conn->base.state > WEFT_CONN_ENDING)
 		return;
-	conn->channel.settled = weft_list_empty(&conn->sending) ?
-					conn->channel.taken :
-					rxm_buffer_of(conn->sending.next)->mark;
-	weft_channel_ready(&conn->channel);
+	conn->base.channel.settled = weft_list_empty(&conn->sending) ?
+					     conn->base.channel.taken :
+					     rxm_buffer_of(conn->sending.next)->mark;
+	weft_channel_ready(&conn->base.channel);
 }
 
 static bool owes_much(const struct rxm_conn *conn)
 {
-	return conn->owed + 1 >= conn->window / 2;
+	return conn->owed + 1 >= conn->credit_limit / 2;
 }
 
 static void announce_ring(struct rxm_conn *conn)
 {
-	struct rxm *rxm = rxm_of(conn->channel.link);
+	struct rxm *rxm = rxm_of_conn(conn);
 	struct rxm_buffer *buffer = credit_for_data(conn) ? buffer_get(rxm, RXM_SEND, conn) : NULL;
 
 	if (!buffer)
@@ -233,34 +234,35 @@ static void announce_ring(struct rxm_conn *conn)
 
 void rxm_serve_stream(struct rxm_conn *conn)
 {
-	struct rxm *rxm = rxm_of(conn->channel.link);
+	struct rxm *rxm = rxm_of_conn(conn);
 
-	if (conn->first && !transmit(conn, conn->first, true))
+	if (conn->held && !transmit(conn, conn->held, true))
 		return;
-	conn->first = NULL;
+	conn->held = NULL;
 	if (conn->ring && !conn->ring->announced)
 		announce_ring(conn);
-	if (!rxm_keep_promise(rxm, conn->queue, conn))
-		rxm_schedule(conn);
+	if (!rxm_post_receives(rxm, conn->queue, conn))
+		weft_conn_schedule(&conn->base);
 	else if (owes_much(conn) && conn->credit)
 		rxm->credit_messages += send_part(conn, NULL, 0, 0, 0, true);
 	if (conn->blocked && credit_for_data(conn)) {
 		conn->blocked = false;
-		weft_channel_ready(&conn->channel);
+		weft_channel_ready(&conn->base.channel);
 	}
 }
 
-static void widen_window(struct rxm_conn *conn)
+static void raise_credit_limit(struct rxm_conn *conn)
 {
-	struct rxm *rxm = rxm_of(conn->channel.link);
+	struct rxm *rxm = rxm_of_conn(conn);
 	bool may_have_ring = conn->ring || (rxm->ring_slots && conn->next_in < RXM_BUSY_AFTER);
 
-	if (2 * conn->window > (may_have_ring ? rxm->ring_slots : RXM_WINDOW_MAX) ||
-	    rxm_receives_needed(rxm, conn->queue, conn->window) > rxm->lower.info->rx_attr->size)
+	if (2 * conn->credit_limit > (may_have_ring ? rxm->ring_slots : RXM_CREDIT_MAX) ||
+	    rxm_receives_needed(rxm, conn->queue, conn->credit_limit) >
+		    rxm->lower.info->rx_attr->size)
 		return;
-	conn->queue->promised += conn->window;
-	conn->owed += conn->window;
-	conn->window *= 2;
+	conn->queue->reserved += conn->credit_limit;
+	conn->owed += conn->credit_limit;
+	conn->credit_limit *= 2;
 }
 
 static void take(struct rxm_conn *conn, struct rxm_buffer *buffer)
@@ -270,13 +272,12 @@ static void take(struct rxm_conn *conn, struct rxm_buffer *buffer)
 	conn->credit += buffer->head.credit;
 	rxm_ring_consider(conn);
 	if (buffer->head.flags & RXM_STARVED)
-		widen_window(conn);
+		raise_credit_limit(conn);
 	if (!(buffer->head.flags & RXM_RING))
-		weft_channel_feed(&conn->channel, buffer->bytes, buffer->len);
-	else if (buffer->len == sizeof(conn->peer_ring) &&
-		 rxm_of(conn->channel.link)->lower.has_immediates)
+		weft_channel_feed(&conn->base.channel, buffer->bytes, buffer->len);
+	else if (buffer->len == sizeof(conn->peer_ring) && rxm_of_conn(conn)->lower.has_immediates)
 		memcpy(&conn->peer_ring, buffer->bytes, sizeof(conn->peer_ring));
-	buffer_put(rxm_of(conn->channel.link), buffer);
+	buffer_put(rxm_of_conn(conn), buffer);
 }
 
 static uint32_t lead_of(const struct rxm_conn *conn, struct weft_list *node)
@@ -284,7 +285,7 @@ static uint32_t lead_of(const struct rxm_conn *conn, struct weft_list *node)
 	return rxm_buffer_of(node)->head.number - conn->next_in;
 }
 
-/* Return whether the peer had the right to send it. */
+/* Queue a message by its number. Return false if the peer had no right to send it. */
 static bool put_in_order(struct rxm_conn *conn, struct rxm_buffer *buffer)
 {
 	uint32_t lead = lead_of(conn, &buffer->op.node);
@@ -292,7 +293,7 @@ static bool put_in_order(struct rxm_conn *conn, struct rxm_buffer *buffer)
 
 	while (before != &conn->early && lead_of(conn, before) < lead)
 		before = before->next;
-	if (lead >= conn->window - conn->owed || buffer->head.credit > RXM_WINDOW_MAX ||
+	if (lead >= conn->credit_limit - conn->owed || buffer->head.credit > RXM_CREDIT_MAX ||
 	    (before != &conn->early && lead_of(conn, before) == lead))
 		return false;
 	weft_list_append(before, &buffer->op.node);
@@ -311,23 +312,24 @@ void rxm_on_received(struct rxm *rxm, struct rxm_buffer *buffer, size_t len, int
 	rxm->shared_messages += !conn && whole && buffer->bytes == buffer->payload;
 	buffer->len = len - sizeof(buffer->head);
 	if (!conn && whole)
-		conn = weft_ids_find(&rxm->ids, buffer->head.token);
-	if (!conn || conn->state > RXM_ENDING || !whole || !put_in_order(conn, buffer)) {
+		conn = weft_ids_find(&rxm->conns.ids, buffer->head.id);
+	if (!conn || conn->base.state > WEFT_CONN_ENDING || !whole || !put_in_order(conn, buffer)) {
 		buffer_put(rxm, buffer);
-		/* Why a call has failed is for its event to say. */
-		if (conn && !(err == FI_ECANCELED && conn->state == RXM_CALLING))
-			rxm_fail(conn, err ? err : EPROTO,
-				 err ? NULL :
-				       "it sent a malformed message, or more than its credit");
+		/* Why a connect has failed is for its event to say. */
+		if (conn && !(err == FI_ECANCELED && conn->base.state == WEFT_CONN_CONNECTING))
+			weft_conn_fail(
+				&conn->base, err ? err : EPROTO,
+				err ? NULL :
+				      "it sent a malformed message, or more than its credit");
 		if (rxm->shared.ep)
-			rxm_keep_promise(rxm, &rxm->shared, NULL);
+			rxm_post_receives(rxm, &rxm->shared, NULL);
 		return;
 	}
 	while (!weft_list_empty(&conn->early) && !lead_of(conn, conn->early.next))
 		take(conn, rxm_buffer_of(weft_list_pop(&conn->early)));
 	if (conn->blocked || owes_much(conn))
-		rxm_schedule(conn);
-	/* What waits for a receive may be the very message that would bring credit back. */
-	if (conn->queue->users * RXM_WINDOW_MIN > RXM_IDLE_RECEIVES)
-		rxm_keep_promise(rxm, conn->queue, conn);
+		weft_conn_schedule(&conn->base);
+	/* A message that waits for a receive may be the one that brings credit back. */
+	if (conn->queue->users * RXM_CREDIT_MIN > RXM_IDLE_RECEIVES)
+		rxm_post_receives(rxm, conn->queue, conn);
 }

@@ -177,15 +177,15 @@ static void buffers_grow_with_use(void)
 
 	for (int i = 0; i < 20; i++)
 		carry(i % 2, !(i % 2), 8);
-	require(stat_of(1, "rxm.receives.posted") <= RXM_WINDOW_MIN);
+	require(stat_of(1, "rxm.receives.posted") <= RXM_CREDIT_MIN);
 	for (size_t i = 0; i < count; i++) {
 		require_ok(fi_recv(eps[1], there, 8192, NULL, FI_ADDR_UNSPEC, NULL));
 		require_ok(fi_send(eps[0], here, 8192, NULL, 1, NULL));
 	}
 	require_ok(await(2 * count));
 	carry(1, 0, 8);
-	require(stat_of(1, "rxm.receives.posted") > RXM_WINDOW_MIN);
-	require(stat_of(1, "rxm.receives.posted") <= RXM_WINDOW_MAX);
+	require(stat_of(1, "rxm.receives.posted") > RXM_CREDIT_MIN);
+	require(stat_of(1, "rxm.receives.posted") <= RXM_CREDIT_MAX);
 }
 
 static void an_endpoint_starts_small(void)
@@ -209,6 +209,19 @@ static void closing_drops_no_inject(void)
 			fi_inject(eps[node], here, 8, 0);
 		require_ok(fi_close(&eps[node]->fid));
 		eps[node] = NULL;
+	}
+}
+
+/* Node 0 connects to the next node before it has read the last event of the one before. */
+static void a_stale_event_spares_the_next_connection(void)
+{
+	carry(0, 1, 8);
+	for (size_t node = 1; node + 1 < NODES; node++) {
+		require_ok(fi_send(eps[0], here, MIB, NULL, node, NULL)); /* The close fails it. */
+		require_ok(fi_close(&eps[node]->fid));
+		eps[node] = NULL;
+		require(await(1));
+		carry(0, node + 1, 8);
 	}
 }
 
@@ -280,11 +293,13 @@ int main(int argc, char **argv)
 	static const struct {
 		const char *name;
 		void (*run)(void);
-	} cases[] = { CASE(connections_are_lazy),     CASE(crossing_connects_leave_one),
-		      CASE(long_data_is_copied),      CASE(closing_a_region_stops_a_copy),
-		      CASE(receives_are_shared),      CASE(buffers_grow_with_use),
-		      CASE(an_endpoint_starts_small), CASE(strangers_are_refused),
-		      CASE(closing_drops_no_inject) };
+	} cases[] = {
+		CASE(connections_are_lazy),	CASE(crossing_connects_leave_one),
+		CASE(long_data_is_copied),	CASE(closing_a_region_stops_a_copy),
+		CASE(receives_are_shared),	CASE(buffers_grow_with_use),
+		CASE(an_endpoint_starts_small), CASE(strangers_are_refused),
+		CASE(closing_drops_no_inject),	CASE(a_stale_event_spares_the_next_connection)
+	};
 	size_t i = 0;
 
 	require(argc >= 3);

@@ -11,6 +11,8 @@
 #define RMA_CAPS (FI_RMA | FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE)
 #define CAPS (FI_MSG | FI_SEND | FI_RECV | FI_LOCAL_COMM | FI_REMOTE_COMM | RMA_CAPS)
 
+static struct weft_list unpurged = { &unpurged, &unpurged }; /* Endpoints that events may name. */
+
 int strict_complain(int err, const char *rule)
 {
 	fprintf(stderr, "strict: %s\n", rule);
@@ -81,12 +83,15 @@ static int getinfo(uint32_t version, const char *node, const char *service, uint
 static int close_object(struct fid *fid)
 {
 	struct object *object = object_of(fid);
+	bool purges = !object->connected || !lacks("purging");
 	int ret;
 
 	if (!weft_list_empty(&object->children))
 		return strict_complain(FI_EBUSY, "an object was leaked: its parent is closing");
 	if (object->users)
 		return strict_complain(FI_EBUSY, "a region was closed while an operation uses it");
+	if (fid->fclass == FI_CLASS_EP && !object->connected && lacks("purging"))
+		strict_complain(0, "a connect was given up, as if for an earlier endpoint's event");
 	if (object->cq_bound && fid->fclass == FI_CLASS_EP)
 		strict_pump(object->parent);
 	ret = fi_close(object->inner);
@@ -97,10 +102,13 @@ static int close_object(struct fid *fid)
 		object->parent->cq_bound = NULL;
 	if (fid->fclass == FI_CLASS_EP || fid->fclass == FI_CLASS_SRX_CTX ||
 	    fid->fclass == FI_CLASS_PEP)
-		strict_forget(object);
+		strict_forget(object, purges);
 	weft_list_for_each(node, &object->held)
 		free(node);
-	free(object);
+	if (purges)
+		free(object);
+	else
+		weft_list_append(unpurged.next, &object->sibling);
 	return 0;
 }
 
@@ -125,7 +133,10 @@ static struct object *object_new(void *parent, size_t fclass, void *context)
 	static struct fi_ops ops = {
 		.size = sizeof(ops), .close = close_object, .bind = bind_object, .control = control
 	};
-	struct object *object = strict_alloc(sizeof(*object));
+	struct object *object =
+		fclass == FI_CLASS_EP && !weft_list_empty(&unpurged) ?
+			memset(child_of(weft_list_pop(&unpurged)), 0, sizeof(*object)) :
+			strict_alloc(sizeof(*object));
 	const char *seed = getenv("STRICT_SEED");
 
 	object->fid = (struct fid){ fclass, context, &ops };

@@ -6,7 +6,9 @@
  * STRICT_SEED   decides how long each completion and event is held back.
  * STRICT_LACKS  names what it does without: srx, rma, wait; and exposing or borrowing, which make
  *               the registrations for peers' accesses, or for its own, fail. Without lingering, a
- *               shutdown must not follow an inject, which a card would drop.
+ *               shutdown must not follow an inject, which a card would drop. Without purging, a
+ *               connected endpoint that closes leaves an FI_SHUTDOWN in its event queue, and the
+ *               next endpoint gets its address. Every endpoint must then come to be connected.
  */
 #ifndef WEFT_TEST_STRICT_H
 #define WEFT_TEST_STRICT_H
@@ -88,8 +90,8 @@ extern struct fi_ops_cq strict_cq_ops;
 extern struct fi_ops_eq strict_eq_ops;
 /* Take in what has arrived in a domain. */
 void strict_pump(struct object *domain);
-/* As with a card, an endpoint's completions outlast it, and its events do not. */
-void strict_forget(struct object *ep);
+/* As with a card, an endpoint's completions outlast it. Its events do not, if they are purged. */
+void strict_forget(struct object *ep, bool purges);
 
 /* strict_transfers.c: the rules for buffers and contexts. */
 extern struct fi_ops_msg strict_msg_ops;

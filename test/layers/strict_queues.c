@@ -112,7 +112,7 @@ static void flush(struct object *domain)
 		hold_no_longer(domain->cq_bound);
 }
 
-void strict_forget(struct object *ep)
+void strict_forget(struct object *ep, bool purges)
 {
 	struct object *cq = ep->parent->cq_bound;
 
@@ -138,6 +138,11 @@ void strict_forget(struct object *ep)
 			free(node);
 		}
 	}
+	if (purges)
+		return;
+	hold_event(ep, FI_SHUTDOWN, NULL, 0);
+	weft_list_for_each(node, &ep->eq_bound->held)
+		event_of(node)->delay = 0;
 }
 
 static void hand_over(struct operation *op, void *entry, size_t size)
