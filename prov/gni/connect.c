@@ -1,109 +1,95 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * A connection's life. The caller sends a request until it has a reply, and each describes its
- * sender's mailbox. The engine settles crossing connects, so here every call is accepted.
+ * A connection's life. The initiator sends a request until it has a reply, and each describes its
+ * sender's mailbox. The engine settles crossing connects, so here each one is accepted.
  */
 #include "prov/gni/gni.h"
 
-void gni_fail(struct gni_conn *conn, int err, const char *why)
+#define DATAGRAMS_PER_POLL 16
+
+/*
+ * uGNI cannot cancel a transfer, but the NIC ends each in its own time, even one to a dead peer. So
+ * a transfer on the application's memory is waited for, however long. If the CQ has failed nothing
+ * will tell of its end, and the link's timeout has to do.
+ */
+static void await_copies(struct gni *gni, struct gni_conn *conn)
 {
-	if (conn->state > GNI_OPEN)
-		return;
-	conn->state = GNI_ENDING;
-	conn->error = err;
-	conn->channel.why = why;
-	gni_warm(conn); /* Its end comes after its input. */
+	uint64_t since = weft_now();
+
+	while (conn->copies_in_flight &&
+	       (gni_collect(gni) >= 0 || weft_now() - since < gni->link.timeout))
+		gni_nap(since);
 }
 
-static bool take_index(struct gni *gni, struct gni_conn *conn)
-{
-	size_t index = gni->conn_count;
-
-	if (gni->conn_count == gni->conn_room) {
-		size_t room = weft_max(2 * gni->conn_room, 16);
-		struct gni_conn **conns =
-			room <= GNI_ID_MAX ? reallocarray(gni->conns, room, sizeof(void *)) : NULL;
-
-		if (!conns)
-			return false;
-		memset(conns + index, 0, (room - index) * sizeof(void *));
-		gni->conns = conns;
-		gni->conn_room = room;
-	}
-	while (gni->conns[index])
-		index = (index + 1) % gni->conn_room;
-	gni->conns[index] = conn;
-	gni->conn_count++;
-	conn->index = (uint32_t)index;
-	return true;
-}
-
-/* The NIC ends each transfer in its own time, even one to a dead peer. */
-static bool await_events(struct gni *gni, struct gni_conn *conn)
-{
-	uint64_t deadline = weft_now() + gni->link.timeout;
-
-	while (conn->in_flight && gni_collect(gni) >= 0 && weft_now() < deadline)
-		;
-	return !conn->in_flight;
-}
-
+/* Messages and probes in flight use only the link's memory, so gni_free_closed() waits for them. */
 void gni_disconnect(struct weft_channel *channel)
 {
 	struct gni_conn *conn = gni_conn_of(channel);
 	struct gni *gni = gni_of(channel->link);
 
-	if (conn->pulse)
-		*conn->pulse = 0;
-	if (conn->state == GNI_OPEN)
+	if (conn->liveness)
+		*conn->liveness = 0;
+	if (conn->base.state == WEFT_CONN_OPEN)
 		gni_say_goodbye(conn);
-	conn->state = GNI_DOWN;
-	weft_list_remove(&conn->due);
-	gni->conns[conn->index] = NULL;
-	gni->conn_count--;
-	gni_cancel_swap(gni, &conn->swap);
-	if (!await_events(gni, conn)) { /* An event may yet name it, so it is never freed. */
-		weft_log_warn(&gni->link.log, "the NIC has not finished %zu transfers to a peer",
-			      conn->in_flight);
-		return;
-	}
+	weft_conn_remove(&conn->base);
+	weft_list_append(&gni->closed, &conn->base.node);
+	gni_cancel_datagram(gni, &conn->datagram);
+	await_copies(gni, conn);
 	gni_free_jobs(conn);
-	gni_free_messages(conn);
-	if (conn->swap.ep)
-		GNI_EpDestroy(conn->swap.ep);
-	gni_mailbox_retire(conn);
-	free(conn);
+	gni_free_closed(gni);
 }
 
-static int conn_open(struct gni *gni, struct gni_addr peer, enum gni_greeting_kind kind,
-		     uint64_t token, struct gni_conn **out)
+void gni_free_closed(struct gni *gni)
+{
+	weft_list_for_each(node, &gni->closed) {
+		struct gni_conn *conn = gni_conn_at(node);
+
+		if (conn->in_flight)
+			continue;
+		gni_free_jobs(conn);
+		gni_free_messages(conn);
+		if (conn->datagram.ep)
+			GNI_EpDestroy(conn->datagram.ep);
+		gni_mailbox_retire(conn);
+		weft_list_unlink(node);
+		free(conn);
+	}
+}
+
+/* Open a connection as its initiator, or with the id of a request as its acceptor. */
+static int conn_open(struct gni *gni, struct gni_addr peer, uint64_t request_id,
+		     struct gni_conn **out)
 {
 	struct gni_conn *conn = calloc(1, sizeof(*conn));
 	int ret;
 
-	if (!conn || !take_index(gni, conn)) {
-		free(conn);
+	if (!conn)
 		return -FI_ENOMEM;
-	}
-	conn->channel.link = &gni->link;
+	weft_conn_add(&gni->conns, &conn->base,
+		      request_id ? WEFT_CONN_ACCEPTING : WEFT_CONN_CONNECTING);
+	ret = weft_conn_add_id(&conn->base);
 	conn->peer = peer;
 	conn->greet_at = 1;
-	conn->swap.conn = conn;
-	conn->swap.out = (struct gni_greeting){ GNI_ADDR_MARK, GNI_PROTOCOL, kind, .token = token,
-						.index = conn->index };
-	weft_list_init(&conn->due);
+	conn->datagram.conn = conn;
+	conn->datagram.out = (struct gni_greeting){ GNI_ADDR_MARK, GNI_PROTOCOL,
+						    request_id ? GNI_REPLY : GNI_REQUEST,
+						    .id = request_id ? request_id : conn->base.id,
+						    .index = conn->base.id & WEFT_ID_INDEX_MASK };
 	weft_list_init(&conn->sending);
 	weft_list_init(&conn->queued);
-	weft_list_init(&conn->landed);
-	ret = gni_check(gni, "GNI_EpCreate", GNI_EpCreate(gni->nic, gni->tx_cq, &conn->swap.ep));
+	weft_list_init(&conn->ended);
 	if (!ret)
-		ret = gni_check(gni, "GNI_EpBind", GNI_EpBind(conn->swap.ep, peer.nic, peer.id));
+		ret = gni_check(gni, "GNI_EpCreate",
+				GNI_EpCreate(gni->nic, gni->tx_cq, &conn->datagram.ep));
+	if (!ret)
+		ret = gni_check(gni, "GNI_EpBind",
+				GNI_EpBind(conn->datagram.ep, peer.nic, peer.id));
 	if (ret || (ret = gni_mailbox_take(conn))) {
-		gni_disconnect(&conn->channel);
+		gni_disconnect(&conn->base.channel);
 		return ret;
 	}
 	gni->worked_at = weft_now();
-	gni_schedule(conn);
+	weft_conn_schedule(&conn->base);
 	*out = conn;
 	return 0;
 }
@@ -111,73 +97,84 @@ static int conn_open(struct gni *gni, struct gni_addr peer, enum gni_greeting_ki
 int gni_connect(struct weft_link *link, const union weft_addr *addr, struct weft_channel **channel)
 {
 	struct gni_conn *conn;
-	uint64_t token;
-	int ret;
+	int ret = conn_open(gni_of(link), *(const struct gni_addr *)addr, 0, &conn);
 
-	weft_random(&token, sizeof(token));
-	ret = conn_open(gni_of(link), *(const struct gni_addr *)addr, GNI_REQUEST, token | 1,
-			&conn);
 	if (ret)
 		return ret;
 	gni_greet(conn);
-	*channel = &conn->channel;
+	*channel = &conn->base.channel;
 	return 0;
 }
 
-static struct gni_conn *conn_that_says(struct gni *gni, enum gni_greeting_kind kind, uint64_t token,
-				       struct gni_addr peer)
+static bool is_with(const struct gni_conn *conn, struct gni_addr peer)
 {
-	for (size_t i = 0; i < gni->conn_room; i++) {
-		struct gni_conn *conn = gni->conns[i];
-
-		if (conn && conn->swap.out.token == token && conn->swap.out.kind == kind &&
-		    conn->peer.nic == peer.nic && conn->peer.id == peer.id)
-			return conn;
-	}
-	return NULL;
+	return conn->peer.nic == peer.nic && conn->peer.id == peer.id;
 }
 
-/* One that cannot be taken now will come again. */
+/* A request that cannot be taken now will come again, as does one whose reply was lost. */
 static void on_request(struct gni *gni, const struct gni_greeting *request, struct gni_addr from)
 {
-	struct gni_conn *conn = conn_that_says(gni, GNI_REPLY, request->token, from);
+	struct gni_conn *conn;
 
-	if (conn) {
-		conn->greet_at = 1;
-		gni_schedule(conn);
-	} else if (!conn_open(gni, from, GNI_REPLY, request->token, &conn)) {
-		if (gni_mailbox_pair(conn, request) || weft_channel_accept(&conn->channel))
-			gni_disconnect(&conn->channel);
-		else
-			conn->state = GNI_OPEN;
+	weft_list_for_each(node, &gni->conns.all) {
+		conn = gni_conn_at(node);
+		if (conn->datagram.out.id == request->id && conn->datagram.out.kind == GNI_REPLY &&
+		    is_with(conn, from)) {
+			conn->greet_at = 1;
+			weft_conn_schedule(&conn->base);
+			return;
+		}
 	}
+	if (conn_open(gni, from, request->id, &conn))
+		return;
+	if (gni_mailbox_pair(conn, request) || weft_channel_accept(&conn->base.channel))
+		gni_disconnect(&conn->base.channel);
+	else
+		weft_conn_set_state(&conn->base, WEFT_CONN_OPEN);
 }
 
 static void on_reply(struct gni *gni, const struct gni_greeting *reply, struct gni_addr from)
 {
-	struct gni_conn *conn = conn_that_says(gni, GNI_REQUEST, reply->token, from);
+	struct gni_conn *conn = weft_ids_find(&gni->conns.ids, reply->id);
 	int ret;
 
-	if (!conn || conn->state != GNI_CALLING)
+	if (!conn || conn->base.state != WEFT_CONN_CONNECTING || !is_with(conn, from))
 		return;
 	ret = gni_mailbox_pair(conn, reply);
 	if (ret) {
-		gni_fail(conn, -ret, "its mailbox cannot be used");
+		weft_conn_fail(&conn->base, -ret, "its mailbox cannot be used");
 		return;
 	}
-	conn->state = GNI_OPEN;
+	weft_conn_set_state(&conn->base, WEFT_CONN_OPEN);
 	conn->greet_at = 0;
-	gni_warm(conn); /* An arrival may have come before the reply. */
+	gni_poll_mailbox(conn); /* An arrival may have come before the reply. */
 }
 
-void gni_on_greeting(struct gni *gni, const struct gni_greeting *greeting, struct gni_addr from)
+static void on_greeting(struct gni *gni, const struct gni_greeting *greeting, struct gni_addr from)
 {
 	if (greeting->mark != GNI_ADDR_MARK || greeting->version != GNI_PROTOCOL)
 		weft_log_warn(&gni->link.log,
 			      "dropped a datagram from %u:%u, which is not this version of Weft",
 			      from.nic, from.id);
-	else if (greeting->kind == GNI_REQUEST)
+	else if (greeting->kind == GNI_REQUEST && greeting->id)
 		on_request(gni, greeting, from);
 	else if (greeting->kind == GNI_REPLY)
 		on_reply(gni, greeting, from);
+}
+
+bool gni_read_datagrams(struct gni *gni)
+{
+	uint64_t id;
+	int count = 0;
+
+	for (; count < DATAGRAMS_PER_POLL && GNI_PostDataProbeById(gni->nic, &id) == GNI_RC_SUCCESS;
+	     count++) {
+		struct gni_datagram *datagram = gni_pointer(id);
+		struct gni_addr from = { GNI_ADDR_MARK, GNI_PROTOCOL, 0, 0 };
+
+		if (gni_end_datagram(gni, datagram, &from))
+			on_greeting(gni, &datagram->in, from);
+	}
+	gni_post_wildcards(gni);
+	return count;
 }

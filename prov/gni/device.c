@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* The NIC: whether it is there, the job's credentials, and an endpoint's domain and queues. */
+#include <time.h>
+
 #include "prov/gni/gni.h"
 
 #define MODES                                                        \
@@ -37,6 +39,14 @@ int gni_check(struct gni *gni, const char *call, gni_return_t rc)
 	return gni_errno(rc);
 }
 
+void gni_nap(uint64_t since)
+{
+	uint64_t len = gni_nap_len(since);
+
+	if (len >= GNI_NAP_MIN)
+		nanosleep(&(struct timespec){ .tv_nsec = (long)len }, NULL);
+}
+
 const char *gni_device_fault(void)
 {
 	gni_nic_device_t type;
@@ -49,8 +59,7 @@ const char *gni_device_fault(void)
 	return NULL;
 }
 
-/* The launcher gives decimals, parted by colons, of which the first counts. Return 1 if it is set.
- */
+/* The launcher gives decimals, parted by colons, and the first counts. Return 1 if @name is set. */
 static int read_credential(const char *name, uint32_t max, uint32_t *value)
 {
 	const struct weft_setting setting = { .name = name };

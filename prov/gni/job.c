@@ -13,14 +13,14 @@ static void job_free(struct gni_job *job)
 
 void gni_free_jobs(struct gni_conn *conn)
 {
-	weft_list_for_each(node, &conn->queued)
-		job_free(gni_job_of(node));
-	weft_list_for_each(node, &conn->landed)
-		job_free(gni_job_of(node));
+	while (!weft_list_empty(&conn->queued))
+		job_free(gni_job_of(weft_list_pop(&conn->queued)));
+	while (!weft_list_empty(&conn->ended))
+		job_free(gni_job_of(weft_list_pop(&conn->ended)));
 }
 
-/* Tell whether a peer's window is well formed, and holds all of the copy. */
-static bool read_window(struct gni_job *job, const struct weft_copy *copy)
+/* Tell whether a peer's remote key is well formed, and holds all of the copy. */
+static bool read_rkey(struct gni_job *job, const struct weft_copy *copy)
 {
 	uint64_t len = 0;
 
@@ -43,7 +43,7 @@ static int start(struct weft_channel *channel, enum gni_job_kind kind, struct we
 	if (!job)
 		return -FI_ENOMEM;
 	*job = (struct gni_job){ .conn = conn, .kind = kind, .copy = copy, .word = word };
-	ret = read_window(job, copy) ? gni_pin(job) : -EPROTO;
+	ret = read_rkey(job, copy) ? gni_pin(job) : -EPROTO;
 	if (ret) {
 		job_free(job);
 		return ret;
@@ -52,7 +52,7 @@ static int start(struct weft_channel *channel, enum gni_job_kind kind, struct we
 	weft_list_append(&conn->queued, &job->node);
 	gni_of(channel->link)->worked_at = gni_of(channel->link)->now;
 	if (copy->more && !copy->at_once)
-		gni_schedule(conn);
+		weft_conn_schedule(&conn->base);
 	else
 		gni_post_queued(conn);
 	if (!copy->at_once || conn->queued.prev != &job->node)
@@ -67,7 +67,7 @@ int gni_copy(struct weft_channel *channel, struct weft_copy *copy)
 	return start(channel, copy->outward ? GNI_JOB_PUT : GNI_JOB_GET, copy, NULL);
 }
 
-int gni_apply(struct weft_channel *channel, struct weft_copy *copy, struct weft_word *word)
+int gni_atomic(struct weft_channel *channel, struct weft_copy *copy, struct weft_word *word)
 {
 	if (!gni_describe_atomic(word, copy->len, NULL))
 		return -FI_EOPNOTSUPP;
@@ -82,13 +82,13 @@ void gni_probe(struct gni_conn *conn)
 		return;
 	*job = (struct gni_job){ .conn = conn,
 				 .kind = GNI_JOB_PROBE,
-				 .spans = { conn->peer_pulse } };
+				 .spans = { conn->peer_liveness } };
 	job->word = &conn->probed;
 	conn->is_probing = true;
 	conn->has_sent = false;
 	gni_plan_round(job);
 	weft_list_append(&conn->queued, &job->node);
-	gni_schedule(conn);
+	weft_conn_schedule(&conn->base);
 }
 
 static void end_probe(struct gni_job *job)
@@ -97,14 +97,14 @@ static void end_probe(struct gni_job *job)
 
 	conn->is_probing = false;
 	if (job->outcome == GNI_FATAL ||
-	    (!job->outcome && job->word->result != conn->swap.out.token))
-		gni_fail(conn, FI_ECONNRESET, NULL);
+	    (!job->outcome && job->word->result != conn->datagram.out.id))
+		weft_conn_fail(&conn->base, FI_ECONNRESET, NULL);
 }
 
 static void report(struct gni_job *job)
 {
 	struct gni_conn *conn = job->conn;
-	struct gni *gni = gni_of(conn->channel.link);
+	struct gni *gni = gni_of_conn(conn);
 	char why[sizeof(job->cause) + 80];
 
 	gni->worked_at = gni->now;
@@ -114,10 +114,10 @@ static void report(struct gni_job *job)
 	else if (job->outcome)
 		snprintf(why, sizeof(why), "attempt %u at a transfer failed: %s", job->failures,
 			 job->cause);
-	if (job->outcome == GNI_FATAL && conn->state == GNI_OPEN)
+	if (job->outcome == GNI_FATAL && conn->base.state == WEFT_CONN_OPEN)
 		gni_probe(conn);
 	job->copy->why = job->outcome ? why : NULL;
-	weft_channel_copied(&conn->channel, job->copy, job->outcome ? -FI_ECANCELED : 0);
+	weft_channel_copied(&conn->base.channel, job->copy, job->outcome ? -FI_ECANCELED : 0);
 }
 
 /* Return whether the job needs another attempt, or another round. */
@@ -132,7 +132,7 @@ static bool goes_on(struct gni *gni, struct gni_job *job)
 		gni_plan_round(job);
 		return true;
 	}
-	/* Nothing says whose part of a chain failed. Alone, each meets only its own fate. */
+	/* Nothing says which job's part of a chain failed, so each is tried again by itself. */
 	job->goes_alone = true;
 	if (!job->is_in_batch || job->outcome == GNI_RECOVERABLE) {
 		job->failures++;
@@ -145,15 +145,14 @@ static bool goes_on(struct gni *gni, struct gni_job *job)
 	return true;
 }
 
-bool gni_serve_jobs(struct gni_conn *conn)
+void gni_serve_jobs(struct gni_conn *conn)
 {
 	struct weft_list *newcomers = conn->queued.next;
-	bool worked = !weft_list_empty(&conn->landed);
 
-	while (!weft_list_empty(&conn->landed)) {
-		struct gni_job *job = gni_job_of(weft_list_pop(&conn->landed));
+	while (!weft_list_empty(&conn->ended)) {
+		struct gni_job *job = gni_job_of(weft_list_pop(&conn->ended));
 
-		if (goes_on(gni_of(conn->channel.link), job)) {
+		if (goes_on(gni_of_conn(conn), job)) {
 			weft_list_append(newcomers, &job->node);
 			continue;
 		}
@@ -164,5 +163,4 @@ bool gni_serve_jobs(struct gni_conn *conn)
 		job_free(job);
 	}
 	gni_post_queued(conn);
-	return worked;
 }

@@ -1,11 +1,11 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
  * Mailboxes. Registrations are scarce, so several share a chunk. None is given out twice, as its
- * last peer may still write to it: a chunk is freed when all of its own have been retired.
+ * last peer may still write to it: a chunk is freed when all its mailboxes have been retired.
  */
 #include "prov/gni/gni.h"
 
-#define LINE 64 /* The pulse has one to itself. */
+#define LINE 64 /* The liveness word has one to itself. */
 #define CHUNK_MAX 16
 
 static gni_smsg_attr_t attr_of(const struct gni *gni, const struct gni_greeting *greeting)
@@ -50,7 +50,7 @@ static int add_chunk(struct gni *gni)
 
 	if (!chunk)
 		return -FI_ENOMEM;
-	chunk->count = weft_min(gni->conn_count, CHUNK_MAX);
+	chunk->count = weft_min(gni->conns.count, CHUNK_MAX);
 	chunk->span.len = chunk->count * gni->mailbox_size;
 	chunk->users = 1;
 	ret = gni_map(gni, &chunk->span, gni->rx_cq);
@@ -63,8 +63,8 @@ static int add_chunk(struct gni *gni)
 
 int gni_mailbox_take(struct gni_conn *conn)
 {
-	struct gni *gni = gni_of(conn->channel.link);
-	struct gni_greeting *own = &conn->swap.out;
+	struct gni *gni = gni_of_conn(conn);
+	struct gni_greeting *own = &conn->datagram.out;
 	int ret = gni->chunk ? 0 : add_chunk(gni);
 	struct gni_chunk *chunk = gni->chunk;
 
@@ -73,8 +73,8 @@ int gni_mailbox_take(struct gni_conn *conn)
 	conn->chunk = chunk;
 	own->chunk = chunk->span;
 	own->offset = (uint32_t)(chunk->given++ * gni->mailbox_size);
-	conn->pulse = gni_pointer(chunk->span.addr + own->offset);
-	*conn->pulse = own->token;
+	conn->liveness = gni_pointer(chunk->span.addr + own->offset);
+	*conn->liveness = own->id;
 	if (chunk->given == chunk->count)
 		gni->chunk = NULL;
 	else
@@ -84,24 +84,25 @@ int gni_mailbox_take(struct gni_conn *conn)
 
 int gni_mailbox_pair(struct gni_conn *conn, const struct gni_greeting *theirs)
 {
-	struct gni *gni = gni_of(conn->channel.link);
-	gni_smsg_attr_t own = attr_of(gni, &conn->swap.out), peer = attr_of(gni, theirs);
+	struct gni *gni = gni_of_conn(conn);
+	gni_smsg_attr_t own = attr_of(gni, &conn->datagram.out), peer = attr_of(gni, theirs);
 	int ret;
 
 	if ((theirs->chunk.addr | theirs->offset) % LINE || theirs->index > GNI_ID_MAX)
 		return weft_refuse(&gni->link.log, FI_EINVAL, "a peer's greeting is malformed");
-	conn->peer_pulse = (struct gni_span){ theirs->chunk.handle,
-					      theirs->chunk.addr + theirs->offset,
-					      sizeof(uint64_t) };
-	ret = gni_check(gni, "GNI_SmsgInit", GNI_SmsgInit(conn->swap.ep, &own, &peer));
+	conn->peer_liveness = (struct gni_span){ theirs->chunk.handle,
+						 theirs->chunk.addr + theirs->offset,
+						 sizeof(uint64_t) };
+	ret = gni_check(gni, "GNI_SmsgInit", GNI_SmsgInit(conn->datagram.ep, &own, &peer));
 	if (!ret)
 		ret = gni_check(gni, "GNI_EpSetEventData",
-				GNI_EpSetEventData(conn->swap.ep, conn->index, theirs->index));
+				GNI_EpSetEventData(conn->datagram.ep, conn->datagram.out.index,
+						   theirs->index));
 	conn->has_mailbox = !ret;
 	return ret;
 }
 
 void gni_mailbox_retire(struct gni_conn *conn)
 {
-	release(gni_of(conn->channel.link), conn->chunk);
+	release(gni_of_conn(conn), conn->chunk);
 }

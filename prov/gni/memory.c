@@ -6,8 +6,8 @@
 
 #define ANY_INDEX UINT32_MAX
 
-/* What one window keeps registered. */
-struct exposure {
+/* What one exposure keeps registered. */
+struct exposed {
 	size_t count;
 	const struct weft_registration *pins[GNI_SPANS_MAX];
 };
@@ -99,43 +99,45 @@ void gni_memory_close(struct gni *gni)
 
 void gni_conceal(struct weft_link *link, void *handle, bool early)
 {
-	struct exposure *exposure = handle;
+	struct exposed *exposed = handle;
 
-	while (exposure->count)
-		weft_cache_put(gni_of(link)->cache, exposure->pins[--exposure->count]);
-	free(exposure);
+	while (exposed->count)
+		weft_cache_put(gni_of(link)->cache, exposed->pins[--exposed->count]);
+	free(exposed);
 }
 
-/* A handle that a peer has seen must die with its window, so the cache does not keep these. */
-int gni_lend(struct weft_link *link, struct weft_exposure *wish)
+/* A handle that a peer has seen must die with its exposure, so the cache does not keep these. */
+int gni_expose_region(struct weft_link *link, struct weft_exposure *exposure)
 {
-	uint64_t access = FI_REMOTE_READ | (wish->writable ? FI_REMOTE_WRITE : 0);
-	size_t room = weft_min(wish->rkey_max / sizeof(struct gni_span), GNI_SPANS_MAX);
-	struct exposure *exposure = calloc(1, sizeof(*exposure));
+	uint64_t access = FI_REMOTE_READ | (exposure->writable ? FI_REMOTE_WRITE : 0);
+	size_t room = weft_min(exposure->rkey_max / sizeof(struct gni_span), GNI_SPANS_MAX);
+	struct exposed *exposed = calloc(1, sizeof(*exposed));
 
-	if (!exposure)
+	if (!exposed)
 		return -FI_ENOMEM;
-	for (const struct iovec *iov = wish->iov; iov < wish->iov + wish->iov_count; iov++) {
+	for (const struct iovec *iov = exposure->iov; iov < exposure->iov + exposure->iov_count;
+	     iov++) {
 		struct gni_span span = { .addr = (uintptr_t)iov->iov_base, .len = iov->iov_len };
 		int ret = -FI_EMSGSIZE;
 
 		if (!span.len)
 			continue;
-		if (exposure->count < room)
+		if (exposed->count < room)
 			ret = weft_cache_get(gni_of(link)->cache, iov->iov_base, span.len, access,
-					     &exposure->pins[exposure->count]);
+					     &exposed->pins[exposed->count]);
 		if (ret) {
-			gni_conceal(link, exposure, false);
+			gni_conceal(link, exposed, false);
 			return ret;
 		}
-		span.handle = *(gni_mem_handle_t *)exposure->pins[exposure->count]->handle;
-		memcpy((char *)wish->rkey + exposure->count++ * sizeof(span), &span, sizeof(span));
+		span.handle = *(gni_mem_handle_t *)exposed->pins[exposed->count]->handle;
+		memcpy((char *)exposure->rkey + exposed->count++ * sizeof(span), &span,
+		       sizeof(span));
 	}
-	wish->handle = exposure;
-	return (int)(exposure->count * sizeof(struct gni_span));
+	exposure->handle = exposed;
+	return (int)(exposed->count * sizeof(struct gni_span));
 }
 
 int gni_expose(struct weft_channel *channel, struct weft_exposure *exposure)
 {
-	return gni_lend(channel->link, exposure);
+	return gni_expose_region(channel->link, exposure);
 }

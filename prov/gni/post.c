@@ -1,12 +1,14 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
  * Attempts: giving a round to the NIC, and taking its events. A round has at most two descriptors,
- * for the BTE and for FMA. It holds them, and its slots, only while the NIC has it. A job lands
- * when its last event has come, with the worst outcome of them.
+ * for the BTE and for FMA. The round holds them, and its slots, only while the NIC has it. An
+ * attempt ends when its last event has come, with the worst outcome of them.
  */
 #include <stdio.h>
 
 #include "prov/gni/gni.h"
+
+#define EVENTS_PER_POLL 64
 
 static struct gni_post *post_take(struct gni *gni, struct gni_job *job, gni_post_type_t type)
 {
@@ -52,13 +54,13 @@ static void note_failure(struct gni_job *job, bool recoverable, const char *caus
 	snprintf(job->cause, sizeof(job->cause), "%s", cause);
 }
 
-static void land(struct gni_job *job)
+static void end_attempt(struct gni_job *job)
 {
-	weft_list_append(&job->conn->landed, &job->node);
-	gni_schedule(job->conn);
+	weft_list_append(&job->conn->ended, &job->node);
+	weft_conn_schedule(&job->conn->base);
 }
 
-void gni_on_post_event(struct gni *gni, gni_cq_entry_t event, bool failed)
+static void on_post_event(struct gni *gni, gni_cq_entry_t event, bool failed)
 {
 	gni_post_descriptor_t *head = NULL;
 	char cause[80] = "the transfer failed";
@@ -75,13 +77,39 @@ void gni_on_post_event(struct gni *gni, gni_cq_entry_t event, bool failed)
 		GNI_CqErrorStr(event, cause, sizeof(cause) - 1);
 	}
 	post->job->conn->in_flight--;
+	post->job->conn->copies_in_flight -= post->job->kind != GNI_JOB_PROBE;
 	for (struct gni_job *job = post->job; job; job = job->batched) {
 		if (failed)
 			note_failure(job, recoverable, cause);
 		if (!--job->events)
-			land(job);
+			end_attempt(job);
 	}
 	post_give(gni, post);
+}
+
+int gni_collect(struct gni *gni)
+{
+	int count;
+
+	for (count = 0; count < EVENTS_PER_POLL; count++) {
+		gni_cq_entry_t event;
+		gni_return_t rc = GNI_CqGetEvent(gni->tx_cq, &event);
+		bool failed = rc == GNI_RC_TRANSACTION_ERROR;
+
+		if (rc == GNI_RC_NOT_DONE)
+			break;
+		if (rc != GNI_RC_SUCCESS && !failed) {
+			gni->has_failed = true;
+			weft_conns_fail(&gni->conns, FI_EIO,
+					"the NIC's completion queue has failed");
+			return -1;
+		}
+		if (GNI_CQ_GET_TYPE(event) == GNI_CQ_EVENT_TYPE_SMSG)
+			gni_on_sent(gni, (uint32_t)GNI_CQ_GET_MSG_ID(event), failed);
+		else
+			on_post_event(gni, event, failed);
+	}
+	return count;
 }
 
 static bool is_to_fail(const struct gni *gni, const struct gni_job *job)
@@ -119,13 +147,14 @@ static gni_return_t launch(struct gni *gni, struct gni_post *post, bool by_bte)
 {
 	struct gni_conn *conn = post->job->conn;
 	enum gni_job_kind kind = post->job->kind;
-	gni_return_t rc = by_bte	  ? GNI_PostRdma(conn->swap.ep, &post->head) :
-			  post->count > 1 ? GNI_CtPostFma(conn->swap.ep, &post->head) :
-					    GNI_PostFma(conn->swap.ep, &post->head);
+	gni_return_t rc = by_bte	  ? GNI_PostRdma(conn->datagram.ep, &post->head) :
+			  post->count > 1 ? GNI_CtPostFma(conn->datagram.ep, &post->head) :
+					    GNI_PostFma(conn->datagram.ep, &post->head);
 
 	if (rc != GNI_RC_SUCCESS)
 		return rc;
 	conn->in_flight++;
+	conn->copies_in_flight += kind != GNI_JOB_PROBE;
 	for (struct gni_job *job = post->job; job; job = job->batched)
 		job->events++;
 	if (by_bte)
@@ -137,7 +166,7 @@ static gni_return_t launch(struct gni *gni, struct gni_post *post, bool by_bte)
 	return rc;
 }
 
-/* Return false, with nothing in flight, if the NIC has no room. This disposes of both. */
+/* Return false, with nothing in flight, if the NIC has no room. This takes both descriptors. */
 static bool launch_both(struct gni *gni, struct gni_job *first, struct gni_post *bte,
 			struct gni_post *fma)
 {
@@ -156,7 +185,7 @@ static bool launch_both(struct gni *gni, struct gni_job *first, struct gni_post 
 		if (rc != GNI_RC_SUCCESS)
 			note_failure(job, gni_is_busy(rc), gni_err_str[rc]);
 		if (!job->events)
-			land(job);
+			end_attempt(job);
 	}
 	return true;
 }
@@ -179,7 +208,7 @@ static bool attempt(struct gni *gni, struct gni_job *job)
 	if (is_to_fail(gni, job)) {
 		weft_list_unlink(&job->node);
 		note_failure(job, true, "FI_GNI_ERR_INJECT_COUNT failed it");
-		land(job);
+		end_attempt(job);
 		return true;
 	}
 	if (needs_bte)
@@ -206,12 +235,12 @@ static bool attempt(struct gni *gni, struct gni_job *job)
 
 void gni_post_queued(struct gni_conn *conn)
 {
-	struct gni *gni = gni_of(conn->channel.link);
+	struct gni *gni = gni_of_conn(conn);
 
-	while (conn->state == GNI_OPEN && !weft_list_empty(&conn->queued)) {
+	while (conn->base.state == WEFT_CONN_OPEN && !weft_list_empty(&conn->queued)) {
 		if (!attempt(gni, gni_job_of(conn->queued.next))) {
 			gni->waits++;
-			gni_schedule(conn);
+			weft_conn_schedule(&conn->base);
 			return;
 		}
 	}

@@ -3,8 +3,6 @@
 #include <arpa/inet.h>
 #include <stdio.h>
 
-#include <weft/plugin.h>
-
 #include "prov/gni/gni.h"
 
 #define SCHEME "fi_gni://"
@@ -114,8 +112,9 @@ static int offer(struct weft_query *query, struct fi_info **offers)
 	return 0;
 }
 
-static const struct weft_provider provider = {
-	.size = sizeof(provider),
+extern const struct weft_provider weft_gni_provider;
+const struct weft_provider weft_gni_provider = {
+	.size = sizeof(struct weft_provider),
 	.name = "gni",
 	.settings = gni_setting_list,
 	.link = &gni_link,
@@ -123,5 +122,3 @@ static const struct weft_provider provider = {
 	.addr_format = addr_format,
 	.endpoint = weft_engine_endpoint,
 };
-
-WEFT_PLUGIN(&provider)

@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Writes, atomics and messages on a NIC that is slow, fails, or overruns its queues. */
+#include <time.h>
+
 #include "test/aries/cases/cases.h"
 
 #define SLOW 20000 /* Steps of the NIC. */
@@ -193,6 +195,41 @@ GNI_CASE(closing_waits_for_the_nic_and_leaves_nothing, .caps = FI_RMA, .finish =
 	if (rig->rank == 0) {
 		request_post(rig, slow_write(rig, &target, MIB));
 		rig_close_endpoint(rig);
+		expect_posts(0, 1, 0);
+	}
+	rig_meet_quietly(rig);
+}
+
+static void hint_impatience(struct fi_info *hints)
+{
+	hint_nic(hints);
+	setenv("FI_WEFT_TIMEOUT_MS", "150", 1);
+	setenv("FI_WEFT_LINGER_MS", "1", 1);
+}
+
+static double thread_seconds(void)
+{
+	struct timespec time;
+
+	clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+	return (double)time.tv_sec + (double)time.tv_nsec / 1e9;
+}
+
+/* The model stalls so long a read for 500 ms before its last piece, which outlasts the timeout. */
+CHECK_CASE(closing_sleeps_until_a_stalled_read_has_ended, .provider = "gni",
+	   .hint = hint_impatience, .untagged = true, .caps = FI_RMA, .finish = expect_no_objects)
+{
+	struct target target = target_open(rig, 32 * MIB);
+
+	if (rig->rank == 0) {
+		double began;
+
+		request_post(rig, request_new(rig, READ, rig_pattern(rig, 32 * MIB, 2), 32 * MIB,
+					      target.window.peer));
+		rig_idle(rig, 0.1);
+		began = thread_seconds();
+		rig_close_endpoint(rig);
+		expect(thread_seconds() - began < 0.1);
 		expect_posts(0, 1, 0);
 	}
 	rig_meet_quietly(rig);

@@ -18,7 +18,7 @@ struct shape {
 
 static struct gni *gni_of_job(const struct gni_job *job)
 {
-	return gni_of(job->conn->channel.link);
+	return gni_of_conn(job->conn);
 }
 
 static struct shape shape_of(const struct gni_job *job, const struct gni_piece *piece)
@@ -170,7 +170,7 @@ static void add(struct gni_post *post, const struct gni_job *job, struct gni_spa
 		*(at == 1 ? &head->next_descr : &post->chain[at - 2].put.next_descr) =
 			&post->chain[at - 1].put;
 		post->chain[at - 1].put = (gni_ct_put_post_descriptor_t){
-			.ep_hndl = job->conn->swap.ep,
+			.ep_hndl = job->conn->datagram.ep,
 			.local_addr = (uintptr_t)local,
 			.remote_addr = remote.addr,
 			.remote_mem_hndl = remote.handle,
@@ -180,7 +180,7 @@ static void add(struct gni_post *post, const struct gni_job *job, struct gni_spa
 		*(at == 1 ? &head->next_descr : &post->chain[at - 2].get.next_descr) =
 			&post->chain[at - 1].get;
 		post->chain[at - 1].get = (gni_ct_get_post_descriptor_t){
-			.ep_hndl = job->conn->swap.ep,
+			.ep_hndl = job->conn->datagram.ep,
 			.local_addr = (uintptr_t)local,
 			.local_mem_hndl = handle,
 			.remote_addr = remote.addr,
