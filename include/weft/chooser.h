@@ -14,8 +14,7 @@
 struct weft_chooser_policy {
 	uint32_t interval;	/* Samples between trials. It doubles after each, up to 32 times. */
 	uint32_t trial_samples; /* At least 2. Only the last two count. */
-	/* By the usual method: what a trial's cost is multiplied by, in thousandths, to judge it.
-	 */
+	/* A trial's cost is multiplied by handicaps[usual method] / 1000 before it is compared. */
 	uint32_t handicaps[2];
 	bool win_resets; /* A change of method takes the interval back to the first. */
 };

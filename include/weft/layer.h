@@ -23,7 +23,7 @@
 WEFT_API int weft_layer_offer(struct weft_query *query, enum fi_ep_type type, uint32_t protocol,
 			      struct fi_info **offers);
 
-/** weft_layer_addr_format() - Return the format of such an offer. Cannot fail. */
+/** weft_layer_addr_format() - Return the address format of a layer's offer. Cannot fail. */
 WEFT_API const struct weft_addr_format *weft_layer_addr_format(const struct fi_info *info);
 
 /*
@@ -36,8 +36,7 @@ struct weft_lower {
 	struct fid_domain *domain;
 	struct fid_cq *cq;
 	struct fid_eq *eq; /* Only for FI_EP_MSG. */
-	/* It has writes whose 32 bits of CQ data use up a receive. The CQ is then
-	 * FI_CQ_FORMAT_DATA. */
+	/* A write with 32 bits of CQ data uses up a receive. The CQ has FI_CQ_FORMAT_DATA then. */
 	bool has_immediates;
 
 	struct weft_link *link; /* The rest is Weft's. */
@@ -50,7 +49,7 @@ struct weft_lower {
 };
 
 /**
- * weft_lower_open() - Open those objects, in zeroed room, for an endpoint called @name.
+ * weft_lower_open() - Open the lower objects, in zeroed room, for an endpoint called @name.
  *
  * For FI_EP_DGRAM, a provider that has only FI_EP_RDM will do.
  * Return: 0 or an error. Either way weft_lower_close() releases what was made.
@@ -58,7 +57,7 @@ struct weft_lower {
 WEFT_API int weft_lower_open(struct weft_lower *lower, struct weft_link *link, enum fi_ep_type type,
 			     const union weft_addr *name);
 
-/** weft_lower_close() - Close them, after all that was opened on them. Cannot fail. */
+/** weft_lower_close() - Close the lower objects, after all that was opened on them. Cannot fail. */
 WEFT_API void weft_lower_close(struct weft_lower *lower);
 
 /** weft_lower_cq_has_failed() - Tell from what fi_cq_read() returned that entries may be lost. */
@@ -70,8 +69,7 @@ static inline bool weft_lower_cq_has_failed(ssize_t ret)
 /** weft_lower_check() - Pass on what a @call of the lower provider returned, logging an error. */
 WEFT_API int weft_lower_check(struct weft_lower *lower, const char *call, int ret);
 
-/** weft_lower_name() - Read a lower endpoint's name as the layer's address. Return: 0 or an error.
- */
+/** weft_lower_name() - Read a lower endpoint's name as the layer's. Return: 0 or an error. */
 WEFT_API int weft_lower_name(struct weft_lower *lower, struct fid *fid, union weft_addr *name);
 
 /**
@@ -83,15 +81,13 @@ WEFT_API int weft_lower_name(struct weft_lower *lower, struct fid *fid, union we
 WEFT_API bool weft_lower_import(struct weft_lower *lower, const void *bytes, size_t len,
 				union weft_addr *addr);
 
-/** weft_lower_rest() - Beside other links, leave an idle one unpolled until its queues have news.
- */
+/** weft_lower_rest() - Stop polling an idle link beside others, until its queues have news. */
 WEFT_API void weft_lower_rest(struct weft_lower *lower);
 
 /** weft_lower_arm() - Do a link's arm for the lower queues. Return: 0 or -FI_EAGAIN, not logged. */
 WEFT_API int weft_lower_arm(struct weft_lower *lower);
 
-/** weft_lower_register() - Register memory, under a key that is hard to guess. Return: 0 or an
- * error. */
+/** weft_lower_register() - Register memory under a hard-to-guess key. Return: 0 or an error. */
 WEFT_API int weft_lower_register(struct weft_lower *lower, void *base, size_t len, uint64_t access,
 				 struct fid_mr **mr);
 

@@ -181,8 +181,7 @@ struct weft_link_memory_ops {
 	const struct weft_link_region_ops *regions; /* Or NULL. */
 };
 
-/* For a link that carries FI_EP_MSG. It is then also opened for a passive endpoint, and for a hub.
- */
+/* For a link that carries FI_EP_MSG. It is then opened for passive endpoints and hubs too. */
 struct weft_link_cm_ops {
 	/* Start to accept at the address that open has only reserved for a passive endpoint. */
 	int (*listen)(struct weft_link *link);

@@ -17,13 +17,13 @@
 #define WAKES_PER_EVENT 64
 
 /* A greeting, as the socket calls want it. */
-struct envelope {
+struct packet {
 	struct msghdr header;
 	struct iovec iov;
 	alignas(struct cmsghdr) char control[CMSG_SPACE(2 * sizeof(int))];
 };
 
-/* Any user can list the names, so that of a private endpoint must not give its address away. */
+/* Any user can list the names, so a private endpoint's must not give its address away. */
 static socklen_t socket_name(const struct weft_link *link, const struct shm_addr *addr,
 			     struct sockaddr_un *name)
 {
@@ -42,13 +42,13 @@ static socklen_t socket_name(const struct weft_link *link, const struct shm_addr
 	return (socklen_t)(offsetof(struct sockaddr_un, sun_path) + len);
 }
 
-static void envelope_init(struct envelope *envelope, struct shm_greeting *greeting, size_t fd_count)
+static void packet_init(struct packet *packet, struct shm_greeting *greeting, size_t fd_count)
 {
-	*envelope = (struct envelope){ .iov = { greeting, sizeof(*greeting) } };
-	envelope->header = (struct msghdr){ .msg_iov = &envelope->iov,
-					    .msg_iovlen = 1,
-					    .msg_control = envelope->control,
-					    .msg_controllen = CMSG_SPACE(fd_count * sizeof(int)) };
+	*packet = (struct packet){ .iov = { greeting, sizeof(*greeting) } };
+	packet->header = (struct msghdr){ .msg_iov = &packet->iov,
+					  .msg_iovlen = 1,
+					  .msg_control = packet->control,
+					  .msg_controllen = CMSG_SPACE(fd_count * sizeof(int)) };
 }
 
 /* @region_fd is -1 in an answer. */
@@ -57,21 +57,21 @@ static int greet(struct shm_conn *conn, int region_fd)
 	struct shm *shm = shm_of(conn->channel.link);
 	struct shm_greeting greeting = { .magic = SHM_MAGIC,
 					 .version = SHM_VERSION,
-					 .bell_index = conn->id & WEFT_ID_INDEX_MASK,
+					 .doorbell_index = conn->id & WEFT_ID_INDEX_MASK,
 					 .token_is_apart = shm->token_is_apart,
 					 .token = shm->token->value,
 					 .token_addr = (uintptr_t)shm->token };
-	int fds[] = { shm->bell_fd, region_fd };
+	int fds[] = { shm->doorbell_fd, region_fd };
 	size_t count = region_fd < 0 ? 1 : 2;
-	struct envelope envelope;
-	struct cmsghdr *rights = (void *)envelope.control;
+	struct packet packet;
+	struct cmsghdr *rights = (void *)packet.control;
 
-	envelope_init(&envelope, &greeting, count);
+	packet_init(&packet, &greeting, count);
 	*rights = (struct cmsghdr){ .cmsg_len = CMSG_LEN(count * sizeof(int)),
 				    .cmsg_level = SOL_SOCKET,
 				    .cmsg_type = SCM_RIGHTS };
 	memcpy(CMSG_DATA(rights), fds, count * sizeof(int));
-	if (sendmsg(conn->watch.fd, &envelope.header, MSG_NOSIGNAL) >= 0)
+	if (sendmsg(conn->watch.fd, &packet.header, MSG_NOSIGNAL) >= 0)
 		return 0;
 	/* A user may have only so many descriptors in flight. They land as peers make progress. */
 	if (errno == ETOOMANYREFS)
@@ -80,11 +80,11 @@ static int greet(struct shm_conn *conn, int region_fd)
 						       weft_log_errno(&shm->link.log, "sendmsg");
 }
 
-static void use_region(struct shm_conn *conn, struct shm_region *region, bool calling)
+static void use_region(struct shm_conn *conn, struct shm_region *region, bool is_initiator)
 {
 	conn->region = region;
-	conn->tx = &region->lanes[!calling];
-	conn->rx = &region->lanes[calling];
+	conn->tx = &region->rings[!is_initiator];
+	conn->rx = &region->rings[is_initiator];
 	conn->tx_slot = shm_slot_at(conn->tx, SHM_FIRST_POSITION);
 	conn->rx_slot = shm_slot_at(conn->rx, SHM_FIRST_POSITION);
 }
@@ -94,17 +94,17 @@ static int check_greeting(struct shm_conn *conn, const struct shm_greeting *gree
 {
 	const struct weft_log *log = &conn->channel.link->log;
 
-	if (len < offsetof(struct shm_greeting, bell_index) || greeting->magic != SHM_MAGIC)
+	if (len < offsetof(struct shm_greeting, doorbell_index) || greeting->magic != SHM_MAGIC)
 		return weft_refuse(log, EPROTO, "a peer's socket does not speak Weft's protocol");
 	if (greeting->version != SHM_VERSION) {
 		if (!conn->region)
-			greet(conn, -1); /* So that the caller can say the same. */
+			greet(conn, -1); /* So that the initiator can say the same. */
 		return weft_refuse(
 			log, EPROTONOSUPPORT,
 			"a peer has version %u of the shm layout, and this is version %d",
 			greeting->version, SHM_VERSION);
 	}
-	if (len != sizeof(*greeting) || greeting->bell_index >= SHM_PEERS_MAX)
+	if (len != sizeof(*greeting) || greeting->doorbell_index >= SHM_PEERS_MAX)
 		return weft_refuse(log, EPROTO, "a peer's greeting is malformed");
 	if (!has_fds)
 		return weft_refuse(
@@ -128,13 +128,13 @@ static int attach(struct shm_conn *conn, const struct shm_greeting *greeting, co
 		if (ret)
 			return ret;
 	}
-	ret = shm_memory_map(log, fds[0], sizeof(struct shm_bell), &memory);
+	ret = shm_memory_map(log, fds[0], sizeof(struct shm_doorbell), &memory);
 	if (ret)
 		return ret;
 	conn->peer = *greeting;
-	conn->peer_bell = memory;
-	shm_notify(conn); /* Of what was written before we had its bell. */
-	shm_heat(conn);
+	conn->peer_doorbell = memory;
+	shm_notify(conn); /* Of what was written before we had the peer's doorbell. */
+	shm_start_polling(conn);
 	shm_drain(conn);
 	return 0;
 }
@@ -143,17 +143,17 @@ static int attach(struct shm_conn *conn, const struct shm_greeting *greeting, co
 static int read_greeting(struct shm_conn *conn)
 {
 	struct shm_greeting greeting = { 0 };
-	struct envelope envelope;
+	struct packet packet;
 	struct cmsghdr *rights;
 	size_t count = 0;
 	int fds[2] = { -1, -1 }, ret;
 	ssize_t len;
 
-	envelope_init(&envelope, &greeting, WEFT_ARRAY_SIZE(fds));
-	len = recvmsg(conn->watch.fd, &envelope.header, MSG_CMSG_CLOEXEC);
+	packet_init(&packet, &greeting, WEFT_ARRAY_SIZE(fds));
+	len = recvmsg(conn->watch.fd, &packet.header, MSG_CMSG_CLOEXEC);
 	if (len < 0)
 		return weft_errno_is_passing(errno) ? 0 : -FI_ECONNRESET;
-	rights = CMSG_FIRSTHDR(&envelope.header);
+	rights = CMSG_FIRSTHDR(&packet.header);
 	if (rights && rights->cmsg_level == SOL_SOCKET && rights->cmsg_type == SCM_RIGHTS) {
 		count = weft_min((rights->cmsg_len - CMSG_LEN(0)) / sizeof(int),
 				 WEFT_ARRAY_SIZE(fds));
@@ -186,7 +186,7 @@ static int read_wakes(struct shm_conn *conn)
 static void socket_ready(struct weft_watch *watch, uint32_t events)
 {
 	struct shm_conn *conn = weft_container_of(watch, struct shm_conn, watch);
-	int ret = conn->peer_bell ? read_wakes(conn) : read_greeting(conn);
+	int ret = conn->peer_doorbell ? read_wakes(conn) : read_greeting(conn);
 
 	if (ret)
 		weft_channel_down(&conn->channel, ret);
@@ -210,7 +210,7 @@ static int check_user(struct shm_conn *conn)
 	return 0;
 }
 
-/* This takes @fd, even if it fails. */
+/* This owns @fd, even if it fails. */
 static int conn_open(struct shm *shm, int fd, struct shm_conn **out)
 {
 	struct shm_conn *conn = shm->conn_count < SHM_PEERS_MAX ? calloc(1, sizeof(*conn)) : NULL;
@@ -253,13 +253,13 @@ void shm_disconnect(struct weft_channel *channel)
 	struct shm *shm = shm_of(channel->link);
 
 	if (conn->region) {
-		shm_store(&conn->rx->attention, SHM_GONE);
+		shm_store(&conn->rx->notify_mode, SHM_GONE);
 		shm_copy_revoke(conn);
 		munmap(conn->region, sizeof(*conn->region));
 	}
-	if (conn->peer_bell)
-		munmap(conn->peer_bell, sizeof(*conn->peer_bell));
-	shm_chill(conn);
+	if (conn->peer_doorbell)
+		munmap(conn->peer_doorbell, sizeof(*conn->peer_doorbell));
+	shm_stop_polling(conn);
 	weft_list_remove(&conn->blocked);
 	weft_list_remove(&conn->copying);
 	shutdown(conn->watch.fd, SHUT_RDWR); /* A forked child may hold the socket too. */

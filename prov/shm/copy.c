@@ -4,8 +4,8 @@
  * sender, who writes chunks from the back if it happens to be making progress, so both cores copy
  * and neither depends on the other. If the kernel refuses, the engine streams the message instead.
  *
- * Where chooser.c finds it quicker, the sender relays its chunks through the bulk area, and the
- * receiver reads only what the sender is not there to relay.
+ * Where timing shows two copies to be faster, the sender puts its chunks through the bulk area, and
+ * the receiver reads only those that the sender is not there to send.
  */
 #include <poll.h>
 #include <sys/uio.h>
@@ -16,11 +16,11 @@
 #define CHUNK_MAX ((size_t)512 << 10)
 #define CHUNKS_MAX 0xffffffU
 #define BYTES_PER_POLL ((size_t)4 << 20)
-#define RELAY_CHUNK_MAX ((size_t)64 << 10)
-#define LONE_RELAY_MIN ((size_t)32 << 10)
+#define TWO_COPY_CHUNK_MAX ((size_t)64 << 10)
+#define LONE_TWO_COPY_MIN ((size_t)32 << 10)
 #define LONG_JOBS_MAX 3
-/* How long either side waits for the other to go on with a relay. */
-#define RELAY_PATIENCE (50 * WEFT_USEC)
+/* How long either side waits for the other to go on with a two-copy job. */
+#define TWO_COPY_PATIENCE (50 * WEFT_USEC)
 #define REVOKE_WAIT_MS 1000
 
 /*
@@ -50,20 +50,20 @@ static struct claims unpack(uint64_t word)
 }
 
 /* Each chunk has a fixed cost, so only a lone message is cut finer, for the two cores to share. */
-static size_t chunk_size_for(size_t len, bool is_alone, bool relays)
+static size_t chunk_size_for(size_t len, bool is_alone, bool two_copy)
 {
-	size_t share = !is_alone ? len : relays ? len / 8 : len / 2;
+	size_t share = !is_alone ? len : two_copy ? len / 8 : len / 2;
 
 	return weft_min(weft_max((share + 4095) & ~(size_t)4095, CHUNK_MIN),
-			relays ? RELAY_CHUNK_MAX : CHUNK_MAX);
+			two_copy ? TWO_COPY_CHUNK_MAX : CHUNK_MAX);
 }
 
-static void add_to_chores(struct shm_conn *conn)
+static void defer_copying(struct shm_conn *conn)
 {
 	struct shm *shm = shm_of(conn->channel.link);
 
 	weft_list_add_once(&shm->copying, &conn->copying);
-	shm->has_chores = true;
+	shm->has_deferred = true;
 }
 
 int shm_expose(struct weft_channel *channel, struct weft_exposure *exposure)
@@ -84,12 +84,12 @@ void shm_conceal(struct weft_link *link, void *handle, bool early)
 		atomic_store(&shm_conn_of(handle)->tx->closed, 1);
 }
 
-/* Return NULL if a relay is not worth its trials. */
+/* Return NULL if two copies are not worth their trials. */
 static struct weft_chooser *chooser_for(struct shm_conn *conn, size_t len, bool is_alone)
 {
 	if (!is_alone)
 		return &conn->for_bursts;
-	return len >= LONE_RELAY_MIN ? &conn->for_lone : NULL;
+	return len >= LONE_TWO_COPY_MIN ? &conn->for_lone : NULL;
 }
 
 static struct weft_copy *copy_of(struct weft_list *node)
@@ -97,7 +97,7 @@ static struct weft_copy *copy_of(struct weft_list *node)
 	return weft_container_of(node, struct weft_copy, node);
 }
 
-/* A few long ones keep both cores busy, and more would only prolong the chooser's trials. */
+/* A few long jobs keep both cores busy, and more would only prolong the chooser's trials. */
 static bool may_start(const struct shm_conn *conn)
 {
 	return !weft_list_empty(&conn->copies) &&
@@ -113,8 +113,8 @@ static void start_jobs(struct shm_conn *conn)
 		struct weft_copy *copy = copy_of(weft_list_pop(&conn->copies));
 		bool is_alone = conn->task_count == 1 && weft_list_empty(&conn->copies);
 		struct weft_chooser *chooser = chooser_for(conn, copy->len, is_alone);
-		bool relays = chooser && weft_chooser_pick(chooser, &shm_two_copy_policy);
-		size_t chunk_size = chunk_size_for(copy->len, is_alone, relays);
+		bool two_copy = chooser && weft_chooser_pick(chooser, &shm_two_copy_policy);
+		size_t chunk_size = chunk_size_for(copy->len, is_alone, two_copy);
 		struct shm_task *task = &conn->tasks[index];
 		struct shm_job *job = &conn->rx->jobs[index];
 
@@ -122,7 +122,7 @@ static void start_jobs(struct shm_conn *conn)
 					   .chunk_size = chunk_size,
 					   .chunks = (uint32_t)((copy->len - 1) / chunk_size) + 1,
 					   .generation = (uint16_t)(task->generation + 1),
-					   .relays = relays,
+					   .two_copy = two_copy,
 					   .chooser = chooser };
 		memcpy(task->source, copy->rkey, copy->rkey_len);
 		memset(job->dest, 0, sizeof(job->dest));
@@ -132,7 +132,7 @@ static void start_jobs(struct shm_conn *conn)
 		shm_store(&job->chunk_size, chunk_size);
 		shm_store(&job->helped, 0);
 		shm_store(&job->help_failed, 0);
-		shm_store(&job->relays, relays);
+		shm_store(&job->two_copy, two_copy);
 		shm_store(&job->claims, pack((struct claims){ 0, task->chunks, task->generation }));
 		if (task->chunks > 1 || !is_alone)
 			shm_ask_for_help(conn, index, task->generation);
@@ -148,13 +148,13 @@ int shm_copy(struct weft_channel *channel, struct weft_copy *copy)
 		return -FI_EOPNOTSUPP;
 	if (!conn->task_count) {
 		conn->first_since = weft_now();
-		conn->relay_due = 0;
+		conn->chunk_due = 0;
 	} else if (conn->tasks[conn->first_task].chooser == &conn->for_lone) {
-		conn->tasks[conn->first_task].chooser = NULL; /* It has company after all. */
+		conn->tasks[conn->first_task].chooser = NULL; /* It is not alone after all. */
 	}
 	weft_list_append(&conn->copies, &copy->node);
 	start_jobs(conn);
-	add_to_chores(conn);
+	defer_copying(conn);
 	return 0;
 }
 
@@ -182,7 +182,7 @@ static bool read_peer(struct shm_conn *conn, const struct shm_task *task, size_t
 	if (got == (ssize_t)(len + sizeof(token)) && token == conn->peer.token)
 		return true;
 	weft_log_info(&conn->channel.link->log, "cannot read the memory of process %d (%s)",
-		      conn->peer_pid, got < 0 ? weft_strerror(errno) : "it is not as offered");
+		      conn->peer_pid, got < 0 ? weft_strerror(errno) : "it is not as exposed");
 	return false;
 }
 
@@ -201,7 +201,7 @@ static size_t work_on(struct shm_conn *conn, struct shm_task *task, struct shm_j
 {
 	uint64_t word = shm_load(&job->claims);
 	struct claims claims = unpack(word);
-	uint32_t chunk = task->claimed, step = task->relays ? CHUNK_MAX / RELAY_CHUNK_MAX : 1;
+	uint32_t chunk = task->claimed, step = task->two_copy ? CHUNK_MAX / TWO_COPY_CHUNK_MAX : 1;
 
 	if (claims.back <= chunk || claims.back > task->chunks) {
 		task->exhausted = true;
@@ -219,14 +219,14 @@ static size_t work_on(struct shm_conn *conn, struct shm_task *task, struct shm_j
 bool shm_take_chunk(struct shm_conn *conn, uint32_t job, const void *bytes, size_t len)
 {
 	struct shm_task *task = &conn->tasks[job];
-	size_t offset = (task->chunks - task->relayed - 1) * task->chunk_size;
+	size_t offset = (task->chunks - task->chunks_in - 1) * task->chunk_size;
 
-	if (!task->copy || !task->relays || task->claimed + task->relayed >= task->chunks ||
+	if (!task->copy || !task->two_copy || task->claimed + task->chunks_in >= task->chunks ||
 	    len != weft_min(task->chunk_size, task->copy->len - offset))
 		return false;
 	weft_iov_scatter(task->copy->iov, task->copy->iov_count, offset, bytes, len);
-	task->exhausted |= task->claimed + ++task->relayed == task->chunks;
-	conn->relay_due = 0;
+	task->exhausted |= task->claimed + ++task->chunks_in == task->chunks;
+	conn->chunk_due = 0;
 	return true;
 }
 
@@ -235,8 +235,8 @@ static bool first_is_over(const struct shm_conn *conn)
 	const struct shm_task *task = &conn->tasks[conn->first_task];
 
 	return conn->task_count && task->exhausted &&
-	       (task->relays ? task->relayed :
-			       shm_load(&conn->rx->jobs[conn->first_task].helped)) >=
+	       (task->two_copy ? task->chunks_in :
+				 shm_load(&conn->rx->jobs[conn->first_task].helped)) >=
 		       task->chunks - task->claimed;
 }
 
@@ -249,7 +249,7 @@ static void end_first(struct shm_conn *conn)
 	uint64_t now = weft_now();
 
 	if (task->chooser)
-		weft_chooser_learn(task->chooser, &shm_two_copy_policy, task->relays, copy->len,
+		weft_chooser_learn(task->chooser, &shm_two_copy_policy, task->two_copy, copy->len,
 				   now - conn->first_since);
 	conn->first_since = now;
 	task->copy = NULL;
@@ -259,12 +259,12 @@ static void end_first(struct shm_conn *conn)
 }
 
 /* The index of the oldest task that has chunks left, or SHM_JOBS. */
-static uint32_t next_to_work_on(const struct shm_conn *conn, bool skips_relays)
+static uint32_t next_to_work_on(const struct shm_conn *conn, bool skips_two_copy)
 {
 	for (uint32_t i = 0; i < conn->task_count; i++) {
 		const struct shm_task *task = &conn->tasks[(conn->first_task + i) % SHM_JOBS];
 
-		if (!task->exhausted && !(skips_relays && task->relays))
+		if (!task->exhausted && !(skips_two_copy && task->two_copy))
 			return (conn->first_task + i) % SHM_JOBS;
 	}
 	return SHM_JOBS;
@@ -277,7 +277,7 @@ void shm_offer_help(struct shm_conn *conn, uint32_t job, uint16_t generation)
 	conn->full_since = 0;
 	conn->help_generations[job] = generation;
 	conn->help_wanted |= 1U << job;
-	add_to_chores(conn);
+	defer_copying(conn);
 }
 
 /* A write cannot compare the token, and relies on no other program having a page at its address. */
@@ -297,7 +297,7 @@ static bool waits_for_room(struct shm_conn *conn)
 
 	if (!conn->full_since)
 		conn->full_since = now;
-	return now < conn->full_since + RELAY_PATIENCE;
+	return now < conn->full_since + TWO_COPY_PATIENCE;
 }
 
 /* Claim and write the last free chunk of a job. Return the bytes written, or 0 to stop. */
@@ -320,12 +320,12 @@ static size_t help_with(struct shm_conn *conn, uint32_t index)
 	if (offset >= total || total > weft_iov_len(source, count))
 		return 0;
 	len = weft_min(chunk_size, total - offset);
-	if (shm_load(&job->relays)) {
-		if (len > RELAY_CHUNK_MAX || !shm_can_relay(conn, len))
+	if (shm_load(&job->two_copy)) {
+		if (len > TWO_COPY_CHUNK_MAX || !shm_can_send_chunk(conn, len))
 			return waits_for_room(conn) ? BYTES_PER_POLL : 0;
 		conn->full_since = 0;
 		if (atomic_compare_exchange_strong(&job->claims, &word, pack(claims)))
-			shm_relay(conn, index, source, count, offset, len);
+			shm_send_chunk(conn, index, source, count, offset, len);
 		return chunk_size;
 	}
 	if (!may_write(conn))
@@ -347,18 +347,18 @@ static size_t help_with(struct shm_conn *conn, uint32_t index)
 	return len;
 }
 
-static bool waits_for_relay(struct shm_conn *conn)
+static bool waits_for_chunk(struct shm_conn *conn)
 {
 	uint64_t now = weft_now();
 
-	if (!conn->relay_due)
-		conn->relay_due = now + RELAY_PATIENCE;
-	return now < conn->relay_due;
+	if (!conn->chunk_due)
+		conn->chunk_due = now + TWO_COPY_PATIENCE;
+	return now < conn->chunk_due;
 }
 
 void shm_copy_some(struct shm_conn *conn)
 {
-	bool waits = conn->task_count && waits_for_relay(conn);
+	bool waits = conn->task_count && waits_for_chunk(conn);
 	size_t done = 0;
 	uint32_t index;
 
@@ -416,7 +416,7 @@ void shm_copy_revoke(struct shm_conn *conn)
 	for (size_t i = 0; i < SHM_JOBS; i++)
 		backs[i] = conn->tasks[i].copy ? revoke_job(&conn->rx->jobs[i]) : 0;
 	for (size_t i = 0; i < SHM_JOBS; i++)
-		while (conn->tasks[i].copy && !conn->tasks[i].relays &&
+		while (conn->tasks[i].copy && !conn->tasks[i].two_copy &&
 		       backs[i] + shm_load(&conn->rx->jobs[i].helped) < conn->tasks[i].chunks)
 			if (waited++ == REVOKE_WAIT_MS || poll(&hangup, 1, 1) > 0)
 				return;

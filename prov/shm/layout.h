@@ -11,7 +11,7 @@
 
 #include <weft/link.h>
 
-/* Raise the version with any change to this file. The first two members of a greeting stay. */
+/* Raise the version with any change of layout. The first two members of a greeting stay. */
 #define SHM_VERSION 5
 #define SHM_MAGIC 0x6d687357U
 
@@ -32,26 +32,26 @@ struct shm_addr {
 	uint8_t id[10];
 };
 
-/* The first message on a socket, each way. It brings the sender's bell, and a caller's region. */
+/* The first message each way. It brings the sender's doorbell, and an initiator's region. */
 struct shm_greeting {
 	uint32_t magic, version;
-	uint32_t bell_index;	    /* The byte to ring in that bell. */
-	uint32_t token_is_apart;    /* It lies where other programs map nothing. */
+	uint32_t doorbell_index;    /* The byte to ring in that doorbell. */
+	uint32_t token_is_apart;    /* The token lies where other programs map nothing. */
 	uint64_t token, token_addr; /* The value and the address of the sender's shm_token. */
 };
 
 /* A private page, by which a copy proves that a process id still means the peer: see token.c. */
 struct shm_token {
 	uint64_t value;	 /* Each cross-process read begins here. */
-	uint8_t scratch; /* And each write. */
+	uint8_t scratch; /* Each cross-process write begins here. */
 };
 
 enum shm_slot_kind {
-	SHM_FRAME,     /* A frame, with its payload in the slot. */
-	SHM_FAR_FRAME, /* A frame, with its payload in the bulk area. */
-	SHM_BYTES,     /* Bytes of the stream, in the bulk area. */
-	SHM_HELP,      /* The job in control, of the generation in word0, has chunks to claim. */
-	SHM_CHUNK,     /* The last claimed chunk of the job in control, in the bulk area. */
+	SHM_FRAME,	/* A frame, with its payload in the slot. */
+	SHM_BULK_FRAME, /* A frame, with its payload in the bulk area. */
+	SHM_BYTES,	/* Bytes of the stream, in the bulk area. */
+	SHM_HELP,	/* The job in control, of the generation in word0, has chunks to claim. */
+	SHM_CHUNK,	/* The last claimed chunk of the job in control, in the bulk area. */
 };
 
 /*
@@ -66,7 +66,7 @@ struct shm_slot {
 		uint8_t payload[SHM_INLINE];
 		struct {
 			_Atomic uint32_t offset, len;
-		} far;
+		} bulk;
 	};
 };
 
@@ -89,11 +89,11 @@ static inline uint32_t shm_whole_lines(uint32_t len)
 }
 
 /* What a sender must do, after it has stored a slot, for the receiver to notice. */
-enum shm_attention {
-	SHM_COLD,   /* Ring the bell, and wake the receiver if it sleeps. */
-	SHM_DROWSY, /* Only wake it. */
-	SHM_HOT,    /* Nothing: the lane is polled. */
-	SHM_GONE,   /* Nothing helps: the receiver has disconnected. */
+enum shm_notify_mode {
+	SHM_COLD,	   /* Ring the doorbell, and wake the receiver if it sleeps. */
+	SHM_HOT_MAY_SLEEP, /* Only wake the receiver. */
+	SHM_HOT,	   /* Nothing: the ring is polled. */
+	SHM_GONE,	   /* Nothing helps: the receiver has disconnected. */
 };
 
 /* A copy from the sender's memory to the receiver's, whose chunks either may claim. */
@@ -101,7 +101,7 @@ struct shm_job {
 	alignas(SHM_APART) _Atomic uint64_t claims; /* See copy.c. */
 	_Atomic uint32_t helped; /* Chunks that the sender has ended, well or not. */
 	_Atomic uint32_t help_failed;
-	_Atomic uint32_t relays; /* The sender is to put its chunks in the bulk area. */
+	_Atomic uint32_t two_copy; /* The sender is to put its chunks in the bulk area. */
 	_Atomic uint64_t id, len, chunk_size;
 	struct iovec dest[WEFT_IOV_MAX];
 	/* The kernel reads the sender's target from here, so the receiver can revoke it. The
@@ -109,15 +109,15 @@ struct shm_job {
 	struct iovec writing[1 + WEFT_IOV_MAX];
 };
 
-/* One direction of a connection. */
-struct shm_lane {
+/* One direction of a connection: its slots, its bulk area and its jobs. */
+struct shm_ring {
 	/* Written by the receiver: */
-	alignas(SHM_APART) _Atomic uint32_t attention;
+	alignas(SHM_APART) _Atomic uint32_t notify_mode;
 	alignas(SHM_APART) _Atomic uint32_t slots_taken;
 	_Atomic uint32_t bulk_taken; /* From the last piece that it read to the area's end. */
 	/* Written by the sender: */
-	alignas(SHM_APART) _Atomic uint32_t wants_room; /* It sleeps until those two move. */
-	_Atomic uint32_t closed;			/* Its buffers are no longer to be read. */
+	alignas(SHM_APART) _Atomic uint32_t wants_room; /* It sleeps until one of those moves. */
+	_Atomic uint32_t closed; /* The sender's buffers may no longer be read. */
 
 	struct shm_job jobs[SHM_JOBS];
 	struct shm_slot slots[SHM_SLOTS];
@@ -128,21 +128,21 @@ struct shm_lane {
  * Positions are scattered over the slots, by the triangular numbers. If they ran in order, the
  * receiver's prefetcher would take away the lines that the sender is about to write.
  */
-static inline struct shm_slot *shm_slot_at(struct shm_lane *lane, uint32_t position)
+static inline struct shm_slot *shm_slot_at(struct shm_ring *ring, uint32_t position)
 {
 	position %= SHM_SLOTS;
-	return &lane->slots[position * (position + 1) / 2 % SHM_SLOTS];
+	return &ring->slots[position * (position + 1) / 2 % SHM_SLOTS];
 }
 
-/* A connection: from the caller, and to it. Pages take memory only once they are used. */
+/* A connection: from the initiator, and to it. Pages take memory only once they are used. */
 struct shm_region {
-	struct shm_lane lanes[2];
+	struct shm_ring rings[2];
 };
 
 /* One per endpoint, mapped by all its peers. Ringing takes two plain stores. */
-struct shm_bell {
+struct shm_doorbell {
 	alignas(SHM_APART) _Atomic uint32_t rung;
-	/* Set before its owner's first sleep. Until then, nobody pays for a fence. */
+	/* Set before the owner's first sleep. Until then, nobody pays for a fence. */
 	alignas(SHM_APART) _Atomic uint32_t may_sleep;
 	/* 0, or a number that differs for each sleep. */
 	alignas(SHM_APART) _Atomic uint32_t asleep;

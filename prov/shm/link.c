@@ -10,17 +10,17 @@ const struct weft_setting weft_shm_disable_cma = {
 	.help = "Send long messages through shared memory, not by cross-process copy.",
 };
 
-static void drop_bell(struct shm *shm)
+static void drop_doorbell(struct shm *shm)
 {
-	munmap(shm->bell, sizeof(*shm->bell));
-	close(shm->bell_fd);
+	munmap(shm->doorbell, sizeof(*shm->doorbell));
+	close(shm->doorbell_fd);
 }
 
 static int open_link(struct weft_link *link, union weft_addr *name)
 {
 	struct shm *shm = shm_of(link);
 	uint64_t disabled;
-	void *bell;
+	void *doorbell;
 	int ret = weft_setting_number(&weft_shm_disable_cma, &disabled);
 
 	if (ret)
@@ -29,13 +29,13 @@ static int open_link(struct weft_link *link, union weft_addr *name)
 	shm->tick.fire = shm_tick;
 	weft_list_init(&shm->blocked);
 	weft_list_init(&shm->copying);
-	shm->bell_fd = shm_memory_create(&link->log, sizeof(*shm->bell), &bell);
-	if (shm->bell_fd < 0)
-		return shm->bell_fd;
-	shm->bell = bell;
+	shm->doorbell_fd = shm_memory_create(&link->log, sizeof(*shm->doorbell), &doorbell);
+	if (shm->doorbell_fd < 0)
+		return shm->doorbell_fd;
+	shm->doorbell = doorbell;
 	ret = shm_token_open(shm);
 	if (ret)
-		goto drop_bell;
+		goto drop_doorbell;
 	ret = shm_listen(shm, (struct shm_addr *)name);
 	if (ret)
 		goto close_token;
@@ -43,8 +43,8 @@ static int open_link(struct weft_link *link, union weft_addr *name)
 
 close_token:
 	shm_token_close(shm);
-drop_bell:
-	drop_bell(shm);
+drop_doorbell:
+	drop_doorbell(shm);
 	return ret;
 }
 
@@ -55,7 +55,7 @@ static void close_link(struct weft_link *link)
 	weft_timer_stop(link->loop, &shm->first_nap);
 	weft_listener_close(&shm->listener);
 	shm_token_close(shm);
-	drop_bell(shm);
+	drop_doorbell(shm);
 	weft_ids_close(&shm->conns);
 }
 

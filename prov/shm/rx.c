@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * Reading lanes. A few hot ones are polled directly. The senders of all others ring the bell, so
+ * Reading rings. A few hot ones are polled directly. The senders of all others use the doorbell, so
  * an empty poll costs the same with any number of peers.
  */
 #include "prov/shm/shm.h"
@@ -38,10 +38,10 @@ static WEFT_COLD bool refuse_slot(struct shm_conn *conn)
 	return false;
 }
 
-/* Any slot but a short frame. Return false if it makes no sense. */
+/* Take any slot but a short frame's. Return false if it makes no sense. */
 static WEFT_NOINLINE bool take_other(struct shm_conn *conn, struct shm_slot *slot, uint32_t stamp)
 {
-	uint32_t offset = shm_load(&slot->far.offset), len = shm_load(&slot->far.len);
+	uint32_t offset = shm_load(&slot->bulk.offset), len = shm_load(&slot->bulk.len);
 	uint8_t kind = (uint8_t)(stamp >> 8);
 
 	if (kind == SHM_HELP) {
@@ -51,7 +51,7 @@ static WEFT_NOINLINE bool take_other(struct shm_conn *conn, struct shm_slot *slo
 	if (offset > SHM_BULK_SIZE || len > SHM_BULK_SIZE - offset)
 		return refuse_slot(conn);
 	__builtin_prefetch(conn->rx->bulk + offset);
-	if (kind == SHM_FAR_FRAME)
+	if (kind == SHM_BULK_FRAME)
 		weft_channel_deliver(&conn->channel, slot->control, slot->word0, slot->word1,
 				     conn->rx->bulk + offset, len);
 	else if (kind == SHM_BYTES)
@@ -59,7 +59,7 @@ static WEFT_NOINLINE bool take_other(struct shm_conn *conn, struct shm_slot *slo
 	else if (kind != SHM_CHUNK ||
 		 !shm_take_chunk(conn, slot->control % SHM_JOBS, conn->rx->bulk + offset, len))
 		return refuse_slot(conn);
-	/* As in take_slots(). By way of the payload's last byte, it waits until that has come. */
+	/* As in take_slots(). The address depends on the payload's last byte, to wait for it. */
 	if (conn->in_burst && len && len <= SHM_BRIEF)
 		shm_prefetch_to_write((char *)conn->tx_slot +
 				      conn->rx->bulk[offset + len - 1] % SHM_LINE);
@@ -69,7 +69,7 @@ static WEFT_NOINLINE bool take_other(struct shm_conn *conn, struct shm_slot *slo
 	return true;
 }
 
-/* Hand up at most @limit slots. The lane has at least one. */
+/* Hand up at most @limit slots. The ring has at least one. */
 static WEFT_INLINE void take_slots(struct shm_conn *conn, unsigned int limit)
 {
 	struct shm_slot *slot = conn->rx_slot;
@@ -104,18 +104,19 @@ void shm_drain(struct shm_conn *conn)
 		take_slots(conn, SHM_SLOTS);
 }
 
-static void ask_no_bell(struct shm_conn *conn)
+static void ask_no_doorbell(struct shm_conn *conn)
 {
 	conn->cooling = false;
-	shm_store(&conn->rx->attention, shm_of(conn->channel.link)->sleeps ? SHM_DROWSY : SHM_HOT);
+	shm_store(&conn->rx->notify_mode,
+		  shm_of(conn->channel.link)->sleeps ? SHM_HOT_MAY_SLEEP : SHM_HOT);
 }
 
-void shm_heat(struct shm_conn *conn)
+void shm_start_polling(struct shm_conn *conn)
 {
 	struct shm *shm = shm_of(conn->channel.link);
 
 	if (conn->hot && conn->cooling)
-		ask_no_bell(conn);
+		ask_no_doorbell(conn);
 	if (conn->hot || shm->hot_count == SHM_HOT_MAX)
 		return;
 	if (!shm->hot_count)
@@ -123,10 +124,10 @@ void shm_heat(struct shm_conn *conn)
 	shm->hot[shm->hot_count++] = conn;
 	shm->link.patience = PATIENCE;
 	conn->hot = true;
-	ask_no_bell(conn);
+	ask_no_doorbell(conn);
 }
 
-void shm_chill(struct shm_conn *conn)
+void shm_stop_polling(struct shm_conn *conn)
 {
 	struct shm *shm = shm_of(conn->channel.link);
 	size_t i = 0;
@@ -144,8 +145,8 @@ void shm_chill(struct shm_conn *conn)
 }
 
 /*
- * An idle lane goes cold in two ticks. The sender has no fence, so it may store a slot and still
- * read the old attention. The lane is therefore looked at once more a tick later, by when that
+ * An idle ring goes cold in two ticks. The sender has no fence, so it may store a slot and still
+ * read the old notify_mode. The ring is therefore looked at once more a tick later, by when that
  * store has long been visible.
  */
 void shm_tick(struct weft_timer *timer)
@@ -160,41 +161,41 @@ void shm_tick(struct weft_timer *timer)
 			conn->position_at_tick = conn->rx_position;
 		} else if (!conn->cooling) {
 			conn->cooling = true;
-			atomic_store(&conn->rx->attention, SHM_COLD);
+			atomic_store(&conn->rx->notify_mode, SHM_COLD);
 		} else {
-			shm_chill(conn);
+			shm_stop_polling(conn);
 		}
 	}
 }
 
-/* The exchanges come before the reads, so whatever these miss rings again. */
-static WEFT_NOINLINE void answer_bell(struct shm *shm)
+/* The exchanges come before the reads, so a sender that the reads miss rings again. */
+static WEFT_NOINLINE void answer_doorbell(struct shm *shm)
 {
-	atomic_exchange(&shm->bell->rung, 0);
+	atomic_exchange(&shm->doorbell->rung, 0);
 	for (size_t word = 0; word < weft_min(shm->conns.count, SHM_PEERS_MAX) / 8; word++) {
-		uint64_t rings = shm_load(&shm->bell->from.words[word]);
+		uint64_t rung = shm_load(&shm->doorbell->from.words[word]);
 		uint8_t bytes[8];
 
-		if (!rings)
+		if (!rung)
 			continue;
-		rings = atomic_exchange(&shm->bell->from.words[word], 0);
-		memcpy(bytes, &rings, sizeof(bytes));
+		rung = atomic_exchange(&shm->doorbell->from.words[word], 0);
+		memcpy(bytes, &rung, sizeof(bytes));
 		for (size_t i = 0; i < sizeof(bytes); i++) {
 			struct shm_conn *conn = bytes[i] ? weft_ids_at(&shm->conns, word * 8 + i) :
 							   NULL;
 
-			if (conn && conn->peer_bell) {
-				shm_heat(conn);
+			if (conn && conn->peer_doorbell) {
+				shm_start_polling(conn);
 				shm_drain(conn);
 			}
 		}
 	}
 }
 
-static WEFT_NOINLINE void do_chores(struct shm *shm)
+static WEFT_NOINLINE void do_deferred(struct shm *shm)
 {
-	if (shm_load(&shm->bell->asleep))
-		shm_store(&shm->bell->asleep, 0);
+	if (shm_load(&shm->doorbell->asleep))
+		shm_store(&shm->doorbell->asleep, 0);
 	weft_list_for_each(node, &shm->blocked) {
 		struct shm_conn *conn = weft_container_of(node, struct shm_conn, blocked);
 
@@ -207,7 +208,7 @@ static WEFT_NOINLINE void do_chores(struct shm *shm)
 	}
 	weft_list_for_each(node, &shm->copying)
 		shm_copy_some(weft_container_of(node, struct shm_conn, copying));
-	shm->has_chores = !weft_list_empty(&shm->blocked) || !weft_list_empty(&shm->copying);
+	shm->has_deferred = !weft_list_empty(&shm->blocked) || !weft_list_empty(&shm->copying);
 }
 
 bool shm_poll(struct weft_link *link)
@@ -217,27 +218,26 @@ bool shm_poll(struct weft_link *link)
 
 	for (size_t i = 0; i < shm->hot_count; i++) {
 		if (has_input(shm->hot[i])) {
-			/* What ends a wait goes up at once: a look at the next slot may miss the
-			 * cache. */
+			/* After a wait, one slot goes up at once: the next may miss the cache. */
 			take_slots(shm->hot[i], shm->was_busy ? BATCH : 1);
 			worked = true;
 		}
 	}
 	shm->was_busy = worked;
-	if (weft_unlikely(shm_load(&shm->bell->rung)))
-		answer_bell(shm);
-	if (weft_unlikely(shm->has_chores))
-		do_chores(shm);
+	if (weft_unlikely(shm_load(&shm->doorbell->rung)))
+		answer_doorbell(shm);
+	if (weft_unlikely(shm->has_deferred))
+		do_deferred(shm);
 	return worked;
 }
 
-/* A peer may not see this in time, for the reason at shm_tick(), so the first sleep is short. */
+/* A peer may see may_sleep too late, for the reason at shm_tick(), so the first sleep is short. */
 static WEFT_COLD void start_sleeping(struct shm *shm)
 {
-	shm_store(&shm->bell->may_sleep, 1);
+	shm_store(&shm->doorbell->may_sleep, 1);
 	for (size_t i = 0; i < shm->hot_count; i++)
 		if (!shm->hot[i]->cooling)
-			shm_store(&shm->hot[i]->rx->attention, SHM_DROWSY);
+			shm_store(&shm->hot[i]->rx->notify_mode, SHM_HOT_MAY_SLEEP);
 	if (shm->conn_count)
 		weft_timer_start(shm->link.loop, &shm->first_nap, TICK);
 }
@@ -249,14 +249,14 @@ int shm_arm(struct weft_link *link)
 	if (!shm->sleeps)
 		start_sleeping(shm);
 	shm->sleeps += shm->sleeps == UINT32_MAX ? 2 : 1;
-	shm->has_chores = true;
-	shm_store(&shm->bell->asleep, shm->sleeps);
+	shm->has_deferred = true;
+	shm_store(&shm->doorbell->asleep, shm->sleeps);
 	weft_list_for_each(node, &shm->blocked)
 		shm_store(&weft_container_of(node, struct shm_conn, blocked)->tx->wants_room, 1);
 	/* Pairs with the fence in shm_wake(). */
 	atomic_thread_fence(memory_order_seq_cst);
 
-	if (link->polled && shm_load(&shm->bell->rung))
+	if (link->polled && shm_load(&shm->doorbell->rung))
 		return -FI_EAGAIN;
 	for (size_t i = 0; i < shm->hot_count; i++)
 		if (has_input(shm->hot[i]))

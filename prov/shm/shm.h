@@ -11,8 +11,8 @@
 
 #define SHM_HOT_MAX 16
 #define SHM_SEND_MAX 32768
-#define SHM_BRIEF 256	   /* The time of a payload up to this is that of waiting for a line. */
-#define SHM_STREAM_MIN 768 /* A shorter payload always goes through the cache. */
+#define SHM_BRIEF 256		 /* A payload up to this takes as long as one cache line's wait. */
+#define SHM_NON_TEMPORAL_MIN 768 /* A shorter payload always goes through the cache. */
 
 #define shm_load(place) atomic_load_explicit(place, memory_order_acquire)
 #define shm_store(place, value) atomic_store_explicit(place, value, memory_order_release)
@@ -22,24 +22,24 @@ struct shm_task {
 	struct weft_copy *copy; /* NULL if the job is free. */
 	struct iovec source[WEFT_IOV_MAX];
 	size_t chunk_size;
-	uint32_t chunks, claimed; /* How many there are, and how many of them are ours. */
+	uint32_t chunks, claimed; /* How many chunks there are, and how many are ours. */
 	uint16_t generation;
-	bool exhausted; /* None is left to claim. */
+	bool exhausted; /* No chunk is left to claim. */
 	bool failed;
-	bool relays;
-	uint32_t relayed;
-	struct weft_chooser *chooser; /* The one that is to learn from it, if any. */
+	bool two_copy;
+	uint32_t chunks_in;	      /* Those that the sender has put through the bulk area. */
+	struct weft_chooser *chooser; /* The chooser that times this task, if any. */
 };
 
 struct shm_conn {
 	struct weft_channel channel;
 
-	struct shm_lane *tx;
+	struct shm_ring *tx;
 	struct shm_slot *tx_slot;
 	uint32_t tx_position, tx_limit; /* Positions before the limit are free. */
 	bool in_burst;			/* We have sent since the peer last did. */
-	struct shm_lane *rx;
-	struct shm_slot *rx_slot; /* That of the position. */
+	struct shm_ring *rx;
+	struct shm_slot *rx_slot; /* The slot at rx_position. */
 	uint32_t rx_position, rx_published;
 
 	/* Our use of tx->bulk. It is a circle of bulk_span bytes, which grows with the traffic. */
@@ -52,22 +52,22 @@ struct shm_conn {
 	uint32_t position_at_tick;
 	uint64_t id;
 
-	struct shm_bell *peer_bell; /* NULL until the peer's greeting. */
+	struct shm_doorbell *peer_doorbell; /* NULL until the peer's greeting. */
 	struct shm_greeting peer;
 	uint32_t woken_from; /* The peer's sleep that we last ended. */
 	struct weft_watch watch;
 	struct shm_region *region;
 
 	pid_t peer_pid;		  /* 0 if it is outside our PID namespace. */
-	bool can_read, can_write; /* The peer's memory, as far as we know. */
-	bool is_verified;	  /* Its token has been read by that process id. */
+	bool can_read, can_write; /* Whether we can reach the peer's memory, so far. */
+	bool is_verified;	  /* The peer's token has been read through peer_pid. */
 	struct weft_list copying;
-	struct weft_list copies; /* Those that wait for a job. */
+	struct weft_list copies; /* Copies that wait for a job. */
 	struct shm_task tasks[SHM_JOBS];
 	uint32_t first_task, task_count;
 	struct weft_chooser for_lone, for_bursts;
-	uint64_t first_since; /* When the first task became so. */
-	uint64_t relay_due;   /* Until then, relays are left to the sender. 0: not yet set. */
+	uint64_t first_since; /* When the first task became the first. */
+	uint64_t chunk_due;   /* Until then, two-copy chunks are left to the sender. 0: unset. */
 	uint64_t full_since;
 	uint32_t next_help;
 	uint32_t help_wanted; /* A bit for each of the peer's jobs. */
@@ -76,10 +76,10 @@ struct shm_conn {
 
 struct shm {
 	struct weft_link link;
-	struct shm_bell *bell;
+	struct shm_doorbell *doorbell;
 	size_t hot_count;
 	bool was_busy;
-	bool has_chores; /* It is armed, or one of the two lists is not empty. */
+	bool has_deferred; /* The link is armed, or blocked or copying is not empty. */
 	struct shm_conn *hot[SHM_HOT_MAX];
 	struct weft_list blocked, copying;
 
@@ -91,7 +91,7 @@ struct shm {
 	bool copy_disabled, accepts_no_more;
 	struct shm_token *token;
 	bool token_is_apart;
-	int bell_fd;
+	int doorbell_fd;
 	struct weft_listener listener;
 };
 
@@ -111,7 +111,7 @@ static inline struct shm_conn *shm_conn_of(struct weft_channel *channel)
 
 static inline bool shm_peer_may_sleep(const struct shm_conn *conn)
 {
-	return conn->peer_bell && shm_load(&conn->peer_bell->may_sleep);
+	return conn->peer_doorbell && shm_load(&conn->peer_doorbell->may_sleep);
 }
 
 static WEFT_INLINE void shm_prefetch_to_write(const void *line)
@@ -137,7 +137,7 @@ void shm_stop_accepting(struct weft_link *link);
 int shm_connect(struct weft_link *link, const union weft_addr *addr, struct weft_channel **channel);
 void shm_disconnect(struct weft_channel *channel);
 
-/* copier.c. @to is in the bulk area. */
+/* bulk.c. @to is in the bulk area. */
 void shm_copy_in(struct weft_chooser *chooser, void *to, const struct iovec *iov, size_t count,
 		 size_t offset, size_t len);
 
@@ -146,13 +146,13 @@ bool shm_send(struct weft_channel *channel, uint32_t control, uint64_t word0, ui
 	      const void *payload, size_t len);
 size_t shm_write(struct weft_channel *channel, const struct iovec *iov, size_t count);
 void shm_ask_for_help(struct shm_conn *conn, uint32_t job, uint16_t generation);
-/* A chunk may be relayed only straight after this has found room for it. */
-bool shm_can_relay(struct shm_conn *conn, size_t len);
-void shm_relay(struct shm_conn *conn, uint32_t job, const struct iovec *iov, size_t count,
-	       size_t offset, size_t len);
+/* shm_send_chunk() may be called only straight after this has found room. */
+bool shm_can_send_chunk(struct shm_conn *conn, size_t len);
+void shm_send_chunk(struct shm_conn *conn, uint32_t job, const struct iovec *iov, size_t count,
+		    size_t offset, size_t len);
 /* Tell whether a blocked sender has more room than when it last looked. */
 bool shm_room_has_grown(const struct shm_conn *conn);
-/* Make the peer look at our lane. */
+/* Make the peer look at our ring. */
 void shm_notify(struct shm_conn *conn);
 /* End the peer's sleep, after storing what it is to find. */
 void shm_wake(struct shm_conn *conn);
@@ -161,10 +161,10 @@ void shm_wake(struct shm_conn *conn);
 bool shm_poll(struct weft_link *link);
 int shm_arm(struct weft_link *link);
 void shm_tick(struct weft_timer *timer);
-/* Hand up everything that is in the lane. */
+/* Hand up everything that is in the ring. */
 void shm_drain(struct shm_conn *conn);
-void shm_heat(struct shm_conn *conn);
-void shm_chill(struct shm_conn *conn);
+void shm_start_polling(struct shm_conn *conn);
+void shm_stop_polling(struct shm_conn *conn);
 
 /* copy.c: transfers straight from one process's memory to the other's. */
 int shm_expose(struct weft_channel *channel, struct weft_exposure *exposure);

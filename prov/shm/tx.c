@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Writing a lane. */
+/* Writing a ring. */
 #include "prov/shm/shm.h"
 
 /* The receiver copies one piece out while the sender copies the next one in. */
@@ -18,9 +18,9 @@ void shm_wake(struct shm_conn *conn)
 
 	if (!shm_peer_may_sleep(conn))
 		return;
-	/* Pairs with the fence in shm_arm(): it sees our store, or we see that it sleeps. */
+	/* Pairs with the fence in shm_arm(): the peer sees our store, or we see it sleep. */
 	atomic_thread_fence(memory_order_seq_cst);
-	sleep = shm_load(&conn->peer_bell->asleep);
+	sleep = shm_load(&conn->peer_doorbell->asleep);
 	if (!sleep || sleep == conn->woken_from)
 		return;
 	/* If the socket is full, the peer has wake-ups enough. */
@@ -30,11 +30,11 @@ void shm_wake(struct shm_conn *conn)
 
 WEFT_NOINLINE void shm_notify(struct shm_conn *conn)
 {
-	if (!conn->peer_bell)
+	if (!conn->peer_doorbell)
 		return;
-	if (shm_load(&conn->tx->attention) != SHM_DROWSY) {
-		shm_store(&conn->peer_bell->from.bytes[conn->peer.bell_index], 1);
-		shm_store(&conn->peer_bell->rung, 1);
+	if (shm_load(&conn->tx->notify_mode) != SHM_HOT_MAY_SLEEP) {
+		shm_store(&conn->peer_doorbell->from.bytes[conn->peer.doorbell_index], 1);
+		shm_store(&conn->peer_doorbell->rung, 1);
 	}
 	shm_wake(conn);
 }
@@ -44,7 +44,7 @@ static uint32_t slot_limit(const struct shm_conn *conn)
 {
 	uint32_t limit = SHM_FIRST_POSITION + SHM_SLOTS - (conn->channel.closing ? 0 : LAST_SLOTS);
 
-	if (!conn->tx) /* A caller has yet to pass its memory. */
+	if (!conn->tx) /* An initiator has yet to pass its memory. */
 		return conn->tx_limit;
 	limit += shm_load(&conn->tx->slots_taken);
 	return limit - conn->tx_position <= SHM_SLOTS ? limit : conn->tx_limit;
@@ -59,7 +59,7 @@ static uint32_t bulk_tail(const struct shm_conn *conn)
 
 bool shm_room_has_grown(const struct shm_conn *conn)
 {
-	if (shm_load(&conn->tx->attention) == SHM_GONE)
+	if (shm_load(&conn->tx->notify_mode) == SHM_GONE)
 		return false;
 	if (conn->tx_position == conn->tx_limit)
 		return slot_limit(conn) != conn->tx_limit;
@@ -71,7 +71,7 @@ static WEFT_COLD bool block(struct shm_conn *conn)
 	struct shm *shm = shm_of(conn->channel.link);
 
 	weft_list_add_once(&shm->blocked, &conn->blocked);
-	shm->has_chores = true;
+	shm->has_deferred = true;
 	return false;
 }
 
@@ -80,7 +80,7 @@ static WEFT_INLINE bool has_slot(struct shm_conn *conn)
 	if (weft_unlikely(conn->tx_position == conn->tx_limit))
 		conn->tx_limit = slot_limit(conn);
 	/* With the receiver gone, the send waits for the socket to say so, and fails then. */
-	return conn->tx_position != conn->tx_limit && shm_load(&conn->tx->attention) != SHM_GONE;
+	return conn->tx_position != conn->tx_limit && shm_load(&conn->tx->notify_mode) != SHM_GONE;
 }
 
 /* The head never catches up with the tail, so that equal means empty. */
@@ -119,8 +119,7 @@ static uint32_t find_bulk(struct shm_conn *conn, uint32_t len)
 		offset = place_in_bulk(conn, len);
 	}
 	if (offset == NO_ROOM && conn->bulk_span < SHM_BULK_SIZE) {
-		/* If its contents wrap around, it is tight, and wraps no more until it has grown.
-		 */
+		/* A circle whose contents wrap is tight, and wraps no more until it grows. */
 		conn->bulk_was_tight = conn->bulk_head < conn->bulk_tail;
 		conn->bulk_span *= conn->bulk_was_tight ? 1 : 2;
 		offset = place_in_bulk(conn, len);
@@ -138,7 +137,7 @@ static uint32_t take_bulk(struct shm_conn *conn, size_t size)
 
 	if (offset == NO_ROOM)
 		return NO_ROOM;
-	if (!offset && len >= SHM_STREAM_MIN && conn->bulk_span < SHM_BULK_SIZE &&
+	if (!offset && len >= SHM_NON_TEMPORAL_MIN && conn->bulk_span < SHM_BULK_SIZE &&
 	    !conn->for_stores.method)
 		count_lap(conn);
 	conn->bulk_head = offset + len;
@@ -154,7 +153,7 @@ static WEFT_INLINE void publish(struct shm_conn *conn, struct shm_slot *slot,
 	if (conn->in_burst)
 		shm_prefetch_to_write(shm_slot_at(conn->tx, conn->tx_position + WRITE_AHEAD));
 	conn->in_burst = true;
-	if (weft_unlikely(shm_load(&conn->tx->attention) != SHM_HOT))
+	if (weft_unlikely(shm_load(&conn->tx->notify_mode) != SHM_HOT))
 		shm_notify(conn);
 }
 
@@ -169,27 +168,27 @@ static WEFT_INLINE struct shm_slot *fill_head(struct shm_conn *conn, uint32_t co
 	return slot;
 }
 
-static void publish_far(struct shm_conn *conn, struct shm_slot *slot, enum shm_slot_kind kind,
-			size_t offset, size_t len)
+static void publish_bulk(struct shm_conn *conn, struct shm_slot *slot, enum shm_slot_kind kind,
+			 size_t offset, size_t len)
 {
-	shm_store(&slot->far.offset, (uint32_t)offset);
-	shm_store(&slot->far.len, (uint32_t)len);
+	shm_store(&slot->bulk.offset, (uint32_t)offset);
+	shm_store(&slot->bulk.len, (uint32_t)len);
 	publish(conn, slot, kind, 0);
 }
 
-static WEFT_NOINLINE bool send_far(struct shm_conn *conn, uint32_t control, uint64_t word0,
-				   uint64_t word1, const void *payload, size_t len)
+static WEFT_NOINLINE bool send_in_bulk(struct shm_conn *conn, uint32_t control, uint64_t word0,
+				       uint64_t word1, const void *payload, size_t len)
 {
 	uint32_t offset = take_bulk(conn, len);
 
 	if (offset == NO_ROOM)
 		return block(conn);
-	if (len < SHM_STREAM_MIN)
+	if (len < SHM_NON_TEMPORAL_MIN)
 		memcpy(conn->tx->bulk + offset, payload, len);
 	else
 		shm_copy_in(&conn->for_stores, conn->tx->bulk + offset,
 			    &(struct iovec){ (void *)payload, len }, 1, 0, len);
-	publish_far(conn, fill_head(conn, control, word0, word1), SHM_FAR_FRAME, offset, len);
+	publish_bulk(conn, fill_head(conn, control, word0, word1), SHM_BULK_FRAME, offset, len);
 	/* The next is likely as long, and nobody polls its lines. */
 	for (size_t at = 0; len <= SHM_BRIEF && offset > SHM_BRIEF && at < len; at += SHM_LINE)
 		shm_prefetch_to_write(conn->tx->bulk + offset - SHM_LINE - at);
@@ -205,7 +204,7 @@ bool shm_send(struct weft_channel *channel, uint32_t control, uint64_t word0, ui
 	if (!has_slot(conn))
 		return block(conn);
 	if (len > SHM_INLINE)
-		return send_far(conn, control, word0, word1, payload, len);
+		return send_in_bulk(conn, control, word0, word1, payload, len);
 	slot = fill_head(conn, control, word0, word1);
 	weft_copy(slot->payload, payload, len);
 	publish(conn, slot, SHM_FRAME, len);
@@ -231,31 +230,31 @@ size_t shm_write(struct weft_channel *channel, const struct iovec *iov, size_t c
 		}
 		shm_copy_in(&conn->for_stores, conn->tx->bulk + offset + pad, iov, count, done,
 			    len);
-		publish_far(conn, conn->tx_slot, SHM_BYTES, offset + pad, len);
+		publish_bulk(conn, conn->tx_slot, SHM_BYTES, offset + pad, len);
 		done += len;
 		header = 0;
 	}
 	return done;
 }
 
-/* Help is a favour, so with no room the request is dropped. */
+/* Help is optional, so with no room the request is dropped. */
 void shm_ask_for_help(struct shm_conn *conn, uint32_t job, uint16_t generation)
 {
 	if (weft_list_empty(&conn->blocked) && has_slot(conn))
 		publish(conn, fill_head(conn, job, generation, 0), SHM_HELP, 0);
 }
 
-bool shm_can_relay(struct shm_conn *conn, size_t len)
+bool shm_can_send_chunk(struct shm_conn *conn, size_t len)
 {
 	return weft_list_empty(&conn->blocked) && has_slot(conn) &&
 	       find_bulk(conn, shm_whole_lines((uint32_t)len)) != NO_ROOM;
 }
 
-void shm_relay(struct shm_conn *conn, uint32_t job, const struct iovec *iov, size_t count,
-	       size_t offset, size_t len)
+void shm_send_chunk(struct shm_conn *conn, uint32_t job, const struct iovec *iov, size_t count,
+		    size_t offset, size_t len)
 {
 	uint32_t place = take_bulk(conn, len);
 
 	shm_copy_in(&conn->for_stores, conn->tx->bulk + place, iov, count, offset, len);
-	publish_far(conn, fill_head(conn, job, 0, 0), SHM_CHUNK, place, len);
+	publish_bulk(conn, fill_head(conn, job, 0, 0), SHM_CHUNK, place, len);
 }

@@ -41,6 +41,12 @@ int tcp_keep_alive(int fd, uint64_t timeout)
 			  sizeof(int));
 }
 
+void tcp_end_with(struct tcp_conn *conn, int err)
+{
+	conn->error = err;
+	shutdown(conn->watch.fd, SHUT_RDWR);
+}
+
 static size_t unacknowledged(const struct tcp_conn *conn)
 {
 	int len = 0;
@@ -48,7 +54,7 @@ static size_t unacknowledged(const struct tcp_conn *conn)
 	return ioctl(conn->watch.fd, SIOCOUTQ, &len) ? 0 : (size_t)len;
 }
 
-/* The kernel would go on sending after a close, but drops all as soon as the peer writes. */
+/* The kernel goes on sending after a close, but drops the rest as soon as the peer writes. */
 bool tcp_flushed(struct weft_channel *channel)
 {
 	return unacknowledged(tcp_conn_of(channel)) <= channel->expendable;
@@ -107,7 +113,7 @@ static void probe_ended(struct weft_watch *watch, uint32_t events)
 static void probe_host(struct tcp_conn *conn)
 {
 	struct weft_loop *loop = conn->channel.link->loop;
-	union weft_sockaddr host = conn->callee;
+	union weft_sockaddr host = conn->target;
 	int fd = socket(host.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
 
 	conn->probe = (struct weft_watch){ .fd = fd, .ready = probe_ended };
@@ -120,15 +126,16 @@ static void probe_host(struct tcp_conn *conn)
 }
 
 /*
- * Probes of a closed window back off to two minutes. But its owner has nothing to send then, so its
- * own keep-alives come, at the pace of its timeout. A proxy may not pass them on, so until one has
- * come it also takes an unanswered probe. Checks are counted in place of time: while this process
- * was away, its window may have been closed too.
+ * Probes of a closed TCP window back off to two minutes. But the peer has nothing to send then, so
+ * its own keep-alives come, at the pace of its timeout. A proxy may not pass them on, so until one
+ * has come a probe must go unanswered too. Checks are counted in place of time: while this process
+ * was away, its own TCP window may have been closed as well.
  */
 static bool has_missed_keep_alives(struct tcp_conn *conn, const struct tcp_info *info, uint64_t now)
 {
-	uint64_t timeout = conn->channel.link->timeout, its = conn->channel.peer_timeout;
-	uint64_t limit = (uint64_t)(idle_seconds(its) + PROBES * probe_seconds(its)) * WEFT_SEC;
+	uint64_t timeout = conn->channel.link->timeout, theirs = conn->channel.peer_timeout;
+	uint64_t limit = (uint64_t)(idle_seconds(theirs) + PROBES * probe_seconds(theirs)) *
+			 WEFT_SEC;
 	uint64_t since_check = now - conn->checked_at;
 	bool unanswered = conn->was_probing && info->tcpi_probes;
 
@@ -141,7 +148,7 @@ static bool has_missed_keep_alives(struct tcp_conn *conn, const struct tcp_info 
 		conn->quiet_checks = 0;
 		return false;
 	}
-	return ++conn->quiet_checks * (timeout / CHECKS) >= weft_max(limit, timeout) && its &&
+	return ++conn->quiet_checks * (timeout / CHECKS) >= weft_max(limit, timeout) && theirs &&
 	       conn->segments && (conn->gets_keep_alives || unanswered);
 }
 
@@ -158,7 +165,7 @@ static bool is_silent(struct tcp_conn *conn, const struct tcp_info *info, uint64
 
 	if (has_missed_keep_alives(conn, info, now))
 		return true;
-	if (conn->callee.any.sa_family && !conn->was_heard) {
+	if (conn->target.any.sa_family && !conn->was_heard) {
 		if (quiet >= timeout / 4 && conn->probe.fd < 0)
 			probe_host(conn);
 		/* The probe has its time, however late this process came to make it. */

@@ -8,7 +8,7 @@
 #define READS_PER_TURN 16
 #define SINK_MIN 4096 /* Less is not worth a scattered read. */
 #define SINK_READ_AHEAD 256
-#define READS_TO_HEAT 4
+#define READS_TO_POLL 4
 #define TICK (10 * WEFT_MSEC)
 #define PATIENCE 16
 /* See would_alias(). */
@@ -22,11 +22,11 @@ static int rewatch(struct tcp_conn *conn)
 			       (conn->hot ? 0 : EPOLLIN) | (conn->blocked ? EPOLLOUT : 0));
 }
 
-static void heat(struct tcp_conn *conn)
+static void start_polling(struct tcp_conn *conn)
 {
 	struct tcp *tcp = tcp_of(conn->channel.link);
 
-	if (conn->hot || tcp->hot_count == TCP_HOT_MAX || ++tcp->reads_awake < READS_TO_HEAT)
+	if (conn->hot || tcp->hot_count == TCP_HOT_MAX || ++tcp->reads_awake < READS_TO_POLL)
 		return;
 	conn->hot = true;
 	if (rewatch(conn)) {
@@ -52,8 +52,8 @@ void tcp_unlist_hot(struct tcp_conn *conn)
 		weft_timer_stop(tcp->link.loop, &tcp->tick);
 }
 
-/* If the loop cannot take it back, it stays hot. */
-static bool chill(struct tcp_conn *conn)
+/* If the loop cannot take the socket back, it stays polled. */
+static bool stop_polling(struct tcp_conn *conn)
 {
 	conn->hot = false;
 	conn->hot = rewatch(conn);
@@ -71,7 +71,7 @@ void tcp_tick(struct weft_timer *timer)
 		struct tcp_conn *conn = tcp->hot[i];
 
 		if (!conn->active)
-			chill(conn);
+			stop_polling(conn);
 		conn->active = false;
 	}
 }
@@ -82,12 +82,12 @@ int tcp_arm(struct weft_link *link)
 
 	tcp->reads_awake = 0;
 	for (size_t i = tcp->hot_count; i--;)
-		if (!chill(tcp->hot[i]))
+		if (!stop_polling(tcp->hot[i]))
 			weft_loop_nap(link->loop);
 	return 0;
 }
 
-/* Read once. Return the count as recv() does, and say whether the socket may hold more. */
+/* Read a socket once. Return the count as recv() does, and say whether the socket may hold more. */
 static ssize_t read_once(struct tcp_conn *conn, bool *more)
 {
 	uint8_t *buffer = tcp_of(conn->channel.link)->buffer;
@@ -158,13 +158,7 @@ void tcp_socket_ready(struct weft_watch *watch, uint32_t events)
 		weft_channel_ready(&conn->channel);
 	}
 	if (events & ~(uint32_t)EPOLLOUT && read_some(conn))
-		heat(conn);
-}
-
-void tcp_end_with(struct tcp_conn *conn, int err)
-{
-	conn->error = err;
-	shutdown(conn->watch.fd, SHUT_RDWR);
+		start_polling(conn);
 }
 
 static void write_again(struct weft_timer *timer)
@@ -182,7 +176,7 @@ static size_t write_socket(struct weft_channel *channel, const struct iovec *iov
 
 	if (sent < 0 && !weft_errno_is_passing(errno) && !conn->error)
 		conn->error = errno;
-	if (sent < 0 && (errno == ENOMEM || errno == ENOBUFS)) { /* It still polls as writable. */
+	if (sent < 0 && (errno == ENOMEM || errno == ENOBUFS)) { /* The socket stays writable. */
 		conn->retry.fire = write_again;
 		weft_timer_start(channel->link->loop, &conn->retry, WEFT_MSEC);
 	} else if (sent != (ssize_t)weft_iov_len(iov, count)) {

@@ -1,17 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The tcp link: listening, connecting and closing. */
-#include <netinet/tcp.h>
+/* The tcp link: opening, listening and closing. */
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "prov/tcp/tcp.h"
-
-#define SYN_TRIES_MAX 127
-
-const struct weft_setting weft_tcp_iface = {
-	.name = "FI_TCP_IFACE",
-	.help = "The interfaces to use, or with a leading ^ those to avoid. Unset: the best.",
-};
 
 const struct weft_setting weft_tcp_port_low = {
 	.name = "FI_TCP_PORT_LOW_RANGE",
@@ -26,100 +17,6 @@ const struct weft_setting weft_tcp_port_high = {
 	.max = UINT16_MAX,
 	.help = "The highest port to listen on, when the application names none. 0: any.",
 };
-
-static void disconnect(struct weft_channel *channel)
-{
-	struct tcp_conn *conn = tcp_conn_of(channel);
-
-	tcp_unlist_hot(conn);
-	weft_timer_stop(channel->link->loop, &conn->retry);
-	weft_list_remove(&conn->unconfirmed);
-	weft_loop_close_watch(channel->link->loop, &conn->probe);
-	shutdown(conn->watch.fd, SHUT_WR); /* A forked child may hold the socket too. */
-	weft_loop_close_watch(channel->link->loop, &conn->watch);
-	free(conn);
-}
-
-/* This takes @fd, even if it fails. */
-static int conn_open(struct tcp *tcp, int fd, struct weft_channel **channel)
-{
-	struct tcp_conn *conn = calloc(1, sizeof(*conn));
-	int ret;
-
-	if (!conn) {
-		close(fd);
-		return weft_refuse(&tcp->link.log, FI_ENOMEM, "no memory for a connection");
-	}
-	conn->channel.link = &tcp->link;
-	conn->watch = (struct weft_watch){ .fd = fd, .ready = tcp_socket_ready };
-	conn->probe.fd = -1;
-	weft_list_init(&conn->unconfirmed);
-	if (setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int)) ||
-	    tcp_keep_alive(fd, tcp->link.timeout))
-		ret = weft_log_errno(&tcp->link.log, "setsockopt");
-	else
-		ret = weft_loop_watch(tcp->link.loop, &conn->watch, EPOLLIN);
-	if (ret)
-		disconnect(&conn->channel);
-	else
-		*channel = &conn->channel;
-	return ret;
-}
-
-static void accepted(struct weft_listener *listener, int fd)
-{
-	struct weft_channel *channel;
-
-	if (!conn_open(weft_container_of(listener, struct tcp, listener), fd, &channel) &&
-	    weft_channel_accept(channel))
-		disconnect(channel);
-}
-
-/* With no port, leave its choice to connect(). One that is named may be a passive endpoint's too.
- */
-static int bind_source(int fd, union weft_sockaddr source)
-{
-	if (weft_sockaddr_port(&source))
-		setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){ 1 }, sizeof(int));
-	else
-		setsockopt(fd, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, &(int){ 1 }, sizeof(int));
-	return bind(fd, &source.any, weft_sockaddr_len(&source));
-}
-
-int tcp_dial(struct tcp *tcp, const union weft_sockaddr *source, bool bound,
-	     const union weft_addr *addr, struct weft_channel **channel)
-{
-	union weft_sockaddr peer = tcp_with_scope(addr, source);
-	bool alike = peer.any.sa_family == source->any.sa_family;
-	int fd = weft_socket(peer.any.sa_family, SOCK_STREAM), ret;
-
-	if (fd < 0)
-		return weft_log_errno(&tcp->link.log, "socket");
-	/* The deadline is ours. The kernel's could pass while this process makes no call. */
-	setsockopt(fd, IPPROTO_TCP, TCP_SYNCNT, &(int){ SYN_TRIES_MAX }, sizeof(int));
-	if ((alike && bound && bind_source(fd, *source)) ||
-	    (connect(fd, &peer.any, weft_sockaddr_len(&peer)) && errno != EINPROGRESS)) {
-		/* EINVAL is how the kernel says that loopback leads nowhere else. */
-		ret = errno == EINVAL ? -FI_ENETUNREACH : -errno;
-		close(fd);
-		return ret;
-	}
-	ret = conn_open(tcp, fd, channel);
-	if (!ret)
-		tcp_conn_of(*channel)->callee = peer;
-	return ret;
-}
-
-/* Send from the endpoint's own address, but not from its port. */
-static int connect_to(struct weft_link *link, const union weft_addr *addr,
-		      struct weft_channel **channel)
-{
-	struct tcp *tcp = tcp_of(link);
-	union weft_sockaddr source = tcp->local;
-
-	weft_sockaddr_set_port(&source, 0);
-	return tcp_dial(tcp, &source, !tcp->wildcard, addr, channel);
-}
 
 static int listen_at(struct tcp *tcp, const union weft_sockaddr *sa)
 {
@@ -174,7 +71,7 @@ static int start_listening(struct tcp *tcp, union weft_sockaddr *name)
 	if (ret)
 		return ret;
 	tcp->wildcard = weft_sockaddr_is_wildcard(name);
-	tcp->listener.accepted = accepted;
+	tcp->listener.accepted = tcp_accepted;
 	bound = tcp->wildcard ? *name : tcp->local;
 	ret = listen_in_range(tcp, &bound);
 	if (ret)
@@ -228,7 +125,7 @@ static void close_link(struct weft_link *link)
 }
 
 /*
- * With room in our kernel for all its credit, a sender that closes need not wait while we compute.
+ * If our kernel has room for all of a sender's credit, its close need not wait while we compute.
  * A low-water mark enlarges the buffer, and unlike SO_RCVBUF leaves the kernel's tuning on.
  */
 static void reserve(struct weft_channel *channel, size_t len)
@@ -251,8 +148,8 @@ const struct weft_link_ops weft_tcp_link = {
 	.host_acks = true,
 	.open = open_link,
 	.close = close_link,
-	.connect = connect_to,
-	.disconnect = disconnect,
+	.connect = tcp_connect,
+	.disconnect = tcp_disconnect,
 	.write = tcp_write,
 	.polling = &(const struct weft_link_poll_ops){ .poll = tcp_poll, .arm = tcp_arm },
 	.flushed = tcp_flushed,

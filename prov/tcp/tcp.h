@@ -13,22 +13,21 @@
 struct tcp_conn {
 	struct weft_channel channel;
 	struct weft_watch watch;
-	bool hot;		 /* It is read on every poll, and so is not watched for input. */
+	bool hot;		 /* The socket is read on every poll, and not watched for input. */
 	bool active;		 /* It has had input since the last tick. */
-	bool blocked;		 /* It is watched for room. */
+	bool blocked;		 /* The socket is watched for room to write. */
 	int error;		 /* From a write. It is reported once the input has been read. */
 	struct weft_timer retry; /* Of a write for which the kernel had no memory. */
 	size_t padding_left; /* The rest of a padding frame, which must go before any other byte. */
 	struct weft_list unconfirmed;
 	uint64_t unconfirmed_since;
-	/* What the last check of its health saw: the count of segments in, and for how many checks.
-	 */
+	/* The last health check: when, the segments in, and how many checks have seen no more. */
 	uint64_t checked_at;
 	uint32_t segments, quiet_checks;
 	bool was_probing, gets_keep_alives;
-	union weft_sockaddr callee; /* If we dialled. */
+	union weft_sockaddr target; /* If this side is the initiator. */
 	bool was_heard;		    /* The peer's process has taken the connection. */
-	struct weft_watch probe;    /* Until then: a socket that asks its host for a reset. */
+	struct weft_watch probe;    /* Until then: a socket that asks the host for a reset. */
 	uint64_t probed_since;	    /* 0 once the host has answered. */
 };
 
@@ -76,15 +75,15 @@ static inline union weft_sockaddr tcp_with_scope(const union weft_addr *addr,
 
 /* link.c: the ports to listen on. Both are 0 for any. Return 0, or -FI_EINVAL, reported. */
 int tcp_port_range(uint64_t *low, uint64_t *high);
-/* Start a connection. @source gives the scope, and with @bound the address to send from. */
-int tcp_dial(struct tcp *tcp, const union weft_sockaddr *source, bool bound,
-	     const union weft_addr *addr, struct weft_channel **channel);
+
+/* connect.c */
+int tcp_connect(struct weft_link *link, const union weft_addr *addr, struct weft_channel **channel);
+void tcp_accepted(struct weft_listener *listener, int fd);
+void tcp_disconnect(struct weft_channel *channel);
 
 /* io.c: reading, writing, and which sockets are polled directly. */
 void tcp_socket_ready(struct weft_watch *watch, uint32_t events);
 size_t tcp_write(struct weft_channel *channel, const struct iovec *iov, size_t count);
-/* End a connection. The read side reports the positive @err, after any input. */
-void tcp_end_with(struct tcp_conn *conn, int err);
 bool tcp_poll(struct weft_link *link);
 int tcp_arm(struct weft_link *link);
 void tcp_tick(struct weft_timer *timer);
@@ -93,6 +92,8 @@ void tcp_unlist_hot(struct tcp_conn *conn);
 
 /* health.c: noticing a host that has gone silent. */
 int tcp_keep_alive(int fd, uint64_t timeout);
+/* End a connection. The read side reports the positive @err, after any input. */
+void tcp_end_with(struct tcp_conn *conn, int err);
 void tcp_await_confirmation(struct tcp_conn *conn);
 void tcp_check_health(struct weft_timer *timer);
 bool tcp_flushed(struct weft_channel *channel);

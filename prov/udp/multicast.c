@@ -10,7 +10,7 @@
 struct group {
 	struct weft_list node;
 	union weft_sockaddr addr;
-	size_t joins; /* They share a socket, so that a datagram arrives once. */
+	size_t joins; /* The joins share a socket, so that a datagram arrives once. */
 	bool has_socket;
 	struct udp_socket sock;
 };

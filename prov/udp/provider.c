@@ -11,11 +11,6 @@
 #define IPV6_HEADERS 48
 #define MTU_MIN 68
 
-const struct weft_setting weft_udp_iface = {
-	.name = "FI_UDP_IFACE",
-	.help = "The interfaces to use, or with a leading ^ those to avoid. Unset: the best.",
-};
-
 static void describe(struct fi_info *info)
 {
 	weft_info_describe(info, PAYLOAD_MAX);
@@ -31,7 +26,7 @@ static int fit_to_mtu(struct fi_info *offer, int fd)
 	struct ifreq request = { 0 };
 
 	snprintf(request.ifr_name, sizeof(request.ifr_name), "%s", offer->domain_attr->name);
-	if (ioctl(fd, SIOCGIFMTU, &request) && errno != ENODEV) /* It may just have gone. */
+	if (ioctl(fd, SIOCGIFMTU, &request) && errno != ENODEV) /* ENODEV: it has just gone. */
 		return -errno;
 	if (request.ifr_mtu < MTU_MIN)
 		request.ifr_mtu = MTU_MIN;

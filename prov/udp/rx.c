@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Reading datagrams straight into the posted receives. MSG_TRUNC has the kernel give whole lengths.
- */
+/* Reading datagrams straight into the posted receives. MSG_TRUNC gives their whole lengths. */
 #include "prov/udp/udp.h"
 
 /* Each returns how many datagrams it got, or -1 with errno. */

@@ -34,12 +34,12 @@ struct udp {
 	struct weft_list sockets; /* In the order of their next reads. */
 	bool reports;		  /* The kernel queues errors on the endpoint's own socket. */
 	bool blocked;		  /* The kernel had no room for the sends that are held. */
-	bool starved;		  /* And not in the socket, which therefore polls as writable. */
+	bool starved;		  /* The kernel lacked memory, so the socket polls as writable. */
 	size_t held_count;
 
 	union weft_sockaddr name;
 	bool wildcard;
-	unsigned int iface; /* Its index. */
+	unsigned int iface; /* The interface's index. */
 	struct weft_list groups;
 	struct udp_send held[UDP_BATCH];
 };
@@ -51,7 +51,7 @@ static inline bool udp_is_ipv6(const struct udp *udp)
 	return udp->name.any.sa_family == AF_INET6;
 }
 
-/* An address has no scope. The kernel heeds this one only where an address needs it. */
+/* Addresses travel without their scope. The kernel heeds a scope only where one is needed. */
 static inline void udp_add_scope(const struct udp *udp, union weft_sockaddr *sa)
 {
 	if (udp_is_ipv6(udp))
@@ -62,6 +62,10 @@ static inline void udp_add_scope(const struct udp *udp, union weft_sockaddr *sa)
 
 /* endpoint.c */
 int udp_endpoint(struct weft_ep *ep);
+
+/* socket.c */
+/* Warn that @sa cannot be bound to, and return the negative @err. */
+int udp_refuse_address(struct weft_ep *ep, const union weft_sockaddr *sa, int err);
 /* Set the option of the endpoint's family, at the level of IP. */
 int udp_set_ip_option(const struct udp *udp, int fd, int ipv4_name, int ipv6_name, int value);
 /* Open a socket at @sa, and list it. With @shared, others may have that address too. */

@@ -8,7 +8,7 @@
 
 #define ERRORS_PER_TURN 64
 
-/* The error that would fail the next call, and keep a sleeper awake until then. */
+/* Clear the error that would fail the next call, and keep a sleeper awake until then. */
 static void clear_pending(const struct udp *udp)
 {
 	getsockopt(udp->own.watch.fd, SOL_SOCKET, SO_ERROR, &(int){ 0 },

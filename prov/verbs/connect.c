@@ -11,8 +11,17 @@
 #define RESOLVE_MS 4000
 #define RETRIES 6     /* rxe takes 7 to mean for ever. */
 #define RNR_RETRIES 7 /* For ever: a peer that posts no receive is only slow. */
-#define RNR_DELAY 12  /* 0.64 ms. The manager's own is 655. */
+#define RNR_DELAY 12  /* 0.64 ms. The manager's default is 655 ms. */
 #define REJECTED_BY_CONSUMER 28
+
+const struct weft_setting verbs_timeout = {
+	.name = "FI_VERBS_CONNECT_TIMEOUT_MS",
+	.type = WEFT_SETTING_INT,
+	.fallback = 30000,
+	.min = 1,
+	.max = INT32_MAX,
+	.help = "How long fi_connect waits for the listener to answer.",
+};
 
 bool verbs_next_event(struct rdma_event_channel *channel, struct verbs_event *event)
 {
@@ -89,11 +98,11 @@ static struct rdma_conn_param parameters(const struct verbs_conn *conn)
 					 .flow_control = 1,
 					 .retry_count = RETRIES,
 					 .rnr_retry_count = RNR_RETRIES,
-					 .srq = conn->inbox->srq != NULL,
+					 .srq = conn->rq->srq != NULL,
 					 .qp_num = conn->qp->qp_num };
 }
 
-static void open_up(struct verbs_conn *conn, const void *data, size_t len)
+static void establish(struct verbs_conn *conn, const void *data, size_t len)
 {
 	weft_timer_stop(weft_ep_loop(conn->hub->ep), &conn->deadline);
 	conn->state = VERBS_OPEN;
@@ -121,7 +130,7 @@ static void time_out(struct weft_timer *timer)
 
 /*
  * The deadline runs only while the listener has the request. The other steps wait for this process
- * or for the caller, which may be computing, and the manager has deadlines of its own for them.
+ * or for the initiator, which may be computing, and the manager has its own deadlines for them.
  */
 static void await_answer(struct verbs_conn *conn)
 {
@@ -133,7 +142,7 @@ static void await_answer(struct verbs_conn *conn)
 }
 
 /* siw makes its TCP connection within the call, and a signal would end that. */
-static void dial(struct verbs_conn *conn)
+static void send_request(struct verbs_conn *conn)
 {
 	struct rdma_conn_param param = parameters(conn);
 	sigset_t all, own;
@@ -151,13 +160,13 @@ static void on_answer(struct verbs_conn *conn, const struct rdma_cm_event *event
 {
 	const struct rdma_conn_param *param = &event->param.conn;
 
-	if (conn->hub->device->is_siw) /* It gives them as the listener sees them. */
+	if (conn->hub->device->is_siw) /* siw gives the limits as the listener sees them. */
 		lower_reads(conn, param->initiator_depth, param->responder_resources);
 	else
 		lower_reads(conn, param->responder_resources, param->initiator_depth);
 	if (event->event == RDMA_CM_EVENT_ESTABLISHED ||
 	    (make_ready(conn) && check_step(conn, "rdma_establish", rdma_establish(conn->id))))
-		open_up(conn, param->private_data, param->private_data_len);
+		establish(conn, param->private_data, param->private_data_len);
 }
 
 /* InfiniBand pads private data with zeros, so those alone are taken for none. */
@@ -191,14 +200,14 @@ static void on_event(struct verbs_conn *conn, const struct rdma_cm_event *event)
 			check(conn, "rdma_resolve_route", rdma_resolve_route(conn->id, RESOLVE_MS));
 		break;
 	case RDMA_CM_EVENT_ROUTE_RESOLVED:
-		dial(conn);
+		send_request(conn);
 		break;
 	case RDMA_CM_EVENT_CONNECT_RESPONSE:
 	case RDMA_CM_EVENT_ESTABLISHED:
 		if (conn->state == VERBS_CONNECTING)
 			on_answer(conn, event);
 		else if (conn->state == VERBS_ACCEPTING)
-			open_up(conn, NULL, 0);
+			establish(conn, NULL, 0);
 		break;
 	case RDMA_CM_EVENT_REJECTED:
 		on_refusal(conn, event);
@@ -241,14 +250,15 @@ void verbs_read_events(struct verbs_hub *hub)
 }
 
 /*
- * The manager repeats its reply until the caller's last word comes. rdma_notify() would spare that,
- * but a disconnect soon after it leaves the reply repeating, and rdma_destroy_id() waits a minute.
+ * The manager repeats its reply until the initiator's last word comes. rdma_notify() would spare
+ * that, but a disconnect soon after it leaves the reply repeating, and rdma_destroy_id() waits a
+ * minute.
  */
 void verbs_catch_up(struct verbs_conn *conn)
 {
 	verbs_read_events(conn->hub);
 	if (conn->state == VERBS_ACCEPTING)
-		open_up(conn, NULL, 0);
+		establish(conn, NULL, 0);
 }
 
 static bool begin(struct verbs_conn *conn, enum verbs_state state, const void *data, size_t len)
@@ -280,28 +290,24 @@ static void resolve(struct verbs_conn *conn, const union weft_addr *from, const 
 		      rdma_resolve_addr(conn->id, &source.any, &peer.any, RESOLVE_MS));
 }
 
-static void connect_to(void *impl, struct weft_portal *portal, const union weft_addr *from,
-		       const union weft_addr *to, const void *data, size_t len)
+void verbs_connect(struct verbs_conn *conn, const union weft_addr *from, const union weft_addr *to,
+		   const void *data, size_t len)
 {
-	struct verbs_conn *conn = verbs_conn_of(portal);
-
 	if (begin(conn, VERBS_CONNECTING, data, len))
 		resolve(conn, from, to);
-	if (conn->state == VERBS_FAILED)
-		verbs_end(conn);
 }
 
-static void adopt(void *impl, struct weft_portal *portal, void *connection)
+void verbs_adopt(void *impl, struct weft_portal *portal, void *connection)
 {
 	struct verbs_conn *conn = verbs_conn_of(portal);
-	struct verbs_call *call = connection;
+	struct verbs_request *request = connection;
 
-	conn->state = VERBS_CALLED;
+	conn->state = VERBS_REQUESTED;
 	conn->unanswered = true;
-	conn->id = call->id;
-	conn->caller_inbound = call->inbound_reads;
-	conn->caller_outbound = call->outbound_reads;
-	free(call);
+	conn->id = request->id;
+	conn->asked_inbound = request->inbound_reads;
+	conn->asked_outbound = request->outbound_reads;
+	free(request);
 	if (check(conn, "rdma_migrate_id", rdma_migrate_id(conn->id, conn->hub->events))) {
 		conn->id->context = conn;
 		return;
@@ -311,47 +317,17 @@ static void adopt(void *impl, struct weft_portal *portal, void *connection)
 	conn->id = NULL;
 }
 
-static void accept_call(void *impl, struct weft_portal *portal, const void *data, size_t len)
+void verbs_accept(struct verbs_conn *conn, const void *data, size_t len)
 {
-	struct verbs_conn *conn = verbs_conn_of(portal);
 	struct rdma_conn_param param;
 
 	if (!conn->id)
-		verbs_fail(conn, FI_ECONNRESET, "the caller has given up");
-	lower_reads(conn, conn->caller_inbound, conn->caller_outbound);
-	if (conn->hub->device->is_siw) /* It grants what the caller asks, whatever we say. */
-		conn->inbound_reads = conn->caller_inbound;
+		verbs_fail(conn, FI_ECONNRESET, "the initiator has given up");
+	lower_reads(conn, conn->asked_inbound, conn->asked_outbound);
+	if (conn->hub->device->is_siw) /* siw grants what the initiator asks, regardless. */
+		conn->inbound_reads = conn->asked_inbound;
 	if (begin(conn, VERBS_ACCEPTING, data, len) && is_ours(conn) && make_ready(conn)) {
 		param = parameters(conn);
 		conn->unanswered = !check(conn, "rdma_accept", rdma_accept(conn->id, &param));
 	}
-	if (conn->state == VERBS_FAILED)
-		verbs_end(conn);
 }
-
-static void shut_down(void *impl, struct weft_portal *portal)
-{
-	verbs_fail(verbs_conn_of(portal), FI_ECANCELED, "the endpoint was shut down");
-	verbs_end(verbs_conn_of(portal));
-}
-
-static void getname(void *impl, struct weft_portal *portal, union weft_addr *name)
-{
-	struct rdma_cm_id *id = verbs_conn_of(portal)->id;
-
-	if (id && rdma_get_src_port(id))
-		verbs_import(rdma_get_local_addr(id), name);
-}
-
-const struct weft_cm_ops verbs_cm_ops = {
-	.size = sizeof(verbs_cm_ops),
-	.listen = verbs_listen,
-	.reject = verbs_reject,
-	.release = verbs_release,
-	.adopt = adopt,
-	.connect = connect_to,
-	.accept = accept_call,
-	.shutdown = shut_down,
-	.getname = getname,
-	.data_size = VERBS_CM_DATA,
-};

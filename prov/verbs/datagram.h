@@ -7,6 +7,8 @@
 #ifndef WEFT_VERBS_DATAGRAM_H
 #define WEFT_VERBS_DATAGRAM_H
 
+#include <stdlib.h>
+
 #include <weft/datagram.h>
 #include <weft/list.h>
 #include <weft/net.h>
@@ -17,7 +19,7 @@
 #define DATAGRAM_RECEIVES 256
 #define DATAGRAM_BATCH 16
 
-/* It starts each datagram, since a completion gives no socket address. Ports are big-endian. */
+/* This starts each datagram, since a completion gives no socket address. Ports are big-endian. */
 struct datagram_head {
 	uint16_t to_port; /* A queue pair's number may have passed to another endpoint. */
 	uint16_t family, from_port, zero;
@@ -38,8 +40,8 @@ struct datagram_send {
 	uint64_t flags;
 };
 
-/* One way of the queue pair. */
-struct datagram_side {
+/* The completion queue of one direction. */
+struct datagram_cq {
 	struct ibv_cq *cq;
 	struct ibv_wc polled[DATAGRAM_BATCH];
 	size_t next, count; /* In polled. */
@@ -50,12 +52,12 @@ struct datagram {
 	struct weft_ep *ep;
 	const struct verbs_domain *domain;
 	union weft_sockaddr name;
-	bool reports; /* Of unreachable peers. */
+	bool reports; /* The application wants to hear of unreachable peers. */
 
 	/* datagram_queue.c */
 	struct ibv_comp_channel *channel;
 	struct weft_watch channel_watch;
-	struct datagram_side tx, rx;
+	struct datagram_cq tx, rx;
 	struct ibv_qp *qp;
 	char *slots; /* The sends', and then the receives'. */
 	size_t slot_size;
@@ -64,7 +66,7 @@ struct datagram {
 	struct {
 		struct datagram_send send;
 		struct datagram_path *path;
-	} flying[DATAGRAM_SENDS];
+	} in_flight[DATAGRAM_SENDS];
 
 	/* datagram_peer.c */
 	struct rdma_event_channel *events;
@@ -75,6 +77,32 @@ struct datagram {
 	struct weft_list ready; /* Peers that have a path, and sends that wait for a slot. */
 };
 
+static inline int datagram_refuse(const struct datagram *datagram, const char *call, int err)
+{
+	errno = abs(err);
+	return weft_log_errno(weft_ep_log(datagram->ep), call);
+}
+
+static inline char *datagram_slot(const struct datagram *datagram, uint64_t slot)
+{
+	return datagram->slots + slot * datagram->slot_size;
+}
+
+static inline struct ibv_sge datagram_slot_range(const struct datagram *datagram, uint64_t slot,
+						 size_t len)
+{
+	return (struct ibv_sge){ (uintptr_t)datagram_slot(datagram, slot), (uint32_t)len,
+				 datagram->region->lkey };
+}
+
+static inline void *datagram_host_of(union weft_sockaddr *sa, size_t *len)
+{
+	bool six = sa->any.sa_family == AF_INET6;
+
+	*len = six ? sizeof(sa->in6.sin6_addr) : sizeof(sa->in.sin_addr);
+	return six ? (void *)&sa->in6.sin6_addr : (void *)&sa->in.sin_addr;
+}
+
 /* Errors below are negative, and logged. */
 
 /* datagram.c */
@@ -84,13 +112,15 @@ int verbs_datagram_endpoint(struct weft_ep *ep);
 /* datagram_queue.c. Close releases what open made, even if that failed. */
 int datagram_queue_open(struct datagram *datagram);
 void datagram_queue_close(struct datagram *datagram);
+/* End sends, and fill posted receives. Return whether there were any. */
+bool datagram_poll(struct datagram *datagram);
+int datagram_queue_arm(struct datagram *datagram);
+
+/* datagram_post.c */
 /* Copy and post a datagram. -FI_EAGAIN, not logged, says that no slot is free. */
 int datagram_post(struct datagram *datagram, const struct datagram_send *send,
 		  struct datagram_path *path, const union weft_sockaddr *to,
 		  const struct iovec *iov, size_t count);
-/* End sends, and fill posted receives. Return whether there were any. */
-bool datagram_poll(struct datagram *datagram);
-int datagram_queue_arm(struct datagram *datagram);
 /* @err is a positive FI_E* code, or 0. */
 void datagram_complete(const struct datagram_send *send, int err, const char *cause);
 void datagram_path_put(struct datagram_path *path);

@@ -23,9 +23,9 @@ struct waiting {
 
 struct datagram_peer {
 	union weft_sockaddr name;
-	struct datagram_path *path; /* NULL until it has answered. */
+	struct datagram_path *path; /* NULL until the peer has answered. */
 	uint64_t fresh_until;
-	struct rdma_cm_id *question; /* While it is being asked. */
+	struct rdma_cm_id *lookup; /* While the peer is being asked for its path. */
 	struct weft_list waiting, ready;
 	size_t waiting_count;
 };
@@ -41,14 +41,14 @@ static void free_first_waiting(struct datagram_peer *peer)
 	peer->waiting_count--;
 }
 
-static void stop_asking(struct datagram_peer *peer)
+static void stop_lookup(struct datagram_peer *peer)
 {
-	if (peer->question)
-		rdma_destroy_id(peer->question);
-	peer->question = NULL;
+	if (peer->lookup)
+		rdma_destroy_id(peer->lookup);
+	peer->lookup = NULL;
 }
 
-/* What waits is lost, as if on the way. */
+/* The sends that wait are lost, as if on the way. */
 static void lose_path(struct datagram_peer *peer)
 {
 	while (peer->waiting_count) {
@@ -87,7 +87,7 @@ static int find_peer(struct datagram *datagram, fi_addr_t index, struct datagram
 		weft_list_init(&peer->ready);
 	}
 	if (memcmp(peer->name.addr.bytes, name.addr.bytes, weft_sockaddr_len(&name)) != 0) {
-		stop_asking(peer); /* The index is new, or has come to mean another. */
+		stop_lookup(peer); /* The index is new, or means another peer now. */
 		lose_path(peer);
 		peer->name = name;
 	}
@@ -106,7 +106,7 @@ static int refuse_address(struct datagram *datagram, const char *what,
 	return weft_log_negative(-err);
 }
 
-static int ask(struct datagram *datagram, struct datagram_peer *peer)
+static int look_up(struct datagram *datagram, struct datagram_peer *peer)
 {
 	union weft_sockaddr from = datagram->name, to = peer->name;
 	int ret;
@@ -114,11 +114,11 @@ static int ask(struct datagram *datagram, struct datagram_peer *peer)
 	weft_sockaddr_set_port(&from, 0);
 	if (to.any.sa_family == AF_INET6) /* An address has no scope. */
 		to.in6.sin6_scope_id = from.in6.sin6_scope_id;
-	if (!rdma_create_id(datagram->events, &peer->question, peer, RDMA_PS_UDP) &&
-	    !rdma_resolve_addr(peer->question, &from.any, &to.any, RESOLVE_MS))
+	if (!rdma_create_id(datagram->events, &peer->lookup, peer, RDMA_PS_UDP) &&
+	    !rdma_resolve_addr(peer->lookup, &from.any, &to.any, RESOLVE_MS))
 		return 0;
 	ret = refuse_address(datagram, "look for", &to, errno);
-	stop_asking(peer);
+	stop_lookup(peer);
 	return ret;
 }
 
@@ -148,8 +148,8 @@ int datagram_send(void *impl, const struct weft_op *op)
 
 	if (ret)
 		return ret;
-	if (!peer->question && (!peer->path || weft_now() > peer->fresh_until))
-		ret = ask(datagram, peer);
+	if (!peer->lookup && (!peer->path || weft_now() > peer->fresh_until))
+		ret = look_up(datagram, peer);
 	if (!peer->path)
 		return ret ? ret : hold(peer, &send, op);
 	if (peer->waiting_count)
@@ -211,7 +211,7 @@ static int take_path(struct datagram *datagram, struct datagram_peer *peer,
 	return 0;
 }
 
-/* Take the next step of a question. Return 0 if it is answered, EINPROGRESS, or why it failed. */
+/* Take the next step of a lookup. Return 0 if it is answered, EINPROGRESS, or why it failed. */
 static int advance(struct datagram *datagram, struct rdma_cm_event *event)
 {
 	struct rdma_conn_param self = { .qp_num = datagram->qp->qp_num };
@@ -231,11 +231,11 @@ static int advance(struct datagram *datagram, struct rdma_cm_event *event)
 }
 
 /* A peer answers only as it makes progress, so its silence proves nothing. */
-static void end_question(struct datagram *datagram, struct datagram_peer *peer, int err)
+static void end_lookup(struct datagram *datagram, struct datagram_peer *peer, int err)
 {
 	bool is_gone = err == ECONNREFUSED || err == EHOSTUNREACH;
 
-	stop_asking(peer);
+	stop_lookup(peer);
 	if (!err)
 		return;
 	refuse_address(datagram, "reach", &peer->name, err);
@@ -264,7 +264,7 @@ static void take_events(struct weft_watch *watch, uint32_t events)
 		if (is_asked)
 			rdma_destroy_id(id);
 		else if (peer && err != EINPROGRESS)
-			end_question(datagram, peer, err);
+			end_lookup(datagram, peer, err);
 	}
 }
 
@@ -315,7 +315,7 @@ void datagram_peers_close(struct datagram *datagram)
 
 		if (!peer)
 			continue;
-		stop_asking(peer);
+		stop_lookup(peer);
 		while (peer->waiting_count)
 			free_first_waiting(peer);
 		datagram_path_put(peer->path);

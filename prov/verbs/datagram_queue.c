@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* A datagram endpoint's queue pair and slots. */
-#include <stdlib.h>
 #include <sys/mman.h>
 
 #include "prov/verbs/datagram.h"
@@ -9,99 +8,25 @@
 #define ROUTING_HEADER sizeof(struct ibv_grh) /* The device puts it before what it receives. */
 #define CLOSE_WAIT (100 * WEFT_MSEC)
 
-static int refuse(const struct datagram *datagram, const char *call, int err)
-{
-	errno = abs(err);
-	return weft_log_errno(weft_ep_log(datagram->ep), call);
-}
-
-static char *slot_at(const struct datagram *datagram, uint64_t slot)
-{
-	return datagram->slots + slot * datagram->slot_size;
-}
-
-static struct ibv_sge slot_range(const struct datagram *datagram, uint64_t slot, size_t len)
-{
-	return (struct ibv_sge){ (uintptr_t)slot_at(datagram, slot), (uint32_t)len,
-				 datagram->region->lkey };
-}
-
 static int post_receive(struct datagram *datagram, uint64_t slot)
 {
-	struct ibv_sge range = slot_range(datagram, slot, datagram->slot_size);
+	struct ibv_sge range = datagram_slot_range(datagram, slot, datagram->slot_size);
 	struct ibv_recv_wr request = { .wr_id = slot, .sg_list = &range, .num_sge = 1 }, *bad;
 	int err = ibv_post_recv(datagram->qp, &request, &bad);
 
-	return err ? refuse(datagram, "ibv_post_recv", err) : 0;
+	return err ? datagram_refuse(datagram, "ibv_post_recv", err) : 0;
 }
 
-static void *host_of(union weft_sockaddr *sa, size_t *len)
-{
-	bool six = sa->any.sa_family == AF_INET6;
-
-	*len = six ? sizeof(sa->in6.sin6_addr) : sizeof(sa->in.sin_addr);
-	return six ? (void *)&sa->in6.sin6_addr : (void *)&sa->in.sin_addr;
-}
-
-int datagram_post(struct datagram *datagram, const struct datagram_send *send,
-		  struct datagram_path *path, const union weft_sockaddr *to,
-		  const struct iovec *iov, size_t count)
-{
-	size_t slot = datagram->posted % DATAGRAM_SENDS, len = weft_iov_len(iov, count), host_len;
-	struct datagram_head *head = (void *)slot_at(datagram, slot);
-	const void *host = host_of(&datagram->name, &host_len);
-	struct ibv_sge range = slot_range(datagram, slot, sizeof(*head) + len);
-	struct ibv_send_wr *bad, request = { .sg_list = &range,
-					     .num_sge = 1,
-					     .opcode = IBV_WR_SEND,
-					     .send_flags = IBV_SEND_SIGNALED,
-					     .wr.ud = { path->handle, path->qp_num, path->qkey } };
-	int err;
-
-	if (datagram->posted - datagram->completed == DATAGRAM_SENDS)
-		return -FI_EAGAIN;
-	*head = (struct datagram_head){ .to_port = to->in.sin_port,
-					.family = htons(datagram->name.any.sa_family),
-					.from_port = datagram->name.in.sin_port };
-	memcpy(head->from_host, host, host_len);
-	weft_iov_gather(head + 1, iov, count, 0, len);
-	err = ibv_post_send(datagram->qp, &request, &bad);
-	if (err)
-		return refuse(datagram, "ibv_post_send", err);
-	datagram->flying[slot].send = *send;
-	datagram->flying[slot].path = path;
-	datagram->posted++;
-	path->users++;
-	return 0;
-}
-
-void datagram_complete(const struct datagram_send *send, int err, const char *cause)
-{
-	struct weft_completion done = { { .op_context = send->context, .flags = send->flags },
-					FI_ADDR_NOTAVAIL };
-
-	weft_portal_complete(send->portal, &done,
-			     err ? &(struct weft_error){ .err = err, .cause = cause } : NULL);
-}
-
-void datagram_path_put(struct datagram_path *path)
-{
-	if (!path || --path->users)
-		return;
-	ibv_destroy_ah(path->handle);
-	free(path);
-}
-
-static bool has_polled(struct datagram_side *side)
+static bool has_polled(struct datagram_cq *queue)
 {
 	int count;
 
-	if (side->next < side->count)
+	if (queue->next < queue->count)
 		return true;
-	count = ibv_poll_cq(side->cq, DATAGRAM_BATCH, side->polled);
-	side->next = 0;
-	side->count = count > 0 ? (size_t)count : 0;
-	return side->count;
+	count = ibv_poll_cq(queue->cq, DATAGRAM_BATCH, queue->polled);
+	queue->next = 0;
+	queue->count = count > 0 ? (size_t)count : 0;
+	return queue->count;
 }
 
 /* A send that fails stops the send queue, and the rest are flushed. */
@@ -114,18 +39,18 @@ static void end_send(struct datagram *datagram, enum ibv_wc_status status)
 {
 	size_t slot = datagram->completed++ % DATAGRAM_SENDS;
 
-	datagram_path_put(datagram->flying[slot].path);
-	datagram_complete(&datagram->flying[slot].send, status ? FI_EIO : 0,
+	datagram_path_put(datagram->in_flight[slot].path);
+	datagram_complete(&datagram->in_flight[slot].send, status ? FI_EIO : 0,
 			  status ? ibv_wc_status_str(status) : NULL);
 	if (status && datagram->completed == datagram->posted)
 		restart_sending(datagram);
 }
 
-/* What is not from an endpoint like this one, and for this one, is dropped. */
+/* A datagram is dropped unless it is from an endpoint like this one, and for this one. */
 static void deliver(struct datagram *datagram, const struct ibv_wc *done)
 {
 	const struct datagram_head *head =
-		(void *)(slot_at(datagram, done->wr_id) + ROUTING_HEADER);
+		(void *)(datagram_slot(datagram, done->wr_id) + ROUTING_HEADER);
 	size_t len = done->byte_len - ROUTING_HEADER - sizeof(*head), host_len, count;
 	union weft_sockaddr from = { 0 };
 	struct iovec *iov;
@@ -137,7 +62,7 @@ static void deliver(struct datagram *datagram, const struct ibv_wc *done)
 		return;
 	from.any.sa_family = datagram->name.any.sa_family;
 	from.in.sin_port = head->from_port;
-	host = host_of(&from, &host_len);
+	host = datagram_host_of(&from, &host_len);
 	memcpy(host, head->from_host, host_len);
 	datagram_heard(datagram, &from, done->src_qp);
 	weft_ep_posted(datagram->ep, &iov, &count, 1);
@@ -177,48 +102,48 @@ bool datagram_poll(struct datagram *datagram)
 }
 
 /* Return whether it is safe to sleep. */
-static bool arm_side(struct datagram_side *side)
+static bool arm_cq(struct datagram_cq *queue)
 {
-	side->armed = side->armed || !ibv_req_notify_cq(side->cq, 0);
-	return side->armed && !has_polled(side);
+	queue->armed = queue->armed || !ibv_req_notify_cq(queue->cq, 0);
+	return queue->armed && !has_polled(queue);
 }
 
 int datagram_queue_arm(struct datagram *datagram)
 {
-	if ((is_sending(datagram) && !arm_side(&datagram->tx)) ||
-	    (can_receive(datagram) && !arm_side(&datagram->rx)))
+	if ((is_sending(datagram) && !arm_cq(&datagram->tx)) ||
+	    (can_receive(datagram) && !arm_cq(&datagram->rx)))
 		return -FI_EAGAIN;
 	return 0;
 }
 
-static void take_notices(struct weft_watch *watch, uint32_t events)
+static void take_wakeups(struct weft_watch *watch, uint32_t events)
 {
 	struct datagram *datagram = weft_container_of(watch, struct datagram, channel_watch);
 	struct ibv_cq *cq;
-	void *side;
+	void *queue;
 
-	while (!ibv_get_cq_event(datagram->channel, &cq, &side)) {
-		((struct datagram_side *)side)->armed = false;
+	while (!ibv_get_cq_event(datagram->channel, &cq, &queue)) {
+		((struct datagram_cq *)queue)->armed = false;
 		ibv_ack_cq_events(cq, 1);
 	}
 }
 
-static int open_sides(struct datagram *datagram)
+static int open_cqs(struct datagram *datagram)
 {
 	struct ibv_context *context = datagram->domain->context;
 
 	datagram->channel = ibv_create_comp_channel(context);
 	if (!datagram->channel || verbs_unblock(datagram->channel->fd))
-		return refuse(datagram, "ibv_create_comp_channel", errno);
+		return datagram_refuse(datagram, "ibv_create_comp_channel", errno);
 	datagram->tx.cq =
 		ibv_create_cq(context, DATAGRAM_SENDS, &datagram->tx, datagram->channel, 0);
 	if (datagram->tx.cq)
 		datagram->rx.cq = ibv_create_cq(context, DATAGRAM_RECEIVES, &datagram->rx,
 						datagram->channel, 0);
 	if (!datagram->rx.cq)
-		return refuse(datagram, "ibv_create_cq", errno);
+		return datagram_refuse(datagram, "ibv_create_cq", errno);
 	datagram->channel_watch =
-		(struct weft_watch){ .fd = datagram->channel->fd, .ready = take_notices };
+		(struct weft_watch){ .fd = datagram->channel->fd, .ready = take_wakeups };
 	return weft_loop_watch(weft_ep_loop(datagram->ep), &datagram->channel_watch, EPOLLIN);
 }
 
@@ -231,7 +156,7 @@ static int open_slots(struct datagram *datagram)
 	size = SLOTS * datagram->slot_size;
 	slots = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 	if (slots == MAP_FAILED)
-		return refuse(datagram, "mmap", errno);
+		return datagram_refuse(datagram, "mmap", errno);
 	datagram->slots = slots;
 	datagram->region = ibv_reg_mr(datagram->domain->pd, slots, size, IBV_ACCESS_LOCAL_WRITE);
 	return datagram->region ? 0 : verbs_refused("a registration", size, "bytes");
@@ -251,21 +176,21 @@ static int open_pair(struct datagram *datagram)
 
 	datagram->qp = ibv_create_qp(datagram->domain->pd, &wish);
 	if (!datagram->qp)
-		return refuse(datagram, "ibv_create_qp", errno);
+		return datagram_refuse(datagram, "ibv_create_qp", errno);
 	if (rdma_init_qp_attr(datagram->listener, &attr, &mask))
-		return refuse(datagram, "rdma_init_qp_attr", errno);
+		return datagram_refuse(datagram, "rdma_init_qp_attr", errno);
 	err = ibv_modify_qp(datagram->qp, &attr, mask);
 	attr.qp_state = IBV_QPS_RTR;
 	err = err ? err : ibv_modify_qp(datagram->qp, &attr, IBV_QP_STATE);
 	attr.qp_state = IBV_QPS_RTS;
 	attr.sq_psn = 0;
 	err = err ? err : ibv_modify_qp(datagram->qp, &attr, IBV_QP_STATE | IBV_QP_SQ_PSN);
-	return err ? refuse(datagram, "ibv_modify_qp", err) : 0;
+	return err ? datagram_refuse(datagram, "ibv_modify_qp", err) : 0;
 }
 
 int datagram_queue_open(struct datagram *datagram)
 {
-	int ret = open_sides(datagram);
+	int ret = open_cqs(datagram);
 
 	ret = ret ? ret : open_slots(datagram);
 	ret = ret ? ret : open_pair(datagram);
@@ -293,7 +218,7 @@ void datagram_queue_close(struct datagram *datagram)
 	if (datagram->qp)
 		ibv_destroy_qp(datagram->qp);
 	while (is_sending(datagram))
-		datagram_path_put(datagram->flying[datagram->completed++ % DATAGRAM_SENDS].path);
+		datagram_path_put(datagram->in_flight[datagram->completed++ % DATAGRAM_SENDS].path);
 	if (datagram->region)
 		ibv_dereg_mr(datagram->region);
 	if (datagram->slots)

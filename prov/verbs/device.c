@@ -15,6 +15,8 @@
 #define SIW_VENDOR 0x626d74
 #define RXE_VENDOR 0xffffff
 
+const struct weft_log verbs_log = { VERBS_NAME, FI_LOG_EP_CTRL };
+
 static struct verbs_device *_Atomic known;
 
 int verbs_refused(const char *what, size_t amount, const char *unit)

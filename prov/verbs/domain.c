@@ -27,7 +27,7 @@ struct ibv_mr *verbs_register(struct verbs_domain *domain, void *base, size_t le
 	return mr;
 }
 
-/* An atomic tells what it found, so it takes both rights. */
+/* An atomic returns what it found, so it takes both rights. */
 static unsigned int device_rights(const struct verbs_device *device, uint64_t access)
 {
 	bool atomics = device->has_atomics && (access & REMOTE_RIGHTS) == REMOTE_RIGHTS;
@@ -136,8 +136,7 @@ static int get(struct verbs_region *region, void *base, uint64_t access,
 	access |= region->writable ? FI_RECV : 0;
 	ret = weft_cache_get(cache, base, region->len, access | (region->bindable ? BINDABLE : 0),
 			     registration);
-	/* The kernel pins pages for writing if a window may be bound, which read-only ones refuse.
-	 */
+	/* For a memory window the kernel pins pages for writing, which read-only ones refuse. */
 	if (ret == -FI_EFAULT && region->bindable && !region->writable) {
 		region->bindable = false;
 		ret = weft_cache_get(cache, base, region->len, access, registration);

@@ -55,7 +55,7 @@ static int set_read_limits(struct fid_ep *ep, size_t inbound, size_t outbound)
 
 	if (!conn)
 		return -FI_EINVAL;
-	if (conn->state > VERBS_CALLED)
+	if (conn->state > VERBS_REQUESTED)
 		return leave(conn, weft_refuse(&verbs_log, FI_EOPBADSTATE,
 					       "read limits are set before connecting"));
 	conn->inbound_reads = (uint8_t)weft_min(inbound, conn->hub->device->inbound_reads);
@@ -72,7 +72,7 @@ static int wake_only_if_solicited(struct fid_ep *ep)
 	if (conn->hub->device->is_siw)
 		return leave(conn, weft_refuse(&verbs_log, FI_EOPNOTSUPP,
 					       "siw does not wake for solicited messages"));
-	if (conn->qp || conn->state > VERBS_CALLED)
+	if (conn->qp || conn->state > VERBS_REQUESTED)
 		return leave(conn,
 			     weft_refuse(&verbs_log, FI_EOPBADSTATE,
 					 "how an endpoint wakes is set before it is enabled"));
@@ -102,7 +102,7 @@ static int submit_batch(struct fid_ep *ep)
 	return set_batching(ep, false);
 }
 
-/* Unlike fi_shutdown(), this also takes back the receives of one that has not begun to connect. */
+/* Unlike fi_shutdown(), this also takes back the receives of an endpoint yet to connect. */
 static int flush(struct fid_ep *ep)
 {
 	struct verbs_conn *conn = enter(ep);

@@ -4,20 +4,6 @@
 
 #include "prov/verbs/msg.h"
 
-static struct verbs_conn **place_of(struct verbs_hub *hub, uint32_t qp_num)
-{
-	struct verbs_conn **place = &hub->buckets[qp_num % VERBS_BUCKETS];
-
-	while (*place && (*place)->qp->qp_num != qp_num)
-		place = &(*place)->next;
-	return place;
-}
-
-struct verbs_conn *verbs_conn_find(struct verbs_hub *hub, uint32_t qp_num)
-{
-	return *place_of(hub, qp_num);
-}
-
 static int open_portal(void *impl, struct weft_portal *portal)
 {
 	struct verbs_hub *hub = impl;
@@ -30,7 +16,7 @@ static int open_portal(void *impl, struct weft_portal *portal)
 		return -FI_ENOMEM;
 	conn->hub = hub;
 	conn->portal = portal;
-	conn->inbox = &conn->own;
+	conn->rq = &conn->own;
 	conn->inbound_reads = hub->device->inbound_reads;
 	conn->outbound_reads = hub->device->outbound_reads;
 	weft_list_init(&conn->sends);
@@ -42,16 +28,6 @@ static int open_portal(void *impl, struct weft_portal *portal)
 	return 0;
 }
 
-static void give_back_entries(struct verbs_conn *conn)
-{
-	if (conn->send_queue)
-		conn->send_queue->reserved -= conn->send_depth;
-	if (conn->own.queue)
-		conn->own.queue->reserved -= conn->own.depth;
-	conn->send_queue = NULL;
-	conn->own.queue = NULL;
-}
-
 /* Receives may be posted from INIT on. Connecting sets the partition and the rights. */
 static int make_queue_pair(struct verbs_conn *conn)
 {
@@ -60,10 +36,10 @@ static int make_queue_pair(struct verbs_conn *conn)
 	struct ibv_qp_init_attr attr = {
 		.qp_context = conn,
 		.send_cq = conn->send_queue->cq,
-		.recv_cq = conn->inbox->queue->cq,
-		.srq = conn->inbox->srq,
+		.recv_cq = conn->rq->queue->cq,
+		.srq = conn->rq->srq,
 		.cap = { conn->send_depth, conn->own.depth, device->sges,
-			 conn->inbox->srq ? 0 : device->sges, device->inline_size },
+			 conn->rq->srq ? 0 : device->sges, device->inline_size },
 		.qp_type = IBV_QPT_RC,
 	};
 	struct ibv_qp *qp = ibv_create_qp(conn->hub->domain->pd, &attr);
@@ -78,7 +54,7 @@ static int make_queue_pair(struct verbs_conn *conn)
 		ibv_destroy_qp(qp);
 		return ret;
 	}
-	*place_of(conn->hub, qp->qp_num) = conn;
+	*verbs_conn_place(conn->hub, qp->qp_num) = conn;
 	conn->qp = qp;
 	return 0;
 }
@@ -96,32 +72,17 @@ static int enable_portal(void *impl, struct weft_portal *portal)
 		return weft_refuse(&verbs_log, FI_EINVAL,
 				   "a shared receive context wakes for every message");
 	if (shared)
-		conn->inbox = *weft_portal_state(shared);
+		conn->rq = *weft_portal_state(shared);
 	else
-		ret = verbs_inbox_open(impl, &conn->own, info->rx_attr->size, conn->solicited_only);
+		ret = verbs_rq_open(impl, &conn->own, info->rx_attr->size, conn->solicited_only);
 	if (ret)
 		return ret;
 	conn->send_depth = (uint32_t)info->tx_attr->size + VERBS_SPARE_SLOTS;
 	conn->send_queue = verbs_queue_reserve(impl, conn->send_depth, false);
 	ret = conn->send_queue ? make_queue_pair(conn) : -FI_ENOMEM;
 	if (ret)
-		give_back_entries(conn);
+		verbs_queues_unreserve(conn);
 	return ret;
-}
-
-/* The device may have added entries up to the moment of destruction, and they name the number. */
-void verbs_conn_release(struct verbs_conn *conn)
-{
-	struct ibv_qp *qp = conn->qp, ghost = { .qp_num = qp->qp_num };
-
-	conn->qp = &ghost;
-	errno = ibv_destroy_qp(qp);
-	if (errno)
-		weft_log_errno(&verbs_log, "ibv_destroy_qp");
-	verbs_poll_all(conn->hub);
-	*place_of(conn->hub, ghost.qp_num) = conn->next;
-	conn->qp = NULL;
-	give_back_entries(conn);
 }
 
 static void close_portal(void *impl, struct weft_portal *portal)
@@ -137,64 +98,6 @@ static void close_portal(void *impl, struct weft_portal *portal)
 	verbs_end(conn);
 	weft_list_unlink(&conn->node);
 	free(conn);
-}
-
-static void fail_all(struct verbs_hub *hub, int err, const char *what)
-{
-	weft_log_warn(&verbs_log, "port %u of %s: %s", hub->device->port, hub->device->name, what);
-	weft_list_for_each(node, &hub->conns) {
-		struct verbs_conn *conn = weft_container_of(node, struct verbs_conn, node);
-
-		if (conn->state != VERBS_IDLE)
-			verbs_fail(conn, err, "port %u of %s: %s", hub->device->port,
-				   hub->device->name, what);
-	}
-}
-
-static void on_device_event(struct verbs_hub *hub, const struct ibv_async_event *event)
-{
-	const char *what = ibv_event_type_str(event->event_type);
-
-	switch (event->event_type) {
-	case IBV_EVENT_QP_ACCESS_ERR:
-		verbs_fail(event->element.qp->qp_context, FI_ECONNABORTED,
-			   "the peer used a wrong key, range or right");
-		break;
-	case IBV_EVENT_QP_FATAL:
-	case IBV_EVENT_QP_REQ_ERR:
-		verbs_fail(event->element.qp->qp_context, FI_ECONNABORTED, "%s", what);
-		break;
-	case IBV_EVENT_QP_LAST_WQE_REACHED:
-		((struct verbs_conn *)event->element.qp->qp_context)->has_last_receive = true;
-		break;
-	case IBV_EVENT_COMM_EST:
-		verbs_catch_up(event->element.qp->qp_context);
-		break;
-	case IBV_EVENT_PORT_ERR:
-		if (event->element.port_num == hub->device->port)
-			fail_all(hub, FI_ENETDOWN, "it is down");
-		break;
-	case IBV_EVENT_DEVICE_FATAL:
-	case IBV_EVENT_CQ_ERR:
-	case IBV_EVENT_SRQ_ERR:
-		fail_all(hub, FI_EIO, what);
-		break;
-	default:
-		weft_log_info(&verbs_log, "%s: %s", hub->device->name, what);
-	}
-}
-
-/* The descriptor of a device that was removed stays readable for ever. */
-void verbs_read_device_events(struct verbs_hub *hub)
-{
-	struct ibv_async_event event;
-
-	while (!ibv_get_async_event(hub->domain->context, &event)) {
-		on_device_event(hub, &event);
-		ibv_ack_async_event(&event);
-	}
-	if (errno == EIO)
-		weft_loop_watch(weft_ep_loop(hub->ep), &hub->device_watch, 0);
 }
 
 static void device_ready(struct weft_watch *watch, uint32_t events)

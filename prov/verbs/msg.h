@@ -23,19 +23,19 @@ struct verbs_queue {
 	struct verbs_queue *next;
 	struct ibv_cq *cq;
 	uint32_t size, reserved;
-	bool solicited; /* It wakes sleepers only for such messages. */
+	bool solicited; /* It wakes sleepers only for solicited messages. */
 	bool armed;
-	bool stirred; /* It has had an entry since it was armed, so an event may wait. */
+	bool had_entry; /* Since it was armed, so an event may wait. */
 };
 
 /* A request that the device has. Its address is the wr_id. */
 struct verbs_work {
 	struct weft_list node;
 	struct verbs_conn *conn;	  /* NULL for a shared receive. */
-	struct verbs_inbox *inbox;	  /* NULL for all but receives. */
-	struct weft_verbs_window *window; /* That it binds or invalidates. */
+	struct verbs_rq *rq;		  /* NULL for all but receives. */
+	struct weft_verbs_window *window; /* The one that the request binds or invalidates. */
 	void *context, *buf;
-	uint64_t flags; /* Its operation's, or 0 for a request that completes none. */
+	uint64_t flags; /* Those of its operation, or 0 for a request that completes none. */
 	size_t len;
 	enum ibv_wc_status status; /* Its failure, or that of an earlier part of its operation. */
 	bool is_part;		   /* The next request goes on with its operation. */
@@ -43,7 +43,7 @@ struct verbs_work {
 };
 
 /* A receive queue: a connection's own, or a shared one. */
-struct verbs_inbox {
+struct verbs_rq {
 	struct ibv_srq *srq;
 	struct verbs_queue *queue;
 	struct weft_list works;
@@ -52,7 +52,7 @@ struct verbs_inbox {
 
 enum verbs_state {
 	VERBS_IDLE,
-	VERBS_CALLED,
+	VERBS_REQUESTED,
 	VERBS_CONNECTING,
 	VERBS_ACCEPTING,
 	VERBS_OPEN,
@@ -70,15 +70,15 @@ struct verbs_conn {
 	struct verbs_queue *send_queue;
 	uint32_t send_count, send_depth, unsignalled;
 	bool batching, after_atomic;
-	struct verbs_inbox own, *inbox;
+	struct verbs_rq own, *rq;
 
 	struct verbs_conn *next; /* In its bucket. */
 	struct weft_list node, failed;
-	struct weft_list windows; /* That are bound through it. */
+	struct weft_list windows; /* The memory windows that are bound through it. */
 	struct rdma_cm_id *id;
 	struct weft_timer deadline;
 	uint8_t inbound_reads, outbound_reads;
-	uint8_t caller_inbound, caller_outbound; /* What a caller asks this end to have at most. */
+	uint8_t asked_inbound, asked_outbound; /* The initiator's limits on this end's reads. */
 	bool solicited_only, was_open, unanswered, has_last_receive;
 	bool was_rejected; /* By a listener, so its error has data and no text. */
 	bool was_heard;	   /* A message has come since the last round of probes. */
@@ -86,7 +86,7 @@ struct verbs_conn {
 	/* Private data to send, and later that of a refusal. */
 	uint8_t data[UINT8_MAX];
 	uint8_t data_len;
-	int err; /* Why it failed. */
+	int err; /* Why the connection failed. */
 	char cause[160];
 };
 
@@ -96,7 +96,7 @@ struct verbs_batch {
 	size_t count;
 	struct ibv_send_wr wrs[VERBS_BATCH + WEFT_IOV_MAX];
 	struct ibv_sge sges[VERBS_BATCH + WEFT_IOV_MAX][WEFT_IOV_MAX];
-	char *copies; /* Room for each one's inline data. */
+	char *copies; /* Room for each request's inline data. */
 };
 
 struct verbs_hub {
@@ -147,7 +147,7 @@ struct verbs_extra {
 };
 
 /* A connection request, from its arrival until a hub adopts it. */
-struct verbs_call {
+struct verbs_request {
 	struct rdma_cm_id *id;
 	uint8_t inbound_reads, outbound_reads;
 	bool gone;
@@ -181,15 +181,54 @@ static inline int verbs_empty_list(const struct verbs_hub *hub, struct ibv_sge *
 	return hub->device->is_iwarp;
 }
 
-/* hub.c */
-int verbs_hub_open(struct weft_ep *ep);
-struct verbs_conn *verbs_conn_find(struct verbs_hub *hub, uint32_t qp_num);
-/* Destroy a queue pair, once nothing of its own is left in the completion queues. */
-void verbs_conn_release(struct verbs_conn *conn);
+/* There must be room for the longest operation, and after it for the marker. */
+static inline bool verbs_is_full(const struct verbs_conn *conn)
+{
+	return conn->send_count + WEFT_IOV_MAX + 1 > conn->send_depth;
+}
+
+/* conn.c */
+/* Return where the connection with that queue pair is in the hub's table, or belongs. */
+struct verbs_conn **verbs_conn_place(struct verbs_hub *hub, uint32_t qp_num);
+/* Have the hub end a connection. Only the first cause is kept. */
+WEFT_PRINTF(3) void verbs_fail(struct verbs_conn *conn, int err, const char *format, ...);
+/* Fail a connection if its port is down. */
+void verbs_check_port(struct verbs_conn *conn);
+/* Return a zeroed request that is last on @list, or NULL. */
+struct verbs_work *verbs_work_new(struct verbs_hub *hub, struct weft_list *list);
+void verbs_work_free(struct verbs_hub *hub, struct verbs_work *work);
+void verbs_submit(struct verbs_hub *hub);
+/* Tell whether the device will report on the last request, and so on all. */
+bool verbs_awaits_entry(const struct verbs_conn *conn);
+/* Post an empty write that completes no operation. Its entry comes after all others. */
+void verbs_post_marker(struct verbs_conn *conn);
+/* Have the hub look for silent hosts from now on, while it has open connections. */
+void verbs_probe_later(struct verbs_hub *hub);
+
+/* connect.c. After a connect or an accept, the caller ends a connection that has failed. */
+extern const struct weft_setting verbs_timeout;
+void verbs_connect(struct verbs_conn *conn, const union weft_addr *from, const union weft_addr *to,
+		   const void *data, size_t len);
+void verbs_adopt(void *impl, struct weft_portal *portal, void *connection);
+void verbs_accept(struct verbs_conn *conn, const void *data, size_t len);
+bool verbs_next_event(struct rdma_event_channel *channel, struct verbs_event *event);
+void verbs_read_events(struct verbs_hub *hub);
+/* A message has come before the event that says that the connection is made. */
+void verbs_catch_up(struct verbs_conn *conn);
+
+/* events.c */
 void verbs_read_device_events(struct verbs_hub *hub);
+
+/* complete.c */
+void verbs_sent(struct verbs_work *work, enum ibv_wc_status status);
+/* End the sends that the device has not reported. With @flushed it has reported all that failed. */
+void verbs_cancel_sends(struct verbs_conn *conn, bool flushed);
+void verbs_received(struct verbs_hub *hub, struct verbs_work *work, const struct ibv_wc *wc);
+void verbs_cancel_receives(struct verbs_conn *conn);
 
 /* queue.c */
 struct verbs_queue *verbs_queue_reserve(struct verbs_hub *hub, uint32_t entries, bool solicited);
+void verbs_queues_unreserve(struct verbs_conn *conn);
 /* Handle some entries of each queue. Return whether there were any. */
 bool verbs_poll(struct verbs_hub *hub);
 /* Handle every entry that is there now. */
@@ -197,56 +236,23 @@ void verbs_poll_all(struct verbs_hub *hub);
 int verbs_queues_arm(struct verbs_hub *hub);
 void verbs_read_wakeups(struct verbs_hub *hub);
 void verbs_queues_close(struct verbs_hub *hub);
-/* Return a zeroed request that is last on @list, or NULL. */
-struct verbs_work *verbs_work_new(struct verbs_hub *hub, struct weft_list *list);
-void verbs_work_free(struct verbs_hub *hub, struct verbs_work *work);
 
-/* transmit.c */
+/* transmit.c and receive.c */
 int verbs_send(void *impl, const struct weft_op *op);
-void verbs_submit(struct verbs_hub *hub);
-void verbs_sent(struct verbs_work *work, enum ibv_wc_status status);
-/* Tell whether the device will report on the last request, and so on all. */
-bool verbs_awaits_entry(const struct verbs_conn *conn);
-/* Post an empty write that completes no operation. Its entry comes after all others. */
-void verbs_post_marker(struct verbs_conn *conn);
-/* Have the hub look for silent hosts from now on, while it has open connections. */
-void verbs_probe_later(struct verbs_hub *hub);
-/* End what the device has not reported. With @flushed it has reported all that failed. */
-void verbs_cancel_sends(struct verbs_conn *conn, bool flushed);
-
-/* receive.c */
-int verbs_inbox_open(struct verbs_hub *hub, struct verbs_inbox *inbox, size_t depth,
-		     bool solicited);
-int verbs_shared_open(struct verbs_hub *hub, struct weft_portal *portal);
-void verbs_shared_close(struct verbs_hub *hub, struct verbs_inbox *inbox);
 int verbs_recv(void *impl, const struct weft_op *op);
-void verbs_received(struct verbs_hub *hub, struct verbs_work *work, const struct ibv_wc *wc);
-void verbs_cancel_receives(struct verbs_conn *conn);
+int verbs_rq_open(struct verbs_hub *hub, struct verbs_rq *rq, size_t depth, bool solicited);
+int verbs_shared_open(struct verbs_hub *hub, struct weft_portal *portal);
+void verbs_shared_close(struct verbs_hub *hub, struct verbs_rq *rq);
 
-/* connect.c */
-extern const struct weft_cm_ops verbs_cm_ops;
-bool verbs_next_event(struct rdma_event_channel *channel, struct verbs_event *event);
-void verbs_read_events(struct verbs_hub *hub);
-/* A message has come before the event that says that the connection is made. */
-void verbs_catch_up(struct verbs_conn *conn);
-
-/* passive.c */
-int verbs_passive_open(struct weft_ep *ep);
-int verbs_listen(void *impl);
-void verbs_reject(void *impl, void *call, const void *data, size_t len);
-void *verbs_release(void *impl, void *call);
-void verbs_import(const struct sockaddr *sa, union weft_addr *name);
-
-/* ending.c */
-/* Have the hub end a connection. Only the first cause is kept. */
-WEFT_PRINTF(3) void verbs_fail(struct verbs_conn *conn, int err, const char *format, ...);
-/* Fail it if its port is down. */
-void verbs_check_port(struct verbs_conn *conn);
-/* The error of a request that ended with @status. Any but a flush fails the connection. */
-struct weft_error verbs_blame(struct verbs_conn *conn, enum ibv_wc_status status, bool receive);
-/* End one that has failed, and all its operations. */
+/* ending.c: end a connection that has failed, and all its operations; or all such connections. */
 void verbs_end(struct verbs_conn *conn);
 void verbs_end_failed(struct verbs_hub *hub);
+
+/* cm.c and hub.c */
+extern const struct weft_cm_ops verbs_cm_ops;
+int verbs_passive_open(struct weft_ep *ep);
+void verbs_import(const struct sockaddr *sa, union weft_addr *name);
+int verbs_hub_open(struct weft_ep *ep);
 
 /* window.c */
 int verbs_window_open(struct verbs_hub *hub, struct weft_verbs_window **window, void *context);

@@ -2,8 +2,6 @@
 /* The verbs provider: its offers. */
 #include <stdlib.h>
 
-#include <weft/plugin.h>
-
 #include "prov/verbs/datagram.h"
 #include "prov/verbs/msg.h"
 
@@ -15,20 +13,9 @@
 	 FI_ORDER_SAS | FI_ORDER_RMA_RAR | FI_ORDER_RMA_RAW | FI_ORDER_RMA_WAW)
 #define ATOMIC_ORDERS (FI_ORDER_ATOMIC_RAR | FI_ORDER_ATOMIC_RAW | FI_ORDER_ATOMIC_WAW)
 
-const struct weft_log verbs_log = { VERBS_NAME, FI_LOG_EP_CTRL };
-
-const struct weft_setting verbs_iface = {
+static const struct weft_setting verbs_iface = {
 	.name = "FI_VERBS_IFACE",
 	.help = "The interfaces to use, or with a leading ^ those to avoid. Unset: the best.",
-};
-
-const struct weft_setting verbs_timeout = {
-	.name = "FI_VERBS_CONNECT_TIMEOUT_MS",
-	.type = WEFT_SETTING_INT,
-	.fallback = 30000,
-	.min = 1,
-	.max = INT32_MAX,
-	.help = "How long fi_connect waits for the listener to answer.",
 };
 
 static void describe_domain(struct fi_domain_attr *attr, const struct verbs_device *device)
@@ -189,8 +176,9 @@ static int endpoint(struct weft_ep *ep)
 
 static const struct weft_setting *const settings[] = { &verbs_iface, &verbs_timeout, NULL };
 
-static const struct weft_provider provider = {
-	.size = sizeof(provider),
+extern const struct weft_provider weft_verbs_provider;
+const struct weft_provider weft_verbs_provider = {
+	.size = sizeof(struct weft_provider),
 	.name = VERBS_NAME,
 	.settings = settings,
 	.offer = offer,
@@ -198,5 +186,3 @@ static const struct weft_provider provider = {
 	.endpoint = endpoint,
 	.domain = &verbs_domain_ops,
 };
-
-WEFT_PLUGIN(&provider)

@@ -1,41 +1,13 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The device's completion queues, and the records of the requests that they report. */
+/* The device's completion queues. */
 #include <stdlib.h>
 
 #include "prov/verbs/msg.h"
 
 #define FIRST_SIZE 8192
 #define POLL_BATCH 32
-#define SPARE_WORKS 4096
 
-struct verbs_work *verbs_work_new(struct verbs_hub *hub, struct weft_list *list)
-{
-	struct verbs_work *work;
-
-	if (weft_likely(hub->spare_count)) {
-		hub->spare_count--;
-		work = verbs_work_of(hub->spare_works.prev);
-		weft_list_unlink(&work->node);
-	} else if (!(work = malloc(sizeof(*work)))) {
-		return NULL;
-	}
-	*work = (struct verbs_work){ 0 };
-	weft_list_append(list, &work->node);
-	return work;
-}
-
-void verbs_work_free(struct verbs_hub *hub, struct verbs_work *work)
-{
-	weft_list_unlink(&work->node);
-	if (hub->spare_count == SPARE_WORKS) {
-		free(work);
-		return;
-	}
-	hub->spare_count++;
-	weft_list_append(&hub->spare_works, &work->node);
-}
-
-/* Each is four times the size of the last, so that few serve many connections. */
+/* Each queue is four times the size of the last, so that few serve many connections. */
 static struct verbs_queue *add_queue(struct verbs_hub *hub, uint32_t entries, bool solicited)
 {
 	struct verbs_queue *queue = calloc(1, sizeof(*queue));
@@ -74,6 +46,16 @@ struct verbs_queue *verbs_queue_reserve(struct verbs_hub *hub, uint32_t entries,
 	return queue;
 }
 
+void verbs_queues_unreserve(struct verbs_conn *conn)
+{
+	if (conn->send_queue)
+		conn->send_queue->reserved -= conn->send_depth;
+	if (conn->own.queue)
+		conn->own.queue->reserved -= conn->own.depth;
+	conn->send_queue = NULL;
+	conn->own.queue = NULL;
+}
+
 /* Of an entry that failed, only wr_id, status and qp_num are good. */
 static int poll_queue(struct verbs_hub *hub, struct verbs_queue *queue)
 {
@@ -83,8 +65,8 @@ static int poll_queue(struct verbs_hub *hub, struct verbs_queue *queue)
 	for (int i = 0; i < count; i++) {
 		struct verbs_work *work = verbs_work_with(wcs[i].wr_id);
 
-		queue->stirred = true;
-		if (work->inbox)
+		queue->had_entry = true;
+		if (work->rq)
 			verbs_received(hub, work, &wcs[i]);
 		else
 			verbs_sent(work, wcs[i].status);
@@ -126,9 +108,9 @@ void verbs_read_wakeups(struct verbs_hub *hub)
 int verbs_queues_arm(struct verbs_hub *hub)
 {
 	for (struct verbs_queue *queue = hub->queues; queue; queue = queue->next) {
-		if (queue->armed && queue->stirred)
+		if (queue->armed && queue->had_entry)
 			verbs_read_wakeups(hub);
-		queue->stirred = false;
+		queue->had_entry = false;
 	}
 	for (struct verbs_queue *queue = hub->queues; queue; queue = queue->next) {
 		if (!queue->armed && ibv_req_notify_cq(queue->cq, queue->solicited))

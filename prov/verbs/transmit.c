@@ -5,7 +5,6 @@
  * hub's batch, which is posted at once unless more is promised.
  */
 #include <inttypes.h>
-#include <stdlib.h>
 
 #include "prov/verbs/msg.h"
 
@@ -74,7 +73,7 @@ static int check_reads(const struct verbs_conn *conn)
 			   "that takes a read, and the connection's limit on them is 0");
 }
 
-/* These return the number of requests that they have built, or an error. */
+/* The build functions return the number of requests that they have built, or an error. */
 
 static int build_read(struct verbs_conn *conn, const struct weft_op *op)
 {
@@ -95,7 +94,7 @@ static int build_read(struct verbs_conn *conn, const struct weft_op *op)
 		}
 		if (!count)
 			wr->num_sge = verbs_empty_list(hub, wr->sg_list);
-		if (!count && hub->device->is_siw) /* See needs_proof(). */
+		if (!count && hub->device->is_siw) /* See needs_confirming_read(). */
 			wr->opcode = IBV_WR_RDMA_WRITE;
 	}
 	return ret ? ret : built;
@@ -138,7 +137,7 @@ static int build_atomic(struct verbs_conn *conn, const struct weft_op *op)
  * unasked, or a wrong key would pass for a right one. But a siw that is busy sending fails on an
  * empty read, so it gets one only if asked.
  */
-static bool needs_proof(const struct verbs_conn *conn, uint64_t flags)
+static bool needs_confirming_read(const struct verbs_conn *conn, uint64_t flags)
 {
 	if (flags & (FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE))
 		return true;
@@ -161,12 +160,12 @@ static int add_extra(const struct weft_op *op, struct ibv_send_wr *wr)
 	return check_key(extra->key);
 }
 
-static int build_push(struct verbs_conn *conn, const struct weft_op *op, bool held)
+static int build_send_or_write(struct verbs_conn *conn, const struct weft_op *op, bool held)
 {
 	struct verbs_hub *hub = conn->hub;
 	struct ibv_send_wr *wr =
 		start_request(&hub->batch, 0, op->access ? IBV_WR_RDMA_WRITE : IBV_WR_SEND);
-	struct ibv_send_wr *proof;
+	struct ibv_send_wr *confirm;
 	int ret = set_payload(hub, op, wr, held);
 
 	if (op->flags & FI_REMOTE_CQ_DATA) {
@@ -177,11 +176,11 @@ static int build_push(struct verbs_conn *conn, const struct weft_op *op, bool he
 		ret = set_target(op, wr, 0);
 	if (!ret && op->extra)
 		ret = add_extra(op, wr);
-	if (ret || !hub->device->is_iwarp || !needs_proof(conn, op->flags))
+	if (ret || !hub->device->is_iwarp || !needs_confirming_read(conn, op->flags))
 		return ret ? ret : 1;
-	proof = start_request(&hub->batch, 1, IBV_WR_RDMA_READ);
-	proof->wr.rdma = wr->wr.rdma;
-	proof->num_sge = verbs_empty_list(hub, proof->sg_list);
+	confirm = start_request(&hub->batch, 1, IBV_WR_RDMA_READ);
+	confirm->wr.rdma = wr->wr.rdma;
+	confirm->num_sge = verbs_empty_list(hub, confirm->sg_list);
 	ret = check_reads(conn);
 	return ret ? ret : 2;
 }
@@ -200,7 +199,7 @@ static int build(struct verbs_conn *conn, const struct weft_op *op, bool held)
 	if (op->flags & FI_READ)
 		return build_read(conn, op);
 	if (weft_likely(!window_of(op)))
-		return build_push(conn, op, held);
+		return build_send_or_write(conn, op, held);
 	if (window_of(op)->requests) /* The device reads the window's key as a bind is posted. */
 		verbs_submit(conn->hub);
 	ret = verbs_window_prepare(conn, op->extra, start_request(&conn->hub->batch, 0, 0));
@@ -263,41 +262,6 @@ static int enqueue(struct verbs_conn *conn, const struct weft_op *op, size_t cou
 	return 0;
 }
 
-/* These operations were accepted, so if the device refuses one, the connection must end. */
-void verbs_submit(struct verbs_hub *hub)
-{
-	struct verbs_batch *batch = &hub->batch;
-	struct ibv_send_wr *end = batch->wrs + batch->count, *bad = batch->wrs;
-	int ret;
-
-	if (!batch->count)
-		return;
-	batch->count = 0;
-	if (batch->conn->state != VERBS_OPEN)
-		return;
-	for (struct ibv_send_wr *wr = batch->wrs; wr < end; wr++)
-		wr->next = wr + 1 < end ? wr + 1 : NULL;
-	ret = abs(ibv_post_send(batch->conn->qp, batch->wrs, &bad));
-	if (weft_unlikely(ret)) {
-		verbs_fail(batch->conn, FI_ECONNABORTED, "the device refuses a request: %s",
-			   weft_strerror(ret));
-		end = bad ? bad : batch->wrs;
-	}
-	hub->stats.posts++;
-	for (struct ibv_send_wr *wr = batch->wrs; wr < end; wr++) {
-		verbs_work_with(wr->wr_id)->posted = true;
-		hub->stats.requests++;
-		hub->stats.signalled += !!(wr->send_flags & IBV_SEND_SIGNALED);
-		hub->stats.inlined += !!(wr->send_flags & IBV_SEND_INLINE);
-	}
-}
-
-/* There must be room for the longest operation, and after it for the marker. */
-static bool is_full(const struct verbs_conn *conn)
-{
-	return conn->send_count + WEFT_IOV_MAX + 1 > conn->send_depth;
-}
-
 int verbs_send(void *impl, const struct weft_op *op)
 {
 	struct verbs_conn *conn = verbs_conn_of(op->portal);
@@ -305,127 +269,18 @@ int verbs_send(void *impl, const struct weft_op *op)
 	bool held = op->flags & FI_MORE || conn->batching;
 	int ret;
 
-	if (hub->batch.conn != conn || is_full(conn))
+	if (hub->batch.conn != conn || verbs_is_full(conn))
 		verbs_submit(hub);
-	if (weft_unlikely(is_full(conn))) /* A program that only injects may never read its CQ. */
+	if (weft_unlikely(
+		    verbs_is_full(conn))) /* A program that only injects may never read its CQ. */
 		verbs_poll(hub);
 	if (weft_unlikely(conn->state != VERBS_OPEN))
 		return weft_refuse(&verbs_log, FI_ENOTCONN, "the endpoint is not connected%s%s",
 				   conn->err ? ": " : "", conn->cause);
-	ret = is_full(conn) ? -FI_EAGAIN : build(conn, op, held);
+	ret = verbs_is_full(conn) ? -FI_EAGAIN : build(conn, op, held);
 	if (ret > 0)
 		ret = enqueue(conn, op, (size_t)ret);
 	if (!held || hub->batch.count >= VERBS_BATCH)
 		verbs_submit(hub);
 	return ret;
-}
-
-static void retire(struct verbs_conn *conn, struct verbs_work *work)
-{
-	enum ibv_wc_status status = work->posted ? IBV_WC_SUCCESS : IBV_WC_WR_FLUSH_ERR;
-	struct weft_completion done = {
-		{ .op_context = work->context, .flags = work->flags, .len = work->len },
-		FI_ADDR_NOTAVAIL
-	};
-	struct weft_error error = { 0 };
-
-	if (weft_unlikely(work->status))
-		status = work->status;
-	if (weft_unlikely(status))
-		error = verbs_blame(conn, status, false);
-	if (work->is_part && status)
-		verbs_work_of(work->node.next)->status = status;
-	if (work->window)
-		verbs_window_done(work->window);
-	conn->send_count--;
-	verbs_work_free(conn->hub, work);
-	if (done.entry.flags)
-		weft_portal_complete(conn->portal, &done, status ? &error : NULL);
-}
-
-/*
- * A request that fails always has an entry, so the earlier ones that owed none have succeeded. siw
- * reports a send or a write before an earlier read, so such an entry waits for its turn.
- */
-void verbs_sent(struct verbs_work *work, enum ibv_wc_status status)
-{
-	struct verbs_conn *conn = work->conn;
-	size_t passed = 0;
-
-	work->reported = true;
-	work->status = work->status ? work->status : status;
-	weft_list_for_each(node, &conn->sends) {
-		work = verbs_work_of(node);
-		passed++;
-		if (!work->reported && work->posted && work->signalled)
-			break;
-		for (bool ends = work->reported; ends && passed; passed--)
-			retire(conn, verbs_work_of(conn->sends.next));
-	}
-}
-
-bool verbs_awaits_entry(const struct verbs_conn *conn)
-{
-	const struct verbs_work *last = verbs_work_of(conn->sends.prev);
-
-	return conn->send_count && last->posted && last->signalled;
-}
-
-void verbs_post_marker(struct verbs_conn *conn)
-{
-	struct ibv_sge sge;
-	struct verbs_work *work = verbs_work_new(conn->hub, &conn->sends);
-	struct ibv_send_wr *bad, wr = { .wr_id = (uintptr_t)work,
-					.sg_list = &sge,
-					.num_sge = verbs_empty_list(conn->hub, &sge),
-					.opcode = IBV_WR_RDMA_WRITE,
-					.send_flags = IBV_SEND_SIGNALED };
-
-	if (!work)
-		return;
-	work->conn = conn;
-	work->signalled = true;
-	work->posted = !ibv_post_send(conn->qp, &wr, &bad);
-	conn->send_count++;
-}
-
-/*
- * A device notices a silent host only when it has something to send. So a quiet connection whose
- * own receives wait gets an empty write, which the peer's device answers alone.
- */
-static void probe(struct weft_timer *timer)
-{
-	struct verbs_hub *hub = weft_container_of(timer, struct verbs_hub, probe);
-
-	verbs_submit(hub);
-	weft_list_for_each(node, &hub->conns) {
-		struct verbs_conn *conn = weft_container_of(node, struct verbs_conn, node);
-
-		if (conn->state != VERBS_OPEN)
-			continue;
-		if (conn->own.count && !conn->was_heard && !verbs_awaits_entry(conn) &&
-		    !is_full(conn))
-			verbs_post_marker(conn);
-		conn->was_heard = false;
-		verbs_probe_later(hub);
-	}
-}
-
-void verbs_probe_later(struct verbs_hub *hub)
-{
-	hub->probe.fire = probe;
-	if (!hub->probe.due)
-		weft_timer_start(weft_ep_loop(hub->ep), &hub->probe, weft_host_timeout() / 3);
-}
-
-void verbs_cancel_sends(struct verbs_conn *conn, bool flushed)
-{
-	weft_list_for_each(node, &conn->sends) {
-		struct verbs_work *work = verbs_work_of(node);
-
-		flushed &= !work->signalled;
-		if (!flushed && !work->status)
-			work->status = IBV_WC_WR_FLUSH_ERR;
-		retire(conn, work);
-	}
 }

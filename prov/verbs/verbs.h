@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The verbs provider's devices, domains and regions. Errors are logged unless a comment says not.
- */
+/* The verbs provider's devices, domains and regions. Errors are logged, unless noted. */
 #ifndef WEFT_PROV_VERBS_H
 #define WEFT_PROV_VERBS_H
 
@@ -37,7 +36,7 @@ struct verbs_device {
 struct verbs_domain {
 	const struct verbs_device *device;
 	union weft_sockaddr address; /* One of the device's, with no port. */
-	struct ibv_context *context; /* Its own, so that the asynchronous events are too. */
+	struct ibv_context *context; /* The domain's own, so its asynchronous events are too. */
 	struct ibv_pd *pd;
 	struct weft_cache *cache;
 	atomic_uint_least64_t registrations;
@@ -50,16 +49,13 @@ struct verbs_region {
 	size_t len;
 	uint32_t lkey;
 	bool writable, bindable;
-	const struct weft_registration *local;	/* It may be cached, so its key is never told. */
+	const struct weft_registration *local;	/* It may be cached, so no peer gets its key. */
 	const struct weft_registration *remote; /* Exactly the range and the rights asked for. */
-	atomic_size_t windows;			/* That are bound to it. */
+	atomic_size_t windows;			/* How many memory windows are bound to it. */
 };
 
-/* provider.c */
-extern const struct weft_setting verbs_iface, verbs_timeout;
-extern const struct weft_log verbs_log;
-
 /* device.c */
+extern const struct weft_log verbs_log;
 /*
  * Find the port behind an interface's address, or for a wildcard behind one of @name, which is an
  * interface or a device. @sa becomes that address, with no port.
@@ -76,8 +72,7 @@ int verbs_unblock(int fd);
 
 /* domain.c */
 extern const struct weft_domain_ops verbs_domain_ops;
-/* For the provider's own memory, past the cache. Return NULL with errno set, or what to deregister.
- */
+/* Register the provider's own memory, without the cache. Return NULL with errno set on failure. */
 struct ibv_mr *verbs_register(struct verbs_domain *domain, void *base, size_t len,
 			      unsigned int access);
 /*

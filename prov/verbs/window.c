@@ -4,7 +4,7 @@
 
 #include "prov/verbs/msg.h"
 
-#define RXE_WITH_INV 0x4 /* It passes on the kernel's flag, where IBV_WC_WITH_INV is meant. */
+#define RXE_WITH_INV 0x4 /* rxe passes on the kernel's flag, where IBV_WC_WITH_INV is meant. */
 
 static struct weft_verbs_window *bound_window(struct weft_list *node)
 {
@@ -46,7 +46,7 @@ int verbs_window_open(struct verbs_hub *hub, struct weft_verbs_window **out, voi
 	return 0;
 }
 
-static void let_go(struct weft_verbs_window *window)
+static void unbind(struct weft_verbs_window *window)
 {
 	if (window->region)
 		window->region->windows--;
@@ -61,7 +61,7 @@ static void kill_key(struct weft_verbs_window *window)
 	if (window->mw && (errno = ibv_dealloc_mw(window->mw)))
 		weft_log_errno(&verbs_log, "ibv_dealloc_mw");
 	window->mw = NULL;
-	let_go(window);
+	unbind(window);
 }
 
 static void free_if_unused(struct weft_verbs_window *window)
@@ -116,7 +116,7 @@ static int prepare_bind(struct verbs_conn *conn, const struct verbs_extra *extra
 
 	if (fault)
 		return weft_refuse(&verbs_log, FI_EINVAL, "a bind is refused: %s", fault);
-	/* It holds its last region until then, and has room for one. */
+	/* A window keeps its last region until its requests end, and has room for only one. */
 	if (window->conn && (window->conn != conn || window->region != extra->region))
 		return -FI_EAGAIN;
 	ret = allocate(window);
@@ -190,7 +190,7 @@ static void settle(struct weft_verbs_window *window)
 	if (window->hub->device->is_rxe)
 		kill_key(window);
 	else
-		let_go(window);
+		unbind(window);
 }
 
 void verbs_window_done(struct weft_verbs_window *window)

@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The weft provider: the engine over the links of shm, verbs and tcp, in that order of preference.
- */
+/* The weft provider: the engine over the links of shm, verbs and tcp, preferred in that order. */
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
@@ -17,8 +16,8 @@
 #define PROTOCOL_WEFT (1U << 31 | ADDR_MARK)
 
 /*
- * Each part is an address of that provider, or zeros if the endpoint lacks the link. But unless it
- * is from a service it always has the shm part, which is random, and keeps strangers out.
+ * Each part is an address of that provider, or zeros if the endpoint lacks the link. But an address
+ * that is not from a service always has the shm part, which is random and so serves as a secret.
  */
 struct address {
 	uint8_t mark, version;
@@ -48,8 +47,7 @@ static int check_link_settings(struct weft_query *query, const char *link)
 	return 0;
 }
 
-/* An endpoint does without verbs if that has no offer, which a wrong setting must not bring about.
- */
+/* An endpoint does without verbs if verbs has no offer. A wrong setting must not cause that. */
 static int check_verbs(struct weft_query *query)
 {
 	struct weft_query inner = { .lower = "verbs" };
@@ -129,7 +127,7 @@ static const char *normalize(union weft_addr *addr)
 	return fault ? fault : normalize_socket_part(address->verbs);
 }
 
-/* "fi_weft://HOST:PORT/ID", with the part of an absent link left empty, and then any of verbs. */
+/* "fi_weft://HOST:PORT/ID", with the part of an absent link left empty, and then any verbs part. */
 static void print(const union weft_addr *addr, char *text)
 {
 	const struct address *address = (const struct address *)addr;
@@ -194,7 +192,7 @@ static bool is_printed(const struct weft_query *query)
 	return query->node && !strncmp(query->node, SCHEME, strlen(SCHEME));
 }
 
-/* Read what print() wrote. With no ID, it is the same as a node and a service. */
+/* Read what print() wrote. An address with no ID is a node and a service. */
 static int parse(struct weft_query *query, struct address *address)
 {
 	const char *host = query->node + strlen(SCHEME), *id = host + strcspn(host, "/");

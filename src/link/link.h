@@ -22,8 +22,7 @@ struct weft_registry_ops {
 /* The core sets this as the library is loaded. */
 extern const struct weft_registry_ops *weft_registry_ops;
 
-/* Get the lower provider's answers to a query that has the layer's addresses. Return as offer does.
- */
+/* Put a query that has the layer's addresses to the lower provider. Return as an offer does. */
 int layer_ask(struct weft_query *query, enum fi_ep_type type, struct fi_info **answers);
 
 /* Make the layer's address of one that the provider of @lower gave. Return false if it is none. */

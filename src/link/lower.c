@@ -122,7 +122,7 @@ int weft_lower_name(struct weft_lower *lower, struct fid *fid, union weft_addr *
 
 	if (ret)
 		return ret;
-	/* No peer can dial a wildcard. */
+	/* No peer can connect to a wildcard. */
 	if (weft_layer_addr_format(lower->info) == weft_sockaddr_format_of(&own) &&
 	    weft_sockaddr_is_wildcard(&own) &&
 	    !weft_net_find_local(&own, &(struct weft_setting){ .name = "" }, &best))

@@ -12,7 +12,7 @@ static struct shm_conn *conn_of(struct side *side)
 	for (size_t i = 0; i < shm->conns.count; i++) {
 		struct shm_conn *conn = weft_ids_at(&shm->conns, i);
 
-		if (conn && conn->peer_bell)
+		if (conn && conn->peer_doorbell)
 			return conn;
 	}
 	return NULL;
@@ -43,9 +43,9 @@ static void write_slot(struct shm_conn *conn)
 	slot->control = frame.control;
 	slot->word0 = frame.word0;
 	slot->word1 = frame.word1;
-	slot->far.offset = (uint32_t)take_number();
-	slot->far.len = (uint32_t)(kind & 0x80 ? take_number() : frame_len(frame.control));
-	slot->stamp = shm_stamp(conn->tx_position, kind % 8, (uint8_t)slot->far.len);
+	slot->bulk.offset = (uint32_t)take_number();
+	slot->bulk.len = (uint32_t)(kind & 0x80 ? take_number() : frame_len(frame.control));
+	slot->stamp = shm_stamp(conn->tx_position, kind % 8, (uint8_t)slot->bulk.len);
 	conn->tx_position += conn->tx_position != conn->tx_limit;
 	conn->tx_slot = shm_slot_at(conn->tx, conn->tx_position);
 }
@@ -63,11 +63,11 @@ static void meddle(struct side *side)
 {
 	struct shm_conn *conn = conn_of(side);
 	uint8_t how = take_byte();
-	struct shm_lane *lane;
+	struct shm_ring *ring;
 
 	if (!conn)
 		return;
-	lane = how & 0x80 ? conn->rx : conn->tx;
+	ring = how & 0x80 ? conn->rx : conn->tx;
 	conn->for_lone.method = conn->for_bursts.method = how & 0x40;
 	if (how % 8 < 2)
 		write_frame(conn, how % 2);
@@ -76,11 +76,11 @@ static void meddle(struct side *side)
 	else if (how % 8 == 3)
 		scribble(shm_slot_at(conn->tx, conn->tx_position - 1 - how / 8 % 4), SHM_LINE);
 	else if (how % 8 == 4)
-		scribble((char *)lane + how / 8 % 3 * SHM_APART, 8);
+		scribble((char *)ring + how / 8 % 3 * SHM_APART, 8);
 	else if (how % 8 == 5)
-		scribble((char *)conn->peer_bell + how / 8 % 4 * SHM_APART, 8);
+		scribble((char *)conn->peer_doorbell + how / 8 % 4 * SHM_APART, 8);
 	else
-		scribble(&lane->jobs[how / 8 % SHM_JOBS], offsetof(struct shm_job, writing));
+		scribble(&ring->jobs[how / 8 % SHM_JOBS], offsetof(struct shm_job, writing));
 	shm_notify(conn);
 }
 

@@ -35,12 +35,12 @@ static struct shm *link_of(struct fid_ep *ep)
 	return shm_of(((struct conn_ep *)weft_handle_of(ep)->portal->impl)->wires.routes[1].link);
 }
 
-/* The endpoint's one connection. A call that lost a crossing may have left a gap before it. */
+/* The endpoint's one connection. A connect that lost a crossing may have left a gap before it. */
 static struct shm_conn *conn_of(struct fid_ep *ep)
 {
 	struct shm_conn *conn = NULL;
 
-	for (size_t i = 0; !conn || !conn->peer_bell; i++)
+	for (size_t i = 0; !conn || !conn->peer_doorbell; i++)
 		conn = weft_ids_at(&link_of(ep)->conns, i);
 	return conn;
 }
@@ -94,7 +94,7 @@ static void steady_small_messages_allocate_nothing(void **state)
 	assert_false(allocation_failed());
 }
 
-/* Call endpoint 0 with a greeting and two files, and make progress until it hangs up. */
+/* Connect to endpoint 0 with a greeting and two files, and make progress until it hangs up. */
 static void greet_and_be_dropped(struct crowd *crowd, struct shm_greeting greeting, int file)
 {
 	struct sockaddr_un name = { .sun_family = AF_UNIX, .sun_path = "\0weft-" };
@@ -152,8 +152,8 @@ static void a_slot_that_points_outside_fails_its_peer(void **state)
 	assert_ok(fi_trecv(crowd->eps[0], NULL, 0, NULL, 1, 1, 0, NULL));
 	conn = conn_of(crowd->eps[1]);
 	slot = shm_slot_at(conn->tx, conn->tx_position);
-	slot->far.offset = SHM_BULK_SIZE - 1;
-	slot->far.len = 2;
+	slot->bulk.offset = SHM_BULK_SIZE - 1;
+	slot->bulk.len = 2;
 	slot->stamp = shm_stamp(conn->tx_position++, SHM_BYTES, 0);
 	shm_notify(conn);
 	assert_returns(fi_cq_read(crowd->cq, NULL, 0), -FI_EAVAIL);
@@ -167,7 +167,7 @@ static void drive(struct fid_ep *ep)
 }
 
 /* The sender makes so many calls, and then none until the receiver has all of it. */
-static void relay_with_calls(struct crowd *crowd, size_t calls)
+static void two_copy_with_calls(struct crowd *crowd, size_t calls)
 {
 	static char out[(3 << 20) + 5], in[sizeof(out)];
 	struct iovec halves[] = { { in, 70001 }, { in + 70001, sizeof(in) - 70001 } };
@@ -181,7 +181,7 @@ static void relay_with_calls(struct crowd *crowd, size_t calls)
 	assert_ok(fi_tsend(crowd->eps[1], out, sizeof(out), NULL, 0, 1, NULL));
 	for (int i = 0; i < 100 && !conn->task_count; i++)
 		drive(crowd->eps[0]);
-	assert_true(conn->task_count && task->relays);
+	assert_true(conn->task_count && task->two_copy);
 	for (size_t i = 0; i < calls && conn->task_count; i++) {
 		drive(crowd->eps[1]);
 		drive(crowd->eps[0]);
@@ -190,12 +190,12 @@ static void relay_with_calls(struct crowd *crowd, size_t calls)
 		drive(crowd->eps[0]);
 		assert_true(weft_now() < deadline);
 	}
-	assert_int_equal(!task->relayed, !calls);
+	assert_int_equal(!task->chunks_in, !calls);
 	assert_memory_equal(in, out, sizeof(out));
 	crowd_complete(crowd, 2);
 }
 
-static void a_relay_ends_however_long_its_sender_stays(void **state)
+static void a_two_copy_job_ends_however_long_its_sender_stays(void **state)
 {
 	struct crowd *crowd = *state;
 
@@ -203,10 +203,10 @@ static void a_relay_ends_however_long_its_sender_stays(void **state)
 	if (!conn_of(crowd->eps[0])->can_read)
 		skip();
 	for (size_t calls = 0; calls < 1000; calls += 1 + 2 * calls)
-		relay_with_calls(crowd, calls);
+		two_copy_with_calls(crowd, calls);
 }
 
-static void a_relayed_burst_ends_however_long_its_sender_stays(void **state)
+static void a_two_copy_burst_ends_however_long_its_sender_stays(void **state)
 {
 	static char out[3 * SHM_JOBS][70001], in[3 * SHM_JOBS][70001];
 	const size_t count = sizeof(out) / sizeof(*out);
@@ -219,7 +219,7 @@ static void a_relayed_burst_ends_however_long_its_sender_stays(void **state)
 		skip();
 	for (size_t calls = 0; calls < 100; calls += 1 + 2 * calls) {
 		uint64_t deadline = weft_now() + 20 * WEFT_SEC;
-		uint32_t relayed = 0;
+		uint32_t by_two = 0;
 
 		conn->for_bursts = (struct weft_chooser){ .batch = 100, .method = true };
 		for (size_t i = 0; i < count; i++) {
@@ -229,14 +229,14 @@ static void a_relayed_burst_ends_however_long_its_sender_stays(void **state)
 		}
 		for (size_t i = 0; i < 3 || conn->task_count; i++) {
 			assert_true(weft_now() < deadline);
-			conn->relay_due = i <= calls ? UINT64_MAX : 1;
+			conn->chunk_due = i <= calls ? UINT64_MAX : 1;
 			drive(crowd->eps[0]);
 			if (i && i <= calls)
 				drive(crowd->eps[1]);
 			for (size_t job = 0; job < SHM_JOBS; job++)
-				relayed += conn->tasks[job].copy ? conn->tasks[job].relayed : 0;
+				by_two += conn->tasks[job].copy ? conn->tasks[job].chunks_in : 0;
 		}
-		assert_true(calls ? relayed || calls < 3 : !relayed);
+		assert_true(calls ? by_two || calls < 3 : !by_two);
 		assert_true(conn->for_bursts.copies > SHM_JOBS);
 		assert_memory_equal(in, out, sizeof(out));
 		crowd_complete(crowd, 2 * count);
@@ -252,36 +252,36 @@ static void a_chunk_of_no_job_ends_the_connection(void **state)
 	hear_from(crowd, 1, false);
 	assert_ok(fi_trecv(crowd->eps[0], NULL, 0, NULL, 1, 1, 0, NULL));
 	conn = conn_of(crowd->eps[1]);
-	assert_true(shm_can_relay(conn, sizeof(error)));
-	shm_relay(conn, 0, &(struct iovec){ &error, sizeof(error) }, 1, 0, sizeof(error));
+	assert_true(shm_can_send_chunk(conn, sizeof(error)));
+	shm_send_chunk(conn, 0, &(struct iovec){ &error, sizeof(error) }, 1, 0, sizeof(error));
 	assert_returns(fi_cq_read(crowd->cq, NULL, 0), -FI_EAVAIL);
 	assert_returns(fi_cq_readerr(crowd->cq, &error, 0), 1);
 	assert_int_equal(error.err, EPROTO);
 }
 
-/* Return how many of 2,000 copies were relayed, if each way takes so long. */
-static size_t count_relays(struct weft_chooser *chooser, uint64_t across, uint64_t relayed)
+/* Return how many of 2,000 copies went by two copies, if each way takes so long. */
+static size_t count_two_copy(struct weft_chooser *chooser, uint64_t across, uint64_t by_two)
 {
 	size_t count = 0;
 
 	for (int i = 0; i < 2000; i++) {
-		bool relays = weft_chooser_pick(chooser, &shm_two_copy_policy);
+		bool two_copy = weft_chooser_pick(chooser, &shm_two_copy_policy);
 
-		count += relays;
+		count += two_copy;
 		/* One in seven is disturbed. */
-		weft_chooser_learn(chooser, &shm_two_copy_policy, relays, 1 << 20,
-				   (relays ? relayed : across) * (i % 7 ? 1 : 10));
+		weft_chooser_learn(chooser, &shm_two_copy_policy, two_copy, 1 << 20,
+				   (two_copy ? by_two : across) * (i % 7 ? 1 : 10));
 	}
 	return count;
 }
 
-static void the_quicker_way_is_chosen_and_the_other_seldom_tried(void **state)
+static void the_faster_way_is_chosen_and_the_other_seldom_tried(void **state)
 {
 	struct weft_chooser chooser = { 0 };
 
-	assert_in_range(count_relays(&chooser, 60000, 120000), 1, 50);
-	assert_in_range(count_relays(&chooser, 300000, 120000), 1950, 1999);
-	assert_in_range(count_relays(&chooser, 60000, 120000), 1, 300);
+	assert_in_range(count_two_copy(&chooser, 60000, 120000), 1, 50);
+	assert_in_range(count_two_copy(&chooser, 300000, 120000), 1950, 1999);
+	assert_in_range(count_two_copy(&chooser, 60000, 120000), 1, 300);
 }
 
 static void a_batch_is_one_sample_and_of_one_way(void **state)
@@ -334,10 +334,10 @@ int main(void)
 		crowd_test(steady_small_messages_allocate_nothing),
 		crowd_test(a_wrong_greeting_is_named_and_harms_nobody),
 		crowd_test(a_slot_that_points_outside_fails_its_peer),
-		crowd_test(a_relay_ends_however_long_its_sender_stays),
-		crowd_test(a_relayed_burst_ends_however_long_its_sender_stays),
+		crowd_test(a_two_copy_job_ends_however_long_its_sender_stays),
+		crowd_test(a_two_copy_burst_ends_however_long_its_sender_stays),
 		crowd_test(a_chunk_of_no_job_ends_the_connection),
-		cmocka_unit_test(the_quicker_way_is_chosen_and_the_other_seldom_tried),
+		cmocka_unit_test(the_faster_way_is_chosen_and_the_other_seldom_tried),
 		cmocka_unit_test(a_batch_is_one_sample_and_of_one_way),
 		cmocka_unit_test(untimed_copies_lead_to_trials_too),
 	};

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* A passive endpoint: a listening id, and those of the requests that wait there. */
+/* The operations of connection management, and the passive endpoint, where requests wait. */
 #include <stdlib.h>
 
 #include "prov/verbs/msg.h"
@@ -22,47 +22,47 @@ void verbs_import(const struct sockaddr *sa, union weft_addr *name)
 	weft_addr_import(format, name, sa, format->len);
 }
 
-static void turn_away(struct rdma_cm_id *id, const void *data, size_t len)
+static void reject_id(struct rdma_cm_id *id, const void *data, size_t len)
 {
 	rdma_reject(id, len ? data : NULL, (uint8_t)len);
 	rdma_destroy_id(id);
 }
 
-void verbs_reject(void *impl, void *call, const void *data, size_t len)
+static void reject_request(void *impl, void *request, const void *data, size_t len)
 {
-	turn_away(((struct verbs_call *)call)->id, data, len);
-	free(call);
+	reject_id(((struct verbs_request *)request)->id, data, len);
+	free(request);
 }
 
-void *verbs_release(void *impl, void *token)
+static void *release_request(void *impl, void *handle)
 {
-	struct verbs_call *call = token;
+	struct verbs_request *request = handle;
 
-	call->id->context = NULL;
-	if (!call->gone)
-		return call;
-	verbs_reject(impl, call, NULL, 0);
+	request->id->context = NULL;
+	if (!request->gone)
+		return request;
+	reject_request(impl, request, NULL, 0);
 	return NULL;
 }
 
 static void on_request(struct passive *passive, const struct rdma_cm_event *event)
 {
 	const struct rdma_conn_param *param = &event->param.conn;
-	struct verbs_call *call = malloc(sizeof(*call));
-	union weft_addr own, caller;
+	struct verbs_request *request = malloc(sizeof(*request));
+	union weft_addr own, initiator;
 
-	if (!call) {
-		turn_away(event->id, NULL, 0);
+	if (!request) {
+		reject_id(event->id, NULL, 0);
 		return;
 	}
-	*call = (struct verbs_call){ event->id, param->responder_resources, param->initiator_depth,
-				     false };
-	call->id->context = call;
-	verbs_import(rdma_get_local_addr(call->id), &own);
-	verbs_import(rdma_get_peer_addr(call->id), &caller);
-	if (weft_ep_announce_call(passive->ep, call, &own, &caller, param->private_data,
+	*request = (struct verbs_request){ event->id, param->responder_resources,
+					   param->initiator_depth, false };
+	request->id->context = request;
+	verbs_import(rdma_get_local_addr(request->id), &own);
+	verbs_import(rdma_get_peer_addr(request->id), &initiator);
+	if (weft_ep_announce_call(passive->ep, request, &own, &initiator, param->private_data,
 				  param->private_data_len))
-		verbs_reject(passive, call, NULL, 0);
+		reject_request(passive, request, NULL, 0);
 }
 
 static void events_ready(struct weft_watch *watch, uint32_t events)
@@ -77,11 +77,11 @@ static void events_ready(struct weft_watch *watch, uint32_t events)
 			weft_log_warn(&verbs_log, "a listener got %s",
 				      rdma_event_str(event.cm.event));
 		else if (event.cm.id->context)
-			((struct verbs_call *)event.cm.id->context)->gone = true;
+			((struct verbs_request *)event.cm.id->context)->gone = true;
 	}
 }
 
-int verbs_listen(void *impl)
+static int start_listening(void *impl)
 {
 	struct passive *passive = impl;
 
@@ -113,6 +113,48 @@ static void close_passive(void *impl)
 	free(passive);
 }
 
+static void connect_to(void *impl, struct weft_portal *portal, const union weft_addr *from,
+		       const union weft_addr *to, const void *data, size_t len)
+{
+	verbs_connect(verbs_conn_of(portal), from, to, data, len);
+	if (verbs_conn_of(portal)->state == VERBS_FAILED)
+		verbs_end(verbs_conn_of(portal));
+}
+
+static void accept_request(void *impl, struct weft_portal *portal, const void *data, size_t len)
+{
+	verbs_accept(verbs_conn_of(portal), data, len);
+	if (verbs_conn_of(portal)->state == VERBS_FAILED)
+		verbs_end(verbs_conn_of(portal));
+}
+
+static void shut_down(void *impl, struct weft_portal *portal)
+{
+	verbs_fail(verbs_conn_of(portal), FI_ECANCELED, "the endpoint was shut down");
+	verbs_end(verbs_conn_of(portal));
+}
+
+static void getname_of_portal(void *impl, struct weft_portal *portal, union weft_addr *name)
+{
+	struct rdma_cm_id *id = verbs_conn_of(portal)->id;
+
+	if (id && rdma_get_src_port(id))
+		verbs_import(rdma_get_local_addr(id), name);
+}
+
+const struct weft_cm_ops verbs_cm_ops = {
+	.size = sizeof(verbs_cm_ops),
+	.listen = start_listening,
+	.reject = reject_request,
+	.release = release_request,
+	.adopt = verbs_adopt,
+	.connect = connect_to,
+	.accept = accept_request,
+	.shutdown = shut_down,
+	.getname = getname_of_portal,
+	.data_size = VERBS_CM_DATA,
+};
+
 static const struct weft_ep_ops ops = {
 	.size = sizeof(ops),
 	.getname = getname,
@@ -121,7 +163,7 @@ static const struct weft_ep_ops ops = {
 	.cm = &verbs_cm_ops,
 };
 
-/* One that listens on every address is named by that of its device. */
+/* An endpoint that listens on every address is named by its device's address. */
 static int bind_address(struct passive *passive)
 {
 	const struct verbs_device *device;
