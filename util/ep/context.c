@@ -3,7 +3,6 @@
 #include <stdlib.h>
 
 #include "util/ep/portal.h"
-#include "util/info/info.h"
 
 struct shared_tx {
 	struct fid_stx fid;

@@ -181,7 +181,7 @@ static bool data_calls_overlap(const struct fi_info *info)
 
 static struct weft_worker *worker_of(struct fid *fid)
 {
-	return weft_portal_of(fid) ? &weft_portal_of(fid)->ep->worker : NULL;
+	return weft_portal_of(fid) ? &weft_portal_from(fid)->ep->worker : NULL;
 }
 
 /* A mode that the provider does not need is still obeyed if the application sets it in @mode. */

@@ -116,11 +116,6 @@ void weft_portal_detach(struct weft_portal *portal)
 		weft_progress_set_detach(sets[--count], &portal->ep->worker);
 }
 
-static struct weft_portal *scalable_of(struct weft_portal *context)
-{
-	return weft_container_of(context->object.parent, struct weft_portal, object);
-}
-
 /* Programs that use one direction often bind one CQ. The other direction is then refused. */
 static int check_bindings(struct weft_portal *portal)
 {
@@ -195,11 +190,13 @@ static int enable(struct weft_portal *portal)
 
 int weft_portal_enable(struct weft_portal *portal)
 {
-	int ret;
+	struct weft_object *parent = portal->object.parent;
+	int ret = 0;
 
 	/* A CQ must not drive an endpoint that is half enabled. */
 	weft_exclude_data_calls(portal->ep->worker.domain);
-	ret = weft_portal_is_context(portal) ? enable(scalable_of(portal)) : 0;
+	if (weft_portal_is_context(portal)) /* Its parent is the scalable endpoint. */
+		ret = enable(weft_container_of(parent, struct weft_portal, object));
 	if (!ret)
 		ret = enable(portal);
 	if (!ret)

@@ -16,18 +16,16 @@ static int find_default_route(bool six, char name[IF_NAMESIZE])
 	const char *format = six ? "%*s %8s %*s %*s %*s %*s %*s %*s %*s %15s" :
 				   "%15s %*s %*s %*s %*s %*s %*s %8s";
 	char line[256], prefix[9];
+	bool found = false;
 
 	/* A shortage must not pass for a host with no route, and change the interface. */
 	if (!table && (errno == EMFILE || errno == ENFILE || errno == ENOMEM))
 		return weft_log_negative(-errno);
-	while (table && fgets(line, sizeof(line), table)) {
-		int fields = sscanf(line, format, six ? prefix : name, six ? name : prefix);
-
-		if (fields == 2 && !prefix[strspn(prefix, "0")] && strcmp(name, "lo") != 0)
-			goto found;
-	}
-	name[0] = '\0';
-found:
+	while (table && !found && fgets(line, sizeof(line), table))
+		found = sscanf(line, format, six ? prefix : name, six ? name : prefix) == 2 &&
+			!prefix[strspn(prefix, "0")] && strcmp(name, "lo") != 0;
+	if (!found)
+		name[0] = '\0';
 	if (table)
 		fclose(table);
 	return 0;

@@ -63,9 +63,20 @@ static uint64_t look(struct weft_cntr *cntr, enum weft_count which)
 	return count;
 }
 
+/* Make progress, in a call that FI_THREAD_DOMAIN has the application serialise. */
+static void make_progress(struct weft_progress_set *set)
+{
+	struct weft_biased_lock *biased = set->workers.lock.biased;
+	bool entered = weft_biased_enter(biased);
+
+	weft_progress_set_run(set);
+	if (entered)
+		weft_biased_leave(biased);
+}
+
 static uint64_t cntr_read(struct fid_cntr *fid)
 {
-	weft_progress_set_poll(&cntr_from(fid)->set);
+	make_progress(&cntr_from(fid)->set);
 	return look(cntr_from(fid), WEFT_SUCCESSES);
 }
 
@@ -73,7 +84,7 @@ static uint64_t cntr_readerr(struct fid_cntr *fid)
 {
 	struct weft_cntr *cntr = cntr_from(fid);
 
-	weft_progress_set_poll(&cntr->set);
+	make_progress(&cntr->set);
 	note(&cntr->reported_errors, look(cntr, WEFT_ERRORS));
 	return cntr->reported_errors;
 }
@@ -131,7 +142,7 @@ static ssize_t wait_attempt(void *arg)
 	struct weft_cntr *cntr = wait->cntr;
 
 	if (weft_progress_set_is_due(&cntr->set, wait_ready(wait)))
-		weft_progress_set_poll(&cntr->set);
+		make_progress(&cntr->set);
 	if (look(cntr, WEFT_SUCCESSES) >= wait->threshold)
 		return 0;
 	if (cntr->counts[WEFT_ERRORS] == wait->errors)

@@ -12,14 +12,9 @@ struct poll_set {
 	size_t first;			 /* Where the next poll starts, so no member starves. */
 };
 
-static struct poll_set *set_of(struct fid_poll *fid)
-{
-	return weft_container_of(fid, struct poll_set, fid);
-}
-
 static int set_poll(struct fid_poll *fid, void **contexts, int count)
 {
-	struct poll_set *set = set_of(fid);
+	struct poll_set *set = weft_container_of(fid, struct poll_set, fid);
 	int found = 0;
 	bool entered;
 
@@ -46,7 +41,7 @@ static int set_poll(struct fid_poll *fid, void **contexts, int count)
 static int set_add(struct fid_poll *fid, struct fid *member, uint64_t flags)
 {
 	struct weft_progress_set *member_set = weft_progress_set_of(member);
-	struct poll_set *set = set_of(fid);
+	struct poll_set *set = weft_container_of(fid, struct poll_set, fid);
 	int ret = weft_check_flags(&set->object.log, "fi_poll_add", flags, 0);
 
 	if (ret)
@@ -66,7 +61,7 @@ static int set_add(struct fid_poll *fid, struct fid *member, uint64_t flags)
 
 static int set_del(struct fid_poll *fid, struct fid *member, uint64_t flags)
 {
-	struct poll_set *set = set_of(fid);
+	struct poll_set *set = weft_container_of(fid, struct poll_set, fid);
 	bool removed;
 
 	if (weft_check_flags(&set->object.log, "fi_poll_del", flags, 0))
@@ -83,7 +78,8 @@ static int set_del(struct fid_poll *fid, struct fid *member, uint64_t flags)
 
 static int set_close(struct fid *fid)
 {
-	return weft_object_free(&set_of((struct fid_poll *)fid)->object, "poll set", fid);
+	return weft_object_free(&weft_container_of(fid, struct poll_set, fid.fid)->object,
+				"poll set", fid);
 }
 
 int weft_poll_open(struct weft_progress_domain *domain, struct fi_poll_attr *attr,

@@ -75,16 +75,6 @@ void weft_progress_set_run(struct weft_progress_set *set)
 		weft_triggers_fire(&set->domain->triggers);
 }
 
-void weft_progress_set_poll(struct weft_progress_set *set)
-{
-	struct weft_biased_lock *biased = set->workers.lock.biased;
-	bool entered = weft_biased_enter(biased);
-
-	weft_progress_set_run(set);
-	if (entered)
-		weft_biased_leave(biased);
-}
-
 bool weft_progress_set_cannot_sleep(struct weft_progress_set *set)
 {
 	struct weft_member_list *workers = &set->workers;
@@ -108,18 +98,16 @@ int weft_progress_set_control(struct weft_progress_set *set, int command, void *
 }
 
 /* Detach from the first @count sets, which also undoes a loop that failed there. */
-static void detach_wide_sets(struct weft_progress_domain *domain, struct weft_worker *worker,
-			     size_t count)
+static void detach_wide_sets(struct weft_worker *worker, size_t count)
 {
 	while (count)
-		weft_progress_set_detach(domain->wide_sets.members[--count], worker);
+		weft_progress_set_detach(worker->domain->wide_sets.members[--count], worker);
 }
 
-static void detach_workers(struct weft_progress_domain *domain, struct weft_progress_set *set,
-			   size_t count)
+static void detach_workers(struct weft_progress_set *set, size_t count)
 {
 	while (count) {
-		struct weft_worker *worker = domain->workers.members[--count];
+		struct weft_worker *worker = set->domain->workers.members[--count];
 
 		if (!worker->retired)
 			weft_progress_set_detach(set, worker);
@@ -136,7 +124,7 @@ int weft_domain_add_worker(struct weft_progress_domain *domain, struct weft_work
 	       !(ret = weft_progress_set_attach(domain->wide_sets.members[done], worker)))
 		done++;
 	if (ret || (ret = weft_member_list_add(&domain->workers, worker)))
-		detach_wide_sets(domain, worker, done);
+		detach_wide_sets(worker, done);
 	weft_unlock(&domain->lock);
 	return ret;
 }
@@ -144,7 +132,7 @@ int weft_domain_add_worker(struct weft_progress_domain *domain, struct weft_work
 void weft_domain_retire_worker(struct weft_progress_domain *domain, struct weft_worker *worker)
 {
 	weft_lock(&domain->lock);
-	detach_wide_sets(domain, worker, domain->wide_sets.count);
+	detach_wide_sets(worker, domain->wide_sets.count);
 	worker->retired = true;
 	weft_unlock(&domain->lock);
 }
@@ -171,7 +159,7 @@ int weft_progress_set_cover_domain(struct weft_progress_set *set)
 				break;
 		}
 		if (ret || (ret = weft_member_list_add(&domain->wide_sets, set)))
-			detach_workers(domain, set, done);
+			detach_workers(set, done);
 	}
 	weft_unlock(&domain->lock);
 	return ret;
@@ -184,7 +172,7 @@ void weft_progress_set_fini(struct weft_progress_set *set)
 	if (domain) {
 		weft_lock(&domain->lock);
 		if (weft_member_list_remove(&domain->wide_sets, set))
-			detach_workers(domain, set, domain->workers.count);
+			detach_workers(set, domain->workers.count);
 		weft_unlock(&domain->lock);
 	}
 	if (!set->wait)

@@ -67,9 +67,6 @@ static WEFT_INLINE bool weft_progress_set_is_due(struct weft_progress_set *set, 
 
 void weft_progress_set_run(struct weft_progress_set *set);
 
-/* weft_progress_set_run(), from a call that FI_THREAD_DOMAIN has the application serialise. */
-void weft_progress_set_poll(struct weft_progress_set *set);
-
 /* Arm the workers. Return false if any new work for them will now make the wait object ready. */
 bool weft_progress_set_cannot_sleep(struct weft_progress_set *set);
 
