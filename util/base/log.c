@@ -116,6 +116,7 @@ bool weft_log_redirect(const struct fi_ops_log *ops)
 	return true;
 }
 
+/* NOLINTBEGIN(misc-no-recursion): a warning about these settings is logged, but only once. */
 static mode_t file_mode(void)
 {
 	const char *text = weft_setting_text(&mode_setting);
@@ -241,6 +242,7 @@ int weft_setting_reject(const struct weft_setting *setting, const char *accepts,
 	weft_setting_warn(message);
 	return -FI_EINVAL;
 }
+/* NOLINTEND(misc-no-recursion) */
 
 int weft_log_system(const struct weft_log *log, const char *func, int line, const char *call)
 {

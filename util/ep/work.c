@@ -84,7 +84,7 @@ static void change_counter(struct weft_trigger *trigger)
 
 static int queue_change(struct weft_domain *domain, struct fi_deferred_work *work)
 {
-	struct weft_trigger *trigger;
+	struct weft_triggered *kept;
 	int ret;
 
 	if (work->completion_cntr)
@@ -93,15 +93,15 @@ static int queue_change(struct weft_domain *domain, struct fi_deferred_work *wor
 	ret = use_counter(domain, work->op.cntr->cntr);
 	if (ret)
 		return ret;
-	trigger = calloc(1, sizeof(struct weft_triggered));
-	if (!trigger)
+	kept = calloc(1, sizeof(*kept));
+	if (!kept)
 		return -FI_ENOMEM;
-	trigger->fire = change_counter;
-	trigger->work = work;
-	trigger->threshold = work->threshold;
-	trigger->awaited = weft_cntr_of(&work->triggering_cntr->fid);
-	trigger->moved = weft_cntr_of(&work->op.cntr->cntr->fid);
-	weft_triggers_add(&domain->progress.triggers, trigger);
+	kept->trigger.fire = change_counter;
+	kept->trigger.work = work;
+	kept->trigger.threshold = work->threshold;
+	kept->trigger.awaited = weft_cntr_of(&work->triggering_cntr->fid);
+	kept->trigger.moved = weft_cntr_of(&work->op.cntr->cntr->fid);
+	weft_triggers_add(&domain->progress.triggers, &kept->trigger);
 	weft_triggers_fire(&domain->progress.triggers);
 	return 0;
 }
