@@ -307,7 +307,7 @@ CHECK_CASE(a_closed_ipv6_port_is_reported_if_asked, REPORTING, .variant = AF_INE
 	hear_of_a_closed_port(rig);
 }
 
-/* With reports, the kernel says when an interface has no room. test/scripts/udp slows one down. */
+/* With reports, the kernel says when an interface has no room. test/suites/udp.bats slows one. */
 CHECK_CASE(a_long_burst_waits_for_room, REPORTING)
 {
 	enum { BURST = 200 };

@@ -89,7 +89,7 @@ weft_falls_back_to_tcp() { # LISTENERS-SETTING
 # bats test_tags=rxe,siw,slow
 @test "weft_falls_back_to_tcp FI_WEFT_LINKS=tcp" { call_title; }
 
-# Give the guest a second device until the case ends. It cannot reach the first.
+# Give the guest a second device until the case ends. That device cannot reach the first.
 add_device() { # ADDRESS...
 	((EUID == 0)) || skip "only root may give the guest a device"
 	undo='rdma link delete second; ip link delete dummy1'
@@ -135,7 +135,7 @@ each_type_runs_on_ipv6() { # SCOPE
 # bats test_tags=rxe,siw,slow
 @test "each_type_runs_on_ipv6 link-local" { call_title; }
 
-# Its byte transport refuses rxm by name, so Open MPI sends its windows as messages there, and opens
+# Open MPI's ofi btl refuses rxm by name, so Open MPI sends its windows as messages there, and opens
 # an endpoint of rxd that stays idle.
 open_mpi_passes() { # PROVIDER SUITE-ARGUMENT...
 	use_mpi openmpi4
@@ -188,7 +188,7 @@ await_peer() { # weft|stock|plain ROLE PROCESS
 	[[ $1 != stock ]] || has "$output" '^verbs in (/usr)?/lib/.*libfabric.so'
 }
 
-# Stock libfabric puts a header of its own before private data, so it gets none.
+# Stock libfabric puts a header of its own before private data, so exchanges with it use no private data.
 sends_reads_and_writes_go_between() { # LISTENER CALLER
 	local arguments=($((20000 + RANDOM % 10000))) listener
 	[[ $1 == stock || $2 == stock ]] || arguments+=("sixteen bytes ok")

@@ -84,7 +84,7 @@ verdicts() { # TEXT: its verdicts without their reasons, on one line
 	has "$(<"$scratch/out")" '^FAIL shm wait/a_million_wake_ups: rank 1: Terminated'
 }
 
-# Without shm, one case fails with quotes in its reason. The library's path has worse.
+# Without shm, one case fails with quotes in its reason. The library's path has bytes that XML forbids.
 @test "junit_says_what_the_lines_say" {
 	local odd=$scratch/$'<a&b>"\t\001\377'
 	needs python3
@@ -108,7 +108,7 @@ verdicts() { # TEXT: its verdicts without their reasons, on one line
 	END
 }
 
-# Start a listener on host 1, and then run the other side. Both must end alike.
+# Start a listener on host 1, and then run the other side. Both must give the same status and verdicts.
 between_hosts() { # STATUS ARGUMENT...
 	local listener_status=0
 	on 1 weft-run weft-check --listen 7000 >"$scratch/listener" 2>&1 &
@@ -123,7 +123,7 @@ between_hosts() { # STATUS ARGUMENT...
 	join_two_hosts 198.18.0.1/24 198.18.0.2/24
 	between_hosts 0 'match/*' 'connection/a_*' 'scalable/*' -x 'scalable/a_context_closes*' 'stats/*' av/one_process_inserts_for_all \
 		message/the_best_link_carries_it fault/death_fails_what_waits_for_the_peer
-	has "$output" '^PASS weft message/the_best_link_carries_it' # It has counted its bytes on tcp.
+	has "$output" '^PASS weft message/the_best_link_carries_it' # That case checks that tcp carried its bytes.
 	has "$output" '^PASS tcp/msg connection/a_death_is_seen_once'
 	has "$output" '^PASS tcp match/directed_receives_and_sources'
 	has "$output" '^PASS tcp;ofi_rxm message/the_best_link_carries_it'

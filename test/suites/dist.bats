@@ -4,7 +4,7 @@ load common
 load mpi
 quick=(CFLAGS=-O0 --disable-dependency-tracking --cache-file="$scratch/cache")
 MAKEFLAGS="-s -j$(nproc)"
-export GIT_CONFIG_GLOBAL=${GIT_CONFIG_GLOBAL-${HOME-}/.gitconfig} # It may trust this checkout.
+export GIT_CONFIG_GLOBAL=${GIT_CONFIG_GLOBAL-${HOME-}/.gitconfig} # The user's safe.directory may name this checkout.
 export MAKEFLAGS HOME=$scratch/home
 mkdir -p "$HOME"
 
@@ -95,7 +95,7 @@ enter_the_clone() {
 	runs_a_job "$chosen"
 }
 
-# It is built as on a host that has no lowdown.
+# The tarball is built as on a host that has no lowdown.
 @test "the_tarball_stages_installs_and_uninstalls" {
 	local home=$scratch/from-tarball stage=$scratch/stage
 	enter_the_clone

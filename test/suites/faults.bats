@@ -1,11 +1,11 @@
 #!/usr/bin/env bats
-# Hard hosts, on each provider: odd networks, a useless /dev/shm, and jobs that are killed.
+# Awkward hosts, on each provider: odd networks, a useless /dev/shm, and jobs that are killed.
 load common
 load hosts
 unset FI_TCP_IFACE FI_UDP_IFACE
 export LD_LIBRARY_PATH=$prefix/lib/weft
 networked=(-p weft -p tcp -p udp -p 'tcp;ofi_rxm' -p 'udp;ofi_rxd' -p ofi_mrail)
-traffic=process/handled_signals_leave_endpoints_working # Each size, both ways, on every type.
+traffic=process/handled_signals_leave_endpoints_working # This case sends each size both ways, on any endpoint type.
 
 passed() { # COUNT
 	has "$output" "^weft-check: $1 passed, 0 failed, 0 skipped"
@@ -47,7 +47,7 @@ between_hosts() { # ADDRESS ARGUMENT...
 	passed 8
 }
 
-# The two hosts number their links differently, so the peer's scope would lead nowhere.
+# eth0 has a different index on each host, so the scope id in a peer's address would lead nowhere.
 @test "link_local_addresses_are_enough" {
 	join_two_hosts fe80::1/64 fe80::2/64
 	FI_OFI_MRAIL_ADDR=eth0 between_hosts '[fe80::2%eth0]' "${networked[@]}" $traffic

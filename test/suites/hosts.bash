@@ -21,7 +21,7 @@ join_two_hosts() { # ADDRESS-0 ADDRESS-1
 	[[ $1 != *:* ]] || options=(nodad)
 	new_host
 	new_host
-	on 0 ip link add gap type veth peer name gap1 # So that the two number their links differently.
+	on 0 ip link add gap type veth peer name gap1 # So eth0 has a different index on each host.
 	on 0 ip link add eth0 type veth peer name eth0 netns "${hosts[1]}"
 	for host in 0 1; do
 		on $host ip link set eth0 addrgenmode none up

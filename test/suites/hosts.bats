@@ -70,10 +70,10 @@ loopback_alone_is_enough() { # PROVIDER LINK
 	join_two_hosts 198.18.0.1/24 198.18.0.2/24
 	export FI_WEFT_TIMEOUT_MS=1000 FI_WEFT_LINGER_MS=0
 	nsenter -t "${hosts[1]}" -n weft-run weft-perf --listen 7000 >/dev/null 2>&1 &
-	# Cut it off once data flows.
+	# Take the listener's address away once data flows.
 	(until on 1 ss -Htni | grep -qE 'bytes_received:[0-9]{8}'; do sleep 0.05; done &&
 		on 1 ip address flush dev eth0) &
-	# The window is so long that sends are under way at any moment.
+	# With 4096 messages in flight, some sends are under way at any moment.
 	run ! on 0 weft-run weft-perf --connect 198.18.0.2:7000 -t 30000 -s 16M -w 4096 rate
 	has "$output" 'timed out.*peer fi_weft://198.18.0.2:[0-9]+/\w+ \(tcp\)'
 }

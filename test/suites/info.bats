@@ -17,7 +17,7 @@ setup_file() {
 	fi
 }
 
-# The command's standard output must be strict JSON, called j, of which the claim holds.
+# The command's standard output must be strict JSON. CLAIM is Python, and calls that value j.
 json_holds() { # CLAIM STATUS COMMAND...
 	local status=0
 	needs python3
@@ -43,7 +43,7 @@ finds() { # LEVEL CHECK TEXT [ADVICE]
 }
 
 @test "the_flags_mean_what_they_do_to_fi_info" {
-	export FI_TCP_IFACE=lo # Another may gain its IPv6 address between two runs.
+	export FI_TCP_IFACE=lo # Another interface may gain its IPv6 address between two runs.
 	local options
 	for options in '' -v -l '-l -p tcp' '-p tcp -v' '-t FI_EP_MSG' '-c FI_MSG|FI_REMOTE_COMM -v' \
 		'-m FI_CONTEXT -v' '-a FI_SOCKADDR_IN' '-d lo' '-f 127.0.0.0/8' '-n 127.0.0.1 -P 7000 -v' \
@@ -52,7 +52,7 @@ finds() { # LEVEL CHECK TEXT [ADVICE]
 		'--domain=lo --fabric=127.0.0.0/8 --node=127.0.0.1 --port=7 --verbose'; do
 		read -ra options <<<"$options"
 		run -0 weft-info "${options[@]}"
-		output=${output%%$'\n'weft-info: these are not offered*} # Only it says why of a module.
+		output=${output%%$'\n'weft-info: these are not offered*} # fi_info does not say why a module is not offered.
 		diff - <(weft-run fi_info "${options[@]}") <<<"$output" || fail "${options[*]}"
 	done
 }

@@ -38,7 +38,7 @@ exported_by() {
 	lacks "$output" ' (abort|_?exit|__assert_fail|signal|sigaction)@'
 }
 
-# Or the tests would run on a Weft that was installed earlier.
+# An absolute run path would make the tests load a Weft that was installed earlier.
 @test "the_staged_libraries_do_not_look_in_the_real_prefix" {
 	output=$(find "$prefix/lib" -name '*.so*' -type f -exec readelf -d {} + | grep PATH)
 	has "$output" ORIGIN

@@ -88,7 +88,7 @@ the_provider_can_be_chosen_late() { # MPI
 @test "the_provider_can_be_chosen_late openmpi5" { call_title; }
 @test "the_provider_can_be_chosen_late mpich" { call_title; }
 
-# In the second setting of each Open MPI, it opens a fabric and then prefers its own shared memory.
+# With ofi among its btls, Open MPI opens a fabric and then prefers its own shared memory.
 an_mpi_that_bypasses_weft_is_reported() { # MPI SETTING
 	use_mpi "$1"
 	run -0 env "$2" weft-run -p shm "${mpirun[@]}" -n 2 "$suite" "${cases[0]}"
@@ -140,7 +140,7 @@ open_mpi_takes_the_users_pml() { # MPI PML KIND-OF-MESSAGE
 @test "open_mpi_takes_the_users_pml openmpi4 cm tagged" { call_title; }
 @test "open_mpi_takes_the_users_pml openmpi5 ob1 untagged" { call_title; }
 
-# The MPI is loaded privately, as mpi4py loads it. The program then asks as the mtl would.
+# The MPI is loaded privately, as mpi4py loads it. The program then calls fi_getinfo as the mtl would.
 @test "only_open_mpis_own_search_is_refused" {
 	needs python3
 	use_mpi openmpi4
@@ -165,7 +165,8 @@ open_mpi_4_sends() { # KIND-OF-MESSAGE MPIRUN-ARGUMENT...
 	[[ $1 == tagged ]] || lacks "$output" shm.sent.tagged
 }
 
-# Tagged messages are cm's. The calls that it gets wrong may be in a library, or another rank's.
+# Only the pml cm sends tagged messages. The MPI calls that cm gets wrong may be made by a library, or
+# by another rank's program.
 @test "open_mpi_4_takes_cm_only_where_that_is_safe" {
 	local call source=$scratch/main.c
 	use_mpi openmpi4

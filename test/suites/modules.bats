@@ -12,7 +12,7 @@ setup_file() {
 	rm -f "$modules"/*
 }
 
-# It says "loaded NAME" as it is.
+# Install the example as the module NAME, which prints "loaded NAME" when it is loaded.
 module() { # NAME [LINKER-OPTION...]
 	local file=$scratch/$1-$#.so
 	[[ -e $file ]] || {

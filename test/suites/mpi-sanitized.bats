@@ -3,7 +3,7 @@
 load common
 load mpi
 
-# The sanitizer's runtime must be loaded before the library, so only the ranks get the two.
+# The sanitizer's runtime must be loaded before the library, so both are preloaded into the ranks only.
 # The MPIs leak, and the other suites look for leaks of ours.
 sanitized() { # MPI PROVIDER
 	local cases=('messages/*' 'communicators/*' --except accumulates/compare_and_swap 'transfers/*' 'accumulates/*')

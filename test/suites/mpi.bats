@@ -129,7 +129,7 @@ put_by_messages() {
 	lacks "$stats" 'sent.(write|atomic)'
 }
 
-# What the manual offers instead. Every kind of window then goes by messages.
+# The manual's way round that crash is the osc component pt2pt, which serves every window by messages.
 open_mpi_4_windows_by_messages() { # KIND
 	use_mpi openmpi4
 	mpirun+=(--mca osc pt2pt)
@@ -249,7 +249,7 @@ a_short_job() { # MPI
 # bats test_tags=headers,slow
 @test "a_short_job mpich" { call_title; }
 
-# Open MPI's byte transport refuses rxm by name, so 4.1 sends its windows as messages there, and 5
+# Open MPI's ofi btl refuses rxm by name, so 4.1 sends its windows as messages there, and 5
 # takes its own tcp for them.
 on_a_layer() { # MPI PROVIDER
 	export FI_OFI_MRAIL_ADDR=127.0.0.1,127.0.0.2

@@ -67,7 +67,7 @@ setup_file() {
 	client 61 "$drop_in" 'shm;ofi_veil'
 }
 
-# Each is skipped with its reason, which a failed call gives again. The good one is still loaded.
+# Each broken file is skipped with its reason, which a failed fi_getinfo repeats. The good plugin still loads.
 @test "broken_files_are_skipped" {
 	local bad=$scratch/bad name reason
 	plugin toy "$bad/no-entry-fi.so" -Dfi_prov_ini=other

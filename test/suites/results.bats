@@ -89,8 +89,8 @@ a_peer_that_ends_first_is_no_failure() { # MPI
 # bats test_tags=slow
 @test "a_peer_that_ends_first_is_no_failure openmpi5" { call_title; }
 
-# Plain MPICH takes long over a flood, so only $WEFT_TEST_ALL asks it. Plain Open MPI delivers so
-# many messages out of order.
+# Without Weft, MPICH takes long over a flood, so that job runs only with $WEFT_TEST_ALL. Without Weft,
+# Open MPI delivers a flood of this size out of order.
 a_flood_ends() { # MPI COUNT
 	use_programs "$1"
 	[[ ! ${WEFT_TEST_ALL-} && $2 == 150000 ]] || job_seconds=600
@@ -106,7 +106,7 @@ a_flood_ends() { # MPI COUNT
 # bats test_tags=slow
 @test "a_flood_ends mpich 1000000" { call_title; }
 
-# Open MPI 4.1's cm gets each of these wrong.
+# Open MPI 4.1's cm gets each of these programs wrong.
 messages_are_right() { # MPI
 	agrees "$1" 'offset: 0 0 3$' persistent_send_with_an_offset absolute_addresses cancel_a_send \
 		matched_receive_of_a_synchronous_send
@@ -146,7 +146,7 @@ a_host_is_still_a_node() { # MPI LINK
 	lacks "$output" 'connections=3'
 }
 
-# Plain 4.1.4 crashes here.
+# Without Weft, Open MPI 4.1.4 crashes in this program.
 @test "open_mpi_4_swaps_in_an_allocated_window" {
 	use_programs openmpi4
 	expected=$(printf 'result %d compare_and_swap: found 7, holds %d\n' 0 101 1 100)

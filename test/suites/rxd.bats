@@ -77,7 +77,7 @@ all_faults_at_once() { # DATAGRAM-SIZE SEED
 # bats test_tags=slow
 @test "all_faults_at_once 65507 5" { call_title; }
 
-# Between processes, which also sleep. A case that leaves a peer unattended needs a sound path.
+# weft-check's ranks are separate processes, which also sleep. A case that leaves a peer unattended needs a sound path.
 @test "weft_check_passes_with_faults" {
 	build
 	mistreat 10 DROP DOUBLE DELAY REORDER DAMAGE

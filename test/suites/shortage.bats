@@ -23,7 +23,7 @@ symbols() { # FILE OPTION
 	nm -D "$2" "$1" | awk '{ sub(/@.*/, "", $NF); print $NF }' | sort -u
 }
 
-# Those that are left out cannot fail, or are gcov's.
+# The system calls that are left out cannot fail, or are gcov's.
 @test "no_system_call_is_left_out" {
 	gcc -dM -E -include sys/syscall.h -x c /dev/null | sed -n 's/^#define __NR_\([^ ]*\) .*/\1/p' |
 		sort -u >"$scratch/calls"

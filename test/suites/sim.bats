@@ -14,7 +14,7 @@ seeds=(1 4000)
 	has "$output" "^${seeds[1]} schedules .* 0 failed: [1-9][0-9]* .*, [1-9][0-9]* ended in an error"
 }
 
-# Ten seeds have each stack.
+# Seeds 1 to 10 cover every stack of providers.
 @test "a_seed_replays_alone_as_it_ran_among_others" {
 	local seed
 	for seed in {1..10}; do

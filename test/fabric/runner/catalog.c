@@ -109,7 +109,7 @@ static struct fi_info *find_infos(const char *name, uint64_t caps)
 	return infos;
 }
 
-/* Its fabric's operations tell, whichever library has loaded it. */
+/* The file that holds the provider's fabric operations tells, whichever library has loaded it. */
 bool catalog_is_wefts(const char *provider)
 {
 	struct fi_info *infos = find_infos(provider, 0), *info = infos;

@@ -108,7 +108,7 @@ int remote_new_side(void)
 	struct pollfd waits[] = { { listener, POLLIN, 0 }, { control, POLLRDHUP, 0 } };
 	int side;
 
-	if (leads_to) { /* Wait until it is taken, so that the sockets cannot change places. */
+	if (leads_to) { /* Wait for the accept, so that the sockets keep their order. */
 		side = tool_connect(leads_to);
 		hear(&(char){ 0 }, 1);
 		return side;

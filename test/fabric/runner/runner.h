@@ -45,7 +45,7 @@ const struct check_case *catalog_find(const char *name);
 bool catalog_applies(const struct check_case *check, enum fi_ep_type type);
 /* Whether the provider is built on libweft. */
 bool catalog_is_wefts(const char *provider);
-/* Of Weft's connected endpoints, only the engine's do. */
+/* Whether its FI_EP_MSG has FI_TAGGED. Among Weft's, only the endpoints on the engine do. */
 bool catalog_connects_with_tags(const char *provider);
 /* "rdm", "msg" or "dgram"; NULL for a type that has no cases. */
 const char *catalog_type_name(enum fi_ep_type type);
@@ -73,9 +73,9 @@ void remote_give_job(const struct job *job);
 /* Return false when there are no more. */
 bool remote_take_job(struct job *job);
 void remote_finish(void);
-/* A new socket to it, for two ranks. Both runners ask in the same order. */
+/* A new socket to the other runner, for two ranks. Both runners ask in the same order. */
 int remote_new_side(void);
-/* Whether its ranks have failed or skipped, so that there is no point in waiting for ours. */
+/* Whether the remote ranks have failed or skipped, so that ours need not be waited for. */
 bool remote_has_given_up(void);
 /* Trade outcomes, and return the one of the whole case. */
 struct outcome remote_agree(const struct outcome *own);
