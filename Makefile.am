@@ -15,6 +15,13 @@ pkgconfig_DATA = weft.pc
 
 EXTRA_DIST = .clang-format .clang-tidy autogen.sh dev README.md CHANGELOG.md docs
 
+# A folder in EXTRA_DIST is shipped whole, along with whatever the build has left in it.
+dist-hook:
+	chmod -R u+w "$(distdir)"
+	find "$(distdir)/test" \( -name .deps -o -name .libs -o -name .dirstamp -o -name __pycache__ \
+		-o -name '*.o' -o -name '*.lo' -o -name '*.log' -o -name '*.trs' \) -prune -exec rm -rf {} +
+	cd "$(distdir)" && rm -f $(check_PROGRAMS)
+
 # All of libweft, as objects, so that the unit tests can reach what it does not export.
 noinst_LTLIBRARIES = libinner.la
 libinner_la_SOURCES =

@@ -51,6 +51,12 @@ enter_the_clone() {
 		grep -vE '^\.(ci/|gitignore)')" .
 }
 
+@test "the_tarball_has_nothing_that_a_build_left" {
+	enter_the_clone
+	[[ -d test/layers/.deps ]] # configure has made it.
+	lacks "$(tar -tf "$scratch/weft.tar.gz")" '/\.deps/'
+}
+
 @test "the_readme_runs_what_it_installs" {
 	local chosen
 	enter_the_clone
