@@ -104,10 +104,6 @@ void rxd_disconnect(struct weft_channel *channel)
 	for (int i = 0; i < CLOSE_COPIES && conn->is_proven && conn->base.error != FI_ECONNRESET;
 	     i++)
 		rxd_send_once(rxd, conn->route->addr, head, NULL, 0);
-	if (conn->base.error == FI_ECONNREFUSED ||
-	    (conn->base.error == FI_ECONNRESET && !weft_list_empty(&conn->unacked)))
-		rxd->absences[rxd->absence_count++ % RXD_ABSENCES] =
-			(struct rxd_absence){ conn->route->name, weft_now() + REFUSAL_DELAY_MAX };
 	while (!weft_list_empty(&conn->unacked))
 		rxd_packet_put(rxd_packet_of(weft_list_pop(&conn->unacked)));
 	rxd_drop_early(conn);
@@ -118,29 +114,14 @@ void rxd_disconnect(struct weft_channel *channel)
 	free(conn);
 }
 
-/* A refusal names no channel, so it may be meant for an earlier one. Probes will draw another. */
-static bool may_be_stale(const struct rxd *rxd, const union weft_addr *name)
+/*
+ * A refusal names only an address, and may come late. So for a new connection it may answer what
+ * was sent before the peer had that address. If the peer is gone, later probes are refused too.
+ */
+static void on_refusal(struct rxd_conn *conn)
 {
-	uint64_t now = weft_now();
-
-	for (size_t i = 0; i < RXD_ABSENCES; i++)
-		if (now < rxd->absences[i].until && !compare_names(&rxd->absences[i].name, name))
-			return true;
-	return false;
-}
-
-/* One of the earlier tries of a call may have been refused. If not, the probe is refused too. */
-static void on_refusal_when_open(struct rxd_conn *conn)
-{
-	uint64_t now = weft_now();
-
-	if (conn->base.state == WEFT_CONN_OPEN && conn->unanswered_calls &&
-	    now - conn->answered_at < REFUSAL_DELAY_MAX) {
-		conn->unanswered_calls--;
-		rxd_probe(conn, now);
-	} else {
+	if (weft_now() - conn->opened_at >= REFUSAL_DELAY_MAX)
 		weft_conn_fail(&conn->base, FI_ECONNRESET, NULL);
-	}
 }
 
 void rxd_on_unreachable(struct rxd *rxd, const union weft_addr *name, int err)
@@ -159,10 +140,10 @@ void rxd_on_unreachable(struct rxd *rxd, const union weft_addr *name, int err)
 		}
 	}
 	/* A route may come back, but a port that has closed has lost our connections. */
-	if (err != FI_ECONNREFUSED || was_connecting || may_be_stale(rxd, name))
+	if (err != FI_ECONNREFUSED || was_connecting)
 		return;
 	weft_list_for_each(node, &route->conns)
-		on_refusal_when_open(weft_container_of(node, struct rxd_conn, on_route));
+		on_refusal(weft_container_of(node, struct rxd_conn, on_route));
 }
 
 /*
@@ -211,6 +192,7 @@ static void reset(struct rxd *rxd, const struct rxd_greeting *greeting)
 static void establish(struct rxd_conn *conn, const struct rxd_greeting *greeting)
 {
 	weft_conn_set_state(&conn->base, WEFT_CONN_OPEN);
+	conn->opened_at = weft_now();
 	conn->silence = 0;
 	conn->peer_id = greeting->id;
 	rxd_set_datagram_max(conn,
@@ -268,8 +250,6 @@ static bool on_greeting(struct rxd *rxd, struct rxd_conn *conn, const struct rxd
 	} else if (!conn) {
 		on_request(rxd, &greeting, head->stamp);
 	} else if (conn->base.state == WEFT_CONN_CONNECTING) {
-		conn->unanswered_calls = conn->backoff;
-		conn->answered_at = now;
 		establish(conn, &greeting);
 		weft_conn_schedule(&conn->base);
 	} else if (greeting.id != conn->peer_id) {

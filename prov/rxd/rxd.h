@@ -21,7 +21,6 @@
 #define RXD_DATAGRAM_MAX 65536
 /* A peer that is waited for is probed this often, so that its host can say when it has gone. */
 #define RXD_CHECK_INTERVAL (250 * WEFT_MSEC)
-#define RXD_ABSENCES 8
 #define RXD_SMALL 2048 /* A datagram up to this size takes a buffer of this size. */
 
 /* A buffer, and what the lower provider needs to send or fill it. */
@@ -54,9 +53,7 @@ struct rxd_conn {
 	uint64_t silence; /* Checks at which the peer was waited for, since it last did its part. */
 	uint64_t idle_checks; /* Checks at which it was not, since it was last heard or probed. */
 	unsigned int idle_backoff;
-	unsigned int unanswered_calls; /* Tries of our call whose refusals may yet come. */
-	uint64_t answered_at;
-	uint64_t peer_id;
+	uint64_t opened_at, peer_id;
 	struct rxd_route *route;
 	struct weft_list on_route;
 	size_t payload_max;
@@ -90,13 +87,6 @@ struct rxd_route {
 	struct weft_list conns;
 };
 
-/* An address that was sent to while nobody had it. Its host's refusals may still be on their way.
- */
-struct rxd_absence {
-	union weft_addr name;
-	uint64_t until;
-};
-
 struct rxd {
 	struct weft_link link;
 	struct weft_lower lower;
@@ -108,9 +98,7 @@ struct rxd {
 	size_t early_bytes;
 	struct weft_buffers small, large;
 	struct weft_conns conns;
-	void *routes;				   /* A tree, of tsearch(3). */
-	struct rxd_absence absences[RXD_ABSENCES]; /* The latest. */
-	size_t absence_count;
+	void *routes; /* A tree, of tsearch(3). */
 	uint64_t polled_at;
 	uint64_t deadline;
 	bool hears_of_loss; /* The lower provider reports hosts and ports that cannot be reached. */
