@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* An endpoint's statistics, by the names that docs/troubleshooting.md gives. */
+/* An endpoint's statistics, by the names that docs/providers.md gives. */
 #include <inttypes.h>
 #include <stdio.h>
 #include <unistd.h>
