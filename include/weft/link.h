@@ -31,12 +31,6 @@
 #define WEFT_SEND_MIN 1280     /* The least that a link's send_max may be. */
 #define WEFT_PADDING_SIZE 64
 
-/*
- * A frame that says nothing. A link may put it before a write for which may_pad is set, and then
- * adds its bytes to the channel's expendable count.
- */
-WEFT_API extern const uint8_t weft_channel_padding[WEFT_PADDING_SIZE];
-
 /* The start of a link's state. Its opener allocates all link_size bytes, zeroed, and fills this. */
 struct weft_link {
 	const struct weft_link_ops *ops;    /* Open may put a changed copy in its place. */
@@ -289,6 +283,13 @@ WEFT_API int weft_link_open(const struct weft_link *shape, union weft_addr *name
 
 /** weft_link_close() - Close a link whose channels are all disconnected, and free it. */
 WEFT_API void weft_link_close(struct weft_link *link);
+
+/**
+ * weft_link_padding() - Return a frame of WEFT_PADDING_SIZE bytes that says nothing.
+ *
+ * A link may put it before a write for which may_pad is set, and then counts it as expendable.
+ */
+WEFT_API const uint8_t *weft_link_padding(void);
 
 /**
  * weft_channel_accept() - Hand over a channel that a peer opened.

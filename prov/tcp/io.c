@@ -217,7 +217,7 @@ static WEFT_NOINLINE size_t write_padded(struct weft_channel *channel, size_t le
 	struct iovec all[1 + WEFT_WRITE_IOV_MAX];
 	size_t sent, padded;
 
-	all[0] = (struct iovec){ (void *)(weft_channel_padding + WEFT_PADDING_SIZE - len), len };
+	all[0] = (struct iovec){ (void *)(weft_link_padding() + WEFT_PADDING_SIZE - len), len };
 	memcpy(all + 1, iov, count * sizeof(*iov));
 	sent = write_socket(channel, all, 1 + count);
 	padded = weft_min(sent, len);

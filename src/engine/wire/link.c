@@ -6,6 +6,8 @@
 
 #define FRAME_PAYLOAD_MAX (UINT32_MAX >> 10) /* What a frame's control word has room for. */
 
+extern const uint8_t weft_channel_padding[WEFT_PADDING_SIZE]; /* In output.c. */
+
 static const char *ability_fault(const struct weft_link_ops *ops, bool is_alone)
 {
 	const struct weft_link_memory_ops *memory = ops->memory;
@@ -87,6 +89,11 @@ void weft_link_close(struct weft_link *link)
 {
 	link->ops->close(link);
 	free(link);
+}
+
+const uint8_t *weft_link_padding(void)
+{
+	return weft_channel_padding;
 }
 
 int weft_channel_accept(struct weft_channel *channel)
