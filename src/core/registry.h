@@ -8,7 +8,7 @@
 #include <strings.h>
 
 #include "src/core/core.h"
-#include "util/info/query.h"
+#include "util/info/info.h"
 
 /* libfabric keeps these flags of fi_getinfo() for providers. A layer sets WEFT_FOR_LAYER. */
 #define WEFT_HOST_FLAGS (UINT64_C(0xf) << 58)

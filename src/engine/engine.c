@@ -115,13 +115,6 @@ static const struct weft_ep_ops engine_ops = {
 	.cm = &cm_ops,
 };
 
-static const struct weft_ep_hooks engine_hooks = {
-	.configure = engine_configure_portal,
-	.forget = peer_forget_index,
-	.revoke = rma_revoke,
-	.first_member = msg_first_member,
-};
-
 static int open_route(struct engine *engine, const struct weft_route *wish, bool is_alone)
 {
 	struct wire_ep *wires = &engine->conn.wires;
@@ -234,7 +227,10 @@ static int engine_open(struct weft_ep *ep, const struct weft_route *routes, size
 	}
 	engine->conn.format->normalize(&engine->conn.name);
 	weft_ep_attach(ep, &engine_ops, &engine->conn);
-	ep->hooks = &engine_hooks;
+	ep->configure = engine_configure_portal;
+	ep->first_member = msg_first_member;
+	ep->worker.forget = peer_forget_index;
+	ep->worker.revoke = rma_revoke;
 	linger_enlist(&engine->conn);
 	return 0;
 }

@@ -6,7 +6,6 @@
 #include <weft/layer.h>
 
 #include "util/info/info.h"
-#include "util/info/query.h"
 
 struct weft_registry_ops {
 	/* As weft_provider_find(). */

@@ -4,7 +4,7 @@
 #include <rdma/fi_rma.h>
 
 #include "test/fuzz/pair.h"
-#include "util/info/query.h"
+#include "util/info/info.h"
 #include "util/post/post.h"
 
 #define ROUNDS_TO_END 400

@@ -5,7 +5,7 @@
 
 #include "test/layers/figure.h"
 #include "test/sim/sim.h"
-#include "util/info/query.h"
+#include "util/info/info.h"
 #include "util/post/post.h"
 
 #define API FI_VERSION(1, 17)

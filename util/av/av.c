@@ -5,7 +5,6 @@
 #include <sys/shm.h>
 
 #include "util/av/av.h"
-#include "util/info/compat.h"
 #include "util/queue/eq.h"
 
 #define RX_CTX_BITS_MAX 32
@@ -95,7 +94,8 @@ static int open_private_table(struct weft_av *av)
 	return 0;
 }
 
-int weft_av_open(const struct weft_av_domain *domain, struct fi_av_attr *attr, struct fid_av **fid,
+int weft_av_open(struct weft_progress_domain *domain, const char *domain_name,
+		 struct weft_notation notation, struct fi_av_attr *attr, struct fid_av **fid,
 		 void *context)
 {
 	struct weft_av *av;
@@ -110,13 +110,12 @@ int weft_av_open(const struct weft_av_domain *domain, struct fi_av_attr *attr, s
 	if (!av)
 		return -FI_ENOMEM;
 	weft_object_init(&av->object, domain->object, FI_LOG_AV);
-	av->notation = domain->notation;
-	av->forget = domain->forget;
+	av->notation = notation;
 	av->flags = attr->flags;
 	av->rx_ctx_bits = (unsigned int)attr->rx_ctx_bits;
 	weft_lock_init(&av->lock, domain->biased);
-	weft_lock_init(&av->endpoints.lock, domain->biased);
-	ret = attr->name ? weft_av_share_open(av, domain, attr) : open_private_table(av);
+	weft_lock_init(&av->workers.lock, domain->biased);
+	ret = attr->name ? weft_av_share_open(av, domain_name, attr) : open_private_table(av);
 	if (ret) {
 		free(av);
 		return ret;

@@ -4,20 +4,8 @@
 #define WEFT_UTIL_AV_H
 
 #include "util/av/table.h"
-#include "util/base/members.h"
-#include "util/info/notation.h"
-#include "util/object/object.h"
-
-struct weft_av_share;
-
-/* What an address vector needs of its domain. */
-struct weft_av_domain {
-	struct weft_object *object;
-	struct weft_biased_lock *biased;
-	struct weft_notation notation;
-	const char *name;
-	void (*forget)(void *endpoint, fi_addr_t index); /* Tell an endpoint of a removal. */
-};
+#include "util/info/info.h"
+#include "util/queue/worker.h"
 
 /* A map and a table are the same thing: an fi_addr_t is an index in both. */
 struct weft_av {
@@ -27,17 +15,18 @@ struct weft_av {
 	uint64_t flags;
 	unsigned int rx_ctx_bits;
 	struct weft_eq *eq;
-	struct weft_member_list endpoints; /* The enabled endpoints, which are told of removals. */
-	void (*forget)(void *endpoint, fi_addr_t index);
+	struct weft_member_list workers; /* Of the enabled endpoints, which are told of removals. */
 
 	struct weft_lock lock; /* For the table, unless it is shared. */
 	struct weft_av_table *table;
 	size_t capacity;
 	/* Set for a named vector. A removal by another process is told to no endpoint here. */
 	struct weft_av_share *share;
+	pthread_mutex_t *share_mutex; /* In the share, and robust. */
 };
 
-int weft_av_open(const struct weft_av_domain *domain, struct fi_av_attr *attr, struct fid_av **fid,
+int weft_av_open(struct weft_progress_domain *domain, const char *domain_name,
+		 struct weft_notation notation, struct fi_av_attr *attr, struct fid_av **fid,
 		 void *context);
 
 /* The vector in @fid, or NULL if @fid is NULL or another kind of object. */
@@ -73,10 +62,7 @@ int weft_av_insertsvc(struct fid_av *fid, const char *node, const char *service,
 int weft_av_insertsym(struct fid_av *fid, const char *node, size_t node_count, const char *service,
 		      size_t service_count, fi_addr_t *indices, uint64_t flags, void *context);
 
-/* share.c: named vectors. Opening sets share, table and capacity; shmdt() closes a share. */
-int weft_av_share_open(struct weft_av *av, const struct weft_av_domain *domain,
-		       const struct fi_av_attr *attr);
-void weft_av_share_lock(struct weft_av_share *share);
-void weft_av_share_unlock(struct weft_av_share *share);
+/* share.c: set a named vector's share, share_mutex, table and capacity. shmdt() closes a share. */
+int weft_av_share_open(struct weft_av *av, const char *domain_name, const struct fi_av_attr *attr);
 
 #endif

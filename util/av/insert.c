@@ -2,7 +2,6 @@
 /* Inserting addresses from a list, a name or a range of names, with results at once or later. */
 #include <arpa/inet.h>
 #include <ctype.h>
-#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>

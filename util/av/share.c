@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Named address vectors, each in a shared memory segment. */
-#include <errno.h>
 #include <string.h>
 #include <sys/shm.h>
 
@@ -24,40 +23,22 @@ static struct weft_av_table *table_of(struct weft_av_share *share)
 	return (void *)share->table;
 }
 
-void weft_av_share_lock(struct weft_av_share *share)
-{
-	if (pthread_mutex_lock(&share->mutex) != EOWNERDEAD)
-		return;
-	weft_av_table_rebuild(table_of(share), table_of(share)->size);
-	pthread_mutex_consistent(&share->mutex);
-}
-
-void weft_av_share_unlock(struct weft_av_share *share)
-{
-	pthread_mutex_unlock(&share->mutex);
-}
-
-struct layout {
-	size_t capacity, addr_len;
-};
-
 static void init_share(void *segment, void *arg)
 {
 	struct weft_av_share *share = segment;
-	const struct layout *layout = arg;
+	const struct weft_av *av = arg;
 
 	weft_segment_init_mutex(&share->mutex);
 	share->version = SHARE_VERSION;
-	share->capacity = (uint32_t)layout->capacity;
-	table_of(share)->addr_len = (uint32_t)layout->addr_len;
+	share->capacity = (uint32_t)av->capacity;
+	table_of(share)->addr_len = (uint32_t)av->notation.format->len;
 }
 
-int weft_av_share_open(struct weft_av *av, const struct weft_av_domain *domain,
-		       const struct fi_av_attr *attr)
+int weft_av_share_open(struct weft_av *av, const char *domain_name, const struct fi_av_attr *attr)
 {
-	const char *names[] = { domain->object->log.provider, domain->name, attr->name };
-	struct layout layout = { CAPACITY_MIN, av->notation.format->len };
-	struct weft_segment_attr wanted = { .id = { 1, 2 }, .init = init_share, .arg = &layout };
+	const char *names[] = { av->object.log.provider, domain_name, attr->name };
+	struct weft_segment_attr wanted = { .id = { 1, 2 }, .init = init_share, .arg = av };
+	size_t addr_len = av->notation.format->len;
 	const struct weft_log *log = &av->object.log;
 	void *segment;
 	int ret;
@@ -65,20 +46,21 @@ int weft_av_share_open(struct weft_av *av, const struct weft_av_domain *domain,
 	for (size_t i = 0; i < 2 * WEFT_ARRAY_SIZE(names); i++)
 		wanted.id[i % 2] =
 			weft_hash_bytes(names[i / 2], strlen(names[i / 2]), wanted.id[i % 2]);
-	while (layout.capacity < weft_min(attr->count, WEFT_AV_SLOTS_MAX))
-		layout.capacity *= 2;
+	av->capacity = CAPACITY_MIN;
+	while (av->capacity < weft_min(attr->count, WEFT_AV_SLOTS_MAX))
+		av->capacity *= 2;
 	if (!(attr->flags & FI_READ))
-		wanted.size = sizeof(*av->share) +
-			      weft_av_table_bytes(layout.addr_len, layout.capacity);
+		wanted.size = sizeof(*av->share) + weft_av_table_bytes(addr_len, av->capacity);
 	ret = weft_segment_open(log, &wanted, &segment);
 	if (ret == -FI_ENOENT)
 		return weft_refuse(log, FI_ENOENT, "no process has a vector \"%s\"", attr->name);
 	if (ret)
 		return ret;
 	av->share = segment;
+	av->share_mutex = &av->share->mutex;
 	av->table = table_of(av->share);
 	av->capacity = av->share->capacity;
-	if (av->share->version == SHARE_VERSION && av->table->addr_len == layout.addr_len)
+	if (av->share->version == SHARE_VERSION && av->table->addr_len == addr_len)
 		return 0;
 	shmdt(av->share);
 	return weft_refuse(

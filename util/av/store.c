@@ -7,16 +7,18 @@
 
 static void lock_table(struct weft_av *av)
 {
-	if (av->share)
-		weft_av_share_lock(av->share);
-	else
+	if (!av->share) {
 		weft_lock(&av->lock);
+	} else if (pthread_mutex_lock(av->share_mutex) == EOWNERDEAD) {
+		weft_av_table_rebuild(av->table, av->table->size);
+		pthread_mutex_consistent(av->share_mutex);
+	}
 }
 
 static void unlock_table(struct weft_av *av)
 {
 	if (av->share)
-		weft_av_share_unlock(av->share);
+		pthread_mutex_unlock(av->share_mutex);
 	else
 		weft_unlock(&av->lock);
 }
@@ -92,10 +94,16 @@ static int remove_one(struct weft_av *av, fi_addr_t index)
 	if (!last)
 		return valid ? 0 : refuse_index(av, index);
 
-	weft_lock(&av->endpoints.lock);
-	for (size_t i = 0; i < av->endpoints.count; i++)
-		av->forget(av->endpoints.members[i], index);
-	weft_unlock(&av->endpoints.lock);
+	weft_lock(&av->workers.lock);
+	for (size_t i = 0; i < av->workers.count; i++) {
+		struct weft_worker *worker = av->workers.members[i];
+
+		weft_lock(worker->lock);
+		if (worker->enabled && worker->forget)
+			worker->forget(worker->arg, index);
+		weft_unlock(worker->lock);
+	}
+	weft_unlock(&av->workers.lock);
 
 	lock_table(av);
 	weft_av_table_free_index(av->table, index);

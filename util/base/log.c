@@ -11,7 +11,6 @@
 #include <unistd.h>
 
 #include "util/base/log.h"
-#include "util/base/text.h"
 #include "util/base/words.h"
 
 #define LINE_MAX_LEN 1024

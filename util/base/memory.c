@@ -7,8 +7,6 @@
 #include <sys/sysinfo.h>
 #include <unistd.h>
 
-#include <weft/base.h>
-
 #include "util/base/base.h"
 
 #define NONE SIZE_MAX

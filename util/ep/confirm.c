@@ -3,7 +3,6 @@
 #include <stdlib.h>
 
 #include "util/ep/domain.h"
-#include "util/info/query.h"
 
 /* A wildcard address suits every domain, and then the name tells which was meant. */
 static void keep_one(struct fi_info **answers, const char *domain_name)

@@ -74,10 +74,9 @@ static int open_av(struct fid_domain *fid, struct fi_av_attr *attr, struct fid_a
 		   void *context)
 {
 	struct weft_domain *domain = weft_domain_of(fid);
-	struct weft_av_domain parent = { &domain->object, domain->biased, domain->notation,
-					 domain->info->domain_attr->name, weft_ep_forget };
 
-	return weft_av_open(&parent, attr, av, context);
+	return weft_av_open(&domain->progress, domain->info->domain_attr->name, domain->notation,
+			    attr, av, context);
 }
 
 static int open_cq(struct fid_domain *fid, struct fi_cq_attr *attr, struct fid_cq **cq,
@@ -196,7 +195,6 @@ static void regions_init(struct weft_domain *domain, int mode)
 	regions->provider_keys = mode == WEFT_MR_BASIC || mode & FI_MR_PROV_KEY;
 	regions->virtual_addresses = mode == WEFT_MR_BASIC || mode & FI_MR_VIRT_ADDR;
 	regions->is_pinnable = regions->provider_keys && mode & (WEFT_MR_BASIC | FI_MR_ALLOCATED);
-	regions->revoke = weft_ep_revoke;
 	regions->worker_of = worker_of;
 }
 

@@ -4,7 +4,6 @@
 #define WEFT_UTIL_EP_DOMAIN_H
 
 #include "util/info/info.h"
-#include "util/info/notation.h"
 #include "util/mr/atomic.h"
 #include "util/mr/mr.h"
 
@@ -13,8 +12,8 @@ struct weft_fabric {
 	struct weft_object object;
 	const struct weft_provider *provider;
 	uint32_t version; /* The API version that the application asked for. */
-	char *name;
-	bool is_lower; /* A layered provider has opened the fabric, and not the application. */
+	char *name;	  /* NULL, or in this block of memory. */
+	bool is_lower;	  /* A layered provider has opened the fabric, and not the application. */
 	struct weft_member_list handles; /* What an fi_info's handle may be. */
 	struct fid_ep ep_ops; /* The operation tables that each endpoint's fid starts with. */
 };

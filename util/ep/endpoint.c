@@ -214,6 +214,7 @@ int weft_passive_open(struct fid_fabric *fabric_fid, struct fi_info *info, struc
 	}
 	weft_portal_init(portal, WEFT_ROLE_PASSIVE, portal->ep, &fabric->object);
 	weft_portal_publish(portal, context);
+	weft_list_init(&portal->passive.waiting);
 	portal->passive.backlog = BACKLOG;
 	portal->passive.answer = make_request_info(portal->ep, info);
 	if (!portal->passive.answer ||

@@ -88,40 +88,20 @@ size_t weft_ep_cm_data_size(const struct weft_ep *ep)
 	return weft_min(cm->data_size, WEFT_CM_DATA_MAX);
 }
 
-void weft_ep_forget(void *endpoint, fi_addr_t index)
-{
-	struct weft_ep *ep = endpoint;
-
-	weft_ep_lock(ep);
-	if (ep->worker.enabled && ep->hooks)
-		ep->hooks->forget(ep->impl, index);
-	weft_unlock(ep->worker.lock);
-}
-
-void weft_ep_revoke(struct weft_worker *worker, const struct weft_mr *region)
-{
-	struct weft_ep *ep = weft_container_of(worker, struct weft_ep, worker);
-
-	weft_ep_lock(ep);
-	if (ep->worker.enabled && ep->hooks)
-		ep->hooks->revoke(ep->impl, region);
-	weft_ep_unlock(ep);
-}
-
 int weft_ep_enable(struct weft_ep *ep)
 {
 	int ret;
 
 	if (ep->worker.enabled)
 		return 0;
-	ret = ep->av ? weft_member_list_add(&ep->av->endpoints, ep) : 0;
+	ret = ep->av ? weft_member_list_add(&ep->av->workers, &ep->worker) : 0;
 	if (ret)
 		return ret;
 	ret = ep->domain ? weft_domain_add_worker(ep->worker.domain, &ep->worker) : 0;
 	if (!ret)
 		weft_worker_enable(&ep->worker);
 	else if (ep->av)
-		weft_member_list_remove(&ep->av->endpoints, ep);
+		weft_member_list_remove(&ep->av->workers, &ep->worker);
 	return ret;
 }
 
@@ -141,7 +121,7 @@ void weft_ep_close(struct weft_ep *ep)
 	if (listed)
 		weft_domain_retire_worker(ep->worker.domain, &ep->worker);
 	if (listed && ep->av)
-		weft_member_list_remove(&ep->av->endpoints, ep);
+		weft_member_list_remove(&ep->av->workers, &ep->worker);
 	weft_ep_lock(ep);
 	ep->worker.enabled = false;
 	ep->worker.armed = false;

@@ -9,23 +9,14 @@
 #include "util/base/pool.h"
 #include "util/ep/domain.h"
 
-/* Operations that only the engine has a use for. */
-struct weft_ep_hooks {
-	/* A portal was enabled, or its default flags changed after that. */
-	void (*configure)(void *impl, struct weft_portal *portal);
-	/* @index was removed from the address vector, and may come to mean another peer. */
-	void (*forget)(void *impl, fi_addr_t index);
-	/* A region is being closed: never touch the region or its memory again. */
-	void (*revoke)(void *impl, const struct weft_mr *region);
-	/* The first endpoint bound to the shared receive context @portal, or else @portal. */
-	struct weft_portal *(*first_member)(void *impl, struct weft_portal *portal);
-};
-
 struct weft_ep {
 	struct weft_worker worker; /* Its lock is own_lock or the hub's. */
 	void *impl;
 	struct weft_ep_ops ops;
-	const struct weft_ep_hooks *hooks; /* Or NULL. */
+	/* Optional, for the engine: a portal was enabled, or its default flags changed later. */
+	void (*configure)(void *impl, struct weft_portal *portal);
+	/* Likewise: the first endpoint bound to the shared receive context @portal, or @portal. */
+	struct weft_portal *(*first_member)(void *impl, struct weft_portal *portal);
 
 	enum weft_ep_kind kind;
 	struct weft_log log, data_log;
@@ -84,10 +75,6 @@ size_t weft_ep_cm_data_size(const struct weft_ep *ep);
 /* Read an address that the application gave to @call. Return 0, or -FI_EINVAL, logged. */
 int weft_ep_read_name(struct weft_ep *ep, const char *call, const void *bytes, size_t len,
 		      union weft_addr *name);
-
-/* The callbacks of address vectors and regions. Each calls a hook under the endpoint's lock. */
-void weft_ep_forget(void *endpoint, fi_addr_t index);
-void weft_ep_revoke(struct weft_worker *worker, const struct weft_mr *region);
 
 /* datagram.c: the posted receives. Add and cancel stand in for the provider's operations. */
 void weft_posted_init(struct weft_ep *ep);

@@ -7,14 +7,8 @@
 
 static int fabric_close(struct fid *fid)
 {
-	struct weft_fabric *fabric = weft_container_of(fid, struct weft_fabric, fid.fid);
-	int ret = weft_object_check_idle(&fabric->object, "fabric");
-
-	if (ret)
-		return ret;
-	free(fabric->name);
-	free(fabric);
-	return 0;
+	return weft_object_free(&weft_container_of(fid, struct weft_fabric, fid.fid)->object,
+				"fabric", fid);
 }
 
 static int open_eq(struct fid_fabric *fid, struct fi_eq_attr *attr, struct fid_eq **eq,
@@ -48,20 +42,16 @@ static const struct fi_ops_fabric fabric_ops = {
 int weft_fabric_open(const struct fid_ep *transfer_ops, const struct weft_provider *provider,
 		     const char *name, uint32_t version, struct fid_fabric **fid, void *context)
 {
-	struct weft_fabric *fabric = calloc(1, sizeof(*fabric));
+	size_t name_size = name ? strlen(name) + 1 : 0;
+	struct weft_fabric *fabric = calloc(1, sizeof(*fabric) + name_size);
 
 	if (!fabric)
 		return -FI_ENOMEM;
-	fabric->name = name ? strdup(name) : NULL;
-	if (name && !fabric->name) {
-		free(fabric);
-		return -FI_ENOMEM;
-	}
+	fabric->name = name ? memcpy(fabric + 1, name, name_size) : NULL;
 	fabric->object.log = (struct weft_log){ provider->name, FI_LOG_FABRIC };
 	fabric->provider = provider;
 	fabric->version = version;
 	fabric->ep_ops = weft_handle_ops(transfer_ops);
-	weft_lock_init(&fabric->handles.lock, NULL);
 	fabric->fid.api_version = version;
 	fabric->fid.ops = (struct fi_ops_fabric *)&fabric_ops;
 	weft_object_publish(&fabric->object, &fabric->fid.fid, FI_CLASS_FABRIC, &fid_ops, context);

@@ -12,6 +12,17 @@ struct weft_portal *weft_portal_of(struct fid *fid)
 	return fid && fid->ops == &fid_ops ? weft_portal_from(fid) : NULL;
 }
 
+struct weft_portal *weft_portal_enter(struct fid_ep *fid, const char *provider, void **impl)
+{
+	struct weft_portal *portal = fid ? weft_portal_of(&fid->fid) : NULL;
+
+	if (!portal || strcmp(portal->ep->log.provider, provider) != 0)
+		return NULL;
+	weft_ep_lock(portal->ep);
+	*impl = portal->ep->impl;
+	return portal;
+}
+
 static int access_flags(struct weft_handle *handle, bool set, uint64_t *flags)
 {
 	uint64_t direction = flags ? *flags & (FI_TRANSMIT | FI_RECV) : 0;

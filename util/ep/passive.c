@@ -13,6 +13,7 @@ struct connreq {
 	struct weft_portal *passive;
 	void *token; /* The provider's. */
 	union weft_addr own, initiator;
+	struct weft_list node;
 };
 
 static const struct fi_ops request_ops;
@@ -30,6 +31,7 @@ static bool is_live(struct weft_fabric *fabric, fid_t handle)
 /* Under the passive endpoint's lock. */
 static void request_free(struct connreq *request)
 {
+	weft_list_unlink(&request->node);
 	request->passive->passive.requests--;
 	weft_member_list_remove(&request->passive->ep->fabric->handles, &request->fid);
 	free(request);
@@ -63,12 +65,13 @@ int weft_ep_announce_call(struct weft_ep *ep, void *token, const union weft_addr
 				   passive->passive.requests);
 	request = malloc(sizeof(*request));
 	if (request) {
-		*request =
-			(struct connreq){ { FI_CLASS_CONNREQ, NULL, (struct fi_ops *)&request_ops },
-					  passive,
-					  token,
-					  *own,
-					  *initiator };
+		*request = (struct connreq){
+			.fid = { FI_CLASS_CONNREQ, NULL, (struct fi_ops *)&request_ops },
+			.passive = passive,
+			.token = token,
+			.own = *own,
+			.initiator = *initiator,
+		};
 		info = describe_request(request);
 	}
 	if (!info || !(room = weft_eq_reserve()) ||
@@ -78,6 +81,7 @@ int weft_ep_announce_call(struct weft_ep *ep, void *token, const union weft_addr
 		free(request);
 		return weft_refuse(&ep->log, FI_ENOMEM, "no memory for a connection request");
 	}
+	weft_list_append(&passive->passive.waiting, &request->node);
 	passive->passive.requests++;
 	weft_eq_push_cm(passive->eq, room, FI_CONNREQ, &passive->handle.fid.fid, info, data, len);
 	return 0;
@@ -174,28 +178,11 @@ int weft_passive_listen(struct fid_pep *fid)
 	return ret;
 }
 
-static struct connreq *any_request_at(struct weft_portal *portal)
-{
-	struct weft_member_list *handles = &portal->ep->fabric->handles;
-	struct connreq *found = NULL;
-
-	weft_lock(&handles->lock);
-	for (size_t i = 0; i < handles->count && !found; i++) {
-		struct fid *handle = handles->members[i];
-
-		/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): a freed request has left the list. */
-		if (handle->ops == &request_ops &&
-		    weft_container_of(handle, struct connreq, fid)->passive == portal)
-			found = weft_container_of(handle, struct connreq, fid);
-	}
-	weft_unlock(&handles->lock);
-	return found;
-}
-
+/* The portal is muted, so no request joins the list. */
 void weft_passive_fini(struct weft_portal *portal)
 {
-	for (struct connreq *request; (request = any_request_at(portal));)
-		reject(request, NULL, 0);
+	weft_list_for_each(node, &portal->passive.waiting)
+		reject(weft_container_of(node, struct connreq, node), NULL, 0);
 	weft_member_list_remove(&portal->ep->fabric->handles, &portal->handle.fid.fid);
 	weft_info_free(portal->passive.answer);
 }

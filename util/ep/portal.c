@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Setting up a portal, and enabling it. */
+/* Setting up a portal, what a provider may know of it, and enabling it. */
 #include "util/ep/portal.h"
 #include "util/queue/cntr.h"
 #include "util/queue/cq.h"
@@ -46,6 +46,26 @@ void weft_portal_publish(struct weft_portal *portal, void *context)
 {
 	weft_object_publish(&portal->object, &portal->handle.fid.fid, roles[portal->role].fclass,
 			    portal->handle.fid.fid.ops, context);
+}
+
+void **weft_portal_state(struct weft_portal *portal)
+{
+	return &portal->state;
+}
+
+const struct fi_info *weft_portal_attributes(const struct weft_portal *portal)
+{
+	return weft_portal_info(portal);
+}
+
+struct weft_portal *weft_portal_receiver(struct weft_portal *portal)
+{
+	return portal->role == WEFT_ROLE_SHARED_RX ? portal : portal->shared_rx;
+}
+
+bool weft_portal_is_counted(const struct weft_portal *portal, uint64_t flags)
+{
+	return flags & WEFT_OP_WORK || weft_portal_counter(portal, flags);
 }
 
 void weft_portal_leave(struct weft_portal *portal)
@@ -143,8 +163,8 @@ static int check_bindings(struct weft_portal *portal)
 
 void weft_portal_configure(struct weft_portal *portal)
 {
-	if (portal->ep->hooks)
-		portal->ep->hooks->configure(portal->ep->impl, portal);
+	if (portal->ep->configure)
+		portal->ep->configure(portal->ep->impl, portal);
 }
 
 static void open_sides(struct weft_portal *portal)

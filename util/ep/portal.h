@@ -91,7 +91,8 @@ struct weft_portal {
 			struct eq_event *start, *end; /* Reserved for its two events. */
 		} connection;
 		struct {
-			struct fi_info *answer; /* What each request's fi_info starts from. */
+			struct fi_info *answer;	  /* What each request's fi_info starts from. */
+			struct weft_list waiting; /* The requests. */
 			size_t requests, backlog;
 		} passive;
 	};
@@ -137,7 +138,7 @@ void weft_side_bind(struct weft_side *side, struct weft_cq *cq, bool selective);
 int weft_portal_enable(struct weft_portal *portal);
 void weft_portal_detach(struct weft_portal *portal);
 
-/* Call the configure hook, under the endpoint's lock. */
+/* Call the endpoint's configure, if it has one, under its lock. */
 void weft_portal_configure(struct weft_portal *portal);
 
 /* handle.c: add the tables of an endpoint's control calls to those of its transfers. */

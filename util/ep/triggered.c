@@ -65,8 +65,8 @@ static void post_or_fail(struct weft_triggered *kept, int err)
 	weft_ep_lock(ep);
 	if (!err)
 		err = -(op.flags & FI_RECV ? ep->ops.recv : ep->ops.send)(ep->impl, &op);
-	if (err && op.flags & WEFT_OP_SHARED && !op.portal->rx.cq && ep->hooks)
-		op.portal = ep->hooks->first_member(ep->impl, op.portal);
+	if (err && op.flags & WEFT_OP_SHARED && !op.portal->rx.cq && ep->first_member)
+		op.portal = ep->first_member(ep->impl, op.portal);
 	if (err)
 		weft_portal_complete(op.portal,
 				     &(struct weft_completion){ { .op_context = op.context,

@@ -71,6 +71,60 @@ int weft_info_nearness(const struct fi_info *offer, const struct fi_info *hints)
 /* Turn an offer that matches into the answer to @hints. */
 void weft_info_fit(struct fi_info *offer, const struct fi_info *hints, uint32_t version);
 
+/* query.c: the arguments of fi_getinfo(). The hints are from weft_info_copy_hints(), or NULL. */
+struct weft_request {
+	uint32_t version;
+	const char *node, *service;
+	uint64_t flags;
+	const struct fi_info *hints;
+	uint64_t tx_mode; /* 0, or WEFT_MODE_LOCAL_SENDS for the answers. */
+	/* For FI_ADDR_STR hints: answer in the provider's own format, and if set only in this. */
+	bool native;
+	uint32_t native_format;
+	struct weft_offered *offered; /* Optional, and zeroed: describes the first answer. */
+	/* Needed if the hints name an open fabric or domain: see weft_open_objects_serve(). */
+	bool (*open_objects_serve)(const struct weft_provider *provider,
+				   const struct fi_info *answer, const struct fi_info *hints);
+};
+
+static inline uint32_t weft_provider_version(const struct weft_provider *provider)
+{
+	return provider->version ? provider->version : WEFT_PROVIDER_VERSION;
+}
+
+/*
+ * Answer fi_getinfo() for one provider; prov_name is left to the caller.
+ * Return 0, or a negative error with its reason in @why.
+ */
+int weft_provider_getinfo(const struct weft_provider *provider, const struct weft_request *request,
+			  struct fi_info **answers, struct weft_text *why);
+
+/* notation.c: the application writes addresses in the provider's format, or as FI_ADDR_STR. */
+
+/* Room for an address as text, or a node or a service, from a caller. */
+#define WEFT_NAME_MAX 1024
+
+struct weft_notation {
+	const struct weft_addr_format *format;
+	bool is_text;
+};
+
+/* Find the address of a node and a service. Return 0, or an error with the reason in @query. */
+int weft_notation_resolve(struct weft_notation notation, struct weft_query *query,
+			  union weft_addr *addr);
+
+/* Read an address from at most @len bytes. Return 0, or an error and its reason in @query. */
+int weft_notation_read(struct weft_notation notation, const void *bytes, size_t len,
+		       struct weft_query *query, union weft_addr *addr);
+
+/* Write as much of an address as fits in @room, and return its whole length. */
+size_t weft_notation_write(struct weft_notation notation, const union weft_addr *addr, void *buf,
+			   size_t room);
+
+/* Give @info copies of @src and @dest, each in the provider's format or NULL. 0 or -FI_ENOMEM. */
+int weft_notation_locate(struct weft_notation notation, struct fi_info *info, const void *src,
+			 const void *dest);
+
 /* auth.c: authorization keys as the API passes them. The provider checks the keys of peers. */
 
 /* Give each answer a copy of the hinted keys, and no other. Return 0 or -FI_ENOMEM. */

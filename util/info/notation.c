@@ -5,7 +5,7 @@
 
 #include <weft/iov.h>
 
-#include "util/info/notation.h"
+#include "util/info/info.h"
 
 const char *weft_addr_import(const struct weft_addr_format *format, union weft_addr *addr,
 			     const void *bytes, size_t len)

@@ -3,8 +3,6 @@
 
 #include "util/base/words.h"
 #include "util/info/info.h"
-#include "util/info/notation.h"
-#include "util/info/query.h"
 
 static struct weft_query make_query(const struct weft_request *request)
 {

@@ -167,8 +167,15 @@ static void revoke_key(struct weft_mr *mr)
 	weft_hash_remove(&regions->by_key, &mr->node);
 	weft_unlock(&regions->lock);
 	weft_lock(&regions->progress->lock);
-	for (size_t i = 0; i < regions->progress->workers.count; i++)
-		regions->revoke(regions->progress->workers.members[i], mr);
+	for (size_t i = 0; i < regions->progress->workers.count; i++) {
+		struct weft_worker *worker = regions->progress->workers.members[i];
+
+		weft_lock(worker->lock);
+		if (worker->enabled && worker->revoke)
+			worker->revoke(worker->arg, mr);
+		weft_worker_keep_armed(worker);
+		weft_unlock(worker->lock);
+	}
 	weft_unlock(&regions->progress->lock);
 }
 

@@ -12,8 +12,6 @@
 #include "util/base/hash.h"
 #include "util/queue/worker.h"
 
-struct weft_mr;
-
 /* The regions of a domain. The domain sets every member. */
 struct weft_regions {
 	struct weft_lock lock;
@@ -25,8 +23,6 @@ struct weft_regions {
 	size_t iov_limit;
 	bool provider_keys, virtual_addresses;
 	bool is_pinnable; /* Weft picks the keys, and pages stay: a NIC may use a region. */
-	/* Have an endpoint stop using a region that is being closed. */
-	void (*revoke)(struct weft_worker *worker, const struct weft_mr *region);
 	/* Return the worker of an endpoint, or NULL for any other fid. */
 	struct weft_worker *(*worker_of)(struct fid *fid);
 };

@@ -156,19 +156,12 @@ static int cntr_wait(struct fid_cntr *fid, uint64_t threshold, int timeout)
 {
 	struct weft_cntr *cntr = cntr_from(fid);
 	struct blocking_wait wait = { cntr, threshold, cntr->reported_errors };
-	uint64_t start = timeout > 0 ? weft_now() : 0;
-	ssize_t ret = weft_progress_set_check_blocking(&cntr->set);
-	int left = timeout;
+	int ret = weft_progress_set_check_blocking(&cntr->set);
 
 	if (ret)
-		return (int)ret;
+		return ret;
 	/* fi_cntr(3) has no return for a signal. */
-	while ((ret = weft_wait_for(cntr->set.wait, left, wait_attempt, wait_ready, &wait)) ==
-	       -FI_EINTR)
-		if (timeout > 0)
-			left = timeout -
-			       (int)weft_min((weft_now() - start) / WEFT_MSEC, (size_t)timeout);
-	return (int)ret;
+	return (int)weft_wait_for(cntr->set.wait, timeout, false, wait_attempt, wait_ready, &wait);
 }
 
 /* A counter has no flags to set. */

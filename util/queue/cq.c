@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-#include <weft/iov.h>
+#include <string.h>
 
 #include "util/info/compat.h"
 #include "util/queue/cq.h"
@@ -297,9 +297,9 @@ static void give_error(struct weft_cq *cq, const struct weft_cq_slot *slot,
 			out->prov_errno = slot->err;
 		free(details);
 	}
-	weft_error_data_give(&cq->last_error_data, cq->version, &out->err_data,
+	weft_error_data_give(&cq->last_error_data, cq->set.domain->version, &out->err_data,
 			     &out->err_data_size);
-	if (cq->version >= FI_VERSION(1, 20))
+	if (cq->set.domain->version >= FI_VERSION(1, 20))
 		memcpy((char *)out + WEFT_CQ_ERR_SOURCE_OFFSET, &slot->completion.source,
 		       sizeof(fi_addr_t));
 }
@@ -493,7 +493,6 @@ int weft_cq_open(struct weft_progress_domain *domain, struct fi_cq_attr *attr, s
 	cq->mask = cq->room - 1;
 	cq->entry_size = formats[attr->format].entry_size;
 	cq->plain = domain->biased && attr->wait_obj == FI_WAIT_NONE;
-	cq->version = domain->version;
 	cq->set.has_events = has_events;
 	cq->set.domain = domain;
 	weft_object_init(&cq->set.object, domain->object, FI_LOG_CQ);

@@ -29,7 +29,6 @@ struct weft_cq {
 	bool overrun;		  /* The reserve ran out too, and an entry was lost. */
 	struct weft_list errors;
 	struct weft_error_data last_error_data;
-	uint32_t version;
 
 	atomic_uint signals;   /* How many fi_cq_signal() has given. */
 	atomic_bool signalled; /* A signal has not ended a read yet. */

@@ -2,7 +2,6 @@
 #include <stdio.h>
 
 #include <weft/iov.h>
-#include <weft/log.h>
 
 #include "util/queue/queue.h"
 

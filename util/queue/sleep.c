@@ -44,8 +44,8 @@ static int sleep_once(struct weft_wait *wait, uint64_t deadline, unsigned int se
 	return ret;
 }
 
-ssize_t weft_wait_for(struct weft_wait *wait, int timeout, ssize_t (*attempt)(void *arg),
-		      bool (*ready)(void *arg), void *arg)
+ssize_t weft_wait_for(struct weft_wait *wait, int timeout, bool interruptible,
+		      ssize_t (*attempt)(void *arg), bool (*ready)(void *arg), void *arg)
 {
 	ssize_t ret = attempt(arg);
 	uint64_t deadline = WEFT_NEVER;
@@ -68,7 +68,7 @@ ssize_t weft_wait_for(struct weft_wait *wait, int timeout, ssize_t (*attempt)(vo
 			wait->sleepers--;
 		}
 		ret = attempt(arg);
-		if (ret == -FI_EAGAIN && interrupted)
+		if (ret == -FI_EAGAIN && interrupted && interruptible)
 			return interrupted;
 	}
 	return ret;
@@ -88,6 +88,6 @@ ssize_t weft_progress_set_read(struct weft_progress_set *set, int timeout,
 	ssize_t ret = weft_progress_set_check_blocking(set);
 
 	if (!ret)
-		ret = weft_wait_for(set->wait, timeout, attempt, ready, arg);
+		ret = weft_wait_for(set->wait, timeout, true, attempt, ready, arg);
 	return ret == -FI_ETIMEDOUT || ret == -FI_EINTR ? -FI_EAGAIN : ret;
 }

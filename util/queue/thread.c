@@ -27,8 +27,7 @@ static void *run(void *arg)
 {
 	struct weft_progress_thread *progress = arg;
 
-	while (!progress->stopping)
-		weft_wait_for(progress->set.wait, -1, drive, is_stopping, progress);
+	weft_wait_for(progress->set.wait, -1, false, drive, is_stopping, progress);
 	return NULL;
 }
 

@@ -119,7 +119,6 @@ int weft_wait_create(struct weft_object *parent, enum fi_wait_obj kind, struct w
 	wait->mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
 	wait->loops_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
 	wait->woken = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
-	weft_lock_init(&wait->sets.lock, NULL);
 	*out = wait;
 	return 0;
 }

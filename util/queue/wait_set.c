@@ -79,7 +79,7 @@ static int set_wait(struct fid_wait *fid, int timeout)
 {
 	struct weft_wait *wait = weft_container_of(fid, struct weft_wait, fid);
 
-	return (int)weft_wait_for(wait, timeout, set_attempt, set_ready, wait);
+	return (int)weft_wait_for(wait, timeout, true, set_attempt, set_ready, wait);
 }
 
 static const struct fi_ops_wait set_ops = { .size = sizeof(set_ops), .wait = set_wait };

@@ -6,10 +6,11 @@
 #include "util/base/loop.h"
 #include "util/queue/queue.h"
 
+struct weft_mr;
 struct weft_wait;
 
 struct weft_worker {
-	void *arg; /* For progress and arm, which are called under the lock. */
+	void *arg; /* For the functions here, which are called under the lock. */
 	void (*progress)(void *arg);
 	bool armed; /* A thread may be asleep, and relies on the provider to stay armed. */
 	bool enabled;
@@ -19,6 +20,10 @@ struct weft_worker {
 	int (*arm)(void *arg);		     /* Optional. */
 	struct weft_progress_domain *domain; /* NULL for a passive endpoint. */
 	struct weft_member_list waits;	     /* The wait objects that watch the loop. */
+	/* Optional: @index has left the address vector, and may come to mean another peer. */
+	void (*forget)(void *arg, fi_addr_t index);
+	/* Optional: a region is being closed, so never touch the region or its memory again. */
+	void (*revoke)(void *arg, const struct weft_mr *region);
 };
 
 void weft_worker_rearm(struct weft_worker *worker);
