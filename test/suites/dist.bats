@@ -80,7 +80,7 @@ enter_the_clone() {
 # bats test_tags=slow
 @test "distcheck_passes" {
 	enter_the_clone
-	run -0 make distcheck DISTCHECK_CONFIGURE_FLAGS="${quick[*]}" \
+	run -0 env -u WEFT_TEST_ALL make distcheck DISTCHECK_CONFIGURE_FLAGS="${quick[*]}" \
 		TESTS="test/unit/test_cq test/conformance/shm-rdm.check test/suites/install.bats test/suites/manual.bats"
 	rm weft-*.tar.gz
 }
