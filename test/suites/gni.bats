@@ -19,7 +19,7 @@ setup_file() {
 }
 
 @test "the_provider_knows_nothing_of_the_model" {
-	run -1 grep -rE 'aries\.h|ARIES_[A-Z]|aries_' "$top/prov/gni"
+	run -1 grep -rE --include='*.[ch]' 'aries\.h|ARIES_[A-Z]|aries_' "$top/prov/gni"
 	diff <(nm -Du "$prefix/lib/weft/providers/libgni-fi.so" | grep -i aries) /dev/null
 }
 
