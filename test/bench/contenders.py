@@ -48,10 +48,10 @@ def compile_program(name: str, compiler: tuple[str, ...], *arguments: str | Path
 
 
 @functools.cache
-def station(name: str, source: str, compiler: tuple[str, ...] = ("gcc",), *flags: str) -> Path:
+def backend(name: str, source: str, compiler: tuple[str, ...] = ("gcc",), *flags: str) -> Path:
     """Build weft-perf on another library than libfabric."""
     return compile_program(name, compiler, *(path for path in PERF if path.name != "fabric.c"),
-                           TOP / "test/bench/stations" / source, *flags)
+                           TOP / "test/bench/backends" / source, *flags)
 
 
 def steps() -> Path:
@@ -83,7 +83,7 @@ def ucx_home() -> Path:
 
 def ucx(on_node: bool) -> list[Contender]:
     home = ucx_home()
-    program = station("ucx", "ucx.c", ("gcc",), f"-isystem{home}/include", f"-L{home}/lib",
+    program = backend("ucx", "ucx.c", ("gcc",), f"-isystem{home}/include", f"-L{home}/lib",
                       f"-Wl,-rpath,{home}/lib", "-lucp", "-lucs")
     base = {"UCX_NET_DEVICES": "lo", "UCX_MEMTYPE_CACHE": "n", "UCX_LOG_LEVEL": "error"}
     tunings: list[dict[str, str]] = [{}]
@@ -98,7 +98,7 @@ def ucx(on_node: bool) -> list[Contender]:
 
 def limit(on_node: bool) -> list[Contender]:
     ways = {"memory": 0, "stream": 1024, "cma": LONG} if on_node else {"socket": 0}
-    return [Contender(LIMIT, [station("limit", "limit.c"), "--provider", way], variant=way,
+    return [Contender(LIMIT, [backend("limit", "limit.c"), "--provider", way], variant=way,
                       least_size=size) for way, size in ways.items()]
 
 
@@ -108,7 +108,7 @@ def mca(**values: str) -> dict[str, str]:
 
 def launch(mpi: Mpi, program: Path | None, ranks: int, *before: str) -> list[str | Path]:
     return [*mpi.launcher, "-n", str(ranks), *before,
-            program or station(mpi.name, "mpi.c", mpi.compiler)]
+            program or backend(mpi.name, "mpi.c", mpi.compiler)]
 
 
 def mpi_on_its_own(mpi: Mpi, name: str, on_node: bool = True, program: Path | None = None,
