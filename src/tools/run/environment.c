@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Changing the environment, and printing each change for a shell. */
 #include <errno.h>
+#include <limits.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -10,7 +12,7 @@
 
 #define NAME_LETTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_"
 
-bool printing;
+int printing;
 
 void fail(const char *what, const char *why)
 {
@@ -18,22 +20,25 @@ void fail(const char *what, const char *why)
 	exit(EXIT_OWN_FAILURE);
 }
 
-char *join(const char *a, const char *b, const char *c)
+char *text_of(const char *format, ...)
 {
-	size_t size = strlen(a) + strlen(b) + strlen(c) + 1;
-	char *text = malloc(size);
+	static char **texts; /* They stay listed, so that a leak checker finds none lost. */
+	static size_t count;
+	va_list args;
 
-	if (!text)
+	texts = reallocarray(texts, count + 1, sizeof(*texts));
+	va_start(args, format);
+	if (!texts || vasprintf(&texts[count], format, args) < 0)
 		fail("malloc", strerror(errno));
-	snprintf(text, size, "%s%s%s", a, b, c);
-	return text;
+	va_end(args);
+	return texts[count++];
 }
 
-char *own_path(void)
+const char *own_path(void)
 {
-	char *path = realpath("/proc/self/exe", NULL);
+	static char path[PATH_MAX];
 
-	return path ? path : join(WEFT_BINDIR, "/", "weft-run");
+	return realpath("/proc/self/exe", path) ? path : WEFT_BINDIR "/weft-run";
 }
 
 bool is_set_to(const char *name, const char *value)
@@ -86,32 +91,26 @@ static const char *find_item(const char *list, const char *item)
 void put_in_list(const char *name, const char *item, bool first)
 {
 	const char *old = getenv(name);
-	char *list;
 
-	if (!old || !*old || find_item(old, item)) {
-		put(name, old && *old ? old : item);
-		return;
-	}
-	list = first ? join(item, ":", old) : join(old, ":", item);
-	put(name, list);
-	free(list);
+	if (!old || !*old)
+		put(name, item);
+	else if (find_item(old, item))
+		put(name, old);
+	else
+		put(name, text_of("%s:%s", first ? item : old, first ? old : item));
 }
 
 void take_from_list(const char *name, const char *item)
 {
 	const char *old = getenv(name), *at = find_item(old, item), *rest;
-	char *list;
 
 	if (!at)
 		return;
 	rest = at + strlen(item);
 	rest += !!*rest;
-	list = join(old, "", "");
-	memcpy(list + (at - old), rest, strlen(rest) + 1);
 	if (!*rest && at > old)
-		list[at - old - 1] = '\0';
-	put_unprinted(name, list);
-	free(list);
+		at--;
+	put_unprinted(name, text_of("%.*s%s", (int)(at - old), old, rest));
 }
 
 void drop(const char *name)
@@ -126,13 +125,9 @@ void copy_variables(const char *from, const char *to, void (*store)(const char *
 	for (size_t i = 0; environ[i]; i++) {
 		bool starts = !strncmp(environ[i], from, strlen(from));
 		const char *rest = starts ? environ[i] + strlen(from) : "";
-		char *name;
+		int len = (int)strspn(rest, NAME_LETTERS);
 
-		if (rest[strspn(rest, NAME_LETTERS)] != '=')
-			continue;
-		name = join(to, rest, "");
-		*strchr(name, '=') = '\0';
-		store(name, strchr(rest, '=') + 1);
-		free(name);
+		if (rest[len] == '=')
+			store(text_of("%s%.*s", to, len, rest), rest + len + 1);
 	}
 }

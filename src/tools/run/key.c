@@ -1,13 +1,11 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Choosing the job key. All ranks must have the same key, so a rank never makes a new one. */
 #include <errno.h>
-#include <stdint.h>
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/random.h>
-
-#include <weft/base.h>
 
 #include "src/tools/run/run.h"
 
@@ -39,57 +37,36 @@ static const struct launcher *launcher_of_this_rank(void)
 	return NULL;
 }
 
-static char *draw_key(void)
+static const char *draw_key(void)
 {
-	uint8_t bytes[16];
-	char text[2 * sizeof(bytes) + 1];
+	uint64_t words[2];
 
-	if (getrandom(bytes, sizeof(bytes), 0) != sizeof(bytes))
+	if (getrandom(words, sizeof(words), 0) != sizeof(words))
 		fail("cannot draw a job key (--no-key does without)", strerror(errno));
-	for (size_t i = 0; i < sizeof(bytes); i++)
-		snprintf(text + 2 * i, 3, "%02x", bytes[i]);
-	return join(text, "", "");
+	return text_of("%016" PRIx64 "%016" PRIx64, words[0], words[1]);
 }
 
 /* What is printed may end in a log, so the shell is told to fetch a key that outlives the job. */
 static void put_lasting_key(const char *key)
 {
 	if (printing) {
-		char *self = own_path();
-
 		printf("export " KEY_SETTING "=\"$(");
-		print_quoted(self);
+		print_quoted(own_path());
 		puts(" printenv " KEY_SETTING ")\"");
-		free(self);
 	}
 	put_unprinted(KEY_SETTING, key);
 }
 
-static void put_fresh_key(void)
+static const char *users_key(void)
 {
-	char *key = draw_key();
+	const char *key = read_key_file(), *fresh;
 
-	put(KEY_SETTING, key);
-	free(key);
-}
-
-static void put_users_key(void)
-{
-	char *key = read_key_file();
-
-	if (!key) {
-		char *fresh = draw_key();
-
-		create_key_file(fresh);
-		/* Another process may have been first. */
-		key = read_key_file();
-		if (key)
-			free(fresh);
-		else
-			key = fresh;
-	}
-	put_lasting_key(key);
-	free(key);
+	if (key)
+		return key;
+	fresh = draw_key();
+	create_key_file(fresh);
+	key = read_key_file(); /* Another process may have been first. */
+	return key ? key : fresh;
 }
 
 /* Hosts that do not share a home may each have a key file, so there the job's secret is surer. */
@@ -97,11 +74,10 @@ static void put_ranks_key(const struct launcher *launcher)
 {
 	const char *secret = getenv(JOB_SECRET), *size = getenv("OMPI_COMM_WORLD_SIZE");
 	bool on_one_host = size && is_set_to("OMPI_COMM_WORLD_LOCAL_SIZE", size);
-	char *key = !secret || on_one_host ? read_key_file() : NULL;
+	const char *key = !secret || on_one_host ? read_key_file() : NULL;
 
 	if (key || secret) {
 		put_lasting_key(key ? key : secret);
-		free(key);
 		return;
 	}
 	put(KEY_SETTING, ""); /* A weft-run inside the command then says nothing more. */
@@ -119,7 +95,7 @@ void put_key(enum key_choice choice)
 	if (choice == KEY_NONE)
 		put(KEY_SETTING, "");
 	else if (choice == KEY_OF_THE_JOB && !launcher)
-		put_fresh_key();
+		put(KEY_SETTING, draw_key());
 	else if (choice == KEY_OF_THE_JOB && getenv(JOB_SECRET))
 		put(KEY_SETTING, getenv(JOB_SECRET));
 	else if (choice == KEY_OF_THE_JOB)
@@ -131,5 +107,5 @@ void put_key(enum key_choice choice)
 	else if (launcher)
 		put_ranks_key(launcher);
 	else
-		put_users_key();
+		put_lasting_key(users_key());
 }

@@ -22,13 +22,13 @@ static char *key_path(void)
 	const char *config = getenv("XDG_CONFIG_HOME"), *home = getenv("HOME");
 
 	if (config && *config == '/')
-		return join(config, "/weft/key", "");
+		return text_of("%s/weft/key", config);
 	if (!home || *home != '/') {
 		const struct passwd *user = getpwuid(geteuid());
 
 		home = user ? user->pw_dir : "";
 	}
-	return *home == '/' ? join(home, "/.config/weft/key", "") : NULL;
+	return *home == '/' ? text_of("%s/.config/weft/key", home) : NULL;
 }
 
 static void require_private(const char *path, const struct stat *status)
@@ -44,7 +44,7 @@ static void require_private(const char *path, const struct stat *status)
 }
 
 /* Return the one line of @text, without what editors put around it. */
-static char *parse(const char *path, char *text, size_t len)
+static const char *parse(const char *path, char *text, size_t len)
 {
 	if (len > FILE_MAX)
 		fail(path, "the key file is longer than 4096 bytes" ADVICE);
@@ -60,28 +60,25 @@ static char *parse(const char *path, char *text, size_t len)
 		fail(path, "the key file is empty" ADVICE);
 	if (strpbrk(text, "\r\n"))
 		fail(path, "the key file has more than one line" ADVICE);
-	return join(text, "", "");
+	return text_of("%s", text);
 }
 
-char *read_key_file(void)
+const char *read_key_file(void)
 {
-	char *path = key_path(), *key = NULL, text[FILE_MAX + 1];
+	char *path = key_path(), text[FILE_MAX + 1];
 	struct stat status;
+	FILE *file;
+	size_t len;
 
-	if (path && !stat(path, &status)) {
-		FILE *file;
-		size_t len;
-
-		require_private(path, &status);
-		file = fopen(path, "re");
-		len = file ? fread(text, 1, sizeof(text), file) : 0;
-		if (!file || ferror(file))
-			fail(path, strerror(errno));
-		fclose(file);
-		key = parse(path, text, len);
-	}
-	free(path);
-	return key;
+	if (!path || stat(path, &status))
+		return NULL;
+	require_private(path, &status);
+	file = fopen(path, "re");
+	len = file ? fread(text, 1, sizeof(text), file) : 0;
+	if (!file || ferror(file))
+		fail(path, strerror(errno));
+	fclose(file);
+	return parse(path, text, len);
 }
 
 /*
@@ -108,7 +105,7 @@ static bool make_directories(char *path)
 /* The file gets its name only when it is whole, and only if no other has that name, on NFS too. */
 void create_key_file(const char *key)
 {
-	char *path = key_path(), *draft = path ? join(path, ".XXXXXX", "") : NULL;
+	char *path = key_path(), *draft = path ? text_of("%s.XXXXXX", path) : NULL;
 	mode_t mask = umask(S_IRWXG | S_IRWXO);
 	int fd = path && make_directories(path) ? mkostemp(draft, O_CLOEXEC) : -1;
 	struct stat status;
@@ -123,6 +120,4 @@ void create_key_file(const char *key)
 		unlink(draft);
 	}
 	umask(mask);
-	free(draft);
-	free(path);
 }

@@ -3,8 +3,6 @@
 #include <errno.h>
 #include <getopt.h>
 #include <libgen.h>
-#include <limits.h>
-#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -40,12 +38,11 @@ static const char usage[] =
 	"Variables that are set already are kept. The exit status is the command's.\n";
 
 /* Go from this program to the drop-in as the configured directories do, so the prefix can move. */
-static void find_drop_in_dir(char dir[PATH_MAX])
+static const char *find_drop_in_dir(void)
 {
 	const char *bindir = WEFT_BINDIR "/", *libdir = WEFT_PKGLIBDIR;
-	char *self = own_path(), *slash = strrchr(self, '/');
+	char *self = text_of("%s", own_path()), *slash = strrchr(self, '/'), *moved;
 	size_t common = 0;
-	char *moved;
 
 	for (size_t i = 0; bindir[i] && bindir[i] == libdir[i]; i++)
 		common = bindir[i] == '/' ? i : common;
@@ -55,13 +52,11 @@ static void find_drop_in_dir(char dir[PATH_MAX])
 	}
 	if (slash)
 		*slash = '\0';
-	moved = join(slash ? self : "", slash ? libdir + common : libdir, "/" DROP_IN_FILE);
+	moved = text_of("%s%s/" DROP_IN_FILE, slash ? self : "", slash ? libdir + common : libdir);
 	if (access(moved, R_OK) && access(WEFT_PKGLIBDIR "/" DROP_IN_FILE, R_OK))
 		fail(moved, "Weft's library is not there: run make install");
 	*strrchr(moved, '/') = '\0';
-	snprintf(dir, PATH_MAX, "%s", access(moved, X_OK) ? libdir : moved);
-	free(moved);
-	free(self);
+	return access(moved, X_OK) ? libdir : moved;
 }
 
 static void preload(const char *dir, const char *name, const char *unique_name)
@@ -69,7 +64,6 @@ static void preload(const char *dir, const char *name, const char *unique_name)
 	const char *preloaded = getenv("LD_PRELOAD");
 	/* The user's own preloads stay ahead, unless one is another libfabric. */
 	bool first = preloaded && strstr(preloaded, "libfabric");
-	char *path = join(dir, "/", name);
 
 	if (strpbrk(dir, ":;$"))
 		fail(dir, "the loader cannot use a path with ':', ';' or '$' in it");
@@ -77,11 +71,10 @@ static void preload(const char *dir, const char *name, const char *unique_name)
 		put_in_list("LD_LIBRARY_PATH", dir, true);
 		put_in_list("LD_PRELOAD", unique_name, first);
 	} else {
-		put_in_list("LD_PRELOAD", path, first);
+		put_in_list("LD_PRELOAD", text_of("%s/%s", dir, name), first);
 	}
 	/* AddressSanitizer objects to any preload, though Weft replaces none of its functions. */
 	put_in_list("ASAN_OPTIONS", "verify_asan_link_order=0", true);
-	free(path);
 	put("WEFT_RUN", "1"); /* Has a rank say so if its MPI never used Weft. */
 }
 
@@ -91,8 +84,8 @@ static void preload(const char *dir, const char *name, const char *unique_name)
  */
 static void use_plugin(const char *drop_in_dir, const char *drop_in)
 {
-	char *libdir = join(drop_in_dir, "", ""), *dir = join(dirname(libdir), "/", "libfabric");
-	char *path = join(dir, "/", PLUGIN);
+	const char *dir = text_of("%s/libfabric", dirname(text_of("%s", drop_in_dir)));
+	const char *path = text_of("%s/" PLUGIN, dir);
 
 	if (access(path, R_OK))
 		fail(path, "Weft's plugin is not there: run make install");
@@ -107,17 +100,12 @@ static void use_plugin(const char *drop_in_dir, const char *drop_in)
 	put("FI_PROVIDER",
 	    weft_words_among(getenv("FI_PROVIDER"), "") ? "weft" : getenv("FI_PROVIDER"));
 	put(AS_PLUGIN, "1");
-	free(path);
-	free(dir);
-	free(libdir);
 }
 
 static void set_environment(const char *provider, bool as_plugin, bool all_traffic)
 {
-	char dir[PATH_MAX], *drop_in;
+	const char *dir = find_drop_in_dir(), *drop_in = text_of("%s/" DROP_IN, dir);
 
-	find_drop_in_dir(dir);
-	drop_in = join(dir, "/", DROP_IN);
 	if (provider)
 		put("FI_PROVIDER", provider);
 	if (as_plugin)
@@ -125,15 +113,6 @@ static void set_environment(const char *provider, bool as_plugin, bool all_traff
 	else /* An MPI may name its own libfabric by a run path. Only a preload beats that. */
 		preload(dir, DROP_IN, DROP_IN_FILE);
 	steer_every_mpi(drop_in, all_traffic);
-	free(drop_in);
-}
-
-static void exec_in(const char *dir, size_t len, char **command)
-{
-	char path[PATH_MAX];
-
-	if (snprintf(path, sizeof(path), "%.*s/%s", (int)len, dir, *command) < PATH_MAX)
-		execv(path, command);
 }
 
 /* Open MPI also looks for a rank's program in its --path, and last in the working directory. */
@@ -144,46 +123,37 @@ static int become(char **command, bool is_rank)
 	int err;
 
 	for (; dirs && *dirs; dirs += strcspn(dirs, ":"), dirs += strspn(dirs, ":"))
-		exec_in(dirs, strcspn(dirs, ":"), command);
+		execv(text_of("%.*s/%s", (int)strcspn(dirs, ":"), dirs, *command), command);
 	execvp(*command, command);
 	err = errno;
 	if (search)
-		exec_in(".", 1, command);
+		execv(text_of("./%s", *command), command);
 	fprintf(stderr, "weft-run: %s: %s\n", *command, strerror(err));
 	return err == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN;
 }
 
 int main(int argc, char **argv)
 {
-	static const struct option options[] = { { "provider", required_argument, NULL, 'p' },
-						 { "plugin", no_argument, NULL, 'G' },
-						 { "all-traffic", no_argument, NULL, 'A' },
-						 { "print", no_argument, NULL, 'P' },
-						 { "help", no_argument, NULL, 'h' },
-						 { "key", no_argument, NULL, 'K' },
-						 { "no-key", no_argument, NULL, 'N' },
-						 { "version", no_argument, NULL, 'V' },
-						 { 0 } };
-	bool is_rank = getenv("OMPI_COMM_WORLD_RANK"), as_plugin = getenv(AS_PLUGIN);
+	int as_plugin = !!getenv(AS_PLUGIN), all_traffic = false, key = KEY_DEFAULT;
+	const struct option options[] = { { "provider", required_argument, NULL, 'p' },
+					  { "plugin", no_argument, &as_plugin, true },
+					  { "all-traffic", no_argument, &all_traffic, true },
+					  { "print", no_argument, &printing, true },
+					  { "help", no_argument, NULL, 'h' },
+					  { "key", no_argument, &key, KEY_OF_THE_JOB },
+					  { "no-key", no_argument, &key, KEY_NONE },
+					  { "version", no_argument, NULL, 'V' },
+					  { 0 } };
+	bool is_rank = getenv("OMPI_COMM_WORLD_RANK");
 	const char *provider = NULL;
-	enum key_choice key = KEY_DEFAULT;
-	bool all_traffic = false;
 
 	for (int option; (option = getopt_long(argc, argv, "+p:h", options, NULL)) != -1;) {
 		if (option == 'p')
 			provider = optarg;
-		else if (option == 'G')
-			as_plugin = true;
-		else if (option == 'K' || option == 'N')
-			key = option == 'K' ? KEY_OF_THE_JOB : KEY_NONE;
-		else if (option == 'A')
-			all_traffic = true;
-		else if (option == 'P')
-			printing = true;
 		else if (option == 'h' || option == 'V')
 			return fputs(option == 'h' ? usage : "weft-run " PACKAGE_VERSION "\n",
 				     stdout) < 0;
-		else
+		else if (option)
 			fail("usage", "see weft-run --help");
 	}
 	if (!printing && optind == argc)
@@ -194,7 +164,7 @@ int main(int argc, char **argv)
 		fail("--provider", "it needs a name");
 	if (is_rank)
 		restore_carried_settings();
-	put_key(key);
+	put_key((enum key_choice)key);
 	set_environment(provider, as_plugin, all_traffic);
 	if (printing)
 		return fflush(stdout) ? EXIT_OWN_FAILURE : 0;

@@ -121,7 +121,7 @@ static void put_copy(const char *name, const char *value)
  */
 static void carry_open_mpi_settings(void)
 {
-	char *self = own_path();
+	const char *self = own_path();
 
 	/*
 	 * Open MPI splits the command at spaces. env(1) can take the path from a variable, but 4.1
@@ -135,7 +135,6 @@ static void carry_open_mpi_settings(void)
 		put_default(AGENT_IN_5, self);
 	}
 	copy_variables("FI_", CARRIED_PREFIX, put_copy);
-	free(self);
 }
 
 void restore_carried_settings(void)
@@ -150,13 +149,12 @@ static bool mpich_has(const char *setting)
 	bool found = false;
 
 	for (size_t i = 0; i < WEFT_ARRAY_SIZE(prefixes); i++) {
-		char *name = join(prefixes[i], setting, "");
+		const char *name = text_of("%s%s", prefixes[i], setting);
 
 		if (getenv(name)) {
 			put_default(name, "");
 			found = true;
 		}
-		free(name);
 	}
 	return found;
 }

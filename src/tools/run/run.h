@@ -2,20 +2,19 @@
 #ifndef WEFT_TOOLS_RUN_RUN_H
 #define WEFT_TOOLS_RUN_RUN_H
 
-#include <stdbool.h>
+#include <weft/base.h>
 
 #define EXIT_OWN_FAILURE 125
 #define KEY_SETTING "FI_WEFT_AUTH_KEY"
 
 /* environment.c. Each call ends the program if it fails. */
 
-extern bool printing; /* Whether each variable that is put is also printed. */
+extern int printing; /* Whether each variable that is put is also printed. */
 
 _Noreturn void fail(const char *what, const char *why);
-/* The caller frees the result. */
-char *join(const char *a, const char *b, const char *c);
-/* The path of this program, which the caller frees. */
-char *own_path(void);
+/* As sprintf(). The program is about to end or to become the command, so no result is freed. */
+WEFT_PRINTF(1) char *text_of(const char *format, ...);
+const char *own_path(void);
 bool is_set_to(const char *name, const char *value);
 /* Print @text as one word of a shell command. */
 void print_quoted(const char *text);
@@ -38,8 +37,8 @@ void put_key(enum key_choice choice);
 
 /* key_file.c */
 
-/* Return the user's key, to be freed, or NULL if there is no file. A bad file ends the program. */
-char *read_key_file(void);
+/* Return the user's key, or NULL if there is no file. A bad file ends the program. */
+const char *read_key_file(void);
 /* Store @key as the user's, unless there is one already or it cannot be kept private. */
 void create_key_file(const char *key);
 
