@@ -8,7 +8,6 @@
 
 #include "src/tools/info/info.h"
 #include "util/base/words.h"
-#include "util/info/names.h"
 
 /* Text is kept until it is known that nothing matched. JSON is written at once. */
 struct reasons {
@@ -17,6 +16,16 @@ struct reasons {
 	bool provider_exists;
 	FILE *text;
 };
+
+struct fi_info *open_hints(void)
+{
+	struct fi_info *hints = must(weft_info_alloc());
+
+	hints->mode = UINT64_MAX;
+	hints->domain_attr->mode = UINT64_MAX;
+	hints->domain_attr->mr_mode = ~(WEFT_MR_BASIC | WEFT_MR_SCALABLE);
+	return hints;
+}
 
 static void add_reason(const char *who, const char *why, void *arg)
 {

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The doctor's checks of the providers, the network and the limits. */
+/* The doctor's checks of the providers, the network, the limits and what RDMA needs. */
 #include <arpa/inet.h>
 #include <inttypes.h>
 #include <stdlib.h>
@@ -17,6 +17,7 @@
 #define LOCKED_AMPLE (UINT64_C(64) << 20)
 
 static bool has_plugin;
+static enum weft_verbs_state verbs_state;
 
 static void report_skipped(const char *who, const char *why, void *any)
 {
@@ -216,4 +217,31 @@ void check_locked_memory(void)
 	else
 		finding(LEVEL_OK, NULL,
 			"the limit is %" PRIu64 " KiB, and only RDMA devices lock memory", kib);
+}
+
+void check_verbs(void)
+{
+	const char *why;
+
+	verbs_state = weft_core_verbs(&why);
+	if (verbs_state == WEFT_VERBS_BROKEN)
+		finding(LEVEL_WARNING,
+			"Install libibverbs and librdmacm, and build Weft with their headers.",
+			"this host has an RDMA device, but %s", why);
+	else
+		finding(LEVEL_OK, NULL, "%s", why ? why : "its module is loaded");
+}
+
+void check_cache(void)
+{
+	const char *why = weft_core_cache_why_off();
+
+	if (!why)
+		finding(LEVEL_OK, NULL, "registrations can be cached");
+	else if (verbs_state == WEFT_VERBS_LOADED)
+		finding(LEVEL_WARNING,
+			"Mend that, or each long transfer registers its memory anew.",
+			"the registration cache is off: %s", why);
+	else
+		finding(LEVEL_OK, NULL, "the registration cache is off, and not needed: %s", why);
 }

@@ -4,7 +4,6 @@
 #define WEFT_TOOLS_INFO_H
 
 #include "src/core/core.h"
-#include "src/core/doctor.h"
 #include "util/info/names.h"
 
 enum status { STATUS_OK, STATUS_FAILED, STATUS_USAGE, STATUS_WARNED };
@@ -21,15 +20,10 @@ struct options {
 };
 
 /* report.c */
-/* Print "weft-info: MESSAGE" to standard error, and exit with STATUS_USAGE. */
-_Noreturn WEFT_PRINTF(1) void die(const char *format, ...);
-/* Pass on what was just allocated, or die. */
+/* Pass on what was just allocated, or exit with STATUS_USAGE. */
 void *must(void *memory);
-/* Exit with @status, unless the output was lost. */
-_Noreturn void finish(enum status status);
 
-/* options.c */
-void read_options(int argc, char **argv, struct options *options);
+/* answers.c */
 /* Hints that allow every mode, and ask for nothing. */
 struct fi_info *open_hints(void);
 
@@ -54,7 +48,7 @@ extern struct findings {
 } findings;
 WEFT_PRINTF(3) void finding(enum level level, const char *advice, const char *format, ...);
 
-/* The checks, in settings.c, host.c, copy.c, rdma.c and library.c. */
+/* The checks, in settings.c, host.c, copy.c and library.c. */
 void check_settings(void);
 void check_plugins(void);
 void check_endpoint(void);

@@ -1,9 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Reporting fatal errors, and the findings of the checks. */
+#include <err.h>
 #include <stdarg.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 
 #include "src/tools/info/info.h"
 
@@ -35,28 +34,9 @@ void finding(enum level level, const char *advice, const char *format, ...)
 		printf("%-8s %s\n", "", advice);
 }
 
-void die(const char *format, ...)
-{
-	char message[2048];
-	va_list args;
-
-	va_start(args, format);
-	vsnprintf(message, sizeof(message), format, args);
-	va_end(args);
-	fprintf(stderr, "weft-info: %s\n", message);
-	exit(STATUS_USAGE);
-}
-
 void *must(void *memory)
 {
 	if (!memory)
-		die("there is no memory");
+		errx(STATUS_USAGE, "there is no memory");
 	return memory;
-}
-
-void finish(enum status status)
-{
-	if (fflush(stdout) || ferror(stdout))
-		die("cannot write the output: %s", strerror(errno));
-	exit(status);
 }

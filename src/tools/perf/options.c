@@ -100,6 +100,8 @@ static void read_cpus(struct options *options, const char *text)
 static void read_option(struct options *options, int option)
 {
 	switch (option) {
+	case 0: /* getopt_long() has set a flag. */
+		break;
 	case 'p':
 		if (strlen(optarg) >= sizeof(options->setup.provider))
 			tool_die("--provider takes at most %zu characters",
@@ -115,12 +117,6 @@ static void read_option(struct options *options, int option)
 	case 'w':
 		options->window = (uint32_t)read_only_number(optarg, "--window", 1, WINDOW_MAX);
 		break;
-	case 'C':
-		options->completions = true;
-		break;
-	case 'K':
-		options->cold = true;
-		break;
 	case 'P':
 		options->setup.posted =
 			(uint32_t)read_only_number(optarg, "--posted", 0, EXTRAS_MAX);
@@ -128,12 +124,6 @@ static void read_option(struct options *options, int option)
 	case 'I':
 		options->setup.idle_peers =
 			(uint32_t)read_only_number(optarg, "--idle-peers", 0, EXTRAS_MAX);
-		break;
-	case 'v':
-		options->verify = true;
-		break;
-	case 'j':
-		options->json = true;
 		break;
 	case 'c':
 		read_cpus(options, optarg);
@@ -154,17 +144,17 @@ static void read_option(struct options *options, int option)
 
 void options_parse(struct options *options, int argc, char **argv)
 {
-	static const struct option known[] = {
+	const struct option known[] = {
 		{ "provider", required_argument, NULL, 'p' },
 		{ "sizes", required_argument, NULL, 's' },
 		{ "time", required_argument, NULL, 't' },
 		{ "window", required_argument, NULL, 'w' },
-		{ "completions", no_argument, NULL, 'C' },
-		{ "cold", no_argument, NULL, 'K' },
+		{ "completions", no_argument, &options->completions, true },
+		{ "cold", no_argument, &options->cold, true },
 		{ "posted", required_argument, NULL, 'P' },
 		{ "idle-peers", required_argument, NULL, 'I' },
-		{ "verify", no_argument, NULL, 'v' },
-		{ "json", no_argument, NULL, 'j' },
+		{ "verify", no_argument, &options->verify, true },
+		{ "json", no_argument, &options->json, true },
 		{ "cpus", required_argument, NULL, 'c' },
 		{ "listen", required_argument, NULL, 'L' },
 		{ "connect", required_argument, NULL, 'O' },

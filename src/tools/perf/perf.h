@@ -41,7 +41,7 @@ struct setup {
 struct run {
 	uint32_t work, window;
 	uint64_t size, rounds;
-	uint32_t verify, completions, cold;
+	int32_t verify, completions, cold;
 };
 
 struct options {
@@ -51,7 +51,7 @@ struct options {
 	size_t sizes[SIZES_MAX], size_count;
 	double seconds;
 	uint32_t window; /* 0 for the default of the work. */
-	bool json, verify, completions, cold;
+	int json, verify, completions, cold;
 	int cpus[2]; /* -1 to have one chosen. */
 };
 
