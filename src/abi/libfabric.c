@@ -14,69 +14,61 @@
  * default (@@) follows the headers of this build.
  */
 #if WEFT_HEADER_VERSION >= FI_VERSION(2, 5)
-#define DEFAULT_1_9 "@"
+#define HEADER_MINOR "9"
 #elif WEFT_HEADER_VERSION >= FI_VERSION(2, 0)
-#define DEFAULT_1_8 "@"
+#define HEADER_MINOR "8"
 #elif WEFT_HEADER_VERSION >= FI_VERSION(1, 20)
-#define DEFAULT_1_7 "@"
+#define HEADER_MINOR "7"
 #else
-#define DEFAULT_1_3 "@"
-#endif
-#ifndef DEFAULT_1_3
-#define DEFAULT_1_3 ""
-#endif
-#ifndef DEFAULT_1_7
-#define DEFAULT_1_7 ""
-#endif
-#ifndef DEFAULT_1_8
-#define DEFAULT_1_8 ""
-#endif
-#ifndef DEFAULT_1_9
-#define DEFAULT_1_9 ""
+#define HEADER_MINOR "3"
 #endif
 
-/* Begin the definition of fi_NAME at FABRIC_1.MINOR. */
-#define VERSIONED(type, name, minor, is_default, parameters)                                     \
-	__asm__(".symver abi_" #name "_" #minor ",fi_" #name "@" is_default "FABRIC_1." #minor); \
-	WEFT_API type abi_##name##_##minor parameters;                                           \
+/* Begin the definition of fi_NAME at FABRIC_1.MINOR, its default if MINOR is @default_minor. */
+#define VERSIONED(type, name, minor, default_minor, parameters)                        \
+	__asm__(".if " #minor " == " default_minor "\n"                                \
+		".symver abi_" #name "_" #minor ",fi_" #name "@@FABRIC_1." #minor "\n" \
+		".else\n"                                                              \
+		".symver abi_" #name "_" #minor ",fi_" #name "@FABRIC_1." #minor "\n"  \
+		".endif");                                                             \
+	WEFT_API type abi_##name##_##minor parameters;                                 \
 	type abi_##name##_##minor parameters
 
-#define TRIO(minor, is_default)                                                                    \
-	VERSIONED(int, getinfo, minor, is_default,                                                 \
+#define TRIO(minor)                                                                                \
+	VERSIONED(int, getinfo, minor, HEADER_MINOR,                                               \
 		  (uint32_t version, const char *node, const char *service, uint64_t flags,        \
 		   const struct fi_info *hints, struct fi_info **info))                            \
 	{                                                                                          \
 		return weft_core_getinfo(version, node, service, flags, hints, WEFT_ABI_1_##minor, \
 					 info);                                                    \
 	}                                                                                          \
-	VERSIONED(void, freeinfo, minor, is_default, (struct fi_info * info))                      \
+	VERSIONED(void, freeinfo, minor, HEADER_MINOR, (struct fi_info * info))                    \
 	{                                                                                          \
 		weft_core_info_free(info, WEFT_ABI_1_##minor);                                     \
 	}                                                                                          \
-	VERSIONED(void *, dupinfo, minor, is_default, (const struct fi_info *info))                \
+	VERSIONED(void *, dupinfo, minor, HEADER_MINOR, (const struct fi_info *info))              \
 	{                                                                                          \
 		return info ? weft_core_info_copy(info, WEFT_ABI_1_##minor) : weft_info_alloc();   \
 	}
 
-#define FABRIC(minor, is_default)                                                             \
-	VERSIONED(int, fabric, minor, is_default,                                             \
+#define FABRIC(minor)                                                                         \
+	VERSIONED(int, fabric, minor, "1",                                                    \
 		  (struct fi_fabric_attr * attr, struct fid_fabric * *fabric, void *context)) \
 	{                                                                                     \
 		return weft_core_fabric(attr, WEFT_ABI_1_##minor, fabric, context);           \
 	}
 
 /* clang-format off */
-TRIO(0, "")
-TRIO(1, "")
-TRIO(2, "")
-TRIO(3, DEFAULT_1_3)
-TRIO(7, DEFAULT_1_7)
-TRIO(8, DEFAULT_1_8)
-TRIO(9, DEFAULT_1_9)
-FABRIC(0, "")
-FABRIC(1, "@")
+TRIO(0)
+TRIO(1)
+TRIO(2)
+TRIO(3)
+TRIO(7)
+TRIO(8)
+TRIO(9)
+FABRIC(0)
+FABRIC(1)
 
-VERSIONED(int, fabric2, 8, "@",
+VERSIONED(int, fabric2, 8, "8",
 	  (struct fi_info *info, struct fid_fabric **fabric, uint64_t flags, void *context))
 /* clang-format on */
 {

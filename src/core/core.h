@@ -10,6 +10,7 @@
 #include <rdma/providers/fi_prov.h>
 
 #include "util/info/info.h"
+#include "util/info/net.h"
 
 WEFT_API int weft_core_getinfo(uint32_t version, const char *node, const char *service,
 			       uint64_t flags, const struct fi_info *hints, enum weft_abi abi,
@@ -41,5 +42,27 @@ WEFT_API enum weft_use weft_core_use(void);
 
 /* Return a dlopen() handle of the MPI that this process has loaded, and its @path; or NULL. */
 WEFT_API void *weft_core_open_mpi_library(const char **path);
+
+/* The rest is what weft-info asks of the library beyond the API. */
+
+/*
+ * Visit each complaint about the settings, whichever provider were used, and print none. A process
+ * makes each complaint once, so this must be the first call. One thread only.
+ */
+WEFT_API void weft_core_check_settings(void (*visit)(const char *complaint));
+
+/*
+ * List the addresses as weft_iface_list() does. @chosen gets the one that tcp would use, or NULL.
+ * Return 0 or a negative error.
+ */
+WEFT_API int weft_core_interfaces(struct weft_iface **list, size_t *count,
+				  const struct weft_iface **chosen);
+
+enum weft_verbs_state { WEFT_VERBS_LOADED, WEFT_VERBS_NO_DEVICE, WEFT_VERBS_BROKEN };
+/* Load the verbs module if it can be. @why gets NULL, or the reason why not. */
+WEFT_API enum weft_verbs_state weft_core_verbs(const char **why);
+
+/* Return why a registration cache would keep nothing here, or NULL. */
+WEFT_API const char *weft_core_cache_why_off(void);
 
 #endif

@@ -1,11 +1,10 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
+/* What weft-info asks of the library beyond the API. */
 #include <stdio.h>
 #include <string.h>
 
-#include "src/core/doctor.h"
 #include "src/core/registry.h"
 #include "util/base/log.h"
-#include "util/info/net.h"
 #include "util/mr/cache.h"
 
 static void (*visit_complaint)(const char *complaint);

@@ -1,9 +1,10 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
+/* Which functions this program can call, going by the symbols that it links to. */
 #include <dlfcn.h>
 #include <link.h>
 #include <string.h>
 
-#include "src/core/imports.h"
+#include "src/core/registry.h"
 #include "util/base/words.h"
 
 #define OBJECTS_MAX 256

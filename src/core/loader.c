@@ -254,26 +254,21 @@ void weft_path_beside_library(const char *name, char path[PATH_MAX])
 		snprintf(path, PATH_MAX, "/dev/null");
 }
 
-static void load_default_directory(bool preferred)
-{
-	char dir[PATH_MAX];
-
-	weft_path_beside_library("libfabric", dir);
-	load_directory(dir, preferred);
-}
-
 void weft_plugins_load(struct weft_entry *first,
 		       int (*module_loader)(const struct weft_entry *entry))
 {
 	const char *path = path_text();
 	bool preferred = path && *path == '@';
+	char default_dir[PATH_MAX];
 
 	loaded = first;
 	load_module = module_loader;
 	path = path ? path + preferred : "";
 	load_parts(path, true, true); /* Files first: they outrank any directory's plugins. */
-	if (!load_parts(path, false, preferred))
-		load_default_directory(preferred);
+	if (load_parts(path, false, preferred))
+		return;
+	weft_path_beside_library("libfabric", default_dir);
+	load_directory(default_dir, preferred);
 }
 
 __attribute__((destructor)) static void clean_up_plugins(void)

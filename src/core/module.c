@@ -4,6 +4,7 @@
  * this library, has an entry from the start, and is loaded when that entry is first wanted.
  */
 #include <dirent.h>
+#include <fnmatch.h>
 #include <limits.h>
 #include <pthread.h>
 #include <stdio.h>
@@ -11,7 +12,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "src/core/doctor.h"
 #include "src/core/registry.h"
 #include "util/base/log.h"
 
@@ -36,11 +36,6 @@ bool weft_module_is_loading(void)
 	return loading;
 }
 
-static int is_rdma_device(const struct dirent *file)
-{
-	return !strncmp(file->d_name, "uverbs", strlen("uverbs"));
-}
-
 /* Return the number of RDMA devices, or an error if the process lacks the resources to look. */
 static int count_rdma_devices(void)
 {
@@ -55,7 +50,7 @@ static int count_rdma_devices(void)
 	if (!dir)
 		return errno == EMFILE || errno == ENOMEM ? -errno : 0;
 	while ((file = readdir(dir)))
-		count += is_rdma_device(file);
+		count += !strncmp(file->d_name, "uverbs", strlen("uverbs"));
 	closedir(dir);
 	return count;
 }
@@ -127,16 +122,6 @@ enum weft_verbs_state weft_core_verbs(const char **why)
 	return count_rdma_devices() > 0 ? WEFT_VERBS_BROKEN : WEFT_VERBS_NO_DEVICE;
 }
 
-static size_t name_len(const char *file)
-{
-	size_t len = strlen(file), around = strlen(FILE_PREFIX FILE_SUFFIX);
-
-	if (len <= around || strncmp(file, FILE_PREFIX, strlen(FILE_PREFIX)) != 0 ||
-	    strcmp(file + len - strlen(FILE_SUFFIX), FILE_SUFFIX) != 0)
-		return 0;
-	return len - around;
-}
-
 static void list_file(struct weft_entry *first, const char *file)
 {
 	struct weft_module *module = calloc(1, sizeof(*module));
@@ -145,7 +130,8 @@ static void list_file(struct weft_entry *first, const char *file)
 		weft_log_warn(&weft_core_log, "%s is skipped: there is no memory", file);
 		return;
 	}
-	memcpy(module->name, file + strlen(FILE_PREFIX), name_len(file));
+	memcpy(module->name, file + strlen(FILE_PREFIX),
+	       strlen(file) - strlen(FILE_PREFIX FILE_SUFFIX));
 	module->entry = (struct weft_entry){ .name = module->name, .module = module };
 	module->entry.by_name = !WEFT_LISTS_GNI || strcmp(module->name, "gni") != 0;
 	module->once = (pthread_once_t)PTHREAD_ONCE_INIT;
@@ -168,7 +154,7 @@ void weft_modules_list(struct weft_entry *first)
 	if (!dir)
 		return;
 	while ((file = readdir(dir)))
-		if (name_len(file->d_name))
+		if (!fnmatch(FILE_PREFIX "?*" FILE_SUFFIX, file->d_name, 0))
 			list_file(first, file->d_name);
 	closedir(dir);
 }

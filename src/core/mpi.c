@@ -11,7 +11,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "src/core/imports.h"
 #include "src/core/registry.h"
 #include "util/base/log.h"
 #include "util/base/words.h"

@@ -115,6 +115,16 @@ int weft_check_restrictions(struct weft_text *why);
 /* exclusion.c: if FI_PROVIDER does not exclude what it seems to, warn and return -FI_EINVAL. */
 int weft_check_exclusions(const char *filter);
 
+/* imports.c */
+/* Tell whether a dynamic symbol of the executable has one of @parts in its name, in any case. */
+bool weft_executable_names(const char *const *parts);
+/*
+ * As weft_executable_names(), for the executable and the libraries that it needs, directly or not.
+ * A library whose name begins with one of @except is left out, with what only that library needs.
+ * When in doubt, the answer is yes. Both lists end with NULL.
+ */
+bool weft_program_names(const char *const *parts, const char *const *except);
+
 /*
  * mpi.c: bracket an fi_getinfo(), to keep an MPI in this process off the paths on which it gives
  * wrong results. Begin copies @hints, which may be NULL, into @request, and turns off Open MPI's

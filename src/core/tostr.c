@@ -2,7 +2,6 @@
 /* fi_tostr(). The layout is the one that scripts parse in the output of fi_info -v. */
 #include <string.h>
 
-#include "src/core/core.h"
 #include "src/core/registry.h"
 #include "util/info/names.h"
 
