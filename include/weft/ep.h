@@ -242,7 +242,7 @@ WEFT_API void weft_portal_complete(struct weft_portal *portal,
  * Return: 0; or -FI_ECONNREFUSED past the backlog or -FI_ENOMEM, and @call is then not kept.
  */
 WEFT_API int weft_ep_announce_call(struct weft_ep *ep, void *call, const union weft_addr *own,
-				   const union weft_addr *caller, const void *data, size_t len);
+				   const union weft_addr *initiator, const void *data, size_t len);
 
 /** weft_portal_connected() - Report that a connection is made, with the peer's private data. */
 WEFT_API void weft_portal_connected(struct weft_portal *portal, const void *data, size_t len);

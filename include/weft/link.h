@@ -11,8 +11,8 @@
  *
  * Context: everything runs under the endpoint's lock. A link calls up (weft_channel_*) only from
  * its poll operation or from a callback of the loop. From within such a call, the engine calls only
- * expose, expose_region, conceal and check_user, so nothing else re-enters. Errors are negative
- * FI_E* codes, and a call upwards can fail only if its comment says so.
+ * expose, expose_region, conceal, names and check_user, so nothing else re-enters. Errors are
+ * negative FI_E* codes, and a call upwards can fail only if its comment says so.
  */
 #ifndef WEFT_LINK_H
 #define WEFT_LINK_H

@@ -61,6 +61,7 @@ shows() { # LOWER CASE [yes|no]
 @test "shows tcp an_endpoint_starts_small" { call_title; }
 @test "shows tcp strangers_are_refused" { call_title; }
 @test "shows tcp long_data_is_copied yes" { call_title; }
+@test "shows strict-purging a_stale_event_spares_the_next_connection" { call_title; }
 @test "shows strict connections_are_lazy" { call_title; }
 @test "shows strict crossing_connects_leave_one" { call_title; }
 @test "shows strict closing_a_region_stops_a_copy" { call_title; }

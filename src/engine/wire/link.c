@@ -2,11 +2,7 @@
 /* Opening a link with its tables checked, and passing its calls upwards to whoever opened it. */
 #include <stdlib.h>
 
-#include <weft/link.h>
-
-#define FRAME_PAYLOAD_MAX (UINT32_MAX >> 10) /* What a frame's control word has room for. */
-
-extern const uint8_t weft_channel_padding[WEFT_PADDING_SIZE]; /* In output.c. */
+#include "src/engine/wire/frame.h"
 
 static const char *ability_fault(const struct weft_link_ops *ops, bool is_alone)
 {
@@ -43,7 +39,7 @@ static const char *fault_of(const struct weft_link *link)
 	    !ops->write)
 		return "it lacks its name, open, close, connect, disconnect or write";
 	if (ops->link_size < sizeof(struct weft_link) || !ops->piece_max ||
-	    weft_max(ops->eager_max, ops->piece_max) > FRAME_PAYLOAD_MAX ||
+	    weft_max(ops->eager_max, ops->piece_max) > FRAME_LEN_MAX ||
 	    (ops->frames && ops->frames->send_max < WEFT_SEND_MIN))
 		return "its sizes are out of range";
 	if (!upper || !upper->accept || !upper->feed || !upper->deliver || !upper->sink ||
@@ -91,9 +87,14 @@ void weft_link_close(struct weft_link *link)
 	free(link);
 }
 
+/* An acknowledgement of nothing. */
 const uint8_t *weft_link_padding(void)
 {
-	return weft_channel_padding;
+	static const uint32_t words[WEFT_PADDING_SIZE / 4] = {
+		FRAME_ACK | (WEFT_PADDING_SIZE - FRAME_HEAD_SIZE) << FRAME_LEN_SHIFT
+	};
+
+	return (const uint8_t *)words;
 }
 
 int weft_channel_accept(struct weft_channel *channel)

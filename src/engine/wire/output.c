@@ -2,16 +2,6 @@
 /* The queue of frames. A frame waits there, in its request, until the link has taken all of it. */
 #include "src/engine/wire/request.h"
 
-const uint8_t weft_channel_padding[WEFT_PADDING_SIZE] = {
-#define BYTE(n) \
-	(uint8_t)((FRAME_ACK | (WEFT_PADDING_SIZE - FRAME_HEAD_SIZE) << FRAME_LEN_SHIFT) >> 8 * (n))
-#if __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__
-	BYTE(0), BYTE(1), BYTE(2), BYTE(3)
-#else
-	BYTE(3), BYTE(2), BYTE(1), BYTE(0)
-#endif
-};
-
 static void control_written(struct request *request)
 {
 	if (frame_is_answer(request->frame.control))
