@@ -371,10 +371,4 @@ static const struct weft_provider *find_provider(const char *name)
 	return module && !weft_module_load(module) ? module->native : NULL;
 }
 
-/* Layers and the weft provider use other providers, and may do so before any fi_getinfo() here. */
-__attribute__((constructor)) static void hand_down_registry(void)
-{
-	static const struct weft_registry_ops ops = { find_provider, ask_lower, weft_core_fabric };
-
-	weft_registry_ops = &ops;
-}
+const struct weft_registry_ops weft_registry_ops = { find_provider, ask_lower, weft_core_fabric };

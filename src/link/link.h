@@ -18,8 +18,8 @@ struct weft_registry_ops {
 		      struct fid_fabric **fabric, void *context);
 };
 
-/* The core sets this as the library is loaded. */
-extern const struct weft_registry_ops *weft_registry_ops;
+/* The core defines it. No constructor hands it down, since another library's might call first. */
+extern const struct weft_registry_ops weft_registry_ops;
 
 /* Put a query that has the layer's addresses to the lower provider. Return as an offer does. */
 int layer_ask(struct weft_query *query, enum fi_ep_type type, struct fi_info **answers);

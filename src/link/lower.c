@@ -72,7 +72,7 @@ int weft_lower_open(struct weft_lower *lower, struct weft_link *link, enum fi_ep
 	ret = find_info(lower, type, name);
 	if (!ret)
 		ret = weft_lower_check(lower, "fi_fabric",
-				       weft_registry_ops->fabric(lower->info->fabric_attr,
+				       weft_registry_ops.fabric(lower->info->fabric_attr,
 								 WEFT_ABI_NEWEST, &lower->fabric,
 								 NULL));
 	if (ret)

@@ -12,11 +12,9 @@
 #define PADDED_MAX (WEFT_ADDR_MAX - 1)
 #define REACH (FI_LOCAL_COMM | FI_REMOTE_COMM)
 
-const struct weft_registry_ops *weft_registry_ops;
-
 const struct weft_provider *weft_provider_find(const char *name)
 {
-	return weft_registry_ops->find(name);
+	return weft_registry_ops.find(name);
 }
 
 static const char *normalize(union weft_addr *addr)
@@ -123,7 +121,7 @@ static int ask_for(struct weft_query *query, enum fi_ep_type type, uint64_t caps
 				      FI_MR_PROV_KEY;
 	hint_address(hints, query->src, query->src_len, &hints->src_addr, &hints->src_addrlen);
 	hint_address(hints, query->dest, query->dest_len, &hints->dest_addr, &hints->dest_addrlen);
-	ret = weft_registry_ops->ask(query->lower, request, answers, &why);
+	ret = weft_registry_ops.ask(query->lower, request, answers, &why);
 	if (!ret)
 		ret = keep_usable(answers, type, &why);
 	hints->src_addr = NULL;

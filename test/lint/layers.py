@@ -41,6 +41,9 @@ LAYERS = [
     Layer(str(PUBLIC)),
 ]
 
+# The one table that is handed down by the linker: src/link declares it, and src/core defines it.
+HANDED_DOWN = "weft_registry_ops"
+
 PRODUCT = ["include", "prov", "src", "util"]
 
 
@@ -90,6 +93,8 @@ def calls(objects: dict[Path, Path]) -> Iterator[Use]:
     for source, path in objects.items():
         for line in subprocess.check_output(["nm", "-gP", path], text=True).splitlines():
             symbol, kind = line.split()[:2]
+            if symbol == HANDED_DOWN:
+                continue
             if kind in "Uvw":
                 needed.append((source, symbol))
             else:

@@ -61,3 +61,26 @@ fi_pingpong_runs() { # PROVIDER MODE
 @test "fi_pingpong_runs shm tagged" { call_title; }
 # bats test_tags=slow
 @test "fi_pingpong_runs shm msg" { call_title; }
+
+# The library does not name libfabric as needed, and is loaded last, so its constructor runs first.
+@test "a_constructor_may_call_before_wefts_have_run" {
+	cat >"$scratch/early.c" <<-'END'
+		#include <rdma/fabric.h>
+		#include <stdio.h>
+		__attribute__((constructor)) static void early(void)
+		{
+			struct fi_info *info;
+
+			if (!fi_getinfo(FI_VERSION(1, 9), NULL, NULL, 0, NULL, &info))
+				puts(info->fabric_attr->prov_name);
+		}
+	END
+	needs_stock_libfabric
+	cd "$scratch"
+	gcc -shared -fPIC -o libearly.so early.c
+	gcc -shared -o libmiddle.so -x c /dev/null -x none -Wl,--no-as-needed "$scratch/libearly.so"
+	gcc -o early -x c - -x none -Wl,--no-as-needed,--allow-shlib-undefined "$scratch/libmiddle.so" \
+		<<<'int main(void) { return 0; }'
+	run -0 env LD_PRELOAD="$prefix/lib/weft/libfabric.so.1" ./early
+	has "$output" '^weft$'
+}
