@@ -17,8 +17,11 @@ static void await_copies(struct gni *gni, struct gni_conn *conn)
 	uint64_t since = weft_now();
 
 	while (conn->copies_in_flight &&
-	       (gni_collect(gni) >= 0 || weft_now() - since < gni->link.timeout))
-		gni_nap(since);
+	       (!conn->cq_failed_at || weft_now() - conn->cq_failed_at < gni->link.timeout)) {
+		gni_collect(gni);
+		if (conn->copies_in_flight)
+			gni_nap(since);
+	}
 }
 
 /* Messages and probes in flight use only the link's memory, so gni_free_closed() waits for them. */

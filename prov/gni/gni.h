@@ -142,6 +142,7 @@ struct gni_conn {
 	struct weft_list queued, ended; /* Jobs before and after an attempt. */
 	size_t in_flight,
 		copies_in_flight; /* Events to come: all, and those of the engine's jobs. */
+	uint64_t cq_failed_at; /* If not 0: since then, the events of its transfers may be lost. */
 };
 
 struct gni_settings {
@@ -158,9 +159,9 @@ struct gni {
 	struct gni_datagram wildcards[GNI_WILDCARDS];
 
 	struct weft_conns conns;
-	struct weft_list closed;  /* Disconnected ones that still have events to come. */
-	size_t datagrams_posted;  /* Connections' datagrams that are posted. */
-	bool overrun, has_failed; /* The CQ of arrivals has overrun; the other CQ has failed. */
+	struct weft_list closed; /* Disconnected ones that still have events to come. */
+	size_t datagrams_posted; /* Connections' datagrams that are posted. */
+	bool overrun;		 /* The CQ of arrivals has overrun. */
 
 	size_t mailbox_size;	 /* With its liveness word. */
 	struct gni_chunk *chunk; /* The chunk that has mailboxes to give. */

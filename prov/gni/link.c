@@ -40,7 +40,7 @@ static void serve(struct weft_conn *base, uint64_t now)
 	if (!conn->is_draining)
 		gni_poll_mailbox(conn);
 	conn->is_draining = true;
-	if (!conn->polls_left && (!conn->copies_in_flight || gni_of_conn(conn)->has_failed))
+	if (!conn->polls_left && (!conn->copies_in_flight || conn->cq_failed_at))
 		weft_conn_report_end(base);
 }
 

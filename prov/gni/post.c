@@ -87,6 +87,23 @@ static void on_post_event(struct gni *gni, gni_cq_entry_t event, bool failed)
 	post_give(gni, post);
 }
 
+/* A connection that is ending already may be waiting for an event, so it is scheduled too. */
+static WEFT_COLD void on_cq_failure(struct gni *gni)
+{
+	struct weft_list *lists[] = { &gni->conns.all, &gni->closed };
+
+	weft_conns_fail(&gni->conns, FI_EIO, "the NIC's completion queue has failed");
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(lists); i++) {
+		weft_list_for_each(node, lists[i]) {
+			struct gni_conn *conn = gni_conn_at(node);
+
+			if (!conn->cq_failed_at)
+				conn->cq_failed_at = weft_now();
+			weft_conn_schedule(&conn->base);
+		}
+	}
+}
+
 int gni_collect(struct gni *gni)
 {
 	int count;
@@ -99,9 +116,7 @@ int gni_collect(struct gni *gni)
 		if (rc == GNI_RC_NOT_DONE)
 			break;
 		if (rc != GNI_RC_SUCCESS && !failed) {
-			gni->has_failed = true;
-			weft_conns_fail(&gni->conns, FI_EIO,
-					"the NIC's completion queue has failed");
+			on_cq_failure(gni);
 			return -1;
 		}
 		if (GNI_CQ_GET_TYPE(event) == GNI_CQ_EVENT_TYPE_SMSG)
