@@ -9,8 +9,8 @@
 #include <weft/iov.h>
 
 /* Copy @len bytes into a list from @offset on. What runs past the list's end is dropped. */
-static WEFT_INLINE void copy_to_user(const struct iovec *iov, size_t count, size_t offset,
-				     const void *bytes, size_t len)
+static inline void copy_to_user(const struct iovec *iov, size_t count, size_t offset,
+				const void *bytes, size_t len)
 {
 	if (weft_likely(count && !offset && len <= iov->iov_len))
 		weft_copy(iov->iov_base, bytes, len);
@@ -19,8 +19,8 @@ static WEFT_INLINE void copy_to_user(const struct iovec *iov, size_t count, size
 }
 
 /* Copy up to @len bytes out of a list, from @offset on. */
-static WEFT_INLINE void copy_from_user(void *bytes, const struct iovec *iov, size_t count,
-				       size_t offset, size_t len)
+static inline void copy_from_user(void *bytes, const struct iovec *iov, size_t count, size_t offset,
+				  size_t len)
 {
 	if (weft_likely(count && !offset && len <= iov->iov_len))
 		weft_copy(bytes, iov->iov_base, len);
