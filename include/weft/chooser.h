@@ -24,9 +24,10 @@ struct weft_chooser {
 	uint32_t batch;	 /* How many copies make one sample. 0 is as 1. */
 	uint32_t copies; /* In the present sample, whose sums follow. */
 	uint64_t len, time;
-	bool method;			/* The usual one. */
-	uint32_t samples;		/* Since the last trial. */
-	uint32_t backoff;		/* How often the interval has doubled. */
+	bool method;	   /* The usual one. */
+	uint32_t samples;  /* Since the last trial. */
+	uint32_t backoff;  /* How often the interval has doubled. */
+	uint32_t discards; /* Trials whose length was unlike that of the usual sample. */
 	uint64_t last_cost, usual_cost; /* Nanoseconds for each KiB. */
 	size_t usual_len;
 };

@@ -24,7 +24,8 @@ static void take_sample(struct weft_chooser *chooser, const struct weft_chooser_
 	}
 	if (chooser->samples < interval + policy->trial_samples)
 		return;
-	chooser->samples = 0;
+	/* A repeating pattern of lengths must not meet every trial in the same, useless phase. */
+	chooser->samples = is_alike ? 0 : ++chooser->discards % 2;
 	chooser->backoff = (uint32_t)weft_min(chooser->backoff + 1 + is_far_worse, BACKOFF_MAX);
 	if (!is_alike || least * policy->handicaps[chooser->method] / 1000 >= chooser->usual_cost)
 		return;

@@ -296,6 +296,25 @@ static void a_batch_is_one_sample_and_of_one_way(void **state)
 	assert_int_equal(chooser.last_cost, 100);
 }
 
+static void a_pattern_of_lengths_does_not_freeze_the_choice(void **state)
+{
+	static const struct weft_chooser_policy policy = { 32, 2, { 1500, 400 }, false };
+
+	for (int phase = 0; phase < 3; phase++) {
+		struct weft_chooser chooser = { .backoff = 5 };
+
+		for (int i = phase; i < 20000; i++) {
+			bool method = weft_chooser_pick(&chooser, &policy);
+			size_t len = i % 3 ? 16384 : 1024;
+
+			if (!weft_chooser_skip(&chooser, &policy))
+				weft_chooser_learn(&chooser, &policy, method, len,
+						   method ? len : 4 * len);
+		}
+		assert_true(chooser.method);
+	}
+}
+
 static void untimed_copies_lead_to_trials_too(void **state)
 {
 	static const struct weft_chooser_policy policy = { 32, 2, { 1500, 400 }, false };
@@ -339,6 +358,7 @@ int main(void)
 		crowd_test(a_chunk_of_no_job_ends_the_connection),
 		cmocka_unit_test(the_faster_way_is_chosen_and_the_other_seldom_tried),
 		cmocka_unit_test(a_batch_is_one_sample_and_of_one_way),
+		cmocka_unit_test(a_pattern_of_lengths_does_not_freeze_the_choice),
 		cmocka_unit_test(untimed_copies_lead_to_trials_too),
 	};
 
