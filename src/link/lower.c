@@ -73,8 +73,8 @@ int weft_lower_open(struct weft_lower *lower, struct weft_link *link, enum fi_ep
 	if (!ret)
 		ret = weft_lower_check(lower, "fi_fabric",
 				       weft_registry_ops.fabric(lower->info->fabric_attr,
-								 WEFT_ABI_NEWEST, &lower->fabric,
-								 NULL));
+								WEFT_ABI_NEWEST, &lower->fabric,
+								NULL));
 	if (ret)
 		return ret;
 	lower->has_immediates = type == FI_EP_MSG && lower->info->caps & FI_RMA &&

@@ -86,7 +86,7 @@ bool zones_are_half_written(const struct node *node)
 		const struct zone *zone = op->zone;
 		size_t last = op->offset + op->len - sizeof(uint64_t);
 
-		if (op->kind == OP_ACCESS && !op->ended && op->flags & FI_WRITE &&
+		if (op->kind == OP_ACCESS && !op->ended && !op->refusal && op->flags & FI_WRITE &&
 		    op->len > SHORT_READ && zone->owner == node && zone->mr &&
 		    !memcmp(zone->bytes + op->offset, zone->copy + op->offset, sizeof(uint64_t)) &&
 		    memcmp(zone->bytes + last, zone->copy + last, sizeof(uint64_t)) != 0)
