@@ -181,11 +181,14 @@ CHECK_CASE(an_alias_inherits_the_other_direction, SELECTIVE, .op_flags = FI_COMP
  */
 CHECK_CASE(setname_gives_an_endpoint_its_address, .untagged = true, .no_insert = true)
 {
+	struct fid_ep *old = rig->ep;
 	char name[ADDR_ROOM];
 
 	memcpy(name, rig->names[rig->rank], ADDR_ROOM);
-	rig_close_endpoint(rig);
-	require_offered(fi_setname(&open_unbound(rig)->fid, name, rig->name_len));
+	open_unbound(rig);
+	rig_meet(rig); /* Or a new endpoint might draw the port that an old one gives up. */
+	require_closed(old);
+	require_offered(fi_setname(&rig->ep->fid, name, rig->name_len));
 	require_ok(fi_ep_bind(rig->ep, &rig->av->fid, 0));
 	require_ok(fi_ep_bind(rig->ep, &rig->cq->fid, FI_SEND | FI_RECV));
 	require_ok(fi_enable(rig->ep));
@@ -198,8 +201,10 @@ CHECK_CASE(setname_gives_a_listener_its_address, .untagged = true, .no_endpoint 
 	   .types = ON_MSG)
 {
 	if (rig->rank) {
-		require_closed(rig->pep);
+		struct fid_pep *old = rig->pep;
+
 		require_ok(fi_passive_ep(rig->fabric, rig->info, &rig->pep, NULL));
+		require_closed(old);
 		require_offered(fi_setname(&rig->pep->fid, rig->names[1], rig->name_len));
 		require_ok(fi_pep_bind(rig->pep, &rig->eq->fid, 0));
 		require_ok(fi_listen(rig->pep));
