@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
  * Taking sends and RMA operations from the application. Most are queued for their peer. An inject
- * has no completion to wait for, so it is never held: it goes at once, or gets -FI_EAGAIN.
+ * may have no completion to wait for, so it goes at once, or gets -FI_EAGAIN. It is copied and
+ * queued only if a trigger posts it, or if it has to wait for a match or a result anyway.
  */
 #include "src/engine/engine.h"
 
