@@ -11,9 +11,10 @@
 
 enum weft_setting_type {
 	WEFT_SETTING_TEXT,
-	WEFT_SETTING_BOOL, /* 1, yes, true, on and their opposites, in any case. */
-	WEFT_SETTING_INT,  /* A whole number. */
-	WEFT_SETTING_SIZE, /* Bytes, with an optional K, M or G: powers of 1024. */
+	WEFT_SETTING_BOOL,	  /* 1, yes, true, on and their opposites, in any case. */
+	WEFT_SETTING_INT,	  /* A whole number. */
+	WEFT_SETTING_SIZE,	  /* Bytes, with an optional K, M or G: powers of 1024. */
+	WEFT_SETTING_BOOL_OR_ALL, /* A boolean, or "all", which is read as 2. */
 };
 
 struct weft_setting {

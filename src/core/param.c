@@ -33,11 +33,10 @@ static const enum weft_setting_type setting_types[] = {
 
 enum fi_param_type weft_param_type(enum weft_setting_type type)
 {
-	enum fi_param_type param_type = FI_PARAM_STRING;
-
-	while (setting_types[param_type] != type)
-		param_type++;
-	return param_type;
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(setting_types); i++)
+		if (setting_types[i] == type)
+			return (enum fi_param_type)i;
+	return FI_PARAM_STRING;
 }
 
 static bool variable_name(const struct fi_provider *provider, const char *name, char *variable)

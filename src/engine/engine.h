@@ -18,6 +18,9 @@
 /* Operations that may be queued for one peer before the next gets -FI_EAGAIN. */
 #define BACKLOG_MAX 16384
 
+/* The values of FI_WEFT_STATS. */
+enum stats_form { STATS_NONE, STATS_TABLE, STATS_ALL };
+
 struct engine {
 	struct conn_ep conn;
 	/* The links that can be polled, close together for the progress call. A NULL link ends
@@ -31,7 +34,8 @@ struct engine {
 
 	uint64_t retries, postponed;
 	size_t overflow_peak;
-	bool prints_stats, was_configured;
+	enum stats_form prints_stats;
+	bool was_configured;
 };
 
 /* The util layer's calls have the engine's struct conn_ep as their impl. */
@@ -54,12 +58,19 @@ int engine_open_portal(void *impl, struct weft_portal *portal);
 void engine_configure_portal(void *impl, struct weft_portal *portal);
 void engine_close_portal(void *impl, struct weft_portal *portal);
 
-/* self.c, settings.c and stats.c */
+/* self.c and settings.c */
 extern const struct weft_link_ops self_link;
 int settings_read(struct engine *engine);
+
+/* stats.c */
+/* Return the @count routes whose traffic is @portal's. */
+const struct route *stats_routes(const struct weft_portal *portal, size_t *count);
+void stats_visit(struct weft_portal *portal, weft_stats_visit *visit, void *arg);
 const void *stats_extension(void *impl, const char *name);
 /* Remember the high-water mark of the queues of a context that closes. */
 void stats_keep_overflow(struct engine *engine, const struct weft_portal *portal);
+
+/* stats_print.c */
 void stats_print(struct weft_portal *portal);
 
 #endif

@@ -38,8 +38,8 @@ static const struct weft_setting linger = {
 
 static const struct weft_setting stats = {
 	.name = "FI_WEFT_STATS",
-	.type = WEFT_SETTING_BOOL,
-	.help = "Print each endpoint's statistics to standard error when it is closed.",
+	.type = WEFT_SETTING_BOOL_OR_ALL,
+	.help = "1 prints a table of each endpoint's traffic to standard error when it is closed. all adds every statistic by name.",
 };
 
 const struct weft_setting weft_key_setting = {
@@ -67,7 +67,7 @@ int settings_read(struct engine *engine)
 	engine->msg.cap_is_set = weft_setting_text(&unexpected_max);
 	ep->wires.timeout *= WEFT_MSEC;
 	ep->linger = weft_setting_text(&linger) ? ep->linger * WEFT_MSEC : UINT64_MAX;
-	engine->prints_stats = prints_stats && !is_lower;
+	engine->prints_stats = is_lower ? STATS_NONE : (enum stats_form)prints_stats;
 	if (key && !is_lower)
 		ep->default_key = auth_digest(key, strlen(key));
 	return faults ? -FI_EINVAL : 0;

@@ -1,13 +1,10 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* An endpoint's statistics, by the names that docs/providers.md gives. */
-#include <inttypes.h>
 #include <stdio.h>
-#include <unistd.h>
 
 #include <weft/stats.h>
 
 #include "src/engine/engine.h"
-#include "util/base/text.h"
 #include "util/queue/cq.h"
 
 struct visitor {
@@ -80,16 +77,27 @@ static size_t overflow_peak(const struct engine *engine, const struct weft_porta
 	return weft_max(engine->overflow_peak, weft_max(tx, rx));
 }
 
-static void visit_all(struct weft_portal *portal, weft_stats_visit *visit, void *arg)
+const struct route *stats_routes(const struct weft_portal *portal, size_t *count)
+{
+	const struct conn_ep *ep = portal->ep->impl;
+
+	if (portal->role == WEFT_ROLE_CONNECTED) {
+		*count = 1;
+		return &((struct rx_context *)portal->state)->cm.route;
+	}
+	*count = ep_is_addressed(ep) ? ep->wires.route_count : 0;
+	return ep->wires.routes;
+}
+
+void stats_visit(struct weft_portal *portal, weft_stats_visit *visit, void *arg)
 {
 	const struct engine *engine = engine_of(portal->ep->impl);
 	struct visitor visitor = { visit, arg, NULL };
+	size_t count;
+	const struct route *routes = stats_routes(portal, &count);
 
-	if (portal->role == WEFT_ROLE_CONNECTED)
-		show_route(&visitor, &((struct rx_context *)portal->state)->cm.route);
-	for (size_t i = 0; ep_is_addressed(&engine->conn) && i < engine->conn.wires.route_count;
-	     i++)
-		show_route(&visitor, &engine->conn.wires.routes[i]);
+	for (size_t i = 0; i < count; i++)
+		show_route(&visitor, &routes[i]);
 	show(&visitor, "unexpected", "messages", "", engine->msg.count);
 	show(&visitor, "unexpected", "peak", ".messages", engine->msg.count_peak);
 	show(&visitor, "unexpected", "peak", ".bytes", engine->msg.held_peak);
@@ -109,7 +117,7 @@ static void read_stats(struct fid_ep *fid, weft_stats_visit *visit, void *arg)
 	struct weft_portal *portal = weft_handle_of(fid)->portal;
 
 	weft_lock(portal->ep->worker.lock);
-	visit_all(portal, visit, arg);
+	stats_visit(portal, visit, arg);
 	weft_unlock(portal->ep->worker.lock);
 }
 
@@ -118,21 +126,4 @@ const void *stats_extension(void *impl, const char *name)
 	static const struct weft_stats_ops ops = { sizeof(ops), read_stats };
 
 	return strcmp(name, WEFT_STATS_OPS) ? NULL : &ops;
-}
-
-static void add_statistic(const char *name, uint64_t value, void *text)
-{
-	if (value)
-		weft_text_add(text, " %s=%" PRIu64, name, value);
-}
-
-void stats_print(struct weft_portal *portal)
-{
-	char buf[8192];
-	struct weft_text text = weft_text_start(buf, sizeof(buf) - 1);
-
-	weft_text_add(&text, "weft:%d:%s:stats:", getpid(), portal->ep->log.provider);
-	visit_all(portal, add_statistic, &text);
-	buf[text.used++] = '\n';
-	(void)!write(STDERR_FILENO, buf, text.used);
 }

@@ -21,7 +21,7 @@ def totals(options: argparse.Namespace, size: int, milliseconds: int) -> Counter
                            options.prefix / "bin/weft-perf", "-p", "verbs;ofi_rxm", "-s",
                            str(size), "-t", str(milliseconds), "latency"],
                           {"LD_LIBRARY_PATH": str(common.weft_library(options).parent),
-                           "FI_WEFT_STATS": "1"}, seconds=300)
+                           "FI_WEFT_STATS": "all"}, seconds=300)
     sums: Counter[str] = Counter()
     for name, value in re.findall(r" rxm\.([\w.]+)=(\d+)", text):
         sums[name] += int(value)

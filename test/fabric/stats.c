@@ -1,7 +1,10 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Weft's statistics count exactly what happened. */
+#include <limits.h>
+#include <regex.h>
 #include <stdio.h>
-#include <sys/mman.h>
+#include <stdlib.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #include <rdma/fi_atomic.h>
@@ -128,32 +131,92 @@ CHECK_CASE(other_extensions_are_refused, .ranks = 1, .weft_only = true)
 	require_equal(fi_open_ops(&rig->ep->fid, "no_such_ops", 0, &ops, NULL), -FI_ENOSYS);
 }
 
-/* Return what closing the endpoint prints to standard error. */
+/* Return what closing the endpoint prints to standard error, which must take one write at most. */
 static const char *close_and_listen(struct rig *rig)
 {
-	int file = memfd_create("stderr", 0), saved = dup(STDERR_FILENO);
-	char *text = rig_alloc(rig, 4 * KIB);
+	int ends[2], saved = dup(STDERR_FILENO);
+	char *text = rig_alloc(rig, 8 * KIB), more;
 
-	rig_ping_pong(rig, 100, 3);
 	rig_meet(rig);
-	require(file >= 0 && saved >= 0 && dup2(file, STDERR_FILENO) >= 0);
+	require(saved >= 0 && !socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK, 0, ends));
+	require(dup2(ends[1], STDERR_FILENO) >= 0);
 	rig_close_endpoint(rig);
-	require(dup2(saved, STDERR_FILENO) >= 0 && pread(file, text, 4 * KIB - 1, 0) >= 0);
-	close(file);
+	require(dup2(saved, STDERR_FILENO) >= 0);
+	require(read(ends[0], text, 8 * KIB - 1) < 0 || read(ends[0], &more, 1) < 0);
+	close(ends[0]);
+	close(ends[1]);
 	close(saved);
 	return text;
 }
 
-CHECK_CASE(a_setting_prints_them_at_close, .weft_only = true, .setting = "FI_WEFT_STATS=1")
+/* @text has a heading, the columns' names and one row, each of which names @process. */
+static void require_table(struct rig *rig, const char *text, const char *process, const char *row)
 {
-	const char *text = close_and_listen(rig);
+	char pattern[512], host[HOST_NAME_MAX + 1] = "";
+	regex_t regex;
+	int mismatch;
 
-	require(strstr(text, ".sent.eager.messages=3 ") &&
-		strstr(text, ".received.tagged.bytes=300"));
-	require(!strstr(text, "=0") && strchr(text, '\n') == text + strlen(text) - 1);
+	require(!gethostname(host, sizeof(host) - 1));
+	snprintf(pattern, sizeof(pattern),
+		 "^weft: %s on %s: provider %s[^\n]*\n"
+		 "weft: %s on [^ ]+: link +conns +sent +bytes +received [^\n]*\n"
+		 "weft: %s on [^ ]+: %s +%s\n$",
+		 process, host, rig->provider, process, process, rig_link(rig), row);
+	require(!regcomp(&regex, pattern, REG_EXTENDED | REG_NOSUB));
+	mismatch = regexec(&regex, text, 0, NULL, 0);
+	regfree(&regex);
+	if (mismatch)
+		check_fail(__FILE__, __LINE__, "the table is not as expected: %s", text);
+}
+
+CHECK_CASE(a_setting_prints_a_table_at_close, .weft_only = true, .setting = "FI_WEFT_STATS=1")
+{
+	require(!setenv("OMPI_COMM_WORLD_RANK", rig->rank ? "41" : "40", 1));
+	rig_ping_pong(rig, 100, 3);
+	rig_ping_pong(rig, 1536 * KIB, 1);
+	require_table(rig, close_and_listen(rig), rig->rank ? "rank 41" : "rank 40",
+		      "1 +4 +1\\.5M +4 +1\\.5M +0 +0 +0 +0");
+}
+
+CHECK_CASE(a_setting_names_a_process_with_no_rank, .caps = FI_RMA, .weft_only = true,
+	   .setting = "FI_WEFT_STATS=yes")
+{
+	char *buf = rig_alloc(rig, 300), process[32];
+	struct op op = { 0 };
+	struct fid_mr *mr;
+
+	require(!setenv("OMPI_COMM_WORLD_RANK", "none", 1));
+	require_ok(fi_mr_reg(rig->domain, buf, 300, FI_REMOTE_READ, 0, KEY, 0, &mr, NULL));
+	rig_keep(rig, mr);
+	rig_meet(rig);
+	if (!rig->rank) {
+		post(rig, fi_read(rig->ep, buf, 300, NULL, rig->peer, 0, KEY, &op));
+		await(rig, &op, 0);
+	}
+	snprintf(process, sizeof(process), "pid %d", getpid());
+	require_table(rig, close_and_listen(rig), process,
+		      rig->rank ? "1 +0 +0 +0 +0 +0 +0 +1 +300" : "1 +0 +0 +0 +0 +1 +300 +0 +0");
+}
+
+CHECK_CASE(a_setting_prints_them_all_by_name, .weft_only = true, .setting = "FI_WEFT_STATS=All")
+{
+	const char *line;
+
+	rig_ping_pong(rig, 100, 3);
+	line = strstr(close_and_listen(rig), ":stats: ");
+	require(line && strstr(line, ".sent.eager.messages=3 ") &&
+		strstr(line, ".received.tagged.bytes=300"));
+	require(!strstr(line, "=0") && strchr(line, '\n') == line + strlen(line) - 1);
+}
+
+CHECK_CASE(an_idle_endpoint_prints_no_table, .types = ON_RDM, .weft_only = true,
+	   .setting = "FI_WEFT_STATS=1")
+{
+	require(!*close_and_listen(rig));
 }
 
 CHECK_CASE(nothing_is_printed_unasked, .weft_only = true, .setting = "FI_WEFT_STATS=0")
 {
-	require(!strstr(close_and_listen(rig), "stats"));
+	rig_ping_pong(rig, 100, 3);
+	require(!*close_and_listen(rig));
 }

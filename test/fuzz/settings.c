@@ -39,6 +39,10 @@ static void check_number(const struct weft_setting *setting)
 	if (setting->type == WEFT_SETTING_TEXT || !weft_setting_text(setting) ||
 	    weft_setting_number(setting, &value))
 		return;
+	if (setting->type == WEFT_SETTING_BOOL_OR_ALL) {
+		require(value <= 2);
+		return;
+	}
 	require(setting->type == WEFT_SETTING_BOOL ?
 			value <= 1 :
 			value >= setting->min && value <= setting->max);

@@ -58,7 +58,7 @@ fi_pingpong_runs() { # TYPE LAST-SIZE [OPTION...]
 @test "fi_pingpong_runs msg 1m" { call_title; }
 
 weft_takes_the_link() { # LINK [FI_WEFT_LINKS]
-	run -0 env FI_WEFT_LINKS="${2-}" FI_WEFT_STATS=1 weft-run weft-perf -p weft --verify -s 8,128K -t 1 latency
+	run -0 env FI_WEFT_LINKS="${2-}" FI_WEFT_STATS=all weft-run weft-perf -p weft --verify -s 8,128K -t 1 latency
 	has "$output" " $1.sent.eager.messages=[1-9]"
 	lacks "${output//$1./}" '(shm|rxm|tcp)\.connections'
 }
@@ -79,7 +79,7 @@ weft_takes_the_link() { # LINK [FI_WEFT_LINKS]
 # The two ends of weft have different settings, and no shm.
 weft_falls_back_to_tcp() { # LISTENERS-SETTING
 	local port=$((20000 + RANDOM % 10000))
-	export FI_WEFT_LINKS=^shm FI_WEFT_STATS=1 FI_VERBS_IFACE=dummy0 FI_VERBS_CONNECT_TIMEOUT_MS=2000
+	export FI_WEFT_LINKS=^shm FI_WEFT_STATS=all FI_VERBS_IFACE=dummy0 FI_VERBS_CONNECT_TIMEOUT_MS=2000
 	timeout 120 env "$1" weft-run weft-perf --listen $port >"$scratch/server" 2>&1 &
 	run -0 weft-run weft-perf --connect "$RDMA_VM_ADDR:$port" -p weft --verify -s 8,128K -t 1 latency
 	wait $! || fail "the listener failed: $(<"$scratch/server")"
@@ -139,7 +139,7 @@ each_type_runs_on_ipv6() { # SCOPE
 # an endpoint of rxd that stays idle.
 open_mpi_passes() { # PROVIDER SUITE-ARGUMENT...
 	use_mpi openmpi4
-	export FI_WEFT_STATS=1 FI_WEFT_LINKS=^shm
+	export FI_WEFT_STATS=all FI_WEFT_LINKS=^shm
 	run_suite "$1" 2 "${@:2}"
 	output=$(grep -v 'ofi_rxd:stats:$' <<<"$output")
 	for_each_rank "${1/verbs/verbs;ofi_rxm}" 2 went_by_verbs

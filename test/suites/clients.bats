@@ -42,7 +42,7 @@ fi_pingpong_runs() { # PROVIDER MODE
 	local options=(-p "$1" -e rdm -m "$2" -c -I 20) port=$((20000 + RANDOM % 10000)) link=shm
 	needs fi_pingpong ss
 	[[ $1 != tcp ]] || link=tcp
-	export FI_WEFT_STATS=1
+	export FI_WEFT_STATS=all
 	timeout 60 fi_pingpong "${options[@]}" -B $port >"$scratch/server" 2>&1 &
 	for _ in {1..100}; do
 		[[ -z $(ss -Hltn "sport = $port") ]] || break
@@ -51,7 +51,7 @@ fi_pingpong_runs() { # PROVIDER MODE
 	run -0 fi_pingpong "${options[@]}" -P $port 127.0.0.1
 	wait $! || fail "the server failed: $(<"$scratch/server")"
 	has "$output" '^1m +20 +=20'
-	has "$output" "^weft:[0-9]+:$1:stats: $link.connections=1 .*$link.sent.rendezvous.messages=20 "
+	has_stats "$1" " $link.connections=1 .*$link.sent.rendezvous.messages=20 "
 }
 @test "fi_pingpong_runs weft tagged" { call_title; }
 @test "fi_pingpong_runs weft msg" { call_title; }

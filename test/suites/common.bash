@@ -59,6 +59,25 @@ lacks() { # TEXT PATTERN
 	! grep -qE -- "$2" <<<"$1" || fail "a match for /$2/ in: $1"
 }
 
+# Print " NAME=VALUE ..." for each endpoint in $output, of a command that had FI_WEFT_STATS=all. An
+# idle endpoint gives an empty line. Fail if there is no endpoint. An empty argument matches any.
+stats_of() { # [PROVIDER [PID]]
+	grep -E "weft:${2:-[0-9]+}:${1:-[^:]+}:stats:" <<<"$output" | sed 's/.*:stats://'
+}
+
+has_stats() { # PROVIDER [PATTERN]
+	stats_of "$1" | grep -E -- "${2-}" >/dev/null || fail "no statistics of '$1' match /${2-}/ in: $output"
+}
+
+# The sum of the statistics in $stats whose names match.
+total() { # PATTERN
+	awk -v RS='[ \n]' -F= -v name="^($1)\$" '$1 ~ name { n += $2 } END { printf "%.0f", n }' <<<"$stats"
+}
+
+at_least() { # NUMBER PATTERN
+	(($(total "$2") >= $1)) || fail "rank ${rank-any} has less than $1 of $2: $stats"
+}
+
 needs() { # PROGRAM...
 	local program
 	for program; do

@@ -54,7 +54,7 @@ a_wrong_value_is_named() { # VARIABLE VALUE
 	run -0 fi_pingpong "${options[@]}" -P $port 127.0.0.1
 	wait $! || fail "the server failed: $(<"$scratch/server")"
 	has "$output" '^1m +5 +=5'
-	has "$output" '^weft:[0-9]+:gni:stats: .*gni.sent.rendezvous.messages=10 '
+	has_stats gni ' .*gni.sent.rendezvous.messages=10 '
 }
 
 # Under ob1 the receiver's NIC reads a long message, which its sender does not see.

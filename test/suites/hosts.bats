@@ -3,7 +3,7 @@
 load common
 load hosts
 unset FI_TCP_IFACE FI_UDP_IFACE
-export FI_WEFT_STATS=1
+export FI_WEFT_STATS=all
 
 two_hosts_take_tcp() { # PROVIDER ADDRESS-0 ADDRESS-1 [SCOPE]
 	local listen=${3%/*}${4-}
@@ -12,7 +12,7 @@ two_hosts_take_tcp() { # PROVIDER ADDRESS-0 ADDRESS-1 [SCOPE]
 	on 1 weft-run weft-perf --listen "$listen:7000" >"$scratch/server" 2>&1 &
 	run -0 on 0 weft-run weft-perf --connect "$listen:7000" -p "$1" --verify -t 2 -s 8,20K,2M
 	wait $! || fail "$(<"$scratch/server")"
-	has "$output" "^weft:[0-9]+:$1:stats: tcp.connections=1 "
+	has_stats "$1" " tcp.connections=1 "
 	has "$output" 'Every payload was checked'
 }
 @test "two_hosts_take_tcp weft 198.18.0.1/24 198.18.0.2/24" { call_title; }
@@ -35,7 +35,7 @@ loopback_alone_is_enough() { # PROVIDER LINK
 	new_host
 	on 0 ip link set lo down
 	run -0 on 0 weft-run weft-perf -t 2 -s 8
-	has "$output" ":weft:stats: shm.connections=1 "
+	has_stats weft " shm.connections=1 "
 	lacks "$(on 0 weft-run fi_info -v)" FI_REMOTE_COMM
 }
 
@@ -43,7 +43,7 @@ loopback_alone_is_enough() { # PROVIDER LINK
 	new_host
 	export FI_WEFT_LINKS=^shm FI_TCP_PORT_LOW_RANGE=4000
 	FI_TCP_PORT_HIGH_RANGE=4001 run -0 on 0 weft-run weft-perf -t 2 -s 8
-	has "$output" ":weft:stats: tcp.connections=1 "
+	has_stats weft " tcp.connections=1 "
 	FI_LOG_LEVEL=warn FI_TCP_PORT_HIGH_RANGE=4000 run ! on 0 weft-run weft-perf
 	has "$output" 'every port from FI_TCP_PORT_LOW_RANGE'
 }
@@ -88,7 +88,7 @@ loopback_alone_is_enough() { # PROVIDER LINK
 	FI_LOG_LEVEL=warn run -0 on 0 weft-run weft-perf --connect 127.0.0.1:7000 -t 2 -s 8
 	wait $!
 	has "$output" 'no memory is shared with a peer of user 65534'
-	has "$output" ':weft:stats: tcp.connections=1 '
+	has_stats weft ' tcp.connections=1 '
 }
 
 @test "peers_in_other_pid_namespaces_still_share_memory" {
@@ -96,6 +96,15 @@ loopback_alone_is_enough() { # PROVIDER LINK
 	on 0 unshare -pf weft-run weft-perf --listen 7000 &
 	run -0 on 0 unshare -pf weft-run weft-perf --connect 127.0.0.1:7000 --verify -t 2 -s 8,4M
 	wait $!
-	has "$output" ':weft:stats: shm.connections=1 .*shm.received.rendezvous'
+	has_stats weft ' shm.connections=1 .*shm.received.rendezvous'
 	lacks "$output" copied
+}
+
+@test "the_table_of_statistics_keeps_the_end_of_a_long_host_name" {
+	local host=a-very-long-name-of-a-worker-17.example
+	unshare -u true 2>/dev/null || skip "this user may not make a UTS namespace"
+	run -0 unshare -u sh -c "hostname $host && SLURM_STEP_ID=0 SLURM_PROCID=123456 FI_WEFT_STATS=1 weft-run --no-key weft-perf -t 2 -s 8"
+	has "$output" "^weft: rank 123456 on $host: provider weft, pid [0-9]+\$"
+	has "$output" '^weft: rank 123456 on \*worker-17: shm +1 +[1-9]'
+	lacks "$output" '^weft:.{96}'
 }

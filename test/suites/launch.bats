@@ -115,7 +115,7 @@ a_job_with_nothing_to_say_is_not_reported() { # MPI
 	"${mpicc[@]}" -include mpi.h -x c -o "$scratch/quiet" - <<<'int main(void) { MPI_Init(0, 0); return MPI_Finalize(); }'
 	for ranks in 1 2; do
 		run -0 weft-run "${mpirun[@]}" -n $ranks "$scratch/quiet"
-		has "$output" :weft:stats:
+		has_stats weft
 		lacks "$output" "$warning"
 	done
 }
@@ -126,7 +126,7 @@ a_job_with_nothing_to_say_is_not_reported() { # MPI
 @test "a_job_that_mpich_keeps_on_its_host_is_not_reported" {
 	use_mpi mpich
 	run -0 weft-run "${mpirun[@]}" -n 2 "$suite" "${cases[@]}"
-	has "$output" ':weft:stats:$'
+	has_stats weft '^$'
 	lacks "$output" "$warning|connections"
 }
 

@@ -3,7 +3,7 @@
 downloads=$WEFT_TEST_DOWNLOADS
 truncation=messages/truncation_is_an_error_and_no_more
 warning='no message going through Weft'
-export FI_WEFT_STATS=1
+export FI_WEFT_STATS=all
 # A suite sets these to run its jobs in another way, and on another libfabric, than the drop-in.
 run_options=() library_dir=
 
@@ -71,15 +71,6 @@ run_suite() { # PROVIDER RANKS SUITE-ARGUMENT...
 	run -0 weft-run --all-traffic "${run_options[@]}" "${choice[@]}" "${mpirun[@]}" -n "$2" "$suite" "${except[@]}" "${@:3}"
 }
 
-# The sum of the statistics in $stats whose names match.
-total() { # PATTERN
-	awk -v RS='[ \n]' -F= -v name="^($1)\$" '$1 ~ name { n += $2 } END { printf "%.0f", n }' <<<"$stats"
-}
-
-at_least() { # NUMBER PATTERN
-	(($(total "$2") >= $1)) || fail "rank $rank has less than $1 of $2: $stats"
-}
-
 # Each rank in $output must have loaded that libfabric alone, and opened only this provider. The command is
 # called for each, with $rank, its $stats, and the bytes that it $sent, $put and $got.
 for_each_rank() { # PROVIDER RANKS COMMAND...
@@ -87,8 +78,8 @@ for_each_rank() { # PROVIDER RANKS COMMAND...
 	lacks "$output" '^-----|^weft-run:'
 	while read -r _ rank _ pid _ sent _ put _ got _ library; do
 		[[ $library == "${library_dir:-$prefix/lib/weft}/libfabric.so."* ]] || fail "rank $rank ran on $library"
-		stats=$(grep "^weft:$pid:.*:stats:" <<<"$output") || fail "rank $rank has no endpoint: $output"
-		lacks "$(grep -v "^weft:$pid:$1:" <<<"$stats")" .
+		stats=$(stats_of '' "$pid") || fail "rank $rank has no endpoint: $output"
+		cmp -s <(stats_of '' "$pid") <(stats_of "$1" "$pid") || fail "rank $rank opened another provider than $1: $output"
 		"${@:3}"
 		proven=$((proven + 1))
 	done < <(grep '^rank [0-9]* pid' <<<"$output")

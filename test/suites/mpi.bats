@@ -232,7 +232,7 @@ hpcc_succeeds() { # PROVIDER
 	has "$(<hpccoutf.txt)" '^Success=1$'
 	lacks "$(<hpccoutf.txt)" 'FAILED|\(failed\)'
 	lacks "$output" "$warning"
-	stats=$(grep "^weft:[0-9]*:$1:stats:" <<<"$output")
+	stats=$(stats_of "$1")
 	at_least 10000000 "${1/weft/shm}.(sent.untagged|received.read).bytes"
 }
 @test "hpcc_succeeds weft" { call_title; }
@@ -278,3 +278,17 @@ on_a_layer() { # MPI PROVIDER
 @test "on_a_layer openmpi5 udp;ofi_rxd" { call_title; }
 # bats test_tags=slow
 @test "on_a_layer openmpi5 ofi_mrail" { call_title; }
+
+statistics_are_by_rank_and_host() { # MPI
+	local rank host
+	use_mpi "$1"
+	FI_WEFT_STATS=1 run_suite tcp 2 messages/every_pair_and_self_at_once
+	host=$(hostname)
+	for rank in 0 1; do
+		has "$output" "^weft: rank $rank on $host: provider tcp, pid $(awk -v rank=$rank '$1 == "rank" && $2 == rank { print $4 }' <<<"$output")\$"
+		has "$output" "^weft: rank $rank on [^ ]+: tcp +1 +[1-9]"
+	done
+	lacks "$output" ':stats:|^weft:.{96}'
+}
+@test "statistics_are_by_rank_and_host openmpi4" { call_title; }
+@test "statistics_are_by_rank_and_host mpich" { call_title; }

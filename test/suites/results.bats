@@ -54,8 +54,8 @@ same_as_plain() { # LINK COMMAND...
 	job "${@:2}"
 	diff <(echo "$expected") <(results) || fail "from ${*:2}: $output"
 	lacks "$output" '^weft-run:'
-	has "$output" '^weft:[0-9]+:[a-z]+:stats:'
-	[[ $1 == none ]] || has "$output" "^weft:[0-9]+:[a-z]+:stats:.* $1.connections=[1-9]"
+	has_stats ''
+	[[ $1 == none ]] || has_stats '' " $1.connections=[1-9]"
 }
 
 # MPICH also runs with all of its traffic on Weft, which is how traffic between hosts goes.

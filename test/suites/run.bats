@@ -71,7 +71,7 @@ load common
 
 @test "nothing_shows_the_key" {
 	needs fi_info
-	export FI_WEFT_AUTH_KEY=open-sesame FI_LOG_LEVEL=debug FI_WEFT_STATS=1
+	export FI_WEFT_AUTH_KEY=open-sesame FI_LOG_LEVEL=debug FI_WEFT_STATS=all
 	run -0 sh -c 'weft-info -e; weft-info -e --json; weft-info -v; weft-info --doctor; weft-run fi_info -e
 		weft-run --plugin fi_info -e; weft-run --print; weft-run weft-perf -p tcp -t 1 -s 8 latency'
 	has "$output" '^FI_WEFT_AUTH_KEY=\(hidden\)$'

@@ -3,7 +3,7 @@
 load common
 load hosts
 export PKG_CONFIG_PATH=$prefix/lib/pkgconfig FI_PROVIDER_PATH=$scratch LD_LIBRARY_PATH=$prefix/lib/weft
-export FI_UDP_IFACE=lo FI_WEFT_STATS=1
+export FI_UDP_IFACE=lo FI_WEFT_STATS=all
 read -ra weft < <(pkg-config --cflags --libs weft)
 compile=(gcc -O1 -g -D_GNU_SOURCE -Wall -Wextra -Wno-unused-parameter -Werror -I"$top" "-Wl,-rpath,$prefix/lib")
 [[ $WEFT_TEST_KIND != address ]] || compile+=("-fsanitize=address,undefined" -fno-sanitize-recover=all)
@@ -30,9 +30,7 @@ run_case() { # LOWER CASE [ROUNDS]
 enter=()
 
 counted() { # AT-LEAST STATISTIC
-	local sum
-	sum=$(awk -v RS='[ \n]' -F= -v name="rxd.$2" '$1 == name { n += $2 } END { print n + 0 }' <<<"$output")
-	((sum >= $1)) || fail "rxd.$2 is $sum, not $1 or more: $output"
+	stats=$(stats_of) at_least "$1" "rxd.$2"
 }
 
 mistreat() { # PERCENT FAULT...

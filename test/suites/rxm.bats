@@ -87,7 +87,7 @@ shows() { # LOWER CASE [yes|no]
 passes_weft_check() { # LOWER SEED
 	local provider="${1%%-*};ofi_rxm"
 	use_strict "$2" "$1"
-	sample+=(-x stats/a_setting_prints_them_at_close) # The tcp inside strict prints its own statistics too.
+	sample+=(-x 'stats/a_setting_*') # The tcp inside strict prints its own statistics too.
 	[[ $1 != tcp ]] || sample=("${tcp_sample[@]}")
 	run -0 weft-check --require-weft -p "$provider" "${sample[@]}"
 	lacks "$output" '^strict:'

@@ -27,18 +27,25 @@ static bool parse_number(const char *text, bool with_unit, uint64_t *value)
 	return !end[strspn(end, WEFT_SPACES)];
 }
 
+static bool is_number(enum weft_setting_type type)
+{
+	return type != WEFT_SETTING_BOOL && type != WEFT_SETTING_BOOL_OR_ALL;
+}
+
 bool weft_setting_parse(enum weft_setting_type type, const char *text, uint64_t *value)
 {
-	if (type != WEFT_SETTING_BOOL)
+	if (is_number(type))
 		return parse_number(text, type == WEFT_SETTING_SIZE, value);
 	*value = weft_setting_is_one_of(text, "1 y yes t true on enable enabled");
+	if (type == WEFT_SETTING_BOOL_OR_ALL && weft_setting_is_one_of(text, "all"))
+		*value = 2;
 	return *value || weft_setting_is_one_of(text, "0 n no f false off disable disabled");
 }
 
 int weft_setting_number(const struct weft_setting *setting, uint64_t *value)
 {
 	const char *text = weft_setting_text(setting);
-	bool is_bool = setting->type == WEFT_SETTING_BOOL;
+	bool is_bool = !is_number(setting->type);
 
 	if (text && weft_setting_parse(setting->type, text, value) &&
 	    (is_bool || (*value >= setting->min && *value <= setting->max)))
@@ -47,7 +54,8 @@ int weft_setting_number(const struct weft_setting *setting, uint64_t *value)
 	if (!text)
 		return 0;
 	if (is_bool)
-		return weft_setting_reject(setting, "1, yes, true, on, 0, no, false or off");
+		return weft_setting_reject(setting, "%s1, yes, true, on, 0, no, false or off",
+					   setting->type == WEFT_SETTING_BOOL ? "" : "all, ");
 	return weft_setting_reject(setting, "%s from %" PRIu64 " to %" PRIu64,
 				   setting->type == WEFT_SETTING_SIZE ?
 					   "a size in bytes (or with K, M or G)" :

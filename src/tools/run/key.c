@@ -8,33 +8,17 @@
 #include <sys/random.h>
 
 #include "src/tools/run/run.h"
+#include "util/base/launcher.h"
 
 /* Open MPI 4.1 draws this secret for each job, and gives it only to the ranks. */
 #define JOB_SECRET "OMPI_MCA_orte_precondition_transports"
 
-/* The variables by which launchers tell a rank of its job. Each may run inside a later launcher. */
-static const struct launcher {
-	const char *sign, *rank, *size;
-} launchers[] = {
-	{ "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE" },
-	{ "PMI_RANK", "PMI_RANK", "PMI_SIZE" },
-	{ "PMI_ID", "PMI_ID", "PMI_SIZE" },
-	{ "FLUX_TASK_RANK", "FLUX_TASK_RANK", "FLUX_JOB_SIZE" },
-	/* A batch script has a SLURM_PROCID too, but is in no step. */
-	{ "SLURM_STEP_ID", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS" },
-	{ "PMIX_RANK", "PMIX_RANK", NULL },
-	{ "PALS_RANKID", "PALS_RANKID", NULL },
-	{ "ALPS_APP_PE", "ALPS_APP_PE", NULL },
-};
-
 /* Return the launcher that started this process as one of several ranks, or NULL. */
-static const struct launcher *launcher_of_this_rank(void)
+static const struct weft_launcher *launcher_of_this_rank(void)
 {
-	for (const struct launcher *at = launchers; at < launchers + WEFT_ARRAY_SIZE(launchers);
-	     at++)
-		if (getenv(at->sign))
-			return at->size && is_set_to(at->size, "1") ? NULL : at;
-	return NULL;
+	const struct weft_launcher *launcher = weft_launcher_find();
+
+	return launcher && launcher->size && is_set_to(launcher->size, "1") ? NULL : launcher;
 }
 
 static const char *draw_key(void)
@@ -70,7 +54,7 @@ static const char *users_key(void)
 }
 
 /* Hosts that do not share a home may each have a key file, so there the job's secret is surer. */
-static void put_ranks_key(const struct launcher *launcher)
+static void put_ranks_key(const struct weft_launcher *launcher)
 {
 	const char *secret = getenv(JOB_SECRET), *size = getenv("OMPI_COMM_WORLD_SIZE");
 	bool on_one_host = size && is_set_to("OMPI_COMM_WORLD_LOCAL_SIZE", size);
@@ -90,7 +74,7 @@ static void put_ranks_key(const struct launcher *launcher)
 
 void put_key(enum key_choice choice)
 {
-	const struct launcher *launcher = launcher_of_this_rank();
+	const struct weft_launcher *launcher = launcher_of_this_rank();
 
 	if (choice == KEY_NONE)
 		put(KEY_SETTING, "");

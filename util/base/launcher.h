@@ -1,0 +1,16 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The environment variables by which launchers tell a rank of its job. */
+#ifndef WEFT_UTIL_LAUNCHER_H
+#define WEFT_UTIL_LAUNCHER_H
+
+/* Each member is the name of a variable. */
+struct weft_launcher {
+	const char *sign; /* Set in this launcher's ranks. */
+	const char *rank;
+	const char *size; /* The number of ranks. NULL if the launcher does not tell. */
+};
+
+/* Return the innermost launcher that started this process, or NULL. */
+const struct weft_launcher *weft_launcher_find(void);
+
+#endif
