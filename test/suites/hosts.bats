@@ -25,7 +25,7 @@ two_hosts_take_tcp() { # PROVIDER ADDRESS-0 ADDRESS-1 [SCOPE]
 loopback_alone_is_enough() { # PROVIDER LINK
 	new_host
 	run -0 on 0 weft-run weft-perf -p "$1" -t 2 -s 8
-	has "$output" ":stats: $2.connections=1 "
+	has_stats "$1" " $2.connections=1 "
 }
 @test "loopback_alone_is_enough weft shm" { call_title; }
 @test "loopback_alone_is_enough tcp tcp" { call_title; }
