@@ -235,6 +235,44 @@ CHECK_CASE(listeners_shutdown_is_seen_once, CONNECTED)
 	see_the_end(rig, 1, SHUTS_DOWN);
 }
 
+/* With @in_turn, rank 0 calls once rank 1 has. Neither has made progress to see the other's call.
+ */
+static void both_shut_down(struct rig *rig, bool in_turn)
+{
+	rig_warm_up(rig);
+	rig_meet_quietly(rig);
+	if (in_turn && !rig->rank)
+		rig_meet_quietly(rig);
+	require_ok(fi_shutdown(rig->ep, 0));
+	if (in_turn && rig->rank)
+		rig_meet_quietly(rig);
+	rig_expect(rig, FI_SHUTDOWN, &rig->ep->fid);
+	rig_meet(rig);
+	require_no_event(rig);
+}
+
+CHECK_CASE(shutdowns_that_cross_are_seen_once, CONNECTED)
+{
+	both_shut_down(rig, false);
+}
+
+CHECK_CASE(shutdowns_in_turn_are_seen_once, CONNECTED)
+{
+	both_shut_down(rig, true);
+}
+
+CHECK_CASE(a_shutdown_that_is_answered_is_seen_once, CONNECTED)
+{
+	rig_warm_up(rig);
+	rig_meet_quietly(rig);
+	if (!rig->rank)
+		require_ok(fi_shutdown(rig->ep, 0));
+	rig_expect(rig, FI_SHUTDOWN, &rig->ep->fid);
+	require_ok(fi_shutdown(rig->ep, 0));
+	rig_meet(rig);
+	require_no_event(rig);
+}
+
 CHECK_CASE(a_close_is_seen_once, CONNECTED)
 {
 	see_the_end(rig, 0, CLOSES);
@@ -309,6 +347,7 @@ static void outlive_the_connection(struct rig *rig, enum ending ending)
 		rig_await_arrival(rig, 3);
 		end(rig, ending);
 		require_equal(fi_tinject(rig->ep, NULL, 0, 0, 1), -FI_ENOTCONN);
+		rig_expect(rig, FI_SHUTDOWN, &rig->ep->fid);
 		require_no_event(rig);
 		return;
 	}

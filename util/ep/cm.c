@@ -143,6 +143,11 @@ static int cm_shutdown(struct fid_ep *fid, uint64_t flags)
 	weft_ep_lock(ep);
 	if (portal->connection.state == WEFT_IDLE) {
 		ret = weft_refuse(&ep->log, FI_ENOTCONN, "fi_shutdown: it has no connection");
+	} else if (portal->connection.state == WEFT_ESTABLISHED) {
+		/* The peer's end follows from this one, so a stuck peer need not delay the event.
+		 */
+		ep->ops.cm->shutdown(ep->impl, portal);
+		weft_portal_ended(portal, NULL);
 	} else if (portal->connection.state != WEFT_ENDED) {
 		portal->connection.state = WEFT_ENDED;
 		ep->ops.cm->shutdown(ep->impl, portal);
