@@ -38,7 +38,7 @@ const struct weft_field weft_tx_fields[] = {
 const struct weft_field weft_rx_fields[] = {
 	RX(caps, FI_TYPE_CAPS, FREE),
 	RX(mode, FI_TYPE_MODE, FREE),
-	RX(op_flags, FI_TYPE_OP_FLAGS, SUBSET),
+	RX(op_flags, FI_TYPE_OP_FLAGS, FREE),
 	RX(msg_order, FI_TYPE_MSG_ORDER, SUBSET),
 	RX(comp_order, WEFT_TYPE_COMP_ORDER, SUBSET),
 	RX(total_buffered_recv, WEFT_TYPE_DECIMAL, FREE),
@@ -51,7 +51,7 @@ const struct weft_field weft_ep_fields[] = {
 	EP(type, FI_TYPE_EP_TYPE, FREE),
 	EP(protocol, FI_TYPE_PROTOCOL, EQUAL),
 	LIMIT(EP, protocol_version),
-	LIMIT(EP, max_msg_size),
+	EP(max_msg_size, WEFT_TYPE_DECIMAL, FREE),
 	EP(msg_prefix_size, WEFT_TYPE_DECIMAL, FREE),
 	LIMIT(EP, max_order_raw_size),
 	LIMIT(EP, max_order_war_size),
@@ -63,6 +63,7 @@ const struct weft_field weft_ep_fields[] = {
 	{ 0 },
 };
 
+/* The counts of CQs and contexts are optimal ones, not limits, and any key fits a longer field. */
 const struct weft_field weft_domain_fields[] = {
 	DOMAIN(threading, FI_TYPE_THREADING, CHOSEN),
 	DOMAIN(control_progress, FI_TYPE_PROGRESS, CHOSEN),
@@ -70,12 +71,12 @@ const struct weft_field weft_domain_fields[] = {
 	DOMAIN(resource_mgmt, WEFT_TYPE_RESOURCE_MGMT, CHOSEN),
 	DOMAIN(av_type, FI_TYPE_AV_TYPE, CHOSEN),
 	DOMAIN(mr_mode, FI_TYPE_MR_MODE, FREE),
-	LIMIT(DOMAIN, mr_key_size),
+	DOMAIN(mr_key_size, WEFT_TYPE_DECIMAL, FREE),
 	LIMIT(DOMAIN, cq_data_size),
-	LIMIT(DOMAIN, cq_cnt),
+	DOMAIN(cq_cnt, WEFT_TYPE_DECIMAL, FREE),
 	LIMIT(DOMAIN, ep_cnt),
-	LIMIT(DOMAIN, tx_ctx_cnt),
-	LIMIT(DOMAIN, rx_ctx_cnt),
+	DOMAIN(tx_ctx_cnt, WEFT_TYPE_DECIMAL, FREE),
+	DOMAIN(rx_ctx_cnt, WEFT_TYPE_DECIMAL, FREE),
 	LIMIT(DOMAIN, max_ep_tx_ctx),
 	LIMIT(DOMAIN, max_ep_rx_ctx),
 	LIMIT(DOMAIN, max_ep_stx_ctx),

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Holding a provider's offer against an application's hints, by the rules of fi_getinfo(3). */
+#include <limits.h>
 #include <string.h>
 
 #include "util/info/info.h"
@@ -17,6 +18,8 @@
 	(MESSAGE_CAPS | MEMORY_CAPS | FI_RECV | FI_REMOTE_READ | FI_REMOTE_WRITE | FI_TRIGGER | \
 	 FI_DIRECTED_RECV | FI_MULTI_RECV | FI_SOURCE | FI_SOURCE_ERR | FI_RMA_EVENT)
 #define BASIC_MR_BITS (FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY)
+/* Programs give both directions the same default flags. These mean nothing for a receive. */
+#define TX_ONLY_FLAGS (FI_INJECT | WEFT_COMPLETION_LEVELS)
 
 /* Applications size arrays by the queue depth, so report a modest one unless more is wanted. */
 #define USUAL_DEPTH 1024
@@ -159,6 +162,13 @@ static bool match_contexts(const char *field, size_t wanted, size_t most, size_t
 	return most_shared;
 }
 
+/* No buffer is longer than SSIZE_MAX, so such an offer has no limit. */
+static bool match_message_size(size_t wanted, size_t offered, struct weft_text *why)
+{
+	return judge(weft_min(wanted, SSIZE_MAX) <= offered, why, "ep_attr->max_msg_size",
+		     WEFT_TYPE_DECIMAL, wanted, offered);
+}
+
 /* With modes it is the provider that wants, and the application that offers. */
 static bool judge_needs(bool agree, struct weft_text *why, const char *name, int type,
 			uint64_t allowed, uint64_t needed)
@@ -211,6 +221,10 @@ bool weft_info_match(const struct fi_info *offer, const struct fi_info *hints, u
 		return true;
 	return match_identity(offer, hints, why) == WHOLE_IDENTITY &&
 	       match_fields(offer, hints, why) &&
+	       match_message_size(hints->ep_attr->max_msg_size, offer->ep_attr->max_msg_size,
+				  why) &&
+	       judge_subset(why, "rx_attr->op_flags", FI_TYPE_OP_FLAGS,
+			    hints->rx_attr->op_flags & ~TX_ONLY_FLAGS, offer->rx_attr->op_flags) &&
 	       judge_subset(why, "tx_attr->caps", FI_TYPE_CAPS, hints->tx_attr->caps,
 			    offer->caps) &&
 	       judge_subset(why, "rx_attr->caps", FI_TYPE_CAPS, hints->rx_attr->caps,
@@ -267,7 +281,7 @@ void weft_info_fit(struct fi_info *offer, const struct fi_info *hints, uint32_t 
 	offer->tx_attr->caps = offer->caps & TX_CAPS;
 	offer->rx_attr->caps = offer->caps & RX_CAPS;
 	offer->tx_attr->op_flags = tx->op_flags;
-	offer->rx_attr->op_flags = rx->op_flags;
+	offer->rx_attr->op_flags = rx->op_flags & ~TX_ONLY_FLAGS;
 	offer->tx_attr->size = weft_min(offer->tx_attr->size, weft_max(tx->size, USUAL_DEPTH));
 	offer->rx_attr->size = weft_min(offer->rx_attr->size, weft_max(rx->size, USUAL_DEPTH));
 	offer->domain_attr->mr_mode = answer_mr_mode(offer, hints, version);
