@@ -4,6 +4,8 @@
 
 #include "src/link/link.h"
 #include "util/ep/domain.h"
+#include "util/queue/progress_set.h"
+#include "util/queue/wait.h"
 
 #define CQ_SIZE 4096
 #define NAP WEFT_MSEC /* Between polls of a provider that has no descriptor to sleep on. */
@@ -92,10 +94,40 @@ int weft_lower_open(struct weft_lower *lower, struct weft_link *link, enum fi_ep
 	return weft_lower_check(lower, "opening the queues", ret);
 }
 
+/* What the descriptor of @queue mirrors, or NULL if the queue is not the util layer's. */
+static struct weft_watch_set *mirrored_by(struct fid *queue)
+{
+	struct weft_progress_set *set = weft_progress_set_of(queue);
+
+	return set ? &set->wait->watched : NULL;
+}
+
+static int watch_queue(struct weft_lower *lower, struct weft_lower_watch *own, struct fid *queue)
+{
+	struct weft_watch_set *mirrored = mirrored_by(queue);
+	struct weft_loop *loop = lower->link->loop;
+	int ret = fi_control(queue, FI_GETWAIT, &own->watch.fd);
+
+	own->link = lower->link;
+	own->watch.ready = wake;
+	if (ret)
+		return ret;
+	return mirrored ? weft_loop_watch_mirror(loop, &own->watch, mirrored) :
+			  weft_loop_watch(loop, &own->watch, EPOLLIN);
+}
+
+static void unwatch_queue(struct weft_lower *lower, struct weft_lower_watch *own, struct fid *queue)
+{
+	if (own->watch.events && mirrored_by(queue))
+		weft_loop_unwatch_mirror(lower->link->loop, &own->watch, mirrored_by(queue));
+	else
+		weft_loop_watch(lower->link->loop, &own->watch, 0);
+}
+
 void weft_lower_close(struct weft_lower *lower)
 {
-	for (size_t i = 0; i < WEFT_ARRAY_SIZE(lower->watches); i++)
-		weft_loop_watch(lower->link->loop, &lower->watches[i].watch, 0);
+	unwatch_queue(lower, &lower->watches[0], (struct fid *)lower->cq);
+	unwatch_queue(lower, &lower->watches[1], (struct fid *)lower->eq);
 	weft_timer_stop(lower->link->loop, &lower->nap);
 	if (lower->cq)
 		fi_close(&lower->cq->fid);
@@ -140,15 +172,9 @@ int weft_lower_arm(struct weft_lower *lower)
 	struct fid *fids[] = { &lower->cq->fid, lower->eq ? &lower->eq->fid : NULL };
 	int count = lower->eq ? 2 : 1, ret = 0;
 
-	for (int i = 0; i < count && lower->can_wait; i++) {
-		struct weft_watch *watch = &lower->watches[i].watch;
-
-		lower->watches[i].link = lower->link;
-		watch->ready = wake;
-		lower->can_wait = watch->events ||
-				  (!fi_control(fids[i], FI_GETWAIT, &watch->fd) &&
-				   !weft_loop_watch(lower->link->loop, watch, EPOLLIN));
-	}
+	for (int i = 0; i < count && lower->can_wait; i++)
+		lower->can_wait = lower->watches[i].watch.events ||
+				  !watch_queue(lower, &lower->watches[i], fids[i]);
 	if (lower->can_wait)
 		ret = fi_trywait(lower->fabric, fids, count);
 	if (ret == -FI_EAGAIN) {

@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Each wait object on a CQ, a counter and an EQ: it times out, misses no wake-up, and sleeps. */
 #include <pthread.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
 #include <unistd.h>
 
 #include "test/fabric/check.h"
@@ -20,6 +22,7 @@ static struct {
 	struct fid_eq *eq;
 	uint64_t expected, events;
 	struct op receive;
+	int outermost; /* The last of the epoll sets that are nested over the descriptor. */
 } waiter;
 
 static void open_waiter(struct rig *rig)
@@ -185,6 +188,61 @@ static void sleeps(struct rig *rig)
 		check_skip("the API lets a wait object of the provider's choice spin");
 	play(rig, 8);
 	rig_require_rest(rig, rest);
+}
+
+/* Put @fd into a new epoll set. Return that, or -1 if the kernel nests no deeper. */
+static int nest(int fd)
+{
+	int set = epoll_create1(EPOLL_CLOEXEC);
+
+	require(set >= 0);
+	if (!epoll_ctl(set, EPOLL_CTL_ADD, fd, &(struct epoll_event){ .events = EPOLLIN }))
+		return set;
+	close(set);
+	return -1;
+}
+
+/* Use up all the levels that the kernel has but one, which is the provider's. */
+static void nest_deeply(void)
+{
+	int probe = nest(eventfd(0, EFD_CLOEXEC));
+
+	require_offered(fi_control(waiter.fid, FI_GETWAIT, &waiter.outermost));
+	while ((probe = nest(probe)) >= 0) {
+		waiter.outermost = nest(waiter.outermost);
+		require(waiter.outermost >= 0);
+	}
+}
+
+static bool sleep_nested(struct rig *rig, int timeout)
+{
+	int ret = fi_trywait(rig->fabric, &waiter.fid, 1);
+
+	if (ret == -FI_EAGAIN)
+		return true;
+	require_ok(ret);
+	return epoll_wait(waiter.outermost, &(struct epoll_event){ 0 }, 1, timeout);
+}
+
+static void open_nested_waiter(struct rig *rig)
+{
+	open_waiter(rig);
+	nest_deeply();
+}
+
+/* Mercury puts a CQ's descriptor into an epoll set, and that into another, before it connects. */
+CHECK_CASE(cq_fd_is_one_epoll_level, .variant = QUEUE | FI_WAIT_FD, .untagged = true,
+	   .wait_obj = FI_WAIT_FD, .prepare = open_nested_waiter, PORTABLE)
+{
+	trade_pokes(rig, 16, sleep_nested);
+}
+
+CHECK_CASE(counter_fd_is_one_epoll_level_when_connected, .variant = COUNTER | FI_WAIT_FD,
+	   .untagged = true, .prepare = open_waiter, PORTABLE)
+{
+	trade_pokes(rig, 2, block);
+	nest_deeply();
+	trade_pokes(rig, 16, sleep_nested);
 }
 
 /* A queue of user events has nothing to do with the type of endpoint, so it is tested once. */

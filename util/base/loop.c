@@ -13,6 +13,7 @@ int weft_loop_init(struct weft_loop *loop, const struct weft_log *log)
 	*loop = (struct weft_loop){
 		.calls_left = 1, .calls_allowed = 1, .log = log, .alarm.fd = -1
 	};
+	weft_watch_set_init(&loop->watched);
 	loop->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
 	return loop->epoll_fd < 0 ? weft_log_errno(log, "epoll_create1") : 0;
 }
@@ -20,15 +21,14 @@ int weft_loop_init(struct weft_loop *loop, const struct weft_log *log)
 void weft_loop_fini(struct weft_loop *loop)
 {
 	weft_loop_close_watch(loop, &loop->alarm);
+	weft_watch_set_fini(&loop->watched);
 	close(loop->epoll_fd);
 }
 
-int weft_loop_watch(struct weft_loop *loop, struct weft_watch *watch, uint32_t events)
+static int change_watch(struct weft_loop *loop, struct weft_watch *watch, uint32_t events)
 {
 	struct epoll_event event = { .events = events, .data.ptr = watch };
 
-	if (events == watch->events)
-		return 0;
 	if (!events) {
 		epoll_ctl(loop->epoll_fd, EPOLL_CTL_DEL, watch->fd, NULL);
 		for (int i = 0; i < loop->batch_count; i++)
@@ -41,6 +41,35 @@ int weft_loop_watch(struct weft_loop *loop, struct weft_watch *watch, uint32_t e
 	loop->watch_count += (size_t)(!watch->events - !events);
 	watch->events = events;
 	return 0;
+}
+
+int weft_loop_watch(struct weft_loop *loop, struct weft_watch *watch, uint32_t events)
+{
+	int ret;
+
+	if (events == watch->events)
+		return 0;
+	ret = weft_watch_set_put(&loop->watched, watch->fd, events);
+	if (!ret && (ret = change_watch(loop, watch, events)))
+		weft_watch_set_put(&loop->watched, watch->fd, watch->events);
+	return ret;
+}
+
+int weft_loop_watch_mirror(struct weft_loop *loop, struct weft_watch *watch,
+			   struct weft_watch_set *mirrored)
+{
+	int ret = weft_watch_set_add_subset(&loop->watched, mirrored);
+
+	if (!ret && (ret = change_watch(loop, watch, EPOLLIN)))
+		weft_watch_set_remove_subset(&loop->watched, mirrored);
+	return ret;
+}
+
+void weft_loop_unwatch_mirror(struct weft_loop *loop, struct weft_watch *watch,
+			      struct weft_watch_set *mirrored)
+{
+	change_watch(loop, watch, 0);
+	weft_watch_set_remove_subset(&loop->watched, mirrored);
 }
 
 void weft_loop_close_watch(struct weft_loop *loop, struct weft_watch *watch)

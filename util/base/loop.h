@@ -6,6 +6,8 @@
 
 #include <weft/loop.h>
 
+#include "util/base/watch_set.h"
+
 struct weft_loop {
 	/* Pacing: see weft_loop_due(). */
 	uint32_t calls_left, calls_allowed;
@@ -22,10 +24,16 @@ struct weft_loop {
 	bool naps;
 	struct epoll_event *batch; /* The events being handed out. */
 	int batch_count;
+	struct weft_watch_set watched;
 };
 
 int weft_loop_init(struct weft_loop *loop, const struct weft_log *log);
 void weft_loop_fini(struct weft_loop *loop);
+/* Watch a descriptor that is a mirror of @mirrored. The loop's own mirrors get what it holds. */
+int weft_loop_watch_mirror(struct weft_loop *loop, struct weft_watch *watch,
+			   struct weft_watch_set *mirrored);
+void weft_loop_unwatch_mirror(struct weft_loop *loop, struct weft_watch *watch,
+			      struct weft_watch_set *mirrored);
 /* Make what weft_loop_arm() needs. */
 int weft_loop_allow_sleep(struct weft_loop *loop);
 /* Have epoll_fd turn readable when the next timer is due. Return 0 or -FI_EAGAIN. */

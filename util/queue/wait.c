@@ -8,92 +8,16 @@
 #include "util/info/names.h"
 #include "util/queue/wait.h"
 
-#define DIRECT_MAX 16
-
-static int nest(struct weft_wait *wait, int fd)
-{
-	struct epoll_event event = { .events = EPOLLIN };
-
-	if (!epoll_ctl(wait->epoll_fd, EPOLL_CTL_ADD, fd, &event) || errno == EEXIST)
-		return 0;
-	if (errno != EINVAL)
-		return weft_log_errno(&wait->object.log, "epoll_ctl");
-	return weft_refuse(&wait->object.log, FI_EMFILE,
-			   "the kernel lets no more descriptors wait for one endpoint, or for one "
-			   "domain's connections: share a CQ, or use a wait set");
-}
-
-static int nest_all(struct weft_wait *wait)
-{
-	int ret = 0;
-
-	for (size_t i = 0; !wait->nested && i < wait->loops.count && !ret; i++)
-		ret = nest(wait, ((struct weft_loop *)wait->loops.members[i])->epoll_fd);
-	wait->nested = !ret;
-	return ret;
-}
-
-int weft_wait_watch(struct weft_wait *wait, struct weft_loop *loop)
-{
-	int ret = 0;
-
-	pthread_mutex_lock(&wait->loops_lock);
-	if (wait->loops.count == DIRECT_MAX)
-		ret = nest_all(wait);
-	if (!ret)
-		ret = weft_member_list_add(&wait->loops, loop);
-	if (!ret && wait->nested && (ret = nest(wait, loop->epoll_fd)))
-		weft_member_list_remove(&wait->loops, loop);
-	pthread_mutex_unlock(&wait->loops_lock);
-	return ret;
-}
-
-void weft_wait_unwatch(struct weft_wait *wait, struct weft_loop *loop)
-{
-	pthread_mutex_lock(&wait->loops_lock);
-	if (weft_member_list_remove(&wait->loops, loop))
-		epoll_ctl(wait->epoll_fd, EPOLL_CTL_DEL, loop->epoll_fd, NULL);
-	pthread_mutex_unlock(&wait->loops_lock);
-}
-
-/* Fill @fds with the eventfd, and then all else that a sleeper polls. Return how many there are. */
-static size_t list_descriptors(struct weft_wait *wait, struct pollfd fds[1 + DIRECT_MAX])
-{
-	size_t count = 0;
-
-	fds[count++] = (struct pollfd){ wait->event_fd, POLLIN, 0 };
-	pthread_mutex_lock(&wait->loops_lock);
-	if (wait->nested)
-		fds[count++] = (struct pollfd){ wait->epoll_fd, POLLIN, 0 };
-	for (size_t i = 0; !wait->nested && i < wait->loops.count; i++)
-		fds[count++] =
-			(struct pollfd){ ((struct weft_loop *)wait->loops.members[i])->epoll_fd,
-					 POLLIN, 0 };
-	pthread_mutex_unlock(&wait->loops_lock);
-	return count;
-}
-
-static int open_descriptors(struct weft_wait *wait)
+static int open_eventfd(struct weft_wait *wait)
 {
 	int ret;
 
-	wait->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
-	if (wait->epoll_fd < 0)
-		return weft_log_errno(&wait->object.log, "epoll_create1");
 	wait->event_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-	if (wait->event_fd < 0) {
-		ret = weft_log_errno(&wait->object.log, "eventfd");
-		goto close_epoll;
-	}
-	ret = nest(wait, wait->event_fd);
+	if (wait->event_fd < 0)
+		return weft_log_errno(&wait->object.log, "eventfd");
+	ret = weft_watch_set_put(&wait->watched, wait->event_fd, EPOLLIN);
 	if (ret)
-		goto close_event;
-	return 0;
-
-close_event:
-	close(wait->event_fd);
-close_epoll:
-	close(wait->epoll_fd);
+		close(wait->event_fd);
 	return ret;
 }
 
@@ -110,14 +34,15 @@ int weft_wait_create(struct weft_object *parent, enum fi_wait_obj kind, struct w
 	if (!wait)
 		return -FI_ENOMEM;
 	weft_object_init(&wait->object, parent, parent->log.subsys);
-	ret = open_descriptors(wait);
+	weft_watch_set_init(&wait->watched);
+	ret = open_eventfd(wait);
 	if (ret) {
 		free(wait);
 		return ret;
 	}
 	wait->kind = kind == FI_WAIT_UNSPEC ? FI_WAIT_FD : kind;
 	wait->mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
-	wait->loops_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+	wait->mirror = (struct weft_mirror){ -1, &wait->object.log };
 	wait->woken = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
 	*out = wait;
 	return 0;
@@ -125,8 +50,13 @@ int weft_wait_create(struct weft_object *parent, enum fi_wait_obj kind, struct w
 
 void weft_wait_destroy(struct weft_wait *wait)
 {
+	if (wait->mirror.epoll_fd >= 0) {
+		weft_watch_set_remove_mirror(&wait->watched, &wait->mirror);
+		close(wait->mirror.epoll_fd);
+	}
+	weft_watch_set_fini(&wait->watched);
 	close(wait->event_fd);
-	close(wait->epoll_fd);
+	free(wait->polled);
 	free(wait);
 }
 
@@ -148,16 +78,39 @@ void weft_wait_clear(struct weft_wait *wait)
 	eventfd_read(wait->event_fd, &(eventfd_t){ 0 });
 }
 
+/* Fill wait->polled with the eventfd and each loop. Return their number, or 0 without memory. */
+static size_t list_descriptors(struct weft_wait *wait)
+{
+	const struct weft_member_list *loops = &wait->watched.subsets;
+	size_t count;
+
+	pthread_mutex_lock(&wait->watched.lock);
+	count = 1 + loops->count;
+	if (count > wait->polled_room) {
+		free(wait->polled);
+		wait->polled = calloc(count, sizeof(*wait->polled));
+		count = wait->polled_room = wait->polled ? count : 0;
+	}
+	for (size_t i = 0; i < count; i++) {
+		int fd = i ? weft_container_of(loops->members[i - 1], struct weft_loop, watched)
+					 ->epoll_fd :
+			     wait->event_fd;
+
+		wait->polled[i] = (struct pollfd){ fd, POLLIN, 0 };
+	}
+	pthread_mutex_unlock(&wait->watched.lock);
+	return count;
+}
+
 int weft_wait_poll(struct weft_wait *wait, uint64_t deadline)
 {
-	struct pollfd fds[1 + DIRECT_MAX];
-	size_t count = list_descriptors(wait, fds);
-	uint64_t now = weft_now();
-	struct timespec left = weft_timespec(deadline > now ? deadline - now : 0);
+	size_t count = list_descriptors(wait);
+	uint64_t now = weft_now(), end = count ? deadline : weft_min(deadline, now + WEFT_MSEC);
+	struct timespec left = weft_timespec(end > now ? end - now : 0);
 
-	if (ppoll(fds, count, deadline == WEFT_NEVER ? NULL : &left, NULL) < 0)
+	if (ppoll(wait->polled, count, end == WEFT_NEVER ? NULL : &left, NULL) < 0)
 		return errno == EINTR ? -FI_EINTR : 0;
-	if (fds[0].revents)
+	if (count && wait->polled[0].revents)
 		weft_wait_clear(wait);
 	return 0;
 }
@@ -167,10 +120,26 @@ static int get_pollfds(struct weft_wait *wait, struct fi_wait_pollfd *set)
 	bool fits = set->nfds && set->fd;
 
 	if (fits)
-		set->fd[0] = (struct pollfd){ .fd = wait->epoll_fd, .events = POLLIN };
+		set->fd[0] = (struct pollfd){ .fd = wait->mirror.epoll_fd, .events = POLLIN };
 	set->change_index = 1; /* The one descriptor never changes. */
 	set->nfds = 1;
 	return fits ? 0 : -FI_ETOOSMALL;
+}
+
+static int open_mirror(struct weft_wait *wait)
+{
+	struct weft_mirror *mirror = &wait->mirror;
+	int ret;
+
+	mirror->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
+	if (mirror->epoll_fd < 0)
+		return weft_log_errno(&wait->object.log, "epoll_create1");
+	ret = weft_watch_set_add_mirror(&wait->watched, mirror);
+	if (ret) {
+		close(mirror->epoll_fd);
+		mirror->epoll_fd = -1;
+	}
+	return ret;
 }
 
 static int hand_out(struct weft_wait *wait, void *arg)
@@ -180,12 +149,12 @@ static int hand_out(struct weft_wait *wait, void *arg)
 	if (wait->kind == FI_WAIT_YIELD)
 		return weft_refuse(&wait->object.log, FI_ENODATA,
 				   "FI_WAIT_YIELD has no descriptor");
-	pthread_mutex_lock(&wait->loops_lock);
-	ret = nest_all(wait);
-	pthread_mutex_unlock(&wait->loops_lock);
+	pthread_mutex_lock(&wait->mutex);
+	ret = wait->mirror.epoll_fd < 0 ? open_mirror(wait) : 0;
+	pthread_mutex_unlock(&wait->mutex);
 	if (ret || wait->kind == FI_WAIT_POLLFD)
 		return ret ? ret : get_pollfds(wait, arg);
-	*(int *)arg = wait->epoll_fd;
+	*(int *)arg = wait->mirror.epoll_fd;
 	return 0;
 }
 

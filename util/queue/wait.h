@@ -18,15 +18,12 @@ struct weft_wait {
 	struct fid_wait fid; /* For a wait set. */
 	struct weft_object object;
 	enum fi_wait_obj kind;
-	int epoll_fd, event_fd;
-	struct weft_member_list sets, loops;
-
-	/*
-	 * The kernel lets few epoll sets hold one loop. So the loops are polled directly, until
-	 * they are many or the application takes the descriptor; then they are nested in epoll_fd.
-	 */
-	bool nested;
-	pthread_mutex_t loops_lock; /* For loops and nested. */
+	int event_fd;
+	struct weft_member_list sets;
+	struct weft_watch_set watched; /* The eventfd, and the loops as subsets. */
+	struct weft_mirror mirror;     /* For the application. It is made on demand, under mutex. */
+	struct pollfd *polled;	       /* Room for the sleeper that polls. */
+	size_t polled_room;
 
 	atomic_bool armed;	/* The application may be blocked on the descriptor. */
 	atomic_uint sleepers;	/* Threads blocked in Weft's own calls. */
@@ -43,10 +40,6 @@ struct weft_wait *weft_wait_set_of(struct fid *fid);
 
 int weft_wait_create(struct weft_object *parent, enum fi_wait_obj kind, struct weft_wait **out);
 void weft_wait_destroy(struct weft_wait *wait);
-
-/* Wake when @loop has work. Each watch needs an unwatch. */
-int weft_wait_watch(struct weft_wait *wait, struct weft_loop *loop);
-void weft_wait_unwatch(struct weft_wait *wait, struct weft_loop *loop);
 
 static inline bool weft_wait_is_watched(struct weft_wait *wait)
 {

@@ -62,7 +62,7 @@ int weft_worker_add_wait(struct weft_worker *worker, struct weft_wait *wait)
 	ret = weft_loop_allow_sleep(&worker->loop);
 	if (!ret)
 		ret = weft_member_list_add(&worker->waits, wait);
-	if (!ret && (ret = weft_wait_watch(wait, &worker->loop)))
+	if (!ret && (ret = weft_watch_set_add_subset(&wait->watched, &worker->loop.watched)))
 		weft_member_list_remove(&worker->waits, wait);
 	if (!ret && worker->enabled) /* A thread asleep on @wait has not armed this worker. */
 		weft_wait_notify(wait);
@@ -74,6 +74,6 @@ void weft_worker_remove_wait(struct weft_worker *worker, struct weft_wait *wait)
 {
 	weft_lock(worker->lock);
 	weft_member_list_remove(&worker->waits, wait);
-	weft_wait_unwatch(wait, &worker->loop);
+	weft_watch_set_remove_subset(&wait->watched, &worker->loop.watched);
 	weft_unlock(worker->lock);
 }
