@@ -1,8 +1,11 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* What the tcp link hands to the kernel, and the loop that it runs on. */
+#include <netinet/in.h>
+#include <poll.h>
 #include <stdalign.h>
 #include <sys/eventfd.h>
 #include <sys/socket.h>
+#include <unistd.h>
 
 #include <weft/link.h>
 
@@ -126,6 +129,54 @@ static void every_waiting_answer_beats_a_deadline(void **state)
 	weft_loop_fini(&loop);
 }
 
+static int accepted_count;
+
+static void count_accepted(struct weft_listener *listener, int fd)
+{
+	accepted_count++;
+	close(fd);
+}
+
+/* Start a connect. Return whether it is made within @timeout. */
+static bool connects(const struct sockaddr_in *to, int timeout, int *fd)
+{
+	*fd = socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK, 0);
+	assert_true(!connect(*fd, (const struct sockaddr *)to, sizeof(*to)) ||
+		    errno == EINPROGRESS);
+	return poll(&(struct pollfd){ *fd, POLLOUT, 0 }, 1, timeout);
+}
+
+/* A connection that the kernel took and then reset would pass for a death. Root stops as nobody. */
+static void a_stopped_listener_takes_no_new_connection(void **state)
+{
+	struct sockaddr_in name = { AF_INET, 0, { htonl(INADDR_LOOPBACK) }, { 0 } };
+	struct weft_listener listener = { .accepted = count_accepted };
+	struct weft_log log = { "test", FI_LOG_CORE };
+	struct weft_loop loop;
+	bool is_root;
+	int early, late;
+
+	assert_int_equal(weft_loop_init(&loop, &log), 0);
+	assert_int_equal(weft_listener_open(&listener, &loop, SOCK_STREAM, (struct sockaddr *)&name,
+					    sizeof(name)),
+			 0);
+	assert_int_equal(getsockname(listener.watch.fd, (struct sockaddr *)&name,
+				     &(socklen_t){ sizeof(name) }),
+			 0);
+	assert_true(connects(&name, -1, &early));
+	assert_true(poll(&(struct pollfd){ listener.watch.fd, POLLIN, 0 }, 1, -1));
+	is_root = !geteuid() && !seteuid(65534);
+	weft_listener_stop(&listener);
+	assert_true(!is_root || !seteuid(0));
+	assert_false(connects(&name, 20, &late));
+	weft_loop_run(&loop, 1);
+	assert_int_equal(accepted_count, 1);
+	weft_listener_close(&listener);
+	weft_loop_fini(&loop);
+	close(early);
+	close(late);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -133,6 +184,7 @@ int main(void)
 		cmocka_unit_test(padding_that_is_cut_short_is_finished_first),
 		cmocka_unit_test(a_burst_shares_its_writes),
 		cmocka_unit_test(every_waiting_answer_beats_a_deadline),
+		cmocka_unit_test(a_stopped_listener_takes_no_new_connection),
 	};
 
 	setenv("FI_TCP_IFACE", "lo", 1);

@@ -1,12 +1,12 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include <limits.h>
-#include <linux/filter.h>
 #include <netinet/in.h>
 
 #include "util/base/base.h"
 #include "util/base/loop.h"
 
 #define ACCEPTS_PER_RUN 64
+#define LAST_BATCHES 1024 /* A flood of connections must not hold up a close. */
 #define REST (100 * WEFT_MSEC)
 
 static void listen_again(struct weft_timer *timer)
@@ -17,26 +17,31 @@ static void listen_again(struct weft_timer *timer)
 		weft_timer_start(listener->loop, timer, REST);
 }
 
-static void accept_some(struct weft_watch *watch, uint32_t events)
+/* Return whether more connections may be queued. */
+static bool accept_batch(struct weft_listener *listener)
 {
-	struct weft_listener *listener = weft_container_of(watch, struct weft_listener, watch);
-
 	weft_loop_expect(listener->loop);
 	for (int i = 0; i < ACCEPTS_PER_RUN; i++) {
-		int fd = weft_accept(watch->fd);
+		int fd = weft_accept(listener->watch.fd);
 
 		if (fd >= 0) {
 			listener->accepted(listener, fd);
 		} else if (errno == EAGAIN) {
-			return;
+			return false;
 		} else if (errno != ECONNABORTED && errno != EINTR) {
 			/* The socket stays readable, so stop watching it for a while, or spin. */
 			weft_log_errno(listener->loop->log, "accept");
-			weft_loop_watch(listener->loop, watch, 0);
+			weft_loop_watch(listener->loop, &listener->watch, 0);
 			weft_timer_start(listener->loop, &listener->rest, REST);
-			return;
+			return false;
 		}
 	}
+	return true;
+}
+
+static void accept_some(struct weft_watch *watch, uint32_t events)
+{
+	accept_batch(weft_container_of(watch, struct weft_listener, watch));
 }
 
 int weft_listener_bind(struct weft_listener *listener, struct weft_loop *loop, int type,
@@ -78,17 +83,36 @@ int weft_listener_open(struct weft_listener *listener, struct weft_loop *loop, i
 	return ret;
 }
 
-/* Shutting down a TCP listener would reset the queued connections, so a filter drops new ones. */
+static void accept_the_last(struct weft_timer *timer)
+{
+	struct weft_listener *listener = weft_container_of(timer, struct weft_listener, rest);
+
+	for (int i = 0; i < LAST_BATCHES && accept_batch(listener); i++)
+		;
+	shutdown(listener->watch.fd, SHUT_RDWR);
+	weft_timer_stop(listener->loop, timer);
+	weft_loop_watch(listener->loop, &listener->watch, 0);
+}
+
+/*
+ * Shutting down a TCP listener resets the queued connections, which their initiators take for a
+ * death once their first bytes are acknowledged. So new ones are first kept out, by asking for more
+ * hops than a packet has left; a socket filter would need privilege. The shutdown comes straight
+ * after the last accept, to leave no time to a handshake that was under way.
+ */
 void weft_listener_stop(struct weft_listener *listener)
 {
-	struct sock_fprog program = { 1, &(struct sock_filter)BPF_STMT(BPF_RET | BPF_K, 0) };
 	int family = 0, fd = listener->watch.fd;
 
 	getsockopt(fd, SOL_SOCKET, SO_DOMAIN, &family, &(socklen_t){ sizeof(family) });
 	if (family == AF_UNIX)
 		shutdown(fd, SHUT_RD);
+	else if (family == AF_INET6)
+		setsockopt(fd, IPPROTO_IPV6, IPV6_MINHOPCOUNT, &(int){ UINT8_MAX }, sizeof(int));
 	else
-		setsockopt(fd, SOL_SOCKET, SO_ATTACH_FILTER, &program, sizeof(program));
+		setsockopt(fd, IPPROTO_IP, IP_MINTTL, &(int){ UINT8_MAX }, sizeof(int));
+	listener->rest.fire = accept_the_last;
+	weft_timer_start(listener->loop, &listener->rest, 0);
 }
 
 void weft_listener_close(struct weft_listener *listener)
