@@ -38,6 +38,7 @@ struct weft_link {
 	struct weft_link *parent; /* The link that opened it, or NULL if the engine did. */
 	const char *lower;	  /* The provider under a layer's link, or NULL. */
 	bool is_alone;		  /* The endpoint has no other link to its peers. */
+	bool is_last;	 /* The engine tries no other link if a connect on this one fails. */
 	bool is_private; /* Its address is a secret: other users must not be able to list it. */
 	struct weft_ep *ep;
 	struct weft_loop *loop;
@@ -196,12 +197,13 @@ struct weft_link_ops {
 	unsigned int abi; /* WEFT_LINK_ABI */
 	const char *name;
 	size_t link_size;
-	size_t eager_max; /* The longest message that goes before its receive is known. */
-	size_t burst_max; /* If not 0: eager_max for a message straight after another. */
-	size_t piece_max; /* The most bulk data to put between two other frames. */
-	bool gather;	  /* A write costs so much that sends in a burst should share one. */
-	bool arrives;	  /* What is written is with the peer, even if this process dies. */
-	bool host_acks;	  /* The peer's host acknowledges bytes even while the peer is busy. */
+	size_t eager_max;   /* The longest message that goes before its receive is known. */
+	size_t burst_max;   /* If not 0: eager_max for a message straight after another. */
+	size_t piece_max;   /* The most bulk data to put between two other frames. */
+	bool gather;	    /* A write costs so much that sends in a burst should share one. */
+	bool arrives;	    /* What is written is with the peer, even if this process dies. */
+	bool host_acks;	    /* The peer's host acknowledges bytes even while the peer is busy. */
+	bool shares_memory; /* FI_OPT_SHARED_MEMORY_PERMITTED can forbid it. */
 
 	/*
 	 * Start to listen. @name holds the wish (zeros: any), and gets the real address; a hub has
@@ -373,5 +375,12 @@ WEFT_API int weft_engine_open_private(struct weft_ep *ep, const struct weft_rout
 
 /** weft_engine_endpoint() - Run @ep on its provider's one link. Return: as weft_engine_open(). */
 WEFT_API int weft_engine_endpoint(struct weft_ep *ep);
+
+/**
+ * weft_engine_endpoint_upgradable() - The same, but FI_WEFT_UPGRADE may add faster links.
+ *
+ * They are added only if the provider's addresses are socket addresses.
+ */
+WEFT_API int weft_engine_endpoint_upgradable(struct weft_ep *ep);
 
 #endif

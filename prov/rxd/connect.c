@@ -71,6 +71,7 @@ static int conn_open(struct rxd *rxd, const union weft_addr *name, enum weft_con
 		free(conn);
 		return ret;
 	}
+	rxd->link.polled = true;
 	rxd_send_init(conn);
 	rxd_set_datagram_max(conn, RXD_DATAGRAM_MIN);
 	weft_list_append(&conn->route->conns, &conn->on_route);

@@ -118,6 +118,8 @@ static bool poll_link(struct weft_link *link)
 	worked = read_completions(rxd, now, any_ends || now - rxd->polled_at > PAUSE);
 	rxd->polled_at = now;
 	weft_conns_serve(&rxd->conns, serve, now);
+	if (!worked && !rxd->conns.count && rxd->posted >= rxd->post_target)
+		weft_lower_rest(&rxd->lower);
 	return worked;
 }
 

@@ -17,5 +17,5 @@ const struct weft_provider weft_rxd_provider = {
 	.link = &weft_rxd_link,
 	.offer = offer,
 	.addr_format = weft_layer_addr_format,
-	.endpoint = weft_engine_endpoint,
+	.endpoint = weft_engine_endpoint_upgradable,
 };

@@ -169,11 +169,11 @@ void rxm_serve_start(struct rxm_conn *conn)
 
 /*
  * On verbs only the peer's own progress answers a connect, so silence may mean that the peer is
- * busy. Where the endpoint has another link, that one can tell.
+ * busy. Where another link follows, that one can tell.
  */
 static bool must_keep_trying(const struct rxm *rxm)
 {
-	return rxm->verbs && (rxm->link.is_alone || rxm->link.parent);
+	return rxm->verbs && (rxm->link.is_last || rxm->link.parent);
 }
 
 /* Connect again, on a new endpoint. Return whether that has begun. */

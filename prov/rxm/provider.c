@@ -20,5 +20,5 @@ const struct weft_provider weft_rxm_provider = {
 	.link = &weft_rxm_link,
 	.offer = offer,
 	.addr_format = weft_layer_addr_format,
-	.endpoint = weft_engine_endpoint,
+	.endpoint = weft_engine_endpoint_upgradable,
 };

@@ -73,6 +73,7 @@ const struct weft_link_ops weft_shm_link = {
 	.burst_max = SHM_SEND_MAX,
 	.piece_max = 262144,
 	.arrives = true,
+	.shares_memory = true,
 	.open = open_link,
 	.close = close_link,
 	.connect = shm_connect,

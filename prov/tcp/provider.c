@@ -58,5 +58,5 @@ const struct weft_provider weft_tcp_provider = {
 	.link = &weft_tcp_link,
 	.offer = offer,
 	.addr_format = weft_sockaddr_format,
-	.endpoint = weft_engine_endpoint,
+	.endpoint = weft_engine_endpoint_upgradable,
 };

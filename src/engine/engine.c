@@ -67,8 +67,7 @@ static void engine_free(struct engine *engine)
 	struct wire_ep *wires = &engine->conn.wires;
 
 	unexpected_fini(&engine->msg);
-	for (size_t i = 0; i < wires->route_count; i++)
-		weft_link_close(wires->routes[i].link);
+	routes_close(engine);
 	weft_pool_fini(&wires->request_pool);
 	weft_ids_close(&wires->request_ids);
 	weft_hash_clear(&engine->conn.by_address);
@@ -115,45 +114,6 @@ static const struct weft_ep_ops engine_ops = {
 	.cm = &cm_ops,
 };
 
-static int open_route(struct engine *engine, const struct weft_route *wish, bool is_alone)
-{
-	struct wire_ep *wires = &engine->conn.wires;
-	struct poller *poller = engine->pollers;
-	const struct weft_link shape = { .ops = wish->link,
-					 .upper = &engine_upper_ops,
-					 .lower = wish->lower,
-					 .is_alone = is_alone,
-					 .is_private = engine->conn.is_private,
-					 .ep = wires->ep,
-					 .loop = &wires->ep->worker.loop,
-					 .timeout = wires->timeout };
-	union weft_addr part = { 0 };
-	struct weft_link *link;
-	int ret;
-
-	if (wish->offset + wish->len > engine->conn.format->len)
-		return weft_refuse(&wires->ep->log, FI_EINVAL,
-				   "cannot use a link: its part lies outside the address");
-	/* FI_EP_MSG passes over a link that cannot carry it. A faulty table is refused below. */
-	if (wires->ep->kind != WEFT_EP_ADDRESSED && wish->link &&
-	    wish->link->abi == WEFT_LINK_ABI && !wish->link->cm)
-		return 0;
-	memcpy(&part, engine->conn.name.bytes + wish->offset, wish->len);
-	ret = weft_link_open(&shape, &part, &link);
-	if (ret)
-		return ret;
-	memcpy(engine->conn.name.bytes + wish->offset, &part, wish->len);
-	if (link->ops->memory && link->ops->memory->regions)
-		wires->region_link = link;
-	while (poller->link)
-		poller++;
-	if (link->ops->polling)
-		*poller = (struct poller){ link, link->ops->polling->poll };
-	wires->routes[wires->route_count++] =
-		(struct route){ .link = link, .offset = wish->offset, .len = wish->len };
-	return 0;
-}
-
 static void engine_init(struct engine *engine, struct weft_ep *ep)
 {
 	struct conn_ep *conn = &engine->conn;
@@ -199,28 +159,20 @@ static int open_rx_contexts(struct conn_ep *conn, struct weft_ep *ep)
 	return 0;
 }
 
-static int engine_open(struct weft_ep *ep, const struct weft_route *routes, size_t count,
-		       bool is_private)
+int engine_open(struct weft_ep *ep, const struct engine_links *links)
 {
-	struct weft_route self = { &self_link, 0, ep->notation.format->len, NULL };
-	struct engine *engine;
+	struct engine *engine = calloc(1, sizeof(*engine));
 	int ret;
 
-	if (count > WEFT_ROUTES_MAX)
-		return weft_refuse(&ep->log, FI_EINVAL, "an endpoint takes at most %d links",
-				   WEFT_ROUTES_MAX);
-	engine = calloc(1, sizeof(*engine));
 	if (!engine)
 		return -FI_ENOMEM;
 	engine_init(engine, ep);
-	engine->conn.is_private = is_private;
+	engine->conn.is_private = links->is_private;
 	ret = settings_read(engine);
 	if (!ret && ep->receiver_count)
 		ret = open_rx_contexts(&engine->conn, ep);
 	if (!ret)
-		ret = open_route(engine, &self, false);
-	for (size_t i = 0; i < count && !ret; i++)
-		ret = open_route(engine, &routes[i], count == 1);
+		ret = routes_open(engine, links);
 	if (ret) {
 		engine_free(engine);
 		return ret;
@@ -228,6 +180,7 @@ static int engine_open(struct weft_ep *ep, const struct weft_route *routes, size
 	engine->conn.format->normalize(&engine->conn.name);
 	weft_ep_attach(ep, &engine_ops, &engine->conn);
 	ep->configure = engine_configure_portal;
+	ep->drop_shared_memory = routes_drop_shared_memory;
 	ep->first_member = msg_first_member;
 	ep->worker.forget = peer_forget_index;
 	ep->worker.revoke = rma_revoke;
@@ -237,12 +190,13 @@ static int engine_open(struct weft_ep *ep, const struct weft_route *routes, size
 
 int weft_engine_open(struct weft_ep *ep, const struct weft_route *routes, size_t count)
 {
-	return engine_open(ep, routes, count, false);
+	return engine_open(ep, &(struct engine_links){ .routes = routes, .count = count });
 }
 
 int weft_engine_open_private(struct weft_ep *ep, const struct weft_route *routes, size_t count)
 {
-	return engine_open(ep, routes, count, true);
+	return engine_open(ep, &(struct engine_links){
+				       .routes = routes, .count = count, .is_private = true });
 }
 
 int weft_engine_endpoint(struct weft_ep *ep)

@@ -44,6 +44,23 @@ static inline struct engine *engine_of(void *impl)
 	return weft_container_of(impl, struct engine, conn);
 }
 
+/* The links that an endpoint is to have. */
+struct engine_links {
+	const struct weft_route *routes;
+	size_t count;
+	bool is_private; /* See weft_engine_open_private(). */
+	/* Optional, beside one route with socket addresses: see struct upgrades. */
+	const struct weft_link_ops *local_upgrade, *socket_upgrade;
+};
+
+/* engine.c: as weft_engine_open(). */
+int engine_open(struct weft_ep *ep, const struct engine_links *links);
+
+/* routes.c. After an error too, routes_close() releases what was opened. */
+int routes_open(struct engine *engine, const struct engine_links *links);
+void routes_close(struct engine *engine);
+void routes_drop_shared_memory(void *impl);
+
 /* handlers.c */
 extern const struct weft_upper_ops engine_upper_ops;
 extern const struct wire_handlers engine_wire_handlers;

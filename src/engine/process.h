@@ -13,6 +13,9 @@ extern const struct weft_setting *const weft_engine_settings[];
 /* The job key is not in that list, since its value is never to be shown. */
 extern const struct weft_setting weft_key_setting;
 
+/* It is in that list. src/link reads it. */
+extern const struct weft_setting weft_upgrade_setting;
+
 extern atomic_bool weft_engine_has_connected;
 
 #endif

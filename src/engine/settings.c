@@ -42,13 +42,20 @@ static const struct weft_setting stats = {
 	.help = "1 prints a table of each endpoint's traffic to standard error when it is closed. all adds every statistic by name.",
 };
 
+const struct weft_setting weft_upgrade_setting = {
+	.name = "FI_WEFT_UPGRADE",
+	.type = WEFT_SETTING_BOOL,
+	.help = "Let tcp, ofi_rxm and ofi_rxd reach a peer by shm, or straight on tcp. Unset: on under weft-run with no provider named.",
+};
+
 const struct weft_setting weft_key_setting = {
 	.name = "FI_WEFT_AUTH_KEY",
 	.help = "The job key of endpoints that have no auth_key. Only those with the same one may talk.",
 };
 
-const struct weft_setting *const weft_engine_settings[] = { &unexpected_max, &timeout, &linger,
-							    &stats, NULL };
+const struct weft_setting *const weft_engine_settings[] = {
+	&unexpected_max, &timeout, &linger, &stats, &weft_upgrade_setting, NULL
+};
 
 int settings_read(struct engine *engine)
 {

@@ -21,6 +21,11 @@ void tool_die(const char *format, ...)
 	exit(1);
 }
 
+void tool_use_exact_providers(void)
+{
+	setenv("FI_WEFT_UPGRADE", "0", 0);
+}
+
 double tool_now(void)
 {
 	struct timespec now;

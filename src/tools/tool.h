@@ -19,6 +19,9 @@ __asm__(".symver fi_dupinfo,fi_dupinfo@FABRIC_1.3");
 /* Print "PROGRAM: MESSAGE" to standard error, and exit with status 1. */
 _Noreturn __attribute__((format(printf, 1, 2))) void tool_die(const char *format, ...);
 
+/* Have a provider that is named use only its own link, under weft-run too, unless the user says. */
+void tool_use_exact_providers(void);
+
 /* Seconds on the monotonic clock. */
 double tool_now(void);
 

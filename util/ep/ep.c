@@ -94,6 +94,11 @@ int weft_ep_enable(struct weft_ep *ep)
 
 	if (ep->worker.enabled)
 		return 0;
+	if (ep->forbids_shared_memory && ep->drop_shared_memory) {
+		weft_ep_lock(ep);
+		ep->drop_shared_memory(ep->impl);
+		weft_unlock(ep->worker.lock);
+	}
 	ret = ep->av ? weft_member_list_add(&ep->av->workers, &ep->worker) : 0;
 	if (ret)
 		return ret;

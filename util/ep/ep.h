@@ -17,6 +17,8 @@ struct weft_ep {
 	void (*configure)(void *impl, struct weft_portal *portal);
 	/* Likewise: the first endpoint bound to the shared receive context @portal, or @portal. */
 	struct weft_portal *(*first_member)(void *impl, struct weft_portal *portal);
+	/* Likewise: close the links that share memory, before the endpoint is enabled. */
+	void (*drop_shared_memory)(void *impl);
 
 	enum weft_ep_kind kind;
 	struct weft_log log, data_log;
@@ -36,7 +38,7 @@ struct weft_ep {
 	struct weft_pool posted_pool;
 	struct weft_list groups; /* The multicast groups that are joined. */
 	uint32_t joins;
-	bool reports_unreachable;
+	bool reports_unreachable, forbids_shared_memory;
 };
 
 static WEFT_INLINE void weft_ep_lock(struct weft_ep *ep)

@@ -1,9 +1,10 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* fi_getopt() and fi_setopt(). Every option of the API's is a size_t. */
+/* fi_getopt() and fi_setopt(). */
 #include <weft/options.h>
 
 #include "util/ep/portal.h"
 
+/* Read an option that is a size_t. */
 static bool read_option(const struct weft_portal *portal, int level, int name, size_t *value)
 {
 	const struct fi_info *info = weft_portal_info(portal);
@@ -74,20 +75,42 @@ int weft_getopt(fid_t fid, int level, int name, void *value, size_t *len)
 	return give(portal, &found, sizeof(found), value, len);
 }
 
-static int set_reports(struct weft_ep *ep, const void *value, size_t len)
+static int set_reports(struct weft_ep *ep, bool wanted)
 {
-	bool wanted;
 	int ret;
 
-	if (!value || len != sizeof(wanted))
-		return weft_refuse(&ep->log, FI_EINVAL, "WEFT_OPT_REPORT_UNREACHABLE is a bool");
-	wanted = !weft_is_zero(value, len);
 	weft_ep_lock(ep);
 	ret = ep->ops.report_unreachable(ep->impl, wanted);
 	if (!ret)
 		ep->reports_unreachable = wanted;
 	weft_ep_unlock(ep);
 	return ret;
+}
+
+/* No link of a hub's shares memory, so a connected endpoint can do without it at any time. */
+static int permit_shared_memory(struct weft_ep *ep, bool permitted)
+{
+	if (permitted == !ep->forbids_shared_memory)
+		return 0;
+	if ((ep->offered.caps & (FI_LOCAL_COMM | FI_REMOTE_COMM)) == FI_LOCAL_COMM)
+		return weft_refuse(
+			&ep->log, FI_EOPNOTSUPP,
+			"FI_OPT_SHARED_MEMORY_PERMITTED: this endpoint reaches only its host, and has no other way");
+	if (ep->kind != WEFT_EP_ADDRESSED)
+		return 0;
+	if (ep->worker.enabled)
+		return weft_refuse(&ep->log, FI_EOPBADSTATE,
+				   "FI_OPT_SHARED_MEMORY_PERMITTED must be set before fi_enable");
+	ep->forbids_shared_memory = !permitted;
+	return 0;
+}
+
+static int set_bool(struct weft_ep *ep, int name, const void *value, size_t len,
+		    int (*set)(struct weft_ep *ep, bool wanted))
+{
+	if (!value || len != sizeof(bool))
+		return weft_refuse(&ep->log, FI_EINVAL, "option %d is a bool", name);
+	return set(ep, !weft_is_zero(value, len));
 }
 
 /* Setting a size is only the application's promise to keep to it, and changes nothing here. */
@@ -97,7 +120,9 @@ int weft_setopt(fid_t fid, int level, int name, const void *value, size_t len)
 	size_t limit, wanted;
 
 	if (is_report_option(portal, level, name))
-		return set_reports(portal->ep, value, len);
+		return set_bool(portal->ep, name, value, len, set_reports);
+	if (level == FI_OPT_ENDPOINT && name == WEFT_OPT_SHARED_MEMORY_PERMITTED)
+		return set_bool(portal->ep, name, value, len, permit_shared_memory);
 	if (!read_option(portal, level, name, &limit) || name == FI_OPT_CM_DATA_SIZE)
 		return refuse_option(portal, level, name);
 	if (!value || len != sizeof(wanted))

@@ -66,6 +66,8 @@ struct conn {
 		uint64_t waited;  /* The back-off so far. */
 		bool was_reset;	  /* The peer has reset a channel of this link. */
 		bool was_blocked; /* The link had not taken our hello half a timeout ago. */
+		bool was_redirected;
+		struct redirect redirect;
 	} attempt;
 	struct {
 		struct weft_list node; /* On one of the endpoint's two lists of such channels. */
@@ -135,6 +137,13 @@ struct conn_ops {
 	void (*recover)(struct peer *peer, enum conn_state was);
 };
 
+/* The faster links that an endpoint's address does not name: see upgrade.c. */
+struct upgrades {
+	struct weft_link *local;  /* It reaches only this host. Or NULL. */
+	struct weft_link *socket; /* It listens at another port of the address's host. Or NULL. */
+	struct redirect redirect;
+};
+
 /* An endpoint's peers. The util layer's calls get this as their impl. */
 struct conn_ep {
 	struct wire_ep wires;
@@ -156,6 +165,7 @@ struct conn_ep {
 	const struct weft_addr_format *format;
 	union weft_addr name;
 	uint64_t incarnation;
+	struct upgrades upgrades;
 	struct job_key default_key; /* From the setting. */
 	/* Channels that have yet to say hello, oldest first. The count covers both lists. */
 	struct weft_list unauthenticated, overdue;

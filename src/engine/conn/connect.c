@@ -50,7 +50,10 @@ static int open_channel(struct peer *peer, struct route *route)
 	union weft_addr part = { 0 };
 	int ret;
 
-	memcpy(&part, peer->addr.bytes + route->offset, route->len);
+	if (upgrade_is_on(peer, route->link))
+		upgrade_address(peer, route->link, &part);
+	else
+		memcpy(&part, peer->addr.bytes + route->offset, route->len);
 	if (weft_is_zero(&part, sizeof(part)))
 		return -FI_EADDRNOTAVAIL;
 	ret = auth_check_target(peer, route->link, &part);
@@ -71,7 +74,8 @@ static void say_hello(struct peer *peer)
 	memcpy(payload + len, &peer->addr, len);
 	memcpy(payload + 2 * len, &rx_count, sizeof(rx_count));
 	conn_greet(peer,
-		   (struct frame){ frame_control(FRAME_HELLO, 2 * len + sizeof(rx_count)),
+		   (struct frame){ frame_control(FRAME_HELLO | upgrade_hello_flags(peer),
+						 2 * len + sizeof(rx_count)),
 				   WIRE_GREETING, ep->incarnation },
 		   payload);
 }
@@ -113,6 +117,7 @@ void connect_next(struct peer *peer)
 	if (!route) { /* This is a new attempt, and not a retry on the same link. */
 		route = peer->wire.ep->routes + !takes_self_link(peer);
 		peer->conn.attempt.was_reset = false;
+		peer->conn.attempt.was_redirected = false;
 		peer->conn.attempt.since = weft_now();
 	}
 	try_routes(peer, route, FI_EHOSTUNREACH, "it has none of this endpoint's links");
@@ -149,8 +154,11 @@ void connect_recover(struct peer *peer, enum conn_state was)
 	bool told;
 
 	if (was == CONN_CONNECTING) {
+		bool starts_over = wire->failure.err == REDIRECTED;
+
 		peer->conn.attempt.was_reset = false;
-		try_routes(peer, wire->route + 1, wire->failure.err, wire->failure.why);
+		try_routes(peer, (starts_over ? ep->wires.routes : wire->route) + 1,
+			   wire->failure.err, wire->failure.why);
 		return;
 	}
 	/* The error of one context of a scalable endpoint tells the others nothing. */

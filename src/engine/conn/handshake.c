@@ -8,6 +8,18 @@
 
 #include "src/engine/conn/steps.h"
 
+/* A firewall may drop an upgrade's port. The named link has just worked, so that is soon taken. */
+#define UPGRADE_TIMEOUT (500 * WEFT_MSEC)
+
+static uint64_t half_timeout(const struct peer *peer)
+{
+	uint64_t timeout = peer->wire.ep->timeout;
+
+	if (upgrade_is_on(peer, peer->wire.route->link))
+		timeout = weft_min(timeout, UPGRADE_TIMEOUT);
+	return timeout / 2;
+}
+
 /*
  * Once its host has the hello, a peer that does not answer is only busy. Until then the timeout
  * runs in two halves, so that the link has its time to ask the host even after a long absence.
@@ -22,7 +34,7 @@ static void check_hello(struct weft_timer *timer)
 	if (wire->out.blocked && peer->conn.attempt.was_blocked)
 		wire_fail(wire, FI_ETIMEDOUT, NULL);
 	else if (!weft_list_empty(&wire->requests.frames))
-		conn_start_timer(peer, wire->ep->timeout / 2, check_hello);
+		conn_start_timer(peer, half_timeout(peer), check_hello);
 	peer->conn.attempt.was_blocked = wire->out.blocked;
 }
 
@@ -30,7 +42,7 @@ void conn_greet(struct peer *peer, struct frame hello, const void *payload)
 {
 	conn_set_state(peer, CONN_CONNECTING);
 	peer->conn.attempt.was_blocked = false;
-	conn_start_timer(peer, peer->wire.ep->timeout / 2, check_hello);
+	conn_start_timer(peer, half_timeout(peer), check_hello);
 	hello.control |= conn_plan_credit(peer);
 	if (output_control(&peer->wire, hello, payload))
 		auth_hold_hello(peer);

@@ -97,25 +97,15 @@ static void on_hello(struct peer *accepted, const struct frame *frame, const uin
 		refuse(accepted, FI_EACCES);
 		return;
 	}
+	if (frame->control & FRAME_UPGRADES && !is_self &&
+	    upgrade_redirect(accepted, &initiator, &target))
+		return;
 	memcpy(&rx_count, names + 2 * format->len, sizeof(rx_count));
 	peer = peer_named(ep, &initiator);
 	if (peer)
 		admit(accepted, peer, by_alias || is_self, frame, rx_count);
 	else
 		wire_fail(&accepted->wire, FI_ENOMEM, NULL);
-}
-
-static void on_welcome(struct peer *peer, const struct frame *frame, const void *payload)
-{
-	uint16_t rx_count;
-
-	if (frame_len(frame->control) != sizeof(rx_count)) {
-		wire_violation(&peer->wire, "its greeting is malformed");
-		return;
-	}
-	memcpy(&rx_count, payload, sizeof(rx_count));
-	peer->wire.out.rx_count = rx_count;
-	conn_establish(peer, frame);
 }
 
 static void on_refusal(struct wire *wire, uint64_t err)
@@ -134,12 +124,31 @@ static void on_refusal(struct wire *wire, uint64_t err)
 		wire_fail(wire, FI_ECONNREFUSED, "another endpoint has that address now");
 }
 
+static void on_welcome(struct peer *peer, const struct frame *frame, const void *payload)
+{
+	uint16_t rx_count;
+
+	if (frame_len(frame->control) != sizeof(rx_count)) {
+		wire_violation(&peer->wire, "its greeting is malformed");
+		return;
+	}
+	if (upgrade_has_strayed(peer, frame)) {
+		on_refusal(&peer->wire, FI_ECONNREFUSED);
+		return;
+	}
+	memcpy(&rx_count, payload, sizeof(rx_count));
+	peer->wire.out.rx_count = rx_count;
+	conn_establish(peer, frame);
+}
+
 static void on_greeting(struct peer *peer, const struct frame *frame, const void *payload)
 {
 	if (frame_type(frame->control) == FRAME_HELLO)
 		on_hello(peer, frame, payload);
 	else if (frame_type(frame->control) == FRAME_WELCOME)
 		on_welcome(peer, frame, payload);
+	else if (frame->word1 == REDIRECTED)
+		upgrade_on_redirect(peer, payload, frame_len(frame->control));
 	else
 		on_refusal(&peer->wire, frame->word1);
 }

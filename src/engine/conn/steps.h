@@ -68,6 +68,19 @@ bool auth_may_enter(struct peer *peer, const union weft_addr *initiator, bool by
  */
 int auth_check_target(struct peer *peer, struct weft_link *link, const union weft_addr *part);
 
+/* upgrade.c */
+/* Tell whether @link is an upgrade, and so has no part of the peer's address. */
+bool upgrade_is_on(const struct peer *peer, const struct weft_link *link);
+/* Put into @part, which is zeroed, where the peer's redirect says that @link is to connect. */
+void upgrade_address(const struct peer *peer, const struct weft_link *link, union weft_addr *part);
+uint32_t upgrade_hello_flags(const struct peer *peer);
+/* Refuse a hello with a redirect, if the initiator could gain by that. Return whether it was. */
+bool upgrade_redirect(struct peer *accepted, const union weft_addr *initiator,
+		      const union weft_addr *target);
+void upgrade_on_redirect(struct peer *peer, const void *payload, size_t len);
+/* Tell whether @welcome is from another endpoint than the one that sent the redirect. */
+bool upgrade_has_strayed(const struct peer *peer, const struct frame *welcome);
+
 /* handshake.c: say hello on a new channel. */
 void conn_greet(struct peer *peer, struct frame hello, const void *payload);
 

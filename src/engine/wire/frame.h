@@ -28,7 +28,7 @@ enum frame_type {
 	FRAME_HELLO = 1,   /* greeting        incarnation    the initiator's name, the name that it
 	                                                     connected to, and its count of rx contexts */
 	FRAME_WELCOME,     /* greeting        incarnation    such a count, or FI_EP_MSG's private data */
-	FRAME_REFUSE,      /* greeting        error code     private data */
+	FRAME_REFUSE,      /* greeting        error code     private data, or struct redirect */
 	FRAME_MESSAGE,     /* tag             CQ data        an eager message */
 	FRAME_RTS,         /* tag             CQ data        struct rts, then any remote key */
 	FRAME_CTS,         /* sender's id     bytes wanted   receiver's id */
@@ -71,6 +71,8 @@ enum frame_type {
 #define FRAME_CACHED FRAME_TAGGED
 /* On a hello or a welcome: the side that gets the frame starts with no credit. */
 #define FRAME_NO_CREDIT FRAME_HAS_CQ_DATA
+/* On a hello: the initiator would follow a redirect. */
+#define FRAME_UPGRADES FRAME_TAGGED
 #define FRAME_LEN_SHIFT 10
 #define FRAME_LEN_MAX (UINT32_MAX >> FRAME_LEN_SHIFT)
 
@@ -99,6 +101,16 @@ enum frame_type {
 struct frame {
 	uint32_t control;
 	uint64_t word0, word1;
+};
+
+/* The error code of a refusal that has the addresses of the acceptor's upgrades. */
+#define REDIRECTED EREMCHG
+
+/* Zeros stand for a link that the initiator is not to try. */
+struct redirect {
+	uint64_t incarnation;
+	uint8_t local[14]; /* The start of an address, which is all of it. */
+	uint16_t port;	   /* On the host that the initiator has connected to. */
 };
 
 struct rts {

@@ -164,6 +164,7 @@ int main(int argc, char **argv)
 	struct credits credits;
 	struct peer peer;
 
+	tool_use_exact_providers();
 	options_parse(&options, argc, argv);
 	backend_start(&peer, &options);
 	if (peer.leader)

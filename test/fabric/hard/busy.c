@@ -77,7 +77,7 @@ CHECK_CASE(a_full_accept_queue_fails_nobody, BUSY, .types = ON_RDM, .adjust = sh
 		if (!i && tool_now() < start + 0.4) /* At first the callers are slow too. */
 			usleep(60000);
 	}
-	if (!rig_is_local(rig))
+	if (!rig_is_local(rig) && !(rig_needs_acks(rig) && strcmp(rig_link(rig), "rxd") != 0))
 		require_said("its host answers");
 	for (size_t i = 0; i < CALLERS; i++)
 		end_close(&ends[i]);

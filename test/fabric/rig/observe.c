@@ -79,10 +79,27 @@ void check_said(const char *file, int line, const char *part)
 		check_fail(file, line, "the log has no line with \"%s\"", part);
 }
 
+/* The upgrade that FI_WEFT_UPGRADE=1 gives the provider, or NULL. */
+static const char *upgraded_link(const struct rig *rig)
+{
+	const char *setting = getenv("FI_WEFT_UPGRADE"), *links = getenv("FI_WEFT_LINKS");
+	bool is_on_ip = !strcmp(rig->provider, "tcp") || !strcmp(rig->provider, "tcp;ofi_rxm") ||
+			!strcmp(rig->provider, "udp;ofi_rxd");
+
+	if (!setting || strcmp(setting, "1") != 0 || rig->type != FI_EP_RDM ||
+	    (!is_on_ip && strcmp(rig->provider, "verbs;ofi_rxm") != 0))
+		return NULL;
+	if (!rig->apart && !(links && !strcmp(links, "tcp")))
+		return "shm";
+	return is_on_ip ? "tcp" : NULL;
+}
+
 const char *rig_link(const struct rig *rig)
 {
 	const char *layer = NULL;
 
+	if (upgraded_link(rig))
+		return upgraded_link(rig);
 	for (const char *at = rig->provider; (at = strstr(at, "ofi_"));)
 		layer = at += strlen("ofi_");
 	if (layer)

@@ -49,6 +49,7 @@ int main(int argc, char **argv)
 	const struct target *targets;
 	struct job job;
 
+	tool_use_exact_providers();
 	options_read(&options, argc, argv);
 	if (options.list)
 		return list(&options);
