@@ -8,7 +8,8 @@
 
 #define FIRST_FD 4096
 #define FDS_MAX (1 << 20)
-#define MEMBERS_MAX (2 + 2 * RAILS_MAX)
+/* A mirror holds what every loop and wait object under it watches. */
+#define MEMBERS_MAX (3 + 6 * RAILS_MAX)
 
 struct descriptor {
 	struct resource resource;
