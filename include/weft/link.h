@@ -30,6 +30,7 @@
 #define WEFT_ROUTES_MAX 3      /* Links under one endpoint. */
 #define WEFT_SEND_MIN 1280     /* The least that a link's send_max may be. */
 #define WEFT_PADDING_SIZE 64
+#define WEFT_TICKETS 1024 /* Messages on a connection, each way, that may wait to be copied. */
 
 /* The start of a link's state. Its opener allocates all link_size bytes, zeroed, and fills this. */
 struct weft_link {
@@ -86,9 +87,10 @@ struct weft_exposure {
 	const struct iovec *iov; /* Borrowed for the call. */
 	size_t iov_count;
 	bool writable; /* Only if the link can_write. */
-	/* It may be concealed before the peer copies, and the channel must outlive that copy. */
-	bool revocable;
-	void *rkey; /* Room for the remote key. Unaligned. */
+	bool lasting;  /* It serves the whole connection, so it is worth exposing however short. */
+	bool has_ticket; /* On a fragile link, the peer starts no copy once it has been concealed.
+			  */
+	void *rkey;	 /* Room for the remote key. Unaligned. */
 	size_t rkey_max;
 	void *handle; /* If the link sets this, conceal gets it later. */
 };
@@ -97,11 +99,11 @@ struct weft_exposure {
 struct weft_copy {
 	const struct iovec *iov; /* Where the data goes, or comes from. */
 	size_t iov_count;
-	bool outward;  /* To the peer. Such a copy ends only once the data is there. */
-	bool more;     /* Another may follow, so this one may wait for the next poll. */
-	bool at_once;  /* An inject: if it cannot start now, return -FI_EAGAIN. */
-	size_t offset; /* Into the peer's memory. 0, unless from a parent link or into a region. */
-	size_t len;    /* Never 0. */
+	bool outward;	  /* To the peer. Such a copy ends only once the data is there. */
+	bool more;	  /* Another may follow, so this one may wait for the next poll. */
+	bool at_once;	  /* An inject: if it cannot start now, return -FI_EAGAIN. */
+	size_t offset;	  /* Into the peer's memory. Only a link that can_write gets any but 0. */
+	size_t len;	  /* Never 0. */
 	const void *rkey; /* As the peer sent it: unaligned, and not to be trusted. */
 	size_t rkey_len;
 	uint64_t id;	       /* What the peer's weft_channel_exposed() knows the memory by. */
@@ -157,22 +159,27 @@ struct weft_link_region_ops {
 
 /* For a link that copies straight from the peer's memory, which spares long data a copy. */
 struct weft_link_memory_ops {
-	bool can_write; /* It copies to the peer too, so long RMA operations can be zero-copy. */
+	bool can_write;	  /* It copies to the peer too, so long RMA operations can be zero-copy. */
+	bool is_fragile;  /* A copy whose memory has been concealed may end the channel. */
+	bool keeps_order; /* A read of 8 bytes is carried out after an earlier such write. */
 	/*
 	 * Write a remote key for the memory into the exposure. Return the key's length, or an error
 	 * to have the data written to the channel.
 	 */
 	int (*expose)(struct weft_channel *channel, struct weft_exposure *exposure);
-	/*
-	 * End the peer's access at once. @early says that the peer may have yet to copy, and that
-	 * the channel is still there; otherwise the channel may be gone.
-	 */
-	void (*conceal)(struct weft_link *link, void *handle, bool early);
+	/* End the peer's access at once. The peer may be copying, and the channel may be gone. */
+	void (*conceal)(struct weft_link *link, void *handle);
 	/*
 	 * Start a copy, which weft_channel_copied() or a disconnect ends. After an error, now or
 	 * then, the engine asks for the data through the channel.
 	 */
 	int (*copy)(struct weft_channel *channel, struct weft_copy *copy);
+	/*
+	 * Optional: return WEFT_TICKETS words that both ends map, zeroed when the channel was made,
+	 * for @ours or the peer's messages. With those, or with can_write, the engine can tell that
+	 * a cancelled message will never be received.
+	 */
+	uint64_t *(*tickets)(struct weft_channel *channel, bool ours);
 	const struct weft_link_region_ops *regions; /* Or NULL. */
 };
 

@@ -280,7 +280,7 @@ int gni_memory_open(struct gni *gni);
 void gni_memory_close(struct gni *gni);
 int gni_expose_region(struct weft_link *link, struct weft_exposure *exposure);
 int gni_expose(struct weft_channel *channel, struct weft_exposure *exposure);
-void gni_conceal(struct weft_link *link, void *handle, bool early);
+void gni_conceal(struct weft_link *link, void *handle);
 uint8_t *gni_slot_take(struct gni *gni);
 void gni_slot_give(struct gni *gni, uint8_t *slot);
 

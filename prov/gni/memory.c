@@ -97,7 +97,7 @@ void gni_memory_close(struct gni *gni)
 	weft_cache_close(gni->cache);
 }
 
-void gni_conceal(struct weft_link *link, void *handle, bool early)
+void gni_conceal(struct weft_link *link, void *handle)
 {
 	struct exposed *exposed = handle;
 
@@ -126,7 +126,7 @@ int gni_expose_region(struct weft_link *link, struct weft_exposure *exposure)
 			ret = weft_cache_get(gni_of(link)->cache, iov->iov_base, span.len, access,
 					     &exposed->pins[exposed->count]);
 		if (ret) {
-			gni_conceal(link, exposed, false);
+			gni_conceal(link, exposed);
 			return ret;
 		}
 		span.handle = *(gni_mem_handle_t *)exposed->pins[exposed->count]->handle;

@@ -11,6 +11,7 @@
 #define CHUNK_MAX ((size_t)512 << 10)
 #define CHUNKS_PER_RAIL 2  /* A copy is cut into so many, if their size allows. */
 #define CHUNKS_UNDER_WAY 4 /* On one rail. */
+#define TIMED_MIN 64
 
 struct exposed {
 	void *handles[MRAIL_RAILS_MAX];
@@ -31,14 +32,14 @@ struct chunk {
 	struct iovec iov[WEFT_IOV_MAX];
 };
 
-void mrail_conceal(struct weft_link *link, void *handle, bool early)
+void mrail_conceal(struct weft_link *link, void *handle)
 {
 	struct weft_link **rails = mrail_of(link)->rails;
 	struct exposed *exposed = handle;
 
 	for (size_t i = 0; i < MRAIL_RAILS_MAX; i++)
 		if (exposed->handles[i])
-			rails[i]->ops->memory->conceal(rails[i], exposed->handles[i], early);
+			rails[i]->ops->memory->conceal(rails[i], exposed->handles[i]);
 	free(exposed);
 }
 
@@ -65,7 +66,7 @@ int mrail_expose(struct weft_channel *channel, struct weft_exposure *exposure)
 			      ->memory->expose(bundle->lanes[i]->channel, &part);
 		exposed->handles[i] = part.handle;
 		if (len < 0) {
-			mrail_conceal(channel->link, exposed, false);
+			mrail_conceal(channel->link, exposed);
 			return len;
 		}
 		total += len;
@@ -121,7 +122,7 @@ static bool begin_chunk(struct mrail_bundle *bundle, struct job *job)
 		.iov_count =
 			weft_iov_slice(chunk->iov, whole->iov, whole->iov_count, job->begun, len),
 		.outward = whole->outward,
-		.offset = job->begun,
+		.offset = whole->offset + job->begun,
 		.len = len,
 		.rkey = (const char *)whole->rkey + lane->rail * rkey_len,
 		.rkey_len = rkey_len,
@@ -174,8 +175,11 @@ void mrail_on_copied(struct weft_channel *channel, struct weft_copy *copy, int e
 	struct mrail_lane *lane = channel->owner;
 	uint64_t now = weft_now(), cost = (now - lane->busy_since) * 1000 / copy->len;
 
-	/* A peer that was busy for a while says little of the rail. */
-	lane->cost = lane->cost ? (7 * lane->cost + weft_min(cost, 8 * lane->cost + 8)) / 8 : cost;
+	/* A peer that was busy for a while says little of the rail, and a few bytes say nothing. */
+	if (copy->len >= TIMED_MIN)
+		lane->cost = lane->cost ?
+				     (7 * lane->cost + weft_min(cost, 8 * lane->cost + 8)) / 8 :
+				     cost;
 	lane->busy_since = now;
 	lane->chunks--;
 	lane->chunk_bytes -= copy->len;

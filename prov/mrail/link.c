@@ -117,6 +117,7 @@ static const struct weft_link_memory_ops memory_ops = {
 static void follow_rules(struct mrail *mrail)
 {
 	const struct mrail_config *config = &mrail->config;
+	const struct weft_link_memory_ops *rail_memory = mrail->rails[0]->ops->memory;
 	size_t i = 0;
 
 	mrail->ops = *mrail->link.ops;
@@ -126,7 +127,9 @@ static void follow_rules(struct mrail *mrail)
 		mrail->ops.eager_max = weft_min(
 			i ? weft_max(config->rules[i - 1].most, WEFT_SEND_MIN) : WEFT_SEND_MIN,
 			EAGER_MAX);
-	mrail->ops.memory = config->link->memory ? &memory_ops : NULL;
+	mrail->memory_ops = memory_ops;
+	mrail->memory_ops.is_fragile = rail_memory && rail_memory->is_fragile;
+	mrail->ops.memory = rail_memory ? &mrail->memory_ops : NULL;
 	mrail->link.ops = &mrail->ops;
 }
 

@@ -122,6 +122,7 @@ struct mrail_bundle {
 struct mrail {
 	struct weft_link link;
 	struct weft_link_ops ops;
+	struct weft_link_memory_ops memory_ops;
 	struct mrail_config config;
 	struct weft_link *rails[MRAIL_RAILS_MAX];
 	size_t rail_count;
@@ -189,7 +190,7 @@ struct mrail_lane *mrail_lane_for(struct mrail_bundle *bundle, enum mrail_policy
 
 /* copy.c: long data. */
 int mrail_expose(struct weft_channel *channel, struct weft_exposure *exposure);
-void mrail_conceal(struct weft_link *link, void *handle, bool early);
+void mrail_conceal(struct weft_link *link, void *handle);
 int mrail_copy(struct weft_channel *channel, struct weft_copy *copy);
 void mrail_on_copied(struct weft_channel *channel, struct weft_copy *copy, int err);
 void mrail_serve_copies(struct mrail_bundle *bundle);

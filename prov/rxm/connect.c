@@ -73,6 +73,7 @@ void rxm_free(struct rxm_conn *conn)
 	if (conn->held)
 		weft_buffers_put(&rxm->buffers, conn->held, conn->held->desc);
 	rxm_free_copies(conn);
+	rxm_free_binds(conn);
 	weft_list_unlink(&conn->base.node);
 	free(conn);
 }
@@ -133,6 +134,7 @@ static int conn_open(struct rxm *rxm, const struct fi_info *info, enum weft_conn
 	weft_list_init(&conn->to_copy);
 	weft_list_init(&conn->copying);
 	weft_list_init(&conn->exposed);
+	weft_list_init(&conn->binding);
 	ret = weft_conn_add_id(&conn->base) ? -FI_ENOMEM : open_endpoint(conn, info);
 	return ret || rxm_post_receives(rxm, conn->queue, conn) ? ret : -FI_ENOMEM;
 }

@@ -21,6 +21,8 @@ static void complete(struct rxm *rxm, struct rxm_op *op, size_t len, int err)
 		rxm_on_received(rxm, rxm_buffer_of(&op->node), len, err);
 	else if (op->kind == RXM_SEND)
 		rxm_on_sent(rxm_buffer_of(&op->node), err);
+	else if (op->kind == RXM_BIND)
+		rxm_on_bound(op);
 	else
 		rxm_on_copied(op, err);
 }
@@ -197,11 +199,26 @@ static int read_settings(struct rxm *rxm)
 	return 0;
 }
 
+static void describe_copies(struct rxm *rxm, bool on_verbs)
+{
+	const struct fi_info *info = rxm->lower.info;
+
+	rxm->ops = *rxm->link.ops;
+	rxm->memory_ops = *rxm->ops.memory;
+	rxm->memory_ops.is_fragile = on_verbs; /* A dead key ends a queue pair. */
+	rxm->memory_ops.keeps_order = info->tx_attr->msg_order &
+					      (FI_ORDER_RAW | FI_ORDER_RMA_RAW) &&
+				      info->ep_attr->max_order_raw_size >= sizeof(uint64_t);
+	rxm->ops.memory = &rxm->memory_ops;
+	rxm->link.ops = &rxm->ops;
+}
+
 static int open_link(struct weft_link *link, union weft_addr *name)
 {
 	struct rxm *rxm = rxm_of(link);
 	struct weft_lower *lower = &rxm->lower;
 	int ret = weft_lower_open(lower, link, FI_EP_MSG, name);
+	bool on_verbs;
 
 	rxm->buffers = (struct weft_buffers){ .lower = lower, .size = sizeof(struct rxm_buffer) };
 	weft_list_init(&rxm->shared.buffers);
@@ -218,7 +235,9 @@ static int open_link(struct weft_link *link, union weft_addr *name)
 		close_link(link);
 		return ret;
 	}
-	if (!strcmp(lower->info->fabric_attr->prov_name, "verbs"))
+	on_verbs = !strcmp(lower->info->fabric_attr->prov_name, "verbs");
+	describe_copies(rxm, on_verbs);
+	if (on_verbs)
 		rxm->conns.check = rxm_probe;
 	rxm->conns.check_interval = link->timeout / 2;
 	forget_port(lower->info);

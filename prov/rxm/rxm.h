@@ -53,7 +53,7 @@ struct rxm_ring {
 	_Alignas(16) uint8_t slots[];
 };
 
-enum rxm_kind { RXM_SEND, RXM_RECEIVE, RXM_COPY };
+enum rxm_kind { RXM_SEND, RXM_RECEIVE, RXM_COPY, RXM_BIND };
 
 /* An operation that is posted to the lower provider. */
 struct rxm_op {
@@ -102,7 +102,7 @@ struct rxm_conn {
 	bool blocked;		 /* weft_channel_ready() is owed. */
 	bool unconfirmed;	 /* The last message was an inject, which has no completion. */
 	bool lost_send;		 /* A send has failed, so no later one can be settled. */
-	struct weft_list to_copy, copying, exposed;
+	struct weft_list to_copy, copying, exposed, binding;
 
 	struct rxm_ring *ring; /* The ring that the peer writes to, if it has been busy. */
 	struct rxm_ring_place peer_ring;
@@ -110,6 +110,8 @@ struct rxm_conn {
 
 struct rxm {
 	struct weft_link link;
+	struct weft_link_ops ops; /* The link's tables, as they are over this lower provider. */
+	struct weft_link_memory_ops memory_ops;
 	struct weft_lower lower;
 	const struct weft_verbs_ops *verbs; /* If the lower provider has them. */
 	struct fid_pep *pep;
@@ -184,9 +186,12 @@ size_t rxm_ring_read(struct rxm *rxm, struct rxm_buffer *buffer, uint32_t data);
 
 /* expose.c */
 int rxm_expose(struct weft_channel *channel, struct weft_exposure *exposure);
-void rxm_conceal(struct weft_link *link, void *handle, bool early);
+void rxm_conceal(struct weft_link *link, void *handle);
 /* Close a connection's memory windows, before its endpoint closes. */
 void rxm_close_windows(struct rxm_conn *conn);
+/* A bind has ended. If it has failed, the connection's end follows. */
+void rxm_on_bound(struct rxm_op *op);
+void rxm_free_binds(struct rxm_conn *conn);
 
 /* copy.c: the lower provider's reads and writes. */
 int rxm_copy(struct weft_channel *channel, struct weft_copy *copy);

@@ -70,18 +70,22 @@ int shm_expose(struct weft_channel *channel, struct weft_exposure *exposure)
 {
 	size_t len = exposure->iov_count * sizeof(*exposure->iov);
 
-	if (shm_of(channel->link)->copy_disabled || shm_load(&shm_conn_of(channel)->tx->closed))
+	if (shm_of(channel->link)->copy_disabled)
 		return -FI_EOPNOTSUPP;
 	memcpy(exposure->rkey, exposure->iov, len);
-	exposure->handle = channel;
 	return (int)len;
 }
 
-/* The receiver looks at the flag after each copy. It stays set, so later messages are streamed. */
-void shm_conceal(struct weft_link *link, void *handle, bool early)
+/* The kernel lets the peer read at any time. It is a revoked ticket that makes a read worthless. */
+void shm_conceal(struct weft_link *link, void *handle)
 {
-	if (early)
-		atomic_store(&shm_conn_of(handle)->tx->closed, 1);
+}
+
+uint64_t *shm_tickets(struct weft_channel *channel, bool ours)
+{
+	struct shm_conn *conn = shm_conn_of(channel);
+
+	return (ours ? conn->tx : conn->rx)->tickets;
 }
 
 /* Return NULL if two copies are not worth their trials. */
@@ -164,7 +168,10 @@ static struct iovec in_peers_token(const struct shm_conn *conn, size_t offset, s
 	return (struct iovec){ (void *)(conn->peer.token_addr + offset), len };
 }
 
-/* Read the token, and after it a range: if the token is right, the range was the peer's. */
+/*
+ * Read the token, and after it a range: if the token is right, the range was the peer's. If only
+ * the range fails, as that of a cancelled send may, later reads are still worth trying.
+ */
 static bool read_peer(struct shm_conn *conn, const struct shm_task *task, size_t offset, size_t len)
 {
 	uint64_t token = ~conn->peer.token;
@@ -181,6 +188,7 @@ static bool read_peer(struct shm_conn *conn, const struct shm_task *task, size_t
 	got = process_vm_readv(conn->peer_pid, local, local_count, remote, remote_count, 0);
 	if (got == (ssize_t)(len + sizeof(token)) && token == conn->peer.token)
 		return true;
+	conn->can_read &= token == conn->peer.token;
 	weft_log_info(&conn->channel.link->log, "cannot read the memory of process %d (%s)",
 		      conn->peer_pid, got < 0 ? weft_strerror(errno) : "it is not as exposed");
 	return false;
@@ -192,8 +200,7 @@ static bool read_chunks(struct shm_conn *conn, const struct shm_task *task, uint
 	size_t offset = chunk * task->chunk_size;
 	size_t end = weft_min(task->claimed * task->chunk_size, task->copy->len);
 
-	conn->can_read = conn->can_read && read_peer(conn, task, offset, end - offset);
-	return conn->can_read;
+	return conn->can_read && read_peer(conn, task, offset, end - offset);
 }
 
 /* Claim and read the next chunk. After a failure, claim all the rest. Return the bytes read. */

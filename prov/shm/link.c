@@ -63,6 +63,7 @@ static const struct weft_link_memory_ops memory_ops = {
 	.expose = shm_expose,
 	.conceal = shm_conceal,
 	.copy = shm_copy,
+	.tickets = shm_tickets,
 };
 
 const struct weft_link_ops weft_shm_link = {

@@ -168,7 +168,8 @@ void shm_stop_polling(struct shm_conn *conn);
 
 /* copy.c: transfers straight from one process's memory to the other's. */
 int shm_expose(struct weft_channel *channel, struct weft_exposure *exposure);
-void shm_conceal(struct weft_link *link, void *handle, bool early);
+void shm_conceal(struct weft_link *link, void *handle);
+uint64_t *shm_tickets(struct weft_channel *channel, bool ours);
 int shm_copy(struct weft_channel *channel, struct weft_copy *copy);
 void shm_offer_help(struct shm_conn *conn, uint32_t job, uint16_t generation);
 /* Return false if no such chunk is due. */

@@ -70,6 +70,8 @@ const struct wire_handlers engine_wire_handlers = {
 		[FRAME_RKEY_REQUEST] = expose_on_rkey_request,
 		[FRAME_BLOCKED] = credit_on_blocked,
 		[FRAME_GOODBYE] = conn_on_goodbye,
+		[FRAME_CANCEL] = rndv_on_cancel,
+		[FRAME_TICKETS] = ticket_on_keys,
 	},
 	.on_head = {
 		[FRAME_MESSAGE] = eager_on_head,
@@ -112,6 +114,7 @@ static void on_disconnect(struct peer *peer)
 {
 	target_drop_arriving(peer);
 	rkey_forget_all(peer);
+	ticket_forget_all(peer);
 }
 
 const struct conn_handlers engine_conn_handlers = {

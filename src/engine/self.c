@@ -7,7 +7,7 @@
 struct self {
 	struct weft_link link;
 	struct weft_channel channel;
-	uint8_t *buffer;
+	uint8_t *buffer; /* The tickets follow it. */
 	size_t used;
 	bool full;
 	struct weft_list copies;
@@ -33,7 +33,7 @@ static int self_connect(struct weft_link *link, const union weft_addr *addr,
 {
 	struct self *self = self_of(link);
 
-	self->buffer = malloc(BUFFER_SIZE);
+	self->buffer = calloc(1, BUFFER_SIZE + WEFT_TICKETS * sizeof(uint64_t));
 	self->used = 0;
 	weft_list_init(&self->copies);
 	*channel = &self->channel;
@@ -64,8 +64,13 @@ static int self_expose(struct weft_channel *channel, struct weft_exposure *expos
 	return 0;
 }
 
-static void self_conceal(struct weft_link *link, void *handle, bool early)
+static void self_conceal(struct weft_link *link, void *handle)
 {
+}
+
+static uint64_t *self_tickets(struct weft_channel *channel, bool ours)
+{
+	return (void *)(self_of(channel->link)->buffer + BUFFER_SIZE);
 }
 
 static int self_copy(struct weft_channel *channel, struct weft_copy *copy)
@@ -111,6 +116,7 @@ static const struct weft_link_memory_ops memory_ops = {
 	.expose = self_expose,
 	.conceal = self_conceal,
 	.copy = self_copy,
+	.tickets = self_tickets,
 };
 
 const struct weft_link_ops self_link = {

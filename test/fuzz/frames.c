@@ -154,7 +154,7 @@ static int expose(struct weft_channel *channel, struct weft_exposure *exposure)
 	return lend(channel->link, exposure);
 }
 
-static void conceal(struct weft_link *link, void *handle, bool early)
+static void conceal(struct weft_link *link, void *handle)
 {
 	require(((struct window *)handle)->is_open);
 	((struct window *)handle)->is_open = false;
@@ -295,10 +295,12 @@ static int arm(struct weft_link *link)
 	return 0;
 }
 
+#define COPIES .can_write = true, .expose = expose, .conceal = conceal, .copy = start_copy
+
 static const struct weft_link_poll_ops polling = { poll_link, arm };
 static const struct weft_link_region_ops regions = { lend, apply };
-static const struct weft_link_memory_ops copies = { true, expose, conceal, start_copy, NULL };
-static const struct weft_link_memory_ops device = { true, expose, conceal, start_copy, &regions };
+static const struct weft_link_memory_ops copies = { COPIES };
+static const struct weft_link_memory_ops device = { COPIES, .regions = &regions };
 
 #define STREAM                                                                           \
 	.abi = WEFT_LINK_ABI, .name = "memory", .link_size = sizeof(struct memory_link), \

@@ -23,8 +23,8 @@ static bool can_talk(size_t host, size_t peer)
 static struct op *stalled(void)
 {
 	for_each_op(op) {
-		if (op->kind == OP_RECEIVE || op->taker || !is_alive(op->node) ||
-		    model.unexpected_max || op->node->has_fenced[op->peer] ||
+		if (op->kind == OP_RECEIVE || op->taker || was_given_up(op) ||
+		    !is_alive(op->node) || model.unexpected_max || op->node->has_fenced[op->peer] ||
 		    trouble_has(host_at(op->node), op->peer, MAY_FAIL))
 			continue;
 		if (op->kind == OP_ACCESS && !op->ended)

@@ -121,13 +121,13 @@ void post_claim(struct op *peek, bool discards)
 	*peek = before;
 }
 
-void cancel(struct op *receive)
+void cancel(struct op *op)
 {
-	trace("cancel #%zu", id_of(receive));
-	node_enter(receive->node);
-	if (!receive->cancelled)
-		receive->cancelled = ++model.moment;
-	require(!fi_cancel(&receive->node->ep->fid, receive), "fi_cancel has failed");
+	trace("cancel #%zu", id_of(op));
+	node_enter(op->node);
+	if (!op->cancelled)
+		op->cancelled = ++model.moment;
+	require(!fi_cancel(&op->node->ep->fid, op), "fi_cancel has failed");
 }
 
 /* NULL if the entry has no message, or has failed and does not say which. */
@@ -184,6 +184,7 @@ static void take(struct op *op, struct op *message, const struct fi_cq_err_entry
 		message->taker = op;
 	if (op->flags & FI_CLAIM)
 		op->claimed = message;
+	message->is_received |= !entry->err && !(op->flags & (FI_PEEK | FI_DISCARD));
 	if (entry->err && entry->err != FI_ETRUNC)
 		message->is_spoilt = true;
 	else
@@ -203,6 +204,17 @@ static void require_whole(const struct op *buffer)
 			"%s was written over", op_describe(op));
 }
 
+/* A receive has failed for a cancel. The entry says for which message only by its CQ data. */
+static void require_cancelled(const struct op *receive, const struct op *message)
+{
+	bool any = false;
+
+	for_each_op(op)
+		any |= op->cancelled && matches(receive, op) && (!message || op == message) &&
+		       (!op->ended || op->err);
+	require(any, "%s has failed for a cancel that did not happen", op_describe(receive));
+}
+
 void receive_on_entry(struct op *op, const struct fi_cq_err_entry *entry, fi_addr_t source)
 {
 	bool is_multi = op->flags & FI_MULTI_RECV, releases = entry->flags & FI_MULTI_RECV;
@@ -215,6 +227,8 @@ void receive_on_entry(struct op *op, const struct fi_cq_err_entry *entry, fi_add
 		require(op->cancelled && !message, "%s was never cancelled", op_describe(op));
 	} else if (err == FI_ENOMSG) {
 		require(op->flags & FI_PEEK, "%s is no peek", op_describe(op));
+	} else if (err == FI_ENODATA) {
+		require_cancelled(op, message ? message : op->claimed);
 	} else if (err && err != FI_ETRUNC) {
 		require_excuse(op, err);
 		op->node->has_lost_track |= !message && !op->claimed;

@@ -161,7 +161,9 @@ void require_excuse(const struct op *op, int err)
 
 static void send_on_entry(struct op *op, int err)
 {
-	if (err && err != op->refusal)
+	if (err == FI_ECANCELED || err == FI_EINTR)
+		require(op->cancelled, "%s was never cancelled", op_describe(op));
+	else if (err && err != op->refusal)
 		require_excuse(op, err);
 	op_end(op, err);
 	if (!err && !op->arrived &&

@@ -113,7 +113,7 @@ static void require_no_silent_gap(const struct op *lost)
 	for_each_op(op) {
 		if (op->node != node || op->kind == OP_RECEIVE || op->peer != lost->peer)
 			continue;
-		if (!op->ended || (op->err && op->ended > lost->posted))
+		if (!op->ended || (op->err && !was_given_up(op) && op->ended > lost->posted))
 			return;
 		require(op < lost || !op->taker, "%s was lost in silence, and %s came after it",
 			op_describe(lost), op_describe(op));
@@ -129,6 +129,8 @@ void order_check(void)
 	for_each_op(op) {
 		if (op->err == FI_ENOMSG)
 			require_honest_miss(op);
+		require(op->err != FI_ECANCELED || !op->is_received,
+			"%s was reported cancelled, and was received", op_describe(op));
 		if (!was_reported_sent(op))
 			continue;
 		if (!op->taker)

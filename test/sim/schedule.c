@@ -5,6 +5,7 @@
  */
 #include "test/sim/sim.h"
 
+#define CANCEL_TIME (200 * WEFT_MSEC)
 #define DRAWN_OPS_MAX 240
 #define BURST_MAX 48
 
@@ -120,6 +121,29 @@ static void act_cancel(struct node *node)
 	for_each_op(op)
 		if (op->node == node && op->kind == OP_RECEIVE && !op->ended && chance(25))
 			cancel(op);
+}
+
+/* Each has its entry soon, whatever its peer does. The sends are often new, and so under way. */
+static void act_cancel_sends(struct node *node)
+{
+	size_t odds = PICK(10, 50, 100);
+
+	for (size_t i = draw(3); i; i--)
+		act_send(node);
+	for (size_t i = draw_scale(0, 200); i; i--)
+		run_step(clock_now + network.delay_max);
+	if (!is_alive(node) || node->stopped_until > clock_now)
+		return;
+	for_each_op(op)
+		if (op->node == node && op->kind == OP_SEND && !op->ended && chance(odds))
+			cancel(op);
+	if (!chance(10))
+		return;
+	run_for(CANCEL_TIME);
+	for_each_op(op)
+		require(op->node != node || op->kind != OP_SEND || !op->cancelled || op->ended ||
+				!is_alive(node) || node->pause,
+			"%s outlasts its cancellation", op_describe(op));
 }
 
 static void act_rma(struct node *node)
@@ -279,17 +303,29 @@ static const struct action {
 	void (*run)(struct node *node);
 	size_t weight, presence; /* The second is the percentage of schedules that have it. */
 } actions[] = {
-	{ act_send, 40, 95 },	      { act_receive, 30, 85 },
-	{ act_wait, 20, 90 },	      { act_flood, 3, 30 },
-	{ act_many_receives, 2, 20 }, { act_multi_receive, 8, 40 },
-	{ act_peek, 15, 40 },	      { act_claim, 8, 60 },
-	{ act_cancel, 4, 40 },	      { act_rma, 25, 50 },
-	{ act_atomic, 12, 40 },	      { act_fence, 4, 15 },
-	{ act_close_regions, 3, 30 }, { act_remove, 4, 30 },
-	{ act_stop, 3, 25 },	      { act_silence, 2, 15 },
-	{ act_reset, 4, 20 },	      { act_run_out, 6, 25 },
-	{ act_close, 3, 25 },	      { act_kill, 3, 20 },
-	{ act_lose_power, 2, 12 },    { act_close_in_mid_write, 5, 20 },
+	{ act_send, 40, 95 },
+	{ act_receive, 30, 85 },
+	{ act_wait, 20, 90 },
+	{ act_flood, 3, 30 },
+	{ act_many_receives, 2, 20 },
+	{ act_multi_receive, 8, 40 },
+	{ act_peek, 15, 40 },
+	{ act_claim, 8, 60 },
+	{ act_cancel, 4, 40 },
+	{ act_rma, 25, 50 },
+	{ act_atomic, 12, 40 },
+	{ act_fence, 4, 15 },
+	{ act_close_regions, 3, 30 },
+	{ act_remove, 4, 30 },
+	{ act_stop, 3, 25 },
+	{ act_silence, 2, 15 },
+	{ act_reset, 4, 20 },
+	{ act_run_out, 6, 25 },
+	{ act_close, 3, 25 },
+	{ act_kill, 3, 20 },
+	{ act_cancel_sends, 12, 40 },
+	{ act_lose_power, 2, 12 },
+	{ act_close_in_mid_write, 5, 20 },
 };
 
 static void run_actions(void)

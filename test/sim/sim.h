@@ -57,6 +57,7 @@ struct op {
 	struct op *taker;
 	size_t place;	  /* In the taker's buffer. */
 	uint64_t arrived; /* It is known to have by then. */
+	bool is_received; /* A receive has succeeded with it. */
 	bool is_spoilt;	  /* Its receive has failed. Of a read: a later write may pass it. */
 
 	/* A receive's. */
@@ -104,6 +105,12 @@ static inline size_t host_at(const struct node *node)
 static inline size_t id_of(const struct op *op)
 {
 	return (size_t)(op - model.ops);
+}
+
+/* The send has ended in a way that only a cancel explains. */
+static inline bool was_given_up(const struct op *send)
+{
+	return send->err == FI_ECANCELED || send->err == FI_EINTR;
 }
 
 static inline bool is_alive(const struct node *node)
@@ -163,7 +170,7 @@ struct op *post_send(struct node *node, size_t peer, size_t len, uint64_t flags,
 struct op *post_receive(struct node *node, size_t peer, size_t len, uint64_t flags, uint64_t tag,
 			uint64_t ignore);
 void post_claim(struct op *peek, bool discards);
-void cancel(struct op *receive);
+void cancel(struct op *op);
 void receive_on_entry(struct op *op, const struct fi_cq_err_entry *entry, fi_addr_t source);
 
 /* order.c */

@@ -60,6 +60,16 @@ catches() { # FILE SED-COMMAND COMPLAINT: plant a bug in a file of the engine
 }
 
 # bats test_tags=slow
+@test "it_catches a_read_that_succeeds_behind_a_cancel" {
+	catches msg/ticket.c 's/? TICKET_CONTESTED/? TICKET_REVOKED/' 'was reported cancelled'
+}
+
+# bats test_tags=slow
+@test "it_catches a_cancelled_frame_that_keeps_its_seal" {
+	catches wire/output.c 's/request->seal = 0/request->seal = 1/' 'wrong bytes'
+}
+
+# bats test_tags=slow
 @test "it_catches a_lost_message_that_leaves_a_silent_gap" {
 	catches conn/conn.c 's/if (gap)/if (false)/' 'was lost in silence'
 }

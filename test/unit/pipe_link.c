@@ -69,7 +69,7 @@ static int pipe_expose(struct weft_channel *channel, struct weft_exposure *expos
 	return sizeof(serial);
 }
 
-static void pipe_conceal(struct weft_link *link, void *handle, bool early)
+static void pipe_conceal(struct weft_link *link, void *handle)
 {
 	struct window *window = handle;
 
@@ -105,9 +105,10 @@ static void copy_some(struct pipe_end *end)
 	} else if (copy->outward) {
 		assert_true(window->writable);
 		weft_iov_gather(bytes, copy->iov, copy->iov_count, end->copied, len);
-		weft_iov_scatter(window->iov, window->count, end->copied, bytes, len);
+		weft_iov_scatter(window->iov, window->count, copy->offset + end->copied, bytes,
+				 len);
 	} else {
-		weft_iov_gather(bytes, window->iov, window->count, end->copied, len);
+		weft_iov_gather(bytes, window->iov, window->count, copy->offset + end->copied, len);
 		weft_iov_scatter(copy->iov, copy->iov_count, end->copied, bytes, len);
 	}
 	end->copied += len;
@@ -129,8 +130,9 @@ static void settle_some(struct weft_channel *channel)
 
 static int pipe_open(struct weft_link *link, union weft_addr *name)
 {
-	static const struct weft_link_memory_ops memory = { true, pipe_expose, pipe_conceal,
-							    pipe_copy, NULL };
+	static const struct weft_link_memory_ops memory = {
+		.can_write = true, .expose = pipe_expose, .conceal = pipe_conceal, .copy = pipe_copy
+	};
 	struct weft_link_ops *ops = &pipes_of(link)->layer_ops;
 
 	if (pipe_is_layer) {

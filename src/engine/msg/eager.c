@@ -44,7 +44,15 @@ static bool end_arrival(struct msg_peer *state, const struct weft_error *error)
 
 static void on_arrived(struct wire *wire, void *owner, size_t len)
 {
-	end_arrival(owner, NULL);
+	struct msg_peer *state = owner;
+
+	if (wire->sink.is_void && state->arriving.unexpected)
+		unexpected_cancel(state->arriving.unexpected);
+	if (wire->sink.is_void && state->arriving.receive) {
+		receive_end_cancelled(state->arriving.receive, &state->arriving.envelope);
+		state->arriving.receive = NULL;
+	}
+	end_arrival(state, NULL);
 }
 
 /* Have the arriving message go to @receive from @offset on, or with NULL nowhere. */
@@ -62,7 +70,7 @@ void eager_on_head(struct wire *wire, const struct frame *frame)
 	struct envelope *envelope = &state->arriving.envelope;
 	struct receive *receive;
 
-	*envelope = envelope_of(peer_of(wire), frame, frame_len(frame->control));
+	*envelope = envelope_of(peer_of(wire), frame, frame_data_len(frame->control));
 	if (wire->credit.theirs < (int64_t)envelope->len) {
 		wire_violation(wire, "it sent more than its credit");
 		return;

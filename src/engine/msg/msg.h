@@ -3,8 +3,8 @@
  * Messages: matching, the eager and rendezvous protocols, and the bound on unexpected messages.
  *
  * A send starts in send.c, or if all is well in fast.c. A message arrives in eager.c, and an RTS in
- * rndv.c. Either takes a posted receive (posted.c) or is kept as unexpected (unexpected.c), where
- * a later receive (recv.c) finds it.
+ * rndv_recv.c. Either takes a posted receive (posted.c) or is kept as unexpected (unexpected.c),
+ * where a later receive (recv.c) finds it.
  */
 #ifndef WEFT_ENGINE_MSG_MSG_H
 #define WEFT_ENGINE_MSG_MSG_H
@@ -41,7 +41,7 @@ struct envelope {
 	struct msg_rx *rx;
 	uint64_t tag, data;
 	size_t len;
-	uint32_t control;    /* Of the frame that brought it. */
+	uint32_t control; /* Of the frame that brought it, or FRAME_CANCEL once it is cancelled. */
 	uint32_t connection; /* The peer's count of connections then. 0 if it was cut short. */
 };
 
@@ -51,6 +51,8 @@ struct msg_peer {
 	bool departed;	     /* Its messages have outlived their connection. */
 	bool may_live;	     /* That connection ended for silence, or for a want of ours. */
 	bool sends_cts;	     /* It has rendezvous data streamed, so a rendezvous saves no copy. */
+	struct tickets *tickets;	 /* Ours, from the connection's first use of one. */
+	struct ticket_keys *ticket_keys; /* The peer's, if it has sent them. */
 	/* A long eager message that is arriving. It fills a receive, an unexpected one, or neither.
 	 */
 	struct {
@@ -110,10 +112,11 @@ void msg_cancel_receives(struct rx_context *rx);
 struct operation *msg_send_new(struct peer *peer, const struct weft_op *posted);
 /* Send it whole now, or return -FI_EAGAIN. Either way it is disposed of. */
 int msg_send_inject(struct operation *op);
+/* Cancel a posted receive or a send. */
+void msg_cancel(void *impl, struct weft_portal *portal, void *context);
 
 /* recv.c */
 int msg_post_recv(void *impl, const struct weft_op *op);
-void msg_cancel(void *impl, struct weft_portal *portal, void *context);
 
 /* eager.c: every whole frame comes here first. All but plain messages go on to input_dispatch(). */
 void deliver_eager_or_dispatch(struct weft_channel *channel, uint32_t control, uint64_t word0,
@@ -124,8 +127,16 @@ void eager_on_head(struct wire *wire, const struct frame *frame);
 void eager_detach(struct peer *peer, const struct weft_portal *portal);
 
 /* rndv.c */
-frame_handler rndv_on_rts, rndv_on_cts, rndv_on_fin;
+frame_handler rndv_on_cts, rndv_on_fin;
 const struct iovec *rndv_exposed(struct weft_channel *channel, uint64_t id, size_t *count);
+
+/* rndv_recv.c */
+frame_handler rndv_on_rts, rndv_on_cancel;
+
+/* ticket.c */
+frame_handler ticket_on_keys;
+/* The peer's channel has ended. */
+void ticket_forget_all(struct peer *peer);
 
 /* unexpected.c */
 void unexpected_init(struct msg_ep *ep);

@@ -36,6 +36,17 @@ void receive_end(struct receive *receive, const struct envelope *envelope,
 	receive_free(envelope->rx, receive);
 }
 
+/* FI_ECANCELED would say that the receive itself was cancelled. */
+void receive_end_cancelled(struct receive *receive, const struct envelope *envelope)
+{
+	struct wire *wire = &envelope->peer->wire;
+	char cause[WEFT_ERR_DATA_MAX];
+
+	peer_explain(wire, FI_ENODATA, "it cancelled the message that this receive matched", cause);
+	weft_log_warn(&wire->ep->ep->data_log, "%s", cause);
+	receive_end(receive, envelope, &(struct weft_error){ .err = FI_ENODATA, .cause = cause });
+}
+
 static void withdraw(struct msg_rx *rx, struct match_queue *posted, struct receive *receive,
 		     const struct weft_error *error)
 {
@@ -84,17 +95,16 @@ static struct receive *find_by_context(struct match_queue *posted, const void *c
 	return NULL;
 }
 
-void msg_cancel(void *impl, struct weft_portal *portal, void *context)
+bool receive_cancel(struct msg_rx *rx, const void *context)
 {
-	struct msg_rx *rx = portal->state;
-
-	for (size_t tagged = 0; rx && tagged < 2; tagged++) {
+	for (size_t tagged = 0; tagged < 2; tagged++) {
 		struct match_queue *posted = &rx->queues->posted[tagged];
 		struct receive *receive = find_by_context(posted, context);
 
 		if (receive) {
 			withdraw(rx, posted, receive, &(struct weft_error){ .err = FI_ECANCELED });
-			return;
+			return true;
 		}
 	}
+	return false;
 }

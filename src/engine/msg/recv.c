@@ -40,6 +40,12 @@ static void take_lost(struct unexpected *unexpected, struct receive *receive)
 		    &(struct weft_error){ .err = FI_ECONNRESET, .cause = cause });
 }
 
+static void take_cancelled(struct unexpected *unexpected, struct receive *receive)
+{
+	if (receive)
+		receive_end_cancelled(receive, &unexpected->envelope);
+}
+
 /*
  * Give an unexpected message to @receive, or with NULL discard it and report that for @op. Without
  * memory, return false with nothing changed.
@@ -54,7 +60,9 @@ static bool give_unexpected(struct match_queue *queue, struct unexpected *unexpe
 			 envelope->connection == envelope->peer->connections;
 	bool serve = is_rts || !weft_list_empty(&ep->wires.starved);
 
-	if (!envelope->connection || (is_rts && !connected))
+	if (frame_type(envelope->control) == FRAME_CANCEL)
+		take_cancelled(unexpected, receive);
+	else if (!envelope->connection || (is_rts && !connected))
 		take_lost(unexpected, receive);
 	else if (!is_rts)
 		eager_take(unexpected, receive);

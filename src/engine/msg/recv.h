@@ -134,12 +134,21 @@ struct receive *receive_take(const struct envelope *envelope);
 /* Report and free a receive that is in no queue. @error is NULL if the message is in place. */
 void receive_end(struct receive *receive, const struct envelope *envelope,
 		 const struct weft_error *error);
+/* The same for a receive whose message the sender has cancelled. */
+void receive_end_cancelled(struct receive *receive, const struct envelope *envelope);
+/* Cancel a posted receive that has @context. Return whether there was one. */
+bool receive_cancel(struct msg_rx *rx, const void *context);
 /* End the posted receives that are directed at @peer, or with NULL all. */
 void receive_fail_posted(struct msg_rx *rx, struct peer *peer, const struct weft_error *error);
 
 /* unexpected.c: keep a message. With @payload NULL it is yet to come. NULL has failed the peer. */
 struct unexpected *unexpected_add(const struct envelope *envelope, const void *payload);
 void unexpected_remove(struct match_queue *queue, struct unexpected *unexpected);
+/* Find the RTS that has the sender's @id, claimed or not, or return NULL. */
+struct unexpected *unexpected_find_rts(struct msg_rx *rx, const struct peer *peer, bool tagged,
+				       uint64_t id);
+/* Drop a message that its sender has cancelled. A claimed one stays, to fail its receive. */
+void unexpected_cancel(struct unexpected *unexpected);
 /* Drop the messages that came for an rx context. */
 void unexpected_clear(struct msg_rx *rx);
 /* Find the oldest unexpected message that a receive takes, or NULL. */
@@ -153,7 +162,8 @@ void eager_take(struct unexpected *unexpected, struct receive *receive);
 /* The connection is gone: end what was arriving. Return whether a receive had it. */
 bool eager_cut_short(struct peer *peer, const struct weft_error *error);
 
-/* rndv.c: fetch the message of an RTS into @receive, or with NULL decline it. False without memory.
+/* rndv_recv.c: fetch the message of an RTS into @receive, or with NULL decline it. False without
+ * memory.
  */
 bool rndv_accept(const struct envelope *envelope, const void *payload, struct receive *receive);
 

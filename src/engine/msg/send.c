@@ -2,12 +2,42 @@
 /* Sends: the choice between eager and rendezvous, and the sender's side of the eager protocol. */
 #include "src/engine/msg/send.h"
 
+static void void_written(struct request *request)
+{
+	request_end(request, NULL);
+}
+
+/* The rest of a cancelled message's frame. Its receiver does not acknowledge it. */
+static const struct request_kind void_kind = {
+	.role = ROLE_OPERATION,
+	.written = void_written,
+	.complete = operation_complete,
+};
+
+/* A frame that has left, or that has begun and has no seal, cannot be kept from the peer. */
+static void cancel_eager(struct request *request)
+{
+	const struct weft_error cancelled = { .err = FI_ECANCELED };
+	bool is_sending = request->state == REQUEST_SENDING;
+
+	if (is_sending && output_withdraw(request)) {
+		credit_refund(request->wire, request->len);
+		request_end(request, &cancelled);
+	} else if (!is_sending || !(request->frame.control & FRAME_SEALED)) {
+		operation_await_outcome(operation_of(request));
+	} else if (output_void(request)) {
+		request->kind = &void_kind;
+		operation_report(operation_of(request), &cancelled);
+	}
+}
+
 static const struct request_kind eager_kind = {
 	.role = ROLE_OPERATION,
 	.shows_len = true,
 	.ends_when_written = true,
 	.written = send_written,
 	.detach = operation_detach,
+	.cancel = cancel_eager,
 	.complete = operation_complete,
 };
 
@@ -40,12 +70,24 @@ static bool start_send(struct request *request)
 	start_eager(op);
 	copy_from_user(request_body(request), request->data, request->data_count, 0, inlined);
 	output_frame(request, operation_frame(op, FRAME_MESSAGE | send_ack_flag(op), len), inlined);
+	if (len >
+	    FRAME_WHOLE_MAX) /* A seal would keep a shorter frame off the receiver's fast path. */
+		output_seal(request);
 	return true;
+}
+
+static void cancel_queued(struct request *request)
+{
+	if (request->wire->requests.queued.next == &request->node)
+		credit_tell_unblocked(request->wire);
+	operation_dequeue(operation_of(request));
+	request_end(request, &(struct weft_error){ .err = FI_ECANCELED });
 }
 
 static const struct request_kind new_send_kind = {
 	.role = ROLE_OPERATION,
 	.advance = start_send,
+	.cancel = cancel_queued,
 	.complete = operation_complete,
 };
 
@@ -71,6 +113,32 @@ struct operation *msg_send_new(struct peer *peer, const struct weft_op *posted)
 			      is_long_in_burst(peer, posted->len);
 	weft_copy(send->op.iov, posted->iov, posted->iov_count * sizeof(*posted->iov));
 	return &send->op;
+}
+
+static bool cancel_send_to(struct peer *peer, const struct weft_portal *portal, void *context)
+{
+	if (!peer || !(peer->wire.requests.queued_count || peer->wire.requests.under_way) ||
+	    !operation_cancel(&peer->wire, portal, context))
+		return false;
+	if (conn_is_up(peer)) /* The application may not call again for a long time. */
+		wire_flush(&peer->wire);
+	return true;
+}
+
+void msg_cancel(void *impl, struct weft_portal *portal, void *context)
+{
+	struct msg_rx *rx = portal->state;
+	struct conn_ep *ep = impl;
+
+	if (rx && receive_cancel(rx, context))
+		return;
+	if (rx && !ep_is_addressed(ep)) {
+		cancel_send_to(rx->context.cm.peer, portal, context);
+		return;
+	}
+	weft_list_for_each(node, &ep->peers)
+		if (cancel_send_to(peer_in_list(node), portal, context))
+			return;
 }
 
 int msg_send_inject(struct operation *op)

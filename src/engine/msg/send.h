@@ -8,7 +8,9 @@
 struct send {
 	struct operation op;
 	bool by_rendezvous; /* However short it is. */
-	void *exposed;	    /* In a rendezvous: the link's handle, while the peer may copy. */
+	/* The rest is for a rendezvous. */
+	uint32_t ticket;
+	void *exposed; /* The link's handle, while the peer may copy. */
 };
 
 _Static_assert(sizeof(struct send) <= REQUEST_SIZE, "a send must fit in a request");

@@ -24,8 +24,8 @@ void unexpected_fini(struct msg_ep *ep)
 /* The payload of an RTS is not its message, and that of a sealed frame is a byte longer. */
 static size_t payload_len(const struct envelope *envelope)
 {
-	return frame_type(envelope->control) == FRAME_RTS ? frame_len(envelope->control) :
-							    envelope->len;
+	return frame_type(envelope->control) == FRAME_MESSAGE ? envelope->len :
+								frame_len(envelope->control);
 }
 
 static struct weft_pool *pool_for(struct msg_ep *ep, size_t len)
@@ -199,6 +199,58 @@ void unexpected_remove(struct match_queue *queue, struct unexpected *unexpected)
 	if (!weft_list_empty(&peer->wire.ep->starved))
 		flow_relieve(peer);
 	peer_release(peer);
+}
+
+static bool is_rts_of(struct weft_list *node, const struct peer *peer, uint64_t id)
+{
+	const struct unexpected *unexpected = unexpected_of(match_entry_of(node));
+	const struct envelope *envelope = &unexpected->envelope;
+
+	return envelope->peer == peer && envelope->connection == peer->connections &&
+	       frame_type(envelope->control) == FRAME_RTS &&
+	       !memcmp(unexpected->payload + offsetof(struct rts, id), &id, sizeof(id));
+}
+
+/* Search from both ends at once: programs cancel their oldest sends, or their newest. */
+static struct weft_list *find_rts(struct weft_list *entries, const struct peer *peer, uint64_t id)
+{
+	struct weft_list *front = entries->next, *back = entries->prev;
+
+	for (; front != entries; front = front->next, back = back->prev) {
+		if (is_rts_of(front, peer, id))
+			return front;
+		if (is_rts_of(back, peer, id))
+			return back;
+		if (front == back || front->next == back)
+			break;
+	}
+	return NULL;
+}
+
+struct unexpected *unexpected_find_rts(struct msg_rx *rx, const struct peer *peer, bool tagged,
+				       uint64_t id)
+{
+	struct weft_list *node = find_rts(&rx->queues->unexpected[tagged].entries, peer, id);
+
+	if (!node)
+		node = find_rts(&rx->queues->claimed.entries, peer, id);
+	return node ? unexpected_of(match_entry_of(node)) : NULL;
+}
+
+void unexpected_cancel(struct unexpected *unexpected)
+{
+	struct envelope *envelope = &unexpected->envelope;
+	struct match_queues *queues = envelope->rx->queues;
+	uint32_t flags = envelope->control & (FRAME_TAGGED | FRAME_HAS_CQ_DATA);
+
+	weft_list_for_each(node, &queues->claimed.entries) {
+		if (node == &unexpected->match.node) {
+			envelope->control =
+				frame_control(FRAME_CANCEL | flags, payload_len(envelope));
+			return;
+		}
+	}
+	unexpected_remove(&queues->unexpected[!!(flags & FRAME_TAGGED)], unexpected);
 }
 
 void unexpected_clear(struct msg_rx *rx)

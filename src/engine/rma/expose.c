@@ -181,7 +181,7 @@ void expose_on_fin(struct wire *wire, const struct frame *frame, const void *pay
 		wire_violation(wire, "it ended an RMA operation that has no remote key");
 		return;
 	}
-	wire_conceal(wire, &long_op->exposed, false);
+	wire_conceal(wire, &long_op->exposed);
 	if (copied)
 		finish_copied(&long_op->op);
 	else
@@ -198,7 +198,7 @@ void rma_revoke(void *impl, const struct weft_mr *region)
 	weft_list_for_each(node, &ep->rma->exposed) {
 		if (region && region_at(node)->region != region)
 			continue;
-		link->ops->memory->conceal(link, region_at(node)->handle, false);
+		link->ops->memory->conceal(link, region_at(node)->handle);
 		weft_list_unlink(node);
 		free(region_at(node));
 	}

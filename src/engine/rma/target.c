@@ -163,7 +163,7 @@ struct long_op *target_long_op_new(const struct target_op *op, size_t operand_le
 
 static void long_op_free(struct long_op *long_op)
 {
-	wire_conceal(&long_op->op.peer->wire, &long_op->exposed, false);
+	wire_conceal(&long_op->op.peer->wire, &long_op->exposed);
 	weft_list_unlink(&long_op->node);
 	free(long_op);
 }
@@ -387,7 +387,7 @@ static void cut_off(struct long_op *long_op, int err)
 	struct target_op *op = &long_op->op;
 	struct wire *wire = &op->peer->wire;
 
-	wire_conceal(wire, &long_op->exposed, true);
+	wire_conceal(wire, &long_op->exposed);
 	if (wire->sink.owner == long_op)
 		wire->sink.iov_count = 0;
 	if (reply && reply->piece) {

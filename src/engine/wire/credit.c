@@ -110,6 +110,13 @@ void credit_tell_blocked(struct wire *wire, struct blocked_send send)
 		wire->credit.our_blocked = send;
 }
 
+void credit_tell_unblocked(struct wire *wire)
+{
+	if (wire->credit.our_blocked.cost &&
+	    output_control(wire, (struct frame){ .control = FRAME_BLOCKED }, NULL))
+		wire->credit.our_blocked.cost = 0;
+}
+
 /* Mostly the credit that the sender lacks is on its way already, and nothing needs doing. */
 void credit_on_blocked(struct wire *wire, const struct frame *frame, const void *payload)
 {
@@ -118,6 +125,8 @@ void credit_on_blocked(struct wire *wire, const struct frame *frame, const void 
 
 	if (send.cost > CREDIT_MAX / 2) {
 		wire_violation(wire, "it asked for more credit than a message costs");
+	} else if (!send.cost) {
+		wire->credit.their_blocked.cost = 0;
 	} else if ((int64_t)send.cost > wire->credit.theirs) {
 		wire->credit.their_blocked = send;
 		credit_request_refill(wire);

@@ -5,7 +5,7 @@
  * with the other order fails the handshake.
  *
  * To add a type of frame:
- * - Give it a number after FRAME_GOODBYE (21 to 29 are free), and raise WIRE_VERSION.
+ * - Give it a number after FRAME_TICKETS (23 to 29 are free), and raise WIRE_VERSION.
  * - Send it with output_control(). Such frames cost no credit, so bound how many a peer can cause.
  * - Write a frame_handler in the folder of its protocol, and list that in src/engine/handlers.c.
  *   The handler checks the payload's length, and may queue frames but not write them.
@@ -33,7 +33,7 @@ enum frame_type {
 	FRAME_RTS,         /* tag             CQ data        struct rts, then any remote key */
 	FRAME_CTS,         /* sender's id     bytes wanted   receiver's id */
 	FRAME_DATA,        /* receiver's id   offset         a piece of a message or of a long result */
-	FRAME_FIN,         /* sender's id */
+	FRAME_FIN,         /* sender's id     1 if cancelled */
 	/* Ends the oldest messages with FRAME_WANTS_ACK and RMA operations with no result. */
 	FRAME_ACK,         /* how many        last's error   padding */
 	FRAME_CREDIT,      /* more credit     eager limit, and in the upper half the timeout in ms */
@@ -53,6 +53,8 @@ enum frame_type {
 	/* A send waits for credit. FRAME_HAS_CQ_DATA says that it is an RMA operation with CQ data. */
 	FRAME_BLOCKED,     /* tag             credit needed, and in the upper half the rx context */
 	FRAME_GOODBYE,     /* the last frame of an endpoint that closes */
+	FRAME_CANCEL,      /* sender's id     the rx context that the RTS was for */
+	FRAME_TICKETS,     /* first's length                 the two remote keys of msg/ticket.h */
 	/* These keep their numbers, so that another version is recognised. 31 is the last. */
 	FRAME_CHALLENGE = 30, /* greeting     a random number */
 	FRAME_PROOF,       /* greeting        a hash under the job key */
@@ -64,7 +66,7 @@ enum frame_type {
 #define FRAME_TAGGED 0x20U
 #define FRAME_HAS_CQ_DATA 0x40U
 #define FRAME_WANTS_ACK 0x80U /* On a message, or on the last piece of its data. */
-/* On an inject: the payload ends in one more byte, and if that byte is 0 the frame is void. */
+/* The payload ends in one more byte, and if that byte is 0 the frame is void. */
 #define FRAME_SEALED 0x100U
 #define FRAME_HAS_RKEY 0x200U
 /* In zero-copy RMA: the remote key is for a whole region, and not for one operation. */
@@ -115,6 +117,7 @@ struct redirect {
 
 struct rts {
 	uint64_t len, id; /* The message's length, and the sender's id for it. */
+	uint64_t ticket;  /* See msg/ticket.h. */
 };
 
 /* The engine counts atomics as RMA operations. Their data is the operands, then any comparands. */
@@ -150,6 +153,16 @@ static inline enum frame_type frame_type(uint32_t control)
 static inline size_t frame_len(uint32_t control)
 {
 	return control >> FRAME_LEN_SHIFT;
+}
+
+static inline size_t frame_seal_len(uint32_t control)
+{
+	return !!(control & FRAME_SEALED);
+}
+
+static inline size_t frame_data_len(uint32_t control)
+{
+	return frame_len(control) - frame_seal_len(control);
 }
 
 /* An answer ends an operation of the peer's that was carried out here, so a close waits for it. */

@@ -20,18 +20,26 @@ static void advance_sink(struct wire *wire, size_t len)
 	sink->left -= len;
 	if (sink->left)
 		return;
-	sink->on_full(wire, sink->owner, frame_len(sink->control));
+	sink->on_full(wire, sink->owner, frame_data_len(sink->control));
 	sink->owner = NULL;
-	wire_acknowledge_if_asked(wire, sink->control);
+	if (!sink->is_void)
+		wire_acknowledge_if_asked(wire, sink->control);
+}
+
+static size_t data_left(const struct sink *sink)
+{
+	return sink->left - frame_seal_len(sink->control);
 }
 
 /* Return how many of the bytes belonged to the frame. */
 static size_t fill_sink(struct wire *wire, const void *bytes, size_t len)
 {
 	struct sink *sink = &wire->sink;
+	size_t data_len = weft_min(len, data_left(sink));
 
 	len = weft_min(len, sink->left);
-	copy_to_user(sink->iov, sink->iov_count, sink->offset, bytes, len);
+	copy_to_user(sink->iov, sink->iov_count, sink->offset, bytes, data_len);
+	sink->is_void = len > data_len && !((const uint8_t *)bytes)[data_len];
 	advance_sink(wire, len);
 	return len;
 }
@@ -42,7 +50,10 @@ static void open_sink(struct wire *wire, const struct frame *frame)
 
 	wire->sink.control = frame->control;
 	wire->sink.left = frame_len(frame->control);
-	if (wire->ep->handlers->on_head[type] && !(frame->control & FRAME_SEALED))
+	wire->sink.is_void = false;
+	if (frame->control & FRAME_SEALED && (!wire->sink.left || type == FRAME_RMA_DATA))
+		wire_violation(wire, "a frame has a seal that it may not have");
+	else if (wire->ep->handlers->on_head[type])
 		wire->ep->handlers->on_head[type](wire, frame);
 	else
 		wire_violation(wire, "a frame is too long for its kind");
@@ -59,6 +70,8 @@ static void on_piece(struct wire *wire, void *owner, size_t len)
 {
 	struct request *request = owner;
 
+	if (wire->sink.is_void) /* A CANCEL follows. */
+		return;
 	request->offset += len;
 	if (request->offset < request->len)
 		return;
@@ -69,9 +82,9 @@ static void on_piece(struct wire *wire, void *owner, size_t len)
 void input_on_data(struct wire *wire, const struct frame *frame)
 {
 	struct request *request = request_find(wire, frame->word0, REQUEST_AWAITS_DATA);
-	size_t len = frame_len(frame->control);
+	size_t len = frame_data_len(frame->control);
 
-	if (!request || !len || frame->word1 != request->offset ||
+	if (!request || (!len && request->len) || frame->word1 != request->offset ||
 	    len > request->len - request->offset)
 		wire_violation(wire, "it sent data that was not asked for");
 	else
@@ -173,7 +186,7 @@ size_t input_sink(struct weft_channel *channel, struct iovec *iov)
 
 	if (wire->phase != WIRE_OPEN || !sink->left)
 		return 0;
-	return weft_iov_slice(iov, sink->iov, sink->iov_count, sink->offset, sink->left);
+	return weft_iov_slice(iov, sink->iov, sink->iov_count, sink->offset, data_left(sink));
 }
 
 void input_sunk(struct weft_channel *channel, size_t len)

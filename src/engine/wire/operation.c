@@ -63,6 +63,7 @@ static bool write_sealed(struct operation *op, uint32_t type_and_flags, uint8_t 
 		request->kind = &control_kind;
 		request->data = &all_zeros;
 		request->data_count = 1;
+		request->seal = 0;
 		output_frame(request, frame, 0);
 		request->wire->out.offset = taken;
 	}
@@ -167,17 +168,29 @@ bool operation_detach(struct request *request)
 	return true;
 }
 
-void operation_complete(struct request *request, const struct weft_error *error)
+static WEFT_INLINE void write_entry(struct operation *op, const struct weft_error *error)
 {
-	struct operation *op = operation_of(request);
 	struct weft_completion completion = {
 		.entry = { .op_context = op->context, .flags = op->flags },
 		.source = FI_ADDR_NOTAVAIL,
 	};
+
+	if (op->request.portal)
+		weft_portal_complete(op->request.portal, &completion, error);
+}
+
+void operation_report(struct operation *op, const struct weft_error *error)
+{
+	write_entry(op, error);
+	op->request.portal = NULL;
+}
+
+void operation_complete(struct request *request, const struct weft_error *error)
+{
+	struct operation *op = operation_of(request);
 	struct wire *wire = request->wire;
 
-	if (request->portal)
-		weft_portal_complete(request->portal, &completion, error);
+	write_entry(op, error);
 	if (request->state == REQUEST_QUEUED)
 		return;
 	wire->requests.under_way--;

@@ -2,6 +2,8 @@
 /* The queue of frames. A frame waits there, in its request, until the link has taken all of it. */
 #include "src/engine/wire/request.h"
 
+#define FRAME_IOV_MAX (WEFT_IOV_MAX + 2) /* The head, the data and a seal. */
+
 static void control_written(struct request *request)
 {
 	if (frame_is_answer(request->frame.control))
@@ -19,6 +21,47 @@ void output_frame(struct request *request, struct frame frame, size_t body_len)
 	frame_pack(request->packed, frame);
 	request_move(request, REQUEST_SENDING);
 	request->wire->fast_limit = 0;
+}
+
+void output_seal(struct request *request)
+{
+	const struct wire *wire = request->wire;
+
+	if (wire->send && request->data_count == 1 &&
+	    request->piece <= wire->link->frames->send_max)
+		return;
+	request->frame.control += frame_control(FRAME_SEALED, 1);
+	frame_pack(request->packed, request->frame);
+	request->piece++;
+	request->seal = 1;
+}
+
+bool output_withdraw(struct request *request)
+{
+	const struct wire *wire = request->wire;
+
+	if (wire->out.offset && wire->requests.frames.next == &request->node)
+		return false;
+	weft_list_unlink(&request->node);
+	request->piece = 0;
+	return true;
+}
+
+bool output_void(struct request *request)
+{
+	void *zeros = calloc(1, request->piece + 1);
+
+	if (!zeros) {
+		wire_fail(request->wire, FI_ENOMEM, "no memory to end a cancelled send");
+		return false;
+	}
+	free(request->own_data.iov_base);
+	request->own_data = (struct iovec){ zeros, request->piece };
+	request->data = &request->own_data;
+	request->data_count = 1;
+	request->offset = 0;
+	request->seal = 0;
+	return true;
 }
 
 void *output_room(struct request *request, size_t len)
@@ -69,10 +112,10 @@ static void retire(struct request *request)
 	request->kind->written(request);
 }
 
-/* Describe a frame's bytes from @skip on, in at most WEFT_IOV_MAX + 1 entries. */
+/* Describe a frame's bytes from @skip on, in at most FRAME_IOV_MAX entries. */
 static size_t describe(struct request *request, size_t skip, struct iovec *iov)
 {
-	size_t count = 0;
+	size_t count = 0, seal_len;
 
 	if (skip < request->packed_len) {
 		iov[count++] = (struct iovec){ request->packed + skip, request->packed_len - skip };
@@ -81,8 +124,12 @@ static size_t describe(struct request *request, size_t skip, struct iovec *iov)
 	skip -= request->packed_len;
 	if (!request->piece)
 		return count;
-	return count + weft_iov_slice(iov + count, request->data, request->data_count,
-				      request->offset + skip, request->piece - skip);
+	seal_len = frame_seal_len(request->frame.control);
+	count += weft_iov_slice(iov + count, request->data, request->data_count,
+				request->offset + skip, request->piece - seal_len - skip);
+	if (seal_len)
+		iov[count++] = (struct iovec){ &request->seal, seal_len };
+	return count;
 }
 
 /* Write up to @frames of the queue in one call. Return whether the link took them all. */
@@ -98,7 +145,7 @@ static bool write_frames(struct wire *wire, size_t frames)
 	weft_list_for_each(node, queue) {
 		struct request *request = request_of(node);
 
-		if (!frames-- || count + WEFT_IOV_MAX + 1 > WEFT_WRITE_IOV_MAX)
+		if (!frames-- || count + FRAME_IOV_MAX > WEFT_WRITE_IOV_MAX)
 			break;
 		count += describe(request, skip, iov + count);
 		if (request->kind->shows_len)
@@ -132,7 +179,8 @@ static bool send_frame(struct wire *wire)
 	size_t len = frame_len(frame.control);
 
 	if (wire->out.offset || !request->packed_len || len > wire->link->frames->send_max ||
-	    (request->piece && (request->data_count != 1 || request->piece != len)))
+	    (request->piece &&
+	     (request->data_count != 1 || request->piece != len || frame.control & FRAME_SEALED)))
 		return write_frames(wire, 1);
 	if (request->piece)
 		payload = (char *)request->data->iov_base + request->offset;
@@ -161,7 +209,7 @@ bool output_owes_answer(struct wire *wire)
 static bool copy_frame(struct request *request, size_t skip, struct wire *heir)
 {
 	struct request *copy = request_new(heir, &control_kind);
-	struct iovec iov[WEFT_IOV_MAX + 1];
+	struct iovec iov[FRAME_IOV_MAX];
 	size_t count = describe(request, skip, iov), len = weft_iov_len(iov, count);
 
 	if (!copy)

@@ -4,14 +4,6 @@
 
 #include "src/engine/wire/request.h"
 
-/* Oldest first, as far as the lists can tell. */
-#define ALL_LISTS(requests)                                                         \
-	{                                                                           \
-		&(requests).settling, &(requests).unacked, &(requests).waiting,     \
-			&(requests).deferred, &(requests).bulk, &(requests).frames, \
-			&(requests).queued                                          \
-	}
-
 void *request_own_data(struct request *request, size_t len)
 {
 	request->own_data = (struct iovec){ malloc(len ? len : 1), len };
@@ -52,8 +44,8 @@ void request_log(const struct request *request, const char *end)
 	ep->handlers->explain(request->wire, 0, end ? end : states[request->state], cause);
 	weft_log_debug(&ep->ep->data_log, "%s %p, tag or key %#" PRIx64 ", %zu of %zu bytes, %s",
 		       request->kind->role == ROLE_RECEIVE ? "receive" : "request",
-		       (const void *)request, request->tag_or_key, request->offset, request->len,
-		       cause);
+		       (const void *)request, request->tag_or_key,
+		       weft_min(request->offset, request->len), request->len, cause);
 }
 
 void request_end(struct request *request, const struct weft_error *error)
@@ -94,7 +86,8 @@ unsigned int request_fail_all(struct wire *wire, const struct weft_error *error,
 		while (!weft_list_empty(lists[i])) {
 			struct request *request = request_of(weft_list_pop(lists[i]));
 
-			roles |= 1U << request->kind->role;
+			if (request->kind->role != ROLE_ENGINE && request->portal)
+				roles |= 1U << request->kind->role;
 			request_end(request, error);
 		}
 	}

@@ -14,7 +14,7 @@
 /* A request's body is the room that it has for the start of a frame's payload. */
 #define BODY_MAX (sizeof(struct rts) + WEFT_RKEY_MAX)
 /* All requests come from one pool, so each protocol's struct must fit in this. */
-#define REQUEST_SIZE 720
+#define REQUEST_SIZE 736
 
 /* Each comment begins with the list, in struct requests, that holds a request in that state. */
 enum request_state {
@@ -29,6 +29,14 @@ enum request_state {
 	REQUEST_AWAITS_ACK,   /* unacked */
 	REQUEST_SETTLING,     /* settling: the link may still need this process for it */
 };
+
+/* Oldest first, as far as the lists can tell. */
+#define ALL_LISTS(requests)                                                         \
+	{                                                                           \
+		&(requests).settling, &(requests).unacked, &(requests).waiting,     \
+			&(requests).deferred, &(requests).bulk, &(requests).frames, \
+			&(requests).queued                                          \
+	}
 
 /* On whose behalf a request works. Those of ROLE_OPERATION are in a struct operation. */
 enum request_role { ROLE_ENGINE, ROLE_RECEIVE, ROLE_OPERATION };
@@ -52,6 +60,8 @@ struct request_kind {
 	void (*copied)(struct request *request, int err);
 	/* Its context closes. Let go of the application's buffers, or return false if it cannot. */
 	bool (*detach)(struct request *request);
+	/* It is an operation that fi_cancel() has named. Optional. See cancel.c. */
+	void (*cancel)(struct request *request);
 	/* It ends, and is about to be freed: report it, and release what it holds. Optional. */
 	void (*complete)(struct request *request, const struct weft_error *error);
 };
@@ -66,13 +76,14 @@ struct request {
 	const struct iovec *data; /* The data to send; in REQUEST_AWAITS_DATA, where data goes. */
 	size_t data_count;
 	struct iovec own_data;	    /* From malloc, or NULL. */
-	struct weft_portal *portal; /* Not for ROLE_ENGINE. NULL once it has been detached. */
+	struct weft_portal *portal; /* Not for ROLE_ENGINE. NULL once detached or reported. */
 	uint64_t tag_or_key;	    /* Not for ROLE_ENGINE. */
 
 	/* The frame on its way out: packed_len bytes of packed, then piece bytes of the data. */
 	struct frame frame;
 	size_t packed_len, piece;
 	uint8_t packed[FRAME_HEAD_SIZE + BODY_MAX]; /* The frame's head, and then the body. */
+	uint8_t seal; /* With FRAME_SEALED, this takes the place of the piece's last byte. */
 };
 
 /* A copy by the link, which weft_channel_copied() ends through the request's kind. */
@@ -89,7 +100,9 @@ struct operation {
 	void *context;
 	size_t rx_index;
 	bool orders_later_ops; /* Until it ends, only operations that also have this may start. */
-	uint64_t settled_at;   /* In REQUEST_SETTLING: the channel's count that ends it. */
+	bool is_cancelled;
+	uint64_t give_up_at; /* If so: when it stops waiting for the peer's word. */
+	uint64_t settled_at; /* In REQUEST_SETTLING: the channel's count that ends it. */
 	size_t iov_count;
 	struct iovec iov[WEFT_IOV_MAX]; /* The application's data, or the place for a result. */
 };
@@ -177,7 +190,7 @@ void request_end(struct request *request, const struct weft_error *error);
 WEFT_COLD void request_fail(struct request *request, int err, const char *why);
 /* Give a request @len bytes of its own as its data, and return them; NULL without memory. */
 void *request_own_data(struct request *request, size_t len);
-/* End the queued operations, or with @all every request. Return a bit for each role among them. */
+/* End the queued operations, or with @all every request. Return a bit for each role reported. */
 unsigned int request_fail_all(struct wire *wire, const struct weft_error *error, bool all);
 /* Detach the requests of a context that closes. Return false if any still needs its buffers. */
 bool request_detach_all(struct wire *wire, const struct weft_portal *portal);
@@ -190,6 +203,15 @@ void output_frame(struct request *request, struct frame frame, size_t body_len);
 void *output_room(struct request *request, size_t len);
 /* Queue a frame whose payload is in that room. */
 void output_filled(struct request *request, struct frame frame);
+/* Give the frame just queued a seal, unless the link is sure to take the frame whole. */
+void output_seal(struct request *request);
+/* Take a request's frame out of the queue, or return false if the link has some of it. */
+bool output_withdraw(struct request *request);
+/*
+ * Have a frame that the link has begun end in zeros, and in a void seal if it has one. Without
+ * memory, fail the wire and return false.
+ */
+bool output_void(struct request *request);
 
 /* Somebody counts on the bytes of the frame just written, so a close must wait for them. */
 static inline void output_promise(struct wire *wire)
@@ -214,9 +236,17 @@ void operation_end_settled(struct wire *wire);
 /* End an operation that is on no list with the peer's error code, or 0. */
 void operation_answered(struct request *request, uint64_t err);
 frame_handler operation_on_ack;
+/* Write the operation's entry now. Its request goes on, and must not touch the buffers. */
+void operation_report(struct operation *op, const struct weft_error *error);
 /* These two serve as a kind's detach and complete. */
 bool operation_detach(struct request *request);
 void operation_complete(struct request *request, const struct weft_error *error);
+
+/* cancel.c */
+/* Cancel an operation of @portal that has @context. Return whether there was one. */
+bool operation_cancel(struct wire *wire, const struct weft_portal *portal, const void *context);
+/* The peer may have received a cancelled operation. Wait a little for its usual end. */
+void operation_await_outcome(struct operation *op);
 
 /* The list is left for the caller to fill. */
 static WEFT_INLINE void operation_init(struct operation *op, const struct weft_op *posted)
@@ -230,6 +260,7 @@ static WEFT_INLINE void operation_init(struct operation *op, const struct weft_o
 	op->context = posted->context;
 	op->rx_index = posted->rx_index;
 	op->orders_later_ops = false;
+	op->is_cancelled = false;
 }
 
 /* The first frame of an operation, with @len bytes of payload. */

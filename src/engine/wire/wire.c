@@ -49,6 +49,7 @@ void wire_disconnect(struct wire *wire)
 		}
 	}
 	credit_close(wire);
+	weft_timer_stop(&wire->ep->ep->worker.loop, &wire->patience);
 	wire->fast_limit = 0;
 	wire->partial_len = 0;
 	wire->out.offset = 0;

@@ -114,11 +114,12 @@ struct output {
 
 /* Where the rest of a long payload goes. */
 struct sink {
-	size_t left; /* 0 between frames. */
+	size_t left; /* With any seal. 0 between frames. */
 	size_t offset;
 	const struct iovec *iov; /* What runs past the list's end is dropped. */
 	size_t iov_count;
 	uint32_t control; /* Of the frame. */
+	bool is_void;	  /* For on_full: the frame's seal has voided it. */
 	void *owner;
 	void (*on_full)(struct wire *wire, void *owner, size_t len);
 };
@@ -145,6 +146,7 @@ struct wire {
 	struct requests requests;
 	struct output out;
 	struct weft_list due;
+	struct weft_timer patience; /* Runs while a cancelled operation awaits its outcome. */
 	struct {
 		int err;
 		const char *why;
@@ -198,10 +200,10 @@ static inline void wire_violation(struct wire *wire, const char *why)
 }
 
 /* End the peer's access to exposed memory, if *@handle stands for any. */
-static inline void wire_conceal(struct wire *wire, void **handle, bool early)
+static inline void wire_conceal(struct wire *wire, void **handle)
 {
 	if (*handle)
-		wire->link->memory->conceal(wire->route->link, *handle, early);
+		wire->link->memory->conceal(wire->route->link, *handle);
 	*handle = NULL;
 }
 
@@ -257,6 +259,8 @@ bool credit_give(struct wire *wire, size_t amount, size_t eager_limit);
 bool credit_refill(struct wire *wire, size_t quota, size_t eager_limit);
 void credit_starve(struct wire *wire);
 WEFT_COLD void credit_tell_blocked(struct wire *wire, struct blocked_send send);
+/* The send that the peer was told of waits no more. */
+void credit_tell_unblocked(struct wire *wire);
 frame_handler credit_on_credit, credit_on_blocked;
 
 static inline size_t credit_beyond_base(size_t quota)
@@ -291,6 +295,12 @@ static inline bool credit_allows(const struct wire *wire, size_t len)
 static inline void credit_spend(struct wire *wire, size_t len)
 {
 	wire->credit.ours -= credit_cost(len);
+}
+
+/* The frame that the credit was spent on has never left. */
+static inline void credit_refund(struct wire *wire, size_t len)
+{
+	wire->credit.ours += credit_cost(len);
 }
 
 #endif

@@ -38,6 +38,10 @@ void life_join(struct rig *rig);
 _Noreturn void life_end(void);
 void life_await_end(struct rig *rig);
 
+/* stopped.c: all ranks call these. Rank 0 gets the process to continue. */
+pid_t stop_rank_1(struct rig *rig);
+void continue_rank_1(struct rig *rig, pid_t pid);
+
 /* sockets.c. Each skips the case if the provider has no such socket. */
 
 void for_each_listener(void (*change)(int fd));

@@ -8,8 +8,7 @@
 #define STEPS_MAX 3000
 #define SENDS 64
 
-/* Rank 0 gets the process to continue. */
-static pid_t stop_rank_1(struct rig *rig)
+pid_t stop_rank_1(struct rig *rig)
 {
 	uint64_t pid = (uint64_t)getpid();
 
@@ -26,7 +25,7 @@ static pid_t stop_rank_1(struct rig *rig)
 }
 
 /* The signal may overtake the stop, so it is repeated until the rank speaks. */
-static void continue_rank_1(struct rig *rig, pid_t pid)
+void continue_rank_1(struct rig *rig, pid_t pid)
 {
 	rig_tell(rig, 1, 0);
 	if (rig->rank == 1)

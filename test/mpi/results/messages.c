@@ -101,19 +101,32 @@ static void matched_receive_of_a_synchronous_send(void)
 }
 
 /* Whether the cancel succeeds is the MPI's choice. The message must arrive if it does not. */
-static void cancel_a_send(void)
+static void cancel_a_send_of(int len, int posts_first)
 {
-	MPI_Request request;
+	MPI_Request send, receive;
 	MPI_Status status;
 	int cancelled;
 
-	MPI_Isend(out, 8, MPI_BYTE, !rank, 4, WORLD, &request);
-	MPI_Cancel(&request);
-	MPI_Wait(&request, &status);
+	if (posts_first)
+		MPI_Irecv(in, len, MPI_BYTE, !rank, 4, WORLD, &receive);
+	MPI_Barrier(WORLD);
+	MPI_Isend(out, len, MPI_BYTE, !rank, 4, WORLD, &send);
+	MPI_Cancel(&send);
+	MPI_Wait(&send, &status);
 	MPI_Test_cancelled(&status, &cancelled);
-	MPI_Sendrecv_replace(&cancelled, 1, MPI_INT, !rank, 5, !rank, 5, WORLD, MPI_STATUS_IGNORE);
-	if (!cancelled)
-		MPI_Recv(in, 8, MPI_BYTE, !rank, 4, WORLD, MPI_STATUS_IGNORE);
+	if (cancelled)
+		MPI_Isend(out, len, MPI_BYTE, !rank, 4, WORLD, &send);
+	if (!posts_first)
+		MPI_Irecv(in, len, MPI_BYTE, !rank, 4, WORLD, &receive);
+	MPI_Wait(&receive, MPI_STATUS_IGNORE);
+	MPI_Wait(&send, MPI_STATUS_IGNORE);
+}
+
+/* A receive that has matched may not fail, as it would if the fabric were asked to cancel. */
+static void cancel_a_send(void)
+{
+	cancel_a_send_of(8, 0);
+	cancel_a_send_of(LONG_LEN, 1);
 	result("ended");
 }
 
