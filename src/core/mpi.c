@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * Open MPI uses some of its code only once a provider is on offer, and part of that code is faulty.
- * Its variables are read from the loaded library, since only the library knows what the command
- * line, the environment and the parameter files come to.
+ * An MPI uses some of its code only once a provider is on offer, and part of that code is faulty.
+ * Open MPI's variables are read from the loaded library, since only the library knows what the
+ * command line, the environment and the parameter files come to.
  */
 #include <dlfcn.h>
 #include <errno.h>
@@ -16,7 +16,7 @@
 #include "util/base/words.h"
 
 #define USE_AMO "osc_rdma_acc_use_amo"
-#define OPEN_MPI_VERSION_MAX 256 /* Open MPI's MPI_MAX_LIBRARY_VERSION_STRING. */
+#define VERSION_TEXT_MAX 8192 /* The largest MPI_MAX_LIBRARY_VERSION_STRING, which is MPICH's. */
 
 static int note_mpi_library(struct dl_phdr_info *object, size_t size, void *path)
 {
@@ -81,16 +81,24 @@ static void turn_off_accumulates_by_atomics(void *library)
 		setenv("OMPI_MCA_" USE_AMO, "0", 1);
 }
 
-static bool is_before_version_5(void *library)
+/* Return the number after @words in the MPI's description of itself, or 0. */
+static long version_after(void *library, const char *words)
 {
 	int (*describe)(char *text, int *len);
-	char text[OPEN_MPI_VERSION_MAX];
-	const char *number;
+	char text[VERSION_TEXT_MAX];
+	const char *at;
 	int len;
 
 	*(void **)&describe = dlsym(library, "PMPI_Get_library_version");
-	number = describe && !describe(text, &len) ? strstr(text, " v") : NULL;
-	return number && strtol(number + 2, NULL, 10) < 5;
+	at = describe && !describe(text, &len) ? strstr(text, words) : NULL;
+	return at ? strtol(at + strlen(words), NULL, 10) : 0;
+}
+
+static bool is_before_version_5(void *library)
+{
+	long version = version_after(library, " v");
+
+	return version && version < 5;
 }
 
 /*
@@ -159,7 +167,7 @@ static const char *fault_of_the_mtl(void *library)
 }
 
 /* Return NULL, or why the caller must be offered nothing. */
-static const char *screen(const struct fi_info *hints, uint64_t *tx_mode)
+static const char *screen(const struct fi_info *hints, struct weft_request *request)
 {
 	const uint64_t btl_caps = FI_MSG | FI_RMA | FI_ATOMIC;
 	uint64_t caps = hints ? hints->caps & (FI_TAGGED | FI_RMA | FI_ATOMIC) : 0;
@@ -174,7 +182,10 @@ static const char *screen(const struct fi_info *hints, uint64_t *tx_mode)
 	 * transport.
 	 */
 	if ((hints->caps & btl_caps) == btl_caps && is_choosing_with_btl_ofi(library))
-		*tx_mode = WEFT_MODE_LOCAL_SENDS;
+		request->tx_mode = WEFT_MODE_LOCAL_SENDS;
+	/* Intel MPI crashes in MPI_Put() where keys are the provider's and targets are offsets. */
+	if (hints->domain_attr && version_after(library, "Intel(R) MPI Library "))
+		request->mr_mode_with_keys = hints->domain_attr->mr_mode & FI_MR_VIRT_ADDR;
 	if (caps & FI_ATOMIC)
 		turn_off_accumulates_by_atomics(library);
 	else if (caps == FI_TAGGED)
@@ -185,7 +196,7 @@ static const char *screen(const struct fi_info *hints, uint64_t *tx_mode)
 
 int weft_request_begin(struct weft_request *request, const struct fi_info *hints, enum weft_abi abi)
 {
-	const char *fault = screen(hints, &request->tx_mode);
+	const char *fault = screen(hints, request);
 
 	if (fault)
 		return weft_refuse(&weft_core_log, FI_ENODATA, "fi_getinfo: %s", fault);

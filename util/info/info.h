@@ -78,6 +78,7 @@ struct weft_request {
 	uint64_t flags;
 	const struct fi_info *hints;
 	uint64_t tx_mode; /* 0, or WEFT_MODE_LOCAL_SENDS for the answers. */
+	int mr_mode_with_keys; /* Bits that an answer gains if it has FI_MR_PROV_KEY. */
 	/* For FI_ADDR_STR hints: answer in the provider's own format, and if set only in this. */
 	bool native;
 	uint32_t native_format;

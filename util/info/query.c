@@ -113,6 +113,8 @@ static bool answer_with(const struct weft_provider *provider, struct fi_info *of
 	if (request->offered && !request->offered->caps)
 		*request->offered = weft_offered_by(offer);
 	weft_info_fit(offer, request->hints, request->version);
+	if (offer->domain_attr->mr_mode & FI_MR_PROV_KEY)
+		offer->domain_attr->mr_mode |= request->mr_mode_with_keys;
 	offer->handle = request->hints ? request->hints->handle : NULL;
 	offer->fabric_attr->prov_version = weft_provider_version(provider);
 	offer->fabric_attr->api_version = request->version;
