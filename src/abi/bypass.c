@@ -19,13 +19,15 @@ static bool is_set_to(const char *name, const char *value)
 }
 
 /*
- * MPICH has one network module, and keeps what stays on a host to itself. Open MPI has many
- * transports at once, of which weft-run names only those on OFI.
+ * MPICH has one network module, and is welcome to keep what stays on a host, unless weft-run meant
+ * that for Weft too. Open MPI has many transports at once, of which weft-run names only those on
+ * OFI.
  */
 static bool has_no_other_transport(void *library)
 {
 	if (!dlsym(library, "ompi_mpi_comm_world"))
-		return true;
+		return !getenv("WEFT_RUN_ALL_TRAFFIC") ||
+		       (is_set_to("MPIR_CVAR_NOLOCAL", "1") && is_set_to("I_MPI_FABRICS", "ofi"));
 	return is_set_to("OMPI_MCA_mtl", "ofi") &&
 	       (is_set_to("OMPI_MCA_pml", "cm") ||
 		(is_set_to("OMPI_MCA_btl", "self,ofi") &&
@@ -42,6 +44,32 @@ static bool was_used(void *library)
 	       (has_no_other_transport(library) ? WEFT_OPENED_FABRIC : WEFT_CONNECTED);
 }
 
+/* A copy of libfabric exports this name beside fi_getinfo, and its own calls never leave it. */
+static const char *likely_cause(void *library)
+{
+	Dl_info copy, mpi;
+
+	if (!getenv("OMPI_WEFT_PLUGIN") && dladdr(dlsym(library, "fi_getinfo_"), &copy) &&
+	    dladdr(dlsym(library, "MPI_Initialized"), &mpi) && copy.dli_fbase == mpi.dli_fbase)
+		return "has a libfabric built in, so try weft-run --plugin";
+	return "may lack OFI, or its settings may choose another transport";
+}
+
+/*
+ * Open MPI's OpenSHMEM starts up through MPI, and so through Weft, but has only UCX for its own
+ * transfers. That is the same in every process, so only the first speaks.
+ */
+static void warn_of_openshmem(void)
+{
+	void *library = dlopen("liboshmem.so.40", RTLD_LAZY | RTLD_NOLOAD);
+	const int *chosen = library ? dlsym(library, "mca_spml_base_selected_component") : NULL;
+
+	if (chosen && *chosen && (!getenv("PMIX_RANK") || is_set_to("PMIX_RANK", "0")))
+		dprintf(STDERR_FILENO,
+			"weft-run: this job's OpenSHMEM transfers did not go through Weft: Open MPI's "
+			"OpenSHMEM runs only on UCX\n");
+}
+
 static void warn_if_bypassed(void *unused)
 {
 	int (*initialized)(int *flag);
@@ -49,14 +77,16 @@ static void warn_if_bypassed(void *unused)
 	void *library = weft_core_open_mpi_library(&path);
 	int flag = 0;
 
-	if (!library || was_used(library))
+	if (!library)
+		return;
+	warn_of_openshmem();
+	if (was_used(library))
 		return;
 	*(void **)&initialized = dlsym(library, "MPI_Initialized");
 	if (initialized && !initialized(&flag) && flag)
 		dprintf(STDERR_FILENO,
-			"weft-run: process %d ran MPI with no message going through Weft: %s may "
-			"lack OFI, or its settings may choose another transport\n",
-			getpid(), path);
+			"weft-run: process %d ran MPI with no message going through Weft: %s %s\n",
+			getpid(), path, likely_cause(library));
 }
 
 /*

@@ -25,6 +25,10 @@ ranks_on_other_hosts_load_weft() { # MPI
 @test "ranks_on_other_hosts_load_weft openmpi4" { call_title; }
 @test "ranks_on_other_hosts_load_weft openmpi5" { call_title; }
 @test "ranks_on_other_hosts_load_weft mpich" { call_title; }
+# bats test_tags=slow
+@test "ranks_on_other_hosts_load_weft impi" { call_title; }
+# bats test_tags=slow
+@test "ranks_on_other_hosts_load_weft mvapich" { call_title; }
 
 ranks_on_other_hosts_share_one_key() { # MPI
 	use_mpi "$1"
@@ -37,6 +41,10 @@ ranks_on_other_hosts_share_one_key() { # MPI
 @test "ranks_on_other_hosts_share_one_key openmpi4" { call_title; }
 @test "ranks_on_other_hosts_share_one_key openmpi5" { call_title; }
 @test "ranks_on_other_hosts_share_one_key mpich" { call_title; }
+# bats test_tags=slow
+@test "ranks_on_other_hosts_share_one_key impi" { call_title; }
+# bats test_tags=slow
+@test "ranks_on_other_hosts_share_one_key mvapich" { call_title; }
 
 # Each rank has a home of its own, with no key.
 ranks_that_each_run_weft_run_agree() { # MPI KEY-PATTERN NOTICES
@@ -75,23 +83,27 @@ the_program_is_found_where_open_mpi_looks() { # MPI SEARCH-PATH-START
 the_provider_can_be_chosen_late() { # MPI
 	local option=(-x FI_PROVIDER='^weft, shm')
 	use_mpi "$1"
-	[[ $1 != mpich ]] || option=(-genv FI_PROVIDER '^weft, shm')
+	! is_like_mpich || option=(-genv FI_PROVIDER '^weft, shm')
 	run -0 weft-run weft-run --provider shm "${mpirun[@]}" -n 2 "$suite" "${cases[@]}"
 	require_proof shm 2
 	run -0 weft-run --all-traffic "${mpirun[@]}" "${option[@]}" -n 2 "$suite" "${cases[@]}"
 	require_proof tcp 2
-	[[ $1 != mpich ]] || return 0
+	! is_like_mpich || return 0
 	run -0 weft-run "${mpirun[@]}" --mca mtl_ofi_provider_exclude shm -n 2 "$suite" "${cases[@]}"
 	require_proof weft 2
 }
 @test "the_provider_can_be_chosen_late openmpi4" { call_title; }
 @test "the_provider_can_be_chosen_late openmpi5" { call_title; }
 @test "the_provider_can_be_chosen_late mpich" { call_title; }
+# bats test_tags=slow
+@test "the_provider_can_be_chosen_late impi" { call_title; }
 
 # With ofi among its btls, Open MPI opens a fabric and then prefers its own shared memory.
 an_mpi_that_bypasses_weft_is_reported() { # MPI SETTING
+	local provider=shm
 	use_mpi "$1"
-	run -0 env "$2" weft-run -p shm "${mpirun[@]}" -n 2 "$suite" "${cases[0]}"
+	[[ $1 != mvapich ]] || provider=weft # It refuses shm.
+	run -0 env "$2" weft-run -p $provider "${mpirun[@]}" -n 2 "$suite" "${cases[0]}"
 	has "$(grep -c "$warning" <<<"$output")" '^2$'
 }
 @test "an_mpi_that_bypasses_weft_is_reported openmpi4 OMPI_MCA_btl=self,vader" { call_title; }
@@ -99,6 +111,13 @@ an_mpi_that_bypasses_weft_is_reported() { # MPI SETTING
 @test "an_mpi_that_bypasses_weft_is_reported openmpi5 OMPI_MCA_btl=self,sm" { call_title; }
 @test "an_mpi_that_bypasses_weft_is_reported openmpi5 OMPI_MCA_btl=self,sm,ofi" { call_title; }
 @test "an_mpi_that_bypasses_weft_is_reported mpich MPIR_CVAR_CH4_NETMOD=ucx" { call_title; }
+@test "an_mpi_that_bypasses_weft_is_reported mpich MPICH_NO_LOCAL=0" { call_title; }
+# bats test_tags=slow
+@test "an_mpi_that_bypasses_weft_is_reported impi I_MPI_FABRICS=shm" { call_title; }
+# bats test_tags=slow
+@test "an_mpi_that_bypasses_weft_is_reported impi I_MPI_FABRICS=shm:ofi" { call_title; }
+# bats test_tags=slow
+@test "an_mpi_that_bypasses_weft_is_reported mvapich MVP_CH4_NETMOD=ucx" { call_title; }
 
 @test "an_mpi_that_is_loaded_privately_is_reported" {
 	local script='import ctypes, sys; mpi = ctypes.CDLL(sys.argv[1]); mpi.MPI_Init(None, None); mpi.MPI_Finalize()'
@@ -122,13 +141,100 @@ a_job_with_nothing_to_say_is_not_reported() { # MPI
 @test "a_job_with_nothing_to_say_is_not_reported openmpi4" { call_title; }
 @test "a_job_with_nothing_to_say_is_not_reported openmpi5" { call_title; }
 @test "a_job_with_nothing_to_say_is_not_reported mpich" { call_title; }
+# bats test_tags=slow
+@test "a_job_with_nothing_to_say_is_not_reported impi" { call_title; }
+# bats test_tags=slow
+@test "a_job_with_nothing_to_say_is_not_reported mvapich" { call_title; }
 
-@test "a_job_that_mpich_keeps_on_its_host_is_not_reported" {
-	use_mpi mpich
+a_job_that_stays_on_its_host_is_not_reported() { # MPI
+	use_mpi "$1"
 	run -0 weft-run "${mpirun[@]}" -n 2 "$suite" "${cases[@]}"
 	has_stats weft '^$'
 	lacks "$output" "$warning|connections"
 }
+@test "a_job_that_stays_on_its_host_is_not_reported mpich" { call_title; }
+# bats test_tags=slow
+@test "a_job_that_stays_on_its_host_is_not_reported impi" { call_title; }
+# bats test_tags=slow
+@test "a_job_that_stays_on_its_host_is_not_reported mvapich" { call_title; }
+
+all_traffic_that_is_taken_back_is_reported() { # MPI VARIABLE VALUE
+	use_mpi "$1"
+	run -0 weft-run --all-traffic "${mpirun[@]}" -genv "$2" "$3" -n 2 "$suite" "${cases[0]}"
+	has "$(grep -c "$warning" <<<"$output")" '^2$'
+}
+@test "all_traffic_that_is_taken_back_is_reported mpich MPIR_CVAR_NOLOCAL 0" { call_title; }
+# bats test_tags=slow
+@test "all_traffic_that_is_taken_back_is_reported impi I_MPI_FABRICS shm:ofi" { call_title; }
+
+# bats test_tags=slow
+@test "the_option_overrides_intel_mpis_provider" {
+	use_mpi impi
+	I_MPI_OFI_PROVIDER=shm I_MPI_FABRICS=shm:ofi run_suite tcp 2 "${cases[@]}"
+	require_proof tcp 2
+}
+
+# bats test_tags=slow
+@test "a_libfabric_that_is_built_in_is_reported_and_takes_the_plugin" {
+	use_mpi mvapich-ofi
+	run -0 weft-run --all-traffic "${mpirun[@]}" -n 2 "$suite" "${cases[0]}"
+	has "$(grep -c "$warning: .* has a libfabric built in, so try weft-run --plugin" <<<"$output")" '^2$'
+	run -0 weft-run --all-traffic --plugin "${mpirun[@]}" -n 2 "$suite" 'messages/*' 'transfers/*' 'accumulates/*'
+	lacks "$output" '^weft-run:'
+	has "$(grep -c '^rank .* on none$' <<<"$output")" '^2$'
+	stats=$(stats_of weft) at_least 10000000 shm.sent.write.bytes
+}
+
+openshmem_is_reported_once() { # MPI
+	use_mpi "$1"
+	cat >"$scratch/shmem.c" <<-'END'
+		#include <shmem.h>
+		static int cell;
+		int main(void)
+		{
+			shmem_init();
+			shmem_int_p(&cell, 7, !shmem_my_pe());
+			shmem_barrier_all();
+			shmem_finalize();
+			return cell != 7;
+		}
+	END
+	"${mpicc[@]}" "$scratch/shmem.c" -loshmem -o "$scratch/shmem" || skip "$1 has no OpenSHMEM"
+	run -0 weft-run "$(dirname "$(command -v "${mpirun[0]}")")/oshrun" --oversubscribe -n 2 "$scratch/shmem"
+	has "$(grep '^weft-run:' <<<"$output" | uniq -c)" "^ *1 weft-run: this job's OpenSHMEM transfers did not go through Weft"
+	lacks "$output" "$warning|sent.write"
+	# Linking to it is not using it.
+	"${mpicc[@]}" -include mpi.h -x c -o "$scratch/linked" - -Wl,--no-as-needed -loshmem \
+		<<<'int main(void) { MPI_Init(0, 0); return MPI_Finalize(); }'
+	run -0 weft-run "${mpirun[@]}" -n 1 "$scratch/linked"
+	lacks "$output" '^weft-run:'
+}
+@test "openshmem_is_reported_once openmpi4" { call_title; }
+# bats test_tags=slow
+@test "openshmem_is_reported_once openmpi5" { call_title; }
+
+# The line is true, and its advice works.
+a_launcher_that_drops_the_environment_is_reported_once() { # MPI OPTION...
+	use_mpi "$1"
+	use_remote_hosts 1 127.0.0.1 127.0.0.2 127.0.0.3
+	run -0 weft-run timeout 60 "${mpirun[@]}" "${@:2}" -n 2 /usr/bin/env
+	has "$(grep -c '^weft-run: mpiexec will not pass on the environment' <<<"$output")" '^1$'
+	lacks "$output" ^LD_PRELOAD
+	run -0 weft-run "${mpirun[@]}" "${@:2}" -n 2 /usr/bin/env FI_WEFT_STATS=all FI_TCP_IFACE=lo \
+		"$prefix/bin/weft-run" --no-key -p tcp "$suite" "${cases[@]}"
+	require_proof tcp 2
+}
+@test "a_launcher_that_drops_the_environment_is_reported_once mpich -genvnone" { call_title; }
+# bats test_tags=slow
+@test "a_launcher_that_drops_the_environment_is_reported_once mpich -envlist HOME" { call_title; }
+# bats test_tags=slow
+@test "a_launcher_that_drops_the_environment_is_reported_once mvapich -envnone" { call_title; }
+# bats test_tags=slow
+@test "a_launcher_that_drops_the_environment_is_reported_once impi -genvnone" { call_title; }
+# bats test_tags=slow
+@test "a_launcher_that_drops_the_environment_is_reported_once impi -genvlist HOME" { call_title; }
+# bats test_tags=slow
+@test "a_launcher_that_drops_the_environment_is_reported_once impi -genvexcl LD_PRELOAD" { call_title; }
 
 # Only the pml is named, so the other settings must suit it.
 open_mpi_takes_the_users_pml() { # MPI PML KIND-OF-MESSAGE
@@ -200,12 +306,16 @@ a_job_that_cannot_use_weft_fails() { # MPI
 	use_mpi "$1"
 	# On a busy host, MPICH's launcher can end before it has passed on what an aborting rank wrote.
 	# shellcheck disable=SC2016
-	[[ $1 != mpich ]] || rank=(sh -c 'exec "$@" >>"$0" 2>&1' "$BATS_TEST_TMPDIR/said")
+	! is_like_mpich || rank=(sh -c 'exec "$@" >>"$0" 2>&1' "$BATS_TEST_TMPDIR/said")
 	run ! timeout 60 weft-run --provider wfet "${mpirun[@]}" -n 2 "${rank[@]}" "$suite" "${cases[0]}"
-	[[ $1 != mpich ]] || output=$(<"$BATS_TEST_TMPDIR/said")
+	! is_like_mpich || output=$(<"$BATS_TEST_TMPDIR/said")
 	has "$output" 'FI_PROVIDER="wfet" is not valid'
 	lacks "$output" '^done'
 }
 @test "a_job_that_cannot_use_weft_fails openmpi4" { call_title; }
 @test "a_job_that_cannot_use_weft_fails openmpi5" { call_title; }
 @test "a_job_that_cannot_use_weft_fails mpich" { call_title; }
+# bats test_tags=slow
+@test "a_job_that_cannot_use_weft_fails impi" { call_title; }
+# bats test_tags=slow
+@test "a_job_that_cannot_use_weft_fails mvapich" { call_title; }

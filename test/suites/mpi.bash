@@ -1,11 +1,13 @@
 # shellcheck shell=bash
-# For the suites that run MPI jobs. openmpi4 is the system's. ./dev test installs openmpi5 and mpich.
+# For the suites that run MPI jobs. openmpi4 is the system's. ./dev test installs openmpi5 and mpich,
+# and with --all impi, mvapich and mvapich-ofi, which has libfabric built in.
 downloads=$WEFT_TEST_DOWNLOADS
 truncation=messages/truncation_is_an_error_and_no_more
 warning='no message going through Weft'
 export FI_WEFT_STATS=all
 # A suite sets these to run its jobs in another way, and on another libfabric, than the drop-in.
 run_options=() library_dir=
+as_user=() open_checkout=()
 
 # Set $mpi, and the commands $mpicc and $mpirun. Fail if that MPI is not installed.
 find_mpi() { # NAME
@@ -14,9 +16,35 @@ find_mpi() { # NAME
 	case $1 in
 	openmpi4) mpicc=(mpicc.openmpi) mpirun=(mpirun.openmpi --oversubscribe) ;;
 	openmpi5) mpicc=(env OMPI_CC=gcc "$home/bin/mpicc") mpirun=("$home/bin/mpirun" --oversubscribe) ;;
-	mpich) mpicc=(env MPICH_CC=gcc "$home/bin/mpicc" "-Wl,-rpath,$home/lib") mpirun=("$home/bin/mpiexec") ;;
+	mpich | mvapich*) mpicc=(env MPICH_CC=gcc "$home/bin/mpicc" "-Wl,-rpath,$home/lib") mpirun=("$home/bin/mpiexec") ;;
+	impi) # It comes without headers, and has MPICH's ABI. The variables are those that activating it sets.
+		[[ -e $downloads/mpich/include/mpi.h ]] || return
+		mpicc=(gcc -I"$downloads/mpich/include" "-Wl,--no-as-needed,-rpath,$home/lib" "$home/lib/libmpi.so.12")
+		mpirun=("$home/bin/mpiexec")
+		export I_MPI_ROOT=$home FI_PROVIDER_PATH=$home/lib
+		;;
 	esac
 	command -v "${mpirun[0]}" >/dev/null && command -v "${mpicc[0]}" >/dev/null
+}
+
+is_like_mpich() {
+	[[ $mpi != openmpi* ]]
+}
+
+# Have root run its jobs as nobody, by the command $as_user. If the checkout lies in a directory that
+# nobody may not enter, its first part, $open_checkout, shows the checkout alone there.
+become_nobody() {
+	local closed=$top
+	setpriv --reuid 65534 true 2>/dev/null || return 0
+	as_user=(setpriv --reuid 65534 --regid 65534 --clear-groups)
+	open_scratch_to_other_users
+	chown 65534 "$HOME"
+	until "${as_user[@]}" test -x "$(dirname "$closed")"; do closed=$(dirname "$closed"); done
+	# shellcheck disable=SC2016
+	[[ $closed == "$top" ]] || open_checkout=(unshare -m sh -c 'exec 3<"$1" && mount -t tmpfs open "$0" && mkdir -p "$1" &&
+		mount --no-canonicalize --rbind /proc/self/fd/3 "$1" && shift && exec "$@" 3<&-' "$closed" "$top")
+	as_user=("${open_checkout[@]}" "${as_user[@]}")
+	[[ $builddir/ == "$top"/* ]] || "${as_user[@]}" test -x "$builddir" || skip "the user nobody may not enter $builddir"
 }
 
 # As find_mpi, but skip the case. Also set $suite, which is test/mpi/suite built with that MPI.
@@ -38,7 +66,8 @@ compile_for_mpi() { # PROGRAM SOURCE...
 # It enters the namespaces of the process in $scratch/hosts/ADDRESS/pid. With no such file it takes
 # only a new host name, without which Open MPI 5 cannot tell the hosts apart.
 use_remote_hosts() { # RANKS-ON-EACH OWN-ADDRESS ADDRESS...
-	local address list=
+	local address list='' iface=eth0
+	[[ $2 != 127.* ]] || iface=lo
 	unshare -u true 2>/dev/null || skip "this user may not make a UTS namespace"
 	cat >"$scratch/remote" <<-'END'
 		#!/bin/sh
@@ -52,7 +81,8 @@ use_remote_hosts() { # RANKS-ON-EACH OWN-ADDRESS ADDRESS...
 	chmod +x "$scratch/remote"
 	for address in "${@:3}"; do list+=${list:+,}$address:$1; done
 	case $mpi in
-	mpich) mpirun+=(-launcher rsh -launcher-exec "$scratch/remote" -localhost "$2" -hosts "$list") ;;
+	mpich | mvapich*) mpirun+=(-launcher rsh -launcher-exec "$scratch/remote" -localhost "$2" -hosts "$list") ;;
+	impi) mpirun+=(-bootstrap rsh -bootstrap-exec "$scratch/remote" -iface "$iface" -ppn "$1" -hosts "${list//:$1/}") ;;
 	*) mpirun+=(--mca plm_rsh_agent "$scratch/remote" --host "$list" --bind-to none --mca mpi_yield_when_idle 1 -x HOME) ;;
 	esac
 	[[ $mpi != openmpi4 || $2 != 127.* ]] || mpirun+=(--mca oob_tcp_if_include lo)
@@ -89,13 +119,17 @@ for_each_rank() { # PROVIDER RANKS COMMAND...
 # The rank's payloads went by this link. An MPI may have the receiver read a long message.
 went_by() { # LINK
 	at_least $((sent + put + 1)) "$1.(sent.(tagged|untagged|write)|received.read).bytes"
-	at_least "$put" "$1.sent.write.bytes"
-	at_least "$got" "$1.sent.read.bytes"
+	if [[ ! ${windows_are_messages-} ]]; then
+		at_least "$put" "$1.sent.write.bytes"
+		at_least "$got" "$1.sent.read.bytes"
+	fi
 	(($(total '(shm|tcp|rxm|rxd|mrail).connections') == $(total "$1.connections"))) || fail "another link than $1: $stats"
 }
 
 # The ranks, which share one network namespace, moved everything through this provider.
 require_proof() { # PROVIDER RANKS
 	local link=${1/weft/shm}
+	# Intel MPI uses no RMA on a provider of this name.
+	[[ $mpi != impi || $1 != tcp ]] || local windows_are_messages=yes
 	for_each_rank "$1" "$2" went_by "${link##*ofi_}"
 }

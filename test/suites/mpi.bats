@@ -47,6 +47,16 @@ messages() { # MPI PROVIDER RANKS
 @test "messages openmpi4 weft 4" { call_title; }
 # bats test_tags=slow
 @test "messages openmpi4 tcp 4" { call_title; }
+# bats test_tags=slow
+@test "messages impi weft 2" { call_title; }
+# bats test_tags=slow
+@test "messages impi tcp 2" { call_title; }
+# bats test_tags=slow
+@test "messages impi shm 2" { call_title; }
+# bats test_tags=slow
+@test "messages mvapich weft 2" { call_title; }
+# bats test_tags=slow
+@test "messages mvapich tcp 2" { call_title; }
 
 open_mpi_truncates_under_ob1() { # MPI PROVIDER
 	use_mpi "$1"
@@ -59,12 +69,13 @@ open_mpi_truncates_under_ob1() { # MPI PROVIDER
 # On one host, Open MPI makes an allocated window of shared memory, whatever its settings.
 use_window() { # MPI KIND
 	use_mpi "$1"
-	[[ $1 == mpich || $2 != allocate ]] || use_remote_hosts 1 127.0.0.1 127.0.0.2 127.0.0.3
+	is_like_mpich || [[ $2 != allocate ]] || use_remote_hosts 1 127.0.0.1 127.0.0.2 127.0.0.3
 }
 
 windows() { # MPI PROVIDER KIND
 	local cases=("${one_sided[@]}")
 	[[ $1 == openmpi4 ]] || cases=("${one_sided[@]:2}")
+	[[ $1 != impi || $3 != dynamic ]] || windows_are_messages=yes
 	use_window "$1" "$3"
 	passes "$2" 2 --window "$3" "${cases[@]}"
 }
@@ -109,6 +120,24 @@ windows() { # MPI PROVIDER KIND
 @test "windows mpich shm allocate" { call_title; }
 # bats test_tags=slow
 @test "windows mpich shm dynamic" { call_title; }
+# bats test_tags=slow
+@test "windows impi weft create" { call_title; }
+# bats test_tags=slow
+@test "windows impi weft allocate" { call_title; }
+# bats test_tags=slow
+@test "windows impi weft dynamic" { call_title; }
+# bats test_tags=slow
+@test "windows impi tcp create" { call_title; }
+# bats test_tags=slow
+@test "windows impi shm create" { call_title; }
+# bats test_tags=slow
+@test "windows mvapich weft create" { call_title; }
+# bats test_tags=slow
+@test "windows mvapich weft allocate" { call_title; }
+# bats test_tags=slow
+@test "windows mvapich weft dynamic" { call_title; }
+# bats test_tags=slow
+@test "windows mvapich tcp create" { call_title; }
 
 open_mpi_4_swaps() { # PROVIDER KIND
 	use_window openmpi4 "$2"
@@ -155,6 +184,10 @@ threads() { # MPI PROVIDER
 @test "threads mpich tcp" { call_title; }
 # bats test_tags=slow
 @test "threads mpich shm" { call_title; }
+# bats test_tags=slow
+@test "threads impi weft" { call_title; }
+# bats test_tags=slow
+@test "threads mvapich weft" { call_title; }
 
 @test "mpich_picks_weft_unprompted" {
 	use_mpi mpich
@@ -194,19 +227,26 @@ four_ranks_on_two_hosts() { # MPI
 	use_mpi "$1"
 	unset FI_TCP_IFACE
 	join_two_hosts 198.18.0.1/24 198.18.0.2/24
-	mkdir -p "$scratch/hosts/198.18.0.2"
-	echo "${hosts[1]}" >"$scratch/hosts/198.18.0.2/pid"
+	for host in 0 1; do
+		mkdir -p "$scratch/hosts/198.18.0.$((host + 1))"
+		echo "${hosts[host]}" >"$scratch/hosts/198.18.0.$((host + 1))/pid"
+	done
 	use_remote_hosts 2 198.18.0.1 198.18.0.1 198.18.0.2
 	mpirun=(nsenter -t "${hosts[0]}" -n -u "${mpirun[@]}")
 	run_suite weft 4 messages/wildcards_hear_every_rank
 	for_each_rank weft 4 took_both_links
 	run_suite weft 4 "${short[@]}" $swaps
 	for_each_rank weft 4 took_both_links
+	[[ $1 != impi ]] || return 0 # It sends these accumulates as messages.
 	stats=$output rank=any at_least 1 tcp.sent.atomic.messages
 }
 @test "four_ranks_on_two_hosts openmpi4" { call_title; }
 @test "four_ranks_on_two_hosts openmpi5" { call_title; }
 @test "four_ranks_on_two_hosts mpich" { call_title; }
+# bats test_tags=slow
+@test "four_ranks_on_two_hosts impi" { call_title; }
+# bats test_tags=slow
+@test "four_ranks_on_two_hosts mvapich" { call_title; }
 
 # Open MPI reaches a window's state through the first rank of each host.
 a_dynamic_window_on_two_hosts_of_two() { # MPI OSC-COMPONENT
@@ -254,7 +294,7 @@ a_short_job() { # MPI
 on_a_layer() { # MPI PROVIDER
 	export FI_OFI_MRAIL_ADDR=127.0.0.1,127.0.0.2
 	messages "$1" "$2" 2
-	if [[ $2 != *rxm || $1 == mpich ]]; then
+	if [[ $2 != *rxm ]] || is_like_mpich; then
 		windows "$1" "$2" create
 	elif [[ $1 == openmpi4 ]]; then
 		run_suite "$2" 2 --except '*shared*' 'transfers/*' 'accumulates/*'
@@ -263,7 +303,7 @@ on_a_layer() { # MPI PROVIDER
 		run_suite "$2" 2 'transfers/*' 'accumulates/*'
 		for_each_rank "$2" 2 at_least 1 rxm.sent.tagged.bytes
 	fi
-	[[ ! ${WEFT_TEST_ALL-} || ($2 == *rxm && $1 != mpich) ]] || threads "$1" "$2"
+	[[ ! ${WEFT_TEST_ALL-} || ($2 == *rxm && $1 == openmpi*) ]] || threads "$1" "$2"
 }
 @test "on_a_layer openmpi4 udp;ofi_rxd" { call_title; }
 @test "on_a_layer openmpi4 tcp;ofi_rxm" { call_title; }
@@ -278,6 +318,14 @@ on_a_layer() { # MPI PROVIDER
 @test "on_a_layer openmpi5 udp;ofi_rxd" { call_title; }
 # bats test_tags=slow
 @test "on_a_layer openmpi5 ofi_mrail" { call_title; }
+# bats test_tags=slow
+@test "on_a_layer impi tcp;ofi_rxm" { call_title; }
+# bats test_tags=slow
+@test "on_a_layer impi udp;ofi_rxd" { call_title; }
+# bats test_tags=slow
+@test "on_a_layer mvapich tcp;ofi_rxm" { call_title; }
+# bats test_tags=slow
+@test "on_a_layer mvapich udp;ofi_rxd" { call_title; }
 
 statistics_are_by_rank_and_host() { # MPI
 	local rank host

@@ -119,7 +119,7 @@ the_mpi_tests_pass() { # MPI
 	run_suite weft 2 --multiple 'threads/*'
 	require_proof weft 2
 	for kind in dynamic allocate; do
-		[[ $1 == mpich || $kind != allocate ]] || use_remote_hosts 1 127.0.0.1 127.0.0.2 127.0.0.3
+		is_like_mpich || [[ $kind != allocate ]] || use_remote_hosts 1 127.0.0.1 127.0.0.2 127.0.0.3
 		run_suite weft 2 --window $kind "${except[@]}" 'transfers/*' 'accumulates/*'
 		require_proof weft 2
 	done
@@ -127,6 +127,10 @@ the_mpi_tests_pass() { # MPI
 @test "the_mpi_tests_pass openmpi4" { call_title; }
 @test "the_mpi_tests_pass openmpi5" { call_title; }
 @test "the_mpi_tests_pass mpich" { call_title; }
+# bats test_tags=slow
+@test "the_mpi_tests_pass impi" { call_title; }
+# bats test_tags=slow
+@test "the_mpi_tests_pass mvapich" { call_title; }
 
 ranks_on_other_hosts_load_the_plugin() { # MPI
 	use_stock_mpi "$1"
@@ -137,6 +141,10 @@ ranks_on_other_hosts_load_the_plugin() { # MPI
 @test "ranks_on_other_hosts_load_the_plugin openmpi4" { call_title; }
 @test "ranks_on_other_hosts_load_the_plugin openmpi5" { call_title; }
 @test "ranks_on_other_hosts_load_the_plugin mpich" { call_title; }
+# bats test_tags=slow
+@test "ranks_on_other_hosts_load_the_plugin impi" { call_title; }
+# bats test_tags=slow
+@test "ranks_on_other_hosts_load_the_plugin mvapich" { call_title; }
 
 a_job_that_bypasses_the_plugin_is_reported() { # MPI SETTING...
 	use_stock_mpi "$1"
@@ -150,7 +158,7 @@ a_job_that_bypasses_the_plugin_is_reported() { # MPI SETTING...
 @test "weft_run_keeps_the_users_path_and_drops_the_drop_in" {
 	needs fi_info pkg-config
 	run -0 env FI_PROVIDER_PATH="@${file%/*}2" LD_PRELOAD=libm.so.6 weft-run weft-run --plugin weft-run env
-	has "$output" "^FI_PROVIDER_PATH=@${file%/*}2:${file%/*}$"
+	has "$output" "^FI_PROVIDER_PATH=@${file%/*}:${file%/*}2$"
 	has "$output" "^LD_PRELOAD=libm.so.6:$file$"
 	has "$output" '^FI_PROVIDER=weft$'
 	cp -a "$prefix" "$scratch/new place"

@@ -5,22 +5,7 @@ load mpi
 export HOME=$scratch/home
 unset XDG_CONFIG_HOME
 mkdir -p "$HOME"
-as_user=() job_seconds=60
-
-# Have root run its jobs as nobody. If the checkout lies in a directory that nobody may not enter, a
-# mount namespace shows the checkout alone there.
-become_nobody() {
-	local closed=$top
-	setpriv --reuid 65534 true 2>/dev/null || return 0
-	as_user=(setpriv --reuid 65534 --regid 65534 --clear-groups)
-	open_scratch_to_other_users
-	chown 65534 "$HOME"
-	until "${as_user[@]}" test -x "$(dirname "$closed")"; do closed=$(dirname "$closed"); done
-	# shellcheck disable=SC2016
-	[[ $closed == "$top" ]] || as_user=(unshare -m sh -c 'exec 3<"$1" && mount -t tmpfs open "$0" && mkdir -p "$1" &&
-		mount --no-canonicalize --rbind /proc/self/fd/3 "$1" && shift && exec "$@" 3<&-' "$closed" "$top" "${as_user[@]}")
-	[[ $builddir/ == "$top"/* ]] || "${as_user[@]}" test -x "$builddir" || skip "the user nobody may not enter $builddir"
-}
+job_seconds=60
 
 use_programs() { # MPI [COMPILER-OPTION]
 	use_mpi "$1"
@@ -60,7 +45,7 @@ same_as_plain() { # LINK COMMAND...
 
 # MPICH also runs with all of its traffic on Weft, which is how traffic between hosts goes.
 on_each_link() { # MPIRUN-ARGUMENT...
-	[[ $mpi != mpich ]] || same_as_plain none weft-run "${mpirun[@]}" "$@"
+	! is_like_mpich || same_as_plain none weft-run "${mpirun[@]}" "$@"
 	same_as_plain shm weft-run --all-traffic "${mpirun[@]}" "$@"
 	same_as_plain tcp weft-run --all-traffic -p tcp "${mpirun[@]}" "$@"
 }
@@ -71,6 +56,7 @@ agrees() { # MPI PATTERN PROGRAM...
 	on_each_link -n 2 "$programs" "${@:3}"
 }
 
+# MVAPICH 4.1 hangs in this program, without Weft too.
 graphs_have_their_degree() { # MPI
 	agrees "$1" ': 0 wrong' graphs
 }
@@ -79,6 +65,8 @@ graphs_have_their_degree() { # MPI
 @test "graphs_have_their_degree openmpi4" { call_title; }
 # bats test_tags=slow
 @test "graphs_have_their_degree openmpi5" { call_title; }
+# bats test_tags=slow
+@test "graphs_have_their_degree impi" { call_title; }
 
 a_peer_that_ends_first_is_no_failure() { # MPI
 	agrees "$1" 'cancelled 1' cancel_after_the_peer_ends
@@ -88,6 +76,10 @@ a_peer_that_ends_first_is_no_failure() { # MPI
 @test "a_peer_that_ends_first_is_no_failure openmpi4" { call_title; }
 # bats test_tags=slow
 @test "a_peer_that_ends_first_is_no_failure openmpi5" { call_title; }
+# bats test_tags=slow
+@test "a_peer_that_ends_first_is_no_failure impi" { call_title; }
+# bats test_tags=slow
+@test "a_peer_that_ends_first_is_no_failure mvapich" { call_title; }
 
 # Without Weft, MPICH takes long over a flood, so that job runs only with $WEFT_TEST_ALL. Without Weft,
 # Open MPI delivers a flood of this size out of order.
@@ -105,6 +97,10 @@ a_flood_ends() { # MPI COUNT
 @test "a_flood_ends openmpi5 150000" { call_title; }
 # bats test_tags=slow
 @test "a_flood_ends mpich 1000000" { call_title; }
+# bats test_tags=slow
+@test "a_flood_ends impi 150000" { call_title; }
+# bats test_tags=slow
+@test "a_flood_ends mvapich 150000" { call_title; }
 
 # Open MPI 4.1's cm gets each of these programs wrong.
 messages_are_right() { # MPI
@@ -116,6 +112,10 @@ messages_are_right() { # MPI
 @test "messages_are_right openmpi5" { call_title; }
 # bats test_tags=slow
 @test "messages_are_right mpich" { call_title; }
+# bats test_tags=slow
+@test "messages_are_right impi" { call_title; }
+# bats test_tags=slow
+@test "messages_are_right mvapich" { call_title; }
 
 a_short_send_waits_for_no_receiver() { # MPI
 	agrees "$1" 'went on' short_send_to_a_busy_rank=sent
@@ -125,6 +125,10 @@ a_short_send_waits_for_no_receiver() { # MPI
 @test "a_short_send_waits_for_no_receiver openmpi5" { call_title; }
 # bats test_tags=slow
 @test "a_short_send_waits_for_no_receiver mpich" { call_title; }
+# bats test_tags=slow
+@test "a_short_send_waits_for_no_receiver impi" { call_title; }
+# bats test_tags=slow
+@test "a_short_send_waits_for_no_receiver mvapich" { call_title; }
 
 a_host_is_still_a_node() { # MPI LINK
 	use_programs "$1"
@@ -136,15 +140,24 @@ a_host_is_still_a_node() { # MPI LINK
 @test "a_host_is_still_a_node openmpi4 shm" { call_title; }
 # bats test_tags=slow
 @test "a_host_is_still_a_node openmpi5 shm" { call_title; }
+# bats test_tags=slow
+@test "a_host_is_still_a_node impi none" { call_title; }
+# bats test_tags=slow
+@test "a_host_is_still_a_node mvapich none" { call_title; }
 
-@test "mpich_uses_weft_only_between_hosts" {
-	use_programs mpich
+weft_is_used_only_between_hosts() { # MPI
+	use_programs "$1"
 	as_user=() # Only root can make the hosts.
 	use_remote_hosts 2 127.0.0.1 127.0.0.2 127.0.0.3
 	plain 'result 3 node: 1 of 2' -n 4 "$programs" node accumulates
 	XDG_CONFIG_HOME=$scratch/config same_as_plain tcp weft-run -p tcp "${mpirun[@]}" -n 4 "$programs" node accumulates
 	lacks "$output" 'connections=3'
 }
+@test "weft_is_used_only_between_hosts mpich" { call_title; }
+# bats test_tags=slow
+@test "weft_is_used_only_between_hosts impi" { call_title; }
+# bats test_tags=slow
+@test "weft_is_used_only_between_hosts mvapich" { call_title; }
 
 # Without Weft, Open MPI 4.1.4 crashes in this program.
 @test "open_mpi_4_swaps_in_an_allocated_window" {
@@ -204,6 +217,10 @@ a_spawned_job_joins() { # MPI
 @test "a_spawned_job_joins openmpi4" { call_title; }
 # bats test_tags=slow
 @test "a_spawned_job_joins openmpi5" { call_title; }
+# bats test_tags=slow
+@test "a_spawned_job_joins impi" { call_title; }
+# bats test_tags=slow
+@test "a_spawned_job_joins mvapich" { call_title; }
 
 # Plain MPICH may pick a transport whose addresses are too long for the name of a port.
 @test "two_jobs_join" {

@@ -69,6 +69,123 @@ load common
 	done
 }
 
+@test "intel_mpi_keeps_its_locality_unless_asked" {
+	local options
+	for options in '' '-p tcp' '-p shm weft-run -p weft'; do
+		# shellcheck disable=SC2086
+		run -1 weft-run $options printenv I_MPI_FABRICS WEFT_RUN_ALL_TRAFFIC
+		lacks "$output" .
+	done
+	for options in --all-traffic '-p shm' '-p shm weft-run' '--all-traffic -p shm weft-run -p tcp' \
+		'env I_MPI_FABRICS=shm:ofi weft-run --all-traffic' 'env I_MPI_FABRICS=ofi weft-run -p shm weft-run -p tcp'; do
+		# shellcheck disable=SC2086
+		run -0 weft-run $options printenv I_MPI_FABRICS
+		has "$output" '^ofi$'
+	done
+	run -0 env I_MPI_FABRICS=shm weft-run -p shm printenv I_MPI_FABRICS
+	has "$output" '^shm$'
+}
+
+@test "run_heeds_the_settings_of_intel_mpi_and_mvapich" {
+	export I_MPI_OFI_PROVIDER=mlx
+	run -0 weft-run printenv I_MPI_OFI_PROVIDER
+	run -1 weft-run -p tcp printenv I_MPI_OFI_PROVIDER
+	run -1 weft-run --plugin printenv I_MPI_OFI_PROVIDER
+	run -0 env FI_PROVIDER_PATH="/intel:$prefix/lib/libfabric:/more" weft-run --plugin printenv FI_PROVIDER_PATH
+	has "$output" "^$prefix/lib/libfabric:/intel:/more$"
+	run -0 env MVP_CH4_NETMOD=ucx MVP_NOLOCAL=0 weft-run -p shm env
+	lacks "$output" ^MPIR_CVAR
+}
+
+# The library stands in for an MPI that describes itself by the program's argument.
+@test "intel_mpi_is_given_addresses_with_the_providers_keys" {
+	needs_stock_libfabric
+	cd "$scratch"
+	gcc -shared -fPIC -include string.h -o libmpi.so.12 -x c - <<<'char *name;
+		int PMPI_Get_library_version(char *text, int *len) { memset(text, 0, 8192); strcpy(text, name); return 0; }'
+	gcc -o modes -x c - -x none "$scratch/libmpi.so.12" -lfabric <<-'END'
+		#include <rdma/fabric.h>
+		#include <stdio.h>
+		#include <stdlib.h>
+		extern char *name;
+		int main(int argc, char **argv)
+		{
+			struct fi_info *hints = fi_allocinfo(), *info;
+
+			name = argv[1];
+			hints->caps = FI_RMA;
+			hints->domain_attr->mr_mode = FI_MR_PROV_KEY | (argc > 2 ? 0 : FI_MR_VIRT_ADDR);
+			return fi_getinfo(FI_VERSION(1, 5), NULL, NULL, 0, hints, &info) ||
+			       puts(fi_tostr(&info->domain_attr->mr_mode, FI_TYPE_MR_MODE)) < 0;
+		}
+	END
+	has "$(weft-run ./modes 'Intel(R) MPI Library 2021.17 for Linux* OS')" '^FI_MR_VIRT_ADDR, FI_MR_PROV_KEY$'
+	has "$(weft-run ./modes 'Intel(R) MPI Library 2021.17 for Linux* OS' offsets)" '^FI_MR_PROV_KEY$'
+	has "$(weft-run ./modes 'MPICH Version: 5.0.2')" '^FI_MR_PROV_KEY$'
+}
+
+# Do with the environment what "srun --export=NONE" does, and run the task prolog that it names.
+task_prolog() { # WEFT-RUN-ARGUMENT...
+	local variables
+	mapfile -d '' variables < <(weft-run "$@" env -0 | grep -z ^SLURM_)
+	# shellcheck disable=SC2016
+	env -i "${variables[@]}" SLURM_SCRIPT_CONTEXT=prolog_task "${exported[@]}" /bin/sh -c 'exec "$SLURM_TASK_PROLOG"'
+}
+
+@test "the_task_prolog_makes_the_environment_again" {
+	local odd="it's \$(false) \"odd\"" exported=()
+	FI_WEFT_AUTH_KEY=$odd LD_PRELOAD=libm.so.6 run -0 task_prolog --all-traffic -p tcp
+	lacks "$(grep -v '^export [A-Za-z0-9_]*=' <<<"$output")" .
+	has "$output" "^export LD_PRELOAD=$prefix/lib/weft/libfabric.so.1$"
+	has "$output" '^export FI_PROVIDER=tcp$'
+	has "$output" '^export I_MPI_FABRICS=ofi$'
+	grep -qxF "export FI_WEFT_AUTH_KEY=$odd" <<<"$output"
+	exported=(LD_PRELOAD=libm.so.6 FI_PROVIDER=mine)
+	run -0 task_prolog --plugin
+	has "$output" "^export LD_PRELOAD=libm.so.6:$prefix/lib/libfabric/libweft-fi.so$"
+	lacks "$output" '^export (FI_PROVIDER|I_MPI_FABRICS)='
+	FI_LOG_LOCATION=$'log\nexport PATH=/odd' run -125 task_prolog
+	has "$output" '^print weft-run: FI_LOG_LOCATION: .*line break$'
+	lacks "$output" /odd
+	exported=(WEFT_RUN=1)
+	run -0 task_prolog
+	lacks "$output" .
+}
+
+# The launcher is true(1) under another name.
+launcher_is_reported() { # TIMES [VARIABLE=VALUE]... LAUNCHER ARGUMENT...
+	run -0 weft-run env PATH="$scratch/launchers" "${@:2}"
+	[[ $(grep -c '^weft-run: .* will not .* the environment' <<<"$output") == "$1" ]] || fail "${*:2}: $output"
+}
+
+@test "a_launcher_that_would_drop_the_environment_is_reported" {
+	local name
+	mkdir "$scratch/launchers"
+	cd "$scratch/launchers"
+	for name in sbatch srun mpiexec.hydra; do cp /bin/true $name; done
+	printf '#!/bin/sh\n./app\n#SBATCH --export=NONE\n' >plain
+	printf '#!/bin/sh\r\n\n# Not with weft-run.\n#SBATCH -n 2  --export NONE # --export=ALL\n./app\n' >bare
+	printf '#!/bin/sh\n#SBATCH --export=NONE\nweft-run ./app\n' >mended
+	mkfifo pipe
+	launcher_is_reported 0 sbatch -o pipe plain --export=NONE
+	launcher_is_reported 1 sbatch --export=NONE plain
+	launcher_is_reported 1 sbatch --export A,SMALL=all --wrap ./app
+	launcher_is_reported 0 sbatch --export=NONE --wrap 'weft-run ./app'
+	launcher_is_reported 1 SBATCH_EXPORT=none sbatch plain
+	launcher_is_reported 0 SBATCH_EXPORT=NONE sbatch --export=all,A=1 bare
+	launcher_is_reported 1 sbatch bare
+	launcher_is_reported 0 sbatch mended
+	launcher_is_reported 0 srun --export=NONE ./app
+	launcher_is_reported 0 srun --task-prolog=mine ./app
+	launcher_is_reported 1 srun --export=NONE --task-prolog mine ./app
+	launcher_is_reported 1 SLURM_EXPORT_ENV=NONE SLURM_TASK_PROLOG=mine srun ./app
+	launcher_is_reported 0 mpiexec.hydra -genv A B -genvexcl A ./app envnone
+	launcher_is_reported 1 mpiexec.hydra --genvlist=A ./app
+	launcher_is_reported 1 HYDRA_ENV=none mpiexec.hydra ./app
+	run -0 env LD_PRELOAD="$prefix/lib/weft/libfabric.so.1" ./sbatch bare
+	lacks "$output" .
+}
+
 @test "nothing_shows_the_key" {
 	needs fi_info
 	export FI_WEFT_AUTH_KEY=open-sesame FI_LOG_LEVEL=debug FI_WEFT_STATS=all

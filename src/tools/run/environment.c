@@ -120,7 +120,8 @@ void drop(const char *name)
 	unsetenv(name);
 }
 
-void copy_variables(const char *from, const char *to, void (*store)(const char *, const char *))
+static void copy_variables(const char *from, const char *to,
+			   void (*store)(const char *, const char *))
 {
 	for (size_t i = 0; environ[i]; i++) {
 		bool starts = !strncmp(environ[i], from, strlen(from));
@@ -130,4 +131,23 @@ void copy_variables(const char *from, const char *to, void (*store)(const char *
 		if (rest[len] == '=')
 			store(text_of("%s%.*s", to, len, rest), rest + len + 1);
 	}
+}
+
+/* The user's key is printed only by its name. */
+static void put_copy(const char *name, const char *value)
+{
+	if (printing && value == getenv(KEY_SETTING))
+		printf("export %s=\"$" KEY_SETTING "\"\n", name);
+	else
+		put(name, value);
+}
+
+void save_settings(const char *prefix)
+{
+	copy_variables("FI_", prefix, put_copy);
+}
+
+void restore_settings(const char *prefix)
+{
+	copy_variables(prefix, "FI_", put_default);
 }

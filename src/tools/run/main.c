@@ -16,6 +16,7 @@
 /* The drop-in's real name. No other libfabric has it, so a search by this name finds only Weft. */
 #define DROP_IN_FILE DROP_IN ".0.0"
 #define PLUGIN "libweft-fi.so"
+#define PLUGIN_PATH "FI_PROVIDER_PATH"
 /* Open MPI passes a variable with such a name to the ranks on other hosts. */
 #define AS_PLUGIN "OMPI_WEFT_PLUGIN"
 #define EXIT_CANNOT_RUN 126
@@ -28,7 +29,7 @@ static const char usage[] =
 	"\n"
 	"  -p, --provider NAME  use this provider: weft (the default), or any that weft-info lists\n"
 	"      --plugin         keep the program's own libfabric, and have it load Weft as a plugin\n"
-	"      --all-traffic    have MPICH use Weft within a host too; it then sees no shared memory\n"
+	"      --all-traffic    have MPICH, MVAPICH and Intel MPI use Weft within a host too\n"
 	"      --key            give the job a fresh key, in place of yours in ~/.config/weft/key\n"
 	"      --no-key         give it none, so that it can talk to others that have none\n"
 	"      --print          print the environment as shell commands, and run nothing\n"
@@ -75,7 +76,19 @@ static void preload(const char *dir, const char *name, const char *unique_name)
 	}
 	/* AddressSanitizer objects to any preload, though Weft replaces none of its functions. */
 	put_in_list("ASAN_OPTIONS", "verify_asan_link_order=0", true);
-	put("WEFT_RUN", "1"); /* Has a rank say so if its MPI never used Weft. */
+	put(UNDER_WEFT_RUN, "1");
+}
+
+/* Intel MPI's libfabric searches only the first directory. A leading '@' must stay in front. */
+static void search_first(const char *dir)
+{
+	const char *mark, *rest;
+
+	take_from_list(PLUGIN_PATH, dir);
+	rest = getenv(PLUGIN_PATH) ? getenv(PLUGIN_PATH) : "";
+	mark = *rest == '@' ? "@" : "";
+	rest += strlen(mark);
+	put(PLUGIN_PATH, text_of("%s%s%s%s", mark, dir, *rest ? ":" : "", rest));
 }
 
 /*
@@ -95,24 +108,47 @@ static void use_plugin(const char *drop_in_dir, const char *drop_in)
 	if (getenv("LD_LIBRARY_PATH"))
 		put_default("LD_LIBRARY_PATH", "");
 	preload(dir, PLUGIN, PLUGIN);
-	put_in_list("FI_PROVIDER_PATH", dir, false);
+	search_first(dir);
 	/* A host lists a plugin after its own providers. */
-	put("FI_PROVIDER",
-	    weft_words_among(getenv("FI_PROVIDER"), "") ? "weft" : getenv("FI_PROVIDER"));
+	choose_provider(weft_words_among(getenv("FI_PROVIDER"), "") ? "weft" :
+								      getenv("FI_PROVIDER"));
 	put(AS_PLUGIN, "1");
 }
 
-static void set_environment(const char *provider, bool as_plugin, bool all_traffic)
+static void set_environment(const char *provider, struct choices choices)
 {
 	const char *dir = find_drop_in_dir(), *drop_in = text_of("%s/" DROP_IN, dir);
 
 	if (provider)
-		put("FI_PROVIDER", provider);
-	if (as_plugin)
+		choose_provider(provider);
+	if (choices.as_plugin)
 		use_plugin(dir, drop_in);
 	else /* An MPI may name its own libfabric by a run path. Only a preload beats that. */
 		preload(dir, DROP_IN, DROP_IN_FILE);
-	steer_every_mpi(drop_in, all_traffic);
+	steer_every_mpi(drop_in, choices.all_traffic);
+	save_for_slurm(choices);
+}
+
+static int run_task_prolog(void)
+{
+	struct choices choices = { 0 };
+	size_t count = 0;
+	char **before;
+	int status;
+
+	if (getenv(UNDER_WEFT_RUN))
+		return 0; /* The task has the whole environment. */
+	while (environ[count])
+		count++;
+	before = calloc(count + 1, sizeof(*before));
+	if (!before)
+		fail("malloc", strerror(errno));
+	memcpy(before, environ, count * sizeof(*before));
+	restore_from_slurm(&choices);
+	set_environment(NULL, choices);
+	status = export_to_task(before);
+	free(before);
+	return status;
 }
 
 /* Open MPI also looks for a rank's program in its --path, and last in the working directory. */
@@ -134,10 +170,12 @@ static int become(char **command, bool is_rank)
 
 int main(int argc, char **argv)
 {
-	int as_plugin = !!getenv(AS_PLUGIN), all_traffic = false, key = KEY_DEFAULT;
+	struct choices choices = { .as_plugin = !!getenv(AS_PLUGIN) };
+	int key = KEY_DEFAULT;
 	const struct option options[] = { { "provider", required_argument, NULL, 'p' },
-					  { "plugin", no_argument, &as_plugin, true },
-					  { "all-traffic", no_argument, &all_traffic, true },
+					  { "plugin", no_argument, &choices.as_plugin, true },
+					  { "all-traffic", no_argument, &choices.all_traffic,
+					    true },
 					  { "print", no_argument, &printing, true },
 					  { "help", no_argument, NULL, 'h' },
 					  { "key", no_argument, &key, KEY_OF_THE_JOB },
@@ -147,6 +185,8 @@ int main(int argc, char **argv)
 	bool is_rank = getenv("OMPI_COMM_WORLD_RANK");
 	const char *provider = NULL;
 
+	if (argc == 1 && is_task_prolog())
+		return run_task_prolog();
 	for (int option; (option = getopt_long(argc, argv, "+p:h", options, NULL)) != -1;) {
 		if (option == 'p')
 			provider = optarg;
@@ -163,9 +203,10 @@ int main(int argc, char **argv)
 	if (provider && !*provider)
 		fail("--provider", "it needs a name");
 	if (is_rank)
-		restore_carried_settings();
+		restore_open_mpi_settings();
+	restore_from_slurm(&choices);
 	put_key((enum key_choice)key);
-	set_environment(provider, as_plugin, all_traffic);
+	set_environment(provider, choices);
 	if (printing)
 		return fflush(stdout) ? EXIT_OWN_FAILURE : 0;
 	return become(argv + optind, is_rank);

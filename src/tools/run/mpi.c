@@ -1,9 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
  * The settings that put each MPI on Weft. The command may be a script, so there is no telling which
- * MPI will run: one environment serves Open MPI 4.1, Open MPI 5 and MPICH.
+ * MPI will run: one environment serves Open MPI 4.1, Open MPI 5, MPICH, MVAPICH and Intel MPI.
  */
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -14,9 +13,8 @@
 #define STEERED_FOR "OMPI_WEFT_STEERED_FOR"
 #define AGENT_IN_4 "OMPI_MCA_orte_fork_agent"
 #define AGENT_IN_5 "PRTE_MCA_odls_base_exec_agent"
-#define NOLOCAL "MPIR_CVAR_NOLOCAL"
-/* Set where NOLOCAL follows from the provider, and is not the user's choice. */
-#define NOLOCAL_FOR_PROVIDER "WEFT_RUN_NOLOCAL"
+/* Set to the reason, where the traffic within a host is meant for Weft. Ranks check that it is. */
+#define ALL_TRAFFIC "WEFT_RUN_ALL_TRAFFIC"
 
 /*
  * Open MPI's mtl and btl are named outright, so that one without them stops with an error. Open
@@ -105,15 +103,6 @@ static void steer_open_mpi_windows(void)
 	put_default("OMPI_MCA_osc_rdma_acc_use_amo", "0");
 }
 
-/* The user's key is printed only by its name. */
-static void put_copy(const char *name, const char *value)
-{
-	if (printing && !strcmp(name + strlen(CARRIED_PREFIX), &KEY_SETTING[strlen("FI_")]))
-		printf("export %s=\"$" KEY_SETTING "\"\n", name);
-	else
-		put(name, value);
-}
-
 /*
  * Open MPI gives ranks on other hosts only the variables named OMPI_*. Open MPI has a setting that
  * adds more, but then refuses its own -x option. So Open MPI is told to start each rank through
@@ -134,18 +123,19 @@ static void carry_open_mpi_settings(void)
 		put_default(AGENT_IN_4, self);
 		put_default(AGENT_IN_5, self);
 	}
-	copy_variables("FI_", CARRIED_PREFIX, put_copy);
+	save_settings(CARRIED_PREFIX);
 }
 
-void restore_carried_settings(void)
+void restore_open_mpi_settings(void)
 {
-	copy_variables(CARRIED_PREFIX, "FI_", put_default);
+	restore_settings(CARRIED_PREFIX);
 }
 
-/* MPICH has several names for each setting, and a name put here would override the user's. */
+/* MPICH and MVAPICH have several names for a setting. The one put here would override the user's.
+ */
 static bool mpich_has(const char *setting)
 {
-	static const char *const prefixes[] = { "MPICH_", "MPIR_PARAM_", "MPIR_CVAR_" };
+	static const char *const prefixes[] = { "MPICH_", "MVP_", "MPIR_PARAM_", "MPIR_CVAR_" };
 	bool found = false;
 
 	for (size_t i = 0; i < WEFT_ARRAY_SIZE(prefixes); i++) {
@@ -159,26 +149,65 @@ static bool mpich_has(const char *setting)
 	return found;
 }
 
+/* A setting that gives the traffic within a host to OFI. */
+struct locality {
+	const char *name, *value;
+	const char
+		*mark; /* Set where the value follows from the provider, and is not the user's. */
+};
+
+static const struct locality in_mpich = { "MPIR_CVAR_NOLOCAL", "1", "WEFT_RUN_NOLOCAL" };
+static const struct locality in_intel_mpi = { "I_MPI_FABRICS", "ofi", "WEFT_RUN_FABRICS" };
+
+static void undo_outer_locality(const struct locality *setting)
+{
+	if (!getenv(setting->mark))
+		return;
+	drop(setting->mark);
+	if (is_set_to(setting->name, setting->value))
+		drop(setting->name);
+}
+
+static void put_for_the_provider(const struct locality *setting)
+{
+	put(setting->name, setting->value);
+	put(setting->mark, "1");
+}
+
 /*
- * MPICH's launcher gives every rank the whole environment, and MPICH chooses the provider well.
- * NOLOCAL makes MPICH take each rank for a host, which a program can see, so that has to be asked
- * for. A provider that cannot leave the node would otherwise carry nothing.
+ * MPICH and the MPIs that come from it give every rank the whole environment, and choose the
+ * provider well. They keep a host's traffic in their own shared memory. To give that up changes
+ * what a program can see, since MPICH then takes each rank for a host, so it has to be asked for.
+ * A provider that cannot leave the node would otherwise carry nothing.
  */
 static void steer_mpich(const struct steering *steering, bool all_traffic)
 {
 	if (!mpich_has("CH4_NETMOD"))
 		put("MPIR_CVAR_CH4_NETMOD", "ofi");
-	if (getenv(NOLOCAL_FOR_PROVIDER)) {
-		drop(NOLOCAL_FOR_PROVIDER);
-		if (is_set_to(NOLOCAL, "1"))
-			drop(NOLOCAL);
-	}
+	undo_outer_locality(&in_mpich);
+	undo_outer_locality(&in_intel_mpi);
+	if (is_set_to(ALL_TRAFFIC, "provider"))
+		drop(ALL_TRAFFIC);
 	if (all_traffic) {
-		put(NOLOCAL, "1");
-	} else if (!mpich_has("NOLOCAL") && !mpich_has("NO_LOCAL") && steering->is_local) {
-		put(NOLOCAL, "1");
-		put(NOLOCAL_FOR_PROVIDER, "1");
+		put(in_mpich.name, in_mpich.value);
+		put(in_intel_mpi.name, in_intel_mpi.value);
+		put(ALL_TRAFFIC, "option");
+		return;
 	}
+	if (!mpich_has("NOLOCAL") && !mpich_has("NO_LOCAL") && steering->is_local)
+		put_for_the_provider(&in_mpich);
+	if (steering->is_local && !getenv(in_intel_mpi.name))
+		put_for_the_provider(&in_intel_mpi);
+	if (steering->is_local)
+		put_default(ALL_TRAFFIC, "provider");
+}
+
+void choose_provider(const char *name)
+{
+	put("FI_PROVIDER", name);
+	/* Intel MPI would ask for this one, which FI_PROVIDER may now leave out. */
+	if (getenv("I_MPI_OFI_PROVIDER"))
+		drop("I_MPI_OFI_PROVIDER");
 }
 
 void steer_every_mpi(const char *drop_in, bool all_traffic)

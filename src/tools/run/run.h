@@ -6,6 +6,13 @@
 
 #define EXIT_OWN_FAILURE 125
 #define KEY_SETTING "FI_WEFT_AUTH_KEY"
+/* Set in all that weft-run starts. It has a process say so if the job passes Weft by. */
+#define UNDER_WEFT_RUN "WEFT_RUN"
+
+/* The options that no FI_* setting stands for. They are int for getopt_long(). */
+struct choices {
+	int as_plugin, all_traffic;
+};
 
 /* environment.c. Each call ends the program if it fails. */
 
@@ -27,8 +34,10 @@ void put_in_list(const char *name, const char *item, bool first);
 /* Take @item out of a list parted by colons. The caller then puts the variable. */
 void take_from_list(const char *name, const char *item);
 void drop(const char *name);
-/* Copy each variable whose name starts with @from to the name that starts with @to instead. */
-void copy_variables(const char *from, const char *to, void (*store)(const char *, const char *));
+/* Copy each FI_* variable to a name with @prefix in place of "FI_", which a launcher passes on. */
+void save_settings(const char *prefix);
+/* Put each FI_* variable that was saved with @prefix, unless it has a value already. */
+void restore_settings(const char *prefix);
 
 /* key.c */
 
@@ -51,10 +60,23 @@ bool offers_only_local_providers(const char *drop_in);
 
 /*
  * Put what each MPI needs to use the provider that FI_PROVIDER leaves, here and on other hosts.
- * With @all_traffic, MPICH uses it within a host too.
+ * With @all_traffic, MPICH, MVAPICH and Intel MPI use it within a host too.
  */
 void steer_every_mpi(const char *drop_in, bool all_traffic);
+/* Put FI_PROVIDER, and drop an MPI's own setting that would contradict it. */
+void choose_provider(const char *name);
 /* In a rank of Open MPI: put the FI_* settings that the launcher had. */
-void restore_carried_settings(void);
+void restore_open_mpi_settings(void);
+
+/* slurm.c */
+
+/* Put what lets a task run on Weft even if Slurm exports none of the other variables. */
+void save_for_slurm(struct choices choices);
+/* If Slurm has dropped an outer weft-run's variables, put its FI_* settings and add its choices. */
+void restore_from_slurm(struct choices *choices);
+/* Tell whether Slurm has started this program, with no arguments, as a task's prolog. */
+bool is_task_prolog(void);
+/* Print Slurm's commands for each variable that is not among @before. Return the exit status. */
+int export_to_task(char *const *before);
 
 #endif
