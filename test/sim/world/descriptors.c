@@ -9,7 +9,7 @@
 #define FIRST_FD 4096
 #define FDS_MAX (1 << 20)
 /* A mirror holds what every loop and wait object under it watches. */
-#define MEMBERS_MAX (3 + 6 * RAILS_MAX)
+#define MEMBERS_MAX (3 + 8 * RAILS_MAX)
 
 struct descriptor {
 	struct resource resource;
