@@ -25,6 +25,7 @@ static bool starts_with(const char *text, const char *start)
 struct exporting {
 	bool is_given, drops;
 	bool value_is_next;
+	bool has_file; /* A file stands in for the environment, SLURM_* included. */
 };
 
 /* Slurm passes on the whole environment if ALL is in the list. */
@@ -32,7 +33,7 @@ static void set_export(struct exporting *exporting, const char *list)
 {
 	if (!list)
 		return;
-	*exporting = (struct exporting){ .is_given = true, .drops = true };
+	exporting->is_given = exporting->drops = true;
 	for (size_t len; *list; list += len + !!list[len]) {
 		len = strcspn(list, ",\"'");
 		if (len == strlen("ALL") && !strncasecmp(list, "ALL", len))
@@ -46,8 +47,8 @@ static void read_word(struct exporting *exporting, const char *word)
 		set_export(exporting, word);
 	else if (starts_with(word, "--export="))
 		set_export(exporting, word + strlen("--export="));
-	else
-		exporting->value_is_next = !strcmp(word, "--export");
+	exporting->value_is_next = !strcmp(word, "--export");
+	exporting->has_file |= starts_with(word, "--export-file");
 }
 
 /* Return the file, open, if @path is a script. Opening a pipe or a device could have effects. */
@@ -55,8 +56,9 @@ static FILE *open_script(const char *path)
 {
 	struct stat status;
 	FILE *file = !stat(path, &status) && S_ISREG(status.st_mode) ? fopen(path, "re") : NULL;
+	char start[sizeof("#!")];
 
-	if (!file || (getc(file) == '#' && getc(file) == '!'))
+	if (!file || (fgets(start, sizeof(start), file) && !strcmp(start, "#!")))
 		return file;
 	fclose(file);
 	return NULL;
@@ -100,7 +102,12 @@ static const char *check_sbatch(char **args)
 		has_weft_run = read_script(script, &inside);
 		fclose(script);
 	}
-	if (has_weft_run || !(outside.is_given ? outside.drops : inside.drops))
+	if (has_weft_run)
+		return NULL;
+	if ((outside.has_file || inside.has_file) && !outside.is_given && !inside.is_given)
+		return "sbatch will not export the environment, so the job will not run on Weft: put "
+		       "weft-run in front of the script's commands";
+	if (!(outside.is_given ? outside.drops : inside.drops))
 		return NULL;
 	return "sbatch will not export the environment, so only what the script starts with srun will "
 	       "run on Weft: put weft-run in front of its commands";

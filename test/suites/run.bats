@@ -135,7 +135,7 @@ task_prolog() { # WEFT-RUN-ARGUMENT...
 @test "the_task_prolog_makes_the_environment_again" {
 	local odd="it's \$(false) \"odd\"" exported=()
 	FI_WEFT_AUTH_KEY=$odd LD_PRELOAD=libm.so.6 run -0 task_prolog --all-traffic -p tcp
-	lacks "$(grep -v '^export [A-Za-z0-9_]*=' <<<"$output")" .
+	lacks "$(grep -vE '^export [A-Za-z0-9_]*=|^unset SLURM_' <<<"$output")" .
 	has "$output" "^export LD_PRELOAD=$prefix/lib/weft/libfabric.so.1$"
 	has "$output" '^export FI_PROVIDER=tcp$'
 	has "$output" '^export I_MPI_FABRICS=ofi$'
@@ -149,7 +149,7 @@ task_prolog() { # WEFT-RUN-ARGUMENT...
 	lacks "$output" /odd
 	exported=(WEFT_RUN=1)
 	run -0 task_prolog
-	lacks "$output" .
+	[[ $output == 'unset SLURM_SCRIPT_CONTEXT' ]] || fail "$output"
 }
 
 # The launcher is true(1) under another name.
@@ -175,6 +175,9 @@ launcher_is_reported() { # TIMES [VARIABLE=VALUE]... LAUNCHER ARGUMENT...
 	launcher_is_reported 0 SBATCH_EXPORT=NONE sbatch --export=all,A=1 bare
 	launcher_is_reported 1 sbatch bare
 	launcher_is_reported 0 sbatch mended
+	launcher_is_reported 1 sbatch --export-file variables plain
+	has "$output" 'so the job will not run on Weft'
+	launcher_is_reported 0 sbatch --export-file=variables --export=ALL plain
 	launcher_is_reported 0 srun --export=NONE ./app
 	launcher_is_reported 0 srun --task-prolog=mine ./app
 	launcher_is_reported 1 srun --export=NONE --task-prolog mine ./app

@@ -135,6 +135,11 @@ keys_of_tasks() { # COMMAND...
 	has "$(grep -c '^weft-run: srun will not export the environment' <<<"$output")" '^1$'
 }
 
+@test "a_task_is_not_taken_for_its_prolog" {
+	run -125 as_nobody weft-run srun weft-run
+	has "$output" 'no command was given'
+}
+
 a_batch_script_runs_on_weft() { # MPI
 	use_srun "$1"
 	batch sbatch <<-END

@@ -85,7 +85,8 @@ static void search_first(const char *dir)
 	const char *mark, *rest;
 
 	take_from_list(PLUGIN_PATH, dir);
-	rest = getenv(PLUGIN_PATH) ? getenv(PLUGIN_PATH) : "";
+	rest = getenv(PLUGIN_PATH);
+	rest = rest ? rest : "";
 	mark = *rest == '@' ? "@" : "";
 	rest += strlen(mark);
 	put(PLUGIN_PATH, text_of("%s%s%s%s", mark, dir, *rest ? ":" : "", rest));
@@ -136,8 +137,8 @@ static int run_task_prolog(void)
 	char **before;
 	int status;
 
-	if (getenv(UNDER_WEFT_RUN))
-		return 0; /* The task has the whole environment. */
+	if (getenv(UNDER_WEFT_RUN)) /* The task has the whole environment. */
+		return export_to_task(environ);
 	while (environ[count])
 		count++;
 	before = calloc(count + 1, sizeof(*before));

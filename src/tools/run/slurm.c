@@ -11,6 +11,7 @@
 
 #include "src/tools/run/run.h"
 
+#define CONTEXT "SLURM_SCRIPT_CONTEXT"
 #define CARRIED_PREFIX "SLURM_WEFT_FI_"
 #define CARRIED_PLUGIN "SLURM_WEFT_PLUGIN"
 #define CARRIED_ALL_TRAFFIC "SLURM_WEFT_ALL_TRAFFIC"
@@ -36,7 +37,7 @@ void restore_from_slurm(struct choices *choices)
 
 bool is_task_prolog(void)
 {
-	return is_set_to("SLURM_SCRIPT_CONTEXT", "prolog_task");
+	return is_set_to(CONTEXT, "prolog_task");
 }
 
 static bool is_among(const char *variable, char *const *variables)
@@ -59,5 +60,6 @@ int export_to_task(char *const *before)
 		}
 		printf("export %s\n", *at);
 	}
+	puts("unset " CONTEXT); /* Or a weft-run in the task would take itself for the prolog. */
 	return fflush(stdout) ? EXIT_OWN_FAILURE : 0;
 }
