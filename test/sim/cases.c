@@ -274,6 +274,38 @@ static void a_watcher_that_was_stopped_calls_again(void)
 	}
 }
 
+/* Return whether the send had ended by itself, after so many steps of both hosts. */
+static bool cancel_after(const char *stack, uint64_t seed, size_t steps)
+{
+	const size_t len = 70000; /* The receiver reads so much by itself. */
+	struct op *send;
+	bool had_ended;
+
+	case_start(seed, stack);
+	require(!case_send(0, 1), "the first send fails");
+	post_receive(model.hosts[1], 0, len, FI_TAGGED, 1, 0);
+	send = post_send(model.hosts[0], 1, len, FI_TAGGED | FI_COMPLETION, 1);
+	while (steps--)
+		run_step(clock_now + network.delay_max);
+	had_ended = send->ended;
+	model.hosts[1]->stopped_until = clock_now + WEFT_SEC;
+	cancel(send);
+	run_for(WEFT_SEC / 2);
+	require(send->ended, "the cancel waits for a stopped peer");
+	end_by_the_model();
+	return had_ended;
+}
+
+/* Schedules seldom cancel in the few steps in which the ticket is taken. */
+static void a_cancel_meets_a_read_at_every_step(void)
+{
+	for (uint64_t seed = 1; seed <= 4; seed++)
+		for (size_t steps = 0;
+		     !cancel_after(seed % 2 ? "sim;ofi_rxm" : "sim;ofi_mrail", seed, steps);
+		     steps++)
+			;
+}
+
 const struct sim_case found_cases[] = {
 	CASE(a_receive_from_a_silent_host_fails_after_one_timeout),
 	CASE(a_peer_that_missed_the_end_takes_a_new_call),
@@ -288,5 +320,6 @@ const struct sim_case found_cases[] = {
 	CASE(a_send_without_memory_holds_up_no_other),
 	CASE(a_caller_that_was_stopped_blames_no_peer),
 	CASE(a_watcher_that_was_stopped_calls_again),
+	CASE(a_cancel_meets_a_read_at_every_step),
 	{ NULL, NULL },
 };

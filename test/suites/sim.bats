@@ -31,11 +31,12 @@ seeds=(1 4000)
 	has "$output" '^ +200( +[0-9]+){4}$'
 }
 
-catches() { # FILE SED-COMMAND COMPLAINT: plant a bug in a file of the engine
+catches() { # FILE SED-COMMAND COMPLAINT [cases]: plant a bug in a file of the engine
 	[[ $WEFT_TEST_KIND != address ]] || skip "the seeds are those of the plain build"
 	sed "$2" "$top/src/engine/$1" >"$scratch/planted.c"
 	run -1 cmp -s "$top/src/engine/$1" "$scratch/planted.c"
 	make -s -C "$builddir" planted-sim PLANTED="$scratch/planted.c"
+	[[ ! ${4-} ]] || local seeds=("$4")
 	run -1 "$scratch/planted" "${seeds[@]}"
 	has "$output" "$3"
 }
@@ -61,7 +62,7 @@ catches() { # FILE SED-COMMAND COMPLAINT: plant a bug in a file of the engine
 
 # bats test_tags=slow
 @test "it_catches a_read_that_succeeds_behind_a_cancel" {
-	catches msg/ticket.c 's/? TICKET_CONTESTED/? TICKET_REVOKED/' 'was reported cancelled'
+	catches msg/ticket.c 's/? TICKET_CONTESTED/? TICKET_REVOKED/' 'was reported cancelled' cases
 }
 
 # bats test_tags=slow
