@@ -5,7 +5,7 @@
 #include "prov/verbs/datagram.h"
 #include "prov/verbs/msg.h"
 
-#define NOT_CONNECTED (FI_SOURCE | FI_SOURCE_ERR | FI_SHARED_AV)
+#define NOT_CONNECTED (FI_SOURCE | FI_SOURCE_ERR | FI_SHARED_AV | FI_AV_USER_ID)
 #define STRICT_ORDER 0x1ff /* FI_ORDER_STRICT, which newer headers warn of. */
 /* A write or a send may overtake an earlier read. */
 #define ORDERS                                                                                     \

@@ -5,8 +5,9 @@
 #include "src/engine/engine.h"
 
 #define AUTH_KEY_MAX 4096
-#define ADDRESSED_CAPS \
-	(FI_DIRECTED_RECV | FI_SOURCE | FI_SOURCE_ERR | FI_NAMED_RX_CTX | FI_SHARED_AV)
+#define ADDRESSED_CAPS                                                                   \
+	(FI_DIRECTED_RECV | FI_SOURCE | FI_SOURCE_ERR | FI_NAMED_RX_CTX | FI_SHARED_AV | \
+	 FI_AV_USER_ID)
 /* A channel keeps the order of all that it carries. */
 #define ORDERS                                                                                     \
 	(FI_ORDER_RAR | FI_ORDER_RAW | FI_ORDER_RAS | FI_ORDER_WAR | FI_ORDER_WAW | FI_ORDER_WAS | \

@@ -87,10 +87,10 @@ CHECK_CASE(inserted_twice_and_removed_once_is_usable, .types = ON_RDM, .weft_onl
 	require_equal(rig_insert_name(rig, rig->av, rig->names[!rig->rank]), rig->peer);
 	require_ok(fi_av_remove(rig->av, &rig->peer, 1, 0));
 	for (size_t i = 0; i < COUNT(unset); i++)
-		require_equal(fi_av_remove(rig->av, &unset[i], 1, 0), -FI_EINVAL);
+		require_ok(fi_av_remove(rig->av, &unset[i], 1, 0));
 	rig_warm_up(rig);
 	require_ok(fi_av_remove(rig->av, &rig->peer, 1, 0));
-	require_equal(fi_av_remove(rig->av, &rig->peer, 1, 0), -FI_EINVAL);
+	require_ok(fi_av_remove(rig->av, &rig->peer, 1, 0));
 }
 
 /* The first round removes the address before there is even a connection. */
@@ -173,7 +173,7 @@ static void model_remove(struct rig *rig, struct fid_av *av, struct model *model
 	bool used = model->inserts[index];
 
 	require_equal(holds(av, index, model->names[model->holder[index]]), used);
-	require_equal(fi_av_remove(av, &index, 1, 0), used ? 0 : -FI_EINVAL);
+	require_ok(fi_av_remove(av, &index, 1, 0));
 	model->inserts[index] -= used;
 }
 
@@ -212,8 +212,8 @@ CHECK_CASE(bad_addresses_fail_one_by_one, .untagged = true, .no_insert = true)
 		return;
 	require_equal(errors[1], FI_EINVAL);
 	require_equal(fi_av_insert(rig->av, NULL, 1, NULL, 0, NULL), -FI_EINVAL);
-	require_equal(fi_av_insert(rig->av, unaligned, 1, NULL, FI_AV_USER_ID, NULL),
-		      -FI_EBADFLAGS);
+	require_equal(fi_av_insert(rig->av, unaligned, 1, NULL, FI_AV_USER_ID, NULL), -FI_EINVAL);
+	require_equal(fi_av_insert(rig->av, unaligned, 1, NULL, FI_HMEM, NULL), -FI_EBADFLAGS);
 }
 
 CHECK_CASE(padding_and_versions_in_an_address, ALONE, .weft_only = true)
@@ -356,7 +356,6 @@ CHECK_CASE(one_process_inserts_for_all, SHARING)
 CHECK_CASE(only_a_vector_that_exists_can_be_read, SHARING, .ranks = 1)
 {
 	require(!can_be_read(rig, shared_attr(rig)));
-	require(!can_be_read(rig, (struct fi_av_attr){ .type = FI_AV_TABLE }));
 }
 
 /* Both create it at once, and then insert the same addresses from opposite ends. */

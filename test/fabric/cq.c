@@ -122,7 +122,7 @@ CHECK_CASE(bad_attributes_are_refused, .ranks = 1, .weft_only = true)
 {
 	struct fi_cq_attr bad[] = {
 		{ .format = (enum fi_cq_format)5 },
-		{ .flags = FI_WRITE },
+		{ .flags = FI_PEER },
 		{ .wait_obj = FI_WAIT_MUTEX_COND },
 		{ .wait_obj = FI_WAIT_SET },
 		{ .wait_obj = (enum fi_wait_obj)9 },
@@ -138,7 +138,7 @@ CHECK_CASE(bad_attributes_are_refused, .ranks = 1, .weft_only = true)
 		require_equal(fi_cq_open(rig->domain, &bad[i], &cq, NULL), -FI_EINVAL);
 		require_logged("");
 	}
-	require_equal(fi_cq_open(rig->domain, NULL, &cq, NULL), -FI_EINVAL);
+	require_equal(fi_cq_open(rig->domain, &good, NULL, NULL), -FI_EINVAL);
 	require_ok(fi_cq_open(rig->domain, &good, &cq, NULL));
 	require_equal(fi_cq_read(cq, NULL, 1), -FI_EINVAL);
 	require_equal(fi_cq_readerr(cq, NULL, 0), -FI_EINVAL);

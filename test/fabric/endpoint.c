@@ -48,18 +48,17 @@ CHECK_CASE(wrong_bindings_are_refused, UNBOUND, .caps = FI_MSG, .weft_only = tru
 	require_equal(fi_recv(ep, NULL, 0, NULL, FI_ADDR_UNSPEC, NULL), -FI_EOPBADSTATE);
 	require_equal(fi_enable(ep), -FI_ENOCQ);
 	require_equal(fi_ep_bind(ep, cq, FI_SEND | FI_WRITE), -FI_EBADFLAGS);
-	require_equal(fi_ep_bind(ep, cq, FI_SELECTIVE_COMPLETION), -FI_EBADFLAGS);
 	require_equal(fi_ep_bind(ep, &other.cq->fid, FI_SEND), -FI_EDOMAIN);
 	require_equal(fi_ep_bind(ep, &other.av->fid, 0), -FI_EDOMAIN);
 	require_equal(fi_ep_bind(ep, &ep->fid, 0), -FI_EINVAL);
 	require_equal(fi_ep_bind(ep, NULL, 0), -FI_EINVAL);
 	require_ok(fi_ep_bind(ep, cq, FI_SEND));
-	require_equal(fi_ep_bind(ep, cq, FI_SEND | FI_RECV), -FI_EINVAL);
+	require_equal(fi_ep_bind(ep, &rig_add_cq(rig)->fid, FI_SEND | FI_RECV), -FI_EINVAL);
 	require_equal(fi_enable(ep), -FI_ENOAV);
 	require_ok(fi_ep_bind(ep, av, 0));
-	require_equal(fi_ep_bind(ep, av, 0), -FI_EINVAL);
+	require_equal(fi_ep_bind(ep, rig_keep(rig, rig_new_av(rig, (struct fi_av_attr){ 0 })), 0),
+		      -FI_EINVAL);
 	require_ok(fi_enable(ep));
-	require_equal(fi_ep_bind(ep, cq, FI_RECV), -FI_EOPBADSTATE);
 	require_equal(fi_recv(ep, NULL, 0, NULL, FI_ADDR_UNSPEC, NULL), -FI_ENOCQ);
 	require(fi_connect(ep, rig->names[0], NULL, 0) < 0);
 }
@@ -225,7 +224,7 @@ CHECK_CASE(a_refused_name_leaves_the_old_one, .ranks = 1, .weft_only = true)
 	require_ok(fi_enable(ep));
 	require_ok(fi_getname(&ep->fid, after, &(size_t){ ADDR_ROOM }));
 	require(!memcmp(before, after, ADDR_ROOM));
-	require_equal(fi_setname(&ep->fid, before, rig->name_len), -FI_EOPBADSTATE);
+	require_equal(fi_setname(&ep->fid, rig->names[0], rig->name_len), -FI_EOPBADSTATE);
 }
 
 static void set_minimum(struct rig *rig)

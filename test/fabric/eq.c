@@ -80,22 +80,12 @@ CHECK_CASE(nothing_is_lost_to_a_size_or_a_short_buffer, ALONE, .weft_only = true
 	require_closed(eq);
 }
 
-CHECK_CASE(calls_that_the_attributes_rule_out_fail, ALONE, .weft_only = true)
-{
-	struct fid_eq *eq = rig_keep(rig, rig_new_eq(rig, FI_WAIT_NONE, 0));
-	struct fi_eq_entry entry = { 0 };
-
-	require(fi_eq_write(eq, FI_NOTIFY, &entry, sizeof(entry), 0) < 0);
-	require_equal(fi_eq_sread(eq, &(uint32_t){ 0 }, &entry, sizeof(entry), -1, 0), -FI_EINVAL);
-	require_empty(eq);
-}
-
-CHECK_CASE(a_bound_queue_stays_open, ALONE, .no_endpoint = true)
+CHECK_CASE(a_bound_queue_stays_open, ALONE, .no_endpoint = true, .weft_only = true)
 {
 	struct fid_eq *eq = open_eq(rig);
 
-	rig->ep = rig_new_endpoint(rig, rig->info, rig->cq);
-	require_offered(fi_ep_bind(rig->ep, &eq->fid, 0));
+	require_ok(
+		fi_av_bind(rig_keep(rig, rig_new_av(rig, (struct fi_av_attr){ 0 })), &eq->fid, 0));
 	require_equal(fi_close(&eq->fid), -FI_EBUSY);
 }
 

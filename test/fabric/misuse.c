@@ -1,7 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* A wrong call returns its error, makes no completion, and leaves the endpoint usable. */
-#include <rdma/fi_rma.h>
-
 #include "test/fabric/check.h"
 
 CHECK_CASE(wrong_sends, .weft_only = true)
@@ -24,10 +22,8 @@ CHECK_CASE(wrong_sends, .weft_only = true)
 	require_equal(fi_tsendv(ep, iov, NULL, limit + 1, rig->peer, 0, NULL), -FI_EINVAL);
 	require_equal(fi_tsendv(ep, NULL, NULL, 1, rig->peer, 0, NULL), -FI_EINVAL);
 	require_equal(fi_tsendmsg(ep, NULL, 0), -FI_EINVAL);
-	require_equal(rig_tsendmsg(rig, buf, 1, 0, NULL, FI_PEEK), -FI_EBADFLAGS);
+	require_equal(rig_tsendmsg(rig, buf, 1, 0, NULL, UINT64_C(1) << 60), -FI_EBADFLAGS);
 	require_equal(rig_tsendmsg(rig, buf, 1, 0, NULL, FI_COMMIT_COMPLETE), -FI_EBADFLAGS);
-	require_equal(fi_send(ep, buf, 1, NULL, rig->peer, NULL), -FI_EOPNOTSUPP);
-	require(fi_write(ep, buf, 1, NULL, rig->peer, 0, 0, NULL) < 0);
 	rig_warm_up(rig);
 	require_equal(rig_stat(rig, "unexpected.messages"), 0);
 }
@@ -45,7 +41,8 @@ CHECK_CASE(wrong_receives, .rdm_caps = FI_DIRECTED_RECV, .weft_only = true)
 	require_equal(fi_trecv(ep, NULL, 1, NULL, rig->peer, 0, 0, NULL), -FI_EINVAL);
 	require_equal(fi_trecvv(ep, huge, NULL, 2, rig->peer, 0, 0, NULL), -FI_EINVAL);
 	require_equal(fi_trecvmsg(ep, NULL, 0), -FI_EINVAL);
-	require_equal(rig_trecvmsg(rig, &byte, 1, 0, &op, FI_INJECT), -FI_EBADFLAGS);
+	require_equal(rig_trecvmsg(rig, &byte, 1, 0, &op, FI_MULTI_RECV), -FI_EBADFLAGS);
+	require_equal(fi_recvmsg(ep, &(struct fi_msg){ 0 }, FI_PEEK), -FI_EBADFLAGS);
 	require_equal(rig_trecvmsg(rig, &byte, 1, 0, &op, FI_DISCARD), -FI_EBADFLAGS);
 	require_equal(rig_trecvmsg(rig, &byte, 1, 0, &op, FI_CLAIM), -FI_EINVAL);
 	require_equal(rig_trecvmsg(rig, &byte, 1, 0, NULL, FI_PEEK | FI_CLAIM), -FI_EINVAL);

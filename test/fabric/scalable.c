@@ -292,6 +292,7 @@ CHECK_CASE(wrong_calls_leave_it_usable, SCALABLE)
 	require(fi_tx_context(own.sep, (int)rig->info->ep_attr->tx_ctx_cnt, NULL, &ep, NULL) < 0);
 	require(fi_rx_context(own.sep, (int)rig->info->ep_attr->rx_ctx_cnt, NULL, &ep, NULL) < 0);
 	if (check_on_weft()) {
+		require_equal(fi_scalable_ep_bind(own.sep, &rig->cq->fid, FI_RECV), -FI_EBADFLAGS);
 		require(fi_rx_context(own.sep, -1, NULL, &ep, NULL) < 0);
 		require(fi_rx_context(own.sep, 0, NULL, &ep, NULL) < 0);
 		require(fi_tinject(own.sep, NULL, 0, rig->peer, 0) < 0);

@@ -205,16 +205,6 @@ CHECK_CASE(a_poll_set_names_all_that_have_news, .ranks = 1, .untagged = true,
 	require_closed(set);
 }
 
-CHECK_CASE(a_poll_set_with_members_stays_open, .ranks = 1, .untagged = true)
-{
-	struct fid_poll *set = open_poll_set(rig);
-
-	require_ok(fi_poll_add(set, &rig->cq->fid, 0));
-	require_equal(fi_close(&set->fid), -FI_EBUSY);
-	require_ok(fi_poll_del(set, &rig->cq->fid, 0));
-	require_closed(set);
-}
-
 CHECK_CASE(wrong_members_are_refused, .ranks = 1, .weft_only = true)
 {
 	struct fid_poll *set = open_poll_set(rig);
@@ -222,7 +212,6 @@ CHECK_CASE(wrong_members_are_refused, .ranks = 1, .weft_only = true)
 
 	require_equal(fi_poll_add(set, &rig->ep->fid, 0), -FI_EINVAL);
 	require_equal(fi_poll_add(set, NULL, 0), -FI_EINVAL);
-	require(fi_poll_del(set, &cq->fid, 0) < 0);
 	require_ok(fi_poll_add(set, &cq->fid, 0));
 	require_equal(fi_close(&cq->fid), -FI_EBUSY);
 	require_ok(fi_poll_del(set, &cq->fid, 0));

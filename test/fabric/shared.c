@@ -285,6 +285,4 @@ CHECK_CASE(sends_complete_on_their_own_endpoint, .no_endpoint = true, .untagged 
 		require(send->cq == group.cqs[end] && receive.cq == group.cqs[end]);
 		require_pattern(buf, len, i);
 	}
-	if (check_on_weft())
-		require_equal(fi_close(&stx->fid), -FI_EBUSY);
 }

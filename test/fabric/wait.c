@@ -174,18 +174,13 @@ CHECK_CASE(the_descriptor_follows_trywait, .ranks = 1, .untagged = true, .wait_o
 	}
 }
 
-CHECK_CASE(blocking_needs_a_wait_object_of_its_own, .ranks = 1, .weft_only = true)
+CHECK_CASE(a_descriptor_needs_a_wait_object, .ranks = 1, .weft_only = true)
 {
-	struct fid_cq *member = rig_keep(rig, rig_new_cq(rig, FI_WAIT_SET));
 	struct fid *fid = &rig->cq->fid;
-	struct fi_cq_tagged_entry entry;
 	int fd;
 
-	require_equal(fi_cq_sread(rig->cq, &entry, 1, NULL, -1), -FI_EINVAL);
-	require_equal(fi_cq_signal(rig->cq), -FI_EINVAL);
 	require_equal(fi_control(fid, FI_GETWAIT, &fd), -FI_ENODATA);
 	require_equal(fi_control(fid, FI_GETWAITOBJ, &fd), -FI_ENODATA);
 	require_equal(fi_control(fid, FI_BACKLOG, &fd), -FI_ENOSYS);
 	require_equal(fi_trywait(rig->fabric, &fid, 1), -FI_EINVAL);
-	require_equal(fi_cq_sread(member, &entry, 1, NULL, -1), -FI_EINVAL);
 }

@@ -5,6 +5,7 @@
 #include <sys/shm.h>
 
 #include "util/av/av.h"
+#include "util/base/log.h"
 #include "util/queue/eq.h"
 
 #define RX_CTX_BITS_MAX 32
@@ -39,6 +40,7 @@ static int av_close(struct fid *fid)
 		shmdt(av->share);
 	else
 		free(av->table);
+	free(av->user_ids);
 	weft_object_fini(&av->object);
 	free(av);
 	return 0;
@@ -47,21 +49,42 @@ static int av_close(struct fid *fid)
 static int av_bind(struct fid *fid, struct fid *bound, uint64_t flags)
 {
 	struct weft_av *av = weft_container_of(fid, struct weft_av, fid.fid);
-	int ret = weft_check_flags(&av->object.log, "fi_av_bind", flags, 0);
+	int ret = weft_check_flags(&av->object.log, "fi_av_bind", flags, WEFT_HARMLESS_FLAGS);
 
 	return ret ? ret : weft_eq_bind(&av->eq, bound, &av->object.log);
 }
 
 static const struct fi_ops fid_ops = { WEFT_FID_OPS(av_close), .bind = av_bind, WEFT_NO_CONTROL };
 
-static const struct fi_ops_av av_ops = {
-	.size = WEFT_SIZE_THROUGH(struct fi_ops_av, straddr),
+static ssize_t no_auth_keys(void)
+{
+	return weft_refuse(&weft_core_log, FI_ENOSYS,
+			   "not offered: authorization keys in a vector");
+}
+
+/* The layout of struct fi_ops_av from API 1.20 on, whichever headers this is built on. */
+static const struct {
+	size_t size;
+	__typeof__(weft_av_insert) *insert;
+	__typeof__(weft_av_insertsvc) *insertsvc;
+	__typeof__(weft_av_insertsym) *insertsym;
+	__typeof__(weft_av_remove) *remove;
+	__typeof__(weft_av_lookup) *lookup;
+	__typeof__(av_straddr) *straddr;
+	ssize_t (*av_set)(void), (*insert_auth_key)(void), (*lookup_auth_key)(void);
+	__typeof__(weft_av_set_user_id) *set_user_id;
+} av_ops = {
+	.size = sizeof(av_ops),
 	.insert = weft_av_insert,
 	.insertsvc = weft_av_insertsvc,
 	.insertsym = weft_av_insertsym,
 	.remove = weft_av_remove,
 	.lookup = weft_av_lookup,
 	.straddr = av_straddr,
+	.av_set = weft_no_collectives,
+	.insert_auth_key = no_auth_keys,
+	.lookup_auth_key = no_auth_keys,
+	.set_user_id = weft_av_set_user_id,
 };
 
 struct weft_av *weft_av_of(struct fid *fid)
@@ -71,7 +94,8 @@ struct weft_av *weft_av_of(struct fid *fid)
 
 static int check_attr(const struct weft_log *log, const struct fi_av_attr *attr)
 {
-	if (weft_check_flags(log, "fi_av_open", attr->flags, FI_SYMMETRIC | FI_EVENT | FI_READ))
+	if (weft_check_flags(log, "fi_av_open", attr->flags,
+			     FI_SYMMETRIC | FI_EVENT | FI_READ | FI_AV_USER_ID))
 		return -FI_EBADFLAGS;
 	if ((unsigned int)attr->type > FI_AV_TABLE)
 		return weft_refuse(log, FI_EINVAL, "%d is not a type of address vector",
@@ -79,8 +103,8 @@ static int check_attr(const struct weft_log *log, const struct fi_av_attr *attr)
 	if ((unsigned int)attr->rx_ctx_bits > RX_CTX_BITS_MAX)
 		return weft_refuse(log, FI_EINVAL, "rx_ctx_bits must be from 0 to %d",
 				   RX_CTX_BITS_MAX);
-	if (attr->flags & FI_READ && !attr->name)
-		return weft_refuse(log, FI_EINVAL, "a read-only vector needs a name");
+	if (attr->flags & FI_AV_USER_ID && attr->name)
+		return weft_refuse(log, FI_EOPNOTSUPP, "a named vector has no user ids");
 	return 0;
 }
 
@@ -111,7 +135,8 @@ int weft_av_open(struct weft_progress_domain *domain, const char *domain_name,
 		return -FI_ENOMEM;
 	weft_object_init(&av->object, domain->object, FI_LOG_AV);
 	av->notation = notation;
-	av->flags = attr->flags;
+	av->flags = attr->flags & ~(attr->name ? 0 : FI_READ); /* Nobody else could fill it. */
+	av->has_user_ids = attr->flags & FI_AV_USER_ID;
 	av->rx_ctx_bits = (unsigned int)attr->rx_ctx_bits;
 	weft_lock_init(&av->lock, domain->biased);
 	weft_lock_init(&av->workers.lock, domain->biased);

@@ -20,6 +20,10 @@ struct weft_av {
 	struct weft_lock lock; /* For the table, unless it is shared. */
 	struct weft_av_table *table;
 	size_t capacity;
+	atomic_bool has_user_ids; /* Never cleared, and never set for a named vector. */
+	fi_addr_t *user_ids;	  /* By index, under the lock. Indices past user_id_count have the
+				     default. */
+	size_t user_id_count;
 	/* Set for a named vector. A removal by another process is told to no endpoint here. */
 	struct weft_av_share *share;
 	pthread_mutex_t *share_mutex; /* In the share, and robust. */
@@ -47,9 +51,21 @@ static inline size_t weft_av_split(const struct weft_av *av, fi_addr_t *addr)
 /* Copy out the address at @index. Return 0, or -FI_EINVAL, not logged, if there is none. */
 int weft_av_get(struct weft_av *av, fi_addr_t index, union weft_addr *addr);
 
-/* Insert one address. Return 0, or an error with the reason in @query. */
-int weft_av_add(struct weft_av *av, const union weft_addr *addr, fi_addr_t *index,
-		struct weft_query *query);
+/* Insert one address, with a @user_id or NULL. Return 0, or an error with the reason in @query. */
+int weft_av_add(struct weft_av *av, const union weft_addr *addr, const fi_addr_t *user_id,
+		fi_addr_t *index, struct weft_query *query);
+
+/* @av may be NULL. */
+static inline bool weft_av_has_user_ids(const struct weft_av *av)
+{
+	return av && av->has_user_ids;
+}
+
+/* Call this before the vector is given a user id. Return 0, or -FI_EOPNOTSUPP, logged. */
+int weft_av_allow_user_ids(struct weft_av *av);
+/* What a completion shows as the source that has @index. */
+fi_addr_t weft_av_user_id(struct weft_av *av, fi_addr_t index);
+int weft_av_set_user_id(struct fid_av *fid, fi_addr_t index, fi_addr_t user_id, uint64_t flags);
 
 int weft_av_remove(struct fid_av *fid, fi_addr_t *indices, size_t count, uint64_t flags);
 int weft_av_lookup(struct fid_av *fid, fi_addr_t index, void *buf, size_t *len);

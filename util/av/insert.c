@@ -35,17 +35,18 @@ static void report_failure(const struct batch *batch, size_t index, void *contex
 				   &(struct weft_error){ .err = -ret, .cause = why });
 }
 
-static int check_batch(const struct batch *batch, uint64_t flags, const void *context)
+static int check_batch(const struct batch *batch, const fi_addr_t *indices, uint64_t flags)
 {
 	const struct weft_log *log = &batch->av->object.log;
 	bool later = batch->av->flags & FI_EVENT;
 
-	if (weft_check_flags(log, "this insert", flags, FI_MORE | (later ? 0 : FI_SYNC_ERR)))
+	if (weft_check_flags(log, "this insert", flags,
+			     FI_AV_USER_ID | WEFT_HARMLESS_FLAGS | (later ? 0 : FI_SYNC_ERR)))
 		return -FI_EBADFLAGS;
 	if (later && !batch->av->eq)
 		return weft_refuse(log, FI_ENOEQ, "a vector with FI_EVENT needs an event queue");
-	if (batch->count && flags & FI_SYNC_ERR && !context)
-		return weft_refuse_null(log, "fi_av_insert", "context, with FI_SYNC_ERR,");
+	if (batch->count && flags & FI_AV_USER_ID && !indices)
+		return weft_refuse_null(log, "fi_av_insert", "fi_addr, with FI_AV_USER_ID,");
 	if (batch->count > INT32_MAX)
 		return weft_refuse(log, FI_EINVAL, "too many addresses for one call");
 	return 0;
@@ -54,25 +55,26 @@ static int check_batch(const struct batch *batch, uint64_t flags, const void *co
 static int insert_batch(struct batch *batch, fi_addr_t *indices, uint64_t flags, void *context)
 {
 	struct weft_av *av = batch->av;
-	int ret = check_batch(batch, flags, context), inserted = 0;
+	int ret = check_batch(batch, indices, flags), inserted = 0;
 	struct eq_event *room = NULL;
 
-	if (ret)
+	if (ret || (flags & FI_AV_USER_ID && (ret = weft_av_allow_user_ids(av))))
 		return ret;
 	if (av->flags & FI_EVENT && !(room = weft_eq_reserve()))
 		return -FI_ENOMEM;
 	for (size_t i = 0; i < batch->count; i++) {
+		const fi_addr_t *user_id = flags & FI_AV_USER_ID ? &indices[i] : NULL;
 		fi_addr_t index = FI_ADDR_NOTAVAIL;
 		struct weft_query query = { 0 };
 		union weft_addr addr;
 
 		ret = batch->source(batch, i, &query, &addr) ?
 			      -FI_EINVAL :
-			      weft_av_add(av, &addr, &index, &query);
+			      weft_av_add(av, &addr, user_id, &index, &query);
 		inserted += !ret;
 		if (indices)
 			indices[i] = index;
-		if (flags & FI_SYNC_ERR)
+		if (flags & FI_SYNC_ERR && context)
 			((int *)context)[i] = -ret;
 		if (ret)
 			report_failure(batch, i, context, ret, query.why);

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Adding, finding and removing addresses, under the lock of a private or a shared table. */
+/* Adding, finding and removing addresses and user ids, under the lock of a private or a shared
+ * table. */
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -48,15 +49,40 @@ static int make_room(struct weft_av *av, struct weft_query *query)
 	return 0;
 }
 
+static fi_addr_t default_user_id(const struct weft_av *av, fi_addr_t index)
+{
+	return av->flags & FI_AV_USER_ID ? FI_ADDR_NOTAVAIL : index;
+}
+
+/* Make room for the user id of any index that the table has now, or gets from one more insert. */
+static int reserve_user_ids(struct weft_av *av)
+{
+	size_t count = weft_av_table_next_size(av->table);
+	fi_addr_t *ids;
+
+	if (count <= av->user_id_count)
+		return 0;
+	ids = reallocarray(av->user_ids, count, sizeof(*ids));
+	if (!ids)
+		return -FI_ENOMEM;
+	av->user_ids = ids;
+	for (; av->user_id_count < count; av->user_id_count++)
+		ids[av->user_id_count] = default_user_id(av, av->user_id_count);
+	return 0;
+}
+
 /* On a read-only vector this only finds what another process has inserted. */
-int weft_av_add(struct weft_av *av, const union weft_addr *addr, fi_addr_t *index,
-		struct weft_query *query)
+int weft_av_add(struct weft_av *av, const union weft_addr *addr, const fi_addr_t *user_id,
+		fi_addr_t *index, struct weft_query *query)
 {
 	int ret = 0;
 
 	lock_table(av);
 	*index = weft_av_table_find(av->table, addr);
-	if (*index != FI_ADDR_NOTAVAIL) {
+	if (user_id && (ret = reserve_user_ids(av))) {
+		weft_query_decline(query, "there is no memory for its user id");
+		*index = FI_ADDR_NOTAVAIL;
+	} else if (*index != FI_ADDR_NOTAVAIL) {
 		struct weft_av_slot *slot = weft_av_table_at(av->table, *index);
 
 		slot->inserts += !(av->flags & FI_READ) && slot->inserts != UINT32_MAX;
@@ -66,6 +92,8 @@ int weft_av_add(struct weft_av *av, const union weft_addr *addr, fi_addr_t *inde
 	} else if (!(ret = make_room(av, query))) {
 		*index = weft_av_table_add(av->table, addr);
 	}
+	if (!ret && user_id)
+		av->user_ids[*index] = *user_id;
 	unlock_table(av);
 	return ret;
 }
@@ -75,8 +103,56 @@ static int refuse_index(struct weft_av *av, fi_addr_t index)
 	return weft_refuse(&av->object.log, FI_EINVAL, "no address is inserted at %" PRIu64, index);
 }
 
-/* The index is freed last, so that no insert can take it while endpoints know the old address. */
-static int remove_one(struct weft_av *av, fi_addr_t index)
+/* Another process could give an index of a named vector to a new address, and leave the old id. */
+int weft_av_allow_user_ids(struct weft_av *av)
+{
+	if (av->share)
+		return weft_refuse(&av->object.log, FI_EOPNOTSUPP,
+				   "a named vector has no user ids");
+	weft_lock(&av->workers.lock);
+	for (size_t i = atomic_exchange(&av->has_user_ids, true) ? 0 : av->workers.count; i--;) {
+		struct weft_worker *worker = av->workers.members[i];
+
+		weft_lock(worker->lock);
+		worker->reconfigure(worker);
+		weft_unlock(worker->lock);
+	}
+	weft_unlock(&av->workers.lock);
+	return 0;
+}
+
+fi_addr_t weft_av_user_id(struct weft_av *av, fi_addr_t index)
+{
+	fi_addr_t id;
+
+	lock_table(av);
+	id = index < av->user_id_count ? av->user_ids[index] : default_user_id(av, index);
+	unlock_table(av);
+	return id;
+}
+
+int weft_av_set_user_id(struct fid_av *fid, fi_addr_t index, fi_addr_t user_id, uint64_t flags)
+{
+	struct weft_av *av = weft_container_of(fid, struct weft_av, fid);
+	int ret = weft_check_flags(&av->object.log, "fi_av_set_user_id", flags,
+				   FI_AV_USER_ID | WEFT_HARMLESS_FLAGS);
+
+	if (ret || (ret = weft_av_allow_user_ids(av)))
+		return ret;
+	weft_av_split(av, &index);
+	lock_table(av);
+	ret = weft_av_table_at(av->table, index) ? reserve_user_ids(av) : refuse_index(av, index);
+	if (!ret)
+		av->user_ids[index] = user_id;
+	unlock_table(av);
+	return ret;
+}
+
+/*
+ * The index is freed last, so that no insert can take it while endpoints know the old address. An
+ * index that has no address is as removed as it can be.
+ */
+static void remove_one(struct weft_av *av, fi_addr_t index)
 {
 	struct weft_av_slot *slot;
 	bool valid, last;
@@ -91,8 +167,11 @@ static int remove_one(struct weft_av *av, fi_addr_t index)
 	else if (valid)
 		slot->inserts--;
 	unlock_table(av);
+	if (!valid)
+		weft_log_warn(&av->object.log, "fi_av_remove: no address is inserted at %" PRIu64,
+			      index);
 	if (!last)
-		return valid ? 0 : refuse_index(av, index);
+		return;
 
 	weft_lock(&av->workers.lock);
 	for (size_t i = 0; i < av->workers.count; i++) {
@@ -106,15 +185,17 @@ static int remove_one(struct weft_av *av, fi_addr_t index)
 	weft_unlock(&av->workers.lock);
 
 	lock_table(av);
+	if (index < av->user_id_count)
+		av->user_ids[index] = default_user_id(av, index);
 	weft_av_table_free_index(av->table, index);
 	unlock_table(av);
-	return 0;
 }
 
 int weft_av_remove(struct fid_av *fid, fi_addr_t *indices, size_t count, uint64_t flags)
 {
 	struct weft_av *av = weft_container_of(fid, struct weft_av, fid);
-	int ret = weft_check_flags(&av->object.log, "fi_av_remove", flags, 0);
+	int ret = weft_check_flags(&av->object.log, "fi_av_remove", flags,
+				   FI_AV_USER_ID | WEFT_HARMLESS_FLAGS);
 
 	if (ret)
 		return ret;
@@ -123,9 +204,8 @@ int weft_av_remove(struct fid_av *fid, fi_addr_t *indices, size_t count, uint64_
 	if (av->flags & FI_READ)
 		return weft_refuse(&av->object.log, FI_EACCES, "the vector is read-only");
 	for (size_t i = 0; i < count; i++)
-		if (remove_one(av, indices[i]))
-			ret = -FI_EINVAL;
-	return ret;
+		remove_one(av, indices[i]);
+	return 0;
 }
 
 int weft_av_get(struct weft_av *av, fi_addr_t index, union weft_addr *addr)

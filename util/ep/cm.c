@@ -13,14 +13,11 @@ static int give_name(struct weft_ep *ep, const union weft_addr *name, void *buf,
 	return room < *len ? -FI_ETOOSMALL : 0;
 }
 
-static int cm_getname(fid_t fid, void *buf, size_t *len)
+static union weft_addr name_of(struct weft_portal *portal)
 {
-	struct weft_portal *portal = weft_portal_from(fid);
 	struct weft_ep *ep = portal->ep;
 	union weft_addr name = { 0 };
 
-	if (portal->role == WEFT_ROLE_SHARED_RX)
-		return weft_refuse(&ep->log, FI_EINVAL, "a shared context has no address");
 	weft_ep_lock(ep);
 	if (portal->role == WEFT_ROLE_CONNECTED) {
 		ep->ops.cm->getname(ep->impl, portal, &portal->connection.name);
@@ -29,7 +26,18 @@ static int cm_getname(fid_t fid, void *buf, size_t *len)
 		ep->ops.getname(ep->impl, &name);
 	}
 	weft_unlock(ep->worker.lock);
-	return give_name(ep, &name, buf, len);
+	return name;
+}
+
+static int cm_getname(fid_t fid, void *buf, size_t *len)
+{
+	struct weft_portal *portal = weft_portal_from(fid);
+	union weft_addr name;
+
+	if (portal->role == WEFT_ROLE_SHARED_RX)
+		return weft_refuse(&portal->ep->log, FI_EINVAL, "a shared context has no address");
+	name = name_of(portal);
+	return give_name(portal->ep, &name, buf, len);
 }
 
 static int cm_setname(fid_t fid, void *bytes, size_t len)
@@ -43,9 +51,14 @@ static int cm_setname(fid_t fid, void *bytes, size_t len)
 	if (ret)
 		return ret;
 	if (connected ? portal->connection.state != WEFT_IDLE :
-			ep->worker.enabled || portal->enabled)
+			ep->worker.enabled || portal->enabled) {
+		union weft_addr current = name_of(portal);
+
+		if (!memcmp(name.bytes, current.bytes, sizeof(name.bytes)))
+			return 0;
 		return weft_refuse(&ep->log, FI_EOPBADSTATE,
-				   "fi_setname: the address is in use already");
+				   "fi_setname: the endpoint is in use under another address");
+	}
 	if (!connected)
 		return weft_ep_rename(ep, &name);
 	portal->connection.name = name;

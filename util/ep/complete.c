@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* The end of an operation: its CQ entry, and then its counters. */
+#include "util/av/av.h"
 #include "util/ep/triggered.h"
 #include "util/queue/cntr.h"
 #include "util/queue/cq.h"
@@ -12,13 +13,15 @@ static void push(struct weft_portal *portal, struct weft_completion *completion,
 
 	completion->entry.flags &= WEFT_SHOWN_FLAGS &
 				   ~(flags & WEFT_OUTBOUND ? FI_REMOTE_CQ_DATA : 0);
-	if (!cq)
-		weft_log_warn(&portal->ep->data_log,
-			      "a receive has ended, and no CQ is bound for it");
-	else if (error)
+	if (completion->source != FI_ADDR_NOTAVAIL && weft_av_has_user_ids(portal->ep->av))
+		completion->source = weft_av_user_id(portal->ep->av, completion->source);
+	if (cq && error)
 		weft_cq_push_error(cq, completion, error);
-	else
+	else if (cq)
 		weft_cq_push(cq, completion);
+	else if (error)
+		weft_log_warn(&portal->ep->data_log, "an operation that has no CQ has failed: %s",
+			      error->cause ? error->cause : weft_strerror(error->err));
 }
 
 static void end(struct weft_portal *portal, const struct weft_completion *completion,

@@ -80,7 +80,8 @@ static int open_context(struct fid_ep *scalable_fid, int index, enum weft_role r
 		memcpy(tx, ep->info->tx_attr, offsetof(struct fi_tx_attr, tclass));
 		tx->op_flags = portal->handle.tx_flags;
 	} else if (rx) {
-		portal->handle.rx_flags = rx->op_flags ? rx->op_flags : portal->handle.rx_flags;
+		if (rx->op_flags)
+			portal->handle.rx_flags = rx->op_flags & WEFT_RX_DEFAULTS;
 		*rx = *ep->info->rx_attr;
 		rx->op_flags = portal->handle.rx_flags;
 	}

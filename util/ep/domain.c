@@ -41,11 +41,12 @@ static int domain_close(struct fid *fid)
 static int domain_bind(struct fid *fid, struct fid *bound, uint64_t flags)
 {
 	struct weft_domain *domain = domain_from(fid);
-	int ret = weft_check_flags(&domain->object.log, "fi_domain_bind", flags, WEFT_REG_MR);
+	int ret = weft_check_flags(&domain->object.log, "fi_domain_bind", flags,
+				   WEFT_REG_MR | WEFT_HARMLESS_FLAGS);
 
 	if (!ret)
 		ret = weft_eq_bind(&domain->eq, bound, &domain->object.log);
-	if (!ret && flags)
+	if (!ret && flags & WEFT_REG_MR)
 		domain->regions.eq = domain->eq;
 	return ret;
 }
@@ -214,6 +215,7 @@ static void domain_init(struct weft_domain *domain, struct weft_fabric *fabric,
 	domain->progress.cqs_are_domain_wide = fabric->is_lower;
 	weft_lock_init(&domain->progress.lock, domain->biased);
 	weft_triggers_init(&domain->progress.triggers, domain->biased);
+	weft_lock_init(&domain->binding_lock, domain->biased);
 	weft_lock_init(&domain->hub_lock, domain->biased);
 	regions_init(domain, wanted->domain_attr ? wanted->domain_attr->mr_mode : 0);
 	domain->fid.ops = (struct fi_ops_domain *)&domain_ops;

@@ -31,8 +31,9 @@ struct weft_domain {
 	struct weft_eq *eq;
 	struct weft_progress_domain progress;
 	struct weft_regions regions;
-	struct weft_lock hub_lock; /* For opening the hub. */
-	struct weft_ep *hub;	   /* Endpoints with a shared receive context use the hub's lock. */
+	struct weft_lock binding_lock; /* For binding and enabling. It comes before all others. */
+	struct weft_lock hub_lock;     /* For opening the hub. */
+	struct weft_ep *hub; /* Endpoints with a shared receive context use the hub's lock. */
 };
 
 static inline struct weft_fabric *weft_fabric_of(struct fid_fabric *fid)

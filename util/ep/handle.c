@@ -23,11 +23,27 @@ struct weft_portal *weft_portal_enter(struct fid_ep *fid, const char *provider, 
 	return portal;
 }
 
+/* The default flags that a direction can have. */
+static uint64_t settable_flags(const struct weft_offered *offered, uint64_t direction)
+{
+	return (offered->caps & FI_TRIGGER) |
+	       (direction == FI_RECV ?
+			WEFT_RX_DEFAULTS & ~offered->rx_refused :
+			(WEFT_TX_DEFAULTS | FI_MULTICAST | FI_FENCE) & ~offered->tx_refused);
+}
+
+/* The flags that would change the operations of a direction, and so cannot just be left out. */
+static uint64_t telling_flags(uint64_t direction)
+{
+	return direction == FI_RECV ? WEFT_RX_DEFAULTS | FI_PEEK | FI_CLAIM :
+				      WEFT_TX_DEFAULTS | FI_FENCE | FI_REMOTE_CQ_DATA;
+}
+
 static int access_flags(struct weft_handle *handle, bool set, uint64_t *flags)
 {
 	uint64_t direction = flags ? *flags & (FI_TRANSMIT | FI_RECV) : 0;
 	uint64_t *defaults = direction == FI_RECV ? &handle->rx_flags : &handle->tx_flags;
-	const struct weft_offered *offered = &handle->portal->ep->offered;
+	uint64_t settable = settable_flags(&handle->portal->ep->offered, direction);
 	const struct weft_log *log = &handle->portal->object.log;
 
 	if (direction != FI_TRANSMIT && direction != FI_RECV)
@@ -37,22 +53,21 @@ static int access_flags(struct weft_handle *handle, bool set, uint64_t *flags)
 		*flags = *defaults;
 		return 0;
 	}
-	if (weft_check_flags(log, "an endpoint's default", *flags & ~direction,
-			     direction == FI_RECV ?
-				     WEFT_RX_DEFAULTS & ~offered->rx_refused :
-				     (WEFT_TX_DEFAULTS | FI_MULTICAST) & ~offered->tx_refused))
+	if (weft_check_flags(log, "an endpoint's default", *flags,
+			     settable | (WEFT_HARMLESS_FLAGS & ~telling_flags(direction))))
 		return -FI_EBADFLAGS;
-	*defaults = *flags & ~direction;
+	*defaults = *flags & settable;
 	return 0;
 }
 
 static int set_flags(struct weft_handle *handle, uint64_t *flags)
 {
 	struct weft_portal *portal = handle->portal;
-	int ret = access_flags(handle, true, flags);
+	int ret;
 
 	weft_ep_lock(portal->ep);
-	if (!ret && portal->enabled)
+	ret = access_flags(handle, true, flags);
+	if (!ret)
 		weft_portal_configure(portal);
 	weft_unlock(portal->ep->worker.lock);
 	return ret;
@@ -183,9 +198,8 @@ static ssize_t portal_cancel(fid_t fid, void *context)
 	struct weft_portal *portal = weft_portal_from(fid);
 	struct weft_ep *ep = portal->ep;
 
-	if (!portal->enabled || !ep->domain)
-		return weft_refuse(&ep->log, FI_EOPBADSTATE,
-				   "fi_cancel: the endpoint is not enabled");
+	if (!portal->enabled || !ep->domain) /* Nothing can have been posted. */
+		return 0;
 	if (context && !weft_triggered_cancel(&ep->domain->progress.triggers, portal, context)) {
 		if (!ep->ops.cancel)
 			return weft_refuse(&ep->log, FI_ENOSYS,

@@ -123,6 +123,10 @@ int weft_setopt(fid_t fid, int level, int name, const void *value, size_t len)
 		return set_bool(portal->ep, name, value, len, set_reports);
 	if (level == FI_OPT_ENDPOINT && name == WEFT_OPT_SHARED_MEMORY_PERMITTED)
 		return set_bool(portal->ep, name, value, len, permit_shared_memory);
+	/* These apply only under FI_BUFFERED_RECV, a mode that no provider here asks for. */
+	if (level == FI_OPT_ENDPOINT &&
+	    (name == FI_OPT_BUFFERED_MIN || name == FI_OPT_BUFFERED_LIMIT))
+		return 0;
 	if (!read_option(portal, level, name, &limit) || name == FI_OPT_CM_DATA_SIZE)
 		return refuse_option(portal, level, name);
 	if (!value || len != sizeof(wanted))

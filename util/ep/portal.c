@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Setting up a portal, what a provider may know of it, and enabling it. */
 #include "util/ep/portal.h"
+#include "util/av/av.h"
 #include "util/queue/cntr.h"
 #include "util/queue/cq.h"
 #include "util/queue/eq.h"
@@ -31,6 +32,7 @@ void weft_portal_init(struct weft_portal *portal, enum weft_role role, struct we
 	portal->biased = ep->worker.lock->biased;
 	portal->tx = (struct weft_side){ .present = roles[role].has_tx };
 	portal->rx = (struct weft_side){ .present = roles[role].has_rx };
+	portal->fast_rx_cq = &weft_no_cq;
 	portal->min_multi_recv = MIN_MULTI_RECV;
 	weft_object_init(&portal->object, parent, FI_LOG_EP_CTRL);
 	info = weft_portal_info(portal);
@@ -96,6 +98,15 @@ static void inherit_bindings(struct weft_portal *portal)
 		weft_side_bind(&portal->rx, shared->cq, shared->selective);
 }
 
+static size_t add_set(struct weft_progress_set **list, size_t count, struct weft_progress_set *set)
+{
+	for (size_t i = 0; i < count; i++)
+		if (list[i] == set)
+			return count;
+	list[count] = set;
+	return count + 1;
+}
+
 /* An EQ drives only endpoints that have events, since no threading model covers its reader. */
 static size_t list_sets(const struct weft_portal *portal, struct weft_progress_set **list)
 {
@@ -104,15 +115,25 @@ static size_t list_sets(const struct weft_portal *portal, struct weft_progress_s
 	if (portal->role == WEFT_ROLE_SHARED_RX)
 		return 0;
 	if (portal->tx.cq)
-		list[count++] = &portal->tx.cq->set;
+		count = add_set(list, count, &portal->tx.cq->set);
 	if (portal->rx.cq)
-		list[count++] = &portal->rx.cq->set;
+		count = add_set(list, count, &portal->rx.cq->set);
 	for (size_t i = 0; i < WEFT_PORTAL_COUNTERS; i++)
 		if (portal->counters[i])
-			list[count++] = &portal->counters[i]->set;
+			count = add_set(list, count, &portal->counters[i]->set);
 	if (portal->ep->kind != WEFT_EP_ADDRESSED)
-		list[count++] = &portal->eq->set;
+		count = add_set(list, count, &portal->eq->set);
 	return count;
+}
+
+bool weft_portal_is_driven_by(const struct weft_portal *portal, const struct weft_progress_set *set)
+{
+	struct weft_progress_set *sets[SETS_MAX];
+
+	for (size_t count = list_sets(portal, sets); count;)
+		if (sets[--count] == set)
+			return true;
+	return false;
 }
 
 static int attach(struct weft_portal *portal)
@@ -136,16 +157,26 @@ void weft_portal_detach(struct weft_portal *portal)
 		weft_progress_set_detach(sets[--count], &portal->ep->worker);
 }
 
-/* Programs that use one direction often bind one CQ. The other direction is then refused. */
+/* The directions whose operations have a CQ or a counter to end in. */
+static uint64_t reported_directions(const struct weft_portal *portal)
+{
+	uint64_t directions = (portal->tx.cq ? WEFT_OUTBOUND : 0) | (portal->rx.cq ? FI_RECV : 0);
+
+	for (size_t i = 0; i < WEFT_PORTAL_COUNTERS; i++)
+		directions |= portal->counters[i] ? FI_READ << i : 0;
+	return directions;
+}
+
+/* Programs often bind only for the directions that they use. The others are then refused. */
 static int check_bindings(struct weft_portal *portal)
 {
 	const struct fi_ep_attr *attr = weft_portal_info(portal)->ep_attr;
 	const struct weft_log *log = &portal->object.log;
 	enum weft_role role = portal->role;
 
-	if ((role == WEFT_ROLE_ENDPOINT || role == WEFT_ROLE_CONNECTED) && !portal->tx.cq &&
-	    !portal->rx.cq)
-		return weft_refuse(log, FI_ENOCQ, "the endpoint has no CQ bound");
+	if ((role == WEFT_ROLE_ENDPOINT || role == WEFT_ROLE_CONNECTED) &&
+	    !reported_directions(portal))
+		return weft_refuse(log, FI_ENOCQ, "the endpoint has no CQ or counter bound");
 	if (portal->ep->kind == WEFT_EP_ADDRESSED && !portal->ep->av)
 		return weft_refuse(log, FI_ENOAV, "the endpoint has no address vector bound");
 	if (portal->shared_rx && !portal->rx.cq)
@@ -153,33 +184,51 @@ static int check_bindings(struct weft_portal *portal)
 				   "no CQ is bound for the shared context's receives");
 	if ((role == WEFT_ROLE_CONNECTED || role == WEFT_ROLE_PASSIVE) && !portal->eq)
 		return weft_refuse(log, FI_ENOEQ, "the endpoint has no event queue bound");
-	if (portal->tx.present && attr->tx_ctx_cnt == FI_SHARED_CONTEXT && !portal->shared_tx)
-		return weft_refuse(log, FI_EOPBADSTATE, "no shared transmit context is bound");
 	if (portal->rx.present && attr->rx_ctx_cnt == FI_SHARED_CONTEXT && !portal->shared_rx &&
 	    role != WEFT_ROLE_SHARED_RX)
 		return weft_refuse(log, FI_EOPBADSTATE, "no shared receive context is bound");
 	return 0;
 }
 
-void weft_portal_configure(struct weft_portal *portal)
+static uint64_t implied_by(const struct weft_side *side)
 {
-	if (portal->ep->configure)
-		portal->ep->configure(portal->ep->impl, portal);
+	return side->cq && !side->selective ? FI_COMPLETION : 0;
 }
 
-static void open_sides(struct weft_portal *portal)
+/* Tell whether a receive's end is more than a CQ entry with the sender's index. */
+static bool watches_receives(const struct weft_portal *portal)
 {
 	uint64_t caps = weft_portal_info(portal)->caps;
 
-	portal->tx.implied = portal->tx.selective ? 0 : FI_COMPLETION;
-	portal->rx.implied = portal->rx.selective ? 0 : FI_COMPLETION;
-	portal->tx.caps = portal->tx.cq ? caps & (WEFT_KINDS | WEFT_OUTBOUND) : 0;
-	if (portal->role == WEFT_ROLE_SHARED_RX || (portal->rx.cq && !portal->shared_rx))
-		portal->rx.caps = caps & (WEFT_KINDS | FI_RECV);
-	if (caps & FI_SOURCE_ERR || weft_portal_counter(portal, FI_RECV))
-		portal->rx.implied |= WEFT_OP_WATCHED;
-	if (portal->role == WEFT_ROLE_SHARED_RX) /* Bound endpoints add their own flags. */
-		portal->rx.implied = WEFT_OP_SHARED;
+	return !portal->rx.cq || weft_portal_counter(portal, FI_RECV) || caps & FI_SOURCE_ERR ||
+	       (caps & FI_SOURCE && weft_av_has_user_ids(portal->ep->av));
+}
+
+/*
+ * A call may be of any kind that the provider offers, whatever the hints asked for. Each side's
+ * caps are stored last, so that a post which they admit has the flags that go with them.
+ */
+static void open_sides(struct weft_portal *portal)
+{
+	bool is_shared = portal->role ==
+			 WEFT_ROLE_SHARED_RX; /* Its endpoints add their own flags. */
+	uint64_t directions = is_shared ? FI_RECV : reported_directions(portal);
+	uint64_t caps = portal->ep->offered.caps;
+
+	portal->tx.implied = implied_by(&portal->tx);
+	portal->rx.implied = is_shared ? WEFT_OP_SHARED : implied_by(&portal->rx);
+	portal->fast_rx_cq = watches_receives(portal) ? &weft_no_cq : portal->rx.cq;
+	portal->tx.caps = caps & (WEFT_KINDS | (directions & WEFT_OUTBOUND));
+	portal->rx.caps = caps & (WEFT_KINDS | (portal->shared_rx ? 0 : directions & FI_RECV));
+}
+
+void weft_portal_configure(struct weft_portal *portal)
+{
+	if (!portal->enabled || portal->muted)
+		return;
+	open_sides(portal);
+	if (portal->ep->configure)
+		portal->ep->configure(portal->ep->impl, portal);
 }
 
 static int enable(struct weft_portal *portal)
@@ -197,7 +246,6 @@ static int enable(struct weft_portal *portal)
 	weft_ep_lock(ep);
 	ret = ep->ops.enable_portal ? ep->ops.enable_portal(ep->impl, portal) : 0;
 	if (!ret) {
-		open_sides(portal);
 		portal->impl = ep->impl;
 		portal->enabled = true;
 		weft_portal_configure(portal);
@@ -211,16 +259,20 @@ static int enable(struct weft_portal *portal)
 int weft_portal_enable(struct weft_portal *portal)
 {
 	struct weft_object *parent = portal->object.parent;
+	struct weft_domain *domain = portal->ep->domain;
 	int ret = 0;
 
-	/* A CQ must not drive an endpoint that is half enabled. */
-	weft_exclude_data_calls(portal->ep->worker.domain);
+	/* Under FI_THREAD_DOMAIN this also keeps a CQ from driving an endpoint that is half
+	 * enabled. */
+	if (domain)
+		weft_lock(&domain->binding_lock);
 	if (weft_portal_is_context(portal)) /* Its parent is the scalable endpoint. */
 		ret = enable(weft_container_of(parent, struct weft_portal, object));
 	if (!ret)
 		ret = enable(portal);
 	if (!ret)
 		ret = weft_ep_enable(portal->ep);
-	weft_admit_data_calls(portal->ep->worker.domain);
+	if (domain)
+		weft_unlock(&domain->binding_lock);
 	return ret;
 }

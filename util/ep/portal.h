@@ -8,12 +8,12 @@
 #include <rdma/fi_tagged.h>
 
 #include "util/ep/ep.h"
+#include "util/queue/progress_set.h"
 
 #define WEFT_TX_DEFAULTS (FI_COMPLETION | FI_INJECT | WEFT_COMPLETION_LEVELS)
 #define WEFT_RX_DEFAULTS (FI_COMPLETION | FI_MULTI_RECV)
 
-#define WEFT_OP_WORK (UINT64_C(1) << 61)    /* Deferred work, whose context is the util layer's. */
-#define WEFT_OP_WATCHED (UINT64_C(1) << 63) /* A receive whose end is more than a CQ entry. */
+#define WEFT_OP_WORK (UINT64_C(1) << 61) /* Deferred work, whose context is the util layer's. */
 
 #define WEFT_KINDS (FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC)
 #define WEFT_OUTBOUND (FI_SEND | FI_WRITE | FI_READ)
@@ -52,8 +52,9 @@ struct weft_handle {
 /* The sending or the receiving half of a portal. */
 struct weft_side {
 	struct weft_cq *cq;
-	uint64_t implied; /* What the bindings add to each operation's flags. */
-	uint64_t caps;	  /* The kinds and directions that may be posted now. */
+	/* A post reads these two before it takes the lock, and a late binding changes them. */
+	_Atomic uint64_t implied; /* What the bindings add to each operation's flags. */
+	_Atomic uint64_t caps;	  /* The kinds and directions that may be posted now. */
 	bool selective;
 	bool present; /* The portal's role has this half. */
 };
@@ -64,6 +65,7 @@ struct weft_portal {
 	void *state;			 /* The provider's, for this portal. */
 	struct weft_biased_lock *biased; /* The domain's, or NULL. */
 	struct weft_side tx, rx;
+	struct weft_cq *fast_rx_cq; /* rx.cq if a receive ends in just an entry; else weft_no_cq. */
 	struct weft_ep *ep;
 	bool muted; /* The portal is closing, or is a context that is not open. */
 	bool enabled;
@@ -77,7 +79,6 @@ struct weft_portal {
 	struct weft_object object;
 	struct fi_info *info; /* Set on a hub; else NULL, and the endpoint's info holds. */
 	struct weft_eq *eq;
-	struct weft_object *shared_tx;
 	struct weft_portal *shared_rx;
 	size_t min_multi_recv;
 	union {
@@ -138,7 +139,12 @@ void weft_side_bind(struct weft_side *side, struct weft_cq *cq, bool selective);
 int weft_portal_enable(struct weft_portal *portal);
 void weft_portal_detach(struct weft_portal *portal);
 
-/* Call the endpoint's configure, if it has one, under its lock. */
+/* Tell whether @set is one of those that drive the endpoint once the portal is enabled. */
+bool weft_portal_is_driven_by(const struct weft_portal *portal,
+			      const struct weft_progress_set *set);
+
+/* Have an enabled portal's calls follow its bindings and default flags, under the endpoint's lock.
+ */
 void weft_portal_configure(struct weft_portal *portal);
 
 /* handle.c: add the tables of an endpoint's control calls to those of its transfers. */

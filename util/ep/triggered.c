@@ -92,9 +92,8 @@ int weft_triggered_add(struct weft_triggers *triggers, const struct weft_op *op)
 	struct weft_triggered *kept;
 	struct weft_cntr *cntr;
 
-	if (!(weft_portal_info(op->portal)->caps & FI_TRIGGER))
-		return weft_refuse(log, FI_EOPNOTSUPP,
-				   "the endpoint was opened without [FI_TRIGGER]");
+	if (!(op->portal->ep->offered.caps & FI_TRIGGER))
+		return weft_refuse(log, FI_EOPNOTSUPP, "the provider does not offer [FI_TRIGGER]");
 	mark = context && (int)context->event_type == WEFT_TRIGGER_WORK ? op->context : NULL;
 	if (!mark && (!context || context->event_type != FI_TRIGGER_THRESHOLD))
 		return weft_refuse(log, FI_EINVAL,

@@ -4,7 +4,7 @@
 
 #include "util/info/info.h"
 
-#define SHARED_CAPS (FI_LOCAL_COMM | FI_REMOTE_COMM | FI_SHARED_AV)
+#define SHARED_CAPS (FI_LOCAL_COMM | FI_REMOTE_COMM | FI_SHARED_AV | FI_AV_USER_ID)
 
 static void describe_domain(struct fi_domain_attr *attr)
 {

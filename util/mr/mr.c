@@ -11,8 +11,8 @@
 #include "util/queue/eq.h"
 
 #define ACCESS_BITS (FI_SEND | FI_RECV | FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE)
-/* Capability bits are often passed along with the rights. They mean nothing here. */
-#define HARMLESS_ACCESS (FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC | FI_COLLECTIVE)
+/* FI_HMEM_HOST_ALLOC and FI_HMEM_DEVICE_ONLY, which say nothing of the host's own memory. */
+#define HMEM_HINTS (UINT64_C(3) << 45)
 
 /* MADV_POPULATE_*, which older headers lack. */
 #define POPULATE_READ 22
@@ -25,7 +25,9 @@ struct weft_mr {
 	struct weft_object object;
 	struct weft_regions *regions;
 	struct weft_hash_node node;
-	bool keyed;  /* The region is in the table of keys, since peers may reach it. */
+	bool keyed;	      /* The region is in the table of keys, since peers may reach it. */
+	bool expects_counter; /* It was registered with FI_RMA_EVENT. */
+	bool is_uncounted;    /* Peers' devices reach it without telling this process. */
 	bool sparse; /* Parts of the region are not mapped, so each range is probed first. */
 	uint64_t access;
 	uint64_t base; /* The address by which peers know the first byte. */
@@ -101,9 +103,10 @@ int weft_mr_target_find(struct weft_regions *regions, const struct fi_rma_iov *r
 	return ret;
 }
 
-int weft_mr_view(struct weft_regions *regions, uint64_t key, struct weft_mr_view *view)
+int weft_mr_view(struct weft_regions *regions, uint64_t key, bool ep_counts,
+		 struct weft_mr_view *view)
 {
-	const struct weft_mr *mr;
+	struct weft_mr *mr;
 	int ret;
 
 	if (!regions->is_pinnable)
@@ -111,9 +114,13 @@ int weft_mr_view(struct weft_regions *regions, uint64_t key, struct weft_mr_view
 	weft_lock(&regions->lock);
 	mr = find_key(regions, key);
 	ret = !mr ? -FI_ENOKEY : mr->iov_count != 1 || !mr->len ? -FI_ENOSYS : 0;
-	if (!ret)
-		*view = (struct weft_mr_view){ mr, mr->iov[0], mr->base, mr->access,
-					       mr->read_counter || mr->write_counter };
+	if (!ret) {
+		bool is_counted = ep_counts || mr->expects_counter || mr->read_counter ||
+				  mr->write_counter;
+
+		*view = (struct weft_mr_view){ mr, mr->iov[0], mr->base, mr->access, is_counted };
+		mr->is_uncounted |= !is_counted;
+	}
 	weft_unlock(&regions->lock);
 	return ret;
 }
@@ -202,12 +209,29 @@ static int mr_close(struct fid *fid)
 	return 0;
 }
 
+/* Under the lock of the regions. */
+static int set_counters(struct weft_mr *mr, struct weft_cntr *cntr, uint64_t flags)
+{
+	bool reads = flags & FI_REMOTE_READ && mr->read_counter != cntr;
+	bool writes = flags & FI_REMOTE_WRITE && mr->write_counter != cntr;
+
+	if ((reads && mr->read_counter) || (writes && mr->write_counter))
+		return weft_refuse(&mr->object.log, FI_EINVAL, "another counter is bound for that");
+	if (mr->is_uncounted)
+		return weft_refuse(&mr->object.log, FI_EOPBADSTATE, WEFT_TOO_LATE_TO_COUNT);
+	if (reads)
+		weft_cntr_hold(mr->read_counter = cntr);
+	if (writes)
+		weft_cntr_hold(mr->write_counter = cntr);
+	return 0;
+}
+
 static int bind_counter(struct weft_mr *mr, struct weft_cntr *cntr, uint64_t flags)
 {
 	const struct weft_log *log = &mr->object.log;
 	int ret;
 
-	if (!flags || flags & ~(FI_REMOTE_READ | FI_REMOTE_WRITE))
+	if (!(flags & (FI_REMOTE_READ | FI_REMOTE_WRITE)) || flags & ~WEFT_HARMLESS_FLAGS)
 		return weft_refuse(log, FI_EBADFLAGS,
 				   "a region's counter takes FI_REMOTE_WRITE and FI_REMOTE_READ");
 	if (mr->regions->device)
@@ -215,18 +239,12 @@ static int bind_counter(struct weft_mr *mr, struct weft_cntr *cntr, uint64_t fla
 				   "the device does not count a peer's RMA operations");
 	if (cntr->set.domain != mr->regions->progress)
 		return weft_refuse_foreign(log);
-	if ((flags & FI_REMOTE_READ && mr->read_counter) ||
-	    (flags & FI_REMOTE_WRITE && mr->write_counter))
-		return weft_refuse(log, FI_EINVAL, "a counter is bound for that already");
 	ret = weft_progress_set_cover_domain(&cntr->set);
-	if (!ret && flags & FI_REMOTE_READ) {
-		weft_cntr_hold(cntr);
-		mr->read_counter = cntr;
-	}
-	if (!ret && flags & FI_REMOTE_WRITE) {
-		weft_cntr_hold(cntr);
-		mr->write_counter = cntr;
-	}
+	if (ret)
+		return ret;
+	weft_lock(&mr->regions->lock);
+	ret = set_counters(mr, cntr, flags);
+	weft_unlock(&mr->regions->lock);
 	return ret;
 }
 
@@ -312,13 +330,13 @@ int weft_mr_open(struct weft_regions *regions, const struct fi_mr_attr *attr, ui
 	size_t count = attr->iov_count;
 	const struct weft_log *log = &regions->progress->object->log;
 	struct weft_mr *mr;
-	int ret = weft_check_flags(log, "fi_mr_reg", flags, FI_RMA_EVENT);
+	int ret = weft_check_flags(log, "fi_mr_reg", flags, WEFT_HARMLESS_FLAGS | HMEM_HINTS);
 
 	if (ret)
 		return ret;
 	if (!mr_fid)
 		return weft_refuse_null(log, "fi_mr_reg", "mr");
-	if (attr->offset || attr->access & ~(ACCESS_BITS | HARMLESS_ACCESS))
+	if (attr->offset || attr->access & ~(WEFT_HARMLESS_FLAGS | FI_COLLECTIVE))
 		return weft_refuse(log, FI_EINVAL, "fi_mr_reg: %s",
 				   attr->offset ? "offset must be 0" : "access has unknown bits");
 	ret = check_ranges(regions, iov, count);
@@ -329,7 +347,8 @@ int weft_mr_open(struct weft_regions *regions, const struct fi_mr_attr *attr, ui
 		return -FI_ENOMEM;
 	weft_object_init(&mr->object, regions->progress->object, FI_LOG_MR);
 	mr->regions = regions;
-	mr->access = attr->access;
+	mr->access = attr->access & ACCESS_BITS;
+	mr->expects_counter = flags & FI_RMA_EVENT;
 	mr->iov_count = count;
 	for (size_t i = 0; i < count; i++)
 		mr->iov[i] = iov[i];
@@ -342,8 +361,7 @@ int weft_mr_open(struct weft_regions *regions, const struct fi_mr_attr *attr, ui
 	if (regions->device)
 		ret = regions->device->open_region(regions->device_state,
 						   count ? iov->iov_base : NULL, mr->len,
-						   mr->access & ACCESS_BITS, &mr->fid.mem_desc,
-						   &mr->fid.key);
+						   mr->access, &mr->fid.mem_desc, &mr->fid.key);
 	else if (mr->keyed)
 		ret = take_key(mr, attr->requested_key);
 	if (ret) {

@@ -57,13 +57,18 @@ struct weft_mr_view {
 	const struct weft_mr *region;
 	struct iovec memory;
 	uint64_t base, rights;
-	bool is_counted;
+	bool is_counted; /* Else no counter can be bound to the region from now on. */
 };
 
+#define WEFT_TOO_LATE_TO_COUNT \
+	"peers' devices reach this memory unseen: bind the counter first, or ask for FI_RMA_EVENT"
+
 /*
- * Describe a region so that a device can register it, under an endpoint's lock. Return 0,
- * -FI_ENOKEY, or -FI_ENOSYS if a device can never use the region that has this key.
+ * Describe a region so that a device can register it, under the lock of an endpoint that counts
+ * peers' operations if @ep_counts. Return 0, -FI_ENOKEY, or -FI_ENOSYS if a device can never use
+ * the region that has this key.
  */
-int weft_mr_view(struct weft_regions *regions, uint64_t key, struct weft_mr_view *view);
+int weft_mr_view(struct weft_regions *regions, uint64_t key, bool ep_counts,
+		 struct weft_mr_view *view);
 
 #endif

@@ -51,6 +51,17 @@ int weft_object_free(struct weft_object *object, const char *what, void *block);
 #define weft_refuse_foreign(log) \
 	weft_refuse(log, FI_EDOMAIN, "that object belongs to another domain")
 
+/*
+ * Flags that ask nothing of a call to which they do not apply. Stock providers do not look at most
+ * calls' flags, so programs pass these anywhere. Bit 22 was FI_PRIORITY.
+ */
+#define WEFT_HARMLESS_FLAGS                                                                        \
+	(FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC | FI_SEND | FI_RECV | FI_READ | FI_WRITE |        \
+	 FI_REMOTE_READ | FI_REMOTE_WRITE | FI_MULTI_RECV | FI_REMOTE_CQ_DATA | FI_MORE |          \
+	 FI_PEEK | FI_FENCE | UINT64_C(1) << 22 | FI_COMPLETION | FI_INJECT | FI_INJECT_COMPLETE | \
+	 FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE | FI_AFFINITY |           \
+	 FI_RMA_EVENT | FI_SELECTIVE_COMPLETION)
+
 WEFT_COLD void weft_log_bad_flags(const struct weft_log *log, const char *call, uint64_t flags);
 
 /* Return -FI_EBADFLAGS, logged, if @flags has bits outside @allowed. */

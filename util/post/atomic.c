@@ -135,11 +135,9 @@ static ssize_t post_msg(struct fid_ep *fid, const struct fi_msg_atomic *msg,
 static ssize_t post_call(struct fid_ep *fid, const char *call, const struct fi_msg_atomic *msg,
 			 const struct extras *extras, uint64_t flags)
 {
-	int ret = weft_check_call(fid, call, msg, flags,
-				  FI_ATOMIC | FI_READ | FI_WRITE | WEFT_TX_FLAGS);
+	int ret = weft_check_tx_call(fid, call, msg, &flags, 0);
 
-	return ret ? ret :
-		     post_msg(fid, msg, extras, weft_tx_flags(fid, flags & ~(FI_READ | FI_WRITE)));
+	return ret ? ret : post_msg(fid, msg, extras, weft_tx_flags(fid, flags));
 }
 
 /* The arguments that name the target and the operation, in the order that every form has them. */

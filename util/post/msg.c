@@ -2,12 +2,10 @@
 /* The eighteen forms of send and receive, each turned into one checked weft_op. */
 #include "util/post/post.h"
 
-/* Clients pass the bits that name the call itself, and on a receive the one for CQ data. */
-#define SEND_FLAGS (FI_SEND | WEFT_TX_FLAGS)
-#define RECV_FLAGS                                                            \
-	(FI_RECV | FI_REMOTE_CQ_DATA | FI_COMPLETION | FI_MORE | FI_TRIGGER | \
-	 FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE)
+#define RECV_FLAGS (FI_COMPLETION | FI_MORE | FI_TRIGGER)
 #define PROBE_FLAGS (FI_PEEK | FI_CLAIM | FI_DISCARD)
+/* FI_MULTI_RECV and FI_PEEK change what a receive takes, so a kind that lacks one refuses it. */
+#define RECV_IGNORED ((WEFT_HARMLESS_FLAGS | FI_SOURCE) & ~(FI_MULTI_RECV | FI_PEEK))
 
 static ssize_t send_op(struct fid_ep *fid, struct weft_op *op)
 {
@@ -28,7 +26,7 @@ static ssize_t recv_list(struct fid_ep *fid, uint64_t flags, const struct iovec 
 			 void **desc, fi_addr_t addr, uint64_t tag, uint64_t ignore, void *context)
 {
 	struct weft_portal *portal = weft_handle_of(fid)->portal;
-	struct weft_op op = { .flags = (flags | FI_RECV | portal->rx.implied) & ~FI_REMOTE_CQ_DATA,
+	struct weft_op op = { .flags = flags | FI_RECV | portal->rx.implied,
 			      .iov = iov,
 			      .iov_count = count,
 			      .addr = addr,
@@ -44,6 +42,10 @@ static ssize_t recv_list(struct fid_ep *fid, uint64_t flags, const struct iovec 
 		op.iov_count = 0;
 	if (op.flags & FI_MULTI_RECV && count > 1)
 		return weft_refuse(weft_post_log(fid), FI_EINVAL, "FI_MULTI_RECV takes one buffer");
+	if (op.flags & (FI_MULTI_RECV | FI_PEEK) && !portal->rx.cq &&
+	    weft_portal_counter(portal, FI_RECV))
+		return weft_refuse(weft_post_log(fid), FI_ENOCQ,
+				   "a counter cannot give the results of FI_MULTI_RECV or FI_PEEK");
 	ret = weft_check_buffers(weft_post_log(fid), iov, op.iov_count,
 				 weft_portal_info(portal)->rx_attr->iov_limit, &op.len);
 	return ret ? ret : weft_post_receive(fid, &op);
@@ -66,8 +68,8 @@ static ssize_t msg_recvv(struct fid_ep *fid, const struct iovec *iov, void **des
 
 static ssize_t msg_recvmsg(struct fid_ep *fid, const struct fi_msg *msg, uint64_t flags)
 {
-	int ret =
-		weft_check_call(fid, "fi_recvmsg", msg, flags, FI_MSG | FI_MULTI_RECV | RECV_FLAGS);
+	int ret = weft_check_call(fid, "fi_recvmsg", msg, &flags, FI_MULTI_RECV | RECV_FLAGS,
+				  RECV_IGNORED);
 
 	if (ret)
 		return ret;
@@ -91,8 +93,7 @@ static ssize_t msg_sendv(struct fid_ep *fid, const struct iovec *iov, void **des
 
 static ssize_t msg_sendmsg(struct fid_ep *fid, const struct fi_msg *msg, uint64_t flags)
 {
-	int ret =
-		weft_check_call(fid, "fi_sendmsg", msg, flags, FI_MSG | FI_MULTICAST | SEND_FLAGS);
+	int ret = weft_check_tx_call(fid, "fi_sendmsg", msg, &flags, FI_MULTICAST);
 
 	if (ret)
 		return ret;
@@ -104,8 +105,11 @@ static ssize_t msg_sendmsg(struct fid_ep *fid, const struct fi_msg *msg, uint64_
 ssize_t weft_portal_send(struct fid_ep *fid, const struct fi_msg *msg, uint64_t flags,
 			 const void *extra)
 {
-	int ret = weft_check_call(fid, "a send", msg, flags, FI_MSG | (SEND_FLAGS & ~FI_TRIGGER));
+	int ret;
 
+	flags |= weft_handle_of(fid)->tx_flags & FI_TRIGGER;
+	ret = weft_check_call(fid, "a send", msg, &flags, WEFT_TX_FLAGS & ~FI_TRIGGER,
+			      WEFT_HARMLESS_FLAGS);
 	if (ret)
 		return ret;
 	return send_op(fid,
@@ -166,8 +170,8 @@ static ssize_t tagged_recvv(struct fid_ep *fid, const struct iovec *iov, void **
 
 static ssize_t tagged_recvmsg(struct fid_ep *fid, const struct fi_msg_tagged *msg, uint64_t flags)
 {
-	int ret = weft_check_call(fid, "fi_trecvmsg", msg, flags,
-				  FI_TAGGED | RECV_FLAGS | PROBE_FLAGS);
+	int ret = weft_check_call(fid, "fi_trecvmsg", msg, &flags, RECV_FLAGS | PROBE_FLAGS,
+				  RECV_IGNORED);
 	uint64_t probe = flags & PROBE_FLAGS;
 
 	if (ret)
@@ -199,7 +203,7 @@ static ssize_t tagged_sendv(struct fid_ep *fid, const struct iovec *iov, void **
 
 static ssize_t tagged_sendmsg(struct fid_ep *fid, const struct fi_msg_tagged *msg, uint64_t flags)
 {
-	int ret = weft_check_call(fid, "fi_tsendmsg", msg, flags, FI_TAGGED | SEND_FLAGS);
+	int ret = weft_check_tx_call(fid, "fi_tsendmsg", msg, &flags, 0);
 
 	if (ret)
 		return ret;

@@ -41,7 +41,7 @@ static WEFT_COLD int refuse_kind(const struct weft_portal *portal, const struct 
 				 uint64_t needed)
 {
 	const struct weft_log *log = &portal->ep->data_log;
-	uint64_t caps = weft_portal_info(portal)->caps;
+	uint64_t caps = portal->ep->offered.caps;
 	const char *direction = side == &portal->tx ? "FI_TRANSMIT" : "FI_RECV";
 
 	if (!side->present)
@@ -49,22 +49,27 @@ static WEFT_COLD int refuse_kind(const struct weft_portal *portal, const struct 
 	if (!portal->enabled)
 		return weft_refuse(log, FI_EOPBADSTATE, "the endpoint is not enabled");
 	if (needed & ~caps)
-		return weft_refuse(log, FI_EOPNOTSUPP, "the endpoint was opened without [%s]",
+		return weft_refuse(log, FI_EOPNOTSUPP, "the provider does not offer [%s]",
 				   weft_name(FI_TYPE_CAPS, needed & ~caps));
 	if (side == &portal->rx && portal->shared_rx)
 		return weft_refuse(log, FI_EOPNOTSUPP,
 				   "the endpoint's receives are posted to its shared context");
-	return weft_refuse(log, FI_ENOCQ, "no CQ is bound for %s", direction);
+	return weft_refuse(log, FI_ENOCQ, "no CQ is bound for %s, and no counter for [%s]",
+			   direction, weft_name(FI_TYPE_CAPS, needed & WEFT_DIRECTIONS));
+}
+
+static WEFT_INLINE bool allows(const struct weft_side *side, uint64_t flags)
+{
+	return !(flags & (WEFT_KINDS | WEFT_DIRECTIONS) & ~side->caps);
 }
 
 static WEFT_INLINE int check_kind(const struct weft_portal *portal, const struct weft_side *side,
 				  uint64_t flags)
 {
-	uint64_t needed = flags & (WEFT_KINDS | WEFT_DIRECTIONS);
-
-	return weft_likely(!(needed & ~side->caps)) ?
+	return weft_likely(allows(side, flags)) ?
 		       0 :
-		       weft_log_negative(refuse_kind(portal, side, needed));
+		       weft_log_negative(
+			       refuse_kind(portal, side, flags & (WEFT_KINDS | WEFT_DIRECTIONS)));
 }
 
 static WEFT_COLD int refuse_flags(const struct weft_ep *ep, uint64_t flags)
@@ -112,18 +117,29 @@ ssize_t weft_post_transmit(struct fid_ep *fid, struct weft_op *op)
 	if (op->len > limit)
 		return weft_refuse(weft_post_log(fid), FI_EMSGSIZE, "%zu bytes are past %s, %zu",
 				   op->len, inject ? "inject_size" : "max_msg_size", limit);
+	op->flags |= weft_handle_of(fid)->tx_flags &
+		     FI_TRIGGER; /* This default holds for every form. */
 	op->rx_index = weft_av_split(portal->ep->av, &op->addr);
 	return post(portal, op, false);
+}
+
+/* Programs post their first receives before fi_enable(). Whatever they bind later still counts. */
+static WEFT_COLD int admit_receive(struct weft_portal *portal, struct weft_op *op)
+{
+	if (portal->rx.present && !portal->enabled && !weft_portal_enable(portal))
+		op->flags |= portal->rx.implied;
+	return check_kind(portal, &portal->rx, op->flags);
 }
 
 ssize_t weft_post_receive(struct fid_ep *fid, struct weft_op *op)
 {
 	struct weft_portal *portal = weft_handle_of(fid)->portal;
-	int ret = check_kind(portal, &portal->rx, op->flags);
+	int ret = weft_likely(allows(&portal->rx, op->flags)) ? 0 : admit_receive(portal, op);
 
 	if (ret)
 		return ret;
 	if (!(weft_portal_info(portal)->caps & FI_DIRECTED_RECV))
 		op->addr = FI_ADDR_UNSPEC;
+	op->flags |= weft_handle_of(fid)->rx_flags & FI_TRIGGER;
 	return post(portal, op, true);
 }

@@ -5,7 +5,7 @@
 
 #include "util/ep/portal.h"
 
-/* What any transmit call that takes flags allows. */
+/* What any transmit call that takes flags heeds. */
 #define WEFT_TX_FLAGS (FI_REMOTE_CQ_DATA | FI_MORE | FI_FENCE | FI_TRIGGER | WEFT_TX_DEFAULTS)
 
 /* The arguments for a list of one buffer. */
@@ -27,13 +27,26 @@ static inline uint64_t weft_tx_defaults(struct fid_ep *fid)
 	return weft_tx_flags(fid, weft_handle_of(fid)->tx_flags);
 }
 
-/* Check the descriptor and the flags of a call whose name ends in "msg". */
+/*
+ * Check the descriptor and the flags of a call whose name ends in "msg". Only the flags in @heeded
+ * stay in *@flags. Of the others, those in @ignored are no fault.
+ */
 static inline int weft_check_call(struct fid_ep *fid, const char *call, const void *msg,
-				  uint64_t flags, uint64_t allowed)
+				  uint64_t *flags, uint64_t heeded, uint64_t ignored)
 {
+	uint64_t given = *flags;
+
 	if (weft_unlikely(!msg))
 		return weft_refuse_null(weft_post_log(fid), call, "msg");
-	return weft_check_flags(weft_post_log(fid), call, flags, allowed);
+	*flags &= heeded;
+	return weft_check_flags(weft_post_log(fid), call, given, heeded | ignored);
+}
+
+/* weft_check_call() for a transmit call, which heeds WEFT_TX_FLAGS and @more. */
+static inline int weft_check_tx_call(struct fid_ep *fid, const char *call, const void *msg,
+				     uint64_t *flags, uint64_t more)
+{
+	return weft_check_call(fid, call, msg, flags, WEFT_TX_FLAGS | more, WEFT_HARMLESS_FLAGS);
 }
 
 int weft_check_buffer_list(const struct weft_log *log, const struct iovec *iov, size_t count,

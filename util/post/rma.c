@@ -73,7 +73,7 @@ static WEFT_FLATTEN ssize_t rma_read(struct fid_ep *fid, void *buf, size_t len, 
 
 static ssize_t rma_readmsg(struct fid_ep *fid, const struct fi_msg_rma *msg, uint64_t flags)
 {
-	int ret = weft_check_call(fid, "fi_readmsg", msg, flags, FI_RMA | FI_READ | WEFT_TX_FLAGS);
+	int ret = weft_check_tx_call(fid, "fi_readmsg", msg, &flags, 0);
 
 	return ret ? ret : post_msg(fid, msg, FI_READ | weft_tx_flags(fid, flags));
 }
@@ -95,8 +95,7 @@ static WEFT_FLATTEN ssize_t rma_write(struct fid_ep *fid, const void *buf, size_
 static WEFT_FLATTEN ssize_t rma_writemsg(struct fid_ep *fid, const struct fi_msg_rma *msg,
 					 uint64_t flags)
 {
-	int ret =
-		weft_check_call(fid, "fi_writemsg", msg, flags, FI_RMA | FI_WRITE | WEFT_TX_FLAGS);
+	int ret = weft_check_tx_call(fid, "fi_writemsg", msg, &flags, 0);
 
 	return ret ? ret : post_msg(fid, msg, FI_WRITE | weft_tx_flags(fid, flags));
 }

@@ -156,12 +156,10 @@ static int cntr_wait(struct fid_cntr *fid, uint64_t threshold, int timeout)
 {
 	struct weft_cntr *cntr = cntr_from(fid);
 	struct blocking_wait wait = { cntr, threshold, cntr->reported_errors };
-	int ret = weft_progress_set_check_blocking(&cntr->set);
 
-	if (ret)
-		return ret;
 	/* fi_cntr(3) has no return for a signal. */
-	return (int)weft_wait_for(cntr->set.wait, timeout, false, wait_attempt, wait_ready, &wait);
+	return (int)weft_wait_for(weft_progress_set_own_wait(&cntr->set), timeout, false,
+				  wait_attempt, wait_ready, &wait);
 }
 
 /* A counter has no flags to set. */
@@ -216,11 +214,13 @@ int weft_cntr_open(struct weft_progress_domain *domain, struct fi_cntr_attr *att
 		   struct fid_cntr **fid, void *context)
 {
 	const struct weft_log *log = &domain->object->log;
+	struct fi_cntr_attr defaults = { 0 };
 	struct weft_cntr *cntr;
 	int ret;
 
-	if (!attr || !fid)
-		return weft_refuse_null(log, "fi_cntr_open", "attr or cntr");
+	attr = attr ? attr : &defaults;
+	if (!fid)
+		return weft_refuse_null(log, "fi_cntr_open", "cntr");
 	if (attr->flags || attr->events != FI_CNTR_EVENTS_COMP)
 		return weft_refuse(log, FI_EINVAL,
 				   "fi_cntr_open: flags must be 0, and events FI_CNTR_EVENTS_COMP");

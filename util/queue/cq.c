@@ -22,6 +22,8 @@ struct cq_error {
 	struct weft_error_data data;
 };
 
+struct weft_cq weft_no_cq;
+
 static const struct fi_ops fid_ops;
 
 static struct cq_chunk *chunk_of(struct weft_list *node)
@@ -379,12 +381,10 @@ static int cq_signal(struct fid_cq *fid)
 {
 	struct weft_cq *cq = weft_container_of(fid, struct weft_cq, fid);
 
-	if (!cq->set.wait)
-		return weft_refuse(&cq->set.object.log, FI_EINVAL,
-				   "fi_cq_signal needs a wait object");
 	cq->signalled = true;
 	cq->signals++;
-	weft_wait_signal(cq->set.wait);
+	if (cq->set.wait)
+		weft_wait_signal(cq->set.wait);
 	return 0;
 }
 
@@ -469,8 +469,8 @@ static const char *attr_fault(const struct fi_cq_attr *attr)
 
 	if ((unsigned int)attr->format >= WEFT_ARRAY_SIZE(formats))
 		return "format is not a CQ format";
-	if (attr->flags & ~FI_AFFINITY)
-		return "flags may only be FI_AFFINITY";
+	if (attr->flags & ~WEFT_HARMLESS_FLAGS)
+		return "flags asks for what is not offered";
 	if (blocks && (unsigned int)attr->wait_cond > FI_CQ_COND_THRESHOLD)
 		return "wait_cond is not a wait condition";
 	return NULL;
@@ -479,10 +479,13 @@ static const char *attr_fault(const struct fi_cq_attr *attr)
 int weft_cq_open(struct weft_progress_domain *domain, struct fi_cq_attr *attr, struct fid_cq **fid,
 		 void *context)
 {
-	const char *fault = attr && fid ? attr_fault(attr) : "attr or cq is NULL";
-	struct weft_cq *cq;
+	struct fi_cq_attr defaults = { 0 };
 	int ret = -FI_ENOMEM;
+	struct weft_cq *cq;
+	const char *fault;
 
+	attr = attr ? attr : &defaults;
+	fault = fid ? attr_fault(attr) : "cq is NULL";
 	if (fault)
 		return weft_refuse(&domain->object->log, FI_EINVAL, "fi_cq_open: %s", fault);
 	cq = calloc(1, sizeof(*cq));

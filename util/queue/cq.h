@@ -34,6 +34,9 @@ struct weft_cq {
 	atomic_bool signalled; /* A signal has not ended a read yet. */
 };
 
+/* A queue that is never open, and so makes weft_cq_append() fail at no extra cost. */
+extern struct weft_cq weft_no_cq;
+
 int weft_cq_open(struct weft_progress_domain *domain, struct fi_cq_attr *attr, struct fid_cq **fid,
 		 void *context);
 

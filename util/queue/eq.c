@@ -144,11 +144,12 @@ static ssize_t take(struct weft_eq *eq, uint32_t *type, void *buf, size_t len, u
 
 	if (!event || event->is_error)
 		return event ? -FI_EAVAIL : -FI_EAGAIN;
-	if (len < event->least)
+	if (len < event->least && !(flags & FI_PEEK))
 		return weft_refuse(&eq->set.object.log, FI_ETOOSMALL,
 				   "the next event needs %zu bytes, not %zu", event->least, len);
 	len = weft_min(len, event->len);
-	*type = event->type;
+	if (type)
+		*type = event->type;
 	weft_copy(buf, event->bytes, len);
 	if (!(flags & FI_PEEK)) {
 		event->info = NULL;
@@ -160,12 +161,13 @@ static ssize_t take(struct weft_eq *eq, uint32_t *type, void *buf, size_t len, u
 static ssize_t eq_read(struct fid_eq *fid, uint32_t *type, void *buf, size_t len, uint64_t flags)
 {
 	struct weft_eq *eq = eq_from(fid);
-	ssize_t ret = weft_check_flags(&eq->set.object.log, "fi_eq_read", flags, FI_PEEK);
+	ssize_t ret =
+		weft_check_flags(&eq->set.object.log, "fi_eq_read", flags, WEFT_HARMLESS_FLAGS);
 
 	if (ret)
 		return ret;
-	if (!type || (len && !buf))
-		return weft_refuse_null(&eq->set.object.log, "fi_eq_read", "event or buf");
+	if (len && !buf)
+		return weft_refuse_null(&eq->set.object.log, "fi_eq_read", "buf");
 	if (weft_progress_set_is_due(&eq->set, has_events(&eq->set, WEFT_OBSERVER_PEEK)))
 		weft_progress_set_run(&eq->set);
 	weft_lock(&eq->lock);
@@ -216,11 +218,8 @@ static ssize_t eq_write(struct fid_eq *fid, uint32_t type, const void *buf, size
 	const struct weft_log *log = &eq->set.object.log;
 	struct eq_event *event;
 
-	if (weft_check_flags(log, "fi_eq_write", flags, 0))
+	if (weft_check_flags(log, "fi_eq_write", flags, WEFT_HARMLESS_FLAGS))
 		return -FI_EBADFLAGS;
-	if (!eq->writable)
-		return weft_refuse(log, FI_EINVAL,
-				   "fi_eq_write needs a queue opened with FI_WRITE");
 	if (len > EVENT_MAX || (len && !buf))
 		return weft_refuse(log, FI_EINVAL, "an event needs a buffer of at most %d bytes",
 				   EVENT_MAX);
@@ -304,13 +303,12 @@ int weft_eq_open(struct weft_object *parent, uint32_t version, struct fi_eq_attr
 
 	if (!attr || !fid)
 		return weft_refuse_null(&parent->log, "fi_eq_open", "attr or eq");
-	if (attr->flags & ~(FI_WRITE | FI_AFFINITY))
+	if (attr->flags & ~WEFT_HARMLESS_FLAGS)
 		return weft_refuse(&parent->log, FI_EINVAL,
-				   "fi_eq_open: flags may only be FI_WRITE and FI_AFFINITY");
+				   "fi_eq_open: flags asks for what is not offered");
 	eq = calloc(1, sizeof(*eq));
 	if (!eq)
 		return -FI_ENOMEM;
-	eq->writable = attr->flags & FI_WRITE;
 	eq->version = version;
 	eq->set.has_events = has_events;
 	weft_object_init(&eq->set.object, parent, FI_LOG_EQ);
@@ -339,7 +337,8 @@ int weft_eq_bind(struct weft_eq **place, struct fid *fid, const struct weft_log 
 	if (!eq)
 		return weft_refuse(log, FI_EINVAL, "that object cannot be bound here");
 	if (*place)
-		return weft_refuse(log, FI_EINVAL, "an event queue is bound already");
+		return *place == eq ? 0 :
+				      weft_refuse(log, FI_EINVAL, "another event queue is bound");
 	weft_object_hold(&eq->set.object);
 	*place = eq;
 	return 0;

@@ -9,7 +9,6 @@ struct weft_eq {
 	struct weft_progress_set set;
 	struct weft_lock lock;
 	struct weft_list events; /* And errors, in the order written. */
-	bool writable;
 	uint32_t version;
 	struct weft_error_data last_error_data;
 };
@@ -20,7 +19,7 @@ int weft_eq_open(struct weft_object *parent, uint32_t version, struct fi_eq_attr
 /* The queue in @fid, or NULL if @fid is NULL or another kind of object. */
 struct weft_eq *weft_eq_of(struct fid *fid);
 
-/* Store the queue in @fid at *@place, which must be empty, and hold it. Errors are logged. */
+/* Store the queue in @fid at *@place, which must have no other, and hold it. Errors are logged. */
 int weft_eq_bind(struct weft_eq **place, struct fid *fid, const struct weft_log *log);
 /* Release a queue that was bound. @eq may be NULL. */
 void weft_eq_unbind(struct weft_eq *eq);

@@ -42,7 +42,7 @@ static int set_add(struct fid_poll *fid, struct fid *member, uint64_t flags)
 {
 	struct weft_progress_set *member_set = weft_progress_set_of(member);
 	struct poll_set *set = weft_container_of(fid, struct poll_set, fid);
-	int ret = weft_check_flags(&set->object.log, "fi_poll_add", flags, 0);
+	int ret = weft_check_flags(&set->object.log, "fi_poll_add", flags, WEFT_HARMLESS_FLAGS);
 
 	if (ret)
 		return ret;
@@ -51,10 +51,8 @@ static int set_add(struct fid_poll *fid, struct fid *member, uint64_t flags)
 				   "a poll set takes the CQs and counters of its own domain");
 	weft_lock(&set->lock);
 	if (!weft_member_list_has(&set->members, member) &&
-	    !(ret = weft_member_list_add(&set->members, member))) {
+	    !(ret = weft_member_list_add(&set->members, member)))
 		weft_object_hold(&member_set->object);
-		weft_object_hold(&set->object);
-	}
 	weft_unlock(&set->lock);
 	return ret;
 }
@@ -64,22 +62,23 @@ static int set_del(struct fid_poll *fid, struct fid *member, uint64_t flags)
 	struct poll_set *set = weft_container_of(fid, struct poll_set, fid);
 	bool removed;
 
-	if (weft_check_flags(&set->object.log, "fi_poll_del", flags, 0))
+	if (weft_check_flags(&set->object.log, "fi_poll_del", flags, WEFT_HARMLESS_FLAGS))
 		return -FI_EBADFLAGS;
 	weft_lock(&set->lock);
 	removed = weft_member_list_remove(&set->members, member);
 	weft_unlock(&set->lock);
-	if (!removed)
-		return weft_refuse(&set->object.log, FI_EINVAL, "that is not in the poll set");
-	weft_object_release(&weft_progress_set_of(member)->object);
-	weft_object_release(&set->object);
+	if (removed)
+		weft_object_release(&weft_progress_set_of(member)->object);
 	return 0;
 }
 
 static int set_close(struct fid *fid)
 {
-	return weft_object_free(&weft_container_of(fid, struct poll_set, fid.fid)->object,
-				"poll set", fid);
+	struct poll_set *set = weft_container_of(fid, struct poll_set, fid.fid);
+
+	while (set->members.count)
+		set_del(&set->fid, set->members.members[0], 0);
+	return weft_object_free(&set->object, "poll set", set);
 }
 
 int weft_poll_open(struct weft_progress_domain *domain, struct fi_poll_attr *attr,
@@ -90,9 +89,9 @@ int weft_poll_open(struct weft_progress_domain *domain, struct fi_poll_attr *att
 	static const struct fi_ops_poll ops = { sizeof(ops), set_poll, set_add, set_del };
 	struct poll_set *set;
 
-	if (!attr || !fid)
-		return weft_refuse_null(&domain->object->log, "fi_poll_open", "attr or pollset");
-	if (attr->flags)
+	if (!fid)
+		return weft_refuse_null(&domain->object->log, "fi_poll_open", "pollset");
+	if (attr && attr->flags)
 		return weft_refuse(&domain->object->log, FI_EINVAL,
 				   "fi_poll_open: flags must be 0");
 	set = calloc(1, sizeof(*set));

@@ -73,10 +73,10 @@ bool weft_progress_set_cannot_sleep(struct weft_progress_set *set);
 /* fi_control() with FI_GETWAIT or FI_GETWAITOBJ. */
 int weft_progress_set_control(struct weft_progress_set *set, int command, void *arg);
 
-/* Return 0 if a call may block on the set, or -FI_EINVAL, logged. */
-int weft_progress_set_check_blocking(struct weft_progress_set *set);
+/* The wait object for a blocking call on the set, or NULL, with which weft_wait_for() spins. */
+struct weft_wait *weft_progress_set_own_wait(struct weft_progress_set *set);
 
-/* A blocking read: weft_wait_for(), with the checks and results that the sread calls have. */
+/* A blocking read: weft_wait_for(), with the results that the sread calls have. */
 ssize_t weft_progress_set_read(struct weft_progress_set *set, int timeout,
 			       ssize_t (*attempt)(void *arg), bool (*ready)(void *arg), void *arg);
 

@@ -53,12 +53,12 @@ ssize_t weft_wait_for(struct weft_wait *wait, int timeout, bool interruptible,
 	if (ret == -FI_EAGAIN && timeout >= 0)
 		deadline = weft_now() + (uint64_t)timeout * WEFT_MSEC;
 	while (ret == -FI_EAGAIN) {
-		unsigned int seen = wait->awakenings;
+		unsigned int seen = wait ? wait->awakenings : 0;
 		int interrupted = 0;
 
 		if (deadline != WEFT_NEVER && weft_now() >= deadline)
 			return -FI_ETIMEDOUT;
-		if (wait->kind == FI_WAIT_YIELD) {
+		if (!wait || wait->kind == FI_WAIT_YIELD) {
 			sched_yield();
 		} else {
 			/* Count first: a later event signals, and ready() sees earlier ones. */
@@ -74,20 +74,17 @@ ssize_t weft_wait_for(struct weft_wait *wait, int timeout, bool interruptible,
 	return ret;
 }
 
-int weft_progress_set_check_blocking(struct weft_progress_set *set)
+/* A sleeper on a wait set would take the wake-ups that are meant for the set's other members. */
+struct weft_wait *weft_progress_set_own_wait(struct weft_progress_set *set)
 {
-	if (set->wait_obj != FI_WAIT_NONE && set->wait_obj != FI_WAIT_SET)
-		return 0;
-	return weft_refuse(&set->object.log, FI_EINVAL,
-			   "a blocking call needs a wait object of the queue's or counter's own");
+	return set->wait_obj == FI_WAIT_SET ? NULL : set->wait;
 }
 
 ssize_t weft_progress_set_read(struct weft_progress_set *set, int timeout,
 			       ssize_t (*attempt)(void *arg), bool (*ready)(void *arg), void *arg)
 {
-	ssize_t ret = weft_progress_set_check_blocking(set);
+	ssize_t ret =
+		weft_wait_for(weft_progress_set_own_wait(set), timeout, true, attempt, ready, arg);
 
-	if (!ret)
-		ret = weft_wait_for(set->wait, timeout, true, attempt, ready, arg);
 	return ret == -FI_ETIMEDOUT || ret == -FI_EINTR ? -FI_EAGAIN : ret;
 }

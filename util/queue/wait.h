@@ -70,6 +70,7 @@ bool weft_wait_any_set(struct weft_wait *wait, bool (*test)(struct weft_progress
  * Block until @attempt returns other than -FI_EAGAIN, and return that. @attempt must make progress.
  * @ready must not, and tells whether another attempt is worthwhile. A negative @timeout is none.
  * Return -FI_ETIMEDOUT after the timeout, and if @interruptible, -FI_EINTR on a signal.
+ * With a NULL @wait this spins, as under FI_WAIT_YIELD.
  */
 ssize_t weft_wait_for(struct weft_wait *wait, int timeout, bool interruptible,
 		      ssize_t (*attempt)(void *arg), bool (*ready)(void *arg), void *arg);

@@ -22,8 +22,11 @@ struct weft_worker {
 	struct weft_member_list waits;	     /* The wait objects that watch the loop. */
 	/* Optional: @index has left the address vector, and may come to mean another peer. */
 	void (*forget)(void *arg, fi_addr_t index);
+	/* With an address vector: the vector has begun to keep user ids. */
+	void (*reconfigure)(struct weft_worker *worker);
 	/* Optional: a region is being closed, so never touch the region or its memory again. */
 	void (*revoke)(void *arg, const struct weft_mr *region);
+	size_t uncounted_regions; /* Peers' devices reach so many without telling the provider. */
 };
 
 void weft_worker_rearm(struct weft_worker *worker);

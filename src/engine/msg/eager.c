@@ -133,7 +133,7 @@ static WEFT_INLINE bool would_call(const struct peer *peer, struct match_queues 
 static WEFT_INLINE bool receive_plain(struct peer *peer, struct frame frame, const void *payload,
 				      size_t len, bool calls_nothing)
 {
-	const uint64_t special = FI_MULTI_RECV | WEFT_OP_WORK | WEFT_OP_WATCHED;
+	const uint64_t special = FI_MULTI_RECV | WEFT_OP_WORK;
 	/* With a shared receive context these are empty, so it saves following a pointer. */
 	struct match_queues *queues = &msg_rx_of(peer->rx)->own;
 	struct match_queue *posted = frame.control & FRAME_TAGGED ? &queues->posted[1] :
@@ -158,7 +158,7 @@ static WEFT_INLINE bool receive_plain(struct peer *peer, struct frame frame, con
 		if (weft_unlikely(source == FI_ADDR_NOTAVAIL || !peer_ep(peer)->trusts_indices))
 			return false;
 	}
-	completion = weft_cq_append(peer->rx->portal->rx.cq);
+	completion = weft_cq_append(peer->rx->portal->fast_rx_cq);
 	if (weft_unlikely(!completion))
 		return false;
 	/* Given a whole structure, gcc may clear it first with a slow string instruction. */

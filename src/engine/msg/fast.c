@@ -188,10 +188,12 @@ void fast_install(struct conn_ep *ep, struct weft_portal *portal)
 	uint64_t weak_levels = FI_INJECT_COMPLETE |
 			       (sends_arrive(&ep->wires) ? FI_TRANSMIT_COMPLETE : 0);
 	uint64_t tx_flags = portal->handle.tx_flags | portal->tx.implied;
-	bool may_send = portal->tx.caps & FI_SEND && !weft_portal_counter(portal, FI_SEND);
+	bool may_send = portal->tx.caps & FI_SEND && !weft_portal_counter(portal, FI_SEND) &&
+			!(tx_flags & FI_TRIGGER);
+	bool may_receive = portal->rx.caps & FI_RECV && !(portal->handle.rx_flags & FI_TRIGGER);
 	uint64_t injects = may_send ? portal->tx.caps : 0;
 	uint64_t sends = (tx_flags & ~weak_levels) == FI_COMPLETION ? injects : 0;
-	uint64_t receives = portal->rx.caps & FI_RECV ? portal->rx.caps : 0;
+	uint64_t receives = may_receive ? portal->rx.caps : 0;
 
 	if (!portal->biased || !ep->trusts_indices)
 		return;
@@ -201,10 +203,18 @@ void fast_install(struct conn_ep *ep, struct weft_portal *portal)
 	if (portal->handle.fid.msg != &portal->msg_ops) {
 		portal->msg_ops = weft_msg_ops;
 		portal->tagged_ops = weft_tagged_ops;
+		portal->handle.fid.msg = &portal->msg_ops;
+		portal->handle.fid.tagged = &portal->tagged_ops;
 	}
-	/* Another thread may be calling through the tables, so each member changes by itself. */
-#define CHOOSE(kind, call, is_fast) \
-	portal->kind##_ops.call = (is_fast) ? fast_##kind##_##call : weft_##kind##_ops.call
+	/* Another thread may be calling through the tables, so only a member that changes is
+	 * stored. */
+#define CHOOSE(kind, call, is_fast)                                                             \
+	do {                                                                                    \
+		__auto_type chosen = (is_fast) ? fast_##kind##_##call : weft_##kind##_ops.call; \
+                                                                                                \
+		if (portal->kind##_ops.call != chosen)                                          \
+			__atomic_store_n(&portal->kind##_ops.call, chosen, __ATOMIC_RELAXED);   \
+	} while (0)
 	CHOOSE(msg, recv, receives & FI_MSG && !(portal->handle.rx_flags & FI_MULTI_RECV));
 	CHOOSE(msg, inject, injects & FI_MSG);
 	CHOOSE(msg, send, sends & FI_MSG);
@@ -213,6 +223,4 @@ void fast_install(struct conn_ep *ep, struct weft_portal *portal)
 	CHOOSE(tagged, injectdata, injects & FI_TAGGED);
 	CHOOSE(tagged, send, sends & FI_TAGGED);
 	CHOOSE(tagged, senddata, sends & FI_TAGGED);
-	portal->handle.fid.msg = &portal->msg_ops;
-	portal->handle.fid.tagged = &portal->tagged_ops;
 }

@@ -11,6 +11,7 @@ struct exposed_region {
 	struct weft_list node;
 	const struct weft_mr *region;
 	void *handle;
+	bool is_counted; /* Peers end each operation on it with a FIN. */
 	size_t rkey_len;
 	uint8_t rkey[WEFT_RKEY_MAX];
 };
@@ -84,6 +85,8 @@ static const struct exposed_region *find_or_expose(struct conn_ep *ep,
 	exposed->region = view->region;
 	exposed->handle = exposure.handle;
 	exposed->rkey_len = (size_t)len;
+	exposed->is_counted = view->is_counted;
+	ep->wires.ep->worker.uncounted_regions += !view->is_counted;
 	weft_list_append(&ep->rma->exposed, &exposed->node);
 	return exposed;
 }
@@ -117,7 +120,7 @@ static void expose_region(struct wire *wire, uint64_t mr_key)
 	reply = target_reply_new(peer_of(wire), 1);
 	if (!reply)
 		return;
-	ret = weft_mr_view(&ep->domain->regions, mr_key, &view);
+	ret = weft_mr_view(&ep->domain->regions, mr_key, counts_rma(ep), &view);
 	if (!ret) /* The device gets no more than this endpoint allows. */
 		view.rights &=
 			caps & (FI_RMA | FI_ATOMIC) ? caps & (FI_REMOTE_READ | FI_REMOTE_WRITE) : 0;
@@ -129,7 +132,7 @@ static void expose_region(struct wire *wire, uint64_t mr_key)
 					       (uintptr_t)view.memory.iov_base,
 					       view.rights,
 					       caps,
-					       view.is_counted || counts_rma(ep) };
+					       exposed && exposed->is_counted };
 	len = sizeof(terms) + (exposed ? exposed->rkey_len : 0);
 	room = output_room(reply, len);
 	if (!room) {
@@ -199,6 +202,7 @@ void rma_revoke(void *impl, const struct weft_mr *region)
 		if (region && region_at(node)->region != region)
 			continue;
 		link->ops->memory->conceal(link, region_at(node)->handle);
+		ep->wires.ep->worker.uncounted_regions -= !region_at(node)->is_counted;
 		weft_list_unlink(node);
 		free(region_at(node));
 	}

@@ -247,11 +247,9 @@ static void call_wrongly(struct rig *rig, const struct request *model)
 	struct request request = *model;
 	fi_addr_t peer = rig->peer;
 
-	request.flags = FI_PEEK;
-	expect_equal(request_try(rig, &request), -FI_EBADFLAGS);
 	request.flags = FI_COMMIT_COMPLETE;
 	expect_equal(request_try(rig, &request), -FI_EBADFLAGS);
-	request.flags = FI_TRIGGER; /* The endpoint has not asked for it. */
+	request.flags = FI_TRIGGER; /* Its context names no counter. */
 	expect(request_try(rig, &request) < 0);
 	request = *model;
 	request.local = pieces_alloc(rig, pieces_len(&model->local), WORD, tx->iov_limit + 1);
@@ -296,19 +294,20 @@ TRANSFER_CASE(wrong_calls, .caps = ONE_SIDED, .prepare = count_outcomes, .weft_o
 	request_run(rig, request_word(rig, READ, 0, window.peer));
 }
 
-TRANSFER_CASE(calls_need_their_capability,
-	      .caps = FI_RMA | FI_READ | REMOTE_ACCESS | FI_SEND | FI_RECV, .weft_only = true)
+TRANSFER_CASE(a_target_allows_only_its_capabilities,
+	      .caps = FI_RMA | FI_READ | FI_REMOTE_READ | FI_SEND | FI_RECV, .weft_only = true)
 {
 	struct window window = guarded_window(rig, WORD, REMOTE_ACCESS);
 	char *buf = local_alloc(rig, WORD);
 
 	for (enum verb verb = WRITE; verb < VERBS; verb++) {
-		struct request *request = request_new(rig, verb, buf, WORD, window.peer);
+		struct request *request = intruder(rig, verb, buf, WORD, window.peer);
 
 		if (verb == READ)
 			request_run(rig, request);
 		else
-			expect_equal(request_try(rig, request), -FI_EOPNOTSUPP);
+			await_refusal(rig, request_post(rig, request),
+				      rig_is_direct(rig) ? FI_EOPNOTSUPP : FI_EACCES);
 	}
 	settle(rig);
 	require(is_untouched(&window));

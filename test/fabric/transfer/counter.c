@@ -180,7 +180,8 @@ TRANSFER_CASE(a_region_counts_what_reads_it, .caps = ONE_SIDED | FI_RMA_EVENT, .
 	require_ok(fi_mr_reg(rig->domain, bytes, WORD, REMOTE_ACCESS, 0, fresh_key(), FI_RMA_EVENT,
 			     &mr, NULL));
 	require_ok(fi_mr_bind(mr, &cntr->fid, FI_REMOTE_READ));
-	require_equal(fi_mr_bind(mr, &cntr->fid, FI_REMOTE_READ), -FI_EINVAL);
+	require_equal(fi_mr_bind(mr, &counter_open(rig, FI_WAIT_NONE)->fid, FI_REMOTE_READ),
+		      -FI_EINVAL);
 	region_ready(rig, mr, NULL);
 	place = region_trade(rig, mr, bytes);
 	request_run(rig, request_word(rig, WRITE, 1, place));
@@ -340,12 +341,10 @@ TRANSFER_CASE(another_thread_ends_a_wait, .prepare = bind_one_to_all, .threaded 
 
 static void bind_wrongly(struct rig *rig)
 {
-	struct fid_cntr *cntr = counter_bind(rig, FI_SEND, FI_WAIT_NONE);
-
+	counter_bind(rig, FI_SEND, FI_WAIT_NONE);
 	common = counter_open(rig, FI_WAIT_NONE);
 	require(fi_ep_bind(rig->ep, &common->fid, FI_SEND | FI_RECV) < 0);
 	require(fi_ep_bind(rig->ep, &common->fid, FI_PEEK) < 0);
-	require(fi_cntr_wait(cntr, 1, 10) < 0);
 }
 
 TRANSFER_CASE(wrong_calls, .prepare = bind_wrongly, .weft_only = true)
@@ -355,7 +354,7 @@ TRANSFER_CASE(wrong_calls, .prepare = bind_wrongly, .weft_only = true)
 	require(fi_cntr_open(rig->domain, &(struct fi_cntr_attr){ .events = 77 }, &cntr, NULL) < 0);
 	require(fi_cntr_open(rig->domain, &(struct fi_cntr_attr){ .flags = FI_PEEK }, &cntr, NULL) <
 		0);
-	require_equal(fi_ep_bind(rig->ep, &common->fid, FI_RECV), -FI_EOPBADSTATE);
+	require_equal(fi_ep_bind(rig->ep, &common->fid, FI_SEND), -FI_EINVAL);
 	rig_warm_up(rig);
 	expect_counts(rig, common, 0, 0);
 	rig_drop(rig, common);

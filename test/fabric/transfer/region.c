@@ -375,7 +375,7 @@ HINTED_CASE(wrong_registrations, hint_own_keys, .caps = FI_RMA, .ranks = 1, .wef
 	require_equal(fi_mr_regv(domain, NULL, 1, REMOTE_ACCESS, 0, 1, 0, &mr, NULL), -FI_EINVAL);
 	require_equal(fi_mr_regattr(domain, NULL, 0, &mr), -FI_EINVAL);
 	require_equal(fi_mr_reg(domain, buf, 1, REMOTE_ACCESS, 1, 1, 0, &mr, NULL), -FI_EINVAL);
-	require_equal(fi_mr_reg(domain, buf, 1, FI_PEEK, 0, 1, 0, &mr, NULL), -FI_EINVAL);
+	require_equal(fi_mr_reg(domain, buf, 1, FI_HMEM, 0, 1, 0, &mr, NULL), -FI_EINVAL);
 	require_equal(fi_mr_reg(domain, buf, 1, REMOTE_ACCESS, 0, 1, FI_RMA_PMEM, &mr, NULL),
 		      -FI_EBADFLAGS);
 	require_equal(try_key(rig, &exposed, FI_KEY_NOTAVAIL, &mr), -FI_EKEYREJECTED);

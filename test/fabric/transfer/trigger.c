@@ -163,6 +163,44 @@ TRANSFER_CASE(each_operation_waits_to_self, .caps = ALL_CAPS, .prepare = count_t
 	trigger_each_verb(rig);
 }
 
+/* fi_trigger(3) defers every transfer on such an endpoint, whether or not its call takes flags. */
+static void trigger_by_default(struct rig *rig, bool on_alias)
+{
+	struct fid_ep *own = rig->ep, *triggerable = own;
+
+	rig_warm_up(rig);
+	for (size_t i = 0; i < 2 * (size_t)VERBS; i++) {
+		struct fid_cntr *trigger = counter_open(rig, FI_WAIT_NONE);
+		struct scene scene = scene_open(rig, i / 2);
+		uint64_t direction = verb_flags(i / 2) & FI_RECV ? FI_RECV : FI_TRANSMIT;
+		uint64_t flags = direction | FI_TRIGGER;
+
+		require_offered(on_alias ? fi_ep_alias(own, &triggerable, flags) :
+					   fi_control(&own->fid, FI_SETOPSFLAG, &flags));
+		arm(scene.request, trigger, 2)->flags = 0;
+		scene.request->form = i % 2 ? MESSAGE : PLAIN;
+		rig->ep = triggerable;
+		request_post(rig, scene.request);
+		rig->ep = own;
+		if (direction == FI_TRANSMIT) /* An inject has no context to name a counter. */
+			require_equal(fi_inject(triggerable, "x", 1, rig->peer), -FI_EINVAL);
+		require_ok(on_alias ? fi_close(&triggerable->fid) :
+				      fi_control(&own->fid, FI_SETOPSFLAG, &direction));
+		scene_play(rig, &scene, trigger);
+		request_await(rig, scene.request);
+	}
+}
+
+TRANSFER_CASE(an_alias_triggers_every_call, .caps = ALL_CAPS, .weft_only = true)
+{
+	trigger_by_default(rig, true);
+}
+
+TRANSFER_CASE(a_default_flag_triggers_every_call, .caps = ALL_CAPS, .weft_only = true)
+{
+	trigger_by_default(rig, false);
+}
+
 TRANSFER_CASE(threshold_already_met, .caps = FI_TRIGGER)
 {
 	struct fid_cntr *trigger = counter_open(rig, FI_WAIT_NONE);
