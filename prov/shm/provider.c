@@ -98,4 +98,5 @@ const struct weft_provider weft_shm_provider = {
 	.offer = offer,
 	.addr_format = addr_format,
 	.endpoint = weft_engine_endpoint,
+	.has_text_addresses = true,
 };

@@ -265,6 +265,7 @@ static int ask_all(struct search *search)
 	int refusal = check_restrictions(search);
 
 	weft_check_spelling("weft");
+	weft_check_unsupported();
 	if (refusal)
 		return refusal;
 	if (!leaves_a_builtin(search->filter))

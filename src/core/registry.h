@@ -109,6 +109,8 @@ void weft_settings_visit(weft_setting_visit *visit, void *arg);
 
 /* spelling.c: warn of each variable that starts with FI_, @provider and _, and is no setting. */
 void weft_check_spelling(const char *provider);
+/* Report each variable by which the user asks for a part of stock libfabric that Weft lacks. */
+void weft_check_unsupported(void);
 /* If a setting that restricts is misspelt, warn, put the cause in @why, and return -FI_EINVAL. */
 int weft_check_restrictions(struct weft_text *why);
 

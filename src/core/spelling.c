@@ -157,3 +157,26 @@ void weft_check_spelling(const char *provider)
 		weft_setting_warn(message);
 	}
 }
+
+void weft_check_unsupported(void)
+{
+	static const struct {
+		struct weft_setting setting;
+		const char *why;
+	} unsupported[] = {
+		{ { .name = "FI_HOOK" },
+		  "Weft has no hooks. FI_WEFT_STATS=1 counts traffic, and "
+		  "FI_LOG_LEVEL=debug traces each operation" },
+		{ { .name = "FI_OFFLOAD_COLL_PROVIDER" }, "Weft offers no collectives" },
+	};
+
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(unsupported); i++) {
+		char message[4 * NAME_LEN_MAX];
+
+		if (!weft_setting_text(&unsupported[i].setting))
+			continue;
+		snprintf(message, sizeof(message), "%s is ignored: %s", unsupported[i].setting.name,
+			 unsupported[i].why);
+		weft_setting_warn(message);
+	}
+}

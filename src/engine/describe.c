@@ -23,7 +23,7 @@ void weft_engine_describe(struct fi_info *info)
 	info->tx_attr->op_flags = WEFT_TX_DEFAULTS;
 	info->tx_attr->msg_order = ORDERS;
 	info->tx_attr->inject_size = INJECT_MAX;
-	info->tx_attr->size = BACKLOG_MAX;
+	info->tx_attr->size = info->rx_attr->size;
 	info->tx_attr->rma_iov_limit = WEFT_RANGES_MAX;
 	info->rx_attr->op_flags = WEFT_RX_DEFAULTS;
 	info->rx_attr->msg_order = ORDERS;

@@ -15,9 +15,6 @@
 #include "src/engine/msg/msg.h"
 #include "src/engine/rma/rma.h"
 
-/* Operations that may be queued for one peer before the next gets -FI_EAGAIN. */
-#define BACKLOG_MAX 16384
-
 /* The values of FI_WEFT_STATS. */
 enum stats_form { STATS_NONE, STATS_TABLE, STATS_ALL };
 

@@ -9,6 +9,8 @@
 /* So much is worth a write. */
 #define GATHER_BYTES_MAX 65536
 #define GATHER_COUNT_MAX 64
+/* So many operations may wait for one peer, even if the endpoint's queue is said to be shorter. */
+#define BACKLOG_MIN 16384
 
 static struct operation *operation_new(struct peer *peer, const struct weft_op *posted)
 {
@@ -70,6 +72,13 @@ static bool may_gather(const struct wire *wire, const struct weft_op *posted)
 	       (posted->flags & FI_MORE || wire_in_burst(wire));
 }
 
+static bool has_backlog(const struct wire *wire, const struct weft_op *posted)
+{
+	size_t count = wire->requests.queued_count;
+
+	return count >= BACKLOG_MIN && count >= weft_portal_info(posted->portal)->tx_attr->size;
+}
+
 static int try_queue(struct peer *peer, const struct weft_op *posted)
 {
 	struct wire *wire = &peer->wire;
@@ -77,7 +86,7 @@ static int try_queue(struct peer *peer, const struct weft_op *posted)
 
 	if (wire->out.unreported && conn_is_up(peer))
 		return take_unreported(wire);
-	if (wire->requests.queued_count >= BACKLOG_MAX && !(posted->flags & WEFT_OP_FIRED))
+	if (has_backlog(wire, posted) && !(posted->flags & WEFT_OP_FIRED))
 		return -FI_EAGAIN;
 	op = operation_new(peer, posted);
 	if (!op)

@@ -136,8 +136,11 @@ static fi_addr_t insert_number(struct rig *rig, struct fid_av *av, size_t number
 CHECK_CASE(unused_addresses_cost_little, ALONE, .weft_only = true)
 {
 	const size_t count = 100000;
-	size_t descriptors = rig_count_entries("/proc/self/fd"), heap = rig_heap_bytes();
+	size_t descriptors, heap;
 
+	rig_poll(rig); /* A layer beside other links makes its descriptors when it first rests. */
+	descriptors = rig_count_entries("/proc/self/fd");
+	heap = rig_heap_bytes();
 	for (size_t i = 0; i < count; i++)
 		require_equal(insert_number(rig, rig->av, i), i + 1);
 	rig_idle(rig, 0.01);

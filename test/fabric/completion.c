@@ -5,7 +5,6 @@
 #include "test/fabric/check.h"
 
 #define QUIET_SECONDS 0.05
-
 CHECK_CASE(a_small_queue_is_no_limit, .rdm_caps = FI_SOURCE, .cq_size = 64, .weft_only = true)
 {
 	const size_t count = 6400;
@@ -213,7 +212,7 @@ CHECK_CASE(accepted_injects_need_no_more_progress, .weft_only = true)
 }
 
 /* A kernel that gets input for a closed socket drops what that socket had yet to send. */
-CHECK_CASE(accepted_injects_survive_a_close, .weft_only = true)
+static void close_behind_injects(struct rig *rig)
 {
 	size_t len = rig->info->tx_attr->inject_size;
 	char *buf = rig_alloc(rig, 60 * KIB + len);
@@ -226,6 +225,22 @@ CHECK_CASE(accepted_injects_survive_a_close, .weft_only = true)
 	} else {
 		rig_close_endpoint(rig);
 	}
+}
+
+CHECK_CASE(accepted_injects_survive_a_close, .weft_only = true)
+{
+	close_behind_injects(rig);
+}
+
+static void hint_long_injects(struct fi_info *hints)
+{
+	hints->tx_attr->inject_size = 16 * KIB;
+}
+
+/* The link has only a part of the last one. */
+CHECK_CASE(accepted_long_injects_survive_a_close, .hint = hint_long_injects, .weft_only = true)
+{
+	close_behind_injects(rig);
 }
 
 CHECK_CASE(first_send_is_queued_for_a_busy_peer, .weft_only = true, .types = ON_RDM,

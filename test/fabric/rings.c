@@ -64,7 +64,7 @@ VERBS_CASE(a_long_message_is_read_in_segments, .setting = "FI_OFI_RXM_SEGMENT_SI
 	}
 	require_equal(rig_recv(rig, buf, 256 * KIB, 1), 256 * KIB);
 	require_pattern(buf, 256 * KIB, 0);
-	require_equal(rig_stat(rig, "rxm.segments"), 4);
+	require_equal(rig_stat(rig, "rxm.segments"), 4 + 2); /* Two take the message's ticket. */
 	require_equal(rig_stat(rig, "rxm.copied.bytes"), 256 * KIB);
 }
 

@@ -167,7 +167,7 @@ void post_access(struct node *node, size_t peer, uint64_t flags)
 	if (!op)
 		return;
 	op->flags = flags | FI_COMPLETION |
-		    (len <= 512 && flags & FI_WRITE && chance(25) ? FI_INJECT : 0);
+		    (len <= INJECT_LEN_MAX && flags & FI_WRITE && chance(25) ? FI_INJECT : 0);
 	op->tag = flags & FI_ATOMIC && flags & FI_READ && chance(50);
 	op->zone = zone;
 	op->offset = draw_scale(0, zone->len - len) / step * step;

@@ -36,7 +36,7 @@ static void name_rails(size_t host)
 static int find_info(const struct node *node, enum fi_threading threading, struct fi_info **info)
 {
 	union weft_addr name = address_of(host_at(node), 0, PORT);
-	struct fi_tx_attr tx = { .msg_order = FI_ORDER_SAS };
+	struct fi_tx_attr tx = { .msg_order = FI_ORDER_SAS, .inject_size = INJECT_LEN_MAX };
 	struct fi_info hints = {
 		.caps = FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC | FI_MULTI_RECV | FI_DIRECTED_RECV |
 			FI_SOURCE | FI_FENCE,

@@ -306,6 +306,21 @@ offers_nothing() { # COMPLAINT SETTING...
 	has "$output" "$1"
 }
 
+@test "a_hook_is_not_ignored_in_silence" {
+	run -0 env FI_HOOK=perf FI_OFFLOAD_COLL_PROVIDER=off_coll weft-info -p shm
+	has "$(grep -c 'FI_HOOK is ignored: Weft has no hooks' <<<"$output")" '^1$'
+	has "$output" 'FI_OFFLOAD_COLL_PROVIDER is ignored'
+	has "$output" '^provider: shm'
+	run -0 env FI_HOOK= weft-info -p shm
+	lacks "$output" ignored
+}
+
+@test "shm_has_text_addresses_without_a_hint" {
+	run -0 weft-info -v -p shm -s fi_shm://server
+	has "$output" 'addr_format: FI_ADDR_STR'
+	has "$output" 'src_addr: fi_shm://[0-9a-f]{20}$'
+}
+
 @test "a_wrong_restriction_leaves_no_offer" {
 	local setting
 	join_host_without_ipv6

@@ -179,7 +179,8 @@ static ssize_t submit(struct access *access, const struct fi_rma_iov *ranges, si
 static ssize_t post(enum rma_opcode kind, size_t len, bool bad_key)
 {
 	struct access *access = &world.accesses[world.posted];
-	uint64_t flags = (len <= INJECT_MAX && draw(2) ? FI_INJECT : 0) | (draw(20) ? 0 : FI_FENCE);
+	uint64_t flags = (len <= INJECT_SHORT && draw(2) ? FI_INJECT : 0) |
+			 (draw(20) ? 0 : FI_FENCE);
 	struct fi_rma_iov ranges[WEFT_RANGES_MAX];
 	size_t count;
 	ssize_t ret;

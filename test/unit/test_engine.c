@@ -155,12 +155,12 @@ static ssize_t send_at_random(size_t from, size_t to)
 	static const uint64_t levels[] = {
 		0, 0, 0, FI_TRANSMIT_COMPLETE, FI_DELIVERY_COMPLETE, FI_MATCH_COMPLETE
 	};
-	static const size_t bounds[] = { 50, 300, INJECT_MAX + 3, PIPE_EAGER_MAX + 3, LEN_MAX };
+	static const size_t bounds[] = { 50, 300, INJECT_SHORT + 3, PIPE_EAGER_MAX + 3, LEN_MAX };
 	size_t len = draw(bounds[draw(WEFT_ARRAY_SIZE(bounds))]);
 
 	return send_next(from, to, len,
 			 levels[draw(WEFT_ARRAY_SIZE(levels))] |
-				 (len <= INJECT_MAX && draw(2) ? FI_INJECT : 0));
+				 (len <= INJECT_SHORT && draw(2) ? FI_INJECT : 0));
 }
 
 static void require_delivered(const struct flow *flow, const struct operation *receive)

@@ -205,7 +205,7 @@ static void domain_init(struct weft_domain *domain, struct weft_fabric *fabric,
 	weft_object_init(&domain->object, &fabric->object, FI_LOG_DOMAIN);
 	domain->fabric = fabric;
 	domain->notation = (struct weft_notation){ fabric->provider->addr_format(domain->info),
-						   wanted->addr_format == FI_ADDR_STR };
+						   weft_info_is_text(fabric->provider, wanted) };
 	weft_biased_init(&domain->biased_lock);
 	domain->biased = data_calls_overlap(domain->info) ? NULL : &domain->biased_lock;
 	domain->progress.object = &domain->object;

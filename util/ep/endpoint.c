@@ -193,7 +193,7 @@ static int open_passive_ep(struct weft_portal *portal, struct weft_fabric *fabri
 				   "a passive endpoint needs an fi_info of FI_EP_MSG");
 	}
 	proto.notation = (struct weft_notation){ fabric->provider->addr_format(proto.info),
-						 wanted->addr_format == FI_ADDR_STR };
+						 weft_info_is_text(fabric->provider, wanted) };
 	return weft_ep_open(&proto, &portal->ep);
 }
 

@@ -82,5 +82,5 @@ bool weft_open_objects_serve(const struct weft_provider *provider, const struct 
 
 	return (!fabric || fabric_serves(fabric, provider, answer)) &&
 	       (!domain ||
-		weft_domain_serves(domain, provider, answer, hints->addr_format == FI_ADDR_STR));
+		weft_domain_serves(domain, provider, answer, weft_info_is_text(provider, hints)));
 }

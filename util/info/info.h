@@ -77,7 +77,7 @@ struct weft_request {
 	const char *node, *service;
 	uint64_t flags;
 	const struct fi_info *hints;
-	uint64_t tx_mode; /* 0, or WEFT_MODE_LOCAL_SENDS for the answers. */
+	uint64_t tx_mode;      /* 0, or WEFT_MODE_LOCAL_SENDS for the answers. */
 	int mr_mode_with_keys; /* Bits that an answer gains if it has FI_MR_PROV_KEY. */
 	/* For FI_ADDR_STR hints: answer in the provider's own format, and if set only in this. */
 	bool native;
@@ -101,6 +101,15 @@ int weft_provider_getinfo(const struct weft_provider *provider, const struct wef
 			  struct fi_info **answers, struct weft_text *why);
 
 /* notation.c: the application writes addresses in the provider's format, or as FI_ADDR_STR. */
+
+/* Tell whether the application's addresses are text, given its hints or fi_info, or NULL. */
+static inline bool weft_info_is_text(const struct weft_provider *provider,
+				     const struct fi_info *info)
+{
+	uint32_t format = info ? info->addr_format : FI_FORMAT_UNSPEC;
+
+	return format == FI_FORMAT_UNSPEC ? provider->has_text_addresses : format == FI_ADDR_STR;
+}
 
 /* Room for an address as text, or a node or a service, from a caller. */
 #define WEFT_NAME_MAX 1024

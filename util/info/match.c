@@ -23,6 +23,9 @@
 
 /* Applications size arrays by the queue depth, so report a modest one unless more is wanted. */
 #define USUAL_DEPTH 1024
+/* Applications inject all that they may, and a receiver cannot put off an inject as it does a send.
+ */
+#define USUAL_INJECT_SIZE 1024
 
 struct group {
 	const char *prefix;
@@ -284,6 +287,9 @@ void weft_info_fit(struct fi_info *offer, const struct fi_info *hints, uint32_t 
 	offer->rx_attr->op_flags = rx->op_flags & ~TX_ONLY_FLAGS;
 	offer->tx_attr->size = weft_min(offer->tx_attr->size, weft_max(tx->size, USUAL_DEPTH));
 	offer->rx_attr->size = weft_min(offer->rx_attr->size, weft_max(rx->size, USUAL_DEPTH));
+	if (offer->ep_attr->type != FI_EP_DGRAM)
+		offer->tx_attr->inject_size = weft_min(
+			offer->tx_attr->inject_size, weft_max(tx->inject_size, USUAL_INJECT_SIZE));
 	offer->domain_attr->mr_mode = answer_mr_mode(offer, hints, version);
 	if (!hints)
 		return;

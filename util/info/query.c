@@ -48,18 +48,14 @@ static int read_text_address(const struct weft_provider *provider, struct weft_q
 	return ret;
 }
 
-static bool wants_text(const struct weft_request *request)
-{
-	return request->hints && request->hints->addr_format == FI_ADDR_STR;
-}
-
 static int collect_offers(const struct weft_provider *provider, const struct weft_request *request,
 			  struct weft_query *query, struct fi_info **offers)
 {
 	union weft_addr src, dest;
-	int ret = wants_text(request) ? read_text_address(provider, query, FI_SOURCE, &src) : 0;
+	bool is_text = weft_info_is_text(provider, request->hints);
+	int ret = is_text ? read_text_address(provider, query, FI_SOURCE, &src) : 0;
 
-	if (!ret && wants_text(request))
+	if (!ret && is_text)
 		ret = read_text_address(provider, query, 0, &dest);
 	if (!ret)
 		ret = provider->offer(query, offers);
@@ -108,7 +104,8 @@ static bool answer_with(const struct weft_provider *provider, struct fi_info *of
 		return false;
 	}
 	if (!weft_info_match(offer, request->hints, request->version, why) ||
-	    (wants_text(request) && !can_be_text(provider, offer, request, why)))
+	    (weft_info_is_text(provider, request->hints) &&
+	     !can_be_text(provider, offer, request, why)))
 		return false;
 	if (request->offered && !request->offered->caps)
 		*request->offered = weft_offered_by(offer);
@@ -218,7 +215,7 @@ int weft_provider_getinfo(const struct weft_provider *provider, const struct wef
 		return -FI_ENODATA;
 	}
 	ret = weft_auth_echo(*answers, request->hints, request->version);
-	if (!ret && wants_text(request) && !request->native)
+	if (!ret && weft_info_is_text(provider, request->hints) && !request->native)
 		ret = write_text_addresses(provider, *answers);
 	if (ret) {
 		weft_info_free(*answers);

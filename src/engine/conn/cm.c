@@ -255,7 +255,7 @@ static void leave_to_linger(struct peer *peer)
 	orphan->conn.closing.owes_shutdown = true;
 	conn_set_state(orphan, CONN_CLOSING);
 	conn_start_timer(orphan, weft_min(ep->linger, ORPHAN_LIFE), check_orphan);
-	if (output_copy_answers(&peer->wire, &orphan->wire))
+	if (output_copy_owed(&peer->wire, &orphan->wire))
 		conn_try_shutdown(orphan);
 	else
 		wire_fail(&orphan->wire, FI_ENOMEM, NULL);

@@ -71,7 +71,7 @@ static bool is_flushed(struct wire *wire)
 
 bool linger_is_owed(struct peer *peer)
 {
-	return output_owes_answer(&peer->wire) || !is_flushed(&peer->wire);
+	return output_is_owed(&peer->wire) || !is_flushed(&peer->wire);
 }
 
 bool linger_may_wait(struct peer *peer, uint64_t since)

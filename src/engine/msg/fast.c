@@ -45,7 +45,7 @@ static WEFT_INLINE bool send_frame(struct fid_ep *fid, uint64_t flags, const voi
 static WEFT_INLINE bool try_inject(struct fid_ep *fid, uint64_t flags, const void *buf, size_t len,
 				   fi_addr_t addr, uint64_t tag, uint64_t data)
 {
-	return weft_likely(len <= INJECT_MAX) && enter(fid) &&
+	return weft_likely(len <= INJECT_SHORT) && enter(fid) &&
 	       leave(fid, send_frame(fid, flags, buf, len, addr, tag, data));
 }
 

@@ -12,9 +12,9 @@
 #include "src/engine/conn/conn.h"
 #include "src/engine/msg/match.h"
 
-/* Unexpected messages up to INJECT_MAX come from pools, in steps of this size. */
+/* Unexpected messages up to INJECT_SHORT come from pools, in steps of this size. */
 #define UNEXPECTED_STEP 32
-#define UNEXPECTED_POOLS (INJECT_MAX / UNEXPECTED_STEP + 1)
+#define UNEXPECTED_POOLS (INJECT_SHORT / UNEXPECTED_STEP + 1)
 
 /* Each pair of queues is for untagged messages, and then for tagged ones. */
 struct match_queues {

@@ -70,8 +70,8 @@ static bool start_send(struct request *request)
 	start_eager(op);
 	copy_from_user(request_body(request), request->data, request->data_count, 0, inlined);
 	output_frame(request, operation_frame(op, FRAME_MESSAGE | send_ack_flag(op), len), inlined);
-	if (len >
-	    FRAME_WHOLE_MAX) /* A seal would keep a shorter frame off the receiver's fast path. */
+	/* A seal would keep a shorter frame off the receiver's fast path. */
+	if (len > FRAME_WHOLE_MAX)
 		output_seal(request);
 	return true;
 }
@@ -144,10 +144,17 @@ void msg_cancel(void *impl, struct weft_portal *portal, void *context)
 int msg_send_inject(struct operation *op)
 {
 	uint32_t ack_flag = send_ack_flag(op);
+	size_t len = op->request.len;
 
-	if (!operation_is_in_order(op) || !operation_has_credit(op, op->request.len)) {
+	if (!operation_is_in_order(op) || !operation_has_credit(op, len)) {
 		request_free(&op->request);
 		return -FI_EAGAIN;
+	}
+	if (len > INJECT_SHORT) {
+		start_eager(op);
+		output_frame(&op->request, operation_frame(op, FRAME_MESSAGE | ack_flag, len), 0);
+		operation_inject_frames(op->request.wire);
+		return 0;
 	}
 	if (!operation_inject(op, FRAME_MESSAGE | ack_flag, 0))
 		return -FI_EAGAIN;

@@ -32,7 +32,7 @@ static struct weft_pool *pool_for(struct msg_ep *ep, size_t len)
 {
 	size_t steps = (len + UNEXPECTED_STEP - 1) / UNEXPECTED_STEP;
 
-	return len <= INJECT_MAX ? &ep->unexpected_pools[steps] : NULL;
+	return len <= INJECT_SHORT ? &ep->unexpected_pools[steps] : NULL;
 }
 
 static size_t cost_of(const struct weft_pool *pool, size_t len)
@@ -71,8 +71,8 @@ struct unexpected *unexpected_add(const struct envelope *envelope, const void *p
 	struct msg_ep *ep = peer_ep(peer)->msg;
 	size_t len = payload_len(envelope);
 	struct weft_pool *pool = pool_for(ep, len);
-	struct unexpected *unexpected = len <= INJECT_MAX ? weft_pool_get(pool) :
-							    malloc(sizeof(*unexpected) + len);
+	struct unexpected *unexpected = len <= INJECT_SHORT ? weft_pool_get(pool) :
+							      malloc(sizeof(*unexpected) + len);
 
 	if (!unexpected) {
 		wire_fail(&peer->wire, FI_ENOMEM, "no memory for an unexpected message");

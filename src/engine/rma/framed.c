@@ -69,6 +69,21 @@ const struct request_kind framed_kind = {
 	.complete = framed_complete,
 };
 
+int framed_inject_long(struct rma_op *rma)
+{
+	struct request *request = &rma->op.request;
+
+	if (!rma_send_header(rma, FRAME_RMA)) {
+		request_free(request);
+		return -FI_ENOMEM;
+	}
+	rma_start(rma, &framed_kind);
+	output_frame(request, (struct frame){ frame_control(FRAME_RMA_DATA, request->len), 0, 0 },
+		     0);
+	operation_inject_frames(request->wire);
+	return 0;
+}
+
 /* A long result comes in FRAME_DATA instead, which the wire places by itself. */
 void framed_on_result(struct wire *wire, const struct frame *frame, const void *payload)
 {

@@ -230,6 +230,8 @@ int rma_op_inject(struct operation *op)
 		request_free(&op->request);
 	if (ret != -FI_ENOSYS)
 		return ret;
+	if (op->request.len > RMA_SHORT)
+		return framed_inject_long(rma);
 	if (!operation_inject(op, FRAME_RMA, rma->body_len))
 		return -FI_EAGAIN;
 	rma_start(rma, &framed_kind);

@@ -67,6 +67,8 @@ static WEFT_INLINE void rma_start(struct rma_op *rma, const struct request_kind 
 
 /* framed.c */
 extern const struct request_kind framed_kind;
+/* Start an inject that is on no list, with its data in one piece. Else free it: -FI_ENOMEM. */
+int framed_inject_long(struct rma_op *rma);
 /* Queue the header alone, in a frame of @type. False without memory. */
 bool rma_send_header(struct rma_op *rma, enum frame_type type);
 

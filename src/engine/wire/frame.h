@@ -79,9 +79,11 @@ enum frame_type {
 #define FRAME_LEN_MAX (UINT32_MAX >> FRAME_LEN_SHIFT)
 
 #define FRAME_HEAD_SIZE 20
-#define INJECT_MAX 1024
+/* An inject up to INJECT_SHORT goes whole or not at all. Only hints get a program longer ones. */
+#define INJECT_SHORT 1024
+#define INJECT_MAX 16384
 /* Up to this size, the data or the result of an RMA operation is short, and goes in one frame. */
-#define RMA_SHORT INJECT_MAX
+#define RMA_SHORT INJECT_SHORT
 #define RMA_HEADER_MAX                                  \
 	(sizeof(struct rma_header) + sizeof(uint64_t) + \
 	 (WEFT_RANGES_MAX - 1) * sizeof(struct fi_rma_iov))
@@ -138,7 +140,8 @@ struct region_terms {
 	uint64_t wants_fin;    /* The target counts operations, so each must end in an RMA_FIN. */
 };
 
-_Static_assert(FRAME_WHOLE_MAX <= WEFT_SEND_MIN, "a link must be able to send any inject whole");
+_Static_assert(FRAME_WHOLE_MAX <= WEFT_SEND_MIN,
+	       "a link must be able to send a short inject whole");
 
 static inline uint32_t frame_control(uint32_t type_and_flags, size_t len)
 {

@@ -94,6 +94,18 @@ bool operation_inject(struct operation *op, uint32_t type_and_flags, size_t body
 	return false;
 }
 
+void operation_inject_frames(struct wire *wire)
+{
+	weft_list_for_each(node, &wire->requests.frames)
+		request_of(node)->is_owed = true;
+	output_drain(wire);
+	weft_list_for_each(node, &wire->requests.frames)
+		if (request_of(node)->kind->role == ROLE_OPERATION &&
+		    !operation_keep_copy(operation_of(request_of(node))))
+			wire_fail(wire, FI_ENOMEM, "no memory for the rest of an inject");
+	wire_flush(wire);
+}
+
 void operation_finish(struct operation *op, bool acked)
 {
 	struct weft_channel *channel = op->request.wire->channel;

@@ -4,20 +4,14 @@
 
 #define FRAME_IOV_MAX (WEFT_IOV_MAX + 2) /* The head, the data and a seal. */
 
-static void control_written(struct request *request)
-{
-	if (frame_is_answer(request->frame.control))
-		output_promise(request->wire);
-	request_free(request);
-}
-
-const struct request_kind control_kind = { .role = ROLE_ENGINE, .written = control_written };
+const struct request_kind control_kind = { .role = ROLE_ENGINE, .written = request_free };
 
 void output_frame(struct request *request, struct frame frame, size_t body_len)
 {
 	request->frame = frame;
 	request->packed_len = FRAME_HEAD_SIZE + body_len;
 	request->piece = frame_len(frame.control) - body_len;
+	request->is_owed = frame_is_answer(frame.control);
 	frame_pack(request->packed, frame);
 	request_move(request, REQUEST_SENDING);
 	request->wire->fast_limit = 0;
@@ -109,6 +103,8 @@ static void retire(struct request *request)
 	weft_list_unlink(&request->node);
 	request->offset += request->piece;
 	request->piece = 0;
+	if (request->is_owed)
+		output_promise(request->wire);
 	request->kind->written(request);
 }
 
@@ -196,16 +192,15 @@ void output_drain(struct wire *wire)
 		wire->out.blocked = !(wire->send ? send_frame(wire) : write_frames(wire, SIZE_MAX));
 }
 
-bool output_owes_answer(struct wire *wire)
+bool output_is_owed(struct wire *wire)
 {
 	weft_list_for_each(node, &wire->requests.frames)
-		if (frame_is_answer(request_of(node)->frame.control))
+		if (request_of(node)->is_owed)
 			return true;
 	return wire->out.acks_due;
 }
 
-/* Queue a copy of a frame's bytes from @skip on. The copy counts as an answer, whatever it holds.
- */
+/* Queue a copy of a frame's bytes from @skip on. The copy is owed, whatever it holds. */
 static bool copy_frame(struct request *request, size_t skip, struct wire *heir)
 {
 	struct request *copy = request_new(heir, &control_kind);
@@ -219,21 +214,22 @@ static bool copy_frame(struct request *request, size_t skip, struct wire *heir)
 		return false;
 	}
 	copy_from_user(copy->own_data.iov_base, iov, count, 0, len);
-	copy->frame.control = FRAME_ACK;
+	copy->frame.control = 0;
+	copy->is_owed = true;
 	copy->packed_len = 0;
 	copy->piece = len;
 	request_move(copy, REQUEST_SENDING);
 	return true;
 }
 
-/* A frame that has begun must be finished before any answer can follow it. */
-bool output_copy_answers(struct wire *wire, struct wire *heir)
+/* A frame that has begun must be finished before an owed one can follow it. */
+bool output_copy_owed(struct wire *wire, struct wire *heir)
 {
-	bool owes = output_owes_answer(wire);
+	bool owes = output_is_owed(wire);
 	size_t skip = wire->out.offset;
 
 	weft_list_for_each(node, &wire->requests.frames) {
-		if (owes && (skip || frame_is_answer(request_of(node)->frame.control)) &&
+		if (owes && (skip || request_of(node)->is_owed) &&
 		    !copy_frame(request_of(node), skip, heir))
 			return false;
 		skip = 0;

@@ -83,6 +83,7 @@ struct request {
 	struct frame frame;
 	size_t packed_len, piece;
 	uint8_t packed[FRAME_HEAD_SIZE + BODY_MAX]; /* The frame's head, and then the body. */
+	bool is_owed; /* A close waits until the frame has been written. */
 	uint8_t seal; /* With FRAME_SEALED, this takes the place of the piece's last byte. */
 };
 
@@ -225,10 +226,15 @@ bool operation_has_credit(const struct operation *op, size_t len);
 /* Give the operation a copy of the application's data. False without memory. */
 bool operation_keep_copy(struct operation *op);
 /*
- * Hand the link an inject's frame whole, with @body_len bytes of its body and then its data. If the
- * link cannot take that, dispose of the operation and return false.
+ * Hand the link a short inject's frame whole, with @body_len bytes of its body and then its data.
+ * If the link cannot take that, dispose of the operation and return false.
  */
 bool operation_inject(struct operation *op, uint32_t type_and_flags, size_t body_len);
+/*
+ * Write the queued frames, which are those of an inject that is too long to go whole. What the link
+ * does not take now is copied, and is owed to the peer.
+ */
+void operation_inject_frames(struct wire *wire);
 /* The link has the last frame. End the operation once that is settled, or if @acked answered. */
 void operation_finish(struct operation *op, bool acked);
 /* End the operations that the link has settled. */

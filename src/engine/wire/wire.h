@@ -225,10 +225,10 @@ bool output_control(struct wire *wire, struct frame frame, const void *body);
 bool output_select_rx(struct wire *wire, size_t rx_index);
 /* Write queued frames until none is left or the link is blocked. */
 void output_drain(struct wire *wire);
-/* Tell whether the peer has yet to be sent the answer to an operation that was carried out. */
-bool output_owes_answer(struct wire *wire);
-/* Give @heir a copy of those answers. False without memory. */
-bool output_copy_answers(struct wire *wire, struct wire *heir);
+/* Tell whether the peer has yet to be sent an inject, or the answer to an operation of its own. */
+bool output_is_owed(struct wire *wire);
+/* Give @heir a copy of those frames. False without memory. */
+bool output_copy_owed(struct wire *wire, struct wire *heir);
 /* Move the queued frames, which must all be control frames, to @heir. */
 void output_move(struct wire *wire, struct wire *heir);
 

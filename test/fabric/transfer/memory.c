@@ -11,6 +11,12 @@ static struct local {
 	uintptr_t start, end;
 } * locals;
 
+void hint_long_injects(struct fi_info *hints)
+{
+	hint_mr_modes(hints);
+	hints->tx_attr->inject_size = 16 * KIB;
+}
+
 void hint_mr_modes(struct fi_info *hints)
 {
 	hints->domain_attr->mr_mode = FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED |

@@ -136,6 +136,11 @@ static void move_each_size(struct rig *rig, enum verb verb, enum form form, uint
 		move_each_size(rig, verb, form, flags);      \
 	}
 
+HINTED_CASE(write_long_injects, hint_long_injects, .caps = FI_RMA)
+{
+	move_each_size(rig, WRITE, INJECT_WITH_DATA, 0);
+}
+
 SIZES_CASE(write_plain, WRITE, PLAIN, 0)
 SIZES_CASE(write_vector, WRITE, VECTOR, 0)
 SIZES_CASE(write_message, WRITE, MESSAGE, 0)

@@ -63,6 +63,8 @@ struct window {
 };
 
 void hint_mr_modes(struct fi_info *hints);
+/* The same, and an inject size of 16 KiB. */
+void hint_long_injects(struct fi_info *hints);
 bool has_mr_mode(const struct rig *rig, int bits);
 uint64_t fresh_key(void);
 /* Keep a new region, bind it to @cntr if there is one, and enable it if the mode wants that. */
