@@ -45,11 +45,14 @@ static struct shm_addr address_named(const char *name)
 /* There is one host, so a service names an endpoint by itself. "0" means any, as for a port. */
 static const char *name_in(const struct weft_query *query)
 {
+	static const char *const schemes[] = { SCHEME, "fi_ns://" }; /* As in fi_shm(7). */
+
 	if (query->service)
 		return strcmp(query->service, "0") != 0 ? query->service : NULL;
-	return query->node && !strncmp(query->node, SCHEME, strlen(SCHEME)) ?
-		       query->node + strlen(SCHEME) :
-		       NULL;
+	for (size_t i = 0; query->node && i < WEFT_ARRAY_SIZE(schemes); i++)
+		if (!strncmp(query->node, schemes[i], strlen(schemes[i])))
+			return query->node + strlen(schemes[i]);
+	return NULL;
 }
 
 static int resolve(struct weft_query *query, union weft_addr *addr)

@@ -228,7 +228,10 @@ CHECK_CASE(padding_and_versions_in_an_address, ALONE, .weft_only = true)
 		require_equal(rig_insert_name(rig, rig->av, name), rig->addrs[0]);
 		name[0] = AF_INET6;
 		require_equal(fi_av_insert(rig->av, name, 1, NULL, 0, NULL), 0);
-	} else if (!strcmp(rig->provider, "weft") || !strcmp(rig->provider, "shm")) {
+	} else if (rig->info->addr_format == FI_ADDR_STR) {
+		name[1]++;
+		require_equal(fi_av_insert(rig->av, name, 1, NULL, 0, NULL), 0);
+	} else if (!strcmp(rig->provider, "weft")) {
 		name[1]++;
 		rig_watch_log();
 		require_equal(fi_av_insert(rig->av, name, 1, NULL, 0, NULL), 0);

@@ -119,14 +119,17 @@ CHECK_CASE(an_asynchronous_insert_ends_in_an_event, .untagged = true, .types = O
 	rig_ping_pong(rig, 8, 2);
 }
 
-/* Of three addresses, those in @bad are all zeros, which is an address in no format. */
+/* Of three addresses, those in @bad are zeros or question marks, and so in no format. */
 static void insert_some_bad(struct rig *rig, struct fid_av *av, fi_addr_t *addrs, unsigned int bad)
 {
 	char *names = rig_alloc(rig, 3 * rig->name_len);
 
-	for (size_t i = 0; i < 3; i++)
+	for (size_t i = 0; i < 3; i++) {
 		if (!(bad >> i & 1))
 			memcpy(names + i * rig->name_len, rig->names[0], rig->name_len);
+		else if (rig->info->addr_format == FI_ADDR_STR)
+			memset(names + i * rig->name_len, '?', rig->name_len - 1);
+	}
 	require_ok(fi_av_insert(av, names, 3, addrs, 0, addrs));
 }
 

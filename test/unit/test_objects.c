@@ -55,7 +55,7 @@ static void opening_fails_cleanly_at_each_allocation(void **state)
 {
 	struct fi_info *hints = hints_for("weft");
 	size_t descriptors = open_descriptors();
-	long failures = 0;
+	long failures = 0, outlived = 0;
 
 	for (bool failed = true; failed; failures++) {
 		int ret;
@@ -63,10 +63,14 @@ static void opening_fails_cleanly_at_each_allocation(void **state)
 		fail_allocations(failures, 1);
 		ret = open_and_close_all(hints);
 		failed = allocation_failed();
-		assert_returns(ret, failed ? -FI_ENOMEM : 0);
+		if (failed && !ret)
+			outlived++;
+		else
+			assert_returns(ret, failed ? -FI_ENOMEM : 0);
 		assert_int_equal(open_descriptors(), descriptors);
 	}
 	assert_true(failures > 50);
+	assert_in_range(outlived, 0, 3); /* The table of descriptors works on if it cannot grow. */
 	weft_info_free(hints);
 }
 

@@ -114,11 +114,11 @@ static int from_strings(struct batch *batch, size_t index, struct weft_query *qu
 
 /*
  * fi_av(3) asks for pointers to the strings, but programs also pass what fi_getname() gave them,
- * end to end. No pointer begins with "fi_" and has no zero byte.
+ * end to end. A pointer has a zero among its eight bytes, and an address is longer than that.
  */
 static bool are_strings(const char *bytes)
 {
-	return !strncmp(bytes, "fi_", 3) && strnlen(bytes, sizeof(char *)) == sizeof(char *);
+	return strnlen(bytes, sizeof(uint64_t)) == sizeof(uint64_t);
 }
 
 int weft_av_insert(struct fid_av *fid, const void *addrs, size_t count, fi_addr_t *indices,

@@ -95,6 +95,24 @@ int weft_fabric_confirm(struct weft_fabric *fabric, const struct weft_domain *do
 	return weft_refuse(&fabric->object.log, FI_EINVAL, "the fi_info %s", fault);
 }
 
+int weft_fabric_reconfirm(struct weft_fabric *fabric, const struct weft_domain *domain,
+			  struct fi_info wanted, struct fi_info **confirmed)
+{
+	char text[WEFT_ADDR_TEXT_MAX];
+	union weft_addr name = { 0 };
+
+	wanted.dest_addr = NULL;
+	/* No addr_format names a provider's own format, so such a domain's hints are always text.
+	 */
+	if (domain && domain->notation.is_text && !wanted.addr_format && wanted.src_addr) {
+		memcpy(&name, wanted.src_addr, domain->notation.format->len);
+		wanted.src_addrlen =
+			weft_notation_write(domain->notation, &name, text, sizeof(text));
+		wanted.src_addr = text;
+	}
+	return weft_fabric_confirm(fabric, domain, &wanted, confirmed, NULL);
+}
+
 /* Only connections leave control work that outlasts a call. */
 bool weft_info_needs_thread(const struct fi_info *info)
 {

@@ -20,8 +20,7 @@ static int confirm(struct weft_domain *domain, const struct fi_info *whole,
 
 	wanted.tx_attr = tx ? (struct fi_tx_attr *)tx : wanted.tx_attr;
 	wanted.rx_attr = rx ? (struct fi_rx_attr *)rx : wanted.rx_attr;
-	wanted.dest_addr = NULL;
-	return weft_fabric_confirm(domain->fabric, domain, &wanted, info, NULL);
+	return weft_fabric_reconfirm(domain->fabric, domain, wanted, info);
 }
 
 /* A context has all that its endpoint has, so it may ask for no more. */

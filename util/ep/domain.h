@@ -69,6 +69,9 @@ bool weft_domain_serves(struct fid_domain *fid, const struct weft_provider *prov
 int weft_fabric_confirm(struct weft_fabric *fabric, const struct weft_domain *domain,
 			const struct fi_info *info, struct fi_info **confirmed,
 			struct weft_offered *offered);
+/* The same for a changed copy of a confirmed fi_info, whose addresses are the provider's own. */
+int weft_fabric_reconfirm(struct weft_fabric *fabric, const struct weft_domain *domain,
+			  struct fi_info wanted, struct fi_info **confirmed);
 
 bool weft_info_needs_thread(const struct fi_info *info);
 

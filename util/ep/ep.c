@@ -217,12 +217,10 @@ int weft_ep_open(const struct weft_ep *proto, struct weft_ep **out)
 static int confirm_at(struct weft_ep *ep, const union weft_addr *name, struct fi_info **info)
 {
 	struct fi_info wanted = *ep->info;
-	struct weft_domain *domain = ep->domain;
 
 	wanted.src_addr = (void *)name;
 	wanted.src_addrlen = ep->notation.format->len;
-	wanted.dest_addr = NULL;
-	return weft_fabric_confirm(ep->fabric, domain, &wanted, info, NULL);
+	return weft_fabric_reconfirm(ep->fabric, ep->domain, wanted, info);
 }
 
 /* The provider opens the new endpoint before the old one closes, so a failure loses nothing. */
