@@ -140,6 +140,8 @@ struct weft_ep_ops {
 	int (*report_unreachable)(void *impl, bool wanted);
 	/* A portal has its bindings, and is about to be enabled. An error leaves it disabled. */
 	int (*enable_portal)(void *impl, struct weft_portal *portal);
+	/* An enabled portal has gained a counter, which waits for the operations under way too. */
+	void (*counter_bound)(void *impl, struct weft_portal *portal);
 };
 
 /**

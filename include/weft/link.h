@@ -61,9 +61,10 @@ struct weft_channel {
 	void *owner; /* Belongs to whoever opened the link. */
 
 	/* What the engine says of a write, for the length of the call. */
-	size_t message_len; /* Of the longest message or RMA operation with bytes in it, or 0. */
-	bool awaited;	    /* A completion will wait until the write is settled. */
-	bool may_pad;	    /* The write starts between two frames of an established connection. */
+	size_t message_len;   /* Of the longest message or RMA operation with bytes in it, or 0. */
+	bool awaited;	      /* A completion will wait until the write is settled. */
+	bool has_long_inject; /* Of more than 1 KiB. The application may make no further call. */
+	bool may_pad; /* The write starts between two frames of an established connection. */
 
 	/* What the engine says of the connection. */
 	uint64_t peer_timeout; /* The timeout of the link at the other end, or 0 if not known. */

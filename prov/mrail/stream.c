@@ -69,8 +69,10 @@ static size_t lane_write(struct mrail_lane *lane, const struct iovec *iov, size_
 	size_t taken;
 
 	lane->channel->awaited = bundle->base.channel.awaited;
+	lane->channel->has_long_inject = bundle->base.channel.has_long_inject;
 	taken = rail_write(lane, iov, count);
 	lane->channel->awaited = false;
+	lane->channel->has_long_inject = false;
 	lane->blocked = taken < weft_iov_len(iov, count);
 	mrail_of_bundle(bundle)->sent[lane->rail] += taken;
 	return taken;

@@ -161,6 +161,17 @@ static void close_hub(void *impl)
 	free(hub);
 }
 
+/* The device says nothing of unsignalled requests until a signalled one follows them. */
+static void counter_bound(void *impl, struct weft_portal *portal)
+{
+	struct verbs_conn *conn = verbs_conn_of(portal);
+
+	verbs_submit(impl);
+	if (weft_portal_receiver(portal) != portal && conn->state == VERBS_OPEN &&
+	    conn->send_count && !verbs_awaits_entry(conn))
+		verbs_post_marker(conn);
+}
+
 static const struct weft_ep_ops ops = {
 	.size = sizeof(ops),
 	.send = verbs_send,
@@ -174,6 +185,7 @@ static const struct weft_ep_ops ops = {
 	.close_portal = close_portal,
 	.cm = &verbs_cm_ops,
 	.enable_portal = enable_portal,
+	.counter_bound = counter_bound,
 };
 
 static int watch(struct verbs_hub *hub, struct weft_watch *watch, int fd,

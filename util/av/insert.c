@@ -108,7 +108,7 @@ static int from_strings(struct batch *batch, size_t index, struct weft_query *qu
 {
 	const char *text = batch->bytes;
 
-	batch->bytes += strlen(text) + 1;
+	batch->bytes += strnlen(text, WEFT_NAME_MAX) + 1;
 	return weft_notation_read(batch->av->notation, text, WEFT_NAME_MAX, query, addr);
 }
 

@@ -100,6 +100,8 @@ static int bind_reporter(struct weft_portal *portal, struct fid *bound, uint64_t
 				  bind_counter(portal, weft_cntr_of(bound), flags);
 	if (!ret)
 		weft_portal_configure(portal);
+	if (!ret && portal->enabled && weft_cntr_of(bound) && ep->ops.counter_bound)
+		ep->ops.counter_bound(ep->impl, portal);
 	weft_ep_unlock(ep);
 	if (attaches && !weft_portal_is_driven_by(portal, set))
 		weft_progress_set_detach(set, &ep->worker);

@@ -167,7 +167,7 @@ int weft_shared_rx_open(struct fid_domain *domain_fid, struct fi_rx_attr *attr, 
 	if (ret)
 		return ret;
 	weft_domain_fit_queues(domain, info, NULL, attr);
-	ret = weft_hub_portal_open(domain, WEFT_ROLE_SHARED_RX, info, &portal);
+	ret = weft_hub_portal_open(domain, WEFT_ROLE_SHARED_RX, info, domain->offered, &portal);
 	if (ret)
 		return ret;
 	weft_portal_publish(portal, context);

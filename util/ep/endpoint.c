@@ -31,11 +31,11 @@ static int confirm(struct weft_domain *domain, const struct fi_info *info, const
 }
 
 int weft_hub_portal_open(struct weft_domain *domain, enum weft_role role, struct fi_info *info,
-			 struct weft_portal **out)
+			 struct weft_offered offered, struct weft_portal **out)
 {
 	struct weft_portal *portal = calloc(1, sizeof(*portal));
 	struct weft_ep *hub;
-	int ret = portal ? weft_ep_hub(domain, &hub) : -FI_ENOMEM;
+	int ret = portal ? weft_ep_hub(domain, offered, &hub) : -FI_ENOMEM;
 
 	if (!ret) {
 		portal->info = info;
@@ -53,12 +53,13 @@ int weft_hub_portal_open(struct weft_domain *domain, enum weft_role role, struct
 	return 0;
 }
 
-static int open_connected(struct weft_domain *domain, struct fi_info *info, fid_t handle,
-			  struct fid_ep **fid, void *context)
+static int open_connected(struct weft_domain *domain, struct fi_info *info,
+			  struct weft_offered offered, fid_t handle, struct fid_ep **fid,
+			  void *context)
 {
 	size_t len = domain->notation.format->len;
 	struct weft_portal *portal;
-	int ret = weft_hub_portal_open(domain, WEFT_ROLE_CONNECTED, info, &portal);
+	int ret = weft_hub_portal_open(domain, WEFT_ROLE_CONNECTED, info, offered, &portal);
 
 	if (ret)
 		return ret;
@@ -131,7 +132,7 @@ int weft_endpoint_open(struct fid_domain *domain_fid, struct fi_info *wanted, st
 		return ret;
 	if (info->ep_attr->type == FI_EP_MSG) {
 		weft_domain_fit_queues(domain, info, wanted->tx_attr, wanted->rx_attr);
-		return open_connected(domain, info, wanted->handle, fid, context);
+		return open_connected(domain, info, offered, wanted->handle, fid, context);
 	}
 	return open_addressed(domain, WEFT_ROLE_ENDPOINT, info, offered, 0, 0, fid, context);
 }

@@ -102,6 +102,12 @@ int weft_ep_enable(struct weft_ep *ep)
 	ret = ep->av ? weft_member_list_add(&ep->av->workers, &ep->worker) : 0;
 	if (ret)
 		return ret;
+	if (weft_av_has_user_ids(
+		    ep->av)) { /* The first may have come since the portal was enabled. */
+		weft_ep_lock(ep);
+		ep->worker.reconfigure(&ep->worker);
+		weft_unlock(ep->worker.lock);
+	}
 	ret = ep->domain ? weft_domain_add_worker(ep->worker.domain, &ep->worker) : 0;
 	if (!ret)
 		weft_worker_enable(&ep->worker);
@@ -251,13 +257,13 @@ int weft_ep_rename(struct weft_ep *ep, const union weft_addr *name)
 	return 0;
 }
 
-static int open_hub(struct weft_domain *domain)
+static int open_hub(struct weft_domain *domain, struct weft_offered offered)
 {
 	struct weft_ep proto = { .kind = WEFT_EP_HUB,
 				 .fabric = domain->fabric,
 				 .domain = domain,
 				 .notation = domain->notation,
-				 .offered = domain->offered,
+				 .offered = offered,
 				 .info = weft_core_info_copy(domain->info, WEFT_ABI_NEWEST) };
 	struct weft_ep *hub;
 	int ret = proto.info ? weft_ep_open(&proto, &hub) : -FI_ENOMEM;
@@ -272,12 +278,12 @@ static int open_hub(struct weft_domain *domain)
 	return ret;
 }
 
-int weft_ep_hub(struct weft_domain *domain, struct weft_ep **hub)
+int weft_ep_hub(struct weft_domain *domain, struct weft_offered offered, struct weft_ep **hub)
 {
 	int ret;
 
 	weft_lock(&domain->hub_lock);
-	ret = domain->hub ? 0 : open_hub(domain);
+	ret = domain->hub ? 0 : open_hub(domain, offered);
 	*hub = domain->hub;
 	weft_unlock(&domain->hub_lock);
 	return ret;

@@ -68,8 +68,11 @@ int weft_ep_enable(struct weft_ep *ep);
 /* The progress sets that its portals attached must have been detached. */
 void weft_ep_close(struct weft_ep *ep);
 
-/* Find or open the domain's hub, which is enabled, and lasts as long as the domain. */
-int weft_ep_hub(struct weft_domain *domain, struct weft_ep **hub);
+/*
+ * Find or open the domain's hub, which is enabled, and lasts as long as the domain. @offered is for
+ * the portal that needs the hub: the domain may have been opened for another type of endpoint.
+ */
+int weft_ep_hub(struct weft_domain *domain, struct weft_offered offered, struct weft_ep **hub);
 
 /* The most private data in a connect, an accept or a reject. */
 size_t weft_ep_cm_data_size(const struct weft_ep *ep);

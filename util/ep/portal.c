@@ -210,8 +210,8 @@ static bool watches_receives(const struct weft_portal *portal)
  */
 static void open_sides(struct weft_portal *portal)
 {
-	bool is_shared = portal->role ==
-			 WEFT_ROLE_SHARED_RX; /* Its endpoints add their own flags. */
+	/* A shared context's endpoints add their own flags. */
+	bool is_shared = portal->role == WEFT_ROLE_SHARED_RX;
 	uint64_t directions = is_shared ? FI_RECV : reported_directions(portal);
 	uint64_t caps = portal->ep->offered.caps;
 

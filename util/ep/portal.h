@@ -11,6 +11,8 @@
 #include "util/queue/progress_set.h"
 
 #define WEFT_TX_DEFAULTS (FI_COMPLETION | FI_INJECT | WEFT_COMPLETION_LEVELS)
+/* As defaults, these hold for every form of call: also for injects, and for calls with flags. */
+#define WEFT_TX_STICKY (FI_TRIGGER | FI_FENCE)
 #define WEFT_RX_DEFAULTS (FI_COMPLETION | FI_MULTI_RECV)
 
 #define WEFT_OP_WORK (UINT64_C(1) << 61) /* Deferred work, whose context is the util layer's. */
@@ -174,7 +176,7 @@ int weft_passive_open(struct fid_fabric *fabric, struct fi_info *info, struct fi
 
 /* Open an unpublished portal on the domain's hub. This owns @info, even if it fails. */
 int weft_hub_portal_open(struct weft_domain *domain, enum weft_role role, struct fi_info *info,
-			 struct weft_portal **portal);
+			 struct weft_offered offered, struct weft_portal **portal);
 
 /* context.c: the contexts of scalable endpoints, and shared ones. */
 int weft_tx_context_open(struct fid_ep *scalable, int index, struct fi_tx_attr *attr,

@@ -137,7 +137,7 @@ static ssize_t post_call(struct fid_ep *fid, const char *call, const struct fi_m
 {
 	int ret = weft_check_tx_call(fid, call, msg, &flags, 0);
 
-	return ret ? ret : post_msg(fid, msg, extras, weft_tx_flags(fid, flags));
+	return ret ? ret : post_msg(fid, msg, extras, flags | WEFT_MAY_REPORT);
 }
 
 /* The arguments that name the target and the operation, in the order that every form has them. */

@@ -26,7 +26,7 @@ static ssize_t recv_list(struct fid_ep *fid, uint64_t flags, const struct iovec 
 			 void **desc, fi_addr_t addr, uint64_t tag, uint64_t ignore, void *context)
 {
 	struct weft_portal *portal = weft_handle_of(fid)->portal;
-	struct weft_op op = { .flags = flags | FI_RECV | portal->rx.implied,
+	struct weft_op op = { .flags = flags | FI_RECV,
 			      .iov = iov,
 			      .iov_count = count,
 			      .addr = addr,
@@ -97,7 +97,7 @@ static ssize_t msg_sendmsg(struct fid_ep *fid, const struct fi_msg *msg, uint64_
 
 	if (ret)
 		return ret;
-	return send_list(fid, FI_MSG | weft_tx_flags(fid, flags), msg->msg_iov, msg->iov_count,
+	return send_list(fid, FI_MSG | flags | WEFT_MAY_REPORT, msg->msg_iov, msg->iov_count,
 			 msg->desc, msg->addr, 0, flags & FI_REMOTE_CQ_DATA ? msg->data : 0,
 			 msg->context);
 }
@@ -112,15 +112,14 @@ ssize_t weft_portal_send(struct fid_ep *fid, const struct fi_msg *msg, uint64_t 
 			      WEFT_HARMLESS_FLAGS);
 	if (ret)
 		return ret;
-	return send_op(fid,
-		       &(struct weft_op){ .flags = FI_MSG | FI_SEND | weft_tx_flags(fid, flags),
-					  .iov = msg->msg_iov,
-					  .iov_count = msg->iov_count,
-					  .addr = msg->addr,
-					  .data = msg->data,
-					  .context = msg->context,
-					  .desc = msg->desc,
-					  .extra = extra });
+	return send_op(fid, &(struct weft_op){ .flags = FI_MSG | FI_SEND | flags | WEFT_MAY_REPORT,
+					       .iov = msg->msg_iov,
+					       .iov_count = msg->iov_count,
+					       .addr = msg->addr,
+					       .data = msg->data,
+					       .context = msg->context,
+					       .desc = msg->desc,
+					       .extra = extra });
 }
 
 static ssize_t msg_inject(struct fid_ep *fid, const void *buf, size_t len, fi_addr_t addr)
@@ -207,7 +206,7 @@ static ssize_t tagged_sendmsg(struct fid_ep *fid, const struct fi_msg_tagged *ms
 
 	if (ret)
 		return ret;
-	return send_list(fid, FI_TAGGED | weft_tx_flags(fid, flags), msg->msg_iov, msg->iov_count,
+	return send_list(fid, FI_TAGGED | flags | WEFT_MAY_REPORT, msg->msg_iov, msg->iov_count,
 			 msg->desc, msg->addr, msg->tag, flags & FI_REMOTE_CQ_DATA ? msg->data : 0,
 			 msg->context);
 }

@@ -117,17 +117,19 @@ ssize_t weft_post_transmit(struct fid_ep *fid, struct weft_op *op)
 	if (op->len > limit)
 		return weft_refuse(weft_post_log(fid), FI_EMSGSIZE, "%zu bytes are past %s, %zu",
 				   op->len, inject ? "inject_size" : "max_msg_size", limit);
-	op->flags |= weft_handle_of(fid)->tx_flags &
-		     FI_TRIGGER; /* This default holds for every form. */
+	/* This is read after the side's caps, which a late binding stores last. */
+	if (op->flags & WEFT_MAY_REPORT)
+		op->flags = (op->flags & ~WEFT_MAY_REPORT) | portal->tx.implied;
+	op->flags |= weft_handle_of(fid)->tx_flags & WEFT_TX_STICKY;
 	op->rx_index = weft_av_split(portal->ep->av, &op->addr);
 	return post(portal, op, false);
 }
 
-/* Programs post their first receives before fi_enable(). Whatever they bind later still counts. */
-static WEFT_COLD int admit_receive(struct weft_portal *portal, struct weft_op *op)
+/* Programs post their first receives before fi_enable(), and may bind more after that. */
+static WEFT_COLD int admit_receive(struct weft_portal *portal, const struct weft_op *op)
 {
-	if (portal->rx.present && !portal->enabled && !weft_portal_enable(portal))
-		op->flags |= portal->rx.implied;
+	if (portal->rx.cq && !portal->shared_rx && !portal->enabled)
+		weft_portal_enable(portal);
 	return check_kind(portal, &portal->rx, op->flags);
 }
 
@@ -140,6 +142,6 @@ ssize_t weft_post_receive(struct fid_ep *fid, struct weft_op *op)
 		return ret;
 	if (!(weft_portal_info(portal)->caps & FI_DIRECTED_RECV))
 		op->addr = FI_ADDR_UNSPEC;
-	op->flags |= weft_handle_of(fid)->rx_flags & FI_TRIGGER;
+	op->flags |= portal->rx.implied | (weft_handle_of(fid)->rx_flags & FI_TRIGGER);
 	return post(portal, op, true);
 }

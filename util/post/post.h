@@ -8,6 +8,10 @@
 /* What any transmit call that takes flags heeds. */
 #define WEFT_TX_FLAGS (FI_REMOTE_CQ_DATA | FI_MORE | FI_FENCE | FI_TRIGGER | WEFT_TX_DEFAULTS)
 
+/* On every transmit call but the injects. weft_post_transmit() puts the side's implied flags for
+ * it. */
+#define WEFT_MAY_REPORT (UINT64_C(1) << 63)
+
 /* The arguments for a list of one buffer. */
 #define WEFT_ONE(buf, len) &(struct iovec){ (void *)(buf), len }, 1
 
@@ -16,15 +20,10 @@ static inline const struct weft_log *weft_post_log(struct fid_ep *fid)
 	return &weft_handle_of(fid)->portal->ep->data_log;
 }
 
-/* The flags of a call that has @flags as an argument, and of a call that takes the defaults. */
-static inline uint64_t weft_tx_flags(struct fid_ep *fid, uint64_t flags)
-{
-	return flags | weft_handle_of(fid)->portal->tx.implied;
-}
-
+/* The flags of a call that takes the defaults. */
 static inline uint64_t weft_tx_defaults(struct fid_ep *fid)
 {
-	return weft_tx_flags(fid, weft_handle_of(fid)->tx_flags);
+	return weft_handle_of(fid)->tx_flags | WEFT_MAY_REPORT;
 }
 
 /*

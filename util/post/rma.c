@@ -75,7 +75,7 @@ static ssize_t rma_readmsg(struct fid_ep *fid, const struct fi_msg_rma *msg, uin
 {
 	int ret = weft_check_tx_call(fid, "fi_readmsg", msg, &flags, 0);
 
-	return ret ? ret : post_msg(fid, msg, FI_READ | weft_tx_flags(fid, flags));
+	return ret ? ret : post_msg(fid, msg, FI_READ | flags | WEFT_MAY_REPORT);
 }
 
 static ssize_t rma_writev(struct fid_ep *fid, const struct iovec *iov, void **desc, size_t count,
@@ -97,7 +97,7 @@ static WEFT_FLATTEN ssize_t rma_writemsg(struct fid_ep *fid, const struct fi_msg
 {
 	int ret = weft_check_tx_call(fid, "fi_writemsg", msg, &flags, 0);
 
-	return ret ? ret : post_msg(fid, msg, FI_WRITE | weft_tx_flags(fid, flags));
+	return ret ? ret : post_msg(fid, msg, FI_WRITE | flags | WEFT_MAY_REPORT);
 }
 
 static ssize_t rma_inject(struct fid_ep *fid, const void *buf, size_t len, fi_addr_t peer,

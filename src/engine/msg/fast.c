@@ -189,7 +189,7 @@ void fast_install(struct conn_ep *ep, struct weft_portal *portal)
 			       (sends_arrive(&ep->wires) ? FI_TRANSMIT_COMPLETE : 0);
 	uint64_t tx_flags = portal->handle.tx_flags | portal->tx.implied;
 	bool may_send = portal->tx.caps & FI_SEND && !weft_portal_counter(portal, FI_SEND) &&
-			!(tx_flags & FI_TRIGGER);
+			!(tx_flags & WEFT_TX_STICKY);
 	bool may_receive = portal->rx.caps & FI_RECV && !(portal->handle.rx_flags & FI_TRIGGER);
 	uint64_t injects = may_send ? portal->tx.caps : 0;
 	uint64_t sends = (tx_flags & ~weak_levels) == FI_COMPLETION ? injects : 0;

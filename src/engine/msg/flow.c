@@ -73,8 +73,12 @@ static size_t plan_quota(const struct peer *peer)
 
 	if (flow_shuts_out(peer))
 		return 0;
-	if (flow_used(ep) >= ep->cap)
-		return held > CREDIT_BASE / 2 ? 0 : CREDIT_BASE - held;
+	if (flow_used(ep) >= ep->cap) {
+		/* Only a long inject costs more than half of the base. */
+		size_t least = weft_max(CREDIT_BASE / 2, peer->wire.credit.their_blocked.cost);
+
+		return held + least > CREDIT_BASE ? 0 : CREDIT_BASE - held;
+	}
 	return weft_min(weft_min(4 * quota, CREDIT_MAX), CREDIT_BASE + spare / 16);
 }
 

@@ -30,28 +30,35 @@ static struct rndv_recv *rndv_recv_of(struct request *request)
 	return weft_container_of(request, struct rndv_recv, request);
 }
 
+/* A read that crossed with a cancel may have brought what the sender stored there afterwards. */
+static void clear_what_was_read(struct rndv_recv *recv)
+{
+	static const uint8_t zeros[1024];
+	size_t len = recv->has_read ? recv->request.len : 0;
+
+	for (size_t at = 0; at < len; at += sizeof(zeros))
+		copy_to_user(recv->receive->iov, recv->receive->iov_count, at, zeros,
+			     weft_min(sizeof(zeros), len - at));
+}
+
+/* The connection may end before word of a cancel comes. */
 static void end_receive(struct request *request, const struct weft_error *error)
 {
 	struct rndv_recv *recv = rndv_recv_of(request);
 
+	if (recv->receive && error && error->err != FI_ECANCELED)
+		clear_what_was_read(recv);
 	if (recv->receive)
 		receive_end(recv->receive, &recv->envelope, error);
 	recv->receive = NULL;
 }
 
-/* A read that crossed with the cancel may have brought what the sender stored there afterwards. */
 static void fail_cancelled(struct rndv_recv *recv)
 {
-	static const uint8_t zeros[1024];
-	struct receive *receive = recv->receive;
-	size_t len = recv->has_read ? recv->request.len : 0;
-
-	if (!receive)
+	if (!recv->receive)
 		return;
-	for (size_t at = 0; at < len; at += sizeof(zeros))
-		copy_to_user(receive->iov, receive->iov_count, at, zeros,
-			     weft_min(sizeof(zeros), len - at));
-	receive_end_cancelled(receive, &recv->envelope);
+	clear_what_was_read(recv);
+	receive_end_cancelled(recv->receive, &recv->envelope);
 	recv->receive = NULL;
 }
 

@@ -150,7 +150,7 @@ int msg_send_inject(struct operation *op)
 		request_free(&op->request);
 		return -FI_EAGAIN;
 	}
-	if (len > INJECT_SHORT) {
+	if (len > INJECT_SHORT && !output_goes_whole(&op->request, len)) {
 		start_eager(op);
 		output_frame(&op->request, operation_frame(op, FRAME_MESSAGE | ack_flag, len), 0);
 		operation_inject_frames(op->request.wire);

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * Cancelling an operation, which never waits for the peer's help. Its kind knows how far it has
+ * Cancelling an operation without the peer's help. Its kind knows how far it has
  * come. If the peer cannot receive it any more, it is reported at once, and what is left of its
  * request goes on unreported. If the peer may have received it, only the peer knows the outcome. A
  * peer that makes progress soon tells it; without that, the operation is reported as FI_EINTR.
@@ -14,28 +14,47 @@ static struct weft_loop *loop_of(const struct wire *wire)
 	return &wire->ep->ep->worker.loop;
 }
 
+static bool is_named(struct request *request, const struct weft_portal *portal, const void *context)
+{
+	const struct operation *op = operation_of(request);
+
+	return request->kind->cancel && request->portal == portal && op->context == context &&
+	       !op->is_cancelled;
+}
+
+/* Programs cancel their operations oldest first or newest first, so this looks from both ends. */
+static struct request *find_in(struct weft_list *list, const struct weft_portal *portal,
+			       const void *context)
+{
+	struct weft_list *front = list->next, *back = list->prev;
+
+	for (; front != list; front = front->next, back = back->prev) {
+		if (is_named(request_of(front), portal, context))
+			return request_of(front);
+		if (is_named(request_of(back), portal, context))
+			return request_of(back);
+		if (front == back || front->next == back)
+			break;
+	}
+	return NULL;
+}
+
 bool operation_cancel(struct wire *wire, const struct weft_portal *portal, const void *context)
 {
 	struct weft_list *lists[] = ALL_LISTS(wire->requests);
+	struct request *request = NULL;
 
-	for (size_t i = 0; i < WEFT_ARRAY_SIZE(lists); i++) {
-		weft_list_for_each(node, lists[i]) {
-			struct request *request = request_of(node);
-			struct operation *op = operation_of(request);
-
-			if (!request->kind->cancel || request->portal != portal ||
-			    op->context != context || op->is_cancelled)
-				continue;
-			op->is_cancelled = true;
-			op->give_up_at = UINT64_MAX;
-			/* The next service ends all that has started on a wire that has failed. */
-			if (request->state == REQUEST_QUEUED || wire->phase == WIRE_OPEN)
-				request->kind->cancel(request);
-			wire_schedule(wire);
-			return true;
-		}
-	}
-	return false;
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(lists) && !request; i++)
+		request = find_in(lists[i], portal, context);
+	if (!request)
+		return false;
+	operation_of(request)->is_cancelled = true;
+	operation_of(request)->give_up_at = UINT64_MAX;
+	/* The next service ends all that has started on a wire that has failed. */
+	if (request->state == REQUEST_QUEUED || wire->phase == WIRE_OPEN)
+		request->kind->cancel(request);
+	wire_schedule(wire);
+	return true;
 }
 
 static void give_up(struct operation *op)

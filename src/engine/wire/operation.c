@@ -79,8 +79,13 @@ bool operation_inject(struct operation *op, uint32_t type_and_flags, size_t body
 	struct wire *wire = request->wire;
 	bool went;
 
-	weft_copy(payload, request_body(request), body_len);
-	copy_from_user(payload + body_len, request->data, request->data_count, 0, request->len);
+	if (request->len > INJECT_SHORT) {
+		payload = request->data->iov_base;
+	} else {
+		weft_copy(payload, request_body(request), body_len);
+		copy_from_user(payload + body_len, request->data, request->data_count, 0,
+			       request->len);
+	}
 	went = wire->send ? wire->send(wire->channel, frame.control, frame.word0, frame.word1,
 				       payload, len) :
 			    write_sealed(op, type_and_flags, bytes, len);
@@ -103,7 +108,8 @@ void operation_inject_frames(struct wire *wire)
 		if (request_of(node)->kind->role == ROLE_OPERATION &&
 		    !operation_keep_copy(operation_of(request_of(node))))
 			wire_fail(wire, FI_ENOMEM, "no memory for the rest of an inject");
-	wire_flush(wire);
+	if (wire->phase == WIRE_OPEN)
+		wire_flush(wire);
 }
 
 void operation_finish(struct operation *op, bool acked)

@@ -19,10 +19,7 @@ void output_frame(struct request *request, struct frame frame, size_t body_len)
 
 void output_seal(struct request *request)
 {
-	const struct wire *wire = request->wire;
-
-	if (wire->send && request->data_count == 1 &&
-	    request->piece <= wire->link->frames->send_max)
+	if (output_goes_whole(request, request->piece))
 		return;
 	request->frame.control += frame_control(FRAME_SEALED, 1);
 	frame_pack(request->packed, request->frame);
@@ -147,11 +144,14 @@ static bool write_frames(struct wire *wire, size_t frames)
 		if (request->kind->shows_len)
 			channel->message_len = weft_max(channel->message_len, request->len);
 		channel->awaited |= request->kind->ends_when_written;
+		channel->has_long_inject |= request->is_owed &&
+					    request->kind->role == ROLE_OPERATION;
 		skip = 0;
 	}
 	wanted = weft_iov_len(iov, count);
 	taken = wire->link->write(channel, iov, count);
 	channel->awaited = false;
+	channel->has_long_inject = false;
 	channel->may_pad = false;
 	channel->expendable += taken;
 	wire->out.offset += taken;

@@ -214,6 +214,14 @@ bool output_withdraw(struct request *request);
  */
 bool output_void(struct request *request);
 
+/* Tell whether the link takes a frame with @len bytes of the request's data whole or not at all. */
+static inline bool output_goes_whole(const struct request *request, size_t len)
+{
+	const struct wire *wire = request->wire;
+
+	return wire->send && request->data_count == 1 && len <= wire->link->frames->send_max;
+}
+
 /* Somebody counts on the bytes of the frame just written, so a close must wait for them. */
 static inline void output_promise(struct wire *wire)
 {
@@ -226,8 +234,9 @@ bool operation_has_credit(const struct operation *op, size_t len);
 /* Give the operation a copy of the application's data. False without memory. */
 bool operation_keep_copy(struct operation *op);
 /*
- * Hand the link a short inject's frame whole, with @body_len bytes of its body and then its data.
- * If the link cannot take that, dispose of the operation and return false.
+ * Hand the link an inject's frame whole, with @body_len bytes of its body and then its data.
+ * If the link cannot take that, dispose of the operation and return false. Data longer than
+ * INJECT_SHORT needs one buffer, no body, and a link that takes such a frame whole.
  */
 bool operation_inject(struct operation *op, uint32_t type_and_flags, size_t body_len);
 /*

@@ -107,8 +107,8 @@ TRANSFER_CASE(a_counter_counts_what_ends_after_it_is_bound, .kit_only = true)
 	received = counter_bind(rig, FI_RECV, FI_WAIT_NONE);
 	rig_meet(rig);
 	post_as(rig, request_word(rig, SEND, 7, NOWHERE), INJECT);
-	require_ok(
-		fi_cntr_wait(received, 1, 1000 * PATIENCE)); /* The counter drives the endpoint. */
+	/* The counter drives the endpoint. */
+	require_ok(fi_cntr_wait(received, 1, 1000 * PATIENCE));
 	request_await(rig, earlier);
 	for (int i = 0; i < ROUNDS; i++)
 		trade_words(rig);
@@ -129,6 +129,23 @@ TRANSFER_CASE(a_send_under_way_is_counted, .caps = FI_TAGGED, .weft_only = true)
 	request_run(rig, request_new(rig, TRECV, local_alloc(rig, len), len, NOWHERE));
 	request_await(rig, send);
 	expect_counts(rig, sent, 1, 0);
+}
+
+/* Nothing asked for a report of these when they were posted, and no operation follows them. */
+TRANSFER_CASE(silent_writes_under_way_are_counted, .caps = FI_RMA,
+	      .bind_flags = FI_SELECTIVE_COMPLETION, .weft_only = true)
+{
+	struct window window = window_open(rig, WORD, REMOTE_ACCESS);
+	struct fid_cntr *written;
+
+	rig_meet_quietly(rig);
+	for (uint64_t i = 0; !rig->rank && i < 3; i++)
+		post_as(rig, request_word(rig, WRITE, i, window.peer), PLAIN);
+	written = counter_bind(rig, FI_WRITE, FI_WAIT_NONE);
+	rig_meet_quietly(rig);
+	if (!rig->rank)
+		expect_counts(rig, written, 3, 0);
+	rig_meet(rig);
 }
 
 static void *wait_for_one(void *cntr)
@@ -257,6 +274,8 @@ TRANSFER_CASE(a_first_receive_enables_the_endpoint, UNBOUND)
 	open_with_av(rig);
 	require_equal(request_try(rig, receive), -FI_EOPBADSTATE);
 	require_ok(fi_cancel(&rig->ep->fid, &receive->op));
+	counter_bind(rig, FI_RECV, FI_WAIT_NONE); /* The CQ that is bound next is owed the entry. */
+	require_equal(request_try(rig, receive), -FI_EOPBADSTATE);
 	require_ok(fi_ep_bind(rig->ep, &rig->cq->fid, FI_RECV));
 	request_post(rig, receive);
 	require_ok(fi_ep_bind(rig->ep, &rig->cq->fid, FI_TRANSMIT));

@@ -179,6 +179,24 @@ LENIENT_CASE(default_flags_keep_only_what_applies, .caps = FI_FENCE)
 	request_await(rig, receive);
 }
 
+/* The inject would change the end of the window before the long read got there. */
+TRANSFER_CASE(a_default_fence_holds_an_inject, .caps = FI_RMA | FI_FENCE, .weft_only = true)
+{
+	const size_t len = 32 * MIB;
+	struct window window = window_open(rig, len, REMOTE_ACCESS);
+	struct request *write = request_word(rig, WRITE, 1, beyond(window.peer, len - WORD));
+	uint64_t *back = local_alloc(rig, len), flags = FI_TRANSMIT | FI_FENCE;
+	struct request *read = request_post(rig, request_new(rig, READ, back, len, window.peer));
+
+	require_ok(fi_control(&rig->ep->fid, FI_SETOPSFLAG, &flags));
+	write->form = INJECT;
+	request_post(rig, write);
+	request_await(rig, read);
+	require_equal(back[len / WORD - 1], 0);
+	eventually(rig, *(uint64_t *)(window.bytes + len - WORD) == 1);
+	rig_meet(rig);
+}
+
 LENIENT_CASE(hints_that_demand_nothing_are_met, .ranks = 1, .types = ON_RDM, .weft_only = true)
 {
 	struct fi_info *hints = rig_hints(rig), *info;

@@ -47,6 +47,49 @@ CHECK_CASE(long_injects_survive_a_full_link, .hint = hint_long_injects)
 		require_equal(fi_tinject(rig->ep, buf, 16 * KIB + 1, rig->peer, 1), -FI_EMSGSIZE);
 }
 
+/* The link has room for them all. */
+CHECK_CASE(a_few_long_injects_need_no_more_progress, .hint = hint_long_injects, .weft_only = true,
+	   .seconds = 10)
+{
+	char *buf = rig_pattern(rig, 4 * KIB, (uint64_t)rig->rank);
+
+	rig_ping_pong(rig, 4 * KIB, 20);
+	rig_idle(rig, QUIET_SECONDS);
+	rig_meet_quietly(rig);
+	for (size_t len = 4 * KIB; len > KIB; len -= KIB - 1) {
+		if (!rig->rank) {
+			post(rig, fi_tinject(rig->ep, buf, len, rig->peer, 1));
+			continue;
+		}
+		require_equal(rig_recv(rig, buf, 4 * KIB, 1), len);
+		require_pattern(buf, len, 0);
+	}
+	rig_meet_quietly(rig);
+}
+
+/* Rank 1 has left a message that brings its credit at the cap to just under an inject's cost. */
+CHECK_CASE(a_wanted_long_inject_passes_the_cap, .hint = hint_long_injects, .ranks = 3,
+	   .setting = "FI_WEFT_UNEXPECTED_MAX=256K", .weft_only = true, .seconds = 15)
+{
+	char *buf = rig_alloc(rig, 16 * KIB);
+
+	if (rig->rank == 1)
+		rig_send(rig, buf, 16150, 1);
+	rig_meet(rig);
+	for (double end = tool_now() + 0.3; rig->rank == 2 && tool_now() < end; rig_poll(rig))
+		fi_tinject(rig->ep, buf, KIB, rig->peer, 1);
+	rig_meet(rig);
+	if (!rig->rank)
+		require(rig_stat(rig, "unexpected.peak.bytes") >= 256 * KIB);
+	for (int i = 0; i < 5 && rig->rank < 2; i++) {
+		if (rig->rank)
+			post(rig, fi_tinject(rig->ep, buf, 16 * KIB, rig->peer, 2));
+		else
+			require_equal(rig_recv(rig, buf, 16 * KIB, 2), 16 * KIB);
+	}
+	rig_meet(rig);
+}
+
 /* Nobody posts a receive, and the sender closes, so a rendezvous could not have carried it. */
 CHECK_CASE(a_long_inject_waits_for_no_receive, .hint = hint_long_injects, .types = ON_RDM,
 	   .weft_only = true)
