@@ -2,7 +2,7 @@
 /*
  * A launcher that is told not to pass on the environment starts ranks that lack Weft, and so cannot
  * say that they do. weft-run preloads this library into the launcher too, however deep in a script
- * that is, so here it reads the launcher's arguments and says so once.
+ * that is, so here it reads the launcher's arguments, and mends what it can or says so once.
  */
 #include <errno.h>
 #include <stdbool.h>
@@ -21,9 +21,20 @@ static bool starts_with(const char *text, const char *start)
 	return !strncmp(text, start, strlen(start));
 }
 
+/* Tell whether @text has weft-run as a word, or as the end of a path. */
+static bool names_weft_run(const char *text)
+{
+	for (const char *at = text; (at = strstr(at, WEFT_RUN)); at++)
+		if (strchr(BLANKS "\"'", at[strlen(WEFT_RUN)]))
+			return true;
+	return false;
+}
+
 /* What the arguments of srun or sbatch, or the directives of a script, say of the environment. */
 struct exporting {
+	const char *list; /* From an argument or a variable, it stays valid. */
 	bool is_given, drops;
+	bool replaces_preload;
 	bool value_is_next;
 	bool has_file; /* A file stands in for the environment, SLURM_* included. */
 };
@@ -33,7 +44,9 @@ static void set_export(struct exporting *exporting, const char *list)
 {
 	if (!list)
 		return;
+	exporting->list = list;
 	exporting->is_given = exporting->drops = true;
+	exporting->replaces_preload = strstr(list, "LD_PRELOAD=");
 	for (size_t len; *list; list += len + !!list[len]) {
 		len = strcspn(list, ",\"'");
 		if (len == strlen("ALL") && !strncasecmp(list, "ALL", len))
@@ -77,7 +90,7 @@ static bool read_script(FILE *script, struct exporting *exporting)
 
 		if (first && first != '#') {
 			in_header = false;
-			has_weft_run = strstr(line, WEFT_RUN);
+			has_weft_run = names_weft_run(line);
 		} else if (in_header && starts_with(line, DIRECTIVE)) {
 			for (char *word = strtok_r(line + strlen(DIRECTIVE), BLANKS, &rest);
 			     word && *word != '#'; word = strtok_r(NULL, BLANKS, &rest))
@@ -98,6 +111,8 @@ static const char *check_sbatch(char **args)
 	set_export(&outside, getenv("SBATCH_EXPORT"));
 	for (; *args && !(script = open_script(*args)); args++)
 		read_word(&outside, *args);
+	if (!script)
+		script = open_script("/proc/self/fd/0"); /* Opened anew, so sbatch loses nothing. */
 	if (script) {
 		has_weft_run = read_script(script, &inside);
 		fclose(script);
@@ -107,17 +122,41 @@ static const char *check_sbatch(char **args)
 	if ((outside.has_file || inside.has_file) && !outside.is_given && !inside.is_given)
 		return "sbatch will not export the environment, so the job will not run on Weft: put "
 		       "weft-run in front of the script's commands";
-	if (!(outside.is_given ? outside.drops : inside.drops))
+	if (!outside.is_given)
+		outside = inside;
+	if (!outside.drops && outside.replaces_preload)
+		return "sbatch will not keep Weft in the environment's LD_PRELOAD, so only what the script starts with srun will "
+		       "run on Weft: put weft-run in front of its commands";
+	if (!outside.drops)
 		return NULL;
 	return "sbatch will not export the environment, so only what the script starts with srun will "
 	       "run on Weft: put weft-run in front of its commands";
+}
+
+/*
+ * With ALL, srun lets its own environment override a NAME=VALUE in the list. A variable that only
+ * weft-run has set must not do that, so it is removed here. The task prolog adds Weft's part again.
+ */
+static void yield_to_assignments(const char *list)
+{
+	const char *added = getenv("WEFT_RUN_ADDED");
+	char name[128];
+
+	for (size_t len; added && *added; added += len) {
+		added += *added == ':';
+		len = strcspn(added, ":");
+		snprintf(name, sizeof(name), "%.*s", (int)len, added);
+		for (const char *at = list; len && (at = strstr(at, name)); at++)
+			if (at[strlen(name)] == '=' && (at == list || at[-1] == ','))
+				unsetenv(name);
+	}
 }
 
 /* weft-run's task prolog brings the environment back, but a step has only one prolog. */
 static const char *check_srun(char **args)
 {
 	const char *prolog = getenv("SLURM_TASK_PROLOG");
-	bool has_our_prolog = prolog && strstr(prolog, WEFT_RUN);
+	bool has_our_prolog = prolog && names_weft_run(prolog);
 	struct exporting exporting = { 0 };
 
 	set_export(&exporting, getenv("SLURM_EXPORT_ENV"));
@@ -126,7 +165,9 @@ static const char *check_srun(char **args)
 		read_word(&exporting, *args);
 		has_our_prolog &= !starts_with(*args, "--task-p");
 	}
-	if (has_our_prolog || !exporting.drops)
+	if (exporting.list && !exporting.drops)
+		yield_to_assignments(exporting.list);
+	if (has_our_prolog || (!exporting.drops && getenv("LD_PRELOAD")))
 		return NULL;
 	return "srun will not export the environment, and has a task prolog of its own, so its tasks "
 	       "will not run on Weft: put weft-run in front of the program";
@@ -144,7 +185,9 @@ static const char *check_hydra(char **args)
 		if (option == *args)
 			continue;
 		option += *option == 'g';
-		drops |= starts_with(option, "envnone") || starts_with(option, "envlist") ||
+		drops |= starts_with(option, "envnone") ||
+			 (starts_with(option, "envlist") && !strstr(option, "LD_PRELOAD") &&
+			  !(args[1] && strstr(args[1], "LD_PRELOAD"))) ||
 			 (starts_with(option, "envexcl") && args[1] &&
 			  strstr(args[1], "LD_PRELOAD"));
 	}
@@ -168,7 +211,7 @@ __attribute__((constructor)) static void check_launcher(int argc, char **argv)
 	else if (starts_with(name, "mpiexec") || starts_with(name, "mpirun"))
 		check = check_hydra;
 	for (int i = 1; check && i < argc; i++)
-		if (strstr(argv[i], WEFT_RUN))
+		if (names_weft_run(argv[i]))
 			check = NULL; /* The ranks will make the environment for themselves. */
 	if (check && getenv("WEFT_RUN"))
 		warning = check(argv + 1);

@@ -147,9 +147,24 @@ task_prolog() { # WEFT-RUN-ARGUMENT...
 	FI_LOG_LOCATION=$'log\nexport PATH=/odd' run -125 task_prolog
 	has "$output" '^print weft-run: FI_LOG_LOCATION: .*line break$'
 	lacks "$output" /odd
-	exported=(WEFT_RUN=1)
+	exported=(WEFT_RUN=1 LD_PRELOAD=libm.so.6)
 	run -0 task_prolog
-	[[ $output == 'unset SLURM_SCRIPT_CONTEXT' ]] || fail "$output"
+	has "$output" "^export LD_PRELOAD=libm.so.6:$prefix/lib/weft/libfabric.so.1$"
+}
+
+@test "slurms_variables_lack_the_users_key_and_old_settings" {
+	local exported=() key
+	unset FI_WEFT_AUTH_KEY
+	export XDG_CONFIG_HOME=$scratch/slurm-config
+	key=$(weft-run printenv FI_WEFT_AUTH_KEY)
+	lacks "$(weft-run weft-run env | grep ^SLURM_)" "$key"
+	run -0 task_prolog
+	has "$output" "^export FI_WEFT_AUTH_KEY=$key$"
+	lacks "$output" "^export SLURM_.*$key"
+	run -0 task_prolog env FI_WEFT_AUTH_KEY=another weft-run
+	has "$output" '^export FI_WEFT_AUTH_KEY=another$'
+	run -0 task_prolog -p tcp env -u FI_PROVIDER weft-run
+	lacks "$output" FI_PROVIDER=tcp
 }
 
 # The launcher is true(1) under another name.
@@ -175,6 +190,9 @@ launcher_is_reported() { # TIMES [VARIABLE=VALUE]... LAUNCHER ARGUMENT...
 	launcher_is_reported 0 SBATCH_EXPORT=NONE sbatch --export=all,A=1 bare
 	launcher_is_reported 1 sbatch bare
 	launcher_is_reported 0 sbatch mended
+	launcher_is_reported 1 sbatch <bare
+	launcher_is_reported 1 sbatch -o weft-runs/out bare
+	launcher_is_reported 1 sbatch --export=ALL,LD_PRELOAD=libm.so.6 plain
 	launcher_is_reported 1 sbatch --export-file variables plain
 	has "$output" 'so the job will not run on Weft'
 	launcher_is_reported 0 sbatch --export-file=variables --export=ALL plain
@@ -184,6 +202,7 @@ launcher_is_reported() { # TIMES [VARIABLE=VALUE]... LAUNCHER ARGUMENT...
 	launcher_is_reported 1 SLURM_EXPORT_ENV=NONE SLURM_TASK_PROLOG=mine srun ./app
 	launcher_is_reported 0 mpiexec.hydra -genv A B -genvexcl A ./app envnone
 	launcher_is_reported 1 mpiexec.hydra --genvlist=A ./app
+	launcher_is_reported 0 mpiexec.hydra -genvlist A,LD_PRELOAD ./app
 	launcher_is_reported 1 HYDRA_ENV=none mpiexec.hydra ./app
 	run -0 env LD_PRELOAD="$prefix/lib/weft/libfabric.so.1" ./sbatch bare
 	lacks "$output" .

@@ -103,6 +103,16 @@ a_step_that_exports_nothing_runs_on_weft() { # MPI
 	has "$output" '^weft-run: .*line break'
 }
 
+@test "the_users_own_preload_and_values_are_kept" {
+	local both="^LD_PRELOAD=libm.so.6:$prefix/lib/weft/libfabric.so.1$"
+	run -0 as_nobody env SAME=1 weft-run srun --export=ALL,LD_PRELOAD=libm.so.6,OMPI_MCA_pml=ob1,SAME=2 env
+	has "$output" "$both"
+	has "$output" '^OMPI_MCA_pml=ob1$'
+	has "$output" '^SAME=1$' # As without weft-run.
+	run -0 as_nobody weft-run env LD_PRELOAD=libm.so.6 srun env
+	has "$output" "$both"
+}
+
 keys_of_tasks() { # COMMAND...
 	run -0 as_nobody "$@" /usr/bin/printenv FI_WEFT_AUTH_KEY
 	[[ ${#lines[@]} == 2 && ${lines[0]} == "${lines[1]}" ]] || fail "the tasks do not share a key: $output"

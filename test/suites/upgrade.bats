@@ -49,6 +49,13 @@ it_talks_to_a_peer_outside() { # PROVIDER LINK
 @test "it_talks_to_a_peer_outside tcp;ofi_rxm rxm" { call_title; }
 @test "it_talks_to_a_peer_outside udp;ofi_rxd rxd" { call_title; }
 
+@test "it_talks_to_a_peer_that_has_no_key" {
+	new_host
+	unset FI_WEFT_AUTH_KEY
+	server=("${outside[@]}") client=(weft-run --no-key)
+	ping_pong tcp tcp
+}
+
 a_named_provider_is_that_alone() { # PROVIDER LINK
 	new_host
 	server=(weft-run --provider "$1") client=(weft-run weft-run --provider "$1")

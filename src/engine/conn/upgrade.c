@@ -33,17 +33,25 @@ static bool is_on_this_host(const struct conn_ep *ep, const union weft_addr *add
 	return weft_sockaddr_same_host(&own, &other) || !weft_sockaddr_is_remote(&other);
 }
 
+static bool is_loopback(const union weft_addr *addr)
+{
+	const union weft_sockaddr sa = { .addr = *addr };
+
+	return sa.any.sa_family == AF_INET ? ntohl(sa.in.sin_addr.s_addr) >> 24 == IN_LOOPBACKNET :
+					     IN6_IS_ADDR_LOOPBACK(&sa.in6.sin6_addr);
+}
+
 bool upgrade_redirect(struct peer *accepted, const union weft_addr *initiator,
 		      const union weft_addr *target)
 {
 	const struct conn_ep *ep = peer_ep(accepted);
 	struct redirect redirect = ep->upgrades.redirect;
-	bool by_local = ep->upgrades.local && is_on_this_host(ep, initiator);
+	bool is_near = is_on_this_host(ep, initiator), by_local = is_near && ep->upgrades.local;
 
 	if (!by_local)
 		memset(redirect.local, 0, sizeof(redirect.local));
-	/* A router that forwards the named port does not forward this one. */
-	if (redirect.port && !is_on_this_host(ep, target))
+	/* A router or a tunnel that forwards the named port does not forward this one. */
+	if (redirect.port && (!is_on_this_host(ep, target) || (!is_near && is_loopback(target))))
 		redirect.port = 0;
 	if (!by_local && !redirect.port)
 		return false;

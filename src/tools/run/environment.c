@@ -13,6 +13,7 @@
 #define NAME_LETTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_"
 
 int printing;
+static const char *added_names = "";
 
 void fail(const char *what, const char *why)
 {
@@ -58,6 +59,8 @@ void print_quoted(const char *text)
 
 void put_unprinted(const char *name, const char *value)
 {
+	if (!getenv(name))
+		added_names = text_of("%s:%s", added_names, name);
 	if (setenv(name, value, 1))
 		fail(name, strerror(errno));
 }
@@ -120,6 +123,13 @@ void drop(const char *name)
 	unsetenv(name);
 }
 
+void put_added_names(void)
+{
+	const char *outer = getenv(ADDED_NAMES);
+
+	put(ADDED_NAMES, text_of("%s%s", outer ? outer : "", added_names));
+}
+
 static void copy_variables(const char *from, const char *to,
 			   void (*store)(const char *, const char *))
 {
@@ -144,6 +154,17 @@ static void put_copy(const char *name, const char *value)
 
 void save_settings(const char *prefix)
 {
+	size_t len = strlen(prefix);
+
+	for (size_t i = 0; environ[i]; i++) {
+		const char *name = text_of("%.*s", (int)strcspn(environ[i], "="), environ[i]);
+
+		if (strncmp(name, prefix, len) != 0 || getenv(text_of("FI_%s", name + len)) ||
+		    name[strspn(name, NAME_LETTERS)])
+			continue;
+		drop(name);
+		i--; /* The later variables have moved down. */
+	}
 	copy_variables("FI_", prefix, put_copy);
 }
 

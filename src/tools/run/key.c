@@ -31,7 +31,7 @@ static const char *draw_key(void)
 }
 
 /* What is printed may end in a log, so the shell is told to fetch a key that outlives the job. */
-static void put_lasting_key(const char *key)
+static void put_lasting_key(const char *key, bool is_from_file)
 {
 	if (printing) {
 		printf("export " KEY_SETTING "=\"$(");
@@ -39,18 +39,19 @@ static void put_lasting_key(const char *key)
 		puts(" printenv " KEY_SETTING ")\"");
 	}
 	put_unprinted(KEY_SETTING, key);
+	if (is_from_file)
+		put(KEY_FILE, key_path());
 }
 
-static const char *users_key(void)
+static void put_users_key(void)
 {
-	const char *key = read_key_file(), *fresh;
+	const char *key = read_key_file(), *fresh = key ? NULL : draw_key();
 
-	if (key)
-		return key;
-	fresh = draw_key();
-	create_key_file(fresh);
-	key = read_key_file(); /* Another process may have been first. */
-	return key ? key : fresh;
+	if (!key) {
+		create_key_file(fresh);
+		key = read_key_file(); /* Another process may have been first. */
+	}
+	put_lasting_key(key ? key : fresh, key);
 }
 
 /* Hosts that do not share a home may each have a key file, so there the job's secret is surer. */
@@ -61,7 +62,7 @@ static void put_ranks_key(const struct weft_launcher *launcher)
 	const char *key = !secret || on_one_host ? read_key_file() : NULL;
 
 	if (key || secret) {
-		put_lasting_key(key ? key : secret);
+		put_lasting_key(key ? key : secret, key);
 		return;
 	}
 	put(KEY_SETTING, ""); /* A weft-run inside the command then says nothing more. */
@@ -75,7 +76,12 @@ static void put_ranks_key(const struct weft_launcher *launcher)
 void put_key(enum key_choice choice)
 {
 	const struct weft_launcher *launcher = launcher_of_this_rank();
+	const char *given = getenv(KEY_SETTING);
 
+	/* The copy is of the key that an outer weft-run had, which the user may have replaced. */
+	if (getenv(KEY_FILE) && (choice != KEY_DEFAULT ||
+				 (given && !is_set_to(OPEN_MPI_SETTINGS "WEFT_AUTH_KEY", given))))
+		drop(KEY_FILE);
 	if (choice == KEY_NONE)
 		put(KEY_SETTING, "");
 	else if (choice == KEY_OF_THE_JOB && !launcher)
@@ -86,10 +92,10 @@ void put_key(enum key_choice choice)
 		fail("--key",
 		     "each rank would draw another key: put weft-run --key in front of the "
 		     "launcher");
-	else if (getenv(KEY_SETTING))
+	else if (given)
 		return;
 	else if (launcher)
 		put_ranks_key(launcher);
 	else
-		put_lasting_key(users_key());
+		put_users_key();
 }

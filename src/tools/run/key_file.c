@@ -16,11 +16,13 @@
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 #define ADVICE "; mend it, or remove it to have a new key made"
 
-/* Return NULL for a user with no home. A relative path would give each directory another key. */
-static char *key_path(void)
+/* A relative path would give each directory another key. */
+char *key_path(void)
 {
 	const char *config = getenv("XDG_CONFIG_HOME"), *home = getenv("HOME");
 
+	if (getenv(KEY_FILE) && !getenv(UNDER_WEFT_RUN)) /* Slurm has dropped the other two. */
+		return text_of("%s", getenv(KEY_FILE));
 	if (config && *config == '/')
 		return text_of("%s/weft/key", config);
 	if (!home || *home != '/') {

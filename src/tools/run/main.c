@@ -19,6 +19,7 @@
 #define PLUGIN_PATH "FI_PROVIDER_PATH"
 /* Open MPI passes a variable with such a name to the ranks on other hosts. */
 #define AS_PLUGIN "OMPI_WEFT_PLUGIN"
+#define OPEN_MPI_RANK "OMPI_COMM_WORLD_RANK"
 #define EXIT_CANNOT_RUN 126
 #define EXIT_NOT_FOUND 127
 
@@ -127,18 +128,18 @@ static void set_environment(const char *provider, struct choices choices)
 	else /* An MPI may name its own libfabric by a run path. Only a preload beats that. */
 		preload(dir, DROP_IN, DROP_IN_FILE);
 	steer_every_mpi(drop_in, choices.all_traffic);
-	save_for_slurm(choices);
+	if (!getenv(OPEN_MPI_RANK))
+		save_for_slurm(choices);
+	put_added_names();
 }
 
-static int run_task_prolog(void)
+/* Even a task that has the whole environment may have been given an LD_PRELOAD of the user's. */
+static int run_task_prolog(struct choices choices)
 {
-	struct choices choices = { 0 };
 	size_t count = 0;
 	char **before;
 	int status;
 
-	if (getenv(UNDER_WEFT_RUN)) /* The task has the whole environment. */
-		return export_to_task(environ);
 	while (environ[count])
 		count++;
 	before = calloc(count + 1, sizeof(*before));
@@ -146,6 +147,8 @@ static int run_task_prolog(void)
 		fail("malloc", strerror(errno));
 	memcpy(before, environ, count * sizeof(*before));
 	restore_from_slurm(&choices);
+	if (getenv(KEY_FILE) && !getenv(UNDER_WEFT_RUN))
+		put_key(KEY_DEFAULT);
 	set_environment(NULL, choices);
 	status = export_to_task(before);
 	free(before);
@@ -183,11 +186,11 @@ int main(int argc, char **argv)
 					  { "no-key", no_argument, &key, KEY_NONE },
 					  { "version", no_argument, NULL, 'V' },
 					  { 0 } };
-	bool is_rank = getenv("OMPI_COMM_WORLD_RANK");
+	bool is_rank = getenv(OPEN_MPI_RANK);
 	const char *provider = NULL;
 
 	if (argc == 1 && is_task_prolog())
-		return run_task_prolog();
+		return run_task_prolog(choices);
 	for (int option; (option = getopt_long(argc, argv, "+p:h", options, NULL)) != -1;) {
 		if (option == 'p')
 			provider = optarg;

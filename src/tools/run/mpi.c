@@ -9,7 +9,6 @@
 #include "src/tools/run/run.h"
 #include "util/base/words.h"
 
-#define CARRIED_PREFIX "OMPI_WEFT_FI_"
 #define STEERED_FOR "OMPI_WEFT_STEERED_FOR"
 #define AGENT_IN_4 "OMPI_MCA_orte_fork_agent"
 #define AGENT_IN_5 "PRTE_MCA_odls_base_exec_agent"
@@ -123,12 +122,12 @@ static void carry_open_mpi_settings(void)
 		put_default(AGENT_IN_4, self);
 		put_default(AGENT_IN_5, self);
 	}
-	save_settings(CARRIED_PREFIX);
+	save_settings(OPEN_MPI_SETTINGS);
 }
 
 void restore_open_mpi_settings(void)
 {
-	restore_settings(CARRIED_PREFIX);
+	restore_settings(OPEN_MPI_SETTINGS);
 }
 
 /* MPICH and MVAPICH have several names for a setting. The one put here would override the user's.

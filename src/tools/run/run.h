@@ -8,6 +8,12 @@
 #define KEY_SETTING "FI_WEFT_AUTH_KEY"
 /* Set in all that weft-run starts. It has a process say so if the job passes Weft by. */
 #define UNDER_WEFT_RUN "WEFT_RUN"
+/* The names of the variables that weft-run has set and the user had not, parted by colons. */
+#define ADDED_NAMES "WEFT_RUN_ADDED"
+/* Set while the job's key is the one in this file. Slurm passes on such a name to every task. */
+#define KEY_FILE "SLURM_WEFT_KEY_FILE"
+/* Open MPI passes a variable with such a name to the ranks on other hosts. */
+#define OPEN_MPI_SETTINGS "OMPI_WEFT_FI_"
 
 /* The options that no FI_* setting stands for. They are int for getopt_long(). */
 struct choices {
@@ -34,7 +40,10 @@ void put_in_list(const char *name, const char *item, bool first);
 /* Take @item out of a list parted by colons. The caller then puts the variable. */
 void take_from_list(const char *name, const char *item);
 void drop(const char *name);
-/* Copy each FI_* variable to a name with @prefix in place of "FI_", which a launcher passes on. */
+/* Put ADDED_NAMES, after all else. */
+void put_added_names(void);
+/* Copy each FI_* variable to a name with @prefix in place of "FI_", which a launcher passes on.
+ * Drop older copies. */
 void save_settings(const char *prefix);
 /* Put each FI_* variable that was saved with @prefix, unless it has a value already. */
 void restore_settings(const char *prefix);
@@ -46,6 +55,8 @@ void put_key(enum key_choice choice);
 
 /* key_file.c */
 
+/* Return NULL for a user with no home. */
+char *key_path(void);
 /* Return the user's key, or NULL if there is no file. A bad file ends the program. */
 const char *read_key_file(void);
 /* Store @key as the user's, unless there is one already or it cannot be kept private. */
