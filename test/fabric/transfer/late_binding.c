@@ -228,8 +228,7 @@ static void bind_beside_traffic(struct rig *rig, uint64_t flags)
 
 #define ALONE .ranks = 1, .types = ON_RDM, .weft_only = true
 
-/* Counting sends replaces fi_send()'s entry, whose plain load in OFI's header a sanitizer reports.
- */
+/* Counting sends replaces fi_send()'s entry, and a sanitizer reports OFI's plain load of it. */
 TRANSFER_CASE(another_thread_binds_beside_the_fast_path, ALONE)
 {
 	bind_beside_traffic(rig, SANITIZED ? FI_RECV : FI_SEND | FI_RECV);
@@ -344,8 +343,7 @@ TRANSFER_CASE(remote_access_is_counted_without_the_capability, .caps = ONE_SIDED
 	expect_counts(rig, remote, access_window(rig, window_open(rig, MIB, REMOTE_ACCESS)), 0);
 }
 
-/* Under a remote key that a peer's device has cached, the target sees no operation unless it asked.
- */
+/* Once a peer's device has cached a remote key, the target sees only what it asked to see. */
 static void count_remote_access_late(struct rig *rig)
 {
 	bool is_unseen = rig_is_direct(rig) && !(rig->info->caps & FI_RMA_EVENT);

@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Calls that the man pages let a provider refuse, and that Weft takes because stock providers do.
- */
+/* Calls that the man pages let a provider refuse, and that Weft takes as stock providers do. */
 #include <pthread.h>
 #include <unistd.h>
 
