@@ -171,6 +171,20 @@ static void send_on_entry(struct op *op, int err)
 		op->arrived = op->ended;
 }
 
+/* An inject that the link had only begun can fail. Its entry has no context, and so no peer. */
+static void on_failed_inject(struct node *node, int err)
+{
+	struct op inject = { 0 };
+
+	for_each_op(op)
+		if (op->node == node && op->kind == OP_SEND && !(op->flags & FI_COMPLETION) &&
+		    op->len > INJECT_WHOLE_MAX)
+			inject = *op;
+	require(inject.node, "host %zu has an error for no operation", host_at(node));
+	inject.peer = ANY_HOST;
+	require_excuse(&inject, err);
+}
+
 void op_on_entry(struct node *node, const struct fi_cq_err_entry *entry, fi_addr_t source)
 {
 	const uint64_t shown = FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC | FI_SEND | FI_READ |
@@ -180,7 +194,10 @@ void op_on_entry(struct node *node, const struct fi_cq_err_entry *entry, fi_addr
 
 	totals->digest = weft_hash_bytes(facts, sizeof(facts), entry->len);
 	if (!op) {
-		access_on_notice(node, entry);
+		if (entry->err && entry->flags & FI_SEND)
+			on_failed_inject(node, entry->err);
+		else
+			access_on_notice(node, entry);
 		return;
 	}
 	require(op >= model.ops && op < model.ops + model.op_count && op->node == node,

@@ -44,7 +44,7 @@ static void send_one(struct node *node, size_t peer, size_t len, uint64_t extra)
 			      FI_MATCH_COMPLETE) |
 			 FI_COMPLETION | extra;
 
-	if (len <= INJECT_LEN_MAX && chance(len <= 1024 ? 40 : 20))
+	if (len <= INJECT_LEN_MAX && chance(len <= INJECT_WHOLE_MAX ? 40 : 20))
 		flags = chance(70) ? 0 : flags | FI_INJECT;
 	flags |= draw_kind();
 	post_send(node, peer, len, flags, draw_tag());

@@ -13,6 +13,7 @@
 #define OPS_MAX 1024
 #define LEN_MAX (3 << 20)
 #define INJECT_LEN_MAX 16384
+#define INJECT_WHOLE_MAX 1024
 #define ANY_HOST HOSTS_MAX
 #define PORT 7
 /* Every deadline of the library is set to this. */

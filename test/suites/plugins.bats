@@ -206,13 +206,13 @@ setup_file() {
 	for name in far 'udp;ofi_rxd' 'tcp;ofi_rxm' ofi_mrail; do
 		run -0 weft-run -p shm weft-run -p "$name" env
 		has "$output" "^${list}_exclude="
-		lacks "$output" "^${list}_include=|is loaded|NOLOCAL"
+		lacks "$output" "^${list}_include=|is loaded|NOLOCAL="
 	done
 	run -0 weft-run -p toy env
 	has "$output" '^MPIR_CVAR_NOLOCAL=1$'
 	run -0 weft-run -p toy sh -c "eval \"\$(weft-run -p weft --print)\"; env"
 	has "$output" "^${list}_include=weft$"
-	lacks "$output" "^${list}_exclude=|NOLOCAL"
+	lacks "$output" "^${list}_exclude=|NOLOCAL="
 }
 
 # Open MPI leaves out whatever starts with tcp, unless it is told otherwise.

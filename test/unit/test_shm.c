@@ -104,14 +104,13 @@ static void greet_and_be_dropped(struct crowd *crowd, struct shm_greeting greeti
 				  .msg_control = control,
 				  .msg_controllen = sizeof(control) };
 	struct cmsghdr *rights = (void *)control;
-	const struct shm_addr *addr = (const struct shm_addr *)&crowd->name;
+	const char *id = (const char *)&crowd->name + strlen("fi_shm://");
 	int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK, 0);
 	uint64_t deadline = weft_now() + 20 * WEFT_SEC;
 
-	for (size_t i = 0; i < sizeof(addr->id); i++)
-		snprintf(name.sun_path + 6 + 2 * i, 3, "%02x", addr->id[i]);
+	memcpy(name.sun_path + 6, id, strlen(id));
 	assert_ok(connect(fd, (struct sockaddr *)&name,
-			  offsetof(struct sockaddr_un, sun_path) + 6 + 2 * sizeof(addr->id)));
+			  offsetof(struct sockaddr_un, sun_path) + 6 + (socklen_t)strlen(id)));
 	rights->cmsg_len = CMSG_LEN(2 * sizeof(int));
 	rights->cmsg_level = SOL_SOCKET;
 	rights->cmsg_type = SCM_RIGHTS;

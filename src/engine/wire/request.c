@@ -77,6 +77,15 @@ void wire_fail(struct wire *wire, int err, const char *why)
 	wire_schedule(wire);
 }
 
+/* A long inject's entry has no context, so it does not say which peer has lost a message. */
+static bool tells_of_loss(struct request *request)
+{
+	if (request->kind->role != ROLE_OPERATION)
+		return request->kind->role != ROLE_ENGINE && request->portal;
+	return request->portal && (operation_of(request)->context ||
+				   ~operation_of(request)->flags & (FI_SEND | FI_INJECT));
+}
+
 unsigned int request_fail_all(struct wire *wire, const struct weft_error *error, bool all)
 {
 	struct weft_list *lists[] = ALL_LISTS(wire->requests);
@@ -86,7 +95,7 @@ unsigned int request_fail_all(struct wire *wire, const struct weft_error *error,
 		while (!weft_list_empty(lists[i])) {
 			struct request *request = request_of(weft_list_pop(lists[i]));
 
-			if (request->kind->role != ROLE_ENGINE && request->portal)
+			if (tells_of_loss(request))
 				roles |= 1U << request->kind->role;
 			request_end(request, error);
 		}
