@@ -108,8 +108,7 @@ void operation_inject_frames(struct wire *wire)
 		if (request_of(node)->kind->role == ROLE_OPERATION &&
 		    !operation_keep_copy(operation_of(request_of(node))))
 			wire_fail(wire, FI_ENOMEM, "no memory for the rest of an inject");
-	if (wire->phase == WIRE_OPEN)
-		wire_flush(wire);
+	wire_schedule(wire);
 }
 
 void operation_finish(struct operation *op, bool acked)
