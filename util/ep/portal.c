@@ -92,7 +92,7 @@ static void inherit_bindings(struct weft_portal *portal)
 	const struct weft_side *shared = portal->shared_rx ? &portal->shared_rx->rx : NULL;
 	struct weft_domain *domain = portal->ep->domain;
 
-	if (portal->role == WEFT_ROLE_CONNECTED && !portal->eq && domain->eq)
+	if (portal->role == WEFT_ROLE_CONNECTED && !portal->eq && domain && domain->eq)
 		weft_eq_bind(&portal->eq, &domain->eq->fid.fid, &portal->object.log);
 	if (shared && shared->cq && !portal->rx.cq)
 		weft_side_bind(&portal->rx, shared->cq, shared->selective);
@@ -262,8 +262,7 @@ int weft_portal_enable(struct weft_portal *portal)
 	struct weft_domain *domain = portal->ep->domain;
 	int ret = 0;
 
-	/* Under FI_THREAD_DOMAIN this also keeps a CQ from driving an endpoint that is half
-	 * enabled. */
+	/* Under FI_THREAD_DOMAIN this also keeps a CQ from driving a half-enabled endpoint. */
 	if (domain)
 		weft_lock(&domain->binding_lock);
 	if (weft_portal_is_context(portal)) /* Its parent is the scalable endpoint. */

@@ -219,10 +219,14 @@ static int set_counters(struct weft_mr *mr, struct weft_cntr *cntr, uint64_t fla
 		return weft_refuse(&mr->object.log, FI_EINVAL, "another counter is bound for that");
 	if (mr->is_uncounted)
 		return weft_refuse(&mr->object.log, FI_EOPBADSTATE, WEFT_TOO_LATE_TO_COUNT);
-	if (reads)
-		weft_cntr_hold(mr->read_counter = cntr);
-	if (writes)
-		weft_cntr_hold(mr->write_counter = cntr);
+	if (reads) {
+		weft_cntr_hold(cntr);
+		mr->read_counter = cntr;
+	}
+	if (writes) {
+		weft_cntr_hold(cntr);
+		mr->write_counter = cntr;
+	}
 	return 0;
 }
 
