@@ -41,8 +41,9 @@ static int domain_close(struct fid *fid)
 static int domain_bind(struct fid *fid, struct fid *bound, uint64_t flags)
 {
 	struct weft_domain *domain = domain_from(fid);
-	int ret = weft_check_flags(&domain->object.log, "fi_domain_bind", flags,
-				   WEFT_REG_MR | WEFT_HARMLESS_FLAGS);
+	/* FI_REG_MR has the bit of one of these. */
+	int ret =
+		weft_check_flags(&domain->object.log, "fi_domain_bind", flags, WEFT_HARMLESS_FLAGS);
 
 	if (!ret)
 		ret = weft_eq_bind(&domain->eq, bound, &domain->object.log);
