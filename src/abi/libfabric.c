@@ -33,21 +33,21 @@
 	WEFT_API type abi_##name##_##minor parameters;                                 \
 	type abi_##name##_##minor parameters
 
-#define TRIO(minor)                                                                                \
-	VERSIONED(int, getinfo, minor, HEADER_MINOR,                                               \
-		  (uint32_t version, const char *node, const char *service, uint64_t flags,        \
-		   const struct fi_info *hints, struct fi_info **info))                            \
-	{                                                                                          \
-		return weft_core_getinfo(version, node, service, flags, hints, WEFT_ABI_1_##minor, \
-					 info);                                                    \
-	}                                                                                          \
-	VERSIONED(void, freeinfo, minor, HEADER_MINOR, (struct fi_info * info))                    \
-	{                                                                                          \
-		weft_core_info_free(info, WEFT_ABI_1_##minor);                                     \
-	}                                                                                          \
-	VERSIONED(void *, dupinfo, minor, HEADER_MINOR, (const struct fi_info *info))              \
-	{                                                                                          \
-		return info ? weft_core_info_copy(info, WEFT_ABI_1_##minor) : weft_info_alloc();   \
+#define TRIO(minor)                                                                               \
+	VERSIONED(int, getinfo, minor, HEADER_MINOR,                                              \
+		  (uint32_t version, const char *node, const char *service, uint64_t flags,       \
+		   const struct fi_info *hints, struct fi_info **info))                           \
+	{                                                                                         \
+		return weft_core_getinfo_for(__builtin_return_address(0), version, node, service, \
+					     flags, hints, WEFT_ABI_1_##minor, info);             \
+	}                                                                                         \
+	VERSIONED(void, freeinfo, minor, HEADER_MINOR, (struct fi_info * info))                   \
+	{                                                                                         \
+		weft_core_info_free(info, WEFT_ABI_1_##minor);                                    \
+	}                                                                                         \
+	VERSIONED(void *, dupinfo, minor, HEADER_MINOR, (const struct fi_info *info))             \
+	{                                                                                         \
+		return info ? weft_core_info_copy(info, WEFT_ABI_1_##minor) : weft_info_alloc();  \
 	}
 
 #define FABRIC(minor)                                                                         \

@@ -15,6 +15,10 @@
 WEFT_API int weft_core_getinfo(uint32_t version, const char *node, const char *service,
 			       uint64_t flags, const struct fi_info *hints, enum weft_abi abi,
 			       struct fi_info **info);
+/* The same for the application, whose call will return to the code at @caller. */
+WEFT_API int weft_core_getinfo_for(const void *caller, uint32_t version, const char *node,
+				   const char *service, uint64_t flags, const struct fi_info *hints,
+				   enum weft_abi abi, struct fi_info **info);
 /* @who is a provider, or the path of a file that was skipped. Both are borrowed for the call. */
 typedef void weft_reason_visit(const char *who, const char *why, void *arg);
 /* weft_core_getinfo(), but visit the reason of each provider that has no answer, and log none. */

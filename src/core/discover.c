@@ -329,19 +329,10 @@ static int search_with(struct weft_request request, struct fi_info **info, weft_
 	return ret;
 }
 
-int weft_core_getinfo(uint32_t version, const char *node, const char *service, uint64_t flags,
-		      const struct fi_info *hints, enum weft_abi abi, struct fi_info **info)
+static int getinfo(struct weft_request request, const struct fi_info *hints, enum weft_abi abi,
+		   struct fi_info **info, weft_reason_visit *visit, void *arg)
 {
-	return weft_core_explain(version, node, service, flags, hints, abi, info, NULL, NULL);
-}
-
-int weft_core_explain(uint32_t version, const char *node, const char *service, uint64_t flags,
-		      const struct fi_info *hints, enum weft_abi abi, struct fi_info **info,
-		      weft_reason_visit *visit, void *arg)
-{
-	struct weft_request request = {
-		.version = version, .node = node, .service = service, .flags = flags
-	};
+	uint32_t version = request.version;
 	int ret;
 
 	if (!info)
@@ -351,7 +342,7 @@ int weft_core_explain(uint32_t version, const char *node, const char *service, u
 		return weft_refuse(&weft_core_log, FI_ENOSYS,
 				   "API %u.%u is newer than this library", FI_MAJOR(version),
 				   FI_MINOR(version));
-	if (weft_check_flags(&weft_core_log, "fi_getinfo", flags, GETINFO_FLAGS))
+	if (weft_check_flags(&weft_core_log, "fi_getinfo", request.flags, GETINFO_FLAGS))
 		return -FI_EBADFLAGS;
 	ret = weft_request_begin(&request, hints, abi);
 	if (ret)
@@ -359,6 +350,36 @@ int weft_core_explain(uint32_t version, const char *node, const char *service, u
 	ret = search_with(request, info, visit, arg);
 	weft_request_end(&request, *info);
 	return ret;
+}
+
+int weft_core_explain(uint32_t version, const char *node, const char *service, uint64_t flags,
+		      const struct fi_info *hints, enum weft_abi abi, struct fi_info **info,
+		      weft_reason_visit *visit, void *arg)
+{
+	struct weft_request request = {
+		.version = version, .node = node, .service = service, .flags = flags
+	};
+
+	return getinfo(request, hints, abi, info, visit, arg);
+}
+
+int weft_core_getinfo(uint32_t version, const char *node, const char *service, uint64_t flags,
+		      const struct fi_info *hints, enum weft_abi abi, struct fi_info **info)
+{
+	return weft_core_getinfo_for(NULL, version, node, service, flags, hints, abi, info);
+}
+
+int weft_core_getinfo_for(const void *caller, uint32_t version, const char *node,
+			  const char *service, uint64_t flags, const struct fi_info *hints,
+			  enum weft_abi abi, struct fi_info **info)
+{
+	struct weft_request request = { .version = version,
+					.node = node,
+					.service = service,
+					.flags = flags,
+					.caller = caller };
+
+	return getinfo(request, hints, abi, info, NULL, NULL);
 }
 
 static const struct weft_provider *find_provider(const char *name)

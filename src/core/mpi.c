@@ -36,18 +36,24 @@ void *weft_core_open_mpi_library(const char **path)
 							 NULL;
 }
 
-/* Return where Open MPI keeps an MCA variable, or NULL if it has none of that name. */
+/*
+ * Return where Open MPI keeps an MCA variable, or NULL if it has none of that name. Before
+ * MPI_Init() and after MPI_Finalize() it has none at all, and a search would crash.
+ */
 static void *mca_variable(void *library, const char *name)
 {
 	int (*find)(const char *name, int *index);
 	int (*get)(int index, void *storage, void *source, const char **file);
+	int (*count)(void);
 	void *storage = NULL;
 	int index;
 
 	*(void **)&find = dlsym(library, "mca_base_var_find_by_name");
 	*(void **)&get = dlsym(library, "mca_base_var_get_value");
-	return find && get && !find(name, &index) && !get(index, &storage, NULL, NULL) ? storage :
-											 NULL;
+	*(void **)&count = dlsym(library, "mca_base_var_get_count");
+	if (!find || !get || !count || !count() || find(name, &index))
+		return NULL;
+	return get(index, &storage, NULL, NULL) ? NULL : storage;
 }
 
 /* Once a pml is chosen, the caller is the application or another of its libraries. */
@@ -166,6 +172,15 @@ static const char *fault_of_the_mtl(void *library)
 	return every_rank_may_revoke() ? "Open MPI's pml cm ignores MPIX_Comm_revoke" : NULL;
 }
 
+/* Another library of the same process, such as a storage client, may use OFI too. */
+static bool is_called_by_mpi(void *library, const char *path, const void *caller)
+{
+	Dl_info place;
+
+	return (is_choosing_its_pml(library) && mca_variable(library, "pml")) ||
+	       (caller && dladdr(caller, &place) && !strcmp(place.dli_fname, path));
+}
+
 /* Return NULL, or why the caller must be offered nothing. */
 static const char *screen(const struct fi_info *hints, struct weft_request *request)
 {
@@ -183,6 +198,12 @@ static const char *screen(const struct fi_info *hints, struct weft_request *requ
 	 */
 	if ((hints->caps & btl_caps) == btl_caps && is_choosing_with_btl_ofi(library))
 		request->tx_mode = WEFT_MODE_LOCAL_SENDS;
+	/*
+	 * MPI allows a send's cancel to fail, but not a receive that has matched. And long messages
+	 * are faster without the means to cancel them.
+	 */
+	if (is_called_by_mpi(library, path, request->caller))
+		request->tx_mode |= WEFT_MODE_FINAL_SENDS;
 	/* Intel MPI crashes in MPI_Put() where keys are the provider's and targets are offsets. */
 	if (hints->domain_attr && version_after(library, "Intel(R) MPI Library "))
 		request->mr_mode_with_keys = hints->domain_attr->mr_mode & FI_MR_VIRT_ADDR;

@@ -289,6 +289,29 @@ a_short_job() { # MPI
 # bats test_tags=headers,slow
 @test "a_short_job mpich" { call_title; }
 
+# Each long message is one read. A ticket would add a write and a read to it.
+long_messages_take_no_ticket() { # MPI
+	use_mpi "$1"
+	run_suite 'tcp;ofi_rxm' 2 messages/ping_pong_at_every_size
+	stats=$(stats_of 'tcp;ofi_rxm')
+	at_least 2 rxm.copied.messages
+	(($(total rxm.segments) < 2 * $(total rxm.copied.messages))) || fail "$stats"
+}
+@test "long_messages_take_no_ticket openmpi5" { call_title; }
+@test "long_messages_take_no_ticket mpich" { call_title; }
+
+# The mode bits with which an MPI's sends cannot be cancelled are not for the rest of its process.
+another_client_is_not_taken_for_the_mpi() { # MPI
+	use_mpi "$1"
+	compile_for_mpi "$scratch/$1/client" "$top/test/mpi/client.c" -idirafter /usr/include "$prefix/lib/weft/libfabric.so.1" \
+		-Wl,-rpath-link,"$prefix/lib" -Wl,--allow-shlib-undefined
+	run -0 weft-run "${mpirun[@]}" -n 1 "$scratch/$1/client"
+	[[ $(grep -cE '^(before|during|after): weft has mode 0$' <<<"$output") == 6 ]] || fail "$output"
+}
+@test "another_client_is_not_taken_for_the_mpi openmpi4" { call_title; }
+@test "another_client_is_not_taken_for_the_mpi openmpi5" { call_title; }
+@test "another_client_is_not_taken_for_the_mpi mpich" { call_title; }
+
 # Open MPI's ofi btl refuses rxm by name, so 4.1 sends its windows as messages there, and 5
 # takes its own tcp for them.
 on_a_layer() { # MPI PROVIDER

@@ -48,6 +48,15 @@ static bool names_provider(const char *name, const struct weft_provider *provide
 	return !strncasecmp(name, provider->name, len) && (!name[len] || name[len] == ';');
 }
 
+/* A program may set every bit of a mode, to say that it can live with any provider. */
+static void heed_own_modes(struct weft_offered *offered, uint64_t mode)
+{
+	if (mode & ~(WEFT_MODE_LOCAL_SENDS | WEFT_MODE_FINAL_SENDS))
+		return;
+	offered->send_waived = mode & WEFT_MODE_LOCAL_SENDS ? FI_DELIVERY_COMPLETE : 0;
+	offered->has_final_sends = mode & WEFT_MODE_FINAL_SENDS;
+}
+
 int weft_fabric_confirm(struct weft_fabric *fabric, const struct weft_domain *domain,
 			const struct fi_info *info, struct fi_info **confirmed,
 			struct weft_offered *offered)
@@ -84,8 +93,8 @@ int weft_fabric_confirm(struct weft_fabric *fabric, const struct weft_domain *do
 	weft_info_free(hints);
 	if (ret)
 		return ret;
-	if (offered && info->tx_attr && info->tx_attr->mode == WEFT_MODE_LOCAL_SENDS)
-		offered->send_waived = FI_DELIVERY_COMPLETE;
+	if (offered && info->tx_attr)
+		heed_own_modes(offered, info->tx_attr->mode);
 	keep_one(confirmed, info->domain_attr ? info->domain_attr->name : NULL);
 	fault = weft_auth_confirm(*confirmed, domain ? domain->info : NULL);
 	if (!fault)

@@ -15,10 +15,12 @@
 	(FI_ORDER_RAR | FI_ORDER_WAR | FI_ORDER_SAR | FI_ORDER_RMA_RAR | FI_ORDER_RMA_WAR)
 
 /*
- * As the whole tx_attr->mode of an endpoint's info: the application needs FI_DELIVERY_COMPLETE only
- * for RMA and atomics, so that default does not hold for fi_send(). See src/core/mpi.c.
+ * Bits for an endpoint's tx_attr->mode, which count only if it has no others. See src/core/mpi.c.
+ * With LOCAL_SENDS the application needs FI_DELIVERY_COMPLETE only for RMA and atomics, so that
+ * default does not hold for fi_send(). With FINAL_SENDS, fi_cancel() leaves its sends alone.
  */
 #define WEFT_MODE_LOCAL_SENDS (UINT64_C(1) << 62)
+#define WEFT_MODE_FINAL_SENDS (UINT64_C(1) << 61)
 
 #define WEFT_COMPLETION_LEVELS \
 	(FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE)
@@ -33,6 +35,7 @@
 struct weft_offered {
 	uint64_t caps, tx_refused, rx_refused;
 	uint64_t send_waived; /* The default flags that fi_send() leaves out. */
+	bool has_final_sends;
 };
 
 /*
@@ -77,7 +80,9 @@ struct weft_request {
 	const char *node, *service;
 	uint64_t flags;
 	const struct fi_info *hints;
-	uint64_t tx_mode;      /* 0, or WEFT_MODE_LOCAL_SENDS for the answers. */
+	const void
+		*caller;  /* In the code that called fi_getinfo(), or NULL if that is not known. */
+	uint64_t tx_mode; /* The WEFT_MODE_ bits for the answers. */
 	int mr_mode_with_keys; /* Bits that an answer gains if it has FI_MR_PROV_KEY. */
 	/* For FI_ADDR_STR hints: answer in the provider's own format, and if set only in this. */
 	bool native;

@@ -91,6 +91,13 @@ static const struct request_kind rts_kind = {
 	.complete = complete_rndv_send,
 };
 
+/* A ticket that is not shared costs a round trip, so only a send that can be taken back has one. */
+static bool needs_ticket(const struct wire *wire, bool may_close)
+{
+	return tickets_are_shared(wire) ||
+	       (tickets_exist(wire) && (may_close || !wire->ep->ep->offered.has_final_sends));
+}
+
 /* Put a remote key behind the RTS, and return its length; or an error to have the data streamed. */
 static int expose(struct send *send)
 {
@@ -106,7 +113,7 @@ static int expose(struct send *send)
 
 	if (!wire->link->memory || !request->len || (may_close && wire->link->memory->is_fragile))
 		return -FI_EOPNOTSUPP;
-	exposure.has_ticket = tickets_exist(wire);
+	exposure.has_ticket = needs_ticket(wire, may_close);
 	len = wire->link->memory->expose(wire->channel, &exposure);
 	send->exposed = exposure.handle;
 	if (len < 0 || (may_close && !can_cut_off(send)) ||

@@ -130,7 +130,7 @@ void msg_cancel(void *impl, struct weft_portal *portal, void *context)
 	struct msg_rx *rx = portal->state;
 	struct conn_ep *ep = impl;
 
-	if (rx && receive_cancel(rx, context))
+	if ((rx && receive_cancel(rx, context)) || ep->wires.ep->offered.has_final_sends)
 		return;
 	if (rx && !ep_is_addressed(ep)) {
 		cancel_send_to(rx->context.cm.peer, portal, context);
