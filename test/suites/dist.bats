@@ -108,7 +108,7 @@ enter_the_clone() {
 	mkdir -p "$scratch/source" "$scratch/build"
 	tar -xf "$scratch/weft.tar.gz" -C "$scratch/source" --strip-components 1
 	cd "$scratch/build"
-	run -0 ../source/configure --prefix="$home" "${quick[@]}" LOWDOWN=no
+	run -0 ../source/configure --prefix="$home" "${quick[@]}" --cache-file=/dev/null LOWDOWN=no
 	run -0 make install DESTDIR="$stage"
 	[[ ! -e $home ]] || fail "DESTDIR was ignored"
 	lacks "$(files_in "$stage" | grep -vF ".$home/")" .
