@@ -120,9 +120,11 @@ struct shm_ring {
 	_Atomic uint32_t closed; /* The sender's buffers may no longer be read. */
 
 	struct shm_job jobs[SHM_JOBS];
-	uint64_t tickets[WEFT_TICKETS]; /* The engine's, for the sender's messages. */
 	struct shm_slot slots[SHM_SLOTS];
 	alignas(4096) uint8_t bulk[SHM_BULK_SIZE];
+	/* The engine's, for the sender's messages. They come last, so an idle peer has one page
+	 * less. */
+	uint64_t tickets[WEFT_TICKETS];
 };
 
 /*

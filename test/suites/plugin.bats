@@ -120,6 +120,8 @@ the_mpi_tests_pass() { # MPI
 	require_proof weft 2
 	for kind in dynamic allocate; do
 		is_like_mpich || [[ $kind != allocate ]] || use_remote_hosts 1 127.0.0.1 127.0.0.2 127.0.0.3
+		local windows_are_messages=''
+		[[ $1 != impi || $kind != dynamic ]] || windows_are_messages=yes
 		run_suite weft 2 --window $kind "${except[@]}" 'transfers/*' 'accumulates/*'
 		require_proof weft 2
 	done

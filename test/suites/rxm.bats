@@ -88,6 +88,7 @@ passes_weft_check() { # LOWER SEED
 	local provider="${1%%-*};ofi_rxm"
 	use_strict "$2" "$1"
 	sample+=(-x 'stats/a_setting_*') # The tcp inside strict prints its own statistics too.
+	sample+=(-x '*_one_epoll_level*') # Another library's provider brings its own epoll set.
 	[[ $1 != tcp ]] || sample=("${tcp_sample[@]}")
 	run -0 weft-check --require-weft -p "$provider" "${sample[@]}"
 	lacks "$output" '^strict:'

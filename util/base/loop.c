@@ -50,6 +50,9 @@ int weft_loop_watch(struct weft_loop *loop, struct weft_watch *watch, uint32_t e
 	if (events == watch->events)
 		return 0;
 	ret = weft_watch_set_put(&loop->watched, watch->fd, events);
+	if (ret == -FI_ENOMEM)
+		return weft_refuse(loop->log, FI_ENOMEM, "cannot watch a descriptor: %s",
+				   weft_strerror(ret));
 	if (!ret && (ret = change_watch(loop, watch, events)))
 		weft_watch_set_put(&loop->watched, watch->fd, watch->events);
 	return ret;
