@@ -179,8 +179,8 @@ size_t rxm_write(struct weft_channel *channel, const struct iovec *iov, size_t c
 			break;
 		done += len;
 	}
-	if (channel->has_long_inject) /* The lower provider may hold sends until it makes progress.
-				       */
+	/* The lower provider may hold sends until it makes progress. */
+	if (channel->has_long_inject)
 		fi_cq_read(rxm->lower.cq, NULL, 0);
 	conn->blocked |= done < total;
 	rxm->stalls += done < total && !credit_for_data(conn);

@@ -102,8 +102,8 @@ int weft_ep_enable(struct weft_ep *ep)
 	ret = ep->av ? weft_member_list_add(&ep->av->workers, &ep->worker) : 0;
 	if (ret)
 		return ret;
-	if (weft_av_has_user_ids(
-		    ep->av)) { /* The first may have come since the portal was enabled. */
+	/* The first user id may have come since the portal was enabled. */
+	if (weft_av_has_user_ids(ep->av)) {
 		weft_ep_lock(ep);
 		ep->worker.reconfigure(&ep->worker);
 		weft_unlock(ep->worker.lock);

@@ -80,9 +80,8 @@ struct weft_request {
 	const char *node, *service;
 	uint64_t flags;
 	const struct fi_info *hints;
-	const void
-		*caller;  /* In the code that called fi_getinfo(), or NULL if that is not known. */
-	uint64_t tx_mode; /* The WEFT_MODE_ bits for the answers. */
+	const void *caller;    /* In the code that called fi_getinfo(), or NULL. */
+	uint64_t tx_mode;      /* The WEFT_MODE_ bits for the answers. */
 	int mr_mode_with_keys; /* Bits that an answer gains if it has FI_MR_PROV_KEY. */
 	/* For FI_ADDR_STR hints: answer in the provider's own format, and if set only in this. */
 	bool native;

@@ -109,9 +109,7 @@ static bool is_held_back(const struct peer *peer)
 
 static bool has_receive_for(struct peer *peer, const struct blocked_send *send)
 {
-	struct conn_ep *ep = peer_ep(peer);
-	struct msg_rx *rx = send->rx_index < ep->rx_count ? &ep->msg->rx[send->rx_index] :
-							    msg_rx_of(peer->rx);
+	struct msg_rx *rx = msg_rx_named(peer, send->rx_index);
 
 	return !(send->flags & FRAME_HAS_CQ_DATA) &&
 	       match_find_receive(&rx->queues->posted[!!(send->flags & FRAME_TAGGED)], send->tag,

@@ -95,6 +95,15 @@ static inline struct msg_rx *msg_rx_of(const struct rx_context *context)
 	return weft_container_of(context, struct msg_rx, context);
 }
 
+/* The rx context that a peer's frame names by @index; if there is none, the one that it selected.
+ */
+static inline struct msg_rx *msg_rx_named(const struct peer *peer, uint64_t index)
+{
+	const struct conn_ep *ep = peer_ep(peer);
+
+	return index < ep->rx_count ? &ep->msg->rx[index] : msg_rx_of(peer->rx);
+}
+
 /* rx.c: rx contexts. */
 void msg_rx_init(struct msg_rx *rx, struct conn_ep *ep, struct weft_portal *portal);
 /* From now on, take receives from those of a shared receive context. */

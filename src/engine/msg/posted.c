@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* The ways in which a posted receive leaves its queue: by a match, a cancel or a failure. */
 #include "src/engine/msg/recv.h"
+#include "util/base/list_ends.h"
 
 struct receive *receive_take(const struct envelope *envelope)
 {
@@ -82,16 +83,11 @@ void receive_fail_posted(struct msg_rx *rx, struct peer *peer, const struct weft
 /* Search from both ends at once: programs cancel their oldest receives, or their newest. */
 static struct receive *find_by_context(struct match_queue *posted, const void *context)
 {
-	struct weft_list *front = posted->entries.next, *back = posted->entries.prev;
+	struct weft_list_ends ends = weft_list_ends_of(&posted->entries);
 
-	for (; front != &posted->entries; front = front->next, back = back->prev) {
-		if (receive_of(match_entry_of(front))->context == context)
-			return receive_of(match_entry_of(front));
-		if (receive_of(match_entry_of(back))->context == context)
-			return receive_of(match_entry_of(back));
-		if (front == back || front->next == back)
-			break;
-	}
+	for (struct weft_list *node; (node = weft_list_ends_next(&ends));)
+		if (receive_of(match_entry_of(node))->context == context)
+			return receive_of(match_entry_of(node));
 	return NULL;
 }
 

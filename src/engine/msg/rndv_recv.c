@@ -316,17 +316,15 @@ static void cancel_matched(struct request *request)
 void rndv_on_cancel(struct wire *wire, const struct frame *frame, const void *payload)
 {
 	struct peer *peer = peer_of(wire);
-	struct msg_rx *rx = frame->word1 < peer_ep(peer)->rx_count ?
-				    &peer_ep(peer)->msg->rx[frame->word1] :
-				    msg_rx_of(peer->rx);
 	struct request *request = find_matched(wire, frame->word0);
-	struct unexpected *unexpected =
-		request ?
-			NULL :
-			unexpected_find_rts(rx, peer, frame->control & FRAME_TAGGED, frame->word0);
+	struct unexpected *unexpected;
 
-	if (request)
+	if (request) {
 		cancel_matched(request);
+		return;
+	}
+	unexpected = unexpected_find_rts(msg_rx_named(peer, frame->word1), peer,
+					 frame->control & FRAME_TAGGED, frame->word0);
 	if (!unexpected)
 		return;
 	unexpected_cancel(unexpected);

@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
  * Tickets decide between a cancel and a receiver that copies the message by itself, with no call at
- * the other end. Each RTS that has a remote key names one. The receive succeeds only if the
- * receiver takes the ticket, and the send is cancelled only if the sender revokes it first.
+ * the other end. An RTS that has a remote key names one, if its send can be taken back. The receive
+ * succeeds only if the receiver takes the ticket, and the send is cancelled only if the sender
+ * revokes it first.
  *
  * Where the link shares memory, a ticket is one word that each side exchanges. Where the link can
  * write, it is two words at the sender. Each side sets its own word and then reads the other's, so

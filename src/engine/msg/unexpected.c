@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Keeping the messages that no receive has taken, and counting what they cost. */
 #include "src/engine/msg/flow.h"
+#include "util/base/list_ends.h"
 
 #define MALLOC_OVERHEAD 16
 #define POOL_BYTES_KEPT 32768
@@ -214,16 +215,11 @@ static bool is_rts_of(struct weft_list *node, const struct peer *peer, uint64_t 
 /* Search from both ends at once: programs cancel their oldest sends, or their newest. */
 static struct weft_list *find_rts(struct weft_list *entries, const struct peer *peer, uint64_t id)
 {
-	struct weft_list *front = entries->next, *back = entries->prev;
+	struct weft_list_ends ends = weft_list_ends_of(entries);
 
-	for (; front != entries; front = front->next, back = back->prev) {
-		if (is_rts_of(front, peer, id))
-			return front;
-		if (is_rts_of(back, peer, id))
-			return back;
-		if (front == back || front->next == back)
-			break;
-	}
+	for (struct weft_list *node; (node = weft_list_ends_next(&ends));)
+		if (is_rts_of(node, peer, id))
+			return node;
 	return NULL;
 }
 

@@ -6,6 +6,7 @@
  * peer that makes progress soon tells it; without that, the operation is reported as FI_EINTR.
  */
 #include "src/engine/wire/request.h"
+#include "util/base/list_ends.h"
 
 #define PATIENCE (100 * WEFT_MSEC)
 
@@ -26,16 +27,11 @@ static bool is_named(struct request *request, const struct weft_portal *portal, 
 static struct request *find_in(struct weft_list *list, const struct weft_portal *portal,
 			       const void *context)
 {
-	struct weft_list *front = list->next, *back = list->prev;
+	struct weft_list_ends ends = weft_list_ends_of(list);
 
-	for (; front != list; front = front->next, back = back->prev) {
-		if (is_named(request_of(front), portal, context))
-			return request_of(front);
-		if (is_named(request_of(back), portal, context))
-			return request_of(back);
-		if (front == back || front->next == back)
-			break;
-	}
+	for (struct weft_list *node; (node = weft_list_ends_next(&ends));)
+		if (is_named(request_of(node), portal, context))
+			return request_of(node);
 	return NULL;
 }
 

@@ -157,10 +157,12 @@ void save_settings(const char *prefix)
 	size_t len = strlen(prefix);
 
 	for (size_t i = 0; environ[i]; i++) {
-		const char *name = text_of("%.*s", (int)strcspn(environ[i], "="), environ[i]);
+		const char *name;
 
-		if (strncmp(name, prefix, len) != 0 || getenv(text_of("FI_%s", name + len)) ||
-		    name[strspn(name, NAME_LETTERS)])
+		if (strncmp(environ[i], prefix, len) != 0)
+			continue;
+		name = text_of("%.*s", (int)strcspn(environ[i], "="), environ[i]);
+		if (getenv(text_of("FI_%s", name + len)) || name[strspn(name, NAME_LETTERS)])
 			continue;
 		drop(name);
 		i--; /* The later variables have moved down. */

@@ -20,8 +20,8 @@ void save_for_slurm(struct choices choices)
 {
 	put_default("SLURM_TASK_PROLOG", own_path());
 	save_settings(CARRIED_PREFIX);
-	if (getenv(KEY_FILE)) /* Scripts print SLURM_* into their logs, and that key outlives the
-				 job. */
+	/* Scripts print SLURM_* into their logs, and the file's key outlives the job. */
+	if (getenv(KEY_FILE))
 		drop(CARRIED_PREFIX "WEFT_AUTH_KEY");
 	if (choices.as_plugin)
 		put(CARRIED_PLUGIN, "1");
