@@ -145,7 +145,7 @@ struct shm_region {
 /* One per endpoint, mapped by all its peers. Ringing takes two plain stores. */
 struct shm_doorbell {
 	alignas(SHM_APART) _Atomic uint32_t rung;
-	/* Set before the owner's first sleep. Until then, nobody pays for a fence. */
+	/* Set from a sleep until the owner polls again. Only then do senders pay for a fence. */
 	alignas(SHM_APART) _Atomic uint32_t may_sleep;
 	/* 0, or a number that differs for each sleep. */
 	alignas(SHM_APART) _Atomic uint32_t asleep;

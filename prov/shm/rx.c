@@ -8,6 +8,8 @@
 #define BATCH 64
 #define READ_AHEAD 2
 #define TICK (10 * WEFT_MSEC)
+#define FIRST_NAP WEFT_MSEC
+#define POLLS_AWAKE 256
 #define PATIENCE 65536
 
 static WEFT_INLINE bool has_input(const struct shm_conn *conn)
@@ -108,7 +110,7 @@ static void ask_no_doorbell(struct shm_conn *conn)
 {
 	conn->cooling = false;
 	shm_store(&conn->rx->notify_mode,
-		  shm_of(conn->channel.link)->sleeps ? SHM_HOT_MAY_SLEEP : SHM_HOT);
+		  shm_of(conn->channel.link)->polls_left ? SHM_HOT_MAY_SLEEP : SHM_HOT);
 }
 
 void shm_start_polling(struct shm_conn *conn)
@@ -192,10 +194,21 @@ static WEFT_NOINLINE void answer_doorbell(struct shm *shm)
 	}
 }
 
+/* Senders pay for a fence only while they are told that the receiver may sleep. */
+static WEFT_COLD void tell_of_sleep(struct shm *shm)
+{
+	shm_store(&shm->doorbell->may_sleep, !!shm->polls_left);
+	for (size_t i = 0; i < shm->hot_count; i++)
+		if (!shm->hot[i]->cooling)
+			ask_no_doorbell(shm->hot[i]);
+}
+
 static WEFT_NOINLINE void do_deferred(struct shm *shm)
 {
 	if (shm_load(&shm->doorbell->asleep))
 		shm_store(&shm->doorbell->asleep, 0);
+	if (shm->polls_left && !--shm->polls_left)
+		tell_of_sleep(shm);
 	weft_list_for_each(node, &shm->blocked) {
 		struct shm_conn *conn = weft_container_of(node, struct shm_conn, blocked);
 
@@ -208,7 +221,8 @@ static WEFT_NOINLINE void do_deferred(struct shm *shm)
 	}
 	weft_list_for_each(node, &shm->copying)
 		shm_copy_some(weft_container_of(node, struct shm_conn, copying));
-	shm->has_deferred = !weft_list_empty(&shm->blocked) || !weft_list_empty(&shm->copying);
+	shm->has_deferred = shm->polls_left || !weft_list_empty(&shm->blocked) ||
+			    !weft_list_empty(&shm->copying);
 }
 
 bool shm_poll(struct weft_link *link)
@@ -231,23 +245,17 @@ bool shm_poll(struct weft_link *link)
 	return worked;
 }
 
-/* A peer may see may_sleep too late, for the reason at shm_tick(), so the first sleep is short. */
-static WEFT_COLD void start_sleeping(struct shm *shm)
-{
-	shm_store(&shm->doorbell->may_sleep, 1);
-	for (size_t i = 0; i < shm->hot_count; i++)
-		if (!shm->hot[i]->cooling)
-			shm_store(&shm->hot[i]->rx->notify_mode, SHM_HOT_MAY_SLEEP);
-	if (shm->conn_count)
-		weft_timer_start(shm->link.loop, &shm->first_nap, TICK);
-}
-
 int shm_arm(struct weft_link *link)
 {
 	struct shm *shm = shm_of(link);
+	bool was_awake = !shm->polls_left;
 
-	if (!shm->sleeps)
-		start_sleeping(shm);
+	shm->polls_left = POLLS_AWAKE;
+	if (was_awake)
+		tell_of_sleep(shm);
+	/* A peer may see that too late, for the reason at shm_tick(), so this sleep is short. */
+	if (was_awake && shm->conn_count)
+		weft_timer_start(link->loop, &shm->first_nap, FIRST_NAP);
 	shm->sleeps += shm->sleeps == UINT32_MAX ? 2 : 1;
 	shm->has_deferred = true;
 	shm_store(&shm->doorbell->asleep, shm->sleeps);

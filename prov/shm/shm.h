@@ -79,7 +79,7 @@ struct shm {
 	struct shm_doorbell *doorbell;
 	size_t hot_count;
 	bool was_busy;
-	bool has_deferred; /* The link is armed, or blocked or copying is not empty. */
+	bool has_deferred; /* polls_left is not 0, or blocked or copying is not empty. */
 	struct shm_conn *hot[SHM_HOT_MAX];
 	struct weft_list blocked, copying;
 
@@ -88,6 +88,7 @@ struct shm {
 	struct weft_timer tick;
 	struct weft_timer first_nap;
 	uint32_t sleeps, widened;
+	uint32_t polls_left; /* Until peers are told that we no longer sleep; 0 if they were. */
 	bool copy_disabled, accepts_no_more;
 	struct shm_token *token;
 	bool token_is_apart;

@@ -271,7 +271,8 @@ void weft_plugins_load(struct weft_entry *first,
 	load_directory(default_dir, preferred);
 }
 
-__attribute__((destructor)) static void clean_up_plugins(void)
+/* The priority puts this after the end of the progress thread, which may be in a plugin. */
+__attribute__((destructor(101))) static void clean_up_plugins(void)
 {
 	for (struct weft_entry *entry = loaded; entry; entry = entry->next)
 		if (entry->plugin && entry->plugin->cleanup)

@@ -18,8 +18,8 @@ static WEFT_NOINLINE void run_loop(struct wire_ep *wires)
 		polls |= link->polled && i;
 		watches |= !link->polled && i && wires->routes[i].connections;
 	}
-	weft_loop_run(&wires->ep->worker.loop,
-		      patience == UINT32_MAX && (watches || !polls) ? 1 : patience);
+	weft_worker_run_loop(&wires->ep->worker,
+			     patience == UINT32_MAX && (watches || !polls) ? 1 : patience);
 }
 
 static void engine_progress(void *impl)
@@ -28,9 +28,9 @@ static void engine_progress(void *impl)
 	struct wire_ep *wires = &engine->conn.wires;
 	bool worked = false;
 
-	wires->progress_calls++;
 	if (weft_unlikely(!weft_list_empty(&wires->due)))
 		conn_serve_all(impl);
+	weft_watchdog_release(&wires->ep->worker.watchdog);
 	for (const struct poller *poller = engine->pollers; poller->link; poller++)
 		if (poller->link->polled)
 			worked |= poller->poll(poller->link);

@@ -1,8 +1,12 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
  * Taking sends and RMA operations from the application. Most are queued for their peer. An inject
- * may have no completion to wait for, so it goes at once, or gets -FI_EAGAIN. It is copied and
- * queued only if a trigger posts it, or if it has to wait for a match or a result anyway.
+ * may have no completion to wait for, so it is taken only if it may go now, and otherwise gets
+ * -FI_EAGAIN. It is queued only if a trigger posts it, or if it has to wait for a match or a result
+ * anyway.
+ *
+ * Where a write is dear, the first operation of a burst goes at once, and the others are held back
+ * to share a write. That is made by the next progress call, or else by the progress thread.
  */
 #include "src/engine/engine.h"
 
@@ -26,19 +30,65 @@ static int take_unreported(struct wire *wire)
 	return -err;
 }
 
+static struct weft_worker *worker_of(const struct wire *wire)
+{
+	return &wire->ep->ep->worker;
+}
+
+/* Tell whether an operation is part of a burst. If so, the thread will see to it in time. */
+static bool hold_back(struct wire *wire, const struct weft_op *posted)
+{
+	struct weft_worker *worker = worker_of(wire);
+	bool more_follow = posted->flags & FI_MORE;
+	uint64_t now;
+
+	if (!worker->wants_thread || !worker->watchdog.is_open ||
+	    !(more_follow || wire_in_burst(wire)))
+		return false;
+	if (worker->watchdog.holds && !weft_list_empty(&wire->due))
+		return true;
+	now = weft_now();
+	if (!more_follow && now - wire->out.last_write > WEFT_HOLD_TIME)
+		return false;
+	weft_watchdog_hold(&worker->watchdog, now);
+	return true;
+}
+
+/* A post has made a write, which may be the first of a burst. */
+static void note_write(struct wire *wire)
+{
+	if (!wire->link->gather)
+		return;
+	wire->out.last_post = worker_of(wire)->calls;
+	wire->out.last_write = weft_now();
+	if (weft_list_empty(&wire->ep->due))
+		weft_watchdog_release(&worker_of(wire)->watchdog);
+}
+
 /* Return whether all that must go before an inject has gone. */
 static bool clear_the_way(struct wire *wire)
 {
 	wire->out.bulk_must_yield = true;
-	if (!weft_list_empty(&wire->requests.queued) || !weft_list_empty(&wire->requests.frames))
+	if (!weft_list_empty(&wire->requests.queued) || !weft_list_empty(&wire->requests.frames)) {
 		wire_flush(wire);
+		note_write(wire);
+	}
 	return !wire->out.blocked && weft_list_empty(&wire->requests.queued);
+}
+
+/* Only a kernel's stream needs nothing more of this process once a last write at exit is made. */
+static bool may_hold_inject(const struct wire *wire, const struct operation *op)
+{
+	return wire->link->gather && wire->link->host_acks && !wire->send &&
+	       op->request.len <= INJECT_SHORT;
 }
 
 static int try_inject(struct peer *peer, const struct weft_op *posted)
 {
 	struct wire *wire = &peer->wire;
 	struct operation *op;
+	bool is_held;
+	int ret;
 
 	if (!conn_is_up(peer) && !wire->out.unreported) {
 		peer->conn.inject_waits = true;
@@ -51,25 +101,35 @@ static int try_inject(struct peer *peer, const struct weft_op *posted)
 	if (posted->rx_index >= wire->out.rx_count)
 		return weft_refuse(&wire->ep->ep->data_log, FI_EINVAL,
 				   "the peer has no receive context %zu", posted->rx_index);
-	if (!clear_the_way(wire) || !output_select_rx(wire, posted->rx_index) ||
-	    !clear_the_way(wire))
+	if (!(wire->out.held && output_can_hold(wire) && wire->out.rx_index == posted->rx_index) &&
+	    !(clear_the_way(wire) && output_select_rx(wire, posted->rx_index) &&
+	      clear_the_way(wire)))
 		return -FI_EAGAIN;
 	op = operation_new(peer, posted);
 	if (!op)
 		return -FI_ENOMEM;
-	return posted->access ? rma_op_inject(op) : msg_send_inject(op);
+	is_held = op->is_held = may_hold_inject(wire, op) && hold_back(wire, posted);
+	if (!is_held && wire->out.held && !clear_the_way(wire)) {
+		request_free(&op->request);
+		return -FI_EAGAIN;
+	}
+	ret = posted->access ? rma_op_inject(op) : msg_send_inject(op);
+	if (!is_held)
+		note_write(wire);
+	return ret;
 }
 
-/* An operation that owes a CQ entry may wait for the progress call that the entry will need. */
-static bool may_gather(const struct wire *wire, const struct weft_op *posted)
+/* A close drops a queued operation, so only one whose end is reported is held back there. */
+static bool may_gather(struct wire *wire, const struct weft_op *posted)
 {
 	bool only_asks = posted->access ? posted->flags & FI_READ :
 					  posted->len > wire->credit.our_eager_limit;
 	bool has_room = only_asks || posted->len * wire->requests.queued_count < GATHER_BYTES_MAX;
 
-	return wire->link->gather && has_room && posted->flags & FI_COMPLETION &&
-	       wire->requests.queued_count < GATHER_COUNT_MAX &&
-	       (posted->flags & FI_MORE || wire_in_burst(wire));
+	return wire->link->gather && has_room && wire->requests.queued_count < GATHER_COUNT_MAX &&
+	       (posted->flags & FI_COMPLETION ||
+		weft_portal_is_counted(posted->portal, posted->flags)) &&
+	       hold_back(wire, posted);
 }
 
 static bool has_backlog(const struct wire *wire, const struct weft_op *posted)
@@ -104,12 +164,14 @@ static int try_queue(struct peer *peer, const struct weft_op *posted)
 	if (conn_is_up(peer) && may_gather(wire, posted)) {
 		wire_schedule(wire);
 	} else {
-		if (conn_is_up(peer))
+		if (conn_is_up(peer)) {
 			wire_flush(wire);
+			note_write(wire);
+		}
 		engine_of(peer_ep(peer))->postponed += wire->requests.queued_count ||
 						       wire->out.blocked;
 	}
-	wire->out.last_post = wire->ep->progress_calls;
+	wire->out.last_post = worker_of(wire)->calls;
 	return 0;
 }
 

@@ -2,6 +2,7 @@
 /* The engine's settings. */
 #include "src/engine/engine.h"
 #include "src/engine/process.h"
+#include "util/queue/background.h"
 
 static const struct weft_setting unexpected_max = {
 	.name = "FI_WEFT_UNEXPECTED_MAX",
@@ -53,20 +54,25 @@ const struct weft_setting weft_key_setting = {
 	.help = "The job key of endpoints that have no auth_key. Only those with the same one may talk.",
 };
 
-const struct weft_setting *const weft_engine_settings[] = {
-	&unexpected_max, &timeout, &linger, &stats, &weft_upgrade_setting, NULL
-};
+const struct weft_setting *const weft_engine_settings[] = { &unexpected_max,
+							    &timeout,
+							    &linger,
+							    &stats,
+							    &weft_upgrade_setting,
+							    &weft_progress_thread_setting,
+							    NULL };
 
 int settings_read(struct engine *engine)
 {
 	const char *key = weft_setting_text(&weft_key_setting);
 	struct conn_ep *ep = &engine->conn;
-	uint64_t cap, prints_stats;
+	uint64_t cap, prints_stats, has_thread;
 	int faults = !!weft_setting_number(&unexpected_max, &cap) +
 		     !!weft_setting_number(&timeout, &ep->wires.timeout) +
 		     !!weft_setting_number(&linger, &ep->linger) +
-		     !!weft_setting_number(&stats, &prints_stats);
-	/* Under a layer, the layer's engine has the key and the statistics. */
+		     !!weft_setting_number(&stats, &prints_stats) +
+		     !!weft_setting_number(&weft_progress_thread_setting, &has_thread);
+	/* Under a layer, the layer's engine has the key, the statistics and the thread. */
 	bool is_lower = ep->wires.ep->fabric->is_lower;
 
 	engine->msg.cap = cap;
@@ -75,6 +81,7 @@ int settings_read(struct engine *engine)
 	ep->wires.timeout *= WEFT_MSEC;
 	ep->linger = weft_setting_text(&linger) ? ep->linger * WEFT_MSEC : UINT64_MAX;
 	engine->prints_stats = is_lower ? STATS_NONE : (enum stats_form)prints_stats;
+	ep->wires.ep->worker.wants_thread = has_thread && !is_lower;
 	if (key && !is_lower)
 		ep->default_key = auth_digest(key, strlen(key));
 	return faults ? -FI_EINVAL : 0;

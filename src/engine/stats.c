@@ -71,8 +71,8 @@ static void show_route(struct visitor *visitor, const struct route *route)
 
 static size_t overflow_peak(const struct engine *engine, const struct weft_portal *portal)
 {
-	size_t tx = portal->tx.cq ? weft_cq_overflow_peak(portal->tx.cq) : 0;
-	size_t rx = portal->rx.cq ? weft_cq_overflow_peak(portal->rx.cq) : 0;
+	size_t tx = portal->tx.cq ? portal->tx.cq->spilled_peak : 0;
+	size_t rx = portal->rx.cq ? portal->rx.cq->spilled_peak : 0;
 
 	return weft_max(engine->overflow_peak, weft_max(tx, rx));
 }
@@ -116,9 +116,9 @@ static void read_stats(struct fid_ep *fid, weft_stats_visit *visit, void *arg)
 {
 	struct weft_portal *portal = weft_handle_of(fid)->portal;
 
-	weft_lock(portal->ep->worker.lock);
+	weft_worker_lock(&portal->ep->worker);
 	stats_visit(portal, visit, arg);
-	weft_unlock(portal->ep->worker.lock);
+	weft_worker_unlock(&portal->ep->worker);
 }
 
 const void *stats_extension(void *impl, const char *name)

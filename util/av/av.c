@@ -138,8 +138,6 @@ int weft_av_open(struct weft_progress_domain *domain, const char *domain_name,
 	av->flags = attr->flags & ~(attr->name ? 0 : FI_READ); /* Nobody else could fill it. */
 	av->has_user_ids = attr->flags & FI_AV_USER_ID;
 	av->rx_ctx_bits = (unsigned int)attr->rx_ctx_bits;
-	weft_lock_init(&av->lock, domain->biased);
-	weft_lock_init(&av->workers.lock, domain->biased);
 	ret = attr->name ? weft_av_share_open(av, domain_name, attr) : open_private_table(av);
 	if (ret) {
 		free(av);

@@ -113,9 +113,9 @@ int weft_av_allow_user_ids(struct weft_av *av)
 	for (size_t i = atomic_exchange(&av->has_user_ids, true) ? 0 : av->workers.count; i--;) {
 		struct weft_worker *worker = av->workers.members[i];
 
-		weft_lock(worker->lock);
+		weft_worker_lock(worker);
 		worker->reconfigure(worker);
-		weft_unlock(worker->lock);
+		weft_worker_unlock(worker);
 	}
 	weft_unlock(&av->workers.lock);
 	return 0;
@@ -177,10 +177,10 @@ static void remove_one(struct weft_av *av, fi_addr_t index)
 	for (size_t i = 0; i < av->workers.count; i++) {
 		struct weft_worker *worker = av->workers.members[i];
 
-		weft_lock(worker->lock);
+		weft_worker_lock(worker);
 		if (worker->enabled && worker->forget)
 			worker->forget(worker->arg, index);
-		weft_unlock(worker->lock);
+		weft_worker_unlock(worker);
 	}
 	weft_unlock(&av->workers.lock);
 

@@ -19,7 +19,10 @@ enum weft_process_lock {
 	WEFT_PROCESS_LOCKS
 };
 
+/* Register the handlers by which fork() does so, if they are not yet. */
+void weft_watch_for_fork(void);
 void weft_process_lock(enum weft_process_lock lock);
+bool weft_process_trylock(enum weft_process_lock lock);
 void weft_process_unlock(enum weft_process_lock lock);
 
 /* accept4(). As with weft_socket(), the socket does not block, and no child process keeps it. */

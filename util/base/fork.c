@@ -65,17 +65,27 @@ static void drop_sockets(void)
 	errno = err;
 }
 
-static void watch_for_fork(void)
+static void register_handlers(void)
 {
 	pthread_atfork(take_all, release_all, drop_sockets);
 }
 
-void weft_process_lock(enum weft_process_lock lock)
+void weft_watch_for_fork(void)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 
-	pthread_once(&once, watch_for_fork);
+	pthread_once(&once, register_handlers);
+}
+
+void weft_process_lock(enum weft_process_lock lock)
+{
+	weft_watch_for_fork();
 	pthread_mutex_lock(&locks[lock]);
+}
+
+bool weft_process_trylock(enum weft_process_lock lock)
+{
+	return !pthread_mutex_trylock(&locks[lock]);
 }
 
 void weft_process_unlock(enum weft_process_lock lock)

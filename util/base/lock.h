@@ -1,7 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * Every object has a lock. Where threads may make data calls at once, each lock is a mutex of its
- * own. Under FI_THREAD_DOMAIN, all the locks of a domain stand for one biased lock.
+ * A biased lock: a mutex that costs its usual owner nothing. A thread that has taken the mutex many
+ * times in a row becomes the owner, and from then on takes the lock with plain stores. Any other
+ * thread takes the mutex, and revokes the ownership with membarrier(2). Where threads contend, or
+ * the kernel refuses that call, it is an ordinary mutex. It is not recursive.
  */
 #ifndef WEFT_UTIL_LOCK_H
 #define WEFT_UTIL_LOCK_H
@@ -11,24 +13,24 @@
 
 #include <weft/base.h>
 
-/*
- * A recursive lock that one thread, its owner, takes with plain stores. Only calls that the
- * application serialises (transfers, and reads of queues and counters) take it that way, and the
- * thread that makes them becomes the owner. Any call from any thread may take it by its mutex,
- * which first revokes another thread's ownership with membarrier(2).
- */
-struct weft_biased_lock {
-	_Atomic uintptr_t owner;  /* A thread, or 0. Written under the mutex. */
-	_Atomic uintptr_t inside; /* The thread that holds the lock as its owner, or tries to. */
-	atomic_uint delay;	  /* Data calls to go until there may be an owner again. */
-	bool lacks_membarrier;
-	pthread_mutex_t mutex;
-};
+/* So many different threads can become a lock's owner. A thread's id is a multiple of this. */
+#define WEFT_LOCK_OWNERS 8
 
-/* Zeros are a free mutex. */
+/* Zeros are a free lock. */
 struct weft_lock {
-	struct weft_biased_lock *biased; /* If set, this takes the place of the mutex. */
+	/* The owner's id plus the index of its mark, or 0. Written under the mutex. */
+	_Atomic uintptr_t owner;
+	/*
+	 * An owner sets its mark while it is inside. A thread may set its mark long after it was
+	 * revoked, so a mark is never given to another thread.
+	 */
+	atomic_bool marks[WEFT_LOCK_OWNERS];
+	atomic_bool *held; /* The mark of weft_lock()'s caller, or NULL if that has the mutex. */
+	/* The rest is under the mutex. */
+	uintptr_t last;		  /* The thread that took the mutex last. */
+	uint32_t streak, backoff; /* How often it did in a row; the shift of how often it must. */
 	pthread_mutex_t mutex;
+	uintptr_t threads[WEFT_LOCK_OWNERS]; /* Whose the marks are. */
 };
 
 static WEFT_INLINE uintptr_t weft_thread_self(void)
@@ -45,69 +47,52 @@ static WEFT_INLINE uintptr_t weft_thread_self(void)
 #endif
 }
 
-void weft_biased_init(struct weft_biased_lock *lock);
-/* Make the caller the owner for its later calls, unless an owner was revoked a short while ago. */
-void weft_biased_claim(struct weft_biased_lock *lock);
-
-static WEFT_INLINE void weft_biased_leave(struct weft_biased_lock *lock)
+static WEFT_INLINE void weft_lock_leave(atomic_bool *mark)
 {
-	atomic_store_explicit(&lock->inside, 0, memory_order_release);
+	atomic_store_explicit(mark, false, memory_order_release);
 }
 
-/* Take the lock if the caller owns it. Only for the outermost level of a serialised call. */
-static WEFT_INLINE bool weft_biased_try(struct weft_biased_lock *lock)
+/* Take the lock if the caller is its owner, and give the @mark for weft_lock_leave(). */
+static WEFT_INLINE bool weft_lock_enter(struct weft_lock *lock, atomic_bool **mark)
 {
-	uintptr_t self = weft_thread_self();
+	uintptr_t owner = atomic_load_explicit(&lock->owner, memory_order_relaxed);
+	uintptr_t index = owner ^ weft_thread_self();
 
-	atomic_store_explicit(&lock->inside, self, memory_order_relaxed);
-	atomic_signal_fence(memory_order_seq_cst); /* A revoker's membarrier completes it. */
-	if (weft_likely(atomic_load_explicit(&lock->owner, memory_order_acquire) == self))
-		return true;
-	weft_biased_leave(lock);
-	return false;
-}
-
-/*
- * Bracket a serialised call, so that the weft_lock() calls within it cost nothing. If this returns
- * false, as it does for NULL, those calls take their mutexes, and there is nothing to leave.
- */
-static WEFT_INLINE bool weft_biased_enter(struct weft_biased_lock *lock)
-{
-	if (weft_unlikely(!lock))
+	if (weft_unlikely(index >= WEFT_LOCK_OWNERS))
 		return false;
-	if (weft_likely(weft_biased_try(lock)))
+	*mark = &lock->marks[index];
+	atomic_store_explicit(*mark, true, memory_order_relaxed);
+	atomic_signal_fence(memory_order_seq_cst); /* A revoker's membarrier completes it. */
+	if (weft_likely(atomic_load_explicit(&lock->owner, memory_order_acquire) == owner))
 		return true;
-	weft_biased_claim(lock);
+	weft_lock_leave(*mark);
 	return false;
-}
-
-/* With a NULL @biased, the lock uses its own mutex. */
-static inline void weft_lock_init(struct weft_lock *lock, struct weft_biased_lock *biased)
-{
-	*lock = (struct weft_lock){ .biased = biased, .mutex = PTHREAD_MUTEX_INITIALIZER };
 }
 
 void weft_lock_mutex(struct weft_lock *lock);
-void weft_unlock_mutex(struct weft_lock *lock);
-/* As weft_lock(), unless another thread has the mutex. Not within a serialised call. */
-bool weft_trylock(struct weft_lock *lock);
 
-static WEFT_INLINE bool weft_lock_is_entered(const struct weft_lock *lock)
+static inline void weft_lock(struct weft_lock *lock)
 {
-	return lock->biased && atomic_load_explicit(&lock->biased->inside, memory_order_relaxed) ==
-				       weft_thread_self();
-}
+	atomic_bool *mark;
 
-static WEFT_INLINE void weft_lock(struct weft_lock *lock)
-{
-	if (weft_unlikely(!weft_lock_is_entered(lock)))
+	if (weft_likely(weft_lock_enter(lock, &mark)))
+		lock->held = mark;
+	else
 		weft_lock_mutex(lock);
 }
 
-static WEFT_INLINE void weft_unlock(struct weft_lock *lock)
+/* As weft_lock(), unless any thread holds the lock. It neither waits nor counts towards owning. */
+bool weft_trylock(struct weft_lock *lock);
+
+static inline void weft_unlock(struct weft_lock *lock)
 {
-	if (weft_unlikely(!weft_lock_is_entered(lock)))
-		weft_unlock_mutex(lock);
+	if (weft_likely(lock->held))
+		weft_lock_leave(lock->held);
+	else
+		pthread_mutex_unlock(&lock->mutex);
 }
+
+/* Register for membarrier(2). That takes milliseconds once the process has a second thread. */
+void weft_lock_prepare_for_threads(void);
 
 #endif

@@ -190,13 +190,21 @@ int weft_loop_allow_sleep(struct weft_loop *loop)
 	return weft_loop_watch(loop, &loop->alarm, EPOLLIN);
 }
 
-int weft_loop_arm(struct weft_loop *loop)
+uint64_t weft_loop_prepare_to_sleep(struct weft_loop *loop)
 {
-	uint64_t due = loop->timers ? loop->timers->due : 0;
+	uint64_t due = loop->timers ? loop->timers->due : WEFT_NEVER;
 
 	if (loop->naps)
-		due = weft_min(due ? due : UINT64_MAX, weft_now() + WEFT_MSEC);
+		due = weft_min(due, weft_now() + WEFT_MSEC);
 	loop->naps = false;
 	run_on_next_call(loop); /* Whatever ends the sleep must be seen at once. */
+	return due;
+}
+
+int weft_loop_arm(struct weft_loop *loop)
+{
+	uint64_t due = weft_loop_prepare_to_sleep(loop);
+
+	due = due == WEFT_NEVER ? 0 : due;
 	return due == loop->alarm_due ? 0 : set_alarm(loop, due);
 }

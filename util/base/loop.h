@@ -8,6 +8,8 @@
 
 #include "util/base/watch_set.h"
 
+#define WEFT_NEVER UINT64_MAX
+
 struct weft_loop {
 	/* Pacing: see weft_loop_due(). */
 	uint32_t calls_left, calls_allowed;
@@ -36,6 +38,9 @@ void weft_loop_unwatch_mirror(struct weft_loop *loop, struct weft_watch *watch,
 			      struct weft_watch_set *mirrored);
 /* Make what weft_loop_arm() needs. */
 int weft_loop_allow_sleep(struct weft_loop *loop);
+/* Have the next progress call run the loop. Return when that is due, or WEFT_NEVER. */
+uint64_t weft_loop_prepare_to_sleep(struct weft_loop *loop);
+
 /* Have epoll_fd turn readable when the next timer is due. Return 0 or -FI_EAGAIN. */
 int weft_loop_arm(struct weft_loop *loop);
 

@@ -93,6 +93,8 @@ static int bind_reporter(struct weft_portal *portal, struct fid *bound, uint64_t
 		return weft_refuse(
 			&ep->log, FI_EBADFLAGS,
 			"a scalable endpoint's CQs and counters are bound to its contexts");
+	if (weft_cq_of(bound))
+		weft_shared_lock_merge(&set->shared, &ep->worker.lock);
 	if (attaches && (ret = weft_progress_set_attach(set, &ep->worker)))
 		return ret;
 	weft_ep_lock(ep);
@@ -152,8 +154,7 @@ static int bind_shared_rx(struct weft_portal *portal, struct weft_portal *shared
 				   "the endpoint is enabled, with a receive queue of its own");
 	weft_object_hold(&shared->object);
 	portal->shared_rx = shared;
-	if (portal->ep != shared->ep)
-		portal->ep->worker.lock = shared->ep->worker.lock;
+	weft_shared_lock_merge(&portal->ep->worker.lock, &shared->ep->worker.lock);
 	return 0;
 }
 
@@ -168,7 +169,7 @@ static int bind_eq(struct weft_portal *portal, struct fid *bound)
 		return 0;
 	weft_ep_lock(ep);
 	ret = weft_eq_bind(&portal->eq, bound, &ep->log);
-	weft_unlock(ep->worker.lock);
+	weft_worker_unlock(&ep->worker);
 	return ret;
 }
 

@@ -25,7 +25,7 @@ static union weft_addr name_of(struct weft_portal *portal)
 	} else {
 		ep->ops.getname(ep->impl, &name);
 	}
-	weft_unlock(ep->worker.lock);
+	weft_worker_unlock(&ep->worker);
 	return name;
 }
 
@@ -85,7 +85,7 @@ static int cm_getpeer(struct fid_ep *fid, void *buf, size_t *len)
 		return -FI_ENOSYS;
 	weft_ep_lock(portal->ep);
 	known = portal->connection.state != WEFT_IDLE;
-	weft_unlock(portal->ep->worker.lock);
+	weft_worker_unlock(&portal->ep->worker);
 	if (!known)
 		return weft_refuse(&portal->object.log, FI_ENOTCONN,
 				   "fi_getpeer: it has no peer yet");

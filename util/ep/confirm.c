@@ -122,20 +122,6 @@ int weft_fabric_reconfirm(struct weft_fabric *fabric, const struct weft_domain *
 	return weft_fabric_confirm(fabric, domain, &wanted, confirmed, NULL);
 }
 
-/* Only connections leave control work that outlasts a call. */
-bool weft_info_needs_thread(const struct fi_info *info)
-{
-	return info->domain_attr->data_progress == FI_PROGRESS_AUTO ||
-	       (info->ep_attr->type == FI_EP_MSG &&
-		info->domain_attr->control_progress == FI_PROGRESS_AUTO);
-}
-
-bool weft_domain_honours(const struct weft_domain *domain, const struct fi_info *info)
-{
-	return (!domain->biased || info->ep_attr->type != FI_EP_MSG) &&
-	       (domain->progress.thread || !weft_info_needs_thread(info));
-}
-
 void weft_domain_fit_queues(const struct weft_domain *domain, struct fi_info *confirmed,
 			    const struct fi_tx_attr *tx, const struct fi_rx_attr *rx)
 {

@@ -70,7 +70,7 @@ static int open_context(struct fid_ep *scalable_fid, int index, enum weft_role r
 		portal->enabled = false;
 		portal->muted = false;
 	}
-	weft_unlock(ep->worker.lock);
+	weft_worker_unlock(&ep->worker);
 	if (!is_free)
 		return weft_refuse(&ep->log, FI_EBUSY, "the context at %d is open already", index);
 	if (tx) {

@@ -29,7 +29,6 @@ static int domain_close(struct fid *fid)
 
 	if (ret)
 		return ret;
-	weft_progress_thread_stop(&domain->progress);
 	if (domain->hub)
 		weft_ep_close(domain->hub);
 	weft_eq_unbind(domain->eq);
@@ -173,13 +172,6 @@ static const struct fi_ops_domain domain_ops = {
 	WEFT_NOSYS(fi_ops_domain, query_collective, collectives),
 };
 
-/* Connections are also driven through an event queue, which no threading model covers. */
-static bool data_calls_overlap(const struct fi_info *info)
-{
-	return info->domain_attr->threading != FI_THREAD_DOMAIN ||
-	       info->ep_attr->type == FI_EP_MSG || weft_info_needs_thread(info);
-}
-
 static struct weft_worker *worker_of(struct fid *fid)
 {
 	return weft_portal_of(fid) ? &weft_portal_from(fid)->ep->worker : NULL;
@@ -190,7 +182,6 @@ static void regions_init(struct weft_domain *domain, int mode)
 {
 	struct weft_regions *regions = &domain->regions;
 
-	weft_lock_init(&regions->lock, domain->biased);
 	weft_hash_init(&regions->by_key);
 	regions->progress = &domain->progress;
 	regions->iov_limit = domain->info->domain_attr->mr_iov_limit;
@@ -207,17 +198,11 @@ static void domain_init(struct weft_domain *domain, struct weft_fabric *fabric,
 	domain->fabric = fabric;
 	domain->notation = (struct weft_notation){ fabric->provider->addr_format(domain->info),
 						   weft_info_is_text(fabric->provider, wanted) };
-	weft_biased_init(&domain->biased_lock);
-	domain->biased = data_calls_overlap(domain->info) ? NULL : &domain->biased_lock;
 	domain->progress.object = &domain->object;
-	domain->progress.biased = domain->biased;
 	domain->progress.version = fabric->version;
 	/* A layer does not wait for its last connection to close, so its CQ goes on driving it. */
 	domain->progress.cqs_are_domain_wide = fabric->is_lower;
-	weft_lock_init(&domain->progress.lock, domain->biased);
-	weft_triggers_init(&domain->progress.triggers, domain->biased);
-	weft_lock_init(&domain->binding_lock, domain->biased);
-	weft_lock_init(&domain->hub_lock, domain->biased);
+	weft_triggers_init(&domain->progress.triggers);
 	regions_init(domain, wanted->domain_attr ? wanted->domain_attr->mr_mode : 0);
 	domain->fid.ops = (struct fi_ops_domain *)&domain_ops;
 	domain->fid.mr = (struct fi_ops_mr *)&mr_ops;
@@ -249,8 +234,6 @@ int weft_domain_open(struct fid_fabric *fabric_fid, struct fi_info *info, struct
 		domain_init(domain, fabric, info);
 		ret = open_device(domain);
 	}
-	if (!ret && weft_info_needs_thread(domain->info))
-		ret = weft_progress_thread_start(&domain->progress);
 	if (ret) {
 		domain_free(domain);
 		return ret;
@@ -268,7 +251,5 @@ bool weft_domain_serves(struct fid_domain *fid, const struct weft_provider *prov
 	return fid->fid.ops == &fid_ops && domain->fabric->provider == provider &&
 	       domain->info->addr_format == answer->addr_format &&
 	       domain->notation.is_text == as_text &&
-	       !strcmp(domain->info->domain_attr->name, answer->domain_attr->name) &&
-	       (!domain->biased || !data_calls_overlap(answer)) &&
-	       weft_domain_honours(domain, answer);
+	       !strcmp(domain->info->domain_attr->name, answer->domain_attr->name);
 }

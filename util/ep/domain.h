@@ -25,9 +25,6 @@ struct weft_domain {
 	struct fi_info *info;
 	struct weft_offered offered;
 	struct weft_notation notation;
-	/* The lock of all the domain's objects, or NULL if data calls may overlap. */
-	struct weft_biased_lock *biased;
-	struct weft_biased_lock biased_lock;
 	struct weft_eq *eq;
 	struct weft_progress_domain progress;
 	struct weft_regions regions;
@@ -72,11 +69,6 @@ int weft_fabric_confirm(struct weft_fabric *fabric, const struct weft_domain *do
 /* The same for a changed copy of a confirmed fi_info, whose addresses are the provider's own. */
 int weft_fabric_reconfirm(struct weft_fabric *fabric, const struct weft_domain *domain,
 			  struct fi_info wanted, struct fi_info **confirmed);
-
-bool weft_info_needs_thread(const struct fi_info *info);
-
-/* Tell whether the domain has the locks and the thread that an endpoint of @info relies on. */
-bool weft_domain_honours(const struct weft_domain *domain, const struct fi_info *info);
 
 /* A device's queues take memory even while empty, so keep to the sizes in @tx and @rx, if given. */
 void weft_domain_fit_queues(const struct weft_domain *domain, struct fi_info *confirmed,

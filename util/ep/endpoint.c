@@ -11,7 +11,6 @@ static int confirm(struct weft_domain *domain, const struct fi_info *info, const
 		   struct fi_info **confirmed, struct weft_offered *offered)
 {
 	const struct weft_log *log = &domain->object.log;
-	const char *fault = NULL;
 	int ret;
 
 	if (!info || !fid)
@@ -19,15 +18,12 @@ static int confirm(struct weft_domain *domain, const struct fi_info *info, const
 	ret = weft_fabric_confirm(domain->fabric, domain, info, confirmed, offered);
 	if (ret)
 		return ret;
-	if ((*confirmed)->addr_format != domain->info->addr_format ||
-	    (info->addr_format && (info->addr_format == FI_ADDR_STR) != domain->notation.is_text))
-		fault = "has another address format than the domain";
-	else if (!weft_domain_honours(domain, *confirmed))
-		fault = "has an endpoint type or a progress model that the domain was not opened for";
-	if (!fault)
+	if ((*confirmed)->addr_format == domain->info->addr_format &&
+	    (!info->addr_format || (info->addr_format == FI_ADDR_STR) == domain->notation.is_text))
 		return 0;
 	weft_info_free(*confirmed);
-	return weft_refuse(log, FI_EINVAL, "the fi_info %s", fault);
+	return weft_refuse(log, FI_EINVAL,
+			   "the fi_info has another address format than the domain");
 }
 
 int weft_hub_portal_open(struct weft_domain *domain, enum weft_role role, struct fi_info *info,
@@ -42,7 +38,7 @@ int weft_hub_portal_open(struct weft_domain *domain, enum weft_role role, struct
 		weft_portal_init(portal, role, hub, &domain->object);
 		weft_ep_lock(hub);
 		ret = hub->ops.open_portal ? hub->ops.open_portal(hub->impl, portal) : 0;
-		weft_unlock(hub->worker.lock);
+		weft_worker_unlock(&hub->worker);
 	}
 	if (ret) {
 		weft_info_free(info);

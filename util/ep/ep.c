@@ -70,13 +70,13 @@ void weft_ep_attach(struct weft_ep *ep, const struct weft_ep_ops *ops, void *imp
 
 void weft_ep_run_loop(struct weft_ep *ep)
 {
-	weft_loop_run(&ep->worker.loop, 1);
+	weft_worker_run_loop(&ep->worker, 1);
 }
 
 void weft_ep_pace_loop(struct weft_ep *ep, bool idle)
 {
 	if (weft_loop_due(&ep->worker.loop, idle))
-		weft_loop_run(&ep->worker.loop, UINT32_MAX - 1);
+		weft_worker_run_loop(&ep->worker, UINT32_MAX - 1);
 }
 
 size_t weft_ep_cm_data_size(const struct weft_ep *ep)
@@ -97,7 +97,7 @@ int weft_ep_enable(struct weft_ep *ep)
 	if (ep->forbids_shared_memory && ep->drop_shared_memory) {
 		weft_ep_lock(ep);
 		ep->drop_shared_memory(ep->impl);
-		weft_unlock(ep->worker.lock);
+		weft_worker_unlock(&ep->worker);
 	}
 	ret = ep->av ? weft_member_list_add(&ep->av->workers, &ep->worker) : 0;
 	if (ret)
@@ -106,7 +106,7 @@ int weft_ep_enable(struct weft_ep *ep)
 	if (weft_av_has_user_ids(ep->av)) {
 		weft_ep_lock(ep);
 		ep->worker.reconfigure(&ep->worker);
-		weft_unlock(ep->worker.lock);
+		weft_worker_unlock(&ep->worker);
 	}
 	ret = ep->domain ? weft_domain_add_worker(ep->worker.domain, &ep->worker) : 0;
 	if (!ret)
@@ -119,6 +119,7 @@ int weft_ep_enable(struct weft_ep *ep)
 static void ep_free(struct weft_ep *ep)
 {
 	weft_loop_fini(&ep->worker.loop);
+	weft_shared_lock_fini(&ep->worker.lock);
 	weft_pool_fini(&ep->posted_pool);
 	weft_info_free(ep->info);
 	free(ep);
@@ -137,7 +138,7 @@ void weft_ep_close(struct weft_ep *ep)
 	ep->worker.enabled = false;
 	ep->worker.armed = false;
 	ep->ops.close(ep->impl);
-	weft_unlock(ep->worker.lock);
+	weft_worker_unlock(&ep->worker);
 	if (listed)
 		weft_domain_remove_worker(ep->worker.domain, &ep->worker);
 	if (ep->av)
@@ -200,13 +201,13 @@ int weft_ep_open(const struct weft_ep *proto, struct weft_ep **out)
 		*ep = *proto;
 		ep->log = (struct weft_log){ provider->name, FI_LOG_EP_CTRL };
 		ep->data_log = (struct weft_log){ provider->name, FI_LOG_EP_DATA };
-		ep->worker.lock = &ep->own_lock;
 		ep->worker.domain = ep->domain ? &ep->domain->progress : NULL;
 		weft_posted_init(ep);
 		weft_list_init(&ep->groups);
-		weft_lock_init(ep->worker.lock, ep->domain ? ep->domain->biased : NULL);
-		ret = weft_loop_init(&ep->worker.loop, &ep->log);
+		ret = weft_shared_lock_init(&ep->worker.lock);
 	}
+	if (!ret && (ret = weft_loop_init(&ep->worker.loop, &ep->log)))
+		weft_shared_lock_fini(&ep->worker.lock);
 	if (ret) {
 		weft_info_free(proto->info);
 		free(ep);

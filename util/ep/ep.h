@@ -10,7 +10,7 @@
 #include "util/ep/domain.h"
 
 struct weft_ep {
-	struct weft_worker worker; /* Its lock is own_lock or the hub's. */
+	struct weft_worker worker;
 	void *impl;
 	struct weft_ep_ops ops;
 	/* Optional, for the engine: a portal was enabled, or its default flags changed later. */
@@ -28,7 +28,6 @@ struct weft_ep {
 	struct weft_offered offered;
 	struct weft_notation notation;
 	struct weft_av *av;
-	struct weft_lock own_lock;
 
 	/* Where peers' messages and RMA operations go, open or not. A hub has no receivers. */
 	struct weft_portal *receivers;
@@ -43,14 +42,14 @@ struct weft_ep {
 
 static WEFT_INLINE void weft_ep_lock(struct weft_ep *ep)
 {
-	weft_lock(ep->worker.lock);
+	weft_worker_lock(&ep->worker);
 }
 
 /* Unlock after a call into the provider, which may have left new work for a sleeping thread. */
 static inline void weft_ep_unlock(struct weft_ep *ep)
 {
 	weft_worker_keep_armed(&ep->worker);
-	weft_unlock(ep->worker.lock);
+	weft_worker_unlock(&ep->worker);
 }
 
 /*

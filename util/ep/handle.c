@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "util/ep/triggered.h"
+#include "util/queue/background.h"
 #include "util/queue/eq.h"
 
 static const struct fi_ops fid_ops;
@@ -69,7 +70,7 @@ static int set_flags(struct weft_handle *handle, uint64_t *flags)
 	ret = access_flags(handle, true, flags);
 	if (!ret)
 		weft_portal_configure(portal);
-	weft_unlock(portal->ep->worker.lock);
+	weft_worker_unlock(&portal->ep->worker);
 	return ret;
 }
 
@@ -101,7 +102,7 @@ static int set_backlog(struct weft_portal *portal, const int *backlog)
 		return weft_refuse(&portal->object.log, FI_EINVAL, "a backlog must be 1 or more");
 	weft_ep_lock(portal->ep);
 	portal->passive.backlog = (size_t)*backlog;
-	weft_unlock(portal->ep->worker.lock);
+	weft_worker_unlock(&portal->ep->worker);
 	return 0;
 }
 
@@ -145,6 +146,9 @@ static void stop_portal(struct weft_portal *portal)
 	bool owns_ep = ep->kind != WEFT_EP_HUB && !weft_portal_is_context(portal);
 	struct weft_domain *domain = ep->domain;
 
+	if (portal->has_thread)
+		weft_progress_thread_remove(&ep->worker);
+	portal->has_thread = false;
 	if (portal->enabled)
 		weft_portal_detach(portal);
 	if (domain)

@@ -138,6 +138,6 @@ int weft_setopt(fid_t fid, int level, int name, const void *value, size_t len)
 						     "option %d can be at most %zu", name, limit);
 	weft_ep_lock(portal->ep);
 	portal->min_multi_recv = wanted;
-	weft_unlock(portal->ep->worker.lock);
+	weft_worker_unlock(&portal->ep->worker);
 	return 0;
 }

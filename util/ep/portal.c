@@ -2,6 +2,7 @@
 /* Setting up a portal, what a provider may know of it, and enabling it. */
 #include "util/ep/portal.h"
 #include "util/av/av.h"
+#include "util/queue/background.h"
 #include "util/queue/cntr.h"
 #include "util/queue/cq.h"
 #include "util/queue/eq.h"
@@ -29,10 +30,10 @@ void weft_portal_init(struct weft_portal *portal, enum weft_role role, struct we
 
 	portal->role = role;
 	portal->ep = ep;
-	portal->biased = ep->worker.lock->biased;
 	portal->tx = (struct weft_side){ .present = roles[role].has_tx };
 	portal->rx = (struct weft_side){ .present = roles[role].has_rx };
 	portal->fast_rx_cq = &weft_no_cq;
+	portal->fast_calls = 0;
 	portal->min_multi_recv = MIN_MULTI_RECV;
 	weft_object_init(&portal->object, parent, FI_LOG_EP_CTRL);
 	info = weft_portal_info(portal);
@@ -256,13 +257,41 @@ static int enable(struct weft_portal *portal)
 	return ret;
 }
 
+/* Only connections leave control work that outlasts a call. */
+static bool is_automatic(const struct fi_info *info)
+{
+	return info->domain_attr->data_progress == FI_PROGRESS_AUTO ||
+	       (info->ep_attr->type == FI_EP_MSG &&
+		info->domain_attr->control_progress == FI_PROGRESS_AUTO);
+}
+
+/* Manual progress does without a thread that cannot be had. */
+static int add_to_thread(struct weft_portal *portal)
+{
+	struct weft_ep *ep = portal->ep;
+	bool is_needed = is_automatic(weft_portal_info(portal)) ||
+			 (ep->domain && is_automatic(ep->domain->info));
+	int ret;
+
+	if (portal->has_thread || portal->role == WEFT_ROLE_SHARED_RX ||
+	    !(is_needed || ep->worker.wants_thread))
+		return 0;
+	if (is_needed) {
+		weft_ep_lock(ep);
+		ep->worker.is_automatic = true;
+		weft_worker_unlock(&ep->worker);
+	}
+	ret = weft_progress_thread_add(&ep->worker);
+	portal->has_thread = !ret;
+	return is_needed ? ret : 0;
+}
+
 int weft_portal_enable(struct weft_portal *portal)
 {
 	struct weft_object *parent = portal->object.parent;
 	struct weft_domain *domain = portal->ep->domain;
 	int ret = 0;
 
-	/* Under FI_THREAD_DOMAIN this also keeps a CQ from driving a half-enabled endpoint. */
 	if (domain)
 		weft_lock(&domain->binding_lock);
 	if (weft_portal_is_context(portal)) /* Its parent is the scalable endpoint. */
@@ -271,6 +300,8 @@ int weft_portal_enable(struct weft_portal *portal)
 		ret = enable(portal);
 	if (!ret)
 		ret = weft_ep_enable(portal->ep);
+	if (!ret)
+		ret = add_to_thread(portal);
 	if (domain)
 		weft_unlock(&domain->binding_lock);
 	return ret;

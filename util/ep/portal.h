@@ -63,14 +63,15 @@ struct weft_side {
 
 struct weft_portal {
 	struct weft_handle handle;
-	void *impl;			 /* The endpoint's, once enabled. */
-	void *state;			 /* The provider's, for this portal. */
-	struct weft_biased_lock *biased; /* The domain's, or NULL. */
+	void *impl;  /* The endpoint's, once enabled. */
+	void *state; /* The provider's, for this portal. */
 	struct weft_side tx, rx;
 	struct weft_cq *fast_rx_cq; /* rx.cq if a receive ends in just an entry; else weft_no_cq. */
 	struct weft_ep *ep;
 	bool muted; /* The portal is closing, or is a context that is not open. */
 	bool enabled;
+	bool has_thread;    /* It has added its endpoint to the progress thread. */
+	uint8_t fast_calls; /* The provider's: which of those that it answers are fast now. */
 	struct weft_cntr *counters[WEFT_PORTAL_COUNTERS]; /* Indexed by the bit of the direction. */
 
 	/* Room for a provider that answers some calls on the portal's own handle itself. */

@@ -89,17 +89,30 @@ static int add_range(struct weft_mr_target *target, struct weft_mr *mr,
 	return 0;
 }
 
-int weft_mr_target_find(struct weft_regions *regions, const struct fi_rma_iov *ranges, size_t count,
-			uint64_t rights, struct weft_mr_target *target)
+static struct weft_mr *find_recent(struct weft_regions *regions, struct weft_worker *worker,
+				   uint64_t key)
+{
+	struct weft_mr **recent = &worker->recent_regions[key % WEFT_RECENT_REGIONS];
+
+	if (weft_unlikely(!*recent || (*recent)->fid.key != key)) {
+		weft_lock(&regions->lock);
+		*recent = find_key(regions, key);
+		weft_unlock(&regions->lock);
+	}
+	return *recent;
+}
+
+int weft_mr_target_find(struct weft_regions *regions, struct weft_worker *worker,
+			const struct fi_rma_iov *ranges, size_t count, uint64_t rights,
+			struct weft_mr_target *target)
 {
 	int ret = 0;
 
 	target->region_count = 0;
 	target->iov_count = 0;
-	weft_lock(&regions->lock);
 	for (size_t i = 0; i < count && !ret; i++)
-		ret = add_range(target, find_key(regions, ranges[i].key), &ranges[i], rights);
-	weft_unlock(&regions->lock);
+		ret = add_range(target, find_recent(regions, worker, ranges[i].key), &ranges[i],
+				rights);
 	return ret;
 }
 
@@ -177,11 +190,12 @@ static void revoke_key(struct weft_mr *mr)
 	for (size_t i = 0; i < regions->progress->workers.count; i++) {
 		struct weft_worker *worker = regions->progress->workers.members[i];
 
-		weft_lock(worker->lock);
+		weft_worker_lock(worker);
+		worker->recent_regions[mr->fid.key % WEFT_RECENT_REGIONS] = NULL;
 		if (worker->enabled && worker->revoke)
 			worker->revoke(worker->arg, mr);
 		weft_worker_keep_armed(worker);
-		weft_unlock(worker->lock);
+		weft_worker_unlock(worker);
 	}
 	weft_unlock(&regions->progress->lock);
 }

@@ -44,11 +44,12 @@ struct weft_mr_target {
  *
  * @rights is FI_REMOTE_READ, FI_REMOTE_WRITE or both. @target is valid until the endpoint's revoke
  * operation names one of its regions.
- * Context: under the endpoint's lock.
+ * Context: under the lock of @worker, the endpoint.
  * Return: 0, or -FI_ENOKEY, -FI_EACCES or -FI_EFAULT, not logged.
  */
-int weft_mr_target_find(struct weft_regions *regions, const struct fi_rma_iov *ranges, size_t count,
-			uint64_t rights, struct weft_mr_target *target);
+int weft_mr_target_find(struct weft_regions *regions, struct weft_worker *worker,
+			const struct fi_rma_iov *ranges, size_t count, uint64_t rights,
+			struct weft_mr_target *target);
 
 /* Move the regions' counters for a finished operation, under the endpoint's lock. */
 void weft_mr_target_count(const struct weft_mr_target *target, uint64_t rights);

@@ -89,12 +89,6 @@ static WEFT_INLINE ssize_t post(struct weft_portal *portal, struct weft_op *op, 
 	op->portal = portal;
 	if (weft_unlikely(op->flags & FI_TRIGGER)) {
 		ret = weft_triggered_add(&ep->domain->progress.triggers, op);
-	} else if (weft_likely(weft_biased_enter(portal->biased))) {
-		ret = (receive ? ep->ops.recv : ep->ops.send)(ep->impl, op);
-		weft_worker_keep_armed(&ep->worker);
-		weft_triggers_fire(&ep->domain->progress.triggers);
-		weft_biased_leave(portal->biased);
-		return ret;
 	} else {
 		weft_ep_lock(ep);
 		ret = (receive ? ep->ops.recv : ep->ops.send)(ep->impl, op);

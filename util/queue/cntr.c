@@ -17,8 +17,15 @@ static void note(_Atomic uint64_t *place, uint64_t value)
 	atomic_store_explicit(place, value, memory_order_relaxed);
 }
 
-static void announce(struct weft_cntr *cntr)
+static void move(struct weft_cntr *cntr, enum weft_count which, uint64_t value, bool add)
 {
+	weft_lock(&cntr->lock);
+	value += add ? cntr->counts[which] : 0;
+	if (cntr->set.wait) /* A full barrier: either a sleeper sees the count, or it is seen. */
+		cntr->counts[which] = value;
+	else
+		atomic_store_explicit(&cntr->counts[which], value, memory_order_release);
+	weft_unlock(&cntr->lock);
 	if (cntr->waiting_count)
 		weft_triggers_collect(cntr);
 	weft_wait_notify(cntr->set.wait);
@@ -26,17 +33,12 @@ static void announce(struct weft_cntr *cntr)
 
 void weft_cntr_add(struct weft_cntr *cntr, enum weft_count which, uint64_t value)
 {
-	if (!cntr->set.domain->biased || cntr->set.wait)
-		cntr->counts[which] += value;
-	else
-		note(&cntr->counts[which], cntr->counts[which] + value);
-	announce(cntr);
+	move(cntr, which, value, true);
 }
 
 void weft_cntr_set(struct weft_cntr *cntr, enum weft_count which, uint64_t value)
 {
-	cntr->counts[which] = value;
-	announce(cntr);
+	move(cntr, which, value, false);
 }
 
 static bool has_events(struct weft_progress_set *set, enum weft_observer observer)
@@ -63,20 +65,9 @@ static uint64_t look(struct weft_cntr *cntr, enum weft_count which)
 	return count;
 }
 
-/* Make progress, in a call that FI_THREAD_DOMAIN has the application serialise. */
-static void make_progress(struct weft_progress_set *set)
-{
-	struct weft_biased_lock *biased = set->workers.lock.biased;
-	bool entered = weft_biased_enter(biased);
-
-	weft_progress_set_run(set);
-	if (entered)
-		weft_biased_leave(biased);
-}
-
 static uint64_t cntr_read(struct fid_cntr *fid)
 {
-	make_progress(&cntr_from(fid)->set);
+	weft_progress_set_run(&cntr_from(fid)->set);
 	return look(cntr_from(fid), WEFT_SUCCESSES);
 }
 
@@ -84,7 +75,7 @@ static uint64_t cntr_readerr(struct fid_cntr *fid)
 {
 	struct weft_cntr *cntr = cntr_from(fid);
 
-	make_progress(&cntr->set);
+	weft_progress_set_run(&cntr->set);
 	note(&cntr->reported_errors, look(cntr, WEFT_ERRORS));
 	return cntr->reported_errors;
 }
@@ -94,9 +85,7 @@ static int change(struct fid_cntr *fid, enum weft_count which, uint64_t value, b
 {
 	struct weft_cntr *cntr = cntr_from(fid);
 
-	weft_exclude_data_calls(cntr->set.domain);
-	(add ? weft_cntr_add : weft_cntr_set)(cntr, which, value);
-	weft_admit_data_calls(cntr->set.domain);
+	move(cntr, which, value, add);
 	note(&cntr->polled[which], cntr->counts[which]);
 	weft_triggers_fire(&cntr->set.domain->triggers);
 	return 0;
@@ -142,7 +131,7 @@ static ssize_t wait_attempt(void *arg)
 	struct weft_cntr *cntr = wait->cntr;
 
 	if (weft_progress_set_is_due(&cntr->set, wait_ready(wait)))
-		make_progress(&cntr->set);
+		weft_progress_set_run(&cntr->set);
 	if (look(cntr, WEFT_SUCCESSES) >= wait->threshold)
 		return 0;
 	if (cntr->counts[WEFT_ERRORS] == wait->errors)

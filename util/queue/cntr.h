@@ -9,6 +9,7 @@ enum weft_count { WEFT_SUCCESSES, WEFT_ERRORS, WEFT_COUNTS };
 struct weft_cntr {
 	struct fid_cntr fid;
 	_Atomic uint64_t counts[WEFT_COUNTS];
+	struct weft_lock lock; /* For changing the counts, which are read without it. */
 	struct weft_progress_set set;
 	/* The counts as the application, and as a poll set, last saw them. */
 	_Atomic uint64_t seen[WEFT_COUNTS], polled[WEFT_COUNTS];
@@ -26,8 +27,8 @@ int weft_cntr_open(struct weft_progress_domain *domain, struct fi_cntr_attr *att
 struct weft_cntr *weft_cntr_of(struct fid *fid);
 
 /*
- * The caller holds the domain's biased lock, if there is one, and any other lock but that of the
- * triggers. The caller must later fire the triggers that fall due.
+ * The caller may hold any lock but that of the triggers, and must later fire the triggers that fall
+ * due.
  */
 void weft_cntr_add(struct weft_cntr *cntr, enum weft_count which, uint64_t value);
 void weft_cntr_set(struct weft_cntr *cntr, enum weft_count which, uint64_t value);

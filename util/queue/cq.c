@@ -75,13 +75,10 @@ static struct weft_cq_slot *append_slot(struct weft_cq *cq)
 
 void weft_cq_push(struct weft_cq *cq, const struct weft_completion *completion)
 {
-	struct weft_cq_slot *slot;
+	struct weft_cq_slot *slot = append_slot(cq);
 
-	weft_lock(&cq->lock);
-	slot = append_slot(cq);
 	if (slot)
 		*slot = (struct weft_cq_slot){ .completion = *completion };
-	weft_unlock(&cq->lock);
 	weft_wait_notify(cq->set.wait);
 }
 
@@ -97,7 +94,6 @@ void weft_cq_push_error(struct weft_cq *cq, const struct weft_completion *comple
 		details->olen = error->olen;
 		weft_error_data_keep(&details->data, error);
 	}
-	weft_lock(&cq->lock);
 	slot = append_slot(cq);
 	if (slot)
 		*slot = (struct weft_cq_slot){ *completion, error->err, details };
@@ -105,7 +101,6 @@ void weft_cq_push_error(struct weft_cq *cq, const struct weft_completion *comple
 		weft_list_append(&cq->errors, &details->node);
 	else
 		free(details);
-	weft_unlock(&cq->lock);
 	weft_wait_notify(cq->set.wait);
 }
 
@@ -179,9 +174,9 @@ static bool has_entries(struct weft_cq *cq)
 {
 	bool empty;
 
-	weft_lock(&cq->lock);
+	weft_shared_lock(&cq->set.shared);
 	empty = is_empty(cq);
-	weft_unlock(&cq->lock);
+	weft_shared_unlock(&cq->set.shared);
 	return !empty;
 }
 
@@ -190,23 +185,29 @@ static bool has_events(struct weft_progress_set *set, enum weft_observer observe
 	return has_entries(weft_container_of(set, struct weft_cq, set));
 }
 
+/* Triggers fire with no lock held, and what they do may make entries. */
+static WEFT_COLD void fire_triggers(struct weft_cq *cq)
+{
+	weft_shared_unlock(&cq->set.shared);
+	weft_triggers_fire_due(&cq->set.domain->triggers);
+	weft_shared_lock(&cq->set.shared);
+}
+
 static WEFT_NOINLINE ssize_t cq_readfrom(struct fid_cq *fid, void *buf, size_t count,
 					 fi_addr_t *sources)
 {
 	struct weft_cq *cq = weft_container_of(fid, struct weft_cq, fid);
-	bool entered;
 	ssize_t ret;
 
 	if (!buf && count)
 		return weft_refuse_null(&cq->set.object.log, "fi_cq_read", "buf");
-	entered = weft_biased_enter(cq->lock.biased);
-	if (!count || weft_progress_set_is_due(&cq->set, has_entries(cq)))
-		weft_progress_set_run(&cq->set);
-	weft_lock(&cq->lock);
+	weft_shared_lock(&cq->set.shared);
+	if (!count || weft_progress_set_is_due(&cq->set, !is_empty(cq)))
+		weft_progress_set_run_locked(&cq->set);
+	if (weft_unlikely(cq->set.domain->triggers.any_due))
+		fire_triggers(cq);
 	ret = take(cq, buf, count, sources);
-	weft_unlock(&cq->lock);
-	if (entered)
-		weft_biased_leave(cq->lock.biased);
+	weft_shared_unlock(&cq->set.shared);
 	return ret;
 }
 
@@ -237,26 +238,28 @@ static WEFT_INLINE size_t take_from_ring(struct weft_cq *cq, char *buf, size_t c
 	return taken;
 }
 
-/* The fast path of fi_cq_read(), for each format: cq_readfrom() for the biased lock's owner. */
+/* The fast path of fi_cq_read(), for each format: cq_readfrom() for the lock's owner. */
 static WEFT_INLINE ssize_t read_sized(struct fid_cq *fid, void *buf, size_t count, size_t size)
 {
 	struct weft_cq *cq = weft_container_of(fid, struct weft_cq, fid);
-	struct weft_member_list *workers = &cq->set.workers;
-	size_t taken;
+	size_t taken = 0;
+	atomic_bool *mark;
 
-	if (weft_unlikely(!cq->lock.biased || !buf || !count || !weft_biased_try(cq->lock.biased)))
+	if (weft_unlikely(!buf || !count || !weft_shared_lock_enter(&cq->set.shared, &mark)))
 		return cq_readfrom(fid, buf, count, NULL);
 	if (weft_progress_set_is_due(&cq->set, !is_empty(cq))) {
-		for (size_t i = 0; i < workers->count; i++)
-			weft_worker_progress_locked(workers->members[i]);
-		weft_triggers_fire(&cq->set.domain->triggers);
+		weft_progress_set_run_locked(&cq->set);
+		if (weft_unlikely(cq->set.domain->triggers.any_due))
+			goto leave;
 		if (is_empty(cq)) {
-			weft_biased_leave(cq->lock.biased);
+			weft_lock_leave(mark);
 			return -FI_EAGAIN;
 		}
 	}
-	taken = weft_likely(cq->room) ? take_from_ring(cq, buf, count, size) : 0;
-	weft_biased_leave(cq->lock.biased);
+	if (weft_likely(cq->room))
+		taken = take_from_ring(cq, buf, count, size);
+leave:
+	weft_lock_leave(mark);
 	return weft_likely(taken) ? (ssize_t)taken : cq_readfrom(fid, buf, count, NULL);
 }
 
@@ -316,7 +319,7 @@ static ssize_t cq_readerr(struct fid_cq *fid, struct fi_cq_err_entry *out, uint6
 
 	if (!out)
 		return weft_refuse_null(&cq->set.object.log, "fi_cq_readerr", "buf");
-	weft_lock(&cq->lock);
+	weft_shared_lock(&cq->set.shared);
 	slot = oldest_slot(cq);
 	if (slot && slot->err) {
 		give_error(cq, slot, out);
@@ -327,7 +330,7 @@ static ssize_t cq_readerr(struct fid_cq *fid, struct fi_cq_err_entry *out, uint6
 	} else {
 		ret = -FI_EAGAIN;
 	}
-	weft_unlock(&cq->lock);
+	weft_shared_unlock(&cq->set.shared);
 	return ret;
 }
 
@@ -403,6 +406,7 @@ static void cq_free(struct weft_cq *cq)
 	weft_pool_fini(&cq->chunks);
 	free(cq->reserve);
 	free(cq->ring);
+	weft_shared_lock_fini(&cq->set.shared);
 	free(cq);
 }
 
@@ -437,26 +441,6 @@ static const struct {
 	[FI_CQ_FORMAT_DATA] = { sizeof(struct fi_cq_data_entry), { OPS(read_data) } },
 	[FI_CQ_FORMAT_TAGGED] = { sizeof(struct fi_cq_tagged_entry), { OPS(read_tagged) } },
 };
-
-static size_t read_count(struct weft_cq *cq, const size_t *count)
-{
-	size_t value;
-
-	weft_lock(&cq->lock);
-	value = *count;
-	weft_unlock(&cq->lock);
-	return value;
-}
-
-size_t weft_cq_overflow(struct weft_cq *cq)
-{
-	return read_count(cq, &cq->spilled);
-}
-
-size_t weft_cq_overflow_peak(struct weft_cq *cq)
-{
-	return read_count(cq, &cq->spilled_peak);
-}
 
 struct weft_cq *weft_cq_of(struct fid *fid)
 {
@@ -495,17 +479,16 @@ int weft_cq_open(struct weft_progress_domain *domain, struct fi_cq_attr *attr, s
 		cq->room *= 2;
 	cq->mask = cq->room - 1;
 	cq->entry_size = formats[attr->format].entry_size;
-	cq->plain = domain->biased && attr->wait_obj == FI_WAIT_NONE;
+	cq->plain = attr->wait_obj == FI_WAIT_NONE;
 	cq->set.has_events = has_events;
 	cq->set.domain = domain;
 	weft_object_init(&cq->set.object, domain->object, FI_LOG_CQ);
-	weft_lock_init(&cq->lock, domain->biased);
 	weft_list_init(&cq->overflow);
 	weft_list_init(&cq->errors);
 	weft_pool_init(&cq->chunks, sizeof(struct cq_chunk), CHUNKS_KEPT);
 	cq->ring = malloc(cq->room * sizeof(*cq->ring));
 	cq->reserve = weft_pool_get(&cq->chunks);
-	if (cq->ring && cq->reserve)
+	if (cq->ring && cq->reserve && !weft_shared_lock_init(&cq->set.shared))
 		ret = weft_progress_set_init(&cq->set, attr->wait_obj, attr->wait_set);
 	if (ret) {
 		cq_free(cq);

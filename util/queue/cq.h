@@ -18,12 +18,11 @@ struct weft_cq {
 	size_t head, tail, mask;
 	size_t room; /* Free slots; 0 while the overflow list is in use, to keep the order. */
 	size_t entry_size;
-	bool plain; /* An endpoint's lock covers a push, which wakes nobody. */
+	bool plain; /* It has no wait object, so a push wakes nobody. */
 	struct weft_progress_set set;
-	struct weft_lock lock;
 
-	struct weft_list overflow; /* Of chunks of slots. */
-	size_t spilled, spilled_peak;
+	struct weft_list overflow;    /* Of chunks of slots. */
+	size_t spilled, spilled_peak; /* The entries on that list, and the most that ever were. */
 	struct weft_pool chunks;
 	struct cq_chunk *reserve; /* Carries the queue over a failed allocation. */
 	bool overrun;		  /* The reserve ran out too, and an entry was lost. */
@@ -45,7 +44,7 @@ int weft_cq_open(struct weft_progress_domain *domain, struct fi_cq_attr *attr, s
  *
  * Entries are read in the order pushed; a full ring spills to the overflow list. If that list can
  * no longer grow, the reader gets FI_EOVERRUN after the last entry that was kept.
- * Context: any; takes the queue's own lock, which is a leaf. @completion is copied.
+ * Context: under the lock of an endpoint that the queue is bound to. @completion is copied.
  */
 void weft_cq_push(struct weft_cq *cq, const struct weft_completion *completion);
 
@@ -55,11 +54,6 @@ void weft_cq_push_error(struct weft_cq *cq, const struct weft_completion *comple
 
 /* The queue in @fid, or NULL if @fid is NULL or another kind of object. */
 struct weft_cq *weft_cq_of(struct fid *fid);
-
-/* The entries on the overflow list. */
-size_t weft_cq_overflow(struct weft_cq *cq);
-/* The most entries that were ever on the overflow list. */
-size_t weft_cq_overflow_peak(struct weft_cq *cq);
 
 /* The fast path of weft_cq_push(): return a successful entry to fill in, or NULL if it cannot. */
 static WEFT_INLINE struct weft_completion *weft_cq_append(struct weft_cq *cq)

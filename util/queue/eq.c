@@ -312,7 +312,6 @@ int weft_eq_open(struct weft_object *parent, uint32_t version, struct fi_eq_attr
 	eq->version = version;
 	eq->set.has_events = has_events;
 	weft_object_init(&eq->set.object, parent, FI_LOG_EQ);
-	weft_lock_init(&eq->lock, NULL); /* An EQ has no domain, and so no threading model. */
 	weft_list_init(&eq->events);
 	ret = weft_progress_set_init(&eq->set, attr->wait_obj, attr->wait_set);
 	if (ret) {

@@ -16,12 +16,10 @@ static int set_poll(struct fid_poll *fid, void **contexts, int count)
 {
 	struct poll_set *set = weft_container_of(fid, struct poll_set, fid);
 	int found = 0;
-	bool entered;
 
 	if (count < 0 || (count && !contexts))
 		return weft_refuse(&set->object.log, FI_EINVAL,
 				   "fi_poll: context is NULL, or count is negative");
-	entered = weft_biased_enter(set->lock.biased);
 	weft_lock(&set->lock);
 	for (size_t i = 0; i < set->members.count; i++)
 		weft_progress_set_run(weft_progress_set_of(set->members.members[i]));
@@ -33,8 +31,6 @@ static int set_poll(struct fid_poll *fid, void **contexts, int count)
 			contexts[found++] = member->context;
 	}
 	weft_unlock(&set->lock);
-	if (entered)
-		weft_biased_leave(set->lock.biased);
 	return found;
 }
 
@@ -98,7 +94,6 @@ int weft_poll_open(struct weft_progress_domain *domain, struct fi_poll_attr *att
 	if (!set)
 		return -FI_ENOMEM;
 	weft_object_init(&set->object, domain->object, FI_LOG_CQ);
-	weft_lock_init(&set->lock, domain->biased);
 	set->fid.ops = (struct fi_ops_poll *)&ops;
 	weft_object_publish(&set->object, &set->fid.fid, FI_CLASS_POLL, &fid_ops, NULL);
 	*fid = &set->fid;

@@ -7,7 +7,6 @@ int weft_progress_set_init(struct weft_progress_set *set, enum fi_wait_obj wait_
 {
 	int ret;
 
-	weft_lock_init(&set->workers.lock, set->domain ? set->domain->biased : NULL);
 	set->wait_obj = wait_obj;
 	if (wait_obj == FI_WAIT_NONE)
 		return 0;
@@ -31,18 +30,40 @@ static bool can_sleep(const struct weft_progress_set *set)
 	return set->wait && set->wait->kind != FI_WAIT_YIELD;
 }
 
+static int list_worker(struct weft_progress_set *set, struct weft_worker *worker)
+{
+	int ret;
+
+	if (!set->shared.own)
+		return weft_member_list_add(&set->workers, worker);
+	weft_shared_lock_merge(&set->shared, &worker->lock);
+	weft_shared_lock(&set->shared);
+	ret = weft_member_list_add(&set->workers, worker);
+	weft_shared_unlock(&set->shared);
+	return ret;
+}
+
+static void unlist_worker(struct weft_progress_set *set, struct weft_worker *worker)
+{
+	if (set->shared.own)
+		weft_shared_lock(&set->shared);
+	weft_member_list_remove(&set->workers, worker);
+	if (set->shared.own)
+		weft_shared_unlock(&set->shared);
+}
+
 int weft_progress_set_attach(struct weft_progress_set *set, struct weft_worker *worker)
 {
-	int ret = weft_member_list_add(&set->workers, worker);
+	int ret = list_worker(set, worker);
 
 	if (!ret && can_sleep(set) && (ret = weft_worker_add_wait(worker, set->wait)))
-		weft_member_list_remove(&set->workers, worker);
+		unlist_worker(set, worker);
 	return ret;
 }
 
 void weft_progress_set_detach(struct weft_progress_set *set, struct weft_worker *worker)
 {
-	weft_member_list_remove(&set->workers, worker);
+	unlist_worker(set, worker);
 	if (can_sleep(set))
 		weft_worker_remove_wait(worker, set->wait);
 }
@@ -57,34 +78,51 @@ bool weft_progress_set_clock_has_ticked(struct weft_progress_set *set)
 	return true;
 }
 
-void weft_progress_set_run(struct weft_progress_set *set)
+/* Call @step for each enabled worker, under that worker's lock, until one returns true. */
+static bool any_worker(struct weft_progress_set *set, bool (*step)(struct weft_worker *worker))
 {
 	struct weft_member_list *workers = &set->workers;
+	bool is_shared = set->shared.own, found = false;
 
-	weft_lock(&workers->lock);
-	for (size_t i = 0; i < workers->count; i++) {
+	if (is_shared)
+		weft_shared_lock(&set->shared);
+	else
+		weft_lock(&workers->lock);
+	for (size_t i = 0; i < workers->count && !found; i++) {
 		struct weft_worker *worker = workers->members[i];
 
-		weft_worker_progress(worker);
+		if (!is_shared)
+			weft_worker_lock(worker);
+		found = worker->enabled && step(worker);
+		if (!is_shared)
+			weft_worker_unlock(worker);
 		/* An EQ has no domain, and only the list's lock keeps the worker's domain open. */
 		if (weft_unlikely(!set->domain) && worker->domain)
 			weft_triggers_fire(&worker->domain->triggers);
 	}
-	weft_unlock(&workers->lock);
+	if (is_shared)
+		weft_shared_unlock(&set->shared);
+	else
+		weft_unlock(&workers->lock);
+	return found;
+}
+
+static bool make_progress(struct weft_worker *worker)
+{
+	weft_worker_progress_locked(worker);
+	return false;
+}
+
+void weft_progress_set_run(struct weft_progress_set *set)
+{
+	any_worker(set, make_progress);
 	if (set->domain)
 		weft_triggers_fire(&set->domain->triggers);
 }
 
 bool weft_progress_set_cannot_sleep(struct weft_progress_set *set)
 {
-	struct weft_member_list *workers = &set->workers;
-	int ret = 0;
-
-	weft_lock(&workers->lock);
-	for (size_t i = 0; i < workers->count && !ret; i++)
-		ret = weft_worker_arm(workers->members[i]);
-	weft_unlock(&workers->lock);
-	return ret;
+	return any_worker(set, weft_worker_cannot_sleep);
 }
 
 int weft_progress_set_control(struct weft_progress_set *set, int command, void *arg)

@@ -14,6 +14,8 @@ enum weft_observer {
 
 struct weft_progress_set {
 	struct weft_member_list workers;
+	/* Only a CQ has this lock. It shares it with its workers, and it then covers their list. */
+	struct weft_shared_lock shared;
 	struct weft_wait *wait; /* The set's own or a wait set's; NULL for FI_WAIT_NONE. */
 	enum fi_wait_obj wait_obj;
 	struct weft_progress_domain *domain; /* NULL for an event queue. */
@@ -36,9 +38,8 @@ int weft_progress_set_attach(struct weft_progress_set *set, struct weft_worker *
 void weft_progress_set_detach(struct weft_progress_set *set, struct weft_worker *worker);
 
 /*
- * Attach every worker that the domain has or will have. This is for the progress thread, a layer's
- * CQ, and counters that any endpoint may move, through a region or deferred work. It may be
- * repeated.
+ * Attach every worker that the domain has or will have. This is for a layer's CQ, and counters that
+ * any endpoint may move, through a region or deferred work. It may be repeated.
  */
 int weft_progress_set_cover_domain(struct weft_progress_set *set);
 
@@ -63,6 +64,17 @@ static WEFT_INLINE bool weft_progress_set_is_due(struct weft_progress_set *set, 
 	atomic_store_explicit(&set->reads_with_events, has_events ? reads + 1 : 0,
 			      memory_order_relaxed);
 	return !has_events;
+}
+
+/* Make progress on the workers of a CQ, whose lock the caller holds. */
+static WEFT_INLINE void weft_progress_set_run_locked(struct weft_progress_set *set)
+{
+	for (size_t i = 0; i < set->workers.count; i++) {
+		struct weft_worker *worker = set->workers.members[i];
+
+		if (weft_likely(worker->enabled))
+			weft_worker_progress_locked(worker);
+	}
 }
 
 void weft_progress_set_run(struct weft_progress_set *set);

@@ -1,70 +1,215 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* FI_PROGRESS_AUTO: a thread that waits on all of a domain's endpoints, as an application would. */
+/* The progress thread's life. It sleeps in one epoll set, which has each endpoint's watchdog. */
+#include <sched.h>
 #include <stdlib.h>
+#include <sys/eventfd.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include "util/base/base.h"
-#include "util/queue/progress_set.h"
-#include "util/queue/wait.h"
+#include "util/queue/background.h"
+
+#define BATCH 16
+#define SHORTEST_SLICE (100 * WEFT_USEC)
+#define EXIT_WAIT_SECONDS 1
+
+const struct weft_setting weft_progress_thread_setting = {
+	.name = "FI_WEFT_PROGRESS_THREAD",
+	.type = WEFT_SETTING_BOOL,
+	.fallback = 1,
+	.help = "Let a thread move transfers while the application computes. FI_PROGRESS_AUTO has the thread all the same.",
+};
 
 struct weft_progress_thread {
-	struct weft_progress_set set;
-	pthread_t thread;
+	pthread_t id;
+	int epoll_fd, stop_fd;
+	size_t workers;
+	uint64_t removals;
 	atomic_bool stopping;
 };
 
-static bool is_stopping(void *progress)
-{
-	return ((struct weft_progress_thread *)progress)->stopping;
-}
+/* The thread holds this during its turns, so no turn meets a fork, or a worker that leaves. */
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+static struct weft_progress_thread *_Atomic running;
+static atomic_bool has_exited;
 
-static ssize_t drive(void *progress)
+/*
+ * From Linux 6.12 on, a thread that asks for a short time slice may preempt a computing one as it
+ * wakes, where it would otherwise wait for milliseconds. Its share of the CPU stays the same.
+ */
+static void ask_for_short_slices(void)
 {
-	weft_progress_set_run(&((struct weft_progress_thread *)progress)->set);
-	return is_stopping(progress) ? 0 : -FI_EAGAIN;
+	struct {
+		uint32_t size, policy;
+		uint64_t flags;
+		int32_t nice;
+		uint32_t priority;
+		uint64_t runtime, deadline, period;
+	} attr = { 0 };
+
+	if (syscall(SYS_sched_getattr, 0, &attr, sizeof(attr), 0) || attr.policy != SCHED_OTHER)
+		return;
+	attr.runtime = SHORTEST_SLICE;
+	syscall(SYS_sched_setattr, 0, &attr, 0);
 }
 
 static void *run(void *arg)
 {
-	struct weft_progress_thread *progress = arg;
+	struct weft_progress_thread *thread = arg;
+	struct epoll_event events[BATCH];
+	uint64_t removals = 0;
 
-	weft_wait_for(progress->set.wait, -1, false, drive, is_stopping, progress);
+	ask_for_short_slices();
+	while (!thread->stopping) {
+		int count = epoll_wait(thread->epoll_fd, events, BATCH, -1);
+
+		if (count < 0 && errno != EINTR) /* The application has closed the descriptor. */
+			break;
+		pthread_mutex_lock(&mutex);
+		/* After a removal an event may name a freed worker. The others will come again. */
+		for (int i = 0; i < count && removals == thread->removals && !thread->stopping; i++)
+			weft_turns_take(&events[i]);
+		removals = thread->removals;
+		pthread_mutex_unlock(&mutex);
+	}
 	return NULL;
 }
 
-int weft_progress_thread_start(struct weft_progress_domain *domain)
+static void before_fork(void)
 {
-	struct weft_progress_thread *progress = calloc(1, sizeof(*progress));
-	int ret, err;
+	pthread_mutex_lock(&mutex);
+}
 
-	if (!progress)
-		return -FI_ENOMEM;
-	progress->set.object.log = domain->object->log;
-	progress->set.domain = domain;
-	ret = weft_progress_set_init(&progress->set, FI_WAIT_UNSPEC, NULL);
-	if (!ret)
-		ret = weft_progress_set_cover_domain(&progress->set);
-	if (!ret && (err = weft_thread_start(&progress->thread, "weft-progress", run, progress)))
-		ret = weft_refuse(&domain->object->log, err == EAGAIN ? FI_ENOMEM : err,
-				  "cannot start the progress thread: %s", weft_strerror(err));
-	if (ret) {
-		weft_progress_set_fini(&progress->set);
-		free(progress);
-		return ret;
+static void in_parent(void)
+{
+	pthread_mutex_unlock(&mutex);
+}
+
+static void in_child(void)
+{
+	running = NULL;
+	pthread_mutex_unlock(&mutex);
+}
+
+/* A turn takes the process's locks, so fork() must wait for it first: the last handler does. */
+static void watch_for_fork(void)
+{
+	weft_watch_for_fork();
+	pthread_atfork(before_fork, in_parent, in_child);
+}
+
+static void thread_free(struct weft_progress_thread *thread)
+{
+	if (thread->stop_fd >= 0)
+		close(thread->stop_fd);
+	if (thread->epoll_fd >= 0)
+		close(thread->epoll_fd);
+	free(thread);
+}
+
+static int launch(struct weft_progress_thread *thread)
+{
+	thread->stop_fd = -1;
+	if ((thread->epoll_fd = epoll_create1(EPOLL_CLOEXEC)) < 0 ||
+	    (thread->stop_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) < 0 ||
+	    epoll_ctl(thread->epoll_fd, EPOLL_CTL_ADD, thread->stop_fd,
+		      &(struct epoll_event){ .events = EPOLLIN }))
+		return errno;
+	weft_lock_prepare_for_threads();
+	return weft_thread_start(&thread->id, "weft-progress", run, thread);
+}
+
+static int start(const struct weft_log *log)
+{
+	struct weft_progress_thread *thread = calloc(1, sizeof(*thread));
+	int err = !thread ? ENOMEM : launch(thread);
+
+	if (!err) {
+		running = thread;
+		return 0;
 	}
-	domain->thread = progress;
+	if (thread)
+		thread_free(thread);
+	return weft_refuse(log, err == EAGAIN ? FI_ENOMEM : err,
+			   "cannot start the progress thread: %s", weft_strerror(err));
+}
+
+static void ask_to_stop(struct weft_progress_thread *thread)
+{
+	thread->stopping = true;
+	eventfd_write(thread->stop_fd, 1);
+}
+
+/* Let go of the mutex, and end the thread if it has no worker left. */
+static void unlock_and_reap(void)
+{
+	struct weft_progress_thread *thread = running;
+	bool ends = thread && !thread->workers && atomic_exchange(&running, NULL);
+
+	pthread_mutex_unlock(&mutex);
+	if (!ends)
+		return;
+	ask_to_stop(thread);
+	pthread_join(thread->id, NULL);
+	thread_free(thread);
+}
+
+static int enlist(struct weft_worker *worker)
+{
+	int ret = running ? 0 : start(worker->loop.log);
+	struct weft_progress_thread *thread = running;
+
+	if (ret || !thread)
+		return ret ? ret : -FI_ESHUTDOWN;
+	ret = weft_turns_start(worker, thread->epoll_fd);
+	if (ret)
+		return ret;
+	worker->thread = thread;
+	thread->workers++;
 	return 0;
 }
 
-void weft_progress_thread_stop(struct weft_progress_domain *domain)
+int weft_progress_thread_add(struct weft_worker *worker)
 {
-	struct weft_progress_thread *progress = domain->thread;
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+	int ret;
 
-	if (!progress)
+	if (has_exited)
+		return weft_refuse(worker->loop.log, FI_ESHUTDOWN,
+				   "no progress thread starts in a process that exits");
+	pthread_once(&once, watch_for_fork);
+	pthread_mutex_lock(&mutex);
+	ret = worker->thread_users ? 0 : enlist(worker);
+	worker->thread_users += !ret;
+	unlock_and_reap();
+	return ret;
+}
+
+void weft_progress_thread_remove(struct weft_worker *worker)
+{
+	pthread_mutex_lock(&mutex);
+	if (!--worker->thread_users) {
+		weft_turns_stop(worker, worker->thread == running);
+		worker->thread->workers--;
+		worker->thread->removals++;
+	}
+	unlock_and_reap();
+}
+
+/*
+ * The thread must not outlive its code, or the memory of a program that has ended. exit() may come
+ * from a signal handler, inside any call, so this takes no lock and does not wait for ever.
+ */
+__attribute__((destructor)) static void stop_at_exit(void)
+{
+	struct weft_progress_thread *thread = atomic_exchange(&running, NULL);
+	struct timespec end;
+
+	has_exited = true;
+	if (!thread)
 		return;
-	progress->stopping = true;
-	weft_wait_signal(progress->set.wait);
-	pthread_join(progress->thread, NULL);
-	weft_progress_set_fini(&progress->set);
-	free(progress);
-	domain->thread = NULL;
+	ask_to_stop(thread);
+	clock_gettime(CLOCK_REALTIME, &end);
+	end.tv_sec += EXIT_WAIT_SECONDS;
+	pthread_timedjoin_np(thread->id, NULL, &end);
 }

@@ -8,10 +8,8 @@ static struct weft_trigger *queued(struct weft_list *node)
 	return weft_container_of(node, struct weft_trigger, queue);
 }
 
-void weft_triggers_init(struct weft_triggers *triggers, struct weft_biased_lock *biased)
+void weft_triggers_init(struct weft_triggers *triggers)
 {
-	weft_lock_init(&triggers->firing, biased);
-	weft_lock_init(&triggers->lock, biased);
 	weft_list_init(&triggers->all);
 	weft_list_init(&triggers->due);
 }
@@ -82,7 +80,9 @@ void weft_triggers_add(struct weft_triggers *triggers, struct weft_trigger *trig
 	weft_list_append(before, &trigger->queue);
 	weft_list_append(&triggers->all, &trigger->all);
 	triggers->count++;
-	cntr->waiting_count++; /* Before the counts are read, so that a later move sees it. */
+	weft_lock(&cntr->lock); /* Either a move sees the trigger, or it is seen below. */
+	cntr->waiting_count++;
+	weft_unlock(&cntr->lock);
 	collect_locked(cntr);
 	weft_unlock(&triggers->lock);
 }

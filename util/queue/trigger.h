@@ -35,7 +35,7 @@ struct weft_trigger {
 	void (*fire)(struct weft_trigger *trigger); /* It frees the trigger, now or later. */
 };
 
-void weft_triggers_init(struct weft_triggers *triggers, struct weft_biased_lock *biased);
+void weft_triggers_init(struct weft_triggers *triggers);
 
 /* Take a trigger whose threshold, awaited, work, moved and fire are set, and hold its counters. */
 void weft_triggers_add(struct weft_triggers *triggers, struct weft_trigger *trigger);

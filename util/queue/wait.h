@@ -10,8 +10,6 @@
 #include "util/base/members.h"
 #include "util/object/object.h"
 
-#define WEFT_NEVER UINT64_MAX
-
 struct weft_progress_set;
 
 struct weft_wait {

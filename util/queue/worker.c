@@ -2,12 +2,12 @@
 #include "util/queue/worker.h"
 #include "util/queue/wait.h"
 
-void weft_worker_progress(struct weft_worker *worker)
+_Atomic uintptr_t weft_turn_taker;
+
+void weft_worker_run_loop(struct weft_worker *worker, uint32_t patience)
 {
-	weft_lock(worker->lock);
-	if (worker->enabled)
-		weft_worker_progress_locked(worker);
-	weft_unlock(worker->lock);
+	weft_loop_run(&worker->loop, patience);
+	weft_watchdog_feed(&worker->watchdog, worker->loop.last_run);
 }
 
 static void wake_sleepers(struct weft_worker *worker)
@@ -18,47 +18,45 @@ static void wake_sleepers(struct weft_worker *worker)
 
 void weft_worker_enable(struct weft_worker *worker)
 {
-	weft_lock(worker->lock);
+	weft_worker_lock(worker);
 	worker->enabled = true;
 	wake_sleepers(worker); /* The sleepers have not armed this worker. */
-	weft_unlock(worker->lock);
+	weft_worker_unlock(worker);
 }
 
-static int arm_locked(struct weft_worker *worker)
+bool weft_worker_cannot_sleep(struct weft_worker *worker)
 {
-	int ret = worker->arm ? worker->arm(worker->arg) : 0;
-
 	worker->armed = true;
-	return ret ? ret : weft_loop_arm(&worker->loop);
+	return (worker->arm && worker->arm(worker->arg)) || weft_loop_arm(&worker->loop);
 }
 
-int weft_worker_arm(struct weft_worker *worker)
+bool weft_worker_is_awaited(const struct weft_worker *worker)
 {
-	int ret;
-
-	weft_lock(worker->lock);
-	ret = worker->enabled ? arm_locked(worker) : 0;
-	weft_unlock(worker->lock);
-	return ret;
+	for (size_t i = 0; i < worker->waits.count; i++)
+		if (weft_wait_is_watched(worker->waits.members[i]))
+			return true;
+	return false;
 }
 
 void weft_worker_rearm(struct weft_worker *worker)
 {
-	worker->armed = false;
-	for (size_t i = 0; i < worker->waits.count; i++) {
-		if (weft_wait_is_watched(worker->waits.members[i])) {
-			if (arm_locked(worker))
-				wake_sleepers(worker);
-			return;
-		}
+	/* A trigger has fired in the background, and may have left work for another turn. */
+	if (weft_worker_is_in_background(worker)) {
+		weft_watchdog_take_over(&worker->watchdog, weft_now());
+		return;
 	}
+	worker->armed = false;
+	if (worker->watchdog.is_away)
+		weft_watchdog_resume(&worker->watchdog);
+	if (weft_worker_is_awaited(worker) && weft_worker_cannot_sleep(worker))
+		wake_sleepers(worker);
 }
 
 int weft_worker_add_wait(struct weft_worker *worker, struct weft_wait *wait)
 {
 	int ret;
 
-	weft_lock(worker->lock);
+	weft_worker_lock(worker);
 	ret = weft_loop_allow_sleep(&worker->loop);
 	if (!ret)
 		ret = weft_member_list_add(&worker->waits, wait);
@@ -66,14 +64,14 @@ int weft_worker_add_wait(struct weft_worker *worker, struct weft_wait *wait)
 		weft_member_list_remove(&worker->waits, wait);
 	if (!ret && worker->enabled) /* A thread asleep on @wait has not armed this worker. */
 		weft_wait_notify(wait);
-	weft_unlock(worker->lock);
+	weft_worker_unlock(worker);
 	return ret;
 }
 
 void weft_worker_remove_wait(struct weft_worker *worker, struct weft_wait *wait)
 {
-	weft_lock(worker->lock);
+	weft_worker_lock(worker);
 	weft_member_list_remove(&worker->waits, wait);
 	weft_watch_set_remove_subset(&wait->watched, &worker->loop.watched);
-	weft_unlock(worker->lock);
+	weft_worker_unlock(worker);
 }

@@ -16,6 +16,7 @@
 /* Where the peer's host acknowledges by itself, a goodbye is worth two resends. */
 #define HOST_GOODBYE_WAIT WEFT_SEC
 #define HELP_AFTER (100 * WEFT_MSEC)
+#define EXIT_WAIT WEFT_SEC
 #define LONG_WAIT (10 * WEFT_SEC)
 
 /* The endpoints that applications have opened. A forked child also finds its parent's here. */
@@ -55,13 +56,58 @@ static void drive_other_endpoints(const struct conn_ep *closing)
 		struct conn_ep *other = weft_container_of(node, struct conn_ep, in_process);
 		struct weft_ep *ep = other->wires.ep;
 
-		if (other == closing || other->pid != pid || !weft_trylock(ep->worker.lock))
+		if (other == closing || other->pid != pid || !weft_shared_trylock(&ep->worker.lock))
 			continue;
 		if (ep->worker.enabled && ep->impl == other)
 			weft_worker_progress_locked(&ep->worker);
-		weft_unlock(ep->worker.lock);
+		weft_worker_unlock(&ep->worker);
 	}
 	weft_process_unlock(WEFT_LOCK_ENGINES);
+}
+
+/* Return whether all has gone. Nothing is read, since posted buffers may be gone with main(). */
+static bool write_held_injects(struct conn_ep *ep)
+{
+	struct weft_worker *worker = &ep->wires.ep->worker;
+	bool done = true;
+
+	if (!weft_shared_trylock(&worker->lock))
+		return false;
+	worker->wants_thread = false;
+	weft_list_for_each(node, &ep->peers) {
+		struct wire *wire = &peer_in_list(node)->wire;
+
+		if (!wire->out.held || wire->phase != WIRE_OPEN)
+			continue;
+		output_write_held(wire);
+		done &= !wire->out.held;
+	}
+	weft_worker_unlock(worker);
+	return done;
+}
+
+static bool write_all_held_injects(void)
+{
+	pid_t pid = getpid();
+	bool done = true;
+
+	if (!weft_process_trylock(WEFT_LOCK_ENGINES))
+		return false;
+	weft_list_for_each(node, &endpoints) {
+		struct conn_ep *ep = weft_container_of(node, struct conn_ep, in_process);
+
+		done &= ep->pid != pid || write_held_injects(ep);
+	}
+	weft_process_unlock(WEFT_LOCK_ENGINES);
+	return done;
+}
+
+/* exit() may come from a signal handler inside any call, so no lock is waited for without end. */
+__attribute__((destructor)) static void linger_at_exit(void)
+{
+	for (uint64_t waited = 0; !write_all_held_injects() && waited < EXIT_WAIT;
+	     waited += NAP_MIN)
+		nanosleep(&(struct timespec){ .tv_nsec = NAP_MIN }, NULL);
 }
 
 static bool is_flushed(struct wire *wire)
@@ -101,11 +147,11 @@ void linger_nap(struct conn_ep *closing, uint64_t since)
 	uint64_t nap = weft_min(weft_max(waited / 100, NAP_MIN), NAP_MAX);
 	struct weft_ep *ep = closing->wires.ep;
 
-	weft_unlock(ep->worker.lock); /* Other endpoints may share it. */
+	weft_worker_unlock(&ep->worker); /* Other endpoints may share it. */
 	if (waited >= HELP_AFTER && !ep->fabric->is_lower)
 		drive_other_endpoints(closing);
 	nanosleep(&(struct timespec){ .tv_nsec = (long)nap }, NULL);
-	weft_lock(ep->worker.lock);
+	weft_worker_lock(&ep->worker);
 	weft_loop_expect(&ep->worker.loop);
 	weft_worker_progress_locked(&ep->worker);
 }

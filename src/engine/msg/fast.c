@@ -1,11 +1,14 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * The fast path: entry points for the commonest calls, under FI_THREAD_DOMAIN. Each handles only
- * the case in which the caller owns the domain's lock, all is well and nothing has to wait. For
- * anything else, errors included, it has changed nothing and passes the call to the general form.
+ * The fast path: entry points for the commonest calls. Each handles only the case in which all is
+ * well and nothing has to wait. For anything else, errors included, it has changed nothing and
+ * passes the call to the general form.
  */
 #include "src/engine/msg/recv.h"
 #include "util/queue/cq.h"
+
+/* The bits of a portal's fast_calls. Those of the tagged calls follow those of the untagged. */
+enum { FAST_RECV = 1, FAST_INJECT = 2, FAST_SEND = 4, FAST_TAGGED_SHIFT = 3 };
 
 /* The fast paths are never installed on an alias, so the handle is the portal's own. */
 static WEFT_INLINE struct weft_portal *portal_of(struct fid_ep *fid)
@@ -13,16 +16,10 @@ static WEFT_INLINE struct weft_portal *portal_of(struct fid_ep *fid)
 	return weft_container_of(fid, struct weft_portal, handle.fid);
 }
 
-static WEFT_INLINE bool enter(struct fid_ep *fid)
+static WEFT_INLINE bool is_fast(struct fid_ep *fid, unsigned int call, uint64_t flags)
 {
-	return weft_biased_try(portal_of(fid)->biased);
-}
-
-/* Let go of the lock, and return @done. */
-static WEFT_INLINE bool leave(struct fid_ep *fid, bool done)
-{
-	weft_biased_leave(portal_of(fid)->biased);
-	return done;
+	return weft_likely(portal_of(fid)->fast_calls &
+			   call << (flags & FI_TAGGED ? FAST_TAGGED_SHIFT : 0));
 }
 
 static WEFT_INLINE bool send_frame(struct fid_ep *fid, uint64_t flags, const void *buf, size_t len,
@@ -45,8 +42,8 @@ static WEFT_INLINE bool send_frame(struct fid_ep *fid, uint64_t flags, const voi
 static WEFT_INLINE bool try_inject(struct fid_ep *fid, uint64_t flags, const void *buf, size_t len,
 				   fi_addr_t addr, uint64_t tag, uint64_t data)
 {
-	return weft_likely(len <= INJECT_SHORT) && enter(fid) &&
-	       leave(fid, send_frame(fid, flags, buf, len, addr, tag, data));
+	return is_fast(fid, FAST_INJECT, flags) && weft_likely(len <= INJECT_SHORT) &&
+	       send_frame(fid, flags, buf, len, addr, tag, data);
 }
 
 static WEFT_INLINE void complete_send(struct fid_ep *fid, uint64_t flags, void *context)
@@ -66,30 +63,32 @@ static WEFT_INLINE void complete_send(struct fid_ep *fid, uint64_t flags, void *
 static WEFT_INLINE bool try_send(struct fid_ep *fid, uint64_t flags, const void *buf, size_t len,
 				 fi_addr_t addr, uint64_t tag, uint64_t data, void *context)
 {
-	if (!enter(fid))
+	if (!is_fast(fid, FAST_SEND, flags) || !send_frame(fid, flags, buf, len, addr, tag, data))
 		return false;
-	if (!send_frame(fid, flags, buf, len, addr, tag, data))
-		return leave(fid, false);
 	complete_send(fid, flags & ~FI_REMOTE_CQ_DATA, context);
-	return leave(fid, true);
+	return true;
 }
 
-static WEFT_INLINE bool post_receive(struct fid_ep *fid, uint64_t flags, void *buf, size_t len,
-				     fi_addr_t addr, uint64_t tag, uint64_t ignore, void *context)
+static WEFT_INLINE bool try_recv(struct fid_ep *fid, uint64_t flags, void *buf, size_t len,
+				 fi_addr_t addr, uint64_t tag, uint64_t ignore, void *context)
 {
 	struct msg_rx *rx = portal_of(fid)->state;
 	struct conn_ep *ep = portal_of(fid)->impl;
-	struct match_queues *queues = &rx->own;
-	struct weft_pool *pool = receive_pool(queues, 1);
 	bool tagged = flags & FI_TAGGED;
 	struct peer *source = NULL;
+	struct match_queues *queues;
 	struct receive *receive;
+	struct weft_pool *pool;
 
+	if (!is_fast(fid, FAST_RECV, flags))
+		return false;
 	if (addr != FI_ADDR_UNSPEC && ep->directs) {
 		source = peer_known_at(ep, addr);
 		if (weft_unlikely(!source || !conn_is_up(source)))
 			return false;
 	}
+	queues = &rx->own;
+	pool = receive_pool(queues, 1);
 	if (weft_unlikely(!match_empty(&queues->unexpected[tagged]) || !pool->kept ||
 			  (!buf && len)))
 		return false;
@@ -103,75 +102,72 @@ static WEFT_INLINE bool post_receive(struct fid_ep *fid, uint64_t flags, void *b
 	return true;
 }
 
-static WEFT_INLINE bool try_recv(struct fid_ep *fid, uint64_t flags, void *buf, size_t len,
-				 fi_addr_t addr, uint64_t tag, uint64_t ignore, void *context)
-{
-	return enter(fid) &&
-	       leave(fid, post_receive(fid, flags, buf, len, addr, tag, ignore, context));
-}
+#define LIST(...) __VA_ARGS__
 
-static ssize_t fast_msg_recv(struct fid_ep *fid, void *buf, size_t len, void *desc, fi_addr_t addr,
-			     void *context)
-{
-	if (try_recv(fid, FI_MSG, buf, len, addr, 0, 0, context))
-		return 0;
-	return weft_msg_ops.recv(fid, buf, len, desc, addr, context);
-}
+/*
+ * Define fast_KIND_CALL, which makes the @attempt under the endpoint's lock. The lock's owner needs
+ * no call for that, so the way by the mutex is a function apart.
+ */
+#define ENTRY_POINT(kind, call, parameters, arguments, attempt)                                  \
+	static WEFT_NOINLINE ssize_t locked_##kind##_##call(struct fid_ep *fid, LIST parameters) \
+	{                                                                                        \
+		bool done;                                                                       \
+                                                                                                 \
+		weft_ep_lock(portal_of(fid)->ep);                                                \
+		done = attempt;                                                                  \
+		weft_worker_unlock(&portal_of(fid)->ep->worker);                                 \
+		return done ? 0 : weft_##kind##_ops.call(fid, LIST arguments);                   \
+	}                                                                                        \
+                                                                                                 \
+	static ssize_t fast_##kind##_##call(struct fid_ep *fid, LIST parameters)                 \
+	{                                                                                        \
+		atomic_bool *mark;                                                               \
+		bool done;                                                                       \
+                                                                                                 \
+		if (!weft_shared_lock_enter(&portal_of(fid)->ep->worker.lock, &mark))            \
+			return locked_##kind##_##call(fid, LIST arguments);                      \
+		done = attempt;                                                                  \
+		weft_lock_leave(mark);                                                           \
+		return done ? 0 : weft_##kind##_ops.call(fid, LIST arguments);                   \
+	}
 
-static ssize_t fast_msg_send(struct fid_ep *fid, const void *buf, size_t len, void *desc,
-			     fi_addr_t addr, void *context)
-{
-	if (try_send(fid, FI_MSG, buf, len, addr, 0, 0, context))
-		return 0;
-	return weft_msg_ops.send(fid, buf, len, desc, addr, context);
-}
+/* clang-format off */
+ENTRY_POINT(msg, recv, (void *buf, size_t len, void *desc, fi_addr_t addr, void *context),
+	    (buf, len, desc, addr, context),
+	    try_recv(fid, FI_MSG, buf, len, addr, 0, 0, context))
 
-static ssize_t fast_msg_inject(struct fid_ep *fid, const void *buf, size_t len, fi_addr_t addr)
-{
-	if (try_inject(fid, FI_MSG, buf, len, addr, 0, 0))
-		return 0;
-	return weft_msg_ops.inject(fid, buf, len, addr);
-}
+ENTRY_POINT(msg, send, (const void *buf, size_t len, void *desc, fi_addr_t addr, void *context),
+	    (buf, len, desc, addr, context),
+	    try_send(fid, FI_MSG, buf, len, addr, 0, 0, context))
 
-static ssize_t fast_tagged_recv(struct fid_ep *fid, void *buf, size_t len, void *desc,
-				fi_addr_t addr, uint64_t tag, uint64_t ignore, void *context)
-{
-	if (try_recv(fid, FI_TAGGED, buf, len, addr, tag, ignore, context))
-		return 0;
-	return weft_tagged_ops.recv(fid, buf, len, desc, addr, tag, ignore, context);
-}
+ENTRY_POINT(msg, inject, (const void *buf, size_t len, fi_addr_t addr),
+	    (buf, len, addr),
+	    try_inject(fid, FI_MSG, buf, len, addr, 0, 0))
 
-static ssize_t fast_tagged_send(struct fid_ep *fid, const void *buf, size_t len, void *desc,
-				fi_addr_t addr, uint64_t tag, void *context)
-{
-	if (try_send(fid, FI_TAGGED, buf, len, addr, tag, 0, context))
-		return 0;
-	return weft_tagged_ops.send(fid, buf, len, desc, addr, tag, context);
-}
+ENTRY_POINT(tagged, recv, (void *buf, size_t len, void *desc, fi_addr_t addr, uint64_t tag,
+			   uint64_t ignore, void *context),
+	    (buf, len, desc, addr, tag, ignore, context),
+	    try_recv(fid, FI_TAGGED, buf, len, addr, tag, ignore, context))
 
-static ssize_t fast_tagged_senddata(struct fid_ep *fid, const void *buf, size_t len, void *desc,
-				    uint64_t data, fi_addr_t addr, uint64_t tag, void *context)
-{
-	if (try_send(fid, FI_TAGGED | FI_REMOTE_CQ_DATA, buf, len, addr, tag, data, context))
-		return 0;
-	return weft_tagged_ops.senddata(fid, buf, len, desc, data, addr, tag, context);
-}
+ENTRY_POINT(tagged, send, (const void *buf, size_t len, void *desc, fi_addr_t addr, uint64_t tag,
+			   void *context),
+	    (buf, len, desc, addr, tag, context),
+	    try_send(fid, FI_TAGGED, buf, len, addr, tag, 0, context))
 
-static ssize_t fast_tagged_inject(struct fid_ep *fid, const void *buf, size_t len, fi_addr_t addr,
-				  uint64_t tag)
-{
-	if (try_inject(fid, FI_TAGGED, buf, len, addr, tag, 0))
-		return 0;
-	return weft_tagged_ops.inject(fid, buf, len, addr, tag);
-}
+ENTRY_POINT(tagged, senddata, (const void *buf, size_t len, void *desc, uint64_t data,
+			       fi_addr_t addr, uint64_t tag, void *context),
+	    (buf, len, desc, data, addr, tag, context),
+	    try_send(fid, FI_TAGGED | FI_REMOTE_CQ_DATA, buf, len, addr, tag, data, context))
 
-static ssize_t fast_tagged_injectdata(struct fid_ep *fid, const void *buf, size_t len,
-				      uint64_t data, fi_addr_t addr, uint64_t tag)
-{
-	if (try_inject(fid, FI_TAGGED | FI_REMOTE_CQ_DATA, buf, len, addr, tag, data))
-		return 0;
-	return weft_tagged_ops.injectdata(fid, buf, len, data, addr, tag);
-}
+ENTRY_POINT(tagged, inject, (const void *buf, size_t len, fi_addr_t addr, uint64_t tag),
+	    (buf, len, addr, tag),
+	    try_inject(fid, FI_TAGGED, buf, len, addr, tag, 0))
+
+ENTRY_POINT(tagged, injectdata, (const void *buf, size_t len, uint64_t data, fi_addr_t addr,
+				 uint64_t tag),
+	    (buf, len, data, addr, tag),
+	    try_inject(fid, FI_TAGGED | FI_REMOTE_CQ_DATA, buf, len, addr, tag, data))
+/* clang-format on */
 
 /* Tell whether every frame that a link takes whole is transmit-complete. */
 static bool sends_arrive(const struct wire_ep *ep)
@@ -182,7 +178,29 @@ static bool sends_arrive(const struct wire_ep *ep)
 	return true;
 }
 
-/* What the endpoint's attributes settle is decided here, so that no call has to look. */
+static void fill_tables(struct weft_portal *portal)
+{
+	portal->msg_ops = weft_msg_ops;
+	portal->msg_ops.recv = fast_msg_recv;
+	portal->msg_ops.send = fast_msg_send;
+	portal->msg_ops.inject = fast_msg_inject;
+	portal->tagged_ops = weft_tagged_ops;
+	portal->tagged_ops.recv = fast_tagged_recv;
+	portal->tagged_ops.send = fast_tagged_send;
+	portal->tagged_ops.senddata = fast_tagged_senddata;
+	portal->tagged_ops.inject = fast_tagged_inject;
+	portal->tagged_ops.injectdata = fast_tagged_injectdata;
+	portal->handle.fid.msg = &portal->msg_ops;
+	portal->handle.fid.tagged = &portal->tagged_ops;
+}
+
+/* The bits of @call for the kinds of message among @caps. */
+static unsigned int calls_for(unsigned int call, uint64_t caps)
+{
+	return (caps & FI_MSG ? call : 0) | (caps & FI_TAGGED ? call << FAST_TAGGED_SHIFT : 0);
+}
+
+/* What the endpoint's attributes settle is decided here, so that a call looks at one bit. */
 void fast_install(struct conn_ep *ep, struct weft_portal *portal)
 {
 	uint64_t weak_levels = FI_INJECT_COMPLETE |
@@ -195,32 +213,16 @@ void fast_install(struct conn_ep *ep, struct weft_portal *portal)
 	uint64_t sends = (tx_flags & ~weak_levels) == FI_COMPLETION ? injects : 0;
 	uint64_t receives = may_receive ? portal->rx.caps : 0;
 
-	if (!portal->biased || !ep->trusts_indices)
+	if (!ep->trusts_indices)
 		return;
 	if (receives)
 		((struct msg_rx *)portal->state)->fast_flags =
 			FI_RECV | (portal->handle.rx_flags & ~FI_MULTI_RECV) | portal->rx.implied;
-	if (portal->handle.fid.msg != &portal->msg_ops) {
-		portal->msg_ops = weft_msg_ops;
-		portal->tagged_ops = weft_tagged_ops;
-		portal->handle.fid.msg = &portal->msg_ops;
-		portal->handle.fid.tagged = &portal->tagged_ops;
-	}
-	/* Another thread may be calling through the tables, so only a member that changes is
-	 * stored. */
-#define CHOOSE(kind, call, is_fast)                                                             \
-	do {                                                                                    \
-		__auto_type chosen = (is_fast) ? fast_##kind##_##call : weft_##kind##_ops.call; \
-                                                                                                \
-		if (portal->kind##_ops.call != chosen)                                          \
-			__atomic_store_n(&portal->kind##_ops.call, chosen, __ATOMIC_RELAXED);   \
-	} while (0)
-	CHOOSE(msg, recv, receives & FI_MSG && !(portal->handle.rx_flags & FI_MULTI_RECV));
-	CHOOSE(msg, inject, injects & FI_MSG);
-	CHOOSE(msg, send, sends & FI_MSG);
-	CHOOSE(tagged, recv, receives & FI_TAGGED);
-	CHOOSE(tagged, inject, injects & FI_TAGGED);
-	CHOOSE(tagged, injectdata, injects & FI_TAGGED);
-	CHOOSE(tagged, send, sends & FI_TAGGED);
-	CHOOSE(tagged, senddata, sends & FI_TAGGED);
+	if (portal->handle.rx_flags & FI_MULTI_RECV)
+		receives &= ~FI_MSG;
+	portal->fast_calls = (uint8_t)(calls_for(FAST_RECV, receives) |
+				       calls_for(FAST_INJECT, injects) |
+				       calls_for(FAST_SEND, sends));
+	if (portal->handle.fid.msg != &portal->msg_ops)
+		fill_tables(portal);
 }

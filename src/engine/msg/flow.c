@@ -32,7 +32,7 @@ static bool is_backed_up(const struct msg_ep *ep, const struct rx_context *rx)
 {
 	struct weft_cq *cq = rx && rx->portal ? rx->portal->rx.cq : NULL;
 
-	return cq && weft_cq_overflow(cq) >= ep->base_cap / FRAME_COST;
+	return cq && cq->spilled >= ep->base_cap / FRAME_COST;
 }
 
 /* No receive bounds the CQ entries that peers make with CQ data, so credit does. */

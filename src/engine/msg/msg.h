@@ -67,6 +67,7 @@ struct msg_peer {
 struct stall {
 	struct weft_timer timer;
 	uint64_t matches;	 /* Messages matched, at the last check. */
+	uint64_t calls;		 /* The application's progress calls, likewise. */
 	uint64_t since;		 /* Since then, no message of a starved peer has been taken. */
 	uint64_t departed_since; /* Since then, no message of a departed peer has been taken. */
 	bool drained, departed_changed; /* Such a message has been, since the last check. */

@@ -144,6 +144,9 @@ static int peek(struct msg_rx *rx, const struct weft_op *op, struct peer *source
 	weft_list_for_each(node, &rx->own.members)
 		conn_poll_self(member_of(node)->context.ep);
 	unexpected = must_miss(rx, op, source) ? NULL : unexpected_find(rx, op, source);
+	if (unexpected &&
+	    unexpected->hidden_at == unexpected->envelope.peer->wire.ep->ep->worker.calls)
+		unexpected = NULL;
 	rx->missed_tag = unexpected ? 0 : op->tag;
 	if (!unexpected) {
 		report_op(op, &(struct envelope){ .rx = rx, .tag = op->tag },

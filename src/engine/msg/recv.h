@@ -19,7 +19,9 @@ struct receive {
 struct unexpected {
 	struct match_entry match;
 	struct envelope envelope;
-	uint8_t payload[]; /* That of its frame. */
+	uint64_t hidden_at; /* While the endpoint's count of progress calls is this, peeks miss it.
+			     */
+	uint8_t payload[];  /* That of its frame. */
 };
 
 static inline struct receive *receive_of(struct match_entry *entry)

@@ -159,7 +159,8 @@ int msg_send_inject(struct operation *op)
 	if (!operation_inject(op, FRAME_MESSAGE | ack_flag, 0))
 		return -FI_EAGAIN;
 	start_eager(op);
-	if (ack_flag || op->flags & FI_COMPLETION)
+	if (ack_flag || op->flags & FI_COMPLETION ||
+	    (op->is_held && weft_portal_is_counted(op->request.portal, op->flags)))
 		operation_finish(op, ack_flag);
 	else
 		request_end(&op->request, NULL);

@@ -173,11 +173,22 @@ static struct peer *reconsider_all(struct msg_ep *ep)
 	return held_back;
 }
 
+/* An application that computes is in no deadlock, however long its senders are held back. */
+static bool is_computing(struct msg_ep *ep)
+{
+	const struct weft_worker *worker = &ep->conn->wires.ep->worker;
+	bool has_called = worker->calls != ep->stall.calls;
+
+	ep->stall.calls = worker->calls;
+	return !has_called && !worker->is_automatic && !weft_worker_is_awaited(worker);
+}
+
 static void check_stall(struct weft_timer *timer)
 {
 	struct msg_ep *ep = weft_container_of(timer, struct msg_ep, stall.timer);
 	struct peer *held_back = reconsider_all(ep);
-	bool made_room = held_back && make_room(ep, flow_cq_is_backed_up(held_back), weft_now());
+	bool made_room = held_back && !is_computing(ep) &&
+			 make_room(ep, flow_cq_is_backed_up(held_back), weft_now());
 
 	ep->stall.made_room |= made_room;
 	if (made_room ? reconsider_all(ep) : held_back)

@@ -66,6 +66,15 @@ struct unexpected *unexpected_find(struct msg_rx *rx, const struct weft_op *op,
 	return entry ? unexpected_of(entry) : NULL;
 }
 
+/* Under manual progress, a program may count on a peek seeing only what its own calls brought. */
+static bool is_hidden(const struct wire *wire)
+{
+	const struct weft_worker *worker = &wire->ep->ep->worker;
+
+	return weft_worker_is_in_background(worker) && !worker->is_automatic &&
+	       wire->route != wire->ep->routes;
+}
+
 struct unexpected *unexpected_add(const struct envelope *envelope, const void *payload)
 {
 	struct peer *peer = envelope->peer;
@@ -80,6 +89,8 @@ struct unexpected *unexpected_add(const struct envelope *envelope, const void *p
 		return NULL;
 	}
 	unexpected->envelope = *envelope;
+	unexpected->hidden_at = is_hidden(&peer->wire) ? peer->wire.ep->ep->worker.calls :
+							 UINT64_MAX;
 	if (payload)
 		weft_copy(unexpected->payload, payload, len);
 	match_append(&envelope->rx->queues->unexpected[!!(envelope->control & FRAME_TAGGED)],

@@ -108,7 +108,7 @@ bool target_admit(struct target_op *op, struct wire *wire, const struct frame *f
 	else if (op->has_cq_data && !(is_open(portal) && portal->rx.cq))
 		ret = -FI_ENOCQ;
 	else
-		ret = weft_mr_target_find(&portal->ep->domain->regions, ranges,
+		ret = weft_mr_target_find(&portal->ep->domain->regions, &portal->ep->worker, ranges,
 					  op->header.range_count, op->rights, &op->memory);
 	if (weft_unlikely(ret))
 		refuse(op, -ret);

@@ -77,8 +77,10 @@ bool operation_inject(struct operation *op, uint32_t type_and_flags, size_t body
 	size_t len = body_len + request->len;
 	struct frame frame = operation_frame(op, type_and_flags, len);
 	struct wire *wire = request->wire;
+	uint8_t *held = op->is_held ? output_hold(wire, frame) : NULL;
 	bool went;
 
+	payload = held ? held : payload;
 	if (request->len > INJECT_SHORT) {
 		payload = request->data->iov_base;
 	} else {
@@ -86,6 +88,8 @@ bool operation_inject(struct operation *op, uint32_t type_and_flags, size_t body
 		copy_from_user(payload + body_len, request->data, request->data_count, 0,
 			       request->len);
 	}
+	if (held)
+		return true;
 	went = wire->send ? wire->send(wire->channel, frame.control, frame.word0, frame.word1,
 				       payload, len) :
 			    write_sealed(op, type_and_flags, bytes, len);
@@ -118,7 +122,7 @@ void operation_finish(struct operation *op, bool acked)
 	op->settled_at = channel->taken;
 	if (acked)
 		request_move(&op->request, REQUEST_AWAITS_ACK);
-	else if (channel->settled != channel->taken)
+	else if (channel->settled != channel->taken || op->request.wire->out.held)
 		request_move(&op->request, REQUEST_SETTLING);
 	else
 		request_end(&op->request, NULL);
@@ -128,7 +132,7 @@ void operation_end_settled(struct wire *wire)
 {
 	struct weft_list *settling = &wire->requests.settling;
 
-	while (!weft_list_empty(settling) &&
+	while (!weft_list_empty(settling) && !wire->out.held &&
 	       operation_of(request_of(settling->next))->settled_at <= wire->channel->settled)
 		request_end(request_of(weft_list_pop(settling)), NULL);
 }

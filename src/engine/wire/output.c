@@ -4,6 +4,8 @@
 
 #define FRAME_IOV_MAX (WEFT_IOV_MAX + 2) /* The head, the data and a seal. */
 
+#define HELD_BYTES_MAX 16384
+
 const struct request_kind control_kind = { .role = ROLE_ENGINE, .written = request_free };
 
 void output_frame(struct request *request, struct frame frame, size_t body_len)
@@ -100,6 +102,8 @@ static void retire(struct request *request)
 	weft_list_unlink(&request->node);
 	request->offset += request->piece;
 	request->piece = 0;
+	if (request == request->wire->out.held)
+		request->wire->out.held = NULL;
 	if (request->is_owed)
 		output_promise(request->wire);
 	request->kind->written(request);
@@ -200,25 +204,67 @@ bool output_is_owed(struct wire *wire)
 	return wire->out.acks_due;
 }
 
+/* Queue room for @len bytes of the stream that are owed to the peer. NULL without memory. */
+static struct request *queue_owed_bytes(struct wire *wire, size_t len)
+{
+	struct request *request = request_new(wire, &control_kind);
+
+	if (!request)
+		return NULL;
+	if (!request_own_data(request, len)) {
+		request_free(request);
+		return NULL;
+	}
+	request->frame.control = 0;
+	request->is_owed = true;
+	request->packed_len = 0;
+	request_move(request, REQUEST_SENDING);
+	return request;
+}
+
+bool output_can_hold(const struct wire *wire)
+{
+	const struct weft_list *frames = &wire->requests.frames;
+	const struct request *held = wire->out.held;
+
+	if (wire->out.blocked || !weft_list_empty(&wire->requests.queued))
+		return false;
+	return !held ? weft_list_empty(frames) :
+		       frames->prev == &held->node &&
+			       held->piece + FRAME_HEAD_SIZE + FRAME_WHOLE_MAX <= HELD_BYTES_MAX;
+}
+
+uint8_t *output_hold(struct wire *wire, struct frame frame)
+{
+	struct request *held = wire->out.held;
+	uint8_t *room;
+
+	if (!held && !(held = wire->out.held = queue_owed_bytes(wire, HELD_BYTES_MAX)))
+		return NULL;
+	room = (uint8_t *)held->own_data.iov_base + held->piece;
+	held->piece += FRAME_HEAD_SIZE + frame_len(frame.control);
+	frame_pack(room, frame);
+	wire_schedule(wire);
+	return room + FRAME_HEAD_SIZE;
+}
+
+/* They are held only in an empty queue, so they are first. */
+void output_write_held(struct wire *wire)
+{
+	wire->out.blocked = !write_frames(wire, 1);
+}
+
 /* Queue a copy of a frame's bytes from @skip on. The copy is owed, whatever it holds. */
 static bool copy_frame(struct request *request, size_t skip, struct wire *heir)
 {
-	struct request *copy = request_new(heir, &control_kind);
 	struct iovec iov[FRAME_IOV_MAX];
 	size_t count = describe(request, skip, iov), len = weft_iov_len(iov, count);
+	struct request *copy = queue_owed_bytes(heir, len);
 
 	if (!copy)
 		return false;
-	if (!request_own_data(copy, len)) {
-		request_free(copy);
-		return false;
-	}
 	copy_from_user(copy->own_data.iov_base, iov, count, 0, len);
-	copy->frame.control = 0;
-	copy->is_owed = true;
-	copy->packed_len = 0;
 	copy->piece = len;
-	request_move(copy, REQUEST_SENDING);
 	return true;
 }
 

@@ -102,6 +102,7 @@ struct operation {
 	size_t rx_index;
 	bool orders_later_ops; /* Until it ends, only operations that also have this may start. */
 	bool is_cancelled;
+	bool is_held;	     /* An inject whose frame is to wait for those that follow it. */
 	uint64_t give_up_at; /* If so: when it stops waiting for the peer's word. */
 	uint64_t settled_at; /* In REQUEST_SETTLING: the channel's count that ends it. */
 	size_t iov_count;
@@ -234,9 +235,9 @@ bool operation_has_credit(const struct operation *op, size_t len);
 /* Give the operation a copy of the application's data. False without memory. */
 bool operation_keep_copy(struct operation *op);
 /*
- * Hand the link an inject's frame whole, with @body_len bytes of its body and then its data.
- * If the link cannot take that, dispose of the operation and return false. Data longer than
- * INJECT_SHORT needs one buffer, no body, and a link that takes such a frame whole.
+ * Hold an inject's frame or hand it to the link whole, with @body_len bytes of its body and then
+ * its data. If the link cannot take that, dispose of the operation and return false. Data longer
+ * than INJECT_SHORT needs one buffer, no body, and a link that takes such a frame whole.
  */
 bool operation_inject(struct operation *op, uint32_t type_and_flags, size_t body_len);
 /*
@@ -276,6 +277,7 @@ static WEFT_INLINE void operation_init(struct operation *op, const struct weft_o
 	op->rx_index = posted->rx_index;
 	op->orders_later_ops = false;
 	op->is_cancelled = false;
+	op->is_held = false;
 }
 
 /* The first frame of an operation, with @len bytes of payload. */

@@ -36,6 +36,7 @@ struct route {
 	uint64_t connections;
 };
 
+struct request;
 struct wire;
 
 /* Takes a frame and its whole payload, which the peer may still be able to write. */
@@ -59,7 +60,6 @@ struct wire_ep {
 	struct weft_ep *ep;
 	const struct wire_handlers *handlers;
 	struct weft_list due; /* Wires with work for the next conn_serve_all(). */
-	uint64_t progress_calls;
 	struct weft_pool request_pool;
 	struct weft_ids request_ids;
 	bool traces;
@@ -105,7 +105,9 @@ struct output {
 	size_t offset;		   /* How much of the first frame the link has taken. */
 	size_t rx_count, rx_index; /* The peer's rx contexts, and the one that we last selected. */
 	uint64_t acks_due;	   /* What the next FRAME_ACK is to count. */
-	uint64_t last_post;	   /* The endpoint's progress_calls when a send was last queued. */
+	uint64_t last_post;	   /* The endpoint's progress calls when a send was last queued. */
+	uint64_t last_write;  /* When a posted operation last went at once, if the link gathers. */
+	struct request *held; /* The queued frame that is the frames of held injects, or NULL. */
 	int unreported; /* An error that no completion could carry: the next send returns it. */
 	bool blocked;	/* The link owes weft_channel_ready(). */
 	bool short_of_memory; /* A control frame could not be made: try again. */
@@ -174,7 +176,7 @@ static inline void wire_schedule(struct wire *wire)
 /* Tell whether a send has been queued since the last progress call. */
 static inline bool wire_in_burst(const struct wire *wire)
 {
-	return wire->out.last_post == wire->ep->progress_calls;
+	return wire->out.last_post == wire->ep->ep->worker.calls;
 }
 
 static inline void wire_acknowledge(struct wire *wire)
@@ -225,6 +227,12 @@ bool output_control(struct wire *wire, struct frame frame, const void *body);
 bool output_select_rx(struct wire *wire, size_t rx_index);
 /* Write queued frames until none is left or the link is blocked. */
 void output_drain(struct wire *wire);
+/* Tell whether output_hold() may follow, with nothing written first. */
+bool output_can_hold(const struct wire *wire);
+/* Keep a frame for the next write, and return the room for its payload. NULL without memory. */
+uint8_t *output_hold(struct wire *wire, struct frame frame);
+/* Try to write the held injects, which there must be, and nothing behind them. */
+void output_write_held(struct wire *wire);
 /* Tell whether the peer has yet to be sent an inject, or the answer to an operation of its own. */
 bool output_is_owed(struct wire *wire);
 /* Give @heir a copy of those frames. False without memory. */

@@ -1,0 +1,101 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * A turn of the progress thread on one endpoint: make progress, and arm the endpoint as a sleeping
+ * application would. The thread never waits for the lock, whose holder is not away after all.
+ */
+#include "util/queue/background.h"
+
+/* An application that comes back waits for the turn to end. */
+#define TURN_TIME (50 * WEFT_USEC)
+#define ROUNDS_MAX 64
+#define RETRY_MIN (20 * WEFT_USEC)
+#define RETRY_MAX WEFT_MSEC
+/* An application that sleeps on the endpoint is woken too, and gets so long to do the work. */
+#define HEAD_START WEFT_MSEC
+
+/* Return when the next turn is due, if no descriptor turns ready before. */
+static uint64_t make_progress(struct weft_worker *worker, uint64_t start)
+{
+	for (int round = 0; round < ROUNDS_MAX; round++) {
+		worker->progress(worker->arg);
+		worker->armed = true;
+		if (!worker->arm || !worker->arm(worker->arg))
+			return weft_loop_prepare_to_sleep(&worker->loop);
+		if (weft_now() - start >= TURN_TIME)
+			break;
+	}
+	return start;
+}
+
+static void take_turn(struct weft_worker *worker, uint64_t seen, uint64_t now)
+{
+	struct weft_watchdog *dog = &worker->watchdog;
+
+	if (!weft_shared_trylock(&worker->lock)) {
+		worker->retry = weft_min(weft_max(2 * worker->retry, RETRY_MIN), RETRY_MAX);
+		weft_watchdog_postpone(dog, seen, now + worker->retry);
+		return;
+	}
+	worker->retry = 0;
+	if (!dog->is_away) {
+		worker->had_head_start = false;
+	} else if (!worker->had_head_start && weft_worker_is_awaited(worker)) {
+		worker->had_head_start = true;
+		weft_watchdog_postpone(dog, dog->due, now + HEAD_START);
+		weft_worker_unlock(worker);
+		return;
+	}
+	weft_turn_taker = weft_thread_self();
+	dog->is_away = true;
+	dog->is_short = false;
+	weft_watchdog_take_over(dog, make_progress(worker, now));
+	weft_worker_unlock(worker);
+	if (worker->domain)
+		weft_triggers_fire(&worker->domain->triggers);
+	weft_turn_taker = 0;
+}
+
+static void timer_expired(struct weft_watch *watch, uint32_t events)
+{
+	struct weft_worker *worker = weft_container_of(watch, struct weft_worker, watchdog.timer);
+	uint64_t due = worker->watchdog.due, now = weft_now();
+
+	if (due <= now) /* Else it has been set again since. */
+		take_turn(worker, due, now);
+}
+
+static void loop_is_ready(struct weft_watch *watch, uint32_t events)
+{
+	struct weft_worker *worker = weft_container_of(watch, struct weft_worker, watchdog.loop);
+	uint64_t due = worker->watchdog.due;
+
+	if (worker->watchdog.is_watching)
+		take_turn(worker, due, weft_now());
+}
+
+void weft_turns_take(const struct epoll_event *event)
+{
+	struct weft_watch *watch = event->data.ptr;
+
+	watch->ready(watch, event->events);
+}
+
+int weft_turns_start(struct weft_worker *worker, int epoll_fd)
+{
+	int ret;
+
+	weft_worker_lock(worker);
+	worker->watchdog.timer.ready = timer_expired;
+	worker->watchdog.loop.ready = loop_is_ready;
+	ret = weft_watchdog_open(&worker->watchdog, epoll_fd, &worker->loop);
+	weft_worker_unlock(worker);
+	return ret;
+}
+
+void weft_turns_stop(struct weft_worker *worker, bool owns_set)
+{
+	weft_worker_lock(worker);
+	weft_watchdog_close(&worker->watchdog, owns_set);
+	weft_worker_keep_armed(worker); /* The thread may have had the timers of a sleeper. */
+	weft_worker_unlock(worker);
+}

@@ -1,0 +1,136 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include <sys/timerfd.h>
+#include <unistd.h>
+
+#include "util/queue/watchdog.h"
+
+/* The application is away after between half of this and all of it. */
+#define AWAY_TIME (2 * WEFT_MSEC)
+/* One round of progress over very many endpoints must not look like an absence. */
+#define AWAY_TIME_EACH (20 * WEFT_USEC)
+#define HOLD_MARGIN (20 * WEFT_USEC)
+
+static atomic_size_t open_count;
+
+static uint64_t away_time(void)
+{
+	return weft_max(AWAY_TIME, AWAY_TIME_EACH * open_count);
+}
+
+/* The thread also sets the timer without the lock, so whoever is last checks for a change. */
+static void program(struct weft_watchdog *dog)
+{
+	uint64_t due;
+
+	do {
+		struct itimerspec when = { 0 };
+
+		due = dog->due;
+		if (due != WEFT_NEVER)
+			when.it_value = weft_timespec(due);
+		timerfd_settime(dog->timer.fd, TFD_TIMER_ABSTIME, &when, NULL);
+	} while (due != dog->due);
+}
+
+static void set_timer(struct weft_watchdog *dog, uint64_t due, bool is_short)
+{
+	dog->is_short = is_short;
+	dog->due = due;
+	program(dog);
+}
+
+static int control(struct weft_watchdog *dog, int command, struct weft_watch *watch,
+		   uint32_t events)
+{
+	return epoll_ctl(dog->epoll_fd, command, watch->fd,
+			 &(struct epoll_event){ .events = events, .data.ptr = watch });
+}
+
+/* The loop stays in the set, since a change cannot fail and costs less than an addition. */
+static void watch_loop(struct weft_watchdog *dog, bool wanted)
+{
+	if (dog->is_watching == wanted)
+		return;
+	dog->is_watching = wanted;
+	control(dog, EPOLL_CTL_MOD, &dog->loop, wanted ? EPOLLIN : 0);
+}
+
+int weft_watchdog_open(struct weft_watchdog *dog, int epoll_fd, const struct weft_loop *loop)
+{
+	int ret;
+
+	dog->epoll_fd = epoll_fd;
+	dog->loop.fd = loop->epoll_fd;
+	dog->timer.fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
+	if (dog->timer.fd < 0)
+		return weft_log_errno(loop->log, "timerfd_create");
+	open_count++;
+	if (control(dog, EPOLL_CTL_ADD, &dog->timer, EPOLLIN) ||
+	    control(dog, EPOLL_CTL_ADD, &dog->loop, 0)) {
+		ret = weft_log_errno(loop->log, "epoll_ctl");
+		weft_watchdog_close(dog, true);
+		return ret;
+	}
+	dog->is_open = true;
+	set_timer(dog, weft_now() + away_time(), false);
+	return 0;
+}
+
+void weft_watchdog_close(struct weft_watchdog *dog, bool owns_set)
+{
+	if (owns_set) {
+		control(dog, EPOLL_CTL_DEL, &dog->timer, 0);
+		control(dog, EPOLL_CTL_DEL, &dog->loop, 0);
+	}
+	close(dog->timer.fd);
+	open_count--;
+	*dog = (struct weft_watchdog){ 0 };
+}
+
+void weft_watchdog_feed(struct weft_watchdog *dog, uint64_t now)
+{
+	if (dog->is_open && !dog->is_away && !dog->is_short && dog->due < now + away_time() / 2)
+		set_timer(dog, now + away_time(), false);
+}
+
+void weft_watchdog_resume(struct weft_watchdog *dog)
+{
+	dog->is_away = false;
+	watch_loop(dog, false);
+	if (!dog->is_short)
+		set_timer(dog, weft_now() + away_time(), false);
+}
+
+/* Setting a timer is dear, so one that suits is left, and serves several bursts. */
+void weft_watchdog_hold(struct weft_watchdog *dog, uint64_t now)
+{
+	if (!dog->holds && (!dog->is_short || dog->due < now + HOLD_MARGIN))
+		set_timer(dog, now + WEFT_HOLD_TIME, true);
+	dog->holds = true;
+}
+
+void weft_watchdog_release_short(struct weft_watchdog *dog)
+{
+	uint64_t now = weft_now();
+
+	dog->holds = false;
+	if (dog->due < now + HOLD_MARGIN / 2)
+		set_timer(dog, now + away_time(), false);
+}
+
+void weft_watchdog_take_over(struct weft_watchdog *dog, uint64_t due)
+{
+	dog->is_away = true;
+	dog->is_short = false;
+	dog->holds = false;
+	watch_loop(dog, true);
+	if (due != dog->due || due <= weft_now())
+		set_timer(dog, due, false);
+}
+
+void weft_watchdog_postpone(struct weft_watchdog *dog, uint64_t seen, uint64_t due)
+{
+	watch_loop(dog, false);
+	atomic_compare_exchange_strong(&dog->due, &seen, due);
+	program(dog);
+}

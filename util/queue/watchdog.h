@@ -1,0 +1,62 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * What wakes the progress thread for one endpoint. While the application makes progress calls, it
+ * keeps pushing a timer back, and the thread sleeps. Once the timer expires, the application is
+ * away, and the thread watches the endpoint's loop until the application's next call.
+ *
+ * Context: under the endpoint's lock, unless a comment says otherwise.
+ */
+#ifndef WEFT_UTIL_QUEUE_WATCHDOG_H
+#define WEFT_UTIL_QUEUE_WATCHDOG_H
+
+#include <stdatomic.h>
+
+#include "util/base/loop.h"
+
+/* The thread is woken so long after something is held back. Waking takes a little more. */
+#define WEFT_HOLD_TIME (80 * WEFT_USEC)
+
+struct weft_watchdog {
+	bool is_short; /* The timer is set for what was held back. */
+	bool holds;    /* That is held back still. */
+	bool is_open;
+	bool is_away;
+	atomic_bool is_watching;
+	_Atomic uint64_t due; /* Of the timer, or WEFT_NEVER. */
+	int epoll_fd;	      /* The thread's set, which has the two watches. */
+	struct weft_watch timer, loop;
+};
+
+/*
+ * Set the callbacks of both watches first. Return 0, or a negative errno, logged.
+ * Context of these two: the thread is not within a callback, and will make none that it has
+ * fetched.
+ */
+int weft_watchdog_open(struct weft_watchdog *dog, int epoll_fd, const struct weft_loop *loop);
+/* A forked child must leave its parent's set alone, and so passes false for @owns_set. */
+void weft_watchdog_close(struct weft_watchdog *dog, bool owns_set);
+
+/* The application has made progress at @now. */
+void weft_watchdog_feed(struct weft_watchdog *dog, uint64_t now);
+/* The application was away, and has made a call. */
+void weft_watchdog_resume(struct weft_watchdog *dog);
+/* Work is held back at @now, and the thread is to do it within WEFT_HOLD_TIME. */
+void weft_watchdog_hold(struct weft_watchdog *dog, uint64_t now);
+void weft_watchdog_release_short(struct weft_watchdog *dog);
+
+/* All that was held back has been done. */
+static inline void weft_watchdog_release(struct weft_watchdog *dog)
+{
+	if (weft_unlikely(dog->is_short))
+		weft_watchdog_release_short(dog);
+}
+
+/* The rest is for the thread. The application is away: wake for the loop, and at @due. */
+void weft_watchdog_take_over(struct weft_watchdog *dog, uint64_t due);
+/*
+ * Wake only at @due, unless the application has changed the timer since it was at @seen.
+ * Context: without the lock.
+ */
+void weft_watchdog_postpone(struct weft_watchdog *dog, uint64_t seen, uint64_t due);
+
+#endif
