@@ -8,10 +8,12 @@ from pathlib import Path
 import common
 import contenders
 import instructions
+import overlap
 import peers
 import scale
 import startup
 import sweep
+import threads
 import through_mpi
 import work
 
@@ -20,6 +22,8 @@ PARTS: dict[str, tuple[Callable[[argparse.Namespace], bool], str]] = {
     "sizes": (sweep.report, "the same at every size, from 1 B to 16 MiB"),
     "growth": (peers.idle_peers, "latency beside idle peers"),
     "mpi": (through_mpi.report, "through each MPI, with hpcc and with more ranks than cores"),
+    "overlap": (overlap.report, "transfers while the application computes, and what that costs"),
+    "threads": (threads.report, "FI_THREAD_SAFE, with one thread and with two"),
     "startup": (startup.report, "the time to a first message, and what an idle plugin adds"),
     "instructions": (instructions.report, "count instructions, which hardly vary"),
     "scale": (scale.report, "time and memory with many peers, addresses and messages"),
@@ -47,7 +51,7 @@ def main() -> int:
     chosen = [name for name in PARTS if getattr(options, name)] or list(PARTS)[:3]
     try:
         print(f"machine: {common.machine()}\npeers:   {common.stock_name(options)}")
-        if {"peers", "sizes"} & set(chosen):
+        if {"peers", "sizes", "threads"} & set(chosen):
             print(f"         {contenders.describe()}")
         return 0 if all([PARTS[name][0](options) for name in chosen]) else 1
     except common.RunFailed as error:

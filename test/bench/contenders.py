@@ -3,7 +3,7 @@
 import argparse
 import functools
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import common
@@ -14,6 +14,7 @@ LONG = 4096  # From here on a peer may copy across processes, or not.
 TOP = Path(__file__).resolve().parents[2]
 PERF = [*(TOP / "src/tools").glob("perf/*.c"), TOP / "src/tools/tool.c",
         TOP / "src/tools/pattern.c", TOP / "src/tools/meet.c"]
+UCX_SETTINGS = {"UCX_NET_DEVICES": "lo", "UCX_MEMTYPE_CACHE": "n", "UCX_LOG_LEVEL": "error"}
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,11 @@ class Mpi:
 
     def is_mpich(self) -> bool:
         return self.name.startswith("MPICH")
+
+    def bound(self) -> "Mpi":
+        """The same, with each rank bound to a CPU of its own."""
+        options = () if self.is_mpich() else ("--use-hwthread-cpus",)
+        return replace(self, launcher=(self.launcher[0], "--bind-to", "hwthread", *options))
 
 
 def mpis() -> list[Mpi]:
@@ -54,9 +60,15 @@ def backend(name: str, source: str, compiler: tuple[str, ...] = ("gcc",), *flags
                            TOP / "test/bench/backends" / source, *flags)
 
 
+@functools.cache
+def on_ends(name: str, *sources: str) -> Path:
+    """Build one of the benchmark's own programs on the OFI API."""
+    return compile_program(name, ("gcc",), *(TOP / source for source in (
+        *sources, "test/bench/ends.c", "src/tools/tool.c")), "-lfabric")
+
+
 def steps() -> Path:
-    return compile_program("steps", ("gcc",), TOP / "test/bench/steps.c", TOP / "src/tools/tool.c",
-                           "-lfabric")
+    return on_ends("steps", "test/bench/steps.c")
 
 
 def on_ofi(options: argparse.Namespace, name: str, library: Path, provider: str,
@@ -81,18 +93,20 @@ def ucx_home() -> Path:
     return home if (home / "include/ucp").exists() else Path("/usr")
 
 
-def ucx(on_node: bool) -> list[Contender]:
+def ucx_flags() -> list[str]:
     home = ucx_home()
-    program = backend("ucx", "ucx.c", ("gcc",), f"-isystem{home}/include", f"-L{home}/lib",
-                      f"-Wl,-rpath,{home}/lib", "-lucp", "-lucs")
-    base = {"UCX_NET_DEVICES": "lo", "UCX_MEMTYPE_CACHE": "n", "UCX_LOG_LEVEL": "error"}
+    return [f"-isystem{home}/include", f"-L{home}/lib", f"-Wl,-rpath,{home}/lib", "-lucp", "-lucs"]
+
+
+def ucx(on_node: bool) -> list[Contender]:
+    program = backend("ucx", "ucx.c", ("gcc",), *ucx_flags())
     tunings: list[dict[str, str]] = [{}]
     if on_node:
         tunings += [{"UCX_RNDV_THRESH": "inf"}, {"UCX_RNDV_THRESH": str(LONG)}]
     else:
         tunings += [{"UCX_TCP_TX_SEG_SIZE": "256K", "UCX_TCP_RX_SEG_SIZE": "256K"}]
     return [Contender(UCX, [program, "--provider", "sm,self" if on_node else "tcp,self"],
-                      {**base, **tuning}, None, " ".join(map("=".join, tuning.items())),
+                      {**UCX_SETTINGS, **tuning}, None, " ".join(map("=".join, tuning.items())),
                       LONG if tuning else 0) for tuning in tunings]
 
 
@@ -115,7 +129,8 @@ def mpi_on_its_own(mpi: Mpi, name: str, on_node: bool = True, program: Path | No
                    ranks: int = 2) -> list[Contender]:
     command = launch(mpi, program, ranks)
     if mpi.is_mpich():
-        return [Contender(name, command, {"FI_PROVIDER": "tcp"})]
+        apart = {} if on_node else {"MPIR_CVAR_NOLOCAL": "1", "MPIR_CVAR_CH4_NETMOD": "ofi"}
+        return [Contender(name, command, {"FI_PROVIDER": "tcp", **apart})]
     if not on_node:
         return [Contender(name, command, mca(pml="ob1", btl="self,tcp", btl_tcp_if_include="lo"))]
     own = mca(pml="ob1", btl="self,vader", osc="^ucx")

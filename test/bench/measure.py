@@ -1,7 +1,9 @@
 """Measuring contenders in turns, on a host that moves its CPUs about."""
 
 import json
+import re
 import statistics
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -62,6 +64,7 @@ class Figure:
 
 
 Samples = dict[Contender, list[Sample]]
+Job = Callable[[Contender], dict[str, list[Sample]]]  # One launch gives samples for each row.
 dropped: set[Contender] = set()
 
 
@@ -137,3 +140,36 @@ def collect(contenders: list[Contender], trial: Trial, runs: int,
             for size, sample in results:
                 samples[size][contender].append(sample)
     return {size: best_of_each(at_one_distance(samples[size])) for size in trial.sizes}
+
+
+def job(unit: str, *arguments: str, titles: dict[str, str] | None = None) -> Job:
+    """For a program that prints lines of "figure ROW VALUE", and one of "library PATH"."""
+    def run(contender: Contender) -> dict[str, list[Sample]]:
+        output = common.run([*contender.command, *arguments], contender.settings, 120)
+        if not (loaded := re.search(r"^library (.*)", output, re.M)):
+            raise common.RunFailed(f"it names no library: {output}")
+        if contender.library:
+            common.require_library(loaded[1], contender.library)
+        elif Path(loaded[1]).parent.name == "weft":
+            raise common.RunFailed(f"{contender.name} ran on {loaded[1]}")
+        rows: dict[str, list[Sample]] = {}
+        for row, value in re.findall(r"^figure (\S+) (.*)", output, re.M):
+            rows.setdefault(titles[row] if titles else row, []).append(Sample(float(value), unit, 0))
+        return rows
+
+    return run
+
+
+def in_turns(contenders: list[Contender], launch: Job, runs: int) -> dict[str, Samples]:
+    """Take turns, also at going first, at jobs for which the CPUs' distance is not measured."""
+    samples: dict[str, Samples] = {}
+    for turn in range(runs):
+        first = turn % len(contenders)
+        for contender in contenders[first:] + contenders[:first]:
+            try:
+                for row, own in ({} if contender in dropped else launch(contender)).items():
+                    samples.setdefault(row, {}).setdefault(contender, []).extend(own)
+            except common.RunFailed as error:
+                drop(contender, error)
+    return {row: {one: own for one, own in by_contender.items() if one not in dropped}
+            for row, by_contender in samples.items()}

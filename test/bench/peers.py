@@ -41,6 +41,7 @@ def headline(options: argparse.Namespace) -> bool:
         Row("latency, 8 B", far, LATENCY, 1.1),
         Row("latency, 16 KiB", far, Trial("latency", (16 * KIB,)), 1.1),
         Row("rate, 8 B", far, SENDS, 5),
+        Row("rate, 8 B injects", far, RATE, 10),
         Row("bandwidth, 1 MiB", far, BANDWIDTH, 1.0),
     ])])
 

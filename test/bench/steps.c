@@ -8,14 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include <rdma/fi_atomic.h>
-#include <rdma/fi_cm.h>
-#include <rdma/fi_tagged.h>
-
-#include "src/tools/tool.h"
-
-#define WINDOW 64
-#define must(call) ((call) < 0 ? tool_die("%s failed", #call) : (void)0)
+#include "test/bench/ends.h"
 
 static struct end {
 	struct fid_ep *ep;
@@ -26,50 +19,14 @@ static struct end {
 } ends[2], *const from = ends, *const to = ends + 1;
 static struct fi_rma_iov target;
 
-static void open_ends(char *provider)
+static void open_ends(const char *provider)
 {
-	struct fi_info *hints = fi_allocinfo(), *info;
-	struct fid_fabric *fabric;
-	struct fid_domain *domain;
-	struct fid_av *av;
-	struct fid_mr *mr;
-
-	hints->caps = FI_TAGGED | FI_RMA | FI_ATOMIC;
-	hints->mode = FI_CONTEXT | FI_CONTEXT2;
-	hints->ep_attr->type = FI_EP_RDM;
-	hints->domain_attr->threading = FI_THREAD_DOMAIN;
-	hints->domain_attr->mr_mode = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
-	hints->fabric_attr->prov_name = provider;
-	must(fi_getinfo(TOOL_API_VERSION, NULL, NULL, 0, hints, &info));
-	must(fi_fabric(info->fabric_attr, &fabric, NULL));
-	must(fi_domain(fabric, info, &domain, NULL));
-	must(fi_av_open(domain, &(struct fi_av_attr){ .type = FI_AV_TABLE }, &av, NULL));
+	open_domain(provider, FI_TAGGED | FI_RMA | FI_ATOMIC, FI_THREAD_DOMAIN, 0);
 	for (struct end *end = ends; end < ends + 2; end++) {
-		char name[256] = "";
-
-		must(fi_cq_open(domain, &(struct fi_cq_attr){ .format = FI_CQ_FORMAT_TAGGED },
-				&end->cq, NULL));
-		must(fi_endpoint(domain, info, &end->ep, NULL));
-		must(fi_ep_bind(end->ep, &av->fid, 0));
-		must(fi_ep_bind(end->ep, &end->cq->fid, FI_TRANSMIT | FI_RECV));
-		must(fi_enable(end->ep));
-		must(fi_getname(&end->ep->fid, name, &(size_t){ sizeof(name) }));
-		must(fi_av_insert(av, name, 1, &end->addr, 0, NULL));
+		end->ep = open_endpoint(&end->cq);
+		end->addr = insert_name(name_of(end->ep));
 	}
-	must(fi_mr_reg(domain, to->buf, sizeof(to->buf), FI_REMOTE_READ | FI_REMOTE_WRITE, 0, 1, 0,
-		       &mr, NULL));
-	target.addr = info->domain_attr->mr_mode & FI_MR_VIRT_ADDR ? (uintptr_t)to->buf : 0;
-	target.key = fi_mr_key(mr);
-}
-
-static size_t poll_end(struct end *end)
-{
-	struct fi_cq_tagged_entry entries[WINDOW];
-	ssize_t count = fi_cq_read(end->cq, entries, WINDOW);
-
-	if (count < 0 && count != -FI_EAGAIN)
-		tool_die("a transfer failed");
-	return count < 0 ? 0 : (size_t)count;
+	target = expose(to->buf, sizeof(to->buf));
 }
 
 static ssize_t start(char work, size_t len, void *context)
@@ -111,9 +68,9 @@ int main(int argc, char **argv)
 				      &to->contexts[i]));
 		for (size_t i = 0; i < window; i++)
 			while (start(work, len, &from->contexts[i]) == -FI_EAGAIN)
-				due -= poll_end(to) + poll_end(from);
-		while (due && (due -= poll_end(to)))
-			due -= poll_end(from);
+				due -= poll_cq(to->cq) + poll_cq(from->cq);
+		while (due && (due -= poll_cq(to->cq)))
+			due -= poll_cq(from->cq);
 	}
 	printf("%.6f\n%s\n", tool_now(), tool_library_path());
 	must(fi_close(&from->ep->fid));

@@ -34,12 +34,17 @@ def show(title: str, names: list[str], figures: dict[str, Figure], target: float
     verdict = "MISSED" if ratio < target else "met" if target else ""
     tuned = "; ".join(f"{name}: {figure.contender.variant}" for name, figure in figures.items()
                       if figure.contender.variant)
-    print(f"{title:30}{cells}{ratio:7.2f}{target or '':>7}{figures[names[0]].distance:6.0f} ns"
-          f"  {verdict:7}{tuned}", flush=True)
+    digits = 2 if round(target, 2) == target else 3
+    distance = f"{figures[names[0]].distance:.0f} ns" if figures[names[0]].distance else ""
+    print(f"{title:30}{cells}{ratio:7.{digits}f}{target or '':>7}{distance:>9}  {verdict:7}{tuned}",
+          flush=True)
     return ratio >= target
 
 
 def show_head(title: str, names: list[str]) -> None:
+    if len(title) > 30:
+        print(f"\n{title}", end="")
+        title = ""
     print(f"\n{title:30}{''.join(f'{name:>17}' for name in names)}{'lead':>7}{'target':>7}"
           f"{'distance':>9}")
 
@@ -58,3 +63,15 @@ def report(options: argparse.Namespace, title: str, rows: list[Row]) -> bool:
         figures = measure.collect(row.contenders, row.trial, options.runs, options.time)
         met &= show(row.title, names, figures[row.trial.sizes[0]], row.target, row.rival)
     return met
+
+
+def report_jobs(options: argparse.Namespace, title: str, everyone: list[Contender], job: measure.Job,
+                target: float, rival: str = "", runs: int = 0) -> bool:
+    """For whole jobs, which last too long for the CPUs to stay at one distance."""
+    if options.only not in title:
+        return True
+    samples = measure.in_turns(everyone, job, runs or max(3, options.runs // 3))
+    names = names_of(everyone)
+    show_head(title, names)
+    return all([show(name, names, measure.best_of_each(row), target, rival)
+                for name, row in samples.items()])

@@ -3,13 +3,11 @@
 import argparse
 import re
 import tempfile
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
 import common
 import contenders
-import measure
 import table
 from contenders import OWN, STOCK, Mpi
 from measure import Contender, Sample, Trial
@@ -30,8 +28,6 @@ HPCC_INPUT = Path("/usr/share/doc/hpcc/examples/_hpccinf.txt")
 CROWD = 8
 REPEATS = 4
 
-Job = Callable[[Contender], dict[str, Sample]]
-
 
 def field(options: argparse.Namespace, mpi: Mpi, program: Path | None = None,
           ranks: int = 2) -> list[Contender]:
@@ -40,26 +36,7 @@ def field(options: argparse.Namespace, mpi: Mpi, program: Path | None = None,
             *contenders.mpi_on_its_own(mpi, OWN, True, program, ranks)]
 
 
-def report_jobs(options: argparse.Namespace, title: str, everyone: list[Contender], job: Job) -> bool:
-    """For whole jobs, which last too long for the CPUs to stay at one distance."""
-    if options.only not in title:
-        return True
-    samples: dict[str, measure.Samples] = {}
-    for _ in range(max(3, options.runs // 3)):
-        for contender in (one for one in everyone if one not in measure.dropped):
-            try:
-                for name, sample in job(contender).items():
-                    samples.setdefault(name, {}).setdefault(contender, []).append(sample)
-            except common.RunFailed as error:
-                measure.drop(contender, error)
-    names = table.names_of(everyone)
-    table.show_head(title, names)
-    return all([table.show(name, names, measure.best_of_each(
-        {one: own for one, own in row.items() if one not in measure.dropped}), 1.0, STOCK)
-        for name, row in samples.items()])
-
-
-def run_hpcc(contender: Contender) -> dict[str, Sample]:
+def run_hpcc(contender: Contender) -> dict[str, list[Sample]]:
     with tempfile.TemporaryDirectory() as directory:
         Path(directory, "hpccinf.txt").write_text(
             re.sub(r"(?m)^\d+( +Ps)", r"1\1", HPCC_INPUT.read_text()))
@@ -67,14 +44,14 @@ def run_hpcc(contender: Contender) -> dict[str, Sample]:
         results = dict(re.findall(r"(?m)^(\w+)=(.*)$", Path(directory, "hpccoutf.txt").read_text()))
     if results.get("Success") != "1":
         raise common.RunFailed("hpcc did not succeed")
-    return {name: Sample(float(results[key]), unit, 0) for key, (name, unit) in HPCC.items()}
+    return {name: [Sample(float(results[key]), unit, 0)] for key, (name, unit) in HPCC.items()}
 
 
-def run_crowd(contender: Contender) -> dict[str, Sample]:
+def run_crowd(contender: Contender) -> dict[str, list[Sample]]:
     microseconds, library = common.run(contender.command, contender.settings).splitlines()[-2:]
     if contender.library:
         common.require_library(library, contender.library)
-    return {"a step of the job": Sample(float(microseconds), "us", 0)}
+    return {"a step of the job": [Sample(float(microseconds), "us", 0)]}
 
 
 def report(options: argparse.Namespace) -> bool:
@@ -88,9 +65,9 @@ def report(options: argparse.Namespace) -> bool:
             for title, trial in TRIALS.items()])
         crowd = contenders.compile_program(f"crowd {mpi.name}", mpi.compiler,
                                            contenders.TOP / "test/mpi/crowd.c")
-        met &= report_jobs(options, f"{name}, {CROWD} ranks", field(options, mpi, crowd, CROWD),
-                           run_crowd)
+        met &= table.report_jobs(options, f"{name}, {CROWD} ranks", field(options, mpi, crowd, CROWD),
+                                 run_crowd, 1.0, STOCK)
         if "distribution" in mpi.name and HPCC_INPUT.exists():
-            bound = replace(mpi, launcher=(mpi.launcher[0], "--bind-to", "hwthread", "--use-hwthread-cpus"))
-            met &= report_jobs(options, "hpcc", field(options, bound, Path("/usr/bin/hpcc")), run_hpcc)
+            met &= table.report_jobs(options, "hpcc", field(options, mpi.bound(), Path("/usr/bin/hpcc")),
+                                     run_hpcc, 1.0, STOCK)
     return met

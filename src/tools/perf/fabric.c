@@ -11,6 +11,9 @@
 #include "src/tools/perf/perf.h"
 
 #define ENTRIES_PER_READ 64
+#ifndef PERF_THREADING /* The benchmark also builds this file at another level. */
+#define PERF_THREADING FI_THREAD_DOMAIN
+#endif
 
 /* Repeat a call until it is accepted, and count the operation as outstanding. */
 #define post(count, call)                               \
@@ -76,7 +79,7 @@ static void find_provider(const struct setup *setup)
 	hints->ep_attr->type = FI_EP_RDM;
 	hints->tx_attr->msg_order = FI_ORDER_SAS;
 	hints->rx_attr->msg_order = FI_ORDER_SAS;
-	hints->domain_attr->threading = FI_THREAD_DOMAIN;
+	hints->domain_attr->threading = PERF_THREADING;
 	hints->domain_attr->data_progress = FI_PROGRESS_MANUAL;
 	hints->domain_attr->mr_mode = FI_MR_LOCAL | FI_MR_ALLOCATED | FI_MR_PROV_KEY |
 				      FI_MR_VIRT_ADDR;
