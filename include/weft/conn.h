@@ -48,6 +48,11 @@ struct weft_conns {
 	/* Optional: the loop calls check for each connection, every so many nanoseconds. */
 	void (*check)(struct weft_conn *conn, uint64_t now);
 	uint64_t check_interval;
+	/*
+	 * Optional: while the application computes and nothing waits for a peer, the checks stop,
+	 * so that the process does not wake. The poll must then call weft_conns_start_checks().
+	 */
+	bool checks_rest;
 	struct weft_timer timer;
 };
 
@@ -56,6 +61,9 @@ WEFT_API void weft_conns_init(struct weft_conns *conns, struct weft_link *link);
 
 /** weft_conns_close() - Release a set whose connections have all been removed. */
 WEFT_API void weft_conns_close(struct weft_conns *conns);
+
+/** weft_conns_start_checks() - Start the periodic check, if the set needs it and it is stopped. */
+WEFT_API void weft_conns_start_checks(struct weft_conns *conns);
 
 /** weft_conn_add() - Put a zeroed connection into the set, in its first state. */
 WEFT_API void weft_conn_add(struct weft_conns *conns, struct weft_conn *conn,

@@ -41,6 +41,11 @@ struct weft_link {
 	bool is_alone;		  /* The endpoint has no other link to its peers. */
 	bool is_last;	 /* The engine tries no other link if a connect on this one fails. */
 	bool is_private; /* Its address is a secret: other users must not be able to list it. */
+	/*
+	 * Open may set this: a second link with the same wish would open too, and peers could reach
+	 * it as well as this one. Only then can a scalable endpoint have a link for each context.
+	 */
+	bool is_repeatable;
 	struct weft_ep *ep;
 	struct weft_loop *loop;
 	struct weft_log log;

@@ -171,9 +171,9 @@ void rxd_check_peer(struct weft_conn *base, uint64_t now)
 	if (base->state > WEFT_CONN_OPEN || !(resends || weft_channel_is_needed(&base->channel))) {
 		conn->silence = 0;
 		probe_if_long_idle(conn, now);
-	} else if (conn->silence++ * RXD_CHECK_INTERVAL > rxd_of_conn(conn)->deadline) {
+	} else if (conn->silence++ * RXD_CHECK_INTERVAL > base->channel.link->timeout) {
 		weft_conn_fail(base, FI_ETIMEDOUT,
-			       "it has not answered, or taken data, within FI_OFI_RXD_TIMEOUT_MS");
+			       "it has not answered, or taken data, within FI_WEFT_TIMEOUT_MS");
 	} else if (!resends && conn->silence > 1) {
 		rxd_probe(conn, now);
 	}

@@ -15,15 +15,6 @@
 #define POSTED_BYTES ((size_t)1 << 20)
 #define POSTED_MAX 256
 
-const struct weft_setting weft_rxd_timeout = {
-	.name = "FI_OFI_RXD_TIMEOUT_MS",
-	.type = WEFT_SETTING_INT,
-	.fallback = 600000,
-	.min = 100,
-	.max = UINT64_C(30) * 86400000,
-	.help = "How long a peer of ofi_rxd may make no progress while it is waited for.",
-};
-
 static void complete(struct rxd *rxd, struct rxd_packet *packet, size_t len, uint64_t now)
 {
 	packet->busy = false;
@@ -118,6 +109,8 @@ static bool poll_link(struct weft_link *link)
 	worked = read_completions(rxd, now, any_ends || now - rxd->polled_at > PAUSE);
 	rxd->polled_at = now;
 	weft_conns_serve(&rxd->conns, serve, now);
+	if (!rxd->conns.timer.due)
+		weft_conns_start_checks(&rxd->conns);
 	if (!worked && !rxd->conns.count && rxd->posted >= rxd->post_target)
 		weft_lower_rest(&rxd->lower);
 	return worked;
@@ -202,12 +195,11 @@ static int open_link(struct weft_link *link, union weft_addr *name)
 	weft_conns_init(&rxd->conns, link);
 	rxd->conns.check = rxd_check_peer;
 	rxd->conns.check_interval = RXD_CHECK_INTERVAL;
-	if (ret || (ret = weft_setting_number(&weft_rxd_timeout, &rxd->deadline)) ||
-	    (ret = size_buffers(rxd)) || (ret = open_endpoint(rxd))) {
+	rxd->conns.checks_rest = true;
+	if (ret || (ret = size_buffers(rxd)) || (ret = open_endpoint(rxd))) {
 		close_link(link);
 		return ret;
 	}
-	rxd->deadline *= WEFT_MSEC;
 	rxd_post_receives(rxd);
 	*name = rxd->name;
 	return 0;

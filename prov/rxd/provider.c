@@ -7,13 +7,10 @@ static int offer(struct weft_query *query, struct fi_info **offers)
 	return weft_layer_offer(query, FI_EP_DGRAM, FI_PROTO_RXD, offers);
 }
 
-static const struct weft_setting *const settings[] = { &weft_rxd_timeout, NULL };
-
 extern const struct weft_provider weft_rxd_provider;
 const struct weft_provider weft_rxd_provider = {
 	.size = sizeof(struct weft_provider),
 	.name = "ofi_rxd",
-	.settings = settings,
 	.link = &weft_rxd_link,
 	.offer = offer,
 	.addr_format = weft_layer_addr_format,

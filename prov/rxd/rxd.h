@@ -100,7 +100,6 @@ struct rxd {
 	struct weft_conns conns;
 	void *routes; /* A tree, of tsearch(3). */
 	uint64_t polled_at;
-	uint64_t deadline;
 	bool hears_of_loss; /* The lower provider reports hosts and ports that cannot be reached. */
 	uint64_t sent, resent, probes, acks, dropped, doubled, early;
 };
@@ -126,7 +125,6 @@ static inline struct rxd *rxd_of_conn(const struct rxd_conn *conn)
 }
 
 extern const struct weft_link_ops weft_rxd_link;
-extern const struct weft_setting weft_rxd_timeout;
 
 /* packet.c: buffers, checks, and the lower endpoint. */
 /* Take a buffer for a payload of @len bytes, or return NULL. */

@@ -11,14 +11,6 @@
 #define TRY_TIME_MAX (60 * WEFT_SEC)
 #define RETRY_DELAY (500 * WEFT_MSEC)
 
-const struct weft_setting weft_rxm_connect_timeout = {
-	.name = "FI_OFI_RXM_CALL_TIMEOUT_MS",
-	.type = WEFT_SETTING_INT,
-	.fallback = 600000,
-	.max = INT32_MAX,
-	.help = "How long verbs;ofi_rxm goes on calling a peer that does not answer.",
-};
-
 static const char foreign[] = "it is not ofi_rxm, or has another version of its protocol";
 
 /*
@@ -170,8 +162,8 @@ void rxm_serve_start(struct rxm_conn *conn)
 }
 
 /*
- * On verbs only the peer's own progress answers a connect, so silence may mean that the peer is
- * busy. Where another link follows, that one can tell.
+ * On verbs only the peer's own progress answers a connect, and the kernel may give up sooner
+ * than the timeout. Where another link follows, that one can tell a silent host.
  */
 static bool must_keep_trying(const struct rxm *rxm)
 {
@@ -186,7 +178,7 @@ static bool try_again(struct rxm_conn *conn)
 	int ret;
 
 	conn->unanswered_for += weft_min(weft_now() - conn->started_at, TRY_TIME_MAX);
-	if (!must_keep_trying(rxm) || conn->unanswered_for >= rxm->connect_timeout * WEFT_MSEC)
+	if (!must_keep_trying(rxm) || conn->unanswered_for >= rxm->link.timeout)
 		return false;
 	ret = open_endpoint(conn, rxm->lower.info);
 	if (conn->ep)

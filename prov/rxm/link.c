@@ -187,8 +187,7 @@ static int read_settings(struct rxm *rxm)
 {
 	if (weft_setting_number(&weft_rxm_ring_slots, &rxm->ring_slots) ||
 	    weft_setting_number(&weft_rxm_ring_slot_size, &rxm->ring_slot_size) ||
-	    weft_setting_number(&weft_rxm_segment_size, &rxm->segment_size) ||
-	    weft_setting_number(&weft_rxm_connect_timeout, &rxm->connect_timeout))
+	    weft_setting_number(&weft_rxm_segment_size, &rxm->segment_size))
 		return -FI_EINVAL;
 	if (!rxm->lower.has_immediates || rxm->ring_slots < RXM_CREDIT_MIN)
 		rxm->ring_slots = 0;
@@ -218,7 +217,7 @@ static int open_link(struct weft_link *link, union weft_addr *name)
 	struct rxm *rxm = rxm_of(link);
 	struct weft_lower *lower = &rxm->lower;
 	int ret = weft_lower_open(lower, link, FI_EP_MSG, name);
-	bool on_verbs;
+	bool names_port = weft_sockaddr_port((union weft_sockaddr *)name), on_verbs;
 
 	rxm->buffers = (struct weft_buffers){ .lower = lower, .size = sizeof(struct rxm_buffer) };
 	weft_list_init(&rxm->shared.buffers);
@@ -237,6 +236,7 @@ static int open_link(struct weft_link *link, union weft_addr *name)
 	}
 	on_verbs = !strcmp(lower->info->fabric_attr->prov_name, "verbs");
 	describe_copies(rxm, on_verbs);
+	link->is_repeatable = on_verbs && !names_port;
 	if (on_verbs)
 		rxm->conns.check = rxm_probe;
 	rxm->conns.check_interval = link->timeout / 2;

@@ -9,8 +9,7 @@ static int offer(struct weft_query *query, struct fi_info **offers)
 
 static const struct weft_setting *const settings[] = { &weft_rxm_ring_slots,
 						       &weft_rxm_ring_slot_size,
-						       &weft_rxm_segment_size,
-						       &weft_rxm_connect_timeout, NULL };
+						       &weft_rxm_segment_size, NULL };
 
 extern const struct weft_provider weft_rxm_provider;
 const struct weft_provider weft_rxm_provider = {

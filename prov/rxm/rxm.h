@@ -123,7 +123,7 @@ struct rxm {
 	uint64_t events_due;
 	bool has_stale_events; /* An endpoint has closed since the event queue was last empty. */
 	struct rxm_conn *rings[RXM_RINGS_MAX];
-	uint64_t ring_slots, ring_slot_size, segment_size, connect_timeout;
+	uint64_t ring_slots, ring_slot_size, segment_size;
 	uint64_t ring_messages, shared_messages, segments;
 	uint64_t messages, credit_messages, stalls, buffers_posted;
 };
@@ -150,7 +150,7 @@ static inline struct rxm *rxm_of_conn(const struct rxm_conn *conn)
 
 extern const struct weft_link_ops weft_rxm_link;
 extern const struct weft_setting weft_rxm_ring_slots, weft_rxm_ring_slot_size,
-	weft_rxm_segment_size, weft_rxm_connect_timeout;
+	weft_rxm_segment_size;
 
 /* connect.c: a connection's life. */
 int rxm_check_user(struct weft_link *link, struct weft_channel *channel,

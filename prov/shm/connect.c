@@ -344,6 +344,8 @@ int shm_listen(struct shm *shm, struct shm_addr *addr)
 
 	addr->mark = SHM_ADDR_MARK;
 	addr->version = SHM_ADDR_VERSION;
+	/* The provider of a private endpoint draws an id for each. */
+	shm->link.is_repeatable = shm->link.is_private || weft_is_zero(addr->id, sizeof(addr->id));
 	if (weft_is_zero(addr->id, sizeof(addr->id)))
 		weft_random(addr->id, sizeof(addr->id));
 	len = socket_name(&shm->link, addr, &name);

@@ -49,6 +49,8 @@ static int listen_in_range(struct tcp *tcp, union weft_sockaddr *sa)
 
 	if (tcp_port_range(&low, &high))
 		return -FI_EINVAL;
+	/* A firewall may pass only the ports that were named, and a wildcard has many addresses. */
+	tcp->link.is_repeatable = !weft_sockaddr_port(sa) && !high && !tcp->wildcard;
 	if (weft_sockaddr_port(sa) || !high)
 		return listen_at(tcp, sa);
 	weft_random(&start, sizeof(start));

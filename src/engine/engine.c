@@ -146,17 +146,32 @@ static void engine_init(struct engine *engine, struct weft_ep *ep)
 	rma_ep_init(&engine->rma);
 }
 
+/* Nothing has been posted or has come, so this may be repeated with fewer receivers. */
+static void init_rx_contexts(void *impl)
+{
+	struct conn_ep *conn = impl;
+
+	conn->first_rx = &conn->msg->rx->context;
+	conn->rx_count = conn->wires.ep->receiver_count;
+	for (size_t i = 0; i < conn->rx_count; i++)
+		msg_rx_init(&conn->msg->rx[i], conn, weft_ep_receiver(conn->wires.ep, i));
+}
+
 static int open_rx_contexts(struct conn_ep *conn, struct weft_ep *ep)
 {
-	struct msg_rx *rx = conn->msg->rx = calloc(ep->receiver_count, sizeof(*rx));
-
-	if (!rx)
+	conn->msg->rx = calloc(ep->receiver_count, sizeof(*conn->msg->rx));
+	if (!conn->msg->rx)
 		return -FI_ENOMEM;
-	conn->first_rx = &rx->context;
-	conn->rx_count = ep->receiver_count;
-	for (size_t i = 0; i < conn->rx_count; i++)
-		msg_rx_init(&rx[i], conn, &ep->receivers[i]);
+	init_rx_contexts(conn);
 	return 0;
+}
+
+static bool can_be_shard(const struct wire_ep *wires)
+{
+	for (size_t i = 0; i < wires->route_count; i++)
+		if (!wires->routes[i].link->is_repeatable)
+			return false;
+	return wires->ep->worker.wants_thread;
 }
 
 int engine_open(struct weft_ep *ep, const struct engine_links *links)
@@ -181,6 +196,7 @@ int engine_open(struct weft_ep *ep, const struct engine_links *links)
 	weft_ep_attach(ep, &engine_ops, &engine->conn);
 	ep->configure = engine_configure_portal;
 	ep->drop_shared_memory = routes_drop_shared_memory;
+	ep->become_shard = can_be_shard(&engine->conn.wires) ? init_rx_contexts : NULL;
 	ep->first_member = msg_first_member;
 	ep->worker.forget = peer_forget_index;
 	ep->worker.revoke = rma_revoke;

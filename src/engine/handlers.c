@@ -34,9 +34,9 @@ static bool is_needed(struct weft_channel *channel)
 
 	/* If a starved peer is dead, its messages give way to those of the other starved ones. */
 	return starved->next != starved->prev || conn_state(peer) == CONN_CONNECTING ||
-	       conn_state(peer) == CONN_CLOSING || peer->directed || rma_is_arriving(peer) ||
-	       wire->requests.under_way || wire->requests.queued_count || wire->sink.left ||
-	       wire->out.blocked || !weft_list_empty(&wire->requests.waiting);
+	       conn_state(peer) == CONN_CLOSING || peer->identity->directed ||
+	       rma_is_arriving(peer) || wire->requests.under_way || wire->requests.queued_count ||
+	       wire->sink.left || wire->out.blocked || !weft_list_empty(&wire->requests.waiting);
 }
 
 const struct weft_upper_ops engine_upper_ops = {

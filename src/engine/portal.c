@@ -21,17 +21,21 @@ int engine_open_portal(void *impl, struct weft_portal *portal)
 void engine_configure_portal(void *impl, struct weft_portal *portal)
 {
 	struct conn_ep *ep = impl;
+	const struct weft_av *av = portal->ep->av;
 	struct msg_rx *rx;
 
 	engine_of(ep)->was_configured = true;
 	if (ep_is_addressed(ep) && portal->rx.present)
-		portal->state = &ep->msg->rx[portal - ep->wires.ep->receivers];
+		portal->state = &ep->msg->rx[(size_t)(portal - portal->ep->receivers) /
+					     weft_ep_stride(portal->ep)];
 	rx = portal->state;
 	if (portal->shared_rx && !rx->context.is_shared)
 		msg_rx_share(rx, portal->shared_rx->state);
 	if (!ep_is_addressed(ep))
 		return;
-	ep->trusts_indices = !ep->wires.ep->av->share;
+	ep->trusts_indices = !av->share;
+	ep->index_mask = UINT64_MAX >> av->rx_ctx_bits;
+	ep->rx_shift = (64 - av->rx_ctx_bits) % 64;
 	fast_install(ep, portal);
 }
 

@@ -42,8 +42,7 @@ static bool hold_back(struct wire *wire, const struct weft_op *posted)
 	bool more_follow = posted->flags & FI_MORE;
 	uint64_t now;
 
-	if (!worker->wants_thread || !worker->watchdog.is_open ||
-	    !(more_follow || wire_in_burst(wire)))
+	if (!worker->wants_thread || !worker->watchdog.set || !(more_follow || wire_in_burst(wire)))
 		return false;
 	if (worker->watchdog.holds && !weft_list_empty(&wire->due))
 		return true;
@@ -175,16 +174,36 @@ static int try_queue(struct peer *peer, const struct weft_op *posted)
 	return 0;
 }
 
-static int try_post(struct peer *peer, const struct weft_op *posted)
+static int post_to(struct peer *peer, const struct weft_op *posted)
 {
 	const uint64_t must_wait = FI_MATCH_COMPLETE | FI_READ | WEFT_OP_FIRED;
 
+	return (posted->flags & (FI_INJECT | must_wait)) == FI_INJECT ? try_inject(peer, posted) :
+									try_queue(peer, posted);
+}
+
+static WEFT_NOINLINE int post_to_shard(struct peer *first, const struct weft_op *posted)
+{
+	struct weft_op local = *posted;
+	struct peer *shard;
+
+	if (!(posted->flags & WEFT_OP_FIRED) && shard_must_await_fence(first, posted))
+		return -FI_EAGAIN;
+	if (!first->shards)
+		return post_to(first, posted);
+	shard = shard_at(first, shard_split(first, &local.rx_index));
+	return shard ? post_to(shard, &local) : -FI_ENOMEM;
+}
+
+static int try_post(struct peer *peer, const struct weft_op *posted)
+{
 	/* A connected endpoint's peer has no name, and a send never connects to it. */
 	if (!peer || (!peer->named && !conn_is_up(peer)))
 		return weft_refuse(&posted->portal->ep->data_log, FI_ENOTCONN,
 				   "the endpoint is not connected");
-	return (posted->flags & (FI_INJECT | must_wait)) == FI_INJECT ? try_inject(peer, posted) :
-									try_queue(peer, posted);
+	/* Until a peer is connected, it is not known whether it has shards. */
+	return peer->shards || !conn_is_up(peer) ? post_to_shard(peer, posted) :
+						   post_to(peer, posted);
 }
 
 static WEFT_NOINLINE int post_in_turn(struct conn_ep *ep, const struct weft_op *posted)

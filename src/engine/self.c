@@ -21,6 +21,7 @@ static struct self *self_of(struct weft_link *link)
 static int self_open(struct weft_link *link, union weft_addr *name)
 {
 	self_of(link)->channel.link = link;
+	link->is_repeatable = true;
 	return 0;
 }
 

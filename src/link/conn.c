@@ -1,20 +1,34 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include <weft/conn.h>
 
-static void start_checks(struct weft_conns *conns)
+#include "util/ep/ep.h"
+
+void weft_conns_start_checks(struct weft_conns *conns)
 {
 	if (conns->check && conns->count && !conns->timer.due)
 		weft_timer_start(conns->link->loop, &conns->timer, conns->check_interval);
 }
 
+static bool is_idle(struct weft_conn *conn)
+{
+	return conn->state == WEFT_CONN_OPEN && conn->channel.settled == conn->channel.taken &&
+	       !weft_channel_is_needed(&conn->channel);
+}
+
 static void check_all(struct weft_timer *timer)
 {
 	struct weft_conns *conns = weft_container_of(timer, struct weft_conns, timer);
+	const struct weft_worker *worker = &conns->link->ep->worker;
+	bool rests = conns->checks_rest && weft_worker_is_in_background(worker) &&
+		     !worker->is_automatic && !weft_worker_is_awaited(worker);
 	uint64_t now = weft_now();
 
-	weft_list_for_each(node, &conns->all)
+	weft_list_for_each(node, &conns->all) {
+		rests = rests && is_idle(weft_conn_at(node));
 		conns->check(weft_conn_at(node), now);
-	start_checks(conns);
+	}
+	if (!rests)
+		weft_conns_start_checks(conns);
 }
 
 void weft_conns_init(struct weft_conns *conns, struct weft_link *link)
@@ -40,7 +54,7 @@ void weft_conn_add(struct weft_conns *conns, struct weft_conn *conn, enum weft_c
 	weft_list_append(&conns->all, &conn->node);
 	conns->in_state[state]++;
 	conns->count++;
-	start_checks(conns);
+	weft_conns_start_checks(conns);
 }
 
 int weft_conn_add_id(struct weft_conn *conn)

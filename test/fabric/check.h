@@ -53,6 +53,7 @@ struct check_case {
 	enum fi_wait_obj eq_wait_obj; /* FI_WAIT_UNSPEC */
 	size_t cq_size;
 	bool threaded;
+	bool no_thread;	      /* It needs a rank that makes no call to stand still. */
 	int ranks;	      /* 2 */
 	int seconds;	      /* 30 */
 	const char *setting;  /* "NAME=VALUE" */
@@ -323,6 +324,8 @@ void check_logged(const char *file, int line, const char *part);
 /* The same, but other lines may have come too. */
 void check_said(const char *file, int line, const char *part);
 #define require_said(part) check_said(__FILE__, __LINE__, part)
+/* One line of a thread's status, such as "State:", or "". It lasts until the next call. */
+const char *rig_thread_status(int id, const char *key);
 /* The link that Weft should take to rig->peer. A provider's own link has its name. */
 const char *rig_link(const struct rig *rig);
 /* The provider reaches only this host, so its services are names, not ports. */

@@ -111,7 +111,7 @@ static void deliver_to_a_sleeper(struct rig *rig, size_t len, uint64_t flags)
 	rig_tell(rig, 1, 0);
 }
 
-CHECK_CASE(delivery_waits_for_the_target, .op_flags = FI_DELIVERY_COMPLETE)
+CHECK_CASE(delivery_waits_for_the_target, .no_thread = true, .op_flags = FI_DELIVERY_COMPLETE)
 {
 	rig_warm_up(rig);
 	for (size_t i = 0; i < COUNT(protocol_sizes); i++)

@@ -134,12 +134,13 @@ static void call_a_busy_peer(struct rig *rig, unsigned int seconds)
 	rig_ping_pong(rig, 8, 2);
 }
 
-VERBS_CASE(a_busy_peer_is_called_again, .setting = "FI_VERBS_CONNECT_TIMEOUT_MS=400")
+VERBS_CASE(a_busy_peer_is_called_again, .no_thread = true,
+	   .setting = "FI_VERBS_CONNECT_TIMEOUT_MS=400")
 {
 	call_a_busy_peer(rig, 1);
 }
 
-VERBS_CASE(a_busy_peer_outlasts_the_kernels_patience)
+VERBS_CASE(a_busy_peer_outlasts_the_kernels_patience, .no_thread = true)
 {
 	if (has_immediates(rig))
 		check_skip("only on iWARP is that a matter of seconds");
@@ -151,7 +152,7 @@ static void shorten_calls(struct fi_info *hints)
 	setenv("FI_VERBS_CONNECT_TIMEOUT_MS", "200", 1);
 }
 
-VERBS_CASE(a_silent_peer_is_given_up, .setting = "FI_OFI_RXM_CALL_TIMEOUT_MS=700",
+VERBS_CASE(a_silent_peer_is_given_up, .setting = "FI_WEFT_TIMEOUT_MS=700", .no_thread = true,
 	   .hint = shorten_calls)
 {
 	double start = tool_now();

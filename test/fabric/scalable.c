@@ -1,6 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Scalable endpoints: one address, and contexts that each have a CQ. */
+#include <pthread.h>
+
 #include <rdma/fi_rma.h>
+#include <weft/stats.h>
 
 #include "test/fabric/transfer/transfer.h"
 
@@ -9,6 +12,19 @@
 #define BITS 8
 
 #define SCALABLE .no_endpoint = true, .hint = hint_contexts
+
+/* Define a case, and the same under FI_THREAD_SAFE, where Weft gives each context its own lock. */
+#define TWO_CASES(function, ...)                                                    \
+	static void function##_body(struct rig *rig);                               \
+	CHECK_CASE(function, SCALABLE, __VA_ARGS__)                                 \
+	{                                                                           \
+		function##_body(rig);                                               \
+	}                                                                           \
+	CHECK_CASE(function##_thread_safe, SCALABLE, .threaded = true, __VA_ARGS__) \
+	{                                                                           \
+		function##_body(rig);                                               \
+	}                                                                           \
+	static void function##_body(struct rig *rig)
 
 struct context {
 	struct fid_ep *ep;
@@ -98,17 +114,17 @@ static void use_every_context(struct rig *rig)
 		all_to_all(rig, &own, rig->ranks - 1 - rig->rank, protocol_sizes[i]);
 }
 
-CHECK_CASE(each_context_reaches_each_named_one, SCALABLE)
+TWO_CASES(each_context_reaches_each_named_one)
 {
 	use_every_context(rig);
 }
 
-CHECK_CASE(contexts_of_one_endpoint_reach_each_other, SCALABLE, .ranks = 1)
+TWO_CASES(contexts_of_one_endpoint_reach_each_other, .ranks = 1)
 {
 	use_every_context(rig);
 }
 
-CHECK_CASE(the_source_is_the_whole_endpoint, SCALABLE, .caps = FI_SOURCE | FI_DIRECTED_RECV)
+TWO_CASES(the_source_is_the_whole_endpoint, .caps = FI_SOURCE | FI_DIRECTED_RECV)
 {
 	use_every_context(rig);
 }
@@ -124,12 +140,12 @@ static void ask_for_the_most(struct rig *rig)
 }
 
 /* The API does not say that contexts may be left unopened. */
-CHECK_CASE(the_highest_contexts_work, SCALABLE, .adjust = ask_for_the_most, .weft_only = true)
+TWO_CASES(the_highest_contexts_work, .adjust = ask_for_the_most, .weft_only = true)
 {
 	use_every_context(rig);
 }
 
-CHECK_CASE(contexts_read_and_write, SCALABLE, .caps = FI_RMA)
+TWO_CASES(contexts_read_and_write, .caps = FI_RMA)
 {
 	struct scalable own = open_scalable(rig);
 	const size_t len = 100 * KIB;
@@ -252,7 +268,8 @@ static void close_in_mid_transfer(struct rig *rig)
 }
 
 #define CLOSING_CASE(function, closing)                                                         \
-	CHECK_CASE(function, SCALABLE, .caps = FI_RMA, .variant = (closing), .weft_only = true) \
+	CHECK_CASE(function, SCALABLE, .caps = FI_RMA, .variant = (closing), .weft_only = true, \
+		   .no_thread = true)                                                           \
 	{                                                                                       \
 		close_in_mid_transfer(rig);                                                     \
 	}
@@ -263,8 +280,14 @@ CLOSING_CASE(a_context_closes_in_mid_receive, RECEIVER)
 CLOSING_CASE(a_context_closes_in_mid_write, WRITER)
 CLOSING_CASE(a_context_closes_in_mid_read, READER)
 
-CHECK_CASE(a_write_with_data_fails_if_its_context_closes, SCALABLE, .caps = FI_RMA,
-	   .weft_only = true)
+CHECK_CASE(a_context_closes_with_a_send_unmatched_thread_safe, SCALABLE, .caps = FI_RMA,
+	   .variant = WAITING_SEND, .weft_only = true, .threaded = true)
+{
+	close_in_mid_transfer(rig);
+}
+
+CHECK_CASE(a_write_with_data_fails_if_its_context_closes, SCALABLE, .no_thread = true,
+	   .caps = FI_RMA, .weft_only = true)
 {
 	struct scalable own = open_scalable(rig);
 	struct window window = window_open(rig, LONG_TRANSFER, FI_REMOTE_WRITE);
@@ -283,7 +306,7 @@ CHECK_CASE(a_write_with_data_fails_if_its_context_closes, SCALABLE, .caps = FI_R
 			(rig_copies_by_device(rig) && write.result.err == FI_ECONNRESET));
 }
 
-CHECK_CASE(wrong_calls_leave_it_usable, SCALABLE)
+TWO_CASES(wrong_calls_leave_it_usable)
 {
 	struct scalable own = open_scalable(rig);
 	struct fid_ep *ep;
@@ -300,4 +323,126 @@ CHECK_CASE(wrong_calls_leave_it_usable, SCALABLE)
 		require(fi_trecv(own.tx[0].ep, NULL, 0, NULL, rig->peer, 0, 0, NULL) < 0);
 	}
 	all_to_all(rig, &own, !rig->rank, 8);
+}
+
+TWO_CASES(a_context_that_the_peer_lacks_is_refused, .weft_only = true)
+{
+	struct scalable own = open_scalable(rig);
+
+	for (int is_connected = 0; is_connected < 2; is_connected++) {
+		struct op op = { 0 };
+
+		post(rig, fi_tsend(own.tx[1].ep, NULL, 0, NULL, address_of(rig, !rig->rank, RX), 0,
+				   &op));
+		await(rig, &op, FI_EINVAL);
+	}
+	all_to_all(rig, &own, !rig->rank, 8);
+}
+
+TWO_CASES(every_context_has_the_endpoints_name, .ranks = 1, .weft_only = true)
+{
+	struct scalable own = open_scalable(rig);
+	char name[ADDR_ROOM];
+
+	require_ok(fi_getname(&own.rx[RX - 1].ep->fid, name, &(size_t){ sizeof(name) }));
+	require(!memcmp(name, rig->names[0], rig->name_len));
+}
+
+/* The first send is a rendezvous, which cannot end until its receive is posted. */
+TWO_CASES(a_fence_spans_the_peers_contexts, .caps = FI_FENCE, .weft_only = true)
+{
+	struct scalable own = open_scalable(rig);
+	char *buf = rig_alloc(rig, MIB);
+
+	for (int is_connected = 0; is_connected < 2; is_connected++) {
+		struct op first = { 0 }, fenced = { 0 };
+		struct fi_msg_tagged msg = { .addr = address_of(rig, 1, 2), .context = &fenced };
+
+		if (rig->rank) {
+			post(rig,
+			     fi_trecv(own.rx[2].ep, NULL, 0, NULL, FI_ADDR_UNSPEC, 0, 0, &fenced));
+			rig_idle(rig, QUIET_SECONDS);
+			require(!fenced.done);
+			post(rig,
+			     fi_trecv(own.rx[1].ep, buf, MIB, NULL, FI_ADDR_UNSPEC, 0, 0, &first));
+		} else {
+			post(rig, fi_tsend(own.tx[0].ep, buf, MIB, NULL, address_of(rig, 1, 1), 0,
+					   &first));
+			post(rig, fi_tsendmsg(own.tx[0].ep, &msg, FI_FENCE));
+		}
+		await(rig, &first, 0);
+		await(rig, &fenced, 0);
+	}
+}
+
+TWO_CASES(a_death_fails_directed_receives_after_the_last_message, .caps = FI_DIRECTED_RECV,
+	  .weft_only = true)
+{
+	struct scalable own = open_scalable(rig);
+	struct op last = { 0 }, never = { 0 };
+
+	if (!rig->rank) {
+		post(rig, fi_trecv(own.rx[2].ep, NULL, 0, NULL, rig->addrs[1], 7, 0, &last));
+		post(rig, fi_trecv(own.rx[2].ep, NULL, 0, NULL, rig->addrs[1], 8, 0, &never));
+	}
+	all_to_all(rig, &own, !rig->rank, 8);
+	if (rig->rank) {
+		post(rig, fi_tsend(own.tx[1].ep, NULL, 0, NULL, address_of(rig, 0, 2), 7, &last));
+		await(rig, &last, 0);
+		check_die();
+	}
+	require(!rig_hear(rig, 1, NULL));
+	await(rig, &last, 0);
+	require(rig_wait(rig, &never));
+}
+
+struct bystander {
+	struct rig *rig;
+	const struct scalable *own;
+	bool has_run;
+};
+
+static void *send_on_second_contexts(void *arg)
+{
+	struct bystander *bystander = arg;
+	const struct scalable *own = bystander->own;
+	struct op send = { 0 }, receive = { 0 };
+	struct rig *rig = bystander->rig;
+
+	require_ok(fi_trecv(own->rx[1].ep, NULL, 0, NULL, FI_ADDR_UNSPEC, 0, 0, &receive));
+	require_ok(fi_tsend(own->tx[1].ep, NULL, 0, NULL, address_of(rig, 0, 1), 0, &send));
+	while (!send.done || !receive.done) {
+		rig_read(rig, own->tx[1].cq, 0);
+		rig_read(rig, own->rx[1].cq, 0);
+	}
+	require(!send.result.err && !receive.result.err);
+	return NULL;
+}
+
+static void run_bystander(const char *name, uint64_t value, void *arg)
+{
+	struct bystander *bystander = arg;
+	pthread_t thread;
+
+	if (bystander->has_run)
+		return;
+	bystander->has_run = true;
+	require_ok(pthread_create(&thread, NULL, send_on_second_contexts, bystander));
+	require_ok(pthread_join(thread, NULL));
+}
+
+/* Statistics are read under a context's lock, so a shared lock would hang the other thread. */
+CHECK_CASE(a_thread_inside_one_context_holds_up_no_other, SCALABLE, .ranks = 1, .threaded = true,
+	   .weft_only = true, .seconds = 10)
+{
+	struct scalable own = open_scalable(rig);
+	struct bystander bystander = { rig, &own, false };
+	struct weft_stats_ops *stats;
+
+	if (strchr(rig->provider, ';') || strstr(rig->provider, "mrail") || rig_is_gni(rig))
+		check_skip("on this provider the contexts share a lock");
+	all_to_all(rig, &own, 0, 8);
+	require_ok(fi_open_ops(&own.tx[0].ep->fid, WEFT_STATS_OPS, 0, (void **)&stats, NULL));
+	stats->read(own.tx[0].ep, run_bystander, &bystander);
+	require(bystander.has_run);
 }

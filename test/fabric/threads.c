@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* FI_THREAD_SAFE and FI_PROGRESS_AUTO. These are the cases to run under ThreadSanitizer. */
-#include <dirent.h>
+/* FI_THREAD_SAFE, also beside FI_PROGRESS_AUTO. */
 #include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
@@ -54,21 +53,6 @@ static void join_workers(struct worker *workers)
 		require_ok(pthread_join(workers[i].thread, NULL));
 }
 
-/* The value of one line of a thread's status, such as "State:". It lasts until the next call. */
-static const char *thread_status(int id, const char *key)
-{
-	static char line[256];
-	FILE *file;
-
-	snprintf(line, sizeof(line), "/proc/self/task/%d/status", id);
-	file = fopen(line, "r");
-	require(file);
-	while (fgets(line, sizeof(line), file) && strncmp(line, key, strlen(key)) != 0)
-		;
-	fclose(file);
-	return line + strlen(key) + 1;
-}
-
 /* One look could catch a thread that is only waiting for a lock on its way in. */
 static void await_sleep(const struct worker *workers)
 {
@@ -77,7 +61,7 @@ static void await_sleep(const struct worker *workers)
 	for (int looks = 0; looks < 3 && tool_now() < enough; looks++) {
 		usleep(1000);
 		for (size_t i = 0; i < THREADS; i++)
-			if (!workers[i].id || *thread_status(workers[i].id, "State:") != 'S')
+			if (!workers[i].id || *rig_thread_status(workers[i].id, "State:") != 'S')
 				looks = -1;
 	}
 }
@@ -410,71 +394,6 @@ static void hint_automatic(struct fi_info *hints)
 
 #define AUTOMATIC .hint = hint_automatic
 
-/* The idle rank posts its half of each transfer, and makes no call until the other is through. */
-static void carry_past_an_idle_rank(struct rig *rig, int idle)
-{
-	struct op ops[COUNT(protocol_sizes)] = { 0 };
-	char *bufs[COUNT(ops)];
-
-	require_equal(rig->info->domain_attr->data_progress, FI_PROGRESS_AUTO);
-	require(rig->rank == idle || rig_hear(rig, idle, NULL));
-	for (size_t i = 0; i < COUNT(ops); i++) {
-		size_t len = rig_fit(rig, protocol_sizes[i]);
-
-		bufs[i] = rig_pattern(rig, len, rig->rank ? 0 : len);
-		require_ok((rig->rank ? rig_trecvmsg(rig, bufs[i], len, 0, &ops[i], 0) :
-					rig_tsendmsg(rig, bufs[i], len, 0, &ops[i],
-						     FI_DELIVERY_COMPLETE)));
-	}
-	if (rig->rank == idle) {
-		rig_tell(rig, !idle, 0);
-		require(rig_hear(rig, !idle, NULL));
-	}
-	for (size_t i = 0; i < COUNT(ops); i++) {
-		size_t len = rig_fit(rig, protocol_sizes[i]);
-
-		await(rig, &ops[i], 0);
-		require_pattern(bufs[i], len, len);
-	}
-	rig_tell(rig, idle, 0);
-}
-
-CHECK_CASE(an_idle_receiver_gets_its_messages, AUTOMATIC, .untagged = true, .reliable = true,
-	   .op_flags = FI_DELIVERY_COMPLETE)
-{
-	carry_past_an_idle_rank(rig, 1);
-}
-
-CHECK_CASE(an_idle_sender_gets_its_messages_out, AUTOMATIC, .untagged = true, .reliable = true,
-	   .sends_early = true, .setting = "FI_SHM_DISABLE_CMA=1")
-{
-	carry_past_an_idle_rank(rig, 0);
-}
-
-CHECK_CASE(an_idle_target_is_written_and_read, AUTOMATIC, .caps = FI_RMA, .untagged = true)
-{
-	const size_t len = 3 * MIB;
-	char *buf = rig_pattern(rig, len, rig->rank ? 0 : 1), *back = rig_alloc(rig, len);
-	struct op write = { 0 }, read = { 0 };
-	struct fi_msg_rma msg = { &(struct iovec){ buf, len },	     NULL, 1,	   rig->peer,
-				  &(struct fi_rma_iov){ 0, len, 1 }, 1,	   &write, 0 };
-	struct fid_mr *mr;
-
-	require_ok(fi_mr_reg(rig->domain, buf, len, FI_REMOTE_READ | FI_REMOTE_WRITE, 0, 1, 0, &mr,
-			     NULL));
-	rig_meet_quietly(rig);
-	if (!rig->rank) {
-		post(rig, fi_writemsg(rig->ep, &msg, FI_DELIVERY_COMPLETE));
-		await(rig, &write, 0);
-		post(rig, fi_read(rig->ep, back, len, NULL, rig->peer, 0, 1, &read));
-		await(rig, &read, 0);
-		require_pattern(back, len, 1);
-	}
-	rig_meet_quietly(rig);
-	require_closed(mr);
-	require_pattern(buf, len, 1);
-}
-
 CHECK_CASE(automatic_progress_wakes_sleeping_threads, AUTOMATIC, .threaded = true,
 	   .wait_obj = FI_WAIT_UNSPEC)
 {
@@ -487,111 +406,4 @@ CHECK_CASE(objects_come_and_go_under_automatic_progress, AUTOMATIC, SAFE, .types
 
 	rig_ping_pong(rig, 5000, 100);
 	join_workers(workers);
-}
-
-static void do_nothing(struct rig *rig, int milliseconds)
-{
-	usleep(1000 * (useconds_t)milliseconds);
-}
-
-/* An entry that nobody reads must not keep the thread awake either. */
-CHECK_CASE(the_progress_thread_sleeps, AUTOMATIC, .weft_only = true)
-{
-	struct op op = { 0 };
-
-	rig_warm_up(rig);
-	require_ok(rig_tsendmsg(rig, NULL, 0, 1, &op, 0));
-	rig_require_rest(rig, do_nothing);
-	await(rig, &op, 0);
-}
-
-static int old_threads[16];
-
-/* The watcher of a device's registrations is allowed, and a modelled NIC is not Weft's. */
-static bool is_a_devices(const struct rig *rig, int id)
-{
-	char path[64], name[32] = "";
-	FILE *file;
-
-	snprintf(path, sizeof(path), "/proc/self/task/%d/comm", id);
-	file = fopen(path, "r");
-	require(file && fgets(name, sizeof(name), file));
-	fclose(file);
-	return (rig_is_gni(rig) || strstr(rig->provider, "verbs")) &&
-	       (!strcmp(name, "weft-cache\n") || !strcmp(name, "aries-nic\n"));
-}
-
-/* List the threads that are not among the old, and return their number. */
-static size_t find_new_threads(int *ids)
-{
-	DIR *dir = opendir("/proc/self/task");
-	size_t count = 0;
-
-	require(dir);
-	for (struct dirent *entry; (entry = readdir(dir));) {
-		int id = (int)strtol(entry->d_name, NULL, 10);
-
-		for (size_t i = 0; i < COUNT(old_threads); i++)
-			id = id == old_threads[i] ? 0 : id;
-		if (id && count < COUNT(old_threads))
-			ids[count++] = id;
-	}
-	closedir(dir);
-	return count;
-}
-
-static void stand_by(struct worker *self)
-{
-}
-
-static void note_threads(struct rig *rig)
-{
-	join_workers(start_workers(rig, stand_by,
-				   NULL)); /* A sanitizer starts its own with the first. */
-	find_new_threads(old_threads);
-}
-
-static void hint_no_progress_model(struct fi_info *hints)
-{
-	hints->domain_attr->data_progress = FI_PROGRESS_UNSPEC;
-}
-
-CHECK_CASE(no_thread_unless_asked, SAFE, .hint = hint_no_progress_model, .adjust = note_threads,
-	   .wait_obj = FI_WAIT_UNSPEC, .weft_only = true)
-{
-	int ids[COUNT(old_threads)] = { 0 };
-
-	require_equal(rig->info->domain_attr->data_progress, FI_PROGRESS_MANUAL);
-	rig_ping_pong(rig, rig_fit(rig, MIB), 2);
-	for (size_t count = find_new_threads(ids); count--;)
-		require(is_a_devices(rig, ids[count]));
-}
-
-CHECK_CASE(one_thread_per_domain_takes_no_signal, AUTOMATIC, .adjust = note_threads,
-	   .weft_only = true)
-{
-	static const int signals[] = { SIGHUP,	SIGINT,	 SIGUSR1, SIGPIPE,
-				       SIGALRM, SIGTERM, SIGCHLD, SIGPROF };
-	int ids[COUNT(old_threads)] = { 0 };
-	size_t count, devices = 0;
-	struct fid_domain *domain;
-	sigset_t own;
-
-	rig_warm_up(rig);
-	count = find_new_threads(ids);
-	require_ok(pthread_sigmask(SIG_BLOCK, NULL, &own));
-	for (size_t k = 0; k < count; k++) {
-		uint64_t blocked = strtoull(thread_status(ids[k], "SigBlk:"), NULL, 16);
-
-		for (size_t i = 0; i < COUNT(signals); i++)
-			require(blocked >> (signals[i] - 1) & 1 && !sigismember(&own, signals[i]));
-		devices += is_a_devices(rig, ids[k]);
-	}
-	require_equal(count - devices, 1);
-	require_ok(fi_domain(rig->fabric, rig->info, &domain, NULL));
-	require(find_new_threads(ids) <= count + 1);
-	require_closed(domain);
-	while (find_new_threads(ids) >
-	       count) /* A thread that was joined stays listed for a moment. */
-		usleep(1000);
 }

@@ -89,8 +89,8 @@ static void read_in_vain(struct rig *rig, int milliseconds)
 	require(tool_now() - start > (milliseconds - 2) * 1e-3);
 }
 
-CHECK_CASE(a_blocked_sender_sleeps, .wait_obj = FI_WAIT_UNSPEC, .weft_only = true,
-	   .setting = "FI_SHM_DISABLE_CMA=1")
+CHECK_CASE(a_blocked_sender_sleeps, .no_thread = true, .wait_obj = FI_WAIT_UNSPEC,
+	   .weft_only = true, .setting = "FI_SHM_DISABLE_CMA=1")
 {
 	const size_t len = 64 * MIB;
 	char *buf = rig_alloc(rig, len);

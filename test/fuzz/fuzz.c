@@ -149,7 +149,7 @@ static void prepare(void)
 		{ "FI_TCP_IFACE", "lo" },
 		{ "FI_UDP_IFACE", "lo" },
 		{ "FI_OFI_MRAIL_ADDR", "127.0.0.1,127.0.0.2" },
-		{ "FI_OFI_RXD_TIMEOUT_MS", "1000" },
+		{ "FI_WEFT_PROGRESS_THREAD", "no" }, /* An input must replay. */
 		{ "FI_WEFT_TIMEOUT_MS", "1000" },
 		{ "FI_WEFT_LINGER_MS", "0" },
 		{ "FI_WEFT_UNEXPECTED_MAX", "64K" },

@@ -261,7 +261,7 @@ static void require_deadline(size_t lost_len, size_t probes_max)
 	lose_from_len = lost_len;
 	tapped = 0;
 	post_send(&a, b.addr, &sent, 5000, 2);
-	require(await(&sent) == FI_ETIMEDOUT && strstr(sent.cause, "FI_OFI_RXD_TIMEOUT_MS"));
+	require(await(&sent) == FI_ETIMEDOUT && strstr(sent.cause, "FI_WEFT_TIMEOUT_MS"));
 	require(tool_now() - start >= 0.5 && tapped > 3 && tapped < probes_max);
 	require(received.err == PENDING);
 }

@@ -82,9 +82,9 @@ static int run_seeds(uint64_t first, uint64_t count)
 	}
 	printf("%" PRIu64 " schedules from seed %" PRIu64 " in %.1f s of processor time, %" PRIu64
 	       " failed: %" PRIu64 " operations succeeded, %" PRIu64 " ended in an error, %" PRIu64
-	       " processes left; digest %016" PRIx64 "\n",
+	       " processes left, %" PRIu64 " turns of progress threads; digest %016" PRIx64 "\n",
 	       totals->schedules, first, (double)totals->time / 1e9, failures, totals->successes,
-	       totals->errors, totals->deaths, totals->digest);
+	       totals->errors, totals->deaths, totals->turns, totals->digest);
 	return failures > 0;
 }
 

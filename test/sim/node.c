@@ -200,16 +200,14 @@ static void nap(uint64_t len)
 
 void model_start(uint64_t seed, const char *provider, size_t rails)
 {
-	static const char *const deadlines[] = { "FI_WEFT_TIMEOUT_MS", "FI_OFI_RXD_TIMEOUT_MS" };
-
 	world_start(seed);
 	memset(&model, 0, offsetof(struct model, ops));
 	model.provider = provider;
 	model.rails = rails;
 	clock_nap = nap;
 	order_start();
-	for (size_t i = 0; i < WEFT_ARRAY_SIZE(deadlines); i++)
-		set_variable(deadlines[i], "%" PRIu64, TIMEOUT / WEFT_MSEC);
+	set_variable("FI_WEFT_TIMEOUT_MS", "%" PRIu64, TIMEOUT / WEFT_MSEC);
+	set_variable("FI_WEFT_PROGRESS_THREAD", "no");
 }
 
 void model_end(void)

@@ -48,26 +48,55 @@ static void poll_node(struct node *node)
 	}
 }
 
+/* A node's application, or its progress thread. */
+struct turn {
+	struct node *node;
+	bool is_thread;
+};
+
+static uint64_t turn_due(struct turn turn)
+{
+	const struct node *node = turn.node;
+
+	if (turn.is_thread)
+		return weft_max(node->is_computing ? 0 : node->stopped_until,
+				thread_due(&node->process));
+	return weft_max(node->stopped_until, node->is_asleep ? descriptor_due(node->wait_fd) : 0);
+}
+
+static void take_turn(struct turn turn)
+{
+	if (!turn.is_thread) {
+		poll_node(turn.node);
+		return;
+	}
+	require(++model.polls < POLLS_MAX, "the thread of host %zu spins", host_at(turn.node));
+	totals->turns++;
+	thread_take_turn(&turn.node->process);
+}
+
 bool run_step(uint64_t limit)
 {
 	uint64_t next = weft_min(limit, clock_next());
-	struct node *ready[HOSTS_MAX];
+	struct turn ready[2 * HOSTS_MAX];
 	size_t count = 0;
 
 	for (size_t host = 0; host < model.host_count; host++) {
 		struct node *node = model.hosts[host];
-		uint64_t due;
 
 		if (!is_alive(node))
 			continue;
-		due = weft_max(node->stopped_until,
-			       node->is_asleep ? descriptor_due(node->wait_fd) : 0);
-		if (due <= clock_now)
-			ready[count++] = node;
-		next = weft_min(next, due);
+		for (int is_thread = 0; is_thread < 2; is_thread++) {
+			struct turn turn = { node, is_thread };
+			uint64_t due = turn_due(turn);
+
+			if (due <= clock_now)
+				ready[count++] = turn;
+			next = weft_min(next, due);
+		}
 	}
 	if (count)
-		poll_node(ready[draw(count)]);
+		take_turn(ready[draw(count)]);
 	current = NULL;
 	clock_advance(count ? clock_now + draw(10 * WEFT_USEC) : next);
 	return count;

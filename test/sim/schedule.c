@@ -217,14 +217,17 @@ static uint64_t draw_pause(void)
 	return chance(70) ? draw_scale(0, TIMEOUT / 4) : draw(3 * TIMEOUT);
 }
 
-/* Only over datagrams may a busy peer be given up. A linger for it may run out anywhere. */
+/* Only over datagrams may a peer that stands still be given up. A linger for it may run out
+ * anywhere. */
 static void act_stop(struct node *node)
 {
 	uint64_t time = draw_pause();
 
-	trace("host %zu stops for %.6f s", host_at(node), (double)time / 1e9);
+	node->is_computing = chance(50);
+	trace("host %zu %s for %.6f s", host_at(node), node->is_computing ? "computes" : "stops",
+	      (double)time / 1e9);
 	node->stopped_until = clock_now + time;
-	if (!pause_for(time))
+	if (!pause_for(time) || (node->is_computing && node->process.thread.count))
 		return;
 	plan.is_slow[host_at(node)] = true;
 	if (plan.has_datagrams)
@@ -359,6 +362,7 @@ static void draw_streams(void)
 	network.piece_max = draw_scale(least, 1 << 19);
 	network.cuts_writes = chance(60);
 	network.gathers = chance(50);
+	network.host_acks = chance(50);
 	network.takes_frames = chance(40);
 	network.is_polled = chance(50);
 }
@@ -386,6 +390,7 @@ static void draw_settings(void)
 		set_variable("FI_WEFT_UNEXPECTED_MAX", "%zu", model.unexpected_max = 65536);
 	if (chance(25))
 		set_variable("FI_OFI_RXM_SEGMENT_SIZE", "%zu", model.len_max / 8 + 4096);
+	set_variable("FI_WEFT_PROGRESS_THREAD", "%d", chance(70));
 	set_variable("FI_OFI_MRAIL_CONFIG", "%s", policies[draw(WEFT_ARRAY_SIZE(policies))]);
 }
 

@@ -27,8 +27,9 @@ static void await_seldom(const struct op *op)
 static void make_contact(const char *stack, size_t seldom, bool has_key)
 {
 	model_start(1, stack, strstr(stack, "mrail") ? RAILS_MAX : 0);
-	/* rxd cannot tell a busy peer from a silent host. */
-	set_variable("FI_OFI_RXD_TIMEOUT_MS", "%d", (int)(4 * PAUSE / WEFT_MSEC));
+	if (strstr(stack,
+		   "rxd")) /* Without the thread, it cannot tell a busy peer from a silent host. */
+		set_variable("FI_WEFT_TIMEOUT_MS", "%d", (int)(4 * PAUSE / WEFT_MSEC));
 	if (has_key)
 		set_variable("FI_WEFT_AUTH_KEY", "key");
 	start_both();
@@ -47,13 +48,36 @@ static void first_contact_is_made_however_seldom_either_calls(void)
 				make_contact(stacks[i], seldom, has_key);
 }
 
+static void the_thread_serves_a_host_that_computes_past_every_deadline(void)
+{
+	for (uint64_t seed = 1; seed <= 200; seed++) {
+		const char *stack = stacks[seed % WEFT_ARRAY_SIZE(stacks)];
+		size_t computing = draw(2);
+		struct op *ops[2];
+
+		model_start(seed, stack, strstr(stack, "mrail") ? RAILS_MAX : 0);
+		set_variable("FI_WEFT_PROGRESS_THREAD", "yes");
+		network.loss = 10;
+		start_both();
+		ops[1] = post_receive(model.hosts[1], 0, 1 << 20, FI_TAGGED, 0, 0);
+		ops[0] = post_send(model.hosts[0], 1, 1 << 20, FI_TAGGED | FI_COMPLETION, 0);
+		model.hosts[computing]->is_computing = true;
+		model.hosts[computing]->stopped_until = clock_now + PAUSE;
+		run_for(PAUSE / 2);
+		require(ops[!computing]->ended && !ops[!computing]->err, "on %s this waits: %s",
+			stack, op_describe(ops[!computing]));
+		await_seldom(ops[computing]);
+		model_end();
+	}
+}
+
 /* The probes that pile up between two calls must not keep the data from being read. */
 static void rxd_reads_all_that_came_since_its_last_call(void)
 {
 	model_start(1, "sim;ofi_rxd", 0);
 	network.receives = 1;
 	network.backlog = 1024;
-	set_variable("FI_OFI_RXD_TIMEOUT_MS", "%d", (int)(2 * PAUSE / WEFT_MSEC));
+	set_variable("FI_WEFT_TIMEOUT_MS", "%d", (int)(2 * PAUSE / WEFT_MSEC));
 	start_both();
 	require(!case_send(0, 1), "the first send fails");
 	model.hosts[1]->pause = PAUSE;
@@ -153,6 +177,7 @@ static void a_layer_hangs_up_without_waiting(void)
 
 const struct sim_case seldom_cases[] = {
 	CASE(first_contact_is_made_however_seldom_either_calls),
+	CASE(the_thread_serves_a_host_that_computes_past_every_deadline),
 	CASE(rxd_reads_all_that_came_since_its_last_call),
 	CASE(mrail_awaits_a_rail_that_ends_late),
 	CASE(a_goodbye_needs_no_call_of_the_peer),

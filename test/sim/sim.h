@@ -31,7 +31,8 @@ struct node {
 	enum { NODE_ALIVE, NODE_CLOSING, NODE_CLOSED, NODE_KILLED } state;
 	bool is_asleep, orders_reads;
 	uint64_t stopped_until;
-	uint64_t pause; /* It computes for so long after each call. */
+	bool is_computing; /* Until then it only makes no call, and its progress thread runs. */
+	uint64_t pause;	   /* It computes for so long after each call. */
 	fi_addr_t addrs[HOSTS_MAX];
 	uint64_t av_changed;
 	bool has_removed[HOSTS_MAX], has_fenced[HOSTS_MAX];
@@ -90,7 +91,7 @@ struct model {
 
 /* What all the schedules of a run add up to. */
 struct totals {
-	uint64_t seed, schedules, successes, errors, deaths, digest, time;
+	uint64_t seed, schedules, successes, errors, deaths, turns, digest, time;
 };
 
 extern struct model model;

@@ -90,7 +90,7 @@ all_faults_at_once() { # DATAGRAM-SIZE SEED
 }
 
 on_a_scripted_path() { # CASE
-	[[ $1 != *_times_out ]] || export FI_OFI_RXD_TIMEOUT_MS=500
+	[[ $1 != *_times_out ]] || export FI_WEFT_TIMEOUT_MS=500
 	FI_LOSSY_SIZE=9000 run_case lossy "$1"
 }
 @test "on_a_scripted_path each_datagram_is_lost_in_turn" { call_title; }

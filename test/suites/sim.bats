@@ -11,7 +11,7 @@ seeds=(1 4000)
 
 @test "fixed_seeds_keep_the_promise" {
 	run -0 "$sim" "${seeds[@]}"
-	has "$output" "^${seeds[1]} schedules .* 0 failed: [1-9][0-9]* .*, [1-9][0-9]* ended in an error"
+	has "$output" "^${seeds[1]} schedules .* 0 failed: [1-9][0-9]* .*, [1-9][0-9]* ended in an error.* [1-9][0-9]* turns"
 }
 
 # Seeds 1 to 10 cover every stack of providers.

@@ -162,7 +162,11 @@ static void a_slot_that_points_outside_fails_its_peer(void **state)
 
 static void drive(struct fid_ep *ep)
 {
-	weft_worker_progress(&weft_handle_of(ep)->portal->ep->worker);
+	struct weft_worker *worker = &weft_handle_of(ep)->portal->ep->worker;
+
+	weft_worker_lock(worker);
+	weft_worker_progress_locked(worker);
+	weft_worker_unlock(worker);
 }
 
 /* The sender makes so many calls, and then none until the receiver has all of it. */

@@ -121,7 +121,8 @@ __attribute__((constructor)) static void prepare(void)
 
 	weft_log_redirect(&ops);
 	setenv("FI_TCP_IFACE", "lo", 1);
-	setenv("SYSFS_PATH", "/nonexistent", 1); /* So that no RDMA device is found. */
+	setenv("SYSFS_PATH", "/nonexistent", 1);    /* So that no RDMA device is found. */
+	setenv("FI_WEFT_PROGRESS_THREAD", "no", 1); /* Tests look into objects with no lock. */
 	unsetenv("FI_PROVIDER");
 	atexit(report_seed);
 }

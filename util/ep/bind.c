@@ -116,7 +116,7 @@ static void reconfigure_receivers(struct weft_worker *worker)
 	struct weft_ep *ep = weft_container_of(worker, struct weft_ep, worker);
 
 	for (size_t i = 0; i < ep->receiver_count; i++)
-		weft_portal_configure(&ep->receivers[i]);
+		weft_portal_configure(weft_ep_receiver(ep, i));
 }
 
 /* A connected endpoint has no use for a vector, but programs that serve both types bind one. */
@@ -192,7 +192,7 @@ static int bind_in_domain(struct weft_portal *portal, struct fid *bound, uint64_
 	if (weft_cq_of(bound) || weft_cntr_of(bound))
 		return bind_reporter(portal, bound, flags);
 	if (weft_av_of(bound))
-		return bind_av(portal->ep, weft_av_of(bound));
+		return bind_av(weft_ep_first(portal->ep), weft_av_of(bound));
 	if (weft_shared_tx_of(bound))
 		return bind_shared_tx(portal);
 	return bind_shared_rx(portal, weft_portal_from(bound));

@@ -15,7 +15,7 @@ static int give_name(struct weft_ep *ep, const union weft_addr *name, void *buf,
 
 static union weft_addr name_of(struct weft_portal *portal)
 {
-	struct weft_ep *ep = portal->ep;
+	struct weft_ep *ep = weft_ep_first(portal->ep);
 	union weft_addr name = { 0 };
 
 	weft_ep_lock(ep);
@@ -44,7 +44,7 @@ static int cm_setname(fid_t fid, void *bytes, size_t len)
 {
 	struct weft_portal *portal = weft_portal_from(fid);
 	bool connected = portal->role == WEFT_ROLE_CONNECTED;
-	struct weft_ep *ep = portal->ep;
+	struct weft_ep *ep = weft_ep_first(portal->ep);
 	union weft_addr name;
 	int ret = weft_ep_read_name(ep, "fi_setname", bytes, len, &name);
 
@@ -59,6 +59,8 @@ static int cm_setname(fid_t fid, void *bytes, size_t len)
 		return weft_refuse(&ep->log, FI_EOPBADSTATE,
 				   "fi_setname: the endpoint is in use under another address");
 	}
+	if (portal->role == WEFT_ROLE_SCALABLE) /* Peers may be able to reach no other address. */
+		weft_shards_forgo(portal);
 	if (!connected)
 		return weft_ep_rename(ep, &name);
 	portal->connection.name = name;

@@ -61,7 +61,11 @@ static int open_context(struct fid_ep *scalable_fid, int index, enum weft_role r
 	ret = check_attributes(ep, tx, rx);
 	if (ret)
 		return ret;
+	weft_lock(&ep->domain->binding_lock);
+	weft_shards_settle(scalable);
+	weft_unlock(&ep->domain->binding_lock);
 	portal = (sends ? scalable->contexts.tx : scalable->contexts.rx) + index;
+	ep = portal->ep;
 	weft_ep_lock(ep);
 	is_free = portal->muted;
 	if (is_free) {

@@ -79,7 +79,9 @@ static int open_addressed(struct weft_domain *domain, enum weft_role role, struc
 			  struct weft_offered offered, size_t tx_count, size_t rx_count,
 			  struct fid_ep **fid, void *context)
 {
-	struct weft_portal *portal = calloc(1 + tx_count + rx_count, sizeof(*portal));
+	size_t shards = weft_shards_wanted(tx_count, rx_count);
+	size_t rx_room = rx_count ? weft_max(rx_count, shards) : 0;
+	struct weft_portal *portal = calloc(1 + tx_count + rx_room, sizeof(*portal));
 	struct weft_ep proto = { .kind = WEFT_EP_ADDRESSED,
 				 .fabric = domain->fabric,
 				 .domain = domain,
@@ -95,18 +97,24 @@ static int open_addressed(struct weft_domain *domain, enum weft_role role, struc
 		return -FI_ENOMEM;
 	}
 	proto.receivers = rx_count ? portal + 1 : portal;
+	/* The provider may write its choices into the fi_info. Without memory there is one shard.
+	 */
+	if (shards > 1 && domain->info->domain_attr->threading != FI_THREAD_DOMAIN)
+		portal->contexts.wish = weft_core_info_copy(info, WEFT_ABI_NEWEST);
 	ret = weft_ep_open(&proto, &ep);
 	if (ret) {
+		weft_info_free(portal->contexts.wish);
 		free(portal);
 		return ret;
 	}
 	weft_portal_init(portal, role, ep, &domain->object);
 	portal->contexts.rx = portal + 1;
 	portal->contexts.rx_count = rx_count;
-	portal->contexts.tx = portal + 1 + rx_count;
+	portal->contexts.tx = portal + 1 + rx_room;
 	portal->contexts.tx_count = tx_count;
-	for (size_t i = 1; i <= tx_count + rx_count; i++) {
+	for (size_t i = 1; i <= tx_count + rx_room; i++) {
 		portal[i].ep = ep;
+		portal[i].role = i <= rx_room ? WEFT_ROLE_RX_CONTEXT : WEFT_ROLE_TX_CONTEXT;
 		portal[i].muted = true;
 	}
 	portal->tx.present = !tx_count;

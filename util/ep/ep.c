@@ -252,6 +252,10 @@ int weft_ep_rename(struct weft_ep *ep, const union weft_addr *name)
 		return ret;
 	}
 	old_ops.close(old_impl);
+	if (ep->shards) {
+		memset(&ep->shards->names[0], 0, sizeof(current));
+		ep->ops.getname(ep->impl, &ep->shards->names[0]);
+	}
 	weft_info_free(old_info);
 	if (ep->reports_unreachable)
 		ep->reports_unreachable = !ep->ops.report_unreachable(ep->impl, true);

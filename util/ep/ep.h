@@ -9,6 +9,15 @@
 #include "util/base/pool.h"
 #include "util/ep/domain.h"
 
+#define WEFT_SHARDS_MAX 16
+
+/* The parts of a scalable endpoint that is split: see shard.c. */
+struct weft_shards {
+	size_t count, rx_count;
+	struct weft_ep *eps[WEFT_SHARDS_MAX];
+	union weft_addr names[WEFT_SHARDS_MAX];
+};
+
 struct weft_ep {
 	struct weft_worker worker;
 	void *impl;
@@ -20,6 +29,9 @@ struct weft_ep {
 	/* Likewise: close the links that share memory, before the endpoint is enabled. */
 	void (*drop_shared_memory)(void *impl);
 
+	/* Likewise, if it can be a shard: it now is, before it is enabled, with fewer receivers. */
+	void (*become_shard)(void *impl);
+	struct weft_shards *shards; /* Or NULL. */
 	enum weft_ep_kind kind;
 	struct weft_log log, data_log;
 	struct weft_fabric *fabric;
@@ -29,7 +41,8 @@ struct weft_ep {
 	struct weft_notation notation;
 	struct weft_av *av;
 
-	/* Where peers' messages and RMA operations go, open or not. A hub has no receivers. */
+	/* Where peers' messages and RMA operations go, open or not. A hub has no receivers.
+	 * See weft_ep_receiver(). */
 	struct weft_portal *receivers;
 	size_t receiver_count;
 
@@ -39,6 +52,12 @@ struct weft_ep {
 	uint32_t joins;
 	bool reports_unreachable, forbids_shared_memory;
 };
+
+/* The shard that has the address and the settings of a scalable endpoint, or else @ep itself. */
+static inline struct weft_ep *weft_ep_first(struct weft_ep *ep)
+{
+	return ep->shards ? ep->shards->eps[0] : ep;
+}
 
 static WEFT_INLINE void weft_ep_lock(struct weft_ep *ep)
 {

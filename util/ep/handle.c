@@ -161,7 +161,11 @@ static void stop_portal(struct weft_portal *portal)
 	weft_ep_unlock(ep);
 	if (portal->role == WEFT_ROLE_PASSIVE)
 		weft_passive_fini(portal);
-	if (owns_ep)
+	if (portal->role == WEFT_ROLE_SCALABLE)
+		weft_shards_forgo(portal);
+	if (owns_ep && ep->shards)
+		weft_shards_close(ep);
+	else if (owns_ep)
 		weft_ep_close(ep);
 	if (!domain)
 		return;

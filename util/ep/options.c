@@ -122,7 +122,7 @@ int weft_setopt(fid_t fid, int level, int name, const void *value, size_t len)
 	if (is_report_option(portal, level, name))
 		return set_bool(portal->ep, name, value, len, set_reports);
 	if (level == FI_OPT_ENDPOINT && name == WEFT_OPT_SHARED_MEMORY_PERMITTED)
-		return set_bool(portal->ep, name, value, len, permit_shared_memory);
+		return set_bool(weft_ep_first(portal->ep), name, value, len, permit_shared_memory);
 	/* These apply only under FI_BUFFERED_RECV, a mode that no provider here asks for. */
 	if (level == FI_OPT_ENDPOINT &&
 	    (name == FI_OPT_BUFFERED_MIN || name == FI_OPT_BUFFERED_LIMIT))

@@ -239,9 +239,8 @@ static int enable(struct weft_portal *portal)
 
 	if (portal->enabled)
 		return 0;
-	inherit_bindings(portal);
-	ret = check_bindings(portal);
-	if (ret || (ret = attach(portal)))
+	ret = attach(portal);
+	if (ret)
 		return ret;
 	/* A message may come as soon as the endpoint is enabled, so the portal is ready first. */
 	weft_ep_lock(ep);
@@ -286,22 +285,35 @@ static int add_to_thread(struct weft_portal *portal)
 	return is_needed ? ret : 0;
 }
 
+/* The portal is no context. The thread comes first, so that nothing is enabled if it is refused. */
+static int enable_endpoint(struct weft_portal *portal)
+{
+	int ret;
+
+	if (portal->role == WEFT_ROLE_SCALABLE)
+		weft_shards_settle(portal);
+	if (!portal->enabled) {
+		inherit_bindings(portal);
+		if ((ret = check_bindings(portal)) || (ret = add_to_thread(portal)))
+			return ret;
+	}
+	if ((ret = enable(portal)) || (ret = weft_shards_enable(portal->ep)))
+		return ret;
+	return weft_ep_enable(portal->ep);
+}
+
 int weft_portal_enable(struct weft_portal *portal)
 {
 	struct weft_object *parent = portal->object.parent;
 	struct weft_domain *domain = portal->ep->domain;
-	int ret = 0;
+	int ret;
 
 	if (domain)
 		weft_lock(&domain->binding_lock);
-	if (weft_portal_is_context(portal)) /* Its parent is the scalable endpoint. */
-		ret = enable(weft_container_of(parent, struct weft_portal, object));
-	if (!ret)
+	if (!weft_portal_is_context(portal))
+		ret = enable_endpoint(portal);
+	else if (!(ret = enable_endpoint(weft_container_of(parent, struct weft_portal, object))))
 		ret = enable(portal);
-	if (!ret)
-		ret = weft_ep_enable(portal->ep);
-	if (!ret)
-		ret = add_to_thread(portal);
 	if (domain)
 		weft_unlock(&domain->binding_lock);
 	return ret;

@@ -88,6 +88,7 @@ struct weft_portal {
 		struct {
 			struct weft_portal *tx, *rx;
 			size_t tx_count, rx_count;
+			struct fi_info *wish; /* For opening shards, until that is settled. */
 		} contexts;
 		struct {
 			enum weft_connection_state state;
@@ -125,6 +126,17 @@ static inline struct weft_cntr *weft_portal_counter(const struct weft_portal *po
 static inline struct weft_portal *weft_portal_from(struct fid *fid)
 {
 	return weft_container_of(fid, struct weft_handle, fid.fid)->portal;
+}
+
+/* How far apart the receivers of @ep lie. */
+static inline size_t weft_ep_stride(const struct weft_ep *ep)
+{
+	return ep->shards ? ep->shards->count : 1;
+}
+
+static inline struct weft_portal *weft_ep_receiver(const struct weft_ep *ep, size_t index)
+{
+	return &ep->receivers[index * weft_ep_stride(ep)];
 }
 
 static inline bool weft_portal_is_context(const struct weft_portal *portal)
@@ -190,6 +202,20 @@ int weft_shared_rx_open(struct fid_domain *domain, struct fi_rx_attr *attr, stru
 			void *context);
 /* The shared transmit context in @fid, or NULL if @fid is NULL or another kind of object. */
 struct weft_object *weft_shared_tx_of(struct fid *fid);
+
+/* shard.c. A direction whose context is shared has a count of 0, and then there is one shard. */
+static inline size_t weft_shards_wanted(size_t tx_count, size_t rx_count)
+{
+	return tx_count && rx_count ? weft_min(weft_max(tx_count, rx_count), WEFT_SHARDS_MAX) : 1;
+}
+
+/* Split a scalable endpoint if that can be, or leave it whole. Only the first of these counts. */
+void weft_shards_settle(struct weft_portal *scalable);
+void weft_shards_forgo(struct weft_portal *scalable);
+/* Enable any other shards. Return 0 or an error. */
+int weft_shards_enable(struct weft_ep *first);
+/* Close all the shards, @first too. */
+void weft_shards_close(struct weft_ep *first);
 
 /* passive.c: passive endpoints, and their connection requests. */
 int weft_passive_listen(struct fid_pep *fid);

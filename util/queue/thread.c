@@ -20,17 +20,17 @@ const struct weft_setting weft_progress_thread_setting = {
 	.help = "Let a thread move transfers while the application computes. FI_PROGRESS_AUTO has the thread all the same.",
 };
 
-struct weft_progress_thread {
+struct progress_thread {
 	pthread_t id;
-	int epoll_fd, stop_fd;
-	size_t workers;
+	struct weft_watchdog_set set;
+	int stop_fd;
 	uint64_t removals;
 	atomic_bool stopping;
 };
 
 /* The thread holds this during its turns, so no turn meets a fork, or a worker that leaves. */
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
-static struct weft_progress_thread *_Atomic running;
+static struct progress_thread *_Atomic running;
 static atomic_bool has_exited;
 
 /*
@@ -55,13 +55,13 @@ static void ask_for_short_slices(void)
 
 static void *run(void *arg)
 {
-	struct weft_progress_thread *thread = arg;
+	struct progress_thread *thread = arg;
 	struct epoll_event events[BATCH];
 	uint64_t removals = 0;
 
 	ask_for_short_slices();
 	while (!thread->stopping) {
-		int count = epoll_wait(thread->epoll_fd, events, BATCH, -1);
+		int count = epoll_wait(thread->set.epoll_fd, events, BATCH, -1);
 
 		if (count < 0 && errno != EINTR) /* The application has closed the descriptor. */
 			break;
@@ -98,21 +98,21 @@ static void watch_for_fork(void)
 	pthread_atfork(before_fork, in_parent, in_child);
 }
 
-static void thread_free(struct weft_progress_thread *thread)
+static void thread_free(struct progress_thread *thread)
 {
 	if (thread->stop_fd >= 0)
 		close(thread->stop_fd);
-	if (thread->epoll_fd >= 0)
-		close(thread->epoll_fd);
+	if (thread->set.epoll_fd >= 0)
+		close(thread->set.epoll_fd);
 	free(thread);
 }
 
-static int launch(struct weft_progress_thread *thread)
+static int launch(struct progress_thread *thread)
 {
 	thread->stop_fd = -1;
-	if ((thread->epoll_fd = epoll_create1(EPOLL_CLOEXEC)) < 0 ||
+	if ((thread->set.epoll_fd = epoll_create1(EPOLL_CLOEXEC)) < 0 ||
 	    (thread->stop_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) < 0 ||
-	    epoll_ctl(thread->epoll_fd, EPOLL_CTL_ADD, thread->stop_fd,
+	    epoll_ctl(thread->set.epoll_fd, EPOLL_CTL_ADD, thread->stop_fd,
 		      &(struct epoll_event){ .events = EPOLLIN }))
 		return errno;
 	weft_lock_prepare_for_threads();
@@ -121,7 +121,7 @@ static int launch(struct weft_progress_thread *thread)
 
 static int start(const struct weft_log *log)
 {
-	struct weft_progress_thread *thread = calloc(1, sizeof(*thread));
+	struct progress_thread *thread = calloc(1, sizeof(*thread));
 	int err = !thread ? ENOMEM : launch(thread);
 
 	if (!err) {
@@ -134,7 +134,7 @@ static int start(const struct weft_log *log)
 			   "cannot start the progress thread: %s", weft_strerror(err));
 }
 
-static void ask_to_stop(struct weft_progress_thread *thread)
+static void ask_to_stop(struct progress_thread *thread)
 {
 	thread->stopping = true;
 	eventfd_write(thread->stop_fd, 1);
@@ -143,8 +143,8 @@ static void ask_to_stop(struct weft_progress_thread *thread)
 /* Let go of the mutex, and end the thread if it has no worker left. */
 static void unlock_and_reap(void)
 {
-	struct weft_progress_thread *thread = running;
-	bool ends = thread && !thread->workers && atomic_exchange(&running, NULL);
+	struct progress_thread *thread = running;
+	bool ends = thread && !thread->set.count && atomic_exchange(&running, NULL);
 
 	pthread_mutex_unlock(&mutex);
 	if (!ends)
@@ -157,16 +157,11 @@ static void unlock_and_reap(void)
 static int enlist(struct weft_worker *worker)
 {
 	int ret = running ? 0 : start(worker->loop.log);
-	struct weft_progress_thread *thread = running;
+	struct progress_thread *thread = running;
 
 	if (ret || !thread)
 		return ret ? ret : -FI_ESHUTDOWN;
-	ret = weft_turns_start(worker, thread->epoll_fd);
-	if (ret)
-		return ret;
-	worker->thread = thread;
-	thread->workers++;
-	return 0;
+	return weft_turns_start(worker, &thread->set);
 }
 
 int weft_progress_thread_add(struct weft_worker *worker)
@@ -189,9 +184,11 @@ void weft_progress_thread_remove(struct weft_worker *worker)
 {
 	pthread_mutex_lock(&mutex);
 	if (!--worker->thread_users) {
-		weft_turns_stop(worker, worker->thread == running);
-		worker->thread->workers--;
-		worker->thread->removals++;
+		struct progress_thread *thread =
+			weft_container_of(worker->watchdog.set, struct progress_thread, set);
+
+		weft_turns_stop(worker, thread == running);
+		thread->removals++;
 	}
 	unlock_and_reap();
 }
@@ -202,7 +199,7 @@ void weft_progress_thread_remove(struct weft_worker *worker)
  */
 __attribute__((destructor)) static void stop_at_exit(void)
 {
-	struct weft_progress_thread *thread = atomic_exchange(&running, NULL);
+	struct progress_thread *thread = atomic_exchange(&running, NULL);
 	struct timespec end;
 
 	has_exited = true;

@@ -37,6 +37,11 @@ static void take_turn(struct weft_worker *worker, uint64_t seen, uint64_t now)
 		return;
 	}
 	worker->retry = 0;
+	if (!worker->enabled) {
+		weft_watchdog_postpone(dog, dog->due, WEFT_NEVER);
+		weft_worker_unlock(worker);
+		return;
+	}
 	if (!dog->is_away) {
 		worker->had_head_start = false;
 	} else if (!worker->had_head_start && weft_worker_is_awaited(worker)) {
@@ -80,14 +85,14 @@ void weft_turns_take(const struct epoll_event *event)
 	watch->ready(watch, event->events);
 }
 
-int weft_turns_start(struct weft_worker *worker, int epoll_fd)
+int weft_turns_start(struct weft_worker *worker, struct weft_watchdog_set *set)
 {
 	int ret;
 
 	weft_worker_lock(worker);
 	worker->watchdog.timer.ready = timer_expired;
 	worker->watchdog.loop.ready = loop_is_ready;
-	ret = weft_watchdog_open(&worker->watchdog, epoll_fd, &worker->loop);
+	ret = weft_watchdog_open(&worker->watchdog, set, &worker->loop);
 	weft_worker_unlock(worker);
 	return ret;
 }

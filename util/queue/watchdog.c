@@ -10,11 +10,9 @@
 #define AWAY_TIME_EACH (20 * WEFT_USEC)
 #define HOLD_MARGIN (20 * WEFT_USEC)
 
-static atomic_size_t open_count;
-
-static uint64_t away_time(void)
+static uint64_t away_time(const struct weft_watchdog *dog)
 {
-	return weft_max(AWAY_TIME, AWAY_TIME_EACH * open_count);
+	return weft_max(AWAY_TIME, AWAY_TIME_EACH * dog->set->count);
 }
 
 /* The thread also sets the timer without the lock, so whoever is last checks for a change. */
@@ -42,7 +40,7 @@ static void set_timer(struct weft_watchdog *dog, uint64_t due, bool is_short)
 static int control(struct weft_watchdog *dog, int command, struct weft_watch *watch,
 		   uint32_t events)
 {
-	return epoll_ctl(dog->epoll_fd, command, watch->fd,
+	return epoll_ctl(dog->set->epoll_fd, command, watch->fd,
 			 &(struct epoll_event){ .events = events, .data.ptr = watch });
 }
 
@@ -55,24 +53,24 @@ static void watch_loop(struct weft_watchdog *dog, bool wanted)
 	control(dog, EPOLL_CTL_MOD, &dog->loop, wanted ? EPOLLIN : 0);
 }
 
-int weft_watchdog_open(struct weft_watchdog *dog, int epoll_fd, const struct weft_loop *loop)
+int weft_watchdog_open(struct weft_watchdog *dog, struct weft_watchdog_set *set,
+		       const struct weft_loop *loop)
 {
 	int ret;
 
-	dog->epoll_fd = epoll_fd;
 	dog->loop.fd = loop->epoll_fd;
 	dog->timer.fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
 	if (dog->timer.fd < 0)
 		return weft_log_errno(loop->log, "timerfd_create");
-	open_count++;
+	dog->set = set;
+	set->count++;
 	if (control(dog, EPOLL_CTL_ADD, &dog->timer, EPOLLIN) ||
 	    control(dog, EPOLL_CTL_ADD, &dog->loop, 0)) {
 		ret = weft_log_errno(loop->log, "epoll_ctl");
 		weft_watchdog_close(dog, true);
 		return ret;
 	}
-	dog->is_open = true;
-	set_timer(dog, weft_now() + away_time(), false);
+	weft_watchdog_resume(dog);
 	return 0;
 }
 
@@ -83,14 +81,14 @@ void weft_watchdog_close(struct weft_watchdog *dog, bool owns_set)
 		control(dog, EPOLL_CTL_DEL, &dog->loop, 0);
 	}
 	close(dog->timer.fd);
-	open_count--;
+	dog->set->count--;
 	*dog = (struct weft_watchdog){ 0 };
 }
 
 void weft_watchdog_feed(struct weft_watchdog *dog, uint64_t now)
 {
-	if (dog->is_open && !dog->is_away && !dog->is_short && dog->due < now + away_time() / 2)
-		set_timer(dog, now + away_time(), false);
+	if (dog->set && !dog->is_away && !dog->is_short && dog->due < now + away_time(dog) / 2)
+		set_timer(dog, now + away_time(dog), false);
 }
 
 void weft_watchdog_resume(struct weft_watchdog *dog)
@@ -98,7 +96,7 @@ void weft_watchdog_resume(struct weft_watchdog *dog)
 	dog->is_away = false;
 	watch_loop(dog, false);
 	if (!dog->is_short)
-		set_timer(dog, weft_now() + away_time(), false);
+		set_timer(dog, weft_now() + away_time(dog), false);
 }
 
 /* Setting a timer is dear, so one that suits is left, and serves several bursts. */
@@ -115,7 +113,7 @@ void weft_watchdog_release_short(struct weft_watchdog *dog)
 
 	dog->holds = false;
 	if (dog->due < now + HOLD_MARGIN / 2)
-		set_timer(dog, now + away_time(), false);
+		set_timer(dog, now + away_time(dog), false);
 }
 
 void weft_watchdog_take_over(struct weft_watchdog *dog, uint64_t due)

@@ -16,14 +16,19 @@
 /* The thread is woken so long after something is held back. Waking takes a little more. */
 #define WEFT_HOLD_TIME (80 * WEFT_USEC)
 
+/* Where the thread sleeps: an epoll set with the two watches of each open watchdog. */
+struct weft_watchdog_set {
+	int epoll_fd;
+	atomic_size_t count;
+};
+
 struct weft_watchdog {
 	bool is_short; /* The timer is set for what was held back. */
 	bool holds;    /* That is held back still. */
-	bool is_open;
 	bool is_away;
 	atomic_bool is_watching;
-	_Atomic uint64_t due; /* Of the timer, or WEFT_NEVER. */
-	int epoll_fd;	      /* The thread's set, which has the two watches. */
+	_Atomic uint64_t due;	       /* Of the timer, or WEFT_NEVER. */
+	struct weft_watchdog_set *set; /* NULL unless the watchdog is open. */
 	struct weft_watch timer, loop;
 };
 
@@ -32,13 +37,14 @@ struct weft_watchdog {
  * Context of these two: the thread is not within a callback, and will make none that it has
  * fetched.
  */
-int weft_watchdog_open(struct weft_watchdog *dog, int epoll_fd, const struct weft_loop *loop);
+int weft_watchdog_open(struct weft_watchdog *dog, struct weft_watchdog_set *set,
+		       const struct weft_loop *loop);
 /* A forked child must leave its parent's set alone, and so passes false for @owns_set. */
 void weft_watchdog_close(struct weft_watchdog *dog, bool owns_set);
 
 /* The application has made progress at @now. */
 void weft_watchdog_feed(struct weft_watchdog *dog, uint64_t now);
-/* The application was away, and has made a call. */
+/* Start the timer anew: the application was away, or has just enabled the endpoint. */
 void weft_watchdog_resume(struct weft_watchdog *dog);
 /* Work is held back at @now, and the thread is to do it within WEFT_HOLD_TIME. */
 void weft_watchdog_hold(struct weft_watchdog *dog, uint64_t now);

@@ -20,6 +20,8 @@ void weft_worker_enable(struct weft_worker *worker)
 {
 	weft_worker_lock(worker);
 	worker->enabled = true;
+	if (worker->watchdog.set)
+		weft_watchdog_resume(&worker->watchdog);
 	wake_sleepers(worker); /* The sleepers have not armed this worker. */
 	weft_worker_unlock(worker);
 }

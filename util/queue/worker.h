@@ -38,7 +38,6 @@ struct weft_worker {
 	bool wants_thread; /* The provider asks for the progress thread under manual progress. */
 	bool is_automatic; /* The application has asked for FI_PROGRESS_AUTO. */
 	/* These are under the progress thread's mutex. */
-	struct weft_progress_thread *thread;
 	size_t thread_users;
 	uint64_t retry; /* How long the thread last waited for the lock to be free. */
 	bool had_head_start;

@@ -9,6 +9,10 @@ void conn_set_state(struct peer *peer, enum conn_state state)
 {
 	bool shakes_hands = state == CONN_CONNECTING || state == CONN_UNAUTHENTICATED;
 
+	if (peer->named && peer->identity != peer) {
+		peer->identity->shards_up -= peer->conn.state == CONN_ESTABLISHED;
+		peer->identity->shards_up += state == CONN_ESTABLISHED;
+	}
 	peer->conn.state = state;
 	peer->wire.phase = state == CONN_ESTABLISHED ? WIRE_OPEN :
 			   shakes_hands		     ? WIRE_HANDSHAKE :
@@ -45,6 +49,15 @@ void conn_unlist(struct peer *peer)
 	weft_list_remove(&peer->conn.unauthenticated.node);
 }
 
+static void forget_shards(struct peer *first)
+{
+	for (size_t i = 1; first->shards && i < first->shards->count; i++)
+		if (first->shards->peers[i])
+			peer_release(first->shards->peers[i]);
+	free(first->shards);
+	first->shards = NULL;
+}
+
 void conn_disconnect(struct peer *peer)
 {
 	struct conn_ep *ep = peer_ep(peer);
@@ -52,6 +65,7 @@ void conn_disconnect(struct peer *peer)
 	wire_disconnect(&peer->wire);
 	conn_stop_timer(peer);
 	conn_unlist(peer);
+	forget_shards(peer);
 	if (peer->conn.auth.greeting)
 		request_free(peer->conn.auth.greeting);
 	peer->conn.auth = (struct auth){ 0 };
@@ -61,12 +75,23 @@ void conn_disconnect(struct peer *peer)
 	conn_set_state(peer, CONN_IDLE);
 }
 
+/*
+ * After a goodbye, directed receives stay posted: the program may mean to cancel them. A peer's
+ * last message may lie unread in the connection of any of its shards, so the last of those decides.
+ */
+static bool fails_directed(const struct peer *peer)
+{
+	const struct peer *first = peer->identity;
+
+	return first->directed && !first->said_goodbye && !first->shards_up &&
+	       (peer == first || (peer->named && peer->connections && !conn_is_up(first)));
+}
+
 bool conn_fail_operations(struct peer *peer, int err, const char *why, bool all)
 {
 	char cause[WEFT_ERR_DATA_MAX];
 	struct weft_error error = { .err = err, .cause = cause };
-	/* After a goodbye, directed receives stay posted: the program may mean to cancel them. */
-	bool directed = peer->directed && !peer->said_goodbye, any, told;
+	bool directed = fails_directed(peer), any, told;
 	unsigned int roles;
 
 	peer_explain(&peer->wire, err, why, cause);

@@ -67,6 +67,7 @@ struct conn {
 		bool was_reset;	  /* The peer has reset a channel of this link. */
 		bool was_blocked; /* The link had not taken our hello half a timeout ago. */
 		bool was_redirected;
+		bool has_fence, is_mixed; /* Of what is queued: see shard_must_await_fence(). */
 		struct redirect redirect;
 	} attempt;
 	struct {
@@ -81,24 +82,34 @@ struct conn {
 	} closing;
 };
 
+/* What a peer's first shard has told of the others: see shard.c. */
+struct peer_shards {
+	size_t count, rx_count;
+	struct peer *peers[WEFT_SHARDS_MAX]; /* NULL until first used. */
+	union weft_addr names[WEFT_SHARDS_MAX];
+};
+
 struct peer {
 	/* What the fast paths touch comes first. */
 	struct rx_context
 		*rx;	      /* Where its frames go now. NULL while a hub has no place for them. */
 	const void *match_id; /* Who it is for matching. */
-	struct peer *identity; /* Itself; or, if this is a second record of a peer, the first. */
-	size_t directed;       /* Receives that are posted for it. */
-	fi_addr_t index;       /* In the address vector, or FI_ADDR_NOTAVAIL. */
-	struct rma_peer *rma;  /* The protocols' own state, which only their folders look into. */
+	struct peer
+		*identity;    /* Itself; or, for a shard or a second record of a peer, the first. */
+	size_t directed;      /* Receives that are posted for it. */
+	fi_addr_t index;      /* In the address vector, or FI_ADDR_NOTAVAIL. */
+	struct rma_peer *rma; /* The protocols' own state, which only their folders look into. */
 	struct msg_peer *msg;
 	struct wire wire;
 	struct conn conn;
 
+	struct peer_shards *shards; /* Only while it is connected, and only if it has any. */
+	size_t shards_up;	    /* Its other shards that are connected. */
 	union weft_addr addr;
 	struct weft_list node;
 	struct weft_hash_node by_address;
 	bool named;	      /* It is in that table. */
-	size_t users;	      /* The index table, unexpected messages and second records. */
+	size_t users;	      /* The index table, unexpected messages, shards and second records. */
 	uint64_t incarnation; /* A random number, which tells a restarted peer from the old one. */
 	uint32_t connections; /* How many have been established. It wraps, but never to 0. */
 	bool presumed_dead;   /* It has reset a handshake, or a send to it has failed. */
@@ -149,6 +160,8 @@ struct conn_ep {
 	struct wire_ep wires;
 	struct peer **table; /* By fi_addr_t; NULL until first used. */
 	size_t table_len;
+	uint64_t index_mask;   /* The bits of an fi_addr_t below those of the rx context, */
+	unsigned int rx_shift; /* and their number, modulo 64. */
 	bool shows_source, directs;
 	bool trusts_indices; /* The endpoint hears of each removal from the address vector. */
 	bool closing;
@@ -215,10 +228,15 @@ struct peer *peer_new(struct conn_ep *ep);
 void peer_free(struct peer *peer);
 /* Drop one of its users. */
 void peer_release(struct peer *peer);
+/* Have a new record count as the same peer as @other. */
+void peer_share_identity(struct peer *peer, struct peer *other);
 /* Find the peer with this address, or return NULL. */
 struct peer *peer_find(struct conn_ep *ep, const union weft_addr *addr);
 /* The same, but make it if need be. NULL without memory. */
 struct peer *peer_named(struct conn_ep *ep, const union weft_addr *addr);
+/* The same for a shard of @identity, which may be NULL for a peer that is no such. */
+struct peer *peer_of_identity(struct conn_ep *ep, const union weft_addr *addr,
+			      struct peer *identity);
 /* Find or make the peer at an index of the address vector. Errors are logged. */
 int peer_at(struct conn_ep *ep, fi_addr_t index, struct peer **peer);
 fi_addr_t peer_find_index(struct peer *peer);
@@ -231,6 +249,22 @@ WEFT_COLD WEFT_PRINTF(3) void peer_notice(struct conn_ep *ep, bool *told, const 
 static WEFT_INLINE struct peer *peer_known_at(const struct conn_ep *ep, fi_addr_t index)
 {
 	return weft_likely(index < ep->table_len) ? ep->table[index] : NULL;
+}
+
+/* The same for an address that may name an rx context, if that is the first of a known shard. */
+static WEFT_INLINE struct peer *shard_known_at(const struct conn_ep *ep, fi_addr_t addr)
+{
+	const struct peer *first;
+	size_t index;
+
+	if (weft_likely(addr < ep->table_len))
+		return ep->table[addr];
+	first = peer_known_at(ep, addr & ep->index_mask);
+	index = addr >> ep->rx_shift;
+	return first && first->shards &&
+			       index < weft_min(first->shards->count, first->shards->rx_count) ?
+		       first->shards->peers[index] :
+		       NULL;
 }
 
 /* The source to show in a completion. */
@@ -246,6 +280,23 @@ static WEFT_INLINE fi_addr_t peer_source(struct peer *peer)
 
 /* conn.c: end the channel and every operation, as the endpoint closes. */
 void conn_drop(struct peer *peer);
+
+/* shard.c. Return which shard of @first has an rx context, and make *@rx_index its number there. */
+static inline size_t shard_split(const struct peer *first, size_t *rx_index)
+{
+	size_t whole = *rx_index;
+
+	/* A context that the peer lacks is left to the first shard, to be refused. */
+	if (whole >= first->shards->rx_count)
+		return 0;
+	*rx_index = whole / first->shards->count;
+	return whole % first->shards->count;
+}
+
+/* Find or make the record of a shard. NULL without memory. */
+struct peer *shard_at(struct peer *first, size_t index);
+/* Tell whether an operation must be tried again later, for a fence's sake. */
+bool shard_must_await_fence(struct peer *first, const struct weft_op *posted);
 
 /* auth.c */
 struct job_key auth_digest(const void *bytes, size_t len);

@@ -67,15 +67,15 @@ static void say_hello(struct peer *peer)
 {
 	struct conn_ep *ep = peer_ep(peer);
 	uint16_t rx_count = (uint16_t)ep->rx_count;
-	uint8_t payload[2 * WEFT_ADDR_MAX + sizeof(rx_count)];
-	size_t len = ep->format->len;
+	uint8_t payload[HELLO_MAX];
+	size_t len = ep->format->len, whole = 2 * len + sizeof(rx_count);
 
 	memcpy(payload, &ep->name, len);
 	memcpy(payload + len, &peer->addr, len);
 	memcpy(payload + 2 * len, &rx_count, sizeof(rx_count));
+	whole += shard_list_write(ep, payload + whole);
 	conn_greet(peer,
-		   (struct frame){ frame_control(FRAME_HELLO | upgrade_hello_flags(peer),
-						 2 * len + sizeof(rx_count)),
+		   (struct frame){ frame_control(FRAME_HELLO | upgrade_hello_flags(peer), whole),
 				   WIRE_GREETING, ep->incarnation },
 		   payload);
 }
@@ -96,6 +96,7 @@ static void try_routes(struct peer *peer, struct route *route, int err, const ch
 		if (!ret && self) {
 			peer->wire.out.rx_count = ep->rx_count;
 			conn_establish(peer, &(struct frame){ .word1 = ep->incarnation });
+			shard_learn_own(peer);
 			return;
 		}
 		if (!ret) {

@@ -47,20 +47,35 @@ void peer_release(struct peer *peer)
 		wire_schedule(&peer->wire);
 }
 
-struct peer *peer_find(struct conn_ep *ep, const union weft_addr *addr)
+static struct peer *find(struct conn_ep *ep, const union weft_addr *addr,
+			 const struct peer *identity)
 {
 	weft_hash_for_each(node, &ep->by_address, weft_hash_bytes(addr, ep->format->len, 0)) {
 		struct peer *peer = weft_container_of(node, struct peer, by_address);
 
-		if (same_address(&peer->addr, addr))
+		if (same_address(&peer->addr, addr) &&
+		    peer->identity == (identity ? identity : peer))
 			return peer;
 	}
 	return NULL;
 }
 
-struct peer *peer_named(struct conn_ep *ep, const union weft_addr *addr)
+struct peer *peer_find(struct conn_ep *ep, const union weft_addr *addr)
 {
-	struct peer *peer = peer_find(ep, addr);
+	return find(ep, addr, NULL);
+}
+
+void peer_share_identity(struct peer *peer, struct peer *other)
+{
+	peer->identity = other->identity;
+	peer->match_id = other->match_id;
+	peer->identity->users++;
+}
+
+struct peer *peer_of_identity(struct conn_ep *ep, const union weft_addr *addr,
+			      struct peer *identity)
+{
+	struct peer *peer = find(ep, addr, identity);
 	uint64_t hash;
 
 	if (peer || !(peer = peer_new(ep)))
@@ -73,9 +88,16 @@ struct peer *peer_named(struct conn_ep *ep, const union weft_addr *addr)
 	if (ep->first_rx->is_shared)
 		peer->match_id =
 			(void *)(uintptr_t)(hash | 1); /* NOLINT(performance-no-int-to-ptr) */
+	if (identity)
+		peer_share_identity(peer, identity);
 	weft_hash_insert(&ep->by_address, &peer->by_address, hash);
 	wire_schedule(&peer->wire); /* The service frees it, should the caller fail to use it. */
 	return peer;
+}
+
+struct peer *peer_named(struct conn_ep *ep, const union weft_addr *addr)
+{
+	return peer_of_identity(ep, addr, NULL);
 }
 
 static bool set_index(struct peer *peer, fi_addr_t index)
@@ -147,7 +169,7 @@ void peer_explain(const struct wire *wire, int err, const char *why, char *text)
 	if (!why && peer->said_goodbye)
 		why = "it has closed its endpoint";
 	if (!weft_is_zero(&peer->addr, sizeof(peer->addr)))
-		peer_ep(peer)->format->print(&peer->addr, name);
+		peer_ep(peer)->format->print(&peer->identity->addr, name);
 	snprintf(text, WEFT_ERR_DATA_MAX, "peer %s (%s): %s", name,
 		 wire->link ? wire->link->name : "no link", why ? why : weft_strerror(err));
 }

@@ -30,16 +30,38 @@ static void adopt(struct peer *peer, struct peer *accepted)
 	output_move(from, to);
 }
 
-static void welcome(struct peer *peer, const struct frame *hello, uint16_t its_rx_count)
+/* What a hello or a welcome says of its sender's rx contexts, after any addresses. */
+struct contexts {
+	uint16_t rx_count;
+	struct peer_shards shards;
+};
+
+static bool read_contexts(const struct conn_ep *ep, const struct frame *frame,
+			  const uint8_t *payload, size_t offset, struct contexts *contexts)
+{
+	size_t len = frame_len(frame->control), end = offset + sizeof(contexts->rx_count);
+
+	if (len < end)
+		return false;
+	memcpy(&contexts->rx_count, payload + offset, sizeof(contexts->rx_count));
+	return shard_list_read(ep, payload + end, len - end, &contexts->shards);
+}
+
+static void welcome(struct peer *peer, const struct frame *hello, const struct contexts *contexts)
 {
 	uint16_t rx_count = (uint16_t)peer_ep(peer)->rx_count;
+	uint8_t payload[sizeof(rx_count) + SHARD_LIST_MAX];
 
-	peer->wire.out.rx_count = its_rx_count;
-	conn_welcome(peer, hello, &rx_count, sizeof(rx_count));
+	memcpy(payload, &rx_count, sizeof(rx_count));
+	peer->wire.out.rx_count = contexts->rx_count;
+	conn_welcome(peer, hello, payload,
+		     sizeof(rx_count) +
+			     shard_list_write(peer_ep(peer), payload + sizeof(rx_count)));
+	shard_learn(peer, &contexts->shards);
 }
 
 static void admit(struct peer *accepted, struct peer *peer, bool by_alias,
-		  const struct frame *hello, uint16_t rx_count)
+		  const struct frame *hello, const struct contexts *contexts)
 {
 	struct conn_ep *ep = peer_ep(peer);
 	bool we_win = memcmp(ep->name.bytes, peer->addr.bytes, ep->format->len) > 0;
@@ -55,13 +77,11 @@ static void admit(struct peer *accepted, struct peer *peer, bool by_alias,
 		 */
 		conn_unlist(accepted);
 		accepted->addr = peer->addr;
-		accepted->identity = peer;
-		accepted->match_id = peer->match_id;
-		peer->users++;
-		welcome(accepted, hello, rx_count);
+		peer_share_identity(accepted, peer);
+		welcome(accepted, hello, contexts);
 	} else if (!peer->wire.channel || yields) {
 		adopt(peer, accepted);
-		welcome(peer, hello, rx_count);
+		welcome(peer, hello, contexts);
 		peer->conn.came_by_alias = by_alias;
 	} else {
 		/* If the old channel has ended unheard, as by a reboot, only a write shows it. */
@@ -77,10 +97,10 @@ static void on_hello(struct peer *accepted, const struct frame *frame, const uin
 	const struct weft_addr_format *format = ep->format;
 	union weft_addr initiator, target;
 	bool by_alias, is_self;
+	struct contexts contexts;
 	struct peer *peer;
-	uint16_t rx_count;
 
-	if (frame_len(frame->control) != 2 * format->len + sizeof(rx_count) ||
+	if (!read_contexts(ep, frame, names, 2 * format->len, &contexts) ||
 	    weft_addr_import(format, &initiator, names, format->len) ||
 	    weft_addr_import(format, &target, names + format->len, format->len)) {
 		refuse(accepted, EAFNOSUPPORT);
@@ -100,10 +120,11 @@ static void on_hello(struct peer *accepted, const struct frame *frame, const uin
 	if (frame->control & FRAME_UPGRADES && !is_self &&
 	    upgrade_redirect(accepted, &initiator, &target))
 		return;
-	memcpy(&rx_count, names + 2 * format->len, sizeof(rx_count));
-	peer = peer_named(ep, &initiator);
+	peer = peer_named(ep, contexts.shards.count ? &initiator : contexts.shards.names);
+	if (peer && !contexts.shards.count)
+		peer = peer_of_identity(ep, &initiator, peer);
 	if (peer)
-		admit(accepted, peer, by_alias || is_self, frame, rx_count);
+		admit(accepted, peer, by_alias || is_self, frame, &contexts);
 	else
 		wire_fail(&accepted->wire, FI_ENOMEM, NULL);
 }
@@ -124,21 +145,29 @@ static void on_refusal(struct wire *wire, uint64_t err)
 		wire_fail(wire, FI_ECONNREFUSED, "another endpoint has that address now");
 }
 
+/* A port that a shard had may pass to another endpoint, and the reverse. */
+static bool has_its_identity(const struct peer *peer, const struct peer_shards *shards)
+{
+	return peer->identity == peer ?
+		       shards->count :
+		       !shards->count && same_address(shards->names, &peer->identity->addr);
+}
+
 static void on_welcome(struct peer *peer, const struct frame *frame, const void *payload)
 {
-	uint16_t rx_count;
+	struct contexts contexts;
 
-	if (frame_len(frame->control) != sizeof(rx_count)) {
+	if (!read_contexts(peer_ep(peer), frame, payload, 0, &contexts)) {
 		wire_violation(&peer->wire, "its greeting is malformed");
 		return;
 	}
-	if (upgrade_has_strayed(peer, frame)) {
+	if (upgrade_has_strayed(peer, frame) || !has_its_identity(peer, &contexts.shards)) {
 		on_refusal(&peer->wire, FI_ECONNREFUSED);
 		return;
 	}
-	memcpy(&rx_count, payload, sizeof(rx_count));
-	peer->wire.out.rx_count = rx_count;
+	peer->wire.out.rx_count = contexts.rx_count;
 	conn_establish(peer, frame);
+	shard_learn(peer, &contexts.shards);
 }
 
 static void on_greeting(struct peer *peer, const struct frame *frame, const void *payload)

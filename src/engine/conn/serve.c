@@ -85,7 +85,8 @@ static WEFT_NOINLINE void serve_unconnected(struct peer *peer)
 	if (conn_state(peer) != CONN_IDLE || peer->users || peer->directed)
 		return;
 	/* If the application has its address, remember that it was up: it is not merely late. */
-	if (!peer->named || !peer->connections || peer_find_index(peer) == FI_ADDR_NOTAVAIL)
+	if (!peer->named || peer->identity != peer || !peer->connections ||
+	    peer_find_index(peer) == FI_ADDR_NOTAVAIL)
 		peer_free(peer);
 }
 

@@ -68,6 +68,23 @@ bool auth_may_enter(struct peer *peer, const union weft_addr *initiator, bool by
  */
 int auth_check_target(struct peer *peer, struct weft_link *link, const union weft_addr *part);
 
+/* shard.c */
+#define SHARD_LIST_MAX (4 + (size_t)(WEFT_SHARDS_MAX - 1) * WEFT_ADDR_MAX)
+#define HELLO_MAX ((size_t)2 * WEFT_ADDR_MAX + sizeof(uint16_t) + SHARD_LIST_MAX)
+_Static_assert(HELLO_MAX <= FRAME_WHOLE_MAX, "a greeting must come whole");
+/* Write what our greeting says of shards, which may be nothing. Return its length. */
+size_t shard_list_write(const struct conn_ep *ep, uint8_t *room);
+/*
+ * Read that part of a peer's greeting, or return false if it is malformed. The count is 1 if the
+ * peer has no shards. It is 0 if the peer is a later shard, and the first name is then its
+ * identity.
+ */
+bool shard_list_read(const struct conn_ep *ep, const uint8_t *bytes, size_t len,
+		     struct peer_shards *shards);
+/* A connection has been established: with a peer that has sent @shards, or with this endpoint. */
+void shard_learn(struct peer *first, const struct peer_shards *shards);
+void shard_learn_own(struct peer *self);
+
 /* upgrade.c */
 /* Tell whether @link is an upgrade, and so has no part of the peer's address. */
 bool upgrade_is_on(const struct peer *peer, const struct weft_link *link);

@@ -25,7 +25,7 @@ static WEFT_INLINE bool is_fast(struct fid_ep *fid, unsigned int call, uint64_t 
 static WEFT_INLINE bool send_frame(struct fid_ep *fid, uint64_t flags, const void *buf, size_t len,
 				   fi_addr_t addr, uint64_t tag, uint64_t data)
 {
-	struct peer *peer = peer_known_at(portal_of(fid)->impl, addr);
+	struct peer *peer = shard_known_at(portal_of(fid)->impl, addr);
 
 	if (weft_unlikely(!peer || len >= peer->wire.fast_limit ||
 			  !credit_allows(&peer->wire, len) || (!buf && len)))
@@ -83,7 +83,7 @@ static WEFT_INLINE bool try_recv(struct fid_ep *fid, uint64_t flags, void *buf, 
 	if (!is_fast(fid, FAST_RECV, flags))
 		return false;
 	if (addr != FI_ADDR_UNSPEC && ep->directs) {
-		source = peer_known_at(ep, addr);
+		source = peer_known_at(ep, addr & ep->index_mask);
 		if (weft_unlikely(!source || !conn_is_up(source)))
 			return false;
 	}

@@ -113,7 +113,7 @@ static inline void receive_report(const struct envelope *envelope, struct fi_cq_
 	if (error || !peer || entry.flags & FI_PEEK)
 		weft_portal_complete(portal, &completion, error);
 	else
-		weft_portal_complete_from(portal, &completion, &peer->addr);
+		weft_portal_complete_from(portal, &completion, &peer->identity->addr);
 }
 
 /* multi.c: multi-receive buffers. Each message gets a receive of its own, for a part of one. */

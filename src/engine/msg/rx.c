@@ -79,7 +79,7 @@ bool msg_fail_receives(struct peer *peer, const struct weft_error *error, bool d
 	bool any = eager_cut_short(peer, error);
 
 	for (size_t i = 0; directed && i < peer_ep(peer)->rx_count; i++)
-		fail_directed(&peer_ep(peer)->msg->rx[i], peer, error);
+		fail_directed(&peer_ep(peer)->msg->rx[i], peer->identity, error);
 	return any;
 }
 

@@ -156,12 +156,11 @@ static void hand_over(struct msg_ep *ep, struct peer *peer, struct peer *old)
 		}
 	}
 	old->addr = peer->addr;
-	old->identity = peer;
-	old->match_id = peer->match_id;
+	peer_share_identity(old, peer);
 	old->said_goodbye = peer->said_goodbye;
 	old->msg->departed = true;
 	old->msg->held = peer->msg->held;
-	peer->users -= old->users - 1;
+	peer->users -= old->users;
 	peer->msg->departed = false;
 	peer->msg->held = 0;
 	if (ep->exempt == peer)

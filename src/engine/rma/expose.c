@@ -96,8 +96,8 @@ static bool counts_rma(const struct weft_ep *ep)
 	bool counts = ep->info->caps & FI_RMA_EVENT;
 
 	for (size_t i = 0; i < ep->receiver_count; i++)
-		counts |= weft_portal_counter(&ep->receivers[i], FI_REMOTE_READ) ||
-			  weft_portal_counter(&ep->receivers[i], FI_REMOTE_WRITE);
+		counts |= weft_portal_counter(weft_ep_receiver(ep, i), FI_REMOTE_READ) ||
+			  weft_portal_counter(weft_ep_receiver(ep, i), FI_REMOTE_WRITE);
 	return counts;
 }
 

@@ -26,8 +26,10 @@
 enum frame_type {
 	/*                    word0           word1          payload */
 	FRAME_HELLO = 1,   /* greeting        incarnation    the initiator's name, the name that it
-	                                                     connected to, and its count of rx contexts */
-	FRAME_WELCOME,     /* greeting        incarnation    such a count, or FI_EP_MSG's private data */
+	                                                     connected to, its count of rx contexts, and
+	                                                     any list of shards */
+	FRAME_WELCOME,     /* greeting        incarnation    such a count and list, or FI_EP_MSG's
+	                                                     private data */
 	FRAME_REFUSE,      /* greeting        error code     private data, or struct redirect */
 	FRAME_MESSAGE,     /* tag             CQ data        an eager message */
 	FRAME_RTS,         /* tag             CQ data        struct rts, then any remote key */

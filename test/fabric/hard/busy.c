@@ -47,7 +47,8 @@ static void shorten_queue(int listener)
 	require_ok(listen(listener, 1));
 }
 
-CHECK_CASE(a_full_accept_queue_fails_nobody, BUSY, .types = ON_RDM, .adjust = shorten_timeout)
+CHECK_CASE(a_full_accept_queue_fails_nobody, .no_thread = true, BUSY, .types = ON_RDM,
+	   .adjust = shorten_timeout)
 {
 	struct op ops[CALLERS] = { 0 };
 	struct end ends[CALLERS];
@@ -83,8 +84,8 @@ CHECK_CASE(a_full_accept_queue_fails_nobody, BUSY, .types = ON_RDM, .adjust = sh
 		end_close(&ends[i]);
 }
 
-CHECK_CASE(a_full_accept_queue_fails_no_connect, BUSY, .types = ON_MSG, .no_endpoint = true,
-	   .adjust = shorten_timeout)
+CHECK_CASE(a_full_accept_queue_fails_no_connect, .no_thread = true, BUSY, .types = ON_MSG,
+	   .no_endpoint = true, .adjust = shorten_timeout)
 {
 	int fds[2] = { -1, -1 };
 

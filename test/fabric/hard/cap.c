@@ -89,6 +89,19 @@ CAP_CASE(it_grows_past_a_flood_and_shrinks_again, .wait_obj = FI_WAIT_UNSPEC)
 	require(rig->rank || rig_stat(rig, "unexpected.messages") < DEFAULT_CAP / LEN);
 }
 
+/* The receive that waits would make the cap grow, if its program were waiting too. */
+CAP_CASE(it_stays_for_a_receiver_that_computes)
+{
+	struct op wanted = { 0 };
+
+	if (rig->rank)
+		flood_until_held(rig, 0, 0.5);
+	else
+		require_ok(rig_trecvmsg(rig, NULL, 0, WANTED_TAG, &wanted, 0));
+	rig_meet_quietly(rig);
+	require(rig->rank || (peak(rig) > DEFAULT_CAP / 2 && peak(rig) < DEFAULT_CAP + 8 * MIB));
+}
+
 CAP_CASE(it_grows_past_a_flood_for_a_peek)
 {
 	bury_the_wanted(rig, true);

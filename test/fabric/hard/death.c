@@ -77,7 +77,8 @@ static void fail_in_time(struct rig *rig, enum verb verb, size_t len, bool pendi
 
 #define IN_TIME_CASE(function, needs, verb, len, pending)                               \
 	DEATH_CASE(function, .caps = (needs),                                           \
-		   .op_flags = (len) == WORD ? FI_DELIVERY_COMPLETE : 0, .seconds = 15) \
+		   .op_flags = (len) == WORD ? FI_DELIVERY_COMPLETE : 0, .seconds = 15, \
+		   .no_thread = (pending))                                              \
 	{                                                                               \
 		fail_in_time(rig, verb, len, pending);                                  \
 	}

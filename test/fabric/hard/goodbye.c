@@ -217,12 +217,14 @@ static void look_late(struct rig *rig, size_t count, int seconds)
 	require(!seconds || rig_hear(rig, 1, NULL));
 }
 
-GOODBYE_CASE(done_sends_outlive_the_close, .setting = "FI_WEFT_LINKS=tcp", .one_host = true)
+GOODBYE_CASE(done_sends_outlive_the_close, .no_thread = true, .setting = "FI_WEFT_LINKS=tcp",
+	     .one_host = true)
 {
 	look_late(rig, 100, 0);
 }
 
-GOODBYE_CASE(done_sends_wait_for_a_late_receiver, .setting = "FI_WEFT_LINKS=tcp", .one_host = true)
+GOODBYE_CASE(done_sends_wait_for_a_late_receiver, .no_thread = true, .setting = "FI_WEFT_LINKS=tcp",
+	     .one_host = true)
 {
 	if (!rig->rank)
 		narrow_listeners();
@@ -234,7 +236,8 @@ GOODBYE_CASE(done_sends_wait_for_a_late_receiver, .setting = "FI_WEFT_LINKS=tcp"
 }
 
 /* Each rank closes an endpoint whose sends wait for the other's rig->ep, which nobody drives. */
-GOODBYE_CASE(closes_that_wait_for_each_other_end, .setting = "FI_WEFT_LINKS=tcp", .one_host = true)
+GOODBYE_CASE(closes_that_wait_for_each_other_end, .no_thread = true, .setting = "FI_WEFT_LINKS=tcp",
+	     .one_host = true)
 {
 	char *source = rig_pattern(rig, 2 * KIB, 1), *buf = rig_alloc(rig, KIB);
 	struct op hello = { 0 };

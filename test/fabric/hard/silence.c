@@ -23,8 +23,7 @@ static int tunnel = -1;
 
 static void shorten_deadlines(struct rig *rig)
 {
-	setenv("FI_WEFT_TIMEOUT_MS", "200", 1);
-	setenv("FI_OFI_RXD_TIMEOUT_MS", "500", 1);
+	setenv("FI_WEFT_TIMEOUT_MS", rig_needs_acks(rig) ? "500" : "200", 1);
 }
 
 static void bring_up(const char *name, in_addr_t host)

@@ -163,3 +163,19 @@ size_t rig_count_entries(const char *directory)
 	closedir(dir);
 	return count;
 }
+
+const char *rig_thread_status(int id, const char *key)
+{
+	static char line[256];
+	bool found = false;
+	FILE *file;
+
+	snprintf(line, sizeof(line), "/proc/self/task/%d/status", id);
+	file = fopen(line, "r");
+	if (!file) /* The thread has ended. */
+		return "";
+	while (!found && fgets(line, sizeof(line), file))
+		found = !strncmp(line, key, strlen(key));
+	fclose(file);
+	return found ? line + strlen(key) + 1 : "";
+}

@@ -79,6 +79,8 @@ static _Noreturn void be_rank(const struct run *run, int rank)
 		check_skip("its ranks must be on one host");
 	if (check->setting)
 		putenv((char *)check->setting);
+	if (check->no_thread)
+		setenv("FI_WEFT_PROGRESS_THREAD", "no", 1);
 	rig_open(&rig);
 	check->run(&rig);
 	rig_close(&rig);

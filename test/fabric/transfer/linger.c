@@ -67,9 +67,9 @@ static void use_endpoint(struct rig *rig, struct fid_ep *ep, struct fid_cq *cq, 
 	require(!send.result.err && !receive.result.err);
 }
 
-TRANSFER_CASE(a_close_does_not_block_another_thread_on_its_shared_context, .types = ON_RDM,
-	      .no_endpoint = true, .threaded = true, .setting = "FI_WEFT_LINKS=tcp",
-	      .weft_only = true)
+TRANSFER_CASE(a_close_does_not_block_another_thread_on_its_shared_context, .no_thread = true,
+	      .types = ON_RDM, .no_endpoint = true, .threaded = true,
+	      .setting = "FI_WEFT_LINKS=tcp", .weft_only = true)
 {
 	struct fid_ep *srx, *other;
 	struct fid_cq *cq;

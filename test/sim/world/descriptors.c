@@ -19,6 +19,7 @@ struct descriptor {
 	struct {
 		int fd;
 		epoll_data_t data;
+		bool is_watched;
 	} members[MEMBERS_MAX];
 };
 
@@ -71,7 +72,8 @@ uint64_t descriptor_due(int fd) /* NOLINT(misc-no-recursion): sets nest. */
 	uint64_t due = descriptor->due;
 
 	for (size_t i = 0; i < descriptor->member_count; i++)
-		due = weft_min(due, descriptor_due(descriptor->members[i].fd));
+		if (descriptor->members[i].is_watched)
+			due = weft_min(due, descriptor_due(descriptor->members[i].fd));
 	return due;
 }
 
@@ -101,6 +103,7 @@ WRAP(int, epoll_ctl, int fd, int command, int member, struct epoll_event *event)
 	set->member_count += i == set->member_count;
 	set->members[i].fd = member;
 	set->members[i].data = event->data;
+	set->members[i].is_watched = event->events;
 	return 0;
 }
 
@@ -111,7 +114,7 @@ WRAP(int, epoll_wait, int fd, struct epoll_event *events, int most, int timeout)
 
 	require(!timeout, "the library blocks");
 	for (size_t i = 0; i < set->member_count && count < most; i++)
-		if (descriptor_due(set->members[i].fd) <= clock_now)
+		if (set->members[i].is_watched && descriptor_due(set->members[i].fd) <= clock_now)
 			events[count++] = (struct epoll_event){ EPOLLIN, set->members[i].data };
 	return count;
 }

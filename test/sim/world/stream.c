@@ -397,6 +397,7 @@ static int open_link(struct weft_link *link, union weft_addr *name)
 	streams->ops.eager_max = network.eager_max;
 	streams->ops.piece_max = network.piece_max;
 	streams->ops.gather = network.gathers;
+	streams->ops.host_acks |= network.host_acks;
 	streams->ops.frames = network.takes_frames ? &frame_ops : NULL;
 	link->ops = &streams->ops;
 	link->polled = network.is_polled;

@@ -13,6 +13,7 @@
 #include <weft/net.h>
 
 #include "util/base/hash.h"
+#include "util/queue/watchdog.h"
 
 #define NEVER UINT64_MAX
 #define RAILS_MAX 3
@@ -35,6 +36,7 @@ struct process {
 	/* After so many allocations, so many fail. */
 	size_t passes_left, failures_left;
 	bool has_run_out;
+	struct weft_watchdog_set thread;
 };
 
 /* What a process holds, and the kernel takes back if it dies. */
@@ -51,7 +53,7 @@ struct network {
 
 	size_t capacity; /* Bytes that a stream holds. */
 	size_t eager_max, piece_max;
-	bool cuts_writes, gathers, takes_frames, is_polled;
+	bool cuts_writes, gathers, host_acks, takes_frames, is_polled;
 	void (*tamper)(uint8_t *bytes, size_t len); /* Optional: sees each write. */
 
 	size_t mtu, inject_size, receives, backlog;
@@ -113,6 +115,10 @@ int descriptor_open(void);
 void descriptor_set(int fd, bool readable);
 /* When it turns readable, unless something happens before. */
 uint64_t descriptor_due(int fd);
+
+/* thread.c: when the progress thread is next woken, and its turn then. */
+uint64_t thread_due(const struct process *process);
+void thread_take_turn(struct process *process);
 
 /* network.c */
 extern const struct weft_provider sim_provider;
