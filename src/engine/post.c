@@ -39,17 +39,18 @@ static struct weft_worker *worker_of(const struct wire *wire)
 static bool hold_back(struct wire *wire, const struct weft_op *posted)
 {
 	struct weft_worker *worker = worker_of(wire);
-	bool more_follow = posted->flags & FI_MORE;
+	bool more_follow = posted->flags & FI_MORE, is_inject = posted->flags & FI_INJECT;
 	uint64_t now;
 
 	if (!worker->wants_thread || !worker->watchdog.set || !(more_follow || wire_in_burst(wire)))
 		return false;
-	if (worker->watchdog.holds && !weft_list_empty(&wire->due))
+	if ((is_inject ? worker->watchdog.is_timed : worker->watchdog.holds) &&
+	    !weft_list_empty(&wire->due))
 		return true;
 	now = weft_now();
 	if (!more_follow && now - wire->out.last_write > WEFT_HOLD_TIME)
 		return false;
-	weft_watchdog_hold(&worker->watchdog, now);
+	weft_watchdog_hold(&worker->watchdog, now, is_inject);
 	return true;
 }
 

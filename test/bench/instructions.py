@@ -21,7 +21,9 @@ def count(program: Path, library: Path, provider: str, work: str, size: int) -> 
         with tempfile.NamedTemporaryFile("r") as file:
             output = common.run(["valgrind", "--tool=callgrind", f"--callgrind-out-file={file.name}",
                                  program, provider, work, str(size), str(rounds)],
-                                {"LD_LIBRARY_PATH": str(library.parent)})
+                                {"LD_LIBRARY_PATH": str(library.parent),
+                                 # Under valgrind, a polling program is so slow as to seem away.
+                                 "FI_WEFT_PROGRESS_THREAD": "no"})
             profile = file.read()
         common.require_library(output.splitlines()[-1], library)
         totals.append(int(re.findall(r"(?m)^summary: (\d+)", profile)[0]))

@@ -51,8 +51,7 @@ static void take_turn(struct weft_worker *worker, uint64_t seen, uint64_t now)
 		return;
 	}
 	weft_turn_taker = weft_thread_self();
-	dog->is_away = true;
-	dog->is_short = false;
+	weft_watchdog_begin_turn(dog);
 	weft_watchdog_take_over(dog, make_progress(worker, now));
 	weft_worker_unlock(worker);
 	if (worker->domain)

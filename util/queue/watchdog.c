@@ -8,6 +8,7 @@
 #define AWAY_TIME (2 * WEFT_MSEC)
 /* One round of progress over very many endpoints must not look like an absence. */
 #define AWAY_TIME_EACH (20 * WEFT_USEC)
+#define PROMPT_RELEASES 16
 #define HOLD_MARGIN (20 * WEFT_USEC)
 
 static uint64_t away_time(const struct weft_watchdog *dog)
@@ -100,27 +101,43 @@ void weft_watchdog_resume(struct weft_watchdog *dog)
 }
 
 /* Setting a timer is dear, so one that suits is left, and serves several bursts. */
-void weft_watchdog_hold(struct weft_watchdog *dog, uint64_t now)
+void weft_watchdog_hold(struct weft_watchdog *dog, uint64_t now, bool is_urgent)
 {
-	if (!dog->holds && (!dog->is_short || dog->due < now + HOLD_MARGIN))
-		set_timer(dog, now + WEFT_HOLD_TIME, true);
+	dog->held_at = dog->holds ? dog->held_at : now;
 	dog->holds = true;
+	if (dog->is_timed || (!is_urgent && dog->prompt_releases == PROMPT_RELEASES))
+		return;
+	dog->is_timed = true;
+	if (!dog->is_short || dog->due < now + HOLD_MARGIN)
+		set_timer(dog, now + WEFT_HOLD_TIME, true);
 }
 
-void weft_watchdog_release_short(struct weft_watchdog *dog)
+void weft_watchdog_release_held(struct weft_watchdog *dog)
 {
 	uint64_t now = weft_now();
 
+	if (dog->holds && now - dog->held_at > WEFT_HOLD_TIME)
+		dog->prompt_releases = 0;
+	else if (dog->holds)
+		dog->prompt_releases += dog->prompt_releases < PROMPT_RELEASES;
 	dog->holds = false;
-	if (dog->due < now + HOLD_MARGIN / 2)
+	dog->is_timed = false;
+	if (dog->is_short && dog->due < now + HOLD_MARGIN / 2)
 		set_timer(dog, now + away_time(dog), false);
+}
+
+void weft_watchdog_begin_turn(struct weft_watchdog *dog)
+{
+	dog->prompt_releases = dog->holds ? 0 : dog->prompt_releases;
+	dog->holds = false;
+	dog->is_short = false;
+	dog->is_timed = false;
+	dog->is_away = true;
 }
 
 void weft_watchdog_take_over(struct weft_watchdog *dog, uint64_t due)
 {
-	dog->is_away = true;
-	dog->is_short = false;
-	dog->holds = false;
+	weft_watchdog_begin_turn(dog);
 	watch_loop(dog, true);
 	if (due != dog->due || due <= weft_now())
 		set_timer(dog, due, false);

@@ -23,10 +23,13 @@ struct weft_watchdog_set {
 };
 
 struct weft_watchdog {
-	bool is_short; /* The timer is set for what was held back. */
-	bool holds;    /* That is held back still. */
+	bool holds;    /* Work is held back, since held_at. */
+	bool is_short; /* The timer was last set for such work, and may outlast it. */
+	bool is_timed; /* That timer is for the work that is held now. */
 	bool is_away;
 	atomic_bool is_watching;
+	unsigned int prompt_releases; /* In a row: the application itself did that work in time. */
+	uint64_t held_at;
 	_Atomic uint64_t due;	       /* Of the timer, or WEFT_NEVER. */
 	struct weft_watchdog_set *set; /* NULL unless the watchdog is open. */
 	struct weft_watch timer, loop;
@@ -46,18 +49,24 @@ void weft_watchdog_close(struct weft_watchdog *dog, bool owns_set);
 void weft_watchdog_feed(struct weft_watchdog *dog, uint64_t now);
 /* Start the timer anew: the application was away, or has just enabled the endpoint. */
 void weft_watchdog_resume(struct weft_watchdog *dog);
-/* Work is held back at @now, and the thread is to do it within WEFT_HOLD_TIME. */
-void weft_watchdog_hold(struct weft_watchdog *dog, uint64_t now);
-void weft_watchdog_release_short(struct weft_watchdog *dog);
+/*
+ * Work is held back at @now, and the thread is to do it within WEFT_HOLD_TIME. Unless it
+ * @is_urgent, an application that has lately done such work in time itself is trusted until it is
+ * found away.
+ */
+void weft_watchdog_hold(struct weft_watchdog *dog, uint64_t now, bool is_urgent);
+void weft_watchdog_release_held(struct weft_watchdog *dog);
 
 /* All that was held back has been done. */
 static inline void weft_watchdog_release(struct weft_watchdog *dog)
 {
-	if (weft_unlikely(dog->is_short))
-		weft_watchdog_release_short(dog);
+	if (weft_unlikely(dog->holds || dog->is_short))
+		weft_watchdog_release_held(dog);
 }
 
-/* The rest is for the thread. The application is away: wake for the loop, and at @due. */
+/* The rest is for the thread. The application is away, and the turn will do what it has held. */
+void weft_watchdog_begin_turn(struct weft_watchdog *dog);
+/* From now on, wake for the loop, and at @due. */
 void weft_watchdog_take_over(struct weft_watchdog *dog, uint64_t due);
 /*
  * Wake only at @due, unless the application has changed the timer since it was at @seen.
