@@ -8,7 +8,7 @@
 #define BATCH 64
 #define READ_AHEAD 2
 #define TICK (10 * WEFT_MSEC)
-#define FIRST_NAP WEFT_MSEC
+#define STORE_TIME WEFT_USEC /* Within this, a peer's store is visible as a rule. */
 #define POLLS_AWAKE 256
 #define PATIENCE 65536
 
@@ -245,6 +245,20 @@ bool shm_poll(struct weft_link *link)
 	return worked;
 }
 
+/*
+ * A peer may see may_sleep too late, for the reason at shm_tick(). So its store is given a moment
+ * to arrive, and in case that was too little, the first sleep is short.
+ */
+static WEFT_COLD void start_sleeping(struct shm *shm)
+{
+	tell_of_sleep(shm);
+	if (!shm->conn_count)
+		return;
+	for (uint64_t end = weft_now() + STORE_TIME; weft_now() < end;)
+		;
+	weft_timer_start(shm->link.loop, &shm->first_nap, TICK);
+}
+
 int shm_arm(struct weft_link *link)
 {
 	struct shm *shm = shm_of(link);
@@ -252,10 +266,7 @@ int shm_arm(struct weft_link *link)
 
 	shm->polls_left = POLLS_AWAKE;
 	if (was_awake)
-		tell_of_sleep(shm);
-	/* A peer may see that too late, for the reason at shm_tick(), so this sleep is short. */
-	if (was_awake && shm->conn_count)
-		weft_timer_start(link->loop, &shm->first_nap, FIRST_NAP);
+		start_sleeping(shm);
 	shm->sleeps += shm->sleeps == UINT32_MAX ? 2 : 1;
 	shm->has_deferred = true;
 	shm_store(&shm->doorbell->asleep, shm->sleeps);
