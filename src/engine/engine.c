@@ -18,8 +18,9 @@ static WEFT_NOINLINE void run_loop(struct wire_ep *wires)
 		polls |= link->polled && i;
 		watches |= !link->polled && i && wires->routes[i].connections;
 	}
-	weft_worker_run_loop(&wires->ep->worker,
-			     patience == UINT32_MAX && (watches || !polls) ? 1 : patience);
+	weft_loop_run(&wires->ep->worker.loop,
+		      patience == UINT32_MAX && (watches || !polls) ? 1 : patience);
+	weft_watchdog_feed(&wires->ep->worker.watchdog, wires->ep->worker.loop.last_run);
 }
 
 static void engine_progress(void *impl)
@@ -198,6 +199,10 @@ int engine_open(struct weft_ep *ep, const struct engine_links *links)
 	ep->drop_shared_memory = routes_drop_shared_memory;
 	ep->become_shard = can_be_shard(&engine->conn.wires) ? init_rx_contexts : NULL;
 	ep->first_member = msg_first_member;
+	/* The engine feeds the watchdog itself, as it runs the loop. */
+	ep->worker.arg = &engine->conn;
+	ep->worker.progress = engine_progress;
+	ep->worker.arm = engine_arm;
 	ep->worker.forget = peer_forget_index;
 	ep->worker.revoke = rma_revoke;
 	linger_enlist(&engine->conn);

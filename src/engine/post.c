@@ -42,7 +42,8 @@ static bool hold_back(struct wire *wire, const struct weft_op *posted)
 	bool more_follow = posted->flags & FI_MORE, is_inject = posted->flags & FI_INJECT;
 	uint64_t now;
 
-	if (!worker->wants_thread || !worker->watchdog.set || !(more_follow || wire_in_burst(wire)))
+	if (!worker->wants_thread || !weft_watchdog_may_hold(&worker->watchdog) ||
+	    !(more_follow || wire_in_burst(wire)))
 		return false;
 	if ((is_inject ? worker->watchdog.is_timed : worker->watchdog.holds) &&
 	    !weft_list_empty(&wire->due))
@@ -93,6 +94,9 @@ static int try_inject(struct peer *peer, const struct weft_op *posted)
 	if (!conn_is_up(peer) && !wire->out.unreported) {
 		peer->conn.inject_waits = true;
 		conn_start(peer);
+		if (peer->shards) /* It is this endpoint, whose shards have only now become known.
+				   */
+			return -FI_EAGAIN;
 	}
 	if (wire->out.unreported)
 		return take_unreported(wire);
@@ -187,11 +191,14 @@ static WEFT_NOINLINE int post_to_shard(struct peer *first, const struct weft_op 
 {
 	struct weft_op local = *posted;
 	struct peer *shard;
+	int ret;
 
-	if (!(posted->flags & WEFT_OP_FIRED) && shard_must_await_fence(first, posted))
-		return -FI_EAGAIN;
+	if (posted->flags & FI_FENCE && (ret = shard_check_fence(first, posted)))
+		return ret;
 	if (!first->shards)
 		return post_to(first, posted);
+	if (first->wire.out.unreported)
+		return take_unreported(&first->wire);
 	shard = shard_at(first, shard_split(first, &local.rx_index));
 	return shard ? post_to(shard, &local) : -FI_ENOMEM;
 }

@@ -119,7 +119,7 @@ CHECK_CASE(delivery_waits_for_the_target, .no_thread = true, .op_flags = FI_DELI
 	deliver_to_a_sleeper(rig, 8, FI_DELIVERY_COMPLETE | FI_INJECT);
 }
 
-CHECK_CASE(transmit_on_a_network_waits_for_the_target, .weft_only = true)
+CHECK_CASE(transmit_on_a_network_waits_for_the_target, .no_thread = true, .weft_only = true)
 {
 	struct op op = { 0 };
 

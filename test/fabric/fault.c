@@ -15,8 +15,8 @@ static void await_failure(struct rig *rig, struct op *op, uint64_t direction)
 	require(strstr(op->cause, "peer fi_"));
 }
 
-CHECK_CASE(death_fails_what_waits_for_the_peer, .caps = FI_DIRECTED_RECV, .ranks = 3,
-	   .weft_only = true)
+CHECK_CASE(death_fails_what_waits_for_the_peer, .no_thread = true, .caps = FI_DIRECTED_RECV,
+	   .ranks = 3, .weft_only = true)
 {
 	struct op large = { 0 }, delivered = { 0 }, directed = { 0 }, anyone = { 0 };
 	char *buf = rig_alloc(rig, 8 * MIB);
@@ -118,12 +118,12 @@ static void die_in_mid_transfer(struct rig *rig, int victim)
 	await_failure(rig, &op, rig->rank ? FI_RECV : FI_SEND);
 }
 
-CHECK_CASE(sender_dies_in_mid_transfer, .weft_only = true)
+CHECK_CASE(sender_dies_in_mid_transfer, .no_thread = true, .weft_only = true)
 {
 	die_in_mid_transfer(rig, 0);
 }
 
-CHECK_CASE(receiver_dies_in_mid_transfer, .weft_only = true)
+CHECK_CASE(receiver_dies_in_mid_transfer, .no_thread = true, .weft_only = true)
 {
 	die_in_mid_transfer(rig, 1);
 }

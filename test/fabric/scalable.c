@@ -43,7 +43,7 @@ static void hint_contexts(struct fi_info *hints)
 	hints->ep_attr->rx_ctx_cnt = RX;
 }
 
-static struct context open_context(struct rig *rig, struct fid_ep *sep, int index, uint64_t way)
+static struct context bind_context(struct rig *rig, struct fid_ep *sep, int index, uint64_t way)
 {
 	struct context context = { .cq = rig_add_cq(rig) };
 
@@ -51,6 +51,13 @@ static struct context open_context(struct rig *rig, struct fid_ep *sep, int inde
 				     fi_tx_context(sep, index, NULL, &context.ep, NULL)));
 	rig_keep(rig, context.ep);
 	require_ok(fi_ep_bind(context.ep, &context.cq->fid, way));
+	return context;
+}
+
+static struct context open_context(struct rig *rig, struct fid_ep *sep, int index, uint64_t way)
+{
+	struct context context = bind_context(rig, sep, index, way);
+
 	require_ok(fi_enable(context.ep));
 	return context;
 }
@@ -445,4 +452,69 @@ CHECK_CASE(a_thread_inside_one_context_holds_up_no_other, SCALABLE, .ranks = 1, 
 	require_ok(fi_open_ops(&own.tx[0].ep->fid, WEFT_STATS_OPS, 0, (void **)&stats, NULL));
 	stats->read(own.tx[0].ep, run_bystander, &bystander);
 	require(bystander.has_run);
+}
+
+TWO_CASES(a_first_inject_to_itself_finds_its_context, .ranks = 1, .weft_only = true)
+{
+	struct scalable own = open_scalable(rig);
+	struct op op = { 0 };
+
+	post(rig, fi_tinject(own.tx[0].ep, NULL, 0, address_of(rig, 0, 1), 0));
+	post(rig, fi_trecv(own.rx[1].ep, NULL, 0, NULL, FI_ADDR_UNSPEC, 0, 0, &op));
+	await(rig, &op, 0);
+}
+
+TWO_CASES(a_receive_fails_for_a_dead_peer_that_only_a_context_showed, .caps = FI_DIRECTED_RECV,
+	  .weft_only = true, .seconds = 10)
+{
+	struct scalable own = open_scalable(rig);
+	struct op op = { 0 }, never = { 0 };
+
+	post(rig, rig->rank ? fi_tsend(own.tx[1].ep, NULL, 0, NULL, address_of(rig, 0, 0), 0, &op) :
+			      fi_trecv(own.rx[0].ep, NULL, 0, NULL, FI_ADDR_UNSPEC, 0, 0, &op));
+	await(rig, &op, 0);
+	rig_meet(rig);
+	if (rig->rank)
+		check_die();
+	require(!rig_hear(rig, 1, NULL));
+	rig_idle(rig, QUIET_SECONDS);
+	post(rig, fi_trecv(own.rx[0].ep, NULL, 0, NULL, rig->addrs[1], 0, 0, &never));
+	require(rig_wait(rig, &never));
+}
+
+/* The name is that of an endpoint which has closed, and so is free. */
+TWO_CASES(it_is_named_after_its_contexts_are_bound, .ranks = 1, .weft_only = true)
+{
+	struct scalable own = open_scalable(rig);
+
+	for (int i = 0; i < TX + RX; i++)
+		rig_drop(rig, i < TX ? own.tx[i].ep : own.rx[i - TX].ep);
+	rig_drop(rig, own.sep);
+	require_ok(fi_scalable_ep(rig->domain, rig->info, &own.sep, NULL));
+	rig_keep(rig, own.sep);
+	require_ok(fi_scalable_ep_bind(own.sep, &rig->av->fid, 0));
+	for (int i = 0; i < TX; i++)
+		own.tx[i] = bind_context(rig, own.sep, i, FI_TRANSMIT);
+	for (int i = 0; i < RX; i++)
+		own.rx[i] = bind_context(rig, own.sep, i, FI_RECV);
+	require_offered(fi_setname(&own.sep->fid, rig->names[0], rig->name_len));
+	for (int i = 0; i < TX + RX; i++)
+		require_ok(fi_enable(i < TX ? own.tx[i].ep : own.rx[i - TX].ep));
+	all_to_all(rig, &own, 0, 8);
+}
+
+/* Each rank floods the other's first context, and reads only the CQ of its own second one. */
+CHECK_CASE(floods_between_contexts_go_on, SCALABLE, .threaded = true, .weft_only = true,
+	   .seconds = 60)
+{
+	struct scalable own = open_scalable(rig);
+	char *buf = rig_alloc(rig, KIB);
+	ssize_t ret;
+
+	for (size_t i = 0; i < 130000; i++) {
+		while ((ret = fi_tinject(own.tx[1].ep, buf, KIB, address_of(rig, !rig->rank, 0),
+					 0)))
+			require_equal(ret, -FI_EAGAIN);
+	}
+	rig_meet(rig);
 }

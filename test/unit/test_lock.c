@@ -44,7 +44,7 @@ static void *add_in_streaks(void *arg)
 		for (int i = 0; i < STREAK; i++) {
 			if (i % 100)
 				weft_shared_lock(&guarded->lock);
-			else if (!weft_shared_trylock(&guarded->lock))
+			else if (!weft_shared_trylock(&guarded->lock, 10 * WEFT_USEC))
 				continue;
 			add_one(guarded);
 			weft_shared_lock_root(&guarded->lock)->backoff =
@@ -98,7 +98,7 @@ static void locks_merge_while_they_are_in_use(void **state)
 
 static void *try_once(void *lock)
 {
-	if (!weft_shared_trylock(lock))
+	if (!weft_shared_trylock(lock, 10 * WEFT_USEC))
 		return NULL;
 	weft_shared_unlock(lock);
 	return lock;
@@ -126,7 +126,7 @@ static void a_streak_makes_an_owner_and_only_a_success_revokes_it(void **state)
 	}
 	weft_shared_lock(&lock);
 	assert_false(another_thread_gets(&lock));
-	assert_false(weft_shared_trylock(&lock));
+	assert_false(weft_shared_trylock(&lock, 10 * WEFT_USEC));
 	weft_shared_unlock(&lock);
 	assert_true(is_owner(&lock));
 	assert_true(another_thread_gets(&lock));

@@ -22,7 +22,7 @@ enum weft_process_lock {
 /* Register the handlers by which fork() does so, if they are not yet. */
 void weft_watch_for_fork(void);
 void weft_process_lock(enum weft_process_lock lock);
-bool weft_process_trylock(enum weft_process_lock lock);
+bool weft_process_trylock(enum weft_process_lock lock, uint64_t patience);
 void weft_process_unlock(enum weft_process_lock lock);
 
 /* accept4(). As with weft_socket(), the socket does not block, and no child process keeps it. */

@@ -7,6 +7,7 @@
 #include <weft/loop.h>
 
 #include "util/base/base.h"
+#include "util/base/lock.h"
 
 #define DESCRIPTORS_MAX (1 << 20) /* The kernel's default for fs.nr_open. */
 
@@ -83,9 +84,9 @@ void weft_process_lock(enum weft_process_lock lock)
 	pthread_mutex_lock(&locks[lock]);
 }
 
-bool weft_process_trylock(enum weft_process_lock lock)
+bool weft_process_trylock(enum weft_process_lock lock, uint64_t patience)
 {
-	return !pthread_mutex_trylock(&locks[lock]);
+	return weft_mutex_lock_within(&locks[lock], patience);
 }
 
 void weft_process_unlock(enum weft_process_lock lock)

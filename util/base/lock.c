@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "util/base/lock.h"
+#include "util/base/loop.h"
 
 /* A revocation costs about as much as taking the mutex this often. */
 #define STREAK_MIN 256U
@@ -13,7 +14,8 @@
 #define BACKOFF_STEP 2
 #define BACKOFF_MAX 12
 #define SPINS 2000
-#define NAP (20 * WEFT_USEC)
+#define NAP_MIN (10 * WEFT_USEC)
+#define NAP_MAX (160 * WEFT_USEC)
 #define STORE_DRAIN_TIME (20 * WEFT_MSEC) /* Longer than the slowest timer tick. */
 
 static atomic_bool lacks_membarrier;
@@ -53,15 +55,23 @@ static bool is_another_thread(uintptr_t owner)
 	return owner && (owner ^ weft_thread_self()) >= WEFT_LOCK_OWNERS;
 }
 
-static WEFT_COLD void evict_owner(struct weft_lock *lock)
+/* Return false if the owner is still inside at @deadline. It then keeps the ownership too. */
+static WEFT_COLD bool evict_owner(struct weft_lock *lock, uint64_t deadline)
 {
-	atomic_bool *mark = &lock->marks[lock->owner % WEFT_LOCK_OWNERS];
+	uintptr_t owner = lock->owner;
+	atomic_bool *mark = &lock->marks[owner % WEFT_LOCK_OWNERS];
 
 	revoke_owner(lock);
-	lock->backoff += lock->backoff < BACKOFF_MAX ? BACKOFF_STEP : 0;
-	for (int spins = 0; *mark; spins += spins < SPINS)
-		if (spins == SPINS)
-			sleep_for(NAP);
+	for (int spins = 0; *mark && spins < SPINS; spins++)
+		;
+	for (uint64_t nap = NAP_MIN; *mark; nap = weft_min(2 * nap, NAP_MAX)) {
+		if (weft_now() >= deadline) {
+			lock->owner = owner;
+			return false;
+		}
+		sleep_for(nap);
+	}
+	return true;
 }
 
 static WEFT_COLD void become_owner(struct weft_lock *lock, uintptr_t self)
@@ -81,8 +91,10 @@ void weft_lock_mutex(struct weft_lock *lock)
 	uintptr_t self = weft_thread_self();
 
 	pthread_mutex_lock(&lock->mutex);
-	if (is_another_thread(lock->owner))
-		evict_owner(lock);
+	if (is_another_thread(lock->owner)) {
+		evict_owner(lock, WEFT_NEVER);
+		lock->backoff += lock->backoff < BACKOFF_MAX ? BACKOFF_STEP : 0;
+	}
 	lock->held = NULL;
 	lock->streak = lock->last == self ? lock->streak + 1 : 0;
 	lock->last = self;
@@ -90,30 +102,31 @@ void weft_lock_mutex(struct weft_lock *lock)
 		become_owner(lock, self);
 }
 
-/* An owner that is inside keeps the lock, and the ownership too. */
-static bool try_to_evict_owner(struct weft_lock *lock)
+/* The caller may itself be inside, in a signal handler. */
+bool weft_trylock(struct weft_lock *lock, uint64_t patience)
 {
-	uintptr_t owner = lock->owner;
-	atomic_bool *mark = &lock->marks[owner % WEFT_LOCK_OWNERS];
+	uint64_t deadline = weft_now() + patience;
+	bool is_free;
 
-	if (*mark)
+	if (pthread_mutex_trylock(&lock->mutex) &&
+	    (!patience || !weft_mutex_lock_within(&lock->mutex, patience)))
 		return false;
-	if (is_another_thread(owner))
-		revoke_owner(lock);
-	if (!*mark)
-		return true;
-	lock->owner = owner;
-	return false;
+	is_free = is_another_thread(lock->owner) ?
+			  evict_owner(lock, deadline) :
+			  !lock->owner || !lock->marks[lock->owner % WEFT_LOCK_OWNERS];
+	if (is_free)
+		lock->held = NULL;
+	else
+		pthread_mutex_unlock(&lock->mutex);
+	return is_free;
 }
 
-bool weft_trylock(struct weft_lock *lock)
+/* ThreadSanitizer does not know the call that takes the monotonic clock. */
+bool weft_mutex_lock_within(pthread_mutex_t *mutex, uint64_t patience)
 {
-	if (pthread_mutex_trylock(&lock->mutex))
-		return false;
-	if (lock->owner && !try_to_evict_owner(lock)) {
-		pthread_mutex_unlock(&lock->mutex);
-		return false;
-	}
-	lock->held = NULL;
-	return true;
+	struct timespec end;
+
+	clock_gettime(CLOCK_REALTIME, &end);
+	end = weft_timespec((uint64_t)end.tv_sec * WEFT_SEC + (uint64_t)end.tv_nsec + patience);
+	return !pthread_mutex_timedlock(mutex, &end);
 }

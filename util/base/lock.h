@@ -81,8 +81,9 @@ static inline void weft_lock(struct weft_lock *lock)
 		weft_lock_mutex(lock);
 }
 
-/* As weft_lock(), unless any thread holds the lock. It neither waits nor counts towards owning. */
-bool weft_trylock(struct weft_lock *lock);
+/* As weft_lock(), but give up after about @patience nanoseconds. It does not count towards owning.
+ */
+bool weft_trylock(struct weft_lock *lock, uint64_t patience);
 
 static inline void weft_unlock(struct weft_lock *lock)
 {
@@ -91,6 +92,9 @@ static inline void weft_unlock(struct weft_lock *lock)
 	else
 		pthread_mutex_unlock(&lock->mutex);
 }
+
+/* Take a plain mutex, or return false after @patience nanoseconds. */
+bool weft_mutex_lock_within(pthread_mutex_t *mutex, uint64_t patience);
 
 /* Register for membarrier(2). That takes milliseconds once the process has a second thread. */
 void weft_lock_prepare_for_threads(void);

@@ -197,6 +197,9 @@ uint64_t weft_loop_prepare_to_sleep(struct weft_loop *loop)
 	if (loop->naps)
 		due = weft_min(due, weft_now() + WEFT_MSEC);
 	loop->naps = false;
+	if (loop->alarm_due &&
+	    loop->alarm_due <= weft_now()) /* A provider need not run the loop. */
+		set_alarm(loop, 0);
 	run_on_next_call(loop); /* Whatever ends the sleep must be seen at once. */
 	return due;
 }

@@ -43,10 +43,10 @@ void weft_shared_lock_mutex(struct weft_shared_lock *shared)
 		weft_lock_mutex(&node->lock);
 }
 
-bool weft_shared_trylock(struct weft_shared_lock *shared)
+bool weft_shared_trylock(struct weft_shared_lock *shared, uint64_t patience)
 {
 	for (struct weft_lock_node *node = shared->root; node; node = climb(shared, node))
-		if (!weft_trylock(&node->lock))
+		if (!weft_trylock(&node->lock, patience))
 			return false;
 	return true;
 }

@@ -36,7 +36,7 @@ static WEFT_INLINE struct weft_lock *weft_shared_lock_root(const struct weft_sha
 
 /* The calls of lock.h. */
 void weft_shared_lock_mutex(struct weft_shared_lock *shared);
-bool weft_shared_trylock(struct weft_shared_lock *shared);
+bool weft_shared_trylock(struct weft_shared_lock *shared, uint64_t patience);
 
 static WEFT_INLINE bool weft_shared_lock_enter(struct weft_shared_lock *shared, atomic_bool **mark)
 {

@@ -59,8 +59,12 @@ static int cm_setname(fid_t fid, void *bytes, size_t len)
 		return weft_refuse(&ep->log, FI_EOPBADSTATE,
 				   "fi_setname: the endpoint is in use under another address");
 	}
-	if (portal->role == WEFT_ROLE_SCALABLE) /* Peers may be able to reach no other address. */
+	/* Peers may be able, or allowed, to reach no other address. */
+	if (portal->role == WEFT_ROLE_SCALABLE)
 		weft_shards_forgo(portal);
+	else if (weft_portal_is_context(portal))
+		weft_shards_forgo(
+			weft_container_of(portal->object.parent, struct weft_portal, object));
 	if (!connected)
 		return weft_ep_rename(ep, &name);
 	portal->connection.name = name;

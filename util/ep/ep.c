@@ -55,6 +55,23 @@ int weft_ep_read_name(struct weft_ep *ep, const char *call, const void *bytes, s
 	return 0;
 }
 
+/* A provider need not run its loop, so each call tells the progress thread of the application. */
+static void make_progress(void *arg)
+{
+	struct weft_ep *ep = arg;
+
+	ep->ops.progress(ep->impl);
+	if (ep->worker.watchdog.set)
+		weft_watchdog_feed(&ep->worker.watchdog, weft_now());
+}
+
+static int arm(void *arg)
+{
+	struct weft_ep *ep = arg;
+
+	return ep->ops.arm(ep->impl);
+}
+
 void weft_ep_attach(struct weft_ep *ep, const struct weft_ep_ops *ops, void *impl)
 {
 	ep->ops = (struct weft_ep_ops){ 0 };
@@ -63,20 +80,21 @@ void weft_ep_attach(struct weft_ep *ep, const struct weft_ep_ops *ops, void *imp
 		ep->ops.recv = weft_posted_add;
 		ep->ops.cancel = weft_posted_cancel;
 	}
-	ep->worker.progress = ep->ops.progress;
-	ep->worker.arm = ep->ops.arm;
-	ep->worker.arg = ep->impl = impl;
+	ep->impl = impl;
+	ep->worker.progress = make_progress;
+	ep->worker.arm = ep->ops.arm ? arm : NULL;
+	ep->worker.arg = ep;
 }
 
 void weft_ep_run_loop(struct weft_ep *ep)
 {
-	weft_worker_run_loop(&ep->worker, 1);
+	weft_loop_run(&ep->worker.loop, 1);
 }
 
 void weft_ep_pace_loop(struct weft_ep *ep, bool idle)
 {
 	if (weft_loop_due(&ep->worker.loop, idle))
-		weft_worker_run_loop(&ep->worker, UINT32_MAX - 1);
+		weft_loop_run(&ep->worker.loop, UINT32_MAX - 1);
 }
 
 size_t weft_ep_cm_data_size(const struct weft_ep *ep)
@@ -252,10 +270,6 @@ int weft_ep_rename(struct weft_ep *ep, const union weft_addr *name)
 		return ret;
 	}
 	old_ops.close(old_impl);
-	if (ep->shards) {
-		memset(&ep->shards->names[0], 0, sizeof(current));
-		ep->ops.getname(ep->impl, &ep->shards->names[0]);
-	}
 	weft_info_free(old_info);
 	if (ep->reports_unreachable)
 		ep->reports_unreachable = !ep->ops.report_unreachable(ep->impl, true);

@@ -14,6 +14,7 @@
 /* The parts of a scalable endpoint that is split: see shard.c. */
 struct weft_shards {
 	size_t count, rx_count;
+	atomic_size_t blocked; /* The provider's: connections, of any shard, that lack credit. */
 	struct weft_ep *eps[WEFT_SHARDS_MAX];
 	union weft_addr names[WEFT_SHARDS_MAX];
 };
@@ -29,7 +30,7 @@ struct weft_ep {
 	/* Likewise: close the links that share memory, before the endpoint is enabled. */
 	void (*drop_shared_memory)(void *impl);
 
-	/* Likewise, if it can be a shard: it now is, before it is enabled, with fewer receivers. */
+	/* Likewise, if it can be a shard: its receivers have changed, before it is enabled. */
 	void (*become_shard)(void *impl);
 	struct weft_shards *shards; /* Or NULL. */
 	enum weft_ep_kind kind;

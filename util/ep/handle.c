@@ -162,7 +162,7 @@ static void stop_portal(struct weft_portal *portal)
 	if (portal->role == WEFT_ROLE_PASSIVE)
 		weft_passive_fini(portal);
 	if (portal->role == WEFT_ROLE_SCALABLE)
-		weft_shards_forgo(portal);
+		weft_info_free(portal->contexts.wish);
 	if (owns_ep && ep->shards)
 		weft_shards_close(ep);
 	else if (owns_ep)

@@ -209,8 +209,9 @@ static inline size_t weft_shards_wanted(size_t tx_count, size_t rx_count)
 	return tx_count && rx_count ? weft_min(weft_max(tx_count, rx_count), WEFT_SHARDS_MAX) : 1;
 }
 
-/* Split a scalable endpoint if that can be, or leave it whole. Only the first of these counts. */
+/* Split a scalable endpoint if it can be, unless that is settled. */
 void weft_shards_settle(struct weft_portal *scalable);
+/* Make one that is not enabled whole, for good. */
 void weft_shards_forgo(struct weft_portal *scalable);
 /* Enable any other shards. Return 0 or an error. */
 int weft_shards_enable(struct weft_ep *first);

@@ -32,7 +32,10 @@ static int open_one(const struct weft_portal *scalable, struct weft_ep **shard)
 				 .receiver_count = first->receiver_count };
 	int ret = proto.info ? weft_ep_open(&proto, shard) : -FI_ENOMEM;
 
-	if (!ret && (ret = weft_progress_thread_add(&(*shard)->worker)))
+	if (ret)
+		return ret;
+	ret = (*shard)->become_shard ? weft_progress_thread_add(&(*shard)->worker) : -FI_ENOSYS;
+	if (ret)
 		weft_ep_close(*shard);
 	return ret;
 }
@@ -66,6 +69,7 @@ static void share_out_contexts(struct weft_portal *scalable, struct weft_shards 
 
 		weft_ep_lock(shard);
 		shard->shards = shards;
+		shard->worker.is_shard = true;
 		shard->receivers = scalable->contexts.rx + i;
 		shard->receiver_count = (rx_room - i + count - 1) / count;
 		shard->ops.getname(shard->impl, &shards->names[i]);
@@ -90,13 +94,32 @@ void weft_shards_settle(struct weft_portal *scalable)
 		share_out_contexts(scalable, shards);
 	else
 		free(shards);
-	weft_shards_forgo(scalable);
+	weft_info_free(scalable->contexts.wish);
+	scalable->contexts.wish = NULL;
 }
 
 void weft_shards_forgo(struct weft_portal *scalable)
 {
+	struct weft_ep *first = scalable->ep;
+	struct weft_shards *shards = first->shards;
+
 	weft_info_free(scalable->contexts.wish);
 	scalable->contexts.wish = NULL;
+	if (!shards)
+		return;
+	for (size_t i = 1; i < shards->count; i++) { /* Contexts may have CQs bound already. */
+		weft_shared_lock_merge(&first->worker.lock, &shards->eps[i]->worker.lock);
+		close_one(shards->eps[i]);
+	}
+	for (struct weft_portal *context = scalable->contexts.rx;
+	     context < scalable->contexts.tx + scalable->contexts.tx_count; context++)
+		context->ep = first;
+	weft_progress_thread_remove(&first->worker);
+	first->shards = NULL;
+	first->worker.is_shard = false;
+	first->receiver_count = scalable->contexts.rx_count;
+	first->become_shard(first->impl);
+	free(shards);
 }
 
 int weft_shards_enable(struct weft_ep *first)

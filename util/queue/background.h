@@ -22,7 +22,7 @@ void weft_progress_thread_remove(struct weft_worker *worker);
  * That one passes each event of the set to weft_turns_take().
  */
 int weft_turns_start(struct weft_worker *worker, struct weft_watchdog_set *set);
-void weft_turns_stop(struct weft_worker *worker, bool owns_set);
+void weft_turns_stop(struct weft_worker *worker);
 void weft_turns_take(const struct epoll_event *event);
 
 #endif

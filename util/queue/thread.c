@@ -3,6 +3,7 @@
 #include <sched.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
+#include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -60,6 +61,7 @@ static void *run(void *arg)
 	uint64_t removals = 0;
 
 	ask_for_short_slices();
+	prctl(PR_SET_TIMERSLACK, 1);
 	while (!thread->stopping) {
 		int count = epoll_wait(thread->set.epoll_fd, events, BATCH, -1);
 
@@ -87,15 +89,38 @@ static void in_parent(void)
 
 static void in_child(void)
 {
+	if (running) {
+		running->set.is_inherited = true;
+		running->set.is_prompt = false;
+	}
 	running = NULL;
 	pthread_mutex_unlock(&mutex);
 }
 
+/*
+ * Buffers that are still posted may be on the stack of main(), or in objects that are about to be
+ * destroyed. exit() may come from a signal handler, inside any call, so no wait here is endless.
+ */
+static void begin_exit(void)
+{
+	struct progress_thread *thread;
+
+	if (!weft_mutex_lock_within(&mutex, EXIT_WAIT_SECONDS * WEFT_SEC))
+		return;
+	thread = running;
+	if (thread) {
+		thread->set.is_prompt = false;
+		thread->set.is_exiting = true;
+	}
+	pthread_mutex_unlock(&mutex);
+}
+
 /* A turn takes the process's locks, so fork() must wait for it first: the last handler does. */
-static void watch_for_fork(void)
+static void register_handlers(void)
 {
 	weft_watch_for_fork();
 	pthread_atfork(before_fork, in_parent, in_child);
+	atexit(begin_exit);
 }
 
 static void thread_free(struct progress_thread *thread)
@@ -109,6 +134,10 @@ static void thread_free(struct progress_thread *thread)
 
 static int launch(struct progress_thread *thread)
 {
+	int policy = sched_getscheduler(0) & ~SCHED_RESET_ON_FORK;
+
+	/* Under a real-time policy, which it inherits, the thread preempts no busy one. */
+	thread->set.is_prompt = policy != SCHED_FIFO && policy != SCHED_RR;
 	thread->stop_fd = -1;
 	if ((thread->set.epoll_fd = epoll_create1(EPOLL_CLOEXEC)) < 0 ||
 	    (thread->stop_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) < 0 ||
@@ -136,6 +165,7 @@ static int start(const struct weft_log *log)
 
 static void ask_to_stop(struct progress_thread *thread)
 {
+	thread->set.is_prompt = false;
 	thread->stopping = true;
 	eventfd_write(thread->stop_fd, 1);
 }
@@ -172,7 +202,7 @@ int weft_progress_thread_add(struct weft_worker *worker)
 	if (has_exited)
 		return weft_refuse(worker->loop.log, FI_ESHUTDOWN,
 				   "no progress thread starts in a process that exits");
-	pthread_once(&once, watch_for_fork);
+	pthread_once(&once, register_handlers);
 	pthread_mutex_lock(&mutex);
 	ret = worker->thread_users ? 0 : enlist(worker);
 	worker->thread_users += !ret;
@@ -187,16 +217,13 @@ void weft_progress_thread_remove(struct weft_worker *worker)
 		struct progress_thread *thread =
 			weft_container_of(worker->watchdog.set, struct progress_thread, set);
 
-		weft_turns_stop(worker, thread == running);
+		weft_turns_stop(worker);
 		thread->removals++;
 	}
 	unlock_and_reap();
 }
 
-/*
- * The thread must not outlive its code, or the memory of a program that has ended. exit() may come
- * from a signal handler, inside any call, so this takes no lock and does not wait for ever.
- */
+/* The thread must not outlive its code. */
 __attribute__((destructor)) static void stop_at_exit(void)
 {
 	struct progress_thread *thread = atomic_exchange(&running, NULL);

@@ -1,15 +1,16 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
  * A turn of the progress thread on one endpoint: make progress, and arm the endpoint as a sleeping
- * application would. The thread never waits for the lock, whose holder is not away after all.
+ * application would. The thread waits only briefly for the lock, since it has other endpoints too.
  */
 #include "util/queue/background.h"
 
 /* An application that comes back waits for the turn to end. */
 #define TURN_TIME (50 * WEFT_USEC)
 #define ROUNDS_MAX 64
+#define LOCK_PATIENCE (300 * WEFT_USEC)
 #define RETRY_MIN (20 * WEFT_USEC)
-#define RETRY_MAX WEFT_MSEC
+#define RETRY_MAX (2 * WEFT_MSEC)
 /* An application that sleeps on the endpoint is woken too, and gets so long to do the work. */
 #define HEAD_START WEFT_MSEC
 
@@ -31,13 +32,14 @@ static void take_turn(struct weft_worker *worker, uint64_t seen, uint64_t now)
 {
 	struct weft_watchdog *dog = &worker->watchdog;
 
-	if (!weft_shared_trylock(&worker->lock)) {
+	if (!weft_shared_trylock(&worker->lock, LOCK_PATIENCE)) {
 		worker->retry = weft_min(weft_max(2 * worker->retry, RETRY_MIN), RETRY_MAX);
-		weft_watchdog_postpone(dog, seen, now + worker->retry);
+		weft_watchdog_postpone(dog, seen, weft_now() + worker->retry);
 		return;
 	}
 	worker->retry = 0;
-	if (!worker->enabled) {
+	if (!worker->enabled ||
+	    (dog->set->is_exiting && !worker->is_automatic && !worker->is_shard)) {
 		weft_watchdog_postpone(dog, dog->due, WEFT_NEVER);
 		weft_worker_unlock(worker);
 		return;
@@ -52,7 +54,7 @@ static void take_turn(struct weft_worker *worker, uint64_t seen, uint64_t now)
 	}
 	weft_turn_taker = weft_thread_self();
 	weft_watchdog_begin_turn(dog);
-	weft_watchdog_take_over(dog, make_progress(worker, now));
+	weft_watchdog_take_over(dog, make_progress(worker, weft_now()));
 	weft_worker_unlock(worker);
 	if (worker->domain)
 		weft_triggers_fire(&worker->domain->triggers);
@@ -64,8 +66,10 @@ static void timer_expired(struct weft_watch *watch, uint32_t events)
 	struct weft_worker *worker = weft_container_of(watch, struct weft_worker, watchdog.timer);
 	uint64_t due = worker->watchdog.due, now = weft_now();
 
-	if (due <= now) /* Else it has been set again since. */
+	if (due <= now)
 		take_turn(worker, due, now);
+	else
+		weft_watchdog_clear(&worker->watchdog);
 }
 
 static void loop_is_ready(struct weft_watch *watch, uint32_t events)
@@ -96,10 +100,10 @@ int weft_turns_start(struct weft_worker *worker, struct weft_watchdog_set *set)
 	return ret;
 }
 
-void weft_turns_stop(struct weft_worker *worker, bool owns_set)
+void weft_turns_stop(struct weft_worker *worker)
 {
 	weft_worker_lock(worker);
-	weft_watchdog_close(&worker->watchdog, owns_set);
+	weft_watchdog_close(&worker->watchdog);
 	weft_worker_keep_armed(worker); /* The thread may have had the timers of a sleeper. */
 	weft_worker_unlock(worker);
 }

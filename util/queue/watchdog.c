@@ -21,6 +21,8 @@ static void program(struct weft_watchdog *dog)
 {
 	uint64_t due;
 
+	if (dog->set->is_inherited)
+		return;
 	do {
 		struct itimerspec when = { 0 };
 
@@ -41,6 +43,8 @@ static void set_timer(struct weft_watchdog *dog, uint64_t due, bool is_short)
 static int control(struct weft_watchdog *dog, int command, struct weft_watch *watch,
 		   uint32_t events)
 {
+	if (dog->set->is_inherited)
+		return 0;
 	return epoll_ctl(dog->set->epoll_fd, command, watch->fd,
 			 &(struct epoll_event){ .events = events, .data.ptr = watch });
 }
@@ -68,19 +72,17 @@ int weft_watchdog_open(struct weft_watchdog *dog, struct weft_watchdog_set *set,
 	if (control(dog, EPOLL_CTL_ADD, &dog->timer, EPOLLIN) ||
 	    control(dog, EPOLL_CTL_ADD, &dog->loop, 0)) {
 		ret = weft_log_errno(loop->log, "epoll_ctl");
-		weft_watchdog_close(dog, true);
+		weft_watchdog_close(dog);
 		return ret;
 	}
 	weft_watchdog_resume(dog);
 	return 0;
 }
 
-void weft_watchdog_close(struct weft_watchdog *dog, bool owns_set)
+void weft_watchdog_close(struct weft_watchdog *dog)
 {
-	if (owns_set) {
-		control(dog, EPOLL_CTL_DEL, &dog->timer, 0);
-		control(dog, EPOLL_CTL_DEL, &dog->loop, 0);
-	}
+	control(dog, EPOLL_CTL_DEL, &dog->timer, 0);
+	control(dog, EPOLL_CTL_DEL, &dog->loop, 0);
 	close(dog->timer.fd);
 	dog->set->count--;
 	*dog = (struct weft_watchdog){ 0 };
@@ -108,7 +110,7 @@ void weft_watchdog_hold(struct weft_watchdog *dog, uint64_t now, bool is_urgent)
 	if (dog->is_timed || (!is_urgent && dog->prompt_releases == PROMPT_RELEASES))
 		return;
 	dog->is_timed = true;
-	if (!dog->is_short || dog->due < now + HOLD_MARGIN)
+	if (!dog->is_short || dog->due < now + HOLD_MARGIN || dog->due > now + WEFT_HOLD_TIME)
 		set_timer(dog, now + WEFT_HOLD_TIME, true);
 }
 
@@ -141,6 +143,11 @@ void weft_watchdog_take_over(struct weft_watchdog *dog, uint64_t due)
 	watch_loop(dog, true);
 	if (due != dog->due || due <= weft_now())
 		set_timer(dog, due, false);
+}
+
+void weft_watchdog_clear(struct weft_watchdog *dog)
+{
+	program(dog);
 }
 
 void weft_watchdog_postpone(struct weft_watchdog *dog, uint64_t seen, uint64_t due)

@@ -20,6 +20,11 @@
 struct weft_watchdog_set {
 	int epoll_fd;
 	atomic_size_t count;
+	atomic_bool is_prompt; /* The thread will come in time, so work may be held back for it. */
+	atomic_bool
+		is_exiting; /* The thread serves only the endpoints that cannot do without it. */
+	bool is_inherited;  /* This is a forked child, and the set and the timers are the parent's.
+			     */
 };
 
 struct weft_watchdog {
@@ -42,8 +47,12 @@ struct weft_watchdog {
  */
 int weft_watchdog_open(struct weft_watchdog *dog, struct weft_watchdog_set *set,
 		       const struct weft_loop *loop);
-/* A forked child must leave its parent's set alone, and so passes false for @owns_set. */
-void weft_watchdog_close(struct weft_watchdog *dog, bool owns_set);
+void weft_watchdog_close(struct weft_watchdog *dog);
+
+static inline bool weft_watchdog_may_hold(const struct weft_watchdog *dog)
+{
+	return dog->set && dog->set->is_prompt;
+}
 
 /* The application has made progress at @now. */
 void weft_watchdog_feed(struct weft_watchdog *dog, uint64_t now);
@@ -68,6 +77,8 @@ static inline void weft_watchdog_release(struct weft_watchdog *dog)
 void weft_watchdog_begin_turn(struct weft_watchdog *dog);
 /* From now on, wake for the loop, and at @due. */
 void weft_watchdog_take_over(struct weft_watchdog *dog, uint64_t due);
+/* The timer has expired, but has been set again since. Context: without the lock. */
+void weft_watchdog_clear(struct weft_watchdog *dog);
 /*
  * Wake only at @due, unless the application has changed the timer since it was at @seen.
  * Context: without the lock.

@@ -4,12 +4,6 @@
 
 _Atomic uintptr_t weft_turn_taker;
 
-void weft_worker_run_loop(struct weft_worker *worker, uint32_t patience)
-{
-	weft_loop_run(&worker->loop, patience);
-	weft_watchdog_feed(&worker->watchdog, worker->loop.last_run);
-}
-
 static void wake_sleepers(struct weft_worker *worker)
 {
 	for (size_t i = 0; i < worker->waits.count; i++)

@@ -37,6 +37,7 @@ struct weft_worker {
 
 	bool wants_thread; /* The provider asks for the progress thread under manual progress. */
 	bool is_automatic; /* The application has asked for FI_PROGRESS_AUTO. */
+	bool is_shard;	   /* Peers may need it while the application calls only another. */
 	/* These are under the progress thread's mutex. */
 	size_t thread_users;
 	uint64_t retry; /* How long the thread last waited for the lock to be free. */
@@ -66,9 +67,6 @@ static inline bool weft_worker_is_in_background(const struct weft_worker *worker
 
 /* Tell whether a thread of the application may be asleep until the worker has events. */
 bool weft_worker_is_awaited(const struct weft_worker *worker);
-
-/* weft_loop_run(), which also tells the progress thread that the application is not away. */
-void weft_worker_run_loop(struct weft_worker *worker, uint32_t patience);
 
 /* Arm the provider and the loop. Return false if any new work will now make the loop ready. */
 bool weft_worker_cannot_sleep(struct weft_worker *worker);

@@ -134,6 +134,8 @@ void conn_establish(struct peer *peer, const struct frame *greeting)
 	conn_set_state(peer, CONN_ESTABLISHED);
 	peer->incarnation = greeting->word1;
 	peer->connections += peer->connections == UINT32_MAX ? 2 : 1;
+	peer->was_up = true;
+	peer->identity->was_up = true;
 	peer->said_goodbye = false;
 	peer->may_have_lost = false;
 	peer->conn.came_by_alias = false;

@@ -67,7 +67,6 @@ struct conn {
 		bool was_reset;	  /* The peer has reset a channel of this link. */
 		bool was_blocked; /* The link had not taken our hello half a timeout ago. */
 		bool was_redirected;
-		bool has_fence, is_mixed; /* Of what is queued: see shard_must_await_fence(). */
 		struct redirect redirect;
 	} attempt;
 	struct {
@@ -112,6 +111,7 @@ struct peer {
 	size_t users;	      /* The index table, unexpected messages, shards and second records. */
 	uint64_t incarnation; /* A random number, which tells a restarted peer from the old one. */
 	uint32_t connections; /* How many have been established. It wraps, but never to 0. */
+	bool was_up;	      /* It, or one of its shards, has had a connection. */
 	bool presumed_dead;   /* It has reset a handshake, or a send to it has failed. */
 	bool said_goodbye;    /* It has closed in good order, and not connected since. */
 	bool may_have_lost;   /* The last connection broke, perhaps with sends reported done. */
@@ -295,8 +295,8 @@ static inline size_t shard_split(const struct peer *first, size_t *rx_index)
 
 /* Find or make the record of a shard. NULL without memory. */
 struct peer *shard_at(struct peer *first, size_t index);
-/* Tell whether an operation must be tried again later, for a fence's sake. */
-bool shard_must_await_fence(struct peer *first, const struct weft_op *posted);
+/* Return 0 if an operation with FI_FENCE may be posted now, -FI_EAGAIN, or an error, logged. */
+int shard_check_fence(struct peer *first, const struct weft_op *posted);
 
 /* auth.c */
 struct job_key auth_digest(const void *bytes, size_t len);

@@ -5,7 +5,12 @@
 /* A device's atomics and the CPU's must not meet, so such a device reaches even this endpoint. */
 static bool takes_self_link(const struct peer *peer)
 {
-	return !peer->wire.ep->region_link && same_address(&peer->addr, &peer_ep(peer)->name);
+	const struct weft_shards *shards = peer->wire.ep->ep->shards;
+	const union weft_addr *own = &peer_ep(peer)->name;
+
+	return !peer->wire.ep->region_link && same_address(&peer->addr, own) &&
+	       same_address(&peer->identity->addr, shards ? shards->names : own) &&
+	       (peer == peer->identity) == same_address(&peer->identity->addr, own);
 }
 
 /*
@@ -18,7 +23,7 @@ static bool keeps_receives(struct peer *peer, int err)
 
 	if (peer->said_goodbye)
 		return true;
-	if (peer->connections || peer->presumed_dead || err != FI_ECONNREFUSED)
+	if (peer->was_up || peer->presumed_dead || err != FI_ECONNREFUSED)
 		return false;
 	peer_explain(&peer->wire, err, "it has ended, or not started", text);
 	if (peer->directed)
@@ -31,7 +36,7 @@ static void give_up(struct peer *peer, int err, const char *why)
 {
 	peer->wire.route = NULL;
 	/* A peer that was never up may not have started yet, and receives are in no hurry. */
-	if (!conn_has_sends(peer) && !peer->connections && !peer->said_goodbye &&
+	if (!conn_has_sends(peer) && !peer->was_up && !peer->said_goodbye &&
 	    weft_now() - peer->conn.attempt.watched_since < peer->wire.ep->timeout) {
 		conn_back_off(peer, CONN_WATCHED);
 		return;

@@ -4,6 +4,7 @@
  * here, may be lost if the link is closed too soon. So a close waits for as long as that peer
  * lives, and then says goodbye, by which the peer tells the close from a death.
  */
+#include <stdlib.h>
 #include <unistd.h>
 
 #include "src/engine/conn/steps.h"
@@ -22,8 +23,54 @@
 /* The endpoints that applications have opened. A forked child also finds its parent's here. */
 static struct weft_list endpoints = { &endpoints, &endpoints };
 
+/* Nothing is read, since posted buffers may be gone with main(). */
+static void write_held_injects(struct conn_ep *ep)
+{
+	struct weft_worker *worker = &ep->wires.ep->worker;
+
+	if (!weft_shared_trylock(&worker->lock, NAP_MAX))
+		return;
+	weft_list_for_each(node, &ep->peers)
+		if (peer_in_list(node)->wire.out.held)
+			output_write_held(&peer_in_list(node)->wire);
+	weft_worker_unlock(worker);
+}
+
+/* exit() may come from a signal handler inside any call, so no lock is waited for without end. */
+static void linger_at_exit(void)
+{
+	uint64_t end = weft_now() + EXIT_WAIT;
+	pid_t pid = getpid();
+
+	if (!weft_process_trylock(WEFT_LOCK_ENGINES, EXIT_WAIT))
+		return;
+	for (bool holds = true; holds && weft_now() < end;) {
+		holds = false;
+		weft_list_for_each(node, &endpoints) {
+			struct conn_ep *ep = weft_container_of(node, struct conn_ep, in_process);
+
+			if (ep->pid != pid || !ep->wires.holding)
+				continue;
+			write_held_injects(ep);
+			holds |= !!ep->wires.holding;
+		}
+		if (holds)
+			nanosleep(&(struct timespec){ .tv_nsec = NAP_MIN }, NULL);
+	}
+	weft_process_unlock(WEFT_LOCK_ENGINES);
+}
+
+/* This precedes the progress thread's own handler, which so runs first and ends all holding. */
+static void watch_for_exit(void)
+{
+	atexit(linger_at_exit);
+}
+
 void linger_enlist(struct conn_ep *ep)
 {
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+	pthread_once(&once, watch_for_exit);
 	weft_list_init(&ep->in_process);
 	ep->pid = getpid();
 	if (ep->wires.ep->fabric->is_lower)
@@ -56,58 +103,14 @@ static void drive_other_endpoints(const struct conn_ep *closing)
 		struct conn_ep *other = weft_container_of(node, struct conn_ep, in_process);
 		struct weft_ep *ep = other->wires.ep;
 
-		if (other == closing || other->pid != pid || !weft_shared_trylock(&ep->worker.lock))
+		if (other == closing || other->pid != pid ||
+		    !weft_shared_trylock(&ep->worker.lock, 0))
 			continue;
 		if (ep->worker.enabled && ep->impl == other)
 			weft_worker_progress_locked(&ep->worker);
 		weft_worker_unlock(&ep->worker);
 	}
 	weft_process_unlock(WEFT_LOCK_ENGINES);
-}
-
-/* Return whether all has gone. Nothing is read, since posted buffers may be gone with main(). */
-static bool write_held_injects(struct conn_ep *ep)
-{
-	struct weft_worker *worker = &ep->wires.ep->worker;
-	bool done = true;
-
-	if (!weft_shared_trylock(&worker->lock))
-		return false;
-	worker->wants_thread = false;
-	weft_list_for_each(node, &ep->peers) {
-		struct wire *wire = &peer_in_list(node)->wire;
-
-		if (!wire->out.held || wire->phase != WIRE_OPEN)
-			continue;
-		output_write_held(wire);
-		done &= !wire->out.held;
-	}
-	weft_worker_unlock(worker);
-	return done;
-}
-
-static bool write_all_held_injects(void)
-{
-	pid_t pid = getpid();
-	bool done = true;
-
-	if (!weft_process_trylock(WEFT_LOCK_ENGINES))
-		return false;
-	weft_list_for_each(node, &endpoints) {
-		struct conn_ep *ep = weft_container_of(node, struct conn_ep, in_process);
-
-		done &= ep->pid != pid || write_held_injects(ep);
-	}
-	weft_process_unlock(WEFT_LOCK_ENGINES);
-	return done;
-}
-
-/* exit() may come from a signal handler inside any call, so no lock is waited for without end. */
-__attribute__((destructor)) static void linger_at_exit(void)
-{
-	for (uint64_t waited = 0; !write_all_held_injects() && waited < EXIT_WAIT;
-	     waited += NAP_MIN)
-		nanosleep(&(struct timespec){ .tv_nsec = NAP_MIN }, NULL);
 }
 
 static bool is_flushed(struct wire *wire)

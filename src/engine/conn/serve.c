@@ -84,9 +84,13 @@ static WEFT_NOINLINE void serve_unconnected(struct peer *peer)
 		conn_disconnect(peer);
 	if (conn_state(peer) != CONN_IDLE || peer->users || peer->directed)
 		return;
+	if (peer->named && peer->identity != peer) {
+		if (!shard_must_stay(peer))
+			peer_free(peer);
+		return;
+	}
 	/* If the application has its address, remember that it was up: it is not merely late. */
-	if (!peer->named || peer->identity != peer || !peer->connections ||
-	    peer_find_index(peer) == FI_ADDR_NOTAVAIL)
+	if (!peer->named || !peer->was_up || peer_find_index(peer) == FI_ADDR_NOTAVAIL)
 		peer_free(peer);
 }
 

@@ -126,28 +126,43 @@ void shard_learn_own(struct peer *self)
 		shard_learn(self, &shards);
 }
 
-/* Operations towards different rx contexts may take different connections, which no fence spans. */
-bool shard_must_await_fence(struct peer *first, const struct weft_op *posted)
+bool shard_must_stay(struct peer *shard)
 {
-	const struct weft_list *queued = &first->wire.requests.queued;
-	bool *has_fence = &first->conn.attempt.has_fence, *is_mixed = &first->conn.attempt.is_mixed;
-	bool fences = posted->flags & FI_FENCE, differs;
+	struct peer *first = shard->identity;
 
-	for (size_t i = 0; first->shards && fences && i < first->shards->count; i++) {
+	if (!shard->may_have_lost)
+		return false;
+	for (size_t i = 1; first->shards && i < first->shards->count; i++)
+		if (same_address(&first->shards->names[i], &shard->addr))
+			return shard_at(first, i);
+	first->may_have_lost |= !conn_is_up(first);
+	return false;
+}
+
+/*
+ * A connection keeps a fence only among its own operations. So a fenced operation is taken only
+ * once all before it have ended. A triggered one cannot be tried again, and needs only the others
+ * idle.
+ */
+int shard_check_fence(struct peer *first, const struct weft_op *posted)
+{
+	bool is_fired = posted->flags & WEFT_OP_FIRED, has_contexts = peer_ep(first)->rx_shift;
+	size_t own = first->shards ? shard_split(first, &(size_t){ posted->rx_index }) : 0;
+	bool must_wait = false;
+
+	for (size_t i = 0; first->shards && i < first->shards->count; i++) {
 		const struct peer *shard = first->shards->peers[i];
 
-		if (shard && (shard->wire.requests.queued_count || shard->wire.requests.under_way))
-			return true;
+		must_wait |= shard && !(is_fired && i == own) &&
+			     (shard->wire.requests.queued_count || shard->wire.requests.under_way);
 	}
-	if (conn_is_up(first))
-		return false;
-	if (weft_list_empty(queued))
-		*has_fence = *is_mixed = false;
-	differs = !weft_list_empty(queued) &&
-		  operation_of(request_of(queued->prev))->rx_index != posted->rx_index;
-	if ((*has_fence || fences) && (*is_mixed || differs))
-		return true;
-	*has_fence |= fences;
-	*is_mixed |= differs;
-	return false;
+	if (!first->shards && has_contexts)
+		weft_list_for_each(node, &first->wire.requests.queued)
+			must_wait |= !is_fired ||
+				     operation_of(request_of(node))->rx_index != posted->rx_index;
+	if (must_wait && is_fired)
+		return weft_refuse(
+			&first->wire.ep->ep->data_log, FI_EOPNOTSUPP,
+			"a triggered fence cannot wait for operations towards another receive context");
+	return must_wait ? -FI_EAGAIN : 0;
 }

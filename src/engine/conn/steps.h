@@ -84,6 +84,8 @@ bool shard_list_read(const struct conn_ep *ep, const uint8_t *bytes, size_t len,
 /* A connection has been established: with a peer that has sent @shards, or with this endpoint. */
 void shard_learn(struct peer *first, const struct peer_shards *shards);
 void shard_learn_own(struct peer *self);
+/* A shard's record is idle. Tell whether it must stay, or pass on its news of a gap in messages. */
+bool shard_must_stay(struct peer *shard);
 
 /* upgrade.c */
 /* Tell whether @link is an upgrade, and so has no part of the peer's address. */

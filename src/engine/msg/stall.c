@@ -65,13 +65,21 @@ static bool is_named(struct msg_ep *ep)
 	return false;
 }
 
+/* The application may wait for those sends at another shard, and make no call at this one. */
+static bool shard_has_blocked_sends(const struct msg_ep *ep)
+{
+	const struct weft_shards *shards = ep->conn->wires.ep->shards;
+
+	return shards && shards->blocked;
+}
+
 /*
  * Tell whether the application waits for something else that a held-back peer could bring. Peers
  * that each send a flood before they receive wait only on their sends.
  */
 static bool is_awaited(struct msg_ep *ep, bool sends_count)
 {
-	bool room_helps = false, sends_wait = false;
+	bool room_helps = false, sends_wait = shard_has_blocked_sends(ep);
 
 	weft_list_for_each(node, &ep->conn->peers) {
 		struct peer *peer = peer_in_list(node);
@@ -180,7 +188,8 @@ static bool is_computing(struct msg_ep *ep)
 	bool has_called = worker->calls != ep->stall.calls;
 
 	ep->stall.calls = worker->calls;
-	return !has_called && !worker->is_automatic && !weft_worker_is_awaited(worker);
+	return !has_called && !worker->is_automatic && !weft_worker_is_awaited(worker) &&
+	       !shard_has_blocked_sends(ep);
 }
 
 static void check_stall(struct weft_timer *timer)

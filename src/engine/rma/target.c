@@ -131,7 +131,7 @@ static void announce(const struct target_op *op)
 		completion.entry.flags |= FI_REMOTE_CQ_DATA | FI_COMPLETION;
 		completion.entry.data = op->cq_data;
 		completion.source = peer_source(op->peer);
-		weft_portal_complete_from(op->portal, &completion, &op->peer->addr);
+		weft_portal_complete_from(op->portal, &completion, &op->peer->identity->addr);
 	} else if (weft_portal_counter(op->portal, direction)) {
 		weft_portal_complete(op->portal, &completion, NULL);
 	}

@@ -34,12 +34,21 @@ void credit_open(struct wire *wire, uint32_t greeting)
 	credit_request_refill(wire);
 }
 
+static void set_blocked(struct wire *wire, struct blocked_send send)
+{
+	struct weft_shards *shards = wire->ep->ep->shards;
+
+	if (shards && !send.cost != !wire->credit.our_blocked.cost)
+		shards->blocked += send.cost ? 1 : SIZE_MAX;
+	wire->credit.our_blocked = send;
+}
+
 void credit_close(struct wire *wire)
 {
 	set_quota(wire, 0);
 	weft_list_remove(&wire->credit.starved);
 	wire->credit.refill_due = false;
-	wire->credit.our_blocked.cost = 0;
+	set_blocked(wire, (struct blocked_send){ 0 });
 	wire->credit.their_blocked.cost = 0;
 }
 
@@ -94,7 +103,7 @@ void credit_on_credit(struct wire *wire, const struct frame *frame, const void *
 	credit->ours += (int64_t)more;
 	credit->received += more;
 	credit->our_eager_limit = weft_min((uint32_t)frame->word1, wire->link->eager_max);
-	credit->our_blocked.cost = 0;
+	set_blocked(wire, (struct blocked_send){ 0 });
 	wire->channel->peer_timeout = (frame->word1 >> 32) * WEFT_MSEC;
 	wire_schedule(wire);
 }
@@ -107,14 +116,14 @@ void credit_tell_blocked(struct wire *wire, struct blocked_send send)
 	if (weft_list_empty(&wire->requests.frames) &&
 	    memcmp(&send, &wire->credit.our_blocked, sizeof(send)) != 0 &&
 	    output_control(wire, frame, NULL))
-		wire->credit.our_blocked = send;
+		set_blocked(wire, send);
 }
 
 void credit_tell_unblocked(struct wire *wire)
 {
 	if (wire->credit.our_blocked.cost &&
 	    output_control(wire, (struct frame){ .control = FRAME_BLOCKED }, NULL))
-		wire->credit.our_blocked.cost = 0;
+		set_blocked(wire, (struct blocked_send){ 0 });
 }
 
 /* Mostly the credit that the sender lacks is on its way already, and nothing needs doing. */

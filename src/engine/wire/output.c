@@ -96,6 +96,13 @@ bool output_select_rx(struct wire *wire, size_t rx_index)
 	return true;
 }
 
+void output_forget_held(struct wire *wire)
+{
+	if (wire->out.held)
+		wire->ep->holding--;
+	wire->out.held = NULL;
+}
+
 /* The link has the whole frame. */
 static void retire(struct request *request)
 {
@@ -103,7 +110,7 @@ static void retire(struct request *request)
 	request->offset += request->piece;
 	request->piece = 0;
 	if (request == request->wire->out.held)
-		request->wire->out.held = NULL;
+		output_forget_held(request->wire);
 	if (request->is_owed)
 		output_promise(request->wire);
 	request->kind->written(request);
@@ -239,8 +246,12 @@ uint8_t *output_hold(struct wire *wire, struct frame frame)
 	struct request *held = wire->out.held;
 	uint8_t *room;
 
-	if (!held && !(held = wire->out.held = queue_owed_bytes(wire, HELD_BYTES_MAX)))
-		return NULL;
+	if (!held) {
+		held = wire->out.held = queue_owed_bytes(wire, HELD_BYTES_MAX);
+		if (!held)
+			return NULL;
+		wire->ep->holding++;
+	}
 	room = (uint8_t *)held->own_data.iov_base + held->piece;
 	held->piece += FRAME_HEAD_SIZE + frame_len(frame.control);
 	frame_pack(room, frame);

@@ -59,7 +59,8 @@ struct wire_handlers {
 struct wire_ep {
 	struct weft_ep *ep;
 	const struct wire_handlers *handlers;
-	struct weft_list due; /* Wires with work for the next conn_serve_all(). */
+	struct weft_list due;  /* Wires with work for the next conn_serve_all(). */
+	atomic_size_t holding; /* Wires that have held injects. exit() reads it without the lock. */
 	struct weft_pool request_pool;
 	struct weft_ids request_ids;
 	bool traces;
@@ -231,6 +232,8 @@ void output_drain(struct wire *wire);
 bool output_can_hold(const struct wire *wire);
 /* Keep a frame for the next write, and return the room for its payload. NULL without memory. */
 uint8_t *output_hold(struct wire *wire, struct frame frame);
+/* The held injects have been written or dropped, if there were any. */
+void output_forget_held(struct wire *wire);
 /* Try to write the held injects, which there must be, and nothing behind them. */
 void output_write_held(struct wire *wire);
 /* Tell whether the peer has yet to be sent an inject, or the answer to an operation of its own. */

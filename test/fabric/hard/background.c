@@ -148,6 +148,22 @@ CHECK_CASE(an_endpoint_is_served_while_another_is_polled, BY_DEFAULT, .caps = FI
 	end_close(&other);
 }
 
+/* A shared CQ makes their locks one, which the polling thread holds nearly all the time. */
+CHECK_CASE(so_is_one_that_shares_its_lock_with_the_polled_one, BY_DEFAULT, .caps = FI_RMA,
+	   .types = ON_RDM)
+{
+	struct fid_cq *polled = rig_keep(rig, rig_new_cq(rig, FI_WAIT_NONE));
+	struct fid_ep *ep;
+
+	require_ok(fi_endpoint(rig->domain, rig->info, &ep, NULL));
+	require_ok(fi_ep_bind(ep, &rig->av->fid, 0));
+	require_ok(fi_ep_bind(ep, &rig->cq->fid, FI_TRANSMIT));
+	require_ok(fi_ep_bind(ep, &polled->fid, FI_RECV));
+	require_ok(fi_enable(ep));
+	write_and_read_rank_1(rig, polled);
+	require_closed(ep);
+}
+
 /* The sleep that the program has announced never comes. */
 CHECK_CASE(a_target_is_served_after_fi_trywait, BY_DEFAULT, .caps = FI_RMA, .wait_obj = FI_WAIT_FD)
 {
@@ -363,6 +379,45 @@ CHECK_CASE(a_forked_child_starts_its_own, BY_DEFAULT, .ranks = 1, .types = ON_RD
 		exit(0);
 	}
 	require(waitpid(child, &status, 0) == child && !status);
+}
+
+static struct rig *exiting_rig;
+static uint64_t still_posted;
+
+/* The case registers this before the library does its own, so it runs later. */
+static void wait_at_exit(void)
+{
+	if (!exiting_rig)
+		return;
+	rig_meet_quietly(exiting_rig);
+	rig_meet_quietly(exiting_rig);
+	usleep(50000);
+	rig_tell(exiting_rig, 0, still_posted);
+}
+
+static void register_at_exit(struct rig *rig)
+{
+	require_ok(atexit(wait_at_exit));
+}
+
+CHECK_CASE(it_fills_no_buffer_once_the_program_exits, BY_DEFAULT, .adjust = register_at_exit)
+{
+	struct op op = { 0 };
+	uint64_t value = 7;
+
+	if (SANITIZED || rig_is_gni(rig))
+		check_skip("objects are left open, and a device may fill a buffer by itself");
+	rig_warm_up(rig);
+	if (rig->rank) {
+		require_ok(rig_trecvmsg(rig, &still_posted, sizeof(still_posted), 1, &op, 0));
+		exiting_rig = rig;
+		exit(0);
+	}
+	rig_meet_quietly(rig);
+	post(rig, fi_tinject(rig->ep, &value, sizeof(value), rig->peer, 1));
+	rig_meet_quietly(rig);
+	require(rig_hear(rig, 1, &value));
+	require_equal(value, 0);
 }
 
 CHECK_CASE(transfers_work_where_it_cannot_start, BY_DEFAULT, .adjust = refuse_threads)

@@ -193,7 +193,7 @@ CHECK_CASE(a_close_does_not_wait_for_ever, SILENT)
 }
 
 /* By then the kernel probes the window only every 13 s, and it takes two probes to tell. */
-CHECK_CASE(a_long_closed_window_times_out, .setting = "FI_WEFT_LINKS=tcp",
+CHECK_CASE(a_long_closed_window_times_out, .no_thread = true, .setting = "FI_WEFT_LINKS=tcp",
 	   .adjust = shorten_deadlines, .one_host = true, .weft_only = true, .caps = FI_RMA,
 	   .hint = hint_mr_modes, .wait_obj = FI_WAIT_UNSPEC)
 {

@@ -351,8 +351,8 @@ MULTI_CASE(cancelled_buffer_takes_no_more)
 }
 
 /* The sender makes no progress until the buffer has been cancelled. */
-TRANSFER_CASE(cancelling_waits_for_a_message_under_way, .caps = FI_MULTI_RECV | FI_TAGGED,
-	      .setting = NO_COPIES, .weft_only = true)
+TRANSFER_CASE(cancelling_waits_for_a_message_under_way, .no_thread = true,
+	      .caps = FI_MULTI_RECV | FI_TAGGED, .setting = NO_COPIES, .weft_only = true)
 {
 	const size_t len = 32 * MIB;
 	struct request *buffer = buffer_new(rig, 2 * len), *send;

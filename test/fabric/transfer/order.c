@@ -291,6 +291,7 @@ static void follow_sends(struct rig *rig, enum verb verb)
 	last->flags = verb == WRITE ? FI_DELIVERY_COMPLETE : 0;
 	request_run(rig, last);
 	trade(rig, 0);
+	fi_cq_read(rig->cq, NULL, 0); /* A peek sees only what had come by a progress call. */
 	peek->tag = COUNT(sends) - 1;
 	peek->flags = FI_PEEK;
 	request_run(rig, peek);

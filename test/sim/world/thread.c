@@ -14,6 +14,7 @@ WRAP(int, weft_progress_thread_add, struct weft_worker *worker)
 	set->epoll_fd = epoll_create1(0);
 	if (set->epoll_fd < 0)
 		return -FI_ENOMEM;
+	set->is_prompt = true;
 	ret = weft_turns_start(worker, set);
 	if (ret)
 		close(set->epoll_fd);
@@ -22,7 +23,7 @@ WRAP(int, weft_progress_thread_add, struct weft_worker *worker)
 
 WRAP(void, weft_progress_thread_remove, struct weft_worker *worker)
 {
-	weft_turns_stop(worker, true);
+	weft_turns_stop(worker);
 	close(current->thread.epoll_fd);
 }
 
