@@ -10,6 +10,7 @@
 #define TX 2
 #define RX 3
 #define BITS 8
+#define PAST_THE_CAP 150000 /* Unexpected messages of 1 KiB. */
 
 #define SCALABLE .no_endpoint = true, .hint = hint_contexts
 
@@ -503,7 +504,7 @@ TWO_CASES(it_is_named_after_its_contexts_are_bound, .ranks = 1, .weft_only = tru
 	all_to_all(rig, &own, 0, 8);
 }
 
-/* Each rank floods the other's first context, and reads only the CQ of its own second one. */
+/* Each rank floods the other's first context, and meanwhile calls only its own second one. */
 CHECK_CASE(floods_between_contexts_go_on, SCALABLE, .threaded = true, .weft_only = true,
 	   .seconds = 60)
 {
@@ -511,10 +512,16 @@ CHECK_CASE(floods_between_contexts_go_on, SCALABLE, .threaded = true, .weft_only
 	char *buf = rig_alloc(rig, KIB);
 	ssize_t ret;
 
-	for (size_t i = 0; i < 130000; i++) {
+	for (size_t i = 0; i < PAST_THE_CAP; i++) {
 		while ((ret = fi_tinject(own.tx[1].ep, buf, KIB, address_of(rig, !rig->rank, 0),
 					 0)))
 			require_equal(ret, -FI_EAGAIN);
+	}
+	for (size_t i = 0; i < PAST_THE_CAP; i++) {
+		struct op op = { 0 };
+
+		post(rig, fi_trecv(own.rx[0].ep, buf, KIB, NULL, FI_ADDR_UNSPEC, 0, 0, &op));
+		await(rig, &op, 0);
 	}
 	rig_meet(rig);
 }
