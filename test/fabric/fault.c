@@ -149,7 +149,7 @@ CHECK_CASE(dead_peers_messages_are_kept_or_reported, .weft_only = true)
 	await_failure(rig, &op, FI_RECV);
 }
 
-CHECK_CASE(closed_receiver_gets_its_buffer_back, .weft_only = true)
+CHECK_CASE(closed_receiver_gets_its_buffer_back, .no_thread = true, .weft_only = true)
 {
 	const size_t len = LONG_TRANSFER;
 	struct op op = { 0 };
@@ -287,7 +287,7 @@ CHECK_CASE(strangers_that_send_junk_are_dropped, .weft_only = true)
 	rig_warm_up(rig);
 }
 
-CHECK_CASE(transmit_to_a_closed_endpoint_is_no_success, .weft_only = true)
+CHECK_CASE(transmit_to_a_closed_endpoint_is_no_success, .no_thread = true, .weft_only = true)
 {
 	struct op op = { 0 };
 

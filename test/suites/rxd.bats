@@ -22,10 +22,10 @@ build() {
 			-o "$scratch/cases" "${weft[@]}" "$LD_LIBRARY_PATH/libfabric.so.1"
 }
 
-# One thread drives both endpoints, so one that closes cannot wait for the other.
+# One thread drives both endpoints and taps their path, so one that closes cannot wait for the other.
 run_case() { # LOWER CASE [ROUNDS]
 	build
-	run -0 "${enter[@]}" env FI_WEFT_LINGER_MS=0 "$scratch/cases" "$1;ofi_rxd" "${@:2}"
+	run -0 "${enter[@]}" env FI_WEFT_LINGER_MS=0 FI_WEFT_PROGRESS_THREAD=no "$scratch/cases" "$1;ofi_rxd" "${@:2}"
 }
 enter=()
 

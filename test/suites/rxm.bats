@@ -51,7 +51,8 @@ strict_rejects() { # RULE COMPLAINT
 shows() { # LOWER CASE [yes|no]
 	use_strict 1 "$1"
 	build rxm rxm.c ../../src/tools/pattern.c
-	run -0 "$scratch/rxm" "${1%%-*};ofi_rxm" "${@:2}"
+	# The cases order the steps of their endpoints, and strict takes no lock for all of them.
+	FI_WEFT_PROGRESS_THREAD=no run -0 "$scratch/rxm" "${1%%-*};ofi_rxm" "${@:2}"
 	lacks "$output" '^strict:'
 }
 @test "shows tcp connections_are_lazy" { call_title; }
@@ -83,6 +84,13 @@ shows() { # LOWER CASE [yes|no]
 @test "shows tcp receives_are_shared yes" { call_title; }
 @test "shows strict receives_are_shared yes" { call_title; }
 @test "shows strict-srx receives_are_shared no" { call_title; }
+
+# strict opens and closes endpoints of Weft's tcp within rxm's calls, and so within the thread's turns.
+@test "a_lower_provider_may_use_weft_in_the_background" {
+	use_strict 1 strict
+	build rxm rxm.c ../../src/tools/pattern.c
+	for _ in {1..5}; do timeout 20 "$scratch/rxm" 'strict;ofi_rxm' connections_are_lazy; done
+}
 
 passes_weft_check() { # LOWER SEED
 	local provider="${1%%-*};ofi_rxm"

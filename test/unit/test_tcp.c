@@ -19,7 +19,7 @@ static struct crowd pair;
 static alignas(PAGE) char memory[LEN + PAGE];
 
 static const void *watched;
-static size_t place_in_write, writes;
+static size_t place_in_write;
 static size_t take_only; /* If not 0, the next write takes no more than this. */
 
 ssize_t __real_sendmsg(int fd, const struct msghdr *message, int flags);
@@ -32,7 +32,6 @@ ssize_t __wrap_sendmsg(int fd, const struct msghdr *message, int flags)
 			place_in_write = place;
 		place += message->msg_iov[i].iov_len;
 	}
-	writes++;
 	if (take_only) {
 		size_t len = weft_min(take_only, message->msg_iov->iov_len);
 
@@ -89,13 +88,6 @@ static void padding_that_is_cut_short_is_finished_first(void **state)
 		pass(memory, LEN, 1);
 		assert_int_equal(take_only, 0);
 	}
-}
-
-static void a_burst_shares_its_writes(void **state)
-{
-	writes = 0;
-	pass(memory, 5000, 10);
-	assert_in_range(writes, 1, 5);
 }
 
 static size_t answers, answers_at_deadline;
@@ -182,7 +174,6 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(a_long_payload_never_lands_just_past_its_place_in_a_page),
 		cmocka_unit_test(padding_that_is_cut_short_is_finished_first),
-		cmocka_unit_test(a_burst_shares_its_writes),
 		cmocka_unit_test(every_waiting_answer_beats_a_deadline),
 		cmocka_unit_test(a_stopped_listener_takes_no_new_connection),
 	};

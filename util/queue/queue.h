@@ -3,7 +3,7 @@
  * util/queue: completion queues, event queues and counters, the progress that reading them makes,
  * and waiting on them. This header has the part of a domain that they all share.
  *
- * Locks are taken in this order: the progress thread's mutex; the member list of a wait object, a
+ * Locks are taken in this order: a worker's thread_lock; the member list of a wait object, a
  * poll set or a domain; the member list of a counter or an EQ; the lock for firing triggers; a
  * worker's lock, which its CQs share; the lock of the triggers; and last, one at a time, any other.
  */

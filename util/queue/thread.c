@@ -25,12 +25,20 @@ struct progress_thread {
 	pthread_t id;
 	struct weft_watchdog_set set;
 	int stop_fd;
-	uint64_t removals;
 	atomic_bool stopping;
+	/* The rest is under the mutex. */
+	size_t workers;
+	uint64_t removals;
+	struct weft_worker *serving; /* Whose turn is under way, or NULL. */
 };
 
-/* The thread holds this during its turns, so no turn meets a fork, or a worker that leaves. */
+/*
+ * No lock is taken under this one, and it is not held during a turn: the provider under a layer may
+ * open and close endpoints of ours from within any call.
+ */
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
+static size_t forks; /* That wait for a turn to end. No other begins meanwhile. */
 static struct progress_thread *_Atomic running;
 static atomic_bool has_exited;
 
@@ -54,6 +62,27 @@ static void ask_for_short_slices(void)
 	syscall(SYS_sched_setattr, 0, &attr, 0);
 }
 
+/* After a removal an event may name a freed worker. Those of the others will come again. */
+static void take_turns(struct progress_thread *thread, const struct epoll_event *events, int count,
+		       uint64_t *removals)
+{
+	pthread_mutex_lock(&mutex);
+	for (int i = 0; i < count; i++) {
+		while (forks)
+			pthread_cond_wait(&changed, &mutex);
+		if (thread->stopping || *removals != thread->removals)
+			break;
+		thread->serving = weft_turns_worker(&events[i]);
+		pthread_mutex_unlock(&mutex);
+		weft_turns_take(&events[i]);
+		pthread_mutex_lock(&mutex);
+		thread->serving = NULL;
+		pthread_cond_broadcast(&changed);
+	}
+	*removals = thread->removals;
+	pthread_mutex_unlock(&mutex);
+}
+
 static void *run(void *arg)
 {
 	struct progress_thread *thread = arg;
@@ -67,23 +96,30 @@ static void *run(void *arg)
 
 		if (count < 0 && errno != EINTR) /* The application has closed the descriptor. */
 			break;
-		pthread_mutex_lock(&mutex);
-		/* After a removal an event may name a freed worker. The others will come again. */
-		for (int i = 0; i < count && removals == thread->removals && !thread->stopping; i++)
-			weft_turns_take(&events[i]);
-		removals = thread->removals;
-		pthread_mutex_unlock(&mutex);
+		take_turns(thread, events, count, &removals);
 	}
 	return NULL;
 }
 
+/* A log callback may fork or exit from within the turn. */
+static bool is_in_a_turn(const struct progress_thread *thread)
+{
+	return thread && thread->serving && !pthread_equal(thread->id, pthread_self());
+}
+
+/* The child of a single-threaded program finds no lock taken. */
 static void before_fork(void)
 {
 	pthread_mutex_lock(&mutex);
+	forks++;
+	while (is_in_a_turn(running))
+		pthread_cond_wait(&changed, &mutex);
 }
 
 static void in_parent(void)
 {
+	forks--;
+	pthread_cond_broadcast(&changed);
 	pthread_mutex_unlock(&mutex);
 }
 
@@ -94,7 +130,18 @@ static void in_child(void)
 		running->set.is_prompt = false;
 	}
 	running = NULL;
+	forks = 0;
+	changed = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
 	pthread_mutex_unlock(&mutex);
+}
+
+static struct timespec exit_deadline(void)
+{
+	struct timespec end;
+
+	clock_gettime(CLOCK_REALTIME, &end);
+	end.tv_sec += EXIT_WAIT_SECONDS;
+	return end;
 }
 
 /*
@@ -103,15 +150,18 @@ static void in_child(void)
  */
 static void begin_exit(void)
 {
+	struct timespec end = exit_deadline();
 	struct progress_thread *thread;
 
-	if (!weft_mutex_lock_within(&mutex, EXIT_WAIT_SECONDS * WEFT_SEC))
+	if (pthread_mutex_timedlock(&mutex, &end))
 		return;
 	thread = running;
 	if (thread) {
 		thread->set.is_prompt = false;
 		thread->set.is_exiting = true;
 	}
+	if (is_in_a_turn(thread))
+		pthread_cond_timedwait(&changed, &mutex, &end);
 	pthread_mutex_unlock(&mutex);
 }
 
@@ -125,6 +175,8 @@ static void register_handlers(void)
 
 static void thread_free(struct progress_thread *thread)
 {
+	if (!thread)
+		return;
 	if (thread->stop_fd >= 0)
 		close(thread->stop_fd);
 	if (thread->set.epoll_fd >= 0)
@@ -148,19 +200,26 @@ static int launch(struct progress_thread *thread)
 	return weft_thread_start(&thread->id, "weft-progress", run, thread);
 }
 
-static int start(const struct weft_log *log)
+/* Return the running thread, with one more worker counted; or NULL, and an errno in @err. */
+static struct progress_thread *hold_thread(int *err)
 {
-	struct progress_thread *thread = calloc(1, sizeof(*thread));
-	int err = !thread ? ENOMEM : launch(thread);
+	struct progress_thread *thread;
 
-	if (!err) {
-		running = thread;
-		return 0;
+	pthread_mutex_lock(&mutex);
+	thread = running;
+	*err = has_exited ? ESHUTDOWN : 0;
+	if (!thread && !*err) {
+		thread = calloc(1, sizeof(*thread));
+		*err = thread ? launch(thread) : ENOMEM;
+		if (*err)
+			thread_free(thread);
+		else
+			running = thread;
 	}
-	if (thread)
-		thread_free(thread);
-	return weft_refuse(log, err == EAGAIN ? FI_ENOMEM : err,
-			   "cannot start the progress thread: %s", weft_strerror(err));
+	if (!*err)
+		thread->workers++;
+	pthread_mutex_unlock(&mutex);
+	return *err ? NULL : thread;
 }
 
 static void ask_to_stop(struct progress_thread *thread)
@@ -170,12 +229,14 @@ static void ask_to_stop(struct progress_thread *thread)
 	eventfd_write(thread->stop_fd, 1);
 }
 
-/* Let go of the mutex, and end the thread if it has no worker left. */
-static void unlock_and_reap(void)
+/* The thread of a parent process, or one that exit() has stopped, is not running. */
+static void release_thread(struct progress_thread *thread)
 {
-	struct progress_thread *thread = running;
-	bool ends = thread && !thread->set.count && atomic_exchange(&running, NULL);
+	struct progress_thread *expected = thread;
+	bool ends;
 
+	pthread_mutex_lock(&mutex);
+	ends = !--thread->workers && atomic_compare_exchange_strong(&running, &expected, NULL);
 	pthread_mutex_unlock(&mutex);
 	if (!ends)
 		return;
@@ -184,14 +245,39 @@ static void unlock_and_reap(void)
 	thread_free(thread);
 }
 
+/* Return once no turn on @worker is under way, or will come from an event fetched so far. */
+static void await_last_turn(struct progress_thread *thread, const struct weft_worker *worker)
+{
+	pthread_mutex_lock(&mutex);
+	thread->removals++;
+	while (thread == running && thread->serving == worker)
+		pthread_cond_wait(&changed, &mutex);
+	pthread_mutex_unlock(&mutex);
+}
+
 static int enlist(struct weft_worker *worker)
 {
-	int ret = running ? 0 : start(worker->loop.log);
-	struct progress_thread *thread = running;
+	int ret;
+	struct progress_thread *thread = hold_thread(&ret);
 
-	if (ret || !thread)
-		return ret ? ret : -FI_ESHUTDOWN;
-	return weft_turns_start(worker, &thread->set);
+	if (!thread)
+		return weft_refuse(worker->loop.log, ret == EAGAIN ? FI_ENOMEM : ret,
+				   "cannot start the progress thread: %s", weft_strerror(ret));
+	ret = weft_turns_start(worker, &thread->set);
+	if (ret)
+		release_thread(thread);
+	return ret;
+}
+
+static void unlist(struct weft_worker *worker)
+{
+	struct progress_thread *thread =
+		weft_container_of(worker->watchdog.set, struct progress_thread, set);
+
+	weft_watchdog_detach(&worker->watchdog);
+	await_last_turn(thread, worker);
+	weft_turns_stop(worker);
+	release_thread(thread);
 }
 
 int weft_progress_thread_add(struct weft_worker *worker)
@@ -199,41 +285,31 @@ int weft_progress_thread_add(struct weft_worker *worker)
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 	int ret;
 
-	if (has_exited)
-		return weft_refuse(worker->loop.log, FI_ESHUTDOWN,
-				   "no progress thread starts in a process that exits");
 	pthread_once(&once, register_handlers);
-	pthread_mutex_lock(&mutex);
+	weft_lock(&worker->thread_lock);
 	ret = worker->thread_users ? 0 : enlist(worker);
 	worker->thread_users += !ret;
-	unlock_and_reap();
+	weft_unlock(&worker->thread_lock);
 	return ret;
 }
 
 void weft_progress_thread_remove(struct weft_worker *worker)
 {
-	pthread_mutex_lock(&mutex);
-	if (!--worker->thread_users) {
-		struct progress_thread *thread =
-			weft_container_of(worker->watchdog.set, struct progress_thread, set);
-
-		weft_turns_stop(worker);
-		thread->removals++;
-	}
-	unlock_and_reap();
+	weft_lock(&worker->thread_lock);
+	if (!--worker->thread_users)
+		unlist(worker);
+	weft_unlock(&worker->thread_lock);
 }
 
 /* The thread must not outlive its code. */
 __attribute__((destructor)) static void stop_at_exit(void)
 {
 	struct progress_thread *thread = atomic_exchange(&running, NULL);
-	struct timespec end;
+	struct timespec end = exit_deadline();
 
 	has_exited = true;
 	if (!thread)
 		return;
 	ask_to_stop(thread);
-	clock_gettime(CLOCK_REALTIME, &end);
-	end.tv_sec += EXIT_WAIT_SECONDS;
 	pthread_timedjoin_np(thread->id, NULL, &end);
 }

@@ -61,31 +61,24 @@ static void take_turn(struct weft_worker *worker, uint64_t seen, uint64_t now)
 	weft_turn_taker = 0;
 }
 
-static void timer_expired(struct weft_watch *watch, uint32_t events)
+struct weft_worker *weft_turns_worker(const struct epoll_event *event)
 {
-	struct weft_worker *worker = weft_container_of(watch, struct weft_worker, watchdog.timer);
-	uint64_t due = worker->watchdog.due, now = weft_now();
+	const struct weft_watchdog_source *source = event->data.ptr;
 
-	if (due <= now)
-		take_turn(worker, due, now);
-	else
-		weft_watchdog_clear(&worker->watchdog);
-}
-
-static void loop_is_ready(struct weft_watch *watch, uint32_t events)
-{
-	struct weft_worker *worker = weft_container_of(watch, struct weft_worker, watchdog.loop);
-	uint64_t due = worker->watchdog.due;
-
-	if (worker->watchdog.is_watching)
-		take_turn(worker, due, weft_now());
+	return weft_container_of(source->dog, struct weft_worker, watchdog);
 }
 
 void weft_turns_take(const struct epoll_event *event)
 {
-	struct weft_watch *watch = event->data.ptr;
+	struct weft_worker *worker = weft_turns_worker(event);
+	struct weft_watchdog *dog = &worker->watchdog;
+	uint64_t due = dog->due, now = weft_now();
+	bool is_timer = event->data.ptr == &dog->timer;
 
-	watch->ready(watch, event->events);
+	if (is_timer ? due <= now : dog->is_watching)
+		take_turn(worker, due, now);
+	else if (is_timer)
+		weft_watchdog_clear(dog);
 }
 
 int weft_turns_start(struct weft_worker *worker, struct weft_watchdog_set *set)
@@ -93,8 +86,6 @@ int weft_turns_start(struct weft_worker *worker, struct weft_watchdog_set *set)
 	int ret;
 
 	weft_worker_lock(worker);
-	worker->watchdog.timer.ready = timer_expired;
-	worker->watchdog.loop.ready = loop_is_ready;
 	ret = weft_watchdog_open(&worker->watchdog, set, &worker->loop);
 	weft_worker_unlock(worker);
 	return ret;

@@ -40,13 +40,13 @@ static void set_timer(struct weft_watchdog *dog, uint64_t due, bool is_short)
 	program(dog);
 }
 
-static int control(struct weft_watchdog *dog, int command, struct weft_watch *watch,
+static int control(struct weft_watchdog *dog, int command, struct weft_watchdog_source *source,
 		   uint32_t events)
 {
 	if (dog->set->is_inherited)
 		return 0;
-	return epoll_ctl(dog->set->epoll_fd, command, watch->fd,
-			 &(struct epoll_event){ .events = events, .data.ptr = watch });
+	return epoll_ctl(dog->set->epoll_fd, command, source->fd,
+			 &(struct epoll_event){ .events = events, .data.ptr = source });
 }
 
 /* The loop stays in the set, since a change cannot fail and costs less than an addition. */
@@ -63,15 +63,18 @@ int weft_watchdog_open(struct weft_watchdog *dog, struct weft_watchdog_set *set,
 {
 	int ret;
 
-	dog->loop.fd = loop->epoll_fd;
+	dog->loop = (struct weft_watchdog_source){ dog, loop->epoll_fd };
+	dog->timer.dog = dog;
 	dog->timer.fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
 	if (dog->timer.fd < 0)
 		return weft_log_errno(loop->log, "timerfd_create");
 	dog->set = set;
 	set->count++;
+	/* Neither can have an event yet. */
 	if (control(dog, EPOLL_CTL_ADD, &dog->timer, EPOLLIN) ||
 	    control(dog, EPOLL_CTL_ADD, &dog->loop, 0)) {
 		ret = weft_log_errno(loop->log, "epoll_ctl");
+		weft_watchdog_detach(dog);
 		weft_watchdog_close(dog);
 		return ret;
 	}
@@ -79,10 +82,14 @@ int weft_watchdog_open(struct weft_watchdog *dog, struct weft_watchdog_set *set,
 	return 0;
 }
 
-void weft_watchdog_close(struct weft_watchdog *dog)
+void weft_watchdog_detach(struct weft_watchdog *dog)
 {
 	control(dog, EPOLL_CTL_DEL, &dog->timer, 0);
 	control(dog, EPOLL_CTL_DEL, &dog->loop, 0);
+}
+
+void weft_watchdog_close(struct weft_watchdog *dog)
+{
 	close(dog->timer.fd);
 	dog->set->count--;
 	*dog = (struct weft_watchdog){ 0 };

@@ -16,7 +16,7 @@
 /* The thread is woken so long after something is held back. Waking takes a little more. */
 #define WEFT_HOLD_TIME (80 * WEFT_USEC)
 
-/* Where the thread sleeps: an epoll set with the two watches of each open watchdog. */
+/* Where the thread sleeps: an epoll set with the two sources of each open watchdog. */
 struct weft_watchdog_set {
 	int epoll_fd;
 	atomic_size_t count;
@@ -25,6 +25,12 @@ struct weft_watchdog_set {
 		is_exiting; /* The thread serves only the endpoints that cannot do without it. */
 	bool is_inherited;  /* This is a forked child, and the set and the timers are the parent's.
 			     */
+};
+
+/* A descriptor in that set, which its events point to. */
+struct weft_watchdog_source {
+	struct weft_watchdog *dog;
+	int fd;
 };
 
 struct weft_watchdog {
@@ -37,16 +43,14 @@ struct weft_watchdog {
 	uint64_t held_at;
 	_Atomic uint64_t due;	       /* Of the timer, or WEFT_NEVER. */
 	struct weft_watchdog_set *set; /* NULL unless the watchdog is open. */
-	struct weft_watch timer, loop;
+	struct weft_watchdog_source timer, loop;
 };
 
-/*
- * Set the callbacks of both watches first. Return 0, or a negative errno, logged.
- * Context of these two: the thread is not within a callback, and will make none that it has
- * fetched.
- */
+/* Return 0, or a negative errno, logged. */
 int weft_watchdog_open(struct weft_watchdog *dog, struct weft_watchdog_set *set,
 		       const struct weft_loop *loop);
+/* Take it out of the set, which needs no lock. Close it once the thread has no event of it left. */
+void weft_watchdog_detach(struct weft_watchdog *dog);
 void weft_watchdog_close(struct weft_watchdog *dog);
 
 static inline bool weft_watchdog_may_hold(const struct weft_watchdog *dog)

@@ -38,8 +38,10 @@ struct weft_worker {
 	bool wants_thread; /* The provider asks for the progress thread under manual progress. */
 	bool is_automatic; /* The application has asked for FI_PROGRESS_AUTO. */
 	bool is_shard;	   /* Peers may need it while the application calls only another. */
-	/* These are under the progress thread's mutex. */
+	struct weft_lock
+		thread_lock; /* For joining and leaving the thread. It comes before the lock. */
 	size_t thread_users;
+	/* These two are the thread's own. */
 	uint64_t retry; /* How long the thread last waited for the lock to be free. */
 	bool had_head_start;
 };

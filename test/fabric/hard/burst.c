@@ -50,6 +50,13 @@ static uint64_t count_segments(void)
 	return count;
 }
 
+/* On a slow host the operations come too far apart to be a burst. */
+static void require_shared_writes(const struct rig *rig, uint64_t before)
+{
+	require(!rig->rank || rig->slowness > 1 || SANITIZED ||
+		count_segments() - before < BURST / 4);
+}
+
 BURST_CASE(injects_share_writes_and_need_no_further_call, .one_host = true)
 {
 	uint64_t before;
@@ -61,22 +68,24 @@ BURST_CASE(injects_share_writes_and_need_no_further_call, .one_host = true)
 	require(!rig->rank || count_segments() > before);
 	take_all(rig);
 	rig_meet_quietly(rig);
-	require(!rig->rank || rig->slowness > 1 || SANITIZED ||
-		count_segments() - before < BURST / 4);
+	require_shared_writes(rig, before);
 }
 
-BURST_CASE(sends_need_no_further_call)
+BURST_CASE(sends_share_writes_and_need_no_further_call)
 {
 	uint64_t *numbers = rig_alloc(rig, BURST * sizeof(*numbers));
 	struct op ops[BURST] = { 0 };
+	uint64_t before;
 
 	start(rig);
+	before = count_segments();
 	for (size_t i = 0; rig->rank && i < BURST; i++) {
 		numbers[i] = i;
 		require_ok(fi_tsend(rig->ep, &numbers[i], WORD, NULL, rig->peer, 1, &ops[i]));
 	}
 	take_all(rig);
 	rig_meet_quietly(rig);
+	require_shared_writes(rig, before);
 	for (size_t i = 0; rig->rank && i < BURST; i++)
 		await(rig, &ops[i], 0);
 }

@@ -228,7 +228,7 @@ static void count_outcomes(struct rig *rig)
 	outcomes = counter_bind(rig, FI_READ | FI_WRITE, FI_WAIT_NONE);
 }
 
-TRANSFER_CASE(death_fails_all_that_is_pending, .caps = ONE_SIDED | FI_FENCE,
+TRANSFER_CASE(death_fails_all_that_is_pending, .no_thread = true, .caps = ONE_SIDED | FI_FENCE,
 	      .prepare = count_outcomes, .weft_only = true)
 {
 	struct window window = window_open(rig, 8 * MIB, REMOTE_ACCESS);

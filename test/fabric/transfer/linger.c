@@ -28,8 +28,8 @@ static void collect_messages(struct rig *rig)
 	}
 }
 
-TRANSFER_CASE(a_shutdown_outwaits_a_busy_peer, .types = ON_MSG, .no_endpoint = true,
-	      .setting = "FI_WEFT_LINGER_MS=20", .weft_only = true)
+TRANSFER_CASE(a_shutdown_outwaits_a_busy_peer, .no_thread = true, .types = ON_MSG,
+	      .no_endpoint = true, .setting = "FI_WEFT_LINGER_MS=20", .weft_only = true)
 {
 	if (rig->rank)
 		narrow_listeners();

@@ -23,6 +23,7 @@ WRAP(int, weft_progress_thread_add, struct weft_worker *worker)
 
 WRAP(void, weft_progress_thread_remove, struct weft_worker *worker)
 {
+	weft_watchdog_detach(&worker->watchdog);
 	weft_turns_stop(worker);
 	close(current->thread.epoll_fd);
 }
