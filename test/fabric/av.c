@@ -133,7 +133,7 @@ static fi_addr_t insert_number(struct rig *rig, struct fid_av *av, size_t number
 	return addr;
 }
 
-CHECK_CASE(unused_addresses_cost_little, ALONE, .weft_only = true)
+CHECK_CASE(unused_addresses_cost_little, .no_thread = true, ALONE, .weft_only = true)
 {
 	const size_t count = 100000;
 	size_t descriptors, heap;

@@ -29,6 +29,25 @@
 #define SANITIZED false
 #endif
 
+/* Look at memory that a peer may be writing, as a program that polls its window means to. */
+#ifdef __SANITIZE_THREAD__
+#define THREAD_SANITIZED true
+void AnnotateIgnoreReadsBegin(const char *file, int line);
+void AnnotateIgnoreReadsEnd(const char *file, int line);
+#define racy(condition)                                       \
+	__extension__({                                       \
+		bool holds;                                   \
+                                                              \
+		AnnotateIgnoreReadsBegin(__FILE__, __LINE__); \
+		holds = (condition);                          \
+		AnnotateIgnoreReadsEnd(__FILE__, __LINE__);   \
+		holds;                                        \
+	})
+#else
+#define THREAD_SANITIZED false
+#define racy(condition) (condition)
+#endif
+
 /* All but the two lowest, which stand for whole models of old. */
 #define EVERY_MR_MODE (~3)
 
@@ -257,6 +276,8 @@ void rig_connect(struct rig *rig);
 /* rig/side.c. Hearing makes no progress; it returns false if that rank is gone. */
 void rig_tell(struct rig *rig, int rank, uint64_t value);
 bool rig_hear(struct rig *rig, int rank, uint64_t *value);
+/* Show ThreadSanitizer that this comes between two turns of the progress thread on rig->ep. */
+void rig_order_turns(struct rig *rig);
 bool rig_has_news(struct rig *rig, int rank);
 /* Wait until all ranks that live are here: making progress, or making no call. */
 void rig_meet(struct rig *rig);

@@ -100,6 +100,8 @@ static void look_for_one(struct model *model, struct item *receive)
 	receive->ignore = masks[rig_draw(rig, COUNT(masks))];
 	receive->source = (int)rig_draw(rig, 3);
 	message = find(&model->unexpected, receive, flags != FI_PEEK);
+	if (flags) /* A peek sees only what had come by a progress call. */
+		fi_cq_read(rig->cq, NULL, 0);
 	post_receive(rig, receive, flags);
 	if (!message && !flags)
 		model->posted.items[model->posted.count++] = receive;

@@ -236,7 +236,9 @@ static void use_a_fabric_of_its_own(struct rig *parent)
 	rig_close(&pair[1]);
 }
 
-CHECK_CASE(a_child_opens_its_own_fabric, .types = ON_RDM, .weft_only = true)
+/* ThreadSanitizer lets no child of a process with threads start one. */
+CHECK_CASE(a_child_opens_its_own_fabric, .types = ON_RDM, .weft_only = true,
+	   .no_thread = THREAD_SANITIZED)
 {
 	fork_during_traffic(rig, use_a_fabric_of_its_own);
 }

@@ -36,6 +36,12 @@ static bool is_owner(struct weft_shared_lock *lock)
 	return true;
 }
 
+static void keep_owners_coming(struct weft_lock *lock)
+{
+	if (!lock->held) /* The caller has the mutex. */
+		lock->backoff = 0;
+}
+
 static void *add_in_streaks(void *arg)
 {
 	struct guarded *guarded = arg;
@@ -47,8 +53,7 @@ static void *add_in_streaks(void *arg)
 			else if (!weft_shared_trylock(&guarded->lock, 10 * WEFT_USEC))
 				continue;
 			add_one(guarded);
-			weft_shared_lock_root(&guarded->lock)->backoff =
-				0; /* Keep owners coming. */
+			keep_owners_coming(weft_shared_lock_root(&guarded->lock));
 			weft_shared_unlock(&guarded->lock);
 		}
 		usleep(100);

@@ -320,7 +320,7 @@ CHECK_CASE(an_eager_frame_that_is_half_written, CANCELS)
 }
 
 /* The peer may have had it, so FI_ECANCELED would be no truer than a success. */
-CHECK_CASE(a_send_that_has_left_is_interrupted, CANCELS)
+CHECK_CASE(a_send_that_has_left_is_interrupted, .no_thread = true, CANCELS)
 {
 	char buf[100];
 	struct send send;
@@ -369,8 +369,8 @@ CHECK_CASE(a_claimed_message_fails_its_receive, CANCELS)
 	require_clean_end(rig);
 }
 
-CHECK_CASE(a_multi_receive_buffer_goes_on, CANCELS, .caps = FI_MULTI_RECV, .untagged = true,
-	   .reliable = true)
+CHECK_CASE(a_multi_receive_buffer_goes_on, .no_thread = true, CANCELS, .caps = FI_MULTI_RECV,
+	   .untagged = true, .reliable = true)
 {
 	char *buf = rig_alloc(rig, RENDEZVOUS_SIZE + 100);
 	struct op op = { 0 };

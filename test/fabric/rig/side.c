@@ -6,8 +6,18 @@
 
 #define A_RECEIVE UINT64_C(0x9d3c5e7a11c0ffee) /* No case tells this. */
 
+/* The sanitizer sees no order that goes through another process. Any call under the lock makes one.
+ */
+void rig_order_turns(struct rig *rig)
+{
+	if (THREAD_SANITIZED && rig->ep && !rig->check->no_thread &&
+	    rig->ep->fid.fclass == FI_CLASS_EP)
+		fi_getname(&rig->ep->fid, NULL, &(size_t){ 0 });
+}
+
 void rig_tell(struct rig *rig, int rank, uint64_t value)
 {
+	rig_order_turns(rig);
 	if (rank != rig->rank)
 		tool_send(rig->sides[rank], &value, sizeof(value));
 }
@@ -31,11 +41,8 @@ static bool sort_word(struct rig *rig)
 	return true;
 }
 
-bool rig_hear(struct rig *rig, int rank, uint64_t *value)
+static bool take_word(struct rig *rig, int rank, uint64_t *value)
 {
-	uint64_t unwanted;
-
-	value = value ? value : &unwanted;
 	if (rank == rig->rank || !rig->counts_receives)
 		return rank == rig->rank || tool_recv(rig->sides[rank], value, sizeof(*value));
 	while (rig->heard == rig->words.count)
@@ -43,6 +50,14 @@ bool rig_hear(struct rig *rig, int rank, uint64_t *value)
 			return false;
 	*value = *(uint64_t *)rig->words.items[rig->heard++];
 	return true;
+}
+
+bool rig_hear(struct rig *rig, int rank, uint64_t *value)
+{
+	bool heard = take_word(rig, rank, value ? value : &(uint64_t){ 0 });
+
+	rig_order_turns(rig);
+	return heard;
 }
 
 bool rig_has_news(struct rig *rig, int rank)

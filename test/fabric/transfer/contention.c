@@ -131,6 +131,8 @@ TRANSFER_CASE(processes_share_memory, .caps = FI_ATOMIC, .one_host = true)
 
 TRANSFER_CASE(processes_share_wide_values, .caps = FI_ATOMIC, .one_host = true)
 {
+	if (THREAD_SANITIZED)
+		check_skip("ThreadSanitizer makes a wide atomic instruction a lock of one process");
 	add_through_both(rig, 2 * WORD, 4 * WORD, 0);
 }
 

@@ -82,7 +82,7 @@ void await_first_bytes(struct rig *rig, const char *to)
 			continue;
 		}
 		rig_poll(rig);
-		begun = to[0] || to[LONG_TRANSFER - 1];
+		begun = racy(to[0] || to[LONG_TRANSFER - 1]);
 		rig_tell(rig, peer_rank(rig), begun);
 	}
 }

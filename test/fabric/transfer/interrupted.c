@@ -61,10 +61,10 @@ static void close_in_mid_transfer(struct rig *rig, enum verb verb)
 				    !memchr(words(&request->local), LATE, window.len));
 }
 
-#define MID_TRANSFER_CASE(function, helper, verb)                  \
-	TRANSFER_CASE(function, .caps = FI_RMA, .weft_only = true) \
-	{                                                          \
-		helper(rig, verb);                                 \
+#define MID_TRANSFER_CASE(function, helper, verb)                                     \
+	TRANSFER_CASE(function, .caps = FI_RMA, .weft_only = true, .no_thread = true) \
+	{                                                                             \
+		helper(rig, verb);                                                    \
 	}
 
 MID_TRANSFER_CASE(key_closed_in_mid_write, close_in_mid_transfer, WRITE)
@@ -79,8 +79,8 @@ static void count_served(struct rig *rig)
 
 /* Each reply is one piece, and they are more than a link holds. So one is half sent at the close.
  */
-HINTED_CASE(reads_that_outlast_their_key_are_counted, hint_own_keys, .caps = FI_RMA | FI_RMA_EVENT,
-	    .prepare = count_served, .weft_only = true)
+HINTED_CASE(reads_that_outlast_their_key_are_counted, hint_own_keys, .no_thread = true,
+	    .caps = FI_RMA | FI_RMA_EVENT, .prepare = count_served, .weft_only = true)
 {
 	/* On rxm and mrail, a longer read would be a copy, which has no reply. */
 	struct window window =

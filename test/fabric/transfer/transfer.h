@@ -33,9 +33,10 @@
 #define expect_equal(got, wanted) \
 	check_request(__FILE__, __LINE__, #got, (int64_t)(got), (int64_t)(wanted))
 /* Make progress until a condition holds. */
-#define eventually(rig, condition)                                                \
-	for (double give_up = tool_now() + PATIENCE; !(condition); rig_poll(rig)) \
-		if (tool_now() > give_up)                                         \
+#define eventually(rig, condition)                                             \
+	for (double give_up = tool_now() + PATIENCE;                           \
+	     !racy(condition) || (rig_order_turns(rig), false); rig_poll(rig)) \
+		if (tool_now() > give_up)                                      \
 	check_fail(__FILE__, __LINE__, "never %s, %s", #condition, request_last)
 
 static inline size_t least(size_t a, size_t b)
