@@ -1,12 +1,34 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* A peer is stopped, as by a debugger. It is not dead, and it holds up nobody else. */
+#include <glob.h>
 #include <signal.h>
+#include <stdio.h>
 #include <unistd.h>
 
 #include "test/fabric/hard/hard.h"
 
 #define STEPS_MAX 3000
 #define SENDS 64
+
+/* A progress thread goes on for a moment after the signal. */
+static bool has_stopped(uint64_t pid)
+{
+	bool has = true;
+	char text[512];
+	glob_t threads;
+
+	snprintf(text, sizeof(text), "/proc/%d/task/*/stat", (int)pid);
+	require_ok(glob(text, 0, NULL, &threads));
+	for (size_t i = 0; i < threads.gl_pathc; i++) {
+		FILE *file = fopen(threads.gl_pathv[i], "r");
+
+		has &= file && fgets(text, sizeof(text), file) && strstr(text, ") T ");
+		if (file)
+			fclose(file);
+	}
+	globfree(&threads);
+	return has;
+}
 
 pid_t stop_rank_1(struct rig *rig)
 {
@@ -20,6 +42,8 @@ pid_t stop_rank_1(struct rig *rig)
 		require(rig_hear(rig, 0, NULL));
 	} else if (!rig->rank) {
 		require(rig_hear(rig, 1, &pid));
+		while (!has_stopped(pid))
+			usleep(100);
 	}
 	return (pid_t)pid;
 }

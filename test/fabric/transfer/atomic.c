@@ -164,8 +164,9 @@ static void check_row(struct rig *rig, const struct trial *trial, size_t operati
 				trial->compares + at);
 	/* An atomic that fetches nothing may complete before it is done. */
 	for (double end = tool_now() + PATIENCE;
-	     !row_matches(type, row, wanted) && tool_now() < end;)
+	     !racy(row_matches(type, row, wanted)) && tool_now() < end;)
 		rig_poll(rig);
+	rig_order_turns(rig);
 	require_cells(trial, operation, "target", row, wanted, CELLS);
 	expect(all_bytes_are(row + len, ROW - len, 0));
 }
