@@ -348,6 +348,10 @@ static void try_to_end(struct mrail_bundle *bundle)
 	}
 	if (bundle->failed_lane && (bundle->is_broken || !alike))
 		bundle->base.channel.why = rail_failures[bundle->failed_lane->rail];
+	/* A peer that closes can say so only once it has greeted, and drops a lane before that. */
+	bundle->base.channel.never_taken =
+		bundle->is_leaving ||
+		(bundle->base.failed_in == WEFT_CONN_CONNECTING && !bundle->lanes[0]->out_len);
 	weft_conn_report_end(&bundle->base);
 }
 
@@ -416,7 +420,10 @@ void mrail_prune_pending(struct mrail *mrail, bool all)
 
 		if (!bundle->owned &&
 		    (all || mrail->conns.in_state[WEFT_CONN_ACCEPTING] > most ||
-		     (++kept > mrail->overdue_max && is_overdue(mrail, bundle->came_at))))
+		     (++kept > mrail->overdue_max && is_overdue(mrail, bundle->came_at)))) {
+			/* The initiator then does not take the end for a death. */
+			bundle->base.channel.closing = all;
 			mrail_disconnect(&bundle->base.channel);
+		}
 	}
 }

@@ -406,7 +406,7 @@ CHECK_CASE(automatic_progress_fills_a_receive, DATAGRAMS, .hint = hint_automatic
 		rig_send(rig, "x", 1, 0);
 		return;
 	}
-	while (*buf != 'x')
+	while (racy(*buf != 'x'))
 		usleep(1000);
 	await(rig, op, 0);
 }

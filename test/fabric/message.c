@@ -353,6 +353,8 @@ CHECK_CASE(message_above_4_gib, .seconds = 120, .types = ON_RDM)
 	struct sysinfo memory;
 	char *buf;
 
+	if (THREAD_SANITIZED)
+		check_skip("ThreadSanitizer would take five times the memory");
 	if (rig->info->ep_attr->max_msg_size < len)
 		check_lacks("max_msg_size is smaller");
 	if (sysinfo(&memory) || memory.totalram * memory.mem_unit < 3 * len)

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <sys/eventfd.h>
 #include <sys/prctl.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -25,6 +26,7 @@ struct progress_thread {
 	pthread_t id;
 	struct weft_watchdog_set set;
 	int stop_fd;
+	ino_t network; /* Its namespace, in which it makes the sockets of every endpoint. */
 	atomic_bool stopping;
 	/* The rest is under the mutex. */
 	size_t workers;
@@ -184,12 +186,20 @@ static void thread_free(struct progress_thread *thread)
 	free(thread);
 }
 
+static ino_t own_network(void)
+{
+	struct stat status;
+
+	return stat("/proc/thread-self/ns/net", &status) ? 0 : status.st_ino;
+}
+
 static int launch(struct progress_thread *thread)
 {
 	int policy = sched_getscheduler(0) & ~SCHED_RESET_ON_FORK;
 
 	/* Under a real-time policy, which it inherits, the thread preempts no busy one. */
 	thread->set.is_prompt = policy != SCHED_FIFO && policy != SCHED_RR;
+	thread->network = own_network();
 	thread->stop_fd = -1;
 	if ((thread->set.epoll_fd = epoll_create1(EPOLL_CLOEXEC)) < 0 ||
 	    (thread->stop_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) < 0 ||
@@ -263,7 +273,11 @@ static int enlist(struct weft_worker *worker)
 	if (!thread)
 		return weft_refuse(worker->loop.log, ret == EAGAIN ? FI_ENOMEM : ret,
 				   "cannot start the progress thread: %s", weft_strerror(ret));
-	ret = weft_turns_start(worker, &thread->set);
+	if (thread->network == own_network())
+		ret = weft_turns_start(worker, &thread->set);
+	else
+		ret = weft_refuse(worker->loop.log, FI_ENOSYS,
+				  "the progress thread is in another network namespace");
 	if (ret)
 		release_thread(thread);
 	return ret;

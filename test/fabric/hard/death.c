@@ -170,8 +170,10 @@ static void die_at_each_step(struct rig *rig)
 	}
 }
 
+/* ThreadSanitizer lets no child of a process with threads start one. */
 #define ANY_STEP_CASE(function, needs, verb)                                          \
-	DEATH_CASE(function, .caps = (needs), .variant = (verb), .no_endpoint = true) \
+	DEATH_CASE(function, .caps = (needs), .variant = (verb), .no_endpoint = true, \
+		   .no_thread = THREAD_SANITIZED)                                     \
 	{                                                                             \
 		die_at_each_step(rig);                                                \
 	}

@@ -101,8 +101,11 @@ CHECK_CASE(it_is_not_given_up, .setting = "FI_WEFT_TIMEOUT_MS=100", .one_host = 
 {
 	struct op ops[SENDS] = { 0 };
 	char *bufs[SENDS] = { 0 };
-	pid_t pid = stop_in_mid_transfer(rig, ops, bufs);
+	pid_t pid;
 
+	if (rig_needs_acks(rig))
+		check_skip("on datagrams, nothing tells a stopped peer from a silent host");
+	pid = stop_in_mid_transfer(rig, ops, bufs);
 	for (int i = 0; !rig->rank && i < 50; i++) { /* Five deadlines, and time for resends. */
 		rig_poll(rig);
 		usleep(10000);

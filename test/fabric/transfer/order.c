@@ -180,12 +180,15 @@ static void read_a_rising_word(struct rig *rig)
 	require(words(&first->local)[last / WORD] <= *words(&second->local));
 }
 
-ORDERED_CASE(short_read_after_long_read, FI_ORDER_RAR, .caps = FI_RMA, .weft_only = true)
+/* With a progress thread, the word could be read while it is half written. */
+ORDERED_CASE(short_read_after_long_read, FI_ORDER_RAR, .no_thread = true, .caps = FI_RMA,
+	     .weft_only = true)
 {
 	read_a_rising_word(rig);
 }
 
-ORDERED_CASE(rma_short_read_after_long_read, FI_ORDER_RMA_RAR, .caps = FI_RMA, .weft_only = true)
+ORDERED_CASE(rma_short_read_after_long_read, FI_ORDER_RMA_RAR, .no_thread = true, .caps = FI_RMA,
+	     .weft_only = true)
 {
 	read_a_rising_word(rig);
 }
