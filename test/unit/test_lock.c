@@ -61,10 +61,12 @@ static void *add_in_streaks(void *arg)
 	return NULL;
 }
 
-static void run_all(struct guarded *all, bool merges_late)
+static void run_all(bool merges_late)
 {
+	struct guarded all[THREADS];
 	uint64_t added = 0, counted = 0;
 
+	memset(all, 0, sizeof(all));
 	for (size_t i = 0; i < THREADS; i++) {
 		all[i].count = merges_late ? &all[i].own : &all[0].own;
 		assert_int_equal(weft_shared_lock_init(&all[i].lock), 0);
@@ -93,12 +95,12 @@ static void run_all(struct guarded *all, bool merges_late)
 
 static void more_threads_than_owners_lose_no_update(void **state)
 {
-	run_all((struct guarded[THREADS]){ 0 }, false);
+	run_all(false);
 }
 
 static void locks_merge_while_they_are_in_use(void **state)
 {
-	run_all((struct guarded[THREADS]){ 0 }, true);
+	run_all(true);
 }
 
 static void *try_once(void *lock)
