@@ -75,6 +75,7 @@ struct op *op_prepare(struct node *node, enum kind kind, size_t peer, size_t len
 			   .peer = peer,
 			   .target = peer == ANY_HOST ? NULL : model.hosts[peer],
 			   .posted = ++model.moment };
+	op->sees_until = node->process.thread.count ? node->progressed : op->posted;
 	op_give_buffer(op, len);
 	return op;
 }

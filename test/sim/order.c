@@ -95,7 +95,7 @@ static void require_honest_miss(const struct op *peek)
 {
 	for_each_op(op)
 		require(!op->taker || op->taker->node != peek->node || !matches(peek, op) ||
-				op->arrived > peek->posted || op->taker->posted < peek->posted,
+				op->arrived > peek->sees_until || op->taker->posted < peek->posted,
 			"%s has missed %s", op_describe(peek), op_describe(op));
 }
 

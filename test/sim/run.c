@@ -32,6 +32,8 @@ static void poll_node(struct node *node)
 	require(++model.polls < POLLS_MAX, "host %zu spins", host_at(node));
 	node_enter(node);
 	count = fi_cq_readfrom(node->cq, entries, 1 + draw(WEFT_ARRAY_SIZE(entries)), sources);
+	if (count == -FI_EAGAIN)
+		node->progressed = model.moment;
 	if (node->pause)
 		node->stopped_until = clock_now + node->pause;
 	if (count == -FI_EAVAIL)

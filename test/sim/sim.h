@@ -35,6 +35,7 @@ struct node {
 	uint64_t pause;	   /* It computes for so long after each call. */
 	fi_addr_t addrs[HOSTS_MAX];
 	uint64_t av_changed;
+	uint64_t progressed; /* When a read last found nothing, and so surely made progress. */
 	bool has_removed[HOSTS_MAX], has_fenced[HOSTS_MAX];
 	uint64_t refused[HOSTS_MAX]; /* When a call towards a host last returned its failure. */
 	bool has_lost_track;	     /* A receive has failed without saying for which message. */
@@ -65,6 +66,7 @@ struct op {
 
 	/* A receive's. */
 	struct op *claimed;
+	uint64_t sees_until; /* A peek may miss what the progress thread has stored after this. */
 	size_t filled;
 
 	/* An access's. */

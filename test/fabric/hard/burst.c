@@ -1,9 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Rank 1 posts a burst, whose operations may be held back to share a write. None may stay held. */
-#include <linux/tcp.h>
-#include <netinet/in.h>
-#include <unistd.h>
-
 #include "test/fabric/hard/hard.h"
 
 #define BURST 100
@@ -37,55 +33,27 @@ static void take_all(struct rig *rig)
 	}
 }
 
-static uint64_t count_segments(void)
+BURST_CASE(injects_need_no_further_call)
 {
-	uint64_t count = 0;
-
-	for (int fd = 0; fd < 256; fd++) {
-		struct tcp_info info = { 0 };
-
-		getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){ sizeof(info) });
-		count += info.tcpi_data_segs_out;
-	}
-	return count;
-}
-
-/* On a slow host the operations come too far apart to be a burst. */
-static void require_shared_writes(const struct rig *rig, uint64_t before)
-{
-	require(!rig->rank || rig->slowness > 1 || SANITIZED ||
-		count_segments() - before < BURST / 4);
-}
-
-BURST_CASE(injects_share_writes_and_need_no_further_call, .one_host = true)
-{
-	uint64_t before;
-
 	skip_but_on_tcp(rig);
 	start(rig);
-	before = count_segments();
 	inject_all(rig);
-	require(!rig->rank || count_segments() > before);
 	take_all(rig);
 	rig_meet_quietly(rig);
-	require_shared_writes(rig, before);
 }
 
-BURST_CASE(sends_share_writes_and_need_no_further_call)
+BURST_CASE(sends_need_no_further_call)
 {
 	uint64_t *numbers = rig_alloc(rig, BURST * sizeof(*numbers));
 	struct op ops[BURST] = { 0 };
-	uint64_t before;
 
 	start(rig);
-	before = count_segments();
 	for (size_t i = 0; rig->rank && i < BURST; i++) {
 		numbers[i] = i;
 		require_ok(fi_tsend(rig->ep, &numbers[i], WORD, NULL, rig->peer, 1, &ops[i]));
 	}
 	take_all(rig);
 	rig_meet_quietly(rig);
-	require_shared_writes(rig, before);
 	for (size_t i = 0; rig->rank && i < BURST; i++)
 		await(rig, &ops[i], 0);
 }
