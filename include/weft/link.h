@@ -94,8 +94,7 @@ struct weft_exposure {
 	size_t iov_count;
 	bool writable; /* Only if the link can_write. */
 	bool lasting;  /* It serves the whole connection, so it is worth exposing however short. */
-	bool has_ticket; /* On a fragile link, the peer starts no copy once it has been concealed.
-			  */
+	bool has_ticket; /* On a fragile link, the peer starts no copy once it is concealed. */
 	void *rkey;	 /* Room for the remote key. Unaligned. */
 	size_t rkey_max;
 	void *handle; /* If the link sets this, conceal gets it later. */

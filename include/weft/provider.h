@@ -72,8 +72,7 @@ struct weft_provider {
 	uint32_t version;  /* FI_VERSION(major, minor), for prov_version. Optional. */
 	const char *lower; /* Set by Weft, in its copy of a layer for each lower provider. */
 	const struct weft_domain_ops *domain; /* Optional. */
-	bool has_text_addresses; /* Applications get FI_ADDR_STR without asking. It needs resolve.
-				  */
+	bool has_text_addresses; /* Applications get FI_ADDR_STR unasked. It needs resolve. */
 };
 
 /** weft_query_decline() - Record why there is no offer. Return: -FI_ENODATA. */

@@ -94,8 +94,8 @@ static int try_inject(struct peer *peer, const struct weft_op *posted)
 	if (!conn_is_up(peer) && !wire->out.unreported) {
 		peer->conn.inject_waits = true;
 		conn_start(peer);
-		if (peer->shards) /* It is this endpoint, whose shards have only now become known.
-				   */
+		/* The peer is this endpoint, whose shards have only now become known. */
+		if (peer->shards)
 			return -FI_EAGAIN;
 	}
 	if (wire->out.unreported)

@@ -130,8 +130,8 @@ static void reconnect(size_t host, size_t peer)
 
 		if (op && !op->err)
 			return;
-		run_for(LATENESS_MAX); /* The network may still tell of the time when it was dead.
-					*/
+		/* The network may still tell of the time when it was dead. */
+		run_for(LATENESS_MAX);
 	}
 	fail("host %zu cannot reach %zu again: %s", host, peer, model.cause);
 }

@@ -186,11 +186,19 @@ static void thread_free(struct progress_thread *thread)
 	free(thread);
 }
 
+/* Return the inode of the caller's network namespace, or 0 if it cannot be told. */
 static ino_t own_network(void)
 {
 	struct stat status;
 
 	return stat("/proc/thread-self/ns/net", &status) ? 0 : status.st_ino;
+}
+
+static bool is_in_other_network(const struct progress_thread *thread)
+{
+	ino_t own = own_network();
+
+	return own && thread->network && own != thread->network;
 }
 
 static int launch(struct progress_thread *thread)
@@ -273,11 +281,11 @@ static int enlist(struct weft_worker *worker)
 	if (!thread)
 		return weft_refuse(worker->loop.log, ret == EAGAIN ? FI_ENOMEM : ret,
 				   "cannot start the progress thread: %s", weft_strerror(ret));
-	if (thread->network == own_network())
-		ret = weft_turns_start(worker, &thread->set);
-	else
+	if (is_in_other_network(thread))
 		ret = weft_refuse(worker->loop.log, FI_ENOSYS,
 				  "the progress thread is in another network namespace");
+	else
+		ret = weft_turns_start(worker, &thread->set);
 	if (ret)
 		release_thread(thread);
 	return ret;

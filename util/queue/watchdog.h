@@ -20,11 +20,9 @@
 struct weft_watchdog_set {
 	int epoll_fd;
 	atomic_size_t count;
-	atomic_bool is_prompt; /* The thread will come in time, so work may be held back for it. */
-	atomic_bool
-		is_exiting; /* The thread serves only the endpoints that cannot do without it. */
-	bool is_inherited;  /* This is a forked child, and the set and the timers are the parent's.
-			     */
+	atomic_bool is_prompt;	/* The thread will come in time, so work may be held back for it. */
+	atomic_bool is_exiting; /* The thread serves only the endpoints that need it. */
+	bool is_inherited;	/* By a forked child: the set and the timers are the parent's. */
 };
 
 /* A descriptor in that set, which its events point to. */

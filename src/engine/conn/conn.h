@@ -76,8 +76,7 @@ struct conn {
 	struct {
 		uint64_t goodbye_since; /* 0 until our goodbye is queued. */
 		bool owes_goodbye;	/* No operation was cut off, so the goodbye must arrive. */
-		bool owes_shutdown; /* FI_EP_MSG: the channel is to be shut down once it is written.
-				     */
+		bool owes_shutdown;	/* FI_EP_MSG: shut the channel down once it is written. */
 	} closing;
 };
 

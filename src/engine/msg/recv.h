@@ -19,8 +19,7 @@ struct receive {
 struct unexpected {
 	struct match_entry match;
 	struct envelope envelope;
-	uint64_t hidden_at; /* While the endpoint's count of progress calls is this, peeks miss it.
-			     */
+	uint64_t hidden_at; /* Peeks miss it while the count of progress calls is this. */
 	uint8_t payload[];  /* That of its frame. */
 };
 
