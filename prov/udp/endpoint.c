@@ -4,6 +4,8 @@
 
 #include "prov/udp/udp.h"
 
+#define POLLS_AWAKE 32 /* They cost more than it does to watch the sockets again. */
+
 const struct weft_setting weft_udp_iface = {
 	.name = "FI_UDP_IFACE",
 	.help = "The interfaces to use, or with a leading ^ those to avoid. Unset: the best.",
@@ -14,11 +16,20 @@ static struct udp_socket *socket_of(struct weft_list *node)
 	return weft_container_of(node, struct udp_socket, node);
 }
 
+/* A watched socket costs the kernel a wake-up call for each datagram, in and out. */
+static void stop_watching(struct udp *udp)
+{
+	weft_list_for_each(node, &udp->sockets)
+		weft_loop_watch(weft_ep_loop(udp->ep), &socket_of(node)->watch, 0);
+}
+
 /* The sockets are read directly, and the loop is only for sleeping. */
 static void progress(void *impl)
 {
 	struct udp *udp = impl;
 
+	if (udp->polls_left && !--udp->polls_left)
+		stop_watching(udp);
 	if (udp->held_count)
 		udp_flush(udp);
 	weft_list_for_each(node, &udp->sockets) {
@@ -39,6 +50,7 @@ static int arm(void *impl)
 	uint32_t own = (udp->blocked && !udp->starved ? EPOLLOUT : 0) |
 		       (udp->reports ? EPOLLERR : 0);
 
+	udp->polls_left = POLLS_AWAKE;
 	if (udp->held_count && !udp->blocked)
 		return -FI_EAGAIN;
 	if (udp->blocked && udp->starved)

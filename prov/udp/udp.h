@@ -35,6 +35,7 @@ struct udp {
 	bool reports;		  /* The kernel queues errors on the endpoint's own socket. */
 	bool blocked;		  /* The kernel had no room for the sends that are held. */
 	bool starved;		  /* The kernel lacked memory, so the socket polls as writable. */
+	unsigned int polls_left;  /* Until the loop lets go of the sockets, or 0. */
 	size_t held_count;
 
 	union weft_sockaddr name;

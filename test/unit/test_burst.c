@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* How many writes a burst takes on tcp. The kernel joins segments by itself, so calls are counted.
- */
+/* The writes that a burst takes on tcp. The kernel may join segments, so calls are counted. */
+#include <sched.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <sys/socket.h>
@@ -79,11 +79,26 @@ static void without_the_thread_each_has_its_own(void **state)
 	assert_true(fewest_writes("no", true) >= BURST);
 }
 
+/* The thread could not take the CPU from the application. */
+static void so_it_has_under_a_real_time_policy(void **state)
+{
+	size_t fewest;
+
+	if (sched_setscheduler(0, SCHED_FIFO, &(struct sched_param){ 1 })) {
+		print_message("this user may not take a real-time policy\n");
+		skip();
+	}
+	fewest = fewest_writes("yes", true);
+	assert_ok(sched_setscheduler(0, SCHED_OTHER, &(struct sched_param){ 0 }));
+	assert_true(fewest >= BURST);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(the_first_goes_at_once_and_the_rest_share_a_write),
 		cmocka_unit_test(without_the_thread_each_has_its_own),
+		cmocka_unit_test(so_it_has_under_a_real_time_policy),
 	};
 
 	return cmocka_run_group_tests_name("burst", tests, NULL, NULL);

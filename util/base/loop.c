@@ -11,7 +11,7 @@
 int weft_loop_init(struct weft_loop *loop, const struct weft_log *log)
 {
 	*loop = (struct weft_loop){
-		.calls_left = 1, .calls_allowed = 1, .log = log, .alarm.fd = -1
+		.calls_left = 1, .calls_allowed = 1, .stride = 1, .log = log, .alarm.fd = -1
 	};
 	weft_watch_set_init(&loop->watched);
 	loop->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
@@ -86,8 +86,9 @@ void weft_loop_close_watch(struct weft_loop *loop, struct weft_watch *watch)
 
 static void run_on_next_call(struct weft_loop *loop)
 {
-	loop->calls_allowed -= loop->calls_left - 1;
+	loop->calls_allowed -= loop->calls_left - 1 + loop->calls_spare;
 	loop->calls_left = 1;
+	loop->calls_spare = 0;
 }
 
 void weft_loop_expect(struct weft_loop *loop)
@@ -101,9 +102,28 @@ void weft_loop_nap(struct weft_loop *loop)
 	loop->naps = true;
 }
 
+static void start_stride(struct weft_loop *loop, uint32_t calls)
+{
+	loop->calls_left = (uint32_t)weft_min(calls, loop->stride);
+	loop->calls_spare = calls - loop->calls_left;
+}
+
+bool weft_loop_check_pace(struct weft_loop *loop)
+{
+	if (!loop->calls_spare || weft_now() - loop->last_run >= RUN_INTERVAL)
+		return true;
+	loop->stride = (uint32_t)weft_min(2 * (uint64_t)loop->stride, loop->calls_allowed);
+	start_stride(loop, loop->calls_spare);
+	return false;
+}
+
+/*
+ * An application that has paused may pause again after a few quick calls, so their pace is
+ * trusted only step by step.
+ */
 static void set_pace(struct weft_loop *loop, uint64_t now, uint32_t patience)
 {
-	uint64_t calls = loop->calls_allowed - loop->calls_left;
+	uint64_t calls = loop->calls_allowed - loop->calls_left - loop->calls_spare;
 
 	if (loop->expecting)
 		loop->expect_until = now + EXPECT_TIME;
@@ -113,7 +133,9 @@ static void set_pace(struct weft_loop *loop, uint64_t now, uint32_t patience)
 	if (patience > 1)
 		calls = weft_min(calls * RUN_INTERVAL / (now - loop->last_run + 1), patience);
 	loop->calls_allowed = patience > 1 && calls ? (uint32_t)calls : 1;
-	loop->calls_left = loop->calls_allowed;
+	if (now - loop->last_run > 2 * RUN_INTERVAL)
+		loop->stride = 1;
+	start_stride(loop, loop->calls_allowed);
 	loop->last_run = now;
 	loop->coarse_time = weft_loop_coarse_time();
 }

@@ -12,7 +12,10 @@
 
 struct weft_loop {
 	/* Pacing: see weft_loop_due(). */
-	uint32_t calls_left, calls_allowed;
+	uint32_t calls_left;	/* Until the clock is read. */
+	uint32_t calls_spare;	/* From then until the next run. */
+	uint32_t calls_allowed; /* From the last run until the next. */
+	uint32_t stride;	/* The most calls between two readings of the clock. */
 	long coarse_time;
 	uint64_t last_run, expect_until;
 	bool expecting, was_idle;
@@ -60,6 +63,9 @@ static inline long weft_loop_coarse_time(void)
 	return now.tv_nsec;
 }
 
+/* The calls that were left have been made. Tell whether a run is due, or else allow more. */
+bool weft_loop_check_pace(struct weft_loop *loop);
+
 /*
  * A run is a system call, which costs as much as several on-node messages, and even the precise
  * clock is too dear to read on each progress call. So calls are counted, and the coarse clock
@@ -70,7 +76,8 @@ static inline bool weft_loop_due(struct weft_loop *loop, bool idle)
 	bool ends_wait = !idle && loop->was_idle;
 
 	loop->was_idle = idle;
-	return !--loop->calls_left || (!ends_wait && weft_loop_coarse_time() != loop->coarse_time);
+	return (!--loop->calls_left && weft_loop_check_pace(loop)) ||
+	       (!ends_wait && weft_loop_coarse_time() != loop->coarse_time);
 }
 
 #endif

@@ -2,6 +2,7 @@
 /* The progress thread: what moves while a rank makes no call, and the thread's own life. */
 #include <dirent.h>
 #include <errno.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <sys/wait.h>
@@ -437,4 +438,20 @@ CHECK_CASE(automatic_progress_is_refused_where_it_cannot_start, AUTOMATIC, .kit_
 	require_equal(fi_enable(ep), -FI_ENOMEM);
 	require_logged("cannot start the progress thread");
 	require_equal(fi_inject(ep, NULL, 0, 0), -FI_EOPBADSTATE);
+}
+
+/* The thread would make an endpoint's connections in its own namespace. */
+CHECK_CASE(so_it_is_in_another_network_namespace, AUTOMATIC, .weft_only = true, .ranks = 1,
+	   .types = ON_RDM)
+{
+	struct fid_ep *ep;
+
+	if (!rig_is_local(rig))
+		check_skip("a new namespace has no network");
+	if (unshare(CLONE_NEWNET))
+		check_skip("this user may not make a network namespace");
+	ep = rig_keep(rig, rig_new_endpoint(rig, rig->info, rig->cq));
+	rig_watch_log();
+	require_equal(fi_enable(ep), -FI_ENOSYS);
+	require_logged("in another network namespace");
 }

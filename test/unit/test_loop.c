@@ -1,0 +1,76 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* How often progress calls run the loop, on a model of the clock whose coarse form stands still. */
+#include "test/unit/unit.h"
+#include "util/base/loop.h"
+
+#define CALL_TIME 20
+
+static uint64_t now = WEFT_SEC, readings, runs, longest_gap;
+static struct weft_loop loop;
+
+int __wrap_clock_gettime(clockid_t id, struct timespec *time);
+
+int __wrap_clock_gettime(clockid_t id, struct timespec *time)
+{
+	readings += id == CLOCK_MONOTONIC;
+	*time = weft_timespec(id == CLOCK_MONOTONIC ? now : 0);
+	return 0;
+}
+
+static void make_calls(size_t count)
+{
+	for (size_t i = 0; i < count; i++, now += CALL_TIME) {
+		if (!weft_loop_due(&loop, true))
+			continue;
+		longest_gap = weft_max(longest_gap, now - loop.last_run);
+		weft_loop_run(&loop, UINT32_MAX - 1);
+		runs++;
+	}
+}
+
+static int open_loop(void **state)
+{
+	int ret = weft_loop_init(&loop, NULL);
+
+	make_calls(1);
+	readings = runs = longest_gap = 0;
+	return ret;
+}
+
+static int close_loop(void **state)
+{
+	weft_loop_fini(&loop);
+	return 0;
+}
+
+static void a_spin_runs_it_every_100_us_and_seldom_reads_the_clock(void **state)
+{
+	make_calls(10 * WEFT_MSEC / CALL_TIME);
+	assert_in_range(runs, 95, 105);
+	assert_in_range(readings, runs, 2 * runs);
+}
+
+/* The progress thread takes an application for absent after 1 ms without a run. */
+static void short_steps_of_computing_do_not_starve_it(void **state)
+{
+	for (size_t calls = 1; calls <= 100; calls++)
+		for (int step = 0; step < 20; step++) {
+			now += 300 * WEFT_USEC;
+			make_calls(calls);
+		}
+	assert_in_range(longest_gap, 1, WEFT_MSEC);
+	assert_in_range(runs, 1000, 4000);
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test_setup_teardown(
+			a_spin_runs_it_every_100_us_and_seldom_reads_the_clock, open_loop,
+			close_loop),
+		cmocka_unit_test_setup_teardown(short_steps_of_computing_do_not_starve_it,
+						open_loop, close_loop),
+	};
+
+	return cmocka_run_group_tests_name("loop", tests, NULL, NULL);
+}
