@@ -23,8 +23,10 @@ CHECK_CASE(a_small_queue_is_no_limit, .rdm_caps = FI_SOURCE, .cq_size = 64, .wef
 		fi_cq_read(rig->cq, NULL, 0);
 	for (size_t i = 0; i < count; i++) {
 		await(rig, &ops[i], rig->rank && i % 100 == 99 ? FI_ETRUNC : 0);
+		if (!rig->rank) /* No order is promised between the ends of sends. */
+			continue;
 		require_equal(ops[i].sequence, before + i + 1);
-		require(!rig->rank || !rig->av || ops[i].result.err || ops[i].source == rig->peer);
+		require(!rig->av || ops[i].result.err || ops[i].source == rig->peer);
 	}
 }
 
