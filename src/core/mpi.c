@@ -12,6 +12,7 @@
 #include <string.h>
 
 #include "src/core/registry.h"
+#include "util/base/base.h"
 #include "util/base/log.h"
 #include "util/base/words.h"
 
@@ -32,8 +33,13 @@ static int note_mpi_library(struct dl_phdr_info *object, size_t size, void *path
 /* The MPI may have been loaded privately, as Python does, so look for it by its file name. */
 void *weft_core_open_mpi_library(const char **path)
 {
-	return dl_iterate_phdr(note_mpi_library, path) ? dlopen(*path, RTLD_LAZY | RTLD_NOLOAD) :
-							 NULL;
+	bool found;
+
+	/* A forked child would inherit the lock that glibc holds during the walk. */
+	weft_process_lock(WEFT_LOCK_LOADED_OBJECTS);
+	found = dl_iterate_phdr(note_mpi_library, path);
+	weft_process_unlock(WEFT_LOCK_LOADED_OBJECTS);
+	return found ? dlopen(*path, RTLD_LAZY | RTLD_NOLOAD) : NULL;
 }
 
 /*

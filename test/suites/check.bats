@@ -121,7 +121,7 @@ between_hosts() { # STATUS ARGUMENT...
 @test "two_hosts_run_the_cases" {
 	unset FI_TCP_IFACE FI_UDP_IFACE
 	join_two_hosts 198.18.0.1/24 198.18.0.2/24
-	between_hosts 0 'match/*' 'connection/a_*' 'scalable/*' -x 'scalable/a_context_closes*' 'stats/*' av/one_process_inserts_for_all \
+	between_hosts 0 'match/*' 'connection/a_*' 'stats/*' av/one_process_inserts_for_all \
 		message/the_best_link_carries_it fault/death_fails_what_waits_for_the_peer
 	has "$output" '^PASS weft message/the_best_link_carries_it' # That case checks that tcp carried its bytes.
 	has "$output" '^PASS tcp/msg connection/a_death_is_seen_once'
@@ -130,6 +130,8 @@ between_hosts() { # STATUS ARGUMENT...
 	has "$output" '^PASS udp;ofi_rxd fault/death_fails_what_waits_for_the_peer'
 	has "$output" '^SKIP weft av/one_process_inserts_for_all: .*one host'
 	lacks "$output" '^.... shm '
+	between_hosts 0 -p weft 'scalable/*' -x 'scalable/a_context_closes*'
+	between_hosts 0 'scalable/each_context_reaches_each_named_one*'
 	between_hosts 1 -p tcp -t 0.005 wait/a_million_wake_ups wait_object/cq_yield_wakes
 	has "$output" '^FAIL tcp wait/a_million_wake_ups: .*it hung'
 	run ! on 0 weft-run weft-check --connect 198.18.0.2:7000 -p shm

@@ -10,7 +10,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-/* Meet two of this process's system calls with a SECCOMP_RET_* action. Return: as seccomp(2). */
+/* Meet two of this thread's system calls with a SECCOMP_RET_* action. Return: as seccomp(2). */
 static inline int filter_with(unsigned int one, unsigned int other, unsigned int action,
 			      unsigned int flags)
 {
@@ -28,9 +28,10 @@ static inline int filter_with(unsigned int one, unsigned int other, unsigned int
 	return (int)syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags, &program);
 }
 
+/* The filter holds for the threads that are running too. */
 static inline bool filter_calls(unsigned int one, unsigned int other, unsigned int action)
 {
-	return !filter_with(one, other, action, 0);
+	return !filter_with(one, other, action, SECCOMP_FILTER_FLAG_TSYNC);
 }
 
 static inline bool filter_copies(unsigned int action)
