@@ -271,6 +271,8 @@ CHECK_CASE(a_fork_beside_a_busy_thread_inherits_no_lock, .ranks = 1, .untagged =
 
 	if (SANITIZED)
 		check_skip("a sanitizer's own locks are inherited");
+	if (!tool_library_is_weft())
+		check_skip("the locks of this libfabric are inherited");
 	require_ok(pthread_create(&thread, NULL, keep_opening, rig));
 	for (int i = 0; i < 40; i++) {
 		pid_t pid = fork();

@@ -5,6 +5,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "src/core/core.h"
 #include "test/unit/unit.h"
 #include "util/mr/atomic.h"
 
@@ -85,11 +86,24 @@ static void a_child_can_open_a_named_vector(void **state)
 	fixture_close(&other);
 }
 
+static bool find_no_mpi(void)
+{
+	const char *path;
+
+	return !weft_core_open_mpi_library(&path);
+}
+
+static void a_child_can_look_for_an_mpi(void **state)
+{
+	children_can_do(find_no_mpi);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(a_child_can_do_wide_atomics),
 		fixture_test(a_child_can_open_a_named_vector),
+		cmocka_unit_test(a_child_can_look_for_an_mpi),
 	};
 
 	return cmocka_run_group_tests_name("fork", tests, NULL, NULL);
