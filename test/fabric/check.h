@@ -347,6 +347,9 @@ void check_said(const char *file, int line, const char *part);
 #define require_said(part) check_said(__FILE__, __LINE__, part)
 /* One line of a thread's status, such as "State:", or "". It lasts until the next call. */
 const char *rig_thread_status(int id, const char *key);
+/* Have two system calls fail with @err in all threads, or skip the case. */
+void refuse_calls(unsigned int one, unsigned int other, unsigned int err);
+void refuse_membarrier(struct rig *rig);
 /* The link that Weft should take to rig->peer. A provider's own link has its name. */
 const char *rig_link(const struct rig *rig);
 /* The provider reaches only this host, so its services are names, not ports. */

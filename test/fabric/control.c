@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Under FI_THREAD_DOMAIN, fi_domain(3) still lets any thread make control calls at any time. */
-#include <errno.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -8,7 +7,6 @@
 #include <rdma/fi_rma.h>
 
 #include "test/fabric/check.h"
-#include "test/fabric/rig/filter.h"
 
 #define SECONDS 0.3
 #define BATCH 300
@@ -175,12 +173,6 @@ CHECK_CASE(regions_change_in_another_thread, .ranks = 1, .untagged = true, .caps
 	   .types = ON_RDM, .weft_only = true)
 {
 	write_beside_regions(rig);
-}
-
-static void refuse_membarrier(struct rig *rig)
-{
-	if (!filter_calls(SYS_membarrier, SYS_membarrier, SECCOMP_RET_ERRNO | EPERM))
-		check_skip("this kernel has no seccomp filters");
 }
 
 CHECK_CASE(regions_change_in_another_thread_without_membarrier, .ranks = 1, .untagged = true,

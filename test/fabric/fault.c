@@ -1,10 +1,11 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Peers that die, leave, come back or make no sense. */
+#include <errno.h>
 #include <netinet/in.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "test/fabric/check.h"
-#include "test/fabric/rig/filter.h"
 
 #define LONG_TRANSFER (256 * MIB)
 
@@ -201,8 +202,7 @@ CHECK_CASE(live_owners_name_is_refused, .weft_only = true, .ranks = 1)
 /* Have the kernel refuse this process's cross-process copies, as containers often do. */
 static void forbid_copies(void)
 {
-	if (!filter_copies(SECCOMP_RET_ERRNO | EPERM))
-		check_skip("this kernel has no seccomp filters");
+	refuse_calls(SYS_process_vm_readv, SYS_process_vm_writev, EPERM);
 }
 
 static void carry_large(struct rig *rig, uint64_t seed)

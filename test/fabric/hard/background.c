@@ -5,10 +5,11 @@
 #include <sched.h>
 #include <signal.h>
 #include <stdio.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
+#include <unistd.h>
 
 #include "test/fabric/hard/hard.h"
-#include "test/fabric/rig/filter.h"
 
 #define AUTOMATIC .hint = hint_automatic
 /* The engine has the thread without being asked. */
@@ -19,18 +20,11 @@ static void hint_automatic(struct fi_info *hints)
 	hints->domain_attr->data_progress = FI_PROGRESS_AUTO;
 }
 
-static void refuse_membarrier(struct rig *rig)
-{
-	if (!filter_calls(SYS_membarrier, SYS_membarrier, SECCOMP_RET_ERRNO | EPERM))
-		check_skip("this kernel has no seccomp filters");
-}
-
 static void refuse_threads(struct rig *rig)
 {
 	if (SANITIZED || rig_is_gni(rig))
 		check_skip("a sanitizer, or the model of a NIC, needs threads");
-	if (!filter_calls(SYS_clone3, SYS_clone, SECCOMP_RET_ERRNO | EAGAIN))
-		check_skip("this kernel has no seccomp filters");
+	refuse_calls(SYS_clone3, SYS_clone, EAGAIN);
 }
 
 /* The idle rank posts its half of each transfer, and makes no call until the other is through. */

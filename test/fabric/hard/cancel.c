@@ -265,58 +265,47 @@ static void narrow_sockets(void)
 	}
 }
 
-/* Sends go until the socket takes only part of one. Each has a receive, or with no @posts none. */
+/*
+ * While rank 1 drops its packets, nothing leaves rank 0's socket, which holds only part of the
+ * frame. The message has a receive, or with no @posts none.
+ */
 static void cancel_half_written(struct rig *rig, bool posts)
 {
-	enum { COUNT_MAX = 64, LEN = 200 * KIB + 1 };
-	char *buf = rig_alloc(rig, LEN);
-	struct op ops[COUNT_MAX] = { 0 };
-	uint64_t whole = 0;
+	enum { LEN = 200 * KIB + 1 };
+	uint64_t eager = rig_stat(rig, "sent.eager.bytes");
+	struct op op = { 0 };
 	struct send send;
-	pid_t pid;
 
-	for (size_t i = 0; rig->rank && posts && i < COUNT_MAX; i++)
-		require_ok(rig_trecvmsg(rig, buf, LEN, TAG, &ops[i], 0));
-	pid = stop_rank_1(rig);
-	for (; !rig->rank; whole++) {
-		require(whole < COUNT_MAX);
+	if (rig->rank && posts)
+		require_ok(rig_trecvmsg(rig, rig_alloc(rig, LEN), LEN, TAG, &op, 0));
+	rig_warm_up(rig);
+	rig_meet(rig);
+	if (rig->rank)
+		drop_input(true);
+	rig_meet(rig);
+	if (!rig->rank) {
 		send_begin(rig, &send, LEN, 7, 0);
 		rig_idle(rig, 0.005);
-		if (!send.op.done && send_cancel(rig, &send))
-			break;
+		require(rig_stat(rig, "sent.eager.bytes") >= eager + LEN);
+		require_equal(send_cancel(rig, &send), FI_ECANCELED);
 		send_unmap(&send);
 	}
-	if (!rig->rank) {
-		require_equal(send.op.result.err, FI_ECANCELED);
-		send_unmap(&send);
-	}
-	continue_rank_1(rig, pid);
-	catch_up(rig);
-	if (!rig->rank) {
-		rig_tell(rig, 1, whole);
-		return;
-	}
-	require(rig_hear(rig, 0, &whole));
-	for (size_t i = 0; i < (posts ? COUNT_MAX : whole); i++) {
-		if (!posts)
-			require_ok(rig_trecvmsg(rig, buf, LEN, TAG, &ops[i], 0));
-		require_ok(fi_cancel(&rig->ep->fid, &ops[i]));
-		await(rig, &ops[i], i < whole ? 0 : i == whole ? FI_ENODATA : FI_ECANCELED);
-	}
+	rig_meet(rig);
+	if (rig->rank)
+		drop_input(false);
+	if (rig->rank && posts)
+		await(rig, &op, FI_ENODATA);
+	require_clean_end(rig);
 }
 
 CHECK_CASE(an_eager_frame_that_is_half_written, CANCELS)
 {
 	if (strcmp(rig->provider, "tcp") != 0)
 		check_skip("it is about tcp's link");
-	if (rig->rank)
-		narrow_listeners();
 	grow_credit(rig);
 	narrow_sockets();
 	cancel_half_written(rig, false);
-	rig_meet(rig);
 	cancel_half_written(rig, true);
-	require_clean_end(rig);
 }
 
 /* The peer may have had it, so FI_ECANCELED would be no truer than a success. */

@@ -6,12 +6,13 @@
 #include <sched.h>
 #include <signal.h>
 #include <stdio.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "test/fabric/hard/hard.h"
-#include "test/fabric/rig/filter.h"
 
 #define CONFINED_CASE(function, ...)                                                              \
 	TRANSFER_CASE(function, .caps = FI_RMA, .types = ON_RDM, .one_host = true, .seconds = 15, \
@@ -53,17 +54,11 @@ static void need_no_model(const struct rig *rig)
 		check_skip("the model of Aries needs cross-process copies");
 }
 
-static void refuse_calls(unsigned int one, unsigned int other)
-{
-	if (!filter_calls(one, other, SECCOMP_RET_ERRNO | EPERM))
-		check_skip("this kernel has no seccomp filters");
-}
-
 static void refuse_copies(struct rig *rig)
 {
 	need_no_model(rig);
 	if (rig->rank == rig->ranks - 1)
-		refuse_calls(SYS_process_vm_readv, SYS_process_vm_writev);
+		refuse_calls(SYS_process_vm_readv, SYS_process_vm_writev, EPERM);
 }
 
 CONFINED_CASE(seccomp_refuses_copies_one_way, .adjust = refuse_copies, PORTABLE)
@@ -152,7 +147,7 @@ static void limit_file_size(struct rig *rig)
 static void refuse_shared_memory(struct rig *rig)
 {
 	if (rig->rank)
-		refuse_calls(SYS_memfd_create, SYS_memfd_create);
+		refuse_calls(SYS_memfd_create, SYS_memfd_create, EPERM);
 }
 
 #define WITHOUT_SHM_CASE(function, ...)                                               \
