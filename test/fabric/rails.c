@@ -79,7 +79,7 @@ RAILS_CASE(each_size_has_its_policy, "1K:Fixed, 8k:round-robin, -1:striping,", .
 	require(is_spread(share_of_second(rig, 4 * MIB, 20)));
 }
 
-/* Long and short ones alternate, so that the short would overtake. */
+/* Short ones would overtake the long. If they alternated, one rail could get all the long ones. */
 RAILS_CASE(order_holds_across_rails, "64k:round-robin,-1:striping", .adjust = two_rails)
 {
 	enum { MESSAGES = 600 };
@@ -87,7 +87,7 @@ RAILS_CASE(order_holds_across_rails, "64k:round-robin,-1:striping", .adjust = tw
 	char *buf = rig_alloc(rig, 100 * KIB);
 
 	for (size_t i = 0; i < MESSAGES; i++) {
-		size_t len = 1 + rig_draw(rig, i % 2 ? 100 : 100 * KIB);
+		size_t len = 1 + rig_draw(rig, rig_draw(rig, 2) ? 100 : 100 * KIB);
 
 		if (!rig->rank) {
 			char *data = rig_pattern(rig, len, i);
