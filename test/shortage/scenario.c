@@ -72,6 +72,7 @@ static struct op ops[2 * DEEP + 2];
 static size_t op_count, turns;
 static int error; /* The first of this attempt. */
 static uint64_t tag;
+static uint8_t awaited_call; /* The private data of the request that is to be accepted. */
 
 static bool is(enum fi_ep_type type)
 {
@@ -110,13 +111,28 @@ static void read_completions(struct side *side)
 	}
 }
 
+/* A call that is dropped unanswered is made again, and that request may outlive its attempt. */
+static void take_request(const struct fi_eq_cm_entry *entry)
+{
+	if (entry->data[0] == awaited_call && !request) {
+		request = entry->info;
+		return;
+	}
+	require(trial->struck);
+	fi_reject(pep, entry->info->handle, NULL, 0);
+	fi_freeinfo(entry->info);
+}
+
 static void read_events(void)
 {
 	for (;;) {
 		struct fi_eq_err_entry failure = { 0 };
-		struct fi_eq_cm_entry entry;
+		union {
+			struct fi_eq_cm_entry entry;
+			uint8_t with_data[sizeof(struct fi_eq_cm_entry) + sizeof(awaited_call)];
+		} event;
 		uint32_t kind;
-		ssize_t ret = fi_eq_read(eq, &kind, &entry, sizeof(entry), 0);
+		ssize_t ret = fi_eq_read(eq, &kind, &event, sizeof(event), 0);
 
 		if (ret == -FI_EAGAIN)
 			return;
@@ -124,10 +140,9 @@ static void read_events(void)
 		if (ret < 0 || kind == FI_SHUTDOWN) {
 			note_error(ret < 0 ? failure.err : FI_ECONNRESET);
 		} else if (kind == FI_CONNREQ) {
-			require(!request);
-			request = entry.info;
+			take_request(&event.entry);
 		} else {
-			(entry.fid == &near->ep->fid ? near : far)->connected = true;
+			(event.entry.fid == &near->ep->fid ? near : far)->connected = true;
 		}
 	}
 }
@@ -430,7 +445,7 @@ static void try_to_connect(void)
 
 	STEP(fi_getname(&pep->fid, name, &(size_t){ sizeof(name) }));
 	open_endpoint(near, info);
-	STEP(fi_connect(near->ep, name, NULL, 0));
+	STEP(fi_connect(near->ep, name, &awaited_call, sizeof(awaited_call)));
 	while (!error && !request)
 		take_turn(true);
 	if (request) {
@@ -439,6 +454,7 @@ static void try_to_connect(void)
 		fi_freeinfo(request);
 		request = NULL;
 	}
+	awaited_call++;
 	while (!error && !(near->connected && far->connected))
 		take_turn(true);
 }
