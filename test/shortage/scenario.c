@@ -70,7 +70,8 @@ static struct pollfd descriptors[3];
 static int waited_count;
 static struct op ops[2 * DEEP + 2];
 static size_t op_count, turns;
-static int error; /* The first of this attempt. */
+static int error;			 /* The first of this attempt. */
+static bool receive_failed, send_failed; /* In this attempt. */
 static uint64_t tag;
 static uint8_t awaited_call; /* The private data of the request that is to be accepted. */
 
@@ -106,8 +107,10 @@ static void read_completions(struct side *side)
 		require(op >= ops && op < ops + op_count && !op->done);
 		op->done = true;
 		op->len = entry.len;
-		if (entry.err)
+		if (entry.err) {
 			note_error(entry.err);
+			*(op->receives ? &receive_failed : &send_failed) = true;
+		}
 	}
 }
 
@@ -194,14 +197,22 @@ static void settle(void)
 
 static void allow_failure(int err, bool *failed_before)
 {
+	static bool sender_was_unaware;
 	static int told_of_gap;
+	bool tells_of_gap = trial_has_logged("may have lost messages") ||
+			    (sender_was_unaware && err == FI_ECONNRESET);
 	int cause;
 
 	note_error(err);
 	cause = trial->target.function->err;
-	/* A message that was lost after it was reported sent must fail one later send. */
-	if (*failed_before && (told_of_gap++ || !trial_has_logged("may have lost messages")))
+	/*
+	 * A message that was lost after it was reported sent must fail one later send: on the next
+	 * connection, or on the old one if the sender has yet to learn of its end.
+	 */
+	if (*failed_before && (told_of_gap++ || !tells_of_gap))
 		trial_fail("the next try fails too: %s", fi_strerror(err));
+	sender_was_unaware = receive_failed && !send_failed;
+	receive_failed = send_failed = false;
 	*failed_before = true;
 	fault_relent(false);
 	if (err != cause && !trial_has_logged(strerror(cause)) &&
