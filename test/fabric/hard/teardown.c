@@ -67,8 +67,9 @@ HINTED_CASE(a_blocked_close_still_answers, hint_own_keys, .caps = ONE_SIDED, .we
 TRANSFER_CASE(an_answer_that_cannot_go_ends_in_an_error, .caps = FI_RMA, .weft_only = true,
 	      .setting = "FI_WEFT_LINGER_MS=20", .seconds = 10)
 {
+	struct window window = window_open(rig, WORD, REMOTE_ACCESS);
 	struct window bulk = window_open(rig, LONG_TRANSFER, REMOTE_ACCESS);
-	struct request *write = request_word(rig, WRITE, 1, bulk.peer);
+	struct request *write = request_word(rig, WRITE, 1, window.peer);
 	struct request *unmatched = request_new(rig, SEND, bulk.bytes, MIB, NOWHERE);
 
 	rig_warm_up(rig);
@@ -79,7 +80,7 @@ TRANSFER_CASE(an_answer_that_cannot_go_ends_in_an_error, .caps = FI_RMA, .weft_o
 	}
 	rig_meet_quietly(rig);
 	if (rig->rank) {
-		eventually(rig, bulk.bytes[0]);
+		eventually(rig, window.bytes[0]);
 		rig_close_endpoint(rig);
 	} else {
 		write->flags = FI_INJECT;
