@@ -169,7 +169,7 @@ VERBS_CASE(a_silent_peer_is_given_up, .setting = "FI_WEFT_TIMEOUT_MS=700", .no_t
 /* The busy peer answers the probes by its device alone. */
 VERBS_CASE(an_idle_wait_outlasts_a_busy_peer_but_not_a_silent_one, .seconds = 150,
 	   .setting = "FI_WEFT_TIMEOUT_MS=1000", .rdm_caps = FI_DIRECTED_RECV,
-	   .wait_obj = FI_WAIT_UNSPEC)
+	   .wait_obj = FI_WAIT_UNSPEC, .no_thread = true)
 {
 	struct op op = { 0 };
 

@@ -238,14 +238,19 @@ static void close_in_mid_transfer(struct rig *rig)
 	bool closes = rig->rank == (closing == RECEIVER),
 	     has_data = rig->rank == (closing == READER);
 	char *buf = window.bytes, *spare = rig_pattern(rig, MIB, rig->rank ? 0 : 1);
-	struct op op = { 0 }, bystander = { 0 }, first = { 0 };
+	struct op op = { 0 }, bystander = { 0 };
 
 	memset(buf, has_data, window.len);
 	/* A send that still waited for its connection would be dropped by the close. */
-	post(rig, rig->rank ?
-			  fi_trecv(own.rx[0].ep, NULL, 0, NULL, FI_ADDR_UNSPEC, 7, 0, &first) :
-			  fi_tsend(own.tx[0].ep, NULL, 0, NULL, address_of(rig, 1, 0), 7, &first));
-	await(rig, &first, 0);
+	for (size_t i = 0; i < 2; i++) {
+		struct op first = { 0 };
+
+		post(rig, rig->rank ? fi_trecv(own.rx[i].ep, NULL, 0, NULL, FI_ADDR_UNSPEC, 7, 0,
+					       &first) :
+				      fi_tsend(own.tx[i].ep, NULL, 0, NULL, address_of(rig, 1, i),
+					       7, &first));
+		await(rig, &first, 0);
+	}
 	if (!rig->rank)
 		post(rig, fi_tsend(own.tx[0].ep, spare, MIB, NULL, address_of(rig, 1, 0), 8,
 				   &bystander));

@@ -9,7 +9,10 @@
 
 #include "test/fabric/check.h"
 
-/* End this process's queue pairs, but not the connection manager, which would tell the peer. */
+/*
+ * End this process's queue pairs, but not the connection manager, which would tell the peer. Their
+ * memory goes too, so no progress may follow, not even the thread's.
+ */
 static inline void lose_the_device(void)
 {
 	FILE *maps = fopen("/proc/self/maps", "re");

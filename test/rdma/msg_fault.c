@@ -215,7 +215,7 @@ VERBS_CASE(a_caller_that_computes_between_its_calls_connects, .no_endpoint = tru
 
 /* The busy peer answers the probes by its device alone. */
 VERBS_CASE(a_receive_outlasts_a_busy_peer_but_not_a_silent_one, .seconds = 20,
-	   .setting = "FI_WEFT_TIMEOUT_MS=600", .wait_obj = FI_WAIT_UNSPEC)
+	   .setting = "FI_WEFT_TIMEOUT_MS=600", .wait_obj = FI_WAIT_UNSPEC, .no_thread = true)
 {
 	struct request *receive = rig->rank ? NULL : expect_word(rig);
 

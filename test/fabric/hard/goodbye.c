@@ -42,7 +42,8 @@ GOODBYE_CASE(directed_receives_stay_posted, SHORT_TIMEOUT)
 		post_directed(rig, &before);
 	if (!outlive_rank_1(rig))
 		return;
-	rig_idle(rig, 0.1);
+	/* For half a second, datagrams on verbs still go to the old queue pair, unrefused. */
+	rig_idle(rig, strstr(rig->provider, "verbs") ? 0.6 : 0.1);
 	post_directed(rig, &after);
 	require_ok(rig_tsendmsg(rig, NULL, 0, 1, &send, 0));
 	await(rig, &send, FI_ECONNREFUSED);

@@ -76,11 +76,16 @@ CHECK_CASE(a_wanted_long_inject_passes_the_cap, .hint = hint_long_injects, .rank
 	if (rig->rank == 1)
 		rig_send(rig, buf, 16150, 1);
 	rig_meet(rig);
-	for (double end = tool_now() + 0.3; rig->rank == 2 && tool_now() < end; rig_poll(rig))
+	for (; rig->rank == 2 && !rig_has_news(rig, 0); rig_poll(rig))
 		fi_tinject(rig->ep, buf, KIB, rig->peer, 1);
+	if (rig->rank == 2)
+		require(rig_hear(rig, 0, NULL));
+	if (!rig->rank) {
+		eventually(rig, rig_stat(rig, "unexpected.peak.bytes") >= 256 * KIB);
+		rig_idle(rig, 0.2);
+		rig_tell(rig, 2, 0);
+	}
 	rig_meet(rig);
-	if (!rig->rank)
-		require(rig_stat(rig, "unexpected.peak.bytes") >= 256 * KIB);
 	for (int i = 0; i < 5 && rig->rank < 2; i++) {
 		if (rig->rank)
 			post(rig, fi_tinject(rig->ep, buf, 16 * KIB, rig->peer, 2));
