@@ -1,10 +1,14 @@
 """What the benchmark and the demo share: their options, and running on a chosen library."""
 
 import argparse
+import functools
 import os
 import platform
 import subprocess
+import tempfile
 from pathlib import Path
+
+NOBODY = 65534
 
 
 class RunFailed(Exception):
@@ -29,6 +33,22 @@ def run(command: list[str | Path], settings: dict[str, str] | None = None,
     if done.returncode:
         raise RunFailed(f"status {done.returncode}: {(done.stderr + done.stdout).strip()}")
     return done.stdout
+
+
+@functools.cache
+def home_of_nobody() -> tempfile.TemporaryDirectory[str]:
+    home = tempfile.TemporaryDirectory()
+    os.chown(home.name, NOBODY, NOBODY)
+    return home
+
+
+def as_ordinary_user() -> list[str]:
+    """What goes before a command. Root, who escapes limits, runs it as nobody."""
+    if os.geteuid():
+        return []
+    home = home_of_nobody().name
+    return ["setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups",
+            "env", "-C", home, f"HOME={home}", f"XDG_CONFIG_HOME={home}", f"TMPDIR={home}"]
 
 
 def require_library(loaded: str, wanted: Path) -> None:

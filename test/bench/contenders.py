@@ -67,6 +67,11 @@ def on_ends(name: str, *sources: str) -> Path:
         *sources, "test/bench/ends.c", "src/tools/tool.c")), "-lfabric")
 
 
+@functools.cache
+def on_mpi(name: str, mpi: Mpi, *sources: str) -> Path:
+    return compile_program(f"{name} {mpi.name}", mpi.compiler, *(TOP / source for source in sources))
+
+
 def steps() -> Path:
     return on_ends("steps", "test/bench/steps.c")
 

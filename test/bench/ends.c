@@ -31,6 +31,11 @@ void open_domain(const char *provider, uint64_t caps, enum fi_threading threadin
 	must(fi_av_open(domain, &av_attr, &av, NULL));
 }
 
+const char *provider_name(void)
+{
+	return info->fabric_attr->prov_name;
+}
+
 static void open_cq(struct fid_cq **cq)
 {
 	must(fi_cq_open(domain, &(struct fi_cq_attr){ .format = FI_CQ_FORMAT_TAGGED }, cq, NULL));

@@ -18,6 +18,7 @@ struct name {
 
 /* With @contexts above 0, the domain is for scalable endpoints with so many of each kind. */
 void open_domain(const char *provider, uint64_t caps, enum fi_threading threading, size_t contexts);
+const char *provider_name(void);
 /* These two give the endpoint, or the pair of contexts, a completion queue of its own. */
 struct fid_ep *open_endpoint(struct fid_cq **cq);
 void open_contexts(struct fid_ep *scalable, int index, struct fid_ep **tx, struct fid_ep **rx,

@@ -142,10 +142,11 @@ def collect(contenders: list[Contender], trial: Trial, runs: int,
     return {size: best_of_each(at_one_distance(samples[size])) for size in trial.sizes}
 
 
-def job(unit: str, *arguments: str, titles: dict[str, str] | None = None) -> Job:
+def job(unit: str, *arguments: str, titles: dict[str, str] | None = None,
+        seconds: int = 120) -> Job:
     """For a program that prints lines of "figure ROW VALUE", and one of "library PATH"."""
     def run(contender: Contender) -> dict[str, list[Sample]]:
-        output = common.run([*contender.command, *arguments], contender.settings, 120)
+        output = common.run([*contender.command, *arguments], contender.settings, seconds)
         if not (loaded := re.search(r"^library (.*)", output, re.M)):
             raise common.RunFailed(f"it names no library: {output}")
         if contender.library:

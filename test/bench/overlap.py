@@ -55,9 +55,7 @@ def report_waits(options: argparse.Namespace, title: str, everyone: list[Contend
 
 
 def mpi_program(mpi: Mpi, name: str) -> Path:
-    return contenders.compile_program(f"{name} {mpi.name}", mpi.compiler,
-                                      contenders.TOP / f"test/mpi/{name}.c",
-                                      contenders.TOP / "src/tools/pattern.c")
+    return contenders.on_mpi(name, mpi, f"test/mpi/{name}.c", "src/tools/pattern.c")
 
 
 def plain(mpi: Mpi, program: Path, on_node: bool = True) -> Contender:

@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass
 
 import common
+import full_node
 
 PROVIDERS = ("weft", "shm", "tcp")
 RUNS = 3
@@ -75,7 +76,9 @@ def report_row(options: argparse.Namespace, row: Row, provider: str) -> bool:
 
 def report(options: argparse.Namespace) -> bool:
     """Measure and print. Return whether every row meets its targets."""
-    print(f"{'':34}{'CPU ns each':>18}{'bytes each':>18}\n"
-          f"{'':34}{'tenth':>9}{'full':>9}{'tenth':>9}{'full':>9}{'limit':>9}")
-    return all([report_row(options, row, provider) for row in ROWS for provider in row.only_on
-                if options.only in row.title])
+    rows = [row for row in ROWS if options.only in row.title]
+    if rows:
+        print(f"{'':34}{'CPU ns each':>18}{'bytes each':>18}\n"
+              f"{'':34}{'tenth':>9}{'full':>9}{'tenth':>9}{'full':>9}{'limit':>9}")
+    return all([*(report_row(options, row, provider) for row in rows for provider in row.only_on),
+                full_node.report(options)])
