@@ -69,7 +69,7 @@ def layers(options: argparse.Namespace) -> bool:
         """Each setup is a shell command that starts a side's network and settings."""
         base = contenders.weft(options, provider)
         return Row(title, [replace(base, name=name, command=[
-            "unshare", "-rn", "sh", "-ec",
+            "unshare", "-rin", "sh", "-ec",
             f'PATH=$PATH:/usr/sbin; ip link set lo up; {setup}; exec "$@"', "sh", *base.command])
             for name, setup in zip(("with it", "without"), setups)], BANDWIDTH, target)
 

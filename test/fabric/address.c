@@ -21,7 +21,8 @@ static void enter_own_network(void)
 	struct ifreq loopback = { .ifr_name = "lo", .ifr_flags = IFF_UP };
 	int fd;
 
-	if (unshare(CLONE_NEWNET) && unshare(CLONE_NEWUSER | CLONE_NEWNET))
+	if (unshare(CLONE_NEWNET | CLONE_NEWIPC) &&
+	    unshare(CLONE_NEWUSER | CLONE_NEWNET | CLONE_NEWIPC))
 		check_skip("this user may not make a network namespace");
 	fd = socket(AF_INET, SOCK_DGRAM, 0);
 	require_ok(ioctl(fd, SIOCSIFFLAGS, &loopback));

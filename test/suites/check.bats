@@ -130,7 +130,7 @@ between_hosts() { # STATUS ARGUMENT...
 	has "$output" '^PASS udp;ofi_rxd fault/death_fails_what_waits_for_the_peer'
 	has "$output" '^SKIP weft av/one_process_inserts_for_all: .*one host'
 	lacks "$output" '^.... shm '
-	between_hosts 0 -p weft 'scalable/*' -x 'scalable/a_context_closes*'
+	between_hosts 0 -p weft 'scalable/*' message/the_best_link_carries_it -x 'scalable/a_context_closes*'
 	between_hosts 0 'scalable/each_context_reaches_each_named_one*'
 	between_hosts 1 -p tcp -t 0.005 wait/a_million_wake_ups wait_object/cq_yield_wakes
 	has "$output" '^FAIL tcp wait/a_million_wake_ups: .*it hung'

@@ -12,7 +12,7 @@ passed() { # COUNT
 }
 
 on_host() { # HOST ARGUMENT...
-	run -0 nsenter -t "${hosts[$1]}" -n weft-check --require-weft "${@:2}"
+	run -0 nsenter -t "${hosts[$1]}" -i -n weft-check --require-weft "${@:2}"
 }
 
 between_hosts() { # ADDRESS ARGUMENT...
@@ -52,6 +52,8 @@ between_hosts() { # ADDRESS ARGUMENT...
 	join_two_hosts fe80::1/64 fe80::2/64
 	FI_OFI_MRAIL_ADDR=eth0 between_hosts '[fe80::2%eth0]' "${networked[@]}" $traffic
 	passed 7
+	between_hosts '[fe80::2%eth0]' -p weft message/the_best_link_carries_it
+	passed 1
 }
 
 @test "near_and_far_peers_need_no_setting" {
@@ -63,7 +65,7 @@ between_hosts() { # ADDRESS ARGUMENT...
 with_shm_mounted() { # OPTIONS COMMAND
 	unshare -m true 2>/dev/null || skip "this user may not make a mount namespace"
 	new_host
-	run -0 nsenter -t "${hosts[0]}" -n unshare -m sh -ec "mount -t tmpfs -o $1 tmpfs /dev/shm; $2"
+	run -0 nsenter -t "${hosts[0]}" -i -n unshare -m sh -ec "mount -t tmpfs -o $1 tmpfs /dev/shm; $2"
 }
 
 dev_shm_does_not_matter() { # small|full|read-only

@@ -72,12 +72,12 @@ script() { # STATUS COMMANDS [VARIABLE=VALUE...]
 	has "$output" '^ERROR: .*ran no case'
 }
 
-@test "each_test_has_a_network_of_its_own" {
+@test "each_test_has_a_network_and_ipc_of_its_own" {
 	"$top/test/scripts/private-network" --check || skip "this user may not make a network namespace"
 	# shellcheck disable=SC2016
-	script 0 'echo 1..1; echo "ok 1 - $(readlink /proc/self/ns/net)"'
-	has "$output" '^PASS: .* net:'
-	[[ $output != *"$(readlink /proc/self/ns/net)"* ]]
+	script 0 'echo 1..1; echo "ok 1 - $(readlink /proc/self/ns/net) $(readlink /proc/self/ns/ipc)"'
+	has "$output" '^PASS: .* net:.* ipc:'
+	[[ $output != *"$(readlink /proc/self/ns/net)"* && $output != *"$(readlink /proc/self/ns/ipc)"* ]]
 }
 
 # The case holds the lock as a test that runs would.

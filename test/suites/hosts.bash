@@ -1,19 +1,20 @@
 # shellcheck shell=bash
-# Hosts for the suites. Each is a network and a UTS namespace that the case makes for itself.
+# Hosts for the suites. Each is a network, an IPC and a UTS namespace that the case makes for itself.
+# With one IPC namespace, two of them could share memory, and their traffic would pass the network by.
 hosts=()
 
 # Make host number N, which has loopback and the name hostN, and lasts as long as the case.
 new_host() {
 	needs ip
-	unshare -nu true 2>/dev/null || skip "this user may not make a network namespace"
-	unshare -nu sleep infinity &
+	unshare -inu true 2>/dev/null || skip "this user may not make a network namespace"
+	unshare -inu sleep infinity &
 	hosts+=($!)
 	until [[ $(readlink /proc/$!/ns/net) != "$(readlink /proc/self/ns/net)" ]]; do sleep 0.01; done
-	nsenter -t $! -n -u sh -c "ip link set lo up && hostname host$((${#hosts[@]} - 1))"
+	nsenter -t $! -i -n -u sh -c "ip link set lo up && hostname host$((${#hosts[@]} - 1))"
 }
 
 on() { # HOST COMMAND...
-	timeout -k 5 60 nsenter -t "${hosts[$1]}" -n -u "${@:2}"
+	timeout -k 5 60 nsenter -t "${hosts[$1]}" -i -n -u "${@:2}"
 }
 
 join_two_hosts() { # ADDRESS-0 ADDRESS-1

@@ -5,6 +5,12 @@ load hosts
 unset FI_TCP_IFACE FI_UDP_IFACE
 export FI_WEFT_STATS=all
 
+@test "hosts_share_no_ipc_namespace" {
+	new_host
+	new_host
+	has "$({ readlink /proc/self/ns/ipc && on 0 readlink /proc/self/ns/ipc && on 1 readlink /proc/self/ns/ipc; } | sort -u | wc -l)" '^3$'
+}
+
 two_hosts_take_tcp() { # PROVIDER ADDRESS-0 ADDRESS-1 [SCOPE]
 	local listen=${3%/*}${4-}
 	[[ $listen != *:* ]] || listen=[$listen]
@@ -69,7 +75,7 @@ loopback_alone_is_enough() { # PROVIDER LINK
 @test "a_host_that_goes_silent_ends_in_an_error" {
 	join_two_hosts 198.18.0.1/24 198.18.0.2/24
 	export FI_WEFT_TIMEOUT_MS=1000 FI_WEFT_LINGER_MS=0
-	nsenter -t "${hosts[1]}" -n weft-run weft-perf --listen 7000 >/dev/null 2>&1 &
+	nsenter -t "${hosts[1]}" -i -n weft-run weft-perf --listen 7000 >/dev/null 2>&1 &
 	# Take the listener's address away once data flows.
 	(until on 1 ss -Htni | grep -qE 'bytes_received:[0-9]{8}'; do sleep 0.05; done &&
 		on 1 ip address flush dev eth0) &

@@ -113,13 +113,13 @@ says() { # PATTERN COMMAND...
 @test "reasons_name_what_the_host_has" {
 	unset FI_TCP_IFACE
 	join_two_hosts 10.1.0.1/24 10.1.0.2/24
-	local info=(nsenter -t "${hosts[0]}" -n weft-info)
+	local info=(nsenter -t "${hosts[0]}" -i -n weft-info)
 	says 'tcp: domain_attr->name: wanted "ib0", offered "eth0" or "lo"$' "${info[@]}" -d ib0 -p tcp
 	says 'tcp: fabric_attr->name: wanted "x", offered "127.0.0.0/8"' "${info[@]}" -d lo -f x
 	says 'tcp: caps: wanted \[FI_HMEM\]' "${info[@]}" -d lo -c hmem
 	says 'tcp: none of eth0, lo has the address 10.1.0.9$' "${info[@]}" -p tcp -s 10.1.0.9
 	says 'tcp: no route to 10.2.0.1 from eth0, lo$' "${info[@]}" -p tcp -n 10.2.0.1
-	says 'weft: caps: .*\(no interface is up and has an address\)$' unshare -n weft-info -c remote_comm
+	says 'weft: caps: .*\(no interface is up and has an address\)$' unshare -in weft-info -c remote_comm
 }
 
 @test "settings_are_listed" {
@@ -208,7 +208,7 @@ says() { # PATTERN COMMAND...
 @test "doctor_says_which_interface_and_why" {
 	unset FI_TCP_IFACE
 	join_two_hosts 10.1.0.1/24 169.254.0.2/16
-	doctor unshare -n
+	doctor unshare -in
 	finds warning interface 'none is up' 'ip link'
 	doctor on 1
 	finds warning interface 'eth0 \(169.254.0.2\) .*link-local' FI_TCP_IFACE
@@ -361,6 +361,6 @@ offers_nothing() { # COMPLAINT SETTING...
 @test "doctor_passes_a_sound_host" {
 	needs_copies
 	join_two_hosts 10.1.0.1/24 10.1.0.2/24
-	run -0 nsenter -t "${hosts[0]}" -n env -u FI_TCP_IFACE weft-run weft-info --doctor
+	run -0 nsenter -t "${hosts[0]}" -i -n env -u FI_TCP_IFACE weft-run weft-info --doctor
 	lacks "$output" '^(warning|error)'
 }

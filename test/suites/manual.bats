@@ -80,7 +80,7 @@ has_help_a_version_and_a_page() { # TOOL
 
 # A message that takes an MPI job or another version to provoke is looked for in the libraries.
 @test "quoted_messages_are_real" {
-	unshare -n true 2>/dev/null || skip "this user may not make a network namespace"
+	unshare -in true 2>/dev/null || skip "this user may not make a network namespace"
 	gcc -shared -o "$scratch/libempty-fi.so" -x c /dev/null
 	gcc -shared -o "$scratch/libneedy-fi.so" -x c /dev/null -L"$scratch" -Wl,--no-as-needed -lempty-fi
 	{
@@ -88,7 +88,7 @@ has_help_a_version_and_a_page() { # TOOL
 		FI_PROVIDER_PATH=$scratch FI_WEFT_STAT=1 weft-info -c hmem
 		FI_PROVIDER=verbs weft-info
 		FI_TCP_IFACE=ib9 weft-info
-		env -u FI_TCP_IFACE unshare -n sh -c 'weft-info -p tcp; ip link set lo up; weft-info -p tcp -n 10.0.0.1
+		env -u FI_TCP_IFACE unshare -in sh -c 'weft-info -p tcp; ip link set lo up; weft-info -p tcp -n 10.0.0.1
 			FI_LOG_LEVEL=warn FI_TCP_PORT_LOW_RANGE=7000 FI_TCP_PORT_HIGH_RANGE=7000 \
 				timeout 20 weft-run weft-perf -p tcp -s 8 -t 1 latency'
 		env -u LD_LIBRARY_PATH weft-info --doctor

@@ -75,7 +75,7 @@ use_remote_hosts() { # RANKS-ON-EACH OWN-ADDRESS ADDRESS...
 		home=${0%/*}/hosts/$1 enter="unshare -u" rename="hostname host${1##*.};"
 		shift
 		mkdir -p "$home"
-		[ ! -e "$home/pid" ] || enter="nsenter -n -u -t $(cat "$home/pid")" rename=
+		[ ! -e "$home/pid" ] || enter="nsenter -i -n -u -t $(cat "$home/pid")" rename=
 		exec $enter env -i PATH=/usr/bin:/bin HOME="$home" TMPDIR="$home" sh -c "$rename $*"
 	END
 	chmod +x "$scratch/remote"

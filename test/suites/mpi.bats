@@ -232,7 +232,7 @@ four_ranks_on_two_hosts() { # MPI
 		echo "${hosts[host]}" >"$scratch/hosts/198.18.0.$((host + 1))/pid"
 	done
 	use_remote_hosts 2 198.18.0.1 198.18.0.1 198.18.0.2
-	mpirun=(nsenter -t "${hosts[0]}" -n -u "${mpirun[@]}")
+	mpirun=(nsenter -t "${hosts[0]}" -i -n -u "${mpirun[@]}")
 	run_suite weft 4 messages/wildcards_hear_every_rank
 	for_each_rank weft 4 took_both_links
 	run_suite weft 4 "${short[@]}" $swaps

@@ -111,7 +111,7 @@ five_percent_lost_in_the_kernel() { # MTU
 	on 0 nft 'add table inet loss; add chain inet loss in { type filter hook input priority 0; };
 		add rule inet loss in meta l4proto udp numgen random mod 100 < 5 counter drop' ||
 		skip "this kernel lacks nftables, or its random numbers"
-	enter=(nsenter -t "${hosts[0]}" -n)
+	enter=(nsenter -t "${hosts[0]}" -i -n)
 	run_case udp stream "$rounds"
 	counted 10 datagrams.resent
 	run -0 "${enter[@]}" weft-perf -p 'udp;ofi_rxd' --verify -w 4 -s 8,1M latency bandwidth

@@ -11,7 +11,7 @@ setup_file() {
 	export SKIP_REASON='' slurm=''
 	if [[ ! -e $downloads/slurm/sbin/slurmd-wlm ]]; then
 		SKIP_REASON=$(cat "$downloads/slurm.missing" 2>/dev/null || echo "Slurm is not unpacked")
-	elif ! setpriv --reuid 65534 true 2>/dev/null || ! unshare -mnpuf true 2>/dev/null || ! grep -qw overlay /proc/filesystems; then
+	elif ! setpriv --reuid 65534 true 2>/dev/null || ! unshare -imnpuf true 2>/dev/null || ! grep -qw overlay /proc/filesystems; then
 		SKIP_REASON="Slurm's daemons need root, namespaces and overlayfs"
 	fi
 	[[ ! $SKIP_REASON ]] || return 0
@@ -35,7 +35,7 @@ teardown_file() {
 as_nobody() { # COMMAND...
 	local first
 	read -r first _ <"/proc/$slurm/task/$slurm/children" || true
-	timeout -k 5 120 nsenter -t "$first" -m -n -p -u --wdns="$HOME" -S 65534 -G 65534 env TMPDIR="$HOME" "$@"
+	timeout -k 5 120 nsenter -t "$first" -i -m -n -p -u --wdns="$HOME" -S 65534 -G 65534 env TMPDIR="$HOME" "$@"
 }
 
 # Set $srun to the command that starts this MPI's ranks.

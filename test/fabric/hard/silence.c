@@ -43,19 +43,33 @@ static void bring_up(const char *name, in_addr_t host)
 	close(fd);
 }
 
+static void enter_namespace(pid_t pid, const char *kind)
+{
+	char path[64];
+	int fd;
+
+	snprintf(path, sizeof(path), "/proc/%d/ns/%s", (int)pid, kind);
+	fd = open(path, O_RDONLY);
+	require_ok(setns(fd, 0));
+	close(fd);
+}
+
 /* Each rank has a tunnel that nobody reads. Once rank 1's has gone, its packets go into the other.
  */
 static void use_own_network(struct rig *rig)
 {
 	struct ifreq request = { .ifr_name = "tun%d", .ifr_flags = IFF_TUN };
-	char path[64];
+	pid_t other;
 
 	if (rig_is_local(rig) || rig_is_gni(rig) || strstr(rig->provider, "verbs"))
 		check_skip("it has no network sockets");
-	if (!rig->rank && unshare(CLONE_NEWNET))
+	if (!rig->rank && unshare(CLONE_NEWNET | CLONE_NEWIPC))
 		check_skip("this user may not make a network namespace");
-	snprintf(path, sizeof(path), "/proc/%d/ns/net", (int)trade(rig, (uint64_t)getpid()));
-	require(!rig->rank || !setns(open(path, O_RDONLY), CLONE_NEWNET));
+	other = (pid_t)trade(rig, (uint64_t)getpid());
+	if (rig->rank) {
+		enter_namespace(other, "net");
+		enter_namespace(other, "ipc");
+	}
 	tunnel = open("/dev/net/tun", O_RDWR);
 	if (ioctl(tunnel, TUNSETIFF, &request))
 		check_skip("this user may not make a tunnel");
