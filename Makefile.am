@@ -8,7 +8,7 @@ pkginclude_HEADERS = \
 	include/weft/link.h include/weft/list.h include/weft/log.h \
 	include/weft/loop.h include/weft/net.h include/weft/plugin.h \
 	include/weft/provider.h include/weft/setting.h include/weft/stats.h \
-	include/weft/datagram.h include/weft/options.h include/weft/verbs.h
+	include/weft/datagram.h include/weft/descriptor.h include/weft/options.h include/weft/verbs.h
 
 pkgconfigdir = $(libdir)/pkgconfig
 pkgconfig_DATA = weft.pc

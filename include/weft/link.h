@@ -30,6 +30,7 @@
 #define WEFT_ROUTES_MAX 3      /* Links under one endpoint. */
 #define WEFT_SEND_MIN 1280     /* The least that a link's send_max may be. */
 #define WEFT_PADDING_SIZE 64
+#define WEFT_REFUSAL_SIZE 20
 #define WEFT_TICKETS 1024 /* Messages on a connection, each way, that may wait to be copied. */
 
 /* The start of a link's state. Its opener allocates all link_size bytes, zeroed, and fills this. */
@@ -304,6 +305,13 @@ WEFT_API void weft_link_close(struct weft_link *link);
  * A link may put it before a write for which may_pad is set, and then counts it as expendable.
  */
 WEFT_API const uint8_t *weft_link_padding(void);
+
+/**
+ * weft_link_refusal() - Return WEFT_REFUSAL_SIZE bytes for a peer that there is no descriptor for.
+ *
+ * As the first bytes of a channel, they fail the peer's attempt with FI_EMFILE.
+ */
+WEFT_API const uint8_t *weft_link_refusal(void);
 
 /**
  * weft_channel_accept() - Hand over a channel that a peer opened.

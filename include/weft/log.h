@@ -34,6 +34,12 @@ WEFT_API WEFT_COLD int weft_log_system(const struct weft_log *log, const char *f
 /** weft_strerror() - Describe a fabric error code of either sign, in static text. */
 WEFT_API const char *weft_strerror(int err);
 
+/** weft_error_advice() - Return what to add to weft_strerror() for the user, which may be "". */
+static inline const char *weft_error_advice(int err)
+{
+	return err == FI_EMFILE || err == -FI_EMFILE ? " (raise the hard limit of ulimit -n)" : "";
+}
+
 #define weft_log_warn(log, ...) weft_log_write(log, FI_LOG_WARN, __func__, __LINE__, __VA_ARGS__)
 #define weft_log_info(log, ...) weft_log_write(log, FI_LOG_INFO, __func__, __LINE__, __VA_ARGS__)
 #define weft_log_debug(log, ...) weft_log_write(log, FI_LOG_DEBUG, __func__, __LINE__, __VA_ARGS__)

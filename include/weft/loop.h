@@ -52,6 +52,7 @@ WEFT_API void weft_loop_nap(struct weft_loop *loop);
  * weft_socket() - Make a non-blocking socket that neither an exec nor a forked child keeps.
  *
  * A child's copy would hide this process's death from the peer, and keep a closed address taken.
+ * It is made by weft_lasting_descriptor(), so EMFILE means the hard limit.
  * Context: any thread.
  * Return: as socket(2).
  */
@@ -89,6 +90,13 @@ struct weft_listener {
 	struct weft_timer rest;
 };
 
+/* A listener that has an answer for the connections that it has no descriptor for. */
+struct weft_refusing_listener {
+	struct weft_listener base;
+	const void *refusal; /* These are the listener's own. */
+	size_t refusal_len;
+};
+
 /**
  * weft_listener_bind() - Open a socket of @type and bind it to @addr.
  *
@@ -100,7 +108,7 @@ WEFT_API int weft_listener_bind(struct weft_listener *listener, struct weft_loop
 /**
  * weft_listener_start() - Accept connections on a listener that is bound.
  *
- * Out of descriptors, the listener warns and tries again shortly; the connecting peer waits.
+ * Out of descriptors, a plain listener warns and tries again shortly; the connecting peer waits.
  * Return: 0, or a negative errno. The listener must still be closed then.
  */
 WEFT_API int weft_listener_start(struct weft_listener *listener);
@@ -112,6 +120,16 @@ WEFT_API int weft_listener_start(struct weft_listener *listener);
  */
 WEFT_API int weft_listener_open(struct weft_listener *listener, struct weft_loop *loop, int type,
 				const struct sockaddr *addr, socklen_t len);
+
+/**
+ * weft_listener_refuse_at_limit() - Have a bound listener refuse peers when out of descriptors.
+ *
+ * It then writes the static @refusal to each new connection, and closes that. The process keeps one
+ * descriptor in reserve for this.
+ * Return: 0, or a negative errno. The listener must still be closed then.
+ */
+WEFT_API int weft_listener_refuse_at_limit(struct weft_refusing_listener *listener,
+					   const void *refusal, size_t len);
 
 /** weft_listener_stop() - Refuse new connections. The connections already queued are accepted. */
 WEFT_API void weft_listener_stop(struct weft_listener *listener);

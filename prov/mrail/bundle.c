@@ -214,6 +214,8 @@ void mrail_on_down(struct weft_channel *channel, int err)
 	     err != -FI_ECONNREFUSED)) {
 		weft_conn_fail(&bundle->base, -err, channel->why);
 		bundle->base.error = -err;
+		if (err == -FI_EMFILE) /* Only the cause tells whose limit it is. */
+			bundle->base.channel.why = channel->why;
 		bundle->failed_lane = lane;
 	}
 	weft_conn_schedule(&bundle->base);
@@ -310,7 +312,8 @@ static void connect_other_lanes(struct mrail_bundle *bundle)
 		if (ret == -FI_EAGAIN)
 			await_sweep(bundle);
 		else if (ret)
-			weft_conn_fail(&bundle->base, -ret, rail_failures[i]);
+			weft_conn_fail(&bundle->base, -ret,
+				       ret == -FI_EMFILE ? NULL : rail_failures[i]);
 		if (ret)
 			return;
 	}
@@ -346,7 +349,7 @@ static void try_to_end(struct mrail_bundle *bundle)
 			await_sweep(bundle);
 		return;
 	}
-	if (bundle->failed_lane && (bundle->is_broken || !alike))
+	if (bundle->failed_lane && (bundle->is_broken || !alike) && bundle->base.error != FI_EMFILE)
 		bundle->base.channel.why = rail_failures[bundle->failed_lane->rail];
 	/* A peer that closes can say so only once it has greeted, and drops a lane before that. */
 	bundle->base.channel.never_taken =

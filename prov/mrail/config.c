@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include <weft/descriptor.h>
 #include <weft/net.h>
 
 #include "prov/mrail/mrail.h"
@@ -96,7 +97,7 @@ static bool find_interface(const char *name, union weft_sockaddr *sa)
 {
 	struct ifaddrs *all;
 
-	if (getifaddrs(&all))
+	if (weft_with_descriptors(getifaddrs(&all), -1))
 		return false;
 	for (struct ifaddrs *at = all; at && sa->any.sa_family != AF_INET; at = at->ifa_next) {
 		int family = at->ifa_addr && !strcmp(at->ifa_name, name) ? at->ifa_addr->sa_family :

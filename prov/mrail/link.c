@@ -145,7 +145,7 @@ static int open_link(struct weft_link *link, union weft_addr *name)
 	weft_conns_init(&mrail->conns, link);
 	weft_list_init(&mrail->loose_lanes);
 	getrlimit(RLIMIT_NOFILE, &descriptors);
-	mrail->overdue_max = weft_min(descriptors.rlim_cur, MRAIL_PENDING_MAX) / OVERDUE_SHARE;
+	mrail->overdue_max = weft_min(descriptors.rlim_max, MRAIL_PENDING_MAX) / OVERDUE_SHARE;
 	mrail->sweep.fire = mrail_sweep;
 	mrail->config.rails[0] = *name;
 	while (!ret && mrail->rail_count < mrail->config.rail_count)

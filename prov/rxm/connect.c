@@ -2,6 +2,7 @@
 /* A connection's life. The engine settles crossing connects, so here each one is accepted. */
 #include <stdlib.h>
 
+#include <weft/descriptor.h>
 #include <weft/net.h>
 
 #include "prov/rxm/rxm.h"
@@ -239,13 +240,13 @@ static uint64_t read_greeting(const void *data, size_t len)
 
 static void on_request(struct rxm *rxm, struct fi_info *info, uint64_t peer_id)
 {
-	struct rxm_greeting greeting = { RXM_MAGIC, RXM_VERSION, 0 };
 	struct rxm_conn *conn = NULL;
 	int ret = peer_id ? conn_open(rxm, info, WEFT_CONN_ACCEPTING, &conn) : -FI_ECONNREFUSED;
+	struct rxm_greeting greeting = { RXM_MAGIC, RXM_VERSION, (uint64_t)-ret };
 
 	if (ret)
-		weft_log_warn(&rxm->link.log, "refused a connect: %s",
-			      peer_id ? weft_strerror(ret) : foreign);
+		weft_log_warn(&rxm->link.log, "refused a connect: %s%s",
+			      peer_id ? weft_strerror(ret) : foreign, weft_error_advice(ret));
 	if (!conn || !conn->ep)
 		fi_reject(rxm->pep, info->handle, &greeting, sizeof(greeting));
 	if (conn && info->dest_addr)
@@ -294,6 +295,16 @@ static void on_event(struct rxm *rxm, uint32_t type, struct fi_eq_cm_entry *entr
 	}
 }
 
+/* The peer's rxm says so in a reject. If its listener refuses first, the lower error's text does.
+ */
+static bool is_peer_at_limit(int err, const void *data, size_t len)
+{
+	if (err == FI_ECONNREFUSED)
+		return read_greeting(data, len) == FI_EMFILE;
+	return err == FI_EMFILE &&
+	       memmem(data, len, WEFT_PEER_AT_LIMIT, strlen(WEFT_PEER_AT_LIMIT));
+}
+
 /* Return whether more may follow. A queue that has overrun says so for ever. */
 static bool read_error(struct rxm *rxm)
 {
@@ -313,6 +324,8 @@ static bool read_error(struct rxm *rxm)
 		return true;
 	if (data[0] == RXM_MAGIC && data[1] != RXM_VERSION)
 		weft_conn_fail(&conn->base, EPROTONOSUPPORT, foreign);
+	else if (is_peer_at_limit(entry.err, data, sizeof(data)))
+		weft_conn_fail(&conn->base, FI_EMFILE, WEFT_PEER_AT_LIMIT);
 	else if (entry.err == FI_ECONNREFUSED && !entry.err_data_size && must_keep_trying(rxm))
 		weft_timer_start(rxm->link.loop, &conn->retry, RETRY_DELAY);
 	else

@@ -24,10 +24,10 @@
 /* Where a message can wait for a receive, all peers' first credit shares this many receives. */
 #define RXM_IDLE_RECEIVES 256
 
-/* The private data of a connect and of an accept. Its first two members never change. */
+/* The private data of a connect, an accept or a reject. Its first two members never change. */
 struct rxm_greeting {
 	uint32_t magic, version;
-	uint64_t id; /* The sender's, for this connection. */
+	uint64_t id; /* The sender's, for this connection. In a reject, the error code or 0. */
 };
 
 struct rxm_head {

@@ -56,7 +56,7 @@ void tcp_accepted(struct weft_listener *listener, int fd)
 {
 	struct weft_channel *channel;
 
-	if (!conn_open(weft_container_of(listener, struct tcp, listener), fd, &channel) &&
+	if (!conn_open(weft_container_of(listener, struct tcp, listener.base), fd, &channel) &&
 	    weft_channel_accept(channel))
 		tcp_disconnect(channel);
 }
@@ -108,7 +108,7 @@ int tcp_connect(struct weft_link *link, const union weft_addr *addr, struct weft
 
 static int start_listening(struct weft_link *link)
 {
-	int ret = weft_listener_start(&tcp_of(link)->listener);
+	int ret = weft_listener_start(&tcp_of(link)->listener.base);
 
 	return ret ? weft_refuse(&link->log, -ret, "cannot listen: %s", weft_strerror(ret)) : 0;
 }

@@ -114,7 +114,7 @@ static void probe_host(struct tcp_conn *conn)
 {
 	struct weft_loop *loop = conn->channel.link->loop;
 	union weft_sockaddr host = conn->target;
-	int fd = socket(host.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+	int fd = weft_socket(host.any.sa_family, SOCK_STREAM);
 
 	conn->probe = (struct weft_watch){ .fd = fd, .ready = probe_ended };
 	conn->probed_since = conn->probed_since ? conn->probed_since : weft_now();

@@ -23,7 +23,7 @@ static int listen_at(struct tcp *tcp, const union weft_sockaddr *sa)
 	bool waits = weft_ep_kind(tcp->link.ep) == WEFT_EP_PASSIVE; /* For fi_listen(). */
 
 	return (waits ? weft_listener_bind : weft_listener_open)(
-		&tcp->listener, tcp->link.loop, SOCK_STREAM, &sa->any, weft_sockaddr_len(sa));
+		&tcp->listener.base, tcp->link.loop, SOCK_STREAM, &sa->any, weft_sockaddr_len(sa));
 }
 
 int tcp_port_range(uint64_t *low, uint64_t *high)
@@ -73,14 +73,16 @@ static int start_listening(struct tcp *tcp, union weft_sockaddr *name)
 	if (ret)
 		return ret;
 	tcp->wildcard = weft_sockaddr_is_wildcard(name);
-	tcp->listener.accepted = tcp_accepted;
+	tcp->listener.base.accepted = tcp_accepted;
 	bound = tcp->wildcard ? *name : tcp->local;
 	ret = listen_in_range(tcp, &bound);
 	if (ret)
 		return ret;
-	if (getsockname(tcp->listener.watch.fd, &bound.any, &len)) {
+	ret = weft_listener_refuse_at_limit(&tcp->listener, weft_link_refusal(), WEFT_REFUSAL_SIZE);
+	if (!ret && getsockname(tcp->listener.base.watch.fd, &bound.any, &len))
 		ret = -errno;
-		weft_listener_close(&tcp->listener);
+	if (ret) {
+		weft_listener_close(&tcp->listener.base);
 		return ret;
 	}
 	*name = tcp->local;
@@ -107,13 +109,14 @@ static int open_link(struct weft_link *link, union weft_addr *name)
 		return 0;
 	free(tcp->buffer);
 	weft_sockaddr_format_of((union weft_sockaddr *)name)->print(name, text);
-	return weft_refuse(&link->log, -ret, "cannot listen on %s: %s", text, weft_strerror(ret));
+	return weft_refuse(&link->log, -ret, "cannot listen on %s: %s%s", text, weft_strerror(ret),
+			   weft_error_advice(ret));
 }
 
 static void stop_accepting(struct weft_link *link)
 {
 	if (weft_ep_kind(link->ep) == WEFT_EP_ADDRESSED)
-		weft_listener_stop(&tcp_of(link)->listener);
+		weft_listener_stop(&tcp_of(link)->listener.base);
 }
 
 static void close_link(struct weft_link *link)
@@ -122,7 +125,7 @@ static void close_link(struct weft_link *link)
 
 	weft_timer_stop(link->loop, &tcp->check);
 	if (weft_ep_kind(link->ep) != WEFT_EP_HUB)
-		weft_listener_close(&tcp->listener);
+		weft_listener_close(&tcp->listener.base);
 	free(tcp->buffer);
 }
 

@@ -43,7 +43,7 @@ struct tcp {
 
 	union weft_sockaddr local; /* With its scope. */
 	bool wildcard;
-	struct weft_listener listener;
+	struct weft_refusing_listener listener;
 	uint8_t *buffer; /* Read-ahead, for whichever connection is being read. */
 };
 

@@ -6,6 +6,8 @@
 #include <netinet/tcp.h>
 #include <unistd.h>
 
+#include <weft/descriptor.h>
+
 #include "prov/tcp/tcp.h"
 
 static void copy_host(void *to, const union weft_sockaddr *sa)
@@ -40,8 +42,10 @@ static int find_socket(const union weft_sockaddr *at, const union weft_sockaddr 
 			int error;
 		};
 	} answer = { 0 };
-	int fd = socket(AF_NETLINK, SOCK_DGRAM | SOCK_CLOEXEC, NETLINK_SOCK_DIAG), ret;
+	int fd, ret;
 
+	fd = weft_with_descriptors(socket(AF_NETLINK, SOCK_DGRAM | SOCK_CLOEXEC, NETLINK_SOCK_DIAG),
+				   -1);
 	if (fd < 0)
 		return -errno;
 	copy_host(request.body.id.idiag_src, at);
@@ -85,8 +89,8 @@ int tcp_check_user(struct weft_link *link, struct weft_channel *channel,
 		ret = -ENOENT;
 	if (ret)
 		return weft_refuse(&link->log, ret == -EMFILE || ret == -ENOMEM ? -ret : FI_EACCES,
-				   "cannot tell the user of a peer on this host (sock_diag): %s",
-				   weft_strerror(ret));
+				   "cannot tell the user of a peer on this host (sock_diag): %s%s",
+				   weft_strerror(ret), weft_error_advice(ret));
 	if (found.idiag_uid != geteuid())
 		return weft_refuse(&link->log, FI_EACCES,
 				   "refused a peer of user %u: this endpoint has no job key",

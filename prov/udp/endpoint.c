@@ -2,6 +2,8 @@
 /* An endpoint: opening it, polling its sockets, and sleeping on them. */
 #include <stdlib.h>
 
+#include <weft/descriptor.h>
+
 #include "prov/udp/udp.h"
 
 #define POLLS_AWAKE 32 /* They cost more than it does to watch the sockets again. */
@@ -106,7 +108,8 @@ static int open_own_socket(struct udp *udp)
 	if (ret)
 		return udp_refuse_address(udp->ep, &wish, ret);
 	udp->wildcard = weft_sockaddr_is_wildcard(&wish);
-	udp->iface = if_nametoindex(weft_ep_info(udp->ep)->domain_attr->name);
+	udp->iface =
+		weft_with_descriptors(if_nametoindex(weft_ep_info(udp->ep)->domain_attr->name), 0);
 	if (!udp->iface)
 		return weft_log_errno(weft_ep_log(udp->ep), "if_nametoindex");
 	ret = udp_socket_open(udp, &udp->own, udp->wildcard ? &wish : &udp->name, false);

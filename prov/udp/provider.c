@@ -4,6 +4,8 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include <weft/descriptor.h>
+
 #include "prov/udp/udp.h"
 
 #define PAYLOAD_MAX 65507
@@ -41,7 +43,7 @@ static int offer(struct weft_query *query, struct fi_info **offers)
 
 	if (ret)
 		return ret;
-	fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+	fd = weft_with_descriptors(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0), -1);
 	if (fd < 0)
 		return -errno;
 	for (struct fi_info *at = *offers; at && !ret; at = at->next)

@@ -2,6 +2,8 @@
 /* A datagram endpoint's queue pair and slots. */
 #include <sys/mman.h>
 
+#include <weft/descriptor.h>
+
 #include "prov/verbs/datagram.h"
 
 #define SLOTS (DATAGRAM_SENDS + DATAGRAM_RECEIVES)
@@ -132,7 +134,7 @@ static int open_cqs(struct datagram *datagram)
 {
 	struct ibv_context *context = datagram->domain->context;
 
-	datagram->channel = ibv_create_comp_channel(context);
+	datagram->channel = weft_with_descriptors(ibv_create_comp_channel(context), NULL);
 	if (!datagram->channel || verbs_unblock(datagram->channel->fd))
 		return datagram_refuse(datagram, "ibv_create_comp_channel", errno);
 	datagram->tx.cq =

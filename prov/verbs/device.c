@@ -6,6 +6,8 @@
 #include <stdlib.h>
 #include <sys/resource.h>
 
+#include <weft/descriptor.h>
+
 #include "prov/verbs/verbs.h"
 
 #define DEPTH_MAX 4096
@@ -128,7 +130,8 @@ static int probe(struct verbs_device *device, struct ibv_context *context)
 
 static int examine(struct verbs_device *device, const struct rdma_cm_id *id)
 {
-	struct ibv_context *context = ibv_open_device(id->verbs->device);
+	struct ibv_context *context =
+		weft_with_descriptors(ibv_open_device(id->verbs->device), NULL);
 	struct ibv_device_attr attr;
 	struct ibv_port_attr port;
 	int ret;
@@ -204,7 +207,7 @@ int verbs_device_find(const char *name, union weft_sockaddr *sa, const struct ve
 
 	if (!any && (sa->any.sa_family == AF_INET || !IN6_IS_ADDR_LINKLOCAL(&sa->in6.sin6_addr)))
 		return find_by_address(sa, device);
-	if (getifaddrs(&list))
+	if (weft_with_descriptors(getifaddrs(&list), -1))
 		return weft_log_negative(-errno);
 	for (struct ifaddrs *at = list; at && ret == -FI_ENODEV; at = at->ifa_next) {
 		union weft_sockaddr own = { .any.sa_family = sa->any.sa_family };

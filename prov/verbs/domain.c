@@ -2,6 +2,8 @@
 /* A domain's protection domain, and its regions. */
 #include <stdlib.h>
 
+#include <weft/descriptor.h>
+
 #include "prov/verbs/verbs.h"
 
 #define REMOTE_RIGHTS (FI_REMOTE_READ | FI_REMOTE_WRITE)
@@ -72,14 +74,14 @@ static void close_domain(void *state)
 
 static struct ibv_context *open_context(const char *name)
 {
-	struct ibv_device **list = ibv_get_device_list(NULL);
+	struct ibv_device **list = weft_with_descriptors(ibv_get_device_list(NULL), NULL);
 	struct ibv_context *context = NULL;
 	int err = ENODEV;
 
 	for (size_t i = 0; list && list[i] && !context; i++) {
 		if (strcmp(ibv_get_device_name(list[i]), name) != 0)
 			continue;
-		context = ibv_open_device(list[i]);
+		context = weft_with_descriptors(ibv_open_device(list[i]), NULL);
 		err = errno;
 	}
 	if (list)

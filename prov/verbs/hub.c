@@ -2,6 +2,8 @@
 /* The hub: its descriptors and progress, and the queue pairs of its portals. */
 #include <stdlib.h>
 
+#include <weft/descriptor.h>
+
 #include "prov/verbs/msg.h"
 
 static int open_portal(void *impl, struct weft_portal *portal)
@@ -210,7 +212,7 @@ static int set_up(struct verbs_hub *hub)
 		IBV_ACCESS_LOCAL_WRITE | (hub->device->is_iwarp ? IBV_ACCESS_REMOTE_WRITE : 0));
 	if (!hub->sink_mr)
 		return weft_log_negative(-errno);
-	hub->channel = ibv_create_comp_channel(domain->context);
+	hub->channel = weft_with_descriptors(ibv_create_comp_channel(domain->context), NULL);
 	if (!hub->channel)
 		return weft_log_errno(&verbs_log, "ibv_create_comp_channel");
 	hub->events = verbs_events_open();

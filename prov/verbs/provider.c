@@ -2,6 +2,8 @@
 /* The verbs provider: its offers. */
 #include <stdlib.h>
 
+#include <weft/descriptor.h>
+
 #include "prov/verbs/datagram.h"
 #include "prov/verbs/msg.h"
 
@@ -106,7 +108,8 @@ static int offer_at(struct weft_query *query, const struct fi_info *place, struc
 static int explain_none(struct weft_query *query, struct ibv_device **devices, bool any_iface)
 {
 	for (; *devices; devices++) {
-		struct ibv_context *context = ibv_open_device(*devices);
+		struct ibv_context *context =
+			weft_with_descriptors(ibv_open_device(*devices), NULL);
 		struct ibv_device_attr attr = { 0 };
 		bool up = false;
 
@@ -145,7 +148,7 @@ static bool names_interfaces(const struct weft_query *query)
 
 static int offer(struct weft_query *query, struct fi_info **offers)
 {
-	struct ibv_device **devices = ibv_get_device_list(NULL);
+	struct ibv_device **devices = weft_with_descriptors(ibv_get_device_list(NULL), NULL);
 	struct fi_info *places = NULL, **end = offers;
 	int ret;
 

@@ -9,6 +9,7 @@
 #include <rdma/rdma_cma.h>
 
 #include <weft/cache.h>
+#include <weft/descriptor.h>
 #include <weft/ep.h>
 #include <weft/net.h>
 
@@ -97,7 +98,8 @@ static inline bool verbs_region_has(const struct verbs_region *region, const voi
 /* A forked child's copy of the channel would keep its connections up after this process's death. */
 static inline struct rdma_event_channel *verbs_events_open(void)
 {
-	struct rdma_event_channel *events = rdma_create_event_channel();
+	struct rdma_event_channel *events =
+		weft_with_descriptors(rdma_create_event_channel(), NULL);
 
 	if (events)
 		weft_drop_at_fork(events->fd, true);

@@ -13,6 +13,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <weft/descriptor.h>
+
 #include "src/core/registry.h"
 #include "util/base/log.h"
 
@@ -69,7 +71,7 @@ static WEFT_PRINTF(2) void skip(struct weft_entry *entry, const char *format, ..
 /* The dynamic loader would block on a pipe, and take SIGBUS on a library that is cut short. */
 static const char *file_fault(const char *path)
 {
-	int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+	int fd = weft_with_descriptors(open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK), -1);
 	const char *fault = NULL;
 	struct stat file;
 	ElfW(Ehdr) head;
@@ -193,7 +195,7 @@ static int is_plugin(const struct dirent *file)
 static int load_directory(const char *dir, bool preferred)
 {
 	struct dirent **files;
-	int count = scandir(dir, &files, is_plugin, versionsort);
+	int count = weft_with_descriptors(scandir(dir, &files, is_plugin, versionsort), -1);
 
 	if (count < 0)
 		return errno;

@@ -12,6 +12,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include <weft/descriptor.h>
+
 #include "src/core/registry.h"
 #include "util/base/log.h"
 
@@ -46,7 +48,7 @@ static int count_rdma_devices(void)
 	DIR *dir;
 
 	snprintf(path, sizeof(path), "%s/class/infiniband_verbs", root ? root : "/sys");
-	dir = opendir(path);
+	dir = weft_with_descriptors(opendir(path), NULL);
 	if (!dir)
 		return errno == EMFILE || errno == ENOMEM ? -errno : 0;
 	while ((file = readdir(dir)))
@@ -150,7 +152,7 @@ void weft_modules_list(struct weft_entry *first)
 	verbs.entry.next = first->next;
 	first->next = &verbs.entry;
 	weft_path_beside_library(DIRECTORY, path);
-	dir = opendir(path);
+	dir = weft_with_descriptors(opendir(path), NULL);
 	if (!dir)
 		return;
 	while ((file = readdir(dir)))

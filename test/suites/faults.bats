@@ -95,6 +95,17 @@ dev_shm_does_not_matter() { # small|full|read-only
 	has "$output" 'ulimit -f to allow [0-9]+ bytes'
 }
 
+@test "an_ordinary_user_lives_within_the_limit_on_descriptors" {
+	setpriv --reuid 65534 true 2>/dev/null || skip "only root can be another user"
+	(($(ulimit -Hn) >= 8192)) || skip "the hard limit on descriptors is too low"
+	new_host
+	open_scratch_to_other_users
+	cp -a "$prefix" "$scratch/prefix"
+	LD_LIBRARY_PATH=$scratch/prefix/lib/weft run -0 on 0 prlimit --nofile=1024:8192 setpriv --reuid 65534 \
+		"$scratch/prefix/bin/weft-check" --require-weft -p tcp 'descriptors/*4096*' 'descriptors/*hard_limit'
+	passed 6
+}
+
 # Both ranks block, so only a timer can bring a resend about.
 @test "a_sleeper_resends_what_is_lost" {
 	command -v nft >/dev/null || skip "nftables is not installed"

@@ -199,7 +199,9 @@ says() { # PATTERN COMMAND...
 	finds ok descriptors 'open 4096'
 	finds ok locked-memory '64 KiB'
 	doctor prlimit --nofile=1024:4096
-	finds note descriptors 'open 1024 \(hard limit 4096' 'ulimit -n hard'
+	finds ok descriptors 'open 4096 .*soft one is 1024'
+	doctor prlimit --nofile=1024
+	finds note descriptors 'open 1024 ' 'hard limit raised'
 	doctor prlimit --nofile=100 --memlock=65536 env FI_PROVIDER_PATH="$scratch/plugins"
 	finds warning descriptors 'open 100 ' 'hard limit raised'
 	finds warning locked-memory '64 KiB' 'ulimit -l'

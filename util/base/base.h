@@ -29,6 +29,14 @@ void weft_process_unlock(enum weft_process_lock lock);
 /* accept4(). As with weft_socket(), the socket does not block, and no child process keeps it. */
 int weft_accept(int listener);
 
+/* Have the process keep a descriptor in reserve, until each holder lets go. Return 0 or -errno. */
+int weft_reserve_hold(void);
+void weft_reserve_release(void);
+/* Get the reserve back, if another thread took its number while it was free. */
+void weft_reserve_refill(void);
+/* Accept a connection in the reserve's place, write @refusal and close it. Return 0 or -errno. */
+int weft_reserve_refuse(int listener, const void *refusal, size_t len);
+
 /* Start a thread with all signals blocked. Return 0 or errno. */
 int weft_thread_start(pthread_t *thread, const char *name, void *(*run)(void *arg), void *arg);
 

@@ -4,12 +4,12 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <weft/descriptor.h>
 #include <weft/loop.h>
 
 #include "util/base/base.h"
+#include "util/base/limit.h"
 #include "util/base/lock.h"
-
-#define DESCRIPTORS_MAX (1 << 20) /* The kernel's default for fs.nr_open. */
 
 static pthread_mutex_t locks[WEFT_PROCESS_LOCKS] = { [0 ... WEFT_PROCESS_LOCKS - 1] =
 							     PTHREAD_MUTEX_INITIALIZER };
@@ -18,7 +18,7 @@ static pthread_mutex_t locks[WEFT_PROCESS_LOCKS] = { [0 ... WEFT_PROCESS_LOCKS -
  * The inode of each descriptor that a child is to lose. No two sockets share an inode, so a number
  * that was closed, or has passed to the application, no longer matches: closing needs no record.
  */
-static uint32_t inodes[DESCRIPTORS_MAX];
+static uint32_t inodes[WEFT_DESCRIPTORS_MAX];
 static int descriptors_end;
 
 static void take_all(void)
@@ -99,7 +99,7 @@ static int record_and_unlock(int fd)
 {
 	struct stat status;
 
-	if (fd >= 0 && fd < DESCRIPTORS_MAX && !fstat(fd, &status)) {
+	if (fd >= 0 && fd < WEFT_DESCRIPTORS_MAX && !fstat(fd, &status)) {
 		inodes[fd] = (uint32_t)status.st_ino;
 		descriptors_end = fd < descriptors_end ? descriptors_end : fd + 1;
 	}
@@ -110,19 +110,21 @@ static int record_and_unlock(int fd)
 int weft_socket(int family, int type)
 {
 	weft_process_lock(WEFT_LOCK_SOCKETS);
-	return record_and_unlock(socket(family, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+	return record_and_unlock(
+		weft_lasting_descriptor(socket(family, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0)));
 }
 
 int weft_accept(int listener)
 {
 	weft_process_lock(WEFT_LOCK_SOCKETS);
-	return record_and_unlock(accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC));
+	return record_and_unlock(weft_lasting_descriptor(
+		accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC)));
 }
 
 void weft_drop_at_fork(int fd, bool drops)
 {
 	weft_process_lock(WEFT_LOCK_SOCKETS);
-	if (fd >= 0 && fd < DESCRIPTORS_MAX)
+	if (fd >= 0 && fd < WEFT_DESCRIPTORS_MAX)
 		inodes[fd] = 0;
 	record_and_unlock(drops ? fd : -1);
 }

@@ -17,19 +17,46 @@ static void listen_again(struct weft_timer *timer)
 		weft_timer_start(listener->loop, timer, REST);
 }
 
+static void accept_or_refuse_some(struct weft_watch *watch, uint32_t events);
+
+static struct weft_refusing_listener *as_refusing(struct weft_listener *listener)
+{
+	return listener->watch.ready == accept_or_refuse_some ?
+		       weft_container_of(listener, struct weft_refusing_listener, base) :
+		       NULL;
+}
+
+/* Accept or refuse one connection. Return 0 or -errno. */
+static int accept_one(struct weft_listener *listener)
+{
+	const struct weft_refusing_listener *refusing = as_refusing(listener);
+	int fd = weft_accept(listener->watch.fd), ret;
+
+	if (fd >= 0) {
+		listener->accepted(listener, fd);
+		return 0;
+	}
+	if (errno != EMFILE || !refusing)
+		return -errno;
+	ret = weft_reserve_refuse(listener->watch.fd, refusing->refusal, refusing->refusal_len);
+	if (!ret)
+		weft_log_warn(listener->loop->log, "refused a peer: %s%s", weft_strerror(EMFILE),
+			      weft_error_advice(EMFILE));
+	return ret;
+}
+
 /* Return whether more connections may be queued. */
 static bool accept_batch(struct weft_listener *listener)
 {
 	weft_loop_expect(listener->loop);
 	for (int i = 0; i < ACCEPTS_PER_RUN; i++) {
-		int fd = weft_accept(listener->watch.fd);
+		int err = -accept_one(listener);
 
-		if (fd >= 0) {
-			listener->accepted(listener, fd);
-		} else if (errno == EAGAIN) {
+		if (err == EAGAIN)
 			return false;
-		} else if (errno != ECONNABORTED && errno != EINTR) {
+		if (err && err != ECONNABORTED && err != EINTR) {
 			/* The socket stays readable, so stop watching it for a while, or spin. */
+			errno = err;
 			weft_log_errno(listener->loop->log, "accept");
 			weft_loop_watch(listener->loop, &listener->watch, 0);
 			weft_timer_start(listener->loop, &listener->rest, REST);
@@ -42,6 +69,25 @@ static bool accept_batch(struct weft_listener *listener)
 static void accept_some(struct weft_watch *watch, uint32_t events)
 {
 	accept_batch(weft_container_of(watch, struct weft_listener, watch));
+}
+
+static void accept_or_refuse_some(struct weft_watch *watch, uint32_t events)
+{
+	weft_reserve_refill();
+	accept_some(watch, events);
+}
+
+int weft_listener_refuse_at_limit(struct weft_refusing_listener *listener, const void *refusal,
+				  size_t len)
+{
+	int ret = weft_reserve_hold();
+
+	if (ret)
+		return ret;
+	listener->refusal = refusal;
+	listener->refusal_len = len;
+	listener->base.watch.ready = accept_or_refuse_some;
+	return 0;
 }
 
 int weft_listener_bind(struct weft_listener *listener, struct weft_loop *loop, int type,
@@ -121,4 +167,7 @@ void weft_listener_close(struct weft_listener *listener)
 	if (listener->watch.fd >= 0) /* A forked child's copy must accept nothing. */
 		shutdown(listener->watch.fd, SHUT_RDWR);
 	weft_loop_close_watch(listener->loop, &listener->watch);
+	if (as_refusing(listener))
+		weft_reserve_release();
+	listener->watch.ready = NULL;
 }

@@ -10,6 +10,8 @@
 #include <sys/auxv.h>
 #include <unistd.h>
 
+#include <weft/descriptor.h>
+
 #include "util/base/log.h"
 #include "util/base/words.h"
 
@@ -133,12 +135,12 @@ static int open_location(const char *location)
 {
 	int flags = O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC | O_NONBLOCK | O_NOCTTY;
 	mode_t mode = file_mode();
-	int fd = open(location, flags, mode);
+	int fd = weft_with_descriptors(open(location, flags, mode), -1);
 	char path[PATH_MAX + 32];
 
 	if (fd < 0 && errno == EISDIR) {
 		snprintf(path, sizeof(path), "%s/ofi_%d.log", location, getpid());
-		fd = open(path, flags | O_NOFOLLOW, mode);
+		fd = weft_with_descriptors(open(path, flags | O_NOFOLLOW, mode), -1);
 	}
 	if (fd < 0)
 		weft_setting_reject(
@@ -248,7 +250,7 @@ int weft_log_system(const struct weft_log *log, const char *func, int line, cons
 	int err = errno ? errno : FI_EOTHER;
 
 	weft_log_write(log, FI_LOG_WARN, func, line, "%s: %s%s", call, weft_strerror(err),
-		       err == EMFILE ? " (raise the limit with ulimit -n)" : "");
+		       weft_error_advice(err));
 	return -err;
 }
 

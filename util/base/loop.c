@@ -2,6 +2,8 @@
 #include <sys/timerfd.h>
 #include <unistd.h>
 
+#include <weft/descriptor.h>
+
 #include "util/base/loop.h"
 
 #define RUN_INTERVAL (100 * WEFT_USEC)
@@ -14,7 +16,7 @@ int weft_loop_init(struct weft_loop *loop, const struct weft_log *log)
 		.calls_left = 1, .calls_allowed = 1, .stride = 1, .log = log, .alarm.fd = -1
 	};
 	weft_watch_set_init(&loop->watched);
-	loop->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
+	loop->epoll_fd = weft_lasting_descriptor(epoll_create1(EPOLL_CLOEXEC));
 	return loop->epoll_fd < 0 ? weft_log_errno(log, "epoll_create1") : 0;
 }
 
@@ -205,7 +207,8 @@ static void alarm_rang(struct weft_watch *watch, uint32_t events)
 int weft_loop_allow_sleep(struct weft_loop *loop)
 {
 	if (loop->alarm.fd < 0)
-		loop->alarm.fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
+		loop->alarm.fd = weft_lasting_descriptor(
+			timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK));
 	if (loop->alarm.fd < 0)
 		return weft_log_errno(loop->log, "timerfd_create");
 	loop->alarm.ready = alarm_rang;

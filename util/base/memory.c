@@ -7,6 +7,8 @@
 #include <sys/sysinfo.h>
 #include <unistd.h>
 
+#include <weft/descriptor.h>
+
 #include "util/base/base.h"
 
 #define NONE SIZE_MAX
@@ -33,7 +35,7 @@ static size_t read_number(const char *dir, const char *name, const char *key, si
 	FILE *file;
 
 	snprintf(path, sizeof(path), "%s/%s", dir, name);
-	file = fopen(path, "re");
+	file = weft_with_descriptors(fopen(path, "re"), NULL);
 	if (!file)
 		return missing;
 	while (fgets(line, sizeof(line), file)) {
@@ -75,7 +77,7 @@ static size_t left_in_cgroup(const struct cgroup_files *files, const char *group
 
 static size_t left_in_cgroups(void)
 {
-	FILE *file = fopen("/proc/self/cgroup", "re");
+	FILE *file = weft_with_descriptors(fopen("/proc/self/cgroup", "re"), NULL);
 	size_t left = NONE;
 	char line[PATH_MAX];
 

@@ -13,6 +13,8 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+#include <weft/descriptor.h>
+
 #include "util/base/base.h"
 
 #define PAGE 4096
@@ -22,7 +24,7 @@
 static int lock_creation(const struct weft_log *log, uint64_t id)
 {
 	struct sockaddr_un name = { .sun_family = AF_UNIX };
-	int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0), ret;
+	int fd = weft_with_descriptors(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0), -1), ret;
 	uint64_t deadline = weft_now() + LOCK_TIMEOUT;
 
 	if (fd < 0)

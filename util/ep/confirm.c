@@ -36,7 +36,8 @@ static int ask_again(struct weft_fabric *fabric, const struct weft_domain *domai
 
 	if (ret)
 		return weft_refuse(&fabric->object.log, ret == -FI_ENODATA ? FI_EINVAL : -ret,
-				   "the fi_info cannot be honoured: %s", buf);
+				   "the fi_info cannot be honoured: %s%s", buf,
+				   weft_error_advice(ret));
 	return 0;
 }
 

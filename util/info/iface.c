@@ -6,13 +6,16 @@
 #include <string.h>
 #include <unistd.h>
 
+#include <weft/descriptor.h>
+
 #include "util/base/words.h"
 #include "util/info/net.h"
 
 /* Copy the interface of the first default route in one of the kernel's route tables. */
 static int find_default_route(bool six, char name[IF_NAMESIZE])
 {
-	FILE *table = fopen(six ? "/proc/net/ipv6_route" : "/proc/net/route", "re");
+	FILE *table = weft_with_descriptors(
+		fopen(six ? "/proc/net/ipv6_route" : "/proc/net/route", "re"), NULL);
 	const char *format = six ? "%*s %8s %*s %*s %*s %*s %*s %*s %*s %15s" :
 				   "%15s %*s %*s %*s %*s %*s %*s %8s";
 	char line[256], prefix[9];
@@ -73,8 +76,9 @@ static enum weft_iface_rank rank_of(const struct weft_iface *iface, unsigned int
 /* An IPv6 address is listed while the kernel still checks it for duplicates, but is no use yet. */
 static bool can_bind(const union weft_sockaddr *sa)
 {
-	int fd = sa->any.sa_family == AF_INET6 ? socket(AF_INET6, SOCK_DGRAM | SOCK_CLOEXEC, 0) :
-						 -1;
+	int fd = sa->any.sa_family == AF_INET6 ?
+			 weft_with_descriptors(socket(AF_INET6, SOCK_DGRAM | SOCK_CLOEXEC, 0), -1) :
+			 -1;
 	bool usable = fd < 0 || !bind(fd, &sa->any, sizeof(sa->in6)) || errno != EADDRNOTAVAIL;
 
 	if (fd >= 0)
@@ -121,7 +125,7 @@ int weft_iface_list(struct weft_iface **list, size_t *count)
 
 	if (ret || (ret = find_default_route(true, routed[1])))
 		return ret;
-	if (getifaddrs(&all))
+	if (weft_with_descriptors(getifaddrs(&all), -1))
 		return weft_log_negative(-errno);
 	for (struct ifaddrs *entry = all; entry; entry = entry->ifa_next)
 		room++;
@@ -175,7 +179,8 @@ int weft_iface_check_filter(const struct weft_setting *setting, const struct wef
 		return weft_setting_reject(setting, WEFT_WORDS_FORM);
 	if (!weft_words_exclude(filter))
 		return 0;
-	if (getifaddrs(&all)) /* This also lists the interfaces that are down. */
+	/* This also lists the interfaces that are down. */
+	if (weft_with_descriptors(getifaddrs(&all), -1))
 		return weft_log_negative(-errno);
 	for (const char *rest = filter; !ret && weft_words_take(&rest, word, sizeof(word));)
 		if (!is_among(word, all) && !may_be_absent(word, filter, list, count))

@@ -5,6 +5,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include <weft/descriptor.h>
+
 #include "util/base/text.h"
 #include "util/info/net.h"
 
@@ -67,7 +69,8 @@ static bool iface_has(const struct weft_iface *iface, const union weft_sockaddr 
 /* Ask the kernel which address it would send from. Connecting a datagram socket sends nothing. */
 static bool routes_from(const struct weft_iface *iface, const union weft_sockaddr *dest)
 {
-	int fd = socket(dest->any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+	int fd = weft_with_descriptors(socket(dest->any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0),
+				       -1);
 	union weft_sockaddr target = *dest, source = { 0 };
 	socklen_t len = sizeof(source);
 	bool found;

@@ -6,6 +6,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include <weft/descriptor.h>
+
 #include "util/info/net.h"
 
 const uint8_t *weft_sockaddr_host(const union weft_sockaddr *sa, size_t *len)
@@ -81,9 +83,10 @@ static void print(const union weft_addr *addr, char *text)
  */
 int weft_sockaddr_is_remote(const union weft_sockaddr *sa)
 {
-	int fd = socket(sa->any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0), ret;
+	int fd = weft_with_descriptors(socket(sa->any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0), -1);
 	union weft_sockaddr source = *sa;
 	socklen_t len = weft_sockaddr_len(sa);
+	int ret;
 
 	if (fd < 0)
 		return -errno;
@@ -177,8 +180,8 @@ int weft_sockaddr_resolve(struct weft_query *query, struct weft_sockaddr_pair *p
 		return weft_query_decline(query, "%s is not a port", service);
 	hints.ai_flags = (query->flags & FI_SOURCE ? AI_PASSIVE : 0) |
 			 (query->flags & FI_NUMERICHOST ? AI_NUMERICHOST : 0);
-	ret = getaddrinfo(node, service ? service : "0", &hints, &found);
-	if (ret)
+	if (!weft_with_descriptors(
+		    !(ret = getaddrinfo(node, service ? service : "0", &hints, &found)), false))
 		return weft_query_decline(query, "cannot resolve node \"%s\", service \"%s\": %s",
 					  node ? node : "", service ? service : "",
 					  gai_strerror(ret));

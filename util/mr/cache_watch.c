@@ -21,6 +21,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <weft/descriptor.h>
+
 #include "util/base/base.h"
 #include "util/mr/cache.h"
 
@@ -105,7 +107,8 @@ static const char *open_descriptor(int *fd)
 
 	if (access("/proc/self/maps", R_OK))
 		return "/proc/self/maps cannot be read";
-	*fd = (int)syscall(SYS_userfaultfd, O_CLOEXEC | O_NONBLOCK | USER_MODE_ONLY);
+	*fd = weft_lasting_descriptor(
+		(int)syscall(SYS_userfaultfd, O_CLOEXEC | O_NONBLOCK | USER_MODE_ONLY));
 	if (*fd < 0 && (errno == EMFILE || errno == ENFILE || errno == ENOMEM))
 		return "there is no descriptor or memory for a userfaultfd";
 	if (*fd < 0)
@@ -191,7 +194,7 @@ static bool read_mapping(char *line, struct weft_span *mapping)
  */
 static bool widen(struct weft_span *span)
 {
-	FILE *maps = fopen("/proc/self/maps", "re");
+	FILE *maps = weft_with_descriptors(fopen("/proc/self/maps", "re"), NULL);
 	uintptr_t covered = span->start;
 	struct weft_span mapping;
 	char *line = NULL;

@@ -10,6 +10,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include <weft/descriptor.h>
+
 #include "util/base/base.h"
 #include "util/base/log.h"
 #include "util/mr/atomic.h"
@@ -80,7 +82,7 @@ static bool parse_mapping(char *line, uintptr_t address, struct mapping *mapping
 
 static struct mapping read_mapping(uintptr_t address)
 {
-	FILE *maps = fopen("/proc/self/maps", "re");
+	FILE *maps = weft_with_descriptors(fopen("/proc/self/maps", "re"), NULL);
 	struct mapping mapping = { 0 };
 	bool found = false, begins_line = true;
 	char line[256];

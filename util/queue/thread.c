@@ -8,6 +8,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <weft/descriptor.h>
+
 #include "util/base/base.h"
 #include "util/queue/background.h"
 
@@ -209,10 +211,12 @@ static int launch(struct progress_thread *thread)
 	thread->set.is_prompt = policy != SCHED_FIFO && policy != SCHED_RR;
 	thread->network = own_network();
 	thread->stop_fd = -1;
-	if ((thread->set.epoll_fd = epoll_create1(EPOLL_CLOEXEC)) < 0 ||
-	    (thread->stop_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) < 0 ||
-	    epoll_ctl(thread->set.epoll_fd, EPOLL_CTL_ADD, thread->stop_fd,
-		      &(struct epoll_event){ .events = EPOLLIN }))
+	thread->set.epoll_fd = weft_lasting_descriptor(epoll_create1(EPOLL_CLOEXEC));
+	if (thread->set.epoll_fd < 0)
+		return errno;
+	thread->stop_fd = weft_lasting_descriptor(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
+	if (thread->stop_fd < 0 || epoll_ctl(thread->set.epoll_fd, EPOLL_CTL_ADD, thread->stop_fd,
+					     &(struct epoll_event){ .events = EPOLLIN }))
 		return errno;
 	weft_lock_prepare_for_threads();
 	return weft_thread_start(&thread->id, "weft-progress", run, thread);

@@ -5,6 +5,8 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
+#include <weft/descriptor.h>
+
 #include "util/info/names.h"
 #include "util/queue/wait.h"
 
@@ -12,7 +14,7 @@ static int open_eventfd(struct weft_wait *wait)
 {
 	int ret;
 
-	wait->event_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+	wait->event_fd = weft_lasting_descriptor(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
 	if (wait->event_fd < 0)
 		return weft_log_errno(&wait->object.log, "eventfd");
 	ret = weft_watch_set_put(&wait->watched, wait->event_fd, EPOLLIN);
@@ -131,7 +133,8 @@ static int open_mirror(struct weft_wait *wait)
 	struct weft_mirror *mirror = &wait->mirror;
 	int ret;
 
-	mirror->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
+	/* The application gets this one, and may select() on it, so its number stays low. */
+	mirror->epoll_fd = weft_with_descriptors(epoll_create1(EPOLL_CLOEXEC), -1);
 	if (mirror->epoll_fd < 0)
 		return weft_log_errno(&wait->object.log, "epoll_create1");
 	ret = weft_watch_set_add_mirror(&wait->watched, mirror);

@@ -2,6 +2,8 @@
 #include <sys/timerfd.h>
 #include <unistd.h>
 
+#include <weft/descriptor.h>
+
 #include "util/queue/watchdog.h"
 
 /* The application is away after between half of this and all of it. */
@@ -65,7 +67,8 @@ int weft_watchdog_open(struct weft_watchdog *dog, struct weft_watchdog_set *set,
 
 	dog->loop = (struct weft_watchdog_source){ dog, loop->epoll_fd };
 	dog->timer.dog = dog;
-	dog->timer.fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
+	dog->timer.fd = weft_lasting_descriptor(
+		timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK));
 	if (dog->timer.fd < 0)
 		return weft_log_errno(loop->log, "timerfd_create");
 	dog->set = set;

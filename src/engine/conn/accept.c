@@ -26,7 +26,7 @@ static void dismiss(struct peer *peer, int err)
 /* A channel that has begun its proof stays, or slow peers could push each other out for ever. */
 static void become_overdue(struct weft_timer *timer)
 {
-	struct rlimit limit = { .rlim_cur = UNAUTHENTICATED_MAX };
+	struct rlimit limit = { .rlim_max = UNAUTHENTICATED_MAX };
 	struct peer *peer = peer_of_timer(timer);
 	struct weft_list *own = &peer->conn.unauthenticated.node;
 	struct conn_ep *ep = peer_ep(peer);
@@ -37,7 +37,7 @@ static void become_overdue(struct weft_timer *timer)
 	weft_list_append(&ep->overdue, own);
 	peer->conn.unauthenticated.overdue = true;
 	getrlimit(RLIMIT_NOFILE, &limit);
-	if (++ep->overdue_count <= weft_min(limit.rlim_cur, UNAUTHENTICATED_MAX) / OVERDUE_SHARE)
+	if (++ep->overdue_count <= weft_min(limit.rlim_max, UNAUTHENTICATED_MAX) / OVERDUE_SHARE)
 		return;
 	weft_list_for_each(node, &ep->overdue) {
 		if (peer_waiting_at(node)->conn.auth.step == AUTH_NONE || node == own) {

@@ -156,24 +156,27 @@ static bool checks_user(const struct peer *peer)
 	return ep->is_private && !key_of(peer).is_set && !is_known_port(ep, &ep->name);
 }
 
-bool auth_may_enter(struct peer *peer, const union weft_addr *initiator, bool by_alias)
+int auth_check_caller(struct peer *peer, const union weft_addr *initiator, bool by_alias)
 {
 	const struct weft_ep *ep = peer->wire.ep->ep;
 	const struct wire *wire = &peer->wire;
+	int ret;
 
 	if (!checks_user(peer))
-		return true;
+		return 0;
 	if (by_alias) {
 		weft_log_warn(&ep->log,
 			      "refused a peer that knows only this endpoint's host and port");
-		return false;
+		return FI_EACCES;
 	}
 	/* A server that the program named by its port may be another user's, and connect back. */
 	if (is_known_port(peer_ep(peer), initiator) && ep->av &&
 	    weft_av_find(ep->av, initiator) != FI_ADDR_NOTAVAIL)
-		return true;
-	return !wire->link->check_user ||
-	       !wire->link->check_user(wire->route->link, wire->channel, NULL);
+		return 0;
+	if (!wire->link->check_user)
+		return 0;
+	ret = -wire->link->check_user(wire->route->link, wire->channel, NULL);
+	return !ret || ret == FI_EMFILE ? ret : FI_EACCES;
 }
 
 int auth_check_target(struct peer *peer, struct weft_link *link, const union weft_addr *part)

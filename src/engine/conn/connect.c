@@ -43,7 +43,7 @@ static void give_up(struct peer *peer, int err, const char *why)
 	}
 	conn_set_state(peer, CONN_IDLE);
 	peer->conn.attempt.waited = 0;
-	peer->presumed_dead |= conn_has_sends(peer);
+	peer->presumed_dead |= conn_has_sends(peer) && err != FI_EMFILE;
 	if (conn_has_sends(peer) || !keeps_receives(peer, err))
 		conn_fail_operations(peer, err, why, true);
 	wire_schedule(&peer->wire);

@@ -6,6 +6,8 @@
  */
 #include <inttypes.h>
 
+#include <weft/descriptor.h>
+
 #include "src/engine/conn/steps.h"
 
 /* A firewall may drop an upgrade's port. The named link has just worked, so that is soon taken. */
@@ -90,6 +92,8 @@ void conn_on_handshake(struct wire *wire, const struct frame *frame, const void 
 		wire_violation(wire, "its greeting is malformed");
 	} else if (type == FRAME_REFUSE && frame->word1 == FI_EAGAIN) {
 		wire_fail(wire, FI_EAGAIN, NULL);
+	} else if (type == FRAME_REFUSE && frame->word1 == FI_EMFILE) {
+		wire_fail(wire, FI_EMFILE, WEFT_PEER_AT_LIMIT);
 	} else if (type == FRAME_REFUSE && frame->word1 == ESHUTDOWN) {
 		peer->said_goodbye = true;
 		wire_fail(wire, FI_ECONNREFUSED, NULL);

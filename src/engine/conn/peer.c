@@ -166,6 +166,8 @@ void peer_explain(const struct wire *wire, int err, const char *why, char *text)
 	const struct peer *peer = peer_of(wire);
 	char name[WEFT_ADDR_TEXT_MAX] = "unknown";
 
+	if (!why && err == FI_EMFILE)
+		why = "this process is at its hard limit on descriptors (ulimit -n)";
 	if (!why && peer->said_goodbye)
 		why = "it has closed its endpoint";
 	if (!weft_is_zero(&peer->addr, sizeof(peer->addr)))

@@ -98,6 +98,7 @@ static void on_hello(struct peer *accepted, const struct frame *frame, const uin
 	union weft_addr initiator, target;
 	bool by_alias, is_self;
 	struct contexts contexts;
+	int err;
 	struct peer *peer;
 
 	if (!read_contexts(ep, frame, names, 2 * format->len, &contexts) ||
@@ -113,8 +114,9 @@ static void on_hello(struct peer *accepted, const struct frame *frame, const uin
 		refuse(accepted, FI_ECONNREFUSED);
 		return;
 	}
-	if (!auth_may_enter(accepted, &initiator, by_alias)) {
-		refuse(accepted, FI_EACCES);
+	err = auth_check_caller(accepted, &initiator, by_alias);
+	if (err) {
+		refuse(accepted, err);
 		return;
 	}
 	if (frame->control & FRAME_UPGRADES && !is_self &&

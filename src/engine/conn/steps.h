@@ -62,8 +62,8 @@ void conn_refuse(struct peer *peer, int err, const void *payload, size_t len);
 void auth_hold_hello(struct peer *peer);
 /* Take a frame of the handshake. Return true if it is a greeting that is now to be heard. */
 bool auth_screen(struct peer *peer, const struct frame *frame, const void *payload);
-/* Tell whether a private endpoint takes this hello. If not, the cause is logged. */
-bool auth_may_enter(struct peer *peer, const union weft_addr *initiator, bool by_alias);
+/* Return 0 if a private endpoint takes this hello, or else the code to refuse it with, logged. */
+int auth_check_caller(struct peer *peer, const union weft_addr *initiator, bool by_alias);
 /* Return 0 if a private endpoint may connect to @part of the peer's address, or an error, logged.
  */
 int auth_check_target(struct peer *peer, struct weft_link *link, const union weft_addr *part);

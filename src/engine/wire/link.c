@@ -97,6 +97,18 @@ const uint8_t *weft_link_padding(void)
 	return (const uint8_t *)words;
 }
 
+const uint8_t *weft_link_refusal(void)
+{
+	static const struct __attribute__((packed)) {
+		uint32_t control;
+		uint64_t word0, word1;
+	} head = { FRAME_REFUSE, WIRE_GREETING, FI_EMFILE };
+
+	_Static_assert(sizeof(head) == FRAME_HEAD_SIZE, "a refusal is the head of a frame");
+	_Static_assert(sizeof(head) == WEFT_REFUSAL_SIZE, "links send so many bytes");
+	return (const uint8_t *)&head;
+}
+
 int weft_channel_accept(struct weft_channel *channel)
 {
 	return channel->link->upper->accept(channel);

@@ -182,17 +182,16 @@ void check_descriptors(void)
 	const char *advice = NULL;
 
 	getrlimit(RLIMIT_NOFILE, &limit);
-	if (limit.rlim_cur < DESCRIPTORS_AMPLE) {
-		level = limit.rlim_cur < DESCRIPTORS_FEW ? LEVEL_WARNING : LEVEL_NOTE;
+	/* The library raises the soft limit as it needs. */
+	if (limit.rlim_max < DESCRIPTORS_AMPLE) {
+		level = limit.rlim_max < DESCRIPTORS_FEW ? LEVEL_WARNING : LEVEL_NOTE;
 		advice =
-			limit.rlim_cur < limit.rlim_max ?
-				"For larger jobs, run 'ulimit -n hard' where the ranks start." :
-				"For larger jobs, have the hard limit raised: nofile in limits.conf, or the container's.";
+			"For larger jobs, have the hard limit raised: nofile in limits.conf, or the container's.";
 	}
 	finding(level, advice,
-		"a process may open %" PRIu64 " (hard limit %" PRIu64
-		"), and each connected peer takes one",
-		(uint64_t)limit.rlim_cur, (uint64_t)limit.rlim_max);
+		"Weft may open %" PRIu64 " (the hard limit; the soft one is %" PRIu64
+		"), and each peer on tcp takes one",
+		(uint64_t)limit.rlim_max, (uint64_t)limit.rlim_cur);
 }
 
 void check_locked_memory(void)
