@@ -30,6 +30,20 @@ ranks_on_other_hosts_load_weft() { # MPI
 # bats test_tags=slow
 @test "ranks_on_other_hosts_load_weft mvapich" { call_title; }
 
+# A remote shell or a batch system gives a rank the limits of its own host.
+ranks_have_the_hard_limit_on_descriptors() { # MPI
+	local limit=(prlimit --nofile=1024:4096)
+	(($(ulimit -Hn) >= 4096)) || skip "the hard limit on descriptors is too low"
+	use_mpi "$1"
+	use_remote_hosts 1 127.0.0.1 127.0.0.2 127.0.0.3
+	sed -i 's/^exec /exec prlimit --nofile=512:2048 /' "$scratch/remote"
+	run -0 "${limit[@]}" weft-run timeout 60 "${mpirun[@]}" -n 2 grep 'open files' /proc/self/limits
+	has "$(grep -cE '^Max open files +2048 +2048 ' <<<"$output")" '^2$'
+}
+@test "ranks_have_the_hard_limit_on_descriptors openmpi4" { call_title; }
+@test "ranks_have_the_hard_limit_on_descriptors openmpi5" { call_title; }
+@test "ranks_have_the_hard_limit_on_descriptors mpich" { call_title; }
+
 ranks_on_other_hosts_share_one_key() { # MPI
 	use_mpi "$1"
 	use_remote_hosts 1 127.0.0.1 127.0.0.2 127.0.0.3

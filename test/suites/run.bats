@@ -219,3 +219,13 @@ launcher_is_reported() { # TIMES [VARIABLE=VALUE]... LAUNCHER ARGUMENT...
 	run -0 sh -c "$(weft-run --print); printenv OMPI_WEFT_FI_WEFT_AUTH_KEY"
 	has "$output" '^open-sesame$'
 }
+
+@test "the_limit_on_descriptors_is_the_hard_one" {
+	(($(ulimit -Hn) >= 4096)) || skip "the hard limit on descriptors is too low"
+	run -0 prlimit --nofile=1024:4096 weft-run sh -c 'ulimit -Sn'
+	has "$output" '^4096$'
+	run -0 prlimit --nofile=1024:4096 weft-run prlimit --nofile=512: sh -c 'ulimit -Sn'
+	has "$output" '^512$'
+	run -0 prlimit --nofile=1024:4096 env PMI_RANK=0 LD_PRELOAD="$prefix/lib/weft/libfabric.so.1" sh -c 'ulimit -Sn'
+	has "$output" '^1024$'
+}

@@ -11,6 +11,7 @@
 #include <weft/setting.h>
 
 #include "src/tools/run/run.h"
+#include "util/base/limit.h"
 
 #define DROP_IN "libfabric.so.1"
 /* The drop-in's real name. No other libfabric has it, so a search by this name finds only Weft. */
@@ -213,5 +214,6 @@ int main(int argc, char **argv)
 	set_environment(provider, choices);
 	if (printing)
 		return fflush(stdout) ? EXIT_OWN_FAILURE : 0;
+	weft_limit_raise(WEFT_DESCRIPTORS_MAX);
 	return become(argv + optind, is_rank);
 }
