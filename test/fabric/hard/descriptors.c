@@ -118,8 +118,8 @@ static void require_room_for_select(void)
 
 static void prepare_for_a_crowd(struct rig *rig)
 {
-	if (strcmp(rig->provider, "tcp") != 0)
-		check_skip("it is for tcp alone");
+	if (strcmp(rig->provider, "tcp") != 0 && strcmp(rig->provider, "weft") != 0)
+		check_skip("it is for the tcp link alone");
 	set_usual_limits(rig);
 }
 
