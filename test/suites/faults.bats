@@ -104,6 +104,8 @@ dev_shm_does_not_matter() { # small|full|read-only
 	LD_LIBRARY_PATH=$scratch/prefix/lib/weft run -0 on 0 prlimit --nofile=1024:8192 setpriv --reuid 65534 \
 		"$scratch/prefix/bin/weft-check" --require-weft -p tcp 'descriptors/*4096*' 'descriptors/*hard_limit'
 	passed 6
+	has "$output" 'cannot connect to peer .*: this process is at its hard limit on descriptors \(ulimit -n\)'
+	has "$output" 'cannot connect to peer .*: it is at its hard limit on descriptors \(ulimit -n\)'
 }
 
 # Both ranks block, so only a timer can bring a resend about.

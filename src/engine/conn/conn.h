@@ -187,7 +187,7 @@ struct conn_ep {
 	struct weft_list in_process; /* See linger.c. */
 	pid_t pid;
 	struct {
-		bool absent, not_accepting, lingering;
+		bool absent, not_accepting, lingering, at_limit;
 	} told;
 };
 

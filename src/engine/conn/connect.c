@@ -32,6 +32,15 @@ static bool keeps_receives(struct peer *peer, int err)
 	return true;
 }
 
+/* An MPI ends the job at such an error without showing its text, and an inject has no entry. */
+static void tell_of_limit(struct peer *peer, const char *why)
+{
+	char text[WEFT_ERR_DATA_MAX];
+
+	peer_explain(&peer->wire, FI_EMFILE, why, text);
+	peer_notice(peer_ep(peer), &peer_ep(peer)->told.at_limit, "cannot connect to %s", text);
+}
+
 static void give_up(struct peer *peer, int err, const char *why)
 {
 	peer->wire.route = NULL;
@@ -43,7 +52,10 @@ static void give_up(struct peer *peer, int err, const char *why)
 	}
 	conn_set_state(peer, CONN_IDLE);
 	peer->conn.attempt.waited = 0;
-	peer->presumed_dead |= conn_has_sends(peer) && err != FI_EMFILE;
+	if (err == FI_EMFILE)
+		tell_of_limit(peer, why);
+	else
+		peer->presumed_dead |= conn_has_sends(peer);
 	if (conn_has_sends(peer) || !keeps_receives(peer, err))
 		conn_fail_operations(peer, err, why, true);
 	wire_schedule(&peer->wire);
