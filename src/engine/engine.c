@@ -4,10 +4,11 @@
 
 #define REQUESTS_KEPT 512
 
-/* If no link asks for patience, the loop runs on each call, unless all messages come by polling. */
+/* The loop runs on each call only if messages may come through it, and no link asks for patience.
+ */
 static WEFT_NOINLINE void run_loop(struct wire_ep *wires)
 {
-	bool polls = false, watches = false;
+	bool watches = false;
 	uint32_t patience = UINT32_MAX;
 
 	for (size_t i = 0; i < wires->route_count; i++) {
@@ -15,11 +16,9 @@ static WEFT_NOINLINE void run_loop(struct wire_ep *wires)
 
 		if (link->polled && link->patience)
 			patience = (uint32_t)weft_min(patience, link->patience);
-		polls |= link->polled && i;
 		watches |= !link->polled && i && wires->routes[i].connections;
 	}
-	weft_loop_run(&wires->ep->worker.loop,
-		      patience == UINT32_MAX && (watches || !polls) ? 1 : patience);
+	weft_loop_run(&wires->ep->worker.loop, patience == UINT32_MAX && watches ? 1 : patience);
 	weft_watchdog_feed(&wires->ep->worker.watchdog, wires->ep->worker.loop.last_run);
 }
 
