@@ -10,9 +10,12 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/sysinfo.h>
 
 #include "src/core/registry.h"
 #include "util/base/base.h"
+#include "util/base/idle.h"
+#include "util/base/launcher.h"
 #include "util/base/log.h"
 #include "util/base/words.h"
 
@@ -91,6 +94,22 @@ static void turn_off_accumulates_by_atomics(void *library)
 		*use_amo = false;
 	else if (is_choosing_with_btl_ofi(library))
 		setenv("OMPI_MCA_" USE_AMO, "0", 1);
+}
+
+/*
+ * With more ranks than slots, Open MPI yields in its waits, but not in those that poll OFI
+ * directly, as for a blocking send or the flush of a window. Weft then yields there, as freely.
+ */
+static void prepare_to_share_cpus(void *library)
+{
+	const bool *yields = mca_variable(library, "mpi_yield_when_idle");
+	const struct weft_launcher *launcher = weft_launcher_find();
+	const char *ranks = launcher && launcher->local_size ? getenv(launcher->local_size) : NULL;
+
+	if (yields && *yields)
+		weft_idle_expect_turns(UINT32_MAX);
+	else if (ranks)
+		weft_idle_expect_turns((uint32_t)(strtol(ranks, NULL, 10) / get_nprocs()));
 }
 
 /* Return the number after @words in the MPI's description of itself, or 0. */
@@ -213,6 +232,7 @@ static const char *screen(const struct fi_info *hints, struct weft_request *requ
 	/* Intel MPI crashes in MPI_Put() where keys are the provider's and targets are offsets. */
 	if (hints->domain_attr && version_after(library, "Intel(R) MPI Library "))
 		request->mr_mode_with_keys = hints->domain_attr->mr_mode & FI_MR_VIRT_ADDR;
+	prepare_to_share_cpus(library);
 	if (caps & FI_ATOMIC)
 		turn_off_accumulates_by_atomics(library);
 	else if (caps == FI_TAGGED)

@@ -73,7 +73,7 @@ int settings_read(struct engine *engine)
 		     !!weft_setting_number(&stats, &prints_stats) +
 		     !!weft_setting_number(&weft_progress_thread_setting, &has_thread);
 	/* Under a layer, the layer's engine has the key, the statistics and the thread. */
-	bool is_lower = ep->wires.ep->fabric->is_lower;
+	bool is_lower = ep->wires.ep->fabric->object.is_lower;
 
 	engine->msg.cap = cap;
 	engine->msg.base_cap = cap;

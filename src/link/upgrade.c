@@ -44,7 +44,7 @@ int weft_engine_endpoint_upgradable(struct weft_ep *ep)
 
 	if (ret)
 		return ret;
-	if (wanted && ep->kind == WEFT_EP_ADDRESSED && !ep->fabric->is_lower &&
+	if (wanted && ep->kind == WEFT_EP_ADDRESSED && !ep->fabric->object.is_lower &&
 	    ep->notation.format == weft_sockaddr_format(ep->info)) {
 		links.local_upgrade = link_if_allowed("shm");
 		if (gains_from_tcp(provider->lower))

@@ -7,7 +7,8 @@
 struct weft_launcher {
 	const char *sign; /* Set in this launcher's ranks. */
 	const char *rank;
-	const char *size; /* The number of ranks. NULL if the launcher does not tell. */
+	const char *size;	/* The number of ranks. NULL if the launcher does not tell. */
+	const char *local_size; /* The same, for the ranks on this host. */
 };
 
 /* Return the innermost launcher that started this process, or NULL. */

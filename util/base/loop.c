@@ -156,6 +156,8 @@ static bool run_batch(struct weft_loop *loop)
 		if (watch && watch->ready)
 			watch->ready(watch, batch[i].events);
 	}
+	if (loop->batch_count > 0)
+		weft_idle_end();
 	full = loop->batch_count == BATCH;
 	loop->batch = NULL;
 	loop->batch_count = 0;

@@ -6,6 +6,7 @@
 
 #include <weft/loop.h>
 
+#include "util/base/idle.h"
 #include "util/base/watch_set.h"
 
 #define WEFT_NEVER UINT64_MAX
@@ -76,6 +77,8 @@ static inline bool weft_loop_due(struct weft_loop *loop, bool idle)
 	bool ends_wait = !idle && loop->was_idle;
 
 	loop->was_idle = idle;
+	if (!idle)
+		weft_idle_end();
 	return (!--loop->calls_left && weft_loop_check_pace(loop)) ||
 	       (!ends_wait && weft_loop_coarse_time() != loop->coarse_time);
 }

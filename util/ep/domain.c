@@ -201,7 +201,7 @@ static void domain_init(struct weft_domain *domain, struct weft_fabric *fabric,
 	domain->progress.object = &domain->object;
 	domain->progress.version = fabric->version;
 	/* A layer does not wait for its last connection to close, so its CQ goes on driving it. */
-	domain->progress.cqs_are_domain_wide = fabric->is_lower;
+	domain->progress.cqs_are_domain_wide = fabric->object.is_lower;
 	weft_triggers_init(&domain->progress.triggers);
 	regions_init(domain, wanted->domain_attr ? wanted->domain_attr->mr_mode : 0);
 	domain->fid.ops = (struct fi_ops_domain *)&domain_ops;

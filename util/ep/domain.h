@@ -11,9 +11,8 @@ struct weft_fabric {
 	struct fid_fabric fid;
 	struct weft_object object;
 	const struct weft_provider *provider;
-	uint32_t version; /* The API version that the application asked for. */
-	char *name;	  /* NULL, or in this block of memory. */
-	bool is_lower;	  /* A layered provider has opened the fabric, and not the application. */
+	uint32_t version;		 /* The API version that the application asked for. */
+	char *name;			 /* NULL, or in this block of memory. */
 	struct weft_member_list handles; /* What an fi_info's handle may be. */
 	struct fid_ep ep_ops; /* The operation tables that each endpoint's fid starts with. */
 };

@@ -62,7 +62,7 @@ int weft_fabric_open(const struct fid_ep *transfer_ops, const struct weft_provid
 void weft_fabric_mark_lower(struct fid_fabric *fid)
 {
 	if (fid->fid.ops == &fid_ops)
-		weft_fabric_of(fid)->is_lower = true;
+		weft_fabric_of(fid)->object.is_lower = true;
 }
 
 static bool fabric_serves(struct fid_fabric *fid, const struct weft_provider *provider,

@@ -10,6 +10,7 @@ void weft_object_init(struct weft_object *object, struct weft_object *parent,
 {
 	object->log = (struct weft_log){ parent->log.provider, subsys };
 	object->parent = parent;
+	object->is_lower = parent->is_lower;
 }
 
 void weft_object_publish(struct weft_object *object, struct fid *fid, size_t fclass,

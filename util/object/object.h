@@ -13,6 +13,7 @@ struct weft_object {
 	struct weft_log log;
 	struct weft_object *parent;
 	atomic_size_t users;
+	bool is_lower; /* A layered provider has opened its fabric, and not the application. */
 };
 
 static inline void weft_object_hold(struct weft_object *object)

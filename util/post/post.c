@@ -116,7 +116,7 @@ ssize_t weft_post_transmit(struct fid_ep *fid, struct weft_op *op)
 		op->flags = (op->flags & ~WEFT_MAY_REPORT) | portal->tx.implied;
 	op->flags |= weft_handle_of(fid)->tx_flags & WEFT_TX_STICKY;
 	op->rx_index = weft_av_split(portal->ep->av, &op->addr);
-	return post(portal, op, false);
+	return weft_idle_return(post(portal, op, false), portal->ep->fabric->object.is_lower);
 }
 
 /* Programs post their first receives before fi_enable(), and may bind more after that. */

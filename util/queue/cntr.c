@@ -67,8 +67,16 @@ static uint64_t look(struct weft_cntr *cntr, enum weft_count which)
 
 static uint64_t cntr_read(struct fid_cntr *fid)
 {
-	weft_progress_set_run(&cntr_from(fid)->set);
-	return look(cntr_from(fid), WEFT_SUCCESSES);
+	struct weft_cntr *cntr = cntr_from(fid);
+	uint64_t seen = cntr->seen[WEFT_SUCCESSES], count;
+
+	weft_progress_set_run(&cntr->set);
+	count = look(cntr, WEFT_SUCCESSES);
+	if (count == seen)
+		weft_idle_poll(cntr->set.object.is_lower);
+	else
+		weft_idle_end();
+	return count;
 }
 
 static uint64_t cntr_readerr(struct fid_cntr *fid)

@@ -208,7 +208,7 @@ static WEFT_NOINLINE ssize_t cq_readfrom(struct fid_cq *fid, void *buf, size_t c
 		fire_triggers(cq);
 	ret = take(cq, buf, count, sources);
 	weft_shared_unlock(&cq->set.shared);
-	return ret;
+	return weft_idle_return(ret, cq->set.object.is_lower);
 }
 
 /* Take successes, when nothing has spilled. A wider load would stall on the stores just made. */
@@ -253,6 +253,7 @@ static WEFT_INLINE ssize_t read_sized(struct fid_cq *fid, void *buf, size_t coun
 			goto leave;
 		if (is_empty(cq)) {
 			weft_lock_leave(mark);
+			weft_idle_poll(cq->set.object.is_lower);
 			return -FI_EAGAIN;
 		}
 	}
@@ -260,7 +261,10 @@ static WEFT_INLINE ssize_t read_sized(struct fid_cq *fid, void *buf, size_t coun
 		taken = take_from_ring(cq, buf, count, size);
 leave:
 	weft_lock_leave(mark);
-	return weft_likely(taken) ? (ssize_t)taken : cq_readfrom(fid, buf, count, NULL);
+	if (weft_unlikely(!taken))
+		return cq_readfrom(fid, buf, count, NULL);
+	weft_idle_end();
+	return (ssize_t)taken;
 }
 
 static ssize_t read_context(struct fid_cq *fid, void *buf, size_t count)

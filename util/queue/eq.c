@@ -173,7 +173,7 @@ static ssize_t eq_read(struct fid_eq *fid, uint32_t *type, void *buf, size_t len
 	weft_lock(&eq->lock);
 	ret = take(eq, type, buf, len, flags);
 	weft_unlock(&eq->lock);
-	return ret;
+	return weft_idle_return(ret, eq->set.object.is_lower);
 }
 
 static ssize_t give_error(struct weft_eq *eq, const struct eq_error *error,

@@ -31,6 +31,8 @@ static int set_poll(struct fid_poll *fid, void **contexts, int count)
 			contexts[found++] = member->context;
 	}
 	weft_unlock(&set->lock);
+	if (!found)
+		weft_idle_poll(set->object.is_lower);
 	return found;
 }
 

@@ -267,7 +267,7 @@ static void leave_to_linger(struct peer *peer)
  */
 static struct peer *undriven_orphan(struct conn_ep *ep)
 {
-	if (ep->wires.ep->fabric->is_lower)
+	if (ep->wires.ep->fabric->object.is_lower)
 		return NULL;
 	weft_list_for_each(node, &ep->peers)
 		if (peer_in_list(node)->rx)

@@ -73,7 +73,7 @@ void linger_enlist(struct conn_ep *ep)
 	pthread_once(&once, watch_for_exit);
 	weft_list_init(&ep->in_process);
 	ep->pid = getpid();
-	if (ep->wires.ep->fabric->is_lower)
+	if (ep->wires.ep->fabric->object.is_lower)
 		return;
 	weft_process_lock(WEFT_LOCK_ENGINES);
 	weft_list_append(&endpoints, &ep->in_process);
@@ -82,7 +82,7 @@ void linger_enlist(struct conn_ep *ep)
 
 void linger_unlist(struct conn_ep *ep)
 {
-	if (ep->wires.ep->fabric->is_lower)
+	if (ep->wires.ep->fabric->object.is_lower)
 		return;
 	weft_process_lock(WEFT_LOCK_ENGINES);
 	weft_list_remove(&ep->in_process);
@@ -151,7 +151,7 @@ void linger_nap(struct conn_ep *closing, uint64_t since)
 	struct weft_ep *ep = closing->wires.ep;
 
 	weft_worker_unlock(&ep->worker); /* Other endpoints may share it. */
-	if (waited >= HELP_AFTER && !ep->fabric->is_lower)
+	if (waited >= HELP_AFTER && !ep->fabric->object.is_lower)
 		drive_other_endpoints(closing);
 	nanosleep(&(struct timespec){ .tv_nsec = (long)nap }, NULL);
 	weft_worker_lock(&ep->worker);

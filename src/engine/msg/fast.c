@@ -36,6 +36,7 @@ static WEFT_INLINE bool send_frame(struct fid_ep *fid, uint64_t flags, const voi
 		return false;
 	credit_spend(&peer->wire, len);
 	count_message(peer->wire.route->sent, TRAFFIC_EAGER, frame_flags_of(flags), len);
+	weft_idle_end();
 	return true;
 }
 
