@@ -10,6 +10,7 @@ import common
 from measure import Contender
 
 WEFT, STOCK, UCX, OPEN_MPI, LIMIT, OWN = "Weft", "libfabric", "UCX", "Open MPI", "limit", "own"
+PLAIN = "plain mpirun"
 LONG = 4096  # From here on a peer may copy across processes, or not.
 TOP = Path(__file__).resolve().parents[2]
 PERF = [*(TOP / "src/tools").glob("perf/*.c"), TOP / "src/tools/tool.c",
@@ -145,13 +146,13 @@ def mpi_on_its_own(mpi: Mpi, name: str, on_node: bool = True, program: Path | No
 
 
 def mpi_on_weft(options: argparse.Namespace, mpi: Mpi, provider: str = "weft",
-                program: Path | None = None, ranks: int = 2) -> Contender:
+                program: Path | None = None) -> Contender:
     return Contender(WEFT, [options.prefix / "bin/weft-run", "--all-traffic", "--provider", provider,
-                            *launch(mpi, program, ranks)], {}, common.weft_library(options))
+                            *launch(mpi, program, 2)], {}, common.weft_library(options))
 
 
 def mpi_on_stock(options: argparse.Namespace, mpi: Mpi, provider: str = "shm",
-                 program: Path | None = None, ranks: int = 2) -> list[Contender]:
+                 program: Path | None = None) -> list[Contender]:
     """Open MPI's tagged interface does not take shm, so its byte transport is tried too."""
     include = mca(opal_common_ofi_provider_include=provider.split(";")[0], osc="^ucx,sm")
     tagged = {**include, **mca(pml="cm", mtl="ofi", btl="self,ofi")}
@@ -164,7 +165,7 @@ def mpi_on_stock(options: argparse.Namespace, mpi: Mpi, provider: str = "shm",
         ways = {"": tagged}
     # Stock's tcp does not start under Open MPI on loopback alone.
     choice = {"FI_PROVIDER": provider, "FI_TCP_IFACE": os.environ.get("PRIVATE_IFACE", "lo")}
-    return [Contender(STOCK, launch(mpi, program, ranks, "env", f"LD_PRELOAD={options.stock}"),
+    return [Contender(STOCK, launch(mpi, program, 2, "env", f"LD_PRELOAD={options.stock}"),
                       {**settings, **choice}, options.stock, f"{provider} {way}", optional=True)
             for way, settings in ways.items()]
 

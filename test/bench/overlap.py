@@ -10,7 +10,7 @@ import contenders
 import measure
 import peers
 import table
-from contenders import STOCK, WEFT, Mpi
+from contenders import PLAIN, STOCK, WEFT, Mpi
 from measure import Contender
 from table import Row
 
@@ -20,7 +20,6 @@ STEPS = {"short-sends": "ten sends of 2 KiB", "long-send": "a send of 4 MiB",
 WRITES = {"first": "the first write, 8 B", "short": "a write of 8 B", "long": "a write of 1 MiB"}
 HALOS = {"small": "2 KiB", "large": "2 MiB", "small-unequal": "2 KiB, unequal ranks",
          "large-unequal": "2 MiB, unequal ranks"}
-PLAIN = "plain mpirun"
 EXCESS_MS = 5.0
 LAUNCHES = 3
 WITHIN_3_PERCENT, WITHIN_HALF_A_PERCENT = 0.97, 0.995

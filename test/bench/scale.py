@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass
 
 import common
+import crowd
 import full_node
 
 PROVIDERS = ("weft", "shm", "tcp")
@@ -81,4 +82,4 @@ def report(options: argparse.Namespace) -> bool:
         print(f"{'':34}{'CPU ns each':>18}{'bytes each':>18}\n"
               f"{'':34}{'tenth':>9}{'full':>9}{'tenth':>9}{'full':>9}{'limit':>9}")
     return all([*(report_row(options, row, provider) for row in rows for provider in row.only_on),
-                full_node.report(options)])
+                full_node.report(options), crowd.report(options)])

@@ -25,15 +25,13 @@ HPCC = {"RandomlyOrderedRingLatency_usec": ("ring latency", "us"),
         "RandomlyOrderedRingBandwidth_GBytes": ("ring bandwidth", "GB/s"),
         "MPIRandomAccess_GUPs": ("RandomAccess", "GUP/s")}
 HPCC_INPUT = Path("/usr/share/doc/hpcc/examples/_hpccinf.txt")
-CROWD = 8
 REPEATS = 4
 
 
-def field(options: argparse.Namespace, mpi: Mpi, program: Path | None = None,
-          ranks: int = 2) -> list[Contender]:
-    return [contenders.mpi_on_weft(options, mpi, "weft", program, ranks),
-            *contenders.mpi_on_stock(options, mpi, "shm", program, ranks),
-            *contenders.mpi_on_its_own(mpi, OWN, True, program, ranks)]
+def field(options: argparse.Namespace, mpi: Mpi, program: Path | None = None) -> list[Contender]:
+    return [contenders.mpi_on_weft(options, mpi, "weft", program),
+            *contenders.mpi_on_stock(options, mpi, "shm", program),
+            *contenders.mpi_on_its_own(mpi, OWN, True, program)]
 
 
 def run_hpcc(contender: Contender) -> dict[str, list[Sample]]:
@@ -47,13 +45,6 @@ def run_hpcc(contender: Contender) -> dict[str, list[Sample]]:
     return {name: [Sample(float(results[key]), unit, 0)] for key, (name, unit) in HPCC.items()}
 
 
-def run_crowd(contender: Contender) -> dict[str, list[Sample]]:
-    microseconds, library = common.run(contender.command, contender.settings).splitlines()[-2:]
-    if contender.library:
-        common.require_library(library, contender.library)
-    return {"a step of the job": [Sample(float(microseconds), "us", 0)]}
-
-
 def report(options: argparse.Namespace) -> bool:
     met = True
     for mpi in contenders.mpis():
@@ -63,10 +54,6 @@ def report(options: argparse.Namespace) -> bool:
         met &= table.report(options, name, [
             Row(title, field(options, mpi), replace(trial, repeats=REPEATS), 1.0, STOCK)
             for title, trial in TRIALS.items()])
-        crowd = contenders.compile_program(f"crowd {mpi.name}", mpi.compiler,
-                                           contenders.TOP / "test/mpi/crowd.c")
-        met &= table.report_jobs(options, f"{name}, {CROWD} ranks", field(options, mpi, crowd, CROWD),
-                                 run_crowd, 1.0, STOCK)
         if "distribution" in mpi.name and HPCC_INPUT.exists():
             met &= table.report_jobs(options, "hpcc", field(options, mpi.bound(), Path("/usr/bin/hpcc")),
                                      run_hpcc, 1.0, STOCK)

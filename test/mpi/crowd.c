@@ -1,33 +1,168 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* A job for more ranks than cores. It prints the microseconds of one step, and its libfabric. */
+/*
+ * crowd WORK...: a job for more ranks than cores. For each work it prints the microseconds of one
+ * step, and at the end its libfabric. With no work it only starts, does an all-to-all and ends.
+ */
 #include <mpi.h>
+#include <stdlib.h>
 
+#include "test/mpi/fixed_work.h"
 #include "test/mpi/loaded.h"
 
 #define WORLD MPI_COMM_WORLD
 #define HALO 32768
-#define SECONDS 1.0
+#define BLOCK 64 /* Integers for each rank in an all-to-all. */
+#define ROUNDS 10
+#define SECONDS 0.3
 
-int main(int argc, char **argv)
+static int rank, ranks, next, previous, *blocks;
+static char out[HALO], in[HALO];
+static long counters[2];
+static MPI_Win window = MPI_WIN_NULL;
+
+static void require(int holds, const char *what)
 {
-	static char out[HALO], in[HALO];
-	double start = 0, seconds = 0;
-	int rank, ranks, steps;
+	if (holds)
+		return;
+	fprintf(stderr, "crowd: rank %d: %s\n", rank, what);
+	MPI_Abort(WORLD, 1);
+	abort();
+}
 
-	MPI_Init(&argc, &argv);
-	MPI_Comm_rank(WORLD, &rank);
-	MPI_Comm_size(WORLD, &ranks);
-	for (steps = -2; steps < 2 || seconds < SECONDS; steps++) {
-		if (steps <= 0) /* The first make the connections. */
-			start = MPI_Wtime();
-		MPI_Sendrecv(out, HALO, MPI_BYTE, (rank + 1) % ranks, 0, in, HALO, MPI_BYTE,
-			     (rank + ranks - 1) % ranks, 0, WORLD, MPI_STATUS_IGNORE);
-		MPI_Alltoall(out, 256, MPI_BYTE, in, 256, MPI_BYTE, WORLD);
+static void all_to_all(void)
+{
+	int *received = blocks + ranks * BLOCK;
+
+	for (int i = 0; i < ranks * BLOCK; i++)
+		blocks[i] = rank * ranks + i / BLOCK;
+	MPI_Alltoall(blocks, BLOCK, MPI_INT, received, BLOCK, MPI_INT, WORLD);
+	for (int i = 0; i < ranks * BLOCK; i++)
+		require(received[i] == i / BLOCK * ranks + rank, "a block is wrong");
+}
+
+static void messages(void)
+{
+	MPI_Sendrecv(out, HALO, MPI_BYTE, next, 0, in, HALO, MPI_BYTE, previous, 0, WORLD,
+		     MPI_STATUS_IGNORE);
+	all_to_all();
+}
+
+static void computing(void)
+{
+	fixed_work(1);
+	messages();
+}
+
+/* An application's own loop around a call that does not block. */
+static void tests(void)
+{
+	MPI_Request request;
+
+	MPI_Ibarrier(WORLD, &request);
+	for (int done = 0; !done;)
+		MPI_Test(&request, &done, MPI_STATUS_IGNORE);
+}
+
+static void probes(void)
+{
+	MPI_Request request;
+
+	MPI_Isend(out, 1, MPI_BYTE, next, 1, WORLD, &request);
+	MPI_Probe(previous, 1, WORLD, MPI_STATUS_IGNORE);
+	MPI_Recv(in, 1, MPI_BYTE, previous, 1, WORLD, MPI_STATUS_IGNORE);
+	MPI_Wait(&request, MPI_STATUS_IGNORE);
+}
+
+static void fences(void)
+{
+	static long step;
+
+	step++;
+	MPI_Win_fence(MPI_MODE_NOPRECEDE, window);
+	MPI_Put(&step, 1, MPI_LONG, next, 0, 1, MPI_LONG, window);
+	MPI_Win_fence(MPI_MODE_NOSUCCEED, window);
+	require(counters[0] == step, "a put is lost");
+}
+
+/* All ranks contend for the lock of one, and then each takes its neighbour's. */
+static void locks(void)
+{
+	for (int i = 0; i < 2; i++) {
+		int target = i ? next : 0;
+		long value;
+
+		MPI_Win_lock(MPI_LOCK_EXCLUSIVE, target, 0, window);
+		MPI_Get(&value, 1, MPI_LONG, target, 1, 1, MPI_LONG, window);
+		MPI_Win_flush(target, window);
+		value++;
+		MPI_Put(&value, 1, MPI_LONG, target, 1, 1, MPI_LONG, window);
+		MPI_Win_unlock(target, window);
+	}
+}
+
+static void accumulates(void)
+{
+	long one = 1, before;
+
+	MPI_Win_lock_all(0, window);
+	MPI_Fetch_and_op(&one, &before, MPI_LONG, 0, 1, MPI_SUM, window);
+	MPI_Accumulate(&one, 1, MPI_LONG, next, 1, 1, MPI_LONG, MPI_SUM, window);
+	MPI_Win_unlock_all(window);
+}
+
+static const struct work {
+	const char *name;
+	void (*step)(void);
+	int has_window;
+} works[] = { { "messages", messages, 0 },
+	      { "computing", computing, 0 },
+	      { "tests", tests, 0 },
+	      { "probes", probes, 0 },
+	      { "fences", fences, 1 },
+	      { "locks", locks, 1 },
+	      { "accumulates", accumulates, 1 },
+	      { 0 } };
+
+static void measure(const char *name)
+{
+	const struct work *work = works;
+	double start, seconds = 0;
+	int steps = 0;
+
+	while (work->name && strcmp(work->name, name) != 0)
+		work++;
+	require(work->name != NULL, "there is no such work");
+	if (work->has_window && window == MPI_WIN_NULL)
+		MPI_Win_create(counters, sizeof(counters), sizeof(*counters), MPI_INFO_NULL, WORLD,
+			       &window);
+	work->step(); /* The first makes the connections. */
+	MPI_Barrier(WORLD);
+	for (start = MPI_Wtime(); seconds < SECONDS; steps += ROUNDS) {
+		for (int i = 0; i < ROUNDS; i++)
+			work->step();
 		seconds = MPI_Wtime() - start;
 		MPI_Allreduce(MPI_IN_PLACE, &seconds, 1, MPI_DOUBLE, MPI_MAX, WORLD);
 	}
 	if (!rank)
-		printf("%g\n%s\n", seconds / steps * 1e6, loaded_libfabric());
+		printf("figure %s %g\n", name, seconds / steps * 1e6);
+}
+
+int main(int argc, char **argv)
+{
+	MPI_Init(&argc, &argv);
+	MPI_Comm_rank(WORLD, &rank);
+	MPI_Comm_size(WORLD, &ranks);
+	next = (rank + 1) % ranks;
+	previous = (rank + ranks - 1) % ranks;
+	blocks = calloc(2 * (size_t)ranks, BLOCK * sizeof(*blocks));
+	require(blocks != NULL, "there is no memory");
+	all_to_all();
+	for (int i = 1; i < argc; i++)
+		measure(argv[i]);
+	if (window != MPI_WIN_NULL)
+		MPI_Win_free(&window);
+	if (!rank)
+		printf("library %s\n", loaded_libfabric());
 	MPI_Finalize();
 	return 0;
 }
