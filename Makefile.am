@@ -5,7 +5,7 @@ AM_CFLAGS = -std=gnu11 -fvisibility=hidden -fno-semantic-interposition -fno-plt 
 pkginclude_HEADERS = \
 	include/weft/av.h include/weft/base.h include/weft/cache.h include/weft/cq.h include/weft/ep.h \
 	include/weft/chooser.h include/weft/conn.h include/weft/ids.h include/weft/iov.h include/weft/layer.h \
-	include/weft/link.h include/weft/list.h include/weft/log.h \
+	include/weft/link.h include/weft/list.h include/weft/log.h include/weft/mailbox.h \
 	include/weft/loop.h include/weft/net.h include/weft/plugin.h \
 	include/weft/provider.h include/weft/setting.h include/weft/stats.h \
 	include/weft/datagram.h include/weft/descriptor.h include/weft/options.h include/weft/verbs.h

@@ -51,11 +51,12 @@ int weft_av_share_open(struct weft_av *av, const char *domain_name, const struct
 		av->capacity *= 2;
 	if (!(attr->flags & FI_READ))
 		wanted.size = sizeof(*av->share) + weft_av_table_bytes(addr_len, av->capacity);
-	ret = weft_segment_open(log, &wanted, &segment);
+	ret = weft_segment_open(&wanted, &segment);
 	if (ret == -FI_ENOENT)
 		return weft_refuse(log, FI_ENOENT, "no process has a vector \"%s\"", attr->name);
 	if (ret)
-		return ret;
+		return weft_refuse(log, -ret, "the vector \"%s\" needs a System V segment: %s",
+				   attr->name, weft_strerror(ret));
 	av->share = segment;
 	av->share_mutex = &av->share->mutex;
 	av->table = table_of(av->share);

@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
+#include <errno.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <string.h>
@@ -48,14 +49,22 @@ void weft_random(void *buf, size_t len)
 	}
 }
 
-int weft_thread_start(pthread_t *thread, const char *name, void *(*run)(void *arg), void *arg)
+int weft_thread_start(pthread_t *thread, const char *name, size_t stack, void *(*run)(void *arg),
+		      void *arg)
 {
+	pthread_attr_t attr;
 	sigset_t all, own;
 	int err;
 
+	pthread_attr_init(&attr);
+	if (stack)
+		pthread_attr_setstacksize(&attr, stack);
 	sigfillset(&all);
 	pthread_sigmask(SIG_SETMASK, &all, &own); /* A new thread inherits its creator's mask. */
-	err = pthread_create(thread, NULL, run, arg);
+	err = pthread_create(thread, &attr, run, arg);
+	if (err == EINVAL) /* The program's thread-local variables do not fit in that stack. */
+		err = pthread_create(thread, NULL, run, arg);
+	pthread_attr_destroy(&attr);
 	pthread_sigmask(SIG_SETMASK, &own, NULL);
 	if (!err)
 		pthread_setname_np(*thread, name);

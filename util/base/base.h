@@ -14,6 +14,7 @@
 enum weft_process_lock {
 	WEFT_LOCK_ENGINES,
 	WEFT_LOCK_ODD_ELEMENTS,
+	WEFT_LOCK_MAILBOXES,
 	WEFT_LOCK_SEGMENTS,
 	WEFT_LOCK_SOCKETS,
 	WEFT_LOCK_LOADED_OBJECTS,
@@ -37,27 +38,28 @@ void weft_reserve_refill(void);
 /* Accept a connection in the reserve's place, write @refusal and close it. Return 0 or -errno. */
 int weft_reserve_refuse(int listener, const void *refusal, size_t len);
 
-/* Start a thread with all signals blocked. Return 0 or errno. */
-int weft_thread_start(pthread_t *thread, const char *name, void *(*run)(void *arg), void *arg);
+/* Start a thread with all signals blocked. A @stack of 0 is the default size. Return 0 or errno. */
+int weft_thread_start(pthread_t *thread, const char *name, size_t stack, void *(*run)(void *arg),
+		      void *arg);
 
 /* How many more bytes this process can have now, from its host, its cgroups and its own limits. */
 size_t weft_memory_available(void);
 
-/* A segment is memory that one user's processes on a host find by an id. It leaves no file. */
+/* A segment is memory that one user's processes in an IPC namespace find by an id. It is no file.
+ */
 struct weft_segment_attr {
 	uint64_t id[2];				/* The first bytes of the segment. */
 	size_t size;				/* Of a new segment. With 0, none is created. */
-	void (*init)(void *segment, void *arg); /* Fill in a new, zeroed segment. */
+	void (*init)(void *segment, void *arg); /* Fill in a new, zeroed segment. May be NULL. */
 	void *arg;
 };
 
 /**
  * weft_segment_open() - Attach the segment that has an id, or make it. shmdt() closes it.
  *
- * Return: 0; -FI_ENOENT, not logged, if there is none and none may be made; or an error, logged.
+ * Return: 0; -FI_ENOENT if there is none and none may be made; or another error. None is logged.
  */
-int weft_segment_open(const struct weft_log *log, const struct weft_segment_attr *attr,
-		      void **segment);
+int weft_segment_open(const struct weft_segment_attr *attr, void **segment);
 
 /* Make a mutex in a segment. Locking it gives EOWNERDEAD if its holder has died. */
 void weft_segment_init_mutex(pthread_mutex_t *mutex);

@@ -3,44 +3,32 @@
  * Each segment is a System V one that is marked for removal from the start, so the kernel frees it
  * with its last user, however that ends. Such a segment has no key, but Linux still lists it and
  * lets its user attach, with no help from the process that made it.
+ *
+ * Creators that race agree with no lock, so a stopped one holds up nobody. A new segment is only a
+ * candidate. Any process may commit it, after a search that began later and left no rival standing.
+ * Of two candidates, the later one's search meets the earlier, so both are never committed. The
+ * lower number wins, so some candidate always is.
  */
 #include <errno.h>
-#include <inttypes.h>
-#include <stdio.h>
+#include <stdatomic.h>
 #include <string.h>
 #include <sys/shm.h>
-#include <sys/socket.h>
-#include <sys/un.h>
 #include <unistd.h>
-
-#include <weft/descriptor.h>
 
 #include "util/base/base.h"
 
 #define PAGE 4096
-#define LOCK_TIMEOUT (10 * WEFT_SEC)
+/* The last bit grants nothing. It tells Weft's segments from those of other programs. */
+#define MODE 0601
+#define ROUNDS_MAX 1000
 
-/* Only one process at a time may look and then create. Return a socket that is the lock. */
-static int lock_creation(const struct weft_log *log, uint64_t id)
-{
-	struct sockaddr_un name = { .sun_family = AF_UNIX };
-	int fd = weft_with_descriptors(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0), -1), ret;
-	uint64_t deadline = weft_now() + LOCK_TIMEOUT;
+enum state { COMMITTED, CANDIDATE, ABORTED };
 
-	if (fd < 0)
-		return weft_log_errno(log, "socket");
-	snprintf(name.sun_path + 1, sizeof(name.sun_path) - 1, "weft-av-%u-%" PRIx64, geteuid(),
-		 id);
-	while (bind(fd, (struct sockaddr *)&name, sizeof(name))) {
-		if (errno != EADDRINUSE || weft_now() > deadline) {
-			ret = weft_log_errno(log, "waiting for another process to open a segment");
-			close(fd);
-			return ret;
-		}
-		usleep(1000);
-	}
-	return fd;
-}
+struct segment {
+	int number;
+	void *memory;
+	_Atomic uint8_t *state; /* The last byte. */
+};
 
 /* A segment's size ends in a part of its id, so that few other segments need to be attached. */
 static size_t size_mark(const uint64_t *id)
@@ -48,65 +36,144 @@ static size_t size_mark(const uint64_t *id)
 	return id[0] % PAGE | 1;
 }
 
-static void *attach(int segment)
+static bool attach(struct segment *segment, int number, size_t size)
 {
-	void *memory = shmat(segment, NULL, 0);
+	char *memory = shmat(number, NULL, 0);
 
-	return (intptr_t)memory == -1 ? NULL : memory;
+	if ((intptr_t)memory == -1)
+		return false;
+	*segment = (struct segment){ number, memory, (_Atomic uint8_t *)(memory + size - 1) };
+	return true;
 }
 
-static void *find(const uint64_t *id)
+/* Why attaching failed. That the segment has gone meanwhile is no error. */
+static int attach_error(void)
+{
+	return errno == EINVAL || errno == EIDRM ? 0 : weft_log_negative(-errno);
+}
+
+static void detach(struct segment *segment)
+{
+	if (segment->memory)
+		shmdt(segment->memory);
+	segment->memory = NULL;
+}
+
+/* End a candidacy, unless another process has. Return how it ended. */
+static enum state decide(struct segment *segment, enum state verdict)
+{
+	uint8_t state = CANDIDATE;
+
+	return atomic_compare_exchange_strong(segment->state, &state, verdict) ? verdict : state;
+}
+
+/*
+ * Attach the segment at an @index of the kernel's table, if it has the @id. Return 1 if so,
+ * or else 0 or an error.
+ *
+ * A segment cannot be marked for removal until it is attached, so a creator that is killed just
+ * then leaves an empty one. Any search removes that. A creator that still lives starts again.
+ */
+static int attach_match(struct segment *segment, int index, const uint64_t *id)
+{
+	struct shmid_ds status;
+	int number = shmctl(index, SHM_STAT, &status);
+
+	if (number < 0 || status.shm_perm.cuid != geteuid() || status.shm_perm.mode & 0066)
+		return 0;
+	if (status.shm_perm.mode == MODE && status.shm_perm.__key == IPC_PRIVATE)
+		shmctl(number, IPC_RMID, NULL);
+	if (!(status.shm_perm.mode & SHM_DEST) || status.shm_segsz % PAGE != size_mark(id) ||
+	    status.shm_segsz < PAGE)
+		return 0;
+	if (!attach(segment, number, status.shm_segsz))
+		return attach_error();
+	if (!memcmp(segment->memory, id, 2 * sizeof(*id))) {
+		atomic_thread_fence(memory_order_seq_cst); /* The id was written last. */
+		return 1;
+	}
+	detach(segment);
+	return 0;
+}
+
+/* Abort the rivals of @best, which may be none. Return 1 if one took its place, 0 or an error. */
+static int find_better(struct segment *best, const uint64_t *id)
 {
 	struct shm_info usage;
 	int last = shmctl(0, SHM_INFO, (struct shmid_ds *)(void *)&usage);
 
 	for (int index = 0; index <= last; index++) {
-		struct shmid_ds status;
-		int segment = shmctl(index, SHM_STAT, &status);
-		void *memory;
+		struct segment rival;
+		int ret = attach_match(&rival, index, id);
+		enum state state;
 
-		if (segment < 0 || status.shm_perm.cuid != geteuid() ||
-		    !(status.shm_perm.mode & SHM_DEST) ||
-		    status.shm_segsz % PAGE != size_mark(id) || status.shm_segsz < PAGE ||
-		    !(memory = attach(segment)))
+		if (ret < 0)
+			return ret;
+		if (!ret)
 			continue;
-		if (!memcmp(memory, id, 2 * sizeof(*id)))
-			return memory;
-		shmdt(memory);
+		state = best->memory && rival.number > best->number ? decide(&rival, ABORTED) :
+								      *rival.state;
+		if (state <= CANDIDATE && (!best->memory || rival.number != best->number)) {
+			detach(best);
+			*best = rival;
+			return 1;
+		}
+		detach(&rival);
 	}
-	return NULL;
-}
-
-static int create(const struct weft_log *log, const struct weft_segment_attr *attr, void **memory)
-{
-	size_t size = (attr->size + PAGE) / PAGE * PAGE + size_mark(attr->id);
-	int segment = shmget(IPC_PRIVATE, size, SHM_NORESERVE | 0600), ret;
-
-	if (segment < 0)
-		return weft_log_errno(log, "shmget");
-	*memory = attach(segment);
-	ret = *memory ? 0 : weft_log_errno(log, "shmat");
-	shmctl(segment, IPC_RMID, NULL);
-	if (!*memory)
-		return ret;
-	attr->init(*memory, attr->arg);
-	memcpy(*memory, attr->id, sizeof(attr->id));
 	return 0;
 }
 
-int weft_segment_open(const struct weft_log *log, const struct weft_segment_attr *attr,
-		      void **segment)
+/* Return 0, with no @segment if a search has removed it, or an error. */
+static int create(struct segment *segment, const struct weft_segment_attr *attr)
 {
-	int lock, ret;
+	size_t size = (attr->size + PAGE) / PAGE * PAGE + size_mark(attr->id);
+	int number = shmget(IPC_PRIVATE, size, SHM_NORESERVE | MODE), ret;
 
-	weft_process_lock(WEFT_LOCK_SEGMENTS); /* Or a forked child would keep the socket. */
-	ret = lock = lock_creation(log, attr->id[0]);
-	if (lock >= 0) {
-		*segment = find(attr->id);
-		ret = *segment ? 0 : attr->size ? create(log, attr, segment) : -FI_ENOENT;
-		close(lock);
+	if (number < 0)
+		return -errno;
+	ret = attach(segment, number, size) ? 0 : attach_error();
+	shmctl(number, IPC_RMID, NULL);
+	if (!segment->memory)
+		return ret;
+	if (attr->init)
+		attr->init(segment->memory, attr->arg);
+	*segment->state = CANDIDATE;
+	atomic_thread_fence(memory_order_seq_cst);
+	memcpy(segment->memory, attr->id, sizeof(attr->id));
+	atomic_thread_fence(memory_order_seq_cst); /* Others see the id before we search. */
+	return 0;
+}
+
+static int elect(struct segment *best, const struct weft_segment_attr *attr)
+{
+	int ret = 0;
+
+	for (int round = 0; round < ROUNDS_MAX && ret >= 0; round++) {
+		ret = find_better(best, attr->id);
+		if (ret > 0 && *best->state == COMMITTED)
+			return 0;
+		if (ret)
+			continue;
+		if (!best->memory)
+			ret = attr->size ? create(best, attr) : -FI_ENOENT;
+		else if (decide(best, COMMITTED) == COMMITTED)
+			return 0;
+		else
+			detach(best);
 	}
+	detach(best);
+	return ret < 0 ? ret : -FI_EBUSY;
+}
+
+int weft_segment_open(const struct weft_segment_attr *attr, void **segment)
+{
+	struct segment best = { 0 };
+	int ret;
+
+	weft_process_lock(WEFT_LOCK_SEGMENTS); /* Or a forked child would keep what we pass over. */
+	ret = elect(&best, attr);
 	weft_process_unlock(WEFT_LOCK_SEGMENTS);
+	*segment = best.memory;
 	return ret;
 }
 

@@ -168,7 +168,7 @@ static void start(void)
 	watcher->fault = open_descriptor(&watcher->fd);
 	if (watcher->fault)
 		return;
-	if (weft_thread_start(&thread, "weft-cache", run, NULL)) {
+	if (weft_thread_start(&thread, "weft-cache", 0, run, NULL)) {
 		watcher->fault = "its thread could not be started";
 		close(watcher->fd);
 		return;

@@ -54,7 +54,7 @@ static pthread_mutex_t *mutex_for(const char *file, size_t len)
 	};
 	void *segment;
 
-	if (!table && !weft_segment_open(&weft_core_log, &attr, &segment))
+	if (!table && !weft_segment_open(&attr, &segment))
 		table = segment;
 	return table ? &table->mutexes[weft_hash_bytes(file, len, 0) % MUTEXES] : NULL;
 }
@@ -76,7 +76,7 @@ static bool parse_mapping(char *line, uintptr_t address, struct mapping *mapping
 	if (!mapping->mutex)
 		weft_log_warn(
 			&weft_core_log,
-			"wide or unaligned atomics on shared memory hold only within this process");
+			"there is no System V segment to be had, so wide or unaligned atomics on shared memory hold only within this process");
 	return true;
 }
 

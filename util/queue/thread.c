@@ -219,7 +219,7 @@ static int launch(struct progress_thread *thread)
 					     &(struct epoll_event){ .events = EPOLLIN }))
 		return errno;
 	weft_lock_prepare_for_threads();
-	return weft_thread_start(&thread->id, "weft-progress", run, thread);
+	return weft_thread_start(&thread->id, "weft-progress", 0, run, thread);
 }
 
 /* Return the running thread, with one more worker counted; or NULL, and an errno in @err. */
