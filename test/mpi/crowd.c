@@ -11,7 +11,9 @@
 
 #define WORLD MPI_COMM_WORLD
 #define HALO 32768
-#define BLOCK 64 /* Integers for each rank in an all-to-all. */
+/* Integers for each rank in an all-to-all. MPIs relay short blocks, and then connect few pairs. */
+#define SHORT_BLOCK 64
+#define LONG_BLOCK 1024
 #define ROUNDS 10
 #define SECONDS 0.3
 
@@ -29,22 +31,22 @@ static void require(int holds, const char *what)
 	abort();
 }
 
-static void all_to_all(void)
+static void all_to_all(int len)
 {
-	int *received = blocks + ranks * BLOCK;
+	int *received = blocks + ranks * len;
 
-	for (int i = 0; i < ranks * BLOCK; i++)
-		blocks[i] = rank * ranks + i / BLOCK;
-	MPI_Alltoall(blocks, BLOCK, MPI_INT, received, BLOCK, MPI_INT, WORLD);
-	for (int i = 0; i < ranks * BLOCK; i++)
-		require(received[i] == i / BLOCK * ranks + rank, "a block is wrong");
+	for (int i = 0; i < ranks * len; i++)
+		blocks[i] = rank * ranks + i / len;
+	MPI_Alltoall(blocks, len, MPI_INT, received, len, MPI_INT, WORLD);
+	for (int i = 0; i < ranks * len; i++)
+		require(received[i] == i / len * ranks + rank, "a block is wrong");
 }
 
 static void messages(void)
 {
 	MPI_Sendrecv(out, HALO, MPI_BYTE, next, 0, in, HALO, MPI_BYTE, previous, 0, WORLD,
 		     MPI_STATUS_IGNORE);
-	all_to_all();
+	all_to_all(SHORT_BLOCK);
 }
 
 static void computing(void)
@@ -154,9 +156,9 @@ int main(int argc, char **argv)
 	MPI_Comm_size(WORLD, &ranks);
 	next = (rank + 1) % ranks;
 	previous = (rank + ranks - 1) % ranks;
-	blocks = calloc(2 * (size_t)ranks, BLOCK * sizeof(*blocks));
+	blocks = calloc(2 * (size_t)ranks, LONG_BLOCK * sizeof(*blocks));
 	require(blocks != NULL, "there is no memory");
-	all_to_all();
+	all_to_all(LONG_BLOCK);
 	for (int i = 1; i < argc; i++)
 		measure(argv[i]);
 	if (window != MPI_WIN_NULL)
