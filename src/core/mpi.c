@@ -112,6 +112,39 @@ static void prepare_to_share_cpus(void *library)
 		weft_idle_expect_turns((uint32_t)(strtol(ranks, NULL, 10) / get_nprocs()));
 }
 
+/* The start of Open MPI's mca_base_component_2_1_0_t, in opal/mca/mca.h. */
+struct mca_component {
+	int mca_version[3];
+	char project[16];
+	int project_version[3];
+	char type[32];
+	int type_version[3];
+	char name[64];
+	int version[3];
+	void *open, *close;
+};
+
+static bool has_version(const int version[3], int major, int minor)
+{
+	return version[0] == major && version[1] == minor;
+}
+
+/*
+ * To close its OFI byte transport, Open MPI 4.1 and 5.0 call opal_common_ofi_close() and then sleep
+ * for a second. weft-run has turned that transport on, and must not make each job so much longer.
+ * A component that is a file of its own is not among the MPI library's dependencies.
+ */
+static void skip_the_sleep_in_finalize(void *library)
+{
+	void *scope = dlsym(library, "mca_btl_ofi_component") ? library : RTLD_DEFAULT;
+	struct mca_component *btl = dlsym(scope, "mca_btl_ofi_component");
+	void *close = dlsym(scope, "opal_common_ofi_close");
+
+	if (btl && close && has_version(btl->mca_version, 2, 1) &&
+	    (has_version(btl->version, 4, 1) || has_version(btl->version, 5, 0)))
+		btl->close = close;
+}
+
 /* Return the number after @words in the MPI's description of itself, or 0. */
 static long version_after(void *library, const char *words)
 {
@@ -233,6 +266,8 @@ static const char *screen(const struct fi_info *hints, struct weft_request *requ
 	if (hints->domain_attr && version_after(library, "Intel(R) MPI Library "))
 		request->mr_mode_with_keys = hints->domain_attr->mr_mode & FI_MR_VIRT_ADDR;
 	prepare_to_share_cpus(library);
+	if (getenv("WEFT_RUN") && is_choosing_with_btl_ofi(library))
+		skip_the_sleep_in_finalize(library);
 	if (caps & FI_ATOMIC)
 		turn_off_accumulates_by_atomics(library);
 	else if (caps == FI_TAGGED)

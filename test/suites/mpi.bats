@@ -300,6 +300,17 @@ long_messages_take_no_ticket() { # MPI
 @test "long_messages_take_no_ticket openmpi5" { call_title; }
 @test "long_messages_take_no_ticket mpich" { call_title; }
 
+finalize_does_not_sleep() { # MPI
+	use_mpi "$1"
+	compile_for_mpi "$scratch/$1/sleeps" "$top/test/mpi/sleeps.c" -rdynamic
+	run -0 weft-run "${mpirun[@]}" -n 2 "$scratch/$1/sleeps"
+	has "$output" "^library $prefix/lib/weft/"
+	has "$output" '^slept 0$'
+	lacks "$output" '^slept [1-9]'
+}
+@test "finalize_does_not_sleep openmpi4" { call_title; }
+@test "finalize_does_not_sleep openmpi5" { call_title; }
+
 # The mode bits with which an MPI's sends cannot be cancelled are not for the rest of its process.
 another_client_is_not_taken_for_the_mpi() { # MPI
 	use_mpi "$1"
