@@ -23,7 +23,7 @@
 #include <weft/stats.h>
 
 /* The layouts below belong to this number. The engine refuses a link built with another. */
-#define WEFT_LINK_ABI 8
+#define WEFT_LINK_ABI 9
 
 #define WEFT_WRITE_IOV_MAX 128 /* Entries in one write. */
 #define WEFT_RKEY_MAX 144      /* Bytes of a remote key, by which a peer reaches exposed memory. */
@@ -32,6 +32,7 @@
 #define WEFT_PADDING_SIZE 64
 #define WEFT_REFUSAL_SIZE 20
 #define WEFT_TICKETS 1024 /* Messages on a connection, each way, that may wait to be copied. */
+#define WEFT_SHARED_TICKETS 8192 /* The same from one endpoint, on links that have tickets. */
 
 /* The start of a link's state. Its opener allocates all link_size bytes, zeroed, and fills this. */
 struct weft_link {
@@ -47,6 +48,8 @@ struct weft_link {
 	 * it as well as this one. Only then can a scalable endpoint have a link for each context.
 	 */
 	bool is_repeatable;
+	bool may_start_thread; /* FI_WEFT_PROGRESS_THREAD has not asked for a process without any.
+				*/
 	struct weft_ep *ep;
 	struct weft_loop *loop;
 	struct weft_log log;
@@ -75,7 +78,8 @@ struct weft_channel {
 	/* What the engine says of the connection. */
 	uint64_t peer_timeout; /* The timeout of the link at the other end, or 0 if not known. */
 	size_t expendable;     /* So many of the last bytes written were promised to nobody. */
-	bool closing; /* Only the last few frames follow: room kept for them may be used. */
+	bool has_challenge; /* Once accepted, it is established only after a reply to our bytes. */
+	bool closing;	    /* Only the last few frames follow: room kept for them may be used. */
 
 	/*
 	 * For a link that takes bytes which may still need this process, as a resend does. The link
@@ -181,9 +185,10 @@ struct weft_link_memory_ops {
 	 */
 	int (*copy)(struct weft_channel *channel, struct weft_copy *copy);
 	/*
-	 * Optional: return WEFT_TICKETS words that both ends map, zeroed when the channel was made,
-	 * for @ours or the peer's messages. With those, or with can_write, the engine can tell that
-	 * a cancelled message will never be received.
+	 * Optional: return WEFT_SHARED_TICKETS words that both ends map, for @ours or the peer's
+	 * messages. All channels may have the same words for ours. The pointer is good until the
+	 * link's next call. With those, or with can_write, the engine can tell that a cancelled
+	 * message will never be received.
 	 */
 	uint64_t *(*tickets)(struct weft_channel *channel, bool ours);
 	const struct weft_link_region_ops *regions; /* Or NULL. */
@@ -345,7 +350,8 @@ WEFT_API void weft_channel_ready(struct weft_channel *channel);
  * weft_channel_down() - Report a channel's end, after all its input. A disconnect follows.
  *
  * -FI_EAGAIN says that the peer's host answers but has not taken the connection, which is then
- * made again for as long as that lasts.
+ * made again for as long as that lasts. -ESHUTDOWN, before the peer has sent a byte, says that it
+ * closes in good order.
  */
 WEFT_API void weft_channel_down(struct weft_channel *channel, int err);
 

@@ -1,11 +1,16 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * Writing long payloads into the bulk area. Between cores that share a cache, plain stores are
+ * Writing a ring's bulk area. For long payloads between cores that share a cache, plain stores are
  * best. Between others, handing dirty lines over can be five times as slow as going through memory.
  * Which case holds depends on the machine and on where the two run just now, so plain and
  * non-temporal stores are both timed now and then.
  */
 #include "prov/shm/shm.h"
+
+#define LAPS_TO_WIDEN 16
+/* By how much all of a segment's bulk areas may grow, and how much of that is only for speed. */
+#define GROWTH_MAX ((size_t)2 << 20)
+#define WIDENING_MAX ((size_t)3 << 19)
 
 #ifdef __SSE2__
 #include <emmintrin.h>
@@ -75,4 +80,90 @@ void shm_copy_in(struct weft_chooser *chooser, void *to, const struct iovec *iov
 	else
 #endif
 		weft_iov_gather(to, iov, count, offset, len);
+}
+
+static uint32_t bulk_tail(const struct shm_conn *conn)
+{
+	uint32_t tail = shm_load(&conn->tx->bulk_taken);
+
+	return tail <= conn->bulk_span ? tail : conn->bulk_tail;
+}
+
+/* The head never catches up with the tail, so that equal means empty. */
+static uint32_t place_in_bulk(const struct shm_conn *conn, uint32_t len)
+{
+	uint32_t head = conn->bulk_head, tail = conn->bulk_tail;
+
+	if (head < tail)
+		return head + len < tail ? head : SHM_NO_ROOM;
+	if (head + len <= conn->bulk_span)
+		return head;
+	return len < tail && !conn->bulk_was_tight ? 0 : SHM_NO_ROOM;
+}
+
+static void set_span(struct shm_conn *conn, uint32_t span)
+{
+	conn->segment->bulk_growth += span - conn->bulk_span;
+	conn->bulk_span = span;
+}
+
+/*
+ * Long payloads go faster round a circle so wide that its lines have left the reader's nearest
+ * caches. That takes memory, so only the first few connections to carry many of them get it.
+ */
+static WEFT_COLD void count_lap(struct shm_conn *conn)
+{
+	if (++conn->bulk_laps >= LAPS_TO_WIDEN &&
+	    conn->segment->bulk_growth + SHM_BULK_SIZE - conn->bulk_span <= WIDENING_MAX)
+		set_span(conn, SHM_BULK_SIZE);
+}
+
+/* An empty circle always has room for less than half of its span. */
+static WEFT_COLD uint32_t grow_for(struct shm_conn *conn, uint32_t len)
+{
+	uint32_t offset = SHM_NO_ROOM;
+
+	conn->bulk_was_tight = false;
+	while (offset == SHM_NO_ROOM && conn->bulk_span < SHM_BULK_SIZE &&
+	       (conn->bulk_span <= 2 * len ||
+		conn->segment->bulk_growth + conn->bulk_span <= GROWTH_MAX)) {
+		/* A circle whose contents wrap is tight, and wraps no more until it grows. */
+		conn->bulk_was_tight = conn->bulk_head < conn->bulk_tail;
+		if (conn->bulk_was_tight)
+			return SHM_NO_ROOM;
+		set_span(conn, 2 * conn->bulk_span);
+		offset = place_in_bulk(conn, len);
+	}
+	return place_in_bulk(conn, len);
+}
+
+static uint32_t find_bulk(struct shm_conn *conn, uint32_t len)
+{
+	uint32_t offset = place_in_bulk(conn, len);
+
+	if (offset == SHM_NO_ROOM) {
+		conn->bulk_tail = bulk_tail(conn);
+		offset = place_in_bulk(conn, len);
+	}
+	return offset == SHM_NO_ROOM && conn->bulk_span < SHM_BULK_SIZE ? grow_for(conn, len) :
+									  offset;
+}
+
+bool shm_bulk_has_room(struct shm_conn *conn, size_t size)
+{
+	return find_bulk(conn, shm_whole_lines((uint32_t)size)) != SHM_NO_ROOM;
+}
+
+/* The circle runs down from the area's end, so that a reader's prefetcher runs into used lines. */
+uint32_t shm_bulk_take(struct shm_conn *conn, size_t size)
+{
+	uint32_t len = shm_whole_lines((uint32_t)size), offset = find_bulk(conn, len);
+
+	if (offset == SHM_NO_ROOM)
+		return SHM_NO_ROOM;
+	if (!offset && len >= SHM_NON_TEMPORAL_MIN && conn->bulk_span < SHM_BULK_SIZE &&
+	    !conn->choosers->for_stores.method)
+		count_lap(conn);
+	conn->bulk_head = offset + len;
+	return SHM_BULK_SIZE - conn->bulk_head;
 }

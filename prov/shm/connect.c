@@ -1,345 +1,276 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * A connection is a Unix socket in the abstract namespace, which has no file. It passes the shared
- * memory, proves the peer's user, carries wake-ups, and ends when the peer dies. Its name exists
- * only in one network namespace of one host, so a failed connect is how a remote peer is told.
+ * Making connections. The initiator sends a hello, the acceptor maps its segment and answers, and
+ * the initiator maps the acceptor's. A peer is sought by its socket, in this network namespace,
+ * and then by its mailbox, in this IPC namespace. One that has neither is on another host.
  */
-#include <stdio.h>
-#include <stdlib.h>
-#include <sys/mman.h>
-#include <sys/un.h>
 #include <unistd.h>
 
 #include "prov/shm/shm.h"
 
-#define BURST_BATCH (4 * SHM_JOBS) /* Copies that overlap end in lumps. */
-#define FIRST_BULK_SPAN 32768
-#define WAKES_PER_EVENT 64
-
-/* A greeting, as the socket calls want it. */
-struct packet {
-	struct msghdr header;
-	struct iovec iov;
-	alignas(struct cmsghdr) char control[CMSG_SPACE(2 * sizeof(int))];
-};
-
-/* Any user can list the names, so a private endpoint's must not give its address away. */
-static socklen_t socket_name(const struct weft_link *link, const struct shm_addr *addr,
-			     struct sockaddr_un *name)
+static void mailbox_name(const struct shm_name *name, uint64_t words[2])
 {
-	uint64_t key[2] = { 0 }, shown[2];
-	uint8_t bytes[sizeof(shown)];
-	size_t len = 1;
-
-	memcpy(key, addr->id, sizeof(addr->id));
-	for (size_t i = 0; i < WEFT_ARRAY_SIZE(shown); i++)
-		shown[i] = link->is_private ? weft_siphash(key, &i, sizeof(i)) : key[i];
-	memcpy(bytes, shown, sizeof(bytes));
-	*name = (struct sockaddr_un){ .sun_family = AF_UNIX };
-	len += (size_t)snprintf(name->sun_path + len, sizeof(name->sun_path) - len, "weft-");
-	for (size_t i = 0; i < sizeof(addr->id); i++)
-		len += (size_t)snprintf(name->sun_path + len, 3, "%02x", bytes[i]);
-	return (socklen_t)(offsetof(struct sockaddr_un, sun_path) + len);
+	words[1] = (uint64_t)SHM_VERSION << 32;
+	memcpy(words, name, sizeof(*name));
 }
 
-static void packet_init(struct packet *packet, struct shm_greeting *greeting, size_t fd_count)
+static uint64_t find_mailbox(const struct shm *shm, const struct shm_name *name)
 {
-	*packet = (struct packet){ .iov = { greeting, sizeof(*greeting) } };
-	packet->header = (struct msghdr){ .msg_iov = &packet->iov,
-					  .msg_iovlen = 1,
-					  .msg_control = packet->control,
-					  .msg_controllen = CMSG_SPACE(fd_count * sizeof(int)) };
-}
+	uint64_t words[2];
 
-/* @region_fd is -1 in an answer. */
-static int greet(struct shm_conn *conn, int region_fd)
-{
-	struct shm *shm = shm_of(conn->channel.link);
-	struct shm_greeting greeting = { .magic = SHM_MAGIC,
-					 .version = SHM_VERSION,
-					 .doorbell_index = conn->id & WEFT_ID_INDEX_MASK,
-					 .token_is_apart = shm->token_is_apart,
-					 .token = shm->token->value,
-					 .token_addr = (uintptr_t)shm->token };
-	int fds[] = { shm->doorbell_fd, region_fd };
-	size_t count = region_fd < 0 ? 1 : 2;
-	struct packet packet;
-	struct cmsghdr *rights = (void *)packet.control;
-
-	packet_init(&packet, &greeting, count);
-	*rights = (struct cmsghdr){ .cmsg_len = CMSG_LEN(count * sizeof(int)),
-				    .cmsg_level = SOL_SOCKET,
-				    .cmsg_type = SCM_RIGHTS };
-	memcpy(CMSG_DATA(rights), fds, count * sizeof(int));
-	if (sendmsg(conn->watch.fd, &packet.header, MSG_NOSIGNAL) >= 0)
-		return 0;
-	/* A user may have only so many descriptors in flight. They land as peers make progress. */
-	if (errno == ETOOMANYREFS)
-		return -FI_EAGAIN;
-	return errno == EPIPE || errno == ECONNRESET ? -FI_ECONNRESET :
-						       weft_log_errno(&shm->link.log, "sendmsg");
-}
-
-static void use_region(struct shm_conn *conn, struct shm_region *region, bool is_initiator)
-{
-	conn->region = region;
-	conn->tx = &region->rings[!is_initiator];
-	conn->rx = &region->rings[is_initiator];
-	conn->tx_slot = shm_slot_at(conn->tx, SHM_FIRST_POSITION);
-	conn->rx_slot = shm_slot_at(conn->rx, SHM_FIRST_POSITION);
-}
-
-static int check_greeting(struct shm_conn *conn, const struct shm_greeting *greeting, size_t len,
-			  bool has_fds)
-{
-	const struct weft_log *log = &conn->channel.link->log;
-
-	if (len < offsetof(struct shm_greeting, doorbell_index) || greeting->magic != SHM_MAGIC)
-		return weft_refuse(log, EPROTO, "a peer's socket does not speak Weft's protocol");
-	if (greeting->version != SHM_VERSION) {
-		if (!conn->region)
-			greet(conn, -1); /* So that the initiator can say the same. */
-		return weft_refuse(
-			log, EPROTONOSUPPORT,
-			"a peer has version %u of the shm layout, and this is version %d",
-			greeting->version, SHM_VERSION);
-	}
-	if (len != sizeof(*greeting) || greeting->doorbell_index >= SHM_PEERS_MAX)
-		return weft_refuse(log, EPROTO, "a peer's greeting is malformed");
-	if (!has_fds)
-		return weft_refuse(
-			log, FI_EMFILE,
-			"a peer's memory did not arrive (raise the limit with ulimit -n)");
-	return 0;
-}
-
-static int attach(struct shm_conn *conn, const struct shm_greeting *greeting, const int *fds)
-{
-	const struct weft_log *log = &conn->channel.link->log;
-	void *memory;
-	int ret;
-
-	if (!conn->region) {
-		ret = shm_memory_map(log, fds[1], sizeof(struct shm_region), &memory);
-		if (ret)
-			return ret;
-		use_region(conn, memory, false);
-		ret = greet(conn, -1);
-		if (ret)
-			return ret;
-	}
-	ret = shm_memory_map(log, fds[0], sizeof(struct shm_doorbell), &memory);
-	if (ret)
-		return ret;
-	conn->peer = *greeting;
-	conn->peer_doorbell = memory;
-	shm_notify(conn); /* Of what was written before we had the peer's doorbell. */
-	shm_start_polling(conn);
-	shm_drain(conn);
-	return 0;
-}
-
-/* Return 0, whether the greeting has come or not, or an error. */
-static int read_greeting(struct shm_conn *conn)
-{
-	struct shm_greeting greeting = { 0 };
-	struct packet packet;
-	struct cmsghdr *rights;
-	size_t count = 0;
-	int fds[2] = { -1, -1 }, ret;
-	ssize_t len;
-
-	packet_init(&packet, &greeting, WEFT_ARRAY_SIZE(fds));
-	len = recvmsg(conn->watch.fd, &packet.header, MSG_CMSG_CLOEXEC);
-	if (len < 0)
-		return weft_errno_is_passing(errno) ? 0 : -FI_ECONNRESET;
-	rights = CMSG_FIRSTHDR(&packet.header);
-	if (rights && rights->cmsg_level == SOL_SOCKET && rights->cmsg_type == SCM_RIGHTS) {
-		count = weft_min((rights->cmsg_len - CMSG_LEN(0)) / sizeof(int),
-				 WEFT_ARRAY_SIZE(fds));
-		memcpy(fds, CMSG_DATA(rights), count * sizeof(int));
-	}
-	ret = len ? check_greeting(conn, &greeting, (size_t)len, count == (conn->region ? 1 : 2)) :
-		    -FI_ECONNRESET;
-	if (!ret)
-		ret = attach(conn, &greeting, fds);
-	while (count)
-		close(fds[--count]);
-	return ret;
-}
-
-static int read_wakes(struct shm_conn *conn)
-{
-	for (int i = 0; i < WAKES_PER_EVENT; i++) {
-		ssize_t len = recv(conn->watch.fd, &(char){ 0 }, 1, 0);
-
-		if (len < 0 && weft_errno_is_passing(errno))
-			break;
-		if (len <= 0) {
-			shm_drain(conn);
-			return -FI_ECONNRESET;
-		}
-	}
-	return 0;
-}
-
-static void socket_ready(struct weft_watch *watch, uint32_t events)
-{
-	struct shm_conn *conn = weft_container_of(watch, struct shm_conn, watch);
-	int ret = conn->peer_doorbell ? read_wakes(conn) : read_greeting(conn);
-
-	if (ret)
-		weft_channel_down(&conn->channel, ret);
-}
-
-/* The abstract namespace has no permissions, so each side checks the other. */
-static int check_user(struct shm_conn *conn)
-{
-	const struct weft_log *log = &conn->channel.link->log;
-	socklen_t len = sizeof(struct ucred);
-	struct ucred peer;
-
-	if (getsockopt(conn->watch.fd, SOL_SOCKET, SO_PEERCRED, &peer, &len))
-		return weft_log_errno(log, "getsockopt");
-	if (peer.uid != geteuid())
-		return weft_refuse(log, FI_EACCES, "no memory is shared with a peer of user %u",
-				   peer.uid);
-	conn->peer_pid = peer.pid;
-	conn->can_read = peer.pid && !shm_of(conn->channel.link)->copy_disabled;
-	conn->can_write = conn->can_read;
-	return 0;
-}
-
-/* This owns @fd, even if it fails. */
-static int conn_open(struct shm *shm, int fd, struct shm_conn **out)
-{
-	struct shm_conn *conn = shm->conn_count < SHM_PEERS_MAX ? calloc(1, sizeof(*conn)) : NULL;
-	int ret;
-
-	if (!conn || !(conn->id = weft_ids_add(&shm->conns, conn))) {
-		free(conn);
-		close(fd);
-		if (shm->conn_count < SHM_PEERS_MAX)
-			return weft_refuse(&shm->link.log, FI_ENOMEM, "no memory for a connection");
-		return weft_refuse(&shm->link.log, FI_ENOSPC,
-				   "an endpoint takes at most %d local peers", SHM_PEERS_MAX);
-	}
-	shm->conn_count++;
-	shm->link.polled = true;
-	conn->channel.link = &shm->link;
-	conn->watch = (struct weft_watch){ .fd = fd, .ready = socket_ready };
-	conn->tx_position = SHM_FIRST_POSITION;
-	conn->tx_limit = SHM_FIRST_POSITION;
-	conn->rx_position = SHM_FIRST_POSITION;
-	conn->rx_published = SHM_FIRST_POSITION;
-	conn->bulk_span = FIRST_BULK_SPAN;
-	conn->for_bursts.batch = BURST_BATCH;
-	weft_list_init(&conn->blocked);
-	weft_list_init(&conn->copying);
-	weft_list_init(&conn->copies);
-	ret = check_user(conn);
-	if (!ret)
-		ret = weft_loop_watch(shm->link.loop, &conn->watch, EPOLLIN);
-	if (ret)
-		shm_disconnect(&conn->channel);
-	else
-		*out = conn;
-	return ret;
-}
-
-void shm_disconnect(struct weft_channel *channel)
-{
-	struct shm_conn *conn = shm_conn_of(channel);
-	struct shm *shm = shm_of(channel->link);
-
-	if (conn->region) {
-		shm_store(&conn->rx->notify_mode, SHM_GONE);
-		shm_copy_revoke(conn);
-		munmap(conn->region, sizeof(*conn->region));
-	}
-	if (conn->peer_doorbell)
-		munmap(conn->peer_doorbell, sizeof(*conn->peer_doorbell));
-	shm_stop_polling(conn);
-	weft_list_remove(&conn->blocked);
-	weft_list_remove(&conn->copying);
-	shutdown(conn->watch.fd, SHUT_RDWR); /* A forked child may hold the socket too. */
-	weft_loop_close_watch(shm->link.loop, &conn->watch);
-	weft_ids_remove(&shm->conns, conn->id);
-	shm->widened -= conn->was_widened;
-	shm->link.polled = --shm->conn_count;
-	free(conn);
+	mailbox_name(name, words);
+	return shm->mailbox ? weft_mailbox_find(shm->mailbox, words) : 0;
 }
 
 int shm_connect(struct weft_link *link, const union weft_addr *addr, struct weft_channel **channel)
 {
-	int fd = weft_socket(AF_UNIX, SOCK_SEQPACKET), ret;
-	struct sockaddr_un name;
-	socklen_t len = socket_name(link, (const struct shm_addr *)addr, &name);
+	struct shm *shm = shm_of(link);
+	struct shm_name name = shm_name_of(link, (const struct shm_addr *)addr);
+	int fd = shm_socket_dial(shm, &name, &(pid_t){ 0 }), ret;
+	uint64_t mailbox = find_mailbox(shm, &name);
 	struct shm_conn *conn;
-	void *region;
 
-	if (fd < 0)
-		return weft_log_errno(&link->log, "socket");
-	if (connect(fd, (struct sockaddr *)&name, len)) {
-		ret = -errno;
-		close(fd);
-		return ret;
-	}
-	ret = conn_open(shm_of(link), fd, &conn);
-	if (ret)
-		return ret;
-	ret = fd = shm_memory_create(&link->log, sizeof(struct shm_region), &region);
-	if (fd >= 0) {
-		use_region(conn, region, true);
-		ret = greet(conn, fd);
-		close(fd);
-	}
+	if (fd < 0 && (fd != -FI_ECONNREFUSED || !mailbox))
+		return fd;
+	ret = shm_conn_open(shm, &shm->segments[fd < 0 ? SHM_BY_MAILBOX : SHM_BY_SOCKET], &conn);
 	if (ret) {
-		shm_disconnect(&conn->channel);
+		if (fd >= 0)
+			close(fd);
 		return ret;
 	}
-	weft_loop_expect(link->loop);
-	*channel = &conn->channel;
-	return 0;
+	conn->setup.is_initiator = true;
+	conn->setup.greeting.name = name;
+	conn->peer.mailbox = mailbox;
+	conn->liveness.wait = SHM_CHECK_MAX;
+	conn->liveness.due = weft_now() + SHM_CHECK_MAX;
+	shm_store(&conn->pair->peer_mailbox, mailbox);
+	ret = shm_greet(conn, SHM_HELLO, fd);
+	if (ret)
+		shm_conn_free(conn);
+	else
+		*channel = &conn->channel;
+	return ret;
 }
 
-/*
- * A refusal goes through the memory that the greeting brings. So a greeting that has not come yet
- * must fail as it is sent, or its sender would take the end of the socket for a death.
- */
-void shm_stop_accepting(struct weft_link *link)
+/* Return our connection that a greeting is for, if it is an initiator that lacks its peer. */
+static struct shm_conn *find_initiator(struct shm *shm, const struct shm_greeting *greeting,
+				       bool by_mailbox)
 {
-	struct shm *shm = shm_of(link);
+	struct shm_conn *conn = weft_ids_at(&shm->conns, greeting->peer_index);
 
-	shm->accepts_no_more = true;
-	weft_listener_stop(&shm->listener);
-	for (size_t i = 0; i < shm->conns.count; i++) {
-		struct shm_conn *conn = weft_ids_at(&shm->conns, i);
+	if (!conn || !conn->setup.is_initiator || conn->peer_pair ||
+	    conn->segment->is_system_v != by_mailbox)
+		return NULL;
+	if (by_mailbox && greeting->kind == SHM_FAREWELL)
+		return conn;
+	return conn->nonce == greeting->peer_nonce ? conn : NULL;
+}
 
-		if (conn && !conn->region)
-			shutdown(conn->watch.fd, SHUT_RD);
+/* Return false if @hello is new to us. Otherwise our answer may have been lost to a shortage. */
+static bool answer_again(struct shm *shm, const struct shm_greeting *hello)
+{
+	shm_for_each_conn(conn, shm)
+	{
+		if (conn->setup.is_initiator || conn->setup.greeting.nonce != hello->nonce)
+			continue;
+		if (conn->peer_pair && !shm_load(&conn->peer_pair->peer_nonce))
+			shm_answer(conn);
+		return true;
 	}
+	return false;
+}
+
+/* Return the connection that a greeting begins or answers, or NULL if nothing more is to be done.
+ */
+static struct shm_conn *take_greeting(struct shm *shm, const struct shm_greeting *greeting,
+				      uint64_t mailbox, bool by_mailbox)
+{
+	struct shm_conn *conn = NULL;
+	int ret;
+
+	if (greeting->kind == SHM_ANSWER || greeting->kind == SHM_FAREWELL)
+		conn = find_initiator(shm, greeting, by_mailbox);
+	if (conn && greeting->kind == SHM_FAREWELL) {
+		weft_list_remove(&conn->setup.asking);
+		shm_conn_end(conn, shm_error_in(conn, greeting));
+		return NULL;
+	}
+	if (conn)
+		return conn->setup.greeting.nonce || conn->is_down ? NULL : conn;
+	if (greeting->kind != SHM_HELLO &&
+	    (greeting->kind != SHM_REPEAT || answer_again(shm, greeting)))
+		return NULL;
+	ret = shm->accepts_no_more ?
+		      -ESHUTDOWN :
+		      shm_conn_open(shm,
+				    &shm->segments[by_mailbox ? SHM_BY_MAILBOX : SHM_BY_SOCKET],
+				    &conn);
+	if (ret)
+		shm_bid_farewell(shm, greeting, mailbox, ret);
+	return conn;
+}
+
+/* Return -FI_EAGAIN if no greeting has come on @fd yet, or 0. */
+static int read_socket(struct shm *shm, int fd, struct shm_greeting *greeting, pid_t *pid)
+{
+	int ret = shm_socket_receive(shm, fd, greeting, NULL);
+	struct shm_greeting reply = shm_greeting_from(shm, SHM_FAREWELL);
+
+	if (!ret)
+		ret = shm_socket_check_user(shm, fd, pid);
+	if (ret == -EPROTONOSUPPORT || ret == -FI_EACCES) {
+		reply.err = (uint32_t)-ret;
+		shm_socket_send(shm, fd, &reply, -1);
+	} else if (!ret && greeting->kind == SHM_ASK) {
+		reply.kind = SHM_MEMORY;
+		shm_socket_send(shm, fd, &reply, shm->segments[SHM_BY_SOCKET].handle);
+	}
+	return ret;
+}
+
+/* The socket is closed by now, so that one spare descriptor is enough for a whole handshake. */
+static void take_from_socket(struct shm *shm, const struct shm_greeting *greeting, pid_t pid)
+{
+	struct shm_conn *conn = take_greeting(shm, greeting, 0, false);
+
+	if (!conn)
+		return;
+	conn->setup.greeting = *greeting;
+	conn->peer_pid = pid;
+	shm_attach(conn);
+}
+
+static void greeting_came(struct weft_watch *watch, uint32_t events)
+{
+	struct shm_call *call = weft_container_of(watch, struct shm_call, watch);
+	struct shm_greeting greeting;
+	pid_t pid = 0;
+	int ret = read_socket(call->shm, watch->fd, &greeting, &pid);
+
+	if (ret != -FI_EAGAIN)
+		shm_call_set(call, -1, 0);
+	if (!ret)
+		take_from_socket(call->shm, &greeting, pid);
+}
+
+/* Take a greeting that has come by now. A later one fails as it is sent, and is sent again. */
+static void stop_waiting(struct shm_call *call)
+{
+	if (call->watch.fd < 0)
+		return;
+	shutdown(call->watch.fd, SHUT_RD);
+	greeting_came(&call->watch, EPOLLIN);
+	shm_call_set(call, -1, 0);
+}
+
+static void wait_for_greeting(struct shm *shm, int fd)
+{
+	struct shm_call *chosen = shm->incoming;
+
+	for (struct shm_call *call = shm->incoming; call < shm->incoming + SHM_INCOMING; call++)
+		if (chosen->watch.fd >= 0 && (call->watch.fd < 0 || call->since < chosen->since))
+			chosen = call;
+	stop_waiting(chosen);
+	shm_call_set(chosen, fd, 0);
+	if (shm->accepts_no_more)
+		stop_waiting(chosen);
 }
 
 static void accepted(struct weft_listener *listener, int fd)
 {
 	struct shm *shm = weft_container_of(listener, struct shm, listener);
-	struct shm_conn *conn;
+	struct shm_greeting greeting;
+	pid_t pid = 0;
+	int ret = read_socket(shm, fd, &greeting, &pid);
 
-	if (shm->accepts_no_more)
-		shutdown(fd, SHUT_RD);
-	if (conn_open(shm, fd, &conn))
+	if (ret == -FI_EAGAIN) {
+		wait_for_greeting(shm, fd);
 		return;
-	if (weft_channel_accept(&conn->channel))
-		shm_disconnect(&conn->channel);
-	else
-		socket_ready(&conn->watch, EPOLLIN);
+	}
+	close(fd);
+	if (!ret)
+		take_from_socket(shm, &greeting, pid);
+}
+
+/* Map the sender's segment, and fill in the greeting from its pair block. Return its mailbox. */
+static uint64_t open_mail(struct shm *shm, struct shm_greeting *greeting, struct shm_view *view,
+			  pid_t *pid)
+{
+	const struct shm_pair *pair;
+
+	if (shm_view_open_system_v(&shm->link.log, view, greeting->handle, pid) ||
+	    shm_find_pair(&shm->link.log, view, greeting->index, &pair))
+		return 0;
+	greeting->nonce = shm_load(&pair->nonce);
+	greeting->peer_nonce = shm_load(&pair->peer_nonce);
+	greeting->peer_index = shm_load(&pair->peer_index);
+	/* The block may have passed to a connection with another peer since the word was posted. */
+	if (greeting->kind != SHM_ANSWER && shm_load(&pair->peer_mailbox) != shm->contact.mailbox)
+		return 0;
+	return pair->contact.mailbox;
+}
+
+static void take_mail(uint64_t word, void *arg)
+{
+	struct shm_greeting greeting = shm_greeting_of_mail(word);
+	struct shm_conn *conn = NULL;
+	struct shm_view view = { 0 };
+	uint64_t mailbox = 0;
+	pid_t pid = 0;
+
+	if (greeting.kind == SHM_FAREWELL || (mailbox = open_mail(arg, &greeting, &view, &pid)))
+		conn = take_greeting(arg, &greeting, mailbox, true);
+	if (!conn) {
+		shm_view_close(&view);
+		return;
+	}
+	conn->setup.greeting = greeting;
+	conn->view = view;
+	conn->peer_pid = pid;
+	conn->peer.mailbox = mailbox;
+	shm_attach_view(conn);
+}
+
+static void mail_came(struct weft_watch *watch, uint32_t events)
+{
+	struct shm *shm = weft_container_of(watch, struct shm, mail);
+
+	weft_mailbox_take(shm->mailbox, take_mail, shm);
+}
+
+/*
+ * An endpoint can do without a mailbox. A name that follows from a port is not listed, since it
+ * would mean another endpoint in each network namespace.
+ */
+static void open_mailbox(struct shm *shm)
+{
+	struct weft_link *link = &shm->link;
+	uint64_t words[2];
+
+	mailbox_name(&shm->name, words);
+	if (!link->may_start_thread ||
+	    weft_mailbox_open(&link->log, link->is_repeatable || link->is_alone ? words : NULL,
+			      &shm->mailbox))
+		return;
+	shm->mail = (struct weft_watch){ .fd = weft_mailbox_fd(shm->mailbox), .ready = mail_came };
+	if (weft_loop_watch(link->loop, &shm->mail, EPOLLIN)) {
+		weft_mailbox_close(shm->mailbox);
+		shm->mailbox = NULL;
+	} else {
+		shm->contact.mailbox = weft_mailbox_id(shm->mailbox);
+	}
+}
+
+static void init_calls(struct shm *shm, struct shm_call *calls, size_t count,
+		       void (*ready)(struct weft_watch *watch, uint32_t events))
+{
+	while (count--)
+		calls[count] =
+			(struct shm_call){ .watch = { .fd = -1, .ready = ready }, .shm = shm };
 }
 
 int shm_listen(struct shm *shm, struct shm_addr *addr)
 {
-	struct sockaddr_un name;
-	socklen_t len;
 	int ret;
 
 	addr->mark = SHM_ADDR_MARK;
@@ -348,12 +279,50 @@ int shm_listen(struct shm *shm, struct shm_addr *addr)
 	shm->link.is_repeatable = shm->link.is_private || weft_is_zero(addr->id, sizeof(addr->id));
 	if (weft_is_zero(addr->id, sizeof(addr->id)))
 		weft_random(addr->id, sizeof(addr->id));
-	len = socket_name(&shm->link, addr, &name);
+	shm->name = shm_name_of(&shm->link, addr);
+	init_calls(shm, shm->incoming, SHM_INCOMING, greeting_came);
+	init_calls(shm, shm->asks, SHM_ASKS, shm_reply_came);
+	init_calls(shm, &shm->last_hello, 1, shm_reply_came);
 	shm->listener.accepted = accepted;
-	ret = weft_listener_open(&shm->listener, shm->link.loop, SOCK_SEQPACKET,
-				 (struct sockaddr *)&name, len);
-	if (ret)
-		weft_log_warn(&shm->link.log, "cannot listen on the socket @%s: %s",
-			      name.sun_path + 1, weft_strerror(ret));
+	ret = shm_socket_listen(shm);
+	if (!ret)
+		open_mailbox(shm);
 	return ret;
+}
+
+/* An initiator that has not mapped our segment yet may never manage, and must not infer a death. */
+void shm_stop_accepting(struct weft_link *link)
+{
+	struct shm *shm = shm_of(link);
+
+	shm->accepts_no_more = true;
+	shm_for_each_conn(conn, shm)
+	{
+		if (conn->setup.is_initiator ||
+		    (conn->peer_pair && shm_load(&conn->peer_pair->peer_nonce)))
+			continue;
+		shm_farewell_for(conn, -ESHUTDOWN);
+		if (!conn->peer_pair)
+			shm_conn_free(conn);
+	}
+	for (size_t i = 0; i < SHM_INCOMING; i++)
+		if (shm->incoming[i].watch.fd >= 0)
+			shutdown(shm->incoming[i].watch.fd, SHUT_RD);
+	if (shm->mailbox)
+		weft_mailbox_stop(shm->mailbox);
+	weft_listener_stop(&shm->listener);
+}
+
+void shm_stop_listening(struct shm *shm)
+{
+	if (shm->mailbox) {
+		weft_loop_watch(shm->link.loop, &shm->mail, 0);
+		weft_mailbox_close(shm->mailbox);
+	}
+	weft_listener_close(&shm->listener);
+	for (size_t i = 0; i < SHM_INCOMING; i++)
+		shm_call_set(&shm->incoming[i], -1, 0);
+	for (size_t i = 0; i < SHM_ASKS; i++)
+		shm_call_set(&shm->asks[i], -1, 0);
+	shm_call_set(&shm->last_hello, -1, 0);
 }

@@ -1,7 +1,11 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * What two processes share. All of it starts as zeros. The peer can write any of it at any time,
- * so a value is read once, and checked before it is used.
+ * What processes share. Each endpoint has one segment, which holds all that it sends:
+ *
+ *	head | first pair blocks | extents of the pool, and rings ... | further pair blocks
+ *
+ * Its peers can write only the head, and a ring that is lent to them. All of it starts as zeros.
+ * A peer may be broken, so a value that it can write is read once, and checked before it is used.
  */
 #ifndef WEFT_SHM_LAYOUT_H
 #define WEFT_SHM_LAYOUT_H
@@ -12,7 +16,7 @@
 #include <weft/link.h>
 
 /* Raise the version with any change of layout. The first two members of a greeting stay. */
-#define SHM_VERSION 5
+#define SHM_VERSION 6
 #define SHM_MAGIC 0x6d687357U
 
 #define SHM_LINE 64
@@ -23,6 +27,13 @@
 #define SHM_JOBS 8
 #define SHM_PEERS_MAX 65280
 
+#define SHM_EXTENT ((size_t)256 << 10) /* Segments are divided and mapped in these. */
+#define SHM_EXTENTS_MIN 4
+#define SHM_EXTENTS_MAX 256
+#define SHM_UNIT 128 /* Records take whole units of the pool. */
+#define SHM_EXTENT_UNITS ((uint32_t)(SHM_EXTENT / SHM_UNIT))
+#define SHM_QUEUE 32 /* Records that may be on their way to one peer. */
+
 #define SHM_ADDR_MARK 'S'
 #define SHM_ADDR_VERSION 1
 
@@ -32,12 +43,30 @@ struct shm_addr {
 	uint8_t id[10];
 };
 
-/* The first message each way. It brings the sender's doorbell, and an initiator's region. */
+/* What the name of a listening socket shows of an id. */
+struct shm_name {
+	uint8_t bytes[10];
+};
+
+enum shm_greeting_kind {
+	SHM_HELLO,    /* From the initiator. */
+	SHM_REPEAT,   /* The same again, which shows whether the acceptor still lives. */
+	SHM_ANSWER,   /* From the acceptor, which has mapped the initiator's segment. */
+	SHM_FAREWELL, /* From the acceptor, in place of an answer or after one. */
+	SHM_ASK,      /* For the descriptor of the segment. */
+	SHM_MEMORY,   /* The reply to that, on the same socket. */
+};
+
+/* A socket carries one greeting, and at most one in reply. */
 struct shm_greeting {
 	uint32_t magic, version;
-	uint32_t doorbell_index;    /* The byte to ring in that doorbell. */
-	uint32_t token_is_apart;    /* The token lies where other programs map nothing. */
-	uint64_t token, token_addr; /* The value and the address of the sender's shm_token. */
+	uint32_t kind;
+	uint32_t err;		    /* Of a farewell. */
+	uint32_t index, peer_index; /* Of the sender's pair block, and of the receiver's. */
+	uint64_t nonce, peer_nonce; /* What those hold, or 0 in a greeting from a mailbox. */
+	uint64_t inode;		    /* Of the sender's segment. */
+	int32_t handle;		    /* The segment's descriptor there, or its System V id. */
+	struct shm_name name;	    /* The sender's. */
 };
 
 /* A private page, by which a copy proves that a process id still means the peer: see token.c. */
@@ -46,12 +75,15 @@ struct shm_token {
 	uint8_t scratch; /* Each cross-process write begins here. */
 };
 
-enum shm_slot_kind {
+/* Of a slot or a record. A record always holds its own payload. */
+enum shm_kind {
 	SHM_FRAME,	/* A frame, with its payload in the slot. */
 	SHM_BULK_FRAME, /* A frame, with its payload in the bulk area. */
 	SHM_BYTES,	/* Bytes of the stream, in the bulk area. */
 	SHM_HELP,	/* The job in control, of the generation in word0, has chunks to claim. */
 	SHM_CHUNK,	/* The last claimed chunk of the job in control, in the bulk area. */
+	SHM_TO_RING,	/* A record: what follows is in the ring at the extent in control. */
+	SHM_TO_QUEUE,	/* A slot: what follows is in the queue, and the ring is wanted back. */
 };
 
 /*
@@ -73,7 +105,7 @@ struct shm_slot {
 /* Positions start one lap in, so that a stamp of zeros is not the first. */
 #define SHM_FIRST_POSITION SHM_SLOTS
 
-static inline uint32_t shm_stamp(uint32_t position, enum shm_slot_kind kind, size_t len)
+static inline uint32_t shm_stamp(uint32_t position, enum shm_kind kind, size_t len)
 {
 	return position << 16 | (uint32_t)kind << 8 | (uint32_t)len;
 }
@@ -109,23 +141,19 @@ struct shm_job {
 	struct iovec writing[1 + WEFT_IOV_MAX];
 };
 
-/* One direction of a connection: its slots, its bulk area and its jobs. */
+/* What a sender lends to one receiver that it is busy with: slots, a bulk area and jobs. */
 struct shm_ring {
 	/* Written by the receiver: */
 	alignas(SHM_APART) _Atomic uint32_t notify_mode;
 	alignas(SHM_APART) _Atomic uint32_t slots_taken;
 	_Atomic uint32_t bulk_taken; /* From the last piece that it read to the area's end. */
-	/* Written by the sender: */
-	alignas(SHM_APART) _Atomic uint32_t wants_room; /* It sleeps until one of those moves. */
-	_Atomic uint32_t closed; /* The sender's buffers may no longer be read. */
 
 	struct shm_job jobs[SHM_JOBS];
 	struct shm_slot slots[SHM_SLOTS];
 	alignas(4096) uint8_t bulk[SHM_BULK_SIZE];
-	/* The engine's, for the sender's messages. They come last, so an idle peer has one page
-	 * less. */
-	uint64_t tickets[WEFT_TICKETS];
 };
+
+#define SHM_RING_EXTENTS ((uint32_t)((sizeof(struct shm_ring) - 1) / SHM_EXTENT + 1))
 
 /*
  * Positions are scattered over the slots, by the triangular numbers. If they ran in order, the
@@ -137,24 +165,78 @@ static inline struct shm_slot *shm_slot_at(struct shm_ring *ring, uint32_t posit
 	return &ring->slots[position * (position + 1) / 2 % SHM_SLOTS];
 }
 
-/* A connection: from the initiator, and to it. Pages take memory only once they are used. */
-struct shm_region {
-	struct shm_ring rings[2];
+/* What goes to a peer that has no ring. It lies in the pool, within one extent. */
+struct shm_record {
+	_Atomic uint32_t kind, len;
+	uint32_t control;
+	uint64_t word0, word1;
+	uint8_t payload[];
 };
 
-/* One per endpoint, mapped by all its peers. Ringing takes two plain stores. */
+/* How to reach an endpoint. */
+struct shm_contact {
+	uint64_t token, token_addr; /* The value and the address of its shm_token. */
+	uint64_t token_is_apart;    /* The token lies where other programs map nothing. */
+	uint64_t wake_name;	    /* Names its datagram socket. No other endpoint has the same. */
+	uint64_t mailbox;	    /* The id of its mailbox, or 0. */
+};
+
+/*
+ * One end's half of a connection, which only that end can write. Its index is also the byte that
+ * the peer rings in the doorbell.
+ */
+struct shm_pair {
+	alignas(2 * SHM_APART) _Atomic uint32_t written; /* Records that it has queued. */
+	_Atomic uint32_t taken;				 /* Records that it has read. */
+	_Atomic uint32_t rings_returned;
+	_Atomic uint32_t wants_room; /* It sleeps until the peer has read more. */
+	_Atomic uint32_t closed;     /* It reads no more, and its buffers may not be read. */
+	_Atomic uint32_t peer_index;
+	_Atomic uint64_t nonce;	     /* It differs for each use of the block. */
+	_Atomic uint64_t peer_nonce; /* 0 until it has mapped the peer's segment. */
+	_Atomic uint64_t peer_mailbox;
+	struct shm_contact contact;
+	alignas(SHM_APART) _Atomic uint32_t records[SHM_QUEUE]; /* The first unit of each. */
+};
+
+/* Ringing takes two plain stores. */
 struct shm_doorbell {
 	alignas(SHM_APART) _Atomic uint32_t rung;
 	/* Set from a sleep until the owner polls again. Only then do senders pay for a fence. */
 	alignas(SHM_APART) _Atomic uint32_t may_sleep;
+	_Atomic uint64_t place; /* Where the owner runs, as a hint: see placement.c. */
 	/* 0, or a number that differs for each sleep. */
-	alignas(SHM_APART) _Atomic uint32_t asleep;
+	alignas(SHM_LINE) _Atomic uint32_t asleep;
 	alignas(SHM_APART) union {
 		_Atomic uint8_t bytes[SHM_PEERS_MAX];
 		_Atomic uint64_t words[SHM_PEERS_MAX / 8];
 	} from;
 };
 
+struct shm_head {
+	struct shm_doorbell doorbell;
+	uint64_t tickets[WEFT_SHARED_TICKETS]; /* The engine's, for the owner's messages. */
+};
+
+#define SHM_FIRST_PAIRS ((SHM_EXTENT - sizeof(struct shm_head)) / sizeof(struct shm_pair))
+
+/* The last quarter of a segment is for pair blocks. */
+static inline uint32_t shm_pair_extents_start(uint32_t extents)
+{
+	return extents - extents / 4;
+}
+
+/* Where a pair block lies in a segment of so many extents. It may be past the segment's end. */
+static inline size_t shm_pair_offset(uint32_t extents, uint32_t index)
+{
+	if (index < SHM_FIRST_PAIRS)
+		return sizeof(struct shm_head) + index * sizeof(struct shm_pair);
+	return shm_pair_extents_start(extents) * SHM_EXTENT +
+	       (index - SHM_FIRST_PAIRS) * sizeof(struct shm_pair);
+}
+
 _Static_assert(sizeof(struct shm_slot) == SHM_LINE, "a slot is one cache line");
+_Static_assert(sizeof(struct shm_pair) == 4 * SHM_LINE, "a pair block is four cache lines");
+_Static_assert(sizeof(struct shm_head) % 65536 == 0, "the head is whole pages, of any size");
 
 #endif

@@ -1,28 +1,16 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/*
- * Reading rings. A few hot ones are polled directly. The senders of all others use the doorbell, so
- * an empty poll costs the same with any number of peers.
- */
-#include "prov/shm/shm.h"
+/* Reading what peers send, from their rings and their queues. */
+#include "prov/shm/ring.h"
 
 #define BATCH 64
 #define READ_AHEAD 2
-#define TICK (10 * WEFT_MSEC)
-#define STORE_TIME WEFT_USEC /* Within this, a peer's store is visible as a rule. */
-#define POLLS_AWAKE 256
-#define PATIENCE 65536
-
-static WEFT_INLINE bool has_input(const struct shm_conn *conn)
-{
-	return shm_stamp_is_at(shm_load(&conn->rx_slot->stamp), conn->rx_position);
-}
 
 static void wake_for_room(struct shm_conn *conn)
 {
-	if (!shm_peer_may_sleep(conn))
+	if (!shm_load(&conn->view.head->doorbell.may_sleep))
 		return;
 	atomic_thread_fence(memory_order_seq_cst); /* Pairs with the one in shm_arm(). */
-	if (shm_load(&conn->rx->wants_room))
+	if (shm_load(&conn->peer_pair->wants_room))
 		shm_wake(conn);
 }
 
@@ -33,25 +21,39 @@ static WEFT_NOINLINE void publish_slots(struct shm_conn *conn)
 	wake_for_room(conn);
 }
 
-static WEFT_COLD bool refuse_slot(struct shm_conn *conn)
+/* Any error but -EPROTO has been logged. */
+static WEFT_COLD bool refuse(struct shm_conn *conn, int err)
 {
-	weft_log_warn(&conn->channel.link->log, "a peer wrote a slot that makes no sense");
-	weft_channel_down(&conn->channel, -EPROTO);
+	if (err == -EPROTO && !conn->is_down)
+		weft_log_warn(&conn->channel.link->log,
+			      "a peer wrote something that makes no sense");
+	shm_stop_polling(conn);
+	shm_conn_end(conn, err);
 	return false;
 }
 
-/* Take any slot but a short frame's. Return false if it makes no sense. */
+static WEFT_COLD bool return_ring(struct shm_conn *conn)
+{
+	shm_copy_without_jobs(conn);
+	shm_leave_ring(conn);
+	shm_store(&conn->pair->rings_returned, ++conn->rings_returned);
+	return false;
+}
+
+/* Take any slot but a short frame's. Return false if the ring is not to be read further. */
 static WEFT_NOINLINE bool take_other(struct shm_conn *conn, struct shm_slot *slot, uint32_t stamp)
 {
 	uint32_t offset = shm_load(&slot->bulk.offset), len = shm_load(&slot->bulk.len);
 	uint8_t kind = (uint8_t)(stamp >> 8);
 
-	if (kind == SHM_HELP) {
+	if (kind >= SHM_HELP && kind != SHM_CHUNK) {
+		if (kind != SHM_HELP)
+			return kind == SHM_TO_QUEUE ? return_ring(conn) : refuse(conn, -EPROTO);
 		shm_offer_help(conn, slot->control % SHM_JOBS, (uint16_t)slot->word0);
 		return true;
 	}
 	if (offset > SHM_BULK_SIZE || len > SHM_BULK_SIZE - offset)
-		return refuse_slot(conn);
+		return refuse(conn, -EPROTO);
 	__builtin_prefetch(conn->rx->bulk + offset);
 	if (kind == SHM_BULK_FRAME)
 		weft_channel_deliver(&conn->channel, slot->control, slot->word0, slot->word1,
@@ -60,7 +62,7 @@ static WEFT_NOINLINE bool take_other(struct shm_conn *conn, struct shm_slot *slo
 		weft_channel_feed(&conn->channel, conn->rx->bulk + offset, len);
 	else if (kind != SHM_CHUNK ||
 		 !shm_take_chunk(conn, slot->control % SHM_JOBS, conn->rx->bulk + offset, len))
-		return refuse_slot(conn);
+		return refuse(conn, -EPROTO);
 	/* As in take_slots(). The address depends on the payload's last byte, to wait for it. */
 	if (conn->in_burst && len && len <= SHM_BRIEF)
 		shm_prefetch_to_write((char *)conn->tx_slot +
@@ -100,129 +102,179 @@ static WEFT_INLINE void take_slots(struct shm_conn *conn, unsigned int limit)
 		publish_slots(conn);
 }
 
-void shm_drain(struct shm_conn *conn)
+static WEFT_COLD int enter_ring(struct shm_conn *conn, uint32_t extent)
 {
-	if (has_input(conn))
-		take_slots(conn, SHM_SLOTS);
+	int ret = shm_view_map_ring(&conn->channel.link->log, &conn->view, extent, &conn->rx);
+
+	if (ret)
+		return ret;
+	conn->rx_position = conn->rx_published = SHM_FIRST_POSITION;
+	conn->rx_slot = shm_slot_at(conn->rx, SHM_FIRST_POSITION);
+	shm_locate_peer(conn);
+	return 0;
 }
 
-static void ask_no_doorbell(struct shm_conn *conn)
+static int take_record(struct shm_conn *conn, size_t offset)
 {
-	conn->cooling = false;
-	shm_store(&conn->rx->notify_mode,
-		  shm_of(conn->channel.link)->polls_left ? SHM_HOT_MAY_SLEEP : SHM_HOT);
+	const struct shm_record *record;
+	const void *memory;
+	uint32_t kind, len;
+	int ret = shm_view_find(&conn->channel.link->log, &conn->view, offset, sizeof(*record),
+				&memory);
+
+	if (ret)
+		return ret;
+	record = memory;
+	kind = shm_load(&record->kind);
+	len = shm_load(&record->len);
+	if (len > SHM_EXTENT - offset % SHM_EXTENT - sizeof(*record))
+		return -EPROTO;
+	if (kind == SHM_FRAME)
+		weft_channel_deliver(&conn->channel, record->control, record->word0, record->word1,
+				     record->payload, len);
+	else if (kind == SHM_BYTES)
+		weft_channel_feed(&conn->channel, record->payload, len);
+	else if (kind == SHM_HELP)
+		shm_offer_help(conn, record->control % SHM_JOBS, (uint16_t)record->word0);
+	else
+		return kind == SHM_TO_RING ? enter_ring(conn, record->control) : -EPROTO;
+	return 0;
 }
 
-void shm_start_polling(struct shm_conn *conn)
+static void take_records(struct shm_conn *conn)
 {
-	struct shm *shm = shm_of(conn->channel.link);
+	uint32_t written = shm_load(&conn->peer_pair->written), *taken = &conn->queue.taken;
+	int ret = written - *taken > SHM_QUEUE ? -EPROTO : 0;
 
-	if (conn->hot && conn->cooling)
-		ask_no_doorbell(conn);
-	if (conn->hot || shm->hot_count == SHM_HOT_MAX)
+	if (*taken == written)
 		return;
-	if (!shm->hot_count)
-		weft_timer_start(shm->link.loop, &shm->tick, TICK);
-	shm->hot[shm->hot_count++] = conn;
-	shm->link.patience = PATIENCE;
-	conn->hot = true;
-	ask_no_doorbell(conn);
+	for (; !ret && !conn->rx && *taken != written; ++*taken)
+		ret = take_record(conn,
+				  (size_t)SHM_UNIT *
+					  shm_load(&conn->peer_pair->records[*taken % SHM_QUEUE]));
+	shm_store(&conn->pair->taken, *taken);
+	wake_for_room(conn);
+	if (ret)
+		refuse(conn, ret);
 }
 
-void shm_stop_polling(struct shm_conn *conn)
+/* What was there at the start lies in at most a ring, the queue, a ring and the queue again. */
+static void drain(struct shm_conn *conn)
 {
-	struct shm *shm = shm_of(conn->channel.link);
-	size_t i = 0;
+	for (int round = 0; round < 4 && !conn->is_down; round++) {
+		bool had_ring = conn->rx;
 
-	if (!conn->hot)
-		return;
-	while (shm->hot[i] != conn)
-		i++;
-	shm->hot[i] = shm->hot[--shm->hot_count];
-	conn->hot = false;
-	if (shm->hot_count)
-		return;
-	shm->link.patience = 0;
-	weft_timer_stop(shm->link.loop, &shm->tick);
-}
-
-/*
- * An idle ring goes cold in two ticks. The sender has no fence, so it may store a slot and still
- * read the old notify_mode. The ring is therefore looked at once more a tick later, by when that
- * store has long been visible.
- */
-void shm_tick(struct weft_timer *timer)
-{
-	struct shm *shm = weft_container_of(timer, struct shm, tick);
-
-	weft_timer_start(shm->link.loop, timer, TICK);
-	for (size_t i = shm->hot_count; i--;) {
-		struct shm_conn *conn = shm->hot[i];
-
-		if (conn->rx_position != conn->position_at_tick || has_input(conn)) {
-			conn->position_at_tick = conn->rx_position;
-		} else if (!conn->cooling) {
-			conn->cooling = true;
-			atomic_store(&conn->rx->notify_mode, SHM_COLD);
-		} else {
-			shm_stop_polling(conn);
+		if (!had_ring) {
+			take_records(conn);
+		} else if (shm_ring_has_input(conn)) {
+			shm_start_polling(conn);
+			take_slots(conn, SHM_SLOTS);
 		}
+		if (had_ring == !!conn->rx)
+			return;
 	}
 }
 
-/* The exchanges come before the reads, so a sender that the reads miss rings again. */
-static WEFT_NOINLINE void answer_doorbell(struct shm *shm)
+/* Return false if the initiator has taken another acceptor's answer. */
+static bool confirm(struct shm_conn *conn)
 {
-	atomic_exchange(&shm->doorbell->rung, 0);
+	uint64_t nonce = shm_load(&conn->peer_pair->peer_nonce);
+
+	conn->setup.is_confirmed = nonce == conn->nonce;
+	return conn->setup.is_confirmed || !nonce;
+}
+
+/*
+ * An acceptor that counted itself connected might send and exit before the initiator had mapped its
+ * segment. So it reads nothing until then, unless it needs the initiator's reply anyway.
+ */
+bool shm_receive(struct shm_conn *conn)
+{
+	bool has_left = shm_peer_has_left(conn);
+
+	if (!conn->peer_pair)
+		return true;
+	if (!conn->setup.is_confirmed && !confirm(conn))
+		has_left = conn->liveness.is_gone = true;
+	if (!conn->is_disconnected && !shm_peer_has_moved_on(conn) &&
+	    (conn->setup.is_confirmed || (conn->channel.has_challenge && !has_left)))
+		drain(conn);
+	if (has_left)
+		shm_conn_end(conn, -FI_ECONNRESET);
+	return !has_left;
+}
+
+/* The exchanges come before the reads, so a sender that the reads miss rings again. */
+static WEFT_NOINLINE bool answer_doorbell(struct shm *shm, struct shm_doorbell *doorbell)
+{
+	atomic_exchange(&doorbell->rung, 0);
 	for (size_t word = 0; word < weft_min(shm->conns.count, SHM_PEERS_MAX) / 8; word++) {
-		uint64_t rung = shm_load(&shm->doorbell->from.words[word]);
+		uint64_t rung = shm_load(&doorbell->from.words[word]);
 		uint8_t bytes[8];
 
 		if (!rung)
 			continue;
-		rung = atomic_exchange(&shm->doorbell->from.words[word], 0);
+		rung = atomic_exchange(&doorbell->from.words[word], 0);
 		memcpy(bytes, &rung, sizeof(bytes));
 		for (size_t i = 0; i < sizeof(bytes); i++) {
 			struct shm_conn *conn = bytes[i] ? weft_ids_at(&shm->conns, word * 8 + i) :
 							   NULL;
 
-			if (conn && conn->peer_doorbell) {
-				shm_start_polling(conn);
-				shm_drain(conn);
-			}
+			if (conn)
+				shm_receive(conn);
 		}
 	}
+	return true;
 }
 
-/* Senders pay for a fence only while they are told that the receiver may sleep. */
-static WEFT_COLD void tell_of_sleep(struct shm *shm)
+/* A connection that was told of room keeps its place in the list until the next poll. */
+static bool unblock_some(struct shm *shm)
 {
-	shm_store(&shm->doorbell->may_sleep, !!shm->polls_left);
-	for (size_t i = 0; i < shm->hot_count; i++)
-		if (!shm->hot[i]->cooling)
-			ask_no_doorbell(shm->hot[i]);
-}
+	bool any = false;
 
-static WEFT_NOINLINE void do_deferred(struct shm *shm)
-{
-	if (shm_load(&shm->doorbell->asleep))
-		shm_store(&shm->doorbell->asleep, 0);
-	if (shm->polls_left && !--shm->polls_left)
-		tell_of_sleep(shm);
 	weft_list_for_each(node, &shm->blocked) {
 		struct shm_conn *conn = weft_container_of(node, struct shm_conn, blocked);
 
-		if (!shm_room_has_grown(conn))
+		if (conn->is_waiting && !shm_room_has_grown(conn))
 			continue;
-		weft_list_remove(node);
-		if (shm_load(&conn->tx->wants_room))
-			shm_store(&conn->tx->wants_room, 0);
+		if (!conn->is_waiting || conn->tx)
+			weft_list_remove(node);
+		if (!conn->is_waiting)
+			continue;
+		conn->is_waiting = false;
+		if (shm_load(&conn->pair->wants_room))
+			shm_store(&conn->pair->wants_room, 0);
 		weft_channel_ready(&conn->channel);
+		any = true;
 	}
+	return any;
+}
+
+static WEFT_NOINLINE bool do_deferred(struct shm *shm)
+{
+	bool worked = false;
+
+	shm->has_deferred = false;
+	shm_for_each_segment(segment, shm)
+	{
+		struct shm_doorbell *doorbell = &segment->head->doorbell;
+
+		segment->was_swept = false;
+		if (shm_load(&doorbell->asleep))
+			shm_store(&doorbell->asleep, 0);
+		if (segment->is_system_v && shm_load(&doorbell->rung))
+			worked = answer_doorbell(shm, doorbell);
+	}
+	if (shm->polls_left && !--shm->polls_left)
+		shm_tell_of_sleep(shm);
+	if (!shm->check.due)
+		weft_timer_start(shm->link.loop, &shm->check, SHM_TICK);
+	worked |= unblock_some(shm);
 	weft_list_for_each(node, &shm->copying)
-		shm_copy_some(weft_container_of(node, struct shm_conn, copying));
-	shm->has_deferred = shm->polls_left || !weft_list_empty(&shm->blocked) ||
-			    !weft_list_empty(&shm->copying);
+		worked |= shm_copy_some(weft_container_of(node, struct shm_conn, copying));
+	shm->has_deferred |= shm->polls_left || !weft_list_empty(&shm->blocked) ||
+			     !weft_list_empty(&shm->copying) || shm->segments[SHM_BY_MAILBOX].head;
+	return worked;
 }
 
 bool shm_poll(struct weft_link *link)
@@ -231,7 +283,7 @@ bool shm_poll(struct weft_link *link)
 	bool worked = false;
 
 	for (size_t i = 0; i < shm->hot_count; i++) {
-		if (has_input(shm->hot[i])) {
+		if (shm_ring_has_input(shm->hot[i])) {
 			/* After a wait, one slot goes up at once: the next may miss the cache. */
 			take_slots(shm->hot[i], shm->was_busy ? BATCH : 1);
 			worked = true;
@@ -239,52 +291,8 @@ bool shm_poll(struct weft_link *link)
 	}
 	shm->was_busy = worked;
 	if (weft_unlikely(shm_load(&shm->doorbell->rung)))
-		answer_doorbell(shm);
+		worked = answer_doorbell(shm, shm->doorbell);
 	if (weft_unlikely(shm->has_deferred))
-		do_deferred(shm);
+		worked |= do_deferred(shm);
 	return worked;
-}
-
-/*
- * A peer may see may_sleep too late, for the reason at shm_tick(). So its store is given a moment
- * to arrive, and in case that was too little, the first sleep is short.
- */
-static WEFT_COLD void start_sleeping(struct shm *shm)
-{
-	tell_of_sleep(shm);
-	if (!shm->conn_count)
-		return;
-	for (uint64_t end = weft_now() + STORE_TIME; weft_now() < end;)
-		;
-	weft_timer_start(shm->link.loop, &shm->first_nap, TICK);
-}
-
-int shm_arm(struct weft_link *link)
-{
-	struct shm *shm = shm_of(link);
-	bool was_awake = !shm->polls_left;
-
-	shm->polls_left = POLLS_AWAKE;
-	if (was_awake)
-		start_sleeping(shm);
-	shm->sleeps += shm->sleeps == UINT32_MAX ? 2 : 1;
-	shm->has_deferred = true;
-	shm_store(&shm->doorbell->asleep, shm->sleeps);
-	weft_list_for_each(node, &shm->blocked)
-		shm_store(&weft_container_of(node, struct shm_conn, blocked)->tx->wants_room, 1);
-	/* Pairs with the fence in shm_wake(). */
-	atomic_thread_fence(memory_order_seq_cst);
-
-	if (link->polled && shm_load(&shm->doorbell->rung))
-		return -FI_EAGAIN;
-	for (size_t i = 0; i < shm->hot_count; i++)
-		if (has_input(shm->hot[i]))
-			return -FI_EAGAIN;
-	weft_list_for_each(node, &shm->blocked)
-		if (shm_room_has_grown(weft_container_of(node, struct shm_conn, blocked)))
-			return -FI_EAGAIN;
-	weft_list_for_each(node, &shm->copying)
-		if (shm_copy_has_work(weft_container_of(node, struct shm_conn, copying)))
-			return -FI_EAGAIN;
-	return 0;
 }

@@ -8,6 +8,7 @@
  */
 #include <sys/auxv.h>
 #include <sys/mman.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #include "prov/shm/shm.h"
@@ -32,7 +33,7 @@ int shm_token_open(struct shm *shm)
 	void *page = MAP_FAILED;
 	int ret;
 
-	for (int i = 0; i < PLACES_TRIED && !shm->token_is_apart; i++) {
+	for (int i = 0; i < PLACES_TRIED && !shm->contact.token_is_apart; i++) {
 		/* NOLINTNEXTLINE(performance-no-int-to-ptr): a hint for the kernel. */
 		void *place = (void *)random_place();
 
@@ -42,11 +43,13 @@ int shm_token_open(struct shm *shm)
 			    MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 		if (page == MAP_FAILED)
 			return weft_log_errno(&shm->link.log, "mmap");
-		shm->token_is_apart = page == place;
+		shm->contact.token_is_apart = page == place;
 	}
 	shm->token = page;
 	if (!madvise(page, sizeof(*shm->token), MADV_DONTFORK)) {
 		weft_random(&shm->token->value, sizeof(shm->token->value));
+		shm->contact.token = shm->token->value;
+		shm->contact.token_addr = (uintptr_t)page;
 		return 0;
 	}
 	ret = weft_log_errno(&shm->link.log, "madvise");
@@ -57,4 +60,36 @@ int shm_token_open(struct shm *shm)
 void shm_token_close(struct shm *shm)
 {
 	munmap(shm->token, sizeof(*shm->token));
+}
+
+struct iovec shm_in_peers_token(const struct shm_conn *conn, size_t offset, size_t len)
+{
+	/* NOLINTNEXTLINE(performance-no-int-to-ptr): an address in another process. */
+	return (struct iovec){ (void *)(conn->peer.token_addr + offset), len };
+}
+
+/* If only the range fails, as that of a cancelled send may, later reads are still worth trying. */
+bool shm_read_peer(struct shm_conn *conn, const struct weft_copy *copy, size_t offset, size_t len)
+{
+	uint64_t token = ~conn->peer.token;
+	struct iovec local[1 + WEFT_IOV_MAX] = { { &token, sizeof(token) } };
+	struct iovec remote[1 + WEFT_IOV_MAX] = { shm_in_peers_token(conn, 0, sizeof(token)) };
+	struct iovec source[WEFT_IOV_MAX] = { 0 };
+	size_t local_count = 1, remote_count = 1;
+	ssize_t got;
+
+	if (!conn->can_read)
+		return false;
+	if (len) {
+		memcpy(source, copy->rkey, copy->rkey_len);
+		local_count += weft_iov_slice(local + 1, copy->iov, copy->iov_count, offset, len);
+		remote_count += weft_iov_slice(remote + 1, source, WEFT_IOV_MAX, offset, len);
+	}
+	got = process_vm_readv(conn->peer_pid, local, local_count, remote, remote_count, 0);
+	if (got == (ssize_t)(len + sizeof(token)) && token == conn->peer.token)
+		return true;
+	conn->can_read = token == conn->peer.token;
+	weft_log_info(&conn->channel.link->log, "cannot read the memory of process %d (%s)",
+		      conn->peer_pid, got < 0 ? weft_strerror(errno) : "it is not as exposed");
+	return false;
 }

@@ -15,7 +15,10 @@ static void on_ready(struct weft_channel *channel)
 
 static void on_down(struct weft_channel *channel, int err)
 {
-	wire_fail(channel->owner, -err, channel->why);
+	if (err == -ESHUTDOWN && conn_state(peer_of(channel->owner)) == CONN_CONNECTING)
+		conn_on_closing_acceptor(channel->owner);
+	else
+		wire_fail(channel->owner, -err, channel->why);
 }
 
 static void on_copied(struct weft_channel *channel, struct weft_copy *copy, int err)

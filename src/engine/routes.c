@@ -29,6 +29,7 @@ static int open_link(struct engine *engine, const struct weft_route *wish, bool 
 					 .is_alone = is_last && wires->route_count <= 1,
 					 .is_last = is_last,
 					 .is_private = engine->conn.is_private,
+					 .may_start_thread = wires->ep->worker.wants_thread,
 					 .ep = wires->ep,
 					 .loop = &wires->ep->worker.loop,
 					 .timeout = wires->timeout };

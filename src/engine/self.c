@@ -34,7 +34,7 @@ static int self_connect(struct weft_link *link, const union weft_addr *addr,
 {
 	struct self *self = self_of(link);
 
-	self->buffer = calloc(1, BUFFER_SIZE + WEFT_TICKETS * sizeof(uint64_t));
+	self->buffer = calloc(1, BUFFER_SIZE + WEFT_SHARED_TICKETS * sizeof(uint64_t));
 	self->used = 0;
 	weft_list_init(&self->copies);
 	*channel = &self->channel;

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* shm, with a peer that writes anything anywhere in the memory that the two share. */
-#include "prov/shm/shm.h"
+#include "prov/shm/ring.h"
 #include "src/engine/conn/conn.h"
 #include "test/fuzz/pair.h"
 
@@ -12,7 +12,7 @@ static struct shm_conn *conn_of(struct side *side)
 	for (size_t i = 0; i < shm->conns.count; i++) {
 		struct shm_conn *conn = weft_ids_at(&shm->conns, i);
 
-		if (conn && conn->peer_doorbell)
+		if (conn && conn->peer_pair && !conn->is_disconnected)
 			return conn;
 	}
 	return NULL;
@@ -59,28 +59,73 @@ static void scribble(void *start, size_t size)
 	memcpy((char *)start + offset, &number, len);
 }
 
+/* Any kind, in the queue. Then its head, or its place in the pair block, may be spoilt. */
+static void write_record(struct shm_conn *conn, uint8_t how)
+{
+	uint8_t kind = take_byte(), head[FORGED_MAX];
+	size_t len = forge_frame(head) - FRAME_HEAD_SIZE;
+	struct shm_record *record = shm_queue_start(conn, kind % 8, len);
+	struct frame frame = frame_unpack(head);
+
+	if (!record)
+		return;
+	record->control = kind & 0x80 ? take_byte() : frame.control;
+	record->word0 = frame.word0;
+	record->word1 = frame.word1;
+	memcpy(record->payload, head + FRAME_HEAD_SIZE, len);
+	if (how % 4 == 1)
+		scribble(record, sizeof(*record));
+	else if (how % 4 == 2)
+		conn->pair->records[conn->queue.written % SHM_QUEUE] = (uint32_t)take_number();
+	shm_queue_publish(conn);
+}
+
+/* As the lender does, but at any moment. */
+static void switch_way(struct shm_conn *conn)
+{
+	if (!conn->tx) {
+		conn->heat = UINT16_MAX;
+		shm_lend_if_due(conn, true);
+	} else if (shm_has_slot(conn)) {
+		shm_publish_slot(conn, conn->tx_slot, SHM_TO_QUEUE, 0);
+		shm_stop_writing_ring(conn);
+	}
+}
+
+static void meddle_with_ring(struct shm_conn *conn, struct shm_ring *ring, uint8_t how)
+{
+	if (how % 4 == 0 && conn->tx)
+		write_slot(conn);
+	else if (how % 4 == 1 && conn->tx)
+		scribble(shm_slot_at(conn->tx, conn->tx_position - 1 - how / 8 % 4), SHM_LINE);
+	else if (how % 4 == 2 && ring)
+		scribble((char *)ring + how / 8 % 2 * SHM_APART, 8);
+	else if (ring)
+		scribble(&ring->jobs[how / 8 % SHM_JOBS], offsetof(struct shm_job, writing));
+}
+
 static void meddle(struct side *side)
 {
 	struct shm_conn *conn = conn_of(side);
 	uint8_t how = take_byte();
-	struct shm_ring *ring;
 
 	if (!conn)
 		return;
-	ring = how & 0x80 ? conn->rx : conn->tx;
-	conn->for_lone.method = conn->for_bursts.method = how & 0x40;
-	if (how % 8 < 2)
+	conn->choosers->for_lone.method = conn->choosers->for_bursts.method = how & 0x40;
+	if (how % 16 < 2)
 		write_frame(conn, how % 2);
-	else if (how % 8 == 2)
-		write_slot(conn);
-	else if (how % 8 == 3)
-		scribble(shm_slot_at(conn->tx, conn->tx_position - 1 - how / 8 % 4), SHM_LINE);
-	else if (how % 8 == 4)
-		scribble((char *)ring + how / 8 % 3 * SHM_APART, 8);
-	else if (how % 8 == 5)
-		scribble((char *)conn->peer_doorbell + how / 8 % 4 * SHM_APART, 8);
+	else if (how % 16 < 4)
+		write_record(conn, how / 16);
+	else if (how % 16 < 6)
+		switch_way(conn);
+	else if (how % 16 == 6)
+		scribble(conn->pair, offsetof(struct shm_pair, contact));
+	else if (how % 16 == 7)
+		scribble((char *)conn->view.head + how / 16 % 5 * SHM_LINE, 16);
+	else if (how % 16 == 8)
+		scribble(how & 0x80 ? conn->view.head->tickets : conn->segment->head->tickets, 32);
 	else
-		scribble(&ring->jobs[how / 8 % SHM_JOBS], offsetof(struct shm_job, writing));
+		meddle_with_ring(conn, how & 0x80 ? conn->rx : conn->tx, take_byte());
 	shm_notify(conn);
 }
 

@@ -168,6 +168,7 @@ typedef long any_function(PARAMETERS);
 #define CERTAIN_CALL(name, err) \
 	INTERPOSE(name, err, NO_RESOURCE, long ret = REAL; return FAILS ? -1 : ret;)
 
+/* A mapping may be given up in parts, so its bytes are counted. An attached segment counts 1. */
 static long mapped(long result, long change)
 {
 	mappings += result == -1 ? 0 : change;
@@ -236,7 +237,9 @@ SYSTEM_CALL(stat, ENOMEM, NO_RESOURCE)
 SYSTEM_CALL(timerfd_settime, ENOMEM, NO_RESOURCE)
 SYSTEM_CALL(write, ENOSPC, NO_RESOURCE)
 INTERPOSE(pthread_create, EAGAIN, NO_RESOURCE, return FAILS ? EAGAIN : REAL;)
-INTERPOSE(mmap, ENOMEM, MEMORY, return FAILS ? -1 : mapped(REAL, 1);)
+INTERPOSE(mmap, ENOMEM, MEMORY, return FAILS ? -1 : mapped(REAL, b);)
+INTERPOSE(mremap, ENOMEM, MEMORY, return FAILS ? -1 : mapped(REAL, c - b);)
+SYSTEM_CALL(mprotect, ENOMEM, MEMORY)
 INTERPOSE(shmat, ENOMEM, MEMORY, return FAILS ? -1 : mapped(REAL, 1);)
 INTERPOSE(epoll_ctl, ENOSPC, WATCHES, return (int)b == EPOLL_CTL_ADD && FAILS ? -1 : REAL;)
 
@@ -244,6 +247,6 @@ CERTAIN_CALL(eventfd_read, EAGAIN)
 CERTAIN_CALL(eventfd_write, EAGAIN)
 CERTAIN_CALL(shutdown, ENOTCONN)
 INTERPOSE(close, EINTR, NO_RESOURCE, long ret = closed(REAL, a); return FAILS ? -1 : ret;)
-INTERPOSE(munmap, ENOMEM, NO_RESOURCE, long ret = mapped((int)REAL, -1); return FAILS ? -1 : ret;)
+INTERPOSE(munmap, ENOMEM, NO_RESOURCE, long ret = mapped((int)REAL, -b); return FAILS ? -1 : ret;)
 INTERPOSE(shmdt, ENOMEM, NO_RESOURCE, long ret = mapped((int)REAL, -1); return FAILS ? -1 : ret;)
 /* clang-format on */

@@ -66,7 +66,7 @@ static _Noreturn void be_child(void)
 	left = fault_holdings();
 	left.blocks -= before.blocks;
 	if (left.descriptors != before.descriptors || left.mappings != before.mappings)
-		trial_fail("it leaks %ld descriptors and %ld mappings",
+		trial_fail("it leaks %ld descriptors and %ld mapped bytes",
 			   left.descriptors - before.descriptors, left.mappings - before.mappings);
 	if (trial->target.function && left.blocks > trial->left.blocks)
 		trial_fail("it leaks %ld blocks", left.blocks - trial->left.blocks);

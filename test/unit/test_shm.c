@@ -2,7 +2,7 @@
 /* The shm link, between endpoints of one process. */
 #include <stdio.h>
 #include <sys/mman.h>
-#include <sys/un.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "prov/shm/shm.h"
@@ -10,7 +10,7 @@
 #include "src/tools/pattern.h"
 #include "test/unit/unit.h"
 
-#define CROWD (3 * SHM_HOT_MAX)
+#define CROWD (3 * SHM_HOT_MAX / 2)
 
 /* Endpoint 0 is the one under test. */
 static int crowd_setup(void **state)
@@ -40,7 +40,7 @@ static struct shm_conn *conn_of(struct fid_ep *ep)
 {
 	struct shm_conn *conn = NULL;
 
-	for (size_t i = 0; !conn || !conn->peer_doorbell; i++)
+	for (size_t i = 0; !conn || !conn->peer_pair || conn->is_disconnected; i++)
 		conn = weft_ids_at(&link_of(ep)->conns, i);
 	return conn;
 }
@@ -61,6 +61,17 @@ static void hear_from(struct crowd *crowd, size_t senders, bool late)
 		assert_ok(fi_trecv(crowd->eps[0], &heard[i], sizeof(i), NULL, i, 1, 0, NULL));
 	crowd_complete(crowd, 2 * senders);
 	assert_memory_equal(numbers + 1, heard + 1, senders * sizeof(size_t));
+}
+
+/* With few peers, one long message earns a ring. */
+static void hear_by_ring(struct crowd *crowd)
+{
+	static char out[70001], in[sizeof(out)];
+
+	assert_ok(fi_trecv(crowd->eps[0], in, sizeof(in), NULL, 1, 1, 0, NULL));
+	assert_ok(fi_tsend(crowd->eps[1], out, sizeof(out), NULL, 0, 1, NULL));
+	crowd_complete(crowd, 2);
+	assert_non_null(conn_of(crowd->eps[0])->rx);
 }
 
 static void senders_beyond_the_hot_few_and_cold_ones_are_heard(void **state)
@@ -94,49 +105,40 @@ static void steady_small_messages_allocate_nothing(void **state)
 	assert_false(allocation_failed());
 }
 
-/* Connect to endpoint 0 with a greeting and two files, and make progress until it hangs up. */
-static void greet_and_be_dropped(struct crowd *crowd, struct shm_greeting greeting, int file)
+/* Connect to endpoint 0 with a greeting, and make progress until it hangs up. Return its reply. */
+static struct shm_greeting greet_and_be_dropped(struct crowd *crowd, struct shm_greeting greeting)
 {
-	struct sockaddr_un name = { .sun_family = AF_UNIX, .sun_path = "\0weft-" };
-	alignas(struct cmsghdr) char control[CMSG_SPACE(2 * sizeof(int))] = { 0 };
-	struct msghdr message = { .msg_iov = &(struct iovec){ &greeting, sizeof(greeting) },
-				  .msg_iovlen = 1,
-				  .msg_control = control,
-				  .msg_controllen = sizeof(control) };
-	struct cmsghdr *rights = (void *)control;
-	const char *id = (const char *)&crowd->name + strlen("fi_shm://");
-	int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK, 0);
+	struct shm *shm = link_of(crowd->eps[0]);
+	int fd = shm_socket_dial(shm, &shm->name, &(pid_t){ 0 });
 	uint64_t deadline = weft_now() + 20 * WEFT_SEC;
+	struct shm_greeting reply = { 0 };
 
-	memcpy(name.sun_path + 6, id, strlen(id));
-	assert_ok(connect(fd, (struct sockaddr *)&name,
-			  offsetof(struct sockaddr_un, sun_path) + 6 + (socklen_t)strlen(id)));
-	rights->cmsg_len = CMSG_LEN(2 * sizeof(int));
-	rights->cmsg_level = SOL_SOCKET;
-	rights->cmsg_type = SCM_RIGHTS;
-	memcpy(CMSG_DATA(rights), (int[]){ file, file }, 2 * sizeof(int));
-	assert_int_equal(sendmsg(fd, &message, 0), sizeof(greeting));
-	while (recv(fd, &greeting, sizeof(greeting), 0)) {
+	assert_ok(shm_socket_send(shm, fd, &greeting, -1));
+	while (recv(fd, &reply, sizeof(reply), 0)) {
 		assert_returns(fi_cq_read(crowd->cq, NULL, 0), -FI_EAGAIN);
 		assert_true(weft_now() < deadline);
 	}
 	close(fd);
+	return reply;
 }
 
 static void a_wrong_greeting_is_named_and_harms_nobody(void **state)
 {
-	int file = memfd_create("unsealed", 0);
+	struct shm_greeting hello = { .magic = SHM_MAGIC, .version = 99 };
+	struct stat status;
 
-	assert_ok(ftruncate(file, sizeof(struct shm_region)));
-	greet_and_be_dropped(*state, (struct shm_greeting){ .magic = SHM_MAGIC, .version = 99 },
-			     file);
+	assert_int_equal(greet_and_be_dropped(*state, hello).version, SHM_VERSION);
 	assert_contains(take_log(NULL), "version 99 of the shm layout");
-	greet_and_be_dropped(
-		*state, (struct shm_greeting){ .magic = SHM_MAGIC, .version = SHM_VERSION }, file);
+	hello.version = SHM_VERSION;
+	hello.handle = memfd_create("unsealed", 0);
+	assert_ok(ftruncate(hello.handle, SHM_EXTENTS_MAX * SHM_EXTENT));
+	assert_ok(fstat(hello.handle, &status));
+	hello.inode = status.st_ino;
+	greet_and_be_dropped(*state, hello);
 	assert_contains(take_log(NULL), "unsealed");
-	greet_and_be_dropped(*state, (struct shm_greeting){ .magic = 1 }, file);
+	greet_and_be_dropped(*state, (struct shm_greeting){ .magic = 1 });
 	assert_contains(take_log(NULL), "does not speak");
-	close(file);
+	close(hello.handle);
 	hear_from(*state, 1, false);
 }
 
@@ -147,7 +149,7 @@ static void a_slot_that_points_outside_fails_its_peer(void **state)
 	struct shm_conn *conn;
 	struct shm_slot *slot;
 
-	hear_from(crowd, 1, false);
+	hear_by_ring(crowd);
 	assert_ok(fi_trecv(crowd->eps[0], NULL, 0, NULL, 1, 1, 0, NULL));
 	conn = conn_of(crowd->eps[1]);
 	slot = shm_slot_at(conn->tx, conn->tx_position);
@@ -175,21 +177,23 @@ static void two_copy_with_calls(struct crowd *crowd, size_t calls)
 	static char out[(3 << 20) + 5], in[sizeof(out)];
 	struct iovec halves[] = { { in, 70001 }, { in + 70001, sizeof(in) - 70001 } };
 	struct shm_conn *conn = conn_of(crowd->eps[0]);
-	struct shm_task *task = &conn->tasks[conn->first_task];
+	struct shm_task *task = &conn->tasks->at[conn->tasks->first];
 
 	for (size_t i = 0; i < sizeof(out); i++)
 		out[i] = (char)(i % 251 + calls);
-	conn->for_lone = (struct weft_chooser){ .method = true };
+	for (size_t i = 0; i < SHM_DISTANCES; i++)
+		link_of(crowd->eps[0])->choosers[i].for_lone =
+			(struct weft_chooser){ .method = true };
 	assert_ok(fi_trecvv(crowd->eps[0], halves, NULL, 2, 1, 1, 0, NULL));
 	assert_ok(fi_tsend(crowd->eps[1], out, sizeof(out), NULL, 0, 1, NULL));
-	for (int i = 0; i < 100 && !conn->task_count; i++)
+	for (int i = 0; i < 100 && !conn->tasks->count; i++)
 		drive(crowd->eps[0]);
-	assert_true(conn->task_count && task->two_copy);
-	for (size_t i = 0; i < calls && conn->task_count; i++) {
+	assert_true(conn->tasks->count && task->two_copy);
+	for (size_t i = 0; i < calls && conn->tasks->count; i++) {
 		drive(crowd->eps[1]);
 		drive(crowd->eps[0]);
 	}
-	for (uint64_t deadline = weft_now() + 20 * WEFT_SEC; conn->task_count;) {
+	for (uint64_t deadline = weft_now() + 20 * WEFT_SEC; conn->tasks->count;) {
 		drive(crowd->eps[0]);
 		assert_true(weft_now() < deadline);
 	}
@@ -202,7 +206,7 @@ static void a_two_copy_job_ends_however_long_its_sender_stays(void **state)
 {
 	struct crowd *crowd = *state;
 
-	hear_from(crowd, 1, false);
+	hear_by_ring(crowd);
 	if (!conn_of(crowd->eps[0])->can_read)
 		skip();
 	for (size_t calls = 0; calls < 1000; calls += 1 + 2 * calls)
@@ -214,33 +218,40 @@ static void a_two_copy_burst_ends_however_long_its_sender_stays(void **state)
 	static char out[3 * SHM_JOBS][70001], in[3 * SHM_JOBS][70001];
 	const size_t count = sizeof(out) / sizeof(*out);
 	struct crowd *crowd = *state;
+	struct shm_choosers *choosers = link_of(crowd->eps[0])->choosers;
 	struct shm_conn *conn;
 
-	hear_from(crowd, 1, false);
+	hear_by_ring(crowd);
 	conn = conn_of(crowd->eps[0]);
 	if (!conn->can_read)
 		skip();
 	for (size_t calls = 0; calls < 100; calls += 1 + 2 * calls) {
 		uint64_t deadline = weft_now() + 20 * WEFT_SEC;
-		uint32_t by_two = 0;
+		uint32_t by_two = 0, timed = 0;
 
-		conn->for_bursts = (struct weft_chooser){ .batch = 100, .method = true };
+		for (size_t i = 0; i < SHM_DISTANCES; i++)
+			choosers[i].for_bursts =
+				(struct weft_chooser){ .batch = 100, .method = true };
 		for (size_t i = 0; i < count; i++) {
 			tool_pattern_fill(out[i], sizeof(*out), calls * count + i);
 			assert_ok(fi_trecv(crowd->eps[0], in[i], sizeof(*in), NULL, 1, 1, 0, NULL));
 			assert_ok(fi_tsend(crowd->eps[1], out[i], sizeof(*out), NULL, 0, 1, NULL));
 		}
-		for (size_t i = 0; i < 3 || conn->task_count; i++) {
+		for (size_t i = 0; i < 3 || conn->tasks->count; i++) {
 			assert_true(weft_now() < deadline);
-			conn->chunk_due = i <= calls ? UINT64_MAX : 1;
+			conn->tasks->chunk_due = i <= calls ? UINT64_MAX : 1;
 			drive(crowd->eps[0]);
 			if (i && i <= calls)
 				drive(crowd->eps[1]);
 			for (size_t job = 0; job < SHM_JOBS; job++)
-				by_two += conn->tasks[job].copy ? conn->tasks[job].chunks_in : 0;
+				by_two += conn->tasks->at[job].copy ?
+						  conn->tasks->at[job].chunks_in :
+						  0;
 		}
 		assert_true(calls ? by_two || calls < 3 : !by_two);
-		assert_true(conn->for_bursts.copies > SHM_JOBS);
+		for (size_t i = 0; i < SHM_DISTANCES; i++)
+			timed += choosers[i].for_bursts.copies;
+		assert_true(timed > SHM_JOBS);
 		assert_memory_equal(in, out, sizeof(out));
 		crowd_complete(crowd, 2 * count);
 	}
@@ -252,7 +263,7 @@ static void a_chunk_of_no_job_ends_the_connection(void **state)
 	struct fi_cq_err_entry error = { 0 };
 	struct shm_conn *conn;
 
-	hear_from(crowd, 1, false);
+	hear_by_ring(crowd);
 	assert_ok(fi_trecv(crowd->eps[0], NULL, 0, NULL, 1, 1, 0, NULL));
 	conn = conn_of(crowd->eps[1]);
 	assert_true(shm_can_send_chunk(conn, sizeof(error)));

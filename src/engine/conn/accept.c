@@ -60,6 +60,7 @@ int conn_accept(struct weft_channel *channel)
 	while (route->link != channel->link)
 		route++;
 	wire_set_channel(&peer->wire, route, channel);
+	channel->has_challenge = auth_has_key(peer);
 	conn_set_state(peer, CONN_UNAUTHENTICATED);
 	weft_list_append(&ep->unauthenticated, &peer->conn.unauthenticated.node);
 	ep->unauthenticated_count++;

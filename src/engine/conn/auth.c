@@ -31,6 +31,11 @@ static struct job_key key_of(const struct peer *peer)
 	return key.iov_len ? auth_digest(key.iov_base, key.iov_len) : peer_ep(peer)->default_key;
 }
 
+bool auth_has_key(const struct peer *peer)
+{
+	return key_of(peer).is_set;
+}
+
 static uint64_t proof(const struct peer *peer, bool of_initiator)
 {
 	const uint64_t *challenges = peer->conn.auth.challenges;
@@ -60,7 +65,7 @@ static void challenge(struct peer *peer, bool as_initiator)
 
 void auth_hold_hello(struct peer *peer)
 {
-	if (!key_of(peer).is_set)
+	if (!auth_has_key(peer))
 		return;
 	peer->conn.auth.greeting = request_of(weft_list_pop(&peer->wire.requests.frames));
 	challenge(peer, true);
@@ -79,7 +84,7 @@ static bool screen_initiator(struct peer *peer, const struct frame *frame)
 {
 	enum frame_type type = frame_type(frame->control);
 	struct auth *auth = &peer->conn.auth;
-	bool has_key = key_of(peer).is_set;
+	bool has_key = auth_has_key(peer);
 
 	if (type == FRAME_HELLO || type == FRAME_CONNREQ) {
 		if (!has_key || auth->step == AUTH_PASSED)

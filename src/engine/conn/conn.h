@@ -302,6 +302,8 @@ struct job_key auth_digest(const void *bytes, size_t len);
 
 /* handshake.c, accept.c */
 frame_handler conn_on_handshake, conn_on_goodbye;
+/* The peer that we are connecting to has turned out to be closing in good order. */
+void conn_on_closing_acceptor(struct wire *wire);
 int conn_accept(struct weft_channel *channel);
 
 /* serve.c: do the work that calls upwards have left. */

@@ -67,6 +67,12 @@ static void on_greeting(struct peer *peer, const struct frame *frame, const void
 		ops->on_greeting(peer, frame, payload);
 }
 
+void conn_on_closing_acceptor(struct wire *wire)
+{
+	peer_of(wire)->said_goodbye = true;
+	wire_fail(wire, FI_ECONNREFUSED, NULL);
+}
+
 void conn_on_handshake(struct wire *wire, const struct frame *frame, const void *payload)
 {
 	struct peer *peer = peer_of(wire);
@@ -95,8 +101,7 @@ void conn_on_handshake(struct wire *wire, const struct frame *frame, const void 
 	} else if (type == FRAME_REFUSE && frame->word1 == FI_EMFILE) {
 		wire_fail(wire, FI_EMFILE, WEFT_PEER_AT_LIMIT);
 	} else if (type == FRAME_REFUSE && frame->word1 == ESHUTDOWN) {
-		peer->said_goodbye = true;
-		wire_fail(wire, FI_ECONNREFUSED, NULL);
+		conn_on_closing_acceptor(wire);
 	} else if (auth_screen(peer, frame, payload)) {
 		on_greeting(peer, frame, payload);
 	}

@@ -60,6 +60,7 @@ void conn_refuse(struct peer *peer, int err, const void *payload, size_t len);
 /* auth.c */
 /* If there is a job key, put a challenge in the place of the hello, which is alone in the queue. */
 void auth_hold_hello(struct peer *peer);
+bool auth_has_key(const struct peer *peer);
 /* Take a frame of the handshake. Return true if it is a greeting that is now to be heard. */
 bool auth_screen(struct peer *peer, const struct frame *frame, const void *payload);
 /* Return 0 if a private endpoint takes this hello, or else the code to refuse it with, logged. */

@@ -85,7 +85,9 @@ static WEFT_INLINE bool try_recv(struct fid_ep *fid, uint64_t flags, void *buf, 
 		return false;
 	if (addr != FI_ADDR_UNSPEC && ep->directs) {
 		source = peer_known_at(ep, addr & ep->index_mask);
-		if (weft_unlikely(!source || !conn_is_up(source)))
+		/* A link that is armed for another thread's sleep may not be watching the peer. */
+		if (weft_unlikely(!source || !conn_is_up(source) ||
+				  portal_of(fid)->ep->worker.armed))
 			return false;
 	}
 	queues = &rx->own;

@@ -45,12 +45,19 @@ struct envelope {
 	uint32_t connection; /* The peer's count of connections then. 0 if it was cut short. */
 };
 
+/* What a send holds of a ticket: see ticket.h. */
+struct ticket {
+	uint16_t number;
+	bool is_shared;
+};
+
 struct msg_peer {
 	size_t held;	     /* Bytes that its unexpected messages take. */
 	size_t held_at_pass; /* The same, when it last got credit for just one wanted message. */
 	bool departed;	     /* Its messages have outlived their connection. */
 	bool may_live;	     /* That connection ended for silence, or for a want of ours. */
 	bool sends_cts;	     /* It has rendezvous data streamed, so a rendezvous saves no copy. */
+	uint16_t shared_tickets;	 /* So many of the endpoint's are issued for it. */
 	struct tickets *tickets;	 /* Ours, from the connection's first use of one. */
 	struct ticket_keys *ticket_keys; /* The peer's, if it has sent them. */
 	/* A long eager message that is arriving. It fills a receive, an unexpected one, or neither.
@@ -89,6 +96,7 @@ struct msg_ep {
 	bool cap_is_set;
 	struct peer *exempt; /* The departed peer whose messages the default cap leaves out. */
 	struct stall stall;
+	uint64_t shared_tickets[WEFT_SHARED_TICKETS / 64]; /* A bit for each that is issued. */
 };
 
 static inline struct msg_rx *msg_rx_of(const struct rx_context *context)

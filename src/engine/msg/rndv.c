@@ -117,7 +117,7 @@ static int expose(struct send *send)
 	len = wire->link->memory->expose(wire->channel, &exposure);
 	send->exposed = exposure.handle;
 	if (len < 0 || (may_close && !can_cut_off(send)) ||
-	    (exposure.has_ticket && !(send->ticket = ticket_issue(wire)))) {
+	    (exposure.has_ticket && !(send->ticket = ticket_issue(wire, request->id)).number)) {
 		conceal(request);
 		return -FI_EOPNOTSUPP;
 	}
@@ -133,14 +133,14 @@ void rndv_start(struct send *send)
 
 	operation_start(&send->op, &rts_kind);
 	send->exposed = NULL;
-	send->ticket = 0;
+	send->ticket = (struct ticket){ 0 };
 	if (!request_take_id(request)) {
 		request_end(request, &(struct weft_error){ .err = FI_ENOMEM });
 		return;
 	}
 	rkey_len = expose(send);
-	memcpy(request_body(request), &(struct rts){ request->len, request->id, send->ticket },
-	       len);
+	memcpy(request_body(request),
+	       &(struct rts){ request->len, request->id, send->ticket.number }, len);
 	len += rkey_len < 0 ? 0 : (size_t)rkey_len;
 	output_frame(request,
 		     operation_frame(&send->op, FRAME_RTS | (rkey_len < 0 ? 0 : FRAME_HAS_RKEY),

@@ -9,7 +9,7 @@ struct send {
 	struct operation op;
 	bool by_rendezvous; /* However short it is. */
 	/* The rest is for a rendezvous. */
-	uint32_t ticket;
+	struct ticket ticket;
 	void *exposed; /* The link's handle, while the peer may copy. */
 };
 

@@ -4,11 +4,12 @@
 
 #define STEPS 2
 
+/* A connection's own tickets, where the link shares no memory. */
 struct tickets {
 	uint64_t in_use[WEFT_TICKETS / 64];
-	/* Only where the link shares no memory. Each is indexed by the step that reaches it. */
+	/* Each of these is indexed by the step that reaches it. */
 	void *exposed[STEPS];
-	uint64_t words[][WEFT_TICKETS];
+	uint64_t words[STEPS][WEFT_TICKETS];
 };
 
 /* The remote keys of the peer's words, end to end. */
@@ -64,77 +65,116 @@ static bool announce(struct wire *wire, struct tickets *tickets)
 
 static struct tickets *tickets_new(struct wire *wire)
 {
-	bool is_shared = tickets_are_shared(wire);
-	struct tickets *tickets =
-		calloc(1, sizeof(*tickets) + (is_shared ? 0 : STEPS * sizeof(*tickets->words)));
+	struct tickets *tickets = calloc(1, sizeof(*tickets));
 
-	if (!tickets || is_shared || announce(wire, tickets))
+	if (!tickets || announce(wire, tickets))
 		return tickets;
 	tickets_free(wire, tickets);
 	return NULL;
 }
 
 /* The lowest is taken, so that few cache lines and pages are touched. */
-uint32_t ticket_issue(struct wire *wire)
+static uint16_t take_lowest(uint64_t *in_use, size_t count)
 {
-	struct msg_peer *state = peer_of(wire)->msg;
-
-	if (!state->tickets && !(state->tickets = tickets_new(wire)))
-		return 0;
-	for (uint32_t i = 0; i < WEFT_TICKETS / 64; i++) {
-		uint64_t *in_use = &state->tickets->in_use[i], spare = ~*in_use;
+	for (size_t i = 0; i < count / 64; i++) {
+		uint64_t spare = ~in_use[i];
 
 		if (spare) {
-			*in_use |= spare & -spare;
-			return 64 * i + (uint32_t)__builtin_ctzll(spare) + 1;
+			in_use[i] |= spare & -spare;
+			return (uint16_t)(64 * i + (size_t)__builtin_ctzll(spare) + 1);
 		}
 	}
 	return 0;
 }
 
-/* The sends of a broken connection end after its tickets are gone. */
-void ticket_release(struct wire *wire, uint32_t ticket)
+static void give_back(uint64_t *in_use, uint32_t number)
+{
+	in_use[(number - 1) / 64] &= ~(UINT64_C(1) << (number - 1) % 64);
+}
+
+/* It holds the message's id from its issue, and then one of these. */
+#define TAKEN(id) (~(id))
+#define REVOKED(id) (-(id))
+
+static uint64_t *shared_word(struct wire *wire, uint32_t number, bool ours)
+{
+	return wire->link->memory->tickets(wire->channel, ours) + number - 1;
+}
+
+static uint64_t *shared_in_use(const struct wire *wire)
+{
+	return peer_ep(peer_of(wire))->msg->shared_tickets;
+}
+
+struct ticket ticket_issue(struct wire *wire, uint64_t id)
+{
+	struct ticket ticket = { .is_shared = tickets_are_shared(wire) };
+	struct msg_peer *state = peer_of(wire)->msg;
+
+	if (!ticket.is_shared) {
+		if (state->tickets || (state->tickets = tickets_new(wire)))
+			ticket.number = take_lowest(state->tickets->in_use, WEFT_TICKETS);
+	} else if (state->shared_tickets < WEFT_TICKETS &&
+		   (ticket.number = take_lowest(shared_in_use(wire), WEFT_SHARED_TICKETS))) {
+		state->shared_tickets++;
+		__atomic_store_n(shared_word(wire, ticket.number, true), id, __ATOMIC_RELEASE);
+	}
+	return ticket;
+}
+
+/* The sends of a broken connection end after its own tickets are gone. */
+void ticket_release(struct wire *wire, struct ticket ticket)
+{
+	struct msg_peer *state = peer_of(wire)->msg;
+
+	if (ticket.number && ticket.is_shared) {
+		give_back(shared_in_use(wire), ticket.number);
+		state->shared_tickets--;
+	} else if (ticket.number && state->tickets) {
+		give_back(state->tickets->in_use, ticket.number);
+	}
+}
+
+/* Any other value than the three is a broken peer's, which need not be this receiver. */
+static enum ticket_fate revoke_shared(uint64_t *word, uint64_t id)
+{
+	uint64_t was = exchange(word, REVOKED(id));
+
+	if (was == TAKEN(id))
+		return TICKET_TAKEN;
+	return was == id || was == REVOKED(id) ? TICKET_REVOKED : TICKET_CONTESTED;
+}
+
+enum ticket_fate ticket_revoke(struct wire *wire, struct ticket ticket, uint64_t id)
 {
 	struct tickets *tickets = peer_of(wire)->msg->tickets;
 
-	if (ticket && tickets)
-		tickets->in_use[(ticket - 1) / 64] &= ~(UINT64_C(1) << (ticket - 1) % 64);
-}
-
-/* It holds the message's id once it is taken, and the id's complement once it is revoked. */
-static uint64_t *shared_word(struct wire *wire, uint32_t ticket, bool ours)
-{
-	return wire->link->memory->tickets(wire->channel, ours) + ticket - 1;
-}
-
-enum ticket_fate ticket_revoke(struct wire *wire, uint32_t ticket, uint64_t id)
-{
-	struct tickets *tickets = peer_of(wire)->msg->tickets;
-
-	if (!ticket || !tickets)
+	if (ticket.number && ticket.is_shared && wire->channel)
+		return revoke_shared(shared_word(wire, ticket.number, true), id);
+	if (!ticket.number || !tickets)
 		return TICKET_CONTESTED;
-	if (tickets_are_shared(wire))
-		return exchange(shared_word(wire, ticket, true), ~id) == id ? TICKET_TAKEN :
-									      TICKET_REVOKED;
-	exchange(&tickets->words[TICKET_READ_REVOKED][ticket - 1], id);
-	return load(&tickets->words[TICKET_SET_TAKEN][ticket - 1]) == id ? TICKET_CONTESTED :
-									   TICKET_REVOKED;
+	exchange(&tickets->words[TICKET_READ_REVOKED][ticket.number - 1], id);
+	return load(&tickets->words[TICKET_SET_TAKEN][ticket.number - 1]) == id ? TICKET_CONTESTED :
+										  TICKET_REVOKED;
 }
 
 bool ticket_is_valid(const struct wire *wire, uint64_t ticket)
 {
-	return ticket <= WEFT_TICKETS &&
-	       (!ticket || tickets_are_shared(wire) || peer_of(wire)->msg->ticket_keys);
+	if (tickets_are_shared(wire))
+		return ticket <= WEFT_SHARED_TICKETS;
+	return ticket <= WEFT_TICKETS && (!ticket || peer_of(wire)->msg->ticket_keys);
 }
 
 bool ticket_is_revoked(struct wire *wire, uint32_t ticket, uint64_t id)
 {
-	return load(shared_word(wire, ticket, false)) == ~id;
+	return load(shared_word(wire, ticket, false)) != id;
 }
 
+/* The word may be another message's by now, and is then left as it is. */
 bool ticket_take(struct wire *wire, uint32_t ticket, uint64_t id)
 {
-	return exchange(shared_word(wire, ticket, false), id) != ~id;
+	return __atomic_compare_exchange_n(shared_word(wire, ticket, false), &id, TAKEN(id), false,
+					   __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST);
 }
 
 struct weft_copy ticket_copy(const struct wire *wire, uint32_t ticket, enum ticket_step step,

@@ -5,10 +5,11 @@
  * succeeds only if the receiver takes the ticket, and the send is cancelled only if the sender
  * revokes it first.
  *
- * Where the link shares memory, a ticket is one word that each side exchanges. Where the link can
- * write, it is two words at the sender. Each side sets its own word and then reads the other's, so
- * at least one of them sees the other. A word is set by storing the sender's id for the message,
- * so nothing is ever cleared. Tickets are numbered from 1, and 0 stands for none.
+ * Where the link shares memory, a ticket is one word that each side changes atomically, and all of
+ * an endpoint's connections draw on the same words. Where the link can write, it is two words at
+ * the sender. Each side sets its own word and then reads the other's, so at least one of them sees
+ * the other. A word is set by storing the sender's id for the message, so nothing is ever cleared.
+ * Tickets are numbered from 1, and 0 stands for none.
  */
 #ifndef WEFT_ENGINE_MSG_TICKET_H
 #define WEFT_ENGINE_MSG_TICKET_H
@@ -34,11 +35,11 @@ static inline bool tickets_exist(const struct wire *wire)
 	return tickets_are_shared(wire) || wire->link->memory->can_write;
 }
 
-/* The sender's. Return a free ticket, or 0 if none can be had. It may queue a frame. */
-uint32_t ticket_issue(struct wire *wire);
-void ticket_release(struct wire *wire, uint32_t ticket);
+/* The sender's. Return a free ticket for message @id, if one can be had. It may queue a frame. */
+struct ticket ticket_issue(struct wire *wire, uint64_t id);
+void ticket_release(struct wire *wire, struct ticket ticket);
 /* Only the first call for a message gives its fate. */
-enum ticket_fate ticket_revoke(struct wire *wire, uint32_t ticket, uint64_t id);
+enum ticket_fate ticket_revoke(struct wire *wire, struct ticket ticket, uint64_t id);
 
 /* The receiver's. Tell whether a ticket that the peer has named can be used. */
 bool ticket_is_valid(const struct wire *wire, uint64_t ticket);

@@ -1,0 +1,106 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Sending greetings. Each has a socket of its own, which is closed at once, or it is one word in
+ * the peer's mailbox. That word has room only for what leads to the sender's pair block.
+ */
+#include <unistd.h>
+
+#include <weft/descriptor.h>
+
+#include "prov/shm/shm.h"
+
+/* The low half of a word is the System V id, or a farewell's error. */
+#define MAIL_INDEX_SHIFT 32 /* The sender's index, or in a farewell the receiver's. */
+#define MAIL_KIND_SHIFT 48
+#define MAIL_MARK (UINT64_C(1) << 63)
+
+static uint64_t mail_of(const struct shm_greeting *greeting)
+{
+	bool is_farewell = greeting->kind == SHM_FAREWELL;
+
+	return MAIL_MARK | (uint64_t)greeting->kind << MAIL_KIND_SHIFT |
+	       (uint64_t)(is_farewell ? greeting->peer_index : greeting->index)
+		       << MAIL_INDEX_SHIFT |
+	       (is_farewell ? greeting->err : (uint32_t)greeting->handle);
+}
+
+struct shm_greeting shm_greeting_of_mail(uint64_t word)
+{
+	uint16_t index = (uint16_t)(word >> MAIL_INDEX_SHIFT);
+
+	return (struct shm_greeting){ .kind = (uint8_t)(word >> MAIL_KIND_SHIFT),
+				      .err = (uint32_t)word,
+				      .index = index,
+				      .peer_index = index,
+				      .handle = (int32_t)word };
+}
+
+struct shm_greeting shm_greeting_from(const struct shm *shm, enum shm_greeting_kind kind)
+{
+	struct shm_greeting greeting;
+
+	memset(&greeting, 0, sizeof(greeting)); /* Its padding travels too. */
+	greeting.magic = SHM_MAGIC;
+	greeting.version = SHM_VERSION;
+	greeting.kind = kind;
+	greeting.name = shm->name;
+	return greeting;
+}
+
+int shm_greet(struct shm_conn *conn, enum shm_greeting_kind kind, int fd)
+{
+	struct shm *shm = shm_of(conn->channel.link);
+	struct shm_greeting greeting = shm_greeting_from(shm, kind);
+	int ret;
+
+	greeting.index = shm_index_of(conn);
+	greeting.nonce = conn->nonce;
+	greeting.peer_index = conn->setup.greeting.index;
+	greeting.peer_nonce = conn->setup.greeting.nonce;
+	greeting.inode = conn->segment->inode;
+	greeting.handle = conn->segment->handle;
+	weft_loop_expect(shm->link.loop);
+	if (conn->segment->is_system_v)
+		return weft_mailbox_post(shm->mailbox, conn->peer.mailbox, mail_of(&greeting));
+	if (fd < 0 && (fd = shm_socket_dial(shm, &conn->setup.greeting.name, &(pid_t){ 0 })) < 0)
+		return fd;
+	ret = shm_socket_send(shm, fd, &greeting, -1);
+	/* A peer with a mailbox that we can see has our version, and is of our user. */
+	if (ret || kind == SHM_ANSWER || (kind == SHM_HELLO && conn->peer.mailbox))
+		close(fd);
+	else
+		shm_call_set(&shm->last_hello, fd, conn->id);
+	return ret;
+}
+
+/* If it does not arrive, the initiator learns the same when it repeats its hello. */
+void shm_bid_farewell(struct shm *shm, const struct shm_greeting *hello, uint64_t mailbox, int err)
+{
+	struct shm_greeting greeting = shm_greeting_from(shm, SHM_FAREWELL);
+	int fd;
+
+	greeting.err = (uint32_t)-err;
+	greeting.peer_index = hello->index;
+	greeting.peer_nonce = hello->nonce;
+	if (mailbox) {
+		weft_mailbox_post(shm->mailbox, mailbox, mail_of(&greeting));
+	} else if ((fd = shm_socket_dial(shm, &hello->name, &(pid_t){ 0 })) >= 0) {
+		shm_socket_send(shm, fd, &greeting, -1);
+		close(fd);
+	}
+}
+
+void shm_farewell_for(const struct shm_conn *conn, int err)
+{
+	shm_bid_farewell(shm_of(conn->channel.link), &conn->setup.greeting,
+			 conn->segment->is_system_v ? conn->peer.mailbox : 0, err);
+}
+
+int shm_error_in(struct shm_conn *conn, const struct shm_greeting *farewell)
+{
+	if (farewell->err == EMFILE)
+		conn->channel.why = WEFT_PEER_AT_LIMIT;
+	if (farewell->err == ESHUTDOWN || farewell->err == EACCES || farewell->err == EMFILE)
+		return -(int)farewell->err;
+	return -FI_ECONNRESET;
+}

@@ -1,0 +1,135 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Noticing that a peer has died. Nothing announces that, so a peer that has fallen silent is looked
+ * for, soon at first and then four times a second. The same check does what could not be done at
+ * once, and reads what a lost ring of the doorbell would have hidden.
+ *
+ * A sleeper that waits for no peer in particular stops the checks, so an idle process never wakes.
+ */
+#include "prov/shm/shm.h"
+
+#define TIME_PER_CONN (50 * WEFT_USEC) /* Checks are so much further apart for each connection. */
+
+static uint32_t heard(const struct shm_conn *conn)
+{
+	return conn->queue.taken + conn->rx_position;
+}
+
+static uint32_t sent(const struct shm_conn *conn)
+{
+	return conn->queue.written + conn->tx_position;
+}
+
+static bool has_chores(const struct shm_conn *conn)
+{
+	return conn->setup.owes_answer || conn->owes_wake || !weft_list_empty(&conn->setup.asking);
+}
+
+static bool is_quiet(struct shm_conn *conn)
+{
+	return heard(conn) == conn->liveness.heard && sent(conn) == conn->liveness.sent &&
+	       conn->peer_pair && !conn->liveness.is_gone && !has_chores(conn) &&
+	       (conn->is_disconnected || !weft_channel_is_needed(&conn->channel));
+}
+
+/* An initiator that has no answer does not know the acceptor's socket for wake-ups. */
+static void repeat_hello(struct shm_conn *conn, uint64_t now)
+{
+	bool lives = shm_mailbox_vouches(conn, now);
+
+	/* A word in a mailbox is not lost, but its reader may lack the memory to act on it. */
+	if (lives && now < conn->liveness.trusted_until)
+		return;
+	conn->liveness.trusted_until = now + SHM_MAILBOX_TRUST;
+	if (shm_greet(conn, SHM_REPEAT, -1) != -FI_ECONNREFUSED)
+		return;
+	conn->liveness.failure = -FI_ECONNRESET;
+	conn->liveness.due = now + SHM_TICK; /* A farewell may be on its way. */
+}
+
+/* Return false if the connection has ended, and so may have been freed. */
+static bool look_for_peer(struct shm_conn *conn, uint64_t now)
+{
+	struct shm_liveness *liveness = &conn->liveness;
+
+	if (liveness->failure) {
+		shm_conn_end(conn, liveness->failure);
+		return false;
+	}
+	liveness->wait = weft_min(weft_max(2 * liveness->wait, SHM_TICK), SHM_CHECK_MAX);
+	liveness->due = now + liveness->wait;
+	if (conn->peer_pair)
+		shm_probe(conn);
+	else if (!conn->setup.greeting.nonce) /* Otherwise the asks find out. */
+		repeat_hello(conn, now);
+	return shm_receive(conn);
+}
+
+/* Return when to check the connection again. */
+static uint64_t check(struct shm_conn *conn, uint64_t now)
+{
+	struct shm_liveness *liveness = &conn->liveness;
+
+	if (conn->setup.owes_answer)
+		shm_answer(conn);
+	if (conn->owes_wake) {
+		conn->owes_wake = false;
+		shm_wake(conn);
+	}
+	if (heard(conn) != liveness->heard || sent(conn) != liveness->sent)
+		shm_locate_peer(conn);
+	liveness->sent = sent(conn);
+	if (heard(conn) != liveness->heard && !liveness->is_gone) {
+		liveness->heard = heard(conn);
+		liveness->wait = 0;
+		liveness->due = now + SHM_TICK;
+	} else if ((now >= liveness->due || liveness->is_gone) && !look_for_peer(conn, now)) {
+		return UINT64_MAX;
+	}
+	return has_chores(conn) ? now : liveness->due;
+}
+
+static void locate_self(struct shm *shm)
+{
+	uint64_t place = shm_place_now();
+
+	if (place == shm->place)
+		return;
+	shm->place = place;
+	shm_for_each_segment(segment, shm) shm_store(&segment->head->doorbell.place, place);
+}
+
+void shm_check(struct weft_timer *timer)
+{
+	struct shm *shm = weft_container_of(timer, struct shm, check);
+	uint64_t now = weft_now(), due = now + SHM_CHECK_MAX;
+	uint64_t pause = weft_max(SHM_TICK, shm->conn_count * TIME_PER_CONN);
+	bool quiet = true;
+
+	locate_self(shm);
+	shm_ask_some(shm);
+	shm_for_each_conn(conn, shm)
+	{
+		quiet &= is_quiet(conn);
+		due = weft_min(due, check(conn, now));
+	}
+	if (shm->conn_count)
+		shm_check_within(shm, weft_min(weft_max(due, now + pause) - now, SHM_CHECK_MAX));
+	shm->is_quiet = quiet;
+}
+
+void shm_rest_checks(struct shm *shm)
+{
+	if (!shm->is_quiet)
+		return;
+	shm_for_each_conn(conn, shm)
+	{
+		if (!is_quiet(conn)) {
+			shm_check_within(shm, shm->check.due ? SHM_CHECK_MAX : SHM_TICK);
+			return;
+		}
+		conn->liveness.is_unchecked = true;
+		conn->tx_limit = conn->tx_position;
+	}
+	weft_timer_stop(shm->link.loop, &shm->check);
+}

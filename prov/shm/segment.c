@@ -1,0 +1,107 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * An endpoint's own segment. It is an anonymous file, or System V memory that is marked for
+ * removal, so nothing is left behind and no file system's size applies. Pages take memory only
+ * once they are used.
+ */
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/shm.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <weft/descriptor.h>
+
+#include "prov/shm/shm.h"
+
+static int open_file(const struct weft_log *log, struct shm_segment *segment)
+{
+	struct rlimit limit;
+	struct stat status;
+	void *memory;
+	int fd, ret;
+
+	/* Growing a file past this limit would raise SIGXFSZ. */
+	if (!getrlimit(RLIMIT_FSIZE, &limit))
+		segment->extents = (uint32_t)weft_min(limit.rlim_cur / SHM_EXTENT, SHM_EXTENTS_MAX);
+	if (segment->extents < SHM_EXTENTS_MIN)
+		return weft_refuse(log, EFBIG, "shared memory needs ulimit -f to allow %zu bytes",
+				   SHM_EXTENTS_MIN * SHM_EXTENT);
+	fd = weft_lasting_descriptor(memfd_create("weft", MFD_CLOEXEC | MFD_ALLOW_SEALING));
+	if (fd < 0)
+		return weft_log_errno(log, "memfd_create");
+	if (ftruncate(fd, (off_t)(segment->extents * SHM_EXTENT)) || fstat(fd, &status) ||
+	    fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL)) {
+		ret = weft_log_errno(log, "sizing shared memory");
+		goto close_file;
+	}
+	memory = mmap(NULL, segment->extents * SHM_EXTENT, PROT_READ | PROT_WRITE, MAP_SHARED, fd,
+		      0);
+	if (memory == MAP_FAILED) {
+		ret = weft_log_errno(log, "mmap");
+		goto close_file;
+	}
+	segment->head = memory;
+	segment->handle = fd;
+	segment->inode = status.st_ino;
+	return 0;
+
+close_file:
+	close(fd);
+	return ret;
+}
+
+static int open_system_v(const struct weft_log *log, struct shm_segment *segment)
+{
+	int id = shmget(IPC_PRIVATE, segment->extents * SHM_EXTENT, SHM_NORESERVE | 0600), ret;
+	void *memory;
+
+	if (id < 0)
+		return weft_log_errno(log, "shmget");
+	memory = shmat(id, NULL, 0);
+	ret = (intptr_t)memory == -1 ? weft_log_errno(log, "shmat") : 0;
+	shmctl(id, IPC_RMID, NULL);
+	segment->head = ret ? NULL : memory;
+	segment->handle = id;
+	return ret;
+}
+
+int shm_segment_open(struct shm *shm, struct shm_segment *segment)
+{
+	const struct weft_log *log = &shm->link.log;
+	int ret;
+
+	if (segment->head)
+		return 0;
+	segment->is_system_v = segment == &shm->segments[SHM_BY_MAILBOX];
+	segment->extents = SHM_EXTENTS_MAX;
+	ret = segment->is_system_v ? open_system_v(log, segment) : open_file(log, segment);
+	if (ret)
+		return ret;
+	/* A huge page, or a dump of the process, would fill the holes. */
+	madvise(segment->head, segment->extents * SHM_EXTENT, MADV_NOHUGEPAGE);
+	madvise(segment->head, segment->extents * SHM_EXTENT, MADV_DONTDUMP);
+	if (shm_pool_open(segment, shm_place_node(shm->place))) {
+		shm_segment_close(segment);
+		return weft_refuse(log, FI_ENOMEM, "no memory to keep track of shared memory");
+	}
+	shm_store(&segment->head->doorbell.place, shm->place);
+	shm_store(&segment->head->doorbell.may_sleep, !!shm->polls_left);
+	shm->has_deferred = true;
+	return 0;
+}
+
+void shm_segment_close(struct shm_segment *segment)
+{
+	if (!segment->head)
+		return;
+	shm_pool_close(segment);
+	if (segment->is_system_v) {
+		shmdt(segment->head);
+	} else {
+		munmap(segment->head, segment->extents * SHM_EXTENT);
+		close(segment->handle);
+	}
+	segment->head = NULL;
+}
