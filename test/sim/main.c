@@ -15,9 +15,10 @@
 #define FAILURES_MAX 20
 
 static const char usage[] =
-	"Usage: weft-sim [-v] FIRST [COUNT]   run the schedules of these seeds; -v: trace them\n"
-	"       weft-sim [-v] cases           run the fixed cases\n"
-	"       weft-sim peers COUNT [STACK]  time one endpoint with so many peers\n";
+	"Usage: weft-sim [-v] FIRST [COUNT]       run the schedules of these seeds; -v: trace them\n"
+	"       weft-sim [-v] shm FIRST [COUNT]   the same on shm, and count the states that they reach\n"
+	"       weft-sim [-v] cases               run the fixed cases\n"
+	"       weft-sim peers COUNT [STACK]      time one endpoint with so many peers\n";
 
 struct totals *totals;
 static const char *program;
@@ -58,7 +59,7 @@ static bool in_child(bool *passed)
 	return false;
 }
 
-static int run_seeds(uint64_t first, uint64_t count)
+static int run_seeds(uint64_t first, uint64_t count, bool on_shm)
 {
 	uint64_t failures = 0;
 	bool passed = false;
@@ -70,16 +71,18 @@ static int run_seeds(uint64_t first, uint64_t count)
 			for (; totals->seed - first < count; totals->seed++) {
 				limit_time();
 				totals->schedules++;
-				schedule_run(totals->seed);
+				schedule_run(totals->seed, on_shm);
 				totals->time = before + real_time(CLOCK_PROCESS_CPUTIME_ID);
 			}
 			exit(0);
 		}
 		if (!passed)
-			printf("FAIL seed %" PRIu64 ": to replay it, run %s -v %" PRIu64 "\n",
-			       totals->seed, program, totals->seed);
+			printf("FAIL seed %" PRIu64 ": to replay it, run %s -v %s%" PRIu64 "\n",
+			       totals->seed, program, on_shm ? "shm " : "", totals->seed);
 		failures += !passed;
 	}
+	if (on_shm && !tracing)
+		shm_states_print();
 	printf("%" PRIu64 " schedules from seed %" PRIu64 " in %.1f s of processor time, %" PRIu64
 	       " failed: %" PRIu64 " operations succeeded, %" PRIu64 " ended in an error, %" PRIu64
 	       " processes left, %" PRIu64 " turns of progress threads; digest %016" PRIx64 "\n",
@@ -113,7 +116,7 @@ int main(int argc, char **argv)
 {
 	static const struct fi_ops_log log = { sizeof(log), log_enabled, NULL, log_line };
 	uint64_t first, count = 1;
-	bool asks;
+	bool asks, on_shm;
 
 	program = argv[0];
 	tracing = argc > 1 && !strcmp(argv[1], "-v");
@@ -130,9 +133,12 @@ int main(int argc, char **argv)
 		scale_run(argc == 3 ? argv[2] : "sim", count);
 		return 0;
 	}
+	on_shm = argc > 1 && !strcmp(argv[0], "shm");
+	argc -= on_shm;
+	argv += on_shm;
 	if ((argc == 1 || (argc == 2 && read_number(argv[1], &count))) &&
 	    read_number(argv[0], &first))
-		return run_seeds(first, count);
+		return run_seeds(first, count, on_shm);
 	asks = argc == 1 && !strcmp(argv[0], "--help");
 	fprintf(asks ? stdout : stderr, "%sThere may be %d to %d peers.\n", usage, PEERS_MIN,
 		PEERS_MAX);

@@ -2,6 +2,7 @@
 /* The life of a node: opening, closing and dying. */
 #include <arpa/inet.h>
 #include <inttypes.h>
+#include <stdio.h>
 
 #include "test/layers/figure.h"
 #include "test/sim/sim.h"
@@ -33,6 +34,15 @@ static void name_rails(size_t host)
 	set_variable("MPI_LOCALRANKID", "%zu", host);
 }
 
+/* An shm endpoint is known by a service's name. */
+static const char *service_of(size_t host)
+{
+	static char service[32];
+
+	snprintf(service, sizeof(service), "host%zu", host);
+	return service;
+}
+
 static int find_info(const struct node *node, enum fi_threading threading, struct fi_info **info)
 {
 	union weft_addr name = address_of(host_at(node), 0, PORT);
@@ -49,17 +59,24 @@ static int find_info(const struct node *node, enum fi_threading threading, struc
 		.domain_attr = &(struct fi_domain_attr){ .threading = threading },
 		.fabric_attr = &(struct fi_fabric_attr){ 0 },
 	};
+	struct weft_request request = { .version = API };
 	struct fi_info *whole;
 	char buf[256];
 	struct weft_text why = weft_text_start(buf, sizeof(buf));
 	int ret;
 
 	tx.msg_order |= node->orders_reads ? FI_ORDER_RAR | FI_ORDER_WAR : 0;
-	whole = weft_info_copy_hints(&hints, WEFT_ABI_1_3);
+	if (model.is_shm) {
+		hints.addr_format = FI_FORMAT_UNSPEC;
+		hints.src_addr = NULL;
+		hints.src_addrlen = 0;
+		request.service = service_of(host_at(node));
+		request.flags = FI_SOURCE;
+	}
+	request.hints = whole = weft_info_copy_hints(&hints, WEFT_ABI_1_3);
 	if (!whole)
 		return -FI_ENOMEM;
-	ret = weft_provider_getinfo(network_provider(model.provider),
-				    &(struct weft_request){ .version = API, .hints = whole }, info,
+	ret = weft_provider_getinfo(network_provider(model.provider), &request, info,
 				    &why);
 	weft_info_free(whole);
 	return ret;
@@ -112,7 +129,8 @@ fi_addr_t node_address(struct node *node, size_t host)
 	if (node->addrs[host] != FI_ADDR_NOTAVAIL)
 		return node->addrs[host];
 	node->av_changed = ++model.moment;
-	if (fi_av_insert(node->av, &name, 1, &node->addrs[host], 0, NULL) != 1) {
+	if ((model.is_shm ? fi_av_insertsvc(node->av, "localhost", service_of(host), &node->addrs[host], 0, NULL) :
+	fi_av_insert(node->av, &name, 1, &node->addrs[host], 0, NULL)) != 1) {
 		require(node->process.has_run_out, "an address cannot be inserted");
 		node->addrs[host] = FI_ADDR_NOTAVAIL;
 	}
@@ -203,9 +221,11 @@ void model_start(uint64_t seed, const char *provider, size_t rails)
 	world_start(seed);
 	memset(&model, 0, offsetof(struct model, ops));
 	model.provider = provider;
+	model.is_shm = !strcmp(provider, "shm");
 	model.rails = rails;
 	clock_nap = nap;
 	order_start();
+	shm_states_start();
 	set_variable("FI_WEFT_TIMEOUT_MS", "%" PRIu64, TIMEOUT / WEFT_MSEC);
 	set_variable("FI_WEFT_PROGRESS_THREAD", "no");
 }

@@ -38,13 +38,15 @@ const char *op_describe(const struct op *op)
 	static const char *const kinds[] = { "send", "receive", "access" };
 	static char texts[4][160];
 	static size_t turn;
-	char *text = texts[turn++ % WEFT_ARRAY_SIZE(texts)];
+	char *text = texts[turn++ % WEFT_ARRAY_SIZE(texts)], peer[24] = "*";
 
+	if (op->peer != ANY_HOST)
+		snprintf(peer, sizeof(peer), "%zu", op->peer);
 	snprintf(text, sizeof(texts[0]),
-		 "#%zu (%s, host %zu with %c, %zu bytes, flags %#" PRIx64 ", tag %#" PRIx64
+		 "#%zu (%s, host %zu with %s, %zu bytes, flags %#" PRIx64 ", tag %#" PRIx64
 		 " ~%#" PRIx64 ")",
 		 id_of(op), kinds[op->kind], host_at(op->node),
-		 op->peer == ANY_HOST ? '*' : (char)('0' + op->peer), op->len, op->flags, op->tag,
+		 peer, op->len, op->flags, op->tag,
 		 op->ignore);
 	return text;
 }

@@ -27,13 +27,14 @@ static void poll_node(struct node *node)
 	struct fi_cq_tagged_entry entries[8];
 	fi_addr_t sources[WEFT_ARRAY_SIZE(entries)];
 	struct fid *cq = &node->cq->fid;
+	uint64_t began = model.moment;
 	ssize_t count;
 
 	require(++model.polls < POLLS_MAX, "host %zu spins", host_at(node));
 	node_enter(node);
 	count = fi_cq_readfrom(node->cq, entries, 1 + draw(WEFT_ARRAY_SIZE(entries)), sources);
 	if (count == -FI_EAGAIN)
-		node->progressed = model.moment;
+		node->progressed = began;
 	if (node->pause)
 		node->stopped_until = clock_now + node->pause;
 	if (count == -FI_EAVAIL)
@@ -60,6 +61,8 @@ static uint64_t turn_due(struct turn turn)
 {
 	const struct node *node = turn.node;
 
+	if (node->process.is_suspended)
+		return NEVER;
 	if (turn.is_thread)
 		return weft_max(node->is_computing ? 0 : node->stopped_until,
 				thread_due(&node->process));
@@ -68,13 +71,26 @@ static uint64_t turn_due(struct turn turn)
 
 static void take_turn(struct turn turn)
 {
-	if (!turn.is_thread) {
-		poll_node(turn.node);
-		return;
+	struct node *node = turn.node;
+
+	node->process.is_preemptible = true;
+	if (turn.is_thread) {
+		require(++model.polls < POLLS_MAX, "the thread of host %zu spins", host_at(node));
+		totals->turns++;
+		thread_take_turn(&node->process);
+	} else {
+		poll_node(node);
 	}
-	require(++model.polls < POLLS_MAX, "the thread of host %zu spins", host_at(turn.node));
-	totals->turns++;
-	thread_take_turn(&turn.node->process);
+	node->process.is_preemptible = false;
+	if (model.is_shm && is_alive(node))
+		shm_states_note(node);
+}
+
+static void require_rightly_asleep(void)
+{
+	for (size_t host = 0; host < model.host_count; host++)
+		if (is_alive(model.hosts[host]) && model.hosts[host]->stopped_until <= clock_now)
+			shm_require_no_work(model.hosts[host]);
 }
 
 bool run_step(uint64_t limit)
@@ -99,6 +115,8 @@ bool run_step(uint64_t limit)
 	}
 	if (count)
 		take_turn(ready[draw(count)]);
+	else if (model.is_shm)
+		require_rightly_asleep();
 	current = NULL;
 	clock_advance(count ? clock_now + draw(10 * WEFT_USEC) : next);
 	return count;

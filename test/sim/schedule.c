@@ -7,14 +7,22 @@
 
 #define CANCEL_TIME (200 * WEFT_MSEC)
 #define DRAWN_OPS_MAX 240
+#define OWN_TAG UINT64_C(0x900000009) /* No drawn tag is this. */
 #define BURST_MAX 48
+#define NETWORK_HOSTS_MAX 5
+#define NETWORK_NODES_MAX 12
 
 static struct {
-	bool has_datagrams;
-	size_t tags, focus;
+	bool has_datagrams, is_acting;
+	size_t tags, focus, nodes_max;
 	uint64_t paused, calm_at;
 	bool is_slow[HOSTS_MAX];
 } plan;
+
+static bool can_act(const struct node *node)
+{
+	return is_alive(node) && node->stopped_until <= clock_now && !node->process.is_suspended;
+}
 
 static size_t draw_peer(const struct node *node)
 {
@@ -234,6 +242,16 @@ static void act_stop(struct node *node)
 		trouble_both_ways(host_at(node), ANY_HOST);
 }
 
+static void hold_still(struct node *node, uint64_t time)
+{
+	if (!can_act(node))
+		return;
+	trace("host %zu stops for %.6f s", host_at(node), (double)time / 1e9);
+	node->is_computing = false;
+	node->stopped_until = clock_now + time;
+	plan.is_slow[host_at(node)] |= pause_for(time);
+}
+
 static void act_silence(struct node *node)
 {
 	size_t host = host_at(node), rail = draw(weft_max(model.rails, 1));
@@ -294,49 +312,122 @@ static void act_lose_power(struct node *node)
 	act_kill(node);
 }
 
+/* An endpoint that had to do without its mailbox could not be reached from another network. */
+static void start(size_t host, size_t odds_of_running_out)
+{
+	node_start(host, chance(odds_of_running_out) && !machine.second_network);
+}
+
+/* Peers that do not read hold the sender's pool. */
+static void act_send_to_all(struct node *node)
+{
+	size_t len = PICK(200, 8000, 32000, draw_len()), rounds = PICK(1, 1, 2, 8);
+
+	for (size_t host = 0; host < model.host_count && rounds <= 2; host++)
+		if (is_alive(model.hosts[host]) && model.hosts[host] != node && chance(80))
+			hold_still(model.hosts[host], draw(30 * WEFT_MSEC));
+	for (size_t i = 0; i < rounds * model.host_count; i++)
+		send_one(node, i % model.host_count, weft_min(len, model.len_max), 0);
+}
+
+static void act_transfer(struct node *node)
+{
+	size_t peer = draw_peer(node), len = model.len_max - draw(model.len_max / 2);
+
+	for (size_t left = PICK(1, 1, 2, 10); left; left--) {
+		if (can_act(model.hosts[peer]))
+			post_receive(model.hosts[peer], ANY_HOST, len, FI_TAGGED, OWN_TAG, 0);
+		post_send(node, peer, len, FI_TAGGED | FI_COMPLETION, OWN_TAG);
+	}
+}
+
+/* A ring is recalled if it is seen idle twice, a while apart, as another peer earns one. */
+static void act_change_partner(struct node *node)
+{
+	size_t peer = draw(model.host_count);
+
+	if (chance(50)) {
+		act_transfer(node);
+		for (size_t host = 0; host < model.host_count; host++)
+			if (is_alive(model.hosts[host]) && host != peer && model.hosts[host] != node)
+				hold_still(model.hosts[host], draw(40 * WEFT_MSEC));
+	}
+	for (int round = 0; round < 3 && can_act(node); round++) {
+		for (size_t left = 4 * model.host_count; left; left--)
+			post_access(node, peer, FI_RMA | FI_WRITE);
+		run_for(11 * WEFT_MSEC);
+	}
+}
+
 static void restart(size_t host)
 {
 	for (size_t rail = 0; model.is_cut_off[host] && rail < RAILS_MAX; rail++)
 		interface_silence(host, rail, 0);
 	model.is_cut_off[host] = false;
-	node_start(host, chance(20));
+	start(host, 20);
 }
 
 static const struct action {
 	void (*run)(struct node *node);
 	size_t weight, presence; /* The second is the percentage of schedules that have it. */
+	enum { ANYWHERE, NETWORK_ONLY, SHM_ONLY } where;
 } actions[] = {
-	{ act_send, 40, 95 },
-	{ act_receive, 30, 85 },
-	{ act_wait, 20, 90 },
-	{ act_flood, 3, 30 },
-	{ act_many_receives, 2, 20 },
-	{ act_multi_receive, 8, 40 },
-	{ act_peek, 15, 40 },
-	{ act_claim, 8, 60 },
-	{ act_cancel, 4, 40 },
-	{ act_rma, 25, 50 },
-	{ act_atomic, 12, 40 },
-	{ act_fence, 4, 15 },
-	{ act_close_regions, 3, 30 },
-	{ act_remove, 4, 30 },
-	{ act_stop, 3, 25 },
-	{ act_silence, 2, 15 },
-	{ act_reset, 4, 20 },
-	{ act_run_out, 6, 25 },
-	{ act_close, 3, 25 },
-	{ act_kill, 3, 20 },
-	{ act_cancel_sends, 12, 40 },
-	{ act_lose_power, 2, 12 },
-	{ act_close_in_mid_write, 5, 20 },
+	{ act_send, 40, 95, ANYWHERE },
+	{ act_receive, 30, 85, ANYWHERE },
+	{ act_wait, 20, 90, ANYWHERE },
+	{ act_flood, 3, 30, ANYWHERE },
+	{ act_many_receives, 2, 20, ANYWHERE },
+	{ act_multi_receive, 8, 40, ANYWHERE },
+	{ act_peek, 15, 40, ANYWHERE },
+	{ act_claim, 8, 60, ANYWHERE },
+	{ act_cancel, 4, 40, ANYWHERE },
+	{ act_rma, 25, 50, ANYWHERE },
+	{ act_atomic, 12, 40, ANYWHERE },
+	{ act_fence, 4, 15, ANYWHERE },
+	{ act_close_regions, 3, 30, ANYWHERE },
+	{ act_remove, 4, 30, ANYWHERE },
+	{ act_stop, 3, 25, ANYWHERE },
+	{ act_silence, 2, 15, NETWORK_ONLY },
+	{ act_reset, 4, 20, NETWORK_ONLY },
+	{ act_run_out, 6, 25, ANYWHERE },
+	{ act_close, 3, 25, ANYWHERE },
+	{ act_kill, 3, 20, ANYWHERE },
+	{ act_cancel_sends, 12, 40, ANYWHERE },
+	{ act_lose_power, 2, 12, NETWORK_ONLY },
+	{ act_close_in_mid_write, 5, 20, ANYWHERE },
+	{ act_send_to_all, 6, 40, SHM_ONLY },
+	{ act_transfer, 12, 60, SHM_ONLY },
+	{ act_change_partner, 6, 40, SHM_ONLY },
 };
+
+static bool is_drawn(const struct action *action)
+{
+	return action->where != (model.is_shm ? NETWORK_ONLY : SHM_ONLY) && chance(action->presence);
+}
+
+/* While one process stands in the middle of a call, the others run, and may cancel or leave. */
+static void preempt(void)
+{
+	struct node *node = model.hosts[draw(model.host_count)];
+	uint64_t end = clock_now + PICK(20, 20, 200, 25000) * WEFT_USEC;
+
+	if (plan.is_acting && can_act(node) && chance(10)) {
+		for_each_op(op)
+			if (op->node == node && op->kind == OP_SEND && !op->ended && chance(50))
+				cancel(op);
+	} else if (plan.is_acting && can_act(node) && chance(2)) {
+		(chance(50) ? act_kill : act_close)(node);
+	}
+	for (size_t steps = draw_scale(1, 40); steps && clock_now < end; steps--)
+		run_step(end);
+}
 
 static void run_actions(void)
 {
 	size_t bounds[WEFT_ARRAY_SIZE(actions)], total = 0, eagerness = PICK(2, 8, 30);
 
 	for (size_t i = 0; i < WEFT_ARRAY_SIZE(actions); i++)
-		bounds[i] = total += chance(actions[i].presence) ? 1 + draw(2 * actions[i].weight) :
+		bounds[i] = total += is_drawn(&actions[i]) ? 1 + draw(2 * actions[i].weight) :
 								   0;
 	for (size_t left = 10 + draw(70); total && left && model.op_count < DRAWN_OPS_MAX; left--) {
 		size_t host = chance(25) ? plan.focus : draw(model.host_count), i = 0;
@@ -344,9 +435,9 @@ static void run_actions(void)
 
 		for (size_t lot = draw(total); lot >= bounds[i];)
 			i++;
-		if (is_alive(node) && node->stopped_until <= clock_now)
+		if (can_act(node))
 			actions[i].run(node);
-		else if (!is_alive(node) && model.node_count < NODES_MAX && chance(30))
+		else if (!is_alive(node) && model.node_count < plan.nodes_max && chance(30))
 			restart(host);
 		for (size_t steps = draw(eagerness); steps; steps--)
 			run_step(clock_now + network.delay_max);
@@ -394,21 +485,14 @@ static void draw_settings(void)
 	set_variable("FI_OFI_MRAIL_CONFIG", "%s", policies[draw(WEFT_ARRAY_SIZE(policies))]);
 }
 
-void schedule_run(uint64_t seed)
+static void draw_network(void)
 {
-	static const char *const stacks[] = {
-		"sim",	       "sim;ofi_rxm", "sim;ofi_rxd", "sim;ofi_mrail",	      "sim",
-		"sim;ofi_rxm", "sim;ofi_rxd", "sim",	     "sim;ofi_rxd;ofi_mrail", "sim"
-	};
-	const char *stack = stacks[seed % WEFT_ARRAY_SIZE(stacks)];
-
-	model_start(seed, stack, 0);
-	memset(&plan, 0, sizeof(plan));
-	plan.has_datagrams = strstr(stack, "rxd");
-	model.rails = strstr(stack, "mrail") ? PICK(1, 2, 2, 3) : 0;
-	model.host_count = PICK(2, 2, 3, 3, 3, 4, HOSTS_MAX);
+	model.rails = strstr(model.provider, "mrail") ? PICK(1, 2, 2, 3) : 0;
+	model.host_count = PICK(2, 2, 3, 3, 3, 4, NETWORK_HOSTS_MAX);
 	model.len_max = draw(1000) ? PICK(100, 3000, 3000, 20000, 20000, 20000, 150000) :
 				     LEN_MAX / 2;
+	plan.has_datagrams = strstr(model.provider, "rxd");
+	plan.nodes_max = NETWORK_NODES_MAX;
 	plan.tags = PICK(0, 1, 3, 7);
 	plan.focus = draw(model.host_count);
 	network.delay_max = PICK(5, 50, 500, 5000) * WEFT_USEC;
@@ -416,11 +500,56 @@ void schedule_run(uint64_t seed)
 	draw_streams();
 	draw_datagrams();
 	draw_settings();
-	trace("%s: %zu hosts, %zu rails, loss %zu%%, streams of %zu bytes", stack, model.host_count,
-	      model.rails, network.loss, network.capacity);
+	trace("%s: %zu hosts, %zu rails, loss %zu%%, streams of %zu bytes", model.provider,
+	      model.host_count, model.rails, network.loss, network.capacity);
+}
+
+/* A segment of 1 MiB has no ring, and one more for each 2 MiB. */
+static void draw_machine(void)
+{
+	model.host_count = chance(12) ? HOSTS_MAX : PICK(2, 2, 3, 3, 3, 4, 5);
+	model.len_max = draw(100) ? PICK(100, 3000, 40000, 40000, 150000, 150000) : LEN_MAX / 2;
+	plan.nodes_max = NODES_MAX;
+	plan.tags = PICK(0, 1, 3, 7);
+	plan.focus = draw(model.host_count);
+	network.delay_max = PICK(5, 50, 500, 5000) * WEFT_USEC;
+	network.piece_max = 32768; /* For draw_len(): shm's longest frame. */
+	machine.file_size_max = PICK(1, 2, 2, 2, 4, 64) << 20;
+	machine.cpus = PICK(1, 2, 4);
+	machine.backlog = PICK(1, 3, 4096, 4096);
+	machine.datagrams_unread_max = PICK(1, 256, 256);
+	machine.descriptor_refusal = PICK(0, 30);
+	machine.preemption = PICK(0, 0, 2, 20);
+	machine.hides_proc = chance(20);
+	machine.refuses_copies = chance(10);
+	machine.copy_time_max = PICK(1, 30, 1000) * WEFT_USEC;
+	machine.second_pids = chance(15) ? draw(1 << HOSTS_MAX) : 0;
+	draw_settings();
+	if (chance(20)) {
+		machine.second_network = draw(1 << HOSTS_MAX);
+		set_variable("FI_WEFT_PROGRESS_THREAD", "yes"); /* Or there are no mailboxes. */
+	}
+	process_preempt = preempt;
+	trace("shm: %zu hosts, files of %zu bytes, networks %#zx, pids %#zx, backlog %zu",
+	      model.host_count, machine.file_size_max, (size_t)machine.second_network,
+	      (size_t)machine.second_pids, machine.backlog);
+}
+
+void schedule_run(uint64_t seed, bool on_shm)
+{
+	static const char *const stacks[] = {
+		"sim",	       "sim;ofi_rxm", "sim;ofi_rxd", "sim;ofi_mrail",	      "sim",
+		"sim;ofi_rxm", "sim;ofi_rxd", "sim",	     "sim;ofi_rxd;ofi_mrail", "sim"
+	};
+
+	model_start(seed, on_shm ? "shm" : stacks[seed % WEFT_ARRAY_SIZE(stacks)], 0);
+	memset(&plan, 0, sizeof(plan));
+	(on_shm ? draw_machine : draw_network)();
 	for (size_t host = 0; host < model.host_count; host++)
-		node_start(host, chance(5));
+		start(host, 5);
+	plan.is_acting = true;
 	run_actions();
+	plan.is_acting = false;
 	for (size_t i = 0; i < model.node_count; i++)
 		model.nodes[i].process.failures_left = 0;
 	run_for(plan.calm_at > clock_now ? plan.calm_at - clock_now : 0);

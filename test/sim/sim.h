@@ -8,9 +8,9 @@
 
 #include "test/sim/world/world.h"
 
-#define HOSTS_MAX 5
-#define NODES_MAX 12
-#define OPS_MAX 1024
+#define HOSTS_MAX 12
+#define NODES_MAX 20
+#define OPS_MAX 4096
 #define LEN_MAX (3 << 20)
 #define INJECT_LEN_MAX 16384
 #define INJECT_WHOLE_MAX 1024
@@ -80,6 +80,7 @@ enum trouble { MAY_FAIL = 1, MAY_LOSE = 2 };
 
 struct model {
 	const char *provider;
+	bool is_shm;
 	size_t rails; /* 0 without mrail. */
 	size_t host_count, node_count, op_count, len_max;
 	size_t unexpected_max; /* 0 if it is out of reach. */
@@ -94,6 +95,7 @@ struct model {
 /* What all the schedules of a run add up to. */
 struct totals {
 	uint64_t seed, schedules, successes, errors, deaths, turns, digest, time;
+	uint64_t shm_states[32]; /* How many schedules have reached each. */
 };
 
 extern struct model model;
@@ -200,9 +202,16 @@ void zones_check(void);
 void zones_free(void);
 
 /* schedule.c and ending.c */
-void schedule_run(uint64_t seed);
+void schedule_run(uint64_t seed, bool on_shm);
 /* Once the faults have stopped: take every message, and require that all ends. */
 void ending_run(void);
+
+/* shm.c */
+void shm_states_start(void);
+void shm_states_note(const struct node *node);
+void shm_states_print(void);
+/* The node sleeps, and nothing is about to wake it. */
+void shm_require_no_work(const struct node *node);
 
 /* cases.c, rails.c and seldom.c: what is written by hand. Each list ends with a NULL name. */
 #define CASE(name)          \

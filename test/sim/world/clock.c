@@ -4,16 +4,20 @@
 #include "util/base/loop.h"
 
 #define COARSE_STEP (4 * WEFT_MSEC)
+#define SPIN_READINGS 2048 /* So many in a row wait for the clock, which then moves by itself. */
 
 uint64_t clock_now;
 void (*clock_nap)(uint64_t len);
 static struct weft_loop kernel;
+static size_t readings;
 
 WRAP(int, clock_gettime, clockid_t clock, struct timespec *time)
 {
 	uint64_t shown = clock == CLOCK_MONOTONIC_COARSE ? clock_now - clock_now % COARSE_STEP :
 							   clock_now;
 
+	if (machine.cpus && ++readings == SPIN_READINGS)
+		clock_advance(clock_now + WEFT_USEC);
 	*time = (struct timespec){ (time_t)(shown / WEFT_SEC), (long)(shown % WEFT_SEC) };
 	return 0;
 }
@@ -23,7 +27,9 @@ WRAP(int, nanosleep, const struct timespec *len, struct timespec *left)
 	struct process *sleeper = current;
 
 	current = NULL;
+	sleeper->is_suspended = true;
 	clock_nap((uint64_t)len->tv_sec * WEFT_SEC + (uint64_t)len->tv_nsec);
+	sleeper->is_suspended = false;
 	current = sleeper;
 	return 0;
 }
@@ -54,6 +60,7 @@ uint64_t clock_next(void)
 
 void clock_advance(uint64_t time)
 {
+	readings = 0;
 	while (clock_next() <= time) {
 		struct weft_timer *timer = kernel.timers;
 

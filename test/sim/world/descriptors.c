@@ -9,12 +9,13 @@
 #define FIRST_FD 4096
 #define FDS_MAX (1 << 20)
 /* A mirror holds what every loop and wait object under it watches. */
-#define MEMBERS_MAX (3 + 8 * RAILS_MAX)
+#define MEMBERS_MAX 32
 
 struct descriptor {
 	struct resource resource;
 	int fd;
 	uint64_t due;
+	struct object *object;
 	size_t member_count; /* Of an epoll set. */
 	struct {
 		int fd;
@@ -32,9 +33,16 @@ static struct descriptor *find(int fd)
 	return table[fd];
 }
 
+void object_put(struct object *object)
+{
+	if (object && !--object->uses)
+		object->release(object);
+}
+
 WRAP(int, close, int fd)
 {
-	weft_list_unlink(&find(fd)->resource.node);
+	object_put(find(fd)->object);
+	weft_list_unlink(&table[fd]->resource.node);
 	sim_free(table[fd]);
 	table[fd] = NULL;
 	lowest_free = fd < lowest_free ? fd : lowest_free;
@@ -59,6 +67,24 @@ int descriptor_open(void)
 	descriptor->due = NEVER;
 	process_hold(&descriptor->resource, "a descriptor", reclaim);
 	return descriptor->fd;
+}
+
+int descriptor_open_on(struct object *object)
+{
+	int fd = descriptor_open();
+
+	if (fd >= 0) {
+		table[fd]->object = object;
+		object->uses++;
+	}
+	return fd;
+}
+
+struct object *descriptor_object(int fd, void (*release)(struct object *object))
+{
+	struct object *object = fd >= 0 && fd < FDS_MAX && table[fd] ? table[fd]->object : NULL;
+
+	return object && (!release || object->release == release) ? object : NULL;
 }
 
 void descriptor_set(int fd, bool readable)

@@ -134,6 +134,11 @@ WRAP(void *, reallocarray, void *old, size_t count, size_t size)
 	return bytes;
 }
 
+WRAP(void *, realloc, void *old, size_t size)
+{
+	return __wrap_reallocarray(old, 1, size);
+}
+
 WRAP(char *, strdup, const char *text)
 {
 	char *copy = __wrap_malloc(strlen(text) + 1);

@@ -8,9 +8,14 @@
 
 #define START (1000 * WEFT_SEC)
 #define TEXT_MAX 128
+#define PIDS_MAX 64
 
 struct process *current;
 bool tracing;
+struct machine machine;
+void (*process_preempt)(void);
+static struct process *by_pid[PIDS_MAX];
+static pid_t last_pid;
 static uint64_t random_state;
 static size_t living, variable_count;
 static struct {
@@ -103,6 +108,8 @@ void world_start(uint64_t seed)
 	random_state = weft_hash_word(weft_hash_word(seed));
 	clock_now = START;
 	variable_count = 0;
+	machine = (struct machine){ 0 };
+	last_pid = 0;
 	network_start();
 }
 
@@ -110,6 +117,7 @@ void world_end(void)
 {
 	require(!living, "a process is left");
 	network_end();
+	sockets_free();
 	require(clock_next() == NEVER, "a timer is left");
 }
 
@@ -117,7 +125,35 @@ void process_start(struct process *process, size_t host)
 {
 	*process = (struct process){ .host = host };
 	weft_list_init(&process->resources);
+	weft_list_init(&process->mappings);
+	if (last_pid + 1 < PIDS_MAX)
+		by_pid[process->pid = ++last_pid] = process;
 	living++;
+}
+
+pid_t pid_of(const struct process *process)
+{
+	return share_namespace(machine.second_pids, process, current) ? process->pid : 0;
+}
+
+struct process *process_by_pid(pid_t pid)
+{
+	return by_pid[pid];
+}
+
+void process_may_be_preempted(void)
+{
+	struct process *process = current;
+
+	if (!process->is_preemptible || !chance(machine.preemption))
+		return;
+	trace("host %zu is preempted", process->host);
+	process->is_suspended = true;
+	current = NULL;
+	process_preempt();
+	current = process;
+	process->is_suspended = false;
+	trace("host %zu goes on", process->host);
 }
 
 void process_hold(struct resource *resource, const char *name, void (*reclaim)(struct resource *))
@@ -136,6 +172,7 @@ void process_kill(struct process *process)
 {
 	while (!weft_list_empty(&process->resources))
 		newest_resource(process)->reclaim(newest_resource(process));
+	by_pid[process->pid] = NULL;
 	living--;
 }
 
@@ -143,6 +180,7 @@ void process_exit(struct process *process)
 {
 	require(weft_list_empty(&process->resources), "host %zu has leaked %s", process->host,
 		newest_resource(process)->name);
+	by_pid[process->pid] = NULL;
 	living--;
 }
 

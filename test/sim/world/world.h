@@ -7,6 +7,8 @@
 #ifndef WEFT_SIM_WORLD_H
 #define WEFT_SIM_WORLD_H
 
+#include <errno.h>
+#include <stdlib.h>
 #include <time.h>
 
 #include <weft/link.h>
@@ -31,7 +33,11 @@
 struct process {
 	size_t host;
 	bool is_untracked; /* It never dies, so its memory is not listed. */
-	struct weft_list resources;
+	struct weft_list resources, mappings;
+	pid_t pid;
+	unsigned int cpu;
+	bool is_preemptible; /* It is in a call that posts nothing. */
+	bool is_suspended;   /* Other processes run while it is in a call. */
 	size_t bytes;
 	/* After so many allocations, so many fail. */
 	size_t passes_left, failures_left;
@@ -61,6 +67,23 @@ struct network {
 	bool has_icmp;
 };
 
+/* What a seed decides of the one machine on which all hosts are processes, for shm. */
+struct machine {
+	uint64_t second_network, second_pids; /* A bit for each host in such a namespace. */
+	size_t file_size_max, cpus;
+	size_t backlog, datagrams_unread_max;
+	size_t descriptor_refusal, preemption; /* Each in percent. */
+	bool hides_proc, refuses_copies;
+	uint64_t copy_time_max;
+	size_t copies_written; /* A count. */
+};
+
+/* What a descriptor leads to, if that can outlive it or must be told of its end. */
+struct object {
+	size_t uses;
+	void (*release)(struct object *object);
+};
+
 /* An address that is bound. */
 struct port {
 	struct weft_hash_node by_name;
@@ -70,6 +93,7 @@ struct port {
 
 extern struct process *current; /* NULL while the simulator itself runs. */
 extern struct network network;
+extern struct machine machine;
 extern uint64_t clock_now;
 extern bool tracing;
 
@@ -90,6 +114,25 @@ void process_hold(struct resource *resource, const char *name, void (*reclaim)(s
 void process_kill(struct process *process);
 /* Require that it holds nothing. */
 void process_exit(struct process *process);
+/* The id by which the current process knows another, or 0. */
+pid_t pid_of(const struct process *process);
+/* NULL if it has ended. */
+struct process *process_by_pid(pid_t pid);
+/* Now and then, call process_preempt, which lets other processes run. */
+void process_may_be_preempted(void);
+extern void (*process_preempt)(void);
+
+static inline bool share_namespace(uint64_t second, const struct process *a,
+				   const struct process *b)
+{
+	return !((second >> a->host ^ second >> b->host) & 1);
+}
+
+static inline int refuse_call(int err)
+{
+	errno = err;
+	return -1;
+}
 
 #define PICK(...) (((const size_t[]){ __VA_ARGS__ })[draw(sizeof((size_t[]){ __VA_ARGS__ }) / 8)])
 
@@ -112,9 +155,17 @@ bool may_allocate(void);
 
 /* descriptors.c */
 int descriptor_open(void);
+int descriptor_open_on(struct object *object);
+/* NULL if @fd has none, or if @release is given and is not the object's. */
+struct object *descriptor_object(int fd, void (*release)(struct object *object));
+/* End one use of @object, which may be NULL. */
+void object_put(struct object *object);
 void descriptor_set(int fd, bool readable);
 /* When it turns readable, unless something happens before. */
 uint64_t descriptor_due(int fd);
+
+/* sockets.c */
+void sockets_free(void);
 
 /* thread.c: when the progress thread is next woken, and its turn then. */
 uint64_t thread_due(const struct process *process);
