@@ -65,6 +65,7 @@ struct conn {
 		uint64_t since, watched_since;
 		uint64_t waited;  /* The back-off so far. */
 		bool was_reset;	  /* The peer has reset a channel of this link. */
+		bool was_crossed; /* The peer has refused us for a connection of its own. */
 		bool was_blocked; /* The link had not taken our hello half a timeout ago. */
 		bool was_redirected;
 		struct redirect redirect;

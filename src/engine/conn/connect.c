@@ -135,6 +135,7 @@ void connect_next(struct peer *peer)
 	if (!route) { /* This is a new attempt, and not a retry on the same link. */
 		route = peer->wire.ep->routes + !takes_self_link(peer);
 		peer->conn.attempt.was_reset = false;
+		peer->conn.attempt.was_crossed = false;
 		peer->conn.attempt.was_redirected = false;
 		peer->conn.attempt.since = weft_now();
 	}

@@ -13,10 +13,13 @@ static bool should_retry(struct peer *peer, int err)
 {
 	uint64_t timeout = peer->wire.ep->timeout, *waited = &peer->conn.attempt.waited;
 	bool *was_reset = &peer->conn.attempt.was_reset;
+	bool *was_crossed = &peer->conn.attempt.was_crossed;
 	char text[WEFT_ERR_DATA_MAX];
 
-	if (err == FI_ECONNRESET && !*was_reset) /* Patience runs from the first reset. */
+	/* Patience runs from the first reset, or from the first such refusal. */
+	if ((err == FI_ECONNRESET && !*was_reset) || (err == FI_EALREADY && !*was_crossed))
 		*waited = 0;
+	*was_crossed |= err == FI_EALREADY;
 	*was_reset = err == FI_ECONNRESET || (*was_reset && err != FI_EAGAIN);
 	if (err == FI_EAGAIN && weft_now() - peer->conn.attempt.since >= timeout) {
 		peer_explain(&peer->wire, err,
