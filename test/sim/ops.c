@@ -170,7 +170,7 @@ static void send_on_entry(struct op *op, int err)
 		require_excuse(op, err);
 	op_end(op, err);
 	if (!err && !op->arrived &&
-	    op->flags & (FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE))
+	    (op->flags & (FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE) || is_acknowledged(op)))
 		op->arrived = op->ended;
 }
 

@@ -49,7 +49,7 @@ bool must_arrive(const struct op *message)
 	if (!was_reported_sent(message) || !is_alive(message->target))
 		return false;
 	if (message->flags & FI_DELIVERY_COMPLETE ||
-	    (message->flags & FI_TRANSMIT_COMPLETE && message->target != message->node))
+	    (is_acknowledged(message) && message->target != message->node))
 		return !(message->target->has_lost_track && message->target->process.has_run_out);
 	return !trouble_has(host_at(message->node), message->peer, MAY_LOSE) &&
 	       (message->flags & FI_COMPLETION || message->node->state != NODE_KILLED);

@@ -86,11 +86,16 @@ static void take_turn(struct turn turn)
 		shm_states_note(node);
 }
 
+/* A progress thread may leave work for a millisecond, as a head start for the application. */
 static void require_rightly_asleep(void)
 {
-	for (size_t host = 0; host < model.host_count; host++)
-		if (is_alive(model.hosts[host]) && model.hosts[host]->stopped_until <= clock_now)
-			shm_require_no_work(model.hosts[host]);
+	for (size_t host = 0; host < model.host_count; host++) {
+		const struct node *node = model.hosts[host];
+
+		if (is_alive(node) && node->stopped_until <= clock_now &&
+		    thread_due(&node->process) > clock_now + WEFT_MSEC)
+			shm_require_no_work(node);
+	}
 }
 
 bool run_step(uint64_t limit)

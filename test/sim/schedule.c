@@ -318,45 +318,58 @@ static void start(size_t host, size_t odds_of_running_out)
 	node_start(host, chance(odds_of_running_out) && !machine.second_network);
 }
 
-/* Peers that do not read hold the sender's pool. */
+/* Peers that do not read hold the sender's pool. The first round may only connect them. */
 static void act_send_to_all(struct node *node)
 {
-	size_t len = PICK(200, 8000, 32000, draw_len()), rounds = PICK(1, 1, 2, 8);
+	size_t len = weft_min(PICK(200, 8000, 32000, 32000, draw_len()), model.len_max);
 
-	for (size_t host = 0; host < model.host_count && rounds <= 2; host++)
-		if (is_alive(model.hosts[host]) && model.hosts[host] != node && chance(80))
+	for (size_t host = 0; host < model.host_count; host++)
+		send_one(node, host, 0, 0);
+	run_for(draw(5 * WEFT_MSEC));
+	for (size_t host = 0; host < model.host_count; host++)
+		if (model.hosts[host] != node && chance(90))
 			hold_still(model.hosts[host], draw(30 * WEFT_MSEC));
-	for (size_t i = 0; i < rounds * model.host_count; i++)
-		send_one(node, i % model.host_count, weft_min(len, model.len_max), 0);
+	for (size_t i = PICK(1, 2, 4) * model.host_count; i && can_act(node); i--)
+		send_one(node, i % model.host_count, len, 0);
 }
 
-static void act_transfer(struct node *node)
+static void transfer(struct node *node, size_t peer)
 {
-	size_t peer = draw_peer(node), len = model.len_max - draw(model.len_max / 2);
+	size_t len = model.len_max - draw(model.len_max / 2);
 
-	for (size_t left = PICK(1, 1, 2, 10); left; left--) {
+	for (size_t left = PICK(1, 1, 2, 10); left && can_act(node); left--) {
 		if (can_act(model.hosts[peer]))
 			post_receive(model.hosts[peer], ANY_HOST, len, FI_TAGGED, OWN_TAG, 0);
 		post_send(node, peer, len, FI_TAGGED | FI_COMPLETION, OWN_TAG);
 	}
 }
 
-/* A ring is recalled if it is seen idle twice, a while apart, as another peer earns one. */
-static void act_change_partner(struct node *node)
+static void act_transfer(struct node *node)
 {
-	size_t peer = draw(model.host_count);
+	transfer(node, draw_peer(node));
+}
 
-	if (chance(50)) {
-		act_transfer(node);
-		for (size_t host = 0; host < model.host_count; host++)
-			if (is_alive(model.hosts[host]) && host != peer && model.hosts[host] != node)
-				hold_still(model.hosts[host], draw(40 * WEFT_MSEC));
-	}
+/* A ring is recalled if it is seen idle twice, a while apart, as another peer earns one. */
+static void earn_ring(struct node *node, size_t peer)
+{
 	for (int round = 0; round < 3 && can_act(node); round++) {
-		for (size_t left = 4 * model.host_count; left; left--)
-			post_access(node, peer, FI_RMA | FI_WRITE);
+		for (size_t left = weft_min(4 * model.host_count, 20); left; left--)
+			post_send(node, peer, 8, FI_MSG | FI_COMPLETION, 0);
 		run_for(11 * WEFT_MSEC);
 	}
+}
+
+/* The old partner may find a long message and the recall at once. */
+static void act_change_partner(struct node *node)
+{
+	size_t old = draw_peer(node);
+
+	earn_ring(node, old);
+	if (chance(70))
+		transfer(node, old);
+	if (chance(70))
+		hold_still(model.hosts[old], draw(60 * WEFT_MSEC));
+	earn_ring(node, (old + 1 + draw(model.host_count - 1)) % model.host_count);
 }
 
 static void restart(size_t host)

@@ -120,6 +120,12 @@ static inline bool was_given_up(const struct op *send)
 	return send->err == FI_ECANCELED || send->err == FI_EINTR;
 }
 
+/* On shm, a send is transmitted once it lies where the peer can read it. */
+static inline bool is_acknowledged(const struct op *send)
+{
+	return send->flags & FI_TRANSMIT_COMPLETE && !model.is_shm;
+}
+
 static inline bool is_alive(const struct node *node)
 {
 	return node && node->state == NODE_ALIVE;
@@ -213,7 +219,7 @@ void shm_states_print(void);
 /* The node sleeps, and nothing is about to wake it. */
 void shm_require_no_work(const struct node *node);
 
-/* cases.c, rails.c and seldom.c: what is written by hand. Each list ends with a NULL name. */
+/* cases.c, rails.c, seldom.c and shm_cases.c: written by hand. Each list ends with a NULL name. */
 #define CASE(name)          \
 	{                   \
 #name, name \
@@ -221,7 +227,7 @@ void shm_require_no_work(const struct node *node);
 extern const struct sim_case {
 	const char *name;
 	void (*run)(void);
-} found_cases[], rail_cases[], seldom_cases[];
+} found_cases[], rail_cases[], seldom_cases[], shm_cases[];
 /* Start a world of two nodes. */
 void case_start(uint64_t seed, const char *stack);
 /* Each waits for the last operation, and returns its error. */

@@ -16,7 +16,7 @@ WRAP(int, clock_gettime, clockid_t clock, struct timespec *time)
 	uint64_t shown = clock == CLOCK_MONOTONIC_COARSE ? clock_now - clock_now % COARSE_STEP :
 							   clock_now;
 
-	if (machine.cpus && ++readings == SPIN_READINGS)
+	if (++readings == SPIN_READINGS)
 		clock_advance(clock_now + WEFT_USEC);
 	*time = (struct timespec){ (time_t)(shown / WEFT_SEC), (long)(shown % WEFT_SEC) };
 	return 0;

@@ -1,0 +1,148 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Cases for shm: faults that schedules have found, and promises of time, which they do not judge. */
+#include "test/sim/sim.h"
+
+#define SEND (FI_MSG | FI_COMPLETION)
+
+/* The seed's low bits choose how peers reach each other's memory. */
+static void start_hosts(uint64_t seed, size_t count, size_t file_size_max)
+{
+	model_start(seed, "shm", 0);
+	machine.file_size_max = file_size_max;
+	machine.hides_proc = seed % 4 == 1;
+	machine.second_network = seed % 4 == 2 ? 0xaaa : 0;
+	set_variable("FI_WEFT_PROGRESS_THREAD", "%d", seed % 4 >= 2);
+	model.host_count = count;
+	for (size_t host = 0; host < count; host++)
+		node_start(host, false);
+}
+
+static void end_by_the_model(void)
+{
+	for (size_t host = 0; host < model.host_count; host++)
+		model.hosts[host]->stopped_until = 0;
+	ending_run();
+	model_end();
+}
+
+static void require_end_within(const struct op *op, uint64_t time)
+{
+	for (uint64_t end = clock_now + time; !op->ended; run_step(end))
+		require(clock_now < end, "this takes too long: %s", op_describe(op));
+}
+
+/* One has long found the other's backlog full. As it gets through, the other calls too. */
+static void a_crossing_after_a_long_wait_fails_nothing(void)
+{
+	for (uint64_t seed = 0; seed < 32; seed++) {
+		size_t slow = seed / 4 % 2;
+		struct op *sends[2];
+
+		start_hosts(seed, 3, SIZE_MAX);
+		machine.backlog = 1;
+		model.hosts[slow]->stopped_until = clock_now + 3 * TIMEOUT;
+		model.hosts[slow]->pause = 2 * WEFT_SEC;
+		post_send(model.hosts[2], slow, 8, SEND, 0);
+		sends[0] = post_send(model.hosts[!slow], slow, 8, SEND, 0);
+		run_for(WEFT_SEC);
+		node_kill(model.hosts[2]);
+		for (size_t calls = 0; calls <= seed / 8; calls++) {
+			run_for(WEFT_SEC);
+			run_for(weft_max(model.hosts[slow]->stopped_until, clock_now) - clock_now);
+		}
+		sends[1] = post_send(model.hosts[slow], !slow, 8, SEND, 0);
+		model.hosts[!slow]->stopped_until = clock_now + WEFT_MSEC;
+		run_for(WEFT_SEC);
+		model.hosts[slow]->pause = 0;
+		for (size_t i = 0; i < 2; i++)
+			require_end_within(sends[i], TIMEOUT);
+		end_by_the_model();
+	}
+}
+
+static void first_contact_with_a_sleeper_waits_for_no_timer(void)
+{
+	for (uint64_t seed = 0; seed < 200; seed++) {
+		start_hosts(seed, 2, SIZE_MAX);
+		run_for(draw_scale(0, WEFT_SEC));
+		require_end_within(post_send(model.hosts[0], 1, 8, SEND | FI_DELIVERY_COMPLETE, 0),
+				   5 * WEFT_MSEC);
+		model_end();
+	}
+}
+
+/* The receive or the send may come before the death or after, and after any time of quiet. */
+static void a_death_is_noticed_within_a_second(void)
+{
+	for (uint64_t seed = 0; seed < 400; seed++) {
+		bool dies_first = chance(50);
+		struct op *op;
+
+		start_hosts(seed, 2, SIZE_MAX);
+		for (size_t left = PICK(1, 20); left; left--)
+			require(!case_send(seed / 4 % 2, !(seed / 4 % 2)), "a send fails");
+		run_for(WEFT_MSEC + draw_scale(0, 20 * WEFT_SEC));
+		if (dies_first)
+			node_kill(model.hosts[1]);
+		op = chance(50) ? post_receive(model.hosts[0], 1, 8, FI_TAGGED, 0, 0) :
+				  post_send(model.hosts[0], 1, 8, SEND | FI_MATCH_COMPLETE, 0);
+		if (!dies_first) {
+			run_for(draw_scale(0, 20 * WEFT_SEC));
+			node_kill(model.hosts[1]);
+		}
+		require_end_within(op, WEFT_SEC);
+		require(op->err, "%s succeeds", op_describe(op));
+		model_end();
+	}
+}
+
+static void peers_that_stop_with_the_whole_pool_hold_up_no_other(void)
+{
+	for (uint64_t seed = 0; seed < 24; seed++) {
+		size_t last = HOSTS_MAX - 1;
+
+		start_hosts(seed, HOSTS_MAX, PICK(1, 2, 64) << 20);
+		for (size_t host = 1; host <= last; host++)
+			require(!case_send(0, host), "a send fails");
+		for (size_t host = 1; host < last; host++) {
+			model.hosts[host]->stopped_until = NEVER;
+			for (size_t i = 0; i < 3; i++)
+				post_send(model.hosts[0], host, 32000 >> 2 * i, SEND, 0);
+			run_for(draw(2 * WEFT_MSEC));
+		}
+		for (size_t i = 0; i < 8; i++)
+			require_end_within(post_send(model.hosts[0], last, 32000,
+						     SEND | FI_DELIVERY_COMPLETE, 0),
+					   100 * WEFT_MSEC);
+		end_by_the_model();
+	}
+}
+
+/* No schedule posts enough to take every slot. */
+static void a_sender_that_fills_its_slots_sleeps_and_is_woken(void)
+{
+	for (uint64_t seed = 0; seed < 4; seed++) {
+		struct op *last = NULL;
+
+		start_hosts(seed, 2, SIZE_MAX);
+		post_receive(model.hosts[1], 0, 65536, FI_MSG | FI_MULTI_RECV, 0, 0);
+		require(!case_send(0, 1), "a send fails");
+		run_for(WEFT_SEC);
+		model.hosts[1]->stopped_until = clock_now + WEFT_SEC;
+		for (size_t i = 0; i < 600; i++)
+			last = post_send(model.hosts[0], 1, 8, SEND, 0);
+		run_for(WEFT_SEC - WEFT_MSEC);
+		require(!last->ended, "the ring has taken all");
+		require_end_within(last, 5 * WEFT_MSEC);
+		model_end();
+	}
+}
+
+const struct sim_case shm_cases[] = {
+	CASE(a_crossing_after_a_long_wait_fails_nothing),
+	CASE(first_contact_with_a_sleeper_waits_for_no_timer),
+	CASE(a_death_is_noticed_within_a_second),
+	CASE(peers_that_stop_with_the_whole_pool_hold_up_no_other),
+	CASE(a_sender_that_fills_its_slots_sleeps_and_is_woken),
+	{ NULL, NULL },
+};
