@@ -76,8 +76,7 @@ static int find_info(const struct node *node, enum fi_threading threading, struc
 	request.hints = whole = weft_info_copy_hints(&hints, WEFT_ABI_1_3);
 	if (!whole)
 		return -FI_ENOMEM;
-	ret = weft_provider_getinfo(network_provider(model.provider), &request, info,
-				    &why);
+	ret = weft_provider_getinfo(network_provider(model.provider), &request, info, &why);
 	weft_info_free(whole);
 	return ret;
 }
@@ -129,8 +128,9 @@ fi_addr_t node_address(struct node *node, size_t host)
 	if (node->addrs[host] != FI_ADDR_NOTAVAIL)
 		return node->addrs[host];
 	node->av_changed = ++model.moment;
-	if ((model.is_shm ? fi_av_insertsvc(node->av, "localhost", service_of(host), &node->addrs[host], 0, NULL) :
-	fi_av_insert(node->av, &name, 1, &node->addrs[host], 0, NULL)) != 1) {
+	if ((model.is_shm ? fi_av_insertsvc(node->av, "localhost", service_of(host),
+					    &node->addrs[host], 0, NULL) :
+			    fi_av_insert(node->av, &name, 1, &node->addrs[host], 0, NULL)) != 1) {
 		require(node->process.has_run_out, "an address cannot be inserted");
 		node->addrs[host] = FI_ADDR_NOTAVAIL;
 	}

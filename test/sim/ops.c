@@ -45,8 +45,7 @@ const char *op_describe(const struct op *op)
 	snprintf(text, sizeof(texts[0]),
 		 "#%zu (%s, host %zu with %s, %zu bytes, flags %#" PRIx64 ", tag %#" PRIx64
 		 " ~%#" PRIx64 ")",
-		 id_of(op), kinds[op->kind], host_at(op->node),
-		 peer, op->len, op->flags, op->tag,
+		 id_of(op), kinds[op->kind], host_at(op->node), peer, op->len, op->flags, op->tag,
 		 op->ignore);
 	return text;
 }

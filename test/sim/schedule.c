@@ -359,17 +359,21 @@ static void earn_ring(struct node *node, size_t peer)
 	}
 }
 
-/* The old partner may find a long message and the recall at once. */
+/* The old partner may find its ring, a long message, the recall and what follows all at once. */
 static void act_change_partner(struct node *node)
 {
 	size_t old = draw_peer(node);
 
+	if (chance(30))
+		hold_still(model.hosts[old], 80 * WEFT_MSEC);
 	earn_ring(node, old);
 	if (chance(70))
 		transfer(node, old);
 	if (chance(70))
 		hold_still(model.hosts[old], draw(60 * WEFT_MSEC));
 	earn_ring(node, (old + 1 + draw(model.host_count - 1)) % model.host_count);
+	if (can_act(node))
+		send_one(node, old, draw_len(), 0);
 }
 
 static void restart(size_t host)
@@ -415,7 +419,8 @@ static const struct action {
 
 static bool is_drawn(const struct action *action)
 {
-	return action->where != (model.is_shm ? NETWORK_ONLY : SHM_ONLY) && chance(action->presence);
+	return action->where != (model.is_shm ? NETWORK_ONLY : SHM_ONLY) &&
+	       chance(action->presence);
 }
 
 /* While one process stands in the middle of a call, the others run, and may cancel or leave. */
@@ -440,8 +445,7 @@ static void run_actions(void)
 	size_t bounds[WEFT_ARRAY_SIZE(actions)], total = 0, eagerness = PICK(2, 8, 30);
 
 	for (size_t i = 0; i < WEFT_ARRAY_SIZE(actions); i++)
-		bounds[i] = total += is_drawn(&actions[i]) ? 1 + draw(2 * actions[i].weight) :
-								   0;
+		bounds[i] = total += is_drawn(&actions[i]) ? 1 + draw(2 * actions[i].weight) : 0;
 	for (size_t left = 10 + draw(70); total && left && model.op_count < DRAWN_OPS_MAX; left--) {
 		size_t host = chance(25) ? plan.focus : draw(model.host_count), i = 0;
 		struct node *node = model.hosts[host];

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * Looking inside the shm link: which of its states the schedules reach, and whether a process sleeps
- * on work. The link's timers would turn a lost wake-up into a mere delay, which no other check sees.
+ * Looking inside the shm link: which of its states the schedules reach, and whether a process
+ * sleeps on work. The link's timers would turn a lost wake-up into a mere delay, which no other
+ * check sees.
  */
 #include <inttypes.h>
 #include <stdio.h>
@@ -76,8 +77,21 @@ static void note(enum state state, bool holds)
 	totals->shm_states[state]++;
 }
 
+static void require_posted_buffer(const struct process *target, struct iovec range)
+{
+	const uint8_t *start = range.iov_base;
+	bool is_posted = false;
+
+	note(COPY_HELPED, true);
+	for_each_op(op)
+		is_posted |= &op->node->process == target && op->buf && start >= op->buf &&
+			     start + range.iov_len <= op->buf + op->len;
+	require(is_posted, "host %zu is written to outside its receives", target->host);
+}
+
 void shm_states_start(void)
 {
+	machine.on_write = require_posted_buffer;
 	reached = 0;
 }
 
@@ -117,8 +131,8 @@ static void note_conn(struct shm *shm, const struct shm_conn *conn)
 	note(RING_FULL, conn->is_waiting && conn->tx && !shm_peer_has_left(conn));
 	note(LENT_AGAIN, conn->rings_lent > 1);
 	note(LINGERING, conn->is_disconnected);
-	note(PEER_STOPPED, conn->queue.unread_since &&
-				   clock_now > conn->queue.unread_since + 10 * WEFT_MSEC);
+	note(PEER_STOPPED,
+	     conn->queue.unread_since && clock_now > conn->queue.unread_since + 10 * WEFT_MSEC);
 	note(WOKEN, conn->woken_from);
 	note(ASLEEP_FOR_ROOM, shm_load(&conn->pair->wants_room));
 	note(CHECKS_RESTING, conn->liveness.is_unchecked);
@@ -134,7 +148,6 @@ void shm_states_note(const struct node *node)
 	note(RECALLED, shm->rings_recalled);
 	note(ASKED, shm->segments_asked);
 	note(LATE_GREETING, shm->incoming->since);
-	note(COPY_HELPED, machine.copies_written);
 	shm_for_each_conn(conn, shm) note_conn(shm, conn);
 }
 

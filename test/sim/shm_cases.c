@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Cases for shm: faults that schedules have found, and promises of time, which they do not judge. */
+/* Cases for shm: faults that schedules have found, and promises of time, which they do not judge.
+ */
 #include "test/sim/sim.h"
 
 #define SEND (FI_MSG | FI_COMPLETION)
@@ -138,11 +139,52 @@ static void a_sender_that_fills_its_slots_sleeps_and_is_woken(void)
 	}
 }
 
+static size_t steps_left;
+static struct op *long_send;
+
+/* At the chosen step, the process that is not in the middle of it gives the transfer up. */
+static void give_up_at_step(void)
+{
+	struct node *other = model.hosts[model.hosts[0]->process.is_suspended];
+
+	if (steps_left--)
+		return;
+	machine.preemption = 0;
+	if (chance(25))
+		node_kill(other);
+	else if (chance(50) || other != long_send->node)
+		node_close(other);
+	else
+		cancel(long_send);
+	run_for(WEFT_MSEC);
+}
+
+static void a_transfer_is_given_up_at_each_step_of_the_other_end(void)
+{
+	for (uint64_t seed = 0; seed < 800; seed++) {
+		start_hosts(seed, 2, SIZE_MAX);
+		for (size_t left = PICK(0, 1, 10); left; left--)
+			require(!case_send(0, 1), "a send fails");
+		steps_left = draw(24);
+		process_preempt = give_up_at_step;
+		machine.preemption = 100;
+		for (size_t left = PICK(1, 3); left; left--) {
+			post_receive(model.hosts[1], 0, 100000, FI_TAGGED, 0, 0);
+			long_send =
+				post_send(model.hosts[0], 1, 100000, FI_TAGGED | FI_COMPLETION, 0);
+		}
+		run_for(WEFT_SEC);
+		machine.preemption = 0;
+		end_by_the_model();
+	}
+}
+
 const struct sim_case shm_cases[] = {
 	CASE(a_crossing_after_a_long_wait_fails_nothing),
 	CASE(first_contact_with_a_sleeper_waits_for_no_timer),
 	CASE(a_death_is_noticed_within_a_second),
 	CASE(peers_that_stop_with_the_whole_pool_hold_up_no_other),
 	CASE(a_sender_that_fills_its_slots_sleeps_and_is_woken),
+	CASE(a_transfer_is_given_up_at_each_step_of_the_other_end),
 	{ NULL, NULL },
 };

@@ -174,7 +174,8 @@ static void *note(char *start, size_t len, struct file *file)
 	if (!len)
 		return start;
 	mapping = sim_alloc(sizeof(*mapping));
-	*mapping = (struct mapping){ .start = start, .end = start + whole_pages(len), .file = file };
+	*mapping =
+		(struct mapping){ .start = start, .end = start + whole_pages(len), .file = file };
 	if (file)
 		file->object.uses++;
 	process_hold(&mapping->resource, "a mapping", reclaim);
@@ -315,7 +316,10 @@ static ssize_t copy_across(pid_t pid, const struct iovec *local, size_t count,
 		size_t part_count = weft_iov_slice(parts, local, count, done, len);
 		char *place = range->iov_base;
 
-		for (struct iovec *part = parts; part < parts + part_count; place += part++->iov_len)
+		if (writes && len && range != remote)
+			machine.on_write(peer, (struct iovec){ place, len });
+		for (struct iovec *part = parts; part < parts + part_count;
+		     place += part++->iov_len)
 			if (writes)
 				memcpy(place, part->iov_base, part->iov_len);
 			else
@@ -336,6 +340,5 @@ WRAP(ssize_t, process_vm_readv, pid_t pid, const struct iovec *local, size_t cou
 WRAP(ssize_t, process_vm_writev, pid_t pid, const struct iovec *local, size_t count,
      const struct iovec *remote, size_t remote_count, unsigned long flags)
 {
-	machine.copies_written++;
 	return copy_across(pid, local, count, remote, remote_count, true);
 }

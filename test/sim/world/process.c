@@ -108,10 +108,9 @@ void world_start(uint64_t seed)
 	random_state = weft_hash_word(weft_hash_word(seed));
 	clock_now = START;
 	variable_count = 0;
-	machine = (struct machine){ .file_size_max = SIZE_MAX,
-				    .cpus = 1,
-				    .backlog = 4096,
-				    .datagrams_unread_max = 256 };
+	machine = (struct machine){
+		.file_size_max = SIZE_MAX, .cpus = 1, .backlog = 4096, .datagrams_unread_max = 256
+	};
 	last_pid = 0;
 	network_start();
 }

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Unix sockets with abstract names, as far as shm uses them: packet streams, and empty datagrams. */
+/* Unix sockets with abstract names, as far as shm uses them: packet streams, and empty datagrams.
+ */
 #include <sys/un.h>
 #include <unistd.h>
 
@@ -37,8 +38,8 @@ static struct weft_list all = { &all, &all }, bound = { &bound, &bound };
 static void show(const struct unix_socket *sock)
 {
 	if (sock->fd >= 0)
-		descriptor_set(sock->fd,
-			       sock->queued || sock->is_shut || (sock->peer && !sock->peer->object.uses));
+		descriptor_set(sock->fd, sock->queued || sock->is_shut ||
+						 (sock->peer && !sock->peer->object.uses));
 }
 
 static struct packet *enqueue(struct unix_socket *from, struct unix_socket *to,

@@ -75,7 +75,8 @@ struct machine {
 	size_t descriptor_refusal, preemption; /* Each in percent. */
 	bool hides_proc, refuses_copies;
 	uint64_t copy_time_max;
-	size_t copies_written; /* A count. */
+	void (*on_write)(const struct process *target,
+			 struct iovec range); /* Into another process. */
 };
 
 /* What a descriptor leads to, if that can outlive it or must be told of its end. */
