@@ -220,7 +220,7 @@ WRAP(ssize_t, sendmsg, int fd, const struct msghdr *message, int flags)
 	if (!may_allocate())
 		return -1;
 	if (message->msg_controllen)
-		memcpy(&file, CMSG_DATA(CMSG_FIRSTHDR(message)), sizeof(file));
+		memcpy(&file, CMSG_DATA((struct cmsghdr *)message->msg_control), sizeof(file));
 	require(message->msg_iov->iov_len <= PACKET_MAX, "a packet is too long");
 	packet = enqueue(sock, sock->peer, file < 0 ? NULL : descriptor_object(file, NULL));
 	packet->len = message->msg_iov->iov_len;
