@@ -69,8 +69,7 @@ static struct shm_conn *find_initiator(struct shm *shm, const struct shm_greetin
 /* Return false if @hello is new to us. Otherwise our answer may have been lost to a shortage. */
 static bool answer_again(struct shm *shm, const struct shm_greeting *hello)
 {
-	shm_for_each_conn(conn, shm)
-	{
+	shm_for_each_conn(conn, shm) {
 		if (conn->setup.is_initiator || conn->setup.greeting.nonce != hello->nonce)
 			continue;
 		if (conn->peer_pair && !shm_load(&conn->peer_pair->peer_nonce))
@@ -296,8 +295,7 @@ void shm_stop_accepting(struct weft_link *link)
 	struct shm *shm = shm_of(link);
 
 	shm->accepts_no_more = true;
-	shm_for_each_conn(conn, shm)
-	{
+	shm_for_each_conn(conn, shm) {
 		if (conn->setup.is_initiator ||
 		    (conn->peer_pair && shm_load(&conn->peer_pair->peer_nonce)))
 			continue;

@@ -204,7 +204,8 @@ struct shm_doorbell {
 	alignas(SHM_APART) _Atomic uint32_t rung;
 	/* Set from a sleep until the owner polls again. Only then do senders pay for a fence. */
 	alignas(SHM_APART) _Atomic uint32_t may_sleep;
-	_Atomic uint64_t place; /* Where the owner runs, as a hint: see placement.c. */
+	_Atomic uint32_t checks; /* It counts the owner's checks of its peers, and so shows life. */
+	_Atomic uint64_t place;	 /* Where the owner runs, as a hint: see placement.c. */
 	/* 0, or a number that differs for each sleep. */
 	alignas(SHM_LINE) _Atomic uint32_t asleep;
 	alignas(SHM_APART) union {

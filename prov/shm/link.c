@@ -63,8 +63,7 @@ static void close_link(struct weft_link *link)
 {
 	struct shm *shm = shm_of(link);
 
-	shm_for_each_conn(conn, shm)
-	{
+	shm_for_each_conn(conn, shm) {
 		conn->loan = NULL;
 		shm_conn_free(conn);
 	}
@@ -85,6 +84,7 @@ static void statistics(struct weft_link *link, weft_stats_visit *visit, void *ar
 	visit("queue.records", shm->records_sent, arg);
 	visit("rings.lent", shm->rings_lent, arg);
 	visit("rings.recalled", shm->rings_recalled, arg);
+	visit("rings.borrowed", shm->rings_borrowed, arg);
 	visit("segments.asked", shm->segments_asked, arg);
 }
 

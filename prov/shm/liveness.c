@@ -8,7 +8,8 @@
  */
 #include "prov/shm/shm.h"
 
-#define TIME_PER_CONN (50 * WEFT_USEC) /* Checks are so much further apart for each connection. */
+#define TIME_PER_CONN (500 * WEFT_USEC) /* Checks are so much further apart for each connection. \
+					 */
 
 static uint32_t heard(const struct shm_conn *conn)
 {
@@ -25,11 +26,16 @@ static bool has_chores(const struct shm_conn *conn)
 	return conn->setup.owes_answer || conn->owes_wake || !weft_list_empty(&conn->setup.asking);
 }
 
+static bool is_needed(struct shm_conn *conn)
+{
+	return conn->channel.owner && !conn->is_disconnected &&
+	       weft_channel_is_needed(&conn->channel);
+}
+
 static bool is_quiet(struct shm_conn *conn)
 {
 	return heard(conn) == conn->liveness.heard && sent(conn) == conn->liveness.sent &&
-	       conn->peer_pair && !conn->liveness.is_gone && !has_chores(conn) &&
-	       (conn->is_disconnected || !weft_channel_is_needed(&conn->channel));
+	       conn->peer_pair && !conn->liveness.is_gone && !has_chores(conn) && !is_needed(conn);
 }
 
 /* An initiator that has no answer does not know the acceptor's socket for wake-ups. */
@@ -47,6 +53,15 @@ static void repeat_hello(struct shm_conn *conn, uint64_t now)
 	conn->liveness.due = now + SHM_TICK; /* A farewell may be on its way. */
 }
 
+/* Tell whether the peer has made a check of its own since the last look. */
+static bool has_stirred(struct shm_conn *conn)
+{
+	uint32_t before = conn->liveness.checks;
+
+	conn->liveness.checks = shm_load(&conn->view.head->doorbell.checks);
+	return conn->liveness.checks != before && !conn->liveness.is_unchecked;
+}
+
 /* Return false if the connection has ended, and so may have been freed. */
 static bool look_for_peer(struct shm_conn *conn, uint64_t now)
 {
@@ -57,10 +72,10 @@ static bool look_for_peer(struct shm_conn *conn, uint64_t now)
 		return false;
 	}
 	liveness->wait = weft_min(weft_max(2 * liveness->wait, SHM_TICK), SHM_CHECK_MAX);
-	liveness->due = now + liveness->wait;
-	if (conn->peer_pair)
+	liveness->due = now + (is_needed(conn) ? liveness->wait : SHM_CHECK_MAX);
+	if (conn->peer_pair && !has_stirred(conn))
 		shm_probe(conn);
-	else if (!conn->setup.greeting.nonce) /* Otherwise the asks find out. */
+	else if (!conn->setup.greeting.nonce) /* Once that has come, the asks find out. */
 		repeat_hello(conn, now);
 	return shm_receive(conn);
 }
@@ -89,14 +104,14 @@ static uint64_t check(struct shm_conn *conn, uint64_t now)
 	return has_chores(conn) ? now : liveness->due;
 }
 
-static void locate_self(struct shm *shm)
+static void show_self(struct shm *shm)
 {
-	uint64_t place = shm_place_now();
-
-	if (place == shm->place)
-		return;
-	shm->place = place;
-	shm_for_each_segment(segment, shm) shm_store(&segment->head->doorbell.place, place);
+	shm->place = shm_place_now();
+	shm->checks++;
+	shm_for_each_segment(segment, shm) {
+		shm_store(&segment->head->doorbell.place, shm->place);
+		shm_store(&segment->head->doorbell.checks, shm->checks);
+	}
 }
 
 void shm_check(struct weft_timer *timer)
@@ -106,11 +121,10 @@ void shm_check(struct weft_timer *timer)
 	uint64_t pause = weft_max(SHM_TICK, shm->conn_count * TIME_PER_CONN);
 	bool quiet = true;
 
-	locate_self(shm);
+	show_self(shm);
 	shm_ask_some(shm);
-	shm_for_each_conn(conn, shm)
-	{
-		quiet &= is_quiet(conn);
+	shm_for_each_conn(conn, shm) {
+		quiet = quiet && is_quiet(conn);
 		due = weft_min(due, check(conn, now));
 	}
 	if (shm->conn_count)
@@ -122,8 +136,7 @@ void shm_rest_checks(struct shm *shm)
 {
 	if (!shm->is_quiet)
 		return;
-	shm_for_each_conn(conn, shm)
-	{
+	shm_for_each_conn(conn, shm) {
 		if (!is_quiet(conn)) {
 			shm_check_within(shm, shm->check.due ? SHM_CHECK_MAX : SHM_TICK);
 			return;

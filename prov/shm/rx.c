@@ -110,6 +110,7 @@ static WEFT_COLD int enter_ring(struct shm_conn *conn, uint32_t extent)
 		return ret;
 	conn->rx_position = conn->rx_published = SHM_FIRST_POSITION;
 	conn->rx_slot = shm_slot_at(conn->rx, SHM_FIRST_POSITION);
+	shm_of(conn->channel.link)->rings_borrowed++;
 	shm_locate_peer(conn);
 	return 0;
 }
@@ -255,8 +256,7 @@ static WEFT_NOINLINE bool do_deferred(struct shm *shm)
 	bool worked = false;
 
 	shm->has_deferred = false;
-	shm_for_each_segment(segment, shm)
-	{
+	shm_for_each_segment(segment, shm) {
 		struct shm_doorbell *doorbell = &segment->head->doorbell;
 
 		segment->was_swept = false;

@@ -124,6 +124,7 @@ struct shm_setup {
 /* What is known of the peer's life. */
 struct shm_liveness {
 	uint32_t heard, sent;	/* Sums of positions, at the last check. */
+	uint32_t checks;	/* The peer's, at the last look. */
 	uint64_t due, wait;	/* When to look next, and the pause before that. */
 	uint64_t trusted_until; /* Until then, an open mailbox proves that the peer lives. */
 	bool is_unchecked;	/* The checks have rested, so the next send must look. */
@@ -210,7 +211,7 @@ struct shm {
 	uint64_t last_nonce;
 	struct weft_timer tick, first_nap, check;
 	bool is_quiet; /* The last check found no traffic, and nothing waiting for a peer. */
-	uint32_t sleeps;
+	uint32_t sleeps, checks;
 	uint32_t polls_left; /* Until peers are told that we no longer sleep; 0 if they were. */
 	bool copy_disabled, accepts_no_more;
 	struct shm_token *token;
@@ -227,7 +228,7 @@ struct shm {
 	struct shm_call last_hello; /* Only on its socket can another version say what it is. */
 	struct weft_list asking;
 
-	uint64_t records_sent, rings_lent, rings_recalled, segments_asked;
+	uint64_t records_sent, rings_lent, rings_recalled, rings_borrowed, segments_asked;
 };
 
 extern const struct weft_link_ops weft_shm_link;

@@ -37,8 +37,9 @@ static bool has_room(struct shm *shm)
 
 static bool has_work(struct shm *shm)
 {
-	shm_for_each_segment(segment, shm) if (shm->link.polled &&
-					       shm_load(&segment->head->doorbell.rung)) return true;
+	shm_for_each_segment(segment, shm)
+		if (shm->link.polled && shm_load(&segment->head->doorbell.rung))
+			return true;
 	for (size_t i = 0; i < shm->hot_count; i++)
 		if (shm_ring_has_input(shm->hot[i]))
 			return true;
@@ -58,7 +59,8 @@ int shm_arm(struct weft_link *link)
 		start_sleeping(shm);
 	shm->sleeps += shm->sleeps == UINT32_MAX ? 2 : 1;
 	shm->has_deferred = true;
-	shm_for_each_segment(segment, shm) shm_store(&segment->head->doorbell.asleep, shm->sleeps);
+	shm_for_each_segment(segment, shm)
+		shm_store(&segment->head->doorbell.asleep, shm->sleeps);
 	weft_list_for_each(node, &shm->blocked) {
 		struct shm_conn *conn = weft_container_of(node, struct shm_conn, blocked);
 

@@ -32,10 +32,11 @@ static int adopt(const struct weft_log *log, struct shm_view *view, uint8_t *mem
 {
 	int ret;
 
-	if ((mapped > START_END && munmap(memory + START_END, mapped - START_END)) ||
-	    mprotect(memory + HEAD, START_END - HEAD, PROT_READ)) {
+	if (mapped > START_END)
+		munmap(memory + START_END, mapped - START_END);
+	if (mprotect(memory + HEAD, START_END - HEAD, PROT_READ)) {
 		ret = weft_log_errno(log, MAPPING);
-		munmap(memory, weft_min(mapped, START_END));
+		munmap(memory, START_END);
 		return ret;
 	}
 	*view = (struct shm_view){ .head = (void *)memory,
@@ -111,12 +112,13 @@ static int map_extents(const struct weft_log *log, struct shm_view *view, uint32
 	if (grown == MAP_FAILED)
 		return weft_log_errno(log, MAPPING);
 	view->head = (void *)grown;
-	if ((!writable && mprotect(grown + start, len, PROT_READ)) ||
-	    munmap(grown + HEAD, start - HEAD)) {
+	/* Only the splitting of a mapping can fail, and this does all of that. */
+	if (mprotect(grown + HEAD, start - HEAD + (writable ? 0 : len), PROT_READ)) {
 		ret = weft_log_errno(log, MAPPING);
 		munmap(grown + HEAD, start + len - HEAD);
 		return ret;
 	}
+	munmap(grown + HEAD, start - HEAD);
 	*memory = grown + start;
 	return 0;
 }

@@ -7,7 +7,7 @@ export LD_LIBRARY_PATH=$WEFT_TEST_LIBDIR/weft FI_OFI_MRAIL_ADDR=127.0.0.1,127.0.
 
 # These cases take long, so only weft on a plain build has them without $WEFT_TEST_ALL.
 slow=(-x '*/a_million_wake_ups' -x '*/message_above_4_gib' -x 'flow/*100000*' -x 'flow/*flood*'
-	-x 'crowd/*' -x 'silence/*' -x 'stopped/*_inject' -x 'stranger/*crowd*' -x 'start/both*'
+	-x 'crowd/*' -x 'silence/*' -x 'stopped/*_inject*' -x 'stranger/*crowd*' -x 'start/both*'
 	-x 'cap/it_grows*' -x 'cap/two*' -x 'cap/draining*' -x 'cap/*_stops_*' -x 'cap/*nobody'
 	-x 'cap/*computes' -x 'scalable/floods*' -x 'goodbye/*late*' -x 'goodbye/from*')
 # And these run only with it.

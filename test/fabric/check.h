@@ -14,7 +14,7 @@
 
 #include "src/tools/tool.h"
 
-#define RANKS_MAX 4
+#define RANKS_MAX 6
 #define ADDR_ROOM 256
 #define KIB ((size_t)1 << 10)
 #define MIB ((size_t)1 << 20)

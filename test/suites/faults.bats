@@ -101,8 +101,11 @@ dev_shm_does_not_matter() { # small|full|read-only
 	new_host
 	open_scratch_to_other_users
 	cp -a "$prefix" "$scratch/prefix"
-	LD_LIBRARY_PATH=$scratch/prefix/lib/weft run -0 on 0 prlimit --nofile=1024:8192 setpriv --reuid 65534 \
-		"$scratch/prefix/bin/weft-check" --require-weft -p tcp 'descriptors/*4096*' 'descriptors/*hard_limit'
+	local check=(on 0 env LD_LIBRARY_PATH="$scratch/prefix/lib/weft" prlimit --nofile=1024:8192
+		setpriv --reuid 65534 "$scratch/prefix/bin/weft-check" --require-weft)
+	run -0 "${check[@]}" -p shm 'descriptors/*4096_local_peers'
+	passed 1
+	run -0 "${check[@]}" -p tcp 'descriptors/*4096_[pc]*' 'descriptors/*hard_limit'
 	passed 6
 	has "$output" 'cannot connect to peer .*: this process is at its hard limit on descriptors \(ulimit -n\)'
 	has "$output" 'cannot connect to peer .*: it is at its hard limit on descriptors \(ulimit -n\)'

@@ -251,8 +251,6 @@ static void it_is_open_while_stopped_and_closes_at_death(void **state)
 	assert_true(child_hear(child));
 	assert_false(weft_mailbox_is_open(own, id));
 	heir = open_named(name);
-	assert_int_equal(weft_mailbox_id(heir) % WEFT_DIRECTORY_ENTRIES,
-			 id % WEFT_DIRECTORY_ENTRIES);
 	assert_false(weft_mailbox_is_open(own, id));
 	assert_int_equal(take(heir).count, 0);
 	weft_mailbox_close(heir);
@@ -458,9 +456,9 @@ static void a_damaged_directory_harms_no_process(void **state)
 		struct weft_mailbox *late;
 
 		if (round == 1)
-			weft_random((void *)directory->tags, size);
+			weft_random((void *)directory->buckets, size);
 		else
-			memset((void *)directory->tags, round ? 0 : 0xff, size);
+			memset((void *)directory->buckets, round ? 0 : 0xff, size);
 		assert_int_equal(weft_mailbox_find(own, other_name), 0);
 		assert_returns(weft_mailbox_post(own, id, 1), -FI_ECONNREFUSED);
 		weft_mailbox_wake(own, id);

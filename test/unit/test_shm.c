@@ -5,10 +5,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "prov/shm/shm.h"
-#include "src/engine/conn/conn.h"
 #include "src/tools/pattern.h"
-#include "test/unit/unit.h"
+#include "test/unit/shm.h"
 
 #define CROWD (3 * SHM_HOT_MAX / 2)
 
@@ -21,18 +19,6 @@ static int crowd_setup(void **state)
 	take_log(NULL);
 	*state = &crowd;
 	return 0;
-}
-
-static int crowd_teardown(void **state)
-{
-	allocation_failed();
-	crowd_close(*state);
-	return 0;
-}
-
-static struct shm *link_of(struct fid_ep *ep)
-{
-	return shm_of(((struct conn_ep *)weft_handle_of(ep)->portal->impl)->wires.routes[1].link);
 }
 
 /* The endpoint's one connection. A connect that lost a crossing may have left a gap before it. */
@@ -160,15 +146,6 @@ static void a_slot_that_points_outside_fails_its_peer(void **state)
 	assert_returns(fi_cq_read(crowd->cq, NULL, 0), -FI_EAVAIL);
 	assert_returns(fi_cq_readerr(crowd->cq, &error, 0), 1);
 	assert_int_equal(error.err, EPROTO);
-}
-
-static void drive(struct fid_ep *ep)
-{
-	struct weft_worker *worker = &weft_handle_of(ep)->portal->ep->worker;
-
-	weft_worker_lock(worker);
-	weft_worker_progress_locked(worker);
-	weft_worker_unlock(worker);
 }
 
 /* The sender makes so many calls, and then none until the receiver has all of it. */
@@ -357,8 +334,6 @@ static void untimed_copies_lead_to_trials_too(void **state)
 		assert_in_range(timed, 8, 40);
 	}
 }
-
-#define crowd_test(function) cmocka_unit_test_setup_teardown(function, crowd_setup, crowd_teardown)
 
 int main(void)
 {

@@ -6,7 +6,8 @@
 #include "util/base/base.h"
 #include "util/base/directory.h"
 
-#define PROBES 128 /* An entry is one of so many, from where its name's hash points. */
+#define PROBES 128 /* A bucket is one of so many, from where its name's hash points. */
+#define TAG_MASK (UINT64_C(0xfff) << 52)
 
 int weft_directory_open(struct weft_directory **directory)
 {
@@ -63,11 +64,6 @@ static uint64_t hash_of(const uint64_t name[2])
 	return weft_hash_bytes(name, 2 * sizeof(*name), 0);
 }
 
-static uint16_t tag_of(uint64_t hash)
-{
-	return (uint16_t)(hash >> 48 | 1);
-}
-
 static bool claim(struct weft_directory *directory, size_t index, uint64_t owner)
 {
 	struct weft_directory_entry *entry = &directory->entries[index];
@@ -77,30 +73,45 @@ static bool claim(struct weft_directory *directory, size_t index, uint64_t owner
 	       atomic_compare_exchange_strong(&entry->owner, &last, owner);
 }
 
+static bool take_bucket(struct weft_directory *directory, uint64_t hash, uint64_t id)
+{
+	for (size_t probe = 0; probe < PROBES; probe++) {
+		_Atomic uint64_t *bucket =
+			&directory->buckets[(hash + probe) % WEFT_DIRECTORY_BUCKETS];
+		uint64_t last = *bucket;
+
+		if (!weft_directory_is_open(directory, last) &&
+		    atomic_compare_exchange_strong(bucket, &last, id))
+			return true;
+	}
+	return false;
+}
+
+/* The lowest free entry is taken, so that endpoints that come and go touch no further pages. */
 uint64_t weft_directory_add(struct weft_directory *directory, uint64_t owner,
 			    const uint64_t name[2])
 {
 	uint64_t hash = hash_of(name), id;
+	struct weft_directory_entry *entry;
+	size_t index = 0;
 
+	while (!claim(directory, index, owner))
+		if (++index == WEFT_DIRECTORY_ENTRIES)
+			return 0;
 	weft_random(&id, sizeof(id));
-	id = weft_max(id / WEFT_DIRECTORY_ENTRIES, 1) * WEFT_DIRECTORY_ENTRIES;
-	for (size_t probe = 0; probe < PROBES; probe++) {
-		size_t index = (hash + probe) % WEFT_DIRECTORY_ENTRIES;
-		struct weft_directory_entry *entry = &directory->entries[index];
-
-		if (!claim(directory, index, owner))
-			continue;
-		id += index;
-		entry->name[0] = name[0];
-		entry->name[1] = name[1];
-		entry->woken = 0;
-		for (size_t i = 0; i < WEFT_MAILBOX_CELLS; i++)
-			entry->cells[i] = id;
-		entry->seal = id ^ owner;
-		entry->accepting = id;
-		directory->tags[index] = tag_of(hash);
+	id = weft_max((id & ~TAG_MASK) / WEFT_DIRECTORY_ENTRIES, 1) * WEFT_DIRECTORY_ENTRIES;
+	id |= (hash & TAG_MASK) | index;
+	entry = &directory->entries[index];
+	entry->name[0] = name[0];
+	entry->name[1] = name[1];
+	entry->woken = 0;
+	for (size_t i = 0; i < WEFT_MAILBOX_CELLS; i++)
+		entry->cells[i] = id;
+	entry->seal = id ^ owner;
+	entry->accepting = id;
+	if (take_bucket(directory, hash, id))
 		return id;
-	}
+	weft_directory_remove(directory, id);
 	return 0;
 }
 
@@ -127,15 +138,12 @@ uint64_t weft_directory_find(struct weft_directory *directory, const uint64_t na
 	uint64_t hash = hash_of(name);
 
 	for (size_t probe = 0; probe < PROBES; probe++) {
-		size_t index = (hash + probe) % WEFT_DIRECTORY_ENTRIES;
-		struct weft_directory_entry *entry = &directory->entries[index];
-		uint64_t id;
+		uint64_t id = directory->buckets[(hash + probe) % WEFT_DIRECTORY_BUCKETS];
+		struct weft_directory_entry *entry = weft_directory_entry(directory, id);
 
-		if (directory->tags[index] != tag_of(hash))
-			continue;
 		/* The name is this opening's if the id was read before it, and is open after it. */
-		id = entry->accepting;
-		if (entry->name[0] == name[0] && entry->name[1] == name[1] &&
+		if (!((id ^ hash) & TAG_MASK) && entry->accepting == id &&
+		    entry->name[0] == name[0] && entry->name[1] == name[1] &&
 		    weft_directory_is_open(directory, id))
 			return id;
 	}

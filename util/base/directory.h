@@ -13,9 +13,10 @@
 #include <weft/base.h>
 
 /* Raise the version with any change below. Each version has a segment of its own. */
-#define WEFT_DIRECTORY_VERSION 1
+#define WEFT_DIRECTORY_VERSION 2
 #define WEFT_DIRECTORY_SLOTS 8192
-#define WEFT_DIRECTORY_ENTRIES 32768 /* A hash table, to be half full at most. */
+#define WEFT_DIRECTORY_ENTRIES 16384
+#define WEFT_DIRECTORY_BUCKETS (2 * (size_t)WEFT_DIRECTORY_ENTRIES)
 #define WEFT_MAILBOX_CELLS 30
 
 struct weft_tenant {
@@ -30,7 +31,10 @@ struct weft_directory_slot {
 		bell; /* A futex that changes after any of the process's entries is woken. */
 };
 
-/* A mailbox. The low bits of its id are the index of the entry. */
+/*
+ * A mailbox. The low bits of its id are the index of the entry. The high bits are a hash of its
+ * name, so that a search touches no entry in vain.
+ */
 struct weft_directory_entry {
 	alignas(64) _Atomic uint64_t owner; /* The entry is free unless this process lives. */
 	_Atomic uint64_t seal;	    /* id ^ owner, so that a new owner does not revive an old id. */
@@ -43,8 +47,8 @@ struct weft_directory_entry {
 
 struct weft_directory {
 	uint64_t id[2];
-	/* A hash of each entry's name, so that a search touches no entry in vain. */
-	_Atomic uint16_t tags[WEFT_DIRECTORY_ENTRIES];
+	/* A hash table of ids, by name. A bucket is free unless its id is open. */
+	_Atomic uint64_t buckets[WEFT_DIRECTORY_BUCKETS];
 	struct weft_directory_slot slots[WEFT_DIRECTORY_SLOTS];
 	struct weft_directory_entry entries[WEFT_DIRECTORY_ENTRIES];
 };
@@ -70,7 +74,7 @@ uint64_t weft_directory_join(struct weft_directory *directory);
 /* Wake the thread that sleeps on the bell of @owner. */
 void weft_directory_ring(struct weft_directory *directory, uint64_t owner);
 
-/* Take a free entry. Return its id, or 0 if there is none where @name belongs. */
+/* Take a free entry. Return its id, or 0 if there is none, or no bucket where @name belongs. */
 uint64_t weft_directory_add(struct weft_directory *directory, uint64_t owner,
 			    const uint64_t name[2]);
 void weft_directory_remove(struct weft_directory *directory, uint64_t id);

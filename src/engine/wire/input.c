@@ -142,6 +142,10 @@ static size_t reassemble(struct wire *wire, const uint8_t *bytes, size_t len)
 	size_t needed = has_head ? needed_for(frame_unpack(wire->partial)) : FRAME_HEAD_SIZE;
 	struct frame frame;
 
+	if (!wire->partial && !(wire->partial = malloc(FRAME_HEAD_SIZE + FRAME_WHOLE_MAX))) {
+		wire_fail(wire, FI_ENOMEM, "no memory to put a frame together");
+		return len;
+	}
 	len = weft_min(len, needed - wire->partial_len);
 	memcpy(wire->partial + wire->partial_len, bytes, len);
 	wire->partial_len += len;

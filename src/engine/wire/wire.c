@@ -52,6 +52,8 @@ void wire_disconnect(struct wire *wire)
 	weft_timer_stop(&wire->ep->ep->worker.loop, &wire->patience);
 	wire->fast_limit = 0;
 	wire->partial_len = 0;
+	free(wire->partial);
+	wire->partial = NULL;
 	output_forget_held(wire);
 	wire->out.offset = 0;
 	wire->out.rx_index = 0;

@@ -157,7 +157,7 @@ struct wire {
 
 	struct sink sink;
 	size_t partial_len; /* The start of a frame, when the rest has not come. */
-	uint8_t partial[FRAME_HEAD_SIZE + FRAME_WHOLE_MAX];
+	uint8_t *partial;   /* Allocated when first needed, which on some links is never. */
 };
 
 static inline void traffic_count(struct traffic_counter *counter, size_t len)

@@ -153,15 +153,15 @@ static void trade_with_all(struct rig *rig, struct fid_ep **eps, const fi_addr_t
 	require_room_for_select();
 }
 
-/* The peers are endpoints of the three other ranks. */
-CHECK_CASE(an_endpoint_has_4096_peers, .adjust = prepare_for_a_crowd, .types = ON_RDM, .ranks = 4,
-	   .seconds = 120, .one_host = true, OVER_TCP)
+/* The peers are endpoints of the other ranks. Return how many descriptors they cost this rank. */
+static size_t trade_with_4096_endpoints(struct rig *rig)
 {
+	size_t before = rig_count_entries("/proc/self/fd");
 	struct fid_ep **eps = rig_alloc(rig, PEERS * sizeof(struct fid_ep *));
 	fi_addr_t *addrs = rig_alloc(rig, PEERS * sizeof(*addrs));
 
 	for (size_t i = 0; i < PEERS; i++) {
-		int owner = 1 + (int)(i % 3);
+		int owner = 1 + (int)i % (rig->ranks - 1);
 		char name[ADDR_ROOM] = { 0 };
 
 		if (!rig->rank) {
@@ -177,9 +177,39 @@ CHECK_CASE(an_endpoint_has_4096_peers, .adjust = prepare_for_a_crowd, .types = O
 		}
 	}
 	trade_with_all(rig, eps, addrs);
+	return rig_count_entries("/proc/self/fd") - before;
+}
+
+CHECK_CASE(an_endpoint_has_4096_peers, .adjust = prepare_for_a_crowd, .types = ON_RDM, .ranks = 4,
+	   .seconds = 120, .one_host = true, OVER_TCP)
+{
+	size_t descriptors = trade_with_4096_endpoints(rig);
+
 	if (!rig->rank) {
 		require_equal(rig_stat(rig, "tcp.connections"), PEERS);
-		require(rig_count_entries("/proc/self/fd") > PEERS);
+		require(descriptors >= PEERS);
+	}
+	rig_meet(rig);
+}
+
+/* The other ranks need descriptors for their many endpoints. */
+static void prepare_for_a_local_crowd(struct rig *rig)
+{
+	if (strcmp(rig->provider, "shm") != 0 && strcmp(rig->provider, "weft") != 0)
+		check_skip("it is for the shm link alone");
+	need_descriptors(HARD_LIMIT);
+	if (!rig->rank)
+		set_limits(SOFT_LIMIT, SOFT_LIMIT);
+}
+
+CHECK_CASE(an_endpoint_has_4096_local_peers, .adjust = prepare_for_a_local_crowd, .types = ON_RDM,
+	   .ranks = 6, .seconds = 120, .one_host = true, .weft_only = true)
+{
+	size_t descriptors = trade_with_4096_endpoints(rig);
+
+	if (!rig->rank) {
+		require_equal(rig_stat(rig, "shm.connections"), PEERS);
+		require(descriptors <= 2);
 	}
 	rig_meet(rig);
 }

@@ -15,8 +15,7 @@ static void keep_rank_1_away(struct rig *rig)
 
 static void require_both_paths(struct rig *rig)
 {
-	require(rig->rank == 1 || rig_stat(rig, "shm.connections") == 1);
-	require(rig->rank != 1 || !rig_stat(rig, "shm.connections"));
+	require_equal(rig_stat(rig, rig->rank == 1 ? "tcp.connections" : "shm.connections"), 1);
 	require_equal(rig_stat(rig, ".connections"), rig->rank ? 1 : 2);
 }
 

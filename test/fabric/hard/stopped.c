@@ -9,6 +9,7 @@
 
 #define STEPS_MAX 3000
 #define SENDS 64
+#define RUN 10
 
 /* A progress thread goes on for a moment after the signal. */
 static bool has_stopped(uint64_t pid)
@@ -154,24 +155,53 @@ CHECK_CASE(it_holds_up_no_close, .setting = "FI_WEFT_LINGER_MS=50", .one_host = 
 static struct end other;
 static fi_addr_t own;
 static bool was_whole;
+static size_t injects;
+
+static uint64_t rings_borrowed(struct rig *rig)
+{
+	return check_on_weft() && !strcmp(rig_link(rig), "shm") ? rig_stat(rig, "rings.borrowed") :
+								  0;
+}
+
+/* Those that arrive are the first ones, and whole. */
+static void require_first_ones(struct rig *rig, struct op *ops, char **bufs, size_t len)
+{
+	bool has_gap = false;
+
+	for (size_t i = 0; i < injects; i++) {
+		if (!ops[i].done)
+			fi_cancel(&rig->ep->fid, &ops[i]);
+		if (rig_wait(rig, &ops[i])) {
+			has_gap = true;
+			continue;
+		}
+		require(!has_gap);
+		require_pattern(bufs[i], len, i + 1);
+	}
+}
 
 /*
- * Rank 1 is held after each instruction of an inject, and each time another peer's message must get
- * through. After @steps it is killed. Its message arrives whole, or not at all.
+ * Rank 1 is held after each instruction of its injects, and each time another peer's message must
+ * get through. After @steps it is killed. On shm, a lone inject goes by a ring. A run of them
+ * starts in the queue, and earns its ring on the way.
  */
-static void halt_an_inject(struct rig *rig, size_t steps)
+static void halt_injects(struct rig *rig, size_t steps)
 {
 	size_t len = least((size_t)rig->check->variant, rig->info->tx_attr->inject_size), step = 0;
-	char *buf = rig_pattern(rig, len, (uint64_t)rig->rank);
-	struct op op = { 0 };
+	struct op ops[RUN] = { 0 };
+	uint64_t borrowed;
+	char *bufs[RUN];
 	pid_t pid;
 
+	for (size_t i = 0; i < injects; i++)
+		bufs[i] = rig_pattern(rig, len, rig->rank ? i + 1 : 0);
 	life_join(rig);
-	rig_ping_pong(rig, len, 2);
+	rig_ping_pong(rig, len, injects == RUN ? 2 : 20);
 	rig_meet(rig);
 	if (rig->rank) {
 		steps_begin(rig);
-		fi_tinject(rig->ep, buf, len, rig->peer, 1);
+		for (size_t i = 0; i < injects; i++)
+			fi_tinject(rig->ep, bufs[i], len, rig->peer, 1);
 		steps_end();
 		return;
 	}
@@ -180,29 +210,36 @@ static void halt_an_inject(struct rig *rig, size_t steps)
 		rig_insert_name(rig, rig->av, other.name);
 		own = rig_insert_name(rig, rig->av, rig->names[0]);
 	}
-	require_ok(rig_trecvmsg(rig, buf, len, 1, &op, 0));
+	for (int i = 0; i < 20; i++) /* The other peer gets its ring now. */
+		end_calls(rig, &other, own);
+	borrowed = rings_borrowed(rig);
+	for (size_t i = 0; i < injects; i++)
+		require_ok(rig_trecvmsg(rig, bufs[i], len, 1, &ops[i], 0));
 	for (pid = steps_attach(rig); step < steps && steps_next(pid); step++)
-		if (steps == STEPS_MAX)
+		if (steps == STEPS_MAX * injects)
 			end_calls(rig, &other, own);
 	was_whole = step < steps;
 	steps_kill(pid);
 	life_await_end(rig);
 	end_calls(rig, &other, own);
-	if (!op.done)
-		fi_cancel(&rig->ep->fid, &op);
-	if (!rig_wait(rig, &op))
-		require_pattern(buf, len, 1);
+	require_first_ones(rig, ops, bufs, len);
+	if (was_whole && borrowed)
+		require_equal(rings_borrowed(rig) - borrowed, injects == RUN);
 }
 
-static void halt_at(struct rig *rig, size_t first, size_t stride)
+static void halt_at(struct rig *rig, size_t count, bool at_each)
 {
-	if (SANITIZED && first == STEPS_MAX)
+	injects = count;
+	if (SANITIZED && at_each)
 		check_skip("a sanitizer adds too many instructions");
 	if (rig_is_gni(rig))
 		check_skip("in the model of Aries, the sender's NIC would be halted with it");
-	for (uint64_t steps = first, over = false; !over; steps += stride + steps / 8) {
-		life_run(rig, halt_an_inject, steps);
-		over = was_whole || steps >= STEPS_MAX;
+	if (count == RUN && strcmp(rig->provider, "weft") != 0 && strcmp(rig->provider, "shm") != 0)
+		check_skip("it is for the shm link alone");
+	for (uint64_t steps = at_each ? STEPS_MAX * count : 0, over = false; !over;
+	     steps += 16 + steps / 8) {
+		life_run(rig, halt_injects, steps);
+		over = was_whole || steps >= STEPS_MAX * count;
 		rig_tell(rig, 1, over);
 		require(rig_hear(rig, 0, &over));
 	}
@@ -210,13 +247,15 @@ static void halt_at(struct rig *rig, size_t first, size_t stride)
 		end_close(&other);
 }
 
-#define HALFWAY_CASE(function, len, first)                                           \
+#define HALFWAY_CASE(function, len, count, at_each)                                  \
 	CHECK_CASE(function, .variant = (len), .types = ON_RDM, .no_endpoint = true, \
 		   .one_host = true, PORTABLE)                                       \
 	{                                                                            \
-		halt_at(rig, first, 16);                                             \
+		halt_at(rig, count, at_each);                                        \
 	}
 
-HALFWAY_CASE(at_each_instruction_of_a_short_inject, 8, STEPS_MAX)
-HALFWAY_CASE(at_each_instruction_of_a_longer_inject, 200, STEPS_MAX)
-HALFWAY_CASE(and_killed_halfway_through_an_inject, 200, 0)
+HALFWAY_CASE(at_each_instruction_of_a_short_inject, 8, 1, true)
+HALFWAY_CASE(at_each_instruction_of_a_longer_inject, 200, 1, true)
+HALFWAY_CASE(at_each_instruction_of_the_first_injects, 200, RUN, true)
+HALFWAY_CASE(and_killed_halfway_through_an_inject, 200, 1, false)
+HALFWAY_CASE(and_killed_halfway_through_the_first_injects, 200, RUN, false)
