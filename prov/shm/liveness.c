@@ -42,12 +42,15 @@ static bool is_quiet(struct shm_conn *conn)
 static void repeat_hello(struct shm_conn *conn, uint64_t now)
 {
 	bool lives = shm_mailbox_vouches(conn, now);
+	int ret;
 
 	/* A word in a mailbox is not lost, but its reader may lack the memory to act on it. */
 	if (lives && now < conn->liveness.trusted_until)
 		return;
-	conn->liveness.trusted_until = now + SHM_MAILBOX_TRUST;
-	if (shm_greet(conn, SHM_REPEAT, -1) != -FI_ECONNREFUSED)
+	ret = shm_greet(conn, SHM_REPEAT, -1);
+	if (!ret)
+		conn->liveness.trusted_until = now + SHM_MAILBOX_TRUST;
+	if (ret != -FI_ECONNREFUSED)
 		return;
 	conn->liveness.failure = -FI_ECONNRESET;
 	conn->liveness.due = now + SHM_TICK; /* A farewell may be on its way. */
