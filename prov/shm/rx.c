@@ -170,6 +170,8 @@ static void drain(struct shm_conn *conn)
 		} else if (shm_ring_has_input(conn)) {
 			shm_start_polling(conn);
 			take_slots(conn, SHM_SLOTS);
+		} else if (conn->hot && conn->rx_position != conn->position_at_tick) {
+			shm_start_polling(conn); /* It may be cooling, and the poll was quicker. */
 		}
 		if (had_ring == !!conn->rx)
 			return;

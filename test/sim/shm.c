@@ -181,6 +181,8 @@ void shm_require_no_work(const struct node *node)
 			"host %zu sleeps on its input", host_at(node));
 		require(!conn->is_waiting || !has_got_room(conn),
 			"host %zu sleeps though it has room", host_at(node));
+		require(!conn->hot || !conn->cooling || conn->rx_position == conn->position_at_tick,
+			"host %zu has a busy peer ring its doorbell", host_at(node));
 		require(!shm_copy_has_work(conn), "host %zu sleeps on a copy", host_at(node));
 	}
 }
