@@ -62,7 +62,8 @@ static struct shm_conn *find_initiator(struct shm *shm, const struct shm_greetin
 	    conn->segment->is_system_v != by_mailbox)
 		return NULL;
 	if (by_mailbox && greeting->kind == SHM_FAREWELL)
-		return conn;
+		return conn->nonce % (1U << SHM_MAIL_NONCE_BITS) == greeting->peer_nonce ? conn :
+											   NULL;
 	return conn->nonce == greeting->peer_nonce ? conn : NULL;
 }
 

@@ -9,7 +9,8 @@
 
 #include "prov/shm/shm.h"
 
-/* The low half of a word is the System V id, or a farewell's error. */
+/* The low half of a word is the System V id, or a farewell's error and the end of a nonce. */
+#define MAIL_ERROR_BITS (32 - SHM_MAIL_NONCE_BITS)
 #define MAIL_INDEX_SHIFT 32 /* The sender's index, or in a farewell the receiver's. */
 #define MAIL_KIND_SHIFT 48
 #define MAIL_MARK (UINT64_C(1) << 63)
@@ -17,11 +18,12 @@
 static uint64_t mail_of(const struct shm_greeting *greeting)
 {
 	bool is_farewell = greeting->kind == SHM_FAREWELL;
+	uint32_t farewell = (uint32_t)greeting->peer_nonce << MAIL_ERROR_BITS | greeting->err;
 
 	return MAIL_MARK | (uint64_t)greeting->kind << MAIL_KIND_SHIFT |
 	       (uint64_t)(is_farewell ? greeting->peer_index : greeting->index)
 		       << MAIL_INDEX_SHIFT |
-	       (is_farewell ? greeting->err : (uint32_t)greeting->handle);
+	       (is_farewell ? farewell : (uint32_t)greeting->handle);
 }
 
 struct shm_greeting shm_greeting_of_mail(uint64_t word)
@@ -29,7 +31,8 @@ struct shm_greeting shm_greeting_of_mail(uint64_t word)
 	uint16_t index = (uint16_t)(word >> MAIL_INDEX_SHIFT);
 
 	return (struct shm_greeting){ .kind = (uint8_t)(word >> MAIL_KIND_SHIFT),
-				      .err = (uint32_t)word,
+				      .err = (uint32_t)word % (1U << MAIL_ERROR_BITS),
+				      .peer_nonce = (uint32_t)word >> MAIL_ERROR_BITS,
 				      .index = index,
 				      .peer_index = index,
 				      .handle = (int32_t)word };

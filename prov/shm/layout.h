@@ -57,6 +57,8 @@ enum shm_greeting_kind {
 	SHM_MEMORY,   /* The reply to that, on the same socket. */
 };
 
+#define SHM_MAIL_NONCE_BITS 20 /* A farewell by mailbox has only so much of its peer_nonce. */
+
 /* A socket carries one greeting, and at most one in reply. */
 struct shm_greeting {
 	uint32_t magic, version;

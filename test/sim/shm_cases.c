@@ -1,18 +1,21 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Cases for shm: faults that schedules have found, and promises of time, which they do not judge.
  */
+#include "prov/shm/shm.h"
 #include "test/sim/sim.h"
 
 #define SEND (FI_MSG | FI_COMPLETION)
 
-/* The seed's low bits choose how peers reach each other's memory. */
+/* How peers reach each other's memory, which a seed's low bits choose. */
+enum { BY_PROC, BY_ASKING, BY_MAILBOX, BY_PROC_WITH_THREADS, WAYS };
+
 static void start_hosts(uint64_t seed, size_t count, size_t file_size_max)
 {
 	model_start(seed, "shm", 0);
 	machine.file_size_max = file_size_max;
-	machine.hides_proc = seed % 4 == 1;
-	machine.second_network = seed % 4 == 2 ? 0xaaa : 0;
-	set_variable("FI_WEFT_PROGRESS_THREAD", "%d", seed % 4 >= 2);
+	machine.hides_proc = seed % WAYS == BY_ASKING;
+	machine.second_network = seed % WAYS == BY_MAILBOX ? 0xaaa : 0;
+	set_variable("FI_WEFT_PROGRESS_THREAD", "%d", seed % WAYS >= BY_MAILBOX);
 	model.host_count = count;
 	for (size_t host = 0; host < count; host++)
 		node_start(host, false);
@@ -26,6 +29,13 @@ static void end_by_the_model(void)
 	model_end();
 }
 
+static void run_alone(size_t host)
+{
+	model.hosts[host]->stopped_until = 0;
+	run_for(5 * WEFT_MSEC);
+	model.hosts[host]->stopped_until = NEVER;
+}
+
 static void require_end_within(const struct op *op, uint64_t time)
 {
 	for (uint64_t end = clock_now + time; !op->ended; run_step(end))
@@ -36,7 +46,7 @@ static void require_end_within(const struct op *op, uint64_t time)
 static void a_crossing_after_a_long_wait_fails_nothing(void)
 {
 	for (uint64_t seed = 0; seed < 32; seed++) {
-		size_t slow = seed / 4 % 2;
+		size_t slow = seed / WAYS % 2;
 		struct op *sends[2];
 
 		start_hosts(seed, 3, SIZE_MAX);
@@ -61,6 +71,51 @@ static void a_crossing_after_a_long_wait_fails_nothing(void)
 	}
 }
 
+/* Host 1 lacks the memory to act on a hello, and its mailbox is full when that is repeated. */
+static void a_hello_is_repeated_until_the_mailbox_takes_it(void)
+{
+	struct op *send;
+
+	start_hosts(BY_MAILBOX, 3, SIZE_MAX);
+	run_for(WEFT_SEC);
+	machine.backlog = 1;
+	model.hosts[1]->process.passes_left = 0;
+	model.hosts[1]->process.failures_left = 1;
+	send = post_send(model.hosts[0], 1, 8, SEND, 0);
+	run_for(SHM_MAILBOX_TRUST - WEFT_SEC);
+	require(!send->ended, "the hello was not lost");
+	model.hosts[1]->stopped_until = clock_now + 2 * WEFT_SEC;
+	post_send(model.hosts[2], 1, 8, SEND, 0);
+	require_end_within(send, 3 * WEFT_SEC);
+	end_by_the_model();
+}
+
+/* The caller loses a crossing, and uses its pair block for another peer. The winner then closes. */
+static void a_late_farewell_spares_the_next_user_of_a_pair_block(void)
+{
+	for (size_t caller = 0; caller < 2; caller++) {
+		size_t winner = !caller, other = winner + 2, next = winner + 4;
+		struct op *send;
+
+		start_hosts(BY_MAILBOX, 6, SIZE_MAX);
+		for (size_t host = 0; host < model.host_count; host++)
+			model.hosts[host]->stopped_until = NEVER;
+		post_send(model.hosts[caller], winner, 8, SEND, 0);
+		post_send(model.hosts[winner], caller, 8, SEND, 0);
+		run_alone(caller);
+		machine.backlog = 1;
+		post_send(model.hosts[other], caller, 8, SEND, 0); /* It keeps the answer out. */
+		run_alone(winner);
+		run_alone(caller);
+		send = post_send(model.hosts[caller], next, 8, SEND, 0);
+		node_close(model.hosts[winner]);
+		run_alone(caller);
+		model.hosts[caller]->stopped_until = model.hosts[next]->stopped_until = 0;
+		require_end_within(send, WEFT_SEC);
+		end_by_the_model();
+	}
+}
+
 static void first_contact_with_a_sleeper_waits_for_no_timer(void)
 {
 	for (uint64_t seed = 0; seed < 200; seed++) {
@@ -81,7 +136,7 @@ static void a_death_is_noticed_within_a_second(void)
 
 		start_hosts(seed, 2, SIZE_MAX);
 		for (size_t left = PICK(1, 20); left; left--)
-			require(!case_send(seed / 4 % 2, !(seed / 4 % 2)), "a send fails");
+			require(!case_send(seed / WAYS % 2, !(seed / WAYS % 2)), "a send fails");
 		run_for(WEFT_MSEC + draw_scale(0, 20 * WEFT_SEC));
 		if (dies_first)
 			node_kill(model.hosts[1]);
@@ -181,6 +236,8 @@ static void a_transfer_is_given_up_at_each_step_of_the_other_end(void)
 
 const struct sim_case shm_cases[] = {
 	CASE(a_crossing_after_a_long_wait_fails_nothing),
+	CASE(a_hello_is_repeated_until_the_mailbox_takes_it),
+	CASE(a_late_farewell_spares_the_next_user_of_a_pair_block),
 	CASE(first_contact_with_a_sleeper_waits_for_no_timer),
 	CASE(a_death_is_noticed_within_a_second),
 	CASE(peers_that_stop_with_the_whole_pool_hold_up_no_other),
