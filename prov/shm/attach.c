@@ -73,6 +73,7 @@ void shm_attach_view(struct shm_conn *conn)
 	conn->can_read = conn->can_write = conn->peer_pid && !shm->copy_disabled;
 	conn->liveness.due = conn->liveness.wait = 0;
 	conn->liveness.failure = 0;
+	conn->liveness.trusted_until = weft_now() + SHM_MAILBOX_TRUST;
 	shm_locate_peer(conn);
 	shm_store(&conn->pair->peer_index, greeting->index);
 	shm_store(&conn->pair->peer_nonce, greeting->nonce);

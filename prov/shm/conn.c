@@ -50,7 +50,6 @@ int shm_conn_open(struct shm *shm, struct shm_segment *segment, struct shm_conn 
 	conn->channel.link = &shm->link;
 	conn->segment = segment;
 	conn->bulk_span = SHM_FIRST_BULK_SPAN;
-	conn->liveness.trusted_until = weft_now() + SHM_MAILBOX_TRUST;
 	weft_list_init(&conn->blocked);
 	weft_list_init(&conn->copying);
 	weft_list_init(&conn->copies);

@@ -8,6 +8,8 @@
 
 #include "prov/shm/shm.h"
 
+#define FIRST_REPEAT WEFT_SEC /* Of a hello, to a peer whose mailbox shows that it lives. */
+
 static void mailbox_name(const struct shm_name *name, uint64_t words[2])
 {
 	words[1] = (uint64_t)SHM_VERSION << 32;
@@ -42,7 +44,9 @@ int shm_connect(struct weft_link *link, const union weft_addr *addr, struct weft
 	conn->setup.greeting.name = name;
 	conn->peer.mailbox = mailbox;
 	conn->liveness.wait = SHM_CHECK_MAX;
-	conn->liveness.due = weft_now() + SHM_CHECK_MAX;
+	conn->setup.since = weft_now();
+	conn->liveness.due = conn->setup.since + SHM_CHECK_MAX;
+	conn->liveness.trusted_until = conn->setup.since + FIRST_REPEAT;
 	shm_store(&conn->pair->peer_mailbox, mailbox);
 	ret = shm_greet(conn, SHM_HELLO, fd);
 	if (ret)

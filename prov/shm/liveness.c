@@ -38,18 +38,20 @@ static bool is_quiet(struct shm_conn *conn)
 	       conn->peer_pair && !conn->liveness.is_gone && !has_chores(conn) && !is_needed(conn);
 }
 
-/* An initiator that has no answer does not know the acceptor's socket for wake-ups. */
+/*
+ * An initiator that has no answer does not know the acceptor's socket for wake-ups. And an acceptor
+ * that lives may have lacked the means to answer, or even to refuse.
+ */
 static void repeat_hello(struct shm_conn *conn, uint64_t now)
 {
-	bool lives = shm_mailbox_vouches(conn, now);
 	int ret;
 
-	/* A word in a mailbox is not lost, but its reader may lack the memory to act on it. */
-	if (lives && now < conn->liveness.trusted_until)
+	if (shm_mailbox_vouches(conn, now) && now < conn->liveness.trusted_until)
 		return;
 	ret = shm_greet(conn, SHM_REPEAT, -1);
 	if (!ret)
-		conn->liveness.trusted_until = now + SHM_MAILBOX_TRUST;
+		conn->liveness.trusted_until =
+			now + weft_min(now - conn->setup.since, SHM_MAILBOX_TRUST);
 	if (ret != -FI_ECONNREFUSED)
 		return;
 	conn->liveness.failure = -FI_ECONNRESET;

@@ -114,6 +114,7 @@ struct shm_queue {
 /* How far a connection has been set up. */
 struct shm_setup {
 	struct shm_greeting greeting; /* The peer's. Before it comes, only the name is set. */
+	uint64_t since; /* When the initiator first said hello. */
 	bool is_initiator;
 	bool is_confirmed; /* Each end has mapped the other's segment. */
 	bool owes_answer;
