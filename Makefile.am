@@ -7,7 +7,7 @@ pkginclude_HEADERS = \
 	include/weft/chooser.h include/weft/conn.h include/weft/ids.h include/weft/iov.h include/weft/layer.h \
 	include/weft/link.h include/weft/list.h include/weft/log.h include/weft/mailbox.h \
 	include/weft/loop.h include/weft/net.h include/weft/plugin.h \
-	include/weft/provider.h include/weft/setting.h include/weft/stats.h \
+	include/weft/provider.h include/weft/segment.h include/weft/setting.h include/weft/stats.h \
 	include/weft/datagram.h include/weft/descriptor.h include/weft/options.h include/weft/verbs.h
 
 pkgconfigdir = $(libdir)/pkgconfig

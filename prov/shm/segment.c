@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #include <weft/descriptor.h>
+#include <weft/segment.h>
 
 #include "prov/shm/shm.h"
 
@@ -54,17 +55,15 @@ close_file:
 
 static int open_system_v(const struct weft_log *log, struct shm_segment *segment)
 {
-	int id = shmget(IPC_PRIVATE, segment->extents * SHM_EXTENT, SHM_NORESERVE | 0600), ret;
 	void *memory;
+	int id = weft_segment_create(segment->extents * SHM_EXTENT, &memory);
 
 	if (id < 0)
-		return weft_log_errno(log, "shmget");
-	memory = shmat(id, NULL, 0);
-	ret = (intptr_t)memory == -1 ? weft_log_errno(log, "shmat") : 0;
-	shmctl(id, IPC_RMID, NULL);
-	segment->head = ret ? NULL : memory;
+		return weft_refuse(log, -id, "no System V memory, within the limits of ipcs -l: %s",
+				   weft_strerror(id));
+	segment->head = memory;
 	segment->handle = id;
-	return ret;
+	return 0;
 }
 
 int shm_segment_open(struct shm *shm, struct shm_segment *segment)

@@ -15,6 +15,8 @@
 #include <sys/shm.h>
 #include <unistd.h>
 
+#include <weft/segment.h>
+
 #include "util/base/base.h"
 
 #define PAGE 4096
@@ -36,20 +38,39 @@ static size_t size_mark(const uint64_t *id)
 	return id[0] % PAGE | 1;
 }
 
-static bool attach(struct segment *segment, int number, size_t size)
+/* Return 1; 0 if the segment has gone meanwhile; or an error. */
+static int attach(int number, void **memory)
 {
-	char *memory = shmat(number, NULL, 0);
+	void *attached = shmat(number, NULL, 0);
 
-	if ((intptr_t)memory == -1)
-		return false;
-	*segment = (struct segment){ number, memory, (_Atomic uint8_t *)(memory + size - 1) };
-	return true;
+	if ((intptr_t)attached == -1)
+		return errno == EINVAL || errno == EIDRM ? 0 : weft_log_negative(-errno);
+	*memory = attached;
+	return 1;
 }
 
-/* Why attaching failed. That the segment has gone meanwhile is no error. */
-static int attach_error(void)
+/*
+ * A segment cannot be marked for removal until it is attached, so a creator that is killed just
+ * then leaves an empty one. Any search removes that, and a creator that still lives starts again.
+ */
+int weft_segment_create(size_t size, void **memory)
 {
-	return errno == EINVAL || errno == EIDRM ? 0 : weft_log_negative(-errno);
+	for (int round = 0; round < ROUNDS_MAX; round++) {
+		int number = shmget(IPC_PRIVATE, size, SHM_NORESERVE | MODE), ret;
+
+		if (number < 0)
+			return weft_log_negative(-errno);
+		ret = attach(number, memory);
+		shmctl(number, IPC_RMID, NULL);
+		if (ret)
+			return ret < 0 ? ret : number;
+	}
+	return -FI_EBUSY;
+}
+
+static struct segment segment_at(int number, char *memory, size_t size)
+{
+	return (struct segment){ number, memory, (_Atomic uint8_t *)(memory + size - 1) };
 }
 
 static void detach(struct segment *segment)
@@ -67,27 +88,24 @@ static enum state decide(struct segment *segment, enum state verdict)
 	return atomic_compare_exchange_strong(segment->state, &state, verdict) ? verdict : state;
 }
 
-/*
- * Attach the segment at an @index of the kernel's table, if it has the @id. Return 1 if so,
- * or else 0 or an error.
- *
- * A segment cannot be marked for removal until it is attached, so a creator that is killed just
- * then leaves an empty one. Any search removes that. A creator that still lives starts again.
- */
+/* Attach the segment at an @index of the kernel's table, if it has the @id. Return as attach(). */
 static int attach_match(struct segment *segment, int index, const uint64_t *id)
 {
 	struct shmid_ds status;
-	int number = shmctl(index, SHM_STAT, &status);
+	int number = shmctl(index, SHM_STAT, &status), ret;
+	void *memory;
 
 	if (number < 0 || status.shm_perm.cuid != geteuid() || status.shm_perm.mode & 0066)
 		return 0;
 	if (status.shm_perm.mode == MODE && status.shm_perm.__key == IPC_PRIVATE)
-		shmctl(number, IPC_RMID, NULL);
+		shmctl(number, IPC_RMID, NULL); /* See weft_segment_create(). */
 	if (!(status.shm_perm.mode & SHM_DEST) || status.shm_segsz % PAGE != size_mark(id) ||
 	    status.shm_segsz < PAGE)
 		return 0;
-	if (!attach(segment, number, status.shm_segsz))
-		return attach_error();
+	ret = attach(number, &memory);
+	if (ret <= 0)
+		return ret;
+	*segment = segment_at(number, memory, status.shm_segsz);
 	if (!memcmp(segment->memory, id, 2 * sizeof(*id))) {
 		atomic_thread_fence(memory_order_seq_cst); /* The id was written last. */
 		return 1;
@@ -123,18 +141,15 @@ static int find_better(struct segment *best, const uint64_t *id)
 	return 0;
 }
 
-/* Return 0, with no @segment if a search has removed it, or an error. */
 static int create(struct segment *segment, const struct weft_segment_attr *attr)
 {
 	size_t size = (attr->size + PAGE) / PAGE * PAGE + size_mark(attr->id);
-	int number = shmget(IPC_PRIVATE, size, SHM_NORESERVE | MODE), ret;
+	void *memory;
+	int number = weft_segment_create(size, &memory);
 
 	if (number < 0)
-		return -errno;
-	ret = attach(segment, number, size) ? 0 : attach_error();
-	shmctl(number, IPC_RMID, NULL);
-	if (!segment->memory)
-		return ret;
+		return number;
+	*segment = segment_at(number, memory, size);
 	if (attr->init)
 		attr->init(segment->memory, attr->arg);
 	*segment->state = CANDIDATE;
