@@ -71,7 +71,8 @@ WEFT_API void weft_mailbox_take(struct weft_mailbox *mailbox,
 /**
  * weft_mailbox_stop() - Refuse later posts, and let the mailbox no longer be found.
  *
- * The next take still gives each word whose post succeeded. It stays open, and can be woken.
+ * The next take still gives each word whose post succeeded. If there is any, the descriptor is
+ * readable when this returns. The mailbox stays open, and can be woken.
  */
 WEFT_API void weft_mailbox_stop(struct weft_mailbox *mailbox);
 

@@ -42,6 +42,7 @@ static inline void child_tell(struct child child, uint64_t number)
 
 static inline _Noreturn void child_tell_last(struct child child, uint64_t number)
 {
+	prctl(PR_SET_PDEATHSIG, SIGKILL); /* A change of user clears it. */
 	child_tell(child, number);
 	for (;;)
 		pause();

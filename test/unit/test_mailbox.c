@@ -3,6 +3,7 @@
 #include <poll.h>
 #include <pthread.h>
 #include <sched.h>
+#include <sys/eventfd.h>
 #include <sys/ptrace.h>
 
 #include <weft/mailbox.h>
@@ -142,7 +143,9 @@ static void a_stopped_mailbox_keeps_its_words_and_wakes(void **state)
 
 	assert_ok(weft_mailbox_post(own, id, 7));
 	assert_true(is_readable(own, PATIENCE_MS));
+	assert_ok(eventfd_read(weft_mailbox_fd(own), &(eventfd_t){ 0 })); /* As if it came late. */
 	weft_mailbox_stop(own);
+	assert_true(is_readable(own, 0));
 	weft_mailbox_stop(own);
 	assert_returns(weft_mailbox_post(own, id, 8), -FI_ECONNREFUSED);
 	assert_int_equal(weft_mailbox_find(own, other_name), 0);

@@ -335,6 +335,41 @@ static void untimed_copies_lead_to_trials_too(void **state)
 	}
 }
 
+/* The peer is only a mailbox. The first farewell is for an earlier connection. */
+static void a_farewell_by_mail_ends_only_its_own_connection(void **state)
+{
+	const char addr[WEFT_ADDR_MAX] = "fi_shm://0102030405060708090a";
+	const struct shm_name name = { { 1, 2, 3, 4, 5, 6, 7, 8, 9, 10 } };
+	struct weft_mailbox *peer;
+	struct shm_greeting hello;
+	struct shm_conn *conn;
+	struct crowd crowd;
+	uint64_t words[2] = { 0, (uint64_t)SHM_VERSION << 32 };
+	struct shm *shm;
+
+	setenv("FI_WEFT_PROGRESS_THREAD", "yes", 1);
+	crowd_open(&crowd, "shm", 1);
+	setenv("FI_WEFT_PROGRESS_THREAD", "no", 1);
+	shm = link_of(crowd.eps[0]);
+	memcpy(words, &name, sizeof(name));
+	assert_ok(weft_mailbox_open(&shm->link.log, words, &peer));
+	assert_int_equal(fi_av_insert(crowd.av, addr, 1, NULL, 0, NULL), 1);
+	assert_ok(fi_tsend(crowd.eps[0], NULL, 0, NULL, 1, 1, NULL));
+	conn = weft_ids_at(&shm->conns, 0);
+	hello = (struct shm_greeting){ .index = shm_index_of(conn), .nonce = conn->nonce - 2 };
+
+	shm_bid_farewell(shm, &hello, shm->contact.mailbox, -EMFILE);
+	for (uint64_t end = weft_now() + 100 * WEFT_MSEC; weft_now() < end;)
+		assert_returns(fi_cq_read(crowd.cq, NULL, 0), -FI_EAGAIN);
+	hello.nonce += 2;
+	shm_bid_farewell(shm, &hello, shm->contact.mailbox, -EMFILE);
+	for (uint64_t end = weft_now() + 20 * WEFT_SEC;
+	     fi_cq_read(crowd.cq, NULL, 0) != -FI_EAVAIL;)
+		assert_true(weft_now() < end);
+	weft_mailbox_close(peer);
+	crowd_close(&crowd);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -345,6 +380,7 @@ int main(void)
 		crowd_test(a_two_copy_job_ends_however_long_its_sender_stays),
 		crowd_test(a_two_copy_burst_ends_however_long_its_sender_stays),
 		crowd_test(a_chunk_of_no_job_ends_the_connection),
+		cmocka_unit_test(a_farewell_by_mail_ends_only_its_own_connection),
 		cmocka_unit_test(the_faster_way_is_chosen_and_the_other_seldom_tried),
 		cmocka_unit_test(a_batch_is_one_sample_and_of_one_way),
 		cmocka_unit_test(a_pattern_of_lengths_does_not_freeze_the_choice),

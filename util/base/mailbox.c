@@ -322,4 +322,7 @@ void weft_mailbox_stop(struct weft_mailbox *mailbox)
 	mailbox->is_stopped = true;
 	mailbox->last_count =
 		weft_directory_take(mailbox->directory, mailbox->id, true, mailbox->last_words);
+	if (mailbox->last_count) /* The caller is about to close, and will not wait for the thread.
+				  */
+		eventfd_write(mailbox->fd, 1);
 }
