@@ -278,6 +278,19 @@ powerless=(setpriv --bounding-set=-all --inh-caps=-all)
 	finds warning copy 'Yama refuses it with ptrace_scope 2' ptrace_scope=0
 }
 
+@test "doctor_says_what_containers_must_share" {
+	local net ipc
+	new_host
+	net=$(on 0 stat -Lc %i /proc/self/ns/net) ipc=$(on 0 stat -Lc %i /proc/self/ns/ipc)
+	doctor on 0
+	finds note containers "user $EUID .* network namespace \($net\) or this IPC namespace \($ipc\)" --ipc=host
+	doctor on 0 env FI_WEFT_PROGRESS_THREAD=no
+	finds note containers "\($net\), and no others, since FI_WEFT_PROGRESS_THREAD" unset
+	on 0 sh -c 'echo 4096 >/proc/sys/kernel/shmmax' || skip "the limits of System V cannot be set"
+	doctor on 0
+	finds note containers 'and no others, since a mailbox cannot be opened' 'ipcs -l'
+}
+
 @test "doctor_says_which_library_loads" {
 	doctor env -u LD_LIBRARY_PATH
 	finds note library "system's search path, .*libfabric.so.1, which is not Weft's" weft-run

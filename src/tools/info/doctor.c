@@ -13,6 +13,7 @@ static const struct {
 	{ "endpoint", check_endpoint },
 	{ "interface", check_interface },
 	{ "copy", check_copy },
+	{ "containers", check_containers },
 	{ "descriptors", check_descriptors },
 	{ "locked-memory", check_locked_memory },
 	{ "verbs", check_verbs },

@@ -48,7 +48,7 @@ extern struct findings {
 } findings;
 WEFT_PRINTF(3) void finding(enum level level, const char *advice, const char *format, ...);
 
-/* The checks, in settings.c, host.c, copy.c and library.c. */
+/* The checks, in settings.c, host.c, copy.c, containers.c and library.c. */
 void check_settings(void);
 void check_plugins(void);
 void check_endpoint(void);
@@ -56,6 +56,7 @@ void check_interface(void);
 void check_descriptors(void);
 void check_locked_memory(void);
 void check_copy(void);
+void check_containers(void);
 void check_verbs(void);
 void check_cache(void);
 void check_library(void);
