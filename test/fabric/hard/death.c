@@ -91,6 +91,12 @@ IN_TIME_CASE(a_read_fails_within_a_second, FI_RMA, READ, RENDEZVOUS_SIZE, true)
 IN_TIME_CASE(an_atomic_fails_within_a_second, FI_ATOMIC, FETCH, WORD, true)
 IN_TIME_CASE(a_directed_receive_fails_within_a_second, FI_DIRECTED_RECV, RECV, WORD, true)
 
+/* No thread can complete a receive for which nothing was sent. */
+DEATH_CASE(with_threads_a_receive_fails_within_a_second, .caps = FI_DIRECTED_RECV, .seconds = 15)
+{
+	fail_in_time(rig, RECV, WORD, true);
+}
+
 static void require_one_shutdown(struct rig *rig)
 {
 	struct event event;

@@ -16,7 +16,7 @@ static void lead(const struct options *options, const struct target *targets)
 {
 	for (const struct target *target = targets; target->type; target++) {
 		struct job job = { *target, catalog_first(), options->timeout_scale,
-				   options->promises };
+				   options->promises, options->namespaces };
 
 		for (; job.check; job.check = job.check->next) {
 			if (!options_pick(options, job.check) ||

@@ -17,6 +17,7 @@ static const char usage[] =
 	"      --junit FILE          also write the results there, as JUnit XML\n"
 	"      --listen [HOST:]PORT  wait for a weft-check on another host, and run what it picks\n"
 	"      --connect HOST:PORT   run the cases with the weft-check that listens there\n"
+	"      --unshare KINDS       give each rank namespaces of its own: any of net,ipc,pid\n"
 	"      --require-weft        fail at once if a provider is not Weft's\n"
 	"      --promises            hold other providers to Weft's promises about faults too\n"
 	"  -l, --list                list the cases\n"
@@ -31,6 +32,7 @@ static const struct option known[] = { { "provider", required_argument, NULL, 'p
 				       { "junit", required_argument, NULL, 'J' },
 				       { "listen", required_argument, NULL, 'L' },
 				       { "connect", required_argument, NULL, 'C' },
+				       { "unshare", required_argument, NULL, 'U' },
 				       { "require-weft", no_argument, NULL, 'W' },
 				       { "promises", no_argument, NULL, 'P' },
 				       { "list", no_argument, NULL, 'l' },
@@ -88,6 +90,9 @@ static void read_one(struct options *options, int option)
 	case 'C':
 		options->connect = optarg;
 		break;
+	case 'U':
+		options->namespaces |= namespaces_read(optarg);
+		break;
 	case 'l':
 		options->list = true;
 		break;
@@ -139,6 +144,8 @@ void options_read(struct options *options, int argc, char **argv)
 	if (options->listen && (*options->providers || *options->patterns || *options->excluded ||
 				options->types || options->timeout_scale > 0))
 		tool_die("the side with --connect picks the providers, cases and deadlines");
+	if (options->namespaces && (options->listen || options->connect))
+		tool_die("--unshare is for the ranks of one host");
 	for (char **pattern = options->patterns; *pattern; pattern++)
 		require_a_match(*pattern);
 	options->types = options->types ? options->types : ON_ANY_TYPE;

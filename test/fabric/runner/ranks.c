@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* One run of a case: start this host's ranks, watch them under a deadline, and judge their ends. */
 #include <errno.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <sys/prctl.h>
@@ -68,6 +69,8 @@ static _Noreturn void be_rank(const struct run *run, int rank)
 	prctl(PR_SET_PDEATHSIG, SIGKILL);
 	close_sides_but(run, rank);
 	memcpy(rig.sides, run->sides[rank], sizeof(rig.sides));
+	if (run->job->namespaces)
+		namespaces_enter(&rig, run->job->namespaces);
 	on_kit = catalog_is_wefts(rig.provider);
 	on_weft = on_kit && (rig.type != FI_EP_MSG || catalog_connects_with_tags(rig.provider));
 	if (check->weft_only && on_kit && !on_weft)
@@ -77,6 +80,8 @@ static _Noreturn void be_rank(const struct run *run, int rank)
 		check_skip("this is a promise of Weft's, not of the API");
 	if (check->one_host && rig.apart)
 		check_skip("its ranks must be on one host");
+	if (check->no_thread && run->job->namespaces & CLONE_NEWNET)
+		check_skip("it needs ranks with no thread, which cannot meet from other networks");
 	if (check->setting)
 		putenv((char *)check->setting);
 	if (check->no_thread)

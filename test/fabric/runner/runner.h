@@ -25,12 +25,14 @@ struct job {
 	const struct check_case *check;
 	double timeout_scale;
 	bool promises;
+	int namespaces; /* The CLONE_NEW* flags of those that each rank has to itself. */
 };
 
 struct options {
 	char **providers, **patterns, **excluded; /* Each ends with NULL. */
 	unsigned int types;
 	double timeout_scale;
+	int namespaces;
 	const char *listen, *connect, *junit;
 	bool list, require_weft, promises;
 };
@@ -54,6 +56,11 @@ const struct target *catalog_targets(const struct options *options);
 
 /* ranks.c */
 struct outcome ranks_run(const struct job *job);
+
+/* namespaces.c */
+/* Turn the argument of --unshare into CLONE_NEW* flags. */
+int namespaces_read(char *list);
+void namespaces_enter(const struct rig *rig, int flags);
 
 /* verdict.c: what the ranks leave for the runner. */
 void verdict_reset(void);
