@@ -15,6 +15,12 @@
 #define MAIL_KIND_SHIFT 48
 #define MAIL_MARK (UINT64_C(1) << 63)
 
+void shm_mailbox_name(const struct shm_name *name, uint64_t words[2])
+{
+	words[1] = (uint64_t)SHM_VERSION << 32;
+	memcpy(words, name, sizeof(*name));
+}
+
 static uint64_t mail_of(const struct shm_greeting *greeting)
 {
 	bool is_farewell = greeting->kind == SHM_FAREWELL;

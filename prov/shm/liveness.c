@@ -8,8 +8,9 @@
  */
 #include "prov/shm/shm.h"
 
-#define TIME_PER_CONN (500 * WEFT_USEC) /* Checks are so much further apart for each connection. \
-					 */
+#define TIME_PER_CONN                                                              \
+	(500 * WEFT_USEC) /* Checks are so much further apart for each connection. \
+			   */
 
 static uint32_t heard(const struct shm_conn *conn)
 {
@@ -50,8 +51,8 @@ static void repeat_hello(struct shm_conn *conn, uint64_t now)
 		return;
 	ret = shm_greet(conn, SHM_REPEAT, -1);
 	if (!ret)
-		conn->liveness.trusted_until =
-			now + weft_min(now - conn->setup.since, SHM_MAILBOX_TRUST);
+		conn->liveness.trusted_until = now +
+					       weft_min(now - conn->setup.since, SHM_MAILBOX_TRUST);
 	if (ret != -FI_ECONNREFUSED)
 		return;
 	conn->liveness.failure = -FI_ECONNRESET;

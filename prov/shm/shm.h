@@ -114,7 +114,7 @@ struct shm_queue {
 /* How far a connection has been set up. */
 struct shm_setup {
 	struct shm_greeting greeting; /* The peer's. Before it comes, only the name is set. */
-	uint64_t since; /* When the initiator first said hello. */
+	uint64_t since;		      /* When the initiator first said hello. */
 	bool is_initiator;
 	bool is_confirmed; /* Each end has mapped the other's segment. */
 	bool owes_answer;
@@ -455,6 +455,7 @@ void shm_bid_farewell(struct shm *shm, const struct shm_greeting *hello, uint64_
 /* The same, for the initiator of an accepted connection. */
 void shm_farewell_for(const struct shm_conn *conn, int err);
 int shm_error_in(struct shm_conn *conn, const struct shm_greeting *farewell);
+void shm_mailbox_name(const struct shm_name *name, uint64_t words[2]);
 struct shm_greeting shm_greeting_of_mail(uint64_t word);
 
 /* attach.c: mapping the segment that conn->setup.greeting names, and what follows on that. */
@@ -469,6 +470,15 @@ void shm_reply_came(struct weft_watch *watch, uint32_t events);
 
 /* connect.c */
 int shm_connect(struct weft_link *link, const union weft_addr *addr, struct weft_channel **channel);
+/* Return the connection that a greeting begins or answers, or NULL if nothing more is to be done.
+ */
+struct shm_conn *shm_take_greeting(struct shm *shm, const struct shm_greeting *greeting,
+				   uint64_t mailbox, bool by_mailbox);
+
+/* mail.c */
+void shm_open_mailbox(struct shm *shm);
+
+/* listen.c */
 int shm_listen(struct shm *shm, struct shm_addr *addr);
 void shm_stop_accepting(struct weft_link *link);
 void shm_stop_listening(struct shm *shm);

@@ -110,8 +110,7 @@ static struct shm *link_of(const struct node *node)
 
 static bool is_crossed(struct shm *shm, const struct shm_conn *conn)
 {
-	shm_for_each_conn(other, shm)
-	{
+	shm_for_each_conn(other, shm) {
 		if (conn->setup.is_initiator && !other->setup.is_initiator &&
 		    !memcmp(&other->setup.greeting.name, &conn->setup.greeting.name,
 			    sizeof(struct shm_name)))
@@ -148,7 +147,8 @@ void shm_states_note(const struct node *node)
 	note(RECALLED, shm->rings_recalled);
 	note(ASKED, shm->segments_asked);
 	note(LATE_GREETING, shm->incoming->since);
-	shm_for_each_conn(conn, shm) note_conn(shm, conn);
+	shm_for_each_conn(conn, shm)
+		note_conn(shm, conn);
 }
 
 /* Looking for room in a ring changes the connection, so that is done on a copy. */
@@ -171,8 +171,7 @@ void shm_require_no_work(const struct node *node)
 	for (size_t i = 0; i < model.node_count; i++)
 		if (model.nodes[i].process.is_suspended || model.nodes[i].process.has_run_out)
 			return;
-	shm_for_each_conn(conn, link_of(node))
-	{
+	shm_for_each_conn(conn, link_of(node)) {
 		if (!conn->setup.is_confirmed || conn->is_down || conn->is_disconnected ||
 		    shm_peer_has_left(conn))
 			continue;
