@@ -32,7 +32,7 @@ WEFT_API void weft_mailbox_close(struct weft_mailbox *mailbox);
 /** weft_mailbox_fd() - Return the mailbox's eventfd, which a post or a wake makes readable. */
 WEFT_API int weft_mailbox_fd(const struct weft_mailbox *mailbox);
 
-/** weft_mailbox_id() - Return the id of this opening. It has 49 random bits, and is never 0. */
+/** weft_mailbox_id() - Return the id of this opening. It has 38 random bits, and is never 0. */
 WEFT_API uint64_t weft_mailbox_id(const struct weft_mailbox *mailbox);
 
 /**
