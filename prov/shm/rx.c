@@ -5,7 +5,7 @@
 #define BATCH 64
 #define READ_AHEAD 2
 
-static void wake_for_room(struct shm_conn *conn)
+static WEFT_INLINE void wake_for_room(struct shm_conn *conn)
 {
 	if (!shm_load(&conn->view.head->doorbell.may_sleep))
 		return;
