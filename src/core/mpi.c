@@ -20,6 +20,7 @@
 #include "util/base/words.h"
 
 #define USE_AMO "osc_rdma_acc_use_amo"
+#define RANKS_PER_CPU_MAX 128
 #define VERSION_TEXT_MAX 8192 /* The largest MPI_MAX_LIBRARY_VERSION_STRING, which is MPICH's. */
 
 static int note_mpi_library(struct dl_phdr_info *object, size_t size, void *path)
@@ -105,11 +106,11 @@ static void prepare_to_share_cpus(void *library)
 	const bool *yields = mca_variable(library, "mpi_yield_when_idle");
 	const struct weft_launcher *launcher = weft_launcher_find();
 	const char *ranks = launcher && launcher->local_size ? getenv(launcher->local_size) : NULL;
+	/* Some versions of get_nprocs() count only the CPUs to which the rank is bound. */
+	size_t per_cpu = ranks ? strtoul(ranks, NULL, 10) / (size_t)get_nprocs_conf() : 1;
 
-	if (yields && *yields)
-		weft_idle_expect_turns(UINT32_MAX);
-	else if (ranks)
-		weft_idle_expect_turns((uint32_t)(strtol(ranks, NULL, 10) / get_nprocs()));
+	weft_sharing.caller_yields = yields && *yields;
+	weft_sharing.ranks_per_cpu = (uint32_t)weft_min(weft_max(per_cpu, 1), RANKS_PER_CPU_MAX);
 }
 
 /* The start of Open MPI's mca_base_component_2_1_0_t, in opal/mca/mca.h. */

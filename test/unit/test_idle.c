@@ -42,7 +42,8 @@ int __wrap_getrusage(int who, struct rusage *usage)
 static int start_afresh(void **state)
 {
 	weft_idle = at_first;
-	weft_idle_expect_turns(1);
+	weft_sharing.ranks_per_cpu = 1;
+	weft_sharing.caller_yields = false;
 	others_run = yields = switches = 0;
 	return 0;
 }
@@ -128,7 +129,14 @@ static void pauses_that_began_apart_end_together(void **state)
 static void many_brief_turns_are_no_time_slice(void **state)
 {
 	others_run = TIME_SLICE;
-	weft_idle_expect_turns(64);
+	weft_sharing.ranks_per_cpu = 64;
+	assert_in_range(wait_for(100 * TIME_SLICE), 95, 100);
+}
+
+static void there_is_no_pause_where_the_caller_yields(void **state)
+{
+	others_run = TIME_SLICE;
+	weft_sharing.caller_yields = true;
 	assert_in_range(wait_for(100 * TIME_SLICE), 95, 100);
 }
 
@@ -231,6 +239,7 @@ int main(void)
 		TEST(little_is_lost_to_a_thread_that_computes),
 		TEST(pauses_that_began_apart_end_together),
 		TEST(many_brief_turns_are_no_time_slice),
+		TEST(there_is_no_pause_where_the_caller_yields),
 		TEST(each_kind_of_poll_yields),
 		TEST(polls_in_vain_between_transfers_do_not_yield),
 		TEST(a_post_that_is_turned_away_yields),

@@ -10,7 +10,6 @@
  *                                are rare among brief ones, it pauses, and only spins.
  */
 #include <sched.h>
-#include <stdatomic.h>
 #include <sys/resource.h>
 
 #include "util/base/idle.h"
@@ -32,12 +31,7 @@
 _Thread_local struct weft_idle weft_idle WEFT_IDLE_TLS = { .stride_mask = STRIDE_MAX - 1,
 							   .spin = SPIN_BRIEF };
 
-static _Atomic uint64_t brief_yield_max = TIME_SLICE_MIN;
-
-void weft_idle_expect_turns(uint32_t count)
-{
-	brief_yield_max = weft_max(count, 1) * TIME_SLICE_MIN;
-}
+struct weft_sharing weft_sharing = { .ranks_per_cpu = 1 };
 
 static bool has_switched(struct weft_idle *idle)
 {
@@ -84,7 +78,8 @@ static uint64_t give_way(struct weft_idle *idle, uint64_t start)
 			add_to_score(idle, -1);
 		return now;
 	}
-	is_brief = now - start < brief_yield_max;
+	is_brief = weft_sharing.caller_yields ||
+		   now - start < weft_sharing.ranks_per_cpu * TIME_SLICE_MIN;
 	add_to_score(idle, is_brief ? 1 : -SLICE_COST);
 	/* In a wait that does not end, the caller may be at work through another transport. */
 	idle->least_spin = (uint16_t)weft_min(idle->least_spin + SPIN_STEP, SPIN_BRIEF);

@@ -6,6 +6,8 @@
 #ifndef WEFT_UTIL_IDLE_H
 #define WEFT_UTIL_IDLE_H
 
+#include <stdatomic.h>
+
 #include <weft/base.h>
 
 /* A wait is a run of polls that find no work. Times are in nanoseconds. */
@@ -24,11 +26,11 @@ struct weft_idle {
 #define WEFT_IDLE_TLS __attribute__((tls_model("initial-exec")))
 extern _Thread_local struct weft_idle weft_idle WEFT_IDLE_TLS;
 
-/*
- * About @count waiting threads will run during each yield, so a long one need not mean that any of
- * them computes. With UINT32_MAX, the process goes on yielding whatever that costs.
- */
-void weft_idle_expect_turns(uint32_t count);
+/* What the process's MPI tells of how it shares CPUs. */
+extern struct weft_sharing {
+	_Atomic uint32_t ranks_per_cpu; /* At least 1. So many may have a turn during a yield. */
+	atomic_bool caller_yields; /* It does so however long others then run, as Weft then does. */
+} weft_sharing;
 
 /* This thread has found work, which ends its wait. */
 static WEFT_INLINE void weft_idle_end(void)

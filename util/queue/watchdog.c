@@ -13,9 +13,10 @@
 #define PROMPT_RELEASES 16
 #define HOLD_MARGIN (20 * WEFT_USEC)
 
+/* Nor must the turns of the other ranks that share the CPU. */
 static uint64_t away_time(const struct weft_watchdog *dog)
 {
-	return weft_max(AWAY_TIME, AWAY_TIME_EACH * dog->set->count);
+	return weft_max(AWAY_TIME, AWAY_TIME_EACH * dog->set->count) * weft_sharing.ranks_per_cpu;
 }
 
 /* The thread also sets the timer without the lock, so whoever is last checks for a change. */
