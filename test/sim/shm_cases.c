@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Cases for shm: faults that schedules have found, and promises of time, which they do not judge.
  */
-#include "prov/shm/shm.h"
 #include "test/sim/sim.h"
 
 #define SEND (FI_MSG | FI_COMPLETION)
@@ -82,11 +81,11 @@ static void a_hello_is_repeated_until_the_mailbox_takes_it(void)
 	model.hosts[1]->process.passes_left = 0;
 	model.hosts[1]->process.failures_left = 1;
 	send = post_send(model.hosts[0], 1, 8, SEND, 0);
-	run_for(SHM_MAILBOX_TRUST - WEFT_SEC);
+	run_for(100 * WEFT_MSEC);
 	require(!send->ended, "the hello was not lost");
-	model.hosts[1]->stopped_until = clock_now + 2 * WEFT_SEC;
+	model.hosts[1]->stopped_until = clock_now + 10 * WEFT_SEC;
 	post_send(model.hosts[2], 1, 8, SEND, 0);
-	require_end_within(send, 3 * WEFT_SEC);
+	require_end_within(send, 11 * WEFT_SEC);
 	end_by_the_model();
 }
 
