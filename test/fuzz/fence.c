@@ -6,6 +6,7 @@
 #include <ifaddrs.h>
 #include <netdb.h>
 #include <poll.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <weft/iov.h>
@@ -22,6 +23,7 @@ static struct place {
 	};
 } places[64];
 static size_t place_count;
+bool fence_hides_proc;
 
 void fence_reset(void)
 {
@@ -78,6 +80,20 @@ WRAP(int, connect, (int fd, const struct sockaddr *addr, socklen_t len))
 	if (fence_allows(fd, addr, len))
 		return __real_connect(fd, addr, len);
 	errno = ECONNREFUSED;
+	return -1;
+}
+
+/* A greeting names a descriptor, which shm looks at before it opens it. Only segments are shown. */
+WRAP(int, stat, (const char *path, struct stat *status))
+{
+	static const char segment[] = "/memfd:weft ";
+	char target[sizeof(segment)] = { 0 };
+
+	if (strncmp(path, "/proc/", 6) != 0 || !strstr(path, "/fd/") ||
+	    (!fence_hides_proc && readlink(path, target, sizeof(target) - 1) > 0 &&
+	     !strcmp(target, segment)))
+		return __real_stat(path, status);
+	errno = ENOENT;
 	return -1;
 }
 

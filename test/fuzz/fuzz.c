@@ -14,18 +14,15 @@ static const struct {
 	const char *name;
 	void (*run)(void);
 } fuzzers[] = {
-	{ "addresses", fuzz_addresses },
-	{ "calls", fuzz_calls },
-	{ "frames", fuzz_frames },
-	{ "handshakes", fuzz_handshakes },
-	{ "layers", fuzz_layers },
-	{ "rings", fuzz_rings },
-	{ "rxd", fuzz_rxd },
+	{ "addresses", fuzz_addresses },   { "calls", fuzz_calls },
+	{ "frames", fuzz_frames },	   { "greetings", fuzz_greetings },
+	{ "handshakes", fuzz_handshakes }, { "layers", fuzz_layers },
+	{ "rings", fuzz_rings },	   { "rxd", fuzz_rxd },
 	{ "settings", fuzz_settings },
 };
 
 size_t fuzz_depths_reached;
-uint64_t fuzz_clock;
+uint64_t fuzz_goals_set, fuzz_goals_met, fuzz_clock;
 static uint64_t draws;
 static const uint8_t *input;
 static size_t input_left;
@@ -34,6 +31,12 @@ void fuzz_fail(const char *what, const char *file, int line)
 {
 	fprintf(stderr, "%s:%d: it is not so that %s\n", file, line, what);
 	abort();
+}
+
+void fuzz_goal(unsigned int number, bool is_met)
+{
+	fuzz_goals_set |= UINT64_C(1) << number;
+	fuzz_goals_met |= (uint64_t)is_met << number;
 }
 
 void fuzz_randomize(void)

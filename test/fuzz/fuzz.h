@@ -31,6 +31,9 @@ _Noreturn void fuzz_fail(const char *what, const char *file, int line);
 
 /* How often a fuzzer has come as deep as it is meant to. A corpus that never does is stale. */
 extern size_t fuzz_depths_reached;
+/* Each of a fuzzer's goals has a bit. A corpus that misses one is stale too. */
+extern uint64_t fuzz_goals_set, fuzz_goals_met;
+void fuzz_goal(unsigned int number, bool is_met);
 /* What weft_now() returns. It moves a little at each reading. */
 extern uint64_t fuzz_clock;
 /* Make weft_random() depend on the rest of the input. */
@@ -58,12 +61,15 @@ static inline size_t take_below(size_t bound)
 /* Forget the sockets of the last input. */
 void fence_reset(void);
 bool fence_allows(int fd, const void *addr, socklen_t len);
+/* shm then has to ask for a peer's segment. */
+extern bool fence_hides_proc;
 
 /* The fuzzers. */
 
 void fuzz_addresses(void);
 void fuzz_calls(void);
 void fuzz_frames(void);
+void fuzz_greetings(void);
 void fuzz_handshakes(void);
 void fuzz_layers(void);
 void fuzz_rings(void);

@@ -39,7 +39,7 @@ static void be_stranger(struct side *side)
 	send(*fd, bytes, len ? len : forge_frame(bytes), MSG_NOSIGNAL);
 }
 
-/* shm's greeting and its files, and the engine's hello and proofs on shm and tcp. */
+/* The engine's hello and proofs, on shm and tcp. */
 void fuzz_handshakes(void)
 {
 	static const struct pair_plan plans[] = {

@@ -82,7 +82,7 @@ enum edit_kind {
 	EDIT_CUT,
 	EDIT_DOUBLE,
 	EDIT_DELAY, /* A stream takes only a part, and a datagram comes after the next. */
-	EDIT_FILES, /* Of those that a Unix socket passes. */
+	EDIT_FILES, /* Those that a Unix socket passes: shm's reply to an ask has one. */
 };
 
 struct edit {

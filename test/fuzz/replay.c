@@ -28,5 +28,6 @@ int main(void)
 	}
 	free(line);
 	require(fuzz_depths_reached);
+	require(fuzz_goals_met == fuzz_goals_set);
 	return 0;
 }

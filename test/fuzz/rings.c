@@ -1,22 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* shm, with a peer that writes anything anywhere in the memory that the two share. */
-#include "prov/shm/ring.h"
-#include "src/engine/conn/conn.h"
-#include "test/fuzz/pair.h"
-
-static struct shm_conn *conn_of(struct side *side)
-{
-	struct shm *shm = shm_of(
-		((struct conn_ep *)weft_handle_of(side->ep)->portal->impl)->wires.routes[1].link);
-
-	for (size_t i = 0; i < shm->conns.count; i++) {
-		struct shm_conn *conn = weft_ids_at(&shm->conns, i);
-
-		if (conn && conn->peer_pair && !conn->is_disconnected)
-			return conn;
-	}
-	return NULL;
-}
+#include "test/fuzz/shm.h"
 
 static void write_frame(struct shm_conn *conn, bool as_bytes)
 {
@@ -48,15 +32,6 @@ static void write_slot(struct shm_conn *conn)
 	slot->stamp = shm_stamp(conn->tx_position, kind % 8, (uint8_t)slot->bulk.len);
 	conn->tx_position += conn->tx_position != conn->tx_limit;
 	conn->tx_slot = shm_slot_at(conn->tx, conn->tx_position);
-}
-
-static void scribble(void *start, size_t size)
-{
-	uint8_t how = take_byte();
-	size_t len = how % 2 ? 8 : 4, offset = how / 2 * len % size;
-	uint64_t number = take_number();
-
-	memcpy((char *)start + offset, &number, len);
 }
 
 /* Any kind, in the queue. Then its head, or its place in the pair block, may be spoilt. */
@@ -129,8 +104,23 @@ static void meddle(struct side *side)
 	shm_notify(conn);
 }
 
+static void finish(void)
+{
+	for (struct side *side = sides; side < sides + 2; side++) {
+		const struct shm_conn *conn = conn_of(side);
+
+		fuzz_goal(0, conn && conn->queue.taken > 4);
+		fuzz_goal(1, conn && conn->tasks);
+		fuzz_goal(2, conn && conn->rings_returned && conn->rx);
+		fuzz_goal(3, conn && conn->view.further);
+	}
+}
+
 void fuzz_rings(void)
 {
-	pair_play(&(struct pair_plan){
-		.provider = "shm", .type = FI_EP_RDM, .starts_connected = true, .meddle = meddle });
+	pair_play(&(struct pair_plan){ .provider = "shm",
+				       .type = FI_EP_RDM,
+				       .starts_connected = true,
+				       .meddle = meddle,
+				       .finish = finish });
 }

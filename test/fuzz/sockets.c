@@ -3,10 +3,10 @@
 #include <fcntl.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "prov/rxd/wire.h"
+#include "prov/shm/layout.h"
 #include "test/fuzz/pair.h"
 
 ssize_t __real_sendmsg(int fd, const struct msghdr *message, int flags); /* NOLINT */
@@ -43,41 +43,59 @@ static void send_delayed(void)
 	sockets_reset();
 }
 
-static int wrong_file(size_t choice, int right)
+/* Only the second size and the second seals are a segment's. */
+static int wrong_file(size_t choice)
 {
 	static const int seals[] = { 0, F_SEAL_SHRINK, F_SEAL_SHRINK | F_SEAL_WRITE };
-	struct stat status;
+	static const size_t sizes[] = { 0, SHM_EXTENTS_MIN * SHM_EXTENT,
+					SHM_EXTENTS_MIN * SHM_EXTENT + 1,
+					(SHM_EXTENTS_MAX + 1) * SHM_EXTENT };
 	int fd;
 
-	if (choice % 8 == 7)
+	if (choice / 4 % 4 == 3)
 		return eventfd(0, 0);
 	fd = memfd_create("wrong", MFD_ALLOW_SEALING);
-	require(!fstat(right, &status) && !ftruncate(fd, status.st_size - (off_t)(choice % 2)));
-	require(!fcntl(fd, F_ADD_SEALS, seals[choice / 2 % 3]));
+	require(!ftruncate(fd, (off_t)sizes[choice % 4]));
+	require(!fcntl(fd, F_ADD_SEALS, seals[choice / 4 % 4]));
 	return fd;
 }
 
-/* Pass up to three, of which each is one of the right ones or a wrong one. */
+/* Pass up to three, of which each is a wrong one, or the right one if the message has that. */
 static ssize_t send_other_files(int fd, struct msghdr message, size_t choice)
 {
 	_Alignas(struct cmsghdr) char control[CMSG_SPACE(3 * sizeof(int))] = { 0 };
-	struct cmsghdr *rights = CMSG_FIRSTHDR(&message);
-	size_t had = (rights->cmsg_len - CMSG_LEN(0)) / sizeof(int), count = choice % 4;
-	int right[2], fds[3], wrong;
+	struct cmsghdr *rights = (void *)control;
+	int wrong = wrong_file(choice >> 3), fds[] = { wrong, wrong, wrong };
+	size_t count = choice % 4;
 	ssize_t ret;
 
-	memcpy(right, CMSG_DATA(rights), had * sizeof(int));
-	wrong = wrong_file(choice >> 4, right[choice / 4 % had]);
-	for (size_t i = 0; i < count; i++)
-		fds[i] = i == choice / 4 % 4 ? wrong : right[(i + (choice >> 7)) % had];
-	rights = memcpy(control, rights, sizeof(*rights));
-	rights->cmsg_len = CMSG_LEN(count * sizeof(int));
+	if (message.msg_controllen)
+		memcpy(&fds[choice / 4 % 2], CMSG_DATA((struct cmsghdr *)message.msg_control),
+		       sizeof(int));
+	*rights = (struct cmsghdr){ CMSG_LEN(count * sizeof(int)), SOL_SOCKET, SCM_RIGHTS };
 	memcpy(CMSG_DATA(rights), fds, count * sizeof(int));
 	message.msg_control = control;
 	message.msg_controllen = count ? CMSG_SPACE(count * sizeof(int)) : 0;
 	ret = __real_sendmsg(fd, &message, MSG_NOSIGNAL);
 	close(wrong);
 	return ret;
+}
+
+static bool is_unix(int fd)
+{
+	int family = 0;
+
+	getsockopt(fd, SOL_SOCKET, SO_DOMAIN, &family, &(socklen_t){ sizeof(family) });
+	return family == AF_UNIX;
+}
+
+/* A wake-up of shm's has no bytes to edit. Its sender learns from a refusal that a peer is gone. */
+static ssize_t send_wake(int fd, const struct msghdr *message, int flags)
+{
+	if (fence_allows(fd, message->msg_name, message->msg_namelen))
+		return __real_sendmsg(fd, message, flags);
+	errno = ECONNREFUSED;
+	return -1;
 }
 
 /* Only rxd sends datagrams here. */
@@ -110,12 +128,15 @@ static ssize_t send_edited(int fd, struct msghdr message, const struct edit *edi
 /* NOLINTBEGIN */
 WRAP(ssize_t, sendmsg, (int fd, const struct msghdr *message, int flags))
 {
-	const struct edit *edit = meddle_next();
+	const struct edit *edit;
 	ssize_t ret;
 
+	if (message->msg_name && *(const sa_family_t *)message->msg_name == AF_UNIX)
+		return send_wake(fd, message, flags);
+	edit = meddle_next();
 	if (message->msg_name && !fence_allows(fd, message->msg_name, message->msg_namelen))
 		return (ssize_t)weft_iov_len(message->msg_iov, message->msg_iovlen);
-	if (edit && edit->kind == EDIT_FILES && message->msg_controllen)
+	if (edit && edit->kind == EDIT_FILES && is_unix(fd))
 		return send_other_files(fd, *message, edit->offset);
 	if (edit)
 		return send_edited(fd, *message, edit);

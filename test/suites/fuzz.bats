@@ -9,6 +9,7 @@ replays() { # FUZZER
 @test "replays addresses" { call_title; }
 @test "replays calls" { call_title; }
 @test "replays frames" { call_title; }
+@test "replays greetings" { call_title; }
 @test "replays handshakes" { call_title; }
 @test "replays layers" { call_title; }
 @test "replays rings" { call_title; }
