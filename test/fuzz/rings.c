@@ -99,6 +99,8 @@ static void meddle(struct side *side)
 		scribble((char *)conn->view.head + how / 16 % 5 * SHM_LINE, 16);
 	else if (how % 16 == 8)
 		scribble(how & 0x80 ? conn->view.head->tickets : conn->segment->head->tickets, 32);
+	else if (how % 16 == 9) /* Its next records then lie in a further extent. */
+		conn->peer_node = how / 16;
 	else
 		meddle_with_ring(conn, how & 0x80 ? conn->rx : conn->tx, take_byte());
 	shm_notify(conn);

@@ -91,9 +91,9 @@ WRAP(int, ftruncate, int fd, off_t size)
 	return __real_ftruncate(file_at(fd)->real_fd, size);
 }
 
-WRAP(int, fcntl, int fd, int command, int argument)
+WRAP(int, fcntl, int fd, int command, long argument)
 {
-	return __real_fcntl(file_at(fd)->real_fd, command, argument);
+	return __real_fcntl(current ? file_at(fd)->real_fd : fd, command, argument);
 }
 
 static int describe(const struct file *file, struct stat *status)
@@ -130,10 +130,14 @@ WRAP(int, stat, const char *path, struct stat *status)
 	return describe(file_in_proc(path), status);
 }
 
-WRAP(int, open, const char *path, int flags)
+/* Outside any process, this and fcntl() serve the runtime that counts coverage. */
+WRAP(int, open, const char *path, int flags, mode_t mode)
 {
-	struct file *file = file_in_proc(path);
+	struct file *file;
 
+	if (!current)
+		return __real_open(path, flags, mode);
+	file = file_in_proc(path);
 	return file ? descriptor_open_on(&file->object) : refuse_call(ENOENT);
 }
 
