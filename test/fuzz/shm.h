@@ -16,8 +16,7 @@ static inline struct shm *link_of(struct side *side)
 /* Return a connection that has the peer's segment, or NULL. */
 static inline struct shm_conn *conn_of(struct side *side)
 {
-	shm_for_each_conn(conn, link_of(side))
-	{
+	shm_for_each_conn(conn, link_of(side)) {
 		if (conn->peer_pair && !conn->is_disconnected)
 			return conn;
 	}
