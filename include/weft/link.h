@@ -53,7 +53,9 @@ struct weft_link {
 	struct weft_ep *ep;
 	struct weft_loop *loop;
 	struct weft_log log;
-	uint64_t timeout; /* Nanoseconds after which a host that does not answer is gone. */
+	uint64_t job_key[2]; /* A digest, or zeros: for what a link gives away before the handshake.
+			      */
+	uint64_t timeout;    /* Nanoseconds after which a host that does not answer is gone. */
 
 	/* A link that has a polling table sets these two whenever it likes. */
 	bool polled; /* Call poll on every progress call. */

@@ -131,6 +131,9 @@ WEFT_API int weft_listener_open(struct weft_listener *listener, struct weft_loop
 WEFT_API int weft_listener_refuse_at_limit(struct weft_refusing_listener *listener,
 					   const void *refusal, size_t len);
 
+/** weft_listener_accept_all() - Accept all that is queued now, where the loop takes only some. */
+WEFT_API void weft_listener_accept_all(struct weft_listener *listener);
+
 /** weft_listener_stop() - Refuse new connections. The connections already queued are accepted. */
 WEFT_API void weft_listener_stop(struct weft_listener *listener);
 

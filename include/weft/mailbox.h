@@ -15,6 +15,8 @@
 
 #include <weft/log.h>
 
+#define WEFT_MAILBOX_SHORT_BITS 14 /* No two open mailboxes have these low bits of an id alike. */
+
 struct weft_mailbox;
 
 /**
@@ -32,7 +34,7 @@ WEFT_API void weft_mailbox_close(struct weft_mailbox *mailbox);
 /** weft_mailbox_fd() - Return the mailbox's eventfd, which a post or a wake makes readable. */
 WEFT_API int weft_mailbox_fd(const struct weft_mailbox *mailbox);
 
-/** weft_mailbox_id() - Return the id of this opening. It has 38 random bits, and is never 0. */
+/** weft_mailbox_id() - Return the id of this opening. It has 35 random bits, and is never 0. */
 WEFT_API uint64_t weft_mailbox_id(const struct weft_mailbox *mailbox);
 
 /**
@@ -49,6 +51,16 @@ WEFT_API uint64_t weft_mailbox_find(const struct weft_mailbox *own, const uint64
  * while its process is stopped, and if only some of the threads have exited.
  */
 WEFT_API bool weft_mailbox_is_open(const struct weft_mailbox *own, uint64_t id);
+
+/** weft_mailbox_complete_id() - Return the id of the open mailbox with these low bits, or 0. */
+WEFT_API uint64_t weft_mailbox_complete_id(const struct weft_mailbox *own, uint64_t low_bits);
+
+/**
+ * weft_mailbox_was_stopped() - Tell whether @id was stopped or closed, and has not just died.
+ *
+ * This is remembered until another mailbox happens to take its place among 32,768.
+ */
+WEFT_API bool weft_mailbox_was_stopped(const struct weft_mailbox *own, uint64_t id);
 
 /**
  * weft_mailbox_post() - Leave a @word, which is not 0, in the mailbox @id, and wake that.

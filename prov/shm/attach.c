@@ -3,7 +3,7 @@
  * Mapping the segment that a greeting names. As a rule it is opened through /proc, so that no
  * descriptor is ever in flight: those count against a limit that all of a user's processes share.
  * Where /proc does not show the peer, as in containers, we ask for the descriptor. Only a few asks
- * are open at once, and one that gets no reply gives way, so a stopped peer holds up no other.
+ * are open at once, and one that gets no reply gives way, so a stopped peer delays others by 5 ms.
  */
 #include <unistd.h>
 
@@ -11,15 +11,10 @@
 
 #define ASK_DOUBLINGS 6 /* Of a connection's patience with the asks before its own. */
 
-/* An initiator waits a moment, since a farewell on its way would tell a close from a death. */
 static void fail(struct shm_conn *conn, int err)
 {
-	struct shm *shm = shm_of(conn->channel.link);
-
 	if (conn->setup.is_initiator) {
-		conn->liveness.failure = err;
-		conn->liveness.due = weft_now() + (err == -FI_ECONNRESET ? SHM_TICK : 0);
-		shm_check_within(shm, 0);
+		shm_fail_soon(conn, err);
 		return;
 	}
 	shm_farewell_for(conn, err);
@@ -139,10 +134,13 @@ static int ask(struct shm_conn *conn, struct shm_call *call)
 	struct shm *shm = call->shm;
 	struct shm_greeting greeting = shm_greeting_from(shm, SHM_ASK);
 	struct shm_conn *displaced = caller_of(call);
-	int fd = shm_socket_dial(shm, &conn->setup.greeting.name, &(pid_t){ 0 }), ret;
+	int fd = shm_socket_dial(shm, &conn->setup.greeting.name, false), ret;
 
 	if (fd < 0)
 		return fd == -FI_ECONNREFUSED ? -FI_ECONNRESET : fd;
+	greeting.peer_index = conn->setup.greeting.index;
+	greeting.peer_nonce = conn->setup.greeting.nonce;
+	greeting.proof = shm_proof(conn, &conn->setup.greeting.name, conn->setup.greeting.nonce);
 	ret = shm_socket_send(shm, fd, &greeting, -1);
 	if (ret) {
 		close(fd);

@@ -10,7 +10,7 @@
 /* The nonce changes first, so that an earlier user of the block never trusts what follows. */
 static void open_pair(struct shm *shm, struct shm_conn *conn, size_t offset)
 {
-	struct shm_pair *pair = (void *)((char *)conn->segment->head + offset);
+	struct shm_pair *pair = shm_segment_at(conn->segment, offset);
 
 	conn->pair = pair;
 	conn->nonce = shm->last_nonce += 2;
@@ -39,13 +39,17 @@ int shm_conn_open(struct shm *shm, struct shm_segment *segment, struct shm_conn 
 		return weft_refuse(&shm->link.log, FI_ENOMEM, "no memory for a connection");
 	}
 	offset = shm_pair_offset(segment->extents, shm_index_of(conn));
-	if (shm_index_of(conn) >= SHM_PEERS_MAX || offset >= segment->extents * SHM_EXTENT) {
+	if (shm_index_of(conn) >= SHM_PEERS_MAX || offset >= segment->extents * SHM_EXTENT)
+		ret = weft_refuse(&shm->link.log, FI_ENOSPC,
+				  "an endpoint takes at most %zu local peers%s", shm->conn_count,
+				  segment->extents < SHM_EXTENTS_MAX ? " under this ulimit -f" :
+								       "");
+	else
+		ret = shm_map_extents(&shm->link.log, segment, (uint32_t)(offset / SHM_EXTENT), 1);
+	if (ret) {
 		weft_ids_remove(&shm->conns, conn->id);
 		free(conn);
-		return weft_refuse(&shm->link.log, FI_ENOSPC,
-				   "an endpoint takes at most %zu local peers%s", shm->conn_count,
-				   segment->extents < SHM_EXTENTS_MAX ? " under this ulimit -f" :
-									"");
+		return ret;
 	}
 	conn->channel.link = &shm->link;
 	conn->segment = segment;
@@ -88,6 +92,16 @@ void shm_conn_end(struct shm_conn *conn, int err)
 	}
 }
 
+void shm_fail_soon(struct shm_conn *conn, int err)
+{
+	struct shm *shm = shm_of(conn->channel.link);
+
+	conn->liveness.failure = err;
+	conn->liveness.due = weft_now() + (err == -FI_ECONNRESET ? SHM_TICK : 0);
+	shm->has_failures = true;
+	shm_check_within(shm, 0);
+}
+
 void shm_leave_ring(struct shm_conn *conn)
 {
 	shm_stop_polling(conn);
@@ -111,7 +125,8 @@ void shm_disconnect(struct weft_channel *channel)
 	weft_list_remove(&conn->blocked);
 	weft_list_remove(&conn->copying);
 	conn->is_disconnected = true;
-	atomic_store(&conn->pair->closed, 1);
+	shm_store(&conn->pair->closed, 1);
+	atomic_thread_fence(memory_order_seq_cst); /* The application may now write its buffers. */
 	if (!conn->liveness.is_gone)
 		shm_notify(conn);
 	if (!conn->peer_pair || shm_peer_has_left(conn))

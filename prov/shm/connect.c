@@ -22,7 +22,7 @@ int shm_connect(struct weft_link *link, const union weft_addr *addr, struct weft
 {
 	struct shm *shm = shm_of(link);
 	struct shm_name name = shm_name_of(link, (const struct shm_addr *)addr);
-	int fd = shm_socket_dial(shm, &name, &(pid_t){ 0 }), ret;
+	int fd = shm_socket_dial(shm, &name, true), ret;
 	uint64_t mailbox = find_mailbox(shm, &name);
 	struct shm_conn *conn;
 
@@ -36,6 +36,7 @@ int shm_connect(struct weft_link *link, const union weft_addr *addr, struct weft
 	}
 	conn->setup.is_initiator = true;
 	conn->setup.greeting.name = name;
+	conn->setup.secret = shm_secret_of(link, (const struct shm_addr *)addr);
 	conn->peer.mailbox = mailbox;
 	conn->liveness.wait = SHM_CHECK_MAX;
 	conn->setup.since = weft_now();
@@ -103,5 +104,7 @@ struct shm_conn *shm_take_greeting(struct shm *shm, const struct shm_greeting *g
 				    &conn);
 	if (ret)
 		shm_bid_farewell(shm, greeting, mailbox, ret);
+	else
+		conn->setup.secret = shm->secret;
 	return conn;
 }

@@ -292,7 +292,9 @@ static uint32_t revoke_job(struct shm_job *job)
 
 static bool nap_if_peer_stays(struct shm_conn *conn)
 {
-	if (shm_peer_has_left(conn) || !shm_probe(conn))
+	/* A process's mailbox may close while its other threads have yet to die. */
+	if (shm_load(&conn->peer_pair->closed) ||
+	    (!shm_probe(conn) && !shm_read_peer(conn, NULL, 0, 0)))
 		return false;
 	nanosleep(&(struct timespec){ .tv_nsec = WEFT_MSEC }, NULL);
 	return true;

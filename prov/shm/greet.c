@@ -9,11 +9,11 @@
 
 #include "prov/shm/shm.h"
 
-/* The low half of a word is the System V id, or a farewell's error and the end of a nonce. */
-#define MAIL_ERROR_BITS (32 - SHM_MAIL_NONCE_BITS)
-#define MAIL_INDEX_SHIFT 32 /* The sender's index, or in a farewell the receiver's. */
-#define MAIL_KIND_SHIFT 48
-#define MAIL_MARK (UINT64_C(1) << 63)
+/* A word starts with the System V id, or a farewell's error and the end of a nonce. */
+#define MAIL_ERROR_BITS (MAIL_INDEX_SHIFT - SHM_MAIL_NONCE_BITS)
+#define MAIL_INDEX_SHIFT 31 /* The sender's index, or in a farewell the receiver's. */
+#define MAIL_KIND_SHIFT 47  /* One more than the kind, so that no word is 0. */
+#define MAIL_SENDER_SHIFT (64 - WEFT_MAILBOX_SHORT_BITS)
 
 void shm_mailbox_name(const struct shm_name *name, uint64_t words[2])
 {
@@ -21,27 +21,35 @@ void shm_mailbox_name(const struct shm_name *name, uint64_t words[2])
 	memcpy(words, name, sizeof(*name));
 }
 
-static uint64_t mail_of(const struct shm_greeting *greeting)
+int shm_post(struct shm *shm, uint64_t mailbox, const struct shm_greeting *greeting)
 {
 	bool is_farewell = greeting->kind == SHM_FAREWELL;
 	uint32_t farewell = (uint32_t)greeting->peer_nonce << MAIL_ERROR_BITS | greeting->err;
+	uint64_t index = is_farewell ? greeting->peer_index : greeting->index;
+	uint64_t start = (is_farewell ? farewell : (uint32_t)greeting->handle) & INT32_MAX;
 
-	return MAIL_MARK | (uint64_t)greeting->kind << MAIL_KIND_SHIFT |
-	       (uint64_t)(is_farewell ? greeting->peer_index : greeting->index)
-		       << MAIL_INDEX_SHIFT |
-	       (is_farewell ? farewell : (uint32_t)greeting->handle);
+	return weft_mailbox_post(shm->mailbox, mailbox,
+				 shm->contact.mailbox << MAIL_SENDER_SHIFT |
+					 (greeting->kind + UINT64_C(1)) << MAIL_KIND_SHIFT |
+					 index << MAIL_INDEX_SHIFT | start);
 }
 
 struct shm_greeting shm_greeting_of_mail(uint64_t word)
 {
 	uint16_t index = (uint16_t)(word >> MAIL_INDEX_SHIFT);
+	uint32_t start = word & INT32_MAX;
 
-	return (struct shm_greeting){ .kind = (uint8_t)(word >> MAIL_KIND_SHIFT),
-				      .err = (uint32_t)word % (1U << MAIL_ERROR_BITS),
-				      .peer_nonce = (uint32_t)word >> MAIL_ERROR_BITS,
+	return (struct shm_greeting){ .kind = (uint32_t)(word >> MAIL_KIND_SHIFT) % 8 - 1,
+				      .err = start % (1U << MAIL_ERROR_BITS),
+				      .peer_nonce = start >> MAIL_ERROR_BITS,
 				      .index = index,
 				      .peer_index = index,
-				      .handle = (int32_t)word };
+				      .handle = (int32_t)start };
+}
+
+uint64_t shm_sender_of_mail(const struct shm *shm, uint64_t word)
+{
+	return weft_mailbox_complete_id(shm->mailbox, word >> MAIL_SENDER_SHIFT);
 }
 
 struct shm_greeting shm_greeting_from(const struct shm *shm, enum shm_greeting_kind kind)
@@ -70,10 +78,14 @@ int shm_greet(struct shm_conn *conn, enum shm_greeting_kind kind, int fd)
 	greeting.handle = conn->segment->handle;
 	weft_loop_expect(shm->link.loop);
 	if (conn->segment->is_system_v)
-		return weft_mailbox_post(shm->mailbox, conn->peer.mailbox, mail_of(&greeting));
-	if (fd < 0 && (fd = shm_socket_dial(shm, &conn->setup.greeting.name, &(pid_t){ 0 })) < 0)
+		return shm_post(shm, conn->peer.mailbox, &greeting);
+	if (fd < 0 &&
+	    (fd = shm_socket_dial(shm, &conn->setup.greeting.name, kind != SHM_ANSWER)) < 0)
 		return fd;
 	ret = shm_socket_send(shm, fd, &greeting, -1);
+	if (ret == -FI_EAGAIN && kind != SHM_ANSWER &&
+	    !shm_socket_receive(shm, fd, &greeting, NULL))
+		ret = shm_error_in(conn, &greeting); /* It has refused before it could read. */
 	/* A peer with a mailbox that we can see has our version, and is of our user. */
 	if (ret || kind == SHM_ANSWER || (kind == SHM_HELLO && conn->peer.mailbox))
 		close(fd);
@@ -82,7 +94,7 @@ int shm_greet(struct shm_conn *conn, enum shm_greeting_kind kind, int fd)
 	return ret;
 }
 
-/* If it does not arrive, the initiator learns the same when it repeats its hello. */
+/* If it does not arrive, the initiator repeats its hello. */
 void shm_bid_farewell(struct shm *shm, const struct shm_greeting *hello, uint64_t mailbox, int err)
 {
 	struct shm_greeting greeting = shm_greeting_from(shm, SHM_FAREWELL);
@@ -92,8 +104,8 @@ void shm_bid_farewell(struct shm *shm, const struct shm_greeting *hello, uint64_
 	greeting.peer_index = hello->index;
 	greeting.peer_nonce = hello->nonce;
 	if (mailbox) {
-		weft_mailbox_post(shm->mailbox, mailbox, mail_of(&greeting));
-	} else if ((fd = shm_socket_dial(shm, &hello->name, &(pid_t){ 0 })) >= 0) {
+		shm_post(shm, mailbox, &greeting);
+	} else if ((fd = shm_socket_dial(shm, &hello->name, false)) >= 0) {
 		shm_socket_send(shm, fd, &greeting, -1);
 		close(fd);
 	}
@@ -109,7 +121,10 @@ int shm_error_in(struct shm_conn *conn, const struct shm_greeting *farewell)
 {
 	if (farewell->err == EMFILE)
 		conn->channel.why = WEFT_PEER_AT_LIMIT;
-	if (farewell->err == ESHUTDOWN || farewell->err == EACCES || farewell->err == EMFILE)
+	if (farewell->err == FI_EKEYREJECTED)
+		conn->channel.why = "it does not have this endpoint's job key, or lack of one";
+	if (farewell->err == ESHUTDOWN || farewell->err == EACCES || farewell->err == EMFILE ||
+	    farewell->err == FI_EKEYREJECTED)
 		return -(int)farewell->err;
 	return -FI_ECONNRESET;
 }

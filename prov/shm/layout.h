@@ -55,6 +55,8 @@ enum shm_greeting_kind {
 	SHM_FAREWELL, /* From the acceptor, in place of an answer or after one. */
 	SHM_ASK,      /* For the descriptor of the segment. */
 	SHM_MEMORY,   /* The reply to that, on the same socket. */
+	SHM_UNMAPPED, /* By mailbox: the receiver's hello named a segment that could not be mapped.
+		       */
 };
 
 #define SHM_MAIL_NONCE_BITS 20 /* A farewell by mailbox has only so much of its peer_nonce. */
@@ -66,6 +68,7 @@ struct shm_greeting {
 	uint32_t err;		    /* Of a farewell. */
 	uint32_t index, peer_index; /* Of the sender's pair block, and of the receiver's. */
 	uint64_t nonce, peer_nonce; /* What those hold, or 0 in a greeting from a mailbox. */
+	uint64_t proof;		    /* Of an ask. */
 	uint64_t inode;		    /* Of the sender's segment. */
 	int32_t handle;		    /* The segment's descriptor there, or its System V id. */
 	struct shm_name name;	    /* The sender's. */

@@ -20,7 +20,7 @@
 
 static struct shm_ring *ring_of(const struct shm_segment *segment, const struct shm_loan *loan)
 {
-	return (void *)((char *)segment->head + loan->extent * SHM_EXTENT);
+	return shm_segment_at(segment, loan->extent * SHM_EXTENT);
 }
 
 void shm_end_loan(struct shm_conn *conn)
@@ -86,7 +86,8 @@ static struct shm_ring *prepare(struct shm_conn *conn, struct shm_loan *loan)
 	bool is_new = !loan->extent, moves = is_new || loan->numa_node != conn->peer_node;
 	struct shm_ring *ring;
 
-	if (is_new && !(loan->extent = shm_take_extents(conn->segment, SHM_RING_EXTENTS)))
+	if (is_new && !(loan->extent = shm_take_extents(&conn->channel.link->log, conn->segment,
+							SHM_RING_EXTENTS)))
 		return NULL;
 	ring = ring_of(conn->segment, loan);
 	if (moves && !is_new)

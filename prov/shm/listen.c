@@ -4,7 +4,20 @@
 
 #include "prov/shm/shm.h"
 
-/* Return -FI_EAGAIN if no greeting has come on @fd yet, or 0. */
+/* A segment holds what goes to all peers, so it is given only to one that could become a peer. */
+static int check_ask(struct shm *shm, const struct shm_greeting *ask)
+{
+	const struct shm_conn *conn = weft_ids_at(&shm->conns, ask->peer_index);
+
+	if (!conn || conn->nonce != ask->peer_nonce)
+		return -FI_ECONNRESET;
+	if (ask->proof != shm_proof(conn, &shm->name, conn->nonce))
+		return weft_refuse(&shm->link.log, FI_EKEYREJECTED,
+				   "no memory is shared with a peer that has another job key");
+	return 0;
+}
+
+/* Read a greeting, and reply to it if that is due. Return -FI_EAGAIN if none has come yet. */
 static int read_socket(struct shm *shm, int fd, struct shm_greeting *greeting, pid_t *pid)
 {
 	int ret = shm_socket_receive(shm, fd, greeting, NULL);
@@ -12,7 +25,9 @@ static int read_socket(struct shm *shm, int fd, struct shm_greeting *greeting, p
 
 	if (!ret)
 		ret = shm_socket_check_user(shm, fd, pid);
-	if (ret == -EPROTONOSUPPORT || ret == -FI_EACCES) {
+	if (!ret && greeting->kind == SHM_ASK)
+		ret = check_ask(shm, greeting);
+	if (ret == -EPROTONOSUPPORT || ret == -FI_EACCES || (ret && greeting->kind == SHM_ASK)) {
 		reply.err = (uint32_t)-ret;
 		shm_socket_send(shm, fd, &reply, -1);
 	} else if (!ret && greeting->kind == SHM_ASK) {
@@ -37,7 +52,7 @@ static void take_from_socket(struct shm *shm, const struct shm_greeting *greetin
 static void greeting_came(struct weft_watch *watch, uint32_t events)
 {
 	struct shm_call *call = weft_container_of(watch, struct shm_call, watch);
-	struct shm_greeting greeting;
+	struct shm_greeting greeting = { 0 };
 	pid_t pid = 0;
 	int ret = read_socket(call->shm, watch->fd, &greeting, &pid);
 
@@ -72,8 +87,8 @@ static void wait_for_greeting(struct shm *shm, int fd)
 
 static void accepted(struct weft_listener *listener, int fd)
 {
-	struct shm *shm = weft_container_of(listener, struct shm, listener);
-	struct shm_greeting greeting;
+	struct shm *shm = weft_container_of(listener, struct shm, listener.base);
+	struct shm_greeting greeting = { 0 };
 	pid_t pid = 0;
 	int ret = read_socket(shm, fd, &greeting, &pid);
 
@@ -84,6 +99,15 @@ static void accepted(struct weft_listener *listener, int fd)
 	close(fd);
 	if (!ret)
 		take_from_socket(shm, &greeting, pid);
+}
+
+void shm_read_greetings(struct shm *shm)
+{
+	weft_listener_accept_all(&shm->listener.base);
+	for (struct shm_call *call = shm->incoming; call < shm->incoming + SHM_INCOMING; call++)
+		if (call->watch.fd >= 0)
+			greeting_came(&call->watch, EPOLLIN);
+	shm_read_mail(shm);
 }
 
 static void init_calls(struct shm *shm, struct shm_call *calls, size_t count,
@@ -105,10 +129,11 @@ int shm_listen(struct shm *shm, struct shm_addr *addr)
 	if (weft_is_zero(addr->id, sizeof(addr->id)))
 		weft_random(addr->id, sizeof(addr->id));
 	shm->name = shm_name_of(&shm->link, addr);
+	shm->secret = shm_secret_of(&shm->link, addr);
 	init_calls(shm, shm->incoming, SHM_INCOMING, greeting_came);
 	init_calls(shm, shm->asks, SHM_ASKS, shm_reply_came);
 	init_calls(shm, &shm->last_hello, 1, shm_reply_came);
-	shm->listener.accepted = accepted;
+	shm->listener.base.accepted = accepted;
 	ret = shm_socket_listen(shm);
 	if (!ret)
 		shm_open_mailbox(shm);
@@ -134,7 +159,7 @@ void shm_stop_accepting(struct weft_link *link)
 			shutdown(shm->incoming[i].watch.fd, SHUT_RD);
 	if (shm->mailbox)
 		weft_mailbox_stop(shm->mailbox);
-	weft_listener_stop(&shm->listener);
+	weft_listener_stop(&shm->listener.base);
 }
 
 void shm_stop_listening(struct shm *shm)
@@ -143,7 +168,7 @@ void shm_stop_listening(struct shm *shm)
 		weft_loop_watch(shm->link.loop, &shm->mail, 0);
 		weft_mailbox_close(shm->mailbox);
 	}
-	weft_listener_close(&shm->listener);
+	weft_listener_close(&shm->listener.base);
 	for (size_t i = 0; i < SHM_INCOMING; i++)
 		shm_call_set(&shm->incoming[i], -1, 0);
 	for (size_t i = 0; i < SHM_ASKS; i++)

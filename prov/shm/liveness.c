@@ -8,9 +8,8 @@
  */
 #include "prov/shm/shm.h"
 
-#define TIME_PER_CONN                                                              \
-	(500 * WEFT_USEC) /* Checks are so much further apart for each connection. \
-			   */
+/* Checks are so much further apart for each connection. */
+#define TIME_PER_CONN (500 * WEFT_USEC)
 
 static uint32_t heard(const struct shm_conn *conn)
 {
@@ -36,7 +35,8 @@ static bool is_needed(struct shm_conn *conn)
 static bool is_quiet(struct shm_conn *conn)
 {
 	return heard(conn) == conn->liveness.heard && sent(conn) == conn->liveness.sent &&
-	       conn->peer_pair && !conn->liveness.is_gone && !has_chores(conn) && !is_needed(conn);
+	       conn->peer_pair && !conn->liveness.is_gone && !conn->queue.stalled_since &&
+	       !has_chores(conn) && !is_needed(conn);
 }
 
 /*
@@ -53,10 +53,19 @@ static void repeat_hello(struct shm_conn *conn, uint64_t now)
 	if (!ret)
 		conn->liveness.trusted_until = now +
 					       weft_min(now - conn->setup.since, SHM_MAILBOX_TRUST);
-	if (ret != -FI_ECONNREFUSED)
-		return;
-	conn->liveness.failure = -FI_ECONNRESET;
-	conn->liveness.due = now + SHM_TICK; /* A farewell may be on its way. */
+	if (ret == -FI_ECONNREFUSED || ret == -FI_EMFILE)
+		shm_fail_soon(conn, ret == -FI_EMFILE ? ret : -FI_ECONNRESET);
+}
+
+/* A farewell can find no room, but the peer's mailbox shows an orderly close too. */
+static int cause_of_failure(const struct shm_conn *conn)
+{
+	const struct shm *shm = shm_of(conn->channel.link);
+
+	if (conn->liveness.failure == -FI_ECONNRESET && shm->mailbox &&
+	    weft_mailbox_was_stopped(shm->mailbox, conn->peer.mailbox))
+		return -ESHUTDOWN;
+	return conn->liveness.failure;
 }
 
 /* Tell whether the peer has made a check of its own since the last look. */
@@ -74,7 +83,7 @@ static bool look_for_peer(struct shm_conn *conn, uint64_t now)
 	struct shm_liveness *liveness = &conn->liveness;
 
 	if (liveness->failure) {
-		shm_conn_end(conn, liveness->failure);
+		shm_conn_end(conn, cause_of_failure(conn));
 		return false;
 	}
 	liveness->wait = weft_min(weft_max(2 * liveness->wait, SHM_TICK), SHM_CHECK_MAX);
@@ -128,9 +137,14 @@ void shm_check(struct weft_timer *timer)
 	bool quiet = true;
 
 	show_self(shm);
+	if (shm->has_failures) {
+		shm->has_failures = false;
+		shm_read_greetings(shm);
+	}
 	shm_ask_some(shm);
 	shm_for_each_conn(conn, shm) {
 		quiet = quiet && is_quiet(conn);
+		shm->has_failures |= !!conn->liveness.failure;
 		due = weft_min(due, check(conn, now));
 	}
 	if (shm->conn_count)

@@ -7,41 +7,34 @@
 
 #include "prov/shm/shm.h"
 
-uint32_t shm_take_extents(struct shm_segment *segment, uint32_t count)
-{
-	uint32_t first = segment->next_extent;
-
-	if (first + count > shm_pair_extents_start(segment->extents))
-		return 0;
-	segment->next_extent += count;
-	return first;
-}
-
 static struct shm_pool_extent *extent_of(struct weft_list *node)
 {
 	return weft_container_of(node, struct shm_pool_extent, node);
 }
 
-static struct shm_pool_extent *add_extent(struct shm_segment *segment, uint32_t numa_node)
+static struct shm_pool_extent *add_extent(struct shm *shm, struct shm_segment *segment,
+					  uint32_t numa_node)
 {
 	struct shm_pool_extent *extent = calloc(1, sizeof(*extent));
 
-	if (!extent || !(extent->index = shm_take_extents(segment, 1))) {
+	if (!extent || !(extent->index = shm_take_extents(&shm->link.log, segment, 1))) {
 		free(extent);
 		return NULL;
 	}
 	extent->numa_node = numa_node;
 	extent->free_units = SHM_EXTENT_UNITS;
 	weft_list_append(&segment->pool, &extent->node);
+	if (numa_node != shm_place_node(shm->place))
+		shm_place_memory(segment->mapped[extent->index], SHM_EXTENT, numa_node);
 	return extent;
 }
 
-int shm_pool_open(struct shm_segment *segment, uint32_t own_node)
+int shm_pool_open(struct shm *shm, struct shm_segment *segment)
 {
 	weft_list_init(&segment->pool);
 	weft_list_init(&segment->holders);
 	segment->next_extent = 1;
-	return add_extent(segment, own_node) ? 0 : -FI_ENOMEM;
+	return add_extent(shm, segment, shm_place_node(shm->place)) ? 0 : -FI_ENOMEM;
 }
 
 void shm_pool_close(struct shm_segment *segment)
@@ -99,13 +92,8 @@ uint32_t shm_pool_find(struct shm_conn *conn, uint32_t units)
 
 	if (weft_likely(place != SHM_NO_ROOM))
 		return place;
-	extent = add_extent(conn->segment, conn->peer_node);
-	if (!extent)
-		return find_among(conn, units, true);
-	if (conn->peer_node != shm_place_node(shm_of(conn->channel.link)->place))
-		shm_place_memory((char *)conn->segment->head + extent->index * SHM_EXTENT,
-				 SHM_EXTENT, conn->peer_node);
-	return extent->index * SHM_EXTENT_UNITS;
+	extent = add_extent(shm_of(conn->channel.link), conn->segment, conn->peer_node);
+	return extent ? extent->index * SHM_EXTENT_UNITS : find_among(conn, units, true);
 }
 
 void shm_pool_mark(struct shm_segment *segment, uint32_t place, uint32_t units, bool used)

@@ -119,7 +119,7 @@ struct shm_record *shm_queue_start(struct shm_conn *conn, enum shm_kind kind, si
 	segment->held_fresh += units;
 	queue->records[queue->written % SHM_QUEUE] = place << UNITS_BITS | units;
 	shm_store(&conn->pair->records[queue->written % SHM_QUEUE], place);
-	record = (void *)((char *)segment->head + (size_t)place * SHM_UNIT);
+	record = shm_segment_at(segment, (size_t)place * SHM_UNIT);
 	shm_store(&record->kind, kind);
 	shm_store(&record->len, (uint32_t)len);
 	return record;

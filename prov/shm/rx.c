@@ -142,6 +142,19 @@ static int take_record(struct shm_conn *conn, size_t offset)
 	return 0;
 }
 
+/* The sender has completed what it sent, so a want of address space is given time to pass. */
+static WEFT_COLD void stall(struct shm_conn *conn, int err)
+{
+	uint64_t now = weft_now();
+
+	if (!conn->queue.stalled_since)
+		conn->queue.stalled_since = now;
+	if (err == -EPROTO || now - conn->queue.stalled_since >= conn->channel.link->timeout)
+		refuse(conn, err);
+	else
+		shm_check_within(shm_of(conn->channel.link), SHM_TICK);
+}
+
 static void take_records(struct shm_conn *conn)
 {
 	uint32_t written = shm_load(&conn->peer_pair->written), *taken = &conn->queue.taken;
@@ -149,14 +162,18 @@ static void take_records(struct shm_conn *conn)
 
 	if (*taken == written)
 		return;
-	for (; !ret && !conn->rx && *taken != written; ++*taken)
-		ret = take_record(conn,
-				  (size_t)SHM_UNIT *
-					  shm_load(&conn->peer_pair->records[*taken % SHM_QUEUE]));
+	while (!ret && !conn->rx && *taken != written) {
+		size_t place = shm_load(&conn->peer_pair->records[*taken % SHM_QUEUE]);
+
+		ret = take_record(conn, place * SHM_UNIT);
+		*taken += !ret;
+	}
 	shm_store(&conn->pair->taken, *taken);
 	wake_for_room(conn);
 	if (ret)
-		refuse(conn, ret);
+		stall(conn, ret);
+	else
+		conn->queue.stalled_since = 0;
 }
 
 /* What was there at the start lies in at most a ring, the queue, a ring and the queue again. */
@@ -202,6 +219,7 @@ bool shm_receive(struct shm_conn *conn)
 	if (!conn->is_disconnected && !shm_peer_has_moved_on(conn) &&
 	    (conn->setup.is_confirmed || (conn->channel.has_challenge && !has_left)))
 		drain(conn);
+	has_left &= !conn->queue.stalled_since || conn->is_disconnected;
 	if (has_left)
 		shm_conn_end(conn, -FI_ECONNRESET);
 	return !has_left;

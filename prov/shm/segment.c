@@ -20,7 +20,6 @@ static int open_file(const struct weft_log *log, struct shm_segment *segment)
 {
 	struct rlimit limit;
 	struct stat status;
-	void *memory;
 	int fd, ret;
 
 	/* Growing a file past this limit would raise SIGXFSZ. */
@@ -32,24 +31,15 @@ static int open_file(const struct weft_log *log, struct shm_segment *segment)
 	fd = weft_lasting_descriptor(memfd_create("weft", MFD_CLOEXEC | MFD_ALLOW_SEALING));
 	if (fd < 0)
 		return weft_log_errno(log, "memfd_create");
-	if (ftruncate(fd, (off_t)(segment->extents * SHM_EXTENT)) || fstat(fd, &status) ||
-	    fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL)) {
-		ret = weft_log_errno(log, "sizing shared memory");
-		goto close_file;
-	}
-	memory = mmap(NULL, segment->extents * SHM_EXTENT, PROT_READ | PROT_WRITE, MAP_SHARED, fd,
-		      0);
-	if (memory == MAP_FAILED) {
-		ret = weft_log_errno(log, "mmap");
-		goto close_file;
-	}
-	segment->head = memory;
 	segment->handle = fd;
-	segment->inode = status.st_ino;
-	return 0;
-
-close_file:
-	close(fd);
+	if (ftruncate(fd, (off_t)(segment->extents * SHM_EXTENT)) || fstat(fd, &status) ||
+	    fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL))
+		ret = weft_log_errno(log, "sizing shared memory");
+	else if (!(ret = shm_map_extents(log, segment, 0, 2)))
+		segment->inode = status.st_ino;
+	if (ret)
+		close(fd);
+	segment->head = (void *)segment->mapped[0];
 	return ret;
 }
 
@@ -63,7 +53,10 @@ static int open_system_v(const struct weft_log *log, struct shm_segment *segment
 				   weft_strerror(id));
 	segment->head = memory;
 	segment->handle = id;
-	return 0;
+	/* A huge page, or a dump of the process, would fill the holes. */
+	madvise(memory, segment->extents * SHM_EXTENT, MADV_NOHUGEPAGE);
+	madvise(memory, segment->extents * SHM_EXTENT, MADV_DONTDUMP);
+	return shm_map_extents(log, segment, 0, 2);
 }
 
 int shm_segment_open(struct shm *shm, struct shm_segment *segment)
@@ -78,10 +71,7 @@ int shm_segment_open(struct shm *shm, struct shm_segment *segment)
 	ret = segment->is_system_v ? open_system_v(log, segment) : open_file(log, segment);
 	if (ret)
 		return ret;
-	/* A huge page, or a dump of the process, would fill the holes. */
-	madvise(segment->head, segment->extents * SHM_EXTENT, MADV_NOHUGEPAGE);
-	madvise(segment->head, segment->extents * SHM_EXTENT, MADV_DONTDUMP);
-	if (shm_pool_open(segment, shm_place_node(shm->place))) {
+	if (shm_pool_open(shm, segment)) {
 		shm_segment_close(segment);
 		return weft_refuse(log, FI_ENOMEM, "no memory to keep track of shared memory");
 	}
@@ -99,8 +89,10 @@ void shm_segment_close(struct shm_segment *segment)
 	if (segment->is_system_v) {
 		shmdt(segment->head);
 	} else {
-		munmap(segment->head, segment->extents * SHM_EXTENT);
+		for (size_t i = 0; i < segment->extents; i++)
+			if (segment->mapped[i])
+				munmap(segment->mapped[i], SHM_EXTENT);
 		close(segment->handle);
 	}
-	segment->head = NULL;
+	*segment = (struct shm_segment){ 0 };
 }

@@ -63,7 +63,8 @@ struct shm_loan {
 
 /* An endpoint's own segment. */
 struct shm_segment {
-	struct shm_head *head; /* The whole segment's mapping, or NULL. */
+	struct shm_head *head;		  /* NULL until the segment is made. */
+	uint8_t *mapped[SHM_EXTENTS_MAX]; /* Each extent's address, once it is in use. */
 	uint32_t extents, next_extent;
 	int handle; /* A descriptor, or a System V id. */
 	uint64_t inode;
@@ -107,6 +108,7 @@ struct shm_queue {
 	uint32_t taken;		 /* The peer's records that we have read. */
 	uint32_t held;		 /* Units of the pool. */
 	uint64_t unread_since;	 /* Since then the peer is known to have read nothing, or 0. */
+	uint64_t stalled_since;	 /* Since then we could not map what the next record needs, or 0. */
 	struct weft_list holding;
 	uint32_t records[SHM_QUEUE]; /* The place and length of each of ours. */
 };
@@ -115,6 +117,7 @@ struct shm_queue {
 struct shm_setup {
 	struct shm_greeting greeting; /* The peer's. Before it comes, only the name is set. */
 	uint64_t since;		      /* When the initiator first said hello. */
+	uint64_t secret;	      /* That of the acceptor. */
 	bool is_initiator;
 	bool is_confirmed; /* Each end has mapped the other's segment. */
 	bool owes_answer;
@@ -133,6 +136,7 @@ struct shm_liveness {
 	int failure; /* The next check ends the connection with this error, if not 0. */
 };
 
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): what a message needs comes first. */
 struct shm_conn {
 	struct weft_channel channel;
 
@@ -211,7 +215,8 @@ struct shm {
 	size_t conn_count;
 	uint64_t last_nonce;
 	struct weft_timer tick, first_nap, check;
-	bool is_quiet; /* The last check found no traffic, and nothing waiting for a peer. */
+	bool has_failures; /* A connection has a liveness.failure. */
+	bool is_quiet;	   /* The last check found no traffic, and nothing waiting for a peer. */
 	uint32_t sleeps, checks;
 	uint32_t polls_left; /* Until peers are told that we no longer sleep; 0 if they were. */
 	bool copy_disabled, accepts_no_more;
@@ -222,7 +227,8 @@ struct shm {
 	struct shm_segment segments[SHM_SEGMENTS];
 
 	struct shm_name name;
-	struct weft_listener listener;
+	uint64_t secret;
+	struct weft_refusing_listener listener;
 	struct weft_watch wake, mail;
 	struct weft_mailbox *mailbox; /* Or NULL. */
 	struct shm_call incoming[SHM_INCOMING], asks[SHM_ASKS];
@@ -246,12 +252,18 @@ static inline struct shm_conn *shm_conn_of(struct weft_channel *channel)
 	return weft_container_of(channel, struct shm_conn, channel);
 }
 
+static inline void *shm_segment_at(const struct shm_segment *segment, size_t offset)
+{
+	return segment->mapped[offset / SHM_EXTENT] + offset % SHM_EXTENT;
+}
+
 static inline uint32_t shm_index_of(const struct shm_conn *conn)
 {
 	return conn->id & WEFT_ID_INDEX_MASK;
 }
 
 /* Walk over a link's connections. The body may free the one that it has. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): the first argument is a name to declare. */
 #define shm_for_each_conn(conn, shm)                                                      \
 	for (size_t conn##_at = 0; conn##_at < (shm)->conns.count; conn##_at++)           \
 		for (struct shm_conn *conn = weft_ids_at(&(shm)->conns, conn##_at); conn; \
@@ -260,6 +272,8 @@ static inline uint32_t shm_index_of(const struct shm_conn *conn)
 #define shm_for_each_segment(segment, shm)                  \
 	for (struct shm_segment *segment = (shm)->segments; \
 	     segment < (shm)->segments + SHM_SEGMENTS && segment->head; segment++)
+
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 static inline bool shm_peer_may_sleep(const struct shm_conn *conn)
 {
@@ -329,11 +343,15 @@ int shm_view_map_ring(const struct weft_log *log, struct shm_view *view, uint32_
 void shm_view_unmap_ring(struct shm_ring *ring);
 void shm_view_close(struct shm_view *view);
 
+/* extent.c: mapping our own segment, as far as it is used. Errors are logged. */
+int shm_map_extents(const struct weft_log *log, struct shm_segment *segment, uint32_t first,
+		    uint32_t count);
+/* Map so many unused extents. Return the first, or 0. */
+uint32_t shm_take_extents(const struct weft_log *log, struct shm_segment *segment, uint32_t count);
+
 /* pool.c. A place in the pool is the number of a unit, from the segment's start. */
-int shm_pool_open(struct shm_segment *segment, uint32_t own_node);
+int shm_pool_open(struct shm *shm, struct shm_segment *segment);
 void shm_pool_close(struct shm_segment *segment);
-/* Return the first of so many unused extents, or 0. */
-uint32_t shm_take_extents(struct shm_segment *segment, uint32_t count);
 /* Return a place for @units that the peer is to read, or SHM_NO_ROOM. */
 uint32_t shm_pool_find(struct shm_conn *conn, uint32_t units);
 void shm_pool_mark(struct shm_segment *segment, uint32_t place, uint32_t units, bool used);
@@ -352,9 +370,16 @@ bool shm_read_peer(struct shm_conn *conn, const struct weft_copy *copy, size_t o
 
 /* socket.c. Errors are logged, but for those that say that a peer is absent or busy. */
 struct shm_name shm_name_of(const struct weft_link *link, const struct shm_addr *addr);
+/* What only those know who have the whole address of a private endpoint. Otherwise it is 0. */
+uint64_t shm_secret_of(const struct weft_link *link, const struct shm_addr *addr);
 int shm_socket_listen(struct shm *shm);
-/* Return a socket that is connected to a listener of this user. */
-int shm_socket_dial(struct shm *shm, const struct shm_name *name, pid_t *pid);
+/*
+ * Return a socket that is connected to a listener. A listener has the user that its process had
+ * then, so that is checked only for a hello. Later greetings are tied to that one by their nonces.
+ */
+int shm_socket_dial(struct shm *shm, const struct shm_name *name, bool checks_user);
+/* What shows the @owner of a segment, whose pair block has @nonce, that an asker may have it. */
+uint64_t shm_proof(const struct shm_conn *conn, const struct shm_name *owner, uint64_t nonce);
 int shm_socket_check_user(struct shm *shm, int fd, pid_t *pid);
 /* @file is a descriptor to pass along, or -1. */
 int shm_socket_send(struct shm *shm, int fd, const struct shm_greeting *greeting, int file);
@@ -439,6 +464,8 @@ int shm_conn_open(struct shm *shm, struct shm_segment *segment, struct shm_conn 
 void shm_conn_free(struct shm_conn *conn);
 /* Tell the engine of the connection's end. One that the engine does not have is freed. */
 void shm_conn_end(struct shm_conn *conn, int err);
+/* Have a check end an initiator, unless a farewell comes first and gives a better reason. */
+void shm_fail_soon(struct shm_conn *conn, int err);
 void shm_leave_ring(struct shm_conn *conn);
 void shm_disconnect(struct weft_channel *channel);
 
@@ -456,7 +483,9 @@ void shm_bid_farewell(struct shm *shm, const struct shm_greeting *hello, uint64_
 void shm_farewell_for(const struct shm_conn *conn, int err);
 int shm_error_in(struct shm_conn *conn, const struct shm_greeting *farewell);
 void shm_mailbox_name(const struct shm_name *name, uint64_t words[2]);
+int shm_post(struct shm *shm, uint64_t mailbox, const struct shm_greeting *greeting);
 struct shm_greeting shm_greeting_of_mail(uint64_t word);
+uint64_t shm_sender_of_mail(const struct shm *shm, uint64_t word);
 
 /* attach.c: mapping the segment that conn->setup.greeting names, and what follows on that. */
 void shm_attach(struct shm_conn *conn);
@@ -477,9 +506,12 @@ struct shm_conn *shm_take_greeting(struct shm *shm, const struct shm_greeting *g
 
 /* mail.c */
 void shm_open_mailbox(struct shm *shm);
+void shm_read_mail(struct shm *shm);
 
 /* listen.c */
 int shm_listen(struct shm *shm, struct shm_addr *addr);
+/* Take all that have come by now, in whatever way. */
+void shm_read_greetings(struct shm *shm);
 void shm_stop_accepting(struct weft_link *link);
 void shm_stop_listening(struct shm *shm);
 

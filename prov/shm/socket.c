@@ -24,6 +24,21 @@ struct shm_name shm_name_of(const struct weft_link *link, const struct shm_addr 
 	return name;
 }
 
+/* The owner's name is part of it, so that a proof is of no use towards another endpoint. */
+uint64_t shm_proof(const struct shm_conn *conn, const struct shm_name *owner, uint64_t nonce)
+{
+	const struct weft_link *link = conn->channel.link;
+	uint64_t facts[4] = { nonce, conn->setup.secret };
+
+	memcpy(facts + 2, owner, sizeof(*owner));
+	return weft_siphash(link->job_key, facts, sizeof(facts));
+}
+
+uint64_t shm_secret_of(const struct weft_link *link, const struct shm_addr *addr)
+{
+	return link->is_private ? weft_hash_bytes(addr->id, sizeof(addr->id), 0) : 0;
+}
+
 static socklen_t socket_address(const struct shm_name *name, struct sockaddr_un *addr)
 {
 	static const char prefix[] = "\0weft-", digits[] = "0123456789abcdef";
@@ -42,9 +57,15 @@ int shm_socket_listen(struct shm *shm)
 {
 	struct sockaddr_un addr;
 	socklen_t len = socket_address(&shm->name, &addr);
-	int ret = weft_listener_open(&shm->listener, shm->link.loop, SOCK_SEQPACKET,
+	static const struct shm_greeting refusal = {
+		.magic = SHM_MAGIC, .version = SHM_VERSION, .kind = SHM_FAREWELL, .err = EMFILE
+	};
+	int ret = weft_listener_open(&shm->listener.base, shm->link.loop, SOCK_SEQPACKET,
 				     (struct sockaddr *)&addr, len);
 
+	if (!ret &&
+	    (ret = weft_listener_refuse_at_limit(&shm->listener, &refusal, sizeof(refusal))))
+		weft_listener_close(&shm->listener.base);
 	if (ret)
 		weft_log_warn(&shm->link.log, "cannot listen on the socket @%s: %s",
 			      addr.sun_path + 1, weft_strerror(ret));
@@ -65,7 +86,7 @@ int shm_socket_check_user(struct shm *shm, int fd, pid_t *pid)
 	return 0;
 }
 
-int shm_socket_dial(struct shm *shm, const struct shm_name *name, pid_t *pid)
+int shm_socket_dial(struct shm *shm, const struct shm_name *name, bool checks_user)
 {
 	int fd = weft_socket(AF_UNIX, SOCK_SEQPACKET), ret;
 	struct sockaddr_un addr;
@@ -73,8 +94,9 @@ int shm_socket_dial(struct shm *shm, const struct shm_name *name, pid_t *pid)
 
 	if (fd < 0)
 		return weft_log_errno(&shm->link.log, "socket");
-	ret = connect(fd, (struct sockaddr *)&addr, len) ? -errno :
-							   shm_socket_check_user(shm, fd, pid);
+	ret = connect(fd, (struct sockaddr *)&addr, len) ? -errno : 0;
+	if (!ret && checks_user)
+		ret = shm_socket_check_user(shm, fd, &(pid_t){ 0 });
 	if (!ret)
 		return fd;
 	close(fd);
@@ -131,7 +153,9 @@ int shm_socket_receive(struct shm *shm, int fd, struct shm_greeting *greeting, i
 		return check_greeting(&shm->link.log, greeting, (size_t)len);
 	if (len < 0 && errno == EMFILE)
 		return weft_log_errno(&shm->link.log, "receiving a peer's memory");
-	return len < 0 && weft_errno_is_passing(errno) ? -FI_EAGAIN : -FI_ECONNRESET;
+	/* A peer that refuses without reading resets the socket, and its reply comes after that. */
+	return len < 0 && (weft_errno_is_passing(errno) || errno == ECONNRESET) ? -FI_EAGAIN :
+										  -FI_ECONNRESET;
 }
 
 int shm_call_set(struct shm_call *call, int fd, uint64_t conn_id)

@@ -79,7 +79,9 @@ int shm_view_open_proc(const struct weft_log *log, struct shm_view *view, pid_t 
 	if (fd < 0)
 		return errno == EMFILE ? weft_log_errno(log, "opening a peer's memory") :
 					 -FI_ENOENT;
-	ret = shm_view_open_file(log, view, fd);
+	ret = fstat(fd, &status) || status.st_ino != greeting->inode ?
+		      -FI_ENOENT :
+		      shm_view_open_file(log, view, fd);
 	close(fd);
 	return ret;
 }
@@ -106,9 +108,11 @@ static int map_extents(const struct weft_log *log, struct shm_view *view, uint32
 		       uint32_t count, bool writable, void **memory)
 {
 	size_t start = first * SHM_EXTENT, len = count * SHM_EXTENT;
-	uint8_t *grown = mremap(view->head, HEAD, start + len, MREMAP_MAYMOVE);
+	uint8_t *grown;
 	int ret;
 
+	munlock(view->head, HEAD); /* Under mlockall(), growing would fill all that lies between. */
+	grown = mremap(view->head, HEAD, start + len, MREMAP_MAYMOVE);
 	if (grown == MAP_FAILED)
 		return weft_log_errno(log, MAPPING);
 	view->head = (void *)grown;

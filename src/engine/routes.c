@@ -23,6 +23,7 @@ static int open_link(struct engine *engine, const struct weft_route *wish, bool 
 		     union weft_addr *name, struct weft_link **link)
 {
 	struct wire_ep *wires = &engine->conn.wires;
+	struct job_key key = auth_key_under(&engine->conn, wires->ep->info);
 	const struct weft_link shape = { .ops = wish->link,
 					 .upper = &engine_upper_ops,
 					 .lower = wish->lower,
@@ -32,6 +33,7 @@ static int open_link(struct engine *engine, const struct weft_route *wish, bool 
 					 .may_start_thread = wires->ep->worker.wants_thread,
 					 .ep = wires->ep,
 					 .loop = &wires->ep->worker.loop,
+					 .job_key = { key.words[0], key.words[1] },
 					 .timeout = wires->timeout };
 	int ret = weft_link_open(&shape, name, link);
 

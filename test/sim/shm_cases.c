@@ -70,20 +70,27 @@ static void a_crossing_after_a_long_wait_fails_nothing(void)
 	}
 }
 
-/* Host 1 lacks the memory to act on a hello, and its mailbox is full when that is repeated. */
+/*
+ * Host 1 lacks the memory to act on a hello, and finds no room for its refusal. Its own mailbox is
+ * full when the hello is repeated.
+ */
 static void a_hello_is_repeated_until_the_mailbox_takes_it(void)
 {
 	struct op *send;
 
-	start_hosts(BY_MAILBOX, 3, SIZE_MAX);
+	start_hosts(BY_MAILBOX, 4, SIZE_MAX);
 	run_for(WEFT_SEC);
 	machine.backlog = 1;
+	for (size_t host = 0; host < model.host_count; host++)
+		model.hosts[host]->stopped_until = NEVER;
+	send = post_send(model.hosts[0], 1, 8, SEND, 0);
+	post_send(model.hosts[3], 0, 8, SEND, 0);
 	model.hosts[1]->process.passes_left = 0;
 	model.hosts[1]->process.failures_left = 1;
-	send = post_send(model.hosts[0], 1, 8, SEND, 0);
-	run_for(100 * WEFT_MSEC);
-	require(!send->ended, "the hello was not lost");
-	model.hosts[1]->stopped_until = clock_now + 10 * WEFT_SEC;
+	run_alone(1);
+	for (size_t host = 0; host < model.host_count; host++)
+		model.hosts[host]->stopped_until = 0;
+	model.hosts[1]->stopped_until = clock_now + 2300 * WEFT_MSEC;
 	post_send(model.hosts[2], 1, 8, SEND, 0);
 	require_end_within(send, 11 * WEFT_SEC);
 	end_by_the_model();

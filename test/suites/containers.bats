@@ -84,6 +84,7 @@ ranks_apart() { # PROVIDER KINDS
 	local cases=(message/the_best_link_carries_it wait/death_wakes_a_waiter 'wait/blocking_reads*')
 	[[ $2 != net* ]] || cases+=('message/every_size_*' 'message/crossing*' flow/flood_of_sends_is_held_back
 		'death/with_threads*' 'death/a_later*' 'death/*successor*' 'goodbye/directed*' 'goodbye/from_peers*' 'start/one*')
+	[[ $1 != shm ]] || cases+=('local/a_peer_without*' 'local/*not_taken_for_dead')
 	"${user[@]}" unshare -rn true 2>/dev/null || skip "an ordinary user may not make namespaces"
 	new_host
 	run -0 on 0 "${user[@]}" "$bin/weft-check" --require-weft -p "$1" --unshare "$2" "${cases[@]}"

@@ -243,8 +243,10 @@ static void it_is_open_while_stopped_and_closes_at_death(void **state)
 	assert_int_equal(waitpid(child.pid, NULL, WUNTRACED), child.pid);
 	assert_int_equal(weft_mailbox_find(own, name), id);
 	assert_ok(weft_mailbox_post(own, id, 1));
+	assert_int_equal(weft_mailbox_complete_id(own, id % WEFT_DIRECTORY_ENTRIES), id);
 	child_kill(child);
 	assert_false(weft_mailbox_is_open(own, id));
+	assert_false(weft_mailbox_was_stopped(own, id));
 	assert_int_equal(weft_mailbox_find(own, name), 0);
 	assert_returns(weft_mailbox_post(own, id, 1), -FI_ECONNREFUSED);
 
@@ -256,7 +258,9 @@ static void it_is_open_while_stopped_and_closes_at_death(void **state)
 	heir = open_named(name);
 	assert_false(weft_mailbox_is_open(own, id));
 	assert_int_equal(take(heir).count, 0);
+	id = weft_mailbox_id(heir);
 	weft_mailbox_close(heir);
+	assert_true(weft_mailbox_was_stopped(own, id));
 	child_kill(child);
 }
 

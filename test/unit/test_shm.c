@@ -95,7 +95,7 @@ static void steady_small_messages_allocate_nothing(void **state)
 static struct shm_greeting greet_and_be_dropped(struct crowd *crowd, struct shm_greeting greeting)
 {
 	struct shm *shm = link_of(crowd->eps[0]);
-	int fd = shm_socket_dial(shm, &shm->name, &(pid_t){ 0 });
+	int fd = shm_socket_dial(shm, &shm->name, true);
 	uint64_t deadline = weft_now() + 20 * WEFT_SEC;
 	struct shm_greeting reply = { 0 };
 

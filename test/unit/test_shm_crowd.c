@@ -228,6 +228,19 @@ static void few_descriptors_are_in_flight_and_stopped_peers_keep_none(void **sta
 	assert_true(shm->segments_asked >= PEERS);
 }
 
+static void a_segment_is_given_only_for_the_job_key(void **state)
+{
+	struct crowd *crowd = *state;
+	struct fi_cq_err_entry error = { 0 };
+
+	link_of(crowd->eps[0])->segments[SHM_BY_SOCKET].inode = 0;
+	link_of(crowd->eps[1])->link.job_key[0]++;
+	assert_ok(fi_tsend(crowd->eps[1], NULL, 0, NULL, 0, 1, NULL));
+	eventually(fi_cq_readerr(crowd->cq, &error, 0) == 1, drive_both(crowd, 1));
+	assert_int_equal(error.err, FI_EKEYREJECTED);
+	pass(crowd, 2, 0, 1, 8);
+}
+
 static bool is_writable(const void *memory)
 {
 	FILE *maps = fopen("/proc/self/maps", "r");
@@ -274,7 +287,7 @@ static const void *last_record(const struct shm_conn *conn)
 {
 	uint32_t place = conn->pair->records[(conn->queue.written - 1) % SHM_QUEUE];
 
-	return (char *)conn->segment->head + (size_t)place * SHM_UNIT;
+	return shm_segment_at(conn->segment, (size_t)place * SHM_UNIT);
 }
 
 /* Endpoint 0 and peer 2 run on a node 1 that need not exist, and peer 1 on the real node 0. */
@@ -363,6 +376,7 @@ int main(void)
 		crowd_test(a_copy_outlives_the_recall_of_its_ring),
 		crowd_test(stopped_peers_hold_up_no_other_and_little_memory),
 		crowd_test(few_descriptors_are_in_flight_and_stopped_peers_keep_none),
+		crowd_test(a_segment_is_given_only_for_the_job_key),
 		crowd_test(a_peer_can_write_only_the_head_and_its_ring),
 		crowd_test(rings_and_records_lie_on_their_readers_node),
 		cmocka_unit_test(distances_follow_the_topology),

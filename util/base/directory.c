@@ -7,7 +7,8 @@
 #include "util/base/directory.h"
 
 #define PROBES 128 /* A bucket is one of so many, from where its name's hash points. */
-#define TAG_MASK (UINT64_C(0xfff) << 52)
+#define TAG_SHIFT 49
+#define TAG_MASK (UINT64_MAX << TAG_SHIFT)
 
 int weft_directory_open(struct weft_directory **directory)
 {
@@ -61,7 +62,7 @@ void weft_directory_ring(struct weft_directory *directory, uint64_t owner)
 
 static uint64_t hash_of(const uint64_t name[2])
 {
-	return weft_hash_bytes(name, 2 * sizeof(*name), 0);
+	return weft_siphash(name, "", 0);
 }
 
 static bool claim(struct weft_directory *directory, size_t index, uint64_t owner)
@@ -73,11 +74,30 @@ static bool claim(struct weft_directory *directory, size_t index, uint64_t owner
 	       atomic_compare_exchange_strong(&entry->owner, &last, owner);
 }
 
+/* @hash may be an id, which has the same high bits. */
+static _Atomic uint64_t *bucket_at(struct weft_directory *directory, uint64_t hash, size_t probe)
+{
+	return &directory->buckets[((hash >> TAG_SHIFT) + probe) % WEFT_DIRECTORY_BUCKETS];
+}
+
+static _Atomic uint64_t *find_bucket(struct weft_directory *directory, uint64_t id,
+				     uint64_t content)
+{
+	for (size_t probe = 0; probe < PROBES; probe++)
+		if (*bucket_at(directory, id, probe) == content)
+			return bucket_at(directory, id, probe);
+	return NULL;
+}
+
+bool weft_directory_was_stopped(struct weft_directory *directory, uint64_t id)
+{
+	return id && find_bucket(directory, id, ~id);
+}
+
 static bool take_bucket(struct weft_directory *directory, uint64_t hash, uint64_t id)
 {
 	for (size_t probe = 0; probe < PROBES; probe++) {
-		_Atomic uint64_t *bucket =
-			&directory->buckets[(hash + probe) % WEFT_DIRECTORY_BUCKETS];
+		_Atomic uint64_t *bucket = bucket_at(directory, hash, probe);
 		uint64_t last = *bucket;
 
 		if (!weft_directory_is_open(directory, last) &&
@@ -138,7 +158,7 @@ uint64_t weft_directory_find(struct weft_directory *directory, const uint64_t na
 	uint64_t hash = hash_of(name);
 
 	for (size_t probe = 0; probe < PROBES; probe++) {
-		uint64_t id = directory->buckets[(hash + probe) % WEFT_DIRECTORY_BUCKETS];
+		uint64_t id = *bucket_at(directory, hash, probe);
 		struct weft_directory_entry *entry = weft_directory_entry(directory, id);
 
 		/* The name is this opening's if the id was read before it, and is open after it. */
@@ -195,8 +215,13 @@ size_t weft_directory_take(struct weft_directory *directory, uint64_t id, bool s
 
 	if (!weft_directory_is_open(directory, id))
 		return 0; /* The directory was damaged, and the entry may be another's by now. */
-	if (stops)
+	if (stops) {
+		_Atomic uint64_t *bucket = find_bucket(directory, id, id);
+
+		if (bucket)
+			*bucket = ~id;
 		entry->accepting = 0;
+	}
 	for (size_t i = 0; i < WEFT_MAILBOX_CELLS; i++) {
 		if (!stops && entry->cells[i] == id)
 			continue;

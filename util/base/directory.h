@@ -10,12 +10,12 @@
 #include <stdalign.h>
 #include <stdatomic.h>
 
-#include <weft/base.h>
+#include <weft/mailbox.h>
 
 /* Raise the version with any change below. Each version has a segment of its own. */
 #define WEFT_DIRECTORY_VERSION 2
 #define WEFT_DIRECTORY_SLOTS 8192
-#define WEFT_DIRECTORY_ENTRIES 16384
+#define WEFT_DIRECTORY_ENTRIES (1 << WEFT_MAILBOX_SHORT_BITS)
 #define WEFT_DIRECTORY_BUCKETS (2 * (size_t)WEFT_DIRECTORY_ENTRIES)
 #define WEFT_MAILBOX_CELLS 30
 
@@ -33,7 +33,7 @@ struct weft_directory_slot {
 
 /*
  * A mailbox. The low bits of its id are the index of the entry. The high bits are a hash of its
- * name, so that a search touches no entry in vain.
+ * name, and the first of the buckets that may hold it.
  */
 struct weft_directory_entry {
 	alignas(64) _Atomic uint64_t owner; /* The entry is free unless this process lives. */
@@ -47,7 +47,7 @@ struct weft_directory_entry {
 
 struct weft_directory {
 	uint64_t id[2];
-	/* A hash table of ids, by name. A bucket is free unless its id is open. */
+	/* A hash table of ids, by name. A stop leaves the id's complement, which is free too. */
 	_Atomic uint64_t buckets[WEFT_DIRECTORY_BUCKETS];
 	struct weft_directory_slot slots[WEFT_DIRECTORY_SLOTS];
 	struct weft_directory_entry entries[WEFT_DIRECTORY_ENTRIES];
@@ -79,9 +79,10 @@ uint64_t weft_directory_add(struct weft_directory *directory, uint64_t owner,
 			    const uint64_t name[2]);
 void weft_directory_remove(struct weft_directory *directory, uint64_t id);
 
-/* These four are the calls of <weft/mailbox.h>. */
+/* These five are the calls of <weft/mailbox.h>. */
 uint64_t weft_directory_find(struct weft_directory *directory, const uint64_t name[2]);
 bool weft_directory_is_open(struct weft_directory *directory, uint64_t id);
+bool weft_directory_was_stopped(struct weft_directory *directory, uint64_t id);
 int weft_directory_post(struct weft_directory *directory, uint64_t id, uint64_t word);
 void weft_directory_wake(struct weft_directory *directory, uint64_t id);
 

@@ -129,12 +129,18 @@ int weft_listener_open(struct weft_listener *listener, struct weft_loop *loop, i
 	return ret;
 }
 
+void weft_listener_accept_all(struct weft_listener *listener)
+{
+	for (int i = 0; i < LAST_BATCHES && listener->watch.events && accept_batch(listener); i++)
+		;
+}
+
 static void accept_the_last(struct weft_timer *timer)
 {
 	struct weft_listener *listener = weft_container_of(timer, struct weft_listener, rest);
 
-	for (int i = 0; i < LAST_BATCHES && accept_batch(listener); i++)
-		;
+	weft_loop_watch(listener->loop, &listener->watch, EPOLLIN); /* It may have been resting. */
+	weft_listener_accept_all(listener);
 	shutdown(listener->watch.fd, SHUT_RDWR);
 	weft_timer_stop(listener->loop, timer);
 	weft_loop_watch(listener->loop, &listener->watch, 0);

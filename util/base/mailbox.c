@@ -284,6 +284,19 @@ bool weft_mailbox_is_open(const struct weft_mailbox *own, uint64_t id)
 	return weft_directory_is_open(own->directory, id);
 }
 
+uint64_t weft_mailbox_complete_id(const struct weft_mailbox *own, uint64_t low_bits)
+{
+	const struct weft_directory_entry *entry = weft_directory_entry(own->directory, low_bits);
+	uint64_t id = entry->seal ^ entry->owner;
+
+	return weft_directory_is_open(own->directory, id) ? id : 0;
+}
+
+bool weft_mailbox_was_stopped(const struct weft_mailbox *own, uint64_t id)
+{
+	return weft_directory_was_stopped(own->directory, id);
+}
+
 int weft_mailbox_post(struct weft_mailbox *own, uint64_t id, uint64_t word)
 {
 	return weft_directory_post(own->directory, id, word);

@@ -21,14 +21,20 @@ struct job_key auth_digest(const void *bytes, size_t len)
 				 true };
 }
 
+struct job_key auth_key_under(const struct conn_ep *ep, const struct fi_info *info)
+{
+	struct iovec key = weft_ep_auth_key(info, ep->wires.ep->domain);
+
+	return key.iov_len ? auth_digest(key.iov_base, key.iov_len) : ep->default_key;
+}
+
 static struct job_key key_of(const struct peer *peer)
 {
 	const struct weft_ep *ep = peer->wire.ep->ep;
-	struct iovec key = weft_ep_auth_key(
-		ep->kind == WEFT_EP_HUB ? weft_portal_info(peer->rx->portal) : ep->info,
-		ep->domain);
 
-	return key.iov_len ? auth_digest(key.iov_base, key.iov_len) : peer_ep(peer)->default_key;
+	return auth_key_under(peer_ep(peer), ep->kind == WEFT_EP_HUB ?
+						     weft_portal_info(peer->rx->portal) :
+						     ep->info);
 }
 
 bool auth_has_key(const struct peer *peer)

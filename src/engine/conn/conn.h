@@ -300,6 +300,7 @@ int shard_check_fence(struct peer *first, const struct weft_op *posted);
 
 /* auth.c */
 struct job_key auth_digest(const void *bytes, size_t len);
+struct job_key auth_key_under(const struct conn_ep *ep, const struct fi_info *info);
 
 /* handshake.c, accept.c */
 frame_handler conn_on_handshake, conn_on_goodbye;

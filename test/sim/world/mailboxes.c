@@ -18,7 +18,7 @@ struct weft_mailbox {
 };
 
 static struct weft_list mailboxes = { &mailboxes, &mailboxes };
-static uint64_t last_id;
+static uint64_t last_id, stopped[1024];
 
 static struct weft_mailbox *mailbox_of(struct weft_list *node)
 {
@@ -89,6 +89,19 @@ WRAP(bool, weft_mailbox_is_open, const struct weft_mailbox *own, uint64_t id)
 	return find(id);
 }
 
+WRAP(uint64_t, weft_mailbox_complete_id, const struct weft_mailbox *own, uint64_t low_bits)
+{
+	weft_list_for_each(node, &mailboxes)
+		if (mailbox_of(node)->id % (1U << WEFT_MAILBOX_SHORT_BITS) == low_bits)
+			return mailbox_of(node)->id;
+	return 0;
+}
+
+WRAP(bool, weft_mailbox_was_stopped, const struct weft_mailbox *own, uint64_t id)
+{
+	return id && stopped[id % WEFT_ARRAY_SIZE(stopped)] == id;
+}
+
 WRAP(void, weft_mailbox_wake, struct weft_mailbox *own, uint64_t id)
 {
 	if (find(id))
@@ -128,4 +141,5 @@ WRAP(void, weft_mailbox_take, struct weft_mailbox *mailbox, void (*visit)(uint64
 WRAP(void, weft_mailbox_stop, struct weft_mailbox *mailbox)
 {
 	mailbox->is_stopped = true;
+	stopped[mailbox->id % WEFT_ARRAY_SIZE(stopped)] = mailbox->id;
 }

@@ -282,3 +282,10 @@ WRAP(int, recvmmsg, int fd, struct mmsghdr *messages, unsigned int most, int fla
 		drop_first(sock);
 	return count ? (int)count : refuse_call(EAGAIN);
 }
+
+/* The reserve descriptor is one for a whole program, and here that holds all processes. */
+WRAP(int, weft_listener_refuse_at_limit, struct weft_refusing_listener *listener,
+     const void *refusal, size_t len)
+{
+	return 0;
+}
