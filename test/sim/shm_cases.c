@@ -92,7 +92,7 @@ static void a_hello_is_repeated_until_the_mailbox_takes_it(void)
 		model.hosts[host]->stopped_until = 0;
 	model.hosts[1]->stopped_until = clock_now + 2300 * WEFT_MSEC;
 	post_send(model.hosts[2], 1, 8, SEND, 0);
-	require_end_within(send, 11 * WEFT_SEC);
+	require_end_within(send, 3 * WEFT_SEC);
 	end_by_the_model();
 }
 
