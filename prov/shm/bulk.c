@@ -9,8 +9,8 @@
 
 #define LAPS_TO_WIDEN 16
 /* By how much all of a segment's bulk areas may grow, and how much of that is only for speed. */
-#define GROWTH_MAX ((size_t)2 << 20)
-#define WIDENING_MAX ((size_t)3 << 19)
+#define GROWTH_MAX ((size_t)3 << 19)
+#define WIDENING_MAX ((size_t)1 << 20)
 
 #ifdef __SSE2__
 #include <emmintrin.h>
