@@ -137,8 +137,10 @@ static int take_record(struct shm_conn *conn, size_t offset)
 		weft_channel_feed(&conn->channel, record->payload, len);
 	else if (kind == SHM_HELP)
 		shm_offer_help(conn, record->control % SHM_JOBS, (uint16_t)record->word0);
-	else
-		return kind == SHM_TO_RING ? enter_ring(conn, record->control) : -EPROTO;
+	else if (kind == SHM_TO_RING && conn->setup.is_confirmed)
+		return enter_ring(conn, record->control);
+	else /* An initiator that has not mapped our segment may reuse its records at any time. */
+		return -EPROTO;
 	return 0;
 }
 
