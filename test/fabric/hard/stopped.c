@@ -190,7 +190,7 @@ static void halt_injects(struct rig *rig, size_t steps)
 	size_t len = least((size_t)rig->check->variant, rig->info->tx_attr->inject_size), step = 0;
 	struct op ops[RUN] = { 0 };
 	uint64_t borrowed;
-	char *bufs[RUN];
+	char *bufs[RUN] = { 0 };
 	pid_t pid;
 
 	for (size_t i = 0; i < injects; i++)
