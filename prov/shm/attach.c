@@ -178,7 +178,7 @@ static void take_reply(struct shm_conn *conn, bool has_asked, int ret,
 	if (!ret && reply->kind == SHM_FAREWELL)
 		fail(conn, shm_error_in(conn, reply));
 	else if (!ret && has_asked && file >= 0)
-		go_on(conn, shm_view_open_file(&conn->channel.link->log, &conn->view, file));
+		go_on(conn, shm_view_open_file(&conn->channel.link->log, &conn->view, file, 0));
 	else if (ret && ret != -FI_ECONNRESET)
 		fail(conn, ret);
 	else if (has_asked)

@@ -5,6 +5,8 @@
  * Which case holds depends on the machine and on where the two run just now, so plain and
  * non-temporal stores are both timed now and then.
  */
+#include <sys/mman.h>
+
 #include "prov/shm/shm.h"
 
 #define LAPS_TO_WIDEN 16
@@ -80,6 +82,13 @@ void shm_copy_in(struct weft_chooser *chooser, void *to, const struct iovec *iov
 	else
 #endif
 		weft_iov_gather(to, iov, count, offset, len);
+}
+
+void shm_bulk_start(struct shm_conn *conn)
+{
+	conn->bulk_head = conn->bulk_tail = conn->bulk_laps = 0;
+	conn->bulk_span = SHM_FIRST_BULK_SPAN;
+	conn->bulk_was_tight = false;
 }
 
 static uint32_t bulk_tail(const struct shm_conn *conn)
@@ -166,4 +175,15 @@ uint32_t shm_bulk_take(struct shm_conn *conn, size_t size)
 		count_lap(conn);
 	conn->bulk_head = offset + len;
 	return SHM_BULK_SIZE - conn->bulk_head;
+}
+
+/* The receiver has read all, so it does not write bulk_taken until we have sent more. */
+void shm_bulk_shrink(struct shm_conn *conn)
+{
+	if (conn->bulk_span == SHM_FIRST_BULK_SPAN || bulk_tail(conn) != conn->bulk_head)
+		return;
+	madvise(conn->tx->bulk, SHM_BULK_SIZE - SHM_FIRST_BULK_SPAN, MADV_REMOVE);
+	shm_store(&conn->tx->bulk_taken, 0);
+	conn->segment->bulk_growth -= conn->bulk_span - SHM_FIRST_BULK_SPAN;
+	shm_bulk_start(conn);
 }

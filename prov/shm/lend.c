@@ -121,9 +121,7 @@ static bool lend(struct shm_conn *conn, struct shm_loan *loan)
 	conn->tx = ring;
 	conn->tx_position = conn->tx_limit = SHM_FIRST_POSITION;
 	conn->tx_slot = shm_slot_at(ring, SHM_FIRST_POSITION);
-	conn->bulk_head = conn->bulk_tail = conn->bulk_laps = 0;
-	conn->bulk_span = SHM_FIRST_BULK_SPAN;
-	conn->bulk_was_tight = false;
+	shm_bulk_start(conn);
 	shm_of(conn->channel.link)->rings_lent++;
 	return true;
 }

@@ -10,6 +10,8 @@
 
 /* Checks are so much further apart for each connection. */
 #define TIME_PER_CONN (500 * WEFT_USEC)
+/* After so long a pause, faulting the pages of a bulk area in again costs next to nothing. */
+#define SHRINK_AFTER (250 * WEFT_MSEC)
 
 static uint32_t heard(const struct shm_conn *conn)
 {
@@ -108,6 +110,10 @@ static uint64_t check(struct shm_conn *conn, uint64_t now)
 	}
 	if (heard(conn) != liveness->heard || sent(conn) != liveness->sent)
 		shm_locate_peer(conn);
+	if (sent(conn) != liveness->sent)
+		liveness->sent_at = now;
+	else if (conn->tx && now - liveness->sent_at >= SHRINK_AFTER)
+		shm_bulk_shrink(conn);
 	liveness->sent = sent(conn);
 	if (heard(conn) != liveness->heard && !liveness->is_gone) {
 		liveness->heard = heard(conn);

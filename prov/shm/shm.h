@@ -129,6 +129,7 @@ struct shm_setup {
 struct shm_liveness {
 	uint32_t heard, sent;	/* Sums of positions, at the last check. */
 	uint32_t checks;	/* The peer's, at the last look. */
+	uint64_t sent_at;	/* When a check last found that we had sent. */
 	uint64_t due, wait;	/* When to look next, and the pause before that. */
 	uint64_t trusted_until; /* Until then, an open mailbox proves that the peer lives. */
 	bool is_unchecked;	/* The checks have rested, so the next send must look. */
@@ -329,7 +330,8 @@ void shm_place_memory(void *memory, size_t len, uint32_t numa_node);
 void shm_locate_peer(struct shm_conn *conn);
 
 /* view.c: mapping a peer's segment. Errors are logged. */
-int shm_view_open_file(const struct weft_log *log, struct shm_view *view, int fd);
+/* Return -FI_ENOENT, not logged, if @inode is not 0 and the file has another. */
+int shm_view_open_file(const struct weft_log *log, struct shm_view *view, int fd, uint64_t inode);
 /* Return -FI_ENOENT, not logged, if /proc does not give the segment. */
 int shm_view_open_proc(const struct weft_log *log, struct shm_view *view, pid_t pid,
 		       const struct shm_greeting *greeting);
@@ -405,6 +407,9 @@ void shm_copy_in(struct weft_chooser *chooser, void *to, const struct iovec *iov
 /* Take whole cache lines of the bulk area for @size bytes. Return their offset, or SHM_NO_ROOM. */
 uint32_t shm_bulk_take(struct shm_conn *conn, size_t size);
 bool shm_bulk_has_room(struct shm_conn *conn, size_t size);
+void shm_bulk_start(struct shm_conn *conn);
+/* If the bulk area is empty, give back the memory by which it has grown. */
+void shm_bulk_shrink(struct shm_conn *conn);
 
 /* queue.c: sending records. */
 bool shm_queue_is_full(const struct shm_conn *conn);

@@ -46,7 +46,7 @@ static int adopt(const struct weft_log *log, struct shm_view *view, uint8_t *mem
 }
 
 /* The file is sealed against shrinking, so a peer cannot turn our accesses into SIGBUS. */
-int shm_view_open_file(const struct weft_log *log, struct shm_view *view, int fd)
+int shm_view_open_file(const struct weft_log *log, struct shm_view *view, int fd, uint64_t inode)
 {
 	int seals = fcntl(fd, F_GET_SEALS);
 	struct stat status;
@@ -54,6 +54,8 @@ int shm_view_open_file(const struct weft_log *log, struct shm_view *view, int fd
 
 	if ((seals < 0 && errno != EINVAL) || fstat(fd, &status))
 		return weft_log_errno(log, "examining shared memory");
+	if (inode && status.st_ino != inode)
+		return -FI_ENOENT;
 	if (seals < 0 || !(seals & F_SEAL_SHRINK) || !is_segment_size((size_t)status.st_size))
 		return weft_refuse(log, EPROTO,
 				   "a peer's shared memory is unsealed or the wrong size");
@@ -79,9 +81,7 @@ int shm_view_open_proc(const struct weft_log *log, struct shm_view *view, pid_t 
 	if (fd < 0)
 		return errno == EMFILE ? weft_log_errno(log, "opening a peer's memory") :
 					 -FI_ENOENT;
-	ret = fstat(fd, &status) || status.st_ino != greeting->inode ?
-		      -FI_ENOENT :
-		      shm_view_open_file(log, view, fd);
+	ret = shm_view_open_file(log, view, fd, greeting->inode);
 	close(fd);
 	return ret;
 }
@@ -186,8 +186,12 @@ void shm_view_close(struct shm_view *view)
 {
 	if (!view->head)
 		return;
-	munmap(view->head, HEAD);
-	munmap(view->start, START_END - HEAD);
+	if (view->start == (uint8_t *)view->head + HEAD) {
+		munmap(view->head, START_END);
+	} else {
+		munmap(view->head, HEAD);
+		munmap(view->start, START_END - HEAD);
+	}
 	for (uint32_t i = 0; i < view->further_count; i++)
 		if (view->further[i])
 			munmap(view->further[i], SHM_EXTENT);

@@ -146,6 +146,7 @@ VERBS_CASE(a_window_has_only_its_rights)
 	struct pane pane = pane_open(rig);
 
 	lend(rig, &pane, FI_REMOTE_READ);
+	rig_meet(rig); /* Or the connection could end before the lender's send has completed. */
 	require_dead(rig, &pane);
 }
 

@@ -109,6 +109,19 @@ static void a_peer_takes_no_descriptor_and_little_memory(void **state)
 	assert_in_range(resident_bytes(crowd), 1, 2 * SHM_EXTENT);
 }
 
+static void an_idle_ring_gives_back_what_it_has_grown_by(void **state)
+{
+	struct crowd *crowd = *state;
+
+	for (size_t len = 16384; len > 1000; len /= 3) {
+		pass(crowd, 0, 1, 100, len);
+		pass(crowd, 0, 1, 100, len);
+		assert_true(conn_between(crowd, 0, 1)->segment->bulk_growth > 0);
+		eventually(!conn_between(crowd, 0, 1)->segment->bulk_growth, drive_both(crowd, 1));
+		assert_in_range(resident_bytes(crowd), 1, SHM_EXTENT);
+	}
+}
+
 static void halo(struct crowd *crowd, size_t count)
 {
 	for (size_t peer = 1; peer <= NEIGHBOURS; peer++) {
@@ -371,6 +384,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		crowd_test(a_peer_takes_no_descriptor_and_little_memory),
+		crowd_test(an_idle_ring_gives_back_what_it_has_grown_by),
 		crowd_test(the_26_neighbours_of_a_halo_all_keep_their_rings),
 		crowd_test(rings_pass_from_idle_peers_to_busy_ones_in_order),
 		crowd_test(a_copy_outlives_the_recall_of_its_ring),
