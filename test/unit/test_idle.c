@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* When a thread that polls in vain yields, on a model of the clock and of the scheduler. */
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations" /* Newer headers deprecate poll sets. */
 #include <sys/resource.h>
 
 #include "test/unit/unit.h"
