@@ -14,6 +14,8 @@ RUNS = 3
 GROWTH_MAX = 2.0
 # The heap's pages move by this much for each client, with none of them kept.
 NEGLIGIBLE_BYTES = 32
+# The hash table of mailboxes, which a few hundred clients have touched all of.
+DIRECTORY_BYTES = 320 << 10
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,7 @@ ROWS = [
     Row("addresses", "unused address", 100_000, 128),
     Row("posted", "posted receive", 100_000),
     Row("unexpected", "unexpected message", 100_000),
-    Row("clients", "client that leaves", 5000, NEGLIGIBLE_BYTES),
+    Row("clients", "client that leaves", 5000, NEGLIGIBLE_BYTES + DIRECTORY_BYTES // 5000),
 ]
 
 

@@ -1,10 +1,12 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* When a thread that polls in vain yields, on a model of the clock and of the scheduler. */
-#pragma GCC diagnostic ignored "-Wdeprecated-declarations" /* Newer headers deprecate poll sets. */
 #include <sys/resource.h>
 
 #include "test/unit/unit.h"
 #include "util/base/idle.h"
+
+/* Later headers mark poll sets as deprecated. */
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
 
 #define POLL_TIME 20
 #define BRIEF_TURN (3 * WEFT_USEC)
