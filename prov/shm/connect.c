@@ -44,11 +44,14 @@ int shm_connect(struct weft_link *link, const union weft_addr *addr, struct weft
 	conn->liveness.trusted_until = conn->setup.since + FIRST_REPEAT;
 	shm_store(&conn->pair->peer_mailbox, mailbox);
 	ret = shm_greet(conn, SHM_HELLO, fd);
-	if (ret)
+	if (ret && !conn->channel.why) {
 		shm_conn_free(conn);
-	else
-		*channel = &conn->channel;
-	return ret;
+		return ret;
+	}
+	if (ret) /* The peer has refused already, and only a channel can carry its reason. */
+		shm_fail_soon(conn, ret);
+	*channel = &conn->channel;
+	return 0;
 }
 
 /* Return our connection that a greeting is for, if it is an initiator that lacks its peer. */

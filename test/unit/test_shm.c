@@ -5,8 +5,11 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <weft/descriptor.h>
+
 #include "src/tools/pattern.h"
 #include "test/unit/shm.h"
+#include "util/base/base.h"
 
 #define CROWD (3 * SHM_HOT_MAX / 2)
 
@@ -370,6 +373,39 @@ static void a_farewell_by_mail_ends_only_its_own_connection(void **state)
 	crowd_close(&crowd);
 }
 
+static const struct weft_refusing_listener *refuses_before_next_write;
+
+ssize_t __real_sendmsg(int fd, const struct msghdr *message, int flags);
+ssize_t __wrap_sendmsg(int fd, const struct msghdr *message, int flags);
+
+ssize_t __wrap_sendmsg(int fd, const struct msghdr *message, int flags)
+{
+	const struct weft_refusing_listener *listener = refuses_before_next_write;
+
+	refuses_before_next_write = NULL;
+	if (listener)
+		assert_ok(weft_reserve_refuse(listener->base.watch.fd, listener->refusal,
+					      listener->refusal_len));
+	return __real_sendmsg(fd, message, flags);
+}
+
+static void a_refusal_that_comes_before_the_hello_names_the_peers_limit(void **state)
+{
+	struct crowd *crowd = *state;
+	struct fi_cq_err_entry error = { 0 };
+	char cause[WEFT_ERR_DATA_MAX];
+
+	refuses_before_next_write = &link_of(crowd->eps[1])->listener;
+	assert_ok(fi_tsend(crowd->eps[0], NULL, 0, NULL, 1, 1, NULL));
+	for (uint64_t end = weft_now() + 20 * WEFT_SEC;
+	     fi_cq_read(crowd->cq, NULL, 0) != -FI_EAVAIL;)
+		assert_true(weft_now() < end);
+	assert_int_equal(fi_cq_readerr(crowd->cq, &error, 0), 1);
+	assert_int_equal(error.err, FI_EMFILE);
+	fi_cq_strerror(crowd->cq, error.prov_errno, error.err_data, cause, sizeof(cause));
+	assert_non_null(strstr(cause, WEFT_PEER_AT_LIMIT));
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -380,6 +416,7 @@ int main(void)
 		crowd_test(a_two_copy_job_ends_however_long_its_sender_stays),
 		crowd_test(a_two_copy_burst_ends_however_long_its_sender_stays),
 		crowd_test(a_chunk_of_no_job_ends_the_connection),
+		crowd_test(a_refusal_that_comes_before_the_hello_names_the_peers_limit),
 		cmocka_unit_test(a_farewell_by_mail_ends_only_its_own_connection),
 		cmocka_unit_test(the_faster_way_is_chosen_and_the_other_seldom_tried),
 		cmocka_unit_test(a_batch_is_one_sample_and_of_one_way),
