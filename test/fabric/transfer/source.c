@@ -122,6 +122,7 @@ TRANSFER_CASE(strangers_fill_buffers_and_send_cq_data,
 
 	if (!rig->rank) {
 		rig_insert(rig, 1);
+		rig_meet(rig); /* The write would pass a message that had no receive yet. */
 		request_run(rig, message);
 		write->form = WITH_DATA;
 		write->data = 9;
@@ -133,6 +134,7 @@ TRANSFER_CASE(strangers_fill_buffers_and_send_cq_data,
 	message->flags = FI_MULTI_RECV;
 	rig->peer = FI_ADDR_UNSPEC;
 	request_post(rig, message);
+	rig_meet(rig);
 	eventually(rig, journal.count == 3);
 	require(entries[0].err == FI_EADDRNOTAVAIL && entries[0].buf == words(&message->local));
 	require(!entries[1].err && entries[1].flags == FI_MULTI_RECV);
