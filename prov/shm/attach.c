@@ -56,8 +56,7 @@ void shm_attach_view(struct shm_conn *conn)
 		    (!conn->setup.is_initiator && shm_load(&pair->closed)))
 			ret = -FI_ECONNRESET;
 		else if (!conn->setup.is_initiator)
-			ret = shm->accepts_no_more ? -ESHUTDOWN :
-						     weft_channel_accept(&conn->channel);
+			ret = weft_channel_accept(&conn->channel);
 	}
 	if (ret) {
 		shm_view_close(&conn->view);

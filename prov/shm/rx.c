@@ -36,7 +36,7 @@ static WEFT_COLD bool return_ring(struct shm_conn *conn)
 {
 	shm_copy_without_jobs(conn);
 	shm_leave_ring(conn);
-	shm_store(&conn->pair->rings_returned, ++conn->rings_returned);
+	shm_store(&conn->pair->rings_returned, shm_load(&conn->pair->rings_returned) + 1);
 	return false;
 }
 

@@ -174,7 +174,7 @@ struct shm_conn {
 
 	struct shm_queue queue;
 	struct shm_loan *loan; /* It lasts until a recalled ring has been returned. */
-	uint32_t heat, rings_lent, rings_returned;
+	uint32_t heat, rings_lent;
 
 	pid_t peer_pid;		  /* 0 if it is outside our PID namespace. */
 	bool can_read, can_write; /* Whether we can reach the peer's memory, so far. */

@@ -113,7 +113,7 @@ static void finish(void)
 
 		fuzz_goal(0, conn && conn->queue.taken > 4);
 		fuzz_goal(1, conn && conn->tasks);
-		fuzz_goal(2, conn && conn->rings_returned && conn->rx);
+		fuzz_goal(2, conn && conn->pair->rings_returned && conn->rx);
 		fuzz_goal(3, conn && conn->view.further);
 	}
 }
