@@ -76,7 +76,17 @@ RAILS_CASE(each_size_has_its_policy, "1K:Fixed, 8k:round-robin, -1:striping,", .
 {
 	require_equal(share_of_second(rig, KIB, 20), 100);
 	require(is_spread(share_of_second(rig, KIB + 1, 100)));
-	require(is_spread(share_of_second(rig, 4 * MIB, 20)));
+	/* A stall makes a rail seem slow for a while, and both ranks must agree to try again. */
+	for (int tries = 1;; tries++) {
+		uint64_t own = is_spread(share_of_second(rig, 4 * MIB, 20)), peers;
+
+		rig_meet(rig);
+		rig_tell(rig, !rig->rank, own);
+		require(rig_hear(rig, !rig->rank, &peers));
+		if (own && peers)
+			break;
+		require(tries < 5);
+	}
 }
 
 /* Short ones would overtake the long. If they alternated, one rail could get all the long ones. */

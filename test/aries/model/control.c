@@ -238,6 +238,9 @@ static void focus(uint64_t start, uint64_t len)
 	model_enter();
 	focus_start = start;
 	focus_len = len;
+	weft_list_for_each(nic, &model.nics) /* The end of an earlier post must not count. */
+		weft_list_for_each(node, &nic_of(nic)->flying)
+			transfer_of(node)->in_focus = false;
 	memset(faults, 0, sizeof(faults));
 	memset(&model.counters, 0, offsetof(struct aries_counters, registrations));
 	model_leave(GNI_RC_SUCCESS);

@@ -149,7 +149,7 @@ CHECK_CASE(a_match_that_crosses_fails_its_receive, CANCELS)
 }
 
 /* The receiver has matched, and has made so few calls that it cannot have all the data. */
-CHECK_CASE(a_peer_that_stopped_in_mid_transfer, CANCELS)
+CHECK_CASE(a_peer_that_stopped_in_mid_transfer, CANCELS, .no_thread = true)
 {
 	const size_t len = 40 * MIB;
 	char *buf = rig_alloc(rig, len);

@@ -79,13 +79,15 @@ TRANSFER_CASE(an_answer_that_cannot_go_ends_in_an_error, .caps = FI_RMA, .weft_o
 		rig_idle(rig, QUIET_SECONDS);
 	}
 	rig_meet_quietly(rig);
-	if (rig->rank) {
-		eventually(rig, window.bytes[0]);
-		rig_close_endpoint(rig);
-	} else {
+	if (!rig->rank) {
 		write->flags = FI_INJECT;
 		request_post(rig, write);
 		request_post(rig, unmatched);
+	}
+	rig_meet_quietly(rig);
+	if (rig->rank) {
+		eventually(rig, window.bytes[0]);
+		rig_close_endpoint(rig);
 	}
 	rig_meet_quietly(rig);
 	if (!rig->rank) {

@@ -44,9 +44,9 @@ double rig_cpu_seconds(void)
 
 void rig_require_rest(struct rig *rig, void (*rest)(struct rig *rig, int milliseconds))
 {
-	/* The API says only that a waiter blocks, which one that takes a quarter of a CPU does not.
-	 */
-	const double scaled = 0.01 * (rig->slowness > 1 ? rig->slowness : 1);
+	/* Some links wake by a timer, and a sanitizer makes each wake-up dearer. */
+	const double scaled = (SANITIZED ? 0.03 : 0.01) * (rig->slowness > 1 ? rig->slowness : 1);
+	/* The API says only that a waiter blocks, and a quarter of a CPU is too much for that. */
 	const double limit = check_on_kit() && scaled < 0.25 ? scaled : 0.25;
 	double share = 1;
 

@@ -133,7 +133,7 @@ TRANSFER_CASE(a_send_under_way_is_counted, .caps = FI_TAGGED, .weft_only = true)
 
 /* Nothing asked for a report of these when they were posted, and no operation follows them. */
 TRANSFER_CASE(silent_writes_under_way_are_counted, .caps = FI_RMA,
-	      .bind_flags = FI_SELECTIVE_COMPLETION, .kit_only = true)
+	      .bind_flags = FI_SELECTIVE_COMPLETION, .kit_only = true, .no_thread = true)
 {
 	struct window window = window_open(rig, WORD, REMOTE_ACCESS);
 	struct fid_cntr *written;

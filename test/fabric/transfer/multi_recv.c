@@ -413,6 +413,7 @@ TRANSFER_CASE(death_releases_a_directed_buffer, .caps = FI_MULTI_RECV | FI_DIREC
 
 	send_all(rig, LENGTHS(128));
 	expect_buffer(rig, buffer, LENGTHS(128), KEPT);
+	rig_meet(rig);
 	if (rig->rank)
 		check_die();
 	eventually(rig, entries_with(buffer, FI_MULTI_RECV));
