@@ -79,6 +79,7 @@ GNI_CASE(cq_data_waits_for_a_slow_write, .caps = FI_RMA)
 	struct target target = target_open(rig, MIB);
 
 	journal_watch(rig, NULL);
+	rig_meet(rig);
 	if (rig->rank == 0) {
 		struct request *write = slow_write(rig, &target, MIB);
 
