@@ -16,10 +16,15 @@
 #define SURVIVORS (WORKERS / 2)
 #define SECONDS_PER_PAUSE 60
 
-/* Pools keep some of what is freed, and that keeps parts of pages. */
-static const size_t slack[USAGES] = { [HEAP] = MIB, [RESIDENT] = 4 * MIB };
-static const char *const usage_names[] = { "descriptors", "shared mappings", "bytes of heap",
-					   "private resident bytes" };
+/*
+ * A peer's ring and the further parts of its pool are mapped when traffic first needs them. Pools
+ * keep some of what is freed, and that keeps parts of pages.
+ */
+static const size_t slack[USAGES] = {
+	[MAPPINGS] = (size_t)4 * WORKERS, [HEAP] = MIB, [RESIDENT] = 4 * MIB
+};
+static const char *const usage_names[] = { "descriptors", "shared segments", "shared mappings",
+					   "bytes of heap", "private resident bytes" };
 
 static struct board *board;
 static pid_t pids[WORKERS];

@@ -12,7 +12,7 @@
 /* Seconds after which an operation or a message counts as lost. */
 #define DEADLINE 20
 
-enum usage { DESCRIPTORS, MAPPINGS, HEAP, RESIDENT, USAGES };
+enum usage { DESCRIPTORS, SEGMENTS, MAPPINGS, HEAP, RESIDENT, USAGES };
 enum tally { MESSAGES, ACCESSES, ATOMICS, FAILURES, BYTES, TALLIES };
 
 /* One process after another holds a place. Each is a life, counted from 1. */

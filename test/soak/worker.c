@@ -331,23 +331,36 @@ static void serve_receives(void)
 	}
 }
 
-static size_t count_shared_mappings(void)
+/* A line has the range, rights, offset, device and inode. One inode is one segment. */
+static void count_shared_memory(void)
 {
 	FILE *file = fopen("/proc/self/maps", "r");
-	size_t count = 0;
+	size_t segments = 0, mappings = 0;
+	char inodes[8 * WORKERS][24];
 
 	require(file);
-	for (char line[512]; fgets(line, sizeof(line), file);)
-		count += !!strstr(line, "memfd:");
+	for (char line[512]; fgets(line, sizeof(line), file);) {
+		size_t first = 0;
+
+		if (!strstr(line, "memfd:"))
+			continue;
+		require(segments < COUNT(inodes));
+		require_equal(sscanf(line, "%*s %*s %*s %*s %23s", inodes[segments]), 1);
+		while (strcmp(inodes[first], inodes[segments]) != 0)
+			first++;
+		segments += first == segments;
+		mappings++;
+	}
 	fclose(file);
-	return count;
+	own->usage[SEGMENTS] = segments;
+	own->usage[MAPPINGS] = mappings;
 }
 
 static void report_usage(unsigned int pause)
 {
 	malloc_trim(0);
 	own->usage[DESCRIPTORS] = rig_count_entries("/proc/self/fd");
-	own->usage[MAPPINGS] = count_shared_mappings();
+	count_shared_memory();
 	own->usage[HEAP] = rig_heap_bytes();
 	own->usage[RESIDENT] = resident_bytes("Anonymous:");
 	own->settled = pause;
