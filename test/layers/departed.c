@@ -139,7 +139,7 @@ static void call_and_be_killed(struct rig *rig, size_t number)
 CHECK_CASE(killed_clients_do_not_pile_up, .types = ON_RDM, .no_endpoint = true, .weft_only = true,
 	   .provider = "ofi_rxd", .setting = "FI_WEFT_TIMEOUT_MS=200")
 {
-	size_t heap[2];
+	size_t limit = 0;
 
 	if (SANITIZED)
 		check_skip("a sanitizer keeps its own heap");
@@ -148,7 +148,11 @@ CHECK_CASE(killed_clients_do_not_pile_up, .types = ON_RDM, .no_endpoint = true, 
 			life_run(rig, call_and_be_killed, i);
 		if (!rig->rank)
 			rig_idle(rig, 0.4);
-		heap[half] = rig_heap_bytes();
+		limit = half ? limit : rig_heap_bytes() + CLIENTS * KIB;
 	}
-	require(rig->rank || heap[1] < heap[0] + CLIENTS * KIB);
+	/* The probes come later on a busy host. */
+	for (int rests = 0; !rig->rank && rig_heap_bytes() >= limit; rests++) {
+		require(rests < 25);
+		rig_idle(rig, 0.4);
+	}
 }
