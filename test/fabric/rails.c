@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <sys/socket.h>
 
-#include "test/fabric/check.h"
+#include "test/fabric/transfer/transfer.h"
 
 #define RAILS_CASE(function, config, ...)                                                 \
 	CHECK_CASE(function, .provider = "ofi_mrail", .weft_only = true, .types = ON_RDM, \
@@ -78,12 +78,9 @@ RAILS_CASE(each_size_has_its_policy, "1K:Fixed, 8k:round-robin, -1:striping,", .
 	require(is_spread(share_of_second(rig, KIB + 1, 100)));
 	/* A stall makes a rail seem slow for a while, and both ranks must agree to try again. */
 	for (int tries = 1;; tries++) {
-		uint64_t own = is_spread(share_of_second(rig, 4 * MIB, 20)), peers;
+		bool own = is_spread(share_of_second(rig, 4 * MIB, 20));
 
-		rig_meet(rig);
-		rig_tell(rig, !rig->rank, own);
-		require(rig_hear(rig, !rig->rank, &peers));
-		if (own && peers)
+		if (trade(rig, own) && own)
 			break;
 		require(tries < 5);
 	}

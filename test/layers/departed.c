@@ -148,7 +148,8 @@ CHECK_CASE(killed_clients_do_not_pile_up, .types = ON_RDM, .no_endpoint = true, 
 			life_run(rig, call_and_be_killed, i);
 		if (!rig->rank)
 			rig_idle(rig, 0.4);
-		limit = half ? limit : rig_heap_bytes() + CLIENTS * KIB;
+		if (!half)
+			limit = rig_heap_bytes() + CLIENTS * KIB;
 	}
 	/* The probes come later on a busy host. */
 	for (int rests = 0; !rig->rank && rig_heap_bytes() >= limit; rests++) {

@@ -7,6 +7,10 @@
 #include "src/engine/conn/conn.h"
 #include "test/unit/unit.h"
 
+#define eventually(condition, step)                                                \
+	for (uint64_t deadline = weft_now() + 20 * WEFT_SEC; !(condition); (step)) \
+	assert_true(weft_now() < deadline)
+
 static inline struct shm *link_of(struct fid_ep *ep)
 {
 	return shm_of(((struct conn_ep *)weft_handle_of(ep)->portal->impl)->wires.routes[1].link);

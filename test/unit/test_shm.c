@@ -347,14 +347,14 @@ static void a_farewell_by_mail_ends_only_its_own_connection(void **state)
 	struct shm_greeting hello;
 	struct shm_conn *conn;
 	struct crowd crowd;
-	uint64_t words[2] = { 0, (uint64_t)SHM_VERSION << 32 };
+	uint64_t words[2];
 	struct shm *shm;
 
 	setenv("FI_WEFT_PROGRESS_THREAD", "yes", 1);
 	crowd_open(&crowd, "shm", 1);
 	setenv("FI_WEFT_PROGRESS_THREAD", "no", 1);
 	shm = link_of(crowd.eps[0]);
-	memcpy(words, &name, sizeof(name));
+	shm_mailbox_name(&name, words);
 	assert_ok(weft_mailbox_open(&shm->link.log, words, &peer));
 	assert_int_equal(fi_av_insert(crowd.av, addr, 1, NULL, 0, NULL), 1);
 	assert_ok(fi_tsend(crowd.eps[0], NULL, 0, NULL, 1, 1, NULL));
@@ -366,9 +366,7 @@ static void a_farewell_by_mail_ends_only_its_own_connection(void **state)
 		assert_returns(fi_cq_read(crowd.cq, NULL, 0), -FI_EAGAIN);
 	hello.nonce += 2;
 	shm_bid_farewell(shm, &hello, shm->contact.mailbox, -EMFILE);
-	for (uint64_t end = weft_now() + 20 * WEFT_SEC;
-	     fi_cq_read(crowd.cq, NULL, 0) != -FI_EAVAIL;)
-		assert_true(weft_now() < end);
+	eventually(fi_cq_read(crowd.cq, NULL, 0) == -FI_EAVAIL, (void)0);
 	weft_mailbox_close(peer);
 	crowd_close(&crowd);
 }
@@ -397,13 +395,11 @@ static void a_refusal_that_comes_before_the_hello_names_the_peers_limit(void **s
 
 	refuses_before_next_write = &link_of(crowd->eps[1])->listener;
 	assert_ok(fi_tsend(crowd->eps[0], NULL, 0, NULL, 1, 1, NULL));
-	for (uint64_t end = weft_now() + 20 * WEFT_SEC;
-	     fi_cq_read(crowd->cq, NULL, 0) != -FI_EAVAIL;)
-		assert_true(weft_now() < end);
+	eventually(fi_cq_read(crowd->cq, NULL, 0) == -FI_EAVAIL, (void)0);
 	assert_int_equal(fi_cq_readerr(crowd->cq, &error, 0), 1);
 	assert_int_equal(error.err, FI_EMFILE);
 	fi_cq_strerror(crowd->cq, error.prov_errno, error.err_data, cause, sizeof(cause));
-	assert_non_null(strstr(cause, WEFT_PEER_AT_LIMIT));
+	assert_contains(cause, WEFT_PEER_AT_LIMIT);
 }
 
 int main(void)

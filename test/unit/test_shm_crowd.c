@@ -16,9 +16,6 @@
 #define PEERS (CROWD_MAX - 1)
 #define NEIGHBOURS 26
 #define LONG_LEN ((size_t)9 << 20)
-#define eventually(condition, step)                                                \
-	for (uint64_t deadline = weft_now() + 20 * WEFT_SEC; !(condition); (step)) \
-	assert_true(weft_now() < deadline)
 
 static unsigned int made_up_node;
 

@@ -70,7 +70,7 @@ static void post_batch(struct rig *rig, enum verb verb, const struct place *plac
 }
 
 /* The progress thread would post half a batch, if the rank lost its CPU in the middle of it. */
-GNI_CASE(a_batch_is_one_chain, .caps = FI_RMA, .setting = "FI_WEFT_PROGRESS_THREAD=no")
+GNI_CASE(a_batch_is_one_chain, .caps = FI_RMA, .no_thread = true)
 {
 	struct target target = target_open(rig, KIB);
 	struct request *requests[BATCH];

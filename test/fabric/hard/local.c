@@ -190,18 +190,12 @@ static void close_in_a_crowd(struct rig *rig)
 		require(!ops[i].done);
 }
 
-static void need_shm_and_no_thread(struct rig *rig)
-{
-	need_shm(rig);
-	setenv("FI_WEFT_PROGRESS_THREAD", "no", 1);
-}
-
-#define CROWD_CASE(function, prepare)                                       \
-	LOCAL_CASE(function, .adjust = (prepare), .caps = FI_DIRECTED_RECV, \
-		   .setting = "FI_WEFT_TIMEOUT_MS=100")                     \
-	{                                                                   \
-		close_in_a_crowd(rig);                                      \
+#define CROWD_CASE(function, ...)                                          \
+	LOCAL_CASE(function, .adjust = need_shm, .caps = FI_DIRECTED_RECV, \
+		   .setting = "FI_WEFT_TIMEOUT_MS=100", __VA_ARGS__)       \
+	{                                                                  \
+		close_in_a_crowd(rig);                                     \
 	}
 
-CROWD_CASE(peers_that_close_in_a_crowd_are_not_taken_for_dead, need_shm)
-CROWD_CASE(peers_that_close_in_a_crowd_need_no_thread, need_shm_and_no_thread)
+CROWD_CASE(peers_that_close_in_a_crowd_are_not_taken_for_dead, .no_thread = false)
+CROWD_CASE(peers_that_close_in_a_crowd_need_no_thread, .no_thread = true)
