@@ -11,8 +11,8 @@
  *
  * Context: everything runs under the endpoint's lock. A link calls up (weft_channel_*) only from
  * its poll operation or from a callback of the loop. From within such a call, the engine calls only
- * expose, expose_region, conceal, names and check_user, so nothing else re-enters. Errors are
- * negative FI_E* codes, and a call upwards can fail only if its comment says so.
+ * expose, expose_region, conceal, names, addresses and check_user, so nothing else re-enters.
+ * Errors are negative FI_E* codes, and a call upwards can fail only if its comment says so.
  */
 #ifndef WEFT_LINK_H
 #define WEFT_LINK_H
@@ -23,11 +23,13 @@
 #include <weft/stats.h>
 
 /* The layouts below belong to this number. The engine refuses a link built with another. */
-#define WEFT_LINK_ABI 9
+#define WEFT_LINK_ABI 10
 
 #define WEFT_WRITE_IOV_MAX 128 /* Entries in one write. */
 #define WEFT_RKEY_MAX 144      /* Bytes of a remote key, by which a peer reaches exposed memory. */
 #define WEFT_ROUTES_MAX 3      /* Links under one endpoint. */
+#define WEFT_ADDRESSES_MAX 8   /* Addresses of one link that its peers are told of. */
+#define WEFT_ADDRESS_SIZE 32   /* So many of the first bytes of each. The rest must be zeros. */
 #define WEFT_SEND_MIN 1280     /* The least that a link's send_max may be. */
 #define WEFT_PADDING_SIZE 64
 #define WEFT_REFUSAL_SIZE 20
@@ -41,8 +43,10 @@ struct weft_link {
 	struct weft_link *parent; /* The link that opened it, or NULL if the engine did. */
 	const char *lower;	  /* The provider under a layer's link, or NULL. */
 	bool is_alone;		  /* The endpoint has no other link to its peers. */
-	bool is_last;	 /* The engine tries no other link if a connect on this one fails. */
-	bool is_private; /* Its address is a secret: other users must not be able to list it. */
+	bool is_last;	    /* The engine tries no other link if a connect on this one fails. */
+	bool is_private;    /* Its address is a secret: other users must not be able to list it. */
+	bool is_everywhere; /* Its wish is only the likeliest address: it listens on all. */
+	bool is_resumed;    /* A channel that breaks is replaced, by this engine or one above it. */
 	/*
 	 * Open may set this: a second link with the same wish would open too, and peers could reach
 	 * it as well as this one. Only then can a scalable endpoint have a link for each context.
@@ -93,6 +97,13 @@ struct weft_channel {
 	const char *why; /* Optional: static text that weft_channel_down() gives as the cause. */
 	/* Optional, likewise: the connect was reset before the peer's host had taken a byte. */
 	bool never_taken;
+	/*
+	 * Optional, for a link that resumes: since when the peer's host has not answered, or 0. A
+	 * link that sets this on a channel which it keeps calls weft_channel_ready(), and the
+	 * engine looks for another path until it is 0 again. With weft_channel_down(), it says how
+	 * much of the timeout has passed.
+	 */
+	uint64_t silent_since;
 };
 
 /* Memory for the peer to copy from, or to. */
@@ -196,7 +207,10 @@ struct weft_link_memory_ops {
 	const struct weft_link_region_ops *regions; /* Or NULL. */
 };
 
-/* For a link that carries FI_EP_MSG. It is then opened for passive endpoints and hubs too. */
+/*
+ * For a link that carries FI_EP_MSG, which needs names too. It is then opened for passive endpoints
+ * and hubs as well.
+ */
 struct weft_link_cm_ops {
 	/* Start to accept at the address that open has only reserved for a passive endpoint. */
 	int (*listen)(struct weft_link *link);
@@ -209,20 +223,24 @@ struct weft_link_cm_ops {
 	int (*adopt)(struct weft_link *link, struct weft_channel *channel);
 	/* Write no more, and have the peer see the end after what was written. */
 	void (*shutdown)(struct weft_channel *channel);
-	/* Overwrite the two ends' addresses, as far as they are known. */
-	void (*names)(struct weft_channel *channel, union weft_addr *own, union weft_addr *peer);
 };
 
 struct weft_link_ops {
 	unsigned int abi; /* WEFT_LINK_ABI */
 	const char *name;
 	size_t link_size;
-	size_t eager_max;   /* The longest message that goes before its receive is known. */
-	size_t burst_max;   /* If not 0: eager_max for a message straight after another. */
-	size_t piece_max;   /* The most bulk data to put between two other frames. */
-	bool gather;	    /* A write costs so much that sends in a burst should share one. */
-	bool arrives;	    /* What is written is with the peer, even if this process dies. */
-	bool host_acks;	    /* The peer's host acknowledges bytes even while the peer is busy. */
+	size_t eager_max; /* The longest message that goes before its receive is known. */
+	size_t burst_max; /* If not 0: eager_max for a message straight after another. */
+	size_t piece_max; /* The most bulk data to put between two other frames. */
+	bool gather;	  /* A write costs so much that sends in a burst should share one. */
+	bool arrives;	  /* What is written is with the peer, even if this process dies. */
+	bool host_acks;	  /* The peer's host acknowledges bytes even while the peer is busy. */
+	/*
+	 * A channel may break while the peer lives. An FI_EP_RDM connection then goes on over a new
+	 * one, of this link or another that resumes. Such a link has no frames, tickets or regions.
+	 * Its connect fails with -FI_ECONNREFUSED if the host answers and nobody listens.
+	 */
+	bool resumes;
 	bool shares_memory; /* FI_OPT_SHARED_MEMORY_PERMITTED can forbid it. */
 
 	/*
@@ -271,6 +289,14 @@ struct weft_link_ops {
 	 */
 	int (*check_user)(struct weft_link *link, struct weft_channel *channel,
 			  const union weft_addr *addr);
+	/* Overwrite the two ends' addresses, as far as they are known. */
+	void (*names)(struct weft_channel *channel, union weft_addr *own, union weft_addr *peer);
+	/*
+	 * For a link that resumes: list where it listens now, best first, and return how many.
+	 * @list is zeroed, and has room for WEFT_ADDRESSES_MAX. Each connection asks, so this is
+	 * cheap.
+	 */
+	size_t (*addresses)(struct weft_link *link, union weft_addr *list);
 	/* Visit the link's own statistics. The link's name is put before each of their names. */
 	void (*statistics)(struct weft_link *link, weft_stats_visit *visit, void *arg);
 };
@@ -375,7 +401,16 @@ WEFT_API const struct iovec *weft_channel_exposed(struct weft_channel *channel, 
 struct weft_route {
 	const struct weft_link_ops *link;
 	size_t offset, len;
-	const char *lower; /* For a layer's link. */
+	const char *lower;  /* For a layer's link. */
+	bool is_everywhere; /* As in struct weft_link. */
+	/*
+	 * Optional, in place of a part that is one address of the link as it stands. The first
+	 * lists the link's addresses that are in an endpoint's address, as the link's addresses
+	 * does. The second puts in the link's own address, which is first in @list, and any others
+	 * that fit.
+	 */
+	size_t (*unpack)(const union weft_addr *addr, union weft_addr *list);
+	void (*pack)(union weft_addr *addr, const union weft_addr *list, size_t count);
 };
 
 /** weft_engine_describe() - Fill an offer with what the engine can do on any link. */
@@ -388,7 +423,7 @@ WEFT_API void weft_engine_describe_connected(struct fi_info *info);
  * weft_engine_open() - Run @ep on the engine, over @routes.
  *
  * Each peer is reached by the first route that connects; one whose part of the peer's address is
- * all zeros is passed over. Messages to the endpoint itself need no route.
+ * all zeros, or holds no address, is passed over. Messages to the endpoint itself need no route.
  * Return: 0, or a negative error, logged.
  */
 WEFT_API int weft_engine_open(struct weft_ep *ep, const struct weft_route *routes, size_t count);

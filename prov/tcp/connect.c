@@ -159,7 +159,7 @@ static void read_name(struct weft_channel *channel, bool own, union weft_addr *n
 		weft_log_errno(&channel->link->log, own ? "getsockname" : "getpeername");
 }
 
-static void names(struct weft_channel *channel, union weft_addr *own, union weft_addr *peer)
+void tcp_names(struct weft_channel *channel, union weft_addr *own, union weft_addr *peer)
 {
 	read_name(channel, true, own);
 	read_name(channel, false, peer);
@@ -171,5 +171,4 @@ const struct weft_link_cm_ops tcp_cm_ops = {
 	.release = release,
 	.adopt = adopt,
 	.shutdown = shut_down,
-	.names = names,
 };

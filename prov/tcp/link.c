@@ -162,4 +162,5 @@ const struct weft_link_ops weft_tcp_link = {
 	.stop_accepting = stop_accepting,
 	.reserve = reserve,
 	.check_user = tcp_check_user,
+	.names = tcp_names,
 };

@@ -80,6 +80,7 @@ int tcp_port_range(uint64_t *low, uint64_t *high);
 int tcp_connect(struct weft_link *link, const union weft_addr *addr, struct weft_channel **channel);
 void tcp_accepted(struct weft_listener *listener, int fd);
 void tcp_disconnect(struct weft_channel *channel);
+void tcp_names(struct weft_channel *channel, union weft_addr *own, union weft_addr *peer);
 
 /* io.c: reading, writing, and which sockets are polled directly. */
 void tcp_socket_ready(struct weft_watch *watch, uint32_t events);

@@ -359,17 +359,18 @@ static int endpoint(struct weft_ep *ep)
 	if (!name->from_service && weft_is_zero(name->shm, sizeof(name->shm)))
 		draw_random_part(name);
 	if (is_allowed("shm"))
-		routes[count++] = (struct weft_route){ weft_provider_find("shm")->link,
-						       offsetof(struct address, shm),
-						       sizeof(name->shm), NULL };
+		routes[count++] = (struct weft_route){ .link = weft_provider_find("shm")->link,
+						       .offset = offsetof(struct address, shm),
+						       .len = sizeof(name->shm) };
 	if (ret)
-		routes[count++] = (struct weft_route){ weft_provider_find("ofi_rxm")->link,
-						       offsetof(struct address, verbs),
-						       sizeof(name->verbs), "verbs" };
+		routes[count++] = (struct weft_route){ .link = weft_provider_find("ofi_rxm")->link,
+						       .offset = offsetof(struct address, verbs),
+						       .len = sizeof(name->verbs),
+						       .lower = "verbs" };
 	if (tcp_part(name).any.sa_family)
-		routes[count++] = (struct weft_route){ weft_provider_find("tcp")->link,
-						       offsetof(struct address, tcp),
-						       sizeof(name->tcp), NULL };
+		routes[count++] = (struct weft_route){ .link = weft_provider_find("tcp")->link,
+						       .offset = offsetof(struct address, tcp),
+						       .len = sizeof(name->tcp) };
 	ret = weft_engine_open_private(ep, routes, count);
 	/* A filter or a limit forbids shared memory for good, so the network has to do. */
 	if ((ret == -EPERM || ret == -FI_ENOSYS || ret == -EFBIG) && count > 1 && is_allowed("shm"))

@@ -222,7 +222,9 @@ int weft_engine_open_private(struct weft_ep *ep, const struct weft_route *routes
 int weft_engine_endpoint(struct weft_ep *ep)
 {
 	const struct weft_provider *provider = ep->fabric->provider;
-	struct weft_route route = { provider->link, 0, ep->notation.format->len, provider->lower };
+	struct weft_route route = { .link = provider->link,
+				    .len = ep->notation.format->len,
+				    .lower = provider->lower };
 
 	return weft_engine_open(ep, &route, 1);
 }

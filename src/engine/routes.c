@@ -30,6 +30,9 @@ static int open_link(struct engine *engine, const struct weft_route *wish, bool 
 					 .is_alone = is_last && wires->route_count <= 1,
 					 .is_last = is_last,
 					 .is_private = engine->conn.is_private,
+					 .is_everywhere = wish->is_everywhere,
+					 .is_resumed = ep_is_addressed(&engine->conn) ||
+						       wires->ep->fabric->object.is_lower,
 					 .may_start_thread = wires->ep->worker.wants_thread,
 					 .ep = wires->ep,
 					 .loop = &wires->ep->worker.loop,
@@ -41,17 +44,29 @@ static int open_link(struct engine *engine, const struct weft_route *wish, bool 
 		return ret;
 	if ((*link)->ops->memory && (*link)->ops->memory->regions)
 		wires->region_link = *link;
-	wires->routes[wires->route_count++] =
-		(struct route){ .link = *link, .offset = wish->offset, .len = wish->len };
+	wires->routes[wires->route_count++] = (struct route){ .link = *link, .place = *wish };
 	list_pollers(engine);
 	return 0;
+}
+
+/* The link's own address is first in @list. */
+static void pack_addresses(union weft_addr *name, const struct weft_route *route,
+			   struct weft_link *link, union weft_addr list[WEFT_ADDRESSES_MAX])
+{
+	union weft_addr all[WEFT_ADDRESSES_MAX] = { 0 };
+	size_t count = 1, listed = link->ops->addresses ? link->ops->addresses(link, all) : 0;
+
+	for (size_t i = 0; i < listed && count < WEFT_ADDRESSES_MAX; i++)
+		if (memcmp(all[i].bytes, list->bytes, sizeof(list->bytes)) != 0)
+			list[count++] = all[i];
+	route->pack(name, list, count);
 }
 
 /* Open a link that has a part of the endpoint's address. */
 static int open_named(struct engine *engine, const struct weft_route *wish, bool is_last)
 {
 	struct conn_ep *conn = &engine->conn;
-	union weft_addr part = { 0 };
+	union weft_addr list[WEFT_ADDRESSES_MAX];
 	struct weft_link *link;
 	int ret;
 
@@ -62,10 +77,12 @@ static int open_named(struct engine *engine, const struct weft_route *wish, bool
 	if (conn->wires.ep->kind != WEFT_EP_ADDRESSED && wish->link &&
 	    wish->link->abi == WEFT_LINK_ABI && !wish->link->cm)
 		return 0;
-	memcpy(&part, conn->name.bytes + wish->offset, wish->len);
-	ret = open_link(engine, wish, is_last, &part, &link);
-	if (!ret)
-		memcpy(conn->name.bytes + wish->offset, &part, wish->len);
+	route_unpack(wish, &conn->name, list);
+	ret = open_link(engine, wish, is_last, list, &link);
+	if (!ret && wish->pack)
+		pack_addresses(&conn->name, wish, link, list);
+	else if (!ret)
+		memcpy(conn->name.bytes + wish->offset, list, wish->len);
 	return ret;
 }
 
@@ -89,7 +106,7 @@ static void open_upgrades(struct engine *engine, const struct engine_links *link
 
 int routes_open(struct engine *engine, const struct engine_links *links)
 {
-	struct weft_route self = { &self_link, 0, engine->conn.format->len, NULL };
+	struct weft_route self = { .link = &self_link, .len = engine->conn.format->len };
 	int ret;
 
 	if (links->count > WEFT_ROUTES_MAX)

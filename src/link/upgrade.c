@@ -37,7 +37,9 @@ static bool gains_from_tcp(const char *lower)
 int weft_engine_endpoint_upgradable(struct weft_ep *ep)
 {
 	const struct weft_provider *provider = ep->fabric->provider;
-	struct weft_route route = { provider->link, 0, ep->notation.format->len, provider->lower };
+	struct weft_route route = { .link = provider->link,
+				    .len = ep->notation.format->len,
+				    .lower = provider->lower };
 	struct engine_links links = { .routes = &route, .count = 1 };
 	uint64_t wanted;
 	int ret = is_wanted(&wanted);

@@ -124,7 +124,7 @@ static void make_whole(void)
 	UNCALLED(memory.expose), UNCALLED(memory.conceal), UNCALLED(memory.copy);
 	UNCALLED(regions.expose_region), UNCALLED(regions.atomic);
 	UNCALLED(cm.listen), UNCALLED(cm.connect_from), UNCALLED(cm.release), UNCALLED(cm.adopt);
-	UNCALLED(cm.shutdown), UNCALLED(cm.names);
+	UNCALLED(cm.shutdown), UNCALLED(ops.names);
 	shape = (struct weft_link){ .ops = &ops,
 				    .upper = &upper,
 				    .parent = &parent,
@@ -175,7 +175,7 @@ static void each_fault_is_refused_by_name(void **state)
 	REFUSED(cm.release = NULL, "cm table");
 	REFUSED(cm.adopt = NULL, "cm table");
 	REFUSED(cm.shutdown = NULL, "cm table");
-	REFUSED(cm.names = NULL, "cm table");
+	REFUSED(ops.names = NULL, "cm table");
 	REFUSED(shape.upper = NULL, "upper table");
 	for (size_t at = 0; at < sizeof(upper); at += sizeof(upper.feed))
 		REFUSED(memset((char *)&upper + at, 0, sizeof(upper.feed)), "upper table");

@@ -36,7 +36,7 @@ static void on_connreq(struct peer *peer, const void *data, size_t len)
 	union weft_addr own = peer_ep(peer)->name;
 	int ret;
 
-	peer->wire.link->cm->names(peer->wire.channel, &own, &peer->addr);
+	peer->wire.link->names(peer->wire.channel, &own, &peer->addr);
 	if (weft_is_zero(&peer->addr, sizeof(peer->addr))) {
 		/* No endpoint could be opened with a request that has no address. */
 		wire_fail(&peer->wire, FI_ECONNRESET, "it went away as it connected");
@@ -316,7 +316,7 @@ static void cm_getname(void *impl, struct weft_portal *portal, union weft_addr *
 	struct peer *peer = ((struct rx_context *)portal->state)->cm.peer;
 
 	if (peer && peer->wire.channel)
-		peer->wire.link->cm->names(peer->wire.channel, name, &(union weft_addr){ 0 });
+		peer->wire.link->names(peer->wire.channel, name, &(union weft_addr){ 0 });
 }
 
 const struct weft_cm_ops cm_ops = {

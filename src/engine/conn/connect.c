@@ -64,13 +64,13 @@ static void give_up(struct peer *peer, int err, const char *why)
 static int open_channel(struct peer *peer, struct route *route)
 {
 	struct weft_channel *channel = NULL;
-	union weft_addr part = { 0 };
+	union weft_addr part = { 0 }, list[WEFT_ADDRESSES_MAX];
 	int ret;
 
 	if (upgrade_is_on(peer, route->link))
 		upgrade_address(peer, route->link, &part);
-	else
-		memcpy(&part, peer->addr.bytes + route->offset, route->len);
+	else if (route_unpack(&route->place, &peer->addr, list))
+		part = list[0];
 	if (weft_is_zero(&part, sizeof(part)))
 		return -FI_EADDRNOTAVAIL;
 	ret = auth_check_target(peer, route->link, &part);

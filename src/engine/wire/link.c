@@ -2,7 +2,7 @@
 /* Opening a link with its tables checked, and passing its calls upwards to whoever opened it. */
 #include <stdlib.h>
 
-#include "src/engine/wire/frame.h"
+#include "src/engine/wire/wire.h"
 
 static const char *ability_fault(const struct weft_link_ops *ops, bool is_alone)
 {
@@ -21,8 +21,10 @@ static const char *ability_fault(const struct weft_link_ops *ops, bool is_alone)
 	if (regions && !(is_alone && memory->can_write))
 		return "it exposes regions, but is not alone, or lacks can_write";
 	if (cm && !(cm->listen && cm->connect_from && cm->release && cm->adopt && cm->shutdown &&
-		    cm->names))
+		    ops->names))
 		return "its cm table lacks listen, connect_from, release, adopt, shutdown or names";
+	if (ops->resumes && (ops->frames || regions || (memory && memory->tickets)))
+		return "it resumes, but has frames, tickets or regions";
 	return NULL;
 }
 
@@ -85,6 +87,16 @@ void weft_link_close(struct weft_link *link)
 {
 	link->ops->close(link);
 	free(link);
+}
+
+size_t route_unpack(const struct weft_route *route, const union weft_addr *addr,
+		    union weft_addr list[WEFT_ADDRESSES_MAX])
+{
+	memset(list, 0, WEFT_ADDRESSES_MAX * sizeof(*list));
+	if (route->unpack)
+		return route->unpack(addr, list);
+	memcpy(list, addr->bytes + route->offset, route->len);
+	return !weft_is_zero(list, sizeof(*list));
 }
 
 /* An acknowledgement of nothing. */

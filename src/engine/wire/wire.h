@@ -30,7 +30,7 @@ struct traffic_counter {
 /* An open link, with its statistics. */
 struct route {
 	struct weft_link *link;
-	size_t offset, len; /* The link's part of an address. */
+	struct weft_route place; /* Where the link's part of an address is. */
 	struct traffic_counter sent[TRAFFIC_COUNT], received[TRAFFIC_COUNT];
 	struct traffic_counter copied; /* What the link has copied from or to peers' memory. */
 	uint64_t connections;
@@ -209,6 +209,10 @@ static inline void wire_conceal(struct wire *wire, void **handle)
 		wire->link->memory->conceal(wire->route->link, *handle);
 	*handle = NULL;
 }
+
+/* link.c: list the link's addresses that an endpoint's address holds. Return how many. */
+size_t route_unpack(const struct weft_route *route, const union weft_addr *addr,
+		    union weft_addr list[WEFT_ADDRESSES_MAX]);
 
 /* wire.c: a wire's life. */
 void wire_init(struct wire *wire, struct wire_ep *ep);

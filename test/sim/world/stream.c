@@ -448,8 +448,8 @@ const struct weft_link_ops stream_link = {
 	.disconnect = disconnect,
 	.write = write_some,
 	.polling = &(const struct weft_link_poll_ops){ .poll = poll_link, .arm = arm },
-	.cm = &(const struct weft_link_cm_ops){ start_listening, call, release, adopt, hang_up,
-						names },
+	.cm = &(const struct weft_link_cm_ops){ start_listening, call, release, adopt, hang_up },
+	.names = names,
 };
 
 /* What has arrived may be kept. */
