@@ -20,4 +20,5 @@ const struct weft_provider weft_rxm_provider = {
 	.offer = offer,
 	.addr_format = weft_layer_addr_format,
 	.endpoint = weft_engine_endpoint_upgradable,
+	.has_firewall_addr = true,
 };

@@ -388,4 +388,5 @@ const struct weft_provider weft_weft_provider = {
 	.offer = offer,
 	.addr_format = addr_format,
 	.endpoint = endpoint,
+	.has_firewall_addr = true,
 };

@@ -59,6 +59,7 @@ const struct weft_setting *const weft_engine_settings[] = { &unexpected_max,
 							    &linger,
 							    &stats,
 							    &weft_upgrade_setting,
+							    &weft_firewall_setting,
 							    &weft_progress_thread_setting,
 							    NULL };
 

@@ -119,8 +119,8 @@ static int open_private_table(struct weft_av *av)
 }
 
 int weft_av_open(struct weft_progress_domain *domain, const char *domain_name,
-		 struct weft_notation notation, struct fi_av_attr *attr, struct fid_av **fid,
-		 void *context)
+		 struct weft_notation notation, uint64_t insert_flags, struct fi_av_attr *attr,
+		 struct fid_av **fid, void *context)
 {
 	struct weft_av *av;
 	int ret;
@@ -135,6 +135,7 @@ int weft_av_open(struct weft_progress_domain *domain, const char *domain_name,
 		return -FI_ENOMEM;
 	weft_object_init(&av->object, domain->object, FI_LOG_AV);
 	av->notation = notation;
+	av->insert_flags = insert_flags;
 	av->flags = attr->flags & ~(attr->name ? 0 : FI_READ); /* Nobody else could fill it. */
 	av->has_user_ids = attr->flags & FI_AV_USER_ID;
 	av->rx_ctx_bits = (unsigned int)attr->rx_ctx_bits;

@@ -13,6 +13,7 @@ struct weft_av {
 	struct weft_object object;
 	struct weft_notation notation;
 	uint64_t flags;
+	uint64_t insert_flags; /* What the provider adds to the flags that any insert may have. */
 	unsigned int rx_ctx_bits;
 	struct weft_eq *eq;
 	struct weft_member_list workers; /* Of the enabled endpoints, which are told of removals. */
@@ -30,8 +31,8 @@ struct weft_av {
 };
 
 int weft_av_open(struct weft_progress_domain *domain, const char *domain_name,
-		 struct weft_notation notation, struct fi_av_attr *attr, struct fid_av **fid,
-		 void *context);
+		 struct weft_notation notation, uint64_t insert_flags, struct fi_av_attr *attr,
+		 struct fid_av **fid, void *context);
 
 /* The vector in @fid, or NULL if @fid is NULL or another kind of object. */
 struct weft_av *weft_av_of(struct fid *fid);
@@ -53,7 +54,10 @@ int weft_av_get(struct weft_av *av, fi_addr_t index, union weft_addr *addr);
 
 /* Insert one address, with a @user_id or NULL. Return 0, or an error with the reason in @query. */
 int weft_av_add(struct weft_av *av, const union weft_addr *addr, const fi_addr_t *user_id,
-		fi_addr_t *index, struct weft_query *query);
+		bool is_firewalled, fi_addr_t *index, struct weft_query *query);
+
+/* Tell whether @addr is in the vector, and was last inserted with FI_FIREWALL_ADDR. */
+bool weft_av_is_firewalled(struct weft_av *av, const union weft_addr *addr);
 
 /* @av may be NULL. */
 static inline bool weft_av_has_user_ids(const struct weft_av *av)

@@ -41,7 +41,8 @@ static int check_batch(const struct batch *batch, const fi_addr_t *indices, uint
 	bool later = batch->av->flags & FI_EVENT;
 
 	if (weft_check_flags(log, "this insert", flags,
-			     FI_AV_USER_ID | WEFT_HARMLESS_FLAGS | (later ? 0 : FI_SYNC_ERR)))
+			     FI_AV_USER_ID | WEFT_HARMLESS_FLAGS | batch->av->insert_flags |
+				     (later ? 0 : FI_SYNC_ERR)))
 		return -FI_EBADFLAGS;
 	if (later && !batch->av->eq)
 		return weft_refuse(log, FI_ENOEQ, "a vector with FI_EVENT needs an event queue");
@@ -70,7 +71,8 @@ static int insert_batch(struct batch *batch, fi_addr_t *indices, uint64_t flags,
 
 		ret = batch->source(batch, i, &query, &addr) ?
 			      -FI_EINVAL :
-			      weft_av_add(av, &addr, user_id, &index, &query);
+			      weft_av_add(av, &addr, user_id, flags & WEFT_FIREWALL_ADDR, &index,
+					  &query);
 		inserted += !ret;
 		if (indices)
 			indices[i] = index;

@@ -7,7 +7,7 @@
 #include "util/base/base.h"
 
 /* Raise the version with any change to table.h, or to the layout below after id and version. */
-#define SHARE_VERSION 2
+#define SHARE_VERSION 3
 #define CAPACITY_MIN ((size_t)1 << 20)
 
 struct weft_av_share {

@@ -71,9 +71,16 @@ static int reserve_user_ids(struct weft_av *av)
 	return 0;
 }
 
+static bool is_firewalled_at(struct weft_av *av, fi_addr_t index)
+{
+	const struct weft_av_slot *slot = weft_av_table_at(av->table, index);
+
+	return slot && slot->is_firewalled;
+}
+
 /* On a read-only vector this only finds what another process has inserted. */
 int weft_av_add(struct weft_av *av, const union weft_addr *addr, const fi_addr_t *user_id,
-		fi_addr_t *index, struct weft_query *query)
+		bool is_firewalled, fi_addr_t *index, struct weft_query *query)
 {
 	int ret = 0;
 
@@ -82,6 +89,12 @@ int weft_av_add(struct weft_av *av, const union weft_addr *addr, const fi_addr_t
 	if (user_id && (ret = reserve_user_ids(av))) {
 		weft_query_decline(query, "there is no memory for its user id");
 		*index = FI_ADDR_NOTAVAIL;
+	} else if (av->flags & FI_READ && is_firewalled && !is_firewalled_at(av, *index)) {
+		weft_query_decline(
+			query,
+			"the vector is read-only, and does not have it with FI_FIREWALL_ADDR");
+		*index = FI_ADDR_NOTAVAIL;
+		ret = -FI_EACCES;
 	} else if (*index != FI_ADDR_NOTAVAIL) {
 		struct weft_av_slot *slot = weft_av_table_at(av->table, *index);
 
@@ -92,6 +105,8 @@ int weft_av_add(struct weft_av *av, const union weft_addr *addr, const fi_addr_t
 	} else if (!(ret = make_room(av, query))) {
 		*index = weft_av_table_add(av->table, addr);
 	}
+	if (!ret && !(av->flags & FI_READ))
+		weft_av_table_at(av->table, *index)->is_firewalled = is_firewalled;
 	if (!ret && user_id)
 		av->user_ids[*index] = *user_id;
 	unlock_table(av);
@@ -229,6 +244,16 @@ fi_addr_t weft_av_find(struct weft_av *av, const union weft_addr *addr)
 	index = weft_av_table_find(av->table, addr);
 	unlock_table(av);
 	return index;
+}
+
+bool weft_av_is_firewalled(struct weft_av *av, const union weft_addr *addr)
+{
+	bool is_firewalled;
+
+	lock_table(av);
+	is_firewalled = is_firewalled_at(av, weft_av_table_find(av->table, addr));
+	unlock_table(av);
+	return is_firewalled;
 }
 
 int weft_av_lookup(struct fid_av *fid, fi_addr_t index, void *buf, size_t *len)

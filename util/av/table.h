@@ -12,10 +12,11 @@
 
 /* Links hold an index plus one, so that zeros are an empty table. */
 struct weft_av_slot {
-	uint32_t bucket;  /* The first slot whose address hashes to this index. */
-	uint32_t next;	  /* The next slot with the same hash. */
-	uint32_t inserts; /* An address that was inserted twice must be removed twice. */
-	uint8_t taken;	  /* Set until the index is freed, after the last removal. */
+	uint32_t bucket;       /* The first slot whose address hashes to this index. */
+	uint32_t next;	       /* The next slot with the same hash. */
+	uint32_t inserts;      /* An address that was inserted twice must be removed twice. */
+	uint8_t taken;	       /* Set until the index is freed, after the last removal. */
+	uint8_t is_firewalled; /* Its last insert had FI_FIREWALL_ADDR. */
 	uint8_t addr[];
 };
 

@@ -77,6 +77,7 @@ static int open_av(struct fid_domain *fid, struct fi_av_attr *attr, struct fid_a
 	struct weft_domain *domain = weft_domain_of(fid);
 
 	return weft_av_open(&domain->progress, domain->info->domain_attr->name, domain->notation,
+			    domain->fabric->provider->has_firewall_addr ? WEFT_FIREWALL_ADDR : 0,
 			    attr, av, context);
 }
 

@@ -100,6 +100,9 @@ size_t weft_ep_cm_data_size(const struct weft_ep *ep);
 int weft_ep_read_name(struct weft_ep *ep, const char *call, const void *bytes, size_t len,
 		      union weft_addr *name);
 
+/* options.c */
+extern const struct weft_setting weft_firewall_setting;
+
 /* datagram.c: the posted receives. Add and cancel stand in for the provider's operations. */
 void weft_posted_init(struct weft_ep *ep);
 int weft_posted_add(void *impl, const struct weft_op *op);

@@ -63,6 +63,24 @@ static int give(const struct weft_portal *portal, const void *found, size_t size
 	return 0;
 }
 
+const struct weft_setting weft_firewall_setting = {
+	.name = "FI_TCP_FIREWALL_ADDR",
+	.type = WEFT_SETTING_BOOL,
+	.help = "What FI_OPT_FIREWALL_ADDR tells the application: that peers cannot connect to this host.",
+};
+
+/* The option is a bool, but libfabric's tcp gives an int, and takes no less room than that. */
+static int give_firewall_addr(const struct weft_portal *portal, void *value, size_t *len)
+{
+	uint64_t is_set;
+
+	if (weft_setting_number(&weft_firewall_setting, &is_set))
+		return -FI_EINVAL;
+	if (len && *len >= sizeof(int))
+		return give(portal, &(int){ !!is_set }, sizeof(int), value, len);
+	return give(portal, &(bool){ is_set }, sizeof(bool), value, len);
+}
+
 int weft_getopt(fid_t fid, int level, int name, void *value, size_t *len)
 {
 	struct weft_portal *portal = weft_portal_from(fid);
@@ -70,6 +88,10 @@ int weft_getopt(fid_t fid, int level, int name, void *value, size_t *len)
 
 	if (is_report_option(portal, level, name))
 		return give(portal, &portal->ep->reports_unreachable, sizeof(bool), value, len);
+	if (level == FI_OPT_ENDPOINT && name == WEFT_OPT_FIREWALL_ADDR &&
+	    portal->ep->kind == WEFT_EP_ADDRESSED &&
+	    portal->ep->fabric->provider->has_firewall_addr)
+		return give_firewall_addr(portal, value, len);
 	if (!read_option(portal, level, name, &found))
 		return refuse_option(portal, level, name);
 	return give(portal, &found, sizeof(found), value, len);

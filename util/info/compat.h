@@ -17,6 +17,8 @@
 #define WEFT_MR_BASIC 1
 #define WEFT_MR_SCALABLE 2
 #define WEFT_RESCAN (1ULL << 35)
+#define WEFT_FIREWALL_ADDR (1ULL << 42)
+#define WEFT_EFIREWALLADDR 271
 #define WEFT_SOCKADDR_IP (FI_ADDR_CXI + 2)
 #define WEFT_REG_MR (1ULL << 59)
 #define WEFT_DIFF (FI_MSWAP + 1)
@@ -38,6 +40,7 @@ enum {
 	WEFT_OPT_INJECT_TAGGED_SIZE,
 	WEFT_OPT_INJECT_RMA_SIZE,
 	WEFT_OPT_INJECT_ATOMIC_SIZE,
+	WEFT_OPT_FIREWALL_ADDR,
 };
 
 /* The size of a structure when @member was its last. */

@@ -241,6 +241,8 @@ struct peer *peer_of_identity(struct conn_ep *ep, const union weft_addr *addr,
 int peer_at(struct conn_ep *ep, fi_addr_t index, struct peer **peer);
 fi_addr_t peer_find_index(struct peer *peer);
 void peer_forget_index(void *impl, fi_addr_t index);
+/* Tell whether the peer was inserted with FI_FIREWALL_ADDR, so that only it may connect. */
+bool peer_is_firewalled(struct peer *peer);
 /* The explain of struct wire_handlers. */
 void peer_explain(const struct wire *wire, int err, const char *why, char *text);
 /* Explain a stall or a loss that nothing else would: at any log level, but only once for @told. */

@@ -161,6 +161,13 @@ void peer_forget_index(void *impl, fi_addr_t index)
 	peer_release(peer);
 }
 
+bool peer_is_firewalled(struct peer *peer)
+{
+	struct weft_av *av = peer->wire.ep->ep->av;
+
+	return av && weft_av_is_firewalled(av, &peer->identity->addr);
+}
+
 void peer_explain(const struct wire *wire, int err, const char *why, char *text)
 {
 	const struct peer *peer = peer_of(wire);
