@@ -5,6 +5,7 @@ load mpi
 quick=(CFLAGS=-O0 --disable-dependency-tracking --cache-file="$scratch/cache")
 MAKEFLAGS="-s -j$(nproc)"
 export GIT_CONFIG_GLOBAL=${GIT_CONFIG_GLOBAL-${HOME-}/.gitconfig} # The user's safe.directory may name this checkout.
+export CONFIG_SHELL=/bin/sh # Where that is dash, libtool takes half the time.
 export MAKEFLAGS HOME=$scratch/home
 mkdir -p "$HOME"
 
