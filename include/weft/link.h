@@ -59,7 +59,13 @@ struct weft_link {
 	struct weft_log log;
 	uint64_t job_key[2]; /* A digest, or zeros: for what a link gives away before the handshake.
 			      */
-	uint64_t timeout;    /* Nanoseconds after which a host that does not answer is gone. */
+	/*
+	 * Or NULL. Call it if a peer waits and there is no descriptor to accept it with. It returns
+	 * WEFT_REFUSAL_SIZE bytes to refuse the peer with, or NULL if a channel is about to be
+	 * closed.
+	 */
+	const void *(*at_limit)(struct weft_link *link);
+	uint64_t timeout; /* Nanoseconds after which a host that does not answer is gone. */
 
 	/* A link that has a polling table sets these two whenever it likes. */
 	bool polled; /* Call poll on every progress call. */
@@ -293,8 +299,8 @@ struct weft_link_ops {
 	void (*names)(struct weft_channel *channel, union weft_addr *own, union weft_addr *peer);
 	/*
 	 * For a link that resumes: list where it listens now, best first, and return how many.
-	 * @list is zeroed, and has room for WEFT_ADDRESSES_MAX. Each connection asks, so this is
-	 * cheap.
+	 * @list is zeroed, and has room for WEFT_ADDRESSES_MAX. Each begins as a socket address
+	 * does. Each connection asks, so this is cheap.
 	 */
 	size_t (*addresses)(struct weft_link *link, union weft_addr *list);
 	/* Visit the link's own statistics. The link's name is put before each of their names. */

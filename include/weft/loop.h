@@ -93,6 +93,8 @@ struct weft_listener {
 /* A listener that has an answer for the connections that it has no descriptor for. */
 struct weft_refusing_listener {
 	struct weft_listener base;
+	/* Optional: return the refusal for a peer that waits, or NULL to have it accepted later. */
+	const void *(*at_limit)(struct weft_refusing_listener *listener);
 	const void *refusal; /* These are the listener's own. */
 	size_t refusal_len;
 };

@@ -287,6 +287,7 @@ const struct weft_link_ops weft_rxm_link = {
 	.eager_max = RXM_EAGER_MAX,
 	.piece_max = 262144,
 	.gather = true,
+	.resumes = true,
 	.open = open_link,
 	.close = close_link,
 	.connect = rxm_connect,

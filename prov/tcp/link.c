@@ -64,6 +64,13 @@ static int listen_in_range(struct tcp *tcp, union weft_sockaddr *sa)
 	return ret;
 }
 
+static const void *at_limit(struct weft_refusing_listener *listener)
+{
+	struct weft_link *link = &weft_container_of(listener, struct tcp, listener)->link;
+
+	return link->at_limit ? link->at_limit(link) : weft_link_refusal();
+}
+
 static int start_listening(struct tcp *tcp, union weft_sockaddr *name)
 {
 	union weft_sockaddr bound;
@@ -74,6 +81,7 @@ static int start_listening(struct tcp *tcp, union weft_sockaddr *name)
 		return ret;
 	tcp->wildcard = weft_sockaddr_is_wildcard(name);
 	tcp->listener.base.accepted = tcp_accepted;
+	tcp->listener.at_limit = at_limit;
 	bound = tcp->wildcard ? *name : tcp->local;
 	ret = listen_in_range(tcp, &bound);
 	if (ret)
@@ -151,6 +159,7 @@ const struct weft_link_ops weft_tcp_link = {
 	.piece_max = (size_t)508 << 10, /* With its head, eight of the kernel's largest segments. */
 	.gather = true,
 	.host_acks = true,
+	.resumes = true,
 	.open = open_link,
 	.close = close_link,
 	.connect = tcp_connect,

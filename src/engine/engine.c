@@ -69,7 +69,10 @@ static void engine_free(struct engine *engine)
 	unexpected_fini(&engine->msg);
 	routes_close(engine);
 	weft_pool_fini(&wires->request_pool);
+	kept_pools_fini(&wires->kept_pools);
 	weft_ids_close(&wires->request_ids);
+	weft_hash_clear(&engine->conn.by_token);
+	free(engine->conn.gaps.marks);
 	weft_hash_clear(&engine->conn.by_address);
 	free(engine->conn.table);
 	free(engine->msg.rx);
@@ -124,6 +127,7 @@ static void engine_init(struct engine *engine, struct weft_ep *ep)
 	weft_list_init(&conn->wires.due);
 	weft_list_init(&conn->wires.starved);
 	weft_pool_init(&conn->wires.request_pool, REQUEST_SIZE, REQUESTS_KEPT);
+	kept_pools_init(&conn->wires.kept_pools);
 
 	conn->handlers = &engine_conn_handlers;
 	conn->ops = ep->kind == WEFT_EP_ADDRESSED ? &rdm_conn_ops : &cm_conn_ops;
@@ -139,6 +143,7 @@ static void engine_init(struct engine *engine, struct weft_ep *ep)
 	weft_list_init(&conn->unauthenticated);
 	weft_list_init(&conn->overdue);
 	weft_hash_init(&conn->by_address);
+	weft_hash_init(&conn->by_token);
 
 	engine->msg.conn = conn;
 	engine->msg.peer_size = engine_peer_size;

@@ -13,14 +13,6 @@ static void on_ready(struct weft_channel *channel)
 	wire_schedule(wire);
 }
 
-static void on_down(struct weft_channel *channel, int err)
-{
-	if (err == -ESHUTDOWN && conn_state(peer_of(channel->owner)) == CONN_CONNECTING)
-		conn_on_closing_acceptor(channel->owner);
-	else
-		wire_fail(channel->owner, -err, channel->why);
-}
-
 static void on_copied(struct weft_channel *channel, struct weft_copy *copy, int err)
 {
 	struct request *request = weft_container_of(copy, struct request_copy, copy)->request;
@@ -37,9 +29,10 @@ static bool is_needed(struct weft_channel *channel)
 
 	/* If a starved peer is dead, its messages give way to those of the other starved ones. */
 	return starved->next != starved->prev || conn_state(peer) == CONN_CONNECTING ||
-	       conn_state(peer) == CONN_CLOSING || peer->identity->directed ||
-	       rma_is_arriving(peer) || wire->requests.under_way || wire->requests.queued_count ||
-	       wire->sink.left || wire->out.blocked || !weft_list_empty(&wire->requests.waiting);
+	       conn_state(peer) == CONN_CANDIDATE || conn_state(peer) == CONN_CLOSING ||
+	       peer->identity->directed || rma_is_arriving(peer) || wire->requests.under_way ||
+	       wire->requests.queued_count || wire->sink.left || wire->out.blocked ||
+	       !weft_list_empty(&wire->requests.waiting);
 }
 
 const struct weft_upper_ops engine_upper_ops = {
@@ -49,7 +42,7 @@ const struct weft_upper_ops engine_upper_ops = {
 	.sink = input_sink,
 	.sunk = input_sunk,
 	.ready = on_ready,
-	.down = on_down,
+	.down = conn_on_down,
 	.is_needed = is_needed,
 	.copied = on_copied,
 	.exposed = rndv_exposed,
@@ -75,6 +68,9 @@ const struct wire_handlers engine_wire_handlers = {
 		[FRAME_GOODBYE] = conn_on_goodbye,
 		[FRAME_CANCEL] = rndv_on_cancel,
 		[FRAME_TICKETS] = ticket_on_keys,
+		[FRAME_RECEIPT] = resend_on_receipt,
+		[FRAME_PARK] = park_on_frame,
+		[FRAME_PATHS] = paths_on_list,
 	},
 	.on_head = {
 		[FRAME_MESSAGE] = eager_on_head,
@@ -113,6 +109,12 @@ static void on_connect(struct peer *peer, bool restarted)
 	msg_on_connect(peer, restarted);
 }
 
+static void on_lose_channel(struct peer *peer)
+{
+	expose_lose_channel(peer);
+	ticket_forget_all(peer);
+}
+
 static void on_disconnect(struct peer *peer)
 {
 	target_drop_arriving(peer);
@@ -124,6 +126,7 @@ const struct conn_handlers engine_conn_handlers = {
 	.alloc_peer = alloc_peer,
 	.withholds_credit = flow_shuts_out,
 	.on_connect = on_connect,
+	.on_lose_channel = on_lose_channel,
 	.on_disconnect = on_disconnect,
 	.fail_receives = msg_fail_receives,
 	.on_departure = msg_on_departure,

@@ -102,6 +102,11 @@ static int try_inject(struct peer *peer, const struct weft_op *posted)
 		return take_unreported(wire);
 	if (!conn_is_up(peer))
 		return -FI_EAGAIN;
+	if (weft_unlikely(!wire->channel)) { /* A parked connection resumes for it. */
+		peer->conn.inject_waits = true;
+		wire_schedule(wire);
+		return -FI_EAGAIN;
+	}
 	if (posted->rx_index >= wire->out.rx_count)
 		return weft_refuse(&wire->ep->ep->data_log, FI_EINVAL,
 				   "the peer has no receive context %zu", posted->rx_index);

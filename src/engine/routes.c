@@ -24,20 +24,22 @@ static int open_link(struct engine *engine, const struct weft_route *wish, bool 
 {
 	struct wire_ep *wires = &engine->conn.wires;
 	struct job_key key = auth_key_under(&engine->conn, wires->ep->info);
-	const struct weft_link shape = { .ops = wish->link,
-					 .upper = &engine_upper_ops,
-					 .lower = wish->lower,
-					 .is_alone = is_last && wires->route_count <= 1,
-					 .is_last = is_last,
-					 .is_private = engine->conn.is_private,
-					 .is_everywhere = wish->is_everywhere,
-					 .is_resumed = ep_is_addressed(&engine->conn) ||
-						       wires->ep->fabric->object.is_lower,
-					 .may_start_thread = wires->ep->worker.wants_thread,
-					 .ep = wires->ep,
-					 .loop = &wires->ep->worker.loop,
-					 .job_key = { key.words[0], key.words[1] },
-					 .timeout = wires->timeout };
+	const struct weft_link shape = {
+		.ops = wish->link,
+		.upper = &engine_upper_ops,
+		.lower = wish->lower,
+		.is_alone = is_last && wires->route_count <= 1,
+		.is_last = is_last,
+		.is_private = engine->conn.is_private,
+		.is_everywhere = wish->is_everywhere,
+		.is_resumed = ep_is_addressed(&engine->conn) || wires->ep->fabric->object.is_lower,
+		.at_limit = ep_is_addressed(&engine->conn) ? park_at_limit : NULL,
+		.may_start_thread = wires->ep->worker.wants_thread,
+		.ep = wires->ep,
+		.loop = &wires->ep->worker.loop,
+		.job_key = { key.words[0], key.words[1] },
+		.timeout = wires->timeout
+	};
 	int ret = weft_link_open(&shape, name, link);
 
 	if (ret)

@@ -98,6 +98,9 @@ void stats_visit(struct weft_portal *portal, weft_stats_visit *visit, void *arg)
 
 	for (size_t i = 0; i < count; i++)
 		show_route(&visitor, &routes[i]);
+	show(&visitor, "connections", "resumed", "", engine->conn.resumed);
+	show(&visitor, "connections", "moved", "", engine->conn.moved);
+	show(&visitor, "connections", "parked", "", engine->conn.parked);
 	show(&visitor, "unexpected", "messages", "", engine->msg.count);
 	show(&visitor, "unexpected", "peak", ".messages", engine->msg.count_peak);
 	show(&visitor, "unexpected", "peak", ".bytes", engine->msg.held_peak);

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include <limits.h>
 #include <netinet/in.h>
+#include <poll.h>
 
 #include "util/base/base.h"
 #include "util/base/loop.h"
@@ -29,8 +30,9 @@ static struct weft_refusing_listener *as_refusing(struct weft_listener *listener
 /* Accept or refuse one connection. Return 0 or -errno. */
 static int accept_one(struct weft_listener *listener)
 {
-	const struct weft_refusing_listener *refusing = as_refusing(listener);
+	struct weft_refusing_listener *refusing = as_refusing(listener);
 	int fd = weft_accept(listener->watch.fd), ret;
+	const void *refusal;
 
 	if (fd >= 0) {
 		listener->accepted(listener, fd);
@@ -38,8 +40,14 @@ static int accept_one(struct weft_listener *listener)
 	}
 	if (errno != EMFILE || !refusing)
 		return -errno;
-	ret = weft_reserve_refuse(listener->watch.fd, refusing->refusal, refusing->refusal_len);
-	if (!ret)
+	/* The kernel looks for a number before it looks for a connection. */
+	if (!poll(&(struct pollfd){ listener->watch.fd, POLLIN, 0 }, 1, 0))
+		return -EAGAIN;
+	refusal = refusing->at_limit ? refusing->at_limit(refusing) : refusing->refusal;
+	if (!refusal)
+		return -EAGAIN;
+	ret = weft_reserve_refuse(listener->watch.fd, refusal, refusing->refusal_len);
+	if (!ret && refusal == refusing->refusal)
 		weft_log_warn(listener->loop->log, "refused a peer: %s%s", weft_strerror(EMFILE),
 			      weft_error_advice(EMFILE));
 	return ret;

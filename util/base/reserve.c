@@ -4,7 +4,6 @@
  * connection and say why it cannot keep it. WEFT_LOCK_SOCKETS guards it. That also keeps fork() and
  * Weft's other sockets out while its number is free.
  */
-#include <poll.h>
 #include <sys/eventfd.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -73,9 +72,6 @@ int weft_reserve_refuse(int listener, const void *refusal, size_t len)
 	char greeting[GREETING_MAX];
 	int fd, ret = 0;
 
-	/* The kernel looks for a number before it looks for a connection. */
-	if (!poll(&(struct pollfd){ listener, POLLIN, 0 }, 1, 0))
-		return -EAGAIN;
 	lock();
 	empty();
 	fd = accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);

@@ -65,7 +65,7 @@ int conn_accept(struct weft_channel *channel)
 	weft_list_append(&ep->unauthenticated, &peer->conn.unauthenticated.node);
 	ep->unauthenticated_count++;
 	conn_start_timer(peer, ep->wires.timeout, become_overdue);
-	if (ep->closing)
+	if (ep->refuses_all)
 		dismiss(peer, ESHUTDOWN);
 	return 0;
 }
@@ -86,6 +86,7 @@ void accept_recover(struct peer *peer)
 
 void accept_dismiss_all(struct conn_ep *ep)
 {
+	ep->refuses_all = true;
 	weft_list_for_each(node, &ep->unauthenticated)
 		dismiss(peer_waiting_at(node), ESHUTDOWN);
 	weft_list_for_each(node, &ep->overdue)

@@ -92,7 +92,7 @@ static bool screen_initiator(struct peer *peer, const struct frame *frame)
 	struct auth *auth = &peer->conn.auth;
 	bool has_key = auth_has_key(peer);
 
-	if (type == FRAME_HELLO || type == FRAME_CONNREQ) {
+	if (frame_is_first_greeting(type)) {
 		if (!has_key || auth->step == AUTH_PASSED)
 			return true;
 		refuse(peer, INITIATOR_LACKS);

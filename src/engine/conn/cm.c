@@ -140,6 +140,8 @@ static void send_connreq(struct peer *peer)
 		return;
 	}
 	wire_set_channel(&peer->wire, route, channel);
+	/* It always gives credit: the flag that withholds it would be lost as the channel moves to
+	 * the hub. */
 	conn_greet(peer,
 		   (struct frame){ frame_control(FRAME_CONNREQ, request->len), WIRE_GREETING, 0 },
 		   request->data);
@@ -171,7 +173,7 @@ static void cm_accept(void *impl, struct weft_portal *portal, const void *data, 
 		return;
 	}
 	weft_portal_connected(portal, NULL, 0);
-	conn_welcome(peer, &(struct frame){ 0 }, data, len);
+	conn_welcome(peer, &(struct frame){ 0 }, 0, data, len);
 	conn_serve(peer);
 }
 

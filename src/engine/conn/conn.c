@@ -7,22 +7,32 @@
 
 void conn_set_state(struct peer *peer, enum conn_state state)
 {
-	bool shakes_hands = state == CONN_CONNECTING || state == CONN_UNAUTHENTICATED;
+	bool shakes_hands = state == CONN_CONNECTING || state == CONN_UNAUTHENTICATED ||
+			    state == CONN_CANDIDATE;
 
 	if (peer->named && peer->identity != peer) {
 		peer->identity->shards_up -= peer->conn.state == CONN_ESTABLISHED;
 		peer->identity->shards_up += state == CONN_ESTABLISHED;
 	}
 	peer->conn.state = state;
-	peer->wire.phase = state == CONN_ESTABLISHED ? WIRE_OPEN :
-			   shakes_hands		     ? WIRE_HANDSHAKE :
-						       WIRE_DEAF;
+	peer->wire.phase = state == CONN_ESTABLISHED		      ? WIRE_OPEN :
+			   shakes_hands				      ? WIRE_HANDSHAKE :
+			   state == CONN_CLOSING && peer->wire.resend ? WIRE_CLOSING :
+									WIRE_DEAF;
+}
+
+void conn_retire(struct peer *peer)
+{
+	conn_set_state(peer, CONN_RETIRED);
+	wire_fail(&peer->wire, FI_ECONNABORTED, NULL);
 }
 
 static void end_back_off(struct weft_timer *timer)
 {
 	struct peer *peer = peer_of_timer(timer);
-	bool is_wanted = conn_has_sends(peer) || peer->directed || !peer->named;
+	/* After a reset, the peer may count itself connected. */
+	bool is_wanted = conn_has_sends(peer) || peer->directed || !peer->named ||
+			 (peer->conn.resume && peer->conn.attempt.was_reset);
 
 	if (conn_state(peer) != CONN_WATCHED && conn_state(peer) != CONN_BACKING_OFF)
 		return;
@@ -110,17 +120,9 @@ bool conn_fail_operations(struct peer *peer, int err, const char *why, bool all)
 	return told;
 }
 
-void conn_drop(struct peer *peer)
-{
-	conn_disconnect(peer);
-	conn_fail_operations(peer, FI_ECANCELED, NULL, true);
-}
-
 uint32_t conn_plan_credit(struct peer *peer)
 {
-	/* The flag on a connection request would be lost as its channel moves to the hub. */
-	peer->wire.credit.withheld = peer_ep(peer)->handlers->withholds_credit(peer) &&
-				     (peer->named || conn_state(peer) != CONN_CONNECTING);
+	peer->wire.credit.withheld = peer_ep(peer)->handlers->withholds_credit(peer);
 	return peer->wire.credit.withheld ? FRAME_NO_CREDIT : 0;
 }
 
@@ -133,6 +135,7 @@ void conn_establish(struct peer *peer, const struct frame *greeting)
 	peer_ep(peer)->handlers->on_connect(peer, restarted);
 	conn_set_state(peer, CONN_ESTABLISHED);
 	peer->incarnation = greeting->word1;
+	gap |= peer->named && gap_take(peer);
 	peer->connections += peer->connections == UINT32_MAX ? 2 : 1;
 	peer->was_up = true;
 	peer->identity->was_up = true;
@@ -151,9 +154,10 @@ void conn_establish(struct peer *peer, const struct frame *greeting)
 			false);
 }
 
-void conn_welcome(struct peer *peer, const struct frame *hello, const void *payload, size_t len)
+void conn_welcome(struct peer *peer, const struct frame *hello, uint32_t flags, const void *payload,
+		  size_t len)
 {
-	struct frame frame = { frame_control(FRAME_WELCOME | conn_plan_credit(peer), len),
+	struct frame frame = { frame_control(FRAME_WELCOME | flags | conn_plan_credit(peer), len),
 			       WIRE_GREETING, peer_ep(peer)->incarnation };
 	bool queued = output_control(&peer->wire, frame, payload);
 

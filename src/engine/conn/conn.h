@@ -12,7 +12,9 @@
 #include "src/engine/wire/request.h"
 #include "util/base/hash.h"
 
+struct path;
 struct peer;
+struct resume;
 
 /* Where a peer's frames go: an endpoint, one of its receive contexts, or a shared one. */
 struct rx_context {
@@ -37,7 +39,9 @@ enum conn_state {
 	CONN_UNAUTHENTICATED, /* We have accepted a channel, and wait for its hello. */
 	CONN_REFUSING,	      /* Our refusal of that hello has yet to go. */
 	CONN_REQUESTED,	      /* FI_EP_MSG: the application has yet to accept or reject. */
-	CONN_ESTABLISHED,
+	CONN_CANDIDATE,	      /* It has named a connection to resume, and waits for the switch. */
+	CONN_RETIRED,	      /* The next service ends its channel, which nobody misses. */
+	CONN_ESTABLISHED,     /* If it resumes, it may be between two channels. */
 	CONN_CLOSING,
 	CONN_FAILING, /* Never stored: conn_state() gives it while the wire has failed. */
 };
@@ -54,7 +58,20 @@ struct auth {
 	struct request *greeting; /* The initiator's hello, on no list, until it is challenged. */
 };
 
+/* A nameless peer's channel that may become another peer's: see resume.h. */
+struct candidate {
+	struct resume *of; /* NULL if the peer is no candidate. */
+	struct weft_list node;
+	struct path *path;	  /* NULL if the peer has dialled. */
+	uint64_t began, answered; /* The second is 0 until the peer has named the connection. */
+	bool is_chosen;		  /* The leader's SWITCH has gone, or come. */
+	uint32_t generation;	  /* Of that SWITCH; until then, of the dialler's last channel. */
+	uint64_t received;	  /* The count in that SWITCH. */
+};
+
 struct conn {
+	struct resume *resume; /* From the first hello on a link that resumes, or NULL. */
+	struct candidate candidate;
 	enum conn_state state;
 	struct weft_timer timer;
 	struct auth auth;
@@ -125,7 +142,9 @@ struct conn_handlers {
 	bool (*withholds_credit)(const struct peer *peer);
 	/* A connection is about to be established. */
 	void (*on_connect)(struct peer *peer, bool restarted);
-	/* The channel has ended. */
+	/* The channel has ended, with its remote keys, and the connection goes on. */
+	void (*on_lose_channel)(struct peer *peer);
+	/* The connection has ended, or an attempt at one. */
 	void (*on_disconnect)(struct peer *peer);
 	/*
 	 * End the receive that a message of the peer was filling, and with @directed the receives
@@ -155,6 +174,12 @@ struct upgrades {
 	struct redirect redirect;
 };
 
+/* The peers that may have missed messages, and whose records are gone: see gap.c. */
+struct gaps {
+	uint64_t *marks;
+	size_t count;
+};
+
 /* An endpoint's peers. The util layer's calls get this as their impl. */
 struct conn_ep {
 	struct wire_ep wires;
@@ -163,9 +188,9 @@ struct conn_ep {
 	uint64_t index_mask;   /* The bits of an fi_addr_t below those of the rx context, */
 	unsigned int rx_shift; /* and their number, modulo 64. */
 	bool shows_source, directs;
-	bool trusts_indices; /* The endpoint hears of each removal from the address vector. */
-	bool closing;
-	bool is_private; /* See weft_engine_open_private(). */
+	bool trusts_indices;	   /* The endpoint hears of each removal from the address vector. */
+	bool closing, refuses_all; /* Between the two, a peer may still resume. */
+	bool is_private;	   /* See weft_engine_open_private(). */
 	struct msg_ep *msg;
 	struct rma_ep *rma;
 	const struct conn_handlers *handlers;
@@ -179,6 +204,11 @@ struct conn_ep {
 	union weft_addr name;
 	uint64_t incarnation;
 	struct upgrades upgrades;
+	struct weft_hash by_token; /* The connections that resume. */
+	uint32_t resume_serial;
+	bool first_path_loses; /* The last first contact was made by a later path. */
+	uint64_t resumed, moved, parked, parks_due;
+	struct gaps gaps;
 	struct job_key default_key; /* From the setting. */
 	/* Channels that have yet to say hello, oldest first. The count covers both lists. */
 	struct weft_list unauthenticated, overdue;
@@ -280,7 +310,7 @@ static WEFT_INLINE fi_addr_t peer_source(struct peer *peer)
 	return peer_find_index(peer);
 }
 
-/* conn.c: end the channel and every operation, as the endpoint closes. */
+/* serve.c: end the channel and every operation, as the endpoint closes. */
 void conn_drop(struct peer *peer);
 
 /* shard.c. Return which shard of @first has an rx context, and make *@rx_index its number there. */
@@ -304,10 +334,15 @@ int shard_check_fence(struct peer *first, const struct weft_op *posted);
 struct job_key auth_digest(const void *bytes, size_t len);
 struct job_key auth_key_under(const struct conn_ep *ep, const struct fi_info *info);
 
+/* paths.c, park.c, resume.c */
+frame_handler paths_on_list, park_on_frame;
+/* The at_limit of struct weft_link. */
+const void *park_at_limit(struct weft_link *link);
+/* The down of struct weft_upper_ops. */
+void conn_on_down(struct weft_channel *channel, int err);
+
 /* handshake.c, accept.c */
 frame_handler conn_on_handshake, conn_on_goodbye;
-/* The peer that we are connecting to has turned out to be closing in good order. */
-void conn_on_closing_acceptor(struct wire *wire);
 int conn_accept(struct weft_channel *channel);
 
 /* serve.c: do the work that calls upwards have left. */

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* FI_EP_RDM at the initiator: trying each link in turn, and what follows when all have failed. */
-#include "src/engine/conn/steps.h"
+#include "src/engine/conn/resume.h"
+#include "util/info/compat.h"
 
 /* A device's atomics and the CPU's must not meet, so such a device reaches even this endpoint. */
 static bool takes_self_link(const struct peer *peer)
@@ -44,6 +45,7 @@ static void tell_of_limit(struct peer *peer, const char *why)
 static void give_up(struct peer *peer, int err, const char *why)
 {
 	peer->wire.route = NULL;
+	resume_end(peer);
 	/* A peer that was never up may not have started yet, and receives are in no hurry. */
 	if (!conn_has_sends(peer) && !peer->was_up && !peer->said_goodbye &&
 	    weft_now() - peer->conn.attempt.watched_since < peer->wire.ep->timeout) {
@@ -61,10 +63,36 @@ static void give_up(struct peer *peer, int err, const char *why)
 	wire_schedule(&peer->wire);
 }
 
+/*
+ * From the first try of a link that resumes, every hello has the same terms. So a peer whose
+ * welcome was lost knows the next hello for the same connection. Return 0 or -FI_ENOMEM.
+ */
+static int prepare_to_resume(struct peer *peer, struct route *route, const union weft_addr *address)
+{
+	struct resume *resume = peer->conn.resume;
+	uint64_t token;
+
+	if (!resume) {
+		weft_random(&token, sizeof(token));
+		resume = resume_new(peer, token, true);
+		if (!resume)
+			return -FI_ENOMEM;
+		resume->withholds_credit = conn_plan_credit(peer);
+	}
+	resume->current = path_named(resume, route, address);
+	if (!resume->current)
+		return -FI_ENOMEM;
+	if (route->link->is_last)
+		search_beside(resume);
+	else
+		search_stop(resume);
+	return 0;
+}
+
 static int open_channel(struct peer *peer, struct route *route)
 {
-	struct weft_channel *channel = NULL;
 	union weft_addr part = { 0 }, list[WEFT_ADDRESSES_MAX];
+	struct weft_channel *channel;
 	int ret;
 
 	if (upgrade_is_on(peer, route->link))
@@ -73,28 +101,53 @@ static int open_channel(struct peer *peer, struct route *route)
 		part = list[0];
 	if (weft_is_zero(&part, sizeof(part)))
 		return -FI_EADDRNOTAVAIL;
-	ret = auth_check_target(peer, route->link, &part);
+	wire_set_channel(&peer->wire, route, NULL);
+	ret = route->link->ops->resumes ? prepare_to_resume(peer, route, &part) : 0;
+	if (!ret)
+		ret = auth_check_target(peer, route->link, &part);
 	if (!ret)
 		ret = route->link->ops->connect(route->link, &part, &channel);
-	wire_set_channel(&peer->wire, route, ret ? NULL : channel);
+	if (!ret)
+		wire_set_channel(&peer->wire, route, channel);
 	return ret;
 }
 
-static void say_hello(struct peer *peer)
+/* Say @peer's hello on the channel of @speaker, which is that peer or a candidate for it. */
+static void say_hello(struct peer *speaker, struct peer *peer, uint32_t flags)
 {
+	const struct resume *resume = peer->conn.resume;
 	struct conn_ep *ep = peer_ep(peer);
 	uint16_t rx_count = (uint16_t)ep->rx_count;
-	uint8_t payload[HELLO_MAX];
-	size_t len = ep->format->len, whole = 2 * len + sizeof(rx_count);
+	uint8_t payload[HELLO_MAX], *end = payload;
 
-	memcpy(payload, &ep->name, len);
-	memcpy(payload + len, &peer->addr, len);
-	memcpy(payload + 2 * len, &rx_count, sizeof(rx_count));
-	whole += shard_list_write(ep, payload + whole);
-	conn_greet(peer,
-		   (struct frame){ frame_control(FRAME_HELLO | upgrade_hello_flags(peer), whole),
+	if (speaker->wire.link->resumes) {
+		peer->wire.credit.withheld = resume->withholds_credit;
+		flags |= FRAME_RESUMES | (resume->withholds_credit ? FRAME_NO_CREDIT : 0);
+		end = mempcpy(end, &(struct resume_terms){ resume->token, resume->serial, 0 },
+			      sizeof(struct resume_terms));
+	} else {
+		flags |= conn_plan_credit(peer);
+	}
+	end = mempcpy(end, &ep->name, ep->format->len);
+	end = mempcpy(end, &peer->addr, ep->format->len);
+	end = mempcpy(end, &rx_count, sizeof(rx_count));
+	end += shard_list_write(ep, end);
+	conn_greet(speaker,
+		   (struct frame){ frame_control(FRAME_HELLO | flags, (size_t)(end - payload)),
 				   WIRE_GREETING, ep->incarnation },
 		   payload);
+}
+
+void connect_greet(struct peer *candidate)
+{
+	say_hello(candidate, candidate->conn.candidate.of->peer, 0);
+}
+
+/* Tell whether a descriptor is worth waiting for. */
+static bool awaits_room(struct peer *peer)
+{
+	return weft_now() - peer->conn.attempt.since < peer->wire.ep->timeout &&
+	       park_make_room(peer_ep(peer));
 }
 
 /* Try the routes from @route on. If none is left, @err and @why are the failure before. */
@@ -106,7 +159,7 @@ static void try_routes(struct peer *peer, struct route *route, int err, const ch
 	for (; route < ep->wires.routes + (self ? 1 : ep->wires.route_count); route++) {
 		int ret = open_channel(peer, route);
 
-		if (ret == -FI_EAGAIN) {
+		if (ret == -FI_EAGAIN || (ret == -FI_EMFILE && awaits_room(peer))) {
 			conn_back_off(peer, CONN_BACKING_OFF);
 			return;
 		}
@@ -117,7 +170,7 @@ static void try_routes(struct peer *peer, struct route *route, int err, const ch
 			return;
 		}
 		if (!ret) {
-			say_hello(peer);
+			say_hello(peer, peer, upgrade_hello_flags(peer));
 			return;
 		}
 		if (ret != -FI_EADDRNOTAVAIL || peer->wire.route == route) {
@@ -125,15 +178,29 @@ static void try_routes(struct peer *peer, struct route *route, int err, const ch
 			why = err == FI_EACCES ? "it is another user's" NEEDS_KEY : NULL;
 		}
 	}
-	give_up(peer, err, why);
+	if (peer->conn.resume && !peer->said_goodbye &&
+	    search_take_over(peer->conn.resume, err, why))
+		conn_set_state(peer, CONN_CONNECTING);
+	else
+		give_up(peer, err, why);
 }
 
 void connect_next(struct peer *peer)
 {
 	struct route *route = peer->wire.route;
 
+	if (!takes_self_link(peer) && peer_is_firewalled(peer)) {
+		conn_set_state(peer, CONN_IDLE);
+		if (conn_has_sends(peer))
+			conn_fail_operations(peer, WEFT_EFIREWALLADDR,
+					     "it is behind a firewall, and has not connected",
+					     false);
+		wire_schedule(&peer->wire);
+		return;
+	}
 	if (!route) { /* This is a new attempt, and not a retry on the same link. */
 		route = peer->wire.ep->routes + !takes_self_link(peer);
+		resume_end(peer);
 		peer->conn.attempt.was_reset = false;
 		peer->conn.attempt.was_crossed = false;
 		peer->conn.attempt.was_redirected = false;
@@ -165,11 +232,13 @@ void conn_watch(struct peer *peer)
 
 void connect_recover(struct peer *peer, enum conn_state was)
 {
+	const struct resume *resume = peer->conn.resume;
 	const struct wire *wire = &peer->wire;
 	struct conn_ep *ep = peer_ep(peer);
 	/* Something was sent, or a gap before this connection has not been told of yet. */
 	bool at_stake = wire->out.unreported ||
-			(uint64_t)wire->credit.ours != wire->credit.received;
+			((uint64_t)wire->credit.ours != wire->credit.received &&
+			 (!resume || resume->resend.promised > resume->resend.confirmed));
 	bool told;
 
 	if (was == CONN_CONNECTING) {
@@ -180,6 +249,7 @@ void connect_recover(struct peer *peer, enum conn_state was)
 			   wire->failure.err, wire->failure.why);
 		return;
 	}
+	resume_end(peer);
 	/* The error of one context of a scalable endpoint tells the others nothing. */
 	told = conn_fail_operations(peer, wire->failure.err, wire->failure.why, true) &&
 	       ep->first_rx->portal->role == WEFT_ROLE_ENDPOINT;

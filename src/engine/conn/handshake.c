@@ -45,7 +45,6 @@ void conn_greet(struct peer *peer, struct frame hello, const void *payload)
 	conn_set_state(peer, CONN_CONNECTING);
 	peer->conn.attempt.was_blocked = false;
 	conn_start_timer(peer, half_timeout(peer), check_hello);
-	hello.control |= conn_plan_credit(peer);
 	if (output_control(&peer->wire, hello, payload))
 		auth_hold_hello(peer);
 	else
@@ -61,7 +60,8 @@ static void on_greeting(struct peer *peer, const struct frame *frame, const void
 
 	if (initiates && !weft_list_empty(&peer->wire.requests.frames))
 		wire_violation(&peer->wire, "it answered before it had heard the greeting");
-	else if (!initiates && frame_type(frame->control) != ops->hello)
+	else if (!initiates && frame_type(frame->control) != ops->hello &&
+		 !(frame_type(frame->control) == FRAME_RESUME && ep_is_addressed(peer_ep(peer))))
 		conn_refuse(peer, EPROTOTYPE, NULL, 0);
 	else
 		ops->on_greeting(peer, frame, payload);
@@ -73,16 +73,23 @@ void conn_on_closing_acceptor(struct wire *wire)
 	wire_fail(wire, FI_ECONNREFUSED, NULL);
 }
 
+static bool is_expected(const struct peer *peer, enum frame_type type)
+{
+	if (conn_state(peer) == CONN_CANDIDATE)
+		return type == FRAME_SWITCH;
+	return type == FRAME_CHALLENGE || type == FRAME_PROOF ||
+	       (conn_state(peer) == CONN_CONNECTING ?
+			type == FRAME_WELCOME || type == FRAME_REFUSE :
+			frame_is_first_greeting(type));
+}
+
 void conn_on_handshake(struct wire *wire, const struct frame *frame, const void *payload)
 {
 	struct peer *peer = peer_of(wire);
 	enum frame_type type = frame_type(frame->control);
 	bool initiates = conn_state(peer) == CONN_CONNECTING;
-	bool expected = type == FRAME_CHALLENGE || type == FRAME_PROOF ||
-			(initiates ? type == FRAME_WELCOME || type == FRAME_REFUSE :
-				     type == FRAME_HELLO || type == FRAME_CONNREQ);
 
-	if (frame->word0 >> 32 != WIRE_MAGIC || !expected) {
+	if (frame->word0 >> 32 != WIRE_MAGIC || !is_expected(peer, type)) {
 		wire_violation(wire, "it does not speak Weft's protocol");
 	} else if (frame->word0 != WIRE_GREETING) {
 		weft_log_warn(&wire->ep->ep->log,
@@ -102,6 +109,8 @@ void conn_on_handshake(struct wire *wire, const struct frame *frame, const void 
 		wire_fail(wire, FI_EMFILE, WEFT_PEER_AT_LIMIT);
 	} else if (type == FRAME_REFUSE && frame->word1 == ESHUTDOWN) {
 		conn_on_closing_acceptor(wire);
+	} else if (type == FRAME_SWITCH) {
+		peer_ep(peer)->ops->on_greeting(peer, frame, payload);
 	} else if (auth_screen(peer, frame, payload)) {
 		on_greeting(peer, frame, payload);
 	}

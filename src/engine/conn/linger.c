@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "src/engine/conn/steps.h"
+#include "src/engine/conn/resume.h"
 #include "util/base/base.h"
 
 #define NAP_MIN (200 * WEFT_USEC)
@@ -115,6 +115,8 @@ static void drive_other_endpoints(const struct conn_ep *closing)
 
 static bool is_flushed(struct wire *wire)
 {
+	if (wire->resend && (!wire->channel || wire->resend->replays))
+		return !resend_owes(wire);
 	return !wire->link->flushed || wire->link->flushed(wire->channel);
 }
 
@@ -179,6 +181,12 @@ static bool must_wait_for(struct peer *peer, uint64_t since)
 			return false;
 		say_goodbye(peer);
 	}
+	if (resend_owes(wire))
+		return linger_may_wait(peer, since);
+	if (!wire->channel) /* Only the goodbye waits for another, unless the peer has it. */
+		return weft_now() - *goodbye_since <
+			       weft_min(HOST_GOODBYE_WAIT, peer_ep(peer)->linger) &&
+		       (wire_has_output(wire) || wire->resend->confirmed < wire->resend->kept.end);
 	if (peer->conn.closing.owes_goodbye) {
 		if (!weft_list_empty(&wire->requests.frames)) {
 			*goodbye_since = weft_now();
@@ -196,9 +204,12 @@ static void begin_closing(struct peer *peer)
 	enum conn_state state = conn_state(peer);
 	struct wire *wire = &peer->wire;
 	/* A peer that has our whole hello may count itself connected. */
-	bool greeted = state == CONN_CONNECTING && !peer->conn.auth.greeting &&
-		       weft_list_empty(&wire->requests.frames);
+	bool greeted = conn_hello_is_out(peer);
 
+	if (peer->conn.candidate.of)
+		return;
+	if (!wire->resend)
+		resume_end(peer);
 	if (!greeted && (state != CONN_ESTABLISHED || wire->route == wire->ep->routes)) {
 		if (state != CONN_CLOSING && state != CONN_UNAUTHENTICATED)
 			conn_drop(peer);
@@ -208,8 +219,11 @@ static void begin_closing(struct peer *peer)
 	credit_close(wire);
 	peer->conn.closing.owes_goodbye = !greeted && !wire->requests.under_way;
 	conn_set_state(peer, CONN_CLOSING);
-	wire->channel->closing = true;
-	wire->out.blocked = false;
+	input_drop_payload(wire);
+	if (wire->channel) {
+		wire->channel->closing = true;
+		wire->out.blocked = false;
+	}
 	if (greeted)
 		say_goodbye(peer);
 	else
@@ -232,6 +246,24 @@ static void refuse_newcomers(struct conn_ep *ep)
 	}
 }
 
+/* A connection that could resume ends as soon as it is done, which frees its descriptor. */
+static bool must_wait_for_any(struct conn_ep *ep, uint64_t since)
+{
+	bool waits = false;
+
+	weft_list_for_each(node, &ep->peers) {
+		struct peer *peer = peer_in_list(node);
+
+		if (conn_state(peer) != CONN_CLOSING)
+			continue;
+		if (must_wait_for(peer, since))
+			waits = true;
+		else if (peer->wire.resend)
+			conn_drop(peer);
+	}
+	return waits;
+}
+
 /* Input is read and dropped meanwhile, so two endpoints that close at once do not stall. */
 void linger_and_say_goodbye(struct conn_ep *ep)
 {
@@ -239,14 +271,10 @@ void linger_and_say_goodbye(struct conn_ep *ep)
 
 	weft_list_for_each(node, &ep->peers)
 		begin_closing(peer_in_list(node));
-	refuse_newcomers(ep);
-	for (;; linger_nap(ep, since)) {
-		bool waits = false;
-
-		weft_list_for_each(node, &ep->peers)
-			if (conn_state(peer_in_list(node)) == CONN_CLOSING)
-				waits |= must_wait_for(peer_in_list(node), since);
-		if (!waits)
-			return;
-	}
+	if (!ep->by_token.count) /* Else a peer that is waited for may need to resume. */
+		refuse_newcomers(ep);
+	while (must_wait_for_any(ep, since))
+		linger_nap(ep, since);
+	if (!ep->refuses_all)
+		refuse_newcomers(ep);
 }

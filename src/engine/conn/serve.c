@@ -3,7 +3,7 @@
  * The service. What a link's call upwards leads to, such as a reply or the end of a failed channel,
  * needs a call of the link. So the handlers only schedule the wire, and its work is done here.
  */
-#include "src/engine/conn/steps.h"
+#include "src/engine/conn/resume.h"
 
 /* How long to keep trying a peer that accepts and resets, which a crowded one may do. */
 #define RESET_PATIENCE (250 * WEFT_MSEC)
@@ -41,15 +41,33 @@ void conn_recover(struct peer *peer)
 		accept_recover(peer);
 		return;
 	}
+	if (peer->conn.candidate.of || was == CONN_RETIRED) {
+		if (peer->conn.candidate.of)
+			search_on_failure(peer);
+		conn_disconnect(peer);
+		return;
+	}
+	/* A peer that closes takes the channel's end for a break, unless it knows that all has
+	 * come. */
+	if (peer->wire.resend && peer->said_goodbye)
+		resend_write_receipt(&peer->wire, FRAME_RECEIPT);
 	/* An endpoint that closes refuses each channel that it can see, and its host resets the
 	 * rest. */
 	peer->presumed_dead |= was == CONN_CONNECTING && err == FI_ECONNRESET &&
 			       !(channel && channel->never_taken);
 	conn_disconnect(peer);
-	if (was == CONN_CONNECTING && should_retry(peer, err))
+	if (was == CONN_CONNECTING && channel && should_retry(peer, err))
 		conn_back_off(peer, CONN_BACKING_OFF);
 	else
 		peer_ep(peer)->ops->recover(peer, was);
+}
+
+void conn_drop(struct peer *peer)
+{
+	candidate_unlist(peer);
+	conn_disconnect(peer);
+	resume_end(peer);
+	conn_fail_operations(peer, FI_ECANCELED, NULL, true);
 }
 
 void conn_try_shutdown(struct peer *peer)
@@ -78,6 +96,10 @@ static WEFT_NOINLINE void serve_unconnected(struct peer *peer)
 		peer_ep(peer)->ops->connect(peer);
 	if (wire->channel && conn_state(peer) != CONN_FAILING)
 		write_out(wire);
+	if (peer->conn.resume && conn_state(peer) == CONN_IDLE)
+		resume_end(peer);
+	else if (peer->conn.resume && conn_state(peer) != CONN_FAILING)
+		resume_serve(peer);
 	if (peer->conn.closing.owes_shutdown && conn_state(peer) == CONN_CLOSING)
 		conn_try_shutdown(peer);
 	/* An initiator that missed its refusal would take the channel's end for a failure. */
@@ -93,12 +115,16 @@ static WEFT_NOINLINE void serve_unconnected(struct peer *peer)
 		return;
 	}
 	/* If the application has its address, remember that it was up: it is not merely late. */
-	if (!peer->named || !peer->was_up || peer_find_index(peer) == FI_ADDR_NOTAVAIL)
+	if (peer->named && peer->was_up && peer_find_index(peer) != FI_ADDR_NOTAVAIL)
+		return;
+	if (!peer->named || !peer->may_have_lost || gap_remember(peer))
 		peer_free(peer);
 }
 
 void conn_serve(struct peer *peer)
 {
+	if (peer->wire.resend && conn_is_up(peer))
+		resume_serve(peer);
 	if (weft_likely(conn_is_up(peer)))
 		write_out(&peer->wire);
 	else

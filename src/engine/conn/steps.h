@@ -35,6 +35,13 @@ static inline bool conn_has_sends(const struct peer *peer)
 	return peer->conn.inject_waits || !weft_list_empty(&peer->wire.requests.queued);
 }
 
+/* Tell whether the peer may have heard our hello, and has not answered it. */
+static inline bool conn_hello_is_out(const struct peer *peer)
+{
+	return conn_state(peer) == CONN_CONNECTING && peer->wire.channel &&
+	       !peer->conn.auth.greeting && weft_list_empty(&peer->wire.requests.frames);
+}
+
 /* conn.c */
 /* This also clears any failure of the wire. */
 void conn_set_state(struct peer *peer, enum conn_state state);
@@ -42,6 +49,8 @@ void conn_set_state(struct peer *peer, enum conn_state state);
 void conn_back_off(struct peer *peer, enum conn_state state);
 /* Take an accepted channel off the lists of unauthenticated ones. */
 void conn_unlist(struct peer *peer);
+/* Have the next service end a nameless peer's channel, with no more ado. */
+void conn_retire(struct peer *peer);
 /* End the channel now, and drop what is only about that channel. */
 void conn_disconnect(struct peer *peer);
 /*
@@ -53,8 +62,9 @@ bool conn_fail_operations(struct peer *peer, int err, const char *why, bool all)
 uint32_t conn_plan_credit(struct peer *peer);
 /* @greeting is the peer's hello or welcome. */
 void conn_establish(struct peer *peer, const struct frame *greeting);
-/* Answer a hello. */
-void conn_welcome(struct peer *peer, const struct frame *hello, const void *payload, size_t len);
+/* Answer a hello, by a welcome with @flags. */
+void conn_welcome(struct peer *peer, const struct frame *hello, uint32_t flags, const void *payload,
+		  size_t len);
 void conn_refuse(struct peer *peer, int err, const void *payload, size_t len);
 
 /* auth.c */
@@ -71,7 +81,9 @@ int auth_check_target(struct peer *peer, struct weft_link *link, const union wef
 
 /* shard.c */
 #define SHARD_LIST_MAX (4 + (size_t)(WEFT_SHARDS_MAX - 1) * WEFT_ADDR_MAX)
-#define HELLO_MAX ((size_t)2 * WEFT_ADDR_MAX + sizeof(uint16_t) + SHARD_LIST_MAX)
+#define HELLO_MAX                                                                     \
+	(sizeof(struct resume_terms) + (size_t)2 * WEFT_ADDR_MAX + sizeof(uint16_t) + \
+	 SHARD_LIST_MAX)
 _Static_assert(HELLO_MAX <= FRAME_WHOLE_MAX, "a greeting must come whole");
 /* Write what our greeting says of shards, which may be nothing. Return its length. */
 size_t shard_list_write(const struct conn_ep *ep, uint8_t *room);
@@ -104,9 +116,23 @@ bool upgrade_has_strayed(const struct peer *peer, const struct frame *welcome);
 /* handshake.c: say hello on a new channel. */
 void conn_greet(struct peer *peer, struct frame hello, const void *payload);
 
+/* The peer that we are connecting to has turned out to be closing in good order. */
+void conn_on_closing_acceptor(struct wire *wire);
+
+/* gap.c. Remember that a peer whose record is to be freed may have missed messages. False without
+ * memory. */
+bool gap_remember(const struct peer *peer);
+/* Tell, once, whether that was so of a peer that has just connected. */
+bool gap_take(const struct peer *peer);
+
+/* park.c: have an idle channel closed soon, if there is one. Tell whether a descriptor may come
+ * free. */
+bool park_make_room(struct conn_ep *ep);
+
 /* accept.c */
 /* End the channel of an unauthenticated peer that has failed. */
 void accept_recover(struct peer *peer);
+/* Send away the unauthenticated channels, and all that come later. */
 void accept_dismiss_all(struct conn_ep *ep);
 
 /* serve.c */

@@ -50,7 +50,8 @@ static bool can_cut_off(const struct send *send)
 {
 	const struct wire *wire = send->op.request.wire;
 
-	return tickets_are_shared(wire) || (send->exposed && !wire->link->memory->is_fragile);
+	return send->has_lost_key || tickets_are_shared(wire) ||
+	       (send->exposed && !wire->link->memory->is_fragile);
 }
 
 static void cancel_rts(struct request *request)
@@ -83,8 +84,21 @@ static bool detach_rts(struct request *request)
 	return operation_of(request)->is_cancelled || operation_detach(request);
 }
 
+/* The receiver sends a CTS, unless it has all the data. Its ticket no longer tells which. */
+static void lose_key(struct request *request)
+{
+	struct operation *op = operation_of(request);
+
+	conceal(request);
+	send_of(request)->ticket = (struct ticket){ 0 };
+	send_of(request)->has_lost_key = true;
+	if (op->is_cancelled && op->give_up_at == UINT64_MAX && request->portal)
+		operation_await_outcome(op);
+}
+
 static const struct request_kind rts_kind = {
 	.role = ROLE_OPERATION,
+	.lose_channel = lose_key,
 	.written = await_match,
 	.detach = detach_rts,
 	.cancel = cancel_rts,
@@ -133,6 +147,7 @@ void rndv_start(struct send *send)
 
 	operation_start(&send->op, &rts_kind);
 	send->exposed = NULL;
+	send->has_lost_key = false;
 	send->ticket = (struct ticket){ 0 };
 	if (!request_take_id(request)) {
 		request_end(request, &(struct weft_error){ .err = FI_ENOMEM });
@@ -140,7 +155,8 @@ void rndv_start(struct send *send)
 	}
 	rkey_len = expose(send);
 	memcpy(request_body(request),
-	       &(struct rts){ request->len, request->id, send->ticket.number }, len);
+	       &(struct rts){ request->len, request->id, send->ticket.number, wire->generation },
+	       len);
 	len += rkey_len < 0 ? 0 : (size_t)rkey_len;
 	output_frame(request,
 		     operation_frame(&send->op, FRAME_RTS | (rkey_len < 0 ? 0 : FRAME_HAS_RKEY),
@@ -224,6 +240,7 @@ static const struct request_kind stream_kind = {
 	.ends_when_written = true,
 	.next_piece = send_rndv_piece,
 	.written = piece_written,
+	.lose_channel = lose_key,
 	.detach = operation_detach,
 	.cancel = cancel_stream,
 	.complete = complete_rndv_send,

@@ -196,6 +196,19 @@ static void end_copy(struct request *request, int err)
 	}
 }
 
+static void lose_copies(struct request *request)
+{
+	struct rndv_recv *recv = rndv_recv_of(request);
+
+	if (request->state != REQUEST_DEFERRED && request->state != REQUEST_COPYING)
+		return;
+	weft_list_unlink(&request->node);
+	if (recv->is_cancelled || !recv->receive)
+		send_rndv_fin(request);
+	else
+		send_cts(request);
+}
+
 static bool detach_receive(struct request *request)
 {
 	if (request->state == REQUEST_COPYING)
@@ -210,6 +223,7 @@ static const struct request_kind recv_kind = {
 	.written = await_data,
 	.resume = resume_copies,
 	.copied = end_copy,
+	.lose_channel = lose_copies,
 	.detach = detach_receive,
 	.complete = end_receive,
 };
@@ -256,8 +270,8 @@ bool rndv_accept(const struct envelope *envelope, const void *payload, struct re
 	if (!receive || (!request->len && envelope->len))
 		send_rndv_fin(request);
 	else if (request->len && envelope->control & FRAME_HAS_RKEY && wire->link->memory &&
-		 ticket_is_valid(wire, rts.ticket))
-		plan_copies(recv, (uint32_t)rts.ticket, (const char *)payload + sizeof(rts));
+		 wire_has_channel_of(wire, rts.generation) && ticket_is_valid(wire, rts.ticket))
+		plan_copies(recv, rts.ticket, (const char *)payload + sizeof(rts));
 	else
 		send_cts(request);
 	wire_schedule(wire);

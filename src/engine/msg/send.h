@@ -10,7 +10,8 @@ struct send {
 	bool by_rendezvous; /* However short it is. */
 	/* The rest is for a rendezvous. */
 	struct ticket ticket;
-	void *exposed; /* The link's handle, while the peer may copy. */
+	bool has_lost_key; /* The channel that its remote key was for has ended. */
+	void *exposed;	   /* The link's handle, while the peer may copy. */
 };
 
 _Static_assert(sizeof(struct send) <= REQUEST_SIZE, "a send must fit in a request");

@@ -36,10 +36,10 @@ static void tickets_free(struct wire *wire, struct tickets *tickets)
 	free(tickets);
 }
 
-/* Expose the words for the connection's life, and tell the peer. Return whether that worked. */
+/* Expose the words for the channel's life, and tell the peer. Return whether that worked. */
 static bool announce(struct wire *wire, struct tickets *tickets)
 {
-	struct frame frame = { 0 };
+	struct frame frame = { .word1 = wire->generation };
 	uint8_t keys[STEPS * WEFT_RKEY_MAX];
 	size_t total = 0;
 
@@ -196,6 +196,8 @@ void ticket_on_keys(struct wire *wire, const struct frame *frame, const void *pa
 	struct ticket_keys **keys = &peer_of(wire)->msg->ticket_keys;
 	size_t len = frame_len(frame->control), first = frame->word0;
 
+	if (!wire_has_channel_of(wire, frame->word1))
+		return;
 	if (*keys || first > weft_min(len, WEFT_RKEY_MAX) || len - first > WEFT_RKEY_MAX) {
 		wire_violation(wire, "the remote keys of its tickets are wrong");
 		return;

@@ -20,7 +20,7 @@ static void expose_operation(struct wire *wire, const struct frame *frame, const
 {
 	struct iovec data = { (void *)payload, frame_len(frame->control) };
 	const struct weft_link_memory_ops *memory = wire->link->memory;
-	struct frame answer = { FRAME_RKEY, 0, 0 };
+	struct frame answer = { FRAME_RKEY, wire->generation, 0 };
 	struct long_op *long_op = NULL;
 	struct request *reply;
 	struct target_op op;
@@ -190,6 +190,12 @@ void expose_on_fin(struct wire *wire, const struct frame *frame, const void *pay
 	else
 		target_finish(&long_op->op, NULL);
 	target_drop_arriving(peer_of(wire));
+}
+
+void expose_lose_channel(struct peer *peer)
+{
+	if (peer->rma->arriving)
+		wire_conceal(&peer->wire, &peer->rma->arriving->exposed);
 }
 
 void rma_revoke(void *impl, const struct weft_mr *region)

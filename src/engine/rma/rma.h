@@ -99,6 +99,8 @@ void target_detach(struct peer *peer, const struct weft_portal *portal);
 
 /* expose.c */
 frame_handler expose_on_rkey_request, expose_on_fin;
+/* Take back the remote key of the peer's operation, which then goes on in frames. */
+void expose_lose_channel(struct peer *peer);
 /* A region closes, or with NULL all do: end peers' access to it at once. */
 void rma_revoke(void *impl, const struct weft_mr *region);
 

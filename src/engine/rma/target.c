@@ -199,6 +199,12 @@ static void send_result_piece(struct request *reply)
 		     0);
 }
 
+static void drop_load(struct request *reply)
+{
+	peer_of(reply->wire)->rma->replies_queued -= reply_of(reply)->load;
+	reply_of(reply)->load = 0;
+}
+
 static void reply_written(struct request *reply)
 {
 	if (frame_type(reply->frame.control) == FRAME_DATA && reply->offset < reply->len) {
@@ -206,14 +212,20 @@ static void reply_written(struct request *reply)
 		return;
 	}
 	output_promise(reply->wire);
-	request_end(reply, NULL);
+	if (!reply->lender.newest) {
+		request_end(reply, NULL);
+		return;
+	}
+	drop_load(reply); /* The peer may start another operation before its receipt goes. */
+	reply->settled_at = 0;
+	request_move(reply, REQUEST_SETTLING);
 }
 
 static void complete_reply(struct request *reply, const struct weft_error *error)
 {
 	struct long_op *read = reply_of(reply)->read;
 
-	peer_of(reply->wire)->rma->replies_queued -= reply_of(reply)->load;
+	drop_load(reply);
 	if (read && !error)
 		announce(&read->op);
 	if (read)
@@ -390,13 +402,14 @@ static void cut_off(struct long_op *long_op, int err)
 	wire_conceal(wire, &long_op->exposed);
 	if (wire->sink.owner == long_op)
 		wire->sink.iov_count = 0;
-	if (reply && reply->piece) {
+	if (reply)
+		request_reclaim(reply);
+	if (reply && reply->piece)
 		detach_piece(reply, op->memory.iov);
-		if (reply->offset + reply->piece == reply->len) { /* All of it has been read. */
-			weft_mr_target_count(&op->memory, op->rights);
-			op->memory.region_count = 0;
-			return;
-		}
+	if (reply && reply->offset + reply->piece == reply->len) { /* All of it has been read. */
+		weft_mr_target_count(&op->memory, op->rights);
+		op->memory.region_count = 0;
+		return;
 	}
 	refuse(op, err);
 }

@@ -122,7 +122,8 @@ static bool take_own_rkey(struct wire *wire, const struct frame *frame, const vo
 	if (frame->word1) {
 		weft_list_unlink(&request->node);
 		operation_answered(request, frame->word1);
-	} else if (frame->control & FRAME_HAS_RKEY) {
+	} else if (frame->control & FRAME_HAS_RKEY && wire->link->memory &&
+		   wire_has_channel_of(wire, frame->word0)) {
 		weft_copy(request_body(request), payload, len); /* The header has been sent. */
 		describe_copy(rma_op_of(request), request_body(request), len);
 		rma_op_of(request)->zcopy.step = ZCOPY_HAS_RKEY;
@@ -271,6 +272,13 @@ static void zcopy_copied(struct request *request, int err)
 	}
 }
 
+/* No link that resumes has cached keys, so the operation holds the queue. */
+static void zcopy_lose_channel(struct request *request)
+{
+	if (rma_op_of(request)->zcopy.step != ZCOPY_AWAITS_RKEY)
+		fall_back(rma_op_of(request));
+}
+
 static void zcopy_complete(struct request *request, const struct weft_error *error)
 {
 	struct rma_op *rma = rma_op_of(request);
@@ -288,5 +296,6 @@ const struct request_kind zcopy_kind = {
 	.advance = zcopy_advance,
 	.resume = zcopy_resume,
 	.copied = zcopy_copied,
+	.lose_channel = zcopy_lose_channel,
 	.complete = zcopy_complete,
 };

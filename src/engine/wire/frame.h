@@ -5,7 +5,7 @@
  * with the other order fails the handshake.
  *
  * To add a type of frame:
- * - Give it a number after FRAME_TICKETS (23 to 29 are free), and raise WIRE_VERSION.
+ * - Give it a number after FRAME_SWITCH (28 and 29 are free), and raise WIRE_VERSION.
  * - Send it with output_control(). Such frames cost no credit, so bound how many a peer can cause.
  * - Write a frame_handler in the folder of its protocol, and list that in src/engine/handlers.c.
  *   The handler checks the payload's length, and may queue frames but not write them.
@@ -18,7 +18,7 @@
 #include <weft/link.h>
 
 /* Raise the version with any change here. The heads that carry a greeting never change. */
-#define WIRE_VERSION 7
+#define WIRE_VERSION 8
 #define WIRE_MAGIC UINT64_C(0x57656674)
 #define WIRE_GREETING (WIRE_MAGIC << 32 | WIRE_VERSION)
 
@@ -37,7 +37,7 @@ enum frame_type {
 	FRAME_DATA,        /* receiver's id   offset         a piece of a message or of a long result */
 	FRAME_FIN,         /* sender's id     1 if cancelled */
 	/* Ends the oldest messages with FRAME_WANTS_ACK and RMA operations with no result. */
-	FRAME_ACK,         /* how many        last's error   padding */
+	FRAME_ACK,         /* how many        last's error */
 	FRAME_CREDIT,      /* more credit     eager limit, and in the upper half the timeout in ms */
 	FRAME_CONNREQ,     /* greeting                       private data: the hello of FI_EP_MSG */
 	FRAME_RX_CONTEXT,  /* the index of the rx context that all later frames are for */
@@ -46,7 +46,7 @@ enum frame_type {
 	FRAME_RMA_DATA,    /*                                a piece of the last RMA operation's data */
 	FRAME_RESULT,      /* initiator's id  error code     a short result */
 	/* Zero-copy RMA. With FRAME_CACHED, each has the form in its second row. */
-	FRAME_RKEY,        /*                 error code     any remote key
+	FRAME_RKEY,        /* generation      error code     any remote key
 	         cached:      region's key    error code     struct region_terms, then any remote key */
 	FRAME_RMA_FIN,     /* 1 if the data was copied, or 0 to have a read streamed
 	         cached:      as FRAME_RMA without data, for what the initiator's device has done */
@@ -56,7 +56,14 @@ enum frame_type {
 	FRAME_BLOCKED,     /* tag             credit needed, and in the upper half the rx context */
 	FRAME_GOODBYE,     /* the last frame of an endpoint that closes */
 	FRAME_CANCEL,      /* sender's id     the rx context that the RTS was for */
-	FRAME_TICKETS,     /* first's length                 the two remote keys of msg/ticket.h */
+	FRAME_TICKETS,     /* first's length  generation     the two remote keys of msg/ticket.h */
+	/* These two are not numbered: see resend.h. The second is the last frame of its channel. */
+	FRAME_RECEIPT,     /* bytes received                 padding */
+	FRAME_PARK,        /* bytes received */
+	FRAME_PATHS,       /* 1 if it can dial us            any number of struct listed_path */
+	/* The handshake of a further channel: see conn/resume.c. */
+	FRAME_RESUME,      /* greeting        incarnation    struct resume_request */
+	FRAME_SWITCH,      /* greeting        bytes received the channel's generation */
 	/* These keep their numbers, so that another version is recognised. 31 is the last. */
 	FRAME_CHALLENGE = 30, /* greeting     a random number */
 	FRAME_PROOF,       /* greeting        a hash under the job key */
@@ -77,6 +84,9 @@ enum frame_type {
 #define FRAME_NO_CREDIT FRAME_HAS_CQ_DATA
 /* On a hello: the initiator would follow a redirect. */
 #define FRAME_UPGRADES FRAME_TAGGED
+/* On a hello or a welcome: the connection resumes, and the payload starts with struct resume_terms.
+ */
+#define FRAME_RESUMES FRAME_WANTS_ACK
 #define FRAME_LEN_SHIFT 10
 #define FRAME_LEN_MAX (UINT32_MAX >> FRAME_LEN_SHIFT)
 
@@ -119,9 +129,30 @@ struct redirect {
 	uint16_t port;	   /* On the host that the initiator has connected to. */
 };
 
+/* The error code of a refusal that says that the connection to be resumed has ended. */
+#define NO_CONNECTION ENOTCONN
+
+struct resume_terms {
+	uint64_t token;	     /* The initiator's random name for the connection. */
+	uint32_t serial;     /* The sender's count of connections, which orders its greetings. */
+	uint32_t generation; /* In a welcome: that of the channel. */
+};
+
+struct resume_request {
+	uint64_t token, incarnation; /* The second is that of the peer that is wanted. */
+	uint32_t generation;	     /* Of the sender's last channel. */
+	uint32_t is_initiator;	     /* The sender said the connection's hello. */
+};
+
+struct listed_path {
+	char link[8]; /* The start of its name. */
+	uint8_t address[WEFT_ADDRESS_SIZE];
+};
+
 struct rts {
-	uint64_t len, id; /* The message's length, and the sender's id for it. */
-	uint64_t ticket;  /* See msg/ticket.h. */
+	uint64_t len, id;    /* The message's length, and the sender's id for it. */
+	uint32_t ticket;     /* See msg/ticket.h. */
+	uint32_t generation; /* Of the channel that the remote key is for. */
 };
 
 /* The engine counts atomics as RMA operations. Their data is the operands, then any comparands. */
@@ -170,12 +201,26 @@ static inline size_t frame_data_len(uint32_t control)
 	return frame_len(control) - frame_seal_len(control);
 }
 
+/* An initiator says one of these, once any job key is proved. */
+static inline bool frame_is_first_greeting(enum frame_type type)
+{
+	return type == FRAME_HELLO || type == FRAME_CONNREQ || type == FRAME_RESUME;
+}
+
 /* An answer ends an operation of the peer's that was carried out here, so a close waits for it. */
 static inline bool frame_is_answer(uint32_t control)
 {
 	enum frame_type type = frame_type(control);
 
 	return type == FRAME_ACK || type == FRAME_FIN || type == FRAME_RESULT;
+}
+
+/* An endpoint that closes still heeds these, since they say that the peer needs no more of it. */
+static inline bool frame_ends_wait(uint32_t control)
+{
+	enum frame_type type = frame_type(control);
+
+	return type == FRAME_RECEIPT || type == FRAME_PARK || type == FRAME_GOODBYE;
 }
 
 /* The frame flags that stand for an operation's flags. */

@@ -12,6 +12,15 @@ void input_set_sink(struct wire *wire, const struct iovec *iov, size_t count, si
 	wire->sink.owner = owner;
 }
 
+static void forget_payload(struct wire *wire, void *owner, size_t len)
+{
+}
+
+void input_drop_payload(struct wire *wire)
+{
+	input_set_sink(wire, NULL, 0, 0, forget_payload, NULL);
+}
+
 static void advance_sink(struct wire *wire, size_t len)
 {
 	struct sink *sink = &wire->sink;
@@ -53,6 +62,8 @@ static void open_sink(struct wire *wire, const struct frame *frame)
 	wire->sink.is_void = false;
 	if (frame->control & FRAME_SEALED && (!wire->sink.left || type == FRAME_RMA_DATA))
 		wire_violation(wire, "a frame has a seal that it may not have");
+	else if (wire->phase == WIRE_CLOSING)
+		input_drop_payload(wire);
 	else if (wire->ep->handlers->on_head[type])
 		wire->ep->handlers->on_head[type](wire, frame);
 	else
@@ -104,6 +115,8 @@ void input_dispatch(struct weft_channel *channel, uint32_t control, uint64_t wor
 	} else if (weft_unlikely(wire->phase != WIRE_OPEN)) {
 		if (wire->phase == WIRE_HANDSHAKE)
 			wire->ep->handlers->on_handshake(wire, &frame, payload);
+		else if (wire->phase == WIRE_CLOSING && frame_ends_wait(control))
+			handler(wire, &frame, payload);
 	} else if (weft_unlikely(wire->sink.left)) {
 		wire_violation(wire, "a frame began inside another");
 	} else if (weft_unlikely(!handler)) {
@@ -129,7 +142,7 @@ static void take_frame(struct wire *wire, struct frame frame, const uint8_t *hea
 	if (len <= FRAME_WHOLE_MAX)
 		wire->channel->link->upper->deliver(wire->channel, frame.control, frame.word0,
 						    frame.word1, head + FRAME_HEAD_SIZE, len);
-	else if (wire->phase == WIRE_OPEN)
+	else if (wire->phase != WIRE_HANDSHAKE)
 		open_sink(wire, &frame);
 	else
 		wire->ep->handlers->on_handshake(wire, &frame, NULL);
@@ -163,7 +176,7 @@ static size_t take_some(struct wire *wire, const uint8_t *bytes, size_t len)
 {
 	struct frame frame;
 
-	if (wire->phase != WIRE_OPEN && wire->phase != WIRE_HANDSHAKE)
+	if (wire->phase == WIRE_DEAF || wire->phase == WIRE_FAILED)
 		return len;
 	if (wire->sink.left)
 		return fill_sink(wire, bytes, len);
@@ -178,9 +191,19 @@ static size_t take_some(struct wire *wire, const uint8_t *bytes, size_t len)
 
 void input_feed(struct weft_channel *channel, const void *bytes, size_t len)
 {
-	/* The owner is read anew for each frame, since a hello gives the channel another. */
-	for (size_t at = 0; at < len;)
-		at += take_some(channel->owner, (const uint8_t *)bytes + at, len - at);
+	struct resend *resend = NULL;
+
+	/* The owner is read anew for each frame, since a handshake gives the channel another. */
+	for (size_t at = 0, used; at < len; at += used) {
+		struct wire *wire = channel->owner;
+
+		resend = wire->resend;
+		used = take_some(wire, (const uint8_t *)bytes + at, len - at);
+		if (resend)
+			resend->received += used;
+	}
+	if (resend)
+		resend_note_input(resend);
 }
 
 size_t input_sink(struct weft_channel *channel, struct iovec *iov)
@@ -195,6 +218,13 @@ size_t input_sink(struct weft_channel *channel, struct iovec *iov)
 
 void input_sunk(struct weft_channel *channel, size_t len)
 {
-	if (len)
-		advance_sink(channel->owner, len);
+	struct wire *wire = channel->owner;
+
+	if (!len)
+		return;
+	advance_sink(wire, len);
+	if (wire->resend) {
+		wire->resend->received += len;
+		resend_note_input(wire->resend);
+	}
 }

@@ -99,26 +99,32 @@ size_t route_unpack(const struct weft_route *route, const union weft_addr *addr,
 	return !weft_is_zero(list, sizeof(*list));
 }
 
-/* An acknowledgement of nothing. */
+/* A receipt for nothing. */
 const uint8_t *weft_link_padding(void)
 {
 	static const uint32_t words[WEFT_PADDING_SIZE / 4] = {
-		FRAME_ACK | (WEFT_PADDING_SIZE - FRAME_HEAD_SIZE) << FRAME_LEN_SHIFT
+		FRAME_RECEIPT | (WEFT_PADDING_SIZE - FRAME_HEAD_SIZE) << FRAME_LEN_SHIFT
 	};
 
 	return (const uint8_t *)words;
 }
 
-const uint8_t *weft_link_refusal(void)
+const uint8_t *link_refusal(bool for_now)
 {
 	static const struct __attribute__((packed)) {
 		uint32_t control;
 		uint64_t word0, word1;
-	} head = { FRAME_REFUSE, WIRE_GREETING, FI_EMFILE };
+	} heads[] = { { FRAME_REFUSE, WIRE_GREETING, FI_EMFILE },
+		      { FRAME_REFUSE, WIRE_GREETING, FI_EAGAIN } };
 
-	_Static_assert(sizeof(head) == FRAME_HEAD_SIZE, "a refusal is the head of a frame");
-	_Static_assert(sizeof(head) == WEFT_REFUSAL_SIZE, "links send so many bytes");
-	return (const uint8_t *)&head;
+	_Static_assert(sizeof(*heads) == FRAME_HEAD_SIZE, "a refusal is the head of a frame");
+	_Static_assert(sizeof(*heads) == WEFT_REFUSAL_SIZE, "links send so many bytes");
+	return (const uint8_t *)&heads[for_now];
+}
+
+const uint8_t *weft_link_refusal(void)
+{
+	return link_refusal(false);
 }
 
 int weft_channel_accept(struct weft_channel *channel)

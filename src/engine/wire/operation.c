@@ -56,9 +56,12 @@ static bool write_sealed(struct operation *op, uint32_t type_and_flags, uint8_t 
 	bytes[iov.iov_len - 1] = 1;
 	channel->message_len = request->len;
 	channel->awaited = op->flags & FI_COMPLETION;
-	taken = request->wire->link->write(channel, &iov, 1);
+	taken = request->wire->resend ? resend_write(request->wire, &iov, 1, NULL) :
+					request->wire->link->write(channel, &iov, 1);
 	channel->awaited = false;
-	channel->expendable = taken == iov.iov_len ? 0 : channel->expendable + taken;
+	channel->expendable += taken;
+	if (taken == iov.iov_len)
+		output_promise(request->wire);
 	if (taken && taken < iov.iov_len) {
 		request->kind = &control_kind;
 		request->data = &all_zeros;
@@ -119,10 +122,11 @@ void operation_finish(struct operation *op, bool acked)
 {
 	struct weft_channel *channel = op->request.wire->channel;
 
-	op->settled_at = channel->taken;
+	op->request.settled_at = channel->taken;
 	if (acked)
 		request_move(&op->request, REQUEST_AWAITS_ACK);
-	else if (channel->settled != channel->taken || op->request.wire->out.held)
+	else if (channel->settled != channel->taken || op->request.wire->out.held ||
+		 op->request.lender.newest)
 		request_move(&op->request, REQUEST_SETTLING);
 	else
 		request_end(&op->request, NULL);
@@ -132,8 +136,9 @@ void operation_end_settled(struct wire *wire)
 {
 	struct weft_list *settling = &wire->requests.settling;
 
-	while (!weft_list_empty(settling) && !wire->out.held &&
-	       operation_of(request_of(settling->next))->settled_at <= wire->channel->settled)
+	while (!weft_list_empty(settling) && !wire->out.held && wire->channel &&
+	       request_of(settling->next)->settled_at <= wire->channel->settled &&
+	       !request_of(settling->next)->lender.newest)
 		request_end(request_of(weft_list_pop(settling)), NULL);
 }
 
@@ -202,6 +207,7 @@ static WEFT_INLINE void write_entry(struct operation *op, const struct weft_erro
 
 void operation_report(struct operation *op, const struct weft_error *error)
 {
+	request_reclaim(&op->request);
 	write_entry(op, error);
 	op->request.portal = NULL;
 }

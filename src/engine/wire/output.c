@@ -48,6 +48,7 @@ bool output_void(struct request *request)
 		wire_fail(request->wire, FI_ENOMEM, "no memory to end a cancelled send");
 		return false;
 	}
+	request_reclaim(request);
 	free(request->own_data.iov_base);
 	request->own_data = (struct iovec){ zeros, request->piece };
 	request->data = &request->own_data;
@@ -136,22 +137,33 @@ static size_t describe(struct request *request, size_t skip, struct iovec *iov)
 	return count;
 }
 
+/* An inject's buffer is the application's again at once, and a control frame ends as it is written.
+ */
+static struct lender *lender_of(struct request *request)
+{
+	return request->kind->shows_len && !request->is_owed ? &request->lender : NULL;
+}
+
 /* Write up to @frames of the queue in one call. Return whether the link took them all. */
 static bool write_frames(struct wire *wire, size_t frames)
 {
 	struct weft_list *queue = &wire->requests.frames;
 	struct weft_channel *channel = wire->channel;
 	size_t count = 0, skip = wire->out.offset, wanted, taken;
-	struct iovec iov[WEFT_WRITE_IOV_MAX];
+	struct iovec iov[WEFT_WRITE_IOV_MAX - 1]; /* A receipt may go before them. */
+	struct lender *lenders[WEFT_ARRAY_SIZE(iov)];
 
 	channel->may_pad = !skip && wire->phase == WIRE_OPEN;
 	channel->message_len = 0;
 	weft_list_for_each(node, queue) {
 		struct request *request = request_of(node);
+		size_t first = count;
 
-		if (!frames-- || count + FRAME_IOV_MAX > WEFT_WRITE_IOV_MAX)
+		if (!frames-- || count + FRAME_IOV_MAX > WEFT_ARRAY_SIZE(iov))
 			break;
 		count += describe(request, skip, iov + count);
+		while (wire->resend && first < count)
+			lenders[first++] = lender_of(request);
 		if (request->kind->shows_len)
 			channel->message_len = weft_max(channel->message_len, request->len);
 		channel->awaited |= request->kind->ends_when_written;
@@ -160,7 +172,8 @@ static bool write_frames(struct wire *wire, size_t frames)
 		skip = 0;
 	}
 	wanted = weft_iov_len(iov, count);
-	taken = wire->link->write(channel, iov, count);
+	taken = wire->resend ? resend_write(wire, iov, count, lenders) :
+			       wire->link->write(channel, iov, count);
 	channel->awaited = false;
 	channel->has_long_inject = false;
 	channel->may_pad = false;
@@ -262,7 +275,7 @@ uint8_t *output_hold(struct wire *wire, struct frame frame)
 /* They are held only in an empty queue, so they are first. */
 void output_write_held(struct wire *wire)
 {
-	wire->out.blocked = !write_frames(wire, 1);
+	wire->out.blocked = !wire->channel || !write_frames(wire, 1);
 }
 
 /* Queue a copy of a frame's bytes from @skip on. The copy is owed, whatever it holds. */
@@ -294,6 +307,28 @@ bool output_copy_owed(struct wire *wire, struct wire *heir)
 	heir->out.acks_due = wire->out.acks_due;
 	heir->out.blocked = wire->out.blocked;
 	return true;
+}
+
+struct iovec output_take_bytes(struct wire *wire)
+{
+	struct weft_list *frames = &wire->requests.frames;
+	struct iovec bytes = { 0 }, iov[FRAME_IOV_MAX];
+	size_t most = 1;
+
+	weft_list_for_each(node, frames)
+		most += request_of(node)->packed_len + request_of(node)->piece;
+	bytes.iov_base = malloc(most);
+	while (bytes.iov_base && !weft_list_empty(frames)) {
+		struct request *request = request_of(weft_list_pop(frames));
+		size_t count = describe(request, wire->out.offset, iov);
+		size_t len = weft_iov_len(iov, count);
+
+		weft_iov_gather((uint8_t *)bytes.iov_base + bytes.iov_len, iov, count, 0, len);
+		bytes.iov_len += len;
+		wire->out.offset = 0;
+		request_free(request);
+	}
+	return bytes;
 }
 
 void output_move(struct wire *wire, struct wire *heir)

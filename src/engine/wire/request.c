@@ -51,6 +51,7 @@ void request_log(const struct request *request, const char *end)
 void request_end(struct request *request, const struct weft_error *error)
 {
 	request_trace(request, error ? "failed" : "done");
+	request_reclaim(request);
 	if (request->kind->complete)
 		request->kind->complete(request, error);
 	request_free(request);
@@ -117,6 +118,7 @@ static bool detach(struct request *request)
 	}
 	if (sink->owner == request)
 		sink->iov_count = 0;
+	request_reclaim(request);
 	if (!request->kind->detach || !request->kind->detach(request))
 		return false;
 	request->portal = NULL;

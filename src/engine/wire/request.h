@@ -8,13 +8,13 @@
 #ifndef WEFT_ENGINE_WIRE_REQUEST_H
 #define WEFT_ENGINE_WIRE_REQUEST_H
 
+#include "src/engine/wire/resend.h"
 #include "src/engine/wire/user_copy.h"
-#include "src/engine/wire/wire.h"
 
 /* A request's body is the room that it has for the start of a frame's payload. */
 #define BODY_MAX (sizeof(struct rts) + WEFT_RKEY_MAX)
 /* All requests come from one pool, so each protocol's struct must fit in this. */
-#define REQUEST_SIZE 736
+#define REQUEST_SIZE 744
 
 /* Each comment begins with the list, in struct requests, that holds a request in that state. */
 enum request_state {
@@ -27,7 +27,7 @@ enum request_state {
 	REQUEST_AWAITS_MATCH, /* waiting: for a CTS or a FIN */
 	REQUEST_AWAITS_DATA,  /* waiting: for FRAME_DATA or FRAME_RESULT */
 	REQUEST_AWAITS_ACK,   /* unacked */
-	REQUEST_SETTLING,     /* settling: the link may still need this process for it */
+	REQUEST_SETTLING, /* settling: the link may still need this process, or a replay its data */
 };
 
 /* Oldest first, as far as the lists can tell. */
@@ -58,6 +58,9 @@ struct request_kind {
 	void (*resume)(struct request *request);
 	/* Its link's copy has ended. It is still on its list. */
 	void (*copied)(struct request *request, int err);
+	/* Its channel has ended, with all copies and remote keys, and another may follow. Optional.
+	 */
+	void (*lose_channel)(struct request *request);
 	/* Its context closes. Let go of the application's buffers, or return false if it cannot. */
 	bool (*detach)(struct request *request);
 	/* It is an operation that fi_cancel() has named. Optional. See cancel.c. */
@@ -78,6 +81,8 @@ struct request {
 	struct iovec own_data;	    /* From malloc, or NULL. */
 	struct weft_portal *portal; /* Not for ROLE_ENGINE. NULL once detached or reported. */
 	uint64_t tag_or_key;	    /* Not for ROLE_ENGINE. */
+	struct lender lender;	    /* Of its data, for a replay. */
+	uint64_t settled_at;	    /* In REQUEST_SETTLING: the channel's count that ends it. */
 
 	/* The frame on its way out: packed_len bytes of packed, then piece bytes of the data. */
 	struct frame frame;
@@ -104,7 +109,6 @@ struct operation {
 	bool is_cancelled;
 	bool is_held;	     /* An inject whose frame is to wait for those that follow it. */
 	uint64_t give_up_at; /* If so: when it stops waiting for the peer's word. */
-	uint64_t settled_at; /* In REQUEST_SETTLING: the channel's count that ends it. */
 	size_t iov_count;
 	struct iovec iov[WEFT_IOV_MAX]; /* The application's data, or the place for a result. */
 };
@@ -137,7 +141,15 @@ static inline void *request_new(struct wire *wire, const struct request_kind *ki
 	request->piece = 0;
 	request->id = 0;
 	request->own_data.iov_base = NULL;
+	request->lender.newest = NULL;
 	return request;
+}
+
+/* Call this before a request's data may change or go: what a replay would need of it is copied. */
+static inline void request_reclaim(struct request *request)
+{
+	if (weft_unlikely(request->lender.newest))
+		kept_give_back(&request->wire->resend->kept, &request->lender, SIZE_MAX);
 }
 
 /* Give a request an id. False without memory. */
@@ -227,6 +239,8 @@ static inline bool output_goes_whole(const struct request *request, size_t len)
 static inline void output_promise(struct wire *wire)
 {
 	wire->channel->expendable = wire->out.offset;
+	if (wire->resend)
+		wire->resend->promised = wire->resend->kept.end - wire->out.offset;
 }
 
 /* operation.c: what sends and RMA operations share. */
@@ -247,7 +261,7 @@ bool operation_inject(struct operation *op, uint32_t type_and_flags, size_t body
 void operation_inject_frames(struct wire *wire);
 /* The link has the last frame. End the operation once that is settled, or if @acked answered. */
 void operation_finish(struct operation *op, bool acked);
-/* End the operations that the link has settled. */
+/* End the requests that the link has settled, and whose data no replay needs. */
 void operation_end_settled(struct wire *wire);
 /* End an operation that is on no list with the peer's error code, or 0. */
 void operation_answered(struct request *request, uint64_t err);

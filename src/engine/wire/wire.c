@@ -35,13 +35,42 @@ void wire_set_channel(struct wire *wire, struct route *route, struct weft_channe
 		channel->owner = wire;
 }
 
-void wire_disconnect(struct wire *wire)
+static void end_channel(struct wire *wire)
 {
 	if (wire->channel) {
 		operation_end_settled(wire);
 		wire->link->disconnect(wire->channel);
 	}
 	wire->channel = NULL;
+	wire->fast_limit = 0;
+	wire->partial_len = 0;
+	free(wire->partial);
+	wire->partial = NULL;
+}
+
+/* The sends that the link has settled complete, as they would have if nothing were borrowed. */
+void wire_lose_channel(struct wire *wire)
+{
+	struct weft_list *lists[] = ALL_LISTS(wire->requests);
+
+	weft_list_for_each(node, &wire->requests.settling)
+		request_reclaim(request_of(node));
+	wire->resend->peer_timeout = wire->channel->peer_timeout;
+	resend_lose_channel(wire->resend);
+	end_channel(wire);
+	wire->out.blocked = true;
+	weft_list_for_each(node, &wire->requests.settling)
+		request_of(node)->settled_at = UINT64_MAX;
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(lists); i++)
+		weft_list_for_each(node, lists[i])
+			if (request_of(node)->kind->lose_channel)
+				request_of(node)->kind->lose_channel(request_of(node));
+}
+
+void wire_disconnect(struct wire *wire)
+{
+	resend_stop(wire);
+	end_channel(wire);
 	weft_list_for_each(node, &wire->requests.frames) {
 		if (request_of(node)->kind == &control_kind) {
 			weft_list_unlink(node);
@@ -50,10 +79,7 @@ void wire_disconnect(struct wire *wire)
 	}
 	credit_close(wire);
 	weft_timer_stop(&wire->ep->ep->worker.loop, &wire->patience);
-	wire->fast_limit = 0;
-	wire->partial_len = 0;
-	free(wire->partial);
-	wire->partial = NULL;
+	wire->generation = 0;
 	output_forget_held(wire);
 	wire->out.offset = 0;
 	wire->out.rx_index = 0;
@@ -126,6 +152,24 @@ static void add_piece(struct wire *wire)
 	request->kind->next_piece(request);
 }
 
+bool wire_has_output(const struct wire *wire)
+{
+	const struct requests *requests = &wire->requests;
+
+	return !weft_list_empty(&requests->frames) || !weft_list_empty(&requests->bulk) ||
+	       (!weft_list_empty(&requests->queued) && !wire->credit.our_blocked.cost) ||
+	       wire->out.acks_due || wire->credit.refill_due;
+}
+
+static WEFT_NOINLINE void flush_resend(struct wire *wire)
+{
+	resend_flush(wire);
+	operation_end_settled(wire);
+	if (wire->has_news || wire->phase == WIRE_FAILED ||
+	    (wire->resend->is_parked && wire_has_output(wire)))
+		wire_schedule(wire);
+}
+
 void wire_flush(struct wire *wire)
 {
 	struct requests *requests = &wire->requests;
@@ -147,6 +191,8 @@ void wire_flush(struct wire *wire)
 		output_drain(wire);
 	}
 	weft_list_remove(&wire->due);
+	if (wire->resend)
+		flush_resend(wire);
 	if (!weft_list_empty(&requests->deferred) || out->short_of_memory ||
 	    (!out->blocked && (more || out->acks_due || wire->credit.refill_due ||
 			       (is_open && !weft_list_empty(&requests->bulk)))))

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * The engine's lowest layer. A wire carries frames over one channel: it queues and writes them,
- * keeps count of credit, and cuts the input into frames. It knows no protocol. It reaches the
+ * The engine's lowest layer. A wire carries frames over one channel at a time: it queues and writes
+ * them, keeps count of credit, and cuts the input into frames. It knows no protocol. It reaches the
  * layers above only through struct wire_handlers, and through the kind of each request (request.h).
  */
 #ifndef WEFT_ENGINE_WIRE_WIRE_H
@@ -10,7 +10,7 @@
 #include <weft/ids.h>
 
 #include "src/engine/wire/frame.h"
-#include "util/base/pool.h"
+#include "src/engine/wire/kept.h"
 #include "util/post/post.h"
 
 /* What is counted apart. Each protocol of messages is followed by the same for tagged ones. */
@@ -37,6 +37,7 @@ struct route {
 };
 
 struct request;
+struct resend;
 struct wire;
 
 /* Takes a frame and its whole payload, which the peer may still be able to write. */
@@ -63,6 +64,7 @@ struct wire_ep {
 	atomic_size_t holding; /* Wires that have held injects. exit() reads it without the lock. */
 	struct weft_pool request_pool;
 	struct weft_ids request_ids;
+	struct kept_pools kept_pools;
 	bool traces;
 	uint64_t timeout;	       /* FI_WEFT_TIMEOUT_MS, in nanoseconds. */
 	struct weft_list starved;      /* Wires whose peers are refused more credit for now. */
@@ -131,7 +133,8 @@ enum wire_phase {
 	WIRE_DEAF, /* Input is dropped. */
 	WIRE_HANDSHAKE,
 	WIRE_OPEN,
-	WIRE_FAILED, /* Input is dropped, and the next service ends the channel. */
+	WIRE_CLOSING, /* Input is counted and dropped, but for the frames of frame_ends_wait(). */
+	WIRE_FAILED,  /* Input is dropped, and the next service ends the channel. */
 };
 
 struct wire {
@@ -146,6 +149,11 @@ struct wire {
 	struct credit credit;
 
 	const struct weft_link_ops *link; /* The table of the route's link. */
+	/* Or NULL. With it, an open wire may lack a channel, and its output is blocked meanwhile.
+	 */
+	struct resend *resend;
+	bool has_news; /* The layer above has work for the next service, even after a flush. */
+	uint32_t generation; /* Of the last channel. A remote key dies with its channel. */
 	struct requests requests;
 	struct output out;
 	struct weft_list due;
@@ -202,6 +210,12 @@ static inline void wire_violation(struct wire *wire, const char *why)
 	wire_fail(wire, EPROTO, why);
 }
 
+/* Tell whether a remote key that the peer made on a channel of @generation can be used. */
+static inline bool wire_has_channel_of(const struct wire *wire, uint64_t generation)
+{
+	return wire->generation == generation && wire->channel;
+}
+
 /* End the peer's access to exposed memory, if *@handle stands for any. */
 static inline void wire_conceal(struct wire *wire, void **handle)
 {
@@ -213,6 +227,8 @@ static inline void wire_conceal(struct wire *wire, void **handle)
 /* link.c: list the link's addresses that an endpoint's address holds. Return how many. */
 size_t route_unpack(const struct weft_route *route, const union weft_addr *addr,
 		    union weft_addr list[WEFT_ADDRESSES_MAX]);
+/* As weft_link_refusal(), or with @for_now one that has the peer try again. */
+const uint8_t *link_refusal(bool for_now);
 
 /* wire.c: a wire's life. */
 void wire_init(struct wire *wire, struct wire_ep *ep);
@@ -220,6 +236,10 @@ void wire_init(struct wire *wire, struct wire_ep *ep);
 void wire_set_channel(struct wire *wire, struct route *route, struct weft_channel *channel);
 /* End any channel, and drop the control frames. The other requests stay, to be failed. */
 void wire_disconnect(struct wire *wire);
+/* End the channel of a wire that resumes. Its requests go on without the link's copies. */
+void wire_lose_channel(struct wire *wire);
+/* Tell whether anything could be written, if the link took it. */
+bool wire_has_output(const struct wire *wire);
 /* Give the link what may go now. */
 void wire_flush(struct wire *wire);
 /* Resume the deferred requests. It calls the link, so it is not for a link's call upwards. */
@@ -244,6 +264,9 @@ void output_write_held(struct wire *wire);
 bool output_is_owed(struct wire *wire);
 /* Give @heir a copy of those frames. False without memory. */
 bool output_copy_owed(struct wire *wire, struct wire *heir);
+/* Take out the queued frames, which are control frames, as bytes from malloc. NULL without memory.
+ */
+struct iovec output_take_bytes(struct wire *wire);
 /* Move the queued frames, which must all be control frames, to @heir. */
 void output_move(struct wire *wire, struct wire *heir);
 
@@ -257,6 +280,8 @@ void input_sunk(struct weft_channel *channel, size_t len);
 /* Have the payload go to a list from @offset on, and then call @on_full with its length. */
 void input_set_sink(struct wire *wire, const struct iovec *iov, size_t count, size_t offset,
 		    void (*on_full)(struct wire *wire, void *owner, size_t len), void *owner);
+/* Have the rest of any long payload dropped. */
+void input_drop_payload(struct wire *wire);
 /* The handler of a short frame of data: it goes the way of a long one. */
 frame_handler input_through_sink;
 /* The head of a FRAME_DATA, which is for a request in REQUEST_AWAITS_DATA. */
