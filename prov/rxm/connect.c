@@ -139,9 +139,12 @@ static int conn_open(struct rxm *rxm, const struct fi_info *info, enum weft_conn
  */
 static int start(struct rxm_conn *conn)
 {
-	struct rxm_greeting greeting = { RXM_MAGIC, RXM_VERSION, conn->base.id };
+	struct rxm_greeting greeting = { RXM_MAGIC, RXM_VERSION, conn->base.id, { 0 } };
 	struct rxm *rxm = rxm_of_conn(conn);
 
+	if (rxm->flush_mr)
+		greeting.flush = (struct rxm_flush_place){ (uintptr_t)&rxm->flush_byte,
+							   fi_mr_key(rxm->flush_mr) };
 	conn->is_started = !rxm->has_stale_events;
 	if (!conn->is_started) {
 		rxm->events_due = 0;
@@ -229,33 +232,41 @@ int rxm_check_user(struct weft_link *link, struct weft_channel *channel,
 	return -FI_EACCES;
 }
 
-/* Return the peer's id, or 0 if this is no greeting of ours. */
-static uint64_t read_greeting(const void *data, size_t len)
+void rxm_names(struct weft_channel *channel, union weft_addr *own, union weft_addr *peer)
+{
+	*peer = rxm_conn_of(channel)->peer_addr;
+}
+
+/* The id is 0 if this is no greeting of ours. */
+static struct rxm_greeting read_greeting(const void *data, size_t len)
 {
 	struct rxm_greeting greeting = { 0 };
 
 	memcpy(&greeting, data, weft_min(len, sizeof(greeting)));
-	return greeting.magic == RXM_MAGIC && greeting.version == RXM_VERSION ? greeting.id : 0;
+	if (greeting.magic != RXM_MAGIC || greeting.version != RXM_VERSION)
+		greeting.id = 0;
+	return greeting;
 }
 
-static void on_request(struct rxm *rxm, struct fi_info *info, uint64_t peer_id)
+static void on_request(struct rxm *rxm, struct fi_info *info, const struct rxm_greeting *its)
 {
 	struct rxm_conn *conn = NULL;
-	int ret = peer_id ? conn_open(rxm, info, WEFT_CONN_ACCEPTING, &conn) : -FI_ECONNREFUSED;
-	struct rxm_greeting greeting = { RXM_MAGIC, RXM_VERSION, (uint64_t)-ret };
+	int ret = its->id ? conn_open(rxm, info, WEFT_CONN_ACCEPTING, &conn) : -FI_ECONNREFUSED;
+	struct rxm_greeting greeting = { RXM_MAGIC, RXM_VERSION, (uint64_t)-ret, { 0 } };
 
 	if (ret)
 		weft_log_warn(&rxm->link.log, "refused a connect: %s%s",
-			      peer_id ? weft_strerror(ret) : foreign, weft_error_advice(ret));
+			      its->id ? weft_strerror(ret) : foreign, weft_error_advice(ret));
 	if (!conn || !conn->ep)
 		fi_reject(rxm->pep, info->handle, &greeting, sizeof(greeting));
 	if (conn && info->dest_addr)
-		memcpy(&conn->peer_addr, info->dest_addr,
-		       weft_min(info->dest_addrlen, WEFT_ADDR_MAX));
+		weft_lower_import(&rxm->lower, info->dest_addr, info->dest_addrlen,
+				  &conn->peer_addr);
 	weft_info_free(info);
 	if (!conn)
 		return;
-	conn->peer_id = peer_id;
+	conn->peer_id = its->id;
+	conn->peer_flush = its->flush;
 	if (ret || !conn->ep || start(conn) || weft_channel_accept(&conn->base.channel))
 		rxm_disconnect(&conn->base.channel);
 }
@@ -275,11 +286,11 @@ static struct rxm_conn *conn_with(struct rxm *rxm, const struct fid *fid)
 
 static void on_event(struct rxm *rxm, uint32_t type, struct fi_eq_cm_entry *entry, size_t len)
 {
-	uint64_t peer_id = read_greeting(entry->data, len);
+	struct rxm_greeting its = read_greeting(entry->data, len);
 	struct rxm_conn *conn;
 
 	if (type == FI_CONNREQ) {
-		on_request(rxm, entry->info, peer_id);
+		on_request(rxm, entry->info, &its);
 		return;
 	}
 	conn = conn_with(rxm, entry->fid);
@@ -287,8 +298,12 @@ static void on_event(struct rxm *rxm, uint32_t type, struct fi_eq_cm_entry *entr
 		weft_conn_fail(&conn->base, FI_ECONNRESET, NULL);
 	if (!conn || type != FI_CONNECTED)
 		return;
-	if (conn->base.state == WEFT_CONN_CONNECTING && !(conn->peer_id = peer_id))
-		weft_conn_fail(&conn->base, EPROTONOSUPPORT, foreign);
+	if (conn->base.state == WEFT_CONN_CONNECTING) {
+		conn->peer_id = its.id;
+		conn->peer_flush = its.flush;
+		if (!its.id)
+			weft_conn_fail(&conn->base, EPROTONOSUPPORT, foreign);
+	}
 	if (conn->base.state < WEFT_CONN_OPEN) {
 		weft_conn_set_state(&conn->base, WEFT_CONN_OPEN);
 		weft_conn_schedule(&conn->base);
@@ -300,7 +315,7 @@ static void on_event(struct rxm *rxm, uint32_t type, struct fi_eq_cm_entry *entr
 static bool is_peer_at_limit(int err, const void *data, size_t len)
 {
 	if (err == FI_ECONNREFUSED)
-		return read_greeting(data, len) == FI_EMFILE;
+		return read_greeting(data, len).id == FI_EMFILE;
 	return err == FI_EMFILE &&
 	       memmem(data, len, WEFT_PEER_AT_LIMIT, strlen(WEFT_PEER_AT_LIMIT));
 }

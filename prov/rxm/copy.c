@@ -19,6 +19,7 @@ struct job {
 	struct weft_copy *copy;
 	size_t done, step;
 	struct fid_mr *local;
+	bool must_flush; /* Once all is written, a read must show that it has arrived. */
 };
 
 /* The rest of the peer's buffer that holds @offset. Its length is 0 if there is none. */
@@ -36,8 +37,35 @@ static struct fi_rma_iov range_at(const struct weft_copy *copy, size_t offset)
 	return (struct fi_rma_iov){ 0 };
 }
 
-/* Post the next step. Return 0 or an error, which may be -FI_EAGAIN. */
-static int post(struct job *job)
+/*
+ * iWARP completes a write once TCP has it. The lower provider would confirm it by an empty read,
+ * on which siw can drop the connection. So the peer's flush byte is read, after the last write.
+ */
+int rxm_open_flush(struct rxm *rxm)
+{
+	const struct fi_info *info = rxm->lower.info;
+
+	if (info->ep_attr->protocol != FI_PROTO_IWARP || !(info->caps & FI_RMA) ||
+	    !(info->domain_attr->mr_mode & FI_MR_VIRT_ADDR))
+		return 0;
+	return weft_lower_register(&rxm->lower, &rxm->flush_byte, 1, FI_READ | FI_REMOTE_READ,
+				   &rxm->flush_mr);
+}
+
+static ssize_t post_flush(struct job *job)
+{
+	struct rxm_conn *conn = job->op.conn;
+	struct rxm *rxm = rxm_of_conn(conn);
+	struct fi_rma_iov range = { conn->peer_flush.addr, 1, conn->peer_flush.key };
+	struct iovec iov = { &rxm->flush_byte, 1 };
+	void *desc = fi_mr_desc(rxm->flush_mr);
+	struct fi_msg_rma msg = { &iov, &desc, 1, FI_ADDR_UNSPEC, &range, 1, &job->op, 0 };
+
+	job->step = 0;
+	return fi_readmsg(conn->ep, &msg, FI_COMPLETION);
+}
+
+static ssize_t post_data(struct job *job)
 {
 	struct rxm_conn *conn = job->op.conn;
 	struct rxm *rxm = rxm_of_conn(conn);
@@ -47,9 +75,7 @@ static int post(struct job *job)
 	struct iovec iov[WEFT_IOV_MAX];
 	void *desc = NULL;
 	struct fi_msg_rma msg = { iov, &desc, 1, FI_ADDR_UNSPEC, &range, 1, &job->op, 0 };
-	/* On verbs, the message that tells of a write arrives behind it, and is answered. */
-	uint64_t level = rxm->verbs && !rxm->link.parent ? FI_INJECT_COMPLETE :
-							   FI_DELIVERY_COMPLETE;
+	uint64_t level = job->must_flush ? FI_INJECT_COMPLETE : FI_DELIVERY_COMPLETE;
 	ssize_t ret;
 
 	if (!weft_iov_slice(iov, copy->iov, copy->iov_count, job->done,
@@ -67,10 +93,18 @@ static int post(struct job *job)
 		desc = fi_mr_desc(job->local);
 	ret = copy->outward ? fi_writemsg(conn->ep, &msg, FI_COMPLETION | level) :
 			      fi_readmsg(conn->ep, &msg, FI_COMPLETION);
+	rxm->segments += !ret;
+	return ret;
+}
+
+/* Post the next step. Return 0 or an error, which may be -FI_EAGAIN. */
+static int post(struct job *job)
+{
+	ssize_t ret = job->done < job->copy->len ? post_data(job) : post_flush(job);
+
 	if (!ret) {
-		rxm->segments++;
 		weft_list_remove(&job->op.node);
-		weft_list_append(&conn->copying, &job->op.node);
+		weft_list_append(&job->op.conn->copying, &job->op.node);
 	}
 	return (int)ret;
 }
@@ -118,6 +152,7 @@ int rxm_copy(struct weft_channel *channel, struct weft_copy *copy)
 	if (!job)
 		return -FI_ENOMEM;
 	*job = (struct job){ .op = { .kind = RXM_COPY, .conn = conn }, .copy = copy };
+	job->must_flush = copy->outward && rxm_of(channel->link)->flush_mr;
 	weft_list_init(&job->op.node);
 	ret = weft_list_empty(&conn->to_copy) ? post(job) : -FI_EAGAIN;
 	if (ret == -FI_EAGAIN)
@@ -135,7 +170,7 @@ void rxm_on_copied(struct rxm_op *op, int err)
 		return;
 	end_step(job);
 	job->done += job->step;
-	if (err || job->done == job->copy->len)
+	if (err || (job->done == job->copy->len && !(job->must_flush && job->step)))
 		job_end(job, -err);
 	else
 		postpone(job);

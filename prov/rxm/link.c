@@ -151,6 +151,8 @@ static void close_link(struct weft_link *link)
 		fi_close(&rxm->shared.ep->fid);
 	while (rxm->closed_count)
 		rxm_free(first_of(&rxm->closed));
+	if (rxm->flush_mr)
+		fi_close(&rxm->flush_mr->fid);
 	weft_buffers_close(&rxm->buffers);
 	weft_conns_close(&rxm->conns);
 	weft_lower_close(&rxm->lower);
@@ -230,7 +232,8 @@ static int open_link(struct weft_link *link, union weft_addr *name)
 				  "%s must carry %zu bytes in a message, and take %d receives",
 				  link->lower, sizeof(struct rxm_head) + RXM_PAYLOAD_MAX,
 				  RXM_CREDIT_MIN);
-	if (ret || (ret = read_settings(rxm)) || (ret = start_listening(rxm, name))) {
+	if (ret || (ret = read_settings(rxm)) || (ret = rxm_open_flush(rxm)) ||
+	    (ret = start_listening(rxm, name))) {
 		close_link(link);
 		return ret;
 	}
@@ -292,6 +295,7 @@ const struct weft_link_ops weft_rxm_link = {
 	.close = close_link,
 	.connect = rxm_connect,
 	.check_user = rxm_check_user,
+	.names = rxm_names,
 	.disconnect = rxm_disconnect,
 	.write = rxm_write,
 	.polling = &(const struct weft_link_poll_ops){ .poll = poll_link, .arm = arm },

@@ -12,7 +12,7 @@
 #include <weft/verbs.h>
 
 #define RXM_MAGIC 0x6d787257U
-#define RXM_VERSION 1
+#define RXM_VERSION 2
 #define RXM_PAYLOAD_MAX (16384 + 128) /* So that a frame of 16 KiB takes one message. */
 #define RXM_EAGER_MAX 65536
 /* A peer's credit starts here, and doubles whenever it runs out. */
@@ -24,10 +24,16 @@
 /* Where a message can wait for a receive, all peers' first credit shares this many receives. */
 #define RXM_IDLE_RECEIVES 256
 
+/* On iWARP: a byte that the peer may read, to learn that its earlier writes have arrived. */
+struct rxm_flush_place {
+	uint64_t addr, key;
+};
+
 /* The private data of a connect, an accept or a reject. Its first two members never change. */
 struct rxm_greeting {
 	uint32_t magic, version;
 	uint64_t id; /* The sender's, for this connection. In a reject, the error code or 0. */
+	struct rxm_flush_place flush;
 };
 
 struct rxm_head {
@@ -85,6 +91,7 @@ struct rxm_conn {
 	struct fid_ep *ep;
 	uint64_t peer_id;
 	union weft_addr peer_addr;
+	struct rxm_flush_place peer_flush;
 	bool is_started; /* fi_connect() or fi_accept() has been called on this endpoint. */
 	uint64_t started_at, unanswered_for, closed_at;
 	struct weft_timer retry; /* Of a connect that was rejected. */
@@ -115,6 +122,8 @@ struct rxm {
 	struct weft_lower lower;
 	const struct weft_verbs_ops *verbs; /* If the lower provider has them. */
 	struct fid_pep *pep;
+	struct fid_mr *flush_mr; /* Of flush_byte, or NULL if writes need no such read. */
+	uint8_t flush_byte;
 	struct rxm_queue shared; /* Its endpoint is NULL if the provider has none. */
 	struct weft_buffers buffers;
 	struct weft_conns conns;
@@ -156,6 +165,7 @@ extern const struct weft_setting weft_rxm_ring_slots, weft_rxm_ring_slot_size,
 int rxm_check_user(struct weft_link *link, struct weft_channel *channel,
 		   const union weft_addr *addr);
 int rxm_connect(struct weft_link *link, const union weft_addr *addr, struct weft_channel **channel);
+void rxm_names(struct weft_channel *channel, union weft_addr *own, union weft_addr *peer);
 void rxm_disconnect(struct weft_channel *channel);
 void rxm_read_events(struct rxm *rxm);
 /* Go on with a connect or an accept that waits for the event queue to be read. */
@@ -194,6 +204,8 @@ void rxm_on_bound(struct rxm_op *op);
 void rxm_free_binds(struct rxm_conn *conn);
 
 /* copy.c: the lower provider's reads and writes. */
+/* Prepare what confirms writes, where they need it. Return 0 or an error, logged. */
+int rxm_open_flush(struct rxm *rxm);
 int rxm_copy(struct weft_channel *channel, struct weft_copy *copy);
 void rxm_on_copied(struct rxm_op *op, int err);
 void rxm_serve_copies(struct rxm_conn *conn);
