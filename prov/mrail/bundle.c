@@ -1,9 +1,11 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * The life of bundles and lanes. The initiator greets on the first rail, learns the other
- * addresses, and joins a lane on each. Only then does the acceptor hand the bundle to its engine,
- * so only the engine's hello travels before all the lanes are there. An initiator may be computing,
- * and take any time over that. So pending lanes and bundles are limited only in number.
+ * The life of bundles. The initiator greets on any one rail, learns the other addresses from the
+ * answer, and starts a lane on each. Such a lane joins at the initiator with its own answer, and at
+ * the acceptor with the first byte after that. So nothing is lost if it fails before it has joined.
+ *
+ * The acceptor briefly keeps the engine's hello back until the lanes are there, so that the first
+ * messages already have them all.
  */
 #include <stdlib.h>
 
@@ -11,107 +13,58 @@
 
 #include "prov/mrail/mrail.h"
 
-#define SWEEP (100 * WEFT_MSEC)
-/* If all the lanes fail alike within this time, no rail is blamed. */
-#define BLAME_DELAY (400 * WEFT_MSEC)
-#define RAIL_FAILURE(rail) "the connection on rail " #rail " (from 0) has failed"
+#define HOLD_SWEEPS 2
+/* A listed address has its rail's number here. One that is not a socket's has its length before. */
+#define RAIL_AT (WEFT_ADDRESS_SIZE - 1)
+#define LEN_AT (RAIL_AT - 1)
+#define PADDED_LEN_AT (WEFT_ADDR_MAX - 1)
 
-static const char *const rail_failures[MRAIL_RAILS_MAX] = { RAIL_FAILURE(0), RAIL_FAILURE(1),
-							    RAIL_FAILURE(2), RAIL_FAILURE(3),
-							    RAIL_FAILURE(4), RAIL_FAILURE(5),
-							    RAIL_FAILURE(6), RAIL_FAILURE(7) };
-
-static struct mrail_bundle *bundle_at(struct weft_list *node)
+static bool has_sockaddrs(const struct mrail *mrail)
 {
-	return weft_container_of(node, struct mrail_bundle, base.node);
+	return weft_ep_info(mrail->link.ep)->addr_format != FI_FORMAT_UNSPEC;
 }
 
-static struct mrail_lane *lane_new(struct weft_channel *channel, size_t rail)
+/* The first rail is left out: its address is the endpoint's. */
+size_t mrail_addresses(struct weft_link *link, union weft_addr *list)
 {
-	struct mrail_lane *lane = calloc(1, sizeof(*lane));
+	struct mrail *mrail = mrail_of(link);
+	size_t count = 0;
 
-	if (!lane)
-		return NULL;
-	lane->channel = channel;
-	lane->rail = rail;
-	weft_list_init(&lane->loose);
-	weft_list_init(&lane->early);
-	channel->owner = lane;
-	return lane;
-}
+	for (size_t i = 1; i < mrail->rail_count; i++) {
+		const union weft_addr *name = &mrail->config.rails[i];
 
-static void unlist_loose(struct mrail_lane *lane)
-{
-	struct mrail *mrail = mrail_of(lane->channel->link->parent);
-
-	mrail->loose_count -= !weft_list_empty(&lane->loose);
-	weft_list_remove(&lane->loose);
-}
-
-static void lane_free(struct mrail_lane *lane)
-{
-	unlist_loose(lane);
-	mrail_ops_of(lane)->disconnect(lane->channel);
-	weft_list_for_each(node, &lane->early)
-		free(weft_container_of(node, struct mrail_early, node));
-	free(lane);
-}
-
-static void join(struct mrail_bundle *bundle, struct mrail_lane *lane)
-{
-	unlist_loose(lane);
-	lane->bundle = bundle;
-	bundle->lanes[lane->rail] = lane;
-	bundle->lane_count++;
-	weft_conn_schedule(&bundle->base);
-}
-
-static void greet(struct mrail_lane *lane, uint64_t id)
-{
-	struct mrail *mrail = mrail_of(lane->channel->link->parent);
-	struct mrail_greeting greeting = {
-		MRAIL_MAGIC, MRAIL_VERSION, (uint16_t)mrail->rail_count, id, { { { 0 } } }
-	};
-
-	memcpy(greeting.names, mrail->config.rails, sizeof(greeting.names));
-	memcpy(lane->out, &greeting, sizeof(greeting));
-	lane->out_len = sizeof(greeting);
-}
-
-static void start_sweep(struct mrail *mrail)
-{
-	if (!mrail->sweep.due)
-		weft_timer_start(mrail->link.loop, &mrail->sweep, SWEEP);
-}
-
-void mrail_sweep(struct weft_timer *timer)
-{
-	struct mrail *mrail = weft_container_of(timer, struct mrail, sweep);
-	bool goes_on = weft_max(mrail->loose_count, mrail->conns.in_state[WEFT_CONN_ACCEPTING]) >
-		       mrail->overdue_max;
-
-	mrail->own_time += SWEEP;
-	mrail->pruning_due = true;
-	weft_list_for_each(node, &mrail->conns.all) {
-		if (bundle_at(node)->awaits_sweep)
-			weft_conn_schedule(weft_conn_at(node));
-		goes_on |= bundle_at(node)->awaits_sweep;
+		if (!weft_is_zero(name->bytes + LEN_AT, PADDED_LEN_AT - LEN_AT))
+			continue;
+		memcpy(&list[count], name, LEN_AT);
+		list[count].bytes[LEN_AT] = name->bytes[PADDED_LEN_AT];
+		list[count++].bytes[RAIL_AT] = (uint8_t)i;
 	}
-	if (goes_on)
-		start_sweep(mrail);
+	return count;
 }
 
-static void await_sweep(struct mrail_bundle *bundle)
+/* Turn an endpoint's address, or a listed one, into a rail's. Return the rail. */
+static size_t take_rail(union weft_addr *name)
 {
-	bundle->awaits_sweep = true;
-	start_sweep(mrail_of_bundle(bundle));
+	size_t rail = name->bytes[PADDED_LEN_AT] ? 0 : name->bytes[RAIL_AT];
+
+	if (rail) {
+		name->bytes[PADDED_LEN_AT] = name->bytes[LEN_AT];
+		name->bytes[LEN_AT] = name->bytes[RAIL_AT] = 0;
+	}
+	return rail;
 }
 
-static void note_pending(struct mrail *mrail, size_t count)
+/* Normalise what a peer says that a rail's name is. Return whether ours can connect to that. */
+static bool import_name(const struct mrail *mrail, size_t rail, union weft_addr *name)
 {
-	mrail->pruning_due |= count > MRAIL_PENDING_MAX;
-	if (count > mrail->overdue_max)
-		start_sweep(mrail);
+	union weft_sockaddr own = { .addr = mrail->config.rails[rail] }, its = { .addr = *name };
+
+	if (!has_sockaddrs(mrail))
+		return !weft_addr_import(weft_layer_addr_format(weft_ep_info(mrail->link.ep)), name,
+					 &its, sizeof(its.addr)) &&
+		       !weft_is_zero(&its, sizeof(its));
+	return !weft_addr_import(weft_sockaddr_format_of(&own), name, &its, sizeof(its.addr)) &&
+	       !weft_sockaddr_is_wildcard(&its) && weft_sockaddr_port(&its);
 }
 
 static struct mrail_bundle *bundle_new(struct mrail *mrail, enum weft_conn_state state)
@@ -123,10 +76,8 @@ static struct mrail_bundle *bundle_new(struct mrail *mrail, enum weft_conn_state
 	weft_conn_add(&mrail->conns, &bundle->base, state);
 	weft_list_init(&bundle->jobs);
 	weft_list_init(&bundle->chunks);
-	bundle->came_at = mrail->own_time;
-	bundle->owned = state == WEFT_CONN_CONNECTING;
-	if (!bundle->owned)
-		note_pending(mrail, mrail->conns.in_state[WEFT_CONN_ACCEPTING]);
+	bundle->failed_rail = MRAIL_RAILS_MAX;
+	bundle->judged_at = weft_now();
 	return bundle;
 }
 
@@ -134,91 +85,38 @@ void mrail_disconnect(struct weft_channel *channel)
 {
 	struct mrail_bundle *bundle = mrail_bundle_of(channel);
 
-	if (bundle->owned && bundle->base.state > WEFT_CONN_OPEN)
+	if (bundle->base.state > WEFT_CONN_OPEN)
 		mrail_say_broken(bundle);
-	else if (channel->closing && !bundle->was_heard)
-		mrail_say_leaving(bundle);
 	for (size_t i = 0; i < MRAIL_RAILS_MAX; i++)
-		if (bundle->lanes[i])
-			lane_free(bundle->lanes[i]);
+		if (bundle->by_rail[i])
+			mrail_lane_free(bundle->by_rail[i]);
 	mrail_free_copies(bundle);
 	weft_conn_remove(&bundle->base);
 	free(bundle);
 }
 
-static int connect_lane(struct mrail_bundle *bundle, size_t rail, const union weft_addr *addr,
-			uint64_t id)
-{
-	struct weft_link *link = mrail_of_bundle(bundle)->rails[rail];
-	struct weft_channel *channel;
-	struct mrail_lane *lane;
-	int ret = link->ops->connect(link, addr, &channel);
-
-	if (ret)
-		return ret;
-	lane = lane_new(channel, rail);
-	if (!lane) {
-		link->ops->disconnect(channel);
-		return -FI_ENOMEM;
-	}
-	lane->greeted = rail;
-	greet(lane, id);
-	join(bundle, lane);
-	return 0;
-}
-
 int mrail_connect(struct weft_link *link, const union weft_addr *addr,
 		  struct weft_channel **channel)
 {
-	struct mrail_bundle *bundle = bundle_new(mrail_of(link), WEFT_CONN_CONNECTING);
-	int ret = bundle ? connect_lane(bundle, 0, addr, 0) : -FI_ENOMEM;
+	struct mrail *mrail = mrail_of(link);
+	union weft_addr name = *addr;
+	size_t rail = take_rail(&name);
+	struct mrail_bundle *bundle;
+	int ret;
 
-	if (!ret)
-		*channel = &bundle->base.channel;
-	else if (bundle)
-		mrail_disconnect(&bundle->base.channel);
-	return ret;
-}
-
-int mrail_on_accept(struct weft_channel *channel)
-{
-	struct mrail *mrail = mrail_of(channel->link->parent);
-	struct mrail_lane *lane;
-	size_t rail = 0;
-
-	while (mrail->rails[rail] != channel->link)
-		rail++;
-	lane = lane_new(channel, rail);
-	if (!lane)
+	if (rail && (rail >= mrail->rail_count || !import_name(mrail, rail, &name)))
+		return -FI_EADDRNOTAVAIL;
+	bundle = bundle_new(mrail, WEFT_CONN_CONNECTING);
+	if (!bundle)
 		return -FI_ENOMEM;
-	weft_list_append(&mrail->loose_lanes, &lane->loose);
-	lane->came_at = mrail->own_time;
-	note_pending(mrail, ++mrail->loose_count);
+	ret = mrail_lane_connect(bundle, rail, &name);
+	if (ret) {
+		mrail_disconnect(&bundle->base.channel);
+		return ret;
+	}
+	mrail_lane_join(bundle->by_rail[rail]);
+	*channel = &bundle->base.channel;
 	return 0;
-}
-
-/* A peer that has found a rail silent resets the other lanes, so any other error says more. */
-void mrail_on_down(struct weft_channel *channel, int err)
-{
-	struct mrail *mrail = mrail_of(channel->link->parent);
-	struct mrail_lane *lane = channel->owner;
-	struct mrail_bundle *bundle = lane->bundle;
-
-	lane->error = -err;
-	if (!bundle) {
-		mrail->pruning_due = true;
-		return;
-	}
-	if (bundle->base.state <= WEFT_CONN_OPEN ||
-	    (bundle->base.error == FI_ECONNRESET && err != -FI_ECONNRESET &&
-	     err != -FI_ECONNREFUSED)) {
-		weft_conn_fail(&bundle->base, -err, channel->why);
-		bundle->base.error = -err;
-		if (err == -FI_EMFILE) /* Only the cause tells whose limit it is. */
-			bundle->base.channel.why = channel->why;
-		bundle->failed_lane = lane;
-	}
-	weft_conn_schedule(&bundle->base);
 }
 
 /* Return NULL, or what is wrong with the peer. */
@@ -231,94 +129,123 @@ static const char *greeting_fault(const struct mrail *mrail, const struct mrail_
 		       "it has another number of rails (FI_OFI_MRAIL_ADDR)";
 }
 
-/* An initiator that differs is greeted all the same, so that it learns why, and disconnects. */
-static void on_request(struct mrail *mrail, struct mrail_lane *lane)
+/* The first lane has greeted, and so says who the peer is. */
+static void meet_peer(struct mrail_bundle *bundle, struct mrail_lane *lane)
 {
-	struct mrail_bundle *bundle = NULL;
+	union weft_addr name = lane->in.greeting.names[0];
 
-	if (lane->in.greeting.magic == MRAIL_MAGIC && !lane->rail) {
-		bundle = bundle_new(mrail, WEFT_CONN_ACCEPTING);
-		if (bundle && !greeting_fault(mrail, &lane->in.greeting) &&
-		    weft_conn_add_id(&bundle->base))
-			weft_conn_fail(&bundle->base, FI_ENOMEM, NULL);
-		else if (bundle)
-			greet(lane, bundle->base.id);
-	} else if (!greeting_fault(mrail, &lane->in.greeting)) {
-		bundle = weft_ids_find(&mrail->conns.ids, lane->in.greeting.id);
-	}
-	if (bundle && bundle->base.state == WEFT_CONN_ACCEPTING && !bundle->lanes[lane->rail])
-		join(bundle, lane);
-	else
-		mrail_on_down(lane->channel, -EPROTO);
+	if (import_name(mrail_of_lane(lane), 0, &name))
+		bundle->peer = name;
+	mrail_note_return(bundle, lane->rail);
 }
 
-/* Normalise the names of a peer's later rails. Return whether ours can connect to each. */
-static bool import_names(const struct mrail *mrail, union weft_addr *names)
+/* An initiator that differs is answered all the same, so that it learns why, and disconnects. */
+static void on_first_request(struct mrail *mrail, struct mrail_lane *lane)
 {
-	const struct fi_info *info = weft_ep_info(mrail->link.ep);
-	bool are_sockets = info->addr_format != FI_FORMAT_UNSPEC;
+	struct mrail_bundle *bundle = bundle_new(mrail, WEFT_CONN_OPEN);
 
-	for (size_t i = 1; i < mrail->rail_count; i++) {
-		union weft_sockaddr own = { .addr = mrail->config.rails[i] },
-				    its = { .addr = names[i] };
-
-		if (weft_addr_import(are_sockets ? weft_sockaddr_format_of(&own) :
-						   weft_layer_addr_format(info),
-				     &names[i], &its, sizeof(its.addr)) ||
-		    (are_sockets ? weft_sockaddr_is_wildcard(&its) || !weft_sockaddr_port(&its) :
-				   weft_is_zero(&its, sizeof(its))))
-			return false;
+	if (!bundle || weft_conn_add_id(&bundle->base) ||
+	    weft_channel_accept(&bundle->base.channel)) {
+		if (bundle)
+			mrail_disconnect(&bundle->base.channel);
+		mrail_lane_drop(lane);
+		return;
 	}
-	return true;
+	mrail_lane_answer(lane, bundle);
+	mrail_lane_join(lane);
+	if (lane->is_foreign)
+		return;
+	meet_peer(bundle, lane);
+	bundle->hold = HOLD_SWEEPS;
+}
+
+static void on_request(struct mrail *mrail, struct mrail_lane *lane)
+{
+	const struct mrail_greeting *greeting = &lane->in.greeting;
+	struct mrail_bundle *bundle = weft_ids_find(&mrail->conns.ids, greeting->id);
+
+	if (greeting->magic == MRAIL_MAGIC && (lane->is_foreign || !greeting->id)) {
+		on_first_request(mrail, lane);
+	} else if (lane->is_foreign || !bundle || bundle->base.state != WEFT_CONN_OPEN ||
+		   mrail_has_rail(bundle, lane->rail)) {
+		mrail_lane_drop(lane);
+	} else {
+		if (bundle->by_rail[lane->rail]) /* The initiator has given up that try. */
+			mrail_lane_drop(bundle->by_rail[lane->rail]);
+		mrail_lane_answer(lane, bundle);
+	}
+}
+
+static void on_first_answer(struct mrail *mrail, struct mrail_lane *lane)
+{
+	struct mrail_greeting answer = lane->in.greeting;
+	struct mrail_bundle *bundle = lane->bundle;
+
+	if (lane->is_foreign) {
+		weft_conn_fail(&bundle->base, EPROTONOSUPPORT, greeting_fault(mrail, &answer));
+		return;
+	}
+	for (size_t i = 0; i < mrail->rail_count; i++)
+		lane->is_foreign |= i != lane->rail && !import_name(mrail, i, &answer.names[i]);
+	if (lane->is_foreign)
+		weft_conn_fail(&bundle->base, EPROTO,
+			       "one of its rails has no address of the kind that ours has there "
+			       "(FI_OFI_MRAIL_ADDR)");
+	if (bundle->base.state != WEFT_CONN_CONNECTING)
+		return;
+	bundle->answer = answer;
+	meet_peer(bundle, lane);
+	weft_conn_set_state(&bundle->base, WEFT_CONN_OPEN);
+	weft_conn_schedule(&bundle->base);
+}
+
+static void join_later(struct mrail_lane *lane)
+{
+	mrail_lane_join(lane);
+	mrail_note_return(lane->bundle, lane->rail);
 }
 
 static void on_greeting(struct mrail_lane *lane)
 {
-	struct mrail *mrail = mrail_of(lane->channel->link->parent);
-	const char *fault = greeting_fault(mrail, &lane->in.greeting);
+	struct mrail *mrail = mrail_of_lane(lane);
 
+	lane->is_foreign = greeting_fault(mrail, &lane->in.greeting);
 	if (!lane->bundle) {
 		on_request(mrail, lane);
-	} else if (fault) {
-		weft_conn_fail(&lane->bundle->base, EPROTONOSUPPORT, fault);
-	} else if (!import_names(mrail, lane->in.greeting.names)) {
-		weft_conn_fail(&lane->bundle->base, EPROTO,
-			       "one of its rails has no address of the kind that ours has there "
-			       "(FI_OFI_MRAIL_ADDR)");
+	} else if (lane->has_joined) {
+		on_first_answer(mrail, lane);
+	} else if (lane->is_foreign || lane->out_len ||
+		   lane->in.greeting.id != lane->bundle->answer.id) {
+		mrail_lane_drop(lane);
 	} else {
-		lane->bundle->answer = lane->in.greeting;
-		weft_conn_schedule(&lane->bundle->base);
+		join_later(lane);
+		mrail_confirm(lane);
 	}
+}
+
+static bool takes_input(const struct mrail_lane *lane)
+{
+	return !lane->error && !lane->is_foreign &&
+	       !(lane->bundle && lane->bundle->base.state == WEFT_CONN_DOWN);
 }
 
 void mrail_on_feed(struct weft_channel *channel, const void *bytes, size_t len)
 {
 	struct mrail_lane *lane = channel->owner;
 
-	for (size_t at = 0; at < len && !lane->error;) {
+	for (size_t at = 0; at < len && takes_input(lane);) {
 		bool was_greeted = lane->greeted;
 
+		if (was_greeted && !lane->has_joined)
+			join_later(lane);
 		at += mrail_take_input(lane, (const uint8_t *)bytes + at, len - at);
 		if (lane->greeted && !was_greeted)
 			on_greeting(lane);
 	}
-}
-
-static void connect_other_lanes(struct mrail_bundle *bundle)
-{
-	for (size_t i = bundle->lane_count; i < mrail_of_bundle(bundle)->rail_count; i++) {
-		int ret = connect_lane(bundle, i, &bundle->answer.names[i], bundle->answer.id);
-
-		if (ret == -FI_EAGAIN)
-			await_sweep(bundle);
-		else if (ret)
-			weft_conn_fail(&bundle->base, -ret,
-				       ret == -FI_EMFILE ? NULL : rail_failures[i]);
-		if (ret)
-			return;
+	if (lane->has_joined && lane->bundle->lane_count < mrail_of_lane(lane)->rail_count) {
+		lane->bundle->was_heard = true;
+		mrail_await_sweep(lane->bundle);
 	}
-	bundle->awaits_sweep = false;
-	weft_conn_set_state(&bundle->base, WEFT_CONN_OPEN);
 }
 
 /*
@@ -328,105 +255,65 @@ static void connect_other_lanes(struct mrail_bundle *bundle)
  */
 static bool may_bring_more(const struct mrail_bundle *bundle)
 {
-	if (bundle->base.failed_in != WEFT_CONN_OPEN || bundle->is_broken)
+	if (bundle->base.failed_in != WEFT_CONN_OPEN || bundle->is_broken ||
+	    bundle->base.error != FI_ECONNRESET)
 		return false;
-	return bundle->base.error == FI_ECONNRESET ||
-	       weft_now() < bundle->base.failed_at + BLAME_DELAY;
+	for (size_t i = 0; i < MRAIL_RAILS_MAX; i++)
+		if (bundle->by_rail[i] && bundle->by_rail[i]->greeted && !bundle->by_rail[i]->error)
+			return true;
+	return false;
 }
 
-/* A peer that has gone ends all the lanes alike. Otherwise a rail is to blame. */
+/* A peer that has gone ends all the lanes alike, and so does a host that is silent. */
+static bool is_rail_to_blame(const struct mrail_bundle *bundle)
+{
+	if (bundle->failed_rail == MRAIL_RAILS_MAX || bundle->base.error == FI_ENOMEM)
+		return false;
+	for (size_t i = 0; i < bundle->lane_count; i++)
+		if (!bundle->lanes[i]->error && !bundle->lanes[i]->channel->silent_since)
+			return true;
+	return bundle->is_broken;
+}
+
 static void try_to_end(struct mrail_bundle *bundle)
 {
-	bool alike = true, all_down = true;
+	struct weft_channel *channel = &bundle->base.channel;
 
-	for (size_t i = 0; i < bundle->lane_count; i++) {
-		all_down &= !!bundle->lanes[i]->error;
-		alike &= bundle->lanes[i]->error == bundle->base.error;
-	}
-	if (!all_down && may_bring_more(bundle)) {
+	if (may_bring_more(bundle)) {
 		mrail_say_broken(bundle);
-		if (bundle->base.error != FI_ECONNRESET)
-			await_sweep(bundle);
 		return;
 	}
-	if (bundle->failed_lane && (bundle->is_broken || !alike) && bundle->base.error != FI_EMFILE)
-		bundle->base.channel.why = rail_failures[bundle->failed_lane->rail];
+	if (is_rail_to_blame(bundle))
+		mrail_note_loss(bundle, bundle->failed_rail);
+	channel->silent_since = mrail_silent_since(bundle);
 	/* A peer that closes can say so only once it has greeted, and drops a lane before that. */
-	bundle->base.channel.never_taken =
-		bundle->is_leaving ||
-		(bundle->base.failed_in == WEFT_CONN_CONNECTING && !bundle->lanes[0]->out_len);
+	channel->never_taken = bundle->base.failed_in == WEFT_CONN_CONNECTING &&
+			       !bundle->lanes[0]->out_len;
 	weft_conn_report_end(&bundle->base);
 }
 
-/* The first lane holds the hello and the goodbye, by which the engine tells a close from death. */
-static void hand_over_leaver(struct mrail_bundle *bundle)
+static void serve_hold(struct mrail_bundle *bundle)
 {
-	for (size_t i = 1; i < MRAIL_RAILS_MAX; i++) {
-		if (bundle->lanes[i])
-			lane_free(bundle->lanes[i]);
-		bundle->lanes[i] = NULL;
-	}
-	bundle->lane_count = 1;
-	bundle->failed_lane = NULL;
-	weft_conn_fail(&bundle->base, FI_ECONNRESET, NULL);
-	bundle->owned = bundle->base.id && !weft_channel_accept(&bundle->base.channel);
+	if (bundle->base.state != WEFT_CONN_OPEN || !mrail_expects_lane(bundle))
+		bundle->hold = 0;
+	else if (bundle->hold -= bundle->is_swept)
+		mrail_await_sweep(bundle);
 }
 
 void mrail_serve(struct weft_conn *base, uint64_t now)
 {
 	struct mrail_bundle *bundle = mrail_bundle_of(&base->channel);
-	struct mrail *mrail = mrail_of_bundle(bundle);
 
-	if (bundle->base.state == WEFT_CONN_CONNECTING && bundle->answer.magic)
-		connect_other_lanes(bundle);
-	if (bundle->is_leaving && !bundle->owned)
-		hand_over_leaver(bundle);
-	if (bundle->base.state == WEFT_CONN_ACCEPTING && bundle->base.id &&
-	    bundle->lane_count == mrail->rail_count) {
-		bundle->owned = !weft_channel_accept(&bundle->base.channel);
-		weft_conn_set_state(base, bundle->owned ? WEFT_CONN_OPEN : WEFT_CONN_ENDING);
-	}
-	if (bundle->base.state == WEFT_CONN_ENDING && !bundle->owned) {
-		mrail_disconnect(&bundle->base.channel);
-		return;
-	}
+	if (base->state == WEFT_CONN_OPEN && !bundle->tried_at)
+		mrail_try_missing(bundle);
+	if (base->state == WEFT_CONN_OPEN)
+		mrail_check_health(bundle);
+	if (bundle->hold)
+		serve_hold(bundle);
+	bundle->is_swept = false;
 	mrail_serve_stream(bundle);
-	if (bundle->base.state == WEFT_CONN_OPEN)
+	if (base->state == WEFT_CONN_OPEN)
 		mrail_serve_copies(bundle);
-	if (bundle->base.state == WEFT_CONN_ENDING)
+	if (base->state == WEFT_CONN_ENDING)
 		try_to_end(bundle);
-}
-
-static bool is_overdue(const struct mrail *mrail, uint64_t came_at)
-{
-	return mrail->own_time - came_at > mrail->link.timeout;
-}
-
-/*
- * A real initiator that is dropped connects again. Of the overdue bundles, the oldest
- * stay, or slow peers could push each other out for ever.
- */
-void mrail_prune_pending(struct mrail *mrail, bool all)
-{
-	size_t most = all ? 0 : MRAIL_PENDING_MAX, kept = 0;
-
-	mrail->pruning_due = false;
-	weft_list_for_each(node, &mrail->loose_lanes) {
-		struct mrail_lane *lane = weft_container_of(node, struct mrail_lane, loose);
-
-		if (lane->error || mrail->loose_count > most ||
-		    (mrail->loose_count > mrail->overdue_max && is_overdue(mrail, lane->came_at)))
-			lane_free(lane);
-	}
-	weft_list_for_each(node, &mrail->conns.all) {
-		struct mrail_bundle *bundle = bundle_at(node);
-
-		if (!bundle->owned &&
-		    (all || mrail->conns.in_state[WEFT_CONN_ACCEPTING] > most ||
-		     (++kept > mrail->overdue_max && is_overdue(mrail, bundle->came_at)))) {
-			/* The initiator then does not take the end for a death. */
-			bundle->base.channel.closing = all;
-			mrail_disconnect(&bundle->base.channel);
-		}
-	}
 }

@@ -12,6 +12,7 @@
 #define CHUNKS_PER_RAIL 2  /* A copy is cut into so many, if their size allows. */
 #define CHUNKS_UNDER_WAY 4 /* On one rail. */
 #define TIMED_MIN 64
+#define FIRST_TIMINGS 3 /* A lane starts with the best of so many. */
 
 struct exposed {
 	void *handles[MRAIL_RAILS_MAX];
@@ -43,48 +44,75 @@ void mrail_conceal(struct weft_link *link, void *handle)
 	free(exposed);
 }
 
-/* The remote key is the rails' keys, end to end. The rails are alike, and so are the lengths. */
+/*
+ * The remote key is the rails' keys, end to end, with zeros for a rail that has no lane. The rails
+ * are alike, and so are the lengths.
+ */
 int mrail_expose(struct weft_channel *channel, struct weft_exposure *exposure)
 {
 	struct mrail_bundle *bundle = mrail_bundle_of(channel);
+	size_t rail_count = mrail_of(channel->link)->rail_count;
 	struct weft_exposure part = *exposure;
+	uint8_t rkey[WEFT_RKEY_MAX];
 	struct exposed *exposed;
-	int total = 0;
+	int len = 0;
 
 	if (bundle->base.state != WEFT_CONN_OPEN)
 		return -FI_EOPNOTSUPP;
 	exposed = calloc(1, sizeof(*exposed));
 	if (!exposed)
 		return -FI_ENOMEM;
-	part.rkey_max /= bundle->lane_count;
+	part.rkey = rkey;
+	part.rkey_max = weft_min(exposure->rkey_max, sizeof(rkey)) / rail_count;
+	memset(exposure->rkey, 0, part.rkey_max * rail_count);
 	for (size_t i = 0; i < bundle->lane_count; i++) {
-		int len;
+		struct mrail_lane *lane = bundle->lanes[i];
 
-		part.rkey = (char *)exposure->rkey + total;
 		part.handle = NULL;
-		len = mrail_ops_of(bundle->lanes[i])
-			      ->memory->expose(bundle->lanes[i]->channel, &part);
-		exposed->handles[i] = part.handle;
+		len = mrail_ops_of(lane)->memory->expose(lane->channel, &part);
+		exposed->handles[lane->rail] = part.handle;
 		if (len < 0) {
 			mrail_conceal(channel->link, exposed);
 			return len;
 		}
-		total += len;
+		memcpy((char *)exposure->rkey + lane->rail * (size_t)len, rkey, (size_t)len);
 	}
 	exposure->handle = exposed;
-	return total;
+	return len * (int)rail_count;
+}
+
+static size_t rkey_len_of(const struct weft_copy *copy, const struct mrail_lane *lane)
+{
+	return copy->rkey_len / mrail_of_lane(lane)->rail_count;
+}
+
+static const void *rkey_of(const struct weft_copy *copy, const struct mrail_lane *lane)
+{
+	return (const char *)copy->rkey + lane->rail * rkey_len_of(copy, lane);
+}
+
+/* A lane may have joined since the peer exposed the memory, but the first was there by then. */
+static bool can_carry(const struct mrail_lane *lane, const struct weft_copy *copy)
+{
+	return lane == lane->bundle->lanes[0] ||
+	       !weft_is_zero(rkey_of(copy, lane), rkey_len_of(copy, lane));
 }
 
 /* A rail that is passed over comes to seem faster, so that it is measured again one day. */
-static struct mrail_lane *fastest_lane(struct mrail_bundle *bundle, size_t len)
+static struct mrail_lane *fastest_lane(struct mrail_bundle *bundle, const struct weft_copy *copy,
+				       size_t len)
 {
-	struct mrail_lane *best = NULL;
+	struct mrail_lane *best = bundle->lanes[0];
 	uint64_t least = UINT64_MAX;
 
 	for (size_t i = 0; i < bundle->lane_count; i++) {
 		struct mrail_lane *lane = bundle->lanes[i];
 		uint64_t time = (lane->chunk_bytes + len) * (lane->cost + 1);
 
+		if (!can_carry(lane, copy))
+			continue;
+		if (!lane->chunks && lane->timings < FIRST_TIMINGS)
+			return lane;
 		if (!lane->chunks)
 			lane->cost -= lane->cost / 64;
 		if (time < least) {
@@ -102,8 +130,7 @@ static bool begin_chunk(struct mrail_bundle *bundle, struct job *job)
 	size_t share = whole->len / CHUNKS_PER_RAIL / bundle->lane_count + 1;
 	size_t len =
 		weft_min(whole->len - job->begun, weft_min(weft_max(share, CHUNK_MIN), CHUNK_MAX));
-	struct mrail_lane *lane = job->lane ? job->lane : fastest_lane(bundle, len);
-	size_t rkey_len = whole->rkey_len / bundle->lane_count;
+	struct mrail_lane *lane = job->lane ? job->lane : fastest_lane(bundle, whole, len);
 	struct chunk *chunk;
 
 	len = job->lane ? whole->len : len;
@@ -124,8 +151,8 @@ static bool begin_chunk(struct mrail_bundle *bundle, struct job *job)
 		.outward = whole->outward,
 		.offset = whole->offset + job->begun,
 		.len = len,
-		.rkey = (const char *)whole->rkey + lane->rail * rkey_len,
-		.rkey_len = rkey_len,
+		.rkey = rkey_of(whole, lane),
+		.rkey_len = rkey_len_of(whole, lane),
 	};
 	job->err = mrail_ops_of(lane)->memory->copy(lane->channel, &chunk->copy);
 	if (job->err) {
@@ -161,6 +188,8 @@ int mrail_copy(struct weft_channel *channel, struct weft_copy *copy)
 		return -FI_ENOMEM;
 	job->copy = copy;
 	job->lane = policy == MRAIL_STRIPING ? NULL : mrail_lane_for(bundle, policy);
+	if (job->lane && !can_carry(job->lane, copy))
+		job->lane = bundle->lanes[0];
 	weft_list_append(&bundle->jobs, &job->node);
 	if (is_first)
 		begin_chunks(bundle, job);
@@ -169,17 +198,23 @@ int mrail_copy(struct weft_channel *channel, struct weft_copy *copy)
 	return 0;
 }
 
+/* A peer that was busy for a while says little of the rail, so no one timing counts for much. */
+static void add_timing(struct mrail_lane *lane, uint64_t cost)
+{
+	if (lane->timings == FIRST_TIMINGS)
+		lane->cost = (7 * lane->cost + weft_min(cost, 8 * lane->cost + 8)) / 8;
+	else
+		lane->cost = lane->timings++ ? weft_min(lane->cost, cost) : cost;
+}
+
 void mrail_on_copied(struct weft_channel *channel, struct weft_copy *copy, int err)
 {
 	struct chunk *chunk = weft_container_of(copy, struct chunk, copy);
 	struct mrail_lane *lane = channel->owner;
-	uint64_t now = weft_now(), cost = (now - lane->busy_since) * 1000 / copy->len;
+	uint64_t now = weft_now();
 
-	/* A peer that was busy for a while says little of the rail, and a few bytes say nothing. */
 	if (copy->len >= TIMED_MIN)
-		lane->cost = lane->cost ?
-				     (7 * lane->cost + weft_min(cost, 8 * lane->cost + 8)) / 8 :
-				     cost;
+		add_timing(lane, (now - lane->busy_since) * 1000 / copy->len);
 	lane->busy_since = now;
 	lane->chunks--;
 	lane->chunk_bytes -= copy->len;

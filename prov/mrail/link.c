@@ -6,16 +6,8 @@
 #include "prov/mrail/mrail.h"
 
 #define EAGER_MAX 65536
-/* Overdue lanes, and likewise bundles, may hold one in so many of the process's descriptors. */
+/* Overdue lanes may hold one in so many of the process's descriptors. */
 #define OVERDUE_SHARE 16
-
-static bool is_needed(struct weft_channel *channel)
-{
-	const struct mrail_lane *lane = channel->owner;
-	struct mrail_bundle *bundle = lane->bundle;
-
-	return bundle && bundle->owned && weft_channel_is_needed(&bundle->base.channel);
-}
 
 /* A rail's bytes are always fed. Rails take no whole frames, and copy only by remote key. */
 static size_t sink(struct weft_channel *channel, struct iovec *iov)
@@ -46,7 +38,7 @@ static const struct weft_upper_ops upper_ops = {
 	.sunk = sunk,
 	.ready = mrail_on_ready,
 	.down = mrail_on_down,
-	.is_needed = is_needed,
+	.is_needed = mrail_is_needed,
 	.copied = mrail_on_copied,
 	.exposed = exposed,
 };
@@ -61,7 +53,7 @@ static bool poll_link(struct weft_link *link)
 		worked |= mrail->rails[i]->ops->polling->poll(mrail->rails[i]);
 	weft_conns_serve(&mrail->conns, mrail_serve, 0);
 	if (mrail->pruning_due)
-		mrail_prune_pending(mrail, false);
+		mrail_prune_loose(mrail, false);
 	return worked;
 }
 
@@ -81,7 +73,8 @@ static void close_link(struct weft_link *link)
 {
 	struct mrail *mrail = mrail_of(link);
 
-	mrail_prune_pending(mrail, true);
+	mrail_prune_loose(mrail, true);
+	mrail_forget_losses(mrail);
 	weft_timer_stop(link->loop, &mrail->sweep);
 	for (size_t i = 0; i < mrail->rail_count; i++)
 		weft_link_close(mrail->rails[i]);
@@ -144,6 +137,7 @@ static int open_link(struct weft_link *link, union weft_addr *name)
 		return weft_refuse(&link->log, -ret, "%s", query.why);
 	weft_conns_init(&mrail->conns, link);
 	weft_list_init(&mrail->loose_lanes);
+	weft_list_init(&mrail->losses);
 	getrlimit(RLIMIT_NOFILE, &descriptors);
 	mrail->overdue_max = weft_min(descriptors.rlim_max, MRAIL_PENDING_MAX) / OVERDUE_SHARE;
 	mrail->sweep.fire = mrail_sweep;
@@ -161,16 +155,31 @@ static int open_link(struct weft_link *link, union weft_addr *name)
 	return 0;
 }
 
+static uint64_t count_peers(struct mrail *mrail, size_t rail)
+{
+	uint64_t count = 0;
+
+	weft_list_for_each(node, &mrail->conns.all)
+		count += mrail_bundle_at(node)->base.state == WEFT_CONN_OPEN &&
+			 mrail_has_rail(mrail_bundle_at(node), rail);
+	return count;
+}
+
 static void statistics(struct weft_link *link, weft_stats_visit *visit, void *arg)
 {
+	static const char *const names[] = { "sent.bytes", "copied.bytes", "lost", "returned",
+					     "peers" };
 	struct mrail *mrail = mrail_of(link);
 	char name[48];
 
 	for (size_t i = 0; i < mrail->rail_count; i++) {
-		snprintf(name, sizeof(name), "rail%zu.sent.bytes", i);
-		visit(name, mrail->sent[i], arg);
-		snprintf(name, sizeof(name), "rail%zu.copied.bytes", i);
-		visit(name, mrail->copied[i], arg);
+		uint64_t values[] = { mrail->sent[i], mrail->copied[i], mrail->lost[i],
+				      mrail->returned[i], count_peers(mrail, i) };
+
+		for (size_t k = 0; k < WEFT_ARRAY_SIZE(names); k++) {
+			snprintf(name, sizeof(name), "rail%zu.%s", i, names[k]);
+			visit(name, values[k], arg);
+		}
 	}
 }
 
@@ -188,5 +197,6 @@ const struct weft_link_ops weft_mrail_link = {
 	.write = mrail_write,
 	.polling = &(const struct weft_link_poll_ops){ .poll = poll_link, .arm = arm },
 	.flushed = mrail_flushed,
+	.addresses = mrail_addresses,
 	.statistics = statistics,
 };

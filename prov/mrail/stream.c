@@ -4,17 +4,14 @@
 
 #include "prov/mrail/mrail.h"
 
-#define HELLO_ROOM 1024 /* What an initiator may send before all its lanes are there. */
-
 /* The engine says only afterwards that a write was promised, and not which lanes that concerns. */
 static void note_promises(struct mrail_bundle *bundle)
 {
 	if (bundle->expendable == bundle->base.channel.expendable)
 		return;
 	bundle->expendable = bundle->base.channel.expendable;
-	for (size_t i = 0; i < MRAIL_RAILS_MAX; i++)
-		if (bundle->lanes[i])
-			bundle->lanes[i]->channel->expendable = 0;
+	for (size_t i = 0; i < bundle->lane_count; i++)
+		bundle->lanes[i]->channel->expendable = 0;
 }
 
 static size_t rail_write(struct mrail_lane *lane, const struct iovec *iov, size_t count)
@@ -104,20 +101,14 @@ static size_t begin_segment(struct mrail_lane *lane, struct iovec *parts, size_t
 	return taken;
 }
 
-/* An initiator knows that the peer has every lane only once the peer's engine has answered. */
-static bool has_every_lane(const struct mrail_bundle *bundle)
-{
-	return bundle->base.state == WEFT_CONN_OPEN && bundle->was_heard;
-}
-
 struct mrail_lane *mrail_lane_for(struct mrail_bundle *bundle, enum mrail_policy policy)
 {
-	struct mrail *mrail = mrail_of_bundle(bundle);
+	size_t own_rail = mrail_of_bundle(bundle)->config.own_rail;
 
-	if (!has_every_lane(bundle))
-		return bundle->lanes[0];
-	return bundle->lanes[policy == MRAIL_FIXED ? mrail->config.own_rail :
-						     bundle->turn++ % mrail->rail_count];
+	if (policy == MRAIL_FIXED && mrail_has_rail(bundle, own_rail))
+		return bundle->by_rail[own_rail];
+	return bundle
+		->lanes[(policy == MRAIL_FIXED ? own_rail : bundle->turn++) % bundle->lane_count];
 }
 
 static uint64_t backlog_of(const struct mrail_lane *lane)
@@ -133,7 +124,7 @@ static struct mrail_lane *emptiest_lane(struct mrail_bundle *bundle)
 {
 	struct mrail_lane *best = mrail_lane_for(bundle, MRAIL_STRIPING);
 
-	for (size_t i = 0; has_every_lane(bundle) && i < bundle->lane_count; i++) {
+	for (size_t i = 0; i < bundle->lane_count; i++) {
 		struct mrail_lane *lane = bundle->lanes[i];
 
 		if (2 * backlog_of(lane) + lane->blocked < 2 * backlog_of(best) + best->blocked)
@@ -147,15 +138,13 @@ static void settle(struct mrail_bundle *bundle)
 {
 	for (int round = 0; round < 2 && bundle->base.channel.settled != bundle->base.channel.taken;
 	     round++) {
-		for (size_t i = 0; i < MRAIL_RAILS_MAX; i++)
-			if (bundle->lanes[i] &&
-			    bundle->lanes[i]->channel->settled < bundle->lanes[i]->mark)
+		for (size_t i = 0; i < bundle->lane_count; i++)
+			if (bundle->lanes[i]->channel->settled < bundle->lanes[i]->mark)
 				return;
 		bundle->base.channel.settled = bundle->checkpoint;
 		bundle->checkpoint = bundle->base.channel.taken;
-		for (size_t i = 0; i < MRAIL_RAILS_MAX; i++)
-			if (bundle->lanes[i])
-				bundle->lanes[i]->mark = bundle->lanes[i]->channel->taken;
+		for (size_t i = 0; i < bundle->lane_count; i++)
+			bundle->lanes[i]->mark = bundle->lanes[i]->channel->taken;
 	}
 }
 
@@ -213,30 +202,31 @@ size_t mrail_write(struct weft_channel *channel, const struct iovec *iov, size_t
 	return done;
 }
 
-static void say_end(struct mrail_lane *lane, uint32_t kind, size_t rail)
+static void queue_head(struct mrail_lane *lane, uint32_t len, uint32_t position)
 {
-	struct mrail_bundle *bundle = lane->bundle;
-	struct mrail_segment head = { kind, (uint32_t)rail, bundle->delivered };
+	struct mrail_segment head = { len, position, lane->bundle->delivered };
 
-	if (lane->error || lane->has_said_end || (bundle->unwritten && lane == bundle->writing) ||
-	    !flush_lane(lane))
-		return;
-	lane->has_said_end = true;
 	lane->out_len = sizeof(head);
 	memcpy(lane->out, &head, sizeof(head));
-	flush_lane(lane);
+}
+
+void mrail_confirm(struct mrail_lane *lane)
+{
+	queue_head(lane, 0, lane->bundle->position);
 }
 
 void mrail_say_broken(struct mrail_bundle *bundle)
 {
-	for (size_t i = 0; i < bundle->lane_count; i++)
-		say_end(bundle->lanes[i], MRAIL_BROKEN,
-			bundle->failed_lane ? bundle->failed_lane->rail : MRAIL_RAILS_MAX);
-}
+	for (size_t i = 0; i < MRAIL_RAILS_MAX; i++) {
+		struct mrail_lane *lane = bundle->by_rail[i];
 
-void mrail_say_leaving(struct mrail_bundle *bundle)
-{
-	say_end(bundle->lanes[0], MRAIL_LEAVING, 0);
+		if (!lane || !lane->greeted || lane->error || lane->has_said_broken ||
+		    (bundle->unwritten && lane == bundle->writing) || !flush_lane(lane))
+			continue;
+		lane->has_said_broken = true;
+		queue_head(lane, MRAIL_BROKEN, (uint32_t)bundle->failed_rail);
+		flush_lane(lane);
+	}
 }
 
 bool mrail_flushed(struct weft_channel *channel)
@@ -245,10 +235,8 @@ bool mrail_flushed(struct weft_channel *channel)
 	bool flushed = true;
 
 	note_promises(bundle);
-	for (size_t i = 0; i < MRAIL_RAILS_MAX && bundle->base.state <= WEFT_CONN_OPEN; i++)
-		if (bundle->lanes[i])
-			flushed &=
-				mrail_ops_of(bundle->lanes[i])->flushed(bundle->lanes[i]->channel);
+	for (size_t i = 0; i < bundle->lane_count && bundle->base.state <= WEFT_CONN_OPEN; i++)
+		flushed &= mrail_ops_of(bundle->lanes[i])->flushed(bundle->lanes[i]->channel);
 	return flushed;
 }
 
@@ -269,7 +257,6 @@ static bool owes_report(const struct mrail_bundle *bundle)
 static void end_delivery(struct mrail_bundle *bundle, uint32_t len)
 {
 	bundle->delivered += len + MRAIL_SEGMENT_COST;
-	bundle->was_heard = true;
 	if (owes_report(bundle))
 		weft_conn_schedule(&bundle->base);
 }
@@ -301,10 +288,10 @@ static bool deliver_early(struct mrail_lane *lane)
 
 static void deliver_in_order(struct mrail_bundle *bundle)
 {
-	for (bool any = bundle->owned; any;) {
+	for (bool any = !bundle->hold; any;) {
 		any = false;
-		for (size_t i = 0; i < MRAIL_RAILS_MAX; i++)
-			while (bundle->lanes[i] && deliver_early(bundle->lanes[i]))
+		for (size_t i = 0; i < bundle->lane_count; i++)
+			while (deliver_early(bundle->lanes[i]))
 				any = true;
 	}
 }
@@ -314,8 +301,8 @@ static void on_broken(struct mrail_bundle *bundle, size_t rail)
 {
 	weft_conn_fail(&bundle->base, FI_ECONNRESET, NULL);
 	bundle->is_broken = true;
-	if (!bundle->failed_lane && rail < MRAIL_RAILS_MAX)
-		bundle->failed_lane = bundle->lanes[rail];
+	if (rail < mrail_of_bundle(bundle)->rail_count && bundle->failed_rail == MRAIL_RAILS_MAX)
+		bundle->failed_rail = rail;
 	weft_conn_schedule(&bundle->base);
 }
 
@@ -332,21 +319,16 @@ static void begin_input(struct mrail_lane *lane)
 	}
 	if (head.len == MRAIL_BROKEN)
 		on_broken(bundle, head.position);
-	if (head.len == MRAIL_LEAVING) {
-		bundle->is_leaving = true;
-		weft_conn_schedule(&bundle->base);
-	}
-	if (!head.len || head.len >= MRAIL_LEAVING)
+	if (!head.len || head.len == MRAIL_BROKEN)
 		return;
 	if (head.len > MRAIL_SEGMENT_MAX || lead > MRAIL_IN_FLIGHT_MAX ||
-	    (!lead && bundle->reading) ||
-	    bundle->early_bytes > (bundle->owned ? MRAIL_IN_FLIGHT_MAX : HELLO_ROOM)) {
+	    (!lead && bundle->reading) || bundle->early_bytes > MRAIL_IN_FLIGHT_MAX) {
 		weft_conn_fail(&bundle->base, lane->error = EPROTO,
 			       "it sent a segment out of its place");
 		return;
 	}
 	lane->left = head.len;
-	if (!lead && bundle->owned) {
+	if (!lead && !bundle->hold) {
 		bundle->reading = true;
 	} else if ((lane->filling = malloc(sizeof(*lane->filling) + head.len))) {
 		*lane->filling = (struct mrail_early){ .position = head.position, .len = head.len };
@@ -408,11 +390,12 @@ size_t mrail_take_input(struct mrail_lane *lane, const uint8_t *bytes, size_t le
 static void report(struct mrail_bundle *bundle)
 {
 	struct mrail_lane *writing = bundle->writing;
-	size_t unwritten = bundle->unwritten, own_rail = mrail_of_bundle(bundle)->config.own_rail;
+	size_t unwritten = bundle->unwritten;
 	struct iovec parts[1];
 
-	for (size_t i = 0; i < bundle->lane_count && owes_report(bundle); i++) {
-		struct mrail_lane *lane = bundle->lanes[(own_rail + i) % bundle->lane_count];
+	for (size_t i = 0; i <= bundle->lane_count && owes_report(bundle); i++) {
+		struct mrail_lane *lane = i ? bundle->lanes[i - 1] :
+					      mrail_lane_for(bundle, MRAIL_FIXED);
 
 		if (!(unwritten && lane == writing) && is_free(lane))
 			begin_segment(lane, parts, 0);
@@ -427,13 +410,13 @@ void mrail_serve_stream(struct mrail_bundle *bundle)
 
 	note_promises(bundle);
 	for (size_t i = 0; i < MRAIL_RAILS_MAX; i++)
-		if (bundle->lanes[i])
-			flush_lane(bundle->lanes[i]);
+		if (bundle->by_rail[i])
+			flush_lane(bundle->by_rail[i]);
 	deliver_in_order(bundle);
 	if (bundle->base.state == WEFT_CONN_OPEN)
 		report(bundle);
 	settle(bundle);
-	if (bundle->owned && (bundle->blocked || settled != bundle->base.channel.settled)) {
+	if (bundle->blocked || settled != bundle->base.channel.settled) {
 		bundle->blocked = false;
 		weft_channel_ready(&bundle->base.channel);
 	}

@@ -8,6 +8,7 @@
 /* A close carries the last acknowledgement, and nobody is left to repeat it. */
 #define CLOSE_COPIES 3
 #define IDLE_BACKOFF_MAX 8
+#define SILENT_CHECKS 3 /* By this check a probe has gone unanswered. */
 #define REFUSAL_DELAY_MAX (600 * WEFT_MSEC)
 
 static int compare_names(const void *a, const void *b)
@@ -162,6 +163,17 @@ static void probe_if_long_idle(struct rxd_conn *conn, uint64_t now)
 	rxd_probe(conn, now);
 }
 
+/* A parent link can tell a silent path from a busy peer, by comparing this one with others. */
+static void tell_of_silence(struct rxd_conn *conn, uint64_t now)
+{
+	struct weft_channel *channel = &conn->base.channel;
+
+	if (conn->silence < SILENT_CHECKS || channel->silent_since || !channel->link->parent)
+		return;
+	channel->silent_since = now - (SILENT_CHECKS - 1) * RXD_CHECK_INTERVAL;
+	weft_channel_ready(channel);
+}
+
 /* The deadline counts probes that went unanswered, so our own time away does not shorten it. */
 void rxd_check_peer(struct weft_conn *base, uint64_t now)
 {
@@ -169,7 +181,7 @@ void rxd_check_peer(struct weft_conn *base, uint64_t now)
 	bool resends = rxd_awaits_reply(conn);
 
 	if (base->state > WEFT_CONN_OPEN || !(resends || weft_channel_is_needed(&base->channel))) {
-		conn->silence = 0;
+		rxd_end_silence(conn);
 		probe_if_long_idle(conn, now);
 	} else if (conn->silence++ * RXD_CHECK_INTERVAL > base->channel.link->timeout) {
 		weft_conn_fail(base, FI_ETIMEDOUT,
@@ -177,6 +189,7 @@ void rxd_check_peer(struct weft_conn *base, uint64_t now)
 	} else if (!resends && conn->silence > 1) {
 		rxd_probe(conn, now);
 	}
+	tell_of_silence(conn, now);
 }
 
 static void reset(struct rxd *rxd, const struct rxd_greeting *greeting)
@@ -194,7 +207,7 @@ static void establish(struct rxd_conn *conn, const struct rxd_greeting *greeting
 {
 	weft_conn_set_state(&conn->base, WEFT_CONN_OPEN);
 	conn->opened_at = weft_now();
-	conn->silence = 0;
+	rxd_end_silence(conn);
 	conn->peer_id = greeting->id;
 	rxd_set_datagram_max(conn,
 			     weft_min(greeting->datagram_max, rxd_of_conn(conn)->datagram_max));

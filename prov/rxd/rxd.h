@@ -124,6 +124,12 @@ static inline struct rxd *rxd_of_conn(const struct rxd_conn *conn)
 	return rxd_of(conn->base.channel.link);
 }
 
+static inline void rxd_end_silence(struct rxd_conn *conn)
+{
+	conn->silence = 0;
+	conn->base.channel.silent_since = 0;
+}
+
 extern const struct weft_link_ops weft_rxd_link;
 
 /* packet.c: buffers, checks, and the lower endpoint. */

@@ -279,7 +279,7 @@ void rxd_on_ack(struct rxd_conn *conn, const struct rxd_packet *packet, uint64_t
 		return;
 	channel->settled += advance;
 	if (advance || !rxd_awaits_reply(conn)) /* A path may carry probes, and no long datagram. */
-		conn->silence = 0;
+		rxd_end_silence(conn);
 	while (!weft_list_empty(&conn->unacked) &&
 	       (int32_t)(rxd_packet_of(conn->unacked.next)->head.number - packet->head.ack) < 0)
 		arrived(conn, rxd_packet_of(conn->unacked.next), was_full);

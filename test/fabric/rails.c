@@ -41,12 +41,22 @@ static uint64_t carried(struct rig *rig, int rail)
 	return rig_stat(rig, sent) + rig_stat(rig, copied);
 }
 
+/* On a busy host, a lane may join only after the first messages. */
+static void connect_both_rails(struct rig *rig)
+{
+	for (bool both = false; !both;) {
+		rig_warm_up(rig);
+		both = rig_stat(rig, "rail0.peers") && rig_stat(rig, "rail1.peers");
+		both &= trade(rig, both);
+	}
+}
+
 /* Play ping-pong, and return the share of the second rail, in percent. */
 static uint64_t share_of_second(struct rig *rig, size_t len, size_t rounds)
 {
 	uint64_t first, second;
 
-	rig_warm_up(rig);
+	connect_both_rails(rig);
 	first = carried(rig, 0);
 	second = carried(rig, 1);
 	rig_ping_pong(rig, len, rounds);
@@ -76,7 +86,7 @@ RAILS_CASE(each_size_has_its_policy, "1K:Fixed, 8k:round-robin, -1:striping,", .
 {
 	require_equal(share_of_second(rig, KIB, 20), 100);
 	require(is_spread(share_of_second(rig, KIB + 1, 100)));
-	/* A stall makes a rail seem slow for a while, and both ranks must agree to try again. */
+	/* Stalls make a rail seem slow for a while, and both ranks must agree to try again. */
 	for (int tries = 1;; tries++) {
 		bool own = is_spread(share_of_second(rig, 4 * MIB, 20));
 
@@ -93,6 +103,7 @@ RAILS_CASE(order_holds_across_rails, "64k:round-robin,-1:striping", .adjust = tw
 	struct op *ops = rig_alloc(rig, MESSAGES * sizeof(*ops));
 	char *buf = rig_alloc(rig, 100 * KIB);
 
+	connect_both_rails(rig);
 	for (size_t i = 0; i < MESSAGES; i++) {
 		size_t len = 1 + rig_draw(rig, rig_draw(rig, 2) ? 100 : 100 * KIB);
 
@@ -135,7 +146,7 @@ RAILS_CASE(a_rail_that_fails_gives_no_partial_success, "", .adjust = two_rails, 
 	char *buf = rig->rank ? rig_alloc(rig, len) : rig_pattern(rig, len, 1);
 	struct op op = { 0 };
 
-	rig_warm_up(rig);
+	connect_both_rails(rig);
 	if (rig->rank) {
 		post(rig, rig_trecvmsg(rig, buf, len, 1, &op, FI_COMPLETION));
 		while (tool_pattern_check(buf, KIB, 1) < KIB)

@@ -262,9 +262,13 @@ static void act_silence(struct node *node)
 	model.is_cut_off[host] = chance(10);
 	trace("host %zu: rail %zu is silent for %.6f s", host, rail,
 	      model.is_cut_off[host] ? 1e9 : (double)time / 1e9);
-	interface_silence(host, rail, model.is_cut_off[host] ? NEVER : clock_now + time);
-	if (model.is_cut_off[host] || time >= TIMEOUT)
-		streams_sever(host, rail);
+	for (size_t i = 0; i < RAILS_MAX; i++) { /* A host is cut off only if all its rails are. */
+		if (i != rail && !model.is_cut_off[host])
+			continue;
+		interface_silence(host, i, model.is_cut_off[host] ? NEVER : clock_now + time);
+		if (model.is_cut_off[host] || time >= TIMEOUT)
+			streams_sever(host, i);
+	}
 	if (pause_for(time) || model.is_cut_off[host])
 		trouble_both_ways(host, ANY_HOST);
 }

@@ -89,6 +89,6 @@ two_hosts_with_two_links() {
 	on 1 ip address flush dev eth1
 	wait $! || status=$?
 	((status == 1)) || fail "status $status: $(<"$scratch/near")"
-	has "$(cat "$scratch/near" "$scratch/far")" '\(mrail\): the connection on rail 1 .*has failed'
+	has "$(cat "$scratch/near" "$scratch/far")" 'rail 1 .* is lost'
 	lacks "$(cat "$scratch/near" "$scratch/far")" 'wrong'
 }
