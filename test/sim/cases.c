@@ -194,7 +194,9 @@ static void an_inject_to_itself_is_told_of_a_gap(void)
 
 static void a_gap_outlasts_a_connection_that_nobody_sent_on(void)
 {
-	case_start(1, "sim");
+	model_start(1, "sim", 0);
+	network.takes_frames = true; /* Such a link does not resume. */
+	start_two_hosts();
 	trouble_add(ANY_HOST, ANY_HOST, MAY_FAIL | MAY_LOSE);
 	require(!case_send(1, 0), "the first send fails");
 	require(post_send(model.hosts[1], 0, 9, FI_MSG, 0), "an inject is refused");

@@ -83,6 +83,10 @@ static int run_seeds(uint64_t first, uint64_t count, bool on_shm)
 	}
 	if (on_shm && !tracing)
 		shm_states_print();
+	else if (!tracing)
+		printf("Connections resumed %" PRIu64 " times, moved %" PRIu64
+		       " times and were parked %" PRIu64 " times\n",
+		       totals->resumes, totals->moves, totals->parks);
 	printf("%" PRIu64 " schedules from seed %" PRIu64 " in %.1f s of processor time, %" PRIu64
 	       " failed: %" PRIu64 " operations succeeded, %" PRIu64 " ended in an error, %" PRIu64
 	       " processes left, %" PRIu64 " turns of progress threads; digest %016" PRIx64 "\n",

@@ -171,6 +171,7 @@ static void bury(struct node *node)
 			op_release(op);
 	trouble_add(ANY_HOST, host_at(node), MAY_FAIL | MAY_LOSE);
 	trouble_add(host_at(node), ANY_HOST, MAY_FAIL);
+	trouble_after_end(host_at(node));
 }
 
 void node_close(struct node *node)
@@ -179,7 +180,9 @@ void node_close(struct node *node)
 	node->state = NODE_CLOSING;
 	trouble_add(ANY_HOST, host_at(node), MAY_FAIL);
 	trouble_add(host_at(node), ANY_HOST, MAY_FAIL);
-	node_enter(node);
+	totals->resumes += node_figure(node, "connections.resumed");
+	totals->moves += node_figure(node, "connections.moved");
+	totals->parks += node_figure(node, "connections.parked");
 	if (chance(50))
 		zones_close(node, true);
 	require(!fi_close(&node->ep->fid), "an endpoint does not close");

@@ -133,6 +133,34 @@ void trouble_add(size_t from, size_t to, enum trouble trouble)
 				model.trouble[a][b] |= (uint8_t)trouble;
 }
 
+void trouble_after_end(size_t host)
+{
+	bool may_lose = false;
+
+	for (size_t i = 0; i < model.node_count; i++)
+		if (host_at(&model.nodes[i]) == host)
+			may_lose |= model.nodes[i].state == NODE_KILLED ||
+				    (model.nodes[i].state != NODE_ALIVE &&
+				     (network.has_proxy || strcmp(model.provider, "sim") != 0));
+	for (size_t peer = 0; may_lose && peer < model.host_count; peer++)
+		if (model.was_disturbed[host][peer])
+			trouble_add(host, peer, MAY_LOSE);
+}
+
+void disturb(size_t host, size_t other)
+{
+	if (!model.resumes) {
+		trouble_add(host, other, MAY_FAIL | MAY_LOSE);
+		trouble_add(other, host, MAY_FAIL | MAY_LOSE);
+	}
+	for (size_t a = 0; a < model.host_count; a++)
+		for (size_t b = 0; b < model.host_count; b++)
+			if ((host == ANY_HOST || host == a) && (other == ANY_HOST || other == b))
+				model.was_disturbed[a][b] = model.was_disturbed[b][a] = true;
+	for (size_t a = 0; a < model.host_count; a++)
+		trouble_after_end(a);
+}
+
 bool has_run_out(size_t host)
 {
 	for (size_t i = 0; i < model.node_count; i++)

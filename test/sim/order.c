@@ -108,7 +108,7 @@ static void require_no_silent_gap(const struct op *lost)
 	if (lost->target >= model.nodes + model.host_count && lost->target > node)
 		return;
 	if (!is_alive(lost->target) || lost->target->has_lost_track ||
-	    node->has_removed[lost->peer] || node->refused[lost->peer] > lost->posted)
+	    node->refused[lost->peer] > lost->posted)
 		return;
 	for_each_op(op) {
 		if (op->node != node || op->kind == OP_RECEIVE || op->peer != lost->peer)

@@ -13,7 +13,7 @@
 #define NETWORK_NODES_MAX 12
 
 static struct {
-	bool has_datagrams, is_acting;
+	bool has_datagrams, is_acting, has_silence, has_lost_network;
 	size_t tags, focus, nodes_max;
 	uint64_t paused, calm_at;
 	bool is_slow[HOSTS_MAX];
@@ -231,6 +231,8 @@ static void act_stop(struct node *node)
 {
 	uint64_t time = draw_pause();
 
+	if (network.descriptors && plan.paused + time > TIMEOUT / 4)
+		return;
 	node->is_computing = chance(50);
 	trace("host %zu %s for %.6f s", host_at(node), node->is_computing ? "computes" : "stops",
 	      (double)time / 1e9);
@@ -254,12 +256,16 @@ static void hold_still(struct node *node, uint64_t time)
 
 static void act_silence(struct node *node)
 {
-	size_t host = host_at(node), rail = draw(weft_max(model.rails, 1));
+	size_t host = host_at(node), rail = draw(weft_max(model.rails, network.networks));
+	union weft_addr name = address_of(host, rail, PORT);
 	uint64_t time = draw_pause();
 
-	if (model.is_cut_off[host])
+	if (model.is_cut_off[host] || network.descriptors ||
+	    path_opens(&name, &name) > clock_now + time)
 		return;
-	model.is_cut_off[host] = chance(10);
+	model.is_cut_off[host] = network.networks == 1 && chance(10);
+	if (model.resumes)
+		disturb(host, ANY_HOST);
 	trace("host %zu: rail %zu is silent for %.6f s", host, rail,
 	      model.is_cut_off[host] ? 1e9 : (double)time / 1e9);
 	for (size_t i = 0; i < RAILS_MAX; i++) { /* A host is cut off only if all its rails are. */
@@ -269,18 +275,56 @@ static void act_silence(struct node *node)
 		if (model.is_cut_off[host] || time >= TIMEOUT)
 			streams_sever(host, i);
 	}
-	if (pause_for(time) || model.is_cut_off[host])
+	plan.has_silence = true;
+	if (pause_for(time) || model.is_cut_off[host] || plan.has_lost_network)
 		trouble_both_ways(host, ANY_HOST);
+}
+
+static bool has_heard(size_t host, size_t from)
+{
+	for_each_op(op)
+		if (op->kind == OP_SEND && op->taker && op->peer == host &&
+		    host_at(op->node) == from)
+			return true;
+	return false;
+}
+
+/* Peers that have heard from each other know their other networks. Only the first is in an address.
+ */
+static void act_lose_network(struct node *node)
+{
+	uint64_t time = TIMEOUT + draw(2 * TIMEOUT);
+	size_t host = host_at(node);
+
+	if (network.networks == 1 || model.is_cut_off[host])
+		return;
+	trace("host %zu loses its first network for %.6f s", host, (double)time / 1e9);
+	plan.calm_at = weft_max(plan.calm_at, clock_now + time);
+	plan.has_lost_network = true;
+	interface_silence(host, 0, clock_now + time);
+	streams_sever(host, 0);
+	disturb(host, ANY_HOST);
+	for (size_t peer = 0; peer < model.host_count; peer++)
+		if (!has_heard(host, peer) || !has_heard(peer, host) || plan.has_silence)
+			trouble_both_ways(host, peer);
+}
+
+static void note_reset(size_t host, size_t other_host)
+{
+	trace("a stream from %zu to %zu is reset", host, other_host);
+	disturb(host, other_host);
 }
 
 static void act_reset(struct node *node)
 {
-	size_t peer = draw_peer(node);
+	stream_reset(host_at(node), draw_peer(node));
+}
 
-	if (!stream_reset(host_at(node), peer))
-		return;
-	trace("a stream from %zu to %zu is reset", host_at(node), peer);
-	trouble_both_ways(host_at(node), peer);
+/* These come at any byte, and mostly so close together that they break the resumes too. */
+static void act_reset_in_mid_write(struct node *node)
+{
+	network.resets_left = draw_scale(1, 6);
+	network.bytes_until_reset = draw_scale(1, 2 * model.len_max);
 }
 
 static void act_run_out(struct node *node)
@@ -306,6 +350,8 @@ static void act_kill(struct node *node)
 
 static void act_lose_power(struct node *node)
 {
+	if (network.descriptors)
+		return;
 	trace("host %zu loses its power", host_at(node));
 	for (size_t rail = 0; rail < RAILS_MAX; rail++) {
 		interface_silence(host_at(node), rail, NEVER);
@@ -409,7 +455,9 @@ static const struct action {
 	{ act_remove, 4, 30, ANYWHERE },
 	{ act_stop, 3, 25, ANYWHERE },
 	{ act_silence, 2, 15, NETWORK_ONLY },
-	{ act_reset, 4, 20, NETWORK_ONLY },
+	{ act_reset, 4, 30, NETWORK_ONLY },
+	{ act_reset_in_mid_write, 6, 50, NETWORK_ONLY },
+	{ act_lose_network, 3, 50, NETWORK_ONLY },
 	{ act_run_out, 6, 25, ANYWHERE },
 	{ act_close, 3, 25, ANYWHERE },
 	{ act_kill, 3, 20, ANYWHERE },
@@ -475,8 +523,20 @@ static void draw_streams(void)
 	network.cuts_writes = chance(60);
 	network.gathers = chance(50);
 	network.host_acks = chance(50);
-	network.takes_frames = chance(40);
+	network.takes_frames = chance(25);
 	network.is_polled = chance(50);
+	network.has_proxy = chance(30);
+	network.tells_of_silence = chance(70);
+	network.on_reset = note_reset;
+	model.resumes = network_provider(model.provider)->link->resumes;
+	if (strcmp(model.provider, "sim") != 0 || network.takes_frames)
+		return;
+	model.resumes = true;
+	network.networks = PICK(1, 2, 2, RAILS_MAX);
+	if (network.networks == 1 && network.host_acks && model.host_count > 3) {
+		network.descriptors = 2 + draw(2);
+		disturb(ANY_HOST, ANY_HOST);
+	}
 }
 
 static void draw_datagrams(void)
@@ -571,6 +631,7 @@ void schedule_run(uint64_t seed, bool on_shm)
 	plan.is_acting = true;
 	run_actions();
 	plan.is_acting = false;
+	network.resets_left = 0;
 	for (size_t i = 0; i < model.node_count; i++)
 		model.nodes[i].process.failures_left = 0;
 	run_for(plan.calm_at > clock_now ? plan.calm_at - clock_now : 0);

@@ -86,6 +86,9 @@ struct model {
 	size_t unexpected_max; /* 0 if it is out of reach. */
 	struct node nodes[NODES_MAX], *hosts[HOSTS_MAX];
 	uint8_t trouble[HOSTS_MAX][HOSTS_MAX];
+	bool resumes;
+	/* A channel between the two may have been replaced, so a replay may need either. */
+	bool was_disturbed[HOSTS_MAX][HOSTS_MAX];
 	bool is_cut_off[HOSTS_MAX]; /* For good. */
 	uint64_t moment, last_end, polls;
 	char cause[WEFT_ERR_DATA_MAX]; /* Of the last error. */
@@ -95,7 +98,8 @@ struct model {
 /* What all the schedules of a run add up to. */
 struct totals {
 	uint64_t seed, schedules, successes, errors, deaths, turns, digest, time;
-	uint64_t shm_states[32]; /* How many schedules have reached each. */
+	uint64_t resumes, moves, parks; /* As the endpoints that close count them. */
+	uint64_t shm_states[32];	/* How many schedules have reached each. */
 };
 
 extern struct model model;
@@ -173,6 +177,11 @@ size_t draw_len(void);
 /* Note trouble from one host to another, either of which may be ANY_HOST. */
 void trouble_add(size_t from, size_t to, enum trouble trouble);
 bool trouble_has(size_t from, size_t to, enum trouble trouble);
+/* Note that channels between two hosts, either of which may be ANY_HOST, may break. */
+void disturb(size_t host, size_t other);
+/* A host's process has ended. What it had yet to replay is lost, unless a close could see to that.
+ */
+void trouble_after_end(size_t host);
 bool has_run_out(size_t host);
 /* Require that trouble explains an operation's error. */
 void require_excuse(const struct op *op, int err);

@@ -9,6 +9,7 @@
 #define ACCEPTS_PER_RUN 64
 #define LAST_BATCHES 1024 /* A flood of connections must not hold up a close. */
 #define REST (100 * WEFT_MSEC)
+#define SHORT_REST (200 * WEFT_USEC) /* Until a descriptor that is about to come free has. */
 
 static void listen_again(struct weft_timer *timer)
 {
@@ -16,6 +17,13 @@ static void listen_again(struct weft_timer *timer)
 
 	if (weft_loop_watch(listener->loop, &listener->watch, EPOLLIN))
 		weft_timer_start(listener->loop, timer, REST);
+}
+
+/* The socket stays readable, so stop watching it for a while, or spin. */
+static void rest(struct weft_listener *listener, uint64_t time)
+{
+	weft_loop_watch(listener->loop, &listener->watch, 0);
+	weft_timer_start(listener->loop, &listener->rest, time);
 }
 
 static void accept_or_refuse_some(struct weft_watch *watch, uint32_t events);
@@ -44,8 +52,10 @@ static int accept_one(struct weft_listener *listener)
 	if (!poll(&(struct pollfd){ listener->watch.fd, POLLIN, 0 }, 1, 0))
 		return -EAGAIN;
 	refusal = refusing->at_limit ? refusing->at_limit(refusing) : refusing->refusal;
-	if (!refusal)
+	if (!refusal) {
+		rest(listener, SHORT_REST);
 		return -EAGAIN;
+	}
 	ret = weft_reserve_refuse(listener->watch.fd, refusal, refusing->refusal_len);
 	if (!ret && refusal == refusing->refusal)
 		weft_log_warn(listener->loop->log, "refused a peer: %s%s", weft_strerror(EMFILE),
@@ -63,11 +73,9 @@ static bool accept_batch(struct weft_listener *listener)
 		if (err == EAGAIN)
 			return false;
 		if (err && err != ECONNABORTED && err != EINTR) {
-			/* The socket stays readable, so stop watching it for a while, or spin. */
 			errno = err;
 			weft_log_errno(listener->loop->log, "accept");
-			weft_loop_watch(listener->loop, &listener->watch, 0);
-			weft_timer_start(listener->loop, &listener->rest, REST);
+			rest(listener, REST);
 			return false;
 		}
 	}

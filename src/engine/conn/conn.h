@@ -207,7 +207,7 @@ struct conn_ep {
 	struct weft_hash by_token; /* The connections that resume. */
 	uint32_t resume_serial;
 	bool first_path_loses; /* The last first contact was made by a later path. */
-	uint64_t resumed, moved, parked, parks_due;
+	uint64_t resumed, moved, parked;
 	struct gaps gaps;
 	struct job_key default_key; /* From the setting. */
 	/* Channels that have yet to say hello, oldest first. The count covers both lists. */

@@ -115,9 +115,9 @@ static void drive_other_endpoints(const struct conn_ep *closing)
 
 static bool is_flushed(struct wire *wire)
 {
-	if (wire->resend && (!wire->channel || wire->resend->replays))
-		return !resend_owes(wire);
-	return !wire->link->flushed || wire->link->flushed(wire->channel);
+	if (resend_owes(wire))
+		return false;
+	return !wire->channel || !wire->link->flushed || wire->link->flushed(wire->channel);
 }
 
 bool linger_is_owed(struct peer *peer)
@@ -174,6 +174,9 @@ static bool must_wait_for(struct peer *peer, uint64_t since)
 	uint64_t wait = GOODBYE_WAIT, *goodbye_since = &peer->conn.closing.goodbye_since;
 	struct wire *wire = &peer->wire;
 
+	if (wire->resend)
+		weft_list_for_each(node, &peer->conn.resume->candidates)
+			wire->resend->needs_receipt |= candidate_has_spoken(candidate_at(node));
 	if (!*goodbye_since) {
 		if (linger_is_owed(peer) && linger_may_wait(peer, since))
 			return true;
@@ -183,7 +186,8 @@ static bool must_wait_for(struct peer *peer, uint64_t since)
 	}
 	if (resend_owes(wire))
 		return linger_may_wait(peer, since);
-	if (!wire->channel) /* Only the goodbye waits for another, unless the peer has it. */
+	/* Only the goodbye waits for another channel, unless the peer has it. */
+	if (wire->resend && (!wire->channel || wire->resend->replays))
 		return weft_now() - *goodbye_since <
 			       weft_min(HOST_GOODBYE_WAIT, peer_ep(peer)->linger) &&
 		       (wire_has_output(wire) || wire->resend->confirmed < wire->resend->kept.end);

@@ -1,18 +1,22 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * At the hard limit on descriptors, the channel that has been idle longest is closed, and its
- * connection is parked: it resumes when either side has something to write. A FRAME_PARK tells the
- * peer that this is no break. If that frame is lost, the peer merely resumes at once.
+ * At the hard limit on descriptors, the channel that has been idle longest is given up, and its
+ * connection is parked: it resumes when either side has something to write. A FRAME_PARK asks the
+ * peer to end the channel. To end it here could drop input that the peer takes for delivered.
  */
 #include "src/engine/conn/resume.h"
 
-/* Either side must be able to end the parking. */
+/* After this, a peer that has not ended its channel is taken to be stopped. */
+#define ANSWER_TIME (2 * WEFT_SEC)
+
+/* Either side must be able to end the parking, so each looks to that. Under a layer, the
+ * descriptors are not ours. */
 static bool may_park(const struct peer *peer)
 {
 	const struct resume *resume = peer->conn.resume;
 
 	return conn_is_up(peer) && peer->wire.resend && peer->wire.channel &&
-	       peer->wire.link->host_acks && resume->they_can_dial && paths_can_dial(resume);
+	       peer->wire.link->host_acks && paths_can_dial(resume);
 }
 
 static bool is_idle(const struct resume *resume, uint64_t now)
@@ -23,63 +27,84 @@ static bool is_idle(const struct resume *resume, uint64_t now)
 	       !wire->sink.left && resume->resend.used_at + resume->park.least_idle <= now;
 }
 
-bool park_make_room(struct conn_ep *ep)
+struct room {
+	struct resume *oldest; /* Of the idle ones that have not been chosen. */
+	bool is_near;	       /* A channel is about to end. */
+	bool may_come;
+};
+
+static struct room look_for_room(struct conn_ep *ep)
 {
-	struct resume *oldest = NULL;
+	struct room room = { 0 };
 	uint64_t now = weft_now();
-	bool may_come = false;
 
 	weft_list_for_each(node, &ep->peers) {
 		const struct peer *peer = peer_in_list(node);
 		struct resume *resume = peer->conn.resume;
 
-		/* A channel in its handshake, or one that closes, will be idle or gone before long.
-		 */
-		may_come |= peer->wire.channel && (resume || peer->conn.candidate.of) &&
-			    !conn_is_up(peer);
-		if (!may_park(peer))
+		if (!peer->wire.channel)
 			continue;
-		may_come = true;
-		if (!resume->park.is_chosen && is_idle(resume, now) &&
-		    (!oldest || resume->resend.used_at < oldest->resend.used_at))
-			oldest = resume;
+		if (!resume || !conn_is_up(peer) ||
+		    resume->down.err) { /* A handshake or a close soon ends. */
+			room.may_come |= peer->wire.link->host_acks &&
+					 (resume || !conn_is_up(peer)) &&
+					 !peer->conn.unauthenticated.overdue;
+		} else if (resume->park.chosen_at) {
+			room.is_near |= now - resume->park.chosen_at < resume->park.least_idle;
+			room.may_come |= now - resume->park.chosen_at < ANSWER_TIME;
+		} else if (may_park(peer)) {
+			room.may_come = true;
+			if (is_idle(resume, now) &&
+			    (!room.oldest || resume->resend.used_at < room.oldest->resend.used_at))
+				room.oldest = resume;
+		}
 	}
-	if (oldest) {
-		oldest->park.is_chosen = true;
-		ep->parks_due++;
-		resume_schedule(oldest);
-	}
-	return may_come;
+	return room;
 }
 
+static void choose(struct resume *resume)
+{
+	resume->park.chosen_at = weft_now();
+	resume_schedule(resume);
+}
+
+bool park_make_room(struct conn_ep *ep)
+{
+	struct room room = look_for_room(ep);
+
+	if (room.oldest)
+		choose(room.oldest);
+	return room.may_come;
+}
+
+/* To wait for more than a channel that is about to end could be to wait for a peer that does the
+ * same. */
 const void *park_at_limit(struct weft_link *link)
 {
-	struct conn_ep *ep = link->ep->impl;
-	uint64_t before = ep->parks_due;
-	bool may_come = park_make_room(ep);
+	struct room room = look_for_room(link->ep->impl);
 
-	return ep->parks_due != before ? NULL : link_refusal(may_come);
+	if (room.oldest && !room.is_near)
+		choose(room.oldest);
+	return room.oldest || room.is_near ? NULL : link_refusal(room.may_come);
 }
 
 bool park_is_due(struct resume *resume)
 {
 	struct wire *wire = &resume->peer->wire;
-	bool is_chosen = resume->park.is_chosen, was_asked = resume->park.was_asked;
 
-	resume->park.is_chosen = resume->park.was_asked = false;
-	if (was_asked || !is_chosen)
-		return was_asked;
-	if (resume->down.err || !may_park(resume->peer) || !is_idle(resume, weft_now()))
+	if (resume->park.was_asked) {
+		resend_write_receipt(wire, FRAME_RECEIPT);
+		return true;
+	}
+	if (!resume->park.chosen_at)
 		return false;
-	resume->resend.used_at = weft_now(); /* If it cannot be parked, another is tried first. */
-	if (wire->link->flushed && !wire->link->flushed(wire->channel))
-		return false;
-	if (!resend_write_receipt(wire, FRAME_PARK))
-		wire->out.blocked = true;
-	resume->resend.parked_at = resume->resend.kept.end;
-	resume->park.needs_channel = false;
-	peer_ep(resume->peer)->parked++;
-	return true;
+	if (!resume->park.has_asked) {
+		resume->park.has_asked = resend_write_receipt(wire, FRAME_PARK);
+		resume->resend.needs_receipt |= resume->park.has_asked;
+		if (!resume->park.has_asked)
+			resume->park.chosen_at = 0;
+	}
+	return resume->park.has_asked && resume->down.err;
 }
 
 static void look_in(struct weft_timer *timer)
@@ -94,7 +119,7 @@ static void look_in(struct weft_timer *timer)
 	if (resume->park.needs_channel)
 		resume_schedule(resume);
 	else
-		park_begin(resume);
+		weft_timer_start(resume_loop(resume), timer, peer->wire.ep->timeout / 2);
 }
 
 /*
@@ -103,6 +128,8 @@ static void look_in(struct weft_timer *timer)
  */
 void park_begin(struct resume *resume)
 {
+	peer_ep(resume->peer)->parked += resume->park.has_asked;
+	resume->park.needs_channel = resume->resend.confirmed < resume->resend.kept.end;
 	resume->resend.is_parked = true;
 	resume->search.timer.fire = look_in;
 	weft_timer_start(resume_loop(resume), &resume->search.timer,
@@ -119,14 +146,11 @@ bool park_is_over(struct resume *resume)
 
 void park_on_frame(struct wire *wire, const struct frame *frame, const void *payload)
 {
-	struct resume *resume = peer_of(wire)->conn.resume;
-
 	if (!wire->resend) {
 		wire_violation(wire, "it parked a connection that cannot resume");
 		return;
 	}
 	resend_on_receipt(wire, frame, payload);
-	resume->park.was_asked = true;
-	resume->park.needs_channel = wire->resend->confirmed < wire->resend->kept.end;
-	resume_schedule(resume);
+	peer_of(wire)->conn.resume->park.was_asked = paths_can_dial(peer_of(wire)->conn.resume);
+	resume_schedule(peer_of(wire)->conn.resume);
 }

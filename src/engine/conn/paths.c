@@ -135,8 +135,10 @@ void candidate_add(struct resume *resume, struct peer *candidate, struct path *p
 
 void candidate_unlist(struct peer *candidate)
 {
-	if (candidate->conn.candidate.of)
-		weft_list_unlink(&candidate->conn.candidate.node);
+	if (!candidate->conn.candidate.of)
+		return;
+	candidate->conn.candidate.of->resend.needs_receipt |= candidate_has_spoken(candidate);
+	weft_list_unlink(&candidate->conn.candidate.node);
 	candidate->conn.candidate.of = NULL;
 }
 
@@ -222,11 +224,10 @@ void paths_announce(struct resume *resume)
 			memcpy(listed[count].address, &list[k], WEFT_ADDRESS_SIZE);
 		}
 	}
-	resume->we_can_dial = paths_can_dial(resume);
+
 	/* Without memory, the peer has only the paths that it knew. */
 	output_control(wire,
-		       (struct frame){ frame_control(FRAME_PATHS, count * sizeof(*listed)),
-				       resume->we_can_dial, 0 },
+		       (struct frame){ frame_control(FRAME_PATHS, count * sizeof(*listed)), 0, 0 },
 		       listed);
 }
 
@@ -281,7 +282,4 @@ void paths_on_list(struct wire *wire, const struct frame *frame, const void *pay
 			find_or_add(resume, route, listed[i].address);
 	}
 	find_source(resume);
-	resume->they_can_dial = frame->word0;
-	if (!resume->we_can_dial && paths_can_dial(resume))
-		paths_announce(resume);
 }

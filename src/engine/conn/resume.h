@@ -66,8 +66,7 @@ struct resume {
 	struct path *current;	/* Of the last channel, or NULL if that came from none. */
 	/* The host that the last channel led to, or zeros. */
 	uint8_t peer_host[WEFT_ADDRESS_SIZE];
-	bool is_local;			 /* Both ends of that channel had one address. */
-	bool we_can_dial, they_can_dial; /* As each side has last said. */
+	bool is_local; /* Both ends of that channel had one address. */
 
 	struct weft_list candidates;
 	struct search search;
@@ -85,10 +84,11 @@ struct resume {
 		unsigned int count; /* Channels in a row that brought the peer no further. */
 		uint64_t since, position;
 	} in_vain;
-	struct {
-		bool is_chosen, was_asked; /* By this side, and by the peer. */
-		bool needs_channel;
+	struct park {
 		uint64_t least_idle; /* A new channel must have time to carry something. */
+		uint64_t chosen_at;  /* When this side wanted the channel's descriptor, or 0. */
+		bool has_asked, was_asked;
+		bool needs_channel; /* Once parked. */
 	} park;
 };
 
@@ -100,6 +100,15 @@ static inline struct path *path_of(struct weft_list *node)
 static inline struct peer *candidate_at(struct weft_list *node)
 {
 	return weft_container_of(node, struct peer, conn.candidate.node);
+}
+
+/* Tell whether a dial's greeting may have been heard, and so may yet make the peer switch. */
+static inline bool candidate_has_spoken(const struct peer *candidate)
+{
+	return !candidate->conn.auth.greeting &&
+	       weft_list_empty(&candidate->wire.requests.frames) &&
+	       !(candidate->wire.phase == WIRE_FAILED &&
+		 candidate->wire.failure.err == FI_ECONNREFUSED);
 }
 
 static inline struct weft_loop *resume_loop(const struct resume *resume)
@@ -167,7 +176,7 @@ void resume_serve(struct peer *peer);
 void resume_break(struct resume *resume, int err, const char *why);
 
 /* park.c */
-/* Return whether the channel is to be ended now, which the peer has been told or has asked for. */
+/* Return whether the channel is to be ended now, for the sake of either side's descriptors. */
 bool park_is_due(struct resume *resume);
 /* Its channel has been ended for that. */
 void park_begin(struct resume *resume);

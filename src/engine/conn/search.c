@@ -285,6 +285,15 @@ static bool has_reached_host(struct wire *wire)
 	return !wire->link->flushed || wire->link->flushed(wire->channel);
 }
 
+/*
+ * Some links take a greeting before they are connected, and only the peer's process answers their
+ * connect. Such a link alone knows a stopped peer from a silent host.
+ */
+static bool is_left_to_link(const struct wire *wire)
+{
+	return !wire->link->host_acks && !wire->out.blocked;
+}
+
 /* Return 0 or a positive error. */
 static int start_dial(struct resume *resume, struct path *path, void (*dial)(struct peer *))
 {
@@ -312,9 +321,7 @@ static int start_dial(struct resume *resume, struct path *path, void (*dial)(str
 	return 0;
 }
 
-/*
- * Dial a path again, unless its last dial has got through. If only the peer's process answers a
- * link's connect, the oldest dial stays too: its link knows a stopped peer from a silent host.
+/* Dial a path again, unless its last dial has got through. One that is left to its link stays too.
  */
 static void try_path(struct resume *resume, struct path *path, uint64_t now,
 		     void (*dial)(struct peer *))
@@ -335,7 +342,7 @@ static void try_path(struct resume *resume, struct path *path, uint64_t now,
 		count++;
 	}
 	path->due = now + REDIAL;
-	if (last && (count > 1 || last->wire.link->host_acks))
+	if (last && (count > 1 || !is_left_to_link(&last->wire)))
 		candidate_drop(last);
 	err = start_dial(resume, path, dial);
 	if (err)
@@ -365,10 +372,11 @@ static struct prospects survey(struct resume *resume)
 			prospects.quiet_until =
 				weft_max(prospects.quiet_until,
 					 candidate->answered + resume->switch_patience);
-		if (!is_reached && (wire->link->host_acks || search->verdict != UINT64_MAX ||
+		if (!is_reached && (!is_left_to_link(wire) || search->verdict != UINT64_MAX ||
 				    candidate->began > search->deadline - timeout_of(resume) / 2))
 			continue;
 		prospects.is_likely |= candidate->answered || search->goal == SEARCH_FIRST ||
+				       (is_reached && search->verdict == UINT64_MAX) ||
 				       path_is_trusted(resume, candidate->path);
 	}
 	return prospects;
@@ -407,7 +415,7 @@ static bool is_over(struct resume *resume, const struct prospects *prospects, ui
 	if (search->goal == SEARCH_BETTER)
 		return now >= prospects->quiet_until;
 	if (prospects->is_likely || (prospects->is_reached && now < search->deadline)) {
-		search->was_held = true;
+		search->was_held |= prospects->is_reached;
 		return false;
 	}
 	if (!(search->was_held || was_away) || search->reprieves++ == REPRIEVES_MAX)

@@ -57,10 +57,10 @@ enum frame_type {
 	FRAME_GOODBYE,     /* the last frame of an endpoint that closes */
 	FRAME_CANCEL,      /* sender's id     the rx context that the RTS was for */
 	FRAME_TICKETS,     /* first's length  generation     the two remote keys of msg/ticket.h */
-	/* These two are not numbered: see resend.h. The second is the last frame of its channel. */
+	/* These two are not numbered: see resend.h. The second asks for the channel's end. */
 	FRAME_RECEIPT,     /* bytes received                 padding */
 	FRAME_PARK,        /* bytes received */
-	FRAME_PATHS,       /* 1 if it can dial us            any number of struct listed_path */
+	FRAME_PATHS,       /*                                any number of struct listed_path */
 	/* The handshake of a further channel: see conn/resume.c. */
 	FRAME_RESUME,      /* greeting        incarnation    struct resume_request */
 	FRAME_SWITCH,      /* greeting        bytes received the channel's generation */

@@ -229,7 +229,8 @@ bool resend_write_receipt(struct wire *wire, enum frame_type type)
 		return false;
 	add_receipt(wire->resend, type);
 	write_after_prefix(wire->resend, NULL, 0);
-	return !wire->resend->prefix.iov_len;
+	wire->out.blocked |= wire->resend->prefix.iov_len > 0;
+	return true;
 }
 
 static void free_completion(struct wire *wire)

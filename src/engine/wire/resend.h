@@ -19,10 +19,11 @@ struct resend {
 	uint64_t given;	    /* The present channel has taken the stream up to here. */
 	uint64_t confirmed; /* The peer is known to have it up to here. */
 	uint64_t promised;  /* Somebody counts on it up to here. */
-	uint64_t parked_at; /* Its host had it up to here, when this side last parked. */
 	bool replays;	    /* The channel is new, and has yet to take all that is kept. */
-	bool is_parked;	    /* There is no channel, and none is looked for until there is output. */
-	bool is_full;	    /* No frame may begin until a receipt comes. */
+	/* The peer has had reason to end the channel unread, so its host's word is not enough. */
+	bool needs_receipt;
+	bool is_parked; /* There is no channel, and none is looked for until there is output. */
+	bool is_full;	/* No frame may begin until a receipt comes. */
 	/* Bytes that are not numbered, and go before all others: a receipt, or a handshake's end.
 	 */
 	struct iovec prefix;
@@ -59,7 +60,7 @@ size_t resend_write(struct wire *wire, const struct iovec *iov, size_t count,
 		    struct lender *const *lenders);
 /* Go on with a replay. Then free the first completion that waits, and send a due receipt. */
 void resend_flush(struct wire *wire);
-/* Write a receipt of @type now, if the wire is between frames. Return whether it went whole. */
+/* Write a receipt of @type now, if the wire is between frames. Return whether it was. */
 bool resend_write_receipt(struct wire *wire, enum frame_type type);
 
 /* Call this after input has been added to @received. */
@@ -78,8 +79,8 @@ static inline bool resend_owes(const struct wire *wire)
 {
 	const struct resend *resend = wire->resend;
 
-	return resend && (!wire->channel || resend->replays) &&
-	       resend->promised > weft_max(resend->confirmed, resend->parked_at);
+	return resend && (!wire->channel || resend->replays || resend->needs_receipt) &&
+	       resend->promised > resend->confirmed;
 }
 
 #endif

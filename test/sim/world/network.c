@@ -206,6 +206,7 @@ void network_start(void)
 	memset(silent_until, 0, sizeof(silent_until));
 	rail_link = NULL;
 	network = (struct network){ .delay_max = 20 * WEFT_USEC,
+				    .networks = 1,
 				    .capacity = 1 << 20,
 				    .eager_max = 65536,
 				    .piece_max = 65536,

@@ -6,6 +6,7 @@
 #include "test/sim/world/world.h"
 
 #define CALL_INTERVAL (300 * WEFT_MSEC)
+#define SILENCE_TOLD_AFTER (500 * WEFT_MSEC)
 
 struct segment {
 	struct weft_list node;
@@ -22,7 +23,7 @@ struct hub {
 	struct port port;
 	struct process *process;
 	struct weft_list ready, waiting; /* Streams with news; those that are not yet accepted. */
-	bool listens, calls_up;
+	bool listens, calls_up, is_addressed;
 	int fd;
 };
 
@@ -42,7 +43,8 @@ struct stream {
 	union weft_addr own, peer;
 	struct weft_timer timer;
 	uint64_t timeout, ends_at;
-	size_t unread; /* Of what it has written. */
+	uint64_t unanswered_since; /* Or 0. */
+	size_t unread;		   /* Of what it has written. */
 	int error;
 	bool is_calling, is_blocked, is_severed, is_down;
 };
@@ -145,10 +147,32 @@ static struct stream *stream_new(struct hub *hub, const union weft_addr *own,
 	return stream;
 }
 
+static struct hub *hub_at(const union weft_addr *addr)
+{
+	uint16_t number = weft_sockaddr_port(&(union weft_sockaddr){ .addr = *addr });
+	union weft_addr first = address_of(host_of(addr), 0, number);
+	struct port *port = port_find(network.networks > 1 ? &first : addr, false);
+
+	return port ? weft_container_of(port, struct hub, port) : NULL;
+}
+
+static bool is_at_limit(const struct hub *hub)
+{
+	size_t count = 0;
+
+	if (!network.descriptors)
+		return false;
+	weft_list_for_each(node, &all) {
+		const struct stream *stream = weft_container_of(node, struct stream, all);
+
+		count += stream->hub == hub && weft_list_empty(&stream->waiting);
+	}
+	return count >= network.descriptors;
+}
+
 static void try_call(struct stream *stream)
 {
-	struct port *port = port_find(&stream->peer, false);
-	struct hub *hub = port ? weft_container_of(port, struct hub, port) : NULL;
+	struct hub *hub = hub_at(&stream->peer);
 
 	if (path_opens(&stream->own, &stream->peer) > clock_now) {
 		clock_call(&stream->timer, clock_now + CALL_INTERVAL);
@@ -184,6 +208,8 @@ static int dial(struct weft_link *link, const union weft_addr *addr, struct weft
 
 	if (!may_allocate())
 		return -FI_ENOMEM;
+	if (is_at_limit(streams_of(link)->hub))
+		return -FI_EMFILE;
 	stream = stream_new(streams_of(link)->hub, &own, addr, link->timeout);
 	stream->channel.link = link;
 	stream->is_calling = true;
@@ -199,6 +225,88 @@ static size_t room_of(const struct stream *stream)
 	return network.capacity - weft_min(stream->unread, network.capacity);
 }
 
+static void note_unanswered(struct stream *stream)
+{
+	if (stream->unanswered_since)
+		return;
+	stream->unanswered_since = clock_now;
+	clock_call(&stream->timer, clock_now + SILENCE_TOLD_AFTER);
+}
+
+/* Of what is on its way, any first bytes may still come. Only a proxy loses what has arrived. */
+static void cut(struct stream *stream, uint64_t time, int error)
+{
+	bool keeps = true;
+
+	weft_list_for_each(node, &stream->input) {
+		struct segment *segment = segment_of(node);
+		bool is_safe = segment->arrives <= clock_now && !network.has_proxy;
+		bool may_come = segment->arrives <= (error == FI_ECONNRESET ? time : clock_now);
+
+		if (keeps && !is_safe && (!may_come || chance(50))) {
+			keeps = false;
+			if (may_come && !segment->is_frame && segment->len - segment->done > 1) {
+				segment->len -= 1 + draw(segment->len - segment->done - 1);
+				continue;
+			}
+		}
+		if (!keeps) {
+			weft_list_unlink(node);
+			sim_free(node);
+		}
+	}
+	stream->other = NULL;
+	stream->is_severed = true;
+	if (error == FI_ETIMEDOUT)
+		note_unanswered(stream);
+	end_at(stream, time, error);
+	clock_call(&stream->timer, clock_now);
+}
+
+/* One end learns of it at once, and the other in time. */
+static void reset(struct stream *first, struct stream *second)
+{
+	uint64_t delay = chance(70) ? draw_delay() : draw_scale(0, first->timeout / 2);
+
+	if (network.on_reset)
+		network.on_reset(host_of(&first->own), host_of(&first->peer));
+	cut(second, clock_now + delay, FI_ECONNRESET);
+	cut(first, clock_now, FI_ECONNRESET);
+}
+
+static void count_towards_reset(struct stream *stream, size_t len)
+{
+	if (!network.resets_left || !stream->other)
+		return;
+	if (len < network.bytes_until_reset) {
+		network.bytes_until_reset -= len;
+		return;
+	}
+	network.resets_left--;
+	network.bytes_until_reset = draw_scale(1, chance(70) ? 400 : network.capacity);
+	if (chance(50))
+		reset(stream, stream->other);
+	else
+		reset(stream->other, stream);
+}
+
+static void tell_of_silence(struct stream *stream)
+{
+	uint64_t opens = path_opens(&stream->own, &stream->peer);
+	uint64_t due = stream->unanswered_since + SILENCE_TOLD_AFTER;
+
+	if (opens == clock_now && !stream->is_severed) {
+		stream->unanswered_since = stream->channel.silent_since = 0;
+	} else if (clock_now < due) {
+		clock_call(&stream->timer, due);
+	} else {
+		stream->channel.silent_since = stream->unanswered_since;
+		if (opens > clock_now)
+			clock_call(&stream->timer, opens);
+	}
+	weft_channel_ready(&stream->channel);
+}
+
 /* Put @len bytes on their way. They come to nothing if the other end has gone. */
 static struct segment *launch(struct stream *stream, const struct iovec *iov, size_t count,
 			      size_t len)
@@ -208,6 +316,8 @@ static struct segment *launch(struct stream *stream, const struct iovec *iov, si
 	stream->unread += len;
 	if (stream->is_severed && path_opens(&stream->own, &stream->peer) == clock_now)
 		end_at(stream, arrival(stream), FI_ECONNRESET);
+	if (path_opens(&stream->own, &stream->peer) > clock_now)
+		note_unanswered(stream);
 	if (!stream->other)
 		return NULL;
 	segment = sim_alloc_raw(sizeof(*segment) + len);
@@ -237,6 +347,7 @@ static size_t write_some(struct weft_channel *channel, const struct iovec *iov, 
 		len = draw(len);
 	if (len)
 		launch(stream, iov, count, len);
+	count_towards_reset(stream, len);
 	if (len < wanted)
 		block(stream);
 	return len;
@@ -302,12 +413,25 @@ static uint64_t next_news(struct stream *stream)
 /* Return false if the engine does not want it. */
 static bool serve(struct weft_link *link, struct stream *stream)
 {
+	if (!weft_list_empty(&stream->waiting) && is_at_limit(stream->hub)) {
+		const void *refusal = link->at_limit(link);
+
+		if (refusal)
+			launch(stream, &(struct iovec){ (void *)refusal, WEFT_REFUSAL_SIZE }, 1,
+			       WEFT_REFUSAL_SIZE);
+		else
+			clock_call(&stream->timer, clock_now + WEFT_MSEC);
+		return !refusal;
+	}
 	if (!weft_list_empty(&stream->waiting)) {
 		weft_list_remove(&stream->waiting);
 		stream->channel.link = link;
 		if (!may_allocate() || weft_channel_accept(&stream->channel))
 			return false;
 	}
+	if (stream->unanswered_since && network.tells_of_silence && link->ops->resumes &&
+	    stream->hub->is_addressed)
+		tell_of_silence(stream);
 	if (stream->is_blocked && room_of(stream)) {
 		stream->is_blocked = false;
 		weft_channel_ready(&stream->channel);
@@ -374,6 +498,19 @@ static int arm(struct weft_link *link)
 	return 0;
 }
 
+/* As with TCP, this says what the peer's host has, and after a reset it can no longer tell. */
+static bool flushed(struct weft_channel *channel)
+{
+	struct stream *stream = stream_of(channel);
+	size_t on_the_way = 0;
+
+	if (stream->other)
+		weft_list_for_each(node, &stream->other->input)
+			if (on_the_way || segment_of(node)->arrives > clock_now)
+				on_the_way += segment_of(node)->len;
+	return !stream->is_calling && !stream->is_severed && on_the_way <= channel->expendable;
+}
+
 static int open_link(struct weft_link *link, union weft_addr *name)
 {
 	struct streams *streams = streams_of(link);
@@ -384,6 +521,7 @@ static int open_link(struct weft_link *link, union weft_addr *name)
 	streams->watch = (struct weft_watch){ .fd = descriptor_open(), .ready = on_ready };
 	*hub = (struct hub){ .process = current,
 			     .listens = kind == WEFT_EP_ADDRESSED,
+			     .is_addressed = kind == WEFT_EP_ADDRESSED,
 			     .fd = streams->watch.fd };
 	weft_list_init(&hub->ready);
 	weft_list_init(&hub->waiting);
@@ -399,6 +537,8 @@ static int open_link(struct weft_link *link, union weft_addr *name)
 	streams->ops.gather = network.gathers;
 	streams->ops.host_acks |= network.host_acks;
 	streams->ops.frames = network.takes_frames ? &frame_ops : NULL;
+	streams->ops.flushed = kind == WEFT_EP_ADDRESSED && !network.takes_frames ? flushed : NULL;
+	streams->ops.resumes = !network.takes_frames;
 	link->ops = &streams->ops;
 	link->polled = network.is_polled;
 	link->patience = 8;
@@ -437,6 +577,15 @@ static void names(struct weft_channel *channel, union weft_addr *own, union weft
 	*peer = weft_container_of(channel, struct stream, channel)->peer;
 }
 
+static size_t addresses(struct weft_link *link, union weft_addr *list)
+{
+	const union weft_sockaddr name = { .addr = streams_of(link)->hub->port.name };
+
+	for (size_t rail = 0; rail < network.networks; rail++)
+		list[rail] = address_of(host_of(&name.addr), rail, weft_sockaddr_port(&name));
+	return network.networks;
+}
+
 const struct weft_link_ops stream_link = {
 	.abi = WEFT_LINK_ABI,
 	.name = "sim",
@@ -450,25 +599,8 @@ const struct weft_link_ops stream_link = {
 	.polling = &(const struct weft_link_poll_ops){ .poll = poll_link, .arm = arm },
 	.cm = &(const struct weft_link_cm_ops){ start_listening, call, release, adopt, hang_up },
 	.names = names,
+	.addresses = addresses,
 };
-
-/* What has arrived may be kept. */
-static void cut(struct stream *stream, uint64_t time, int error)
-{
-	bool keeps = chance(50);
-
-	weft_list_for_each(node, &stream->input) {
-		keeps &= segment_of(node)->arrives <= clock_now;
-		if (!keeps) {
-			weft_list_unlink(node);
-			sim_free(node);
-		}
-	}
-	stream->other = NULL;
-	stream->is_severed = true;
-	end_at(stream, time, error);
-	clock_call(&stream->timer, clock_now);
-}
 
 void streams_sever(size_t host, size_t rail)
 {
@@ -493,9 +625,7 @@ bool stream_reset(size_t host, size_t other_host)
 		    host_of(&stream->peer) == other_host && !draw(++count))
 			chosen = stream;
 	}
-	if (chosen) {
-		cut(chosen->other, clock_now + draw_scale(0, chosen->timeout / 2), FI_ECONNRESET);
-		cut(chosen, clock_now, FI_ECONNRESET);
-	}
+	if (chosen)
+		reset(chosen, chosen->other);
 	return chosen;
 }

@@ -60,6 +60,13 @@ struct network {
 	size_t capacity; /* Bytes that a stream holds. */
 	size_t eager_max, piece_max;
 	bool cuts_writes, gathers, host_acks, takes_frames, is_polled;
+	size_t networks;    /* An addressed endpoint listens on so many rails. */
+	size_t descriptors; /* If not 0, it may have only so many streams. */
+	bool has_proxy;	    /* So a reset may lose bytes that were acknowledged. */
+	bool tells_of_silence;
+	/* So many streams are reset in the middle of a write, the next after so many bytes. */
+	size_t resets_left, bytes_until_reset;
+	void (*on_reset)(size_t host, size_t other_host);
 	void (*tamper)(uint8_t *bytes, size_t len); /* Optional: sees each write. */
 
 	size_t mtu, inject_size, receives, backlog;
