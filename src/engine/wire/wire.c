@@ -69,7 +69,8 @@ void wire_lose_channel(struct wire *wire)
 
 void wire_disconnect(struct wire *wire)
 {
-	if (wire->resend && output_is_owed(wire)) /* An inject counts as sent before it is written. */
+	if (wire->resend &&
+	    output_is_owed(wire)) /* An inject counts as sent before it is written. */
 		wire->resend->promised = UINT64_MAX;
 	resend_stop(wire);
 	end_channel(wire);
