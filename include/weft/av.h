@@ -8,7 +8,7 @@
 /* The longest address. MPIs have room for no more. */
 #define WEFT_ADDR_MAX 64
 /* Room for any address as text. */
-#define WEFT_ADDR_TEXT_MAX 160
+#define WEFT_ADDR_TEXT_MAX 224
 
 /* Aligned room for an address of any format. Bytes past its length are zero. */
 union weft_addr {

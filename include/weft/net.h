@@ -38,6 +38,15 @@ static inline void weft_sockaddr_set_port(union weft_sockaddr *sa, uint16_t port
 	sa->in.sin_port = htons(port);
 }
 
+/** weft_sockaddr_host() - Return the bytes of the host's address, in network order. */
+WEFT_API const uint8_t *weft_sockaddr_host(const union weft_sockaddr *sa, size_t *len);
+
+/** weft_sockaddr_same_host() - Tell whether two addresses differ at most in port and scope. */
+WEFT_API bool weft_sockaddr_same_host(const union weft_sockaddr *a, const union weft_sockaddr *b);
+
+/** weft_sockaddr_source() - Find the address that this host would send to @dest from, if any. */
+WEFT_API bool weft_sockaddr_source(const union weft_sockaddr *dest, union weft_sockaddr *source);
+
 /** weft_sockaddr_is_wildcard() - Tell whether the address is 0.0.0.0 or ::. */
 WEFT_API bool weft_sockaddr_is_wildcard(const union weft_sockaddr *sa);
 
@@ -71,5 +80,17 @@ WEFT_API int weft_net_offer(struct weft_query *query, const struct weft_setting 
  */
 WEFT_API int weft_net_find_local(const union weft_sockaddr *sa, const struct weft_setting *iface,
 				 union weft_sockaddr *local);
+
+/**
+ * weft_net_list_hosts() - List the addresses by which other hosts may reach this one, best first.
+ * @list: has room for @room addresses. The first is the caller's own, and stays as it is.
+ *
+ * The others are those that @iface allows, of the first's family unless @both_families. Each
+ * device has its turn before any has a second, and container bridges come last. Loopback is left
+ * out, and so are IPv6 link-local addresses, for which a peer could not tell the interface.
+ * Return: how many the list holds, or a negative error that is not logged and changes nothing.
+ */
+WEFT_API int weft_net_list_hosts(const struct weft_setting *iface, bool both_families,
+				 union weft_sockaddr *list, size_t room);
 
 #endif

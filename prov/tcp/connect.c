@@ -52,12 +52,11 @@ static int conn_open(struct tcp *tcp, int fd, struct weft_channel **channel)
 	return ret;
 }
 
-void tcp_accepted(struct weft_listener *listener, int fd)
+void tcp_accept(struct tcp *tcp, int fd)
 {
 	struct weft_channel *channel;
 
-	if (!conn_open(weft_container_of(listener, struct tcp, listener.base), fd, &channel) &&
-	    weft_channel_accept(channel))
+	if (!conn_open(tcp, fd, &channel) && weft_channel_accept(channel))
 		tcp_disconnect(channel);
 }
 
@@ -71,9 +70,8 @@ static int bind_source(int fd, union weft_sockaddr source)
 	return bind(fd, &source.any, weft_sockaddr_len(&source));
 }
 
-/* @source gives the scope, and with @bound the address to send from. */
-static int start_connect(struct tcp *tcp, const union weft_sockaddr *source, bool bound,
-			 const union weft_addr *addr, struct weft_channel **channel)
+int tcp_start_connect(struct tcp *tcp, const union weft_sockaddr *source, bool bound,
+		      const union weft_addr *addr, struct weft_channel **channel)
 {
 	union weft_sockaddr peer = tcp_with_scope(addr, source);
 	bool alike = peer.any.sa_family == source->any.sa_family;
@@ -96,19 +94,9 @@ static int start_connect(struct tcp *tcp, const union weft_sockaddr *source, boo
 	return ret;
 }
 
-/* Send from the endpoint's own address, but not from its port. */
-int tcp_connect(struct weft_link *link, const union weft_addr *addr, struct weft_channel **channel)
-{
-	struct tcp *tcp = tcp_of(link);
-	union weft_sockaddr source = tcp->local;
-
-	weft_sockaddr_set_port(&source, 0);
-	return start_connect(tcp, &source, !tcp->wildcard, addr, channel);
-}
-
 static int start_listening(struct weft_link *link)
 {
-	int ret = weft_listener_start(&tcp_of(link)->listener.base);
+	int ret = weft_listener_start(&tcp_of(link)->listeners->socket.base);
 
 	return ret ? weft_refuse(&link->log, -ret, "cannot listen: %s", weft_strerror(ret)) : 0;
 }
@@ -122,7 +110,7 @@ static int connect_from(struct weft_link *link, const union weft_addr *from,
 	if (source.any.sa_family == AF_INET6 && IN6_IS_ADDR_LINKLOCAL(&source.in6.sin6_addr) &&
 	    weft_net_find_local(&(union weft_sockaddr){ .addr = *from }, &weft_tcp_iface, &source))
 		return -FI_EADDRNOTAVAIL;
-	return start_connect(tcp_of(link), &source, true, to, channel);
+	return tcp_start_connect(tcp_of(link), &source, true, to, channel);
 }
 
 static void release(struct weft_channel *channel)

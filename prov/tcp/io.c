@@ -130,6 +130,7 @@ static bool read_some(struct tcp_conn *conn)
 		if (conn->error ? conn->error == ECONNRESET : got < 0 && err == ECONNRESET)
 			conn->channel.never_taken = tcp_is_untouched(conn);
 		err = conn->error ? conn->error : err;
+		tcp_date_silence(conn, err);
 		weft_channel_down(&conn->channel, err == EPIPE ? -FI_ECONNRESET : -err);
 	}
 	conn->active |= any;

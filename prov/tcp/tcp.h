@@ -10,6 +10,13 @@
 #define TCP_HOT_MAX 2
 #define TCP_READ_AHEAD 36864 /* 32 KiB with its head takes one read. */
 
+/* A time in which the peer's host has not answered. All is 0 while it answers. */
+struct tcp_silence {
+	uint64_t since;
+	unsigned int tries_in_time; /* Retransmissions and probes, when the timeout had passed. */
+	uint64_t last_try_at;	    /* When a further one was seen. */
+};
+
 struct tcp_conn {
 	struct weft_channel channel;
 	struct weft_watch watch;
@@ -25,10 +32,19 @@ struct tcp_conn {
 	uint64_t checked_at;
 	uint32_t segments, quiet_checks;
 	bool was_probing, gets_keep_alives;
+	bool is_replaceable; /* Its connection is established, and would resume on another socket.
+			      */
+	struct tcp_silence silence;
 	union weft_sockaddr target; /* If this side is the initiator. */
 	bool was_heard;		    /* The peer's process has taken the connection. */
 	struct weft_watch probe;    /* Until then: a socket that asks the host for a reset. */
 	uint64_t probed_since;	    /* 0 once the host has answered. */
+};
+
+struct tcp_listener {
+	struct weft_refusing_listener socket;
+	struct tcp *tcp; /* NULL unless it is open. */
+	union weft_sockaddr at;
 };
 
 struct tcp {
@@ -41,9 +57,15 @@ struct tcp {
 	struct weft_list unconfirmed; /* Connections with output that their host may not have. */
 	struct weft_timer check;
 
-	union weft_sockaddr local; /* With its scope. */
-	bool wildcard;
-	struct weft_refusing_listener listener;
+	union weft_sockaddr local; /* The link's own address, with its scope, and any named port. */
+	uint16_t port;
+	bool wildcard;	  /* The application asked for every address. */
+	bool is_confined; /* It is everywhere, but only as far as FI_TCP_IFACE allows. */
+	bool has_stopped; /* Accepting. */
+	struct tcp_listener listeners[WEFT_ADDRESSES_MAX];
+	union weft_sockaddr hosts[WEFT_ADDRESSES_MAX]; /* The link's addresses, best first. */
+	size_t host_count;
+	uint64_t listed_at;
 	uint8_t *buffer; /* Read-ahead, for whichever connection is being read. */
 };
 
@@ -73,12 +95,19 @@ static inline union weft_sockaddr tcp_with_scope(const union weft_addr *addr,
 	return sa;
 }
 
-/* link.c: the ports to listen on. Both are 0 for any. Return 0, or -FI_EINVAL, reported. */
+/* listen.c: the ports to listen on. Both are 0 for any. Return 0, or -FI_EINVAL, reported. */
 int tcp_port_range(uint64_t *low, uint64_t *high);
-
-/* connect.c */
+/* As the link's open, but errors are not logged. */
+int tcp_listen(struct tcp *tcp, union weft_sockaddr *name);
+void tcp_stop_accepting(struct weft_link *link);
+void tcp_close_listeners(struct tcp *tcp);
+size_t tcp_addresses(struct weft_link *link, union weft_addr *list);
 int tcp_connect(struct weft_link *link, const union weft_addr *addr, struct weft_channel **channel);
-void tcp_accepted(struct weft_listener *listener, int fd);
+
+/* connect.c: @source gives the scope, and with @bound the address to send from. */
+int tcp_start_connect(struct tcp *tcp, const union weft_sockaddr *source, bool bound,
+		      const union weft_addr *addr, struct weft_channel **channel);
+void tcp_accept(struct tcp *tcp, int fd);
 void tcp_disconnect(struct weft_channel *channel);
 void tcp_names(struct weft_channel *channel, union weft_addr *own, union weft_addr *peer);
 
@@ -95,6 +124,8 @@ void tcp_unlist_hot(struct tcp_conn *conn);
 int tcp_keep_alive(int fd, uint64_t timeout);
 /* End a connection. The read side reports the positive @err, after any input. */
 void tcp_end_with(struct tcp_conn *conn, int err);
+/* Set the channel's silent_since, for a socket that has ended with the positive @err. */
+void tcp_date_silence(struct tcp_conn *conn, int err);
 void tcp_await_confirmation(struct tcp_conn *conn);
 void tcp_check_health(struct weft_timer *timer);
 bool tcp_flushed(struct weft_channel *channel);

@@ -118,6 +118,7 @@ static int compare(const void *left, const void *right)
 
 int weft_iface_list(struct weft_iface **list, size_t *count)
 {
+	static const char *const tunnels[] = { "tun", "tap", NULL };
 	char routed[2][IF_NAMESIZE];
 	struct ifaddrs *all;
 	size_t room = 1;
@@ -138,6 +139,9 @@ int weft_iface_list(struct weft_iface **list, size_t *count)
 			continue;
 		iface->rank = rank_of(iface, entry->ifa_flags,
 				      routed[iface->addr.any.sa_family == AF_INET6]);
+		iface->is_for_containers = iface->rank == WEFT_IFACE_VIRTUAL &&
+					   virtual_prefix(iface->name) &&
+					   !weft_find_prefix(iface->name, tunnels);
 		++*count;
 	}
 	freeifaddrs(all);

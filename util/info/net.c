@@ -3,9 +3,7 @@
 #include <arpa/inet.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <unistd.h>
-
-#include <weft/descriptor.h>
+#include <string.h>
 
 #include "util/base/text.h"
 #include "util/info/net.h"
@@ -66,23 +64,13 @@ static bool iface_has(const struct weft_iface *iface, const union weft_sockaddr 
 	return weft_sockaddr_same_host(&iface->addr, sa);
 }
 
-/* Ask the kernel which address it would send from. Connecting a datagram socket sends nothing. */
 static bool routes_from(const struct weft_iface *iface, const union weft_sockaddr *dest)
 {
-	int fd = weft_with_descriptors(socket(dest->any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0),
-				       -1);
-	union weft_sockaddr target = *dest, source = { 0 };
-	socklen_t len = sizeof(source);
-	bool found;
+	union weft_sockaddr target = *dest, source;
 
-	if (fd < 0)
-		return false;
 	if (target.any.sa_family == AF_INET6 && !target.in6.sin6_scope_id)
 		target.in6.sin6_scope_id = iface->addr.in6.sin6_scope_id;
-	found = !connect(fd, &target.any, weft_sockaddr_len(&target)) &&
-		!getsockname(fd, &source.any, &len);
-	close(fd);
-	return found && iface_has(iface, &source);
+	return weft_sockaddr_source(&target, &source) && iface_has(iface, &source);
 }
 
 static bool suits(const struct weft_iface *iface, const struct ends *ends, const char *filter)
@@ -219,4 +207,54 @@ int weft_net_find_local(const union weft_sockaddr *sa, const struct weft_setting
 	}
 	free(ifaces);
 	return i < count ? 0 : -FI_EADDRNOTAVAIL;
+}
+
+/* When an address has its turn in weft_net_list_hosts(). */
+enum turn { DEVICE, DEVICE_IN_OTHER_FAMILY, TUNNEL, FURTHER_ADDRESS, SAME_ON_ALL_HOSTS, NEVER };
+
+static enum turn turn_of(const struct weft_iface *iface, const struct weft_iface *all)
+{
+	bool is_first = true, is_first_in_family = true;
+
+	if (iface->rank == WEFT_IFACE_LOOPBACK ||
+	    (iface->rank == WEFT_IFACE_LINK_LOCAL && iface->addr.any.sa_family == AF_INET6))
+		return NEVER;
+	if (iface->rank == WEFT_IFACE_LINK_LOCAL || iface->is_for_containers)
+		return SAME_ON_ALL_HOSTS;
+	for (const struct weft_iface *other = all; other < iface; other++) {
+		if (strcmp(other->name, iface->name) != 0)
+			continue;
+		is_first = false;
+		is_first_in_family &= other->addr.any.sa_family != iface->addr.any.sa_family;
+	}
+	if (iface->rank == WEFT_IFACE_VIRTUAL)
+		return is_first ? TUNNEL : FURTHER_ADDRESS;
+	return is_first ? DEVICE : is_first_in_family ? DEVICE_IN_OTHER_FAMILY : FURTHER_ADDRESS;
+}
+
+static bool is_listed(const union weft_sockaddr *sa, const union weft_sockaddr *list, size_t count)
+{
+	while (count && !weft_sockaddr_same_host(sa, &list[count - 1]))
+		count--;
+	return count;
+}
+
+int weft_net_list_hosts(const struct weft_setting *iface, bool both_families,
+			union weft_sockaddr *list, size_t room)
+{
+	struct weft_iface *all;
+	size_t count, listed = 1;
+	int ret = weft_iface_list(&all, &count);
+
+	if (ret)
+		return ret;
+	for (enum turn turn = DEVICE; turn < NEVER; turn++)
+		for (const struct weft_iface *at = all; at < all + count && listed < room; at++)
+			if (turn_of(at, all) == turn &&
+			    (both_families || at->addr.any.sa_family == list->any.sa_family) &&
+			    weft_words_allow(weft_setting_text(iface), at->name) &&
+			    !is_listed(&at->addr, list, listed))
+				list[listed++] = at->addr;
+	free(all);
+	return (int)listed;
 }

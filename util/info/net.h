@@ -20,6 +20,7 @@ struct weft_iface {
 	union weft_sockaddr addr;
 	unsigned int prefix_len;
 	enum weft_iface_rank rank;
+	bool is_for_containers; /* Other hosts are likely to have the same address. */
 };
 
 /* List the addresses, best first, in the same order on every call. The caller frees the list. */
@@ -34,11 +35,7 @@ int weft_iface_list(struct weft_iface **list, size_t *count);
 int weft_iface_check_filter(const struct weft_setting *setting, const struct weft_iface *list,
 			    size_t count);
 
-/* sockaddr.c: the bytes of the host's address, in network order. */
-const uint8_t *weft_sockaddr_host(const union weft_sockaddr *sa, size_t *len);
-bool weft_sockaddr_same_host(const union weft_sockaddr *a, const union weft_sockaddr *b);
-
-/* Copy a socket address of either family from @len unaligned bytes. False if they hold none. */
+/* sockaddr.c: copy a socket address of either family from @len unaligned bytes, if there is one. */
 bool weft_sockaddr_import(union weft_sockaddr *sa, const void *bytes, size_t len);
 
 /* At most one address of each family. An absent address has the family 0. */

@@ -100,6 +100,21 @@ int weft_sockaddr_is_remote(const union weft_sockaddr *sa)
 	return ret;
 }
 
+bool weft_sockaddr_source(const union weft_sockaddr *dest, union weft_sockaddr *source)
+{
+	int fd = weft_with_descriptors(socket(dest->any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0),
+				       -1);
+	bool found;
+
+	if (fd < 0)
+		return false;
+	memset(source, 0, sizeof(*source));
+	found = !connect(fd, &dest->any, weft_sockaddr_len(dest)) &&
+		!getsockname(fd, &source->any, &(socklen_t){ sizeof(*source) });
+	close(fd);
+	return found;
+}
+
 /* A host has many addresses. */
 static bool may_be_alias(const union weft_addr *addr)
 {

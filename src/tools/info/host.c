@@ -130,7 +130,7 @@ static void report_interface(const struct weft_iface *list, size_t count,
 	const char *lead = "; the others are ";
 
 	add_interface(&text, chosen);
-	weft_text_add(&text, " is used, as the best %s: it %s",
+	weft_text_add(&text, " is tried first, as the best %s: it %s",
 		      by_setting ? "that FI_TCP_IFACE allows" : "here", kinds[chosen->rank]);
 	for (const struct weft_iface *iface = list; iface < list + count; iface++) {
 		if (iface == chosen)
@@ -146,7 +146,8 @@ static void report_interface(const struct weft_iface *list, size_t count,
 			"For jobs on several hosts, set FI_TCP_IFACE to an interface that they share.",
 			"%s", buf);
 	else if (has_rival && !by_setting)
-		finding(LEVEL_NOTE, "If another is the faster network, set FI_TCP_IFACE to it.",
+		finding(LEVEL_NOTE,
+			"The others serve if it fails. If one of them is the faster network, set FI_TCP_IFACE to it.",
 			"%s", buf);
 	else
 		finding(LEVEL_OK, NULL, "%s", buf);

@@ -229,3 +229,45 @@ CHECK_CASE(a_long_closed_window_times_out, .no_thread = true, .setting = "FI_WEF
 	await_timeout(rig, &write->op);
 	require(tool_now() < start + 8 * rig->slowness);
 }
+
+/*
+ * The outage ends just after the last retransmission or probe that a kernel would make within the
+ * timeout, if it were left to its own pace.
+ */
+static void outlive_an_outage(struct rig *rig, bool is_idle)
+{
+	struct op op = { 0 };
+
+	if (strcmp(rig->provider, "tcp") != 0)
+		check_skip("it is about tcp's link");
+	rig_warm_up(rig);
+	rig_idle(rig, 0.1);
+	rig_meet_quietly(rig);
+	if (rig->rank)
+		drop_input(true);
+	rig_meet_quietly(rig);
+	if (rig->rank) {
+		usleep(is_idle ? 5200000 : 3600000);
+		drop_input(false);
+		post(rig, fi_trecv(rig->ep, NULL, 0, NULL, FI_ADDR_UNSPEC, 1, 0, &op));
+	} else {
+		for (double end = tool_now() + (is_idle ? 6.5 : 0); tool_now() < end;)
+			require_equal(rig_read(rig, rig->cq, 100), -FI_EAGAIN);
+		require_ok(rig_tsendmsg(rig, NULL, 0, 1, &op, FI_DELIVERY_COMPLETE));
+	}
+	await(rig, &op, 0);
+}
+
+#define OUTAGE(milliseconds)                                                               \
+	.setting = "FI_WEFT_TIMEOUT_MS=" #milliseconds, .types = ON_MSG, .one_host = true, \
+	.weft_only = true, .wait_obj = FI_WAIT_UNSPEC
+
+CHECK_CASE(an_idle_connection_outlives_an_outage, OUTAGE(6000))
+{
+	outlive_an_outage(rig, true);
+}
+
+CHECK_CASE(a_send_outlives_an_outage, OUTAGE(4000))
+{
+	outlive_an_outage(rig, false);
+}
