@@ -221,7 +221,8 @@ static void on_path_failure(struct resume *resume, struct path *path, int err, c
 	} else if (is_refusal(err) && path_is_trusted(resume, path)) {
 		note_sign_of_end(resume, FI_ECONNRESET, resume->down.why, now);
 		path->is_ruled_out = resume->is_local; /* No firewall stands in between. */
-	} else if (err == FI_EAGAIN && path_is_trusted(resume, path)) { /* It is only crowded. */
+	} else if (err == FI_EAGAIN && path_is_trusted(resume, path) && search->grace == GRACE) {
+		/* It is only crowded. After silence, a firewall that drops its port is likelier. */
 		search->deadline = weft_max(search->deadline, now + timeout_of(resume));
 	} else if (search->verdict == UINT64_MAX) {
 		search->err = err == FI_EMFILE ? err : FI_ETIMEDOUT;
