@@ -100,6 +100,17 @@ AS_IF([test "$have_verbs" = yes], [verbs="yes, as weft/providers/libverbs-fi.so"
   [AC_MSG_ERROR([verbs needs libibverbs and librdmacm (libibverbs-dev, librdmacm-dev)])],
   [verbs="no: libibverbs and librdmacm were not found (libibverbs-dev, librdmacm-dev)"])
 
+AC_ARG_WITH([openssl],
+  [AS_HELP_STRING([--with-openssl], [insist on the TLS module; --without-openssl leaves it out])])
+AS_IF([test "$with_openssl" != no],
+  [AC_CHECK_HEADER([openssl/core_names.h],
+    [AC_CHECK_LIB([ssl], [SSL_CTX_new_ex], [have_openssl=yes], [], [-lcrypto])])])
+AM_CONDITIONAL([HAVE_OPENSSL], [test "$have_openssl" = yes])
+AS_IF([test "$have_openssl" = yes], [encryption="yes, as weft/libweft-tls.so"],
+  [test "$with_openssl" = no], [encryption=no],
+  [test -n "$with_openssl"], [AC_MSG_ERROR([encryption needs OpenSSL 3.0 or later (libssl-dev)])],
+  [encryption="no: OpenSSL 3.0 or later was not found (libssl-dev)"])
+
 AC_ARG_ENABLE([gni],
   [AS_HELP_STRING([--enable-gni@<:@=model@:>@],
     [build the gni provider: on Cray's uGNI, or on Weft's model of Aries, which is then installed])])
@@ -133,6 +144,7 @@ Weft $PACKAGE_VERSION
   providers    weft, shm, tcp, udp, ofi_rxm, ofi_rxd, ofi_mrail
   verbs        $verbs
   gni          $gni
+  encryption   $encryption
   tools        weft-run, weft-info, weft-perf, weft-check
   man pages    $MAN_PAGES
   unit tests   $unit_tests

@@ -62,6 +62,10 @@ WEFT_API uint64_t weft_now(void);
 /** weft_random() - Fill @buf with bytes that no other process will draw or guess. */
 WEFT_API void weft_random(void *buf, size_t len);
 
+/** weft_path_beside_library() - Write the path of @name in libweft's directory, wherever that is.
+ */
+WEFT_API void weft_path_beside_library(const char *name, char *path, size_t size);
+
 /** weft_hash_bytes() - Hash @len bytes, alike in every process. Not cryptographic. */
 WEFT_API uint64_t weft_hash_bytes(const void *bytes, size_t len, uint64_t seed);
 

@@ -33,8 +33,18 @@
 #define WEFT_SEND_MIN 1280     /* The least that a link's send_max may be. */
 #define WEFT_PADDING_SIZE 64
 #define WEFT_REFUSAL_SIZE 20
+#define WEFT_NOTICE_SIZE 20
 #define WEFT_TICKETS 1024 /* Messages on a connection, each way, that may wait to be copied. */
 #define WEFT_SHARED_TICKETS 8192 /* The same from one endpoint, on links that have tickets. */
+
+/* What an endpoint shares with its links, and with the links of any provider under those. */
+struct weft_encryption {
+	enum weft_encrypt setting;
+	struct iovec job_key; /* The whole key, or empty. */
+	/* A link that can encrypt counts its channels, once it knows which kind each is. */
+	uint64_t encrypted, unencrypted;
+	const char *failure; /* Static text: why the last negotiation failed. Or NULL. */
+};
 
 /* The start of a link's state. Its opener allocates all link_size bytes, zeroed, and fills this. */
 struct weft_link {
@@ -57,6 +67,7 @@ struct weft_link {
 	struct weft_ep *ep;
 	struct weft_loop *loop;
 	struct weft_log log;
+	struct weft_encryption *encryption;
 	uint64_t job_key[2]; /* A digest, or zeros: for what a link gives away before the handshake.
 			      */
 	/*
@@ -92,6 +103,8 @@ struct weft_channel {
 	size_t expendable;     /* So many of the last bytes written were promised to nobody. */
 	bool has_challenge; /* Once accepted, it is established only after a reply to our bytes. */
 	bool closing;	    /* Only the last few frames follow: room kept for them may be used. */
+	/* If not empty, the job key in place of the link's. It is set before the first write. */
+	struct iovec auth_key;
 
 	/*
 	 * For a link that takes bytes which may still need this process, as a resend does. The link
@@ -103,6 +116,7 @@ struct weft_channel {
 	const char *why; /* Optional: static text that weft_channel_down() gives as the cause. */
 	/* Optional, likewise: the connect was reset before the peer's host had taken a byte. */
 	bool never_taken;
+	bool is_encrypted; /* The link sets it before it feeds a byte. */
 	/*
 	 * Optional, for a link that resumes: since when the peer's host has not answered, or 0. A
 	 * link that sets this on a channel which it keeps calls weft_channel_ready(), and the
@@ -353,8 +367,28 @@ WEFT_API const uint8_t *weft_link_padding(void);
 WEFT_API const uint8_t *weft_link_refusal(void);
 
 /**
+ * weft_link_write_notice() - Make a notice: a @word for the link at the other end of a new channel.
+ *
+ * The engine of any other version of Weft takes it for a greeting, and so reports the mismatch.
+ */
+WEFT_API void weft_link_write_notice(uint8_t notice[WEFT_NOTICE_SIZE], uint64_t word);
+
+/** weft_link_starts_notice() - Tell a notice from the engine's bytes, by a channel's @first. */
+WEFT_API bool weft_link_starts_notice(uint8_t first);
+
+/**
+ * weft_link_read_notice() - Read a notice, or what came in its place and is not to be fed.
+ *
+ * Return: 0 with the @word of a notice; or the error for weft_channel_down(), with any @why, if the
+ * bytes are the engine's refusal, of another version, or not Weft's.
+ */
+WEFT_API int weft_link_read_notice(const uint8_t notice[WEFT_NOTICE_SIZE], uint64_t *word,
+				   const char **why);
+
+/**
  * weft_channel_accept() - Hand over a channel that a peer opened.
  *
+ * Until it has been fed, the engine writes nothing to it but a refusal.
  * Return: 0, or -FI_ENOMEM; the channel is then still the link's to free.
  */
 WEFT_API int weft_channel_accept(struct weft_channel *channel);

@@ -93,4 +93,20 @@ WEFT_API int weft_net_find_local(const union weft_sockaddr *sa, const struct wef
 WEFT_API int weft_net_list_hosts(const struct weft_setting *iface, bool both_families,
 				 union weft_sockaddr *list, size_t room);
 
+/* A directly connected subnet. */
+struct weft_subnet {
+	union weft_sockaddr own; /* This host's address in it. */
+	unsigned int prefix_len;
+};
+
+/**
+ * weft_net_is_distant() - Tell whether a socket's peer has a public address beyond this host's
+ * subnets.
+ *
+ * @peer is where the socket connects to, or NULL if it was accepted. @last starts zeroed, and
+ * spares later calls a search. A peer that cannot be placed counts as distant.
+ */
+WEFT_API bool weft_net_is_distant(int fd, const union weft_sockaddr *peer,
+				  struct weft_subnet *last);
+
 #endif

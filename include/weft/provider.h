@@ -73,6 +73,8 @@ struct weft_provider {
 	const char *lower; /* Set by Weft, in its copy of a layer for each lower provider. */
 	const struct weft_domain_ops *domain; /* Optional. */
 	bool has_text_addresses; /* Applications get FI_ADDR_STR unasked. It needs resolve. */
+	/* It honours FI_WEFT_ENCRYPT. Else "yes" withdraws it if it reaches other hosts. */
+	bool encrypts;
 	/* Inserts may have FI_FIREWALL_ADDR: it is the engine, on links that answer the initiator.
 	 */
 	bool has_firewall_addr;

@@ -11,10 +11,11 @@
 
 enum weft_setting_type {
 	WEFT_SETTING_TEXT,
-	WEFT_SETTING_BOOL,	  /* 1, yes, true, on and their opposites, in any case. */
-	WEFT_SETTING_INT,	  /* A whole number. */
-	WEFT_SETTING_SIZE,	  /* Bytes, with an optional K, M or G: powers of 1024. */
-	WEFT_SETTING_BOOL_OR_ALL, /* A boolean, or "all", which is read as 2. */
+	WEFT_SETTING_BOOL,	   /* 1, yes, true, on and their opposites, in any case. */
+	WEFT_SETTING_INT,	   /* A whole number. */
+	WEFT_SETTING_SIZE,	   /* Bytes, with an optional K, M or G: powers of 1024. */
+	WEFT_SETTING_BOOL_OR_ALL,  /* A boolean, or "all", which is read as 2. */
+	WEFT_SETTING_BOOL_OR_AUTO, /* The same with "auto". */
 };
 
 struct weft_setting {
@@ -23,6 +24,9 @@ struct weft_setting {
 	uint64_t fallback, min, max; /* For numbers; a boolean has only a fallback. */
 	const char *help;
 };
+
+/* The values of FI_WEFT_ENCRYPT. */
+enum weft_encrypt { WEFT_ENCRYPT_NO, WEFT_ENCRYPT_YES, WEFT_ENCRYPT_AUTO };
 
 /** weft_setting_text() - Return the value as typed, or NULL if it is unset or blank. */
 WEFT_API const char *weft_setting_text(const struct weft_setting *setting);

@@ -320,6 +320,14 @@ static bool is_peer_at_limit(int err, const void *data, size_t len)
 	       memmem(data, len, WEFT_PEER_AT_LIMIT, strlen(WEFT_PEER_AT_LIMIT));
 }
 
+/* Return the static form of the lower error's text, if that tells why encryption was refused. */
+static const char *encryption_failure(const struct rxm *rxm, const void *data, size_t len)
+{
+	const char *why = rxm->link.encryption->failure;
+
+	return why && memmem(data, len, why, strlen(why)) ? why : NULL;
+}
+
 /* Return whether more may follow. A queue that has overrun says so for ever. */
 static bool read_error(struct rxm *rxm)
 {
@@ -344,7 +352,8 @@ static bool read_error(struct rxm *rxm)
 	else if (entry.err == FI_ECONNREFUSED && !entry.err_data_size && must_keep_trying(rxm))
 		weft_timer_start(rxm->link.loop, &conn->retry, RETRY_DELAY);
 	else
-		weft_conn_fail(&conn->base, entry.err ? abs(entry.err) : FI_EOTHER, NULL);
+		weft_conn_fail(&conn->base, entry.err ? abs(entry.err) : FI_EOTHER,
+			       encryption_failure(rxm, data, sizeof(data)));
 	return true;
 }
 

@@ -23,6 +23,7 @@ void tcp_disconnect(struct weft_channel *channel)
 	weft_loop_close_watch(channel->link->loop, &conn->probe);
 	shutdown(conn->watch.fd, SHUT_WR); /* A forked child may hold the socket too. */
 	weft_loop_close_watch(channel->link->loop, &conn->watch);
+	tcp_free_encryption(conn);
 	free(conn);
 }
 
@@ -127,12 +128,18 @@ static void release(struct weft_channel *channel)
 static int adopt(struct weft_link *link, struct weft_channel *channel)
 {
 	channel->link = link;
+	if (channel->is_encrypted && !tcp_prepare_scratch(tcp_of(link)))
+		return weft_refuse(&link->log, FI_ENOMEM, "no memory to accept a peer");
 	return weft_loop_watch(link->loop, &tcp_conn_of(channel)->watch, EPOLLIN);
 }
 
 static void shut_down(struct weft_channel *channel)
 {
-	shutdown(tcp_conn_of(channel)->watch.fd, SHUT_WR);
+	struct tcp_conn *conn = tcp_conn_of(channel);
+
+	conn->owes_shutdown = conn->backlog.iov_len;
+	if (!conn->owes_shutdown)
+		shutdown(conn->watch.fd, SHUT_WR);
 }
 
 static void read_name(struct weft_channel *channel, bool own, union weft_addr *name)

@@ -69,17 +69,11 @@ void tcp_end_with(struct tcp_conn *conn, int err)
 	shutdown(conn->watch.fd, SHUT_RDWR);
 }
 
-static size_t unacknowledged(const struct tcp_conn *conn)
+size_t tcp_unacknowledged(const struct tcp_conn *conn)
 {
 	int len = 0;
 
 	return ioctl(conn->watch.fd, SIOCOUTQ, &len) ? 0 : (size_t)len;
-}
-
-/* The kernel goes on sending after a close, but drops the rest as soon as the peer writes. */
-bool tcp_flushed(struct weft_channel *channel)
-{
-	return unacknowledged(tcp_conn_of(channel)) <= channel->expendable;
 }
 
 static void schedule_check(struct tcp *tcp)
@@ -312,7 +306,7 @@ void tcp_check_health(struct weft_timer *timer)
 
 		note_established(conn);
 		if (read_info(conn, &info) &&
-		    (info.tcpi_state == STATE_SYN_SENT || unacknowledged(conn))) {
+		    (info.tcpi_state == STATE_SYN_SENT || tcp_unacknowledged(conn))) {
 			check_output(conn, &info, now);
 			continue;
 		}

@@ -16,12 +16,6 @@
 #define ALIAS_PERIOD 4096
 #define ALIAS_RANGE 32
 
-static int rewatch(struct tcp_conn *conn)
-{
-	return weft_loop_watch(conn->channel.link->loop, &conn->watch,
-			       (conn->hot ? 0 : EPOLLIN) | (conn->blocked ? EPOLLOUT : 0));
-}
-
 static void start_polling(struct tcp_conn *conn)
 {
 	struct tcp *tcp = tcp_of(conn->channel.link);
@@ -29,7 +23,7 @@ static void start_polling(struct tcp_conn *conn)
 	if (conn->hot || tcp->hot_count == TCP_HOT_MAX || ++tcp->reads_awake < READS_TO_POLL)
 		return;
 	conn->hot = true;
-	if (rewatch(conn)) {
+	if (tcp_rewatch(conn)) {
 		conn->hot = false;
 		return;
 	}
@@ -56,7 +50,7 @@ void tcp_unlist_hot(struct tcp_conn *conn)
 static bool stop_polling(struct tcp_conn *conn)
 {
 	conn->hot = false;
-	conn->hot = rewatch(conn);
+	conn->hot = tcp_rewatch(conn);
 	if (!conn->hot)
 		tcp_unlist_hot(conn);
 	return !conn->hot;
@@ -85,6 +79,20 @@ int tcp_arm(struct weft_link *link)
 		if (!stop_polling(tcp->hot[i]))
 			weft_loop_nap(link->loop);
 	return 0;
+}
+
+/* As read_once(), for a channel that is not known to be unencrypted. */
+static WEFT_NOINLINE ssize_t read_for_tls(struct tcp_conn *conn, bool *more)
+{
+	struct tcp *tcp = tcp_of(conn->channel.link);
+	uint8_t first[1024], *bytes = tcp->scratch ? tcp->scratch->in : first;
+	size_t room = tcp->scratch ? sizeof(tcp->scratch->in) : sizeof(first);
+	ssize_t got = recv(conn->watch.fd, bytes, room, 0);
+
+	if (got > 0)
+		tcp_negotiate_read(conn, bytes, (size_t)got);
+	*more = got == (ssize_t)room || (got > 0 && conn->stage == TCP_FAILED);
+	return got;
 }
 
 /* Read a socket once. Return the count as recv() does, and say whether the socket may hold more. */
@@ -121,7 +129,8 @@ static bool read_some(struct tcp_conn *conn)
 	bool more = true, any = false;
 
 	for (int i = 0; more && i < READS_PER_TURN; i++) {
-		ssize_t got = read_once(conn, &more);
+		ssize_t got = weft_likely(conn->stage == TCP_PLAIN) ? read_once(conn, &more) :
+								      read_for_tls(conn, &more);
 		int err = got < 0 ? errno : FI_ECONNRESET;
 
 		any |= got > 0;
@@ -155,43 +164,11 @@ void tcp_socket_ready(struct weft_watch *watch, uint32_t events)
 	weft_loop_expect(conn->channel.link->loop);
 	if (events & EPOLLOUT) {
 		conn->blocked = false;
-		rewatch(conn);
-		weft_channel_ready(&conn->channel);
+		tcp_rewatch(conn);
+		tcp_on_room(conn);
 	}
 	if (events & ~(uint32_t)EPOLLOUT && read_some(conn))
 		start_polling(conn);
-}
-
-static void write_again(struct weft_timer *timer)
-{
-	weft_channel_ready(&weft_container_of(timer, struct tcp_conn, retry)->channel);
-}
-
-static size_t write_socket(struct weft_channel *channel, const struct iovec *iov, size_t count)
-{
-	struct msghdr message = { .msg_iov = (struct iovec *)iov, .msg_iovlen = count };
-	struct tcp_conn *conn = tcp_conn_of(channel);
-	ssize_t sent = count == 1 ?
-			       send(conn->watch.fd, iov->iov_base, iov->iov_len, MSG_NOSIGNAL) :
-			       sendmsg(conn->watch.fd, &message, MSG_NOSIGNAL);
-
-	if (sent < 0 && !weft_errno_is_passing(errno) && !conn->error)
-		conn->error = errno;
-	if (sent < 0 && (errno == ENOMEM || errno == ENOBUFS)) { /* The socket stays writable. */
-		conn->retry.fire = write_again;
-		weft_timer_start(channel->link->loop, &conn->retry, WEFT_MSEC);
-	} else if (sent != (ssize_t)weft_iov_len(iov, count)) {
-		conn->blocked = true;
-		if (!conn->error)
-			conn->error = -rewatch(conn);
-		if (conn->error)
-			tcp_end_with(conn, conn->error);
-	}
-	if (!conn->hot || conn->blocked)
-		weft_loop_expect(channel->link->loop);
-	if (weft_list_empty(&conn->unconfirmed))
-		tcp_await_confirmation(conn);
-	return sent < 0 ? 0 : (size_t)sent;
 }
 
 /*
@@ -220,7 +197,7 @@ static WEFT_NOINLINE size_t write_padded(struct weft_channel *channel, size_t le
 
 	all[0] = (struct iovec){ (void *)(weft_link_padding() + WEFT_PADDING_SIZE - len), len };
 	memcpy(all + 1, iov, count * sizeof(*iov));
-	sent = write_socket(channel, all, 1 + count);
+	sent = tcp_send(tcp_conn_of(channel), all, 1 + count);
 	padded = weft_min(sent, len);
 	if (sent)
 		tcp_conn_of(channel)->padding_left = len - padded;
@@ -230,10 +207,25 @@ static WEFT_NOINLINE size_t write_padded(struct weft_channel *channel, size_t le
 
 size_t tcp_write(struct weft_channel *channel, const struct iovec *iov, size_t count)
 {
-	size_t padding = tcp_conn_of(channel)->padding_left;
+	struct tcp_conn *conn = tcp_conn_of(channel);
+	size_t padding = conn->padding_left;
 
+	if (weft_unlikely(conn->stage != TCP_PLAIN))
+		return conn->stage == TCP_ENCRYPTED ? tcp_records_write(conn, iov, count) :
+						      tcp_negotiate_write(conn, iov, count);
 	if (!padding && channel->may_pad && would_alias(iov, count))
 		padding = WEFT_PADDING_SIZE;
-	return padding ? write_padded(channel, padding, iov, count) :
-			 write_socket(channel, iov, count);
+	return padding ? write_padded(channel, padding, iov, count) : tcp_send(conn, iov, count);
+}
+
+/* The kernel goes on sending after a close, but drops the rest as soon as the peer writes. */
+bool tcp_flushed(struct weft_channel *channel)
+{
+	struct tcp_conn *conn = tcp_conn_of(channel);
+
+	if (channel->is_encrypted)
+		return tcp_unacknowledged(conn) + conn->backlog.iov_len <=
+		       tcp_records_expendable(conn);
+	return (conn->stage == TCP_HANDSHAKE ? conn->tls.first_bytes.iov_len :
+					       tcp_unacknowledged(conn)) <= channel->expendable;
 }

@@ -8,8 +8,10 @@ static int open_link(struct weft_link *link, union weft_addr *name)
 {
 	struct tcp *tcp = tcp_of(link);
 	char text[WEFT_ADDR_TEXT_MAX];
-	int ret;
+	int ret = tcp_check_encryption(link);
 
+	if (ret)
+		return ret;
 	tcp->tick.fire = tcp_tick;
 	tcp->check.fire = tcp_check_health;
 	weft_list_init(&tcp->unconfirmed);
@@ -33,6 +35,7 @@ static void close_link(struct weft_link *link)
 	weft_timer_stop(link->loop, &tcp->check);
 	tcp_close_listeners(tcp);
 	free(tcp->buffer);
+	free(tcp->scratch);
 }
 
 /*

@@ -59,5 +59,6 @@ const struct weft_provider weft_tcp_provider = {
 	.offer = offer,
 	.addr_format = weft_sockaddr_format,
 	.endpoint = weft_engine_endpoint_upgradable,
+	.encrypts = true,
 	.has_firewall_addr = true,
 };

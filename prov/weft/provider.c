@@ -213,5 +213,6 @@ const struct weft_provider weft_weft_provider = {
 	.offer = offer,
 	.addr_format = addr_format,
 	.endpoint = endpoint,
+	.encrypts = true,
 	.has_firewall_addr = true,
 };

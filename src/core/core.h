@@ -66,6 +66,9 @@ enum weft_verbs_state { WEFT_VERBS_LOADED, WEFT_VERBS_NO_DEVICE, WEFT_VERBS_BROK
 /* Load the verbs module if it can be. @why gets NULL, or the reason why not. */
 WEFT_API enum weft_verbs_state weft_core_verbs(const char **why);
 
+/* Load the TLS module. Return whether that worked, with OpenSSL's version or the fault in @text. */
+WEFT_API bool weft_core_tls(char *text, size_t size);
+
 /* Return why a registration cache would keep nothing here, or NULL. */
 WEFT_API const char *weft_core_cache_why_off(void);
 

@@ -70,6 +70,10 @@ static int ask_plugin(const struct weft_entry *entry, const struct weft_request 
 			      FI_MINOR(request->version), FI_MAJOR(most), FI_MINOR(most));
 		return -FI_ENODATA;
 	}
+	if (weft_must_encrypt()) {
+		weft_text_add(why, WEFT_CANNOT_ENCRYPT);
+		return -FI_ENODATA;
+	}
 	ret = entry->plugin->getinfo(request->version, request->node, request->service,
 				     request->flags, request->hints, answers);
 	if (!ret && *answers)

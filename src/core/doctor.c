@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "prov/tcp/tls.h"
 #include "src/core/registry.h"
 #include "util/base/log.h"
 #include "util/mr/cache.h"
@@ -47,6 +48,15 @@ void weft_core_check_settings(void (*visit)(const char *complaint))
 			weft_info_free(answers);
 	weft_settings_check(weft_cache_settings);
 	weft_log_redirect(NULL);
+}
+
+bool weft_core_tls(char *text, size_t size)
+{
+	char fault[TLS_FAULT_MAX];
+	const struct tls_ops *ops = tls_load(fault);
+
+	snprintf(text, size, "%s", ops ? ops->version() : fault);
+	return ops;
 }
 
 const char *weft_core_cache_why_off(void)

@@ -244,18 +244,6 @@ static bool load_parts(const char *path, bool files, bool preferred)
 	return found;
 }
 
-void weft_path_beside_library(const char *name, char path[PATH_MAX])
-{
-	Dl_info self;
-	const char *end = dladdr(&loaded, &self) ? strrchr(self.dli_fname, '/') : NULL;
-
-	if (end)
-		snprintf(path, PATH_MAX, "%.*s/%s", (int)(end - self.dli_fname), self.dli_fname,
-			 name);
-	else /* No file can be found under this path. */
-		snprintf(path, PATH_MAX, "/dev/null");
-}
-
 void weft_plugins_load(struct weft_entry *first,
 		       int (*module_loader)(const struct weft_entry *entry))
 {
@@ -269,7 +257,7 @@ void weft_plugins_load(struct weft_entry *first,
 	load_parts(path, true, true); /* Files first: they outrank any directory's plugins. */
 	if (load_parts(path, false, preferred))
 		return;
-	weft_path_beside_library("libfabric", default_dir);
+	weft_path_beside_library("libfabric", default_dir, sizeof(default_dir));
 	load_directory(default_dir, preferred);
 }
 

@@ -68,7 +68,7 @@ static const struct weft_provider *start(struct weft_module *module, struct weft
 		weft_text_add(why, "this host has no RDMA device");
 		return NULL;
 	}
-	weft_path_beside_library(DIRECTORY, dir);
+	weft_path_beside_library(DIRECTORY, dir, sizeof(dir));
 	snprintf(file, sizeof(file), "%s/" FILE_PREFIX "%s" FILE_SUFFIX, dir, module->entry.name);
 	if (access(file, F_OK) && errno == ENOENT) {
 		weft_text_add(why, "its module was not built: there is no %s", file);
@@ -151,7 +151,7 @@ void weft_modules_list(struct weft_entry *first)
 
 	verbs.entry.next = first->next;
 	first->next = &verbs.entry;
-	weft_path_beside_library(DIRECTORY, path);
+	weft_path_beside_library(DIRECTORY, path, sizeof(path));
 	dir = weft_with_descriptors(opendir(path), NULL);
 	if (!dir)
 		return;

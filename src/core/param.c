@@ -146,7 +146,8 @@ static char *describe(const struct weft_setting *setting, bool ours)
 {
 	char *help = NULL;
 
-	if (!ours || setting->type == WEFT_SETTING_TEXT)
+	if (!ours || setting->type == WEFT_SETTING_TEXT ||
+	    setting->type == WEFT_SETTING_BOOL_OR_AUTO)
 		return strdup(setting->help);
 	if (asprintf(&help, "%s (default: %" PRIu64 ")", setting->help, setting->fallback) < 0)
 		return NULL;

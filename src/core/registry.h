@@ -80,8 +80,6 @@ void weft_plugins_load(struct weft_entry *first,
 bool weft_plugins_may_replace(void);
 /* Load a file for good, and find its fi_prov_ini. Return NULL, or why the file is no plugin. */
 const char *weft_plugin_file_open(const char *file, struct fi_provider *(**ini)(void));
-/* Write the path of @name in this library's directory, wherever the prefix has been moved to. */
-void weft_path_beside_library(const char *name, char path[PATH_MAX]);
 
 /* module.c: put verbs after @first, and append each other module that is installed. */
 void weft_modules_list(struct weft_entry *first);

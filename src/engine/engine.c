@@ -68,6 +68,7 @@ static void engine_free(struct engine *engine)
 
 	unexpected_fini(&engine->msg);
 	routes_close(engine);
+	encryption_close(engine);
 	weft_pool_fini(&wires->request_pool);
 	kept_pools_fini(&wires->kept_pools);
 	weft_ids_close(&wires->request_ids);
@@ -189,6 +190,8 @@ int engine_open(struct weft_ep *ep, const struct engine_links *links)
 	engine_init(engine, ep);
 	engine->conn.is_private = links->is_private;
 	ret = settings_read(engine);
+	if (!ret)
+		ret = encryption_open(engine);
 	if (!ret && ep->receiver_count)
 		ret = open_rx_contexts(&engine->conn, ep);
 	if (!ret)

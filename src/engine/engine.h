@@ -29,6 +29,9 @@ struct engine {
 	struct msg_ep msg;
 	struct rma_ep rma;
 
+	/* Under a layer, the layer's is used in place of the engine's own. */
+	struct weft_encryption *encryption, own_encryption;
+
 	uint64_t retries, postponed;
 	size_t overflow_peak;
 	enum stats_form prints_stats;
@@ -52,6 +55,10 @@ struct engine_links {
 
 /* engine.c: as weft_engine_open(). */
 int engine_open(struct weft_ep *ep, const struct engine_links *links);
+
+/* encryption.c. After an error too, encryption_close() releases what was made. */
+int encryption_open(struct engine *engine);
+void encryption_close(struct engine *engine);
 
 /* routes.c. After an error too, routes_close() releases what was opened. */
 int routes_open(struct engine *engine, const struct engine_links *links);

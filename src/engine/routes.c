@@ -37,6 +37,7 @@ static int open_link(struct engine *engine, const struct weft_route *wish, bool 
 		.may_start_thread = wires->ep->worker.wants_thread,
 		.ep = wires->ep,
 		.loop = &wires->ep->worker.loop,
+		.encryption = engine->encryption,
 		.job_key = { key.words[0], key.words[1] },
 		.timeout = wires->timeout
 	};

@@ -89,6 +89,20 @@ const struct route *stats_routes(const struct weft_portal *portal, size_t *count
 	return ep->wires.routes;
 }
 
+static void show_encryption(const struct visitor *visitor, const struct weft_portal *portal)
+{
+	struct weft_encryption counts = *engine_of(portal->ep->impl)->encryption;
+
+	if (portal->role == WEFT_ROLE_CONNECTED) {
+		const struct rx_context *rx = portal->state;
+
+		counts.encrypted = rx->cm.is_encrypted;
+		counts.unencrypted = rx->cm.route.connections - counts.encrypted;
+	}
+	show(visitor, "channels", "encrypted", "", counts.encrypted);
+	show(visitor, "channels", "unencrypted", "", counts.unencrypted);
+}
+
 void stats_visit(struct weft_portal *portal, weft_stats_visit *visit, void *arg)
 {
 	const struct engine *engine = engine_of(portal->ep->impl);
@@ -101,6 +115,7 @@ void stats_visit(struct weft_portal *portal, weft_stats_visit *visit, void *arg)
 	show(&visitor, "connections", "resumed", "", engine->conn.resumed);
 	show(&visitor, "connections", "moved", "", engine->conn.moved);
 	show(&visitor, "connections", "parked", "", engine->conn.parked);
+	show_encryption(&visitor, portal);
 	show(&visitor, "unexpected", "messages", "", engine->msg.count);
 	show(&visitor, "unexpected", "peak", ".messages", engine->msg.count_peak);
 	show(&visitor, "unexpected", "peak", ".bytes", engine->msg.held_peak);

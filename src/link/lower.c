@@ -82,7 +82,7 @@ int weft_lower_open(struct weft_lower *lower, struct weft_link *link, enum fi_ep
 	lower->has_immediates = type == FI_EP_MSG && lower->info->caps & FI_RMA &&
 				lower->info->mode & FI_RX_CQ_DATA &&
 				lower->info->domain_attr->cq_data_size >= sizeof(uint32_t);
-	weft_fabric_mark_lower(lower->fabric);
+	weft_fabric_mark_lower(lower->fabric, link->encryption);
 	ret = weft_lower_check(lower, "fi_domain",
 			       fi_domain(lower->fabric, lower->info, &lower->domain, NULL));
 	if (ret)

@@ -39,7 +39,8 @@ static void check_number(const struct weft_setting *setting)
 	if (setting->type == WEFT_SETTING_TEXT || !weft_setting_text(setting) ||
 	    weft_setting_number(setting, &value))
 		return;
-	if (setting->type == WEFT_SETTING_BOOL_OR_ALL) {
+	if (setting->type == WEFT_SETTING_BOOL_OR_ALL ||
+	    setting->type == WEFT_SETTING_BOOL_OR_AUTO) {
 		require(value <= 2);
 		return;
 	}

@@ -1,7 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
+#include <dlfcn.h>
 #include <errno.h>
 #include <signal.h>
 #include <stdatomic.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/auxv.h>
 #include <sys/random.h>
@@ -47,6 +49,18 @@ void weft_random(void *buf, size_t len)
 
 		((uint8_t *)buf)[at] = (uint8_t)weft_siphash(key, facts, sizeof(facts));
 	}
+}
+
+void weft_path_beside_library(const char *name, char *path, size_t size)
+{
+	static const char in_library;
+	Dl_info self;
+	const char *end = dladdr(&in_library, &self) ? strrchr(self.dli_fname, '/') : NULL;
+
+	if (end)
+		snprintf(path, size, "%.*s/%s", (int)(end - self.dli_fname), self.dli_fname, name);
+	else /* No file can be found under this path. */
+		snprintf(path, size, "/dev/null");
 }
 
 int weft_thread_start(pthread_t *thread, const char *name, size_t stack, void *(*run)(void *arg),

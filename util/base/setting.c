@@ -27,9 +27,17 @@ static bool parse_number(const char *text, bool with_unit, uint64_t *value)
 	return !end[strspn(end, WEFT_SPACES)];
 }
 
+/* The word that a boolean of this type may be too, or NULL. */
+static const char *third_word(enum weft_setting_type type)
+{
+	return type == WEFT_SETTING_BOOL_OR_ALL	 ? "all" :
+	       type == WEFT_SETTING_BOOL_OR_AUTO ? "auto" :
+						   NULL;
+}
+
 static bool is_number(enum weft_setting_type type)
 {
-	return type != WEFT_SETTING_BOOL && type != WEFT_SETTING_BOOL_OR_ALL;
+	return type != WEFT_SETTING_BOOL && !third_word(type);
 }
 
 bool weft_setting_parse(enum weft_setting_type type, const char *text, uint64_t *value)
@@ -37,14 +45,14 @@ bool weft_setting_parse(enum weft_setting_type type, const char *text, uint64_t 
 	if (is_number(type))
 		return parse_number(text, type == WEFT_SETTING_SIZE, value);
 	*value = weft_setting_is_one_of(text, "1 y yes t true on enable enabled");
-	if (type == WEFT_SETTING_BOOL_OR_ALL && weft_setting_is_one_of(text, "all"))
+	if (third_word(type) && weft_setting_is_one_of(text, third_word(type)))
 		*value = 2;
 	return *value || weft_setting_is_one_of(text, "0 n no f false off disable disabled");
 }
 
 int weft_setting_number(const struct weft_setting *setting, uint64_t *value)
 {
-	const char *text = weft_setting_text(setting);
+	const char *text = weft_setting_text(setting), *third = third_word(setting->type);
 	bool is_bool = !is_number(setting->type);
 
 	if (text && weft_setting_parse(setting->type, text, value) &&
@@ -54,8 +62,8 @@ int weft_setting_number(const struct weft_setting *setting, uint64_t *value)
 	if (!text)
 		return 0;
 	if (is_bool)
-		return weft_setting_reject(setting, "%s1, yes, true, on, 0, no, false or off",
-					   setting->type == WEFT_SETTING_BOOL ? "" : "all, ");
+		return weft_setting_reject(setting, "%s%s1, yes, true, on, 0, no, false or off",
+					   third ? third : "", third ? ", " : "");
 	return weft_setting_reject(setting, "%s from %" PRIu64 " to %" PRIu64,
 				   setting->type == WEFT_SETTING_SIZE ?
 					   "a size in bytes (or with K, M or G)" :

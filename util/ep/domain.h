@@ -11,9 +11,10 @@ struct weft_fabric {
 	struct fid_fabric fid;
 	struct weft_object object;
 	const struct weft_provider *provider;
-	uint32_t version;		 /* The API version that the application asked for. */
-	char *name;			 /* NULL, or in this block of memory. */
-	struct weft_member_list handles; /* What an fi_info's handle may be. */
+	uint32_t version;		    /* The API version that the application asked for. */
+	char *name;			    /* NULL, or in this block of memory. */
+	struct weft_encryption *encryption; /* That of the layer that has opened it, or NULL. */
+	struct weft_member_list handles;    /* What an fi_info's handle may be. */
 	struct fid_ep ep_ops; /* The operation tables that each endpoint's fid starts with. */
 };
 
@@ -49,7 +50,7 @@ int weft_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid
 		     void *context);
 
 /* Note that a layered provider has opened @fid. A fabric of another library is left alone. */
-void weft_fabric_mark_lower(struct fid_fabric *fid);
+void weft_fabric_mark_lower(struct fid_fabric *fid, struct weft_encryption *encryption);
 
 /* Tell whether the open fabric and domain in @hints, which may be any library's, suit @answer. */
 bool weft_open_objects_serve(const struct weft_provider *provider, const struct fi_info *answer,

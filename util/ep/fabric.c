@@ -59,10 +59,12 @@ int weft_fabric_open(const struct fid_ep *transfer_ops, const struct weft_provid
 	return 0;
 }
 
-void weft_fabric_mark_lower(struct fid_fabric *fid)
+void weft_fabric_mark_lower(struct fid_fabric *fid, struct weft_encryption *encryption)
 {
-	if (fid->fid.ops == &fid_ops)
-		weft_fabric_of(fid)->object.is_lower = true;
+	if (fid->fid.ops != &fid_ops)
+		return;
+	weft_fabric_of(fid)->object.is_lower = true;
+	weft_fabric_of(fid)->encryption = encryption;
 }
 
 static bool fabric_serves(struct fid_fabric *fid, const struct weft_provider *provider,

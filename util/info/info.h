@@ -152,4 +152,12 @@ struct iovec weft_auth_key(const struct fi_info *info, const struct fi_info *dom
 
 bool weft_auth_same(struct iovec a, struct iovec b);
 
+/* encrypt.c */
+#define WEFT_CANNOT_ENCRYPT "it cannot encrypt, and FI_WEFT_ENCRYPT is yes"
+extern const struct weft_setting weft_encrypt_setting;
+bool weft_must_encrypt(void);
+/* Return 0, or -FI_ENODATA with the reason in @query if the offers would go unencrypted. */
+int weft_check_encryption(const struct weft_provider *provider, const struct fi_info *offers,
+			  struct weft_query *query);
+
 #endif

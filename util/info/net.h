@@ -35,6 +35,9 @@ int weft_iface_list(struct weft_iface **list, size_t *count);
 int weft_iface_check_filter(const struct weft_setting *setting, const struct weft_iface *list,
 			    size_t count);
 
+/* distance.c: tell whether the internet routes to the address. */
+bool weft_sockaddr_is_public(const union weft_sockaddr *sa);
+
 /* sockaddr.c: copy a socket address of either family from @len unaligned bytes, if there is one. */
 bool weft_sockaddr_import(union weft_sockaddr *sa, const void *bytes, size_t len);
 

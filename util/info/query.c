@@ -202,6 +202,8 @@ int weft_provider_getinfo(const struct weft_provider *provider, const struct wef
 		return ret;
 	query.lower = provider->lower;
 	ret = collect_offers(provider, request, &query, answers);
+	if (!ret)
+		ret = weft_check_encryption(provider, *answers, &query);
 	if (ret) {
 		weft_info_free(*answers);
 		*answers = NULL;

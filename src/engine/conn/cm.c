@@ -139,6 +139,8 @@ static void send_connreq(struct peer *peer)
 		report_failure(peer->rx, -ret, NULL);
 		return;
 	}
+	channel->auth_key =
+		weft_ep_auth_key(weft_portal_info(peer->rx->portal), peer->wire.ep->ep->domain);
 	wire_set_channel(&peer->wire, route, channel);
 	/* It always gives credit: the flag that withholds it would be lost as the channel moves to
 	 * the hub. */
@@ -172,6 +174,7 @@ static void cm_accept(void *impl, struct weft_portal *portal, const void *data, 
 		report_failure(rx, FI_ECONNRESET, "it went away before it was accepted");
 		return;
 	}
+	rx->cm.is_encrypted = peer->wire.channel->is_encrypted;
 	weft_portal_connected(portal, NULL, 0);
 	conn_welcome(peer, &(struct frame){ 0 }, 0, data, len);
 	conn_serve(peer);
@@ -200,6 +203,7 @@ static void on_greeting(struct peer *peer, const struct frame *frame, const void
 	} else if (frame_type(frame->control) == FRAME_CONNREQ) {
 		on_connreq(peer, payload, len);
 	} else if (frame_type(frame->control) == FRAME_WELCOME) {
+		peer->rx->cm.is_encrypted = peer->wire.channel->is_encrypted;
 		conn_establish(peer, frame);
 		weft_portal_connected(peer->rx->portal, payload, len);
 	} else {

@@ -26,7 +26,7 @@ struct rx_context {
 		struct peer *peer;
 		struct route route;	 /* A copy of the hub's, for statistics of its own. */
 		struct connreq *request; /* What fi_connect() was given. From malloc, or NULL. */
-		bool ended;
+		bool ended, is_encrypted;
 	} cm;
 };
 

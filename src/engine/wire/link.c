@@ -2,6 +2,8 @@
 /* Opening a link with its tables checked, and passing its calls upwards to whoever opened it. */
 #include <stdlib.h>
 
+#include <weft/descriptor.h>
+
 #include "src/engine/wire/wire.h"
 
 static const char *ability_fault(const struct weft_link_ops *ops, bool is_alone)
@@ -125,6 +127,41 @@ const uint8_t *link_refusal(bool for_now)
 const uint8_t *weft_link_refusal(void)
 {
 	return link_refusal(false);
+}
+
+/* No engine begins a channel with a proof, and that type keeps its number in every version. */
+void weft_link_write_notice(uint8_t notice[WEFT_NOTICE_SIZE], uint64_t word)
+{
+	_Static_assert(WEFT_NOTICE_SIZE == FRAME_HEAD_SIZE, "a notice is the head of a frame");
+	frame_pack(notice, (struct frame){ FRAME_PROOF, WIRE_GREETING, word });
+}
+
+bool weft_link_starts_notice(uint8_t first)
+{
+	return first == FRAME_PROOF;
+}
+
+int weft_link_read_notice(const uint8_t notice[WEFT_NOTICE_SIZE], uint64_t *word, const char **why)
+{
+	struct frame frame = frame_unpack(notice);
+	bool is_refusal = frame.control == FRAME_REFUSE && frame.word0 == WIRE_GREETING;
+
+	*word = frame.word1;
+	*why = NULL;
+	if (frame.control == FRAME_PROOF && frame.word0 == WIRE_GREETING)
+		return 0;
+	if (is_refusal && (*word == FI_EAGAIN || *word == ESHUTDOWN))
+		return -(int)*word;
+	if (is_refusal && *word == FI_EMFILE) {
+		*why = WEFT_PEER_AT_LIMIT;
+		return -FI_EMFILE;
+	}
+	if (frame.word0 >> 32 == WIRE_MAGIC && frame.word0 != WIRE_GREETING) {
+		*why = "it has another version of Weft's protocol";
+		return -EPROTONOSUPPORT;
+	}
+	*why = "it does not speak Weft's protocol, or has not encrypted as it must";
+	return -EPROTO;
 }
 
 int weft_channel_accept(struct weft_channel *channel)

@@ -16,6 +16,7 @@ static const struct {
 	{ "containers", check_containers },
 	{ "descriptors", check_descriptors },
 	{ "locked-memory", check_locked_memory },
+	{ "encryption", check_encryption },
 	{ "verbs", check_verbs },
 	{ "cache", check_cache },
 	{ "library", check_library },

@@ -219,6 +219,30 @@ void check_locked_memory(void)
 			"the limit is %" PRIu64 " KiB, and only RDMA devices lock memory", kib);
 }
 
+void check_encryption(void)
+{
+	static const char *const scopes[] = {
+		[WEFT_ENCRYPT_NO] = "nothing is encrypted, since FI_WEFT_ENCRYPT is no",
+		[WEFT_ENCRYPT_YES] = "all network traffic is encrypted",
+		[WEFT_ENCRYPT_AUTO] =
+			"given a job key, tcp is encrypted to public addresses beyond the local network",
+	};
+	const char *value = weft_setting_text(&(struct weft_setting){ .name = "FI_WEFT_ENCRYPT" });
+	uint64_t setting;
+	char text[512];
+
+	if (!value || !weft_setting_parse(WEFT_SETTING_BOOL_OR_AUTO, value, &setting))
+		setting = WEFT_ENCRYPT_AUTO;
+	if (setting == WEFT_ENCRYPT_NO)
+		finding(LEVEL_OK, NULL, "%s", scopes[setting]);
+	else if (weft_core_tls(text, sizeof(text)))
+		finding(LEVEL_OK, NULL, "%s, by %s", scopes[setting], text);
+	else
+		finding(setting == WEFT_ENCRYPT_YES ? LEVEL_ERROR : LEVEL_NOTE,
+			"Build Weft with OpenSSL 3 (libssl-dev), or connections that are to be encrypted fail.",
+			"%s", text);
+}
+
 void check_verbs(void)
 {
 	const char *why;

@@ -57,6 +57,7 @@ void check_descriptors(void);
 void check_locked_memory(void);
 void check_copy(void);
 void check_containers(void);
+void check_encryption(void);
 void check_verbs(void);
 void check_cache(void);
 void check_library(void);
