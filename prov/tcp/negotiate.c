@@ -14,6 +14,7 @@
  * engine's challenge, or a layer's request to connect.
  */
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "prov/tcp/tcp.h"
 
@@ -105,6 +106,17 @@ bool tcp_prepare_scratch(struct tcp *tcp)
 	return tcp->scratch;
 }
 
+/* Loading the module takes a descriptor for a moment, and this channel may have had the last. */
+static bool is_out_of_descriptors(void)
+{
+	int fd = weft_socket(AF_UNIX, SOCK_DGRAM);
+
+	if (fd < 0)
+		return errno == EMFILE;
+	close(fd);
+	return false;
+}
+
 /* Return false if the channel has failed. */
 static bool open_session(struct tcp_conn *conn)
 {
@@ -116,6 +128,13 @@ static bool open_session(struct tcp_conn *conn)
 		return false;
 	}
 	conn->tls.ops = tls_load(fault);
+	if (!conn->tls.ops && is_out_of_descriptors()) {
+		if (!initiates(conn))
+			tcp_send_all(conn, weft_link_refusal(), WEFT_REFUSAL_SIZE);
+		fail(conn, FI_EMFILE,
+		     "this process is at its hard limit on descriptors (ulimit -n)");
+		return false;
+	}
 	if (!conn->tls.ops)
 		weft_log_warn(&link->log, "%s", fault);
 	else if (tcp_prepare_scratch(tcp_of(link)))

@@ -43,7 +43,20 @@ def headline(options: argparse.Namespace) -> bool:
         Row("rate, 8 B", far, SENDS, 5),
         Row("rate, 8 B injects", far, RATE, 10),
         Row("bandwidth, 1 MiB", far, BANDWIDTH, 1.0),
-    ])])
+    ]), encrypted(options)])
+
+
+def encrypted(options: argparse.Namespace) -> bool:
+    """No peer encrypts, so the rows give the cost, and have no target."""
+    base = contenders.weft(options, "tcp")
+    pair = [replace(base, name=name, settings={**base.settings, "FI_WEFT_ENCRYPT": value,
+                                               "FI_WEFT_AUTH_KEY": "the benchmark's key"})
+            for name, value in (("encrypted", "yes"), ("unencrypted", "no"))]
+    return table.report(options, "encrypted tcp", [
+        Row("latency, 8 B", pair, LATENCY),
+        Row("latency, 16 KiB", pair, Trial("latency", (16 * KIB,))),
+        Row("rate, 8 B", pair, SENDS),
+        Row("bandwidth, 1 MiB", pair, BANDWIDTH)])
 
 
 def idle_peers(options: argparse.Namespace) -> bool:
