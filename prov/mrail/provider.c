@@ -46,4 +46,5 @@ const struct weft_provider weft_mrail_provider = {
 	.offer = offer,
 	.addr_format = weft_layer_addr_format,
 	.endpoint = weft_engine_endpoint,
+	.encrypts = true, /* It has offers only if the provider of its rails has. */
 };

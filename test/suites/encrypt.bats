@@ -11,7 +11,8 @@ setup_file() {
 
 is_encrypted() {
 	has "$output" 'Every payload was checked'
-	has_stats "" ' channels.encrypted=[1-9][0-9]* channels.unencrypted=0 '
+	has_stats "" ' channels.encrypted='
+	lacks "$output" channels.unencrypted
 }
 
 # Each host reaches the other by its default route, if they have no subnet in common.
@@ -28,8 +29,8 @@ by_default() { # encrypted|unencrypted ADDRESS-0 ADDRESS-1
 		is_encrypted
 		has "$output" 'file=libssl'
 	else
-		has_stats weft ' channels.encrypted=0 channels.unencrypted=[1-9]'
-		lacks "$output" 'file=lib(ssl|crypto)'
+		has_stats weft ' channels.unencrypted='
+		lacks "$output" 'channels.encrypted|file=lib(ssl|crypto)'
 	fi
 }
 @test "by_default encrypted 198.18.0.1/24 198.18.1.1/24" { call_title; }

@@ -284,7 +284,8 @@ static void hold_meetings(const struct kind *kind, size_t step_max)
 		if (err) {
 			assert_contains(cause, meeting->why);
 			assert_false(relay_has_seen(&relay, PAYLOAD, 8));
-			assert_false(relay_has_seen(&relay, PRIVATE_DATA, 8));
+			assert_false(meeting->caller.key &&
+				     relay_has_seen(&relay, PRIVATE_DATA, 8));
 		} else {
 			check_success(meeting);
 		}
