@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "test/fuzz/pair.h"
+#include "test/layers/figure.h"
 
 static int strangers[2] = { -1, -1 };
 
@@ -39,7 +40,40 @@ static void be_stranger(struct side *side)
 	send(*fd, bytes, len ? len : forge_frame(bytes), MSG_NOSIGNAL);
 }
 
-/* The engine's hello and proofs, on shm and tcp. */
+/* Reset one of the connected sockets, so that the edits which follow meet a resume. */
+static void reset_socket(size_t number)
+{
+	for (int fd = 3; fd < 64; fd++) {
+		struct sockaddr_in peer = { 0 };
+
+		if (getpeername(fd, (struct sockaddr *)&peer, &(socklen_t){ sizeof(peer) }) ||
+		    peer.sin_family != AF_INET || number--)
+			continue;
+		
+		shutdown(fd, SHUT_RDWR);
+		return;
+	}
+}
+
+static void reset_or_be_stranger(struct side *side)
+{
+	uint8_t how = take_byte();
+
+	if (how % 4)
+		reset_socket(how / 4 % 4);
+	else
+		be_stranger(side);
+}
+
+static void count_resumes(void)
+{
+	fuzz_goal(0, figure_read(sides[0].ep, "connections.resumed").value);
+	fuzz_goal(1, figure_read(sides[0].ep, "connections.resumed").value > 1 &&
+			     sides[0].info->ep_attr->auth_key_size);
+	hang_up_all();
+}
+
+/* The engine's hello and proofs, on shm and tcp, and the handshake that resumes a connection. */
 void fuzz_handshakes(void)
 {
 	static const struct pair_plan plans[] = {
@@ -49,6 +83,16 @@ void fuzz_handshakes(void)
 		  .finish = hang_up_all },
 		{ .provider = "shm", .type = FI_EP_RDM },
 		{ .provider = "weft", .type = FI_EP_RDM },
+		{ .provider = "tcp",
+		  .type = FI_EP_RDM,
+		  .starts_connected = true,
+		  .meddle = reset_or_be_stranger,
+		  .finish = count_resumes },
+		{ .provider = "tcp;ofi_rxm",
+		  .type = FI_EP_RDM,
+		  .starts_connected = true,
+		  .meddle = reset_or_be_stranger,
+		  .finish = count_resumes },
 	};
 
 	pair_play(&take_one_of(plans));

@@ -51,13 +51,6 @@ static void set_usual_limits(struct rig *rig)
 	set_limits(SOFT_LIMIT, HARD_LIMIT);
 }
 
-static void need_tcp(struct rig *rig)
-{
-	if (strncmp(rig->provider, "tcp", 3) != 0 && strcmp(rig->provider, "weft") != 0 &&
-	    strcmp(rig->provider, "ofi_mrail") != 0)
-		check_skip("it does not run on tcp");
-}
-
 CHECK_CASE(a_small_job_keeps_its_limit, .adjust = set_usual_limits, .weft_only = true)
 {
 	rig_warm_up(rig);
@@ -124,13 +117,13 @@ static void prepare_for_a_crowd(struct rig *rig)
 }
 
 /* Rank 0 sends to every other peer and hears from the rest, and then the reverse. */
-static void trade_with_all(struct rig *rig, struct fid_ep **eps, const fi_addr_t *addrs)
+static void trade_with_all(struct rig *rig, struct fid_ep **eps, const fi_addr_t *addrs, size_t peers)
 {
-	struct op *ops = rig_alloc(rig, PEERS * sizeof(*ops));
-	uint64_t *words = rig_alloc(rig, PEERS * sizeof(*words));
+	struct op *ops = rig_alloc(rig, peers * sizeof(*ops));
+	uint64_t *words = rig_alloc(rig, peers * sizeof(*words));
 
 	for (size_t round = 0; round < 2; round++) {
-		for (size_t i = 0; i < PEERS; i++) {
+		for (size_t i = 0; i < peers; i++) {
 			bool sends = (i + round) % 2 == !rig->rank;
 
 			ops[i] = (struct op){ 0 };
@@ -142,7 +135,7 @@ static void trade_with_all(struct rig *rig, struct fid_ep **eps, const fi_addr_t
 				post(rig, fi_trecv(eps[i], &words[i], WORD, NULL, FI_ADDR_UNSPEC, i,
 						   0, &ops[i]));
 		}
-		for (size_t i = 0; i < PEERS; i++) {
+		for (size_t i = 0; i < peers; i++) {
 			if (!eps[i])
 				continue;
 			await(rig, &ops[i], 0);
@@ -150,17 +143,18 @@ static void trade_with_all(struct rig *rig, struct fid_ep **eps, const fi_addr_t
 		}
 		rig_meet(rig);
 	}
-	require_room_for_select();
+	if (soft_limit() > LOW_LIMIT)
+		require_room_for_select();
 }
 
 /* The peers are endpoints of the other ranks. Return how many descriptors they cost this rank. */
-static size_t trade_with_4096_endpoints(struct rig *rig)
+static size_t trade_with_endpoints(struct rig *rig, size_t peers)
 {
 	size_t before = rig_count_entries("/proc/self/fd");
-	struct fid_ep **eps = rig_alloc(rig, PEERS * sizeof(struct fid_ep *));
-	fi_addr_t *addrs = rig_alloc(rig, PEERS * sizeof(*addrs));
+	struct fid_ep **eps = rig_alloc(rig, peers * sizeof(struct fid_ep *));
+	fi_addr_t *addrs = rig_alloc(rig, peers * sizeof(*addrs));
 
-	for (size_t i = 0; i < PEERS; i++) {
+	for (size_t i = 0; i < peers; i++) {
 		int owner = 1 + (int)i % (rig->ranks - 1);
 		char name[ADDR_ROOM] = { 0 };
 
@@ -176,19 +170,44 @@ static size_t trade_with_4096_endpoints(struct rig *rig)
 			require(tool_send(rig->sides[0], name, ADDR_ROOM));
 		}
 	}
-	trade_with_all(rig, eps, addrs);
+	trade_with_all(rig, eps, addrs, peers);
 	return rig_count_entries("/proc/self/fd") - before;
 }
 
 CHECK_CASE(an_endpoint_has_4096_peers, .adjust = prepare_for_a_crowd, .types = ON_RDM, .ranks = 4,
 	   .seconds = 120, .one_host = true, OVER_TCP)
 {
-	size_t descriptors = trade_with_4096_endpoints(rig);
+	size_t descriptors = trade_with_endpoints(rig, PEERS);
 
 	if (!rig->rank) {
 		require_equal(rig_stat(rig, "tcp.connections"), PEERS);
 		require(descriptors >= PEERS);
 	}
+	rig_meet(rig);
+}
+
+static void prepare_for_too_many(struct rig *rig)
+{
+	prepare_for_a_crowd(rig);
+	if (!rig->rank)
+		set_limits(LOW_LIMIT, LOW_LIMIT);
+}
+
+/* Rank 1's own endpoint is a peer too, and is parked first, since it is used first. */
+CHECK_CASE(idle_channels_make_room_at_the_hard_limit, .adjust = prepare_for_too_many,
+	   .types = ON_RDM, .one_host = true, OVER_TCP)
+{
+	const size_t peers = (size_t)3 * LOW_LIMIT;
+
+	rig_warm_up(rig);
+	rig_idle(rig, 0.2);
+	trade_with_endpoints(rig, peers);
+	if (!rig->rank) {
+		require_equal(rig_stat(rig, "tcp.connections"), peers + 1);
+		require(rig_stat(rig, "connections.parked") >= peers - LOW_LIMIT);
+	}
+	rig_ping_pong(rig, 8, 1);
+	require(rig_stat(rig, "connections.resumed"));
 	rig_meet(rig);
 }
 
@@ -205,7 +224,7 @@ static void prepare_for_a_local_crowd(struct rig *rig)
 CHECK_CASE(an_endpoint_has_4096_local_peers, .adjust = prepare_for_a_local_crowd, .types = ON_RDM,
 	   .ranks = 6, .seconds = 120, .one_host = true, .weft_only = true)
 {
-	size_t descriptors = trade_with_4096_endpoints(rig);
+	size_t descriptors = trade_with_endpoints(rig, PEERS);
 
 	if (!rig->rank) {
 		require_equal(rig_stat(rig, "shm.connections"), PEERS);
@@ -222,7 +241,7 @@ CHECK_CASE(a_domain_has_4096_connections, .adjust = prepare_for_a_crowd, .types 
 
 	for (size_t i = 0; i < PEERS; i++)
 		eps[i] = rig_join(rig, rig->cq, NULL, &addrs[i]);
-	trade_with_all(rig, eps, addrs);
+	trade_with_all(rig, eps, addrs, PEERS);
 }
 
 static void require_cause(const char *cause, int poor)

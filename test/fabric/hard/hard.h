@@ -49,6 +49,10 @@ void for_each_listener(void (*change)(int fd));
 void narrow_listeners(void);
 /* Have every network socket of this process drop all that comes, or stop doing so. */
 void drop_input(bool drops);
+/* An adjust step, for a case that needs the provider to run on tcp. */
+void need_tcp(struct rig *rig);
+/* Reset every TCP connection of this process, and return how many there were. */
+size_t reset_connections(void);
 /* Return a plain socket that is connected to rank 1's listener. */
 int connect_plainly(struct rig *rig);
 

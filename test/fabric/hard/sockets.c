@@ -67,3 +67,26 @@ void drop_input(bool drops)
 	if (!found)
 		check_skip("it has no network sockets");
 }
+
+void need_tcp(struct rig *rig)
+{
+	if (strncmp(rig->provider, "tcp", 3) != 0 && strcmp(rig->provider, "weft") != 0 &&
+	    strcmp(rig->provider, "ofi_mrail") != 0)
+		check_skip("it does not run on tcp");
+}
+
+/* To connect a TCP socket to no address resets it, and drops what it holds. */
+size_t reset_connections(void)
+{
+	size_t count = 0;
+
+	for (int fd = 3; fd < 256; fd++) {
+		struct sockaddr_storage peer = { 0 };
+
+		if (!getpeername(fd, (struct sockaddr *)&peer, &(socklen_t){ sizeof(peer) }) &&
+		    (peer.ss_family == AF_INET || peer.ss_family == AF_INET6))
+			count += !connect(fd, &(struct sockaddr){ .sa_family = AF_UNSPEC },
+					  sizeof(struct sockaddr));
+	}
+	return count;
+}
