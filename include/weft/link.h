@@ -96,6 +96,7 @@ struct weft_channel {
 	size_t message_len;   /* Of the longest message or RMA operation with bytes in it, or 0. */
 	bool awaited;	      /* A completion will wait until the write is settled. */
 	bool has_long_inject; /* Of more than 1 KiB. The application may make no further call. */
+	bool may_queue;	      /* It is only a receipt, which may wait in the link for any time. */
 	bool may_pad; /* The write starts between two frames of an established connection. */
 
 	/* What the engine says of the connection. */

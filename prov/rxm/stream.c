@@ -106,6 +106,12 @@ static bool transmit(struct rxm_conn *conn, struct rxm_buffer *buffer, bool may_
 	if (buffer->len && credit_for_data(conn) == 1)
 		buffer->head.flags |= RXM_STARVED;
 	ret = post(conn, buffer, len, inject);
+	if (ret == -FI_EAGAIN &&
+	    conn->base.channel.may_queue) { /* Or a sleeper would keep trying. */
+		inject = false;
+		ret = fi_send(conn->ep, &buffer->head, len, buffer->desc, FI_ADDR_UNSPEC,
+			      &buffer->op);
+	}
 	if (ret == -FI_EAGAIN)
 		weft_conn_schedule(&conn->base);
 	else if (ret)

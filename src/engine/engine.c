@@ -74,6 +74,7 @@ static void engine_free(struct engine *engine)
 	weft_ids_close(&wires->request_ids);
 	weft_hash_clear(&engine->conn.by_token);
 	free(engine->conn.gaps.marks);
+	weft_timer_stop(&wires->ep->worker.loop, &engine->conn.headroom.timer);
 	weft_hash_clear(&engine->conn.by_address);
 	free(engine->conn.table);
 	free(engine->msg.rx);

@@ -49,7 +49,7 @@ static void reset_socket(size_t number)
 		if (getpeername(fd, (struct sockaddr *)&peer, &(socklen_t){ sizeof(peer) }) ||
 		    peer.sin_family != AF_INET || number--)
 			continue;
-		
+
 		shutdown(fd, SHUT_RDWR);
 		return;
 	}

@@ -208,6 +208,12 @@ struct conn_ep {
 	uint32_t resume_serial;
 	bool first_path_loses; /* The last first contact was made by a later path. */
 	uint64_t resumed, moved, parked;
+	/* When the limit on descriptors was last met, and with how many channels: see park.c. */
+	struct {
+		uint64_t since;
+		size_t held;
+		struct weft_timer timer;
+	} headroom;
 	struct gaps gaps;
 	struct job_key default_key; /* From the setting. */
 	/* Channels that have yet to say hello, oldest first. The count covers both lists. */

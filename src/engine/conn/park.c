@@ -8,6 +8,10 @@
 
 /* After this, a peer that has not ended its channel is taken to be stopped. */
 #define ANSWER_TIME (2 * WEFT_SEC)
+/* For a timeout's length after the limit was met, so many descriptors are left to the application.
+ */
+#define HEADROOM 16
+#define TRIM_INTERVAL (50 * WEFT_MSEC)
 
 /* Either side must be able to end the parking, so each looks to that. Under a layer, the
  * descriptors are not ours. */
@@ -29,6 +33,7 @@ static bool is_idle(const struct resume *resume, uint64_t now)
 
 struct room {
 	struct resume *oldest; /* Of the idle ones that have not been chosen. */
+	size_t held;	       /* Channels that take a descriptor, and have not been chosen. */
 	bool is_near;	       /* A channel is about to end. */
 	bool may_come;
 };
@@ -44,6 +49,7 @@ static struct room look_for_room(struct conn_ep *ep)
 
 		if (!peer->wire.channel)
 			continue;
+		room.held += peer->wire.link->host_acks && !(resume && resume->park.chosen_at);
 		if (!resume || !conn_is_up(peer) ||
 		    resume->down.err) { /* A handshake or a close soon ends. */
 			room.may_come |= peer->wire.link->host_acks &&
@@ -68,9 +74,36 @@ static void choose(struct resume *resume)
 	resume_schedule(resume);
 }
 
-bool park_make_room(struct conn_ep *ep)
+static void trim(struct weft_timer *timer)
+{
+	struct conn_ep *ep = weft_container_of(timer, struct conn_ep, headroom.timer);
+	struct room room;
+
+	if (weft_now() - ep->headroom.since >= ep->wires.timeout)
+		return;
+	while ((room = look_for_room(ep)).oldest && room.held + HEADROOM > ep->headroom.held)
+		choose(room.oldest);
+	weft_timer_start(&ep->wires.ep->worker.loop, timer, TRIM_INTERVAL);
+}
+
+/* An endpoint with few channels is not what has used the descriptors up. */
+static struct room meet_limit(struct conn_ep *ep)
 {
 	struct room room = look_for_room(ep);
+
+	if (room.held < 2 * HEADROOM)
+		return room;
+	ep->headroom.held = room.held;
+	ep->headroom.since = weft_now();
+	ep->headroom.timer.fire = trim;
+	if (!ep->headroom.timer.due)
+		weft_timer_start(&ep->wires.ep->worker.loop, &ep->headroom.timer, TRIM_INTERVAL);
+	return room;
+}
+
+bool park_make_room(struct conn_ep *ep)
+{
+	struct room room = meet_limit(ep);
 
 	if (room.oldest)
 		choose(room.oldest);
@@ -81,7 +114,7 @@ bool park_make_room(struct conn_ep *ep)
  * same. */
 const void *park_at_limit(struct weft_link *link)
 {
-	struct room room = look_for_room(link->ep->impl);
+	struct room room = meet_limit(link->ep->impl);
 
 	if (room.oldest && !room.is_near)
 		choose(room.oldest);

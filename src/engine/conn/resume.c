@@ -394,7 +394,7 @@ void conn_on_down(struct weft_channel *channel, int err)
 	} else if (err == -ESHUTDOWN && conn_state(peer) == CONN_CONNECTING) {
 		conn_on_closing_acceptor(&peer->wire);
 	} else {
-		if (resume && err != -FI_ECONNREFUSED && err != -FI_EAGAIN && !channel->never_taken)
+		if (resume && err != -FI_ECONNREFUSED && err != -FI_EAGAIN)
 			resume->is_in_doubt |= conn_hello_is_out(peer);
 		wire_fail(&peer->wire, -err, channel->why);
 	}

@@ -120,7 +120,9 @@ static size_t write_after_prefix(struct resend *resend, const struct iovec *iov,
 	channel->may_pad &= resend->prefix.iov_base == resend->receipt;
 	all[0] = resend->prefix;
 	weft_copy(all + 1, iov, count * sizeof(*iov));
+	channel->may_queue = !count && !resend->handshake;
 	taken = resend->wire->link->write(channel, all, 1 + count);
+	channel->may_queue = false;
 	of_prefix = weft_min(taken, resend->prefix.iov_len);
 	resend->prefix.iov_base = (uint8_t *)resend->prefix.iov_base + of_prefix;
 	resend->prefix.iov_len -= of_prefix;

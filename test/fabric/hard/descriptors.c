@@ -117,7 +117,8 @@ static void prepare_for_a_crowd(struct rig *rig)
 }
 
 /* Rank 0 sends to every other peer and hears from the rest, and then the reverse. */
-static void trade_with_all(struct rig *rig, struct fid_ep **eps, const fi_addr_t *addrs, size_t peers)
+static void trade_with_all(struct rig *rig, struct fid_ep **eps, const fi_addr_t *addrs,
+			   size_t peers)
 {
 	struct op *ops = rig_alloc(rig, peers * sizeof(*ops));
 	uint64_t *words = rig_alloc(rig, peers * sizeof(*words));
@@ -171,6 +172,7 @@ static size_t trade_with_endpoints(struct rig *rig, size_t peers)
 		}
 	}
 	trade_with_all(rig, eps, addrs, peers);
+	eventually(rig, !close(dup(STDERR_FILENO))); /* Weft must leave the application some. */
 	return rig_count_entries("/proc/self/fd") - before;
 }
 
@@ -205,6 +207,7 @@ CHECK_CASE(idle_channels_make_room_at_the_hard_limit, .adjust = prepare_for_too_
 	if (!rig->rank) {
 		require_equal(rig_stat(rig, "tcp.connections"), peers + 1);
 		require(rig_stat(rig, "connections.parked") >= peers - LOW_LIMIT);
+		eventually(rig, rig_count_entries("/proc/self/fd") <= LOW_LIMIT - 8);
 	}
 	rig_ping_pong(rig, 8, 1);
 	require(rig_stat(rig, "connections.resumed"));

@@ -3,11 +3,17 @@
 #include "test/fabric/hard/hard.h"
 
 #define ROUNDS 40
-#define RESUME_CASE(function, ...)                                                               \
-	TRANSFER_CASE(function, .adjust = need_tcp, .types = ON_RDM, .weft_only = true,          \
+#define RESUME_CASE(function, ...)                                                      \
+	TRANSFER_CASE(function, .adjust = need_tcp, .types = ON_RDM, .weft_only = true, \
 		      .one_host = true, .setting = "FI_WEFT_LINKS=tcp", __VA_ARGS__)
 
 static const size_t sizes[] = { 8, 600, 20 * KIB, 200 * KIB, RENDEZVOUS_SIZE };
+
+static struct request *start(struct rig *rig, struct request *request)
+{
+	request->op = (struct op){ 0 };
+	return request_post(rig, request);
+}
 
 /* Wait for a request, and reset the sockets after a few of the polls. */
 static void await_amid_resets(struct rig *rig, struct request *request)
@@ -25,8 +31,8 @@ static void trade_messages(struct rig *rig, struct request *send, struct request
 {
 	send->local.iov[0].iov_len = recv->local.iov[0].iov_len = len;
 	tool_pattern_fill(send->local.iov[0].iov_base, len, seed + (uint64_t)rig->rank);
-	request_post(rig, recv);
-	request_post(rig, send);
+	start(rig, recv);
+	start(rig, send);
 	await_amid_resets(rig, send);
 	memset(send->local.iov[0].iov_base, 0, len); /* A replay must not need it any more. */
 	await_amid_resets(rig, recv);
@@ -47,11 +53,12 @@ RESUME_CASE(every_operation_takes_effect_once, .caps = ONE_SIDED)
 		size_t len = sizes[round % COUNT(sizes)];
 
 		trade_messages(rig, send, recv, len, 2 * round);
-		await_amid_resets(rig, request_post(rig, add));
+		await_amid_resets(rig, start(rig, add));
 		require_equal(*words(&add->result), round);
+		reset_connections();
 		tool_pattern_fill(out, len, round);
-		await_amid_resets(rig, request_post(rig, request_new(rig, WRITE, out, len, window.peer)));
-		await_amid_resets(rig, request_post(rig, request_new(rig, READ, in, len, window.peer)));
+		await_amid_resets(rig, start(rig, request_new(rig, WRITE, out, len, window.peer)));
+		await_amid_resets(rig, start(rig, request_new(rig, READ, in, len, window.peer)));
 		require_pattern(in, len, round);
 	}
 	rig_meet(rig);
