@@ -380,8 +380,8 @@ WEFT_API bool weft_link_starts_notice(uint8_t first);
 /**
  * weft_link_read_notice() - Read a notice, or what came in its place and is not to be fed.
  *
- * Return: 0 with the @word of a notice; or the error for weft_channel_down(), with any @why, if the
- * bytes are the engine's refusal, of another version, or not Weft's.
+ * Return: 0 with the @word of a notice; else the error for weft_channel_down(), with any @why. It
+ * is -FI_EACCES for the start of the engine's handshake, and -EPROTO for bytes that are not Weft's.
  */
 WEFT_API int weft_link_read_notice(const uint8_t notice[WEFT_NOTICE_SIZE], uint64_t *word,
 				   const char **why);

@@ -80,7 +80,7 @@ static bool wants_encryption(struct tcp_conn *conn)
 static void fail(struct tcp_conn *conn, int err, const char *why)
 {
 	conn->channel.link->encryption->failure = why;
-	if (!initiates(conn) && why)
+	if (!initiates(conn) && why && err != EPROTO)
 		weft_log_warn(&conn->channel.link->log, "refused a peer: %s", why);
 	tcp_fail(conn, err, why);
 }
@@ -229,7 +229,13 @@ size_t tcp_negotiate_write(struct tcp_conn *conn, const struct iovec *iov, size_
 	return conn->backlog.iov_len ? 0 : tcp_send(conn, iov, count);
 }
 
-/* Act on a notice, or on the engine's refusal where a TLS record was due. */
+static void demand(struct tcp_conn *conn)
+{
+	conn->stage = TCP_DEMANDING;
+	send_notice(conn, DEMAND);
+}
+
+/* Act on a notice, or on the head of a frame where only a notice or a record would do. */
 static void on_head(struct tcp_conn *conn)
 {
 	const char *why = NULL;
@@ -238,7 +244,9 @@ static void on_head(struct tcp_conn *conn)
 
 	if (ret == -EPROTONOSUPPORT && !initiates(conn))
 		send_notice(conn, UNPROVED); /* The peer will read no further than its version. */
-	if (ret)
+	if (ret == -FI_EACCES && conn->stage == TCP_NEW)
+		demand(conn);
+	else if (ret)
 		fail(conn, -ret, why);
 	else if (notice == START && (conn->stage == TCP_NEW || conn->stage == TCP_DEMANDING))
 		open_session(conn);
@@ -304,14 +312,8 @@ static size_t drop_until_notice(struct tcp_conn *conn, const uint8_t *bytes)
 	return 1;
 }
 
-/* The peer's first byte is the engine's, so the peer has not asked for encryption. */
-static void on_plain_byte(struct tcp_conn *conn)
+static void go_unencrypted(struct tcp_conn *conn)
 {
-	if (conn->stage == TCP_NEW && wants_encryption(conn)) {
-		conn->stage = TCP_DEMANDING;
-		send_notice(conn, DEMAND);
-		return;
-	}
 	conn->stage = TCP_PLAIN;
 	conn->channel.link->encryption->unencrypted++;
 	tcp_bytes_free(&conn->tls.first_bytes);
@@ -321,9 +323,9 @@ void tcp_negotiate_read(struct tcp_conn *conn, const uint8_t *bytes, size_t len)
 {
 	if (conn->stage == TCP_NEW && initiates(conn))
 		choose_as_initiator(conn);
-	if ((conn->stage == TCP_NEW || conn->stage == TCP_TENTATIVE) && !conn->tls.head_len &&
-	    !weft_link_starts_notice(*bytes))
-		on_plain_byte(conn);
+	if (!conn->tls.head_len && !weft_link_starts_notice(*bytes) &&
+	    (conn->stage == TCP_TENTATIVE || (conn->stage == TCP_NEW && !wants_encryption(conn))))
+		go_unencrypted(conn);
 	for (size_t used; len && conn->stage != TCP_FAILED; bytes += used, len -= used) {
 		used = len;
 		if (conn->stage == TCP_PLAIN)

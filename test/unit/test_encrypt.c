@@ -24,7 +24,7 @@ enum { AT_CALLER = 1, AT_CALLED = 2 };
 static struct relay relay;
 static char sent[LONG], received[LONG];
 static int sees_distant; /* The sides to which the other has a distant address. */
-static int loads, loads_allowed;
+static long loads, loads_allowed;
 static int last_socket; /* That an endpoint has written to. */
 static size_t send_max; /* If not 0, a write takes no more than this, and later ones nothing. */
 static bool is_stopped_up;
@@ -75,7 +75,8 @@ static int reset(void **state)
 	also_drive = drive_relay;
 	relay_close(&relay);
 	close_nodes(state);
-	sees_distant = loads = 0;
+	sees_distant = 0;
+	loads = 0;
 	loads_allowed = INT32_MAX;
 	return unsetenv("FI_WEFT_ENCRYPT");
 }
@@ -199,10 +200,9 @@ static int make_contact(void)
 static const struct meeting {
 	struct side caller, called;
 	int sees_distant;
-	bool is_encrypted;
-	int err;
+	int is_encrypted, err;
 	const char *why;
-	int failing_load; /* Counted from 1. */
+	long failing_load; /* Counted from 1. */
 } meetings[] = {
 	{ .caller = { "auto", SECRET }, { "", SECRET } },
 	{ .caller = { "no", SECRET }, { "no", SECRET }, AT_CALLER | AT_CALLED },
@@ -415,8 +415,8 @@ static void an_unencrypted_answer_only_ever_fails_with_its_reason(void **state)
 		int err;
 		const char *why;
 	} answers[] = {
-		{ { FRAME_WELCOME, WIRE_GREETING, 1 }, EPROTO, "has not encrypted" },
-		{ { FRAME_CHALLENGE, WIRE_GREETING, 1 }, EPROTO, "has not encrypted" },
+		{ { FRAME_WELCOME, WIRE_GREETING, 1 }, FI_EACCES, "answered unencrypted" },
+		{ { FRAME_CHALLENGE, WIRE_GREETING, 1 }, FI_EACCES, "answered unencrypted" },
 		{ { FRAME_REFUSE, WIRE_GREETING, FI_EMFILE }, FI_EMFILE, "ulimit -n" },
 		{ { FRAME_REFUSE, WIRE_GREETING, ESHUTDOWN }, FI_ECONNREFUSED, "has closed" },
 		{ { FRAME_REFUSE, WIRE_GREETING - 1, EPROTONOSUPPORT },

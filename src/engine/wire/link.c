@@ -156,11 +156,15 @@ int weft_link_read_notice(const uint8_t notice[WEFT_NOTICE_SIZE], uint64_t *word
 		*why = WEFT_PEER_AT_LIMIT;
 		return -FI_EMFILE;
 	}
-	if (frame.word0 >> 32 == WIRE_MAGIC && frame.word0 != WIRE_GREETING) {
+	if (frame.word0 == WIRE_GREETING) {
+		*why = "it has answered unencrypted, and this endpoint wants encryption";
+		return -FI_EACCES;
+	}
+	if (frame.word0 >> 32 == WIRE_MAGIC) {
 		*why = "it has another version of Weft's protocol";
 		return -EPROTONOSUPPORT;
 	}
-	*why = "it does not speak Weft's protocol, or has not encrypted as it must";
+	*why = "it does not speak Weft's protocol";
 	return -EPROTO;
 }
 
