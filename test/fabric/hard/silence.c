@@ -15,8 +15,11 @@
 #define SILENT_BY(adjuster)                                                                        \
 	.setting = "FI_WEFT_LINKS=tcp", .adjust = (adjuster), .one_host = true, .weft_only = true, \
 	.seconds = 15
-/* Its sockets drop what they get. To a new connection, that is a host whose listener is full. */
-#define SILENT SILENT_BY(shorten_deadlines)
+/*
+ * Its sockets drop what they get. To a new connection, that is a host whose listener is full. It
+ * has no progress thread, which would resume the connection on a new socket.
+ */
+#define SILENT SILENT_BY(prepare_to_drop), .no_thread = true
 #define SILENT_HOST SILENT_BY(use_own_network)
 
 static int tunnel = -1;
@@ -83,6 +86,12 @@ static void use_own_network(struct rig *rig)
 	rig_meet_quietly(rig);
 	fi_freeinfo(rig->info);
 	rig_find_info(rig);
+}
+
+/* Over tcp, rxm cannot tell a full listener from a stopped peer, and waits for either. */
+static void prepare_to_drop(struct rig *rig)
+{
+	(strcmp(rig->provider, "tcp;ofi_rxm") != 0 ? shorten_deadlines : use_own_network)(rig);
 }
 
 /* Only rank 0 returns. Rank 1 makes no further call, and lives until it is told. */
