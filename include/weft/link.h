@@ -11,8 +11,9 @@
  *
  * Context: everything runs under the endpoint's lock. A link calls up (weft_channel_*) only from
  * its poll operation or from a callback of the loop. From within such a call, the engine calls only
- * expose, expose_region, conceal, names, addresses and check_user, so nothing else re-enters.
- * Errors are negative FI_E* codes, and a call upwards can fail only if its comment says so.
+ * expose, expose_region, conceal, names, addresses, avoids and check_user, so nothing else
+ * re-enters. Errors are negative FI_E* codes, and a call upwards can fail only if its comment says
+ * so.
  */
 #ifndef WEFT_LINK_H
 #define WEFT_LINK_H
@@ -318,6 +319,11 @@ struct weft_link_ops {
 	 * does. Each connection asks, so this is cheap.
 	 */
 	size_t (*addresses)(struct weft_link *link, union weft_addr *list);
+	/*
+	 * For a link that resumes: tell whether a setting forbids the network that leads to @addr.
+	 * It is then dialled only if the peer has no other address.
+	 */
+	bool (*avoids)(struct weft_link *link, const union weft_addr *addr);
 	/* Visit the link's own statistics. The link's name is put before each of their names. */
 	void (*statistics)(struct weft_link *link, weft_stats_visit *visit, void *arg);
 };

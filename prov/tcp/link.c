@@ -74,4 +74,5 @@ const struct weft_link_ops weft_tcp_link = {
 	.check_user = tcp_check_user,
 	.names = tcp_names,
 	.addresses = tcp_addresses,
+	.avoids = tcp_avoids,
 };

@@ -255,6 +255,17 @@ static union weft_sockaddr allowed_source(struct tcp *tcp, const union weft_sock
 	return best;
 }
 
+bool tcp_avoids(struct weft_link *link, const union weft_addr *addr)
+{
+	struct tcp *tcp = tcp_of(link);
+	union weft_sockaddr to = tcp_with_scope(addr, &tcp->local), routed;
+
+	if (!tcp->is_confined)
+		return false;
+	refresh_hosts(tcp);
+	return weft_sockaddr_source(&to, &routed) && !has_host(tcp, &routed);
+}
+
 /* A link that has one address sends from it, though not from its port. Else the route decides. */
 int tcp_connect(struct weft_link *link, const union weft_addr *addr, struct weft_channel **channel)
 {

@@ -156,6 +156,7 @@ int tcp_listen(struct tcp *tcp, union weft_sockaddr *name);
 void tcp_stop_accepting(struct weft_link *link);
 void tcp_close_listeners(struct tcp *tcp);
 size_t tcp_addresses(struct weft_link *link, union weft_addr *list);
+bool tcp_avoids(struct weft_link *link, const union weft_addr *addr);
 int tcp_connect(struct weft_link *link, const union weft_addr *addr, struct weft_channel **channel);
 
 /* connect.c: @source gives the scope, and with @bound the address to send from. */

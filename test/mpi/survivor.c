@@ -26,7 +26,7 @@ static int rank;
 static void await(int count, MPI_Request *requests, MPI_Status *statuses)
 {
 	for (int done = 0; MPI_Testall(count, requests, &done, statuses), !done;)
-		usleep(500);
+		usleep(2000);
 }
 
 static uint64_t seed_of(long step, int message, int sender)
@@ -60,9 +60,12 @@ static void swap_messages(long step)
 static void count_step(MPI_Win window, long step)
 {
 	long one = 1, before = -1;
+	MPI_Request request;
+	MPI_Status status;
 
-	MPI_Fetch_and_op(&one, &before, MPI_LONG, !rank, 0, MPI_SUM, window);
-	MPI_Win_flush(!rank, window);
+	MPI_Rget_accumulate(&one, 1, MPI_LONG, &before, 1, MPI_LONG, !rank, 0, 1, MPI_LONG, MPI_SUM,
+			    window, &request);
+	await(1, &request, &status);
 	require(before == step);
 }
 

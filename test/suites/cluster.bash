@@ -3,13 +3,14 @@
 # hosts.bash and mpi.bash. Host N has 198.18.0.N+1 on eth0, which has the default route, and
 # 198.18.1.N+1 on eth1. Host 2 is the launcher's. It reaches each of the two by a third network, on
 # which they cannot reach each other, so the launcher is spared the faults and offers no way round them.
-patience=30 # Seconds to wait for anything.
+patience=30    # Seconds to wait for anything.
+before_rank=() # A command that each rank is started by.
 
 await() { # COMMAND...: until it succeeds
 	local end=$((SECONDS + patience))
 	until "$@"; do
 		((SECONDS < end)) || return
-		sleep 0.01
+		sleep 0.02
 	done
 }
 
@@ -94,7 +95,7 @@ prepare_job() { # DIRECTORY-OF-PROGRAMS
 # The command ends with the launcher's arguments. This returns once the job has made some steps.
 start_job() { # COMMAND...
 	job=$(mktemp -d "$scratch/job.XXXX")
-	nsenter -t "${hosts[2]}" -i -n -u "$@" -n 2 "$survivor" "$job" ${with_atomics:+--atomics} &>"$job/output" </dev/null &
+	nsenter -t "${hosts[2]}" -i -n -u "$@" -n 2 "${before_rank[@]}" "$survivor" "$job" ${with_atomics:+--atomics} &>"$job/output" </dev/null &
 	launcher=$!
 	job_goes_on
 }
@@ -118,7 +119,8 @@ job_goes_on() {
 	local step
 	steps
 	await job_has_ended_or_reached $((step + 2)) && ! job_has_ended && return
-	echo "the job has $(job_has_ended && echo failed || echo hung) at step $step: $(<"$job/output")"
+	echo "the job has $(job_has_ended && echo failed || echo hung) at step $step:"
+	cat "$job/output"
 	return 1
 }
 
@@ -139,7 +141,7 @@ finish_job() {
 }
 
 reset_sockets_of() { # HOST: fail if it has none
-	[[ $(on "$1" ss -HKtn state established dst 198.18.0.0/16 2>/dev/null) ]]
+	[[ $(nsenter -t "${hosts[$1]}" -n ss -HKtn state established dst 198.18.0.0/16 2>/dev/null) ]]
 }
 
 # The hosts take turns. $resets counts those after which the job went on.

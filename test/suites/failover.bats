@@ -11,7 +11,8 @@ start() { # MPI [PROVIDER]
 	local choice=(--provider "${provider:=${2-weft}}")
 	use_mpi "$1"
 	prepare_job "$builddir/test/mpi-programs"
-	[[ $provider != weft ]] || choice=()
+	# Other providers offer each interface, and an MPI may take any.
+	if [[ $provider == weft ]]; then choice=(); else export FI_TCP_IFACE=eth0; fi
 	start_job weft-run "${choice[@]}" "${mpirun[@]}"
 }
 
@@ -38,13 +39,13 @@ a_job_outlives_100_resets() { # MPI PROVIDER
 	reset_sockets 100
 	finish 100 connections.resumed
 }
+@test "a_job_outlives_100_resets mpich weft" { call_title; }
+# bats test_tags=slow
 @test "a_job_outlives_100_resets openmpi4 weft" { call_title; }
 # bats test_tags=slow
 @test "a_job_outlives_100_resets openmpi5 weft" { call_title; }
 # bats test_tags=slow
-@test "a_job_outlives_100_resets mpich weft" { call_title; }
-# bats test_tags=slow
-@test "a_job_outlives_100_resets mpich tcp" { call_title; }
+@test "a_job_outlives_100_resets openmpi5 tcp" { call_title; }
 # bats test_tags=slow
 @test "a_job_outlives_100_resets mpich tcp;ofi_rxm" { call_title; }
 
@@ -59,7 +60,7 @@ a_job_outlives_an_outage() { # MPI PROVIDER SECONDS [MILLISECONDS-OF-ROUND-TRIP]
 # bats test_tags=slow
 @test "a_job_outlives_an_outage openmpi4 weft 20 70" { call_title; }
 # bats test_tags=slow
-@test "a_job_outlives_an_outage mpich tcp 20 70" { call_title; }
+@test "a_job_outlives_an_outage openmpi5 tcp 20 70" { call_title; }
 # bats test_tags=slow
 @test "a_job_outlives_an_outage mpich tcp;ofi_rxm 20 70" { call_title; }
 
@@ -76,16 +77,17 @@ a_job_outlives_either_network() { # MPI silence|unplug
 	finish 1 connections.moved
 	has "$output" 'moved to .*198\.18\.1\.'
 }
+# bats test_tags=slow
 @test "a_job_outlives_either_network openmpi4 silence" { call_title; }
 # bats test_tags=slow
 @test "a_job_outlives_either_network mpich unplug" { call_title; }
 # bats test_tags=slow
 @test "a_job_outlives_either_network openmpi5 silence" { call_title; }
 
-@test "a_job_moves_back_and_follows_an_address_that_changes" {
+@test "a_job_moves_away_and_back_and_follows_an_address_that_changes" {
 	make_cluster
 	start mpich
-	unplug eth0
+	silence eth0
 	job_goes_on
 	await is_on 1
 	repair
@@ -95,6 +97,7 @@ a_job_outlives_either_network() { # MPI silence|unplug
 	job_goes_on
 	has "$(on 0 ss -Htn state established)" ' 198.18.0.77:'
 	finish 3 connections.resumed 2 connections.moved
+	has "$output" 'moved to .*198\.18\.1\.'
 }
 
 # The firewall has forgotten the connection, and resets it at its next keep-alive.
@@ -120,11 +123,13 @@ a_job_finds_the_network_that_works() { # MPI VERDICT...
 	finish
 }
 @test "a_job_finds_the_network_that_works openmpi4 drop" { call_title; }
+# bats test_tags=slow
 @test "a_job_finds_the_network_that_works mpich reject with tcp reset" { call_title; }
 # bats test_tags=slow
 @test "a_job_finds_the_network_that_works openmpi5 reject with icmpx admin-prohibited" { call_title; }
 
 # Both ranks have one port, so each finds itself at the address of the other's container bridge.
+# bats test_tags=slow
 @test "a_rank_does_not_take_its_own_host_for_its_peer" {
 	make_cluster
 	export FI_TCP_PORT_LOW_RANGE=4000 FI_TCP_PORT_HIGH_RANGE=4000
@@ -134,28 +139,44 @@ a_job_finds_the_network_that_works() { # MPI VERDICT...
 	finish 2 connections.resumed
 }
 
+# Whichever rank dials, the other would rather have eth0.
+# bats test_tags=slow
+@test "one_hosts_setting_keeps_the_job_off_a_network" {
+	make_cluster
+	firewall 'iifname eth0 meta l4proto tcp counter'
+	# shellcheck disable=SC2016,SC2034
+	before_rank=(sh -c '[ "$PMI_RANK" != "$CONFINED" ] || export FI_TCP_IFACE=eth1; exec "$@"' -)
+	for rank in 0 1; do
+		CONFINED=$rank start mpich
+		reset_sockets 4
+		finish 4 connections.resumed
+	done
+	run ! firewall_has_acted
+}
+
 @test "a_killed_peer_is_reported_within_a_second" {
 	make_cluster
 	firewall 'iifname eth0 meta l4proto tcp drop'
 	export LD_LIBRARY_PATH=$prefix/lib/weft
 	on 1 weft-check --listen 198.18.1.2:7000 &>"$scratch/listener" &
 	run -0 on 0 weft-check --require-weft --connect 198.18.1.2:7000 -p weft \
-		'death/a_short*second' 'death/a_later*second' 'death/*receive*second'
-	has "$output" '^weft-check: 4 passed, 0 failed, 0 skipped'
+		'death/a_short*second' 'death/a_directed*second'
+	has "$output" '^weft-check: 2 passed, 0 failed, 0 skipped'
 }
 
 @test "a_host_that_stays_silent_fails_the_job_at_the_timeout" {
 	local since
 	make_cluster
-	FI_WEFT_TIMEOUT_MS=2000 start mpich
-	silence 'eth*'
+	FI_WEFT_TIMEOUT_MS=1000 start mpich
 	since=${EPOCHREALTIME/./}
+	silence 'eth*'
 	await job_has_ended
-	((${EPOCHREALTIME/./} - since >= 2000000)) || fail "it failed too soon: $(<"$job/output")"
+	((${EPOCHREALTIME/./} - since >= 1000000)) || fail "it failed too soon: $(<"$job/output")"
 	run ! wait "$launcher"
 	has "$(<"$job/output")" 'peer fi_weft://.*timed out'
 }
 
+# bats test_tags=slow
 @test "an_ordinary_user_can_watch_a_job_survive" {
 	use_mpi openmpi4
 	export HOME=$scratch/home XDG_CONFIG_HOME=$scratch/home

@@ -97,7 +97,7 @@ static int open_channel(struct peer *peer, struct route *route)
 
 	if (upgrade_is_on(peer, route->link))
 		upgrade_address(peer, route->link, &part);
-	else if (route_unpack(&route->place, &peer->addr, list))
+	else if (paths_unpack(route, &peer->addr, list))
 		part = list[0];
 	if (weft_is_zero(&part, sizeof(part)))
 		return -FI_EADDRNOTAVAIL;

@@ -56,10 +56,28 @@ struct path *path_named(struct resume *resume, struct route *route, const union 
 	return path;
 }
 
+static bool is_avoided(const struct route *route, const uint8_t address[WEFT_ADDRESS_SIZE])
+{
+	union weft_sockaddr sa = as_socket(address);
+
+	return route->link->ops->avoids && route->link->ops->avoids(route->link, &sa.addr);
+}
+
+size_t paths_unpack(const struct route *route, const union weft_addr *addr,
+		    union weft_addr list[WEFT_ADDRESSES_MAX])
+{
+	size_t count = route_unpack(&route->place, addr, list), kept = 0;
+
+	for (size_t i = 0; count > 1 && i < count; i++)
+		if (!is_avoided(route, list[i].bytes))
+			list[kept++] = list[i];
+	return kept ? kept : count;
+}
+
 static bool add_named(struct resume *resume, struct route *route)
 {
 	union weft_addr list[WEFT_ADDRESSES_MAX];
-	size_t count = route_unpack(&route->place, &resume->peer->addr, list);
+	size_t count = paths_unpack(route, &resume->peer->addr, list);
 
 	for (size_t i = 0; i < count; i++)
 		if (!path_named(resume, route, &list[i]))
@@ -278,7 +296,7 @@ void paths_on_list(struct wire *wire, const struct frame *frame, const void *pay
 	for (size_t i = 0; i < count; i++) {
 		struct route *route = route_for(wire->ep, &listed[i]);
 
-		if (route)
+		if (route && (count == 1 || !is_avoided(route, listed[i].address)))
 			find_or_add(resume, route, listed[i].address);
 	}
 	find_source(resume);

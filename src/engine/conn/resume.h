@@ -141,6 +141,9 @@ struct path *path_named(struct resume *resume, struct route *route, const union 
 bool paths_note_channel(struct resume *resume, struct path *dialled, const struct route *old_route);
 /* Tell the peer where this endpoint listens. */
 void paths_announce(struct resume *resume);
+/* As route_unpack(), but leave out the addresses that the link avoids, unless those are all. */
+size_t paths_unpack(const struct route *route, const union weft_addr *addr,
+		    union weft_addr list[WEFT_ADDRESSES_MAX]);
 /* Tell whether a refusal on @path comes from the peer's own host. */
 bool path_is_trusted(const struct resume *resume, const struct path *path);
 /* Tell whether a peer can be dialled where it has been. */
