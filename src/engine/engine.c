@@ -142,6 +142,7 @@ static void engine_init(struct engine *engine, struct weft_ep *ep)
 		  weft_min(ep->info->src_addrlen, conn->format->len));
 	weft_random(&conn->incarnation, sizeof(conn->incarnation));
 	weft_list_init(&conn->peers);
+	weft_list_init(&conn->aliases);
 	weft_list_init(&conn->unauthenticated);
 	weft_list_init(&conn->overdue);
 	weft_hash_init(&conn->by_address);

@@ -30,7 +30,7 @@ static bool is_needed(struct weft_channel *channel)
 	/* If a starved peer is dead, its messages give way to those of the other starved ones. */
 	return starved->next != starved->prev || conn_state(peer) == CONN_CONNECTING ||
 	       conn_state(peer) == CONN_CANDIDATE || conn_state(peer) == CONN_CLOSING ||
-	       peer->identity->directed || rma_is_arriving(peer) || wire->requests.under_way ||
+	       peer_is_awaited(peer) || rma_is_arriving(peer) || wire->requests.under_way ||
 	       wire->requests.queued_count || wire->sink.left || wire->out.blocked ||
 	       !weft_list_empty(&wire->requests.waiting);
 }
@@ -126,6 +126,8 @@ const struct conn_handlers engine_conn_handlers = {
 	.alloc_peer = alloc_peer,
 	.withholds_credit = flow_shuts_out,
 	.on_connect = on_connect,
+	.on_established = alias_on_established,
+	.on_free = alias_forget,
 	.on_lose_channel = on_lose_channel,
 	.on_disconnect = on_disconnect,
 	.fail_receives = msg_fail_receives,

@@ -1,60 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Hosts and ports by name. A case that uses a known port has a network namespace of its own. */
-#include <net/if.h>
 #include <netdb.h>
-#include <sched.h>
-#include <sys/ioctl.h>
 #include <sys/socket.h>
-#include <unistd.h>
 
-#include "test/fabric/check.h"
-
-/* Both ends are in one process, and share a CQ. */
-struct end {
-	struct fi_info *info;
-	struct fid_ep *ep;
-	char name[ADDR_ROOM];
-};
-
-static void enter_own_network(void)
-{
-	struct ifreq loopback = { .ifr_name = "lo", .ifr_flags = IFF_UP };
-	int fd;
-
-	if (unshare(CLONE_NEWNET | CLONE_NEWIPC) &&
-	    unshare(CLONE_NEWUSER | CLONE_NEWNET | CLONE_NEWIPC))
-		check_skip("this user may not make a network namespace");
-	fd = socket(AF_INET, SOCK_DGRAM, 0);
-	require_ok(ioctl(fd, SIOCSIFFLAGS, &loopback));
-	close(fd);
-	unsetenv("FI_TCP_IFACE");
-}
-
-static struct end open_end(struct rig *rig, const char *node, const char *service, uint64_t flags)
-{
-	struct fi_info *hints = fi_allocinfo();
-	size_t len = ADDR_ROOM;
-	struct end end = { 0 };
-
-	require(hints);
-	hints->caps = rig->info->caps;
-	hints->addr_format = rig->info->addr_format;
-	hints->fabric_attr->prov_name = strdup(rig->provider);
-	require_ok(fi_getinfo(TOOL_API_VERSION, node, service, flags, hints, &end.info));
-	fi_freeinfo(hints);
-	require_ok(fi_endpoint(rig->domain, end.info, &end.ep, NULL));
-	require_ok(fi_ep_bind(end.ep, &rig->av->fid, 0));
-	require_ok(fi_ep_bind(end.ep, &rig->cq->fid, FI_TRANSMIT | FI_RECV));
-	require_ok(fi_enable(end.ep));
-	require_ok(fi_getname(&end.ep->fid, end.name, &len));
-	return end;
-}
-
-static void close_end(struct end *end)
-{
-	require_ok(fi_close(&end->ep->fid));
-	fi_freeinfo(end->info);
-}
+#include "test/fabric/ends.h"
 
 /* Return the send's error. With none, the message has reached a receive directed at its sender. */
 static int call(struct rig *rig, struct end *from, const void *name, struct end *to)

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Scalable endpoints: one address, and contexts that each have a CQ. */
+#include <netinet/in.h>
 #include <pthread.h>
 
 #include <rdma/fi_rma.h>
@@ -135,6 +136,25 @@ TWO_CASES(contexts_of_one_endpoint_reach_each_other, .ranks = 1)
 TWO_CASES(the_source_is_the_whole_endpoint, .caps = FI_SOURCE | FI_DIRECTED_RECV)
 {
 	use_every_context(rig);
+}
+
+/* A connection to the wildcard goes to loopback. */
+TWO_CASES(a_peer_is_known_by_an_alias, .caps = FI_SOURCE | FI_DIRECTED_RECV, .weft_only = true,
+	  .provider = "tcp", .one_host = true)
+{
+	struct scalable own = open_scalable(rig);
+	int other = !rig->rank;
+	struct sockaddr_in alias;
+
+	memcpy(&alias, rig->names[other], sizeof(alias));
+	if (strcmp(rig->provider, "tcp") != 0 || alias.sin_family != AF_INET ||
+	    alias.sin_addr.s_addr != htonl(INADDR_LOOPBACK))
+		check_skip("it needs tcp's own endpoints, on 127.0.0.1");
+	alias.sin_addr.s_addr = INADDR_ANY;
+	require_ok(fi_av_remove(rig->av, &rig->addrs[other], 1, 0));
+	rig->addrs[other] = rig_insert_name(rig, rig->av, &alias);
+	for (size_t i = 0; i < 7; i++)
+		all_to_all(rig, &own, other, protocol_sizes[i]);
 }
 
 static void ask_for_the_most(struct rig *rig)

@@ -91,7 +91,7 @@ catches() { # FILE SED-COMMAND COMPLAINT [cases]: plant a bug in a file of the e
 
 # bats test_tags=slow
 @test "it_catches a_directed_receive_that_outlives_its_peer" {
-	catches msg/rx.c 's/i = 0; directed/i = 0; false/' 'never ends'
+	catches msg/rx.c 's/else if (directed)/else if (false)/' 'never ends'
 }
 
 # bats test_tags=slow

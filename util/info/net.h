@@ -52,4 +52,8 @@ struct weft_sockaddr_pair {
  */
 int weft_sockaddr_resolve(struct weft_query *query, struct weft_sockaddr_pair *pair);
 
+/* Make @sa an address of its family that stands for @id, and that nobody can listen at. */
+void weft_sockaddr_make_stand_in(union weft_sockaddr *sa, uint64_t id);
+bool weft_sockaddr_is_stand_in(const union weft_sockaddr *sa);
+
 #endif

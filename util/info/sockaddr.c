@@ -35,6 +35,24 @@ bool weft_sockaddr_is_wildcard(const union weft_sockaddr *sa)
 	return weft_is_zero(host, len);
 }
 
+void weft_sockaddr_make_stand_in(union weft_sockaddr *sa, uint64_t id)
+{
+	weft_sockaddr_set_port(sa, 0);
+	if (sa->any.sa_family == AF_INET6) {
+		sa->in6.sin6_addr = (struct in6_addr){ .s6_addr = { 0xff, 0x01 } };
+		memcpy(&sa->in6.sin6_addr.s6_addr[8], &id, sizeof(id));
+	} else {
+		sa->in.sin_addr.s_addr = htonl(INADDR_UNSPEC_GROUP | ((uint32_t)id & 0xfffffff));
+	}
+}
+
+bool weft_sockaddr_is_stand_in(const union weft_sockaddr *sa)
+{
+	return !weft_sockaddr_port(sa) &&
+	       (sa->any.sa_family == AF_INET6 ? IN6_IS_ADDR_MULTICAST(&sa->in6.sin6_addr) :
+						IN_MULTICAST(ntohl(sa->in.sin_addr.s_addr)));
+}
+
 bool weft_sockaddr_import(union weft_sockaddr *sa, const void *bytes, size_t len)
 {
 	memset(sa, 0, sizeof(*sa));

@@ -142,11 +142,13 @@ void conn_establish(struct peer *peer, const struct frame *greeting)
 	peer->said_goodbye = false;
 	peer->may_have_lost = false;
 	peer->conn.came_by_alias = false;
+	peer->conn.disputed_since = 0;
 	peer->conn.inject_waits = false;
 	peer->conn.attempt.waited = 0;
 	peer->wire.out.unreported = 0;
 	peer->wire.route->connections++;
 	credit_open(&peer->wire, greeting->control);
+	peer_ep(peer)->handlers->on_established(peer, restarted);
 	if (gap) /* The peer is the same process, so it would see later messages but not those. */
 		conn_fail_operations(
 			peer, FI_ECONNRESET,

@@ -75,8 +75,9 @@ struct conn {
 	enum conn_state state;
 	struct weft_timer timer;
 	struct auth auth;
-	bool came_by_alias; /* The peer connected to another of our addresses than our name. */
-	bool inject_waits;  /* An inject was turned away for want of a connection. */
+	bool came_by_alias;	 /* The peer connected to another of our addresses than our name. */
+	uint64_t disputed_since; /* Since then, another endpoint has called with its name. */
+	bool inject_waits;	 /* An inject was turned away for want of a connection. */
 	/* Our attempt to connect, over all links and retries. */
 	struct {
 		uint64_t since, watched_since;
@@ -105,6 +106,13 @@ struct peer_shards {
 	union weft_addr names[WEFT_SHARDS_MAX];
 };
 
+/* An address that led to an endpoint with another name. */
+struct peer_alias {
+	struct weft_list node;
+	struct peer *peer; /* The record of that address. */
+	union weft_addr name;
+};
+
 struct peer {
 	/* What the fast paths touch comes first. */
 	struct rx_context
@@ -123,6 +131,9 @@ struct peer {
 	size_t shards_up;	    /* Its other shards that are connected. */
 	union weft_addr addr;
 	struct weft_list node;
+	struct peer_alias *alias; /* From malloc, if its address is one. */
+	struct weft_list
+		records; /* A ring of the records that have this incarnation: msg/alias.c. */
 	struct weft_hash_node by_address;
 	bool named;	      /* It is in that table. */
 	size_t users;	      /* The index table, unexpected messages, shards and second records. */
@@ -142,6 +153,10 @@ struct conn_handlers {
 	bool (*withholds_credit)(const struct peer *peer);
 	/* A connection is about to be established. */
 	void (*on_connect)(struct peer *peer, bool restarted);
+	/* It has been, and none of its frames has come yet. */
+	void (*on_established)(struct peer *peer, bool restarted);
+	/* A record is about to be freed. */
+	void (*on_free)(struct peer *peer);
 	/* The channel has ended, with its remote keys, and the connection goes on. */
 	void (*on_lose_channel)(struct peer *peer);
 	/* The connection has ended, or an attempt at one. */
@@ -198,7 +213,7 @@ struct conn_ep {
 
 	struct rx_context *first_rx; /* NULL in a hub or a passive endpoint. */
 	size_t rx_count;
-	struct weft_list peers;
+	struct weft_list peers, aliases;
 	struct weft_hash by_address;
 	const struct weft_addr_format *format;
 	union weft_addr name;
@@ -259,6 +274,22 @@ static inline bool conn_is_up(const struct peer *peer)
 	return peer->wire.phase == WIRE_OPEN;
 }
 
+static inline struct peer *peer_next_record(const struct peer *peer)
+{
+	return weft_container_of(peer->records.next, struct peer, records);
+}
+
+/* Visit @first, and the records of the other addresses that have led to the same endpoint. */
+#define peer_for_each_record(record, first)              \
+	for (struct peer * (record) = (first); (record); \
+	     (record) = peer_next_record(record) == (first) ? NULL : peer_next_record(record))
+
+/* What the peer calls itself. */
+static inline const union weft_addr *peer_name(const struct peer *peer)
+{
+	return peer->alias ? &peer->alias->name : &peer->addr;
+}
+
 /* peer.c: finding and keeping peers. */
 struct peer *peer_new(struct conn_ep *ep);
 void peer_free(struct peer *peer);
@@ -276,6 +307,14 @@ struct peer *peer_of_identity(struct conn_ep *ep, const union weft_addr *addr,
 /* Find or make the peer at an index of the address vector. Errors are logged. */
 int peer_at(struct conn_ep *ep, fi_addr_t index, struct peer **peer);
 fi_addr_t peer_find_index(struct peer *peer);
+/* Return the index of any address of the peer that is in the vector, and first of its own. */
+fi_addr_t peer_find_source(struct peer *peer);
+/* The peer's welcome has given its name. False without memory. */
+bool peer_learn_name(struct peer *peer, const union weft_addr *name);
+/* The match id of a record that is in no ring. */
+const void *peer_own_match_id(const struct peer *peer);
+/* Tell whether a receive is directed at the peer, by any of its addresses. */
+bool peer_is_awaited(const struct peer *peer);
 void peer_forget_index(void *impl, fi_addr_t index);
 /* Tell whether the peer was inserted with FI_FIREWALL_ADDR, so that only it may connect. */
 bool peer_is_firewalled(struct peer *peer);
@@ -313,7 +352,7 @@ static WEFT_INLINE fi_addr_t peer_source(struct peer *peer)
 	peer = peer->identity;
 	if (weft_likely(peer->index != FI_ADDR_NOTAVAIL && peer_ep(peer)->trusts_indices))
 		return peer->index;
-	return peer_find_index(peer);
+	return peer_find_source(peer);
 }
 
 /* serve.c: end the channel and every operation, as the endpoint closes. */

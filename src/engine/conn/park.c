@@ -145,7 +145,7 @@ static void look_in(struct weft_timer *timer)
 	struct resume *resume = weft_container_of(timer, struct resume, search.timer);
 	const struct peer *peer = resume->peer;
 
-	resume->park.needs_channel = resume->is_initiator || peer->identity->directed ||
+	resume->park.needs_channel = resume->is_initiator || peer_is_awaited(peer) ||
 				     peer->wire.requests.under_way ||
 				     peer->wire.requests.queued_count ||
 				     !weft_list_empty(&peer->wire.requests.waiting);

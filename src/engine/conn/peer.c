@@ -23,14 +23,38 @@ struct peer *peer_new(struct conn_ep *ep)
 	peer->index = FI_ADDR_NOTAVAIL;
 	wire_init(&peer->wire, &ep->wires);
 	weft_list_init(&peer->conn.unauthenticated.node);
+	weft_list_init(&peer->records);
 	weft_list_append(&ep->peers, &peer->node);
 	return peer;
+}
+
+static void drop_alias(struct peer *peer)
+{
+	if (peer->alias)
+		weft_list_remove(&peer->alias->node);
+	free(peer->alias);
+	peer->alias = NULL;
+}
+
+bool peer_learn_name(struct peer *peer, const union weft_addr *name)
+{
+	drop_alias(peer);
+	if (peer->identity != peer || same_address(name, &peer->addr))
+		return true;
+	peer->alias = malloc(sizeof(*peer->alias));
+	if (!peer->alias)
+		return false;
+	*peer->alias = (struct peer_alias){ .peer = peer, .name = *name };
+	weft_list_append(&peer_ep(peer)->aliases, &peer->alias->node);
+	return true;
 }
 
 void peer_free(struct peer *peer)
 {
 	struct conn_ep *ep = peer_ep(peer);
 
+	ep->handlers->on_free(peer);
+	drop_alias(peer);
 	if (peer->named)
 		weft_hash_remove(&ep->by_address, &peer->by_address);
 	conn_stop_timer(peer);
@@ -72,6 +96,17 @@ void peer_share_identity(struct peer *peer, struct peer *other)
 	peer->identity->users++;
 }
 
+/* Each endpoint on a shared receive context has its own record, and all must match alike. */
+const void *peer_own_match_id(const struct peer *peer)
+{
+	const struct conn_ep *ep = peer_ep(peer);
+
+	if (!ep->first_rx->is_shared)
+		return peer;
+	/* NOLINTNEXTLINE(performance-no-int-to-ptr) */
+	return (void *)(uintptr_t)(weft_hash_bytes(&peer->addr, ep->format->len, 0) | 1);
+}
+
 struct peer *peer_of_identity(struct conn_ep *ep, const union weft_addr *addr,
 			      struct peer *identity)
 {
@@ -83,11 +118,7 @@ struct peer *peer_of_identity(struct conn_ep *ep, const union weft_addr *addr,
 	hash = weft_hash_bytes(addr, ep->format->len, 0);
 	peer->addr = *addr;
 	peer->named = true;
-	/* Each endpoint on a shared receive context has its own record, and all must match alike.
-	 */
-	if (ep->first_rx->is_shared)
-		peer->match_id =
-			(void *)(uintptr_t)(hash | 1); /* NOLINT(performance-no-int-to-ptr) */
+	peer->match_id = peer_own_match_id(peer);
 	if (identity)
 		peer_share_identity(peer, identity);
 	weft_hash_insert(&ep->by_address, &peer->by_address, hash);
@@ -148,6 +179,24 @@ fi_addr_t peer_find_index(struct peer *peer)
 	return index;
 }
 
+fi_addr_t peer_find_source(struct peer *peer)
+{
+	fi_addr_t index = peer_find_index(peer);
+
+	for (struct peer *other = peer_next_record(peer);
+	     other != peer && index == FI_ADDR_NOTAVAIL; other = peer_next_record(other))
+		index = weft_av_find(peer->wire.ep->ep->av, &other->addr);
+	return index;
+}
+
+bool peer_is_awaited(const struct peer *peer)
+{
+	peer_for_each_record(record, peer->identity)
+		if (record->directed)
+			return true;
+	return false;
+}
+
 /* The connection stays: the peer may still send, and transfers under way finish. */
 void peer_forget_index(void *impl, fi_addr_t index)
 {
@@ -164,8 +213,10 @@ void peer_forget_index(void *impl, fi_addr_t index)
 bool peer_is_firewalled(struct peer *peer)
 {
 	struct weft_av *av = peer->wire.ep->ep->av;
+	const union weft_sockaddr sa = { .addr = peer->identity->addr };
 
-	return av && weft_av_is_firewalled(av, &peer->identity->addr);
+	return (ep_has_socket_names(peer_ep(peer)) && weft_sockaddr_is_stand_in(&sa)) ||
+	       (av && weft_av_is_firewalled(av, &sa.addr));
 }
 
 void peer_explain(const struct wire *wire, int err, const char *why, char *text)

@@ -70,6 +70,7 @@ static size_t write_welcome(const struct conn_ep *ep, const struct resume *resum
 			      &(struct resume_terms){ resume->token, resume->serial,
 						      resume->proposed + 1 },
 			      sizeof(struct resume_terms));
+	end = mempcpy(end, &ep->name, ep->format->len);
 	end = mempcpy(end, &rx_count, sizeof(rx_count));
 	return (size_t)(end - payload) + shard_list_write(ep, end);
 }
@@ -148,15 +149,15 @@ static void admit(struct peer *accepted, struct peer *peer, bool by_alias,
 {
 	struct conn_ep *ep = peer_ep(peer);
 	bool we_win = memcmp(ep->name.bytes, peer->addr.bytes, ep->format->len) > 0;
-	bool has_alias = conn_is_up(peer) && peer->conn.came_by_alias &&
-			 hello->frame.word1 == peer->incarnation;
 	bool is_taken = peer->conn.state == CONN_ESTABLISHED;
+	bool is_same = hello->frame.word1 == peer->incarnation;
+	bool has_alias = conn_is_up(peer) && peer->conn.came_by_alias && is_same;
 
 	if (peer->wire.resend && !peer->wire.channel && has_left(peer, hello) &&
-	    (hello->frame.word1 != peer->incarnation || by_alias == peer->conn.came_by_alias)) {
+	    (!is_same || by_alias == peer->conn.came_by_alias)) {
 		wire_fail(&peer->wire, FI_ECONNRESET, NULL);
 		refuse(accepted, FI_EALREADY);
-	} else if (has_alias || (by_alias && (is_taken || peer->wire.channel || peer->conn.resume ||
+	} else if (has_alias || (by_alias && ((is_taken ? is_same : may_be_welcomed(peer)) ||
 					      same_address(&peer->addr, &ep->name)))) {
 		/* The initiator cannot know that it has us twice, so it gets a second connection.
 		 */
@@ -210,6 +211,11 @@ static void on_hello(struct peer *accepted, const struct frame *frame, const uin
 	if (frame->control & FRAME_UPGRADES && !is_self &&
 	    upgrade_redirect(accepted, &initiator, &target))
 		return;
+	err = namesake_resolve(ep, &initiator, frame->word1, hello.shards.count != 1);
+	if (err) {
+		refuse(accepted, err);
+		return;
+	}
 	peer = peer_named(ep, hello.shards.count ? &initiator : hello.shards.names);
 	if (peer && !hello.shards.count)
 		peer = peer_of_identity(ep, &initiator, peer);
@@ -226,6 +232,8 @@ static void on_refusal(struct wire *wire, uint64_t err)
 	else if (err == FI_EALREADY)
 		wire_fail(wire, FI_EALREADY,
 			  "it is connected to another endpoint with this address");
+	else if (err == FI_EADDRINUSE)
+		wire_fail(wire, FI_EADDRINUSE, "it has this endpoint's own address and port");
 	else if (err == FI_EACCES)
 		wire_fail(wire, FI_EACCES,
 			  "it takes only its own user, by its whole address" NEEDS_KEY);
@@ -240,7 +248,7 @@ static bool has_its_identity(const struct peer *peer, const struct peer_shards *
 {
 	return peer->identity == peer ?
 		       shards->count :
-		       !shards->count && same_address(shards->names, &peer->identity->addr);
+		       !shards->count && same_address(shards->names, peer_name(peer->identity));
 }
 
 /* @speaker is the peer, or a candidate for it. */
@@ -248,14 +256,21 @@ static void on_welcome(struct peer *speaker, const struct frame *frame, const vo
 {
 	const struct candidate candidate = speaker->conn.candidate;
 	struct peer *peer = candidate.of ? candidate.of->peer : speaker;
+	const struct weft_addr_format *format = peer_ep(peer)->format;
 	struct greeting welcome;
+	union weft_addr name;
 
-	if (!read_greeting(speaker, frame, payload, 0, &welcome)) {
+	if (!read_greeting(speaker, frame, payload, format->len, &welcome) ||
+	    weft_addr_import(format, &name, welcome.names, format->len)) {
 		wire_violation(&speaker->wire, "its greeting is malformed");
 		return;
 	}
 	if (upgrade_has_strayed(speaker, frame) || !has_its_identity(peer, &welcome.shards)) {
 		on_refusal(&speaker->wire, FI_ECONNREFUSED);
+		return;
+	}
+	if (!peer_learn_name(peer, &name)) {
+		wire_fail(&speaker->wire, FI_ENOMEM, NULL);
 		return;
 	}
 	if (speaker != peer)

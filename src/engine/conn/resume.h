@@ -66,7 +66,8 @@ struct resume {
 	struct path *current;	/* Of the last channel, or NULL if that came from none. */
 	/* The host that the last channel led to, or zeros. */
 	uint8_t peer_host[WEFT_ADDRESS_SIZE];
-	bool is_local; /* Both ends of that channel had one address. */
+	bool is_local;	   /* Both ends of that channel had one address. */
+	bool is_tunnelled; /* A channel has ended on this host, though the peer is on another. */
 
 	struct weft_list candidates;
 	struct search search;

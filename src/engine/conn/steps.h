@@ -4,6 +4,7 @@
 #define WEFT_ENGINE_CONN_STEPS_H
 
 #include "src/engine/conn/conn.h"
+#include "util/info/net.h"
 
 #define NEEDS_KEY " (give both the same FI_WEFT_AUTH_KEY)"
 #define UNAUTHENTICATED_MAX 4096
@@ -11,6 +12,11 @@
 static inline bool same_address(const union weft_addr *a, const union weft_addr *b)
 {
 	return !memcmp(a->bytes, b->bytes, sizeof(a->bytes));
+}
+
+static inline bool ep_has_socket_names(const struct conn_ep *ep)
+{
+	return ep->format == weft_sockaddr_format_of(&(union weft_sockaddr){ .addr = ep->name });
 }
 
 static inline struct peer *peer_of_timer(struct weft_timer *timer)
@@ -99,6 +105,11 @@ void shard_learn(struct peer *first, const struct peer_shards *shards);
 void shard_learn_own(struct peer *self);
 /* A shard's record is idle. Tell whether it must stay, or pass on its news of a gap in messages. */
 bool shard_must_stay(struct peer *shard);
+
+/* namesake.c: check a caller's @name, and perhaps replace it. Return 0, or the code to refuse it
+ * with. */
+int namesake_resolve(struct conn_ep *ep, union weft_addr *name, uint64_t incarnation,
+		     bool has_shards);
 
 /* upgrade.c */
 /* Tell whether @link is an upgrade, and so has no part of the peer's address. */

@@ -55,7 +55,7 @@ bool flow_departed_shut_out(const struct peer *peer)
 	const struct msg_ep *ep = peer_ep(peer)->msg;
 
 	return ep->departed_held - exempt_held(ep) >=
-	       (peer->identity->directed ? ep->cap : ep->base_cap) + DEPARTED_SLACK;
+	       (peer_is_awaited(peer) ? ep->cap : ep->base_cap) + DEPARTED_SLACK;
 }
 
 bool flow_shuts_out(const struct peer *peer)

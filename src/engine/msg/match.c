@@ -203,6 +203,15 @@ void match_unindex(struct match_queue *queue, struct match_entry *entry)
 		match_fini(queue);
 }
 
+/* From the tail, so that each mark of how far the index goes moves back to the head. */
+void match_drop_index(struct match_queue *queue)
+{
+	for (struct weft_list *node = queue->entries.prev; queue->key_count; node = node->prev) {
+		match_unindex(queue, match_entry_of(node));
+		match_entry_of(node)->keys = NULL;
+	}
+}
+
 static struct match_entry *search_indexed_receives(struct match_queue *queue, uint64_t tag,
 						   const void *source)
 {

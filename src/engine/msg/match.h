@@ -79,6 +79,9 @@ static inline void match_append(struct match_queue *queue, struct match_entry *e
 
 void match_unindex(struct match_queue *queue, struct match_entry *entry);
 
+/* Forget the index, so that entries may be changed. Searches make it again. */
+void match_drop_index(struct match_queue *queue);
+
 static inline void match_remove(struct match_queue *queue, struct match_entry *entry)
 {
 	if (weft_unlikely(entry->keys))

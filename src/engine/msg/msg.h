@@ -156,6 +156,10 @@ frame_handler ticket_on_keys;
 /* The peer's channel has ended. */
 void ticket_forget_all(struct peer *peer);
 
+/* alias.c: the on_established and on_free of struct conn_handlers. */
+void alias_on_established(struct peer *peer, bool restarted);
+void alias_forget(struct peer *peer);
+
 /* unexpected.c */
 void unexpected_init(struct msg_ep *ep);
 void unexpected_fini(struct msg_ep *ep);

@@ -46,6 +46,42 @@ static void take_cancelled(struct unexpected *unexpected, struct receive *receiv
 		receive_end_cancelled(receive, &unexpected->envelope);
 }
 
+/* Start @receive on a message, which stays in its queue. False without memory. */
+static WEFT_INLINE bool start_receive(struct unexpected *unexpected, struct receive *receive)
+{
+	struct envelope *envelope = &unexpected->envelope;
+	bool is_rts = frame_type(envelope->control) == FRAME_RTS;
+	bool connected = conn_is_up(envelope->peer) &&
+			 envelope->connection == envelope->peer->connections;
+
+	if (frame_type(envelope->control) == FRAME_CANCEL)
+		take_cancelled(unexpected, receive);
+	else if (!envelope->connection || (is_rts && !connected))
+		take_lost(unexpected, receive);
+	else if (!is_rts)
+		eager_take(unexpected, receive);
+	else
+		return rndv_accept(envelope, unexpected->payload, receive);
+	return true;
+}
+
+void receive_match_unexpected(struct match_queues *queues)
+{
+	for (size_t tagged = 0; tagged < 2; tagged++) {
+		weft_list_for_each(node, &queues->unexpected[tagged].entries) {
+			struct unexpected *unexpected = unexpected_of(match_entry_of(node));
+			struct receive *receive;
+
+			while ((receive = receive_take(&unexpected->envelope)) &&
+			       !start_receive(unexpected, receive))
+				receive_end(receive, &unexpected->envelope,
+					    &(struct weft_error){ .err = FI_ENOMEM });
+			if (receive)
+				unexpected_remove(&queues->unexpected[tagged], unexpected);
+		}
+	}
+}
+
 /*
  * Give an unexpected message to @receive, or with NULL discard it and report that for @op. Without
  * memory, return false with nothing changed.
@@ -55,18 +91,10 @@ static bool give_unexpected(struct match_queue *queue, struct unexpected *unexpe
 {
 	struct envelope *envelope = &unexpected->envelope;
 	struct conn_ep *ep = peer_ep(envelope->peer);
-	bool is_rts = frame_type(envelope->control) == FRAME_RTS;
-	bool connected = conn_is_up(envelope->peer) &&
-			 envelope->connection == envelope->peer->connections;
-	bool serve = is_rts || !weft_list_empty(&ep->wires.starved);
+	bool serve = frame_type(envelope->control) == FRAME_RTS ||
+		     !weft_list_empty(&ep->wires.starved);
 
-	if (frame_type(envelope->control) == FRAME_CANCEL)
-		take_cancelled(unexpected, receive);
-	else if (!envelope->connection || (is_rts && !connected))
-		take_lost(unexpected, receive);
-	else if (!is_rts)
-		eager_take(unexpected, receive);
-	else if (!rndv_accept(envelope, unexpected->payload, receive))
+	if (!start_receive(unexpected, receive))
 		return false;
 	if (!receive)
 		report_op(op, envelope, NULL);
@@ -134,6 +162,16 @@ static bool must_miss(struct msg_rx *rx, const struct weft_op *op, const struct 
 	       weft_portal_info(op->portal)->ep_attr->mem_tag_format == mpich_tag_format;
 }
 
+/* What a peek has missed may have come from @source under another name. A connection will tell. */
+static void identify(struct msg_rx *rx, struct peer *source)
+{
+	const struct weft_addr_format *format = peer_ep(source)->format;
+
+	if (!source->was_up && !match_empty(&rx->queues->unexpected[true]) &&
+	    format->may_be_alias && format->may_be_alias(&source->addr))
+		conn_watch(source);
+}
+
 /* A peek reports what earlier progress has brought, and what an endpoint has sent to itself. */
 static int peek(struct msg_rx *rx, const struct weft_op *op, struct peer *source)
 {
@@ -151,6 +189,8 @@ static int peek(struct msg_rx *rx, const struct weft_op *op, struct peer *source
 	if (!unexpected) {
 		report_op(op, &(struct envelope){ .rx = rx, .tag = op->tag },
 			  &(struct weft_error){ .err = FI_ENOMSG });
+		if (source)
+			identify(rx, source);
 		tell_of_miss(rx, op, source);
 		return 0;
 	}

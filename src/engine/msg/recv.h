@@ -142,6 +142,9 @@ bool receive_cancel(struct msg_rx *rx, const void *context);
 /* End the posted receives that are directed at @peer, or with NULL all. */
 void receive_fail_posted(struct msg_rx *rx, struct peer *peer, const struct weft_error *error);
 
+/* recv.c: offer each unexpected message to the posted receives, as if it had just come. */
+void receive_match_unexpected(struct match_queues *queues);
+
 /* unexpected.c: keep a message. With @payload NULL it is yet to come. NULL has failed the peer. */
 struct unexpected *unexpected_add(const struct envelope *envelope, const void *payload);
 void unexpected_remove(struct match_queue *queue, struct unexpected *unexpected);

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Rx contexts: the match queues that they own or share, and the directed receives in those. */
 #include "src/engine/msg/recv.h"
+#include "src/engine/wire/resend.h"
 
 #define RECEIVES_KEPT 4096
 
@@ -74,12 +75,42 @@ static void fail_directed(struct msg_rx *rx, struct peer *peer, const struct wef
 	receive_fail_posted(rx, peer, error);
 }
 
+static void fail_all_directed(struct peer *first, const struct weft_error *error)
+{
+	for (size_t i = 0; i < peer_ep(first)->rx_count; i++)
+		fail_directed(&peer_ep(first)->msg->rx[i], first, error);
+}
+
+/* One that is looking for a channel does not count: it may have no path that would show a death. */
+static bool may_deliver(const struct peer *record)
+{
+	const struct wire *wire = &record->wire;
+
+	return !peer_ep(record)->closing &&
+	       (record->shards_up ||
+		(conn_is_up(record) && (wire->channel || wire->resend->is_parked)));
+}
+
+/* A message may come on the connection of any of a peer's records, so the last of those decides. */
+static void fail_records(struct peer *first, const struct weft_error *error, bool directed)
+{
+	peer_for_each_record(record, first)
+		if (record->said_goodbye || may_deliver(record))
+			return;
+	peer_for_each_record(record, first)
+		if (record == first ? directed :
+				      conn_state(record) == CONN_IDLE || conn_is_up(record))
+			fail_all_directed(record, error);
+}
+
 bool msg_fail_receives(struct peer *peer, const struct weft_error *error, bool directed)
 {
 	bool any = eager_cut_short(peer, error);
 
-	for (size_t i = 0; directed && i < peer_ep(peer)->rx_count; i++)
-		fail_directed(&peer_ep(peer)->msg->rx[i], peer->identity, error);
+	if (!weft_list_empty(&peer->identity->records) && !peer_ep(peer)->closing)
+		fail_records(peer->identity, error, directed);
+	else if (directed)
+		fail_all_directed(peer->identity, error);
 	return any;
 }
 

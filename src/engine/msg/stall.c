@@ -59,7 +59,7 @@ static bool is_named(struct msg_ep *ep)
 	weft_list_for_each(node, &ep->conn->wires.starved) {
 		const struct peer *peer = starved_peer(node);
 
-		if (peer->wire.credit.their_blocked.cost && peer->identity->directed)
+		if (peer->wire.credit.their_blocked.cost && peer_is_awaited(peer))
 			return true;
 	}
 	return false;

@@ -28,7 +28,7 @@ enum frame_type {
 	FRAME_HELLO = 1,   /* greeting        incarnation    the initiator's name, the name that it
 	                                                     connected to, its count of rx contexts, and
 	                                                     any list of shards */
-	FRAME_WELCOME,     /* greeting        incarnation    such a count and list, or FI_EP_MSG's
+	FRAME_WELCOME,     /* greeting        incarnation    its name, count and list, or FI_EP_MSG's
 	                                                     private data */
 	FRAME_REFUSE,      /* greeting        error code     private data, or struct redirect */
 	FRAME_MESSAGE,     /* tag             CQ data        an eager message */
