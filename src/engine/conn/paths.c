@@ -184,16 +184,19 @@ static void find_source(struct resume *resume)
 	}
 }
 
-/* Tell whether the peer was called at an alias, and has a name of another host. */
-static bool lives_elsewhere(const struct peer *peer)
+/* Tell whether the channel ends on this host, at an alias of a peer that has another's name. */
+static bool is_tunnel(const struct resume *resume)
 {
+	const struct peer *peer = resume->peer;
+	union weft_sockaddr end = as_socket(resume->peer_host), name;
 	union weft_addr list[WEFT_ADDRESSES_MAX];
-	union weft_sockaddr sa;
 
-	if (!peer->alias || !route_unpack(&peer->wire.route->place, &peer->alias->name, list))
+	if (!peer->alias || !is_socket(&end) ||
+	    !route_unpack(&peer->wire.route->place, &peer->alias->name, list))
 		return false;
-	sa = as_socket(list[0].bytes);
-	return is_socket(&sa) && weft_sockaddr_is_remote(&sa) > 0;
+	name = as_socket(list[0].bytes);
+	return is_socket(&name) && !weft_sockaddr_is_remote(&end) &&
+	       weft_sockaddr_is_remote(&name) > 0;
 }
 
 bool paths_note_channel(struct resume *resume, struct path *dialled, const struct route *old_route)
@@ -209,7 +212,7 @@ bool paths_note_channel(struct resume *resume, struct path *dialled, const struc
 		     !same_host(resume->peer_host, other.bytes));
 	memcpy(resume->peer_host, other.bytes, WEFT_ADDRESS_SIZE);
 	resume->is_local = same_host(own.bytes, other.bytes);
-	if (resume->is_local && lives_elsewhere(resume->peer)) {
+	if (is_tunnel(resume)) {
 		resume->is_local = false;
 		resume->is_tunnelled = true;
 	}
@@ -225,8 +228,8 @@ bool path_is_trusted(const struct resume *resume, const struct path *path)
 {
 	union weft_sockaddr sa = as_socket(path->address);
 
-	if (resume->is_tunnelled &&
-	    !weft_sockaddr_is_remote(&sa)) /* Only the tunnel refuses there. */
+	/* Only the tunnel refuses there. */
+	if (resume->is_tunnelled && !weft_sockaddr_is_remote(&sa))
 		return false;
 	return path->is_proved || (resume->is_local && path->is_named && is_socket(&sa) &&
 				   !weft_sockaddr_is_remote(&sa));
