@@ -131,8 +131,8 @@ int main(int argc, char **argv)
 	require(totals != MAP_FAILED, "the simulator has no memory");
 	weft_log_redirect(&log);
 	if (argc == 1 && !strcmp(argv[0], "cases"))
-		return run_cases(found_cases) | run_cases(rail_cases) | run_cases(seldom_cases) |
-		       run_cases(shm_cases);
+		return run_cases(found_cases) | run_cases(rail_cases) | run_cases(resume_cases) |
+		       run_cases(seldom_cases) | run_cases(shm_cases);
 	if ((argc == 2 || argc == 3) && !strcmp(argv[0], "peers") && read_number(argv[1], &count) &&
 	    count >= PEERS_MIN && count <= PEERS_MAX) {
 		scale_run(argc == 3 ? argv[2] : "sim", count);

@@ -228,7 +228,8 @@ void shm_states_print(void);
 /* The node sleeps, and nothing is about to wake it. */
 void shm_require_no_work(const struct node *node);
 
-/* cases.c, rails.c, seldom.c and shm_cases.c: written by hand. Each list ends with a NULL name. */
+/* cases.c, rails.c, resumes.c, seldom.c and shm_cases.c: written by hand. Each list ends with a
+ * NULL name. */
 #define CASE(name)          \
 	{                   \
 #name, name \
@@ -236,7 +237,7 @@ void shm_require_no_work(const struct node *node);
 extern const struct sim_case {
 	const char *name;
 	void (*run)(void);
-} found_cases[], rail_cases[], seldom_cases[], shm_cases[];
+} found_cases[], rail_cases[], resume_cases[], seldom_cases[], shm_cases[];
 /* Start a world of two nodes. */
 void case_start(uint64_t seed, const char *stack);
 /* Each waits for the last operation, and returns its error. */

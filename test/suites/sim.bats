@@ -12,6 +12,7 @@ seeds=(1 4000) shm_seeds=(1 2000)
 @test "fixed_seeds_keep_the_promise" {
 	run -0 "$sim" "${seeds[@]}"
 	has "$output" "^${seeds[1]} schedules .* 0 failed: [1-9][0-9]* .*, [1-9][0-9]* ended in an error.* [1-9][0-9]* turns"
+	has "$output" '^Connections resumed [1-9][0-9]+ times, moved [1-9][0-9]+ times and were parked [1-9]'
 }
 
 @test "fixed_seeds_keep_the_promise_on_shm_and_reach_all_its_states" {
@@ -97,6 +98,25 @@ catches() { # FILE SED-COMMAND COMPLAINT [cases]: plant a bug in a file of the e
 # bats test_tags=slow
 @test "it_catches an_operation_that_overtakes_a_long_write" {
 	catches rma/framed.c 's/return piece == left/return true/' 'has failed for no reason'
+}
+
+@test "it_catches a_resume_that_counts_half_a_frame_as_received" {
+	catches wire/resend.c 's/resend->received = resend_received(resend);//' '^FAIL seed'
+}
+
+# bats test_tags=slow
+@test "it_catches a_resume_that_replays_what_the_peer_has" {
+	catches wire/resend.c 's/confirm(resend, received_by_peer);/received_by_peer = resend->confirmed;/' '^FAIL seed'
+}
+
+# bats test_tags=slow
+@test "it_catches a_send_that_completes_while_a_replay_needs_its_buffer" {
+	catches wire/kept.c 's/if (copy_before(kept, &oldest->node, oldest->bytes, len))/lender->newest = NULL, oldest->lender = NULL;\nif (true) return;\n&/' 'wrong bytes'
+}
+
+# bats test_tags=slow
+@test "it_catches a_copy_that_a_resume_forgets" {
+	catches msg/rndv_recv.c 's/.lose_channel = lose_copies,/.lose_channel = true ? NULL : lose_copies,/' 'is held up|never ends'
 }
 
 @test "it_catches a_reader_that_does_not_wake_a_blocked_sender" {

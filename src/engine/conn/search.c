@@ -398,9 +398,23 @@ static bool is_spent(struct resume *resume, const struct prospects *prospects)
 	return true;
 }
 
+static void reprieve(struct resume *resume, uint64_t now, uint64_t time)
+{
+	struct search *search = &resume->search;
+
+	search->reprieves++;
+	search->was_held = false;
+	search->deadline = weft_max(search->deadline, now + time);
+	if (search->verdict != UINT64_MAX)
+		search->verdict = now + GRACE / 2;
+	weft_list_for_each(node, &resume->paths)
+		path_of(node)->due = now;
+}
+
 /*
  * A peer whose host has our greeting is only busy, and is waited for. When such a wait ends in
- * vain, or this process has been away, the paths get one more round.
+ * vain, or this process has been away, the paths get one more round. They also get a last try at
+ * the deadline, since one may have come back after the try before.
  */
 static bool is_over(struct resume *resume, const struct prospects *prospects, uint64_t now)
 {
@@ -419,14 +433,12 @@ static bool is_over(struct resume *resume, const struct prospects *prospects, ui
 		search->was_held |= prospects->is_reached;
 		return false;
 	}
-	if (!(search->was_held || was_away) || search->reprieves++ == REPRIEVES_MAX)
+	if ((search->was_held || was_away) && search->reprieves < REPRIEVES_MAX)
+		reprieve(resume, now, round_time(resume));
+	else if (!search->reprieves && search->verdict == UINT64_MAX)
+		reprieve(resume, now, weft_min(round_time(resume) / 2, GRACE / 2));
+	else
 		return true;
-	search->was_held = false;
-	search->deadline = weft_max(search->deadline, now + round_time(resume));
-	if (search->verdict != UINT64_MAX)
-		search->verdict = now + GRACE / 2;
-	weft_list_for_each(node, &resume->paths)
-		path_of(node)->due = now;
 	return false;
 }
 
