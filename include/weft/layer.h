@@ -26,6 +26,12 @@ WEFT_API int weft_layer_offer(struct weft_query *query, enum fi_ep_type type, ui
 /** weft_layer_addr_format() - Return the address format of a layer's offer. Cannot fail. */
 WEFT_API const struct weft_addr_format *weft_layer_addr_format(const struct fi_info *info);
 
+/** weft_layer_has_sockaddrs() - Tell whether an offer has socket addresses, as resuming needs. */
+static inline bool weft_layer_has_sockaddrs(const struct fi_info *info)
+{
+	return info->addr_format == FI_SOCKADDR_IN || info->addr_format == FI_SOCKADDR_IN6;
+}
+
 /*
  * The lower provider's objects, for one link. The CQ has FI_CQ_FORMAT_MSG. Operations need an
  * fi_context2, and the info's mr_mode may have LOCAL, VIRT_ADDR, ALLOCATED and PROV_KEY.

@@ -14,44 +14,26 @@
 #include "prov/mrail/mrail.h"
 
 #define HOLD_SWEEPS 2
-/* A listed address has its rail's number here. One that is not a socket's has its length before. */
-#define RAIL_AT (WEFT_ADDRESS_SIZE - 1)
-#define LEN_AT (RAIL_AT - 1)
-#define PADDED_LEN_AT (WEFT_ADDR_MAX - 1)
-
-static bool has_sockaddrs(const struct mrail *mrail)
-{
-	return weft_ep_info(mrail->link.ep)->addr_format != FI_FORMAT_UNSPEC;
-}
+#define RAIL_AT (WEFT_ADDRESS_SIZE - 1) /* Where a listed address has its rail's number. */
 
 /* The first rail is left out: its address is the endpoint's. */
 size_t mrail_addresses(struct weft_link *link, union weft_addr *list)
 {
 	struct mrail *mrail = mrail_of(link);
-	size_t count = 0;
 
 	for (size_t i = 1; i < mrail->rail_count; i++) {
-		const union weft_addr *name = &mrail->config.rails[i];
-
-		if (!weft_is_zero(name->bytes + LEN_AT, PADDED_LEN_AT - LEN_AT))
-			continue;
-		memcpy(&list[count], name, LEN_AT);
-		list[count].bytes[LEN_AT] = name->bytes[PADDED_LEN_AT];
-		list[count++].bytes[RAIL_AT] = (uint8_t)i;
+		list[i - 1] = mrail->config.rails[i];
+		list[i - 1].bytes[RAIL_AT] = (uint8_t)i;
 	}
-	return count;
+	return mrail->rail_count - 1;
 }
 
-/* Turn an endpoint's address, or a listed one, into a rail's. Return the rail. */
-static size_t take_rail(union weft_addr *name)
+/* A bundle is known by the lane that began it. */
+void mrail_names(struct weft_channel *channel, union weft_addr *own, union weft_addr *peer)
 {
-	size_t rail = name->bytes[PADDED_LEN_AT] ? 0 : name->bytes[RAIL_AT];
+	struct mrail_lane *first = mrail_bundle_of(channel)->lanes[0];
 
-	if (rail) {
-		name->bytes[PADDED_LEN_AT] = name->bytes[LEN_AT];
-		name->bytes[LEN_AT] = name->bytes[RAIL_AT] = 0;
-	}
-	return rail;
+	mrail_ops_of(first)->names(first->channel, own, peer);
 }
 
 /* Normalise what a peer says that a rail's name is. Return whether ours can connect to that. */
@@ -59,7 +41,7 @@ static bool import_name(const struct mrail *mrail, size_t rail, union weft_addr 
 {
 	union weft_sockaddr own = { .addr = mrail->config.rails[rail] }, its = { .addr = *name };
 
-	if (!has_sockaddrs(mrail))
+	if (!weft_layer_has_sockaddrs(weft_ep_info(mrail->link.ep)))
 		return !weft_addr_import(weft_layer_addr_format(weft_ep_info(mrail->link.ep)), name,
 					 &its, sizeof(its.addr)) &&
 		       !weft_is_zero(&its, sizeof(its));
@@ -100,7 +82,7 @@ int mrail_connect(struct weft_link *link, const union weft_addr *addr,
 {
 	struct mrail *mrail = mrail_of(link);
 	union weft_addr name = *addr;
-	size_t rail = take_rail(&name);
+	size_t rail = weft_layer_has_sockaddrs(weft_ep_info(link->ep)) ? name.bytes[RAIL_AT] : 0;
 	struct mrail_bundle *bundle;
 	int ret;
 

@@ -114,6 +114,7 @@ static void follow_rules(struct mrail *mrail)
 	size_t i = 0;
 
 	mrail->ops = *mrail->link.ops;
+	mrail->ops.resumes = weft_layer_has_sockaddrs(weft_ep_info(mrail->link.ep));
 	for (; i < config->rule_count && config->rules[i].policy != MRAIL_STRIPING; i++)
 		mrail->ops.gather &= config->rules[i].policy == MRAIL_FIXED;
 	if (i < config->rule_count)
@@ -190,6 +191,7 @@ const struct weft_link_ops weft_mrail_link = {
 	.eager_max = EAGER_MAX,
 	.piece_max = 262144,
 	.gather = true,
+	.resumes = true,
 	.open = open_link,
 	.close = close_link,
 	.connect = mrail_connect,
@@ -197,6 +199,7 @@ const struct weft_link_ops weft_mrail_link = {
 	.write = mrail_write,
 	.polling = &(const struct weft_link_poll_ops){ .poll = poll_link, .arm = arm },
 	.flushed = mrail_flushed,
+	.names = mrail_names,
 	.addresses = mrail_addresses,
 	.statistics = statistics,
 };

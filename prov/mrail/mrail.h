@@ -193,6 +193,7 @@ enum mrail_policy mrail_policy_for(const struct mrail_config *config, size_t len
 int mrail_connect(struct weft_link *link, const union weft_addr *addr,
 		  struct weft_channel **channel);
 size_t mrail_addresses(struct weft_link *link, union weft_addr *list);
+void mrail_names(struct weft_channel *channel, union weft_addr *own, union weft_addr *peer);
 void mrail_disconnect(struct weft_channel *channel);
 void mrail_on_feed(struct weft_channel *channel, const void *bytes, size_t len);
 void mrail_serve(struct weft_conn *base, uint64_t now);

@@ -296,12 +296,12 @@ static void deliver_in_order(struct mrail_bundle *bundle)
 	}
 }
 
-/* The peer has lost its lane on @rail. */
+/* The peer has lost its lane on @rail. A reset of another lane here may only follow from that. */
 static void on_broken(struct mrail_bundle *bundle, size_t rail)
 {
 	weft_conn_fail(&bundle->base, FI_ECONNRESET, NULL);
 	bundle->is_broken = true;
-	if (rail < mrail_of_bundle(bundle)->rail_count && bundle->failed_rail == MRAIL_RAILS_MAX)
+	if (rail < mrail_of_bundle(bundle)->rail_count && bundle->base.error == FI_ECONNRESET)
 		bundle->failed_rail = rail;
 	weft_conn_schedule(&bundle->base);
 }

@@ -186,7 +186,8 @@ void rxd_check_peer(struct weft_conn *base, uint64_t now)
 	} else if (conn->silence++ * RXD_CHECK_INTERVAL > base->channel.link->timeout) {
 		weft_conn_fail(base, FI_ETIMEDOUT,
 			       "it has not answered, or taken data, within FI_WEFT_TIMEOUT_MS");
-	} else if (!resends && conn->silence > 1) {
+	} else if (!resends && (conn->silence > 1 || base->channel.link->parent)) {
+		/* Under a parent, the engine needs most of a second to confirm a death. */
 		rxd_probe(conn, now);
 	}
 	tell_of_silence(conn, now);

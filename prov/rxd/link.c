@@ -205,6 +205,12 @@ static int open_link(struct weft_link *link, union weft_addr *name)
 	return 0;
 }
 
+static void names(struct weft_channel *channel, union weft_addr *own, union weft_addr *peer)
+{
+	*own = rxd_of(channel->link)->name;
+	*peer = rxd_conn_of(channel)->route->name;
+}
+
 static void statistics(struct weft_link *link, weft_stats_visit *visit, void *arg)
 {
 	struct rxd *rxd = rxd_of(link);
@@ -232,5 +238,6 @@ const struct weft_link_ops weft_rxd_link = {
 	.write = rxd_write,
 	.polling = &(const struct weft_link_poll_ops){ .poll = poll_link, .arm = arm },
 	.flushed = rxd_flushed,
+	.names = names,
 	.statistics = statistics,
 };

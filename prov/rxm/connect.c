@@ -92,7 +92,10 @@ static int open_endpoint(struct rxm_conn *conn, const struct fi_info *info)
 	ret = fi_endpoint(lower->domain, &wish, &conn->ep, NULL);
 	if (ret) {
 		conn->ep = NULL;
-		return weft_lower_check(lower, "fi_endpoint", ret);
+		/* The offer was good as the link opened. It is gone while its port or address is.
+		 */
+		return ret == -FI_EINVAL ? -FI_ENETDOWN :
+					   weft_lower_check(lower, "fi_endpoint", ret);
 	}
 	conn->own_queue.ep = conn->ep;
 	if (!rxm->verbs && !strcmp(lower->info->fabric_attr->prov_name, "verbs"))
@@ -234,7 +237,13 @@ int rxm_check_user(struct weft_link *link, struct weft_channel *channel,
 
 void rxm_names(struct weft_channel *channel, union weft_addr *own, union weft_addr *peer)
 {
-	*peer = rxm_conn_of(channel)->peer_addr;
+	struct rxm_conn *conn = rxm_conn_of(channel);
+	union weft_addr name;
+	size_t len = sizeof(name);
+
+	if (conn->ep && !fi_getname(&conn->ep->fid, &name, &len))
+		weft_lower_import(&rxm_of(channel->link)->lower, &name, len, own);
+	*peer = conn->peer_addr;
 }
 
 /* The id is 0 if this is no greeting of ours. */
@@ -328,6 +337,20 @@ static const char *encryption_failure(const struct rxm *rxm, const void *data, s
 	return why && memmem(data, len, why, strlen(why)) ? why : NULL;
 }
 
+/* To the engine, a refusal means that the peer has gone. A listener that rejects has not. */
+static bool is_rejection(const struct rxm *rxm, const struct fi_eq_err_entry *entry,
+			 const void *data, size_t len)
+{
+	return entry->err == FI_ECONNREFUSED &&
+	       (read_greeting(data, len).id || (rxm->verbs && !entry->err_data_size));
+}
+
+static void fail_rejected(struct rxm_conn *conn)
+{
+	conn->base.channel.never_taken = true;
+	weft_conn_fail(&conn->base, FI_ECONNRESET, "it cannot take a connection now");
+}
+
 /* Return whether more may follow. A queue that has overrun says so for ever. */
 static bool read_error(struct rxm *rxm)
 {
@@ -351,6 +374,8 @@ static bool read_error(struct rxm *rxm)
 		weft_conn_fail(&conn->base, FI_EMFILE, WEFT_PEER_AT_LIMIT);
 	else if (entry.err == FI_ECONNREFUSED && !entry.err_data_size && must_keep_trying(rxm))
 		weft_timer_start(rxm->link.loop, &conn->retry, RETRY_DELAY);
+	else if (is_rejection(rxm, &entry, data, sizeof(data)))
+		fail_rejected(conn);
 	else
 		weft_conn_fail(&conn->base, entry.err ? abs(entry.err) : FI_EOTHER,
 			       encryption_failure(rxm, data, sizeof(data)));

@@ -175,8 +175,7 @@ static int start_listening(struct rxm *rxm, union weft_addr *name)
 /* Connects come from the endpoint's own address, but not from its port. */
 static void forget_port(struct fi_info *info)
 {
-	if (info->src_addr &&
-	    (info->addr_format == FI_SOCKADDR_IN || info->addr_format == FI_SOCKADDR_IN6)) {
+	if (info->src_addr && weft_layer_has_sockaddrs(info)) {
 		((struct sockaddr_in *)info->src_addr)->sin_port = 0;
 		return;
 	}
@@ -200,11 +199,12 @@ static int read_settings(struct rxm *rxm)
 	return 0;
 }
 
-static void describe_copies(struct rxm *rxm, bool on_verbs)
+static void describe_abilities(struct rxm *rxm, bool on_verbs)
 {
 	const struct fi_info *info = rxm->lower.info;
 
 	rxm->ops = *rxm->link.ops;
+	rxm->ops.resumes = weft_layer_has_sockaddrs(info);
 	rxm->memory_ops = *rxm->ops.memory;
 	rxm->memory_ops.is_fragile = on_verbs; /* A dead key ends a queue pair. */
 	rxm->memory_ops.keeps_order = info->tx_attr->msg_order &
@@ -238,7 +238,7 @@ static int open_link(struct weft_link *link, union weft_addr *name)
 		return ret;
 	}
 	on_verbs = !strcmp(lower->info->fabric_attr->prov_name, "verbs");
-	describe_copies(rxm, on_verbs);
+	describe_abilities(rxm, on_verbs);
 	link->is_repeatable = on_verbs && !names_port;
 	if (on_verbs)
 		rxm->conns.check = rxm_probe;

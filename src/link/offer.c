@@ -37,19 +37,14 @@ static const struct weft_addr_format padded = {
 	.size = sizeof(padded), .len = WEFT_ADDR_MAX, .normalize = normalize, .print = print
 };
 
-static bool has_sockaddr(const struct fi_info *info)
-{
-	return info->addr_format == FI_SOCKADDR_IN || info->addr_format == FI_SOCKADDR_IN6;
-}
-
 const struct weft_addr_format *weft_layer_addr_format(const struct fi_info *info)
 {
-	return has_sockaddr(info) ? weft_sockaddr_format(info) : &padded;
+	return weft_layer_has_sockaddrs(info) ? weft_sockaddr_format(info) : &padded;
 }
 
 bool layer_import(const struct fi_info *lower, const void *bytes, size_t len, union weft_addr *addr)
 {
-	if (has_sockaddr(lower))
+	if (weft_layer_has_sockaddrs(lower))
 		return !weft_addr_import(weft_sockaddr_format(lower), addr, bytes, len);
 	if (len > PADDED_MAX)
 		return false;
@@ -150,7 +145,8 @@ static int make_offer(const struct fi_info *lower, uint32_t protocol, struct fi_
 			layer_import(lower, lower->dest_addr, lower->dest_addrlen, &dest);
 
 	weft_engine_describe(offer);
-	offer->addr_format = has_sockaddr(lower) ? lower->addr_format : FI_FORMAT_UNSPEC;
+	offer->addr_format = weft_layer_has_sockaddrs(lower) ? lower->addr_format :
+							       FI_FORMAT_UNSPEC;
 	offer->ep_attr->protocol = protocol;
 	if (reach == FI_LOCAL_COMM) {
 		offer->caps &= ~FI_REMOTE_COMM;

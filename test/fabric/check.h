@@ -364,7 +364,7 @@ bool rig_is_bare(const struct rig *rig);
 bool rig_is_gni(const struct rig *rig);
 /* Its device carries out accesses, which the target does not see. */
 bool rig_is_direct(const struct rig *rig);
-/* It is rxm on an RDMA device, where a key that dies in mid-copy takes the connection with it. */
+/* It is rxm on an RDMA device, where a key that dies in mid-copy takes the channel with it. */
 bool rig_copies_by_device(const struct rig *rig);
 size_t rig_heap_bytes(void);
 size_t rig_count_entries(const char *directory);

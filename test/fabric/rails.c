@@ -44,11 +44,9 @@ static uint64_t carried(struct rig *rig, int rail)
 /* On a busy host, a lane may join only after the first messages. */
 static void connect_both_rails(struct rig *rig)
 {
-	for (bool both = false; !both;) {
+	do
 		rig_warm_up(rig);
-		both = rig_stat(rig, "rail0.peers") && rig_stat(rig, "rail1.peers");
-		both &= trade(rig, both);
-	}
+	while (!holds_for_both(rig, rig_stat(rig, "rail0.peers") && rig_stat(rig, "rail1.peers")));
 }
 
 /* Play ping-pong, and return the share of the second rail, in percent. */
@@ -87,13 +85,9 @@ RAILS_CASE(each_size_has_its_policy, "1K:Fixed, 8k:round-robin, -1:striping,", .
 	require_equal(share_of_second(rig, KIB, 20), 100);
 	require(is_spread(share_of_second(rig, KIB + 1, 100)));
 	/* Stalls make a rail seem slow for a while, and both ranks must agree to try again. */
-	for (int tries = 1;; tries++) {
-		bool own = is_spread(share_of_second(rig, 4 * MIB, 20));
-
-		if (trade(rig, own) && own)
-			break;
+	for (int tries = 1; !holds_for_both(rig, is_spread(share_of_second(rig, 4 * MIB, 20)));
+	     tries++)
 		require(tries < 5);
-	}
 }
 
 /* Short ones would overtake the long. If they alternated, one rail could get all the long ones. */
@@ -121,8 +115,8 @@ RAILS_CASE(order_holds_across_rails, "64k:round-robin,-1:striping", .adjust = tw
 	require(rig->rank || (carried(rig, 0) > MIB && carried(rig, 1) > MIB));
 }
 
-/* End this process's connection on the second rail, as a reset from the network would. */
-static void break_second_rail(struct rig *rig)
+/* End this process's connection on a rail, as a reset from the network would. */
+static void break_rail(struct rig *rig, size_t rail)
 {
 	const struct sockaddr_in *first = (const void *)rig->names[rig->rank];
 	size_t broken = 0;
@@ -131,36 +125,31 @@ static void break_second_rail(struct rig *rig)
 		struct sockaddr_in own = { 0 }, peer;
 
 		if (!getsockname(fd, (struct sockaddr *)&own, &(socklen_t){ sizeof(own) }) &&
-		    own.sin_family == AF_INET && own.sin_addr.s_addr != first->sin_addr.s_addr &&
+		    own.sin_family == AF_INET &&
+		    (own.sin_addr.s_addr != first->sin_addr.s_addr) == rail &&
 		    !getpeername(fd, (struct sockaddr *)&peer, &(socklen_t){ sizeof(peer) }))
 			broken += !shutdown(fd, SHUT_RDWR);
 	}
 	if (!broken)
-		check_skip(
-			"the second rail is not a TCP connection from an IPv4 address of its own");
+		check_skip("the rails are not TCP connections from IPv4 addresses of their own");
 }
 
-RAILS_CASE(a_rail_that_fails_gives_no_partial_success, "", .adjust = two_rails, .one_host = true)
+RAILS_CASE(a_rail_that_is_reset_is_lost_and_returns, "", .adjust = two_rails, .one_host = true)
 {
-	const size_t len = 96 * MIB;
-	char *buf = rig->rank ? rig_alloc(rig, len) : rig_pattern(rig, len, 1);
-	struct op op = { 0 };
+	static const char *const names[][2] = { { "rail0.lost", "rail0.returned" },
+						{ "rail1.lost", "rail1.returned" } };
 
-	connect_both_rails(rig);
-	if (rig->rank) {
-		post(rig, rig_trecvmsg(rig, buf, len, 1, &op, FI_COMPLETION));
-		while (tool_pattern_check(buf, KIB, 1) < KIB)
-			rig_poll(rig);
-		break_second_rail(rig);
-	} else {
-		post(rig, rig_tsendmsg(rig, buf, len, 1, &op, FI_COMPLETION));
+	for (size_t rail = 2; rail--;) {
+		connect_both_rails(rig);
+		if (rig->rank)
+			break_rail(rig, rail);
+		rig_ping_pong(rig, MIB, 1);
+		connect_both_rails(rig);
+		/* The end that resumes last may not have heard which rail it was. */
+		require(rig_stat(rig, names[rail][0]) + trade(rig, rig_stat(rig, names[rail][0])));
+		require_equal(rig_stat(rig, names[rail][1]), rig_stat(rig, names[rail][0]));
 	}
-	require(rig_wait(rig, &op));
-	rig_meet(rig);
-	if (rig->rank) /* The rails are connected anew. */
-		require_equal(rig_recv(rig, buf, MIB, 2), MIB);
-	else
-		rig_send(rig, buf, MIB, 2);
+	require(rig_stat(rig, "connections.resumed") >= 2);
 }
 
 static void uneven_rails(struct rig *rig)

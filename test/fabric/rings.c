@@ -295,7 +295,7 @@ VERBS_CASE(a_full_backlog_is_met_with_patience, .seconds = 60,
 
 VERBS_CASE(strangers_get_nowhere)
 {
-	static const uint32_t greeting[] = { 0x6d787257, 1, 1, 0 }; /* Magic, version and token. */
+	static const uint32_t greeting[] = { 0x6d787257, 2, 1, 0 }; /* Magic, version and token. */
 	static const size_t junk_sizes[] = { 0, 7, 64 };
 
 	if (!rig->rank) {

@@ -335,8 +335,7 @@ CHECK_CASE(a_write_with_data_fails_if_its_context_closes, SCALABLE, .no_thread =
 	if (rig->rank)
 		rig_drop(rig, own.rx[1].ep);
 	else
-		require(rig_wait(rig, &write) == FI_ENOCQ ||
-			(rig_copies_by_device(rig) && write.result.err == FI_ECONNRESET));
+		await(rig, &write, FI_ENOCQ);
 }
 
 TWO_CASES(wrong_calls_leave_it_usable)

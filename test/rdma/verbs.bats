@@ -208,7 +208,18 @@ sends_reads_and_writes_go_between() { # LISTENER CALLER
 # bats test_tags=rxe,siw,slow
 @test "sends_reads_and_writes_go_between stock weft" { call_title; }
 
-# This takes the guest's one interface down for a moment, so it comes last.
+# The remaining cases take the guest's one interface down for a moment, so they come last.
+a_job_outlives_its_port() { # PROVIDER
+	((EUID == 0)) || skip "only root may take the guest's interface down"
+	undo='ip link set dummy0 up carrier on'
+	run -0 env RDMA_VM_PORT_MAY_GO=1 FI_TCP_IFACE=lo weft-run weft-check --require-weft -t 8 -p "$1" 'port/*'
+	has "$output" '^weft-check: 1 passed, 0 failed'
+}
+# bats test_tags=rxe,siw,siw-slow
+@test "a_job_outlives_its_port weft" { call_title; }
+# bats test_tags=rxe,siw,slow
+@test "a_job_outlives_its_port verbs;ofi_rxm" { call_title; }
+
 # bats test_tags=rxe
 @test "a_port_that_goes_down_is_named" {
 	local port=$((20000 + RANDOM % 10000)) listener caller iface

@@ -88,6 +88,60 @@ static void a_bundle_does_without_a_silent_rail_until_it_returns(void)
 	}
 }
 
+static void cut_rail(size_t rail)
+{
+	size_t host = draw(2);
+
+	interface_silence(host, rail, NEVER);
+	streams_sever(host, rail);
+}
+
+/* Each rail goes in turn, also the first, and under traffic. At the end only the last is left. */
+static void a_connection_moves_to_the_rails_that_are_left(void)
+{
+	for (uint64_t seed = 1; seed <= 24; seed++) {
+		size_t kept = seed / 2 % RAILS_MAX;
+
+		start_with(seed % 2 ? ON_RXD : ON_RXM, seed, policies[1 + draw(2)]);
+		converse(WEFT_SEC);
+		for (size_t rail = 0; rail < RAILS_MAX; rail++) {
+			uint64_t began = clock_now;
+
+			if (rail == kept)
+				continue;
+			cut_rail(rail);
+			converse(WEFT_SEC);
+			require(seed % 2 == 0 || clock_now - began < TIMEOUT,
+				"the move takes too long");
+			converse(2 * TIMEOUT);
+			require_figure(rail, "lost", 1);
+		}
+		require_figure(kept, "lost", 0);
+		require_figure(kept, "peers", 1);
+		model_end();
+	}
+}
+
+static void a_death_is_noticed_without_the_first_rail(void)
+{
+	for (uint64_t seed = 1; seed <= 8; seed++) {
+		size_t dying = seed / 2 % 2;
+		uint64_t began;
+
+		start_with(seed % 2 ? ON_RXD : ON_RXM, seed, "-1:round-robin");
+		converse(WEFT_SEC);
+		cut_rail(0);
+		converse(2 * TIMEOUT);
+		post_receive(model.hosts[!dying], dying, 8, FI_TAGGED, 1, 0);
+		node_kill(model.hosts[dying]);
+		began = clock_now;
+		require(case_wait() == FI_ECONNRESET && clock_now - began < WEFT_SEC,
+			"on %s after %.3f s: %s", model.provider, (double)(clock_now - began) / 1e9,
+			model.cause);
+		model_end();
+	}
+}
+
 /* The key was made while the rail was missing, and so has no part for it. */
 static void a_copy_keeps_to_the_rails_of_its_key(void)
 {
@@ -274,6 +328,8 @@ static void a_rail_that_asks_for_another_try_gets_it(void)
 
 const struct sim_case rail_cases[] = {
 	CASE(a_bundle_does_without_a_silent_rail_until_it_returns),
+	CASE(a_connection_moves_to_the_rails_that_are_left),
+	CASE(a_death_is_noticed_without_the_first_rail),
 	CASE(a_copy_keeps_to_the_rails_of_its_key),
 	CASE(a_stopped_peer_loses_no_rail),
 	CASE(a_stall_in_the_first_copy_starves_no_rail),

@@ -57,6 +57,7 @@ a_slow_rail_is_given_less() { # PROVIDER
 @test "a_slow_rail_is_given_less ofi_mrail" { call_title; }
 @test "a_slow_rail_is_given_less udp;ofi_mrail" { call_title; }
 
+far_hosts=(198.51.100.2 203.0.113.2)
 two_hosts_with_two_links() {
 	join_two_hosts 198.51.100.1/24 198.51.100.2/24
 	on 0 ip link add eth1 type veth peer name eth1 netns "${hosts[1]}"
@@ -76,19 +77,53 @@ two_hosts_with_two_links() {
 	wait $!
 }
 
-@test "a_rail_that_vanishes_ends_in_an_error" {
-	local status=0
-	two_hosts_with_two_links
-	export FI_WEFT_TIMEOUT_MS=500 FI_LOG_LEVEL=warn
-	on 1 weft-run weft-perf --listen 7000 >"$scratch/far" 2>&1 &
-	on 0 weft-run weft-perf --connect 198.51.100.2:7000 -p ofi_mrail --verify -s 4M -t 30000 bandwidth >"$scratch/near" 2>&1 &
-	until (($(on 0 cat /proc/net/dev | awk '/eth1:/ { print $10 }') > 10000000)); do
-		kill -0 $! || fail "$(<"$scratch/near")"
-		sleep 0.02
-	done
-	on 1 ip address flush dev eth1
-	wait $! || status=$?
-	((status == 1)) || fail "status $status: $(<"$scratch/near")"
-	has "$(cat "$scratch/near" "$scratch/far")" 'rail 1 .* is lost'
-	lacks "$(cat "$scratch/near" "$scratch/far")" 'wrong'
+sent_on() { # INTERFACE
+	on 0 cat /proc/net/dev | awk "/$1:/ { print \$10 }"
 }
+
+await() { # CONDITION: while the near end of the job lives
+	until eval "$1"; do
+		kill -0 "$near" || fail "never $1: $(cat "$scratch"/{near,far})"
+		sleep 0.05
+	done
+}
+
+await_traffic() { # INTERFACE
+	await "((\$(sent_on $1) > $(sent_on "$1") + 20000000))"
+}
+
+told() { # PATTERN: count it in the near end's log
+	grep -c "$1" "$scratch/near" || true
+}
+
+# The job checks its data, and runs until its far end is killed. The far host drops the rail's packets.
+a_job_outlives_rail() { # RAIL PROVIDER
+	local near far status=0 rail=eth$1 other=eth$((1 - $1))
+	needs nft
+	two_hosts_with_two_links
+	export FI_LOG_LEVEL=warn
+	on 1 weft-run weft-perf --listen 7000 >"$scratch/far" 2>&1 &
+	far=$!
+	on 0 weft-run weft-perf --connect "${far_hosts[1 - $1]}:7000" -p "$2" --verify -s 1M -t 50000 bandwidth >"$scratch/near" 2>&1 &
+	near=$!
+	await_traffic "$rail"
+	on 1 nft "add table ip cut; add chain ip cut in { type filter hook input priority 0; };
+		add rule ip cut in iifname $rail drop"
+	await "((\$(told 'rail $1 .* is lost')))"
+	await_traffic "$other"
+	on 1 nft delete table ip cut
+	await "((\$(told 'rail $1 .* has returned')))"
+	await_traffic "$rail"
+	(($(told ' rail [01] ') == 2)) || fail "$(<"$scratch/near")"
+	lacks "$(cat "$scratch"/{near,far})" 'wrong|failed'
+	kill_descendants "$far"
+	wait "$near" || status=$?
+	((status == 1)) || fail "status $status: $(<"$scratch/near")"
+}
+@test "a_job_outlives_rail 0 ofi_mrail" { FI_WEFT_TIMEOUT_MS=2000 call_title; }
+# bats test_tags=slow
+@test "a_job_outlives_rail 1 ofi_mrail" { call_title; }
+# bats test_tags=slow
+@test "a_job_outlives_rail 0 udp;ofi_mrail" { call_title; }
+# bats test_tags=slow
+@test "a_job_outlives_rail 1 udp;ofi_mrail" { call_title; }

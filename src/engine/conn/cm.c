@@ -115,12 +115,15 @@ static void stop_receiving(struct rx_context *rx)
 
 static void report_failure(struct rx_context *rx, int err, const char *why)
 {
+	struct weft_ep *ep = rx->ep->wires.ep;
 	char cause[WEFT_ERR_DATA_MAX];
 	struct weft_error error = { .err = err, .cause = rx->cm.peer ? cause : weft_strerror(err) };
 
 	if (rx->cm.peer) {
 		peer_explain(&rx->cm.peer->wire, err, why, cause);
-		weft_log_warn(&rx->ep->wires.ep->log, "cannot connect to %s", cause);
+		/* A layer may only be trying a path, and tells of a failure itself. */
+		weft_log_write(&ep->log, ep->fabric->object.is_lower ? FI_LOG_INFO : FI_LOG_WARN,
+			       __func__, __LINE__, "cannot connect to %s", cause);
 	}
 	stop_receiving(rx);
 	weft_portal_ended(rx->portal, &error);

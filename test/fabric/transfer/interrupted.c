@@ -10,8 +10,6 @@
 /* A device does not say why a transfer has failed. */
 static int as_reported(const struct rig *rig, int err)
 {
-	if (rig_copies_by_device(rig))
-		return FI_ECONNRESET;
 	return rig_is_direct(rig) ? FI_ECANCELED : err;
 }
 
@@ -49,13 +47,9 @@ static void close_in_mid_transfer(struct rig *rig, enum verb verb)
 		region_close(rig, window.mr);
 		memset(window.bytes, LATE, window.len);
 	} else {
-		require(rig_wait(rig, &request->op) == as_reported(rig, FI_ENOKEY) ||
-			(rig_copies_by_device(rig) && request->op.result.err == FI_ENOKEY));
+		await(rig, &request->op, as_reported(rig, FI_ENOKEY));
 	}
-	if (rig_copies_by_device(rig)) /* The next send would report the broken connection. */
-		settle(rig);
-	else
-		rig_warm_up(rig);
+	rig_warm_up(rig);
 	require(rig->rank ? all_bytes_are(window.bytes, window.len, LATE) :
 			    may_show_late_bytes(rig, request) ||
 				    !memchr(words(&request->local), LATE, window.len));

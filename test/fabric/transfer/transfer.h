@@ -205,4 +205,23 @@ void await_first_bytes(struct rig *rig, const char *to);
 /* Weft's count of @what, such as "sent.write.bytes", on the link that must reach the peer. */
 uint64_t link_stat(struct rig *rig, const char *what);
 
+/* workload.c: rounds of checked messages, RMA and atomics. Both ranks make each call. */
+
+#define WORKLOAD_STEPS 8
+
+struct workload {
+	size_t len; /* Of its one long message, its write and its read. */
+	uint64_t rounds;
+	struct window window;
+	struct request *sends[WORKLOAD_STEPS], *receives[WORKLOAD_STEPS], *sums[WORKLOAD_STEPS];
+	struct request *write, *read;
+};
+
+struct workload workload_open(struct rig *rig, size_t len);
+void workload_post(struct rig *rig, struct workload *load);
+/* Wait for the round that was posted, each operation of which must have taken effect once. */
+void workload_check(struct rig *rig, struct workload *load);
+void workload_run(struct rig *rig, struct workload *load);
+bool holds_for_both(struct rig *rig, bool condition);
+
 #endif
