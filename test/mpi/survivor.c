@@ -94,7 +94,7 @@ int main(int argc, char **argv)
 {
 	bool has_atomics = argc > 2 && !strcmp(argv[2], "--atomics");
 	MPI_Win window = MPI_WIN_NULL;
-	double longest = 0;
+	double longest = 0, last;
 	long step, *counter;
 	int ranks, fd;
 
@@ -110,14 +110,15 @@ int main(int argc, char **argv)
 		MPI_Barrier(WORLD);
 		MPI_Win_lock_all(MPI_MODE_NOCHECK, window);
 	}
-	for (step = 0; goes_on(); step++) {
-		double start = now(), took;
+	for (step = 0, last = now(); goes_on(); step++) {
+		double took;
 		char text[24];
 
 		swap_messages(step);
 		if (has_atomics)
 			count_step(window, step);
-		took = now() - start;
+		took = now() - last;
+		last += took;
 		longest = took > longest ? took : longest;
 		snprintf(text, sizeof(text), "%-20ld\n", step + 1);
 		require(rank || pwrite(fd, text, strlen(text), 0) > 0);

@@ -7,10 +7,10 @@ patience=30    # Seconds to wait for anything.
 before_rank=() # A command that each rank is started by.
 
 await() { # COMMAND...: until it succeeds
-	local end=$((SECONDS + patience))
+	local end=$((SECONDS + patience)) tries=0
 	until "$@"; do
 		((SECONDS < end)) || return
-		sleep 0.02
+		if ((++tries < 5)); then sleep 0.03; else sleep 0.1; fi
 	done
 }
 

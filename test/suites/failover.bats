@@ -64,6 +64,47 @@ a_job_outlives_an_outage() { # MPI PROVIDER SECONDS [MILLISECONDS-OF-ROUND-TRIP]
 # bats test_tags=slow
 @test "a_job_outlives_an_outage mpich tcp;ofi_rxm 20 70" { call_title; }
 
+# bats test_tags=slow
+@test "a_job_outlives_an_outage_just_short_of_the_timeout" {
+	make_cluster 1
+	FI_WEFT_TIMEOUT_MS=6000 start mpich
+	outage 5.6
+	finish
+}
+
+# Its host answers again in time, so the rank is only busy, for however long.
+a_stopped_rank_outlasts_an_outage() { # PROVIDER
+	local pid
+	make_cluster 1
+	FI_WEFT_TIMEOUT_MS=6000 start mpich "$1"
+	pid=$(on 1 ss -Htnp state established dst 198.18.0.1 | grep -oP -m 1 'pid=\K\d+')
+	kill -STOP "$pid"
+	silence eth0
+	sleep 5
+	repair
+	sleep 12
+	kill -CONT "$pid"
+	job_goes_on
+	finish 1 connections.resumed
+}
+# bats test_tags=slow
+@test "a_stopped_rank_outlasts_an_outage weft" { call_title; }
+# bats test_tags=slow
+@test "a_stopped_rank_outlasts_an_outage tcp;ofi_rxm" { call_title; }
+
+# bats test_tags=slow
+@test "a_job_moves_to_a_network_that_has_only_ipv6" {
+	make_cluster
+	for host in 0 1; do
+		on $host sh -c "ip address flush dev eth1 && ip address add 2001:db8::$((host + 1))/64 dev eth1 nodad"
+	done
+	start mpich
+	firewall 'iifname eth0 meta l4proto tcp reject with tcp reset'
+	job_goes_on
+	finish 1 connections.moved
+	has "$output" 'moved to .*2001:db8::'
+}
+
 a_job_outlives_either_network() { # MPI silence|unplug
 	make_cluster
 	start "$1"
@@ -92,6 +133,7 @@ a_job_outlives_either_network() { # MPI silence|unplug
 	await is_on 1
 	repair
 	await is_on 0
+	job_goes_on
 	# Host 1 keeps none of the addresses that it had.
 	on 1 sh -c 'ip address flush dev eth1 && ip address flush dev eth0 && ip address add 198.18.0.77/24 dev eth0'
 	job_goes_on

@@ -7,7 +7,10 @@
 #include <unistd.h>
 
 #include "prov/weft/address.h"
+#include "src/engine/conn/conn.h"
 #include "test/unit/unit.h"
+#include "util/ep/portal.h"
+#include "util/post/post.h"
 
 static struct crowd crowd;
 
@@ -199,9 +202,10 @@ static void a_named_source_is_the_only_address(void **state)
 		{ "0.0.0.0", "7000", true, false },
 		{ NULL, "7000", true, true },
 	};
-	struct fi_info *hints = hints_for("weft"), *info;
+	struct fi_info *hints, *info;
 
 	enter_new_host(NULL);
+	hints = hints_for("weft");
 	crowd_open(&crowd, "weft", 0);
 	for (size_t i = 0; i < WEFT_ARRAY_SIZE(sources); i++) {
 		union weft_addr name;
@@ -218,6 +222,35 @@ static void a_named_source_is_the_only_address(void **state)
 		weft_info_free(info);
 	}
 	weft_info_free(hints);
+	crowd_close(&crowd);
+}
+
+static size_t list_addresses(struct fid_ep *ep, union weft_addr *list)
+{
+	struct conn_ep *conn = weft_handle_of(ep)->portal->ep->impl;
+	struct weft_link *link = conn->wires.routes[conn->wires.route_count - 1].link;
+
+	return link->ops->addresses(link, list);
+}
+
+static void tcp_lists_more_than_its_name_only_for_a_wildcard(void **state)
+{
+	union weft_addr list[WEFT_ADDRESSES_MAX] = { 0 }, name;
+	struct sockaddr_in *source;
+	struct fid_ep *ep;
+
+	enter_new_host(NULL);
+	crowd_open(&crowd, "tcp", 1);
+	assert_int_equal(list_addresses(crowd.eps[0], list), 1);
+	assert_memory_equal(list, &crowd.name, sizeof(*source));
+	source = crowd.fixture.info->src_addr;
+	source->sin_addr.s_addr = INADDR_ANY;
+	name = name_of(crowd.fixture.info, &ep);
+	assert_int_equal(list_addresses(ep, list), 5);
+	assert_memory_equal(list, &name, sizeof(*source));
+	run("ip address add 198.18.8.1/24 dev eth0 && sleep 1");
+	assert_int_equal(list_addresses(ep, list), 6);
+	assert_ok(fi_close(&ep->fid));
 	crowd_close(&crowd);
 }
 
@@ -254,6 +287,7 @@ int main(void)
 		cmocka_unit_test(an_endpoint_is_on_every_interface),
 		cmocka_unit_test(the_setting_confines_listening_and_connecting),
 		cmocka_unit_test(a_named_source_is_the_only_address),
+		cmocka_unit_test(tcp_lists_more_than_its_name_only_for_a_wildcard),
 		cmocka_unit_test(a_crowded_host_is_no_obstacle),
 	};
 
