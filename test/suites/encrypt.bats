@@ -2,6 +2,7 @@
 # Encryption as a user meets it: which peers get it by default, and the module in a real process.
 load common
 load hosts
+load mpi
 export FI_WEFT_STATS=all
 perf=(weft-perf --verify -t 2 -s '8,2M' latency)
 
@@ -47,6 +48,17 @@ by_default() { # encrypted|unencrypted ADDRESS-0 ADDRESS-1
 	is_encrypted
 	lacks "$output" 'weft/libfabric.so'
 }
+
+an_mpi_job_is_encrypted() { # MPI
+	use_mpi "$1"
+	FI_WEFT_ENCRYPT=yes run_suite tcp 2 'messages/*'
+	for_each_rank tcp 2 at_least 1 channels.encrypted
+	lacks "$output" channels.unencrypted
+}
+# bats test_tags=slow
+@test "an_mpi_job_is_encrypted openmpi5" { call_title; }
+# bats test_tags=slow
+@test "an_mpi_job_is_encrypted mpich" { call_title; }
 
 @test "the_applications_openssl_configuration_does_not_apply" {
 	cat >"$scratch/openssl.cnf" <<-EOF
