@@ -171,6 +171,7 @@ static void find_source(struct resume *resume)
 {
 	bool is_known = !weft_is_zero(resume->peer_host, sizeof(resume->peer_host));
 
+	/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): a path is unlinked before it is freed. */
 	weft_list_for_each(node, &resume->paths) {
 		struct path *path = path_of(node);
 		bool is_on_link = path->route == resume->peer->wire.route;
