@@ -4,6 +4,7 @@
 #include <netinet/tcp.h>
 #include <stdalign.h>
 #include <stdio.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include <weft/stats.h>
@@ -472,23 +473,24 @@ static void receive_alone(size_t len)
 
 static void injects_that_fill_the_socket_need_no_further_call(void **state)
 {
+	int fd, unacknowledged = 1;
 	size_t count = 0;
 
 	open_both(&msg, yes, yes);
 	assert_ok(make_contact());
 	assert_ok(fi_inject(caller->ep, sent, SHORT, 0));
-	assert_ok(setsockopt(last_socket, SOL_SOCKET, SO_SNDBUF, &(int){ 1 }, sizeof(int)));
+	fd = last_socket;
 	receive_alone(SHORT);
-	assert_ok(pass(LONG)); /* The link learns of the smaller buffer as it sends. */
-	for (int i = 0; i < 16; i++)
+	assert_ok(setsockopt(fd, SOL_SOCKET, SO_SNDBUF, &(int){ 1 }, sizeof(int)));
+	for (int i = 0; i < 16; i++) /* The link uses up the room that it knew of. */
 		assert_ok(pass(LONG));
-	assert_ok(fi_inject(caller->ep, sent, SHORT, 0));
-	assert_ok(setsockopt(last_socket, IPPROTO_TCP, TCP_CORK, &(int){ 1 }, sizeof(int)));
-	receive_alone(SHORT);
+	while (!ioctl(fd, TIOCOUTQ, &unacknowledged) && unacknowledged)
+		drive();
+	assert_ok(setsockopt(fd, IPPROTO_TCP, TCP_CORK, &(int){ 1 }, sizeof(int)));
 	while (!fi_inject(caller->ep, sent, 1000, 0))
 		count++;
 	assert_in_range(count, 1, 20); /* So it was the socket that ran out, and not the credit. */
-	assert_ok(setsockopt(last_socket, IPPROTO_TCP, TCP_CORK, &(int){ 0 }, sizeof(int)));
+	assert_ok(setsockopt(fd, IPPROTO_TCP, TCP_CORK, &(int){ 0 }, sizeof(int)));
 	while (count--)
 		receive_alone(1000);
 }
