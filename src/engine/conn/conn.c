@@ -4,6 +4,8 @@
 
 #define BACKOFF_MIN WEFT_MSEC
 #define BACKOFF_MAX WEFT_SEC
+/* Resets get little time, so a run of them must still leave many tries. */
+#define BACKOFF_AFTER_RESET (8 * WEFT_MSEC)
 
 void conn_set_state(struct peer *peer, enum conn_state state)
 {
@@ -42,7 +44,8 @@ static void end_back_off(struct weft_timer *timer)
 
 void conn_back_off(struct peer *peer, enum conn_state state)
 {
-	uint64_t delay = weft_min(weft_max(peer->conn.attempt.waited, BACKOFF_MIN), BACKOFF_MAX);
+	uint64_t most = peer->conn.attempt.was_reset ? BACKOFF_AFTER_RESET : BACKOFF_MAX;
+	uint64_t delay = weft_min(weft_max(peer->conn.attempt.waited, BACKOFF_MIN), most);
 
 	conn_set_state(peer, state);
 	peer->conn.attempt.waited += delay;

@@ -23,38 +23,53 @@
 /* The endpoints that applications have opened. A forked child also finds its parent's here. */
 static struct weft_list endpoints = { &endpoints, &endpoints };
 
-/* Nothing is read, since posted buffers may be gone with main(). */
-static void write_held_injects(struct conn_ep *ep)
+/*
+ * Nothing is read, since posted buffers may be gone with main(). A receipt spares the peer's close
+ * a wait for this process. The kernel would send what it still has, but drops that as soon as the
+ * peer writes, as it does for a receipt of its own. Return whether to come back.
+ */
+static bool leave_peer(struct wire *wire)
+{
+	if (wire->out.held)
+		output_write_held(wire);
+	if (!wire->resend || !wire->channel || wire->phase != WIRE_OPEN || !wire->link->host_acks)
+		return wire->out.held;
+	if (resend_received(wire->resend) > wire->resend->reported)
+		resend_write_receipt(wire, FRAME_RECEIPT);
+	return wire->out.held || (wire->resend->promised > wire->resend->confirmed &&
+				  wire->link->flushed && !wire->link->flushed(wire->channel));
+}
+
+static bool leave_peers(struct conn_ep *ep)
 {
 	struct weft_worker *worker = &ep->wires.ep->worker;
+	bool waits = false;
 
 	if (!weft_shared_trylock(&worker->lock, NAP_MAX))
-		return;
+		return ep->wires.holding;
 	weft_list_for_each(node, &ep->peers)
-		if (peer_in_list(node)->wire.out.held)
-			output_write_held(&peer_in_list(node)->wire);
+		waits |= leave_peer(&peer_in_list(node)->wire);
 	weft_worker_unlock(worker);
+	return waits;
 }
 
 /* exit() may come from a signal handler inside any call, so no lock is waited for without end. */
 static void linger_at_exit(void)
 {
-	uint64_t end = weft_now() + EXIT_WAIT;
+	uint64_t since = weft_now();
 	pid_t pid = getpid();
 
 	if (!weft_process_trylock(WEFT_LOCK_ENGINES, EXIT_WAIT))
 		return;
-	for (bool holds = true; holds && weft_now() < end;) {
-		holds = false;
+	for (bool waits = true; waits && weft_now() - since < EXIT_WAIT;) {
+		waits = false;
 		weft_list_for_each(node, &endpoints) {
 			struct conn_ep *ep = weft_container_of(node, struct conn_ep, in_process);
 
-			if (ep->pid != pid || !ep->wires.holding)
-				continue;
-			write_held_injects(ep);
-			holds |= !!ep->wires.holding;
+			if (ep->pid == pid)
+				waits |= leave_peers(ep);
 		}
-		if (holds)
+		if (waits)
 			nanosleep(&(struct timespec){ .tv_nsec = NAP_MIN }, NULL);
 	}
 	weft_process_unlock(WEFT_LOCK_ENGINES);
@@ -168,6 +183,15 @@ static void say_goodbye(struct peer *peer)
 		wire_flush(&peer->wire);
 }
 
+/* Tell whether the peer may end the channel without reading what its host has acknowledged. */
+static bool may_end_unread(struct resume *resume)
+{
+	weft_list_for_each(node, &resume->candidates)
+		if (candidate_may_cause_switch(candidate_at(node)))
+			return true;
+	return resume->resend.confirmed < resume->doubted_until;
+}
+
 /* Take a closing peer's next step. Return whether to wait for it. */
 static bool must_wait_for(struct peer *peer, uint64_t since)
 {
@@ -175,8 +199,7 @@ static bool must_wait_for(struct peer *peer, uint64_t since)
 	struct wire *wire = &peer->wire;
 
 	if (wire->resend)
-		weft_list_for_each(node, &peer->conn.resume->candidates)
-			wire->resend->needs_receipt |= candidate_has_spoken(candidate_at(node));
+		wire->resend->needs_receipt = may_end_unread(peer->conn.resume);
 	if (!*goodbye_since) {
 		if (linger_is_owed(peer) && linger_may_wait(peer, since))
 			return true;
@@ -212,8 +235,13 @@ static void begin_closing(struct peer *peer)
 
 	if (peer->conn.candidate.of)
 		return;
-	if (!wire->resend)
+	if (peer->conn.resume && !wire->resend) {
+		/* Candidates come later in the list of peers, and are then greeted in their turn.
+		 */
+		weft_list_for_each(node, &peer->conn.resume->candidates)
+			candidate_unlist(candidate_at(node));
 		resume_end(peer);
+	}
 	if (!greeted && (state != CONN_ESTABLISHED || wire->route == wire->ep->routes)) {
 		if (state != CONN_CLOSING && state != CONN_UNAUTHENTICATED)
 			conn_drop(peer);

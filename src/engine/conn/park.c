@@ -6,7 +6,7 @@
  */
 #include "src/engine/conn/resume.h"
 
-/* After this, a peer that has not ended its channel is taken to be stopped. */
+/* After this, a peer that has not ended its channel is stopped, or cannot dial. */
 #define ANSWER_TIME (2 * WEFT_SEC)
 /* For a timeout's length after the limit was met, so many descriptors are left to the application.
  */
@@ -31,6 +31,11 @@ static bool is_idle(const struct resume *resume, uint64_t now)
 	       !wire->sink.left && resume->resend.used_at + resume->park.least_idle <= now;
 }
 
+static bool is_ending(const struct resume *resume, uint64_t now)
+{
+	return resume->park.chosen_at && now - resume->park.chosen_at < ANSWER_TIME;
+}
+
 struct room {
 	struct resume *oldest; /* Of the idle ones that have not been chosen. */
 	size_t held;	       /* Channels that take a descriptor, and have not been chosen. */
@@ -49,7 +54,7 @@ static struct room look_for_room(struct conn_ep *ep)
 
 		if (!peer->wire.channel)
 			continue;
-		room.held += peer->wire.link->host_acks && !(resume && resume->park.chosen_at);
+		room.held += peer->wire.link->host_acks && !(resume && is_ending(resume, now));
 		if (!resume || !conn_is_up(peer) ||
 		    resume->down.err) { /* A handshake or a close soon ends. */
 			room.may_come |= peer->wire.link->host_acks &&
@@ -57,7 +62,7 @@ static struct room look_for_room(struct conn_ep *ep)
 					 !peer->conn.unauthenticated.overdue;
 		} else if (resume->park.chosen_at) {
 			room.is_near |= now - resume->park.chosen_at < resume->park.least_idle;
-			room.may_come |= now - resume->park.chosen_at < ANSWER_TIME;
+			room.may_come |= is_ending(resume, now);
 		} else if (may_park(peer)) {
 			room.may_come = true;
 			if (is_idle(resume, now) &&
@@ -133,11 +138,12 @@ bool park_is_due(struct resume *resume)
 		return false;
 	if (!resume->park.has_asked) {
 		resume->park.has_asked = resend_write_receipt(wire, FRAME_PARK);
-		resume->resend.needs_receipt |= resume->park.has_asked;
-		if (!resume->park.has_asked)
+		if (resume->park.has_asked)
+			resume_doubt_channel(resume);
+		else
 			resume->park.chosen_at = 0;
 	}
-	return resume->park.has_asked && resume->down.err;
+	return resume->down.err && is_ending(resume, weft_now());
 }
 
 static void look_in(struct weft_timer *timer)

@@ -155,7 +155,8 @@ void candidate_unlist(struct peer *candidate)
 {
 	if (!candidate->conn.candidate.of)
 		return;
-	candidate->conn.candidate.of->resend.needs_receipt |= candidate_has_spoken(candidate);
+	if (candidate_may_cause_switch(candidate))
+		resume_doubt_channel(candidate->conn.candidate.of);
 	weft_list_unlink(&candidate->conn.candidate.node);
 	candidate->conn.candidate.of = NULL;
 }

@@ -153,8 +153,14 @@ static void admit(struct peer *accepted, struct peer *peer, bool by_alias,
 	bool is_same = hello->frame.word1 == peer->incarnation;
 	bool has_alias = conn_is_up(peer) && peer->conn.came_by_alias && is_same;
 
-	if (peer->wire.resend && !peer->wire.channel && has_left(peer, hello) &&
-	    (!is_same || by_alias == peer->conn.came_by_alias)) {
+	if (peer->wire.resend && peer->wire.resend->is_parked && !is_same) {
+		/* Only a dial tells whether the peer has restarted, or another has its name. */
+		peer->conn.resume->park.needs_channel = true;
+		resume_schedule(peer->conn.resume);
+		refuse(accepted, FI_EALREADY);
+	} else if (peer->wire.resend && !peer->wire.channel && has_left(peer, hello) &&
+		   (is_same || !peer->conn.resume->park.needs_channel) &&
+		   (!is_same || by_alias == peer->conn.came_by_alias)) {
 		wire_fail(&peer->wire, FI_ECONNRESET, NULL);
 		refuse(accepted, FI_EALREADY);
 	} else if (has_alias || (by_alias && ((is_taken ? is_same : may_be_welcomed(peer)) ||

@@ -47,7 +47,7 @@ static bool settle_on(struct resume *resume, struct path *dialled, const struct 
 	resume->switch_patience = SWITCH_PATIENCE_MIN;
 	resume->resend.used_at = weft_now();
 	resume->resend.is_parked = false;
-	resume->resend.needs_receipt = false;
+	resume->doubted_until = 0;
 	resume->park = (struct park){ .least_idle = weft_max(2 * (resume->resend.used_at - began),
 							     IDLE_MIN) };
 	if (resume->peer->conn.state == CONN_ESTABLISHED)
@@ -134,7 +134,7 @@ static void await_switch(struct peer *candidate, uint32_t generation)
 {
 	conn_stop_timer(candidate);
 	conn_set_state(candidate, CONN_CANDIDATE);
-	candidate->conn.candidate.of->resend.needs_receipt = true;
+
 	candidate->conn.candidate.generation = generation;
 	candidate->conn.candidate.answered = weft_now();
 	search_wake(candidate->conn.candidate.of);

@@ -79,7 +79,9 @@ struct resume {
 		int err; /* Positive once the link has reported the channel's end. */
 		const char *why;
 	} down;
-	uint32_t proposed;	  /* The leader's last generation, whether or not it was taken. */
+	uint64_t doubted_until; /* A receipt for this much shows that the peer has kept the channel.
+				 */
+	uint32_t proposed;	/* The leader's last generation, whether or not it was taken. */
 	uint64_t switch_patience; /* For the answer to that. */
 	struct {
 		unsigned int count; /* Channels in a row that brought the peer no further. */
@@ -103,13 +105,20 @@ static inline struct peer *candidate_at(struct weft_list *node)
 	return weft_container_of(node, struct peer, conn.candidate.node);
 }
 
-/* Tell whether a dial's greeting may have been heard, and so may yet make the peer switch. */
-static inline bool candidate_has_spoken(const struct peer *candidate)
+/* Tell whether the leader, which is the peer, may yet end the present channel for this one. */
+static inline bool candidate_may_cause_switch(const struct peer *candidate)
 {
-	return !candidate->conn.auth.greeting &&
-	       weft_list_empty(&candidate->wire.requests.frames) &&
+	return candidate->conn.candidate.of->is_initiator && !candidate->conn.auth.greeting &&
+	       (candidate->conn.candidate.answered ||
+		weft_list_empty(&candidate->wire.requests.frames)) &&
 	       !(candidate->wire.phase == WIRE_FAILED &&
 		 candidate->wire.failure.err == FI_ECONNREFUSED);
+}
+
+/* The peer has been given reason to end the present channel, perhaps with input unread. */
+static inline void resume_doubt_channel(struct resume *resume)
+{
+	resume->doubted_until = resume->resend.kept.end + 1;
 }
 
 static inline struct weft_loop *resume_loop(const struct resume *resume)

@@ -18,7 +18,11 @@
 /* While the link is blocked, completions wait so long for a receipt. */
 #define BLOCKED_WAIT WEFT_MSEC
 
-/* A receipt goes with the next write, once the input pauses, at once, or else after the delay. */
+/*
+ * A receipt goes with the next write, once the input pauses, at once, or else once the input has
+ * rested. It seldom goes alone while input flows: if the sender has died, its kernel would answer
+ * by dropping the rest.
+ */
 #define RECEIPT_WITH_WRITE BORROW_MIN
 #define RECEIPT_AT_PAUSE ((size_t)256 << 10)
 #define RECEIPT_AT_ONCE CREDIT_MAX
@@ -49,7 +53,10 @@ static void on_timer(struct weft_timer *timer)
 	if (resend->confirmed_at_timer == resend->confirmed)
 		give_back_settling(resend->wire);
 	resend->confirmed_at_timer = UINT64_MAX;
-	resend->receipt_is_due = unreported(resend);
+	resend->receipt_is_due = unreported(resend) && !resend->has_input;
+	if (unreported(resend) && resend->has_input)
+		weft_timer_start(loop_of(resend->wire), timer, RECEIPT_DELAY);
+	resend->has_input = false;
 	wire_schedule(resend->wire);
 }
 
@@ -282,7 +289,10 @@ void resend_flush(struct wire *wire)
 	if (resend->replays && !wire->out.blocked)
 		wire->out.blocked = !replay(wire);
 	if (!wire->out.blocked || resend->is_full) {
-		if (wire->phase == WIRE_OPEN && may_add_receipt(resend) && wants_receipt(wire))
+		/* A close that waits for a receipt may be waiting for another that does the same.
+		 */
+		if ((wire->phase == WIRE_OPEN || resend_owes(wire)) && may_add_receipt(resend) &&
+		    wants_receipt(wire))
 			add_receipt(resend, FRAME_RECEIPT);
 		write_after_prefix(resend, NULL, 0);
 		wire->out.blocked |= resend->prefix.iov_len > 0;
@@ -300,6 +310,7 @@ void resend_note_input(struct resend *resend)
 	resend->used_at = loop_of(resend->wire)->last_run;
 	if (len >= RECEIPT_AT_PAUSE)
 		wire_schedule(resend->wire);
+	resend->has_input = resend->timer.due;
 	if (!resend->timer.due)
 		weft_timer_start(loop_of(resend->wire), &resend->timer, RECEIPT_DELAY);
 }

@@ -34,6 +34,7 @@ struct resend {
 	uint64_t received;	    /* With the start of a frame that is being put together. */
 	uint64_t reported;	    /* What the peer was last told. */
 	unsigned int quiet_flushes; /* Since the last input. */
+	bool has_input;		    /* Since the timer started. */
 	bool receipt_is_due;
 
 	struct wire *wire;
