@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Connections whose sockets are reset while both ranks live. */
+#include <unistd.h>
+
 #include "test/fabric/hard/hard.h"
 
 #define ROUNDS 40
@@ -109,4 +111,39 @@ RESUME_CASE(a_close_delivers_what_a_reset_has_dropped, .no_thread = true)
 	require_equal(rig_recv(rig, bytes, len, 0), len);
 	require_pattern(bytes, len, 1);
 	require(rig_stat(rig, "connections.resumed"));
+}
+
+/* If the sender were gone, its kernel would answer any write by dropping what it still holds. */
+RESUME_CASE(exit_waits_for_what_its_socket_holds, .no_thread = true)
+{
+	const uint64_t count = 24;
+	char *bytes = local_alloc(rig, KIB);
+
+	if (SANITIZED || strchr(rig->provider, '_'))
+		check_skip("it is for the tcp link, and leaves objects open");
+	if (!rig->rank)
+		narrow_listeners();
+	rig_meet_quietly(rig);
+	if (rig->rank) /* It is to be rank 0 that accepts. */
+		rig_send(rig, NULL, 0, 0);
+	else
+		rig_recv(rig, NULL, 0, 0);
+	settle(rig);
+	rig_meet_quietly(rig);
+	for (uint64_t i = 0; rig->rank && i < count; i++) {
+		tool_pattern_fill(bytes, KIB, i);
+		rig_send(rig, bytes, KIB, 0);
+	}
+	rig_meet_quietly(rig);
+	if (rig->rank)
+		exit(0);
+	usleep(20000);
+	require_ok(fi_inject(rig->ep, NULL, 0, rig->peer));
+	for (uint64_t i = 0; i < count; i++) {
+		struct request *recv =
+			request_post(rig, request_new(rig, RECV, bytes, KIB, NOWHERE));
+
+		eventually(rig, recv->op.done);
+		require_pattern(bytes, KIB, i);
+	}
 }

@@ -189,6 +189,9 @@ static void halt_injects(struct rig *rig, size_t steps)
 {
 	size_t len = least((size_t)rig->check->variant, rig->info->tx_attr->inject_size), step = 0;
 	struct op ops[RUN] = { 0 };
+	/* An inject may be found only with its sender's death, and must not match in a later life.
+	 */
+	const uint64_t tag = 100 + steps;
 	uint64_t borrowed;
 	char *bufs[RUN] = { 0 };
 	pid_t pid;
@@ -201,7 +204,7 @@ static void halt_injects(struct rig *rig, size_t steps)
 	if (rig->rank) {
 		steps_begin(rig);
 		for (size_t i = 0; i < injects; i++)
-			fi_tinject(rig->ep, bufs[i], len, rig->peer, 1);
+			fi_tinject(rig->ep, bufs[i], len, rig->peer, tag);
 		steps_end();
 		return;
 	}
@@ -214,7 +217,7 @@ static void halt_injects(struct rig *rig, size_t steps)
 		end_calls(rig, &other, own);
 	borrowed = rings_borrowed(rig);
 	for (size_t i = 0; i < injects; i++)
-		require_ok(rig_trecvmsg(rig, bufs[i], len, 1, &ops[i], 0));
+		require_ok(rig_trecvmsg(rig, bufs[i], len, tag, &ops[i], 0));
 	for (pid = steps_attach(rig); step < steps && steps_next(pid); step++)
 		if (steps == STEPS_MAX * injects)
 			end_calls(rig, &other, own);
