@@ -20,10 +20,15 @@ static struct loss *loss_at(struct weft_list *node)
 	return weft_container_of(node, struct loss, node);
 }
 
+static bool has_peer(const struct mrail_bundle *bundle, const union weft_addr *peer)
+{
+	return !memcmp(bundle->peer.bytes, peer->bytes, sizeof(peer->bytes));
+}
+
 static struct loss *loss_of(struct mrail_bundle *bundle)
 {
 	weft_list_for_each(node, &mrail_of_bundle(bundle)->losses)
-		if (!memcmp(&loss_at(node)->peer, &bundle->peer, sizeof(bundle->peer)))
+		if (has_peer(bundle, &loss_at(node)->peer))
 			return loss_at(node);
 	return NULL;
 }
@@ -66,7 +71,7 @@ static bool has_returned(struct mrail_bundle *bundle, size_t rail)
 	     node = node->next)
 		if (mrail_bundle_at(node)->base.state == WEFT_CONN_OPEN &&
 		    mrail_has_rail(mrail_bundle_at(node), rail) &&
-		    !memcmp(&mrail_bundle_at(node)->peer, &bundle->peer, sizeof(bundle->peer)))
+		    has_peer(mrail_bundle_at(node), &bundle->peer))
 			return true;
 	return false;
 }

@@ -2,6 +2,7 @@
 /* The port of the guest's device goes down under a job, and comes back. */
 #include <net/if.h>
 #include <stdio.h>
+#include <unistd.h>
 
 #include "test/fabric/transfer/transfer.h"
 
@@ -23,7 +24,7 @@ static void need_guest(struct rig *rig)
  */
 static void set_port(struct rig *rig, bool is_up)
 {
-	bool is_siw = !strncmp(getenv("RDMA_VM_DEV"), "siw", 3);
+	bool is_siw = !access("/sys/class/infiniband/siw0", F_OK);
 	FILE *file;
 
 	if (rig->rank)
