@@ -75,8 +75,7 @@ struct weft_provider {
 	bool has_text_addresses; /* Applications get FI_ADDR_STR unasked. It needs resolve. */
 	/* It honours FI_WEFT_ENCRYPT. Else "yes" withdraws it if it reaches other hosts. */
 	bool encrypts;
-	/* Inserts may have FI_FIREWALL_ADDR: it is the engine, on links that answer the initiator.
-	 */
+	/* Inserts may have FI_FIREWALL_ADDR, as on the engine with links that answer a caller. */
 	bool has_firewall_addr;
 };
 

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* What a connection that resumes promises about time, which the model of the schedules leaves open. */
+/* What a connection that resumes promises about time, which the model of the schedules leaves open.
+ */
 #include "test/sim/sim.h"
 
 #define ACKED (FI_MSG | FI_COMPLETION | FI_DELIVERY_COMPLETE)
@@ -89,7 +90,8 @@ static void a_connection_moves_and_moves_back(void)
 		cut_first_network(4 * TIMEOUT);
 		require(time_to_send(0) < 2 * WEFT_SEC, "it took too long to move");
 		for (int i = 0; i < 60; i++) {
-			require(time_to_send(0) < WEFT_SEC / 10, "the tries of the dead path hold it up");
+			require(time_to_send(0) < WEFT_SEC / 10,
+				"the tries of the dead path hold it up");
 			run_for(WEFT_SEC / 2);
 		}
 		for (size_t host = 0; host < 2; host++)

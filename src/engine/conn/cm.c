@@ -145,8 +145,8 @@ static void send_connreq(struct peer *peer)
 	channel->auth_key =
 		weft_ep_auth_key(weft_portal_info(peer->rx->portal), peer->wire.ep->ep->domain);
 	wire_set_channel(&peer->wire, route, channel);
-	/* It always gives credit: the flag that withholds it would be lost as the channel moves to
-	 * the hub. */
+	/* It gives credit: a flag that withheld it would be lost as the channel moves to the hub.
+	 */
 	conn_greet(peer,
 		   (struct frame){ frame_control(FRAME_CONNREQ, request->len), WIRE_GREETING, 0 },
 		   request->data);

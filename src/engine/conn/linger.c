@@ -236,8 +236,7 @@ static void begin_closing(struct peer *peer)
 	if (peer->conn.candidate.of)
 		return;
 	if (peer->conn.resume && !wire->resend) {
-		/* Candidates come later in the list of peers, and are then greeted in their turn.
-		 */
+		/* Its candidates come later in the list, and get their own goodbye. */
 		weft_list_for_each(node, &peer->conn.resume->candidates)
 			candidate_unlist(candidate_at(node));
 		resume_end(peer);

@@ -8,13 +8,11 @@
 
 /* After this, a peer that has not ended its channel is stopped, or cannot dial. */
 #define ANSWER_TIME (2 * WEFT_SEC)
-/* For a timeout's length after the limit was met, so many descriptors are left to the application.
- */
+/* For one timeout after the limit was met, so many descriptors are left to the application. */
 #define HEADROOM 16
 #define TRIM_INTERVAL (50 * WEFT_MSEC)
 
-/* Either side must be able to end the parking, so each looks to that. Under a layer, the
- * descriptors are not ours. */
+/* Each side must be able to dial the other. A layer's channels have no descriptors of ours. */
 static bool may_park(const struct peer *peer)
 {
 	const struct resume *resume = peer->conn.resume;
@@ -115,8 +113,7 @@ bool park_make_room(struct conn_ep *ep)
 	return room.may_come;
 }
 
-/* To wait for more than a channel that is about to end could be to wait for a peer that does the
- * same. */
+/* A listener waits only for a channel that is about to end, or two could wait for each other. */
 const void *park_at_limit(struct weft_link *link)
 {
 	struct room room = meet_limit(link->ep->impl);

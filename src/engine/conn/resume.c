@@ -301,8 +301,7 @@ static struct peer *find_candidate(struct resume *resume, bool is_chosen)
 	return NULL;
 }
 
-/* A choice that goes unanswered may be on a path that has just died, so another then gets its turn.
- */
+/* A choice that goes unanswered may be on a path that has just died, so another gets its turn. */
 static void lead(struct resume *resume)
 {
 	const struct wire *wire = &resume->peer->wire;
@@ -396,6 +395,10 @@ void conn_on_down(struct weft_channel *channel, int err)
 	} else {
 		if (resume && err != -FI_ECONNREFUSED && err != -FI_EAGAIN)
 			resume->is_in_doubt |= conn_hello_is_out(peer);
-		wire_fail(&peer->wire, -err, channel->why);
+		/* A host that answers but takes no connection may have a firewall that drops the
+		 * port. */
+		wire_fail(&peer->wire,
+			  err == -FI_EAGAIN && peer->conn.candidate.of ? FI_EBUSY : -err,
+			  channel->why);
 	}
 }

@@ -79,9 +79,8 @@ struct resume {
 		int err; /* Positive once the link has reported the channel's end. */
 		const char *why;
 	} down;
-	uint64_t doubted_until; /* A receipt for this much shows that the peer has kept the channel.
-				 */
-	uint32_t proposed;	/* The leader's last generation, whether or not it was taken. */
+	uint64_t doubted_until;	  /* A receipt up to here shows that the channel has stayed. */
+	uint32_t proposed;	  /* The leader's last generation, whether or not it was taken. */
 	uint64_t switch_patience; /* For the answer to that. */
 	struct {
 		unsigned int count; /* Channels in a row that brought the peer no further. */
@@ -133,8 +132,7 @@ static inline void resume_schedule(struct resume *resume)
 	wire_schedule(&resume->peer->wire);
 }
 
-/* paths.c. Give a peer its state for resuming, with the paths that its address names. NULL without
- * memory. */
+/* paths.c. Give a peer this state, with the paths that its address names. NULL without memory. */
 struct resume *resume_new(struct peer *peer, uint64_t token, bool is_initiator);
 /* Free any such state, which the wire must have let go of, and drop its candidates. */
 void resume_end(struct peer *peer);
@@ -146,8 +144,7 @@ void candidate_unlist(struct peer *candidate);
 void candidate_drop(struct peer *candidate);
 /* Find or add a path that is known without the peer's list. NULL without memory. */
 struct path *path_named(struct resume *resume, struct route *route, const union weft_addr *address);
-/* The wire has a new channel: from @dialled, or with NULL from the peer. Return whether that is a
- * move. */
+/* The wire has a new channel, from @dialled or with NULL from the peer. Return whether it moved. */
 bool paths_note_channel(struct resume *resume, struct path *dialled, const struct route *old_route);
 /* Tell the peer where this endpoint listens. */
 void paths_announce(struct resume *resume);

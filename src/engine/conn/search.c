@@ -206,7 +206,7 @@ static void on_path_failure(struct resume *resume, struct path *path, int err, c
 
 	path->has_failed = true;
 	path->due = now + path->back_off;
-	path->back_off = weft_min(2 * path->back_off,
+	path->back_off = weft_min(weft_max(2 * path->back_off, BACK_OFF_MIN),
 				  search->verdict == UINT64_MAX ? BACK_OFF_MAX : GRACE / 6);
 	if (search->goal == SEARCH_FIRST) {
 		path->is_ruled_out = ends_first_contact(path, err);
@@ -221,8 +221,8 @@ static void on_path_failure(struct resume *resume, struct path *path, int err, c
 	} else if (is_refusal(err) && path_is_trusted(resume, path)) {
 		note_sign_of_end(resume, FI_ECONNRESET, resume->down.why, now);
 		path->is_ruled_out = resume->is_local; /* No firewall stands in between. */
-	} else if (err == FI_EAGAIN && path_is_trusted(resume, path) && search->grace == GRACE) {
-		/* It is only crowded. After silence, a firewall that drops its port is likelier. */
+	} else if (err == FI_EAGAIN &&
+		   path_is_trusted(resume, path)) { /* It says that it is crowded. */
 		search->deadline = weft_max(search->deadline, now + timeout_of(resume));
 	} else if (search->verdict == UINT64_MAX) {
 		search->err = err == FI_EMFILE ? err : FI_ETIMEDOUT;
@@ -322,8 +322,7 @@ static int start_dial(struct resume *resume, struct path *path, void (*dial)(str
 	return 0;
 }
 
-/* Dial a path again, unless its last dial has got through. One that is left to its link stays too.
- */
+/* Replace a path's last dial, unless that has got through or is the first left to its link. */
 static void try_path(struct resume *resume, struct path *path, uint64_t now,
 		     void (*dial)(struct peer *))
 {

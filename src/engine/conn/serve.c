@@ -22,6 +22,10 @@ static bool should_retry(struct peer *peer, int err)
 	*was_crossed |= err == FI_EALREADY;
 	*was_reset = err == FI_ECONNRESET || (*was_reset && err != FI_EAGAIN);
 	if (err == FI_EAGAIN && weft_now() - peer->conn.attempt.since >= timeout) {
+		if (peer->wire.ep->ep->kind == WEFT_EP_HUB &&
+		    peer->wire.ep->ep->fabric->object.is_lower)
+			return false; /* The layer knows whether a connection waits for this to
+					 resume. */
 		peer_explain(&peer->wire, err,
 			     "it is busy with many handshakes, or a firewall drops its port", text);
 		peer_notice(peer_ep(peer), &peer_ep(peer)->told.not_accepting,
@@ -47,8 +51,7 @@ void conn_recover(struct peer *peer)
 		conn_disconnect(peer);
 		return;
 	}
-	/* A peer that closes takes the channel's end for a break, unless it knows that all has
-	 * come. */
+	/* Without a last receipt, a peer that closes would try to resume. */
 	if (peer->wire.resend && peer->said_goodbye)
 		resend_write_receipt(&peer->wire, FRAME_RECEIPT);
 	/* An endpoint that closes refuses each channel that it can see, and its host resets the

@@ -106,8 +106,7 @@ void shard_learn_own(struct peer *self);
 /* A shard's record is idle. Tell whether it must stay, or pass on its news of a gap in messages. */
 bool shard_must_stay(struct peer *shard);
 
-/* namesake.c: check a caller's @name, and perhaps replace it. Return 0, or the code to refuse it
- * with. */
+/* namesake.c: check a caller's @name, and perhaps replace it. Return 0, or a refusal's code. */
 int namesake_resolve(struct conn_ep *ep, union weft_addr *name, uint64_t incarnation,
 		     bool has_shards);
 
@@ -130,14 +129,12 @@ void conn_greet(struct peer *peer, struct frame hello, const void *payload);
 /* The peer that we are connecting to has turned out to be closing in good order. */
 void conn_on_closing_acceptor(struct wire *wire);
 
-/* gap.c. Remember that a peer whose record is to be freed may have missed messages. False without
- * memory. */
+/* gap.c. Note that a peer which is to be freed may have missed messages. False without memory. */
 bool gap_remember(const struct peer *peer);
 /* Tell, once, whether that was so of a peer that has just connected. */
 bool gap_take(const struct peer *peer);
 
-/* park.c: have an idle channel closed soon, if there is one. Tell whether a descriptor may come
- * free. */
+/* park.c: have any idle channel closed soon. Tell whether a descriptor may come free. */
 bool park_make_room(struct conn_ep *ep);
 
 /* accept.c */

@@ -84,8 +84,7 @@ enum frame_type {
 #define FRAME_NO_CREDIT FRAME_HAS_CQ_DATA
 /* On a hello: the initiator would follow a redirect. */
 #define FRAME_UPGRADES FRAME_TAGGED
-/* On a hello or a welcome: the connection resumes, and the payload starts with struct resume_terms.
- */
+/* On a hello or a welcome: it can resume, and the payload starts with struct resume_terms. */
 #define FRAME_RESUMES FRAME_WANTS_ACK
 #define FRAME_LEN_SHIFT 10
 #define FRAME_LEN_MAX (UINT32_MAX >> FRAME_LEN_SHIFT)

@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Kept bytes are a list of extents, each of which lies in a block of copies or in a lender's
- * memory. */
+/* Kept bytes are a list of extents, each in a block of copies or in a lender's memory. */
 #include "src/engine/wire/kept.h"
 
 /* A quiet peer takes a small block, and only until its receipt comes. */

@@ -137,8 +137,7 @@ static size_t describe(struct request *request, size_t skip, struct iovec *iov)
 	return count;
 }
 
-/* An inject's buffer is the application's again at once, and a control frame ends as it is written.
- */
+/* An inject's buffer goes back at once, and a control frame ends as it is written. */
 static struct lender *lender_of(struct request *request)
 {
 	return request->kind->shows_len && !request->is_owed ? &request->lender : NULL;

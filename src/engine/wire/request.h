@@ -58,8 +58,7 @@ struct request_kind {
 	void (*resume)(struct request *request);
 	/* Its link's copy has ended. It is still on its list. */
 	void (*copied)(struct request *request, int err);
-	/* Its channel has ended, with all copies and remote keys, and another may follow. Optional.
-	 */
+	/* Optional: its channel has ended, with all copies and remote keys. Another may follow. */
 	void (*lose_channel)(struct request *request);
 	/* Its context closes. Let go of the application's buffers, or return false if it cannot. */
 	bool (*detach)(struct request *request);

@@ -289,8 +289,7 @@ void resend_flush(struct wire *wire)
 	if (resend->replays && !wire->out.blocked)
 		wire->out.blocked = !replay(wire);
 	if (!wire->out.blocked || resend->is_full) {
-		/* A close that waits for a receipt may be waiting for another that does the same.
-		 */
+		/* Two closes may each be waiting for the other's receipt. */
 		if ((wire->phase == WIRE_OPEN || resend_owes(wire)) && may_add_receipt(resend) &&
 		    wants_receipt(wire))
 			add_receipt(resend, FRAME_RECEIPT);

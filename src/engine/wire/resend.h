@@ -24,8 +24,7 @@ struct resend {
 	bool needs_receipt;
 	bool is_parked; /* There is no channel, and none is looked for until there is output. */
 	bool is_full;	/* No frame may begin until a receipt comes. */
-	/* Bytes that are not numbered, and go before all others: a receipt, or a handshake's end.
-	 */
+	/* Unnumbered bytes that go before all others: a receipt, or a handshake's end. */
 	struct iovec prefix;
 	uint8_t receipt[FRAME_HEAD_SIZE];
 	void *handshake; /* From malloc, or NULL. */

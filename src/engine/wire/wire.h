@@ -149,8 +149,7 @@ struct wire {
 	struct credit credit;
 
 	const struct weft_link_ops *link; /* The table of the route's link. */
-	/* Or NULL. With it, an open wire may lack a channel, and its output is blocked meanwhile.
-	 */
+	/* Or NULL. With it, an open wire may lack a channel, and is blocked meanwhile. */
 	struct resend *resend;
 	bool has_news; /* The layer above has work for the next service, even after a flush. */
 	uint32_t generation; /* Of the last channel. A remote key dies with its channel. */
@@ -264,8 +263,7 @@ void output_write_held(struct wire *wire);
 bool output_is_owed(struct wire *wire);
 /* Give @heir a copy of those frames. False without memory. */
 bool output_copy_owed(struct wire *wire, struct wire *heir);
-/* Take out the queued frames, which are control frames, as bytes from malloc. NULL without memory.
- */
+/* Take out the queued control frames, as bytes from malloc. NULL without memory. */
 struct iovec output_take_bytes(struct wire *wire);
 /* Move the queued frames, which must all be control frames, to @heir. */
 void output_move(struct wire *wire, struct wire *heir);

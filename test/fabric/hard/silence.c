@@ -19,7 +19,7 @@
  * Its sockets drop what they get. To a new connection, that is a host whose listener is full. It
  * has no progress thread, which would resume the connection on a new socket.
  */
-#define SILENT SILENT_BY(prepare_to_drop), .no_thread = true
+#define SILENT SILENT_BY(shorten_deadlines), .no_thread = true
 #define SILENT_HOST SILENT_BY(use_own_network)
 
 static int tunnel = -1;
@@ -88,12 +88,6 @@ static void use_own_network(struct rig *rig)
 	rig_find_info(rig);
 }
 
-/* Over tcp, rxm cannot tell a full listener from a stopped peer, and waits for either. */
-static void prepare_to_drop(struct rig *rig)
-{
-	(strcmp(rig->provider, "tcp;ofi_rxm") != 0 ? shorten_deadlines : use_own_network)(rig);
-}
-
 /* Only rank 0 returns. Rank 1 makes no further call, and lives until it is told. */
 static void silence_rank_1(struct rig *rig)
 {
@@ -109,16 +103,9 @@ static void silence_rank_1(struct rig *rig)
 	}
 }
 
-/* The end of a connection under a layer has no cause, so there the error may be either. */
-static void require_timeout(const struct rig *rig, int err)
-{
-	if (err != FI_ECONNRESET || !rig_needs_credit(rig))
-		require_equal(err, FI_ETIMEDOUT);
-}
-
 static void await_timeout(struct rig *rig, struct op *op)
 {
-	require_timeout(rig, rig_wait(rig, op));
+	require_equal(rig_wait(rig, op), FI_ETIMEDOUT);
 	require(strstr(op->cause, "peer fi_"));
 	rig_tell(rig, 1, 0);
 }
@@ -154,7 +141,7 @@ CHECK_CASE(later_injects_are_not_put_off_for_ever, SILENT_HOST)
 		if (ret)
 			usleep(100);
 	if (rig->av || ret != -FI_ENOTCONN)
-		require_timeout(rig, (int)-ret);
+		require_equal((int)-ret, FI_ETIMEDOUT);
 	rig_tell(rig, 1, 0);
 }
 
@@ -186,7 +173,7 @@ TRANSFER_CASE(transfers_under_way_time_out, SILENT, .caps = ONE_SIDED, .wait_obj
 		request_post(rig, requests[i]);
 	}
 	for (size_t i = 1; i < COUNT(verbs); i++)
-		require_timeout(rig, rig_wait(rig, &requests[i]->op));
+		require_equal(rig_wait(rig, &requests[i]->op), FI_ETIMEDOUT);
 	await_timeout(rig, &requests[0]->op);
 }
 
