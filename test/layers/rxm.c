@@ -237,7 +237,9 @@ static int await_event(struct plain *plain)
 /* The refusal names the version that is spoken here. */
 static void strangers_are_refused(void)
 {
-	static const struct rxm_greeting later = { RXM_MAGIC, RXM_VERSION + 1, 1 };
+	static const struct rxm_greeting later = { .magic = RXM_MAGIC,
+						   .version = RXM_VERSION + 1,
+						   .id = 1 };
 	static struct plain plain;
 
 	plain_open(&plain, "tcp");

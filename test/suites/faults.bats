@@ -106,7 +106,7 @@ dev_shm_does_not_matter() { # small|full|read-only
 	run -0 "${check[@]}" -p shm 'descriptors/*4096_local_peers'
 	passed 1
 	run -0 "${check[@]}" -p tcp 'descriptors/*4096_[pc]*' 'descriptors/*hard_limit'
-	passed 6
+	passed 7
 	has "$output" 'cannot connect to peer .*: this process is at its hard limit on descriptors \(ulimit -n\)'
 	has "$output" 'cannot connect to peer .*: it is at its hard limit on descriptors \(ulimit -n\)'
 }

@@ -70,6 +70,8 @@ headers_compile_alone() { # COMPILER LANGUAGE STANDARD
 		if [[ $folder == */verbs/ ]]; then
 			[[ -e $prefix/lib/weft/providers/libverbs-fi.so ]] || continue
 			device=(-lrdmacm -libverbs)
+		elif [[ $folder == */tcp/ ]]; then
+			device=(-lssl -lcrypto)
 		elif [[ $folder == */gni/ ]]; then
 			[[ -e $prefix/lib/weft/libaries-model.so ]] || continue
 			device=(-I"$top/test/aries/include" "$prefix/lib/weft/libaries-model.so")

@@ -111,7 +111,7 @@ catches() { # FILE SED-COMMAND COMPLAINT [cases]: plant a bug in a file of the e
 
 # bats test_tags=slow
 @test "it_catches a_send_that_completes_while_a_replay_needs_its_buffer" {
-	catches wire/kept.c 's/if (copy_before(kept, &oldest->node, oldest->bytes, len))/lender->newest = NULL, oldest->lender = NULL;\nif (true) return;\n&/' 'wrong bytes'
+	catches wire/kept.c 's/if (copy_before(kept, &oldest->node, .*/lender->newest = NULL, oldest->lender = NULL;\nif (true) return;\n&/' 'wrong bytes'
 }
 
 # bats test_tags=slow

@@ -50,7 +50,7 @@ static struct room look_for_room(struct conn_ep *ep)
 		const struct peer *peer = peer_in_list(node);
 		struct resume *resume = peer->conn.resume;
 
-		if (!peer->wire.channel)
+		if (!peer->wire.channel || peer->conn.state == CONN_REFUSING)
 			continue;
 		room.held += peer->wire.link->host_acks && !(resume && is_ending(resume, now));
 		if (!resume || !conn_is_up(peer) ||

@@ -181,11 +181,22 @@ static void send_error(struct request *reply, const struct target_op *op)
 	output_frame(reply, frame, 0);
 }
 
+bool target_counts_rma(const struct weft_ep *ep)
+{
+	bool counts = ep->info->caps & FI_RMA_EVENT;
+
+	for (size_t i = 0; i < ep->receiver_count; i++)
+		counts |= weft_portal_counter(weft_ep_receiver(ep, i), FI_REMOTE_READ) ||
+			  weft_portal_counter(weft_ep_receiver(ep, i), FI_REMOTE_WRITE);
+	return counts;
+}
+
 static void send_result_piece(struct request *reply)
 {
 	size_t len = weft_min(reply->len - reply->offset, reply->wire->link->piece_max), count;
 	struct long_op *read = reply_of(reply)->read;
 	struct iovec slice[WEFT_IOV_MAX];
+	uint32_t flags = FRAME_DATA;
 
 	if (read && read->op.err) {
 		send_error(reply, &read->op);
@@ -193,9 +204,12 @@ static void send_result_piece(struct request *reply)
 	}
 	/* A frame takes no more buffers than a slice has. */
 	count = weft_iov_slice(slice, reply->data, reply->data_count, reply->offset, len);
+	len = weft_iov_len(slice, count);
+	if (read && reply->wire->resend && reply->offset + len == reply->len &&
+	    target_counts_rma(reply->wire->ep->ep))
+		flags |= FRAME_WANTS_RECEIPT;
 	output_frame(reply,
-		     (struct frame){ frame_control(FRAME_DATA, weft_iov_len(slice, count)),
-				     reply->remote_id, reply->offset },
+		     (struct frame){ frame_control(flags, len), reply->remote_id, reply->offset },
 		     0);
 }
 
@@ -217,8 +231,7 @@ static void reply_written(struct request *reply)
 		return;
 	}
 	drop_load(reply); /* The peer may start another operation before its receipt goes. */
-	reply->settled_at = 0;
-	request_move(reply, REQUEST_SETTLING);
+	request_move(reply, REQUEST_LENDING);
 }
 
 static void complete_reply(struct request *reply, const struct weft_error *error)
@@ -268,6 +281,7 @@ static bool begin_long_read(struct request *reply, const struct target_op *op)
 	if (!read)
 		return false;
 	read->reply = reply;
+	reply->lender.may_be_gone = true;
 	reply->data = read->op.memory.iov;
 	reply->data_count = op->memory.iov_count;
 	request_move(reply, REQUEST_STREAMING);

@@ -86,6 +86,8 @@ enum frame_type {
 #define FRAME_UPGRADES FRAME_TAGGED
 /* On a hello or a welcome: it can resume, and the payload starts with struct resume_terms. */
 #define FRAME_RESUMES FRAME_WANTS_ACK
+/* On the last piece of a long result: the target counts the read once a receipt comes. */
+#define FRAME_WANTS_RECEIPT FRAME_HAS_RKEY
 #define FRAME_LEN_SHIFT 10
 #define FRAME_LEN_MAX (UINT32_MAX >> FRAME_LEN_SHIFT)
 

@@ -86,6 +86,10 @@ static void on_piece(struct wire *wire, void *owner, size_t len)
 	request->offset += len;
 	if (request->offset < request->len)
 		return;
+	if (wire->sink.control & FRAME_WANTS_RECEIPT && wire->resend) {
+		wire->resend->receipt_is_due = true;
+		wire_schedule(wire);
+	}
 	weft_list_unlink(&request->node);
 	request_end(request, NULL);
 }

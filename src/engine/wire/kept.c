@@ -1,5 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Kept bytes are a list of extents, each in a block of copies or in a lender's memory. */
+#include <errno.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
 #include "src/engine/wire/kept.h"
 
 /* A quiet peer takes a small block, and only until its receipt comes. */
@@ -35,6 +39,11 @@ void kept_pools_fini(struct kept_pools *pools)
 	weft_pool_fini(&pools->blocks[1]);
 }
 
+void kept_pools_trim(struct kept_pools *pools)
+{
+	weft_pool_fini(&pools->blocks[1]);
+}
+
 void kept_init(struct kept *kept, struct kept_pools *pools)
 {
 	*kept = (struct kept){ .pools = pools };
@@ -45,6 +54,9 @@ static struct extent *extent_of(struct weft_list *node)
 {
 	return weft_container_of(node, struct extent, node);
 }
+
+/* NOLINTBEGIN(clang-analyzer-unix.Malloc,clang-analyzer-core.NullDereference): it loses the lists
+ */
 
 /* A borrowed extent must be its lender's oldest. */
 static void extent_free(struct kept *kept, struct extent *extent)
@@ -119,23 +131,44 @@ static struct extent *open_extent(struct kept *kept, struct weft_list *next)
 	return extent;
 }
 
-/* Put a copy of the bytes into the list, before @next. False without memory. */
-static bool copy_before(struct kept *kept, struct weft_list *next, const uint8_t *bytes, size_t len)
+/* Tell whether the extent at @node can grow into the room that the present block has. */
+static bool ends_block(const struct kept *kept, struct weft_list *node)
+{
+	const struct extent *extent = extent_of(node);
+	const struct block *block = kept->block;
+
+	return node != &kept->extents && room_in(block) && extent->block == block &&
+	       extent->bytes + extent->len == block->bytes + block->used;
+}
+
+/* The peer has whatever is gone, so no replay will need that. False if the kernel refuses. */
+static WEFT_COLD bool copy_what_is_left(void *to, const void *from, size_t len)
+{
+	memset(to, 0, len);
+	return process_vm_readv(getpid(), &(struct iovec){ to, len }, 1,
+				&(struct iovec){ (void *)from, len }, 1, 0) >= 0 ||
+	       errno == EFAULT;
+}
+
+/* Put a copy of the bytes into the list, before @next. Return whether that could be done. */
+static bool copy_before(struct kept *kept, struct weft_list *next, const uint8_t *bytes, size_t len,
+			bool may_be_gone)
 {
 	while (len) {
-		struct extent *extent = next->prev == &kept->extents ? NULL : extent_of(next->prev);
+		struct extent *extent = ends_block(kept, next->prev) ? extent_of(next->prev) :
+								       open_extent(kept, next);
 		struct block *block = kept->block;
 		size_t part;
 
-		if (!(extent && room_in(block) && extent->block == block &&
-		      extent->bytes + extent->len == block->bytes + block->used) &&
-		    !(extent = open_extent(kept, next)))
+		if (!extent)
 			return false;
-		block = extent->block;
 		part = weft_min(len, room_in(block));
-		memcpy(block->bytes + block->used, bytes, part);
 		block->used += part;
 		extent->len += part;
+		if (!may_be_gone)
+			memcpy(block->bytes + block->used - part, bytes, part);
+		else if (!copy_what_is_left(block->bytes + block->used - part, bytes, part))
+			return false;
 		bytes += part;
 		len -= part;
 	}
@@ -145,7 +178,7 @@ static bool copy_before(struct kept *kept, struct weft_list *next, const uint8_t
 void kept_copy(struct kept *kept, const void *bytes, size_t len)
 {
 	kept->end += len;
-	if (!copy_before(kept, &kept->extents, bytes, len))
+	if (!copy_before(kept, &kept->extents, bytes, len, false))
 		run_out(kept);
 }
 
@@ -177,13 +210,15 @@ void kept_give_back(struct kept *kept, struct lender *lender, size_t most)
 		struct extent *oldest = lender->newest->newer;
 		size_t len = weft_min(oldest->len, most);
 
-		if (copy_before(kept, &oldest->node, oldest->bytes, len))
+		if (copy_before(kept, &oldest->node, oldest->bytes, len, lender->may_be_gone))
 			shorten(kept, oldest, len);
 		else
 			run_out(kept);
 		most -= len;
 	}
 }
+
+/* NOLINTEND(clang-analyzer-unix.Malloc,clang-analyzer-core.NullDereference) */
 
 size_t kept_describe(const struct kept *kept, uint64_t position, struct iovec *iov, size_t most)
 {

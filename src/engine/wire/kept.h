@@ -33,10 +33,22 @@ struct kept {
 /* Part of whatever lends its memory. While @newest is not NULL, that memory must stay as it is. */
 struct lender {
 	struct extent *newest;
+	/*
+	 * The memory is a region's, and the application may free it as soon as the peer has its
+	 * bytes. So all of it is borrowed, and a copy of it must not fault.
+	 */
+	bool may_be_gone;
 };
 
 void kept_pools_init(struct kept_pools *pools);
 void kept_pools_fini(struct kept_pools *pools);
+/* Free the spare blocks that only heavy traffic needs. */
+void kept_pools_trim(struct kept_pools *pools);
+
+static inline bool kept_pools_need_trim(const struct kept_pools *pools)
+{
+	return pools->blocks[1].kept;
+}
 
 void kept_init(struct kept *kept, struct kept_pools *pools);
 void kept_copy(struct kept *kept, const void *bytes, size_t len);

@@ -123,10 +123,14 @@ void operation_finish(struct operation *op, bool acked)
 	struct weft_channel *channel = op->request.wire->channel;
 
 	op->request.settled_at = channel->taken;
+	/* With nothing to wait for, an application can only guess when its buffer is free. */
+	if (op->request.lender.newest && !acked && !(op->flags & FI_COMPLETION))
+		request_reclaim(&op->request);
 	if (acked)
 		request_move(&op->request, REQUEST_AWAITS_ACK);
 	else if (channel->settled != channel->taken || op->request.wire->out.held ||
-		 op->request.lender.newest)
+		 op->request.lender.newest ||
+		 !weft_list_empty(&op->request.wire->requests.settling))
 		request_move(&op->request, REQUEST_SETTLING);
 	else
 		request_end(&op->request, NULL);

@@ -161,8 +161,9 @@ static bool write_frames(struct wire *wire, size_t frames)
 		if (!frames-- || count + FRAME_IOV_MAX > WEFT_ARRAY_SIZE(iov))
 			break;
 		count += describe(request, skip, iov + count);
-		while (wire->resend && first < count)
-			lenders[first++] = lender_of(request);
+		for (size_t i = first; wire->resend && i < count; i++) /* The head is made anew. */
+			lenders[i] = i == first && skip < request->packed_len ? NULL :
+										lender_of(request);
 		if (request->kind->shows_len)
 			channel->message_len = weft_max(channel->message_len, request->len);
 		channel->awaited |= request->kind->ends_when_written;

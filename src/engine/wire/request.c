@@ -35,6 +35,7 @@ void request_log(const struct request *request, const char *end)
 		[REQUEST_AWAITS_DATA] = "awaiting data",
 		[REQUEST_AWAITS_ACK] = "awaiting acknowledgement",
 		[REQUEST_SETTLING] = "awaiting the link",
+		[REQUEST_LENDING] = "awaiting a receipt",
 	};
 	const struct wire_ep *ep = request->wire->ep;
 	char cause[WEFT_ERR_DATA_MAX];

@@ -14,7 +14,7 @@
 /* A request's body is the room that it has for the start of a frame's payload. */
 #define BODY_MAX (sizeof(struct rts) + WEFT_RKEY_MAX)
 /* All requests come from one pool, so each protocol's struct must fit in this. */
-#define REQUEST_SIZE 744
+#define REQUEST_SIZE 752
 
 /* Each comment begins with the list, in struct requests, that holds a request in that state. */
 enum request_state {
@@ -28,14 +28,15 @@ enum request_state {
 	REQUEST_AWAITS_DATA,  /* waiting: for FRAME_DATA or FRAME_RESULT */
 	REQUEST_AWAITS_ACK,   /* unacked */
 	REQUEST_SETTLING, /* settling: the link may still need this process, or a replay its data */
+	REQUEST_LENDING,  /* lending: a reply that only the receipt for its data ends */
 };
 
 /* Oldest first, as far as the lists can tell. */
-#define ALL_LISTS(requests)                                                         \
-	{                                                                           \
-		&(requests).settling, &(requests).unacked, &(requests).waiting,     \
-			&(requests).deferred, &(requests).bulk, &(requests).frames, \
-			&(requests).queued                                          \
+#define ALL_LISTS(requests)                                                          \
+	{                                                                            \
+		&(requests).lending, &(requests).settling, &(requests).unacked,      \
+			&(requests).waiting, &(requests).deferred, &(requests).bulk, \
+			&(requests).frames, &(requests).queued                       \
 	}
 
 /* On whose behalf a request works. Those of ROLE_OPERATION are in a struct operation. */
@@ -140,7 +141,7 @@ static inline void *request_new(struct wire *wire, const struct request_kind *ki
 	request->piece = 0;
 	request->id = 0;
 	request->own_data.iov_base = NULL;
-	request->lender.newest = NULL;
+	request->lender = (struct lender){ 0 };
 	return request;
 }
 
@@ -190,6 +191,7 @@ static WEFT_INLINE void request_move(struct request *request, enum request_state
 			 state == REQUEST_DEFERRED    ? &lists->deferred :
 			 state == REQUEST_AWAITS_ACK  ? &lists->unacked :
 			 state == REQUEST_SETTLING    ? &lists->settling :
+			 state == REQUEST_LENDING     ? &lists->lending :
 							&lists->waiting,
 			 &request->node);
 }

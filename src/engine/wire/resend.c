@@ -54,8 +54,10 @@ static void on_timer(struct weft_timer *timer)
 		give_back_settling(resend->wire);
 	resend->confirmed_at_timer = UINT64_MAX;
 	resend->receipt_is_due = unreported(resend) && !resend->has_input;
-	if (unreported(resend) && resend->has_input)
+	if (resend->has_input)
 		weft_timer_start(loop_of(resend->wire), timer, RECEIPT_DELAY);
+	if (!resend->has_input && resend->kept.start == resend->kept.end)
+		kept_pools_trim(resend->kept.pools);
 	resend->has_input = false;
 	wire_schedule(resend->wire);
 }
@@ -85,6 +87,7 @@ void resend_stop(struct wire *wire)
 	kept_drop(&resend->kept, UINT64_MAX);
 	resend_set_handshake(resend, (struct iovec){ 0 });
 	weft_timer_stop(loop_of(wire), &resend->timer);
+	kept_pools_trim(resend->kept.pools);
 	wire->resend = NULL;
 }
 
@@ -198,7 +201,8 @@ static void keep(struct resend *resend, const struct iovec *iov, struct lender *
 	for (size_t i = 0; taken; i++) {
 		size_t len = weft_min(iov[i].iov_len, taken);
 
-		if (len >= BORROW_MIN && lenders && lenders[i]) {
+		if (len && lenders && lenders[i] &&
+		    (len >= BORROW_MIN || lenders[i]->may_be_gone)) {
 			kept_borrow(&resend->kept, iov[i].iov_base, len, lenders[i]);
 			borrows = true;
 		} else {
@@ -282,8 +286,11 @@ static bool wants_receipt(struct wire *wire)
 
 void resend_flush(struct wire *wire)
 {
+	struct weft_list *lending = &wire->requests.lending;
 	struct resend *resend = wire->resend;
 
+	while (!weft_list_empty(lending) && !request_of(lending->next)->lender.newest)
+		request_end(request_of(weft_list_pop(lending)), NULL);
 	if (!wire->channel)
 		return;
 	if (resend->replays && !wire->out.blocked)
@@ -325,8 +332,11 @@ void resend_on_receipt(struct wire *wire, const struct frame *frame, const void 
 		wire_violation(wire, "its receipt is for more than was sent");
 	} else if (frame->word0 > resend->confirmed) {
 		confirm(resend, frame->word0);
+		if (kept_pools_need_trim(resend->kept.pools) && !resend->timer.due)
+			weft_timer_start(loop_of(wire), &resend->timer, RECEIPT_DELAY);
 		wire->out.blocked &= !resend->is_full;
-		if (resend->is_full || !weft_list_empty(&wire->requests.settling))
+		if (resend->is_full || !weft_list_empty(&wire->requests.settling) ||
+		    !weft_list_empty(&wire->requests.lending))
 			wire_schedule(wire);
 	}
 }

@@ -21,6 +21,7 @@ void wire_init(struct wire *wire, struct wire_ep *ep)
 	weft_list_init(&wire->requests.waiting);
 	weft_list_init(&wire->requests.unacked);
 	weft_list_init(&wire->requests.settling);
+	weft_list_init(&wire->requests.lending);
 	weft_list_init(&wire->credit.starved);
 	weft_list_init(&wire->due);
 }

@@ -98,7 +98,7 @@ struct credit {
 
 /* Each request is on one of these lists. request.h says what its state is there. */
 struct requests {
-	struct weft_list queued, frames, bulk, deferred, waiting, unacked, settling;
+	struct weft_list queued, frames, bulk, deferred, waiting, unacked, settling, lending;
 	size_t queued_count; /* Operations that have not started. */
 	size_t under_way;    /* Operations that have started. */
 	size_t ordering;     /* Those of the latter that have orders_later_ops. */

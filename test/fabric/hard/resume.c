@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Connections whose sockets are reset while both ranks live. */
+#include <poll.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include "test/fabric/hard/hard.h"
@@ -146,4 +148,36 @@ RESUME_CASE(exit_waits_for_what_its_socket_holds, .no_thread = true)
 		eventually(rig, recv->op.done);
 		require_pattern(bytes, KIB, i);
 	}
+}
+
+/* MPIs register all memory, and free a window once its readers have said by another way that they
+ * are done. */
+RESUME_CASE(memory_that_was_read_may_go_before_its_region, .caps = FI_RMA, .no_thread = true)
+{
+	const size_t len = 200 * KIB;
+	char *bytes = mmap(NULL, len, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	struct window window = window_over(rig, bytes, len, REMOTE_ACCESS);
+	char *copy = local_alloc(rig, len);
+
+	if (strchr(rig->provider, '_'))
+		check_skip("it is for the tcp link alone");
+	tool_pattern_fill(bytes, len, 1);
+	rig_warm_up(rig);
+	rig_meet(rig);
+	if (rig->rank) {
+		request_run(rig, request_new(rig, READ, copy, len, window.peer));
+		require_pattern(copy, len, 1);
+		rig_tell(rig, 0, 0);
+		rig_meet_quietly(rig);
+		return;
+	}
+	while (!link_stat(rig, "received.read.bytes"))
+		rig_poll(rig);
+	while (poll(&(struct pollfd){ rig->sides[1], POLLIN, 0 }, 1, 100) != 1)
+		rig_poll(rig);
+	require(rig_hear(rig, 1, NULL));
+	require_ok(munmap(bytes, len));
+	rig_idle(rig, QUIET_SECONDS);
+	region_close(rig, window.mr);
+	rig_meet_quietly(rig);
 }
