@@ -64,6 +64,7 @@ struct candidate {
 	struct weft_list node;
 	struct path *path;	  /* NULL if the peer has dialled. */
 	uint64_t began, answered; /* The second is 0 until the peer has named the connection. */
+	uint64_t reached;	  /* When a host was first seen to have our greeting, or 0. */
 	bool is_chosen;		  /* The leader's SWITCH has gone, or come. */
 	uint32_t generation;	  /* Of that SWITCH; until then, of the dialler's last channel. */
 	uint64_t received;	  /* The count in that SWITCH. */

@@ -354,26 +354,32 @@ struct prospects {
 	bool any;
 	bool is_reached;      /* Some host has our greeting, */
 	bool is_likely;	      /* and it is probably the peer's. */
+	bool has_lasted;      /* It has had it for a while. */
 	uint64_t quiet_until; /* The peer has answered, so no further dial is needed until then. */
 };
 
-static struct prospects survey(struct resume *resume)
+static struct prospects survey(struct resume *resume, uint64_t now)
 {
 	const struct search *search = &resume->search;
 	struct prospects prospects = { .any = !weft_list_empty(&resume->candidates) };
 
 	weft_list_for_each(node, &resume->candidates) {
-		const struct candidate *candidate = &candidate_at(node)->conn.candidate;
+		struct candidate *candidate = &candidate_at(node)->conn.candidate;
 		struct wire *wire = &candidate_at(node)->wire;
 		bool is_reached = candidate->answered || has_reached_host(wire);
 
 		prospects.is_reached |= is_reached;
+		/* A channel that is about to report its end has nothing left to flush either. */
+		if (is_reached && !candidate->reached)
+			candidate->reached = now;
+		prospects.has_lasted |= is_reached &&
+					now - candidate->reached >= round_time(resume) / 2;
 		if (candidate->answered)
 			prospects.quiet_until =
 				weft_max(prospects.quiet_until,
 					 candidate->answered + resume->switch_patience);
 		if (!is_reached && (!is_left_to_link(wire) || search->verdict != UINT64_MAX ||
-				    candidate->began > search->deadline - timeout_of(resume) / 2))
+				    candidate->began > search->since + timeout_of(resume) / 2))
 			continue;
 		prospects.is_likely |= candidate->answered || search->goal == SEARCH_FIRST ||
 				       (is_reached && search->verdict == UINT64_MAX) ||
@@ -429,7 +435,7 @@ static bool is_over(struct resume *resume, const struct prospects *prospects, ui
 	if (search->goal == SEARCH_BETTER)
 		return now >= prospects->quiet_until;
 	if (prospects->is_likely || (prospects->is_reached && now < search->deadline)) {
-		search->was_held |= prospects->is_reached;
+		search->was_held |= prospects->has_lasted;
 		return false;
 	}
 	if ((search->was_held || was_away) && search->reprieves < REPRIEVES_MAX)
@@ -481,7 +487,7 @@ void search_serve(struct resume *resume, void (*dial)(struct peer *candidate))
 		return;
 	search->is_due = false;
 	now = weft_now();
-	prospects = survey(resume);
+	prospects = survey(resume, now);
 	if (is_over(resume, &prospects, now)) {
 		give_up(resume);
 		return;

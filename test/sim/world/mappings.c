@@ -338,6 +338,10 @@ static ssize_t copy_across(pid_t pid, const struct iovec *local, size_t count,
 WRAP(ssize_t, process_vm_readv, pid_t pid, const struct iovec *local, size_t count,
      const struct iovec *remote, size_t remote_count, unsigned long flags)
 {
+	if (pid == getpid() && remote_count == 1) { /* The engine reads its own process so. */
+		copy_unchecked(local->iov_base, remote->iov_base, local->iov_len);
+		return (ssize_t)local->iov_len;
+	}
 	return copy_across(pid, local, count, remote, remote_count, false);
 }
 
