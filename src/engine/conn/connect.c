@@ -147,7 +147,7 @@ void connect_greet(struct peer *candidate)
 static bool awaits_room(struct peer *peer)
 {
 	return weft_now() - peer->conn.attempt.since < peer->wire.ep->timeout &&
-	       park_make_room(peer_ep(peer));
+	       park_make_room(peer);
 }
 
 /* Try the routes from @route on. If none is left, @err and @why are the failure before. */

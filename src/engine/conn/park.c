@@ -41,7 +41,8 @@ struct room {
 	bool may_come;
 };
 
-static struct room look_for_room(struct conn_ep *ep)
+/* The channel of @asker, which may be NULL, is no reason for hope. */
+static struct room look_for_room(struct conn_ep *ep, const struct peer *asker)
 {
 	struct room room = { 0 };
 	uint64_t now = weft_now();
@@ -50,7 +51,7 @@ static struct room look_for_room(struct conn_ep *ep)
 		const struct peer *peer = peer_in_list(node);
 		struct resume *resume = peer->conn.resume;
 
-		if (!peer->wire.channel || peer->conn.state == CONN_REFUSING)
+		if (!peer->wire.channel || peer == asker)
 			continue;
 		room.held += peer->wire.link->host_acks && !(resume && is_ending(resume, now));
 		if (!resume || !conn_is_up(peer) ||
@@ -84,15 +85,15 @@ static void trim(struct weft_timer *timer)
 
 	if (weft_now() - ep->headroom.since >= ep->wires.timeout)
 		return;
-	while ((room = look_for_room(ep)).oldest && room.held + HEADROOM > ep->headroom.held)
+	while ((room = look_for_room(ep, NULL)).oldest && room.held + HEADROOM > ep->headroom.held)
 		choose(room.oldest);
 	weft_timer_start(&ep->wires.ep->worker.loop, timer, TRIM_INTERVAL);
 }
 
 /* An endpoint with few channels is not what has used the descriptors up. */
-static struct room meet_limit(struct conn_ep *ep)
+static struct room meet_limit(struct conn_ep *ep, const struct peer *asker)
 {
-	struct room room = look_for_room(ep);
+	struct room room = look_for_room(ep, asker);
 
 	if (room.held < 2 * HEADROOM)
 		return room;
@@ -104,9 +105,9 @@ static struct room meet_limit(struct conn_ep *ep)
 	return room;
 }
 
-bool park_make_room(struct conn_ep *ep)
+bool park_make_room(const struct peer *asker)
 {
-	struct room room = meet_limit(ep);
+	struct room room = meet_limit(peer_ep(asker), asker);
 
 	if (room.oldest)
 		choose(room.oldest);
@@ -116,7 +117,7 @@ bool park_make_room(struct conn_ep *ep)
 /* A listener waits only for a channel that is about to end, or two could wait for each other. */
 const void *park_at_limit(struct weft_link *link)
 {
-	struct room room = meet_limit(link->ep->impl);
+	struct room room = meet_limit(link->ep->impl, NULL);
 
 	if (room.oldest && !room.is_near)
 		choose(room.oldest);

@@ -211,9 +211,7 @@ static void on_hello(struct peer *accepted, const struct frame *frame, const uin
 	}
 	err = ep->closing ? ESHUTDOWN : auth_check_caller(accepted, &initiator, by_alias);
 	if (err) {
-		conn_set_state(accepted,
-			       CONN_REFUSING); /* So its own channel is no reason for hope. */
-		refuse(accepted, err == FI_EMFILE && park_make_room(ep) ? FI_EAGAIN : err);
+		refuse(accepted, err == FI_EMFILE && park_make_room(accepted) ? FI_EAGAIN : err);
 		return;
 	}
 	if (frame->control & FRAME_UPGRADES && !is_self &&

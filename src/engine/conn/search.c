@@ -313,7 +313,7 @@ static int start_dial(struct resume *resume, struct path *path, void (*dial)(str
 	if (ret) {
 		peer_free(candidate);
 		if (ret == -FI_EMFILE)
-			park_make_room(peer_ep(resume->peer));
+			park_make_room(resume->peer);
 		return ret == -FI_EAGAIN ? FI_EBUSY : -ret;
 	}
 	wire_set_channel(&candidate->wire, path->route, channel);

@@ -135,7 +135,7 @@ bool gap_remember(const struct peer *peer);
 bool gap_take(const struct peer *peer);
 
 /* park.c: have any idle channel closed soon. Tell whether a descriptor may come free. */
-bool park_make_room(struct conn_ep *ep);
+bool park_make_room(const struct peer *asker);
 
 /* accept.c */
 /* End the channel of an unauthenticated peer that has failed. */
