@@ -128,7 +128,36 @@ static void no_gap_is_reported_where_all_had_arrived(void)
 	model_end();
 }
 
+/* Return whether the message had come by then. */
+static bool reset_after(uint64_t seed, size_t steps)
+{
+	const size_t len = 70000; /* The receiver reads so much by itself. */
+	struct op *receive;
+	bool had_ended;
+
+	case_start(seed, "sim;ofi_rxm");
+	require(!case_send(0, 1), "the first send fails");
+	receive = post_receive(model.hosts[1], 0, len, FI_TAGGED, 1, 0);
+	post_send(model.hosts[0], 1, len, FI_TAGGED | FI_COMPLETION, 1);
+	while (steps--)
+		run_step(clock_now + network.delay_max);
+	had_ended = receive->ended;
+	require(stream_reset(seed % 2, !(seed % 2)), "there is no connection");
+	ending_run();
+	model_end();
+	return had_ended;
+}
+
+/* Only if the other end resumes first is a copy cut off with no error of its own. */
+static void a_reset_meets_a_read_at_every_step(void)
+{
+	for (uint64_t seed = 1; seed <= 20; seed++)
+		for (size_t steps = 0; !reset_after(seed, steps); steps++)
+			;
+}
+
 const struct sim_case resume_cases[] = {
+	CASE(a_reset_meets_a_read_at_every_step),
 	CASE(an_outage_just_short_of_the_timeout_fails_nothing),
 	CASE(silence_fails_a_send_at_the_timeout),
 	CASE(a_death_is_reported_within_a_second),

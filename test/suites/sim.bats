@@ -116,7 +116,7 @@ catches() { # FILE SED-COMMAND COMPLAINT [cases]: plant a bug in a file of the e
 
 # bats test_tags=slow
 @test "it_catches a_copy_that_a_resume_forgets" {
-	catches msg/rndv_recv.c 's/.lose_channel = lose_copies,/.lose_channel = true ? NULL : lose_copies,/' 'is held up|never ends'
+	catches msg/rndv_recv.c 's/.lose_channel = lose_copies,/.lose_channel = true ? NULL : lose_copies,/' 'is held up|never ends' cases
 }
 
 @test "it_catches a_reader_that_does_not_wake_a_blocked_sender" {
