@@ -152,6 +152,14 @@ void weft_mr_target_count(const struct weft_mr_target *target, uint64_t rights)
 	}
 }
 
+bool weft_mr_target_counts_reads(const struct weft_mr_target *target)
+{
+	for (size_t i = 0; i < target->region_count; i++)
+		if (target->regions[i]->read_counter)
+			return true;
+	return false;
+}
+
 static int take_key(struct weft_mr *mr, uint64_t requested)
 {
 	struct weft_regions *regions = mr->regions;

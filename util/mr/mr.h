@@ -53,6 +53,7 @@ int weft_mr_target_find(struct weft_regions *regions, struct weft_worker *worker
 
 /* Move the regions' counters for a finished operation, under the endpoint's lock. */
 void weft_mr_target_count(const struct weft_mr_target *target, uint64_t rights);
+bool weft_mr_target_counts_reads(const struct weft_mr_target *target);
 
 struct weft_mr_view {
 	const struct weft_mr *region;

@@ -91,6 +91,16 @@ static const struct exposed_region *find_or_expose(struct conn_ep *ep,
 	return exposed;
 }
 
+static bool counts_rma(const struct weft_ep *ep)
+{
+	bool counts = ep->info->caps & FI_RMA_EVENT;
+
+	for (size_t i = 0; i < ep->receiver_count; i++)
+		counts |= weft_portal_counter(weft_ep_receiver(ep, i), FI_REMOTE_READ) ||
+			  weft_portal_counter(weft_ep_receiver(ep, i), FI_REMOTE_WRITE);
+	return counts;
+}
+
 static void expose_region(struct wire *wire, uint64_t mr_key)
 {
 	const struct exposed_region *exposed = NULL;
@@ -110,7 +120,7 @@ static void expose_region(struct wire *wire, uint64_t mr_key)
 	reply = target_reply_new(peer_of(wire), 1);
 	if (!reply)
 		return;
-	ret = weft_mr_view(&ep->domain->regions, mr_key, target_counts_rma(ep), &view);
+	ret = weft_mr_view(&ep->domain->regions, mr_key, counts_rma(ep), &view);
 	if (!ret) /* The device gets no more than this endpoint allows. */
 		view.rights &=
 			caps & (FI_RMA | FI_ATOMIC) ? caps & (FI_REMOTE_READ | FI_REMOTE_WRITE) : 0;

@@ -181,14 +181,17 @@ static void send_error(struct request *reply, const struct target_op *op)
 	output_frame(reply, frame, 0);
 }
 
-bool target_counts_rma(const struct weft_ep *ep)
+/* A count tells the application that it may change the memory, so it must wait for the receipt. */
+static bool is_counted(const struct target_op *read)
 {
-	bool counts = ep->info->caps & FI_RMA_EVENT;
+	return weft_portal_counter(read->portal, FI_REMOTE_READ) ||
+	       weft_mr_target_counts_reads(&read->memory);
+}
 
-	for (size_t i = 0; i < ep->receiver_count; i++)
-		counts |= weft_portal_counter(weft_ep_receiver(ep, i), FI_REMOTE_READ) ||
-			  weft_portal_counter(weft_ep_receiver(ep, i), FI_REMOTE_WRITE);
-	return counts;
+/* A counter that is bound while a reply only awaits its receipt has come after the read. */
+static bool may_count(const struct request *reply)
+{
+	return reply->state != REQUEST_LENDING || reply->frame.control & FRAME_WANTS_RECEIPT;
 }
 
 static void send_result_piece(struct request *reply)
@@ -206,7 +209,7 @@ static void send_result_piece(struct request *reply)
 	count = weft_iov_slice(slice, reply->data, reply->data_count, reply->offset, len);
 	len = weft_iov_len(slice, count);
 	if (read && reply->wire->resend && reply->offset + len == reply->len &&
-	    target_counts_rma(reply->wire->ep->ep))
+	    is_counted(&read->op))
 		flags |= FRAME_WANTS_RECEIPT;
 	output_frame(reply,
 		     (struct frame){ frame_control(flags, len), reply->remote_id, reply->offset },
@@ -239,7 +242,7 @@ static void complete_reply(struct request *reply, const struct weft_error *error
 	struct long_op *read = reply_of(reply)->read;
 
 	drop_load(reply);
-	if (read && !error)
+	if (read && !error && may_count(reply))
 		announce(&read->op);
 	if (read)
 		long_op_free(read);
@@ -421,7 +424,8 @@ static void cut_off(struct long_op *long_op, int err)
 	if (reply && reply->piece)
 		detach_piece(reply, op->memory.iov);
 	if (reply && reply->offset + reply->piece == reply->len) { /* All of it has been read. */
-		weft_mr_target_count(&op->memory, op->rights);
+		if (may_count(reply))
+			weft_mr_target_count(&op->memory, op->rights);
 		op->memory.region_count = 0;
 		return;
 	}

@@ -45,7 +45,5 @@ struct request *target_reply_new(struct peer *peer, size_t load);
 struct long_op *target_long_op_new(const struct target_op *op, size_t operand_len);
 /* Refuse the rest of the long operations that reach @region, or with NULL any. */
 void target_cut_off(struct rma_ep *ep, const struct weft_mr *region);
-/* Tell whether the application may be counting its peers' operations. */
-bool target_counts_rma(const struct weft_ep *ep);
 
 #endif

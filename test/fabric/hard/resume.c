@@ -171,7 +171,7 @@ RESUME_CASE(memory_that_was_read_may_go_before_its_region, .caps = FI_RMA, .no_t
 		rig_meet_quietly(rig);
 		return;
 	}
-	while (!link_stat(rig, "received.read.bytes"))
+	while (!rig_stat(rig, "tcp.received.read.bytes"))
 		rig_poll(rig);
 	while (poll(&(struct pollfd){ rig->sides[1], POLLIN, 0 }, 1, 100) != 1)
 		rig_poll(rig);
