@@ -231,7 +231,7 @@ void peer_explain(const struct wire *wire, int err, const char *why, char *text)
 	if (!weft_is_zero(&peer->addr, sizeof(peer->addr)))
 		peer_ep(peer)->format->print(&peer->identity->addr, name);
 	name[strcspn(name, "?")] = '\0'; /* Further fields would leave no room for the cause. */
-	snprintf(text, WEFT_ERR_DATA_MAX, "peer %s (%s): %s", name,
+	snprintf(text, WEFT_ERR_DATA_MAX, "peer %.112s (%s): %s", name,
 		 wire->link ? wire->link->name : "no link", why ? why : weft_strerror(err));
 }
 
