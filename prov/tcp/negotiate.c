@@ -4,11 +4,12 @@
  * TLS, and one that does never passes a byte upwards that TLS has not authenticated. So the notices
  * below need no protection: a forged one can only end the channel, or get it encrypted.
  *
- *	Neither wants it	The engine's first bytes go as they are, and nothing is added.
- *	The initiator wants it	It sends START and its first TLS record, and holds the engine's
- *bytes. Only the acceptor does	It answers the engine's first bytes with DEMAND, and drops all until
- *				START. The initiator has kept a copy, and sends that again under
- *TLS.
+ * If neither wants it, the engine's first bytes go as they are, and nothing is added.
+ *
+ * If the initiator wants it, it sends START and its first TLS record, and holds the engine's bytes.
+ *
+ * If only the acceptor does, it answers the engine's first bytes with DEMAND, and drops all until
+ * START. The initiator has kept a copy, and sends that again under TLS.
  *
  * A side that cannot go on sends a notice of why. With a job key, those first bytes are only the
  * engine's challenge, or a layer's request to connect.
