@@ -21,7 +21,7 @@ PARTS: dict[str, tuple[Callable[[argparse.Namespace], bool], str]] = {
     "peers": (peers.headline, "against libfabric, UCX, Open MPI and the machine's limit"),
     "sizes": (sweep.report, "the same at every size, from 1 B to 16 MiB"),
     "growth": (peers.idle_peers, "latency beside idle peers"),
-    "mpi": (through_mpi.report, "through each MPI, and with hpcc"),
+    "mpi": (through_mpi.report, "weft-run mpirun beside plain mpirun, for each MPI and with hpcc"),
     "overlap": (overlap.report, "transfers while the application computes, and what that costs"),
     "threads": (threads.report, "FI_THREAD_SAFE, with one thread and with two"),
     "startup": (startup.report, "the time to a first message, and what an idle plugin adds"),

@@ -9,7 +9,7 @@ from pathlib import Path
 import common
 from measure import Contender
 
-WEFT, STOCK, UCX, OPEN_MPI, LIMIT, OWN = "Weft", "libfabric", "UCX", "Open MPI", "limit", "own"
+WEFT, STOCK, UCX, OPEN_MPI, LIMIT = "Weft", "libfabric", "UCX", "Open MPI", "limit"
 PLAIN = "plain mpirun"
 LONG = 4096  # From here on a peer may copy across processes, or not.
 TOP = Path(__file__).resolve().parents[2]
@@ -149,6 +149,12 @@ def mpi_on_weft(options: argparse.Namespace, mpi: Mpi, provider: str = "weft",
                 program: Path | None = None) -> Contender:
     return Contender(WEFT, [options.prefix / "bin/weft-run", "--all-traffic", "--provider", provider,
                             *launch(mpi, program, 2)], {}, common.weft_library(options))
+
+
+def with_and_without_weft_run(options: argparse.Namespace, command: list[str | Path]) -> list[Contender]:
+    """One command as a user types it, with no option and no setting."""
+    return [Contender(WEFT, [options.prefix / "bin/weft-run", *command], {}, common.weft_library(options)),
+            Contender(PLAIN, command)]
 
 
 def mpi_on_stock(options: argparse.Namespace, mpi: Mpi, provider: str = "shm",

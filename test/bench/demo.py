@@ -19,7 +19,7 @@ def figures(everyone: list[Contender], trial: Trial) -> dict[str, measure.Figure
         for contender in (one for one in everyone if one not in measure.dropped):
             try:
                 samples[contender] += [sample for _, sample in measure.run_once(
-                    contender, trial, list(trial.sizes), MILLISECONDS, steady=False)]
+                    contender, [(trial.work, trial.sizes[0])], trial.options, MILLISECONDS, steady=False)]
             except common.RunFailed as error:
                 measure.drop(contender, error)
     return measure.best_of_each({one: own for one, own in samples.items() if one not in measure.dropped})

@@ -23,6 +23,7 @@ class Contender:
     variant: str = ""
     least_size: int = 0  # Below it, this setting changes nothing.
     optional: bool = False  # It is dropped, with a note, if it does not run.
+    pml: str = ""  # The one that Open MPI must have taken.
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,6 @@ class Trial:
     work: str
     sizes: tuple[int, ...]
     options: tuple[str, ...] = ()
-    repeats: int = 1  # Runs in one launch, for contenders that are slow to start.
 
 
 @dataclass(frozen=True)
@@ -63,6 +63,7 @@ class Figure:
         return other.median / self.median if self.unit in ("us", "s") else self.median / other.median
 
 
+Point = tuple[str, int]  # A work and a size.
 Samples = dict[Contender, list[Sample]]
 Job = Callable[[Contender], dict[str, list[Sample]]]  # One launch gives samples for each row.
 dropped: set[Contender] = set()
@@ -79,16 +80,28 @@ def drop(contender: Contender, error: common.RunFailed) -> None:
     print(f"({contender.name} {contender.variant} does not run here: {str(error)[:100]!r})")
 
 
-def run_once(contender: Contender, trial: Trial, sizes: list[int],
-             milliseconds: int, steady: bool = True) -> list[tuple[int, Sample]]:
-    """If it must be steady, a run is left out if the CPUs were moved meanwhile."""
-    output = common.run([*contender.command, "--json", "--time", str(milliseconds), "--sizes",
-                         ",".join(map(str, sizes * trial.repeats)), *trial.options, trial.work],
-                        contender.settings)
-    report = json.loads(output[output.index('{"library"'):output.rindex("}") + 1])
+def require_library(contender: Contender, loaded: str) -> None:
     if contender.library:
-        common.require_library(report["library"], contender.library)
-    return [(result["bytes"], Sample(result["value"], result["unit"], result["distance_ns"][0]))
+        common.require_library(loaded, contender.library)
+    elif Path(loaded).parent.name == "weft":
+        raise common.RunFailed(f"{contender.name} ran on {loaded}")
+
+
+def run_once(contender: Contender, points: list[Point], options: tuple[str, ...],
+             milliseconds: int, steady: bool = True) -> list[tuple[Point, Sample]]:
+    """If it must be steady, a run is left out if the CPUs were moved meanwhile."""
+    works = [f"{work}:{','.join(str(size) for own, size in points if own == work)}"
+             for work in dict(points)]
+    output = common.run([*contender.command, "--json", "--time", str(milliseconds), *options, *works],
+                        contender.settings)
+    # An MPI's own messages may come between the parts of the report.
+    head, *results = re.findall(r'{"library".*"results": \[|{"work"[^}]*}', output)
+    report = json.loads(f"{head}{','.join(results)}]}}")
+    require_library(contender, report["library"])
+    if contender.pml and not report["version"].endswith(f"pml {contender.pml}"):
+        raise common.RunFailed(f"it ran on {report['version']}, not on {contender.pml}")
+    return [((result["work"], result["bytes"]),
+             Sample(result["value"], result["unit"], result["distance_ns"][0]))
             for result in report["results"] if not steady or same(*result["distance_ns"])]
 
 
@@ -117,29 +130,40 @@ def best_of_each(samples: Samples) -> dict[str, Figure]:
     return best
 
 
-def collect(contenders: list[Contender], trial: Trial, runs: int,
-            milliseconds: int) -> dict[int, dict[str, Figure]]:
-    """Take turns, also at going first, until each size has enough runs at one distance."""
-    samples: dict[int, Samples] = {
-        size: {contender: [] for contender in contenders
-               if size >= contender.least_size and contender not in dropped}
-        for size in trial.sizes}
-    for turn in range(5 * runs // trial.repeats + 2):
-        kept = {size: at_one_distance(samples[size]) for size in trial.sizes}
-        wanting = [size for size in trial.sizes if min(map(len, kept[size].values())) < runs]
+def collect_points(contenders: list[Contender], points: list[Point], options: tuple[str, ...], runs: int,
+                   milliseconds: int, repeats: int = 1) -> dict[Point, dict[str, Figure]]:
+    """Take turns, also at going first, until each point has enough runs at one distance.
+
+    One launch measures all the points, and repeats each for contenders that are slow to start.
+    """
+    samples: dict[Point, Samples] = {
+        point: {contender: [] for contender in contenders
+                if point[1] >= contender.least_size and contender not in dropped}
+        for point in points}
+    for turn in range(5 * runs // repeats + 2):
+        wanting = [point for point in points
+                   if min(map(len, at_one_distance(samples[point]).values())) < runs]
         first = turn % len(contenders)
         for contender in contenders[first:] + contenders[:first]:
-            sizes = [size for size in wanting if contender in samples[size]]
+            own = [point for point in wanting if contender in samples[point]]
             try:
-                results = run_once(contender, trial, sizes, milliseconds) if sizes else []
+                results = run_once(contender, own * repeats, options, milliseconds) if own else []
             except common.RunFailed as error:
                 drop(contender, error)
                 for by_contender in samples.values():
                     by_contender.pop(contender, None)
                 continue
-            for size, sample in results:
-                samples[size][contender].append(sample)
-    return {size: best_of_each(at_one_distance(samples[size])) for size in trial.sizes}
+            for point, sample in results:
+                samples[point][contender].append(sample)
+    return {point: best_of_each(at_one_distance(samples[point])) for point in points}
+
+
+def collect(contenders: list[Contender], trial: Trial, runs: int,
+            milliseconds: int) -> dict[int, dict[str, Figure]]:
+    """The figures of one work, by size."""
+    points = [(trial.work, size) for size in trial.sizes]
+    return {size: figures for (_, size), figures in
+            collect_points(contenders, points, trial.options, runs, milliseconds).items()}
 
 
 def job(unit: str, *arguments: str, titles: dict[str, str] | None = None,
@@ -149,10 +173,7 @@ def job(unit: str, *arguments: str, titles: dict[str, str] | None = None,
         output = common.run([*contender.command, *arguments], contender.settings, seconds)
         if not (loaded := re.search(r"^library (.*)", output, re.M)):
             raise common.RunFailed(f"it names no library: {output}")
-        if contender.library:
-            common.require_library(loaded[1], contender.library)
-        elif Path(loaded[1]).parent.name == "weft":
-            raise common.RunFailed(f"{contender.name} ran on {loaded[1]}")
+        require_library(contender, loaded[1])
         rows: dict[str, list[Sample]] = {}
         for row, value in re.findall(r"^figure (\S+) (.*)", output, re.M):
             rows.setdefault(titles[row] if titles else row, []).append(Sample(float(value), unit, 0))

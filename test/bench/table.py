@@ -66,12 +66,16 @@ def report(options: argparse.Namespace, title: str, rows: list[Row]) -> bool:
 
 
 def report_jobs(options: argparse.Namespace, title: str, everyone: list[Contender], job: measure.Job,
-                target: float, rival: str = "", runs: int = 0) -> bool:
-    """For whole jobs, which last too long for the CPUs to stay at one distance."""
+                target: float | dict[str, float], rival: str = "", runs: int = 0) -> bool:
+    """For whole jobs, which last too long for the CPUs to stay at one distance.
+
+    The target is one for all rows, or each row's own.
+    """
     if options.only not in title:
         return True
     samples = measure.in_turns(everyone, job, runs or max(3, options.runs // 3))
     names = names_of(everyone)
     show_head(title, names)
-    return all([show(name, names, measure.best_of_each(row), target, rival)
+    return all([show(name, names, measure.best_of_each(row),
+                     target[name] if isinstance(target, dict) else target, rival)
                 for name, row in samples.items()])

@@ -27,8 +27,13 @@ perf_measures_and_verifies() { # PROVIDER
 	has "$output" 'put weft-run in front'
 }
 
+@test "perf_takes_sizes_for_each_work" {
+	run -0 weft-run weft-perf -t 1 -s 64 latency:8,1K rate
+	[[ $(awk '/^(latency|rate)/ { print $1, $2 }' <<<"$output" | xargs) == 'latency 8 latency 1024 rate 64' ]] || fail "$output"
+}
+
 @test "perf_refuses_bad_options" {
-	for options in '-s 8x' '-s 8-4' '-s -1' '-s 999999G' '-w 0' '-t soon' '--cpus a' speed '--connect nowhere'; do
+	for options in '-s 8x' '-s 8-4' '-s -1' '-s 999999G' '-w 0' '-t soon' '--cpus a' speed lat:8 latency: fetch-add:16 '--connect nowhere'; do
 		# shellcheck disable=SC2086
 		run -1 weft-run weft-perf $options
 		has "$output" '^weft-perf: '

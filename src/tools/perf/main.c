@@ -122,10 +122,8 @@ static void lead(struct peer *peer, const struct options *options)
 	bool first = true;
 
 	for (uint32_t work = 0; work < WORK_COUNT; work++) {
-		size_t count = work == WORK_FETCH_ADD ? 1 : options->size_count;
-
-		for (size_t i = 0; options->works[work] && i < count; i++) {
-			size_t size = work == WORK_FETCH_ADD ? sizeof(uint64_t) : options->sizes[i];
+		for (size_t i = 0; i < options->sizes[work].count; i++) {
+			size_t size = options->sizes[work].bytes[i];
 			struct result result = { .run = { work, window_of(options, work), size, 0,
 							  options->verify, options->completions,
 							  options->cold } };

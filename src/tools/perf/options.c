@@ -8,13 +8,15 @@
 
 #include "src/tools/perf/perf.h"
 
-const char *const work_names[WORK_COUNT] = { "latency", "rate",	     "bandwidth", "write",
-					     "read",	"fetch-add", "allreduce", "alltoall" };
+const char *const work_names[WORK_COUNT] = { "latency",	  "rate",      "bandwidth", "write",
+					     "read",	  "fetch-add", "allreduce", "alltoall",
+					     "broadcast", "barrier" };
 
 static const char usage[] =
 	"Usage: weft-perf [OPTION...] [latency] [rate] [bandwidth] [write] [read] [fetch-add]\n"
 	"Measure tagged messages, RMA and atomics on whichever libfabric.so.1 is loaded. For Weft's,\n"
-	"put weft-run in front. With no work named, the first three are measured.\n"
+	"put weft-run in front. With no work named, the first three are measured. A work may have\n"
+	"sizes of its own, as in latency:8,1K.\n"
 	"\n"
 	"  -p, --provider NAME      the provider (default: the first that is offered)\n"
 	"  -s, --sizes LIST         such as 8,1K,64K-4M; a range doubles (default: 1-1M)\n"
@@ -67,25 +69,48 @@ static size_t read_only_number(const char *text, const char *option, size_t min,
 	return value;
 }
 
-static void read_sizes(struct options *options, const char *text)
+static void read_sizes(struct sizes *sizes, const char *text, const char *option)
 {
-	options->size_count = 0;
+	sizes->count = 0;
 	do {
-		size_t size = read_number(&text, "--sizes", 0, SIZE_LIMIT), last = size;
+		size_t size = read_number(&text, option, 0, SIZE_LIMIT), last = size;
 
 		if (*text == '-') {
 			text++;
-			last = read_number(&text, "--sizes", size, SIZE_LIMIT);
+			last = read_number(&text, option, size, SIZE_LIMIT);
 		}
 		for (; size <= last; size = size ? 2 * size : 1) {
-			if (options->size_count == SIZES_MAX)
-				tool_die("--sizes takes at most %d sizes", SIZES_MAX);
-			options->sizes[options->size_count++] = size;
+			if (sizes->count == SIZES_MAX)
+				tool_die("%s takes at most %d sizes", option, SIZES_MAX);
+			sizes->bytes[sizes->count++] = size;
 		}
 		if (*text && !strspn(text, ", "))
-			expect_end(text, "--sizes");
+			expect_end(text, option);
 		text += strspn(text, ", ");
 	} while (*text);
+}
+
+/* Read WORK or WORK:SIZES. */
+static void read_work(struct options *options, const char *text, const struct sizes *common)
+{
+	size_t len = strcspn(text, ":"), work = 0;
+	struct sizes *sizes;
+
+	while (work <= backend_last_work &&
+	       (strncasecmp(text, work_names[work], len) != 0 || work_names[work][len]))
+		work++;
+	if (work > backend_last_work)
+		tool_die("\"%s\" is no work: see weft-perf --help", text);
+	sizes = &options->sizes[work];
+	if (text[len])
+		read_sizes(sizes, text + len + 1, work_names[work]);
+	else
+		*sizes = work == WORK_FETCH_ADD ? (struct sizes){ { sizeof(uint64_t) }, 1 } :
+						  *common;
+	for (size_t i = 0; work == WORK_FETCH_ADD && i < sizes->count; i++)
+		if (sizes->bytes[i] != sizeof(uint64_t))
+			tool_die("fetch-add takes only the size 8");
+	options->setup.one_sided |= work >= WORK_WRITE && work <= WORK_FETCH_ADD;
 }
 
 static void read_cpus(struct options *options, const char *text)
@@ -97,7 +122,7 @@ static void read_cpus(struct options *options, const char *text)
 		expect_end(text, "--cpus");
 }
 
-static void read_option(struct options *options, int option)
+static void read_option(struct options *options, struct sizes *common, int option)
 {
 	switch (option) {
 	case 0: /* getopt_long() has set a flag. */
@@ -109,7 +134,7 @@ static void read_option(struct options *options, int option)
 		memcpy(options->setup.provider, optarg, strlen(optarg) + 1);
 		break;
 	case 's':
-		read_sizes(options, optarg);
+		read_sizes(common, optarg, "--sizes");
 		break;
 	case 't':
 		options->seconds = (double)read_only_number(optarg, "--time", 1, 3600000) / 1e3;
@@ -162,25 +187,18 @@ void options_parse(struct options *options, int argc, char **argv)
 		{ "version", no_argument, NULL, 'V' },
 		{ 0 },
 	};
+	struct sizes common;
 
 	*options = (struct options){ .seconds = 0.1, .cpus = { -1, -1 } };
-	read_sizes(options, "1-1M");
+	read_sizes(&common, "1-1M", "--sizes");
 	for (int option; (option = getopt_long(argc, argv, "p:s:t:w:h", known, NULL)) != -1;)
-		read_option(options, option);
+		read_option(options, &common, option);
 	if (options->listen && options->connect)
 		tool_die("--listen and --connect are for different hosts");
-	for (size_t work = 0; work < WORK_WRITE; work++)
-		options->works[work] = optind == argc;
-	for (; optind < argc; optind++) {
-		size_t work = 0;
-
-		while (work <= backend_last_work && strcasecmp(argv[optind], work_names[work]) != 0)
-			work++;
-		if (work > backend_last_work)
-			tool_die("\"%s\" is no work: see weft-perf --help", argv[optind]);
-		options->works[work] = true;
-		options->setup.one_sided |= work >= WORK_WRITE && work <= WORK_FETCH_ADD;
-	}
+	for (size_t work = 0; optind == argc && work < WORK_WRITE; work++)
+		options->sizes[work] = common;
+	for (; optind < argc; optind++)
+		read_work(options, argv[optind], &common);
 	if (options->verify && options->setup.one_sided)
 		tool_die("--verify checks only messages");
 }

@@ -28,6 +28,8 @@ enum work {
 	WORK_FETCH_ADD,
 	WORK_ALLREDUCE,
 	WORK_ALLTOALL,
+	WORK_BROADCAST,
+	WORK_BARRIER,
 	WORK_COUNT
 };
 
@@ -44,11 +46,14 @@ struct run {
 	int32_t verify, completions, cold;
 };
 
+struct sizes {
+	size_t bytes[SIZES_MAX], count;
+};
+
 struct options {
 	const char *listen, *connect;
 	struct setup setup;
-	bool works[WORK_COUNT];
-	size_t sizes[SIZES_MAX], size_count;
+	struct sizes sizes[WORK_COUNT]; /* A work that is not to be measured has none. */
 	double seconds;
 	uint32_t window; /* 0 for the default of the work. */
 	int json, verify, completions, cold;

@@ -1,6 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* weft-perf's backend on MPI, for two unbound ranks of one host. The launcher picks the transport.
+/*
+ * weft-perf's backend on MPI, for two unbound ranks of one host. The launcher picks the transport.
+ * Windows are from MPI_Win_create(), or with "--provider allocated" from MPI_Win_allocate().
  */
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <mpi.h>
 #include <stdlib.h>
@@ -16,12 +19,12 @@
 /* Every transport here sends so much at once, with no request. */
 #define INJECT_MAX 256
 
-const enum work backend_last_work = WORK_ALLTOALL;
+const enum work backend_last_work = WORK_BARRIER;
 
 static MPI_Request sends[WINDOW_MAX], receives[WINDOW_MAX], *unmatched;
 static int send_count, receive_count, unmatched_count, other;
 static MPI_Win window = MPI_WIN_NULL;
-static bool one_sided;
+static bool one_sided, allocates;
 
 /* The leader's socket has a name of the kernel's choice, and its memory is among its descriptors.
  */
@@ -55,9 +58,21 @@ void backend_start(struct peer *peer, struct options *options)
 	peer_pair(peer, !rank, fd, line);
 }
 
+/* The start of Open MPI's mca_base_component_2_1_0_t, in opal/mca/mca.h. */
+struct mca_component {
+	int mca_version[3];
+	char project[16];
+	int project_version[3];
+	char type[32];
+	int type_version[3];
+	char name[64];
+};
+
 struct credits backend_open(struct peer *peer, const struct setup *setup)
 {
 	static char version[MPI_MAX_LIBRARY_VERSION_STRING];
+	const struct mca_component *pml = dlsym(RTLD_DEFAULT, "mca_pml_base_selected_component");
+	size_t len;
 
 	unmatched = calloc(setup->posted + 1, sizeof(MPI_Request));
 	if (!unmatched || setup->idle_peers)
@@ -66,8 +81,11 @@ struct credits backend_open(struct peer *peer, const struct setup *setup)
 		MPI_Irecv(NULL, 0, MPI_BYTE, other, TAG + 1 + unmatched_count, WORLD,
 			  &unmatched[unmatched_count]);
 	one_sided = setup->one_sided;
+	allocates = !strcmp(setup->provider, "allocated");
 	MPI_Get_library_version(version, &(int){ 0 });
-	version[strcspn(version, ",\n")] = '\0';
+	len = strcspn(version, ",\n");
+	snprintf(version + len, sizeof(version) - len, "%s%s", pml ? ", pml " : "",
+		 pml ? pml->name : "");
 	return (struct credits){ loaded_libfabric(), version };
 }
 
@@ -79,22 +97,25 @@ static void free_window(void)
 	MPI_Win_free(&window);
 }
 
+/* A link to MPI_Cancel() would keep Open MPI 4.1 off its pml cm, so the receives get messages. */
 void backend_close(void)
 {
 	for (int i = 0; i < unmatched_count; i++)
-		MPI_Cancel(&unmatched[i]);
+		MPI_Send(NULL, 0, MPI_BYTE, other, TAG + 1 + i, WORLD);
 	MPI_Waitall(unmatched_count, unmatched, MPI_STATUSES_IGNORE);
 	free_window();
 	MPI_Finalize();
 }
 
-/* An allocated window would be shared memory, whatever the transport. */
 void backend_use(char *memory, size_t size)
 {
 	free_window();
 	if (!one_sided)
 		return;
-	MPI_Win_create(memory, (MPI_Aint)size, 1, MPI_INFO_NULL, WORLD, &window);
+	if (allocates)
+		MPI_Win_allocate((MPI_Aint)size, 1, MPI_INFO_NULL, WORLD, &memory, &window);
+	else
+		MPI_Win_create(memory, (MPI_Aint)size, 1, MPI_INFO_NULL, WORLD, &window);
 	MPI_Win_lock_all(MPI_MODE_NOCHECK, window);
 }
 
@@ -147,8 +168,12 @@ void backend_operate(enum work work, char *buf, size_t len)
 		MPI_Fetch_and_op(buf, buf + len, MPI_UINT64_T, other, 0, MPI_SUM, window);
 	else if (work == WORK_ALLREDUCE)
 		MPI_Allreduce(buf, buf + len, count / 8, MPI_UINT64_T, MPI_SUM, WORLD);
-	else
+	else if (work == WORK_ALLTOALL)
 		MPI_Alltoall(buf, count, MPI_BYTE, buf + 2 * len, count, MPI_BYTE, WORLD);
+	else if (work == WORK_BROADCAST)
+		MPI_Bcast(buf, count, MPI_BYTE, 0, WORLD);
+	else
+		MPI_Barrier(WORLD);
 	if (work < WORK_ALLREDUCE)
 		MPI_Win_flush(other, window);
 }
