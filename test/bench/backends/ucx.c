@@ -1,19 +1,28 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* weft-perf's backend on UCX's tagged interface. The provider is the list of transports. */
+/* weft-perf's backend on UCX's tags, RMA and atomics. The provider is the list of transports. */
 #include <dlfcn.h>
-#include <stdlib.h>
+#include <string.h>
 
 #include <ucp/api/ucp.h>
 
 #include "src/tools/perf/perf.h"
 
-const enum work backend_last_work = WORK_BANDWIDTH;
+#ifndef UCX_ALLOCATES /* With 1, operations reach memory of UCX's, and not the application's. */
+#define UCX_ALLOCATES 0
+#endif
+
+const enum work backend_last_work = WORK_FETCH_ADD;
 
 static struct peer *peer;
 static ucp_context_h context;
 static ucp_worker_h worker;
 static ucp_ep_h ep;
 static size_t sends, receives; /* Outstanding. */
+
+static bool one_sided;
+static ucp_mem_h local, exposed;
+static ucp_rkey_h rkey;
+static uint64_t target;
 
 static void check(ucs_status_t status, const char *call)
 {
@@ -59,22 +68,29 @@ void backend_start(struct peer *other, struct options *options)
 	peer_open(other, options);
 }
 
+/* Give the peer some bytes, and return those that it gives. */
+static void *swap(const void *bytes, size_t len)
+{
+	static char theirs[65536];
+
+	peer_send(peer, &len, sizeof(len));
+	peer_send(peer, bytes, len);
+	peer_recv(peer, &len, sizeof(len));
+	if (len > sizeof(theirs))
+		tool_die("an address or a key of %zu bytes is too long", len);
+	peer_recv(peer, theirs, len);
+	return theirs;
+}
+
 static void connect_to_peer(void)
 {
 	ucp_ep_params_t params = { .field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS };
-	static char theirs[65536];
 	ucp_address_t *address;
 	size_t len;
 
 	must(ucp_worker_get_address(worker, &address, &len));
-	peer_send(peer, &len, sizeof(len));
-	peer_send(peer, address, len);
+	params.address = swap(address, len);
 	ucp_worker_release_address(worker, address);
-	peer_recv(peer, &len, sizeof(len));
-	if (len > sizeof(theirs))
-		tool_die("an address of %zu bytes is too long", len);
-	peer_recv(peer, theirs, len);
-	params.address = (ucp_address_t *)theirs;
 	must(ucp_ep_create(worker, &params, &ep));
 }
 
@@ -90,6 +106,9 @@ struct credits backend_open(struct peer *other, const struct setup *setup)
 	Dl_info object;
 
 	peer = other;
+	one_sided = setup->one_sided;
+	if (one_sided)
+		params.features |= UCP_FEATURE_RMA | UCP_FEATURE_AMO64;
 	if (setup->idle_peers)
 		tool_die("this backend has no idle peers");
 	must(ucp_config_read(NULL, NULL, &config));
@@ -109,8 +128,41 @@ void backend_close(void)
 {
 }
 
+/* With NULL, UCX allocates the memory. */
+static ucp_mem_h map(char *memory, size_t size)
+{
+	ucp_mem_map_params_t params = { .field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS |
+						      UCP_MEM_MAP_PARAM_FIELD_LENGTH |
+						      UCP_MEM_MAP_PARAM_FIELD_FLAGS,
+					.address = memory,
+					.length = size,
+					.flags = memory ? 0 : UCP_MEM_MAP_ALLOCATE };
+	ucp_mem_h handle;
+
+	must(ucp_mem_map(context, &params, &handle));
+	return handle;
+}
+
 void backend_use(char *memory, size_t size)
 {
+	ucp_mem_attr_t attr = { .field_mask = UCP_MEM_ATTR_FIELD_ADDRESS };
+	void *packed;
+	size_t len;
+
+	if (!one_sided)
+		return;
+	if (rkey) {
+		ucp_rkey_destroy(rkey);
+		must(ucp_mem_unmap(context, exposed));
+		must(ucp_mem_unmap(context, local));
+	}
+	local = map(memory, size);
+	exposed = map(UCX_ALLOCATES ? NULL : memory, size);
+	must(ucp_mem_query(exposed, &attr));
+	memcpy(&target, swap(&attr.address, sizeof(attr.address)), sizeof(target));
+	must(ucp_rkey_pack(context, exposed, &packed, &len));
+	must(ucp_ep_rkey_unpack(ep, swap(packed, len), &rkey));
+	ucp_rkey_buffer_release(packed);
 }
 
 void backend_poll(void)
@@ -143,5 +195,24 @@ void backend_send(const char *buf, size_t len, size_t index, bool may_inject)
 
 void backend_operate(enum work work, char *buf, size_t len)
 {
-	abort();
+	static const ucp_request_param_t flushing = { .op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK,
+						      .cb.send = on_sent };
+	ucp_request_param_t param = sending;
+
+	if (work == WORK_FETCH_ADD) {
+		param.op_attr_mask |= UCP_OP_ATTR_FIELD_DATATYPE | UCP_OP_ATTR_FIELD_REPLY_BUFFER;
+		param.datatype = ucp_dt_make_contig(sizeof(uint64_t));
+		param.reply_buffer = buf + len;
+		sends += is_pending(
+			ucp_atomic_op_nbx(ep, UCP_ATOMIC_OP_ADD, buf, 1, target, rkey, &param));
+	} else {
+		param.op_attr_mask |= UCP_OP_ATTR_FIELD_MEMH;
+		param.memh = local;
+		sends += is_pending(work == WORK_READ ?
+					    ucp_get_nbx(ep, buf, len, target, rkey, &param) :
+					    ucp_put_nbx(ep, buf, len, target, rkey, &param));
+	}
+	if (work == WORK_WRITE) /* A put's own completion says only that its buffer is free. */
+		sends += is_pending(ucp_ep_flush_nbx(ep, &flushing));
+	backend_await_sends();
 }
