@@ -11,6 +11,7 @@ from measure import Contender
 
 WEFT, STOCK, UCX, OPEN_MPI, LIMIT = "Weft", "libfabric", "UCX", "Open MPI", "limit"
 PLAIN = "plain mpirun"
+UCX_ALLOCATED = "UCX's memory"  # Peers map what UCX allocates, which is other work.
 LONG = 4096  # From here on a peer may copy across processes, or not.
 TOP = Path(__file__).resolve().parents[2]
 PERF = [*(TOP / "src/tools").glob("perf/*.c"), TOP / "src/tools/tool.c",
@@ -114,6 +115,17 @@ def ucx(on_node: bool) -> list[Contender]:
     return [Contender(UCX, [program, "--provider", "sm,self" if on_node else "tcp,self"],
                       {**UCX_SETTINGS, **tuning}, None, " ".join(map("=".join, tuning.items())),
                       LONG if tuning else 0) for tuning in tunings]
+
+
+def ucx_one_sided() -> list[Contender]:
+    """Given the choice, UCX copies across processes even for 8 bytes, so it is also denied that."""
+    plain = ucx(True)[0]
+    queued = replace(plain, command=[plain.command[0], "--provider", "posix,self"], variant="posix")
+    allocating = backend("ucx allocating", "ucx.c", ("gcc",), "-DUCX_ALLOCATES=1", *ucx_flags())
+    return [plain, queued,
+            replace(queued, settings={**UCX_SETTINGS, "UCX_MM_SEG_SIZE": "32k"},
+                    variant="posix UCX_MM_SEG_SIZE=32k", least_size=LONG),
+            Contender(UCX_ALLOCATED, [allocating, "--provider", "posix,self"], UCX_SETTINGS)]
 
 
 def limit(on_node: bool) -> list[Contender]:

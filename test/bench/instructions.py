@@ -9,9 +9,9 @@ import common
 import contenders
 
 ROUNDS = 12800
-ROWS = {"one inject, 8 B": ("inject", 8), "one of 64 injects, 8 B": ("rate", 8),
+ROWS = {"one inject, 8 B": ("inject", 8), "one of 64 injects, 8 B": ("burst", 8),
         "one send, 8 B": ("send", 8), "one inject, 1 KiB": ("inject", 1024),
-        "write, 8 B": ("write", 8), "fetch-add, 8 B": ("fetch-add", 8)}
+        "write, 8 B": ("write", 8), "read, 8 B": ("read", 8), "fetch-add, 8 B": ("fetch-add", 8)}
 
 
 def count(program: Path, library: Path, provider: str, work: str, size: int) -> float:

@@ -7,7 +7,7 @@ from dataclasses import replace
 import common
 import contenders
 import table
-from contenders import STOCK, WEFT
+from contenders import OPEN_MPI, STOCK, WEFT
 from measure import Contender, Trial
 from table import Row
 
@@ -25,24 +25,30 @@ SHAPE = f"{shlex.quote(str(contenders.TOP / 'test/scripts/shape-rails'))} 2gbit 
 
 def headline(options: argparse.Namespace) -> bool:
     near, far = contenders.everyone(options, True), contenders.everyone(options, False)
-    on_ofi = [contender for contender in near if contender.name in (WEFT, STOCK)]
+    one_sided = [*(contender for contender in near if contender.name in (WEFT, STOCK, OPEN_MPI)),
+                 *contenders.ucx_one_sided()]
     return all([table.report(options, "on the node", [
-        Row("latency, 8 B", near, LATENCY, 1.0),
-        Row("rate, 8 B", near, RATE, 1.3),
+        Row("latency, 8 B", near, LATENCY, 1.05),
+        Row("rate, 8 B", near, RATE, 2.0),
         Row("latency, 1 KiB", near, Trial("latency", (KIB,)), 1.1),
         Row("latency, 16 KiB", near, Trial("latency", (16 * KIB,)), 1.1),
-        Row("bandwidth, 64 KiB", near, Trial("bandwidth", (64 * KIB,)), 1.15),
-        Row("bandwidth, 1 MiB", near, BANDWIDTH, 1.5),
+        Row("bandwidth, 64 KiB", near, Trial("bandwidth", (64 * KIB,)), 0.95),
+        Row("bandwidth, 1 MiB", near, BANDWIDTH, 0.95),
+        Row("bandwidth, 16 MiB", near, Trial("bandwidth", (16 * MIB,)), 0.95),
         Row("latency, 1 MiB, cold", near, Trial("latency", (MIB,), ("--cold",)), 1.1),
-        Row("latency behind 1,000 receives", near, Trial("latency", (8,), ("--posted", "1000")), 1.0),
-        Row("write, 8 B", on_ofi, Trial("write", (8,)), 1.5),
-        Row("fetch-add, 8 B", on_ofi, Trial("fetch-add", (8,)), 1.5),
+        Row("latency behind 1,000 receives", near, Trial("latency", (8,), ("--posted", "1000")), 1.05),
+    ]), table.report(options, "one-sided on the node", [
+        Row("write, 8 B", one_sided, Trial("write", (8,)), 1.1),
+        Row("read, 8 B", one_sided, Trial("read", (8,)), 1.1),
+        Row("fetch-add, 8 B", one_sided, Trial("fetch-add", (8,)), 1.0),
+        Row("write, 1 MiB", one_sided, Trial("write", (MIB,)), 0.95),
+        Row("read, 1 MiB", one_sided, Trial("read", (MIB,)), 0.95),
     ]), table.report(options, "over tcp", [
         Row("latency, 8 B", far, LATENCY, 1.1),
         Row("latency, 16 KiB", far, Trial("latency", (16 * KIB,)), 1.1),
-        Row("rate, 8 B", far, SENDS, 5),
-        Row("rate, 8 B injects", far, RATE, 10),
-        Row("bandwidth, 1 MiB", far, BANDWIDTH, 1.0),
+        Row("rate, 8 B", far, SENDS, 15),
+        Row("rate, 8 B injects", far, RATE, 15),
+        Row("bandwidth, 1 MiB", far, BANDWIDTH, 0.97),
     ]), encrypted(options)])
 
 

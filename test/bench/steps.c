@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
  * steps PROVIDER WORK SIZE ROUNDS: two endpoints of one process take turns, so no instruction goes
- * to waiting. A round is one message, write or fetch-add, with all its calls at both ends. It
- * prints the time of the end, and its library.
+ * to waiting. A round is one message, write, read or fetch-add, with all its calls at both ends.
+ * It prints the time of the end, and its library.
  */
 #include <stdio.h>
 #include <stdlib.h>
@@ -38,6 +38,9 @@ static ssize_t start(char work, size_t len, void *context)
 				   &(struct fi_msg_rma){ &iov, NULL, 1, to->addr, &target, 1,
 							 context, 0 },
 				   FI_DELIVERY_COMPLETE | FI_COMPLETION);
+	if (work == 'r')
+		return fi_read(from->ep, from->buf, len, NULL, to->addr, target.addr, target.key,
+			       context);
 	if (work == 'f')
 		return fi_fetch_atomic(from->ep, from->buf, 1, NULL, from->buf + 8, NULL, to->addr,
 				       target.addr, target.key, FI_UINT64, FI_SUM, context);
@@ -46,7 +49,7 @@ static ssize_t start(char work, size_t len, void *context)
 	return fi_tinject(from->ep, from->buf, len, to->addr, 1);
 }
 
-/* The work is an inject, a rate of them, a send, a write or a fetch-add, by its first letter. */
+/* The work is inject, burst (of injects), send, write, read or fetch-add, by its first letter. */
 int main(int argc, char **argv)
 {
 	size_t window, len, due;
@@ -57,9 +60,9 @@ int main(int argc, char **argv)
 		tool_die("it takes a provider, a work, a size and a number of rounds");
 	open_ends(argv[1]);
 	work = argv[2][0];
-	window = work == 'r' ? WINDOW : 1;
-	receives = strchr("irs", work);
-	completes = strchr("swf", work);
+	window = work == 'b' ? WINDOW : 1;
+	receives = strchr("ibs", work);
+	completes = strchr("swrf", work);
 	len = target.len = strtoul(argv[3], NULL, 10);
 	for (long rounds = strtol(argv[4], NULL, 10); rounds > 0; rounds -= (long)window) {
 		due = window * (size_t)(receives + completes);

@@ -4,13 +4,13 @@ import argparse
 from dataclasses import dataclass
 
 import measure
-from contenders import LIMIT
+from contenders import LIMIT, UCX_ALLOCATED
 from measure import Contender, Figure, Trial
 
 
 @dataclass(frozen=True)
 class Row:
-    """The first contender is held against the best of the others. The limit is no rival."""
+    """The first contender is held against the best other one but the limit and UCX's memory."""
     title: str
     contenders: list[Contender]
     trial: Trial
@@ -20,7 +20,8 @@ class Row:
 
 def lead(figures: dict[str, Figure], own: str, rival: str = "") -> float:
     return min((figures[own].lead_over(figure) for name, figure in figures.items()
-                if name not in (own, LIMIT) and rival in ("", name)), default=float("inf"))
+                if name not in (own, LIMIT, UCX_ALLOCATED) and rival in ("", name)),
+               default=float("inf"))
 
 
 def show(title: str, names: list[str], figures: dict[str, Figure], target: float,
