@@ -33,6 +33,14 @@ WEFT_API uint64_t weft_ids_add(struct weft_ids *ids, void *object);
 /** weft_ids_add_random() - The same, but the id is hard to guess, which costs a system call. */
 WEFT_API uint64_t weft_ids_add_random(struct weft_ids *ids, void *object);
 
+/** weft_ids_next() - Return what weft_ids_add() will return next, or 0 if that is not sure. */
+static inline uint64_t weft_ids_next(const struct weft_ids *ids)
+{
+	uint64_t upper = (ids->serial + 1) << WEFT_ID_INDEX_BITS;
+
+	return upper && ids->first_free != ids->count ? upper | ids->first_free : 0;
+}
+
 /** weft_ids_find() - Return the object that has @id, which may be any number, or NULL. */
 static inline void *weft_ids_find(const struct weft_ids *ids, uint64_t id)
 {

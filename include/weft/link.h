@@ -11,9 +11,9 @@
  *
  * Context: everything runs under the endpoint's lock. A link calls up (weft_channel_*) only from
  * its poll operation or from a callback of the loop. From within such a call, the engine calls only
- * expose, expose_region, conceal, names, addresses, avoids and check_user, so nothing else
- * re-enters. Errors are negative FI_E* codes, and a call upwards can fail only if its comment says
- * so.
+ * expose, expose_region, conceal, names, addresses, avoids and check_user, and send on the channel
+ * whose input it is being given, so nothing else re-enters. Errors are negative FI_E* codes, and a
+ * call upwards can fail only if its comment says so.
  */
 #ifndef WEFT_LINK_H
 #define WEFT_LINK_H
@@ -24,7 +24,7 @@
 #include <weft/stats.h>
 
 /* The layouts below belong to this number. The engine refuses a link built with another. */
-#define WEFT_LINK_ABI 10
+#define WEFT_LINK_ABI 11
 
 #define WEFT_WRITE_IOV_MAX 128 /* Entries in one write. */
 #define WEFT_RKEY_MAX 144      /* Bytes of a remote key, by which a peer reaches exposed memory. */
@@ -181,6 +181,8 @@ struct weft_link_frame_ops {
 	/*
 	 * Take a whole frame, in order with write, for weft_channel_deliver() at the other end.
 	 * Return false if it cannot go at once; weft_channel_ready() is then owed.
+	 * The engine may call it from within weft_channel_deliver() or weft_channel_feed() of the
+	 * same channel, to answer a frame. It must leave the bytes of that call as they are.
 	 */
 	bool (*send)(struct weft_channel *channel, uint32_t control, uint64_t word0, uint64_t word1,
 		     const void *payload, size_t len);

@@ -77,8 +77,10 @@ static WEFT_NOINLINE bool take_other(struct shm_conn *conn, struct shm_slot *slo
 static WEFT_INLINE void take_slots(struct shm_conn *conn, unsigned int limit)
 {
 	struct shm_slot *slot = conn->rx_slot;
-	uint32_t stamp = shm_load(&slot->stamp);
+	uint32_t stamp = shm_load(&slot->stamp), sent = conn->tx_position;
 
+	if (conn->answers_at_once)
+		shm_prefetch_to_write(conn->tx_slot);
 	do {
 		if (weft_likely((uint16_t)stamp <= SHM_INLINE)) /* The kind is SHM_FRAME. */
 			weft_channel_deliver(&conn->channel, slot->control, slot->word0,
@@ -95,7 +97,8 @@ static WEFT_INLINE void take_slots(struct shm_conn *conn, unsigned int limit)
 	 * In a conversation, the line for our answer can travel while the application makes it. Any
 	 * sooner, and the peer's polling would have taken it back by then.
 	 */
-	if (conn->in_burst)
+	conn->answers_at_once = conn->tx_position != sent;
+	if (conn->in_burst && !conn->answers_at_once)
 		shm_prefetch_to_write(conn->tx_slot);
 	conn->in_burst = false;
 	if (weft_unlikely(conn->rx_position - conn->rx_published >= SHM_SLOTS / 4))

@@ -145,8 +145,9 @@ struct shm_conn {
 	struct shm_slot *tx_slot;
 	uint32_t tx_position, tx_limit; /* Positions before the limit are free. */
 	bool in_burst;			/* We have sent since the peer last did. */
-	struct shm_ring *rx;		/* NULL while the peer uses its queue. */
-	struct shm_slot *rx_slot;	/* The slot at rx_position. */
+	bool answers_at_once;	  /* The peer's last slots were answered as they were handed up. */
+	struct shm_ring *rx;	  /* NULL while the peer uses its queue. */
+	struct shm_slot *rx_slot; /* The slot at rx_position. */
 	uint32_t rx_position, rx_published;
 
 	/* Our use of tx->bulk. It is a circle of bulk_span bytes, which grows with the traffic. */

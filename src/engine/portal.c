@@ -37,6 +37,7 @@ void engine_configure_portal(void *impl, struct weft_portal *portal)
 	ep->index_mask = UINT64_MAX >> av->rx_ctx_bits;
 	ep->rx_shift = (64 - av->rx_ctx_bits) % 64;
 	fast_install(ep, portal);
+	rma_fast_install(ep, portal);
 }
 
 /* Return false if a request still needs a buffer of the portal's. */

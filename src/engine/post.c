@@ -219,8 +219,9 @@ static int try_post(struct peer *peer, const struct weft_op *posted)
 						   post_to(peer, posted);
 }
 
-static WEFT_NOINLINE int post_in_turn(struct conn_ep *ep, const struct weft_op *posted)
+int engine_post(void *impl, const struct weft_op *posted)
 {
+	struct conn_ep *ep = impl;
 	struct peer *peer;
 	int ret = 0;
 
@@ -237,13 +238,4 @@ static WEFT_NOINLINE int post_in_turn(struct conn_ep *ep, const struct weft_op *
 	peer_release(peer);
 	engine_of(ep)->retries += ret == -FI_EAGAIN;
 	return ret;
-}
-
-int engine_post(void *impl, const struct weft_op *posted)
-{
-	struct conn_ep *ep = impl;
-	struct peer *peer = posted->access && ep->trusts_indices ? peer_known_at(ep, posted->addr) :
-								   NULL;
-
-	return peer && rma_try_fast(peer, posted) ? 0 : post_in_turn(ep, posted);
 }

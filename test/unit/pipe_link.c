@@ -14,7 +14,7 @@ struct pipe_end {
 	struct weft_channel channel;
 	struct weft_list node;
 	struct pipe_end *other; /* NULL once that is gone. */
-	bool accepted, blocked;
+	bool accepted, blocked, is_feeding;
 	size_t used;
 	uint8_t input[CAPACITY];
 	struct weft_list copies;
@@ -33,12 +33,13 @@ struct pipes {
 	struct weft_link link;
 	struct weft_list ends;
 	uint64_t address;
-	struct weft_link_ops layer_ops;
+	struct weft_link_ops ops;
 	size_t exposed;
 };
 
 size_t pipe_cut_injects, pipe_copies_done, pipe_copies_failed, pipe_copies_cut;
-bool pipe_is_layer, pipe_holds_settling;
+size_t pipe_answers_taken, pipe_answers_refused;
+bool pipe_is_layer, pipe_takes_frames, pipe_holds_settling;
 static struct window windows[WINDOWS];
 static struct pipes *endpoints[ENDPOINTS];
 
@@ -128,18 +129,34 @@ static void settle_some(struct weft_channel *channel)
 	weft_channel_ready(channel);
 }
 
+static bool pipe_send(struct weft_channel *channel, uint32_t control, uint64_t word0,
+		      uint64_t word1, const void *payload, size_t len)
+{
+	struct pipe_end *end = end_of(channel), *other = end->other;
+	bool fits = other && other->used + FRAME_HEAD_SIZE + len <= CAPACITY && draw(10);
+
+	*(fits ? &pipe_answers_taken : &pipe_answers_refused) += end->is_feeding;
+	end->blocked |= !fits;
+	if (!fits)
+		return false;
+	frame_pack(other->input + other->used, (struct frame){ control, word0, word1 });
+	weft_copy(other->input + other->used + FRAME_HEAD_SIZE, payload, len);
+	other->used += FRAME_HEAD_SIZE + len;
+	return true;
+}
+
 static int pipe_open(struct weft_link *link, union weft_addr *name)
 {
 	static const struct weft_link_memory_ops memory = {
 		.can_write = true, .expose = pipe_expose, .conceal = pipe_conceal, .copy = pipe_copy
 	};
-	struct weft_link_ops *ops = &pipes_of(link)->layer_ops;
+	static const struct weft_link_frame_ops frames = { WEFT_SEND_MIN, pipe_send };
+	struct weft_link_ops *ops = &pipes_of(link)->ops;
 
-	if (pipe_is_layer) {
-		*ops = *link->ops;
-		ops->memory = &memory;
-		link->ops = ops;
-	}
+	*ops = *link->ops;
+	ops->memory = pipe_is_layer ? &memory : NULL;
+	ops->frames = pipe_takes_frames ? &frames : NULL;
+	link->ops = ops;
 	for (name->align = 1; endpoints[name->align]; name->align++)
 		assert_true(name->align + 1 < ENDPOINTS);
 	endpoints[name->align] = pipes_of(link);
@@ -229,7 +246,9 @@ static void hand_over(struct pipe_end *end)
 		weft_iov_scatter(sink, count, 0, end->input, len);
 		weft_channel_sunk(&end->channel, len);
 	} else {
+		end->is_feeding = true;
 		weft_channel_feed(&end->channel, end->input, len);
+		end->is_feeding = false;
 	}
 	end->used -= len;
 	memmove(end->input, end->input + len, end->used);

@@ -25,6 +25,10 @@ void pipe_break(struct pipe_end *end);
 extern size_t pipe_cut_injects;
 /* Endpoints that open while this is set also copy both ways, and settle late, as a layer's do. */
 extern bool pipe_is_layer;
+/* Endpoints that open while this is set also take whole frames, or at random refuse them. */
+extern bool pipe_takes_frames;
+/* How many frames were taken, and how many refused, while input was being handed up. */
+extern size_t pipe_answers_taken, pipe_answers_refused;
 /* Nothing settles while this is set. */
 extern bool pipe_holds_settling;
 /* How many copies have ended well, at random with an error, and because their window closed. */

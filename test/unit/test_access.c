@@ -23,6 +23,9 @@ struct access {
 	uint8_t data[LEN_MAX], compare[LEN_MAX], result[LEN_MAX], expected[LEN_MAX];
 };
 
+/* On a link that takes whole frames, the region and most accesses are shaped for the fast path. */
+enum link_kind { STREAM, LAYER, FRAMES };
+
 /* Node 0 works on the memory of node 1. */
 static struct {
 	struct fid_fabric *fabric;
@@ -41,20 +44,21 @@ static struct {
 static void open_region(void)
 {
 	struct iovec iov[WEFT_IOV_MAX];
-	size_t at = 0;
+	size_t at = 0, count = pipe_takes_frames ? 1 : WEFT_IOV_MAX;
 
-	for (size_t i = 0; i < WEFT_IOV_MAX; at += iov[i++].iov_len)
+	for (size_t i = 0; i < count; at += iov[i++].iov_len)
 		iov[i] = (struct iovec){ world.memory + at,
-					 i + 1 < WEFT_IOV_MAX ? draw(REGION / 8) : REGION - at };
-	assert_ok(fi_mr_regv(world.domain, iov, WEFT_IOV_MAX, FI_REMOTE_READ | FI_REMOTE_WRITE, 0,
-			     KEY, 0, &world.mr, NULL));
+					 i + 1 < count ? draw(REGION / 8) : REGION - at };
+	assert_ok(fi_mr_regv(world.domain, iov, count, FI_REMOTE_READ | FI_REMOTE_WRITE, 0, KEY, 0,
+			     &world.mr, NULL));
 }
 
-static void world_open(bool is_layer)
+static void world_open(enum link_kind link)
 {
 	struct fi_info *info = weft_info_alloc();
 
-	pipe_is_layer = is_layer;
+	pipe_is_layer = link == LAYER;
+	pipe_takes_frames = link == FRAMES;
 	setenv("FI_WEFT_LINGER_MS", "0", 1);
 	info->domain_attr->threading = draw(2) ? FI_THREAD_DOMAIN : FI_THREAD_SAFE;
 	info->tx_attr->msg_order = FI_ORDER_WAR;
@@ -117,14 +121,19 @@ static void settle(void)
 		poll_node(draw(2));
 }
 
+static bool draw_is_plain(void)
+{
+	return pipe_takes_frames && draw(8);
+}
+
 static size_t draw_ranges(struct access *access, struct fi_rma_iov *ranges)
 {
-	size_t count = 1 + draw(WEFT_RANGES_MAX), left = access->len;
+	size_t count = draw_is_plain() ? 1 : 1 + draw(WEFT_RANGES_MAX), left = access->len;
 
 	for (size_t i = 0; i < count; left -= ranges[i++].len) {
 		ranges[i].len = i + 1 < count ? draw(left + 1) : left;
 		ranges[i].addr = draw(REGION - ranges[i].len + 1);
-		ranges[i].key = i + 1 == count && access->bad_key ? KEY + 1 : KEY;
+		ranges[i].key = i + 1 == count && access->bad_key ? KEY + WEFT_RECENT_REGIONS : KEY;
 	}
 	return count;
 }
@@ -148,16 +157,16 @@ static void apply_to_model(struct access *access, const struct fi_rma_iov *range
 static ssize_t submit(struct access *access, const struct fi_rma_iov *ranges, size_t count,
 		      uint64_t flags)
 {
-	size_t len = access->len, cut = draw(len + 1);
+	size_t len = access->len, parts = draw_is_plain() ? 1 : 2;
+	size_t cut = parts == 1 ? len : draw(len + 1);
 	uint8_t *local = access->kind == RMA_READ ? access->result : access->data;
 	struct iovec iov[] = { { local, cut }, { local + cut, len - cut } };
-	struct fi_msg_rma rma = { iov, NULL, 2, 1, ranges, count, access, 0 };
+	struct fi_msg_rma rma = { iov, NULL, parts, 1, ranges, count, access, 0 };
 	struct fi_ioc ioc[] = { { local, cut }, { local + cut, len - cut } };
 	struct fi_ioc compare = { access->compare, len }, result = { access->result, len };
 	struct fi_rma_ioc targets[WEFT_RANGES_MAX];
-	struct fi_msg_atomic atomic = {
-		ioc, NULL, 2, 1, targets, count, FI_UINT8, FI_SUM, access, 0
-	};
+	struct fi_msg_atomic atomic = { ioc,   NULL,	 parts,	 1,	 targets,
+					count, FI_UINT8, FI_SUM, access, 0 };
 
 	memcpy(targets, ranges, count * sizeof(*ranges));
 	switch (access->kind) {
@@ -241,10 +250,10 @@ static void require_result(const struct access *access)
 
 static void accesses_act_as_if_one_at_a_time(void **state)
 {
-	for_each_seed(60) {
+	for_each_seed(90) {
 		size_t odds = 2 + draw(30);
 
-		world_open(draw(2));
+		world_open(draw(FRAMES + 1));
 		while (world.posted < ACCESSES) {
 			ssize_t ret = step(odds);
 
@@ -261,6 +270,7 @@ static void accesses_act_as_if_one_at_a_time(void **state)
 	}
 	assert_true(pipe_cut_injects > 10);
 	assert_true(pipe_copies_done > 100 && pipe_copies_failed > 10);
+	assert_true(pipe_answers_taken > 100 && pipe_answers_refused > 10);
 }
 
 /* Whatever succeeds has seen only bytes from before the close, and nothing changes them after. */
@@ -268,8 +278,8 @@ static void a_region_closes_at_any_moment(void **state)
 {
 	size_t cut_off = 0;
 
-	for_each_seed(300) {
-		world_open(draw(2));
+	for_each_seed(450) {
+		world_open(draw(FRAMES + 1));
 		while (world.posted < 6)
 			post(draw(2) ? RMA_READ : draw(RMA_COMPARE + 1), LEN_MAX, false);
 		for (size_t polls = draw(400); polls; polls--)
@@ -294,8 +304,8 @@ static void every_access_ends_once_despite_faults(void **state)
 {
 	size_t failed = 0;
 
-	for_each_seed(100) {
-		world_open(draw(2));
+	for_each_seed(150) {
+		world_open(draw(FRAMES + 1));
 		while (world.posted < ACCESSES) {
 			struct pipe_end *end = pipe_first_channel(1 + draw(2));
 
@@ -317,9 +327,9 @@ static void every_access_ends_once_despite_faults(void **state)
 	assert_true(failed > 100);
 }
 
-static void connect_nodes(void)
+static void connect_nodes(enum link_kind link)
 {
-	world_open(true);
+	world_open(link);
 	while (post(RMA_READ, 8, false))
 		poll_node(draw(2));
 	settle();
@@ -329,7 +339,7 @@ static void connect_nodes(void)
 static void a_send_completes_only_once_it_is_settled(void **state)
 {
 	for (int breaks = 0; breaks < 2; breaks++) {
-		connect_nodes();
+		connect_nodes(LAYER);
 		pipe_holds_settling = true;
 		assert_ok(post_message());
 		for (int i = 0; i < 1000; i++)
@@ -369,6 +379,17 @@ static void require_dropped(size_t node, const char *cause)
 	assert_memory_equal(world.memory, world.model, REGION);
 }
 
+/* Read until the target, if its link allows, has answered within the call that brought the read. */
+static void await_fast_path(void)
+{
+	for (size_t before = pipe_answers_taken;
+	     pipe_takes_frames && pipe_answers_taken == before;) {
+		assert_true(world.posted + 1 < ACCESSES);
+		assert_ok(post(RMA_READ, 8, false));
+		settle();
+	}
+}
+
 static void a_request_that_makes_no_sense_touches_nothing(void **state)
 {
 	const struct {
@@ -385,6 +406,8 @@ static void a_request_that_makes_no_sense_touches_nothing(void **state)
 		{ request_with(8), { 8, 0, RMA_ATOMIC, 1, 200, FI_SUM, 0 }, "malformed" },
 		{ request_with(8), { 8, 0, RMA_ATOMIC, 1, FI_UINT8, 200, 0 }, "malformed" },
 		{ request_with(8), { 8, 0, RMA_FETCH, 1, FI_UINT8, FI_CSWAP, 0 }, "malformed" },
+		{ request_with(8), { 8, 0, RMA_COMPARE, 1, FI_UINT64, FI_CSWAP, 0 }, "malformed" },
+		{ request_with(8), { 8, 0, RMA_READ, 1, 0, 0, 0 }, "malformed" },
 		{ request_with(7), { 7, 0, RMA_ATOMIC, 1, FI_UINT64, FI_SUM, 0 }, "malformed" },
 		{ request_with(0), { 20000, 0, RMA_ATOMIC, 1, FI_UINT8, FI_SUM, 0 }, "malformed" },
 		{ { frame_control(FRAME_RMA_DATA, 8), 0, 0 },
@@ -400,9 +423,40 @@ static void a_request_that_makes_no_sense_touches_nothing(void **state)
 	};
 
 	for (size_t i = 0; i < WEFT_ARRAY_SIZE(lies); i++) {
-		connect_nodes();
-		forge(1, lies[i].frame, lies[i].request);
-		require_dropped(1, lies[i].cause);
+		for (enum link_kind link = LAYER; link <= FRAMES; link++) {
+			connect_nodes(link);
+			await_fast_path();
+			forge(1, lies[i].frame, lies[i].request);
+			require_dropped(1, lies[i].cause);
+			world_close();
+		}
+	}
+}
+
+static void the_fast_path_refuses_what_a_region_does_not_allow(void **state)
+{
+	const struct {
+		uint64_t addr, rights;
+		int err;
+	} cases[] = { { REGION - 7, FI_REMOTE_WRITE, FI_EFAULT },
+		      { UINT64_MAX - 3, FI_REMOTE_WRITE, FI_EFAULT },
+		      { 0, 0, FI_EACCES } };
+
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(cases); i++) {
+		struct access *access = &world.accesses[ACCESSES - 1];
+
+		connect_nodes(FRAMES);
+		assert_ok(fi_close(&world.mr->fid));
+		assert_ok(fi_mr_reg(world.domain, world.memory, REGION,
+				    FI_REMOTE_READ | cases[i].rights, 0, KEY, 0, &world.mr, NULL));
+		await_fast_path();
+		access->done = false;
+		assert_ok(
+			fi_write(world.eps[0], "12345678", 8, NULL, 1, cases[i].addr, KEY, access));
+		world.outstanding++;
+		settle();
+		assert_int_equal(access->err, cases[i].err);
+		assert_memory_equal(world.memory, world.model, REGION);
 		world_close();
 	}
 }
@@ -411,7 +465,7 @@ static void a_peer_that_reads_no_replies_is_dropped(void **state)
 {
 	size_t requests = 0;
 
-	connect_nodes();
+	connect_nodes(LAYER);
 	for (; pipe_first_channel(2); requests++) {
 		forge(1, request_with(0), (struct rma_header){ REGION, 1, RMA_READ, 1, 0, 0, 0 });
 		for (int i = 0; i < 5; i++)
@@ -428,7 +482,7 @@ static void a_result_of_the_wrong_length_fails_its_read(void **state)
 	const uint64_t second_id = UINT64_C(2) << WEFT_ID_INDEX_BITS;
 
 	for (size_t len = 7; len <= 9; len += 2) {
-		connect_nodes();
+		connect_nodes(LAYER);
 		assert_ok(post(RMA_READ, 8, false));
 		for (int i = 0; i < 100; i++)
 			poll_node(0);
@@ -449,6 +503,7 @@ int main(void)
 		cmocka_unit_test(every_access_ends_once_despite_faults),
 		cmocka_unit_test(a_send_completes_only_once_it_is_settled),
 		cmocka_unit_test(a_request_that_makes_no_sense_touches_nothing),
+		cmocka_unit_test(the_fast_path_refuses_what_a_region_does_not_allow),
 		cmocka_unit_test(a_peer_that_reads_no_replies_is_dropped),
 		cmocka_unit_test(a_result_of_the_wrong_length_fails_its_read),
 	};

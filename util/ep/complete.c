@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* The end of an operation: its CQ entry, and then its counters. */
+#include "util/ep/complete.h"
 #include "util/av/av.h"
 #include "util/ep/triggered.h"
 #include "util/queue/cntr.h"
-#include "util/queue/cq.h"
 
 static void push(struct weft_portal *portal, struct weft_completion *completion,
 		 const struct weft_error *error)
@@ -55,18 +55,8 @@ static void end(struct weft_portal *portal, const struct weft_completion *comple
 void weft_portal_complete(struct weft_portal *portal, const struct weft_completion *completion,
 			  const struct weft_error *error)
 {
-	uint64_t flags = completion->entry.flags;
-	struct weft_completion *slot;
-
-	/* Most are a plain success of something sent, with an entry and no counter. */
-	if (!error && flags & WEFT_OUTBOUND && !portal->muted && portal->tx.cq &&
-	    (flags & (FI_COMPLETION | WEFT_OP_WORK)) == FI_COMPLETION &&
-	    !weft_portal_counter(portal, flags) && (slot = weft_cq_append(portal->tx.cq))) {
-		*slot = *completion;
-		slot->entry.flags = flags & WEFT_SHOWN_FLAGS & ~FI_REMOTE_CQ_DATA;
-		return;
-	}
-	end(portal, completion, error, error ? WEFT_ERRORS : WEFT_SUCCESSES);
+	if (error || !weft_portal_try_complete(portal, completion))
+		end(portal, completion, error, error ? WEFT_ERRORS : WEFT_SUCCESSES);
 }
 
 void weft_portal_complete_from(struct weft_portal *portal, const struct weft_completion *completion,

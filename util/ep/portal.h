@@ -61,6 +61,8 @@ struct weft_side {
 	bool present; /* The portal's role has this half. */
 };
 
+struct weft_short_access;
+
 struct weft_portal {
 	struct weft_handle handle;
 	void *impl;  /* The endpoint's, once enabled. */
@@ -77,6 +79,9 @@ struct weft_portal {
 	/* Room for a provider that answers some calls on the portal's own handle itself. */
 	struct fi_ops_msg msg_ops;
 	struct fi_ops_tagged tagged_ops;
+	/* Optional: under the lock, start an access of up to short_max bytes, or change nothing. */
+	bool (*try_short)(void *impl, const struct weft_short_access *access);
+	size_t short_max;
 
 	enum weft_role role;
 	struct weft_object object;

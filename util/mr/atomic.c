@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 
 #include "util/mr/atomic.h"
-#include "util/info/compat.h"
 
 #define ELEMENT_MAX sizeof(long double _Complex)
 
@@ -13,7 +12,6 @@
 	(ANY_TYPE_OPS | BIT(FI_MIN) | BIT(FI_MAX) | BIT(FI_CSWAP_LE) | BIT(FI_CSWAP_LT) | \
 	 BIT(FI_CSWAP_GE) | BIT(FI_CSWAP_GT))
 #define INTEGER_OPS (REAL_OPS | BIT(FI_BOR) | BIT(FI_BAND) | BIT(FI_BXOR) | BIT(FI_MSWAP))
-#define COMPARING_OPS (BIT(FI_MSWAP + 1) - BIT(FI_CSWAP))
 
 /* What becomes of the target. Taking the operand is a copy of its bits, whatever they are. */
 enum outcome { KEEP, TAKE, COMPUTED };
@@ -79,48 +77,55 @@ DECIDE(double_complex, double _Complex, COMPLEX_CASES)
 DECIDE(long_double_complex, long double _Complex, COMPLEX_CASES)
 /* NOLINTEND(bugprone-*,cert-str34-c) */
 
-static const struct datatype {
-	unsigned int size, ops;
+const struct weft_datatype weft_datatypes[WEFT_DATATYPES] = {
+	[FI_INT8] = { 1, INTEGER_OPS },
+	[FI_UINT8] = { 1, INTEGER_OPS },
+	[FI_INT16] = { 2, INTEGER_OPS },
+	[FI_UINT16] = { 2, INTEGER_OPS },
+	[FI_INT32] = { 4, INTEGER_OPS },
+	[FI_UINT32] = { 4, INTEGER_OPS },
+	[FI_INT64] = { 8, INTEGER_OPS },
+	[FI_UINT64] = { 8, INTEGER_OPS },
+	[FI_INT128] = { 16, INTEGER_OPS },
+	[FI_UINT128] = { 16, INTEGER_OPS },
+	[FI_FLOAT] = { 4, REAL_OPS },
+	[FI_DOUBLE] = { 8, REAL_OPS },
+	[FI_LONG_DOUBLE] = { sizeof(long double), REAL_OPS },
+	[FI_FLOAT_COMPLEX] = { 8, ANY_TYPE_OPS },
+	[FI_DOUBLE_COMPLEX] = { 16, ANY_TYPE_OPS },
+	[FI_LONG_DOUBLE_COMPLEX] = { ELEMENT_MAX, ANY_TYPE_OPS },
+	[WEFT_FLOAT16] = { 2, REAL_OPS },
+	[WEFT_BFLOAT16] = { 2, REAL_OPS },
+	[WEFT_FLOAT8_E4M3] = { 1, REAL_OPS },
+	[WEFT_FLOAT8_E5M2] = { 1, REAL_OPS },
+};
+
+static const struct arithmetic {
 	decide_function *decide;
 	struct weft_minifloat mini; /* For a type that is worked on as a double. */
-} datatypes[] = {
-	[FI_INT8] = { 1, INTEGER_OPS, decide_int8, { 0 } },
-	[FI_UINT8] = { 1, INTEGER_OPS, decide_uint8, { 0 } },
-	[FI_INT16] = { 2, INTEGER_OPS, decide_int16, { 0 } },
-	[FI_UINT16] = { 2, INTEGER_OPS, decide_uint16, { 0 } },
-	[FI_INT32] = { 4, INTEGER_OPS, decide_int32, { 0 } },
-	[FI_UINT32] = { 4, INTEGER_OPS, decide_uint32, { 0 } },
-	[FI_INT64] = { 8, INTEGER_OPS, decide_int64, { 0 } },
-	[FI_UINT64] = { 8, INTEGER_OPS, decide_uint64, { 0 } },
-	[FI_INT128] = { 16, INTEGER_OPS, decide_int128, { 0 } },
-	[FI_UINT128] = { 16, INTEGER_OPS, decide_uint128, { 0 } },
-	[FI_FLOAT] = { 4, REAL_OPS, decide_float, { 0 } },
-	[FI_DOUBLE] = { 8, REAL_OPS, decide_double, { 0 } },
-	[FI_LONG_DOUBLE] = { sizeof(long double), REAL_OPS, decide_long_double, { 0 } },
-	[FI_FLOAT_COMPLEX] = { 8, ANY_TYPE_OPS, decide_float_complex, { 0 } },
-	[FI_DOUBLE_COMPLEX] = { 16, ANY_TYPE_OPS, decide_double_complex, { 0 } },
-	[FI_LONG_DOUBLE_COMPLEX] = { ELEMENT_MAX, ANY_TYPE_OPS, decide_long_double_complex, { 0 } },
-	[WEFT_FLOAT16] = { 2, REAL_OPS, NULL, { 5, 10, true } },
-	[WEFT_BFLOAT16] = { 2, REAL_OPS, NULL, { 8, 7, true } },
-	[WEFT_FLOAT8_E4M3] = { 1, REAL_OPS, NULL, { 4, 3, false } },
-	[WEFT_FLOAT8_E5M2] = { 1, REAL_OPS, NULL, { 5, 2, true } },
+} arithmetics[WEFT_DATATYPES] = {
+	[FI_INT8] = { decide_int8, { 0 } },
+	[FI_UINT8] = { decide_uint8, { 0 } },
+	[FI_INT16] = { decide_int16, { 0 } },
+	[FI_UINT16] = { decide_uint16, { 0 } },
+	[FI_INT32] = { decide_int32, { 0 } },
+	[FI_UINT32] = { decide_uint32, { 0 } },
+	[FI_INT64] = { decide_int64, { 0 } },
+	[FI_UINT64] = { decide_uint64, { 0 } },
+	[FI_INT128] = { decide_int128, { 0 } },
+	[FI_UINT128] = { decide_uint128, { 0 } },
+	[FI_FLOAT] = { decide_float, { 0 } },
+	[FI_DOUBLE] = { decide_double, { 0 } },
+	[FI_LONG_DOUBLE] = { decide_long_double, { 0 } },
+	[FI_FLOAT_COMPLEX] = { decide_float_complex, { 0 } },
+	[FI_DOUBLE_COMPLEX] = { decide_double_complex, { 0 } },
+	[FI_LONG_DOUBLE_COMPLEX] = { decide_long_double_complex, { 0 } },
+	[WEFT_FLOAT16] = { NULL, { 5, 10, true } },
+	[WEFT_BFLOAT16] = { NULL, { 8, 7, true } },
+	[WEFT_FLOAT8_E4M3] = { NULL, { 4, 3, false } },
+	[WEFT_FLOAT8_E5M2] = { NULL, { 5, 2, true } },
 };
 /* clang-format on */
-
-bool weft_atomic_is_valid(unsigned int datatype, unsigned int op, enum weft_atomic_form form)
-{
-	unsigned int ops = form == WEFT_ATOMIC_COMPARE ? COMPARING_OPS : ~COMPARING_OPS;
-
-	if (form == WEFT_ATOMIC_PLAIN)
-		ops &= ~BIT(FI_ATOMIC_READ);
-	return datatype < WEFT_ARRAY_SIZE(datatypes) && op <= WEFT_DIFF &&
-	       datatypes[datatype].ops & ops & BIT(op);
-}
-
-size_t weft_atomic_size(unsigned int datatype)
-{
-	return datatypes[datatype].size;
-}
 
 static enum outcome decide_minifloat(struct weft_minifloat format, unsigned int op, void *value,
 				     const void *operand, const void *comparand)
@@ -136,7 +141,8 @@ static enum outcome decide_minifloat(struct weft_minifloat format, unsigned int 
 
 /* One element's part of an operation. */
 struct step {
-	const struct datatype *type;
+	const struct arithmetic *type;
+	size_t size;
 	unsigned int op;
 	const char *operand, *comparand;
 };
@@ -144,7 +150,7 @@ struct step {
 /* Turn the old value into the new one. Return false if the target is not to be written. */
 static bool advance(const struct step *step, void *value)
 {
-	const struct datatype *type = step->type;
+	const struct arithmetic *type = step->type;
 	enum outcome outcome;
 
 	if (!step->operand) /* FI_ATOMIC_READ */
@@ -153,7 +159,7 @@ static bool advance(const struct step *step, void *value)
 				 decide_minifloat(type->mini, step->op, value, step->operand,
 						  step->comparand);
 	if (outcome == TAKE)
-		memcpy(value, step->operand, type->size);
+		memcpy(value, step->operand, step->size);
 	return outcome != KEEP;
 }
 
@@ -202,13 +208,13 @@ __attribute__((target("cx16"), noinline)) static void update_128(const struct st
 
 static void update_word(const struct step *step, void *target, void *before)
 {
-	if (step->type->size == 16)
+	if (step->size == 16)
 		update_128(step, target, before);
-	else if (step->type->size == 8)
+	else if (step->size == 8)
 		update_64(step, target, before);
-	else if (step->type->size == 4)
+	else if (step->size == 4)
 		update_32(step, target, before);
-	else if (step->type->size == 2)
+	else if (step->size == 2)
 		update_16(step, target, before);
 	else
 		update_8(step, target, before);
@@ -221,10 +227,10 @@ static void update_locked(const struct step *step, const struct iovec *iov, size
 	pthread_mutex_t *lock = weft_element_lock((char *)iov->iov_base + offset);
 	char value[ELEMENT_MAX];
 
-	weft_iov_gather(before, iov, count, offset, step->type->size);
-	memcpy(value, before, step->type->size);
+	weft_iov_gather(before, iov, count, offset, step->size);
+	memcpy(value, before, step->size);
 	if (advance(step, value))
-		weft_iov_scatter(iov, count, offset, value, step->type->size);
+		weft_iov_scatter(iov, count, offset, value, step->size);
 	weft_element_unlock(lock);
 }
 
@@ -232,8 +238,8 @@ WEFT_FLATTEN void weft_atomic_apply(unsigned int datatype, unsigned int op,
 				    const struct iovec *target, size_t target_count, size_t len,
 				    const void *operands, const void *comparands, void *results)
 {
-	struct step step = { &datatypes[datatype], op, NULL, NULL };
-	size_t size = step.type->size, offset = 0;
+	struct step step = { &arithmetics[datatype], weft_atomic_size(datatype), op, NULL, NULL };
+	size_t size = step.size, offset = 0;
 	char unwanted[ELEMENT_MAX];
 
 	for (size_t done = 0; done < len; done += size, offset += size) {

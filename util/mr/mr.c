@@ -20,23 +20,6 @@
 /* No memory is this long, so such a region is a stretch of the address space. */
 #define SPARSE_LEN ((size_t)1 << 46)
 
-struct weft_mr {
-	struct fid_mr fid;
-	struct weft_object object;
-	struct weft_regions *regions;
-	struct weft_hash_node node;
-	bool keyed;	      /* The region is in the table of keys, since peers may reach it. */
-	bool expects_counter; /* It was registered with FI_RMA_EVENT. */
-	bool is_uncounted;    /* Peers' devices reach it without telling this process. */
-	bool sparse; /* Parts of the region are not mapped, so each range is probed first. */
-	uint64_t access;
-	uint64_t base; /* The address by which peers know the first byte. */
-	size_t len;
-	struct weft_cntr *_Atomic read_counter, *_Atomic write_counter;
-	size_t iov_count;
-	struct iovec iov[];
-};
-
 static struct weft_mr *find_key(struct weft_regions *regions, uint64_t key)
 {
 	uint64_t hash = weft_hash_word(key);
@@ -71,7 +54,7 @@ static int add_range(struct weft_mr_target *target, struct weft_mr *mr,
 	if (rights & ~mr->access)
 		return -FI_EACCES;
 	offset = range->addr - mr->base;
-	if (range->addr < mr->base || offset > mr->len || range->len > mr->len - offset)
+	if (!weft_mr_holds(mr, range->addr, range->len))
 		return -FI_EFAULT;
 	if (weft_likely(mr->iov_count == 1 && range->len))
 		target->iov[target->iov_count++] =

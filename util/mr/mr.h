@@ -27,6 +27,24 @@ struct weft_regions {
 	struct weft_worker *(*worker_of)(struct fid *fid);
 };
 
+/* The members are mr.c's. */
+struct weft_mr {
+	struct fid_mr fid;
+	struct weft_object object;
+	struct weft_regions *regions;
+	struct weft_hash_node node;
+	bool keyed;	      /* The region is in the table of keys, since peers may reach it. */
+	bool expects_counter; /* It was registered with FI_RMA_EVENT. */
+	bool is_uncounted;    /* Peers' devices reach it without telling this process. */
+	bool sparse; /* Parts of the region are not mapped, so each range is probed first. */
+	uint64_t access;
+	uint64_t base; /* The address by which peers know the first byte. */
+	size_t len;
+	struct weft_cntr *_Atomic read_counter, *_Atomic write_counter;
+	size_t iov_count;
+	struct iovec iov[];
+};
+
 /* fi_mr_regattr(), which reads no member of @attr after the context; and FI_MAP_RAW_MR. */
 int weft_mr_open(struct weft_regions *regions, const struct fi_mr_attr *attr, uint64_t flags,
 		 struct fid_mr **fid);
@@ -50,6 +68,29 @@ struct weft_mr_target {
 int weft_mr_target_find(struct weft_regions *regions, struct weft_worker *worker,
 			const struct fi_rma_iov *ranges, size_t count, uint64_t rights,
 			struct weft_mr_target *target);
+
+static inline bool weft_mr_holds(const struct weft_mr *mr, uint64_t addr, size_t len)
+{
+	uint64_t offset = addr - mr->base;
+
+	return addr >= mr->base && offset <= mr->len && len <= mr->len - offset;
+}
+
+/*
+ * The fast path of weft_mr_target_find(): return where a range lies, if @worker has lately reached
+ * its region, all is well, and there is nothing to probe or to count. Else return NULL.
+ */
+static WEFT_INLINE void *weft_mr_find_plain(const struct weft_worker *worker, uint64_t key,
+					    uint64_t addr, size_t len, uint64_t rights)
+{
+	const struct weft_mr *mr = worker->recent_regions[key % WEFT_RECENT_REGIONS];
+
+	if (weft_unlikely(!mr || mr->fid.key != key || rights & ~mr->access || mr->iov_count != 1 ||
+			  mr->sparse || mr->read_counter || mr->write_counter ||
+			  !weft_mr_holds(mr, addr, len)))
+		return NULL;
+	return (char *)mr->iov->iov_base + (addr - mr->base);
+}
 
 /* Move the regions' counters for a finished operation, under the endpoint's lock. */
 void weft_mr_target_count(const struct weft_mr_target *target, uint64_t rights);

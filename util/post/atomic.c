@@ -99,14 +99,18 @@ static int convert_ranges(struct fid_ep *fid, const struct fi_msg_atomic *msg,
 	return ret;
 }
 
-static ssize_t post_msg(struct fid_ep *fid, const struct fi_msg_atomic *msg,
-			const struct extras *extras, uint64_t flags)
+static WEFT_INLINE uint64_t flags_for(const struct extras *extras, uint64_t flags)
+{
+	return flags | FI_ATOMIC | (extras->form == WEFT_ATOMIC_PLAIN ? FI_WRITE : FI_READ);
+}
+
+static WEFT_NOINLINE ssize_t post_in_full(struct fid_ep *fid, const struct fi_msg_atomic *msg,
+					  const struct extras *extras, uint64_t flags)
 {
 	struct iovec operands[WEFT_IOV_MAX];
 	struct weft_access access;
 	struct weft_op op = {
-		.flags = flags | FI_ATOMIC |
-			 (extras->form == WEFT_ATOMIC_PLAIN ? FI_WRITE : FI_READ),
+		.flags = flags_for(extras, flags),
 		.iov = operands,
 		.iov_count = msg->op == FI_ATOMIC_READ ? 0 : msg->iov_count,
 		.addr = msg->addr,
@@ -132,12 +136,56 @@ static ssize_t post_msg(struct fid_ep *fid, const struct fi_msg_atomic *msg,
 	return weft_post_transmit(fid, &op);
 }
 
+/* The one buffer of a list, if that has @count elements; else NULL. */
+static WEFT_INLINE void *only_buffer(struct ioc_list list, size_t count)
+{
+	return list.count == 1 && list.ioc && list.ioc->count == count ? list.ioc->addr : NULL;
+}
+
+static WEFT_INLINE bool try_short(struct fid_ep *fid, const struct fi_msg_atomic *msg,
+				  const struct extras *extras, uint64_t flags)
+{
+	bool fetches = extras->form != WEFT_ATOMIC_PLAIN, only_reads = msg->op == FI_ATOMIC_READ;
+	struct ioc_list operands = { msg->msg_iov, msg->iov_count };
+	struct ioc_list first = fetches ? extras->result : operands;
+	const struct fi_rma_ioc *range = msg->rma_iov;
+	void *data, *compare, *result;
+	size_t count;
+
+	if (first.count != 1 || !first.ioc || msg->rma_iov_count != 1 || !range ||
+	    !weft_atomic_is_valid(msg->datatype, msg->op, extras->form))
+		return false;
+	count = first.ioc->count;
+	data = only_reads ? NULL : only_buffer(operands, count);
+	compare = only_buffer(extras->compare, count);
+	result = only_buffer(extras->result, count);
+	return (data || only_reads) && (result || !fetches) &&
+	       (compare || extras->form != WEFT_ATOMIC_COMPARE) &&
+	       (range->count == AS_MANY || range->count == count) &&
+	       weft_post_short(fid, &(struct weft_short_access){
+					    .flags = flags_for(extras, flags),
+					    .len = bytes_of(count, weft_atomic_size(msg->datatype)),
+					    .peer = msg->addr,
+					    .addr = range->addr,
+					    .key = range->key,
+					    .data = data,
+					    .compare = compare,
+					    .result = result,
+					    .datatype = (uint8_t)msg->datatype,
+					    .op = (uint8_t)msg->op,
+					    .context = msg->context });
+}
+
+/* As a macro this gives each of the two its own lists, so the fast path never builds them. */
+#define POST(fid, msg, extras, flags) \
+	(try_short(fid, msg, extras, flags) ? 0 : post_in_full(fid, msg, extras, flags))
+
 static ssize_t post_call(struct fid_ep *fid, const char *call, const struct fi_msg_atomic *msg,
 			 const struct extras *extras, uint64_t flags)
 {
 	int ret = weft_check_tx_call(fid, call, msg, &flags, 0);
 
-	return ret ? ret : post_msg(fid, msg, extras, flags | WEFT_MAY_REPORT);
+	return ret ? ret : POST(fid, msg, extras, flags | WEFT_MAY_REPORT);
 }
 
 /* The arguments that name the target and the operation, in the order that every form has them. */
@@ -148,17 +196,16 @@ static ssize_t post_call(struct fid_ep *fid, const char *call, const struct fi_m
 				  &(struct fi_rma_ioc){ addr, AS_MANY, key }, 1, datatype, op, \
 				  context, 0 })
 
-static WEFT_FLATTEN ssize_t atomic_write(struct fid_ep *fid, const void *buf, size_t count,
-					 void *desc, TARGET_PARAMETERS, void *context)
+static ssize_t atomic_write(struct fid_ep *fid, const void *buf, size_t count, void *desc,
+			    TARGET_PARAMETERS, void *context)
 {
-	return post_msg(fid, MSG(IOC(buf, count), &desc, 1, context), PLAIN(),
-			weft_tx_defaults(fid));
+	return POST(fid, MSG(IOC(buf, count), &desc, 1, context), PLAIN(), weft_tx_defaults(fid));
 }
 
 static ssize_t atomic_writev(struct fid_ep *fid, const struct fi_ioc *iov, void **desc,
 			     size_t count, TARGET_PARAMETERS, void *context)
 {
-	return post_msg(fid, MSG(iov, desc, count, context), PLAIN(), weft_tx_defaults(fid));
+	return POST(fid, MSG(iov, desc, count, context), PLAIN(), weft_tx_defaults(fid));
 }
 
 static ssize_t atomic_writemsg(struct fid_ep *fid, const struct fi_msg_atomic *msg, uint64_t flags)
@@ -168,23 +215,22 @@ static ssize_t atomic_writemsg(struct fid_ep *fid, const struct fi_msg_atomic *m
 
 static ssize_t atomic_inject(struct fid_ep *fid, const void *buf, size_t count, TARGET_PARAMETERS)
 {
-	return post_msg(fid, MSG(IOC(buf, count), NULL, 1, NULL), PLAIN(), FI_INJECT);
+	return POST(fid, MSG(IOC(buf, count), NULL, 1, NULL), PLAIN(), FI_INJECT);
 }
 
-static WEFT_FLATTEN ssize_t atomic_fetch(struct fid_ep *fid, const void *buf, size_t count,
-					 void *desc, void *result, void *result_desc,
-					 TARGET_PARAMETERS, void *context)
+static ssize_t atomic_fetch(struct fid_ep *fid, const void *buf, size_t count, void *desc,
+			    void *result, void *result_desc, TARGET_PARAMETERS, void *context)
 {
-	return post_msg(fid, MSG(IOC(buf, count), &desc, 1, context),
-			FETCH(IOC(result, count), 1, &result_desc), weft_tx_defaults(fid));
+	return POST(fid, MSG(IOC(buf, count), &desc, 1, context),
+		    FETCH(IOC(result, count), 1, &result_desc), weft_tx_defaults(fid));
 }
 
 static ssize_t atomic_fetchv(struct fid_ep *fid, const struct fi_ioc *iov, void **desc,
 			     size_t count, struct fi_ioc *results, void **result_desc,
 			     size_t result_count, TARGET_PARAMETERS, void *context)
 {
-	return post_msg(fid, MSG(iov, desc, count, context),
-			FETCH(results, result_count, result_desc), weft_tx_defaults(fid));
+	return POST(fid, MSG(iov, desc, count, context), FETCH(results, result_count, result_desc),
+		    weft_tx_defaults(fid));
 }
 
 static ssize_t atomic_fetchmsg(struct fid_ep *fid, const struct fi_msg_atomic *msg,
@@ -195,14 +241,13 @@ static ssize_t atomic_fetchmsg(struct fid_ep *fid, const struct fi_msg_atomic *m
 			 flags);
 }
 
-static WEFT_FLATTEN ssize_t atomic_compare(struct fid_ep *fid, const void *buf, size_t count,
-					   void *desc, const void *compare, void *compare_desc,
-					   void *result, void *result_desc, TARGET_PARAMETERS,
-					   void *context)
+static ssize_t atomic_compare(struct fid_ep *fid, const void *buf, size_t count, void *desc,
+			      const void *compare, void *compare_desc, void *result,
+			      void *result_desc, TARGET_PARAMETERS, void *context)
 {
-	return post_msg(fid, MSG(IOC(buf, count), &desc, 1, context),
-			COMPARE(IOC(compare, count), 1, IOC(result, count), 1, &result_desc),
-			weft_tx_defaults(fid));
+	return POST(fid, MSG(IOC(buf, count), &desc, 1, context),
+		    COMPARE(IOC(compare, count), 1, IOC(result, count), 1, &result_desc),
+		    weft_tx_defaults(fid));
 }
 
 static ssize_t atomic_comparev(struct fid_ep *fid, const struct fi_ioc *iov, void **desc,
@@ -210,9 +255,9 @@ static ssize_t atomic_comparev(struct fid_ep *fid, const struct fi_ioc *iov, voi
 			       size_t compare_count, struct fi_ioc *results, void **result_desc,
 			       size_t result_count, TARGET_PARAMETERS, void *context)
 {
-	return post_msg(fid, MSG(iov, desc, count, context),
-			COMPARE(compares, compare_count, results, result_count, result_desc),
-			weft_tx_defaults(fid));
+	return POST(fid, MSG(iov, desc, count, context),
+		    COMPARE(compares, compare_count, results, result_count, result_desc),
+		    weft_tx_defaults(fid));
 }
 
 static ssize_t atomic_comparemsg(struct fid_ep *fid, const struct fi_msg_atomic *msg,

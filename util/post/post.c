@@ -58,15 +58,10 @@ static WEFT_COLD int refuse_kind(const struct weft_portal *portal, const struct 
 			   direction, weft_name(FI_TYPE_CAPS, needed & WEFT_DIRECTIONS));
 }
 
-static WEFT_INLINE bool allows(const struct weft_side *side, uint64_t flags)
-{
-	return !(flags & (WEFT_KINDS | WEFT_DIRECTIONS) & ~side->caps);
-}
-
 static WEFT_INLINE int check_kind(const struct weft_portal *portal, const struct weft_side *side,
 				  uint64_t flags)
 {
-	return weft_likely(allows(side, flags)) ?
+	return weft_likely(weft_side_allows(side, flags)) ?
 		       0 :
 		       weft_log_negative(
 			       refuse_kind(portal, side, flags & (WEFT_KINDS | WEFT_DIRECTIONS)));
@@ -111,10 +106,7 @@ ssize_t weft_post_transmit(struct fid_ep *fid, struct weft_op *op)
 	if (op->len > limit)
 		return weft_refuse(weft_post_log(fid), FI_EMSGSIZE, "%zu bytes are past %s, %zu",
 				   op->len, inject ? "inject_size" : "max_msg_size", limit);
-	/* This is read after the side's caps, which a late binding stores last. */
-	if (op->flags & WEFT_MAY_REPORT)
-		op->flags = (op->flags & ~WEFT_MAY_REPORT) | portal->tx.implied;
-	op->flags |= weft_handle_of(fid)->tx_flags & WEFT_TX_STICKY;
+	op->flags = weft_settle_tx_flags(fid, op->flags);
 	op->rx_index = weft_av_split(portal->ep->av, &op->addr);
 	return weft_idle_return(post(portal, op, false), portal->ep->fabric->object.is_lower);
 }
@@ -130,7 +122,8 @@ static WEFT_COLD int admit_receive(struct weft_portal *portal, const struct weft
 ssize_t weft_post_receive(struct fid_ep *fid, struct weft_op *op)
 {
 	struct weft_portal *portal = weft_handle_of(fid)->portal;
-	int ret = weft_likely(allows(&portal->rx, op->flags)) ? 0 : admit_receive(portal, op);
+	int ret = weft_likely(weft_side_allows(&portal->rx, op->flags)) ? 0 :
+									  admit_receive(portal, op);
 
 	if (ret)
 		return ret;

@@ -3,6 +3,7 @@
 #ifndef WEFT_UTIL_POST_H
 #define WEFT_UTIL_POST_H
 
+#include "util/base/idle.h"
 #include "util/ep/portal.h"
 
 /* What any transmit call that takes flags heeds. */
@@ -68,9 +69,63 @@ static WEFT_INLINE int weft_check_range_count(struct fid_ep *fid, const void *ra
 	return weft_likely(count == 1 && ranges) ? 0 : weft_check_range_list(fid, ranges, count);
 }
 
+static WEFT_INLINE bool weft_side_allows(const struct weft_side *side, uint64_t flags)
+{
+	return !(flags & (WEFT_KINDS | WEFT_DIRECTIONS) & ~side->caps);
+}
+
+/* Add the bindings' and the sticky flags. Read the side's caps first: a binding stores them last.
+ */
+static WEFT_INLINE uint64_t weft_settle_tx_flags(struct fid_ep *fid, uint64_t flags)
+{
+	if (flags & WEFT_MAY_REPORT)
+		flags = (flags & ~WEFT_MAY_REPORT) | weft_handle_of(fid)->portal->tx.implied;
+	return flags | (weft_handle_of(fid)->tx_flags & WEFT_TX_STICKY);
+}
+
 /* Post an operation whose buffers are checked, at once or when its trigger says. */
 ssize_t weft_post_transmit(struct fid_ep *fid, struct weft_op *op);
 ssize_t weft_post_receive(struct fid_ep *fid, struct weft_op *op);
+
+/* An RMA or atomic operation of the usual shape: one range, and one buffer of each kind it has. */
+struct weft_short_access {
+	uint64_t flags; /* As a weft_op's, and with no fence, trigger or CQ data. */
+	size_t len;	/* Of the range and of each buffer. Never 0. */
+	fi_addr_t peer; /* Not checked. */
+	uint64_t addr, key;
+	const void *data, *compare; /* NULL if it has no such buffer, */
+	void *result;		    /* and so is this one. */
+	uint8_t datatype, op;	    /* 0 for a read or a write. */
+	struct weft_portal *portal;
+	void *context;
+};
+
+/*
+ * The fast path: offer an access whose buffers and operation are valid to the provider. If anything
+ * is amiss or has to wait, return false with nothing done, for weft_post_transmit() to see to it.
+ */
+static WEFT_INLINE bool weft_post_short(struct fid_ep *fid, struct weft_short_access *access)
+{
+	struct weft_portal *portal = weft_handle_of(fid)->portal;
+	uint64_t flags = access->flags;
+	struct weft_ep *ep = portal->ep;
+	bool started;
+
+	if (!weft_side_allows(&portal->tx, flags) || access->len - 1 >= portal->short_max)
+		return false;
+	flags = weft_settle_tx_flags(fid, flags);
+	if (flags & (WEFT_TX_STICKY | FI_REMOTE_CQ_DATA | ep->offered.tx_refused) ||
+	    (flags & FI_INJECT && access->len > weft_portal_info(portal)->tx_attr->inject_size))
+		return false;
+	access->flags = flags;
+	access->portal = portal;
+	weft_ep_lock(ep);
+	started = portal->try_short(ep->impl, access);
+	weft_ep_unlock(ep);
+	if (started)
+		weft_idle_end();
+	return started;
+}
 
 /* The tables of the transfer calls. weft_transfer_ops has them all, for weft_fabric_open(). */
 extern const struct fid_ep weft_transfer_ops;

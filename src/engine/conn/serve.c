@@ -2,6 +2,7 @@
 /*
  * The service. What a link's call upwards leads to, such as a reply or the end of a failed channel,
  * needs a call of the link. So the handlers only schedule the wire, and its work is done here.
+ * Only the answer to a short RMA operation may go sooner: see rma/fast.c.
  */
 #include "src/engine/conn/resume.h"
 

@@ -57,7 +57,7 @@ static void framed_written(struct request *request)
 static void framed_complete(struct request *request, const struct weft_error *error)
 {
 	peer_of(request->wire)->rma->unanswered -= rma_op_of(request)->load;
-	operation_complete(request, error);
+	operation_end(operation_of(request), error);
 }
 
 const struct request_kind framed_kind = {
@@ -85,7 +85,8 @@ int framed_inject_long(struct rma_op *rma)
 }
 
 /* A long result comes in FRAME_DATA instead, which the wire places by itself. */
-void framed_on_result(struct wire *wire, const struct frame *frame, const void *payload)
+WEFT_FLATTEN void framed_on_result(struct wire *wire, const struct frame *frame,
+				   const void *payload)
 {
 	struct request *request = request_find(wire, frame->word0, REQUEST_AWAITS_DATA);
 	size_t len = frame_len(frame->control);
@@ -96,5 +97,8 @@ void framed_on_result(struct wire *wire, const struct frame *frame, const void *
 	}
 	copy_to_user(request->data, request->data_count, 0, payload, len);
 	weft_list_unlink(&request->node);
-	operation_answered(request, frame->word1);
+	if (weft_unlikely(frame->word1))
+		operation_answered(request, frame->word1);
+	else
+		request_end_as(request, &framed_kind, NULL);
 }

@@ -3,8 +3,6 @@
 #include "src/engine/rma/initiator.h"
 #include "util/info/info.h"
 
-#define FAST_LEN_MAX ((size_t)256)
-
 static WEFT_INLINE enum rma_opcode opcode_of(const struct weft_op *posted)
 {
 	if (posted->flags & FI_RMA)
@@ -28,71 +26,6 @@ static WEFT_INLINE struct rma_header header_for(const struct weft_op *posted,
 		.datatype = opcode >= RMA_ATOMIC ? (uint8_t)access->datatype : 0,
 		.op = opcode >= RMA_ATOMIC ? (uint8_t)access->op : 0,
 	};
-}
-
-static WEFT_INLINE void rma_init(struct rma_op *rma, const struct weft_op *posted,
-				 enum rma_opcode opcode)
-{
-	operation_init(&rma->op, posted);
-	rma->opcode = opcode;
-	rma->span = posted->len;
-	rma->load = rma_load(opcode, posted->len);
-}
-
-/* The usual shape, with one buffer on each side. The fast limit says that nothing is ahead. */
-static bool is_simple(const struct peer *peer, const struct weft_op *posted)
-{
-	const struct weft_access *access = posted->access;
-
-	return posted->len <= FAST_LEN_MAX && access->range_count == 1 && posted->iov_count == 1 &&
-	       (access->result_count | access->compare_count) <= 1 && posted->len &&
-	       !(posted->flags & (FI_FENCE | FI_REMOTE_CQ_DATA)) && !posted->rx_index &&
-	       peer->wire.fast_limit > sizeof(struct rma_header) + 2 * FAST_LEN_MAX &&
-	       peer->rma->unanswered < RMA_LOAD_MAX && !peer->wire.ep->region_link;
-}
-
-/* The frame goes first, and the books are kept while it travels. */
-bool rma_try_fast(struct peer *peer, const struct weft_op *posted)
-{
-	const struct weft_access *access = posted->access;
-	enum rma_opcode opcode = opcode_of(posted);
-	size_t len = opcode == RMA_READ ? 0 : posted->len;
-	struct {
-		struct rma_header header;
-		uint8_t data[2 * FAST_LEN_MAX];
-	} body;
-	struct request *request;
-	struct rma_op *rma;
-
-	if (!is_simple(peer, posted) || !(rma = request_new(&peer->wire, &framed_kind)))
-		return false;
-	request = &rma->op.request;
-	if (rma_has_result(opcode) && !request_take_id(request))
-		goto free_request;
-	body.header = header_for(posted, opcode, request->id);
-	copy_from_user(body.data, &(struct iovec){ posted->iov->iov_base, len }, 1, 0, len);
-	if (opcode == RMA_COMPARE) {
-		copy_from_user(body.data + len, access->compare, 1, 0, len);
-		len *= 2;
-	}
-	len += sizeof(body.header);
-	if (!peer->wire.send(peer->wire.channel, frame_control(FRAME_RMA, len), access->ranges->key,
-			     access->ranges->addr, &body, len))
-		goto free_request;
-	rma_init(rma, posted, opcode);
-	request->tag_or_key = access->ranges->key;
-	rma_start(rma, &framed_kind);
-	if (!request->id) {
-		request_move(request, REQUEST_AWAITS_ACK);
-		return true;
-	}
-	rma->op.iov[0] = opcode == RMA_READ ? *posted->iov : *access->result;
-	request_move(request, REQUEST_AWAITS_DATA);
-	return true;
-
-free_request:
-	request_free(request);
-	return false;
 }
 
 static bool may_start(const struct rma_op *rma)

@@ -53,6 +53,15 @@ static inline struct rma_header rma_header_of(const struct rma_op *rma)
 	return header;
 }
 
+static WEFT_INLINE void rma_init(struct rma_op *rma, const struct weft_op *posted,
+				 enum rma_opcode opcode)
+{
+	operation_init(&rma->op, posted);
+	rma->opcode = opcode;
+	rma->span = posted->len;
+	rma->load = rma_load(opcode, posted->len);
+}
+
 /* Count an operation that is on no list as started, under its next kind. */
 static WEFT_INLINE void rma_start(struct rma_op *rma, const struct request_kind *kind)
 {

@@ -3,7 +3,7 @@
  * RMA and atomics. An operation travels in one of two ways. In frames (framed.c), the target
  * carries it out as it arrives (target.c), which keeps every order. Zero-copy (zcopy.c), the
  * initiator gets a remote key from the target (expose.c) and has its link copy. initiator.c
- * chooses.
+ * chooses. The usual short operations go in frames by a fast path at both ends (fast.c).
  */
 #ifndef WEFT_ENGINE_RMA_RMA_H
 #define WEFT_ENGINE_RMA_RMA_H
@@ -11,8 +11,10 @@
 #include "src/engine/conn/conn.h"
 
 struct rma_peer {
-	size_t unanswered;	  /* The load of our operations that the peer has not answered. */
-	size_t replies_queued;	  /* The load of the answers that we owe to the peer's. */
+	size_t unanswered;	/* The load of our operations that the peer has not answered. */
+	size_t replies_queued;	/* The load of the answers that we owe to the peer's. */
+	uint64_t acked_in_call; /* The progress call in which an acknowledgement last went at once.
+				 */
 	struct long_op *arriving; /* The peer's operation whose data has yet to come, or NULL. */
 	struct rma_op *swapping;  /* Our operation that the device does by compare-and-swap. */
 	struct {
@@ -77,8 +79,12 @@ static inline void count_rma(struct traffic_counter *counters, enum rma_opcode o
 	traffic_count(&counters[TRAFFIC_WRITE + weft_min(opcode, RMA_ATOMIC)], len);
 }
 
-/* initiator.c: send a short operation whole, or return false with nothing changed. */
-bool rma_try_fast(struct peer *peer, const struct weft_op *posted);
+/* fast.c: give a portal the fast path, if it can have one. */
+void rma_fast_install(struct conn_ep *ep, struct weft_portal *portal);
+/* The handler of FRAME_RMA, which passes all but the usual operations on to target_on_rma(). */
+frame_handler rma_fast_on_rma;
+
+/* initiator.c */
 /* Return an operation that is on no list, or NULL without memory. */
 struct operation *rma_op_new(struct peer *peer, const struct weft_op *posted);
 /* Start it now, or return an error such as -FI_EAGAIN. Either way it is disposed of. */

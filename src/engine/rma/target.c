@@ -4,7 +4,6 @@
  * short operation is over within the call that brings it.
  */
 #include "src/engine/rma/target.h"
-#include "util/mr/atomic.h"
 
 struct reply {
 	struct request request;
@@ -29,16 +28,6 @@ static bool take(struct iovec *payload, void *to, size_t len)
 	return true;
 }
 
-static bool is_valid_atomic(const struct target_op *op)
-{
-	const struct rma_header *header = &op->header;
-
-	return header->opcode <= RMA_COMPARE && op->len <= WEFT_ATOMIC_MAX &&
-	       weft_atomic_is_valid(header->datatype, header->op,
-				    (enum weft_atomic_form)(header->opcode - RMA_ATOMIC)) &&
-	       !(op->len & (weft_atomic_size(header->datatype) - 1));
-}
-
 static bool parse(struct target_op *op, const struct frame *frame, struct iovec *payload,
 		  struct fi_rma_iov *ranges)
 {
@@ -55,7 +44,7 @@ static bool parse(struct target_op *op, const struct frame *frame, struct iovec 
 	for (size_t i = 0; i < header->range_count; i++)
 		if (__builtin_add_overflow(op->len, ranges[i].len, &op->len))
 			return false;
-	if (header->opcode >= RMA_ATOMIC && !is_valid_atomic(op))
+	if (header->opcode >= RMA_ATOMIC && !target_atomic_is_valid(header, op->len))
 		return false;
 	/* A FIN may pass between the pieces of another operation, since it brings no data. */
 	if (frame_type(frame->control) == FRAME_RMA_FIN)
@@ -298,6 +287,19 @@ static void apply(const struct target_op *op, const uint8_t *data, void *results
 			  op->header.opcode == RMA_COMPARE ? data + op->len : NULL, results);
 }
 
+static void queue_result(struct request *reply, uint64_t id)
+{
+	output_filled(reply, (struct frame){ frame_control(FRAME_RESULT, reply->len), id, 0 });
+}
+
+static void give_up(struct request *reply)
+{
+	struct wire *wire = reply->wire;
+
+	request_end(reply, &(struct weft_error){ .err = FI_ENOMEM });
+	fail_for_memory(wire);
+}
+
 /* The room is found first, so that nothing is changed whose old value cannot be returned. */
 static bool send_result(struct request *reply, const struct target_op *op, const uint8_t *data)
 {
@@ -312,10 +314,24 @@ static bool send_result(struct request *reply, const struct target_op *op, const
 	if (op->len > RMA_SHORT)
 		request_move(reply, REQUEST_STREAMING);
 	else
-		output_filled(reply, (struct frame){ frame_control(FRAME_RESULT, op->len),
-						     op->header.id, 0 });
+		queue_result(reply, op->header.id);
 	announce(op);
 	return true;
+}
+
+void target_queue_result(struct peer *peer, const struct rma_header *header, const void *bytes)
+{
+	struct request *reply = target_reply_new(peer, rma_load(header->opcode, header->len));
+	void *room = reply ? output_room(reply, header->len) : NULL;
+
+	if (room) {
+		copy_from_user(room, &(struct iovec){ (void *)bytes, header->len }, 1, 0,
+			       header->len);
+		reply->len = header->len;
+		queue_result(reply, header->id);
+	} else if (reply) {
+		give_up(reply);
+	}
 }
 
 void target_finish(const struct target_op *op, const uint8_t *data)
@@ -338,8 +354,7 @@ void target_finish(const struct target_op *op, const uint8_t *data)
 		send_error(reply, op);
 	} else if (!(opcode == RMA_READ && op->len > RMA_SHORT ? begin_long_read(reply, op) :
 								 send_result(reply, op, data))) {
-		request_end(reply, &(struct weft_error){ .err = FI_ENOMEM });
-		fail_for_memory(&op->peer->wire);
+		give_up(reply);
 	}
 }
 

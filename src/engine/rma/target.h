@@ -4,6 +4,7 @@
 #define WEFT_ENGINE_RMA_TARGET_H
 
 #include "src/engine/rma/rma.h"
+#include "util/mr/atomic.h"
 #include "util/mr/mr.h"
 
 struct target_op {
@@ -30,6 +31,15 @@ struct long_op {
 	uint8_t bytes[];
 };
 
+/* Tell whether a peer's header names an atomic operation that can cover @len bytes. */
+static inline bool target_atomic_is_valid(const struct rma_header *header, size_t len)
+{
+	return header->opcode <= RMA_COMPARE && len <= WEFT_ATOMIC_MAX &&
+	       weft_atomic_is_valid(header->datatype, header->op,
+				    (enum weft_atomic_form)(header->opcode - RMA_ATOMIC)) &&
+	       !(len & (weft_atomic_size(header->datatype) - 1));
+}
+
 /*
  * Read and check the header of a frame. @payload is left with only the data. Return false if that
  * makes no sense, which fails the peer; a mere refusal is left in @op.
@@ -38,6 +48,9 @@ bool target_admit(struct target_op *op, struct wire *wire, const struct frame *f
 		  struct iovec *payload);
 /* Carry out and answer an operation. An atomic's @data is at hand, and a write's is in place. */
 void target_finish(const struct target_op *op, const uint8_t *data);
+/* Queue the result of a short operation with one range, which the link has not taken at once. */
+WEFT_COLD void target_queue_result(struct peer *peer, const struct rma_header *header,
+				   const void *bytes);
 /* Tell the application of an operation that is done, and have it acknowledged. */
 void target_acknowledge(const struct target_op *op);
 /* These two have failed the peer if they return NULL. A reply is on no list. */

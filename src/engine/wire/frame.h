@@ -8,7 +8,8 @@
  * - Give it a number after FRAME_SWITCH (28 and 29 are free), and raise WIRE_VERSION.
  * - Send it with output_control(). Such frames cost no credit, so bound how many a peer can cause.
  * - Write a frame_handler in the folder of its protocol, and list that in src/engine/handlers.c.
- *   The handler checks the payload's length, and may queue frames but not write them.
+ *   The handler checks the payload's length, and may queue frames but not write them. Only
+ *   while the wire's fast_limit allows may it give an answer straight to the link's send.
  * - If a close must wait until it is written, add it to frame_is_answer().
  */
 #ifndef WEFT_ENGINE_WIRE_FRAME_H

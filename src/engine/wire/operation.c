@@ -170,10 +170,11 @@ void operation_answered(struct request *request, uint64_t err)
 	if (weft_unlikely(err))
 		end_refused(request, err);
 	else
-		request_end(request, NULL);
+		request_end_as(request, request->kind, NULL);
 }
 
-void operation_on_ack(struct wire *wire, const struct frame *frame, const void *payload)
+WEFT_FLATTEN void operation_on_ack(struct wire *wire, const struct frame *frame,
+				   const void *payload)
 {
 	for (uint64_t left = frame->word0; left; left--) {
 		if (weft_list_empty(&wire->requests.unacked)) {
@@ -198,35 +199,20 @@ bool operation_detach(struct request *request)
 	return true;
 }
 
-static WEFT_INLINE void write_entry(struct operation *op, const struct weft_error *error)
+void operation_write_entry(struct operation *op, const struct weft_error *error)
 {
-	struct weft_completion completion = {
-		.entry = { .op_context = op->context, .flags = op->flags },
-		.source = FI_ADDR_NOTAVAIL,
-	};
-
 	if (op->request.portal)
-		weft_portal_complete(op->request.portal, &completion, error);
+		weft_portal_complete(op->request.portal, OPERATION_ENTRY(op), error);
 }
 
 void operation_report(struct operation *op, const struct weft_error *error)
 {
 	request_reclaim(&op->request);
-	write_entry(op, error);
+	operation_write_entry(op, error);
 	op->request.portal = NULL;
 }
 
 void operation_complete(struct request *request, const struct weft_error *error)
 {
-	struct operation *op = operation_of(request);
-	struct wire *wire = request->wire;
-
-	write_entry(op, error);
-	if (request->state == REQUEST_QUEUED)
-		return;
-	wire->requests.under_way--;
-	wire->requests.ordering -= op->orders_later_ops;
-	/* A queued operation may have been waiting for this one to end. */
-	if (op->orders_later_ops || !weft_list_empty(&wire->requests.queued))
-		wire_schedule(wire);
+	operation_end(operation_of(request), error);
 }

@@ -14,12 +14,7 @@ void *request_own_data(struct request *request, size_t len)
 
 void request_free(struct request *request)
 {
-	struct wire_ep *ep = request->wire->ep;
-
-	weft_ids_remove(&ep->request_ids, request->id);
-	if (request->own_data.iov_base)
-		free(request->own_data.iov_base);
-	weft_pool_put(&ep->request_pool, request);
+	request_release(request);
 }
 
 void request_log(const struct request *request, const char *end)
@@ -51,11 +46,7 @@ void request_log(const struct request *request, const char *end)
 
 void request_end(struct request *request, const struct weft_error *error)
 {
-	request_trace(request, error ? "failed" : "done");
-	request_reclaim(request);
-	if (request->kind->complete)
-		request->kind->complete(request, error);
-	request_free(request);
+	request_end_as(request, request->kind, error);
 }
 
 void request_fail(struct request *request, int err, const char *why)

@@ -10,6 +10,7 @@
 
 #include "src/engine/wire/resend.h"
 #include "src/engine/wire/user_copy.h"
+#include "util/ep/complete.h"
 
 /* A request's body is the room that it has for the start of a frame's payload. */
 #define BODY_MAX (sizeof(struct rts) + WEFT_RKEY_MAX)
@@ -128,13 +129,10 @@ static inline uint8_t *request_body(struct request *request)
 	return request->packed + FRAME_HEAD_SIZE;
 }
 
-/* Return a request that is on no list, at the start of REQUEST_SIZE bytes; NULL without memory. */
-static inline void *request_new(struct wire *wire, const struct request_kind *kind)
+/* @request is fresh from the endpoint's pool. */
+static inline void request_init(struct request *request, struct wire *wire,
+				const struct request_kind *kind)
 {
-	struct request *request = weft_pool_get(&wire->ep->request_pool);
-
-	if (!request)
-		return NULL;
 	request->wire = wire;
 	request->kind = kind;
 	request->offset = 0;
@@ -142,6 +140,15 @@ static inline void *request_new(struct wire *wire, const struct request_kind *ki
 	request->id = 0;
 	request->own_data.iov_base = NULL;
 	request->lender = (struct lender){ 0 };
+}
+
+/* Return a request that is on no list, at the start of REQUEST_SIZE bytes; NULL without memory. */
+static inline void *request_new(struct wire *wire, const struct request_kind *kind)
+{
+	struct request *request = weft_pool_get(&wire->ep->request_pool);
+
+	if (request)
+		request_init(request, wire, kind);
 	return request;
 }
 
@@ -194,6 +201,27 @@ static WEFT_INLINE void request_move(struct request *request, enum request_state
 			 state == REQUEST_LENDING     ? &lists->lending :
 							&lists->waiting,
 			 &request->node);
+}
+
+static WEFT_INLINE void request_release(struct request *request)
+{
+	struct wire_ep *ep = request->wire->ep;
+
+	weft_ids_remove(&ep->request_ids, request->id);
+	if (weft_unlikely(request->own_data.iov_base))
+		free(request->own_data.iov_base);
+	weft_pool_put(&ep->request_pool, request);
+}
+
+/* request_end() for a fast path, which may know the request's @kind and so call nothing. */
+static WEFT_INLINE void request_end_as(struct request *request, const struct request_kind *kind,
+				       const struct weft_error *error)
+{
+	request_trace(request, error ? "failed" : "done");
+	request_reclaim(request);
+	if (kind->complete)
+		kind->complete(request, error);
+	request_release(request);
 }
 
 /* request.c */
@@ -267,6 +295,7 @@ void operation_end_settled(struct wire *wire);
 /* End an operation that is on no list with the peer's error code, or 0. */
 void operation_answered(struct request *request, uint64_t err);
 frame_handler operation_on_ack;
+void operation_write_entry(struct operation *op, const struct weft_error *error);
 /* Write the operation's entry now. Its request goes on, and must not touch the buffers. */
 void operation_report(struct operation *op, const struct weft_error *error);
 /* These two serve as a kind's detach and complete. */
@@ -325,6 +354,28 @@ static WEFT_INLINE void operation_start(struct operation *op, const struct reque
 	op->request.state = REQUEST_SENDING;
 	op->request.wire->requests.under_way++;
 	op->request.wire->requests.ordering += op->orders_later_ops;
+}
+
+#define OPERATION_ENTRY(op)                                                     \
+	(&(struct weft_completion){                                             \
+		.entry = { .op_context = (op)->context, .flags = (op)->flags }, \
+		.source = FI_ADDR_NOTAVAIL })
+
+/* What operation_complete() does, for a kind that has more to do. */
+static WEFT_INLINE void operation_end(struct operation *op, const struct weft_error *error)
+{
+	struct wire *wire = op->request.wire;
+
+	if (error || !op->request.portal ||
+	    !weft_portal_try_complete(op->request.portal, OPERATION_ENTRY(op)))
+		operation_write_entry(op, error);
+	if (op->request.state == REQUEST_QUEUED)
+		return;
+	wire->requests.under_way--;
+	wire->requests.ordering -= op->orders_later_ops;
+	/* A queued operation may have been waiting for this one to end. */
+	if (op->orders_later_ops || !weft_list_empty(&wire->requests.queued))
+		wire_schedule(wire);
 }
 
 #endif

@@ -47,6 +47,7 @@ struct stream {
 	size_t unread;		   /* Of what it has written. */
 	int error;
 	bool is_calling, is_blocked, is_severed, is_down;
+	bool hands_over; /* The engine has its input just now, and may answer by a whole frame. */
 };
 
 static struct weft_list all = { &all, &all };
@@ -356,9 +357,11 @@ static size_t write_some(struct weft_channel *channel, const struct iovec *iov, 
 static bool send_frame(struct weft_channel *channel, uint32_t control, uint64_t word0,
 		       uint64_t word1, const void *payload, size_t len)
 {
-	struct stream *stream = stream_of(channel);
+	struct stream *stream = weft_container_of(channel, struct stream, channel);
 	struct segment *segment;
 
+	require(stream->hands_over || !stream->hub->calls_up,
+		"a link was called from its own call");
 	require(len <= channel->link->ops->frames->send_max, "a frame is longer than send_max");
 	if (!room_of(stream) || (network.cuts_writes && chance(10))) {
 		block(stream);
@@ -383,6 +386,7 @@ static void hand_over(struct stream *stream, struct segment *segment)
 
 	if (!segment->is_frame && network.cuts_writes && chance(30))
 		len = draw_scale(1, len);
+	stream->hands_over = true;
 	if (segment->is_frame) {
 		weft_channel_deliver(channel, segment->control, segment->words[0],
 				     segment->words[1], bytes, len);
@@ -393,6 +397,7 @@ static void hand_over(struct stream *stream, struct segment *segment)
 	} else {
 		weft_channel_feed(channel, bytes, len);
 	}
+	stream->hands_over = false;
 	segment->done += len;
 	if (segment->done == segment->len)
 		sim_free(weft_list_pop(&stream->input));
