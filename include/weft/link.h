@@ -228,6 +228,11 @@ struct weft_link_memory_ops {
 	 * message will never be received.
 	 */
 	uint64_t *(*tickets)(struct weft_channel *channel, bool ours);
+	/*
+	 * Optional: tell whether a message that could be eager, and that comes straight after
+	 * another, is better left for the peer to copy.
+	 */
+	bool (*prefers_copy)(struct weft_channel *channel, size_t len);
 	const struct weft_link_region_ops *regions; /* Or NULL. */
 };
 
@@ -254,7 +259,6 @@ struct weft_link_ops {
 	const char *name;
 	size_t link_size;
 	size_t eager_max; /* The longest message that goes before its receive is known. */
-	size_t burst_max; /* If not 0: eager_max for a message straight after another. */
 	size_t piece_max; /* The most bulk data to put between two other frames. */
 	bool gather;	  /* A write costs so much that sends in a burst should share one. */
 	bool arrives;	  /* What is written is with the peer, even if this process dies. */

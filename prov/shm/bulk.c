@@ -21,9 +21,7 @@
  * The receiver of non-temporal stores pays for reading memory, so they have to win by 1.5 times.
  * While they are in use it is 2.5 times, since plain stores then find no line near, and seem slow.
  */
-static const struct weft_chooser_policy policy = { .interval = 32,
-						   .trial_samples = 2,
-						   .handicaps = { 1500, 400 } };
+static const struct weft_chooser_policy policy = { .handicaps = { 1500, 400 } };
 
 static void store_non_temporal(char *to, const char *from, size_t len)
 {
@@ -59,7 +57,7 @@ static void store_list(char *to, const struct iovec *iov, size_t offset, size_t 
 static WEFT_COLD void copy_timed(struct weft_chooser *chooser, void *to, const struct iovec *iov,
 				 size_t count, size_t offset, size_t len)
 {
-	bool non_temporal = weft_chooser_pick(chooser, &policy);
+	bool non_temporal = weft_chooser_pick(chooser);
 	uint64_t start = weft_now();
 
 	if (non_temporal)
@@ -67,15 +65,24 @@ static WEFT_COLD void copy_timed(struct weft_chooser *chooser, void *to, const s
 	else
 		weft_iov_gather(to, iov, count, offset, len);
 	_mm_mfence();
-	weft_chooser_learn(chooser, &policy, non_temporal, len, weft_now() - start);
+	weft_chooser_learn(chooser, &policy,
+			   (struct weft_chooser_sample){ non_temporal, false, len,
+							 weft_now() - start });
 }
 #endif
 
-void shm_copy_in(struct weft_chooser *chooser, void *to, const struct iovec *iov, size_t count,
+static struct weft_chooser *chooser_for(const struct shm_conn *conn, size_t len)
+{
+	return &conn->choosers->for_stores[shm_length_class(len)];
+}
+
+void shm_copy_in(struct shm_conn *conn, void *to, const struct iovec *iov, size_t count,
 		 size_t offset, size_t len)
 {
 #ifdef __SSE2__
-	if (len >= SHM_NON_TEMPORAL_MIN && !weft_chooser_skip(chooser, &policy))
+	struct weft_chooser *chooser = chooser_for(conn, len);
+
+	if (len >= SHM_NON_TEMPORAL_MIN && !weft_chooser_skip(chooser))
 		copy_timed(chooser, to, iov, count, offset, len);
 	else if (len >= SHM_NON_TEMPORAL_MIN && chooser->method)
 		store_list(to, iov, offset, len);
@@ -171,7 +178,7 @@ uint32_t shm_bulk_take(struct shm_conn *conn, size_t size)
 	if (offset == SHM_NO_ROOM)
 		return SHM_NO_ROOM;
 	if (!offset && len >= SHM_NON_TEMPORAL_MIN && conn->bulk_span < SHM_BULK_SIZE &&
-	    !conn->choosers->for_stores.method)
+	    !chooser_for(conn, size)->method)
 		count_lap(conn);
 	conn->bulk_head = offset + len;
 	return SHM_BULK_SIZE - conn->bulk_head;

@@ -8,13 +8,19 @@
 
 #include "prov/shm/job.h"
 
+#define NO_ROOM_YET SIZE_MAX
+
 int shm_expose(struct weft_channel *channel, struct weft_exposure *exposure)
 {
+	struct shm_conn *conn = shm_conn_of(channel);
 	size_t len = exposure->iov_count * sizeof(*exposure->iov);
 
 	if (shm_of(channel->link)->copy_disabled)
 		return -FI_EOPNOTSUPP;
-	shm_heat_for_long_message(shm_conn_of(channel));
+	shm_heat_for_long_message(conn);
+	conn->exposures++;
+	/* NOLINTNEXTLINE(performance-no-int-to-ptr): the connection may go before its handles. */
+	exposure->handle = (void *)(uintptr_t)conn->id;
 	memcpy(exposure->rkey, exposure->iov, len);
 	return (int)len;
 }
@@ -22,6 +28,10 @@ int shm_expose(struct weft_channel *channel, struct weft_exposure *exposure)
 /* The kernel lets the peer read at any time. It is a revoked ticket that makes a read worthless. */
 void shm_conceal(struct weft_link *link, void *handle)
 {
+	struct shm_conn *conn = weft_ids_find(&shm_of(link)->conns, (uintptr_t)handle);
+
+	if (conn)
+		conn->exposures--;
 }
 
 uint64_t *shm_tickets(struct weft_channel *channel, bool ours)
@@ -31,37 +41,39 @@ uint64_t *shm_tickets(struct weft_channel *channel, bool ours)
 	return (ours ? conn->segment->head : conn->view.head)->tickets;
 }
 
+/* What the ring cannot take now would wait for the sender's next call. */
+bool shm_prefers_copy(struct weft_channel *channel, size_t len)
+{
+	struct shm_conn *conn = shm_conn_of(channel);
+
+	return len > SHM_SEND_MAX && !(conn->tx && shm_can_send_chunk(conn, len + 2 * SHM_LINE));
+}
+
 void shm_offer_help(struct shm_conn *conn, uint32_t job, uint16_t generation)
 {
-	if (!conn->can_write || !conn->tx)
+	if (!conn->tx)
 		return;
-	conn->full_since = 0;
+	if (!conn->help.jobs)
+		conn->help = (struct shm_round_robin){ .current = job };
+	shm_prefetch_to_write(&conn->tx->jobs[job]);
+	conn->help_waits = false;
 	conn->help_generations[job] = generation;
-	conn->help_wanted |= 1U << job;
+	conn->help.jobs |= 1U << job;
 	shm_defer_copying(conn);
 }
 
 /* A write cannot compare the token, and relies on no other program having a page at its address. */
 static bool may_write(struct shm_conn *conn)
 {
-	if (!conn->peer.token_is_apart)
+	if (!conn->can_write || !conn->peer.token_is_apart)
 		return false;
 	if (!conn->is_verified)
 		conn->can_write = conn->is_verified = shm_read_peer(conn, NULL, 0, 0);
 	return conn->can_write;
 }
 
-/* Return whether to try again, when a chunk has found no room. */
-static bool waits_for_room(struct shm_conn *conn)
-{
-	uint64_t now = weft_now();
-
-	if (!conn->full_since)
-		conn->full_since = now;
-	return now < conn->full_since + TWO_COPY_PATIENCE;
-}
-
-/* Claim and write the last free chunk of a job. Return the bytes written, or 0 to stop. */
+/* Claim and write the last free chunk of a job. Return the bytes written, 0 to stop, or
+ * NO_ROOM_YET. */
 static size_t help_with(struct shm_conn *conn, uint32_t index)
 {
 	struct shm_job *job = &conn->tx->jobs[index];
@@ -82,9 +94,10 @@ static size_t help_with(struct shm_conn *conn, uint32_t index)
 		return 0;
 	len = weft_min(chunk_size, total - offset);
 	if (shm_load(&job->two_copy)) {
-		if (len > TWO_COPY_CHUNK_MAX || !shm_can_send_chunk(conn, len))
-			return waits_for_room(conn) ? SHM_BYTES_PER_POLL : 0;
-		conn->full_since = 0;
+		if (len > TWO_COPY_CHUNK_MAX)
+			return 0;
+		if (!shm_can_send_chunk(conn, len))
+			return NO_ROOM_YET;
 		if (atomic_compare_exchange_strong(&job->claims, &word, pack(claims)))
 			shm_send_chunk(conn, index, source, count, offset, len);
 		return chunk_size;
@@ -108,16 +121,22 @@ static size_t help_with(struct shm_conn *conn, uint32_t index)
 	return len;
 }
 
-void shm_help_some(struct shm_conn *conn, size_t bytes)
+size_t shm_help_some(struct shm_conn *conn, size_t bytes)
 {
-	for (size_t done = 0; done < bytes && conn->help_wanted;) {
-		uint32_t index = conn->next_help;
-		size_t len = conn->help_wanted & 1U << index ? help_with(conn, index) : 0;
+	size_t done = 0;
 
-		if (!len) {
-			conn->help_wanted &= ~(1U << index);
-			conn->next_help = (index + 1) % SHM_JOBS;
-		}
+	while (done < bytes && conn->help.jobs) {
+		uint32_t index = round_robin_job(&conn->help);
+		size_t len = help_with(conn, index);
+
+		conn->help_waits = len == NO_ROOM_YET;
+		if (conn->help_waits)
+			break;
+		if (len)
+			round_robin_charge(&conn->help, len);
+		else
+			round_robin_remove(&conn->help, index);
 		done += len;
 	}
+	return done;
 }

@@ -9,14 +9,49 @@
 #define CHUNK_MAX ((size_t)512 << 10)
 #define CHUNKS_MAX 0xffffffU
 #define TWO_COPY_CHUNK_MAX ((size_t)64 << 10)
-/* How long either side waits for the other to go on with a two-copy job. */
+/* After so many bytes of one job, the next has its turn, so no message waits for a longer one. */
+#define QUANTUM ((size_t)256 << 10)
+/* How long the receiver waits for the sender to go on with a two-copy job. */
 #define TWO_COPY_PATIENCE (50 * WEFT_USEC)
+
+_Static_assert(SHM_JOBS == 32, "a set of jobs is a uint32_t");
 
 /* A job's claims: chunks from front up to back are free. */
 struct claims {
 	uint32_t front, back;
 	uint16_t generation;
 };
+
+/* Return the first of @jobs from the number @from on, going round. There must be one. */
+static inline uint32_t first_job_from(uint32_t jobs, uint32_t from)
+{
+	uint32_t later = jobs >> from << from;
+
+	return (uint32_t)__builtin_ctz(later ? later : jobs);
+}
+
+/* Return the job whose turn it is. There must be one. */
+static inline uint32_t round_robin_job(struct shm_round_robin *robin)
+{
+	return robin->current = first_job_from(robin->jobs, robin->current);
+}
+
+/* So many bytes were copied for the current job. */
+static inline void round_robin_charge(struct shm_round_robin *robin, size_t len)
+{
+	robin->spent += len;
+	if (robin->spent < QUANTUM)
+		return;
+	robin->current = (robin->current + 1) % SHM_JOBS;
+	robin->spent = 0;
+}
+
+static inline void round_robin_remove(struct shm_round_robin *robin, uint32_t job)
+{
+	robin->jobs &= ~(1U << job);
+	if (job == robin->current)
+		robin->spent = 0;
+}
 
 static inline uint64_t pack(struct claims claims)
 {

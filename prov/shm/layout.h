@@ -16,7 +16,7 @@
 #include <weft/link.h>
 
 /* Raise the version with any change of layout. The first two members of a greeting stay. */
-#define SHM_VERSION 6
+#define SHM_VERSION 7
 #define SHM_MAGIC 0x6d687357U
 
 #define SHM_LINE 64
@@ -24,7 +24,7 @@
 #define SHM_SLOTS 512
 #define SHM_INLINE 40
 #define SHM_BULK_SIZE (512 * 1024)
-#define SHM_JOBS 8
+#define SHM_JOBS 32
 #define SHM_PEERS_MAX 65280
 
 #define SHM_EXTENT ((size_t)256 << 10) /* Segments are divided and mapped in these. */

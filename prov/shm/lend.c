@@ -69,7 +69,7 @@ static bool recall_idle(struct shm_segment *segment)
 			loan->position_seen = conn->tx_position;
 			loan->seen_at = now;
 		} else if (now - loan->seen_at >= IDLE_AFTER && weft_list_empty(&conn->blocked) &&
-			   !conn->help_wanted && shm_has_slot(conn)) {
+			   !conn->help.jobs && shm_has_slot(conn)) {
 			shm_publish_slot(conn, conn->tx_slot, SHM_TO_QUEUE, 0);
 			shm_stop_writing_ring(conn);
 			shm_of(conn->channel.link)->rings_recalled++;

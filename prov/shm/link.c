@@ -8,8 +8,6 @@ const struct weft_setting weft_shm_disable_cma = {
 	.help = "Send long messages through shared memory, not by cross-process copy.",
 };
 
-#define BURST_BATCH (4 * SHM_JOBS) /* Copies that overlap end in lumps. */
-
 static void init(struct shm *shm)
 {
 	shm->tick.fire = shm_tick;
@@ -17,8 +15,7 @@ static void init(struct shm *shm)
 	weft_list_init(&shm->blocked);
 	weft_list_init(&shm->copying);
 	weft_list_init(&shm->asking);
-	for (size_t i = 0; i < SHM_DISTANCES; i++)
-		shm->choosers[i].for_bursts.batch = BURST_BATCH;
+	shm_choosers_init(shm);
 	shm->place = shm_place_now();
 	weft_random(&shm->last_nonce, sizeof(shm->last_nonce));
 	shm->last_nonce |= 1; /* They go up by two, so none is 0. */
@@ -93,6 +90,7 @@ static const struct weft_link_memory_ops memory_ops = {
 	.conceal = shm_conceal,
 	.copy = shm_copy,
 	.tickets = shm_tickets,
+	.prefers_copy = shm_prefers_copy,
 };
 
 const struct weft_link_ops weft_shm_link = {
@@ -100,7 +98,6 @@ const struct weft_link_ops weft_shm_link = {
 	.name = "shm",
 	.link_size = sizeof(struct shm),
 	.eager_max = 65536,
-	.burst_max = SHM_SEND_MAX,
 	.piece_max = 262144,
 	.arrives = true,
 	.shares_memory = true,

@@ -49,7 +49,7 @@ static inline void shm_stop_writing_ring(struct shm_conn *conn)
 	conn->tx = NULL;
 	conn->tx_limit = conn->tx_position;
 	conn->in_burst = false;
-	conn->help_wanted = 0;
+	conn->help.jobs = 0;
 }
 
 static WEFT_INLINE bool shm_ring_has_input(const struct shm_conn *conn)

@@ -22,7 +22,8 @@
 /* Any of the user's processes can write the mailboxes, so the kernel is asked this often too. */
 #define SHM_MAILBOX_TRUST (8 * WEFT_SEC)
 #define SHM_NO_ROOM UINT32_MAX
-#define SHM_ASKS 2	/* Descriptors that may be in flight to an endpoint. */
+#define SHM_ASKS 2 /* Descriptors that may be in flight to an endpoint. */
+#define SHM_LENGTH_CLASSES ((size_t)15)
 #define SHM_INCOMING 16 /* Accepted sockets that may wait for their greeting. */
 
 #define shm_load(place) atomic_load_explicit(place, memory_order_acquire)
@@ -31,10 +32,13 @@
 /* What two processors have in common. */
 enum shm_distance { SHM_SAME_CORE, SHM_SAME_CACHE, SHM_SAME_NODE, SHM_OTHER_NODE, SHM_DISTANCES };
 
-/* What timing has shown of the peers at one distance. */
+/* What else is under way beside a cross-process copy: nothing, more, or copies by the peer. */
+enum shm_traffic { SHM_LONE, SHM_BURST, SHM_EXCHANGE, SHM_TRAFFICS };
+
+/* What timing has shown of the peers at one distance, for each shm_length_class(). */
 struct shm_choosers {
-	struct weft_chooser for_stores;		  /* Its second method is non-temporal stores. */
-	struct weft_chooser for_lone, for_bursts; /* Their second method is two copies. */
+	struct weft_chooser for_stores[SHM_LENGTH_CLASSES]; /* True is non-temporal stores. */
+	struct weft_chooser for_copies[SHM_TRAFFICS][SHM_LENGTH_CLASSES]; /* True is two copies. */
 };
 
 /* The parts of a peer's segment that are mapped here. */
@@ -82,24 +86,40 @@ struct shm_segment {
 
 /* The receiver's private half of a job. */
 struct shm_task {
-	struct weft_copy *copy; /* NULL if the job is free. */
+	struct weft_copy *copy;
 	size_t chunk_size;
 	uint32_t chunks, claimed; /* How many chunks there are, and how many are ours. */
+	uint32_t chunks_in;	  /* Those that the sender has put through the bulk area. */
 	uint16_t generation;
-	bool exhausted; /* No chunk is left to claim. */
 	bool failed;
+};
+
+/* Jobs that take turns, in the order of their numbers: see job.h. */
+struct shm_round_robin {
+	uint32_t jobs; /* A bit for each. */
+	uint32_t current;
+	size_t spent; /* Bytes, in the current job's turn. */
+};
+
+/* Jobs that overlap: see batch.c. */
+struct shm_batch {
+	struct weft_chooser *chooser;
+	enum shm_traffic traffic;
 	bool two_copy;
-	bool is_alone;
-	uint32_t chunks_in;	      /* Those that the sender has put through the bulk area. */
-	struct weft_chooser *chooser; /* The chooser that times this task, if any. */
+	bool may_go_on; /* Its jobs have ended, but it has not been learned from. */
+	uint32_t jobs;
+	size_t len, len_written; /* Of all its copies, and what the sender wrote across of that. */
+	uint64_t since, until;
 };
 
 /* The tasks for the jobs of one ring. */
 struct shm_tasks {
+	uint32_t live;			  /* A bit for each job that is in use. */
+	uint32_t next;			  /* Where to look for a free one. */
+	struct shm_round_robin unclaimed; /* The live jobs that may have chunks to claim. */
+	struct shm_batch batch;		  /* The live jobs' batch, or else the last. */
+	uint64_t chunk_due; /* Until then, two-copy chunks are left to the sender. 0: unset. */
 	struct shm_task at[SHM_JOBS];
-	uint32_t first, count;
-	uint64_t first_since; /* When the first task became the first. */
-	uint64_t chunk_due;   /* Until then, two-copy chunks are left to the sender. 0: unset. */
 };
 
 /* A connection's use of the two pair blocks' queues. */
@@ -181,12 +201,12 @@ struct shm_conn {
 	bool can_read, can_write; /* Whether we can reach the peer's memory, so far. */
 	bool is_verified;	  /* The peer's token has been read through peer_pid. */
 	struct weft_list copying;
-	struct weft_list copies; /* Copies that have no job. */
-	size_t copied;		 /* Bytes of the first of those that have been read. */
-	struct shm_tasks *tasks; /* From the first copy while there is rx. */
-	uint64_t full_since;
-	uint32_t next_help;
-	uint32_t help_wanted; /* A bit for each of the peer's jobs. */
+	struct weft_list copies;     /* Copies that have no job. */
+	size_t copied;		     /* Bytes of the first of those that have been read. */
+	struct shm_tasks *tasks;     /* From the first copy while there is rx. */
+	uint32_t exposures;	     /* Our messages that the peer has yet to copy. */
+	struct shm_round_robin help; /* The peer's jobs that we are invited to. */
+	bool help_waits;	     /* The next chunk has found no room. */
 	uint16_t help_generations[SHM_JOBS];
 
 	struct shm_setup setup;
@@ -242,7 +262,6 @@ struct shm {
 
 extern const struct weft_link_ops weft_shm_link;
 extern const struct weft_setting weft_shm_disable_cma;
-extern const struct weft_chooser_policy shm_two_copy_policy;
 
 static inline struct shm *shm_of(struct weft_link *link)
 {
@@ -257,6 +276,13 @@ static inline struct shm_conn *shm_conn_of(struct weft_channel *channel)
 static inline void *shm_segment_at(const struct shm_segment *segment, size_t offset)
 {
 	return segment->mapped[offset / SHM_EXTENT] + offset % SHM_EXTENT;
+}
+
+/* Lengths up to 1 KiB are of one class, each doubling makes another, and the last has the rest. */
+static inline size_t shm_length_class(size_t len)
+{
+	return weft_min(63U - (unsigned int)__builtin_clzll((len - 1) >> 9 | 1),
+			SHM_LENGTH_CLASSES - 1);
 }
 
 static inline uint32_t shm_index_of(const struct shm_conn *conn)
@@ -403,7 +429,7 @@ bool shm_mailbox_vouches(const struct shm_conn *conn, uint64_t now);
 bool shm_probe(struct shm_conn *conn);
 
 /* bulk.c. @to is in the bulk area. */
-void shm_copy_in(struct weft_chooser *chooser, void *to, const struct iovec *iov, size_t count,
+void shm_copy_in(struct shm_conn *conn, void *to, const struct iovec *iov, size_t count,
 		 size_t offset, size_t len);
 /* Take whole cache lines of the bulk area for @size bytes. Return their offset, or SHM_NO_ROOM. */
 uint32_t shm_bulk_take(struct shm_conn *conn, size_t size);
@@ -439,12 +465,24 @@ void shm_send_chunk(struct shm_conn *conn, uint32_t job, const struct iovec *iov
 /* Tell whether a blocked sender should try again. */
 bool shm_room_has_grown(struct shm_conn *conn);
 
+/* batch.c: the receiver's choice between one copy and two. */
+void shm_choosers_init(struct shm *shm);
+/* No job is live, and the next is for a copy of @len bytes. */
+void shm_batch_begin(struct shm_conn *conn, size_t len);
+bool shm_batch_is_full(const struct shm_batch *batch);
+/* Return the size of the chunks for a copy of @len bytes. */
+size_t shm_batch_add(struct shm_batch *batch, size_t len);
+/* The last live job has ended. */
+void shm_batch_end(struct shm_conn *conn);
+
 /* help.c: the sender's part in a cross-process copy. */
 int shm_expose(struct weft_channel *channel, struct weft_exposure *exposure);
 void shm_conceal(struct weft_link *link, void *handle);
 uint64_t *shm_tickets(struct weft_channel *channel, bool ours);
+bool shm_prefers_copy(struct weft_channel *channel, size_t len);
 void shm_offer_help(struct shm_conn *conn, uint32_t job, uint16_t generation);
-void shm_help_some(struct shm_conn *conn, size_t bytes);
+/* Copy about so many bytes at most, and return how many. */
+size_t shm_help_some(struct shm_conn *conn, size_t bytes);
 
 /* copy.c: the receiver's part. */
 int shm_copy(struct weft_channel *channel, struct weft_copy *copy);

@@ -98,8 +98,8 @@ static WEFT_NOINLINE bool send_in_bulk(struct shm_conn *conn, uint32_t control, 
 	if (len < SHM_NON_TEMPORAL_MIN)
 		memcpy(conn->tx->bulk + offset, payload, len);
 	else
-		shm_copy_in(&conn->choosers->for_stores, conn->tx->bulk + offset,
-			    &(struct iovec){ (void *)payload, len }, 1, 0, len);
+		shm_copy_in(conn, conn->tx->bulk + offset, &(struct iovec){ (void *)payload, len },
+			    1, 0, len);
 	publish_bulk(conn, fill_head(conn, control, word0, word1), SHM_BULK_FRAME, offset, len);
 	/* The next is likely as long, and nobody polls its lines. */
 	for (size_t at = 0; len <= SHM_BRIEF && offset > SHM_BRIEF && at < len; at += SHM_LINE)
@@ -159,8 +159,7 @@ static bool write_piece(struct shm_conn *conn, const struct iovec *iov, size_t c
 	offset = way == BY_RING ? shm_bulk_take(conn, pad + len) : SHM_NO_ROOM;
 	if (offset == SHM_NO_ROOM)
 		return block(conn, weft_max(pad + len, SHM_LINE));
-	shm_copy_in(&conn->choosers->for_stores, conn->tx->bulk + offset + pad, iov, count, done,
-		    len);
+	shm_copy_in(conn, conn->tx->bulk + offset + pad, iov, count, done, len);
 	publish_bulk(conn, conn->tx_slot, SHM_BYTES, offset + pad, len);
 	return true;
 }
@@ -206,6 +205,6 @@ void shm_send_chunk(struct shm_conn *conn, uint32_t job, const struct iovec *iov
 {
 	uint32_t place = shm_bulk_take(conn, len);
 
-	shm_copy_in(&conn->choosers->for_stores, conn->tx->bulk + place, iov, count, offset, len);
+	shm_copy_in(conn, conn->tx->bulk + place, iov, count, offset, len);
 	publish_bulk(conn, fill_head(conn, job, 0, 0), SHM_CHUNK, place, len);
 }

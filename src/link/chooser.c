@@ -1,50 +1,77 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
+/* Disturbances only add time, so of several samples the least counts. */
 #include <weft/chooser.h>
 
-#define SAMPLE_BYTES_MAX (4 << 20)
-#define BACKOFF_MAX 5
+#define COST_BYTES 16384
+#define COST_MAX (UINT32_MAX / 4)
+#define INTERVAL_MIN (64 * WEFT_CHOOSER_TRIAL) /* Between trials of a method that is as fast. */
+#define INTERVAL_MAX 1024
 
-static void take_sample(struct weft_chooser *chooser, const struct weft_chooser_policy *policy,
-			size_t len, uint64_t time)
+static void raise_holdoff(struct weft_chooser *chooser)
 {
-	/* The lesser of two costs is judged, so that one disturbed sample changes nothing. */
-	uint64_t cost = time * 1024 / len, least = weft_min(cost, chooser->last_cost);
-	uint32_t interval = policy->interval << chooser->backoff;
-	/* Short copies cost more for each byte, so only those of like lengths are compared. */
-	bool is_alike = len <= 2 * chooser->usual_len && chooser->usual_len <= 2 * len;
-	bool is_far_worse = is_alike && least > chooser->usual_cost * 3 / 2;
+	chooser->holdoff = (uint16_t)weft_min(2U * chooser->holdoff + 8, INTERVAL_MAX);
+}
+
+/* A win may be chance, so the next trial comes early. */
+static void end_trial(struct weft_chooser *chooser, const struct weft_chooser_policy *policy)
+{
+	uint64_t usual = chooser->usual_cost, trial = chooser->trial_cost;
+
+	chooser->samples = 0;
+	chooser->last_cost = 0;
+	if (trial * policy->handicaps[chooser->method] / 1000 >= usual) {
+		chooser->interval = (uint16_t)weft_min(
+			INTERVAL_MIN * weft_max(trial, usual) / usual, INTERVAL_MAX);
+		return;
+	}
+	chooser->method = !chooser->method;
+	chooser->usual_cost = chooser->trial_cost;
+	chooser->interval = chooser->holdoff;
+	raise_holdoff(chooser);
+}
+
+/* The processes may have been moved to other cores, or the application has begun another phase. */
+static bool has_changed(const struct weft_chooser *chooser, uint32_t cost)
+{
+	uint32_t usual = chooser->usual_cost, last = chooser->last_cost;
+
+	return usual && last && chooser->samples >= chooser->holdoff &&
+	       (2 * weft_min(cost, last) > 3 * usual || 3 * weft_max(cost, last) < 2 * usual);
+}
+
+static void learn_usual(struct weft_chooser *chooser, uint32_t cost)
+{
+	uint32_t due = chooser->interval + WEFT_CHOOSER_TRIAL, last = chooser->last_cost;
+	bool is_early = chooser->samples < due && has_changed(chooser, cost);
 
 	chooser->last_cost = cost;
-	/* The processes may have been moved to other cores, which is reason for a trial at once. */
-	if (++chooser->samples < interval && is_far_worse)
-		chooser->samples = interval;
-	if (chooser->samples == interval) {
-		chooser->usual_cost = least;
-		chooser->usual_len = len;
-	}
-	if (chooser->samples < interval + policy->trial_samples)
+	if (chooser->samples < due && !is_early)
 		return;
-	/* A repeating pattern of lengths must not meet every trial in the same, useless phase. */
-	chooser->samples = is_alike ? 0 : ++chooser->discards % 2;
-	chooser->backoff = (uint32_t)weft_min(chooser->backoff + 1 + is_far_worse, BACKOFF_MAX);
-	if (!is_alike || least * policy->handicaps[chooser->method] / 1000 >= chooser->usual_cost)
-		return;
-	chooser->method = !chooser->method;
-	chooser->usual_cost = least;
-	if (policy->win_resets)
-		chooser->backoff = 0;
+	if (is_early)
+		raise_holdoff(chooser);
+	else if (chooser->interval >= INTERVAL_MIN)
+		chooser->holdoff = 0;
+	chooser->samples = (uint16_t)due;
+	chooser->usual_cost = last ? (uint32_t)weft_min(cost, last) : cost;
+	chooser->trial_cost = COST_MAX;
+	chooser->trial_left = WEFT_CHOOSER_TRIAL;
 }
 
 void weft_chooser_learn(struct weft_chooser *chooser, const struct weft_chooser_policy *policy,
-			bool method, size_t len, uint64_t time)
+			struct weft_chooser_sample sample)
 {
-	if (method != weft_chooser_pick(chooser, policy)) /* The copy began before a change. */
+	uint32_t cost = (uint32_t)weft_min(sample.time * COST_BYTES / sample.len + 1, COST_MAX);
+	uint8_t weight = sample.is_steady ? WEFT_CHOOSER_TRIAL : 1;
+
+	if (sample.method != weft_chooser_pick(chooser)) /* The copy began before a change. */
 		return;
-	chooser->len += len;
-	chooser->time += time;
-	if (++chooser->copies < chooser->batch && chooser->len < SAMPLE_BYTES_MAX)
+	if (!chooser->trial_left) {
+		chooser->samples += weight;
+		learn_usual(chooser, cost);
 		return;
-	take_sample(chooser, policy, chooser->len / chooser->copies,
-		    chooser->time / chooser->copies);
-	chooser->len = chooser->time = chooser->copies = 0;
+	}
+	chooser->trial_cost = (uint32_t)weft_min(cost, chooser->trial_cost);
+	chooser->trial_left -= (uint8_t)weft_min(weight, chooser->trial_left);
+	if (!chooser->trial_left)
+		end_trial(chooser, policy);
 }

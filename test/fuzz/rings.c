@@ -86,7 +86,8 @@ static void meddle(struct side *side)
 
 	if (!conn)
 		return;
-	conn->choosers->for_lone.method = conn->choosers->for_bursts.method = how & 0x40;
+	for (size_t i = 0; i < SHM_TRAFFICS * SHM_LENGTH_CLASSES; i++)
+		conn->choosers->for_copies[i % SHM_TRAFFICS][i / SHM_TRAFFICS].method = how & 0x40;
 	if (how % 16 < 2)
 		write_frame(conn, how % 2);
 	else if (how % 16 < 4)

@@ -205,7 +205,7 @@ WRAP(bool, shm_take_chunk, struct shm_conn *conn, uint32_t job, const void *byte
 
 WRAP(void, shm_copy_without_jobs, struct shm_conn *conn)
 {
-	note(RECALL_IN_COPY, conn->tasks && conn->tasks->count);
+	note(RECALL_IN_COPY, conn->tasks && conn->tasks->live);
 	__real_shm_copy_without_jobs(conn);
 }
 

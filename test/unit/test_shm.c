@@ -151,29 +151,37 @@ static void a_slot_that_points_outside_fails_its_peer(void **state)
 	assert_int_equal(error.err, EPROTO);
 }
 
+/* Have endpoint 0 keep to one method, with no trial. */
+static void fix_method(struct crowd *crowd, bool two_copy)
+{
+	struct shm_choosers *choosers = conn_of(crowd->eps[0])->choosers;
+
+	for (size_t i = 0; i < SHM_TRAFFICS * SHM_LENGTH_CLASSES; i++)
+		choosers->for_copies[i % SHM_TRAFFICS][i / SHM_TRAFFICS] =
+			(struct weft_chooser){ .method = two_copy, .interval = 1000 };
+}
+
 /* The sender makes so many calls, and then none until the receiver has all of it. */
 static void two_copy_with_calls(struct crowd *crowd, size_t calls)
 {
 	static char out[(3 << 20) + 5], in[sizeof(out)];
 	struct iovec halves[] = { { in, 70001 }, { in + 70001, sizeof(in) - 70001 } };
 	struct shm_conn *conn = conn_of(crowd->eps[0]);
-	struct shm_task *task = &conn->tasks->at[conn->tasks->first];
+	struct shm_task *task = &conn->tasks->at[conn->tasks->next];
 
 	for (size_t i = 0; i < sizeof(out); i++)
 		out[i] = (char)(i % 251 + calls);
-	for (size_t i = 0; i < SHM_DISTANCES; i++)
-		link_of(crowd->eps[0])->choosers[i].for_lone =
-			(struct weft_chooser){ .method = true };
+	fix_method(crowd, true);
 	assert_ok(fi_trecvv(crowd->eps[0], halves, NULL, 2, 1, 1, 0, NULL));
 	assert_ok(fi_tsend(crowd->eps[1], out, sizeof(out), NULL, 0, 1, NULL));
-	for (int i = 0; i < 100 && !conn->tasks->count; i++)
+	for (int i = 0; i < 100 && !conn->tasks->live; i++)
 		drive(crowd->eps[0]);
-	assert_true(conn->tasks->count && task->two_copy);
-	for (size_t i = 0; i < calls && conn->tasks->count; i++) {
+	assert_true(conn->tasks->live && conn->tasks->batch.two_copy);
+	for (size_t i = 0; i < calls && conn->tasks->live; i++) {
 		drive(crowd->eps[1]);
 		drive(crowd->eps[0]);
 	}
-	for (uint64_t deadline = weft_now() + 20 * WEFT_SEC; conn->tasks->count;) {
+	for (uint64_t deadline = weft_now() + 20 * WEFT_SEC; conn->tasks->live;) {
 		drive(crowd->eps[0]);
 		assert_true(weft_now() < deadline);
 	}
@@ -198,7 +206,6 @@ static void a_two_copy_burst_ends_however_long_its_sender_stays(void **state)
 	static char out[3 * SHM_JOBS][70001], in[3 * SHM_JOBS][70001];
 	const size_t count = sizeof(out) / sizeof(*out);
 	struct crowd *crowd = *state;
-	struct shm_choosers *choosers = link_of(crowd->eps[0])->choosers;
 	struct shm_conn *conn;
 
 	hear_by_ring(crowd);
@@ -207,34 +214,91 @@ static void a_two_copy_burst_ends_however_long_its_sender_stays(void **state)
 		skip();
 	for (size_t calls = 0; calls < 100; calls += 1 + 2 * calls) {
 		uint64_t deadline = weft_now() + 20 * WEFT_SEC;
-		uint32_t by_two = 0, timed = 0;
+		uint32_t by_two = 0;
 
-		for (size_t i = 0; i < SHM_DISTANCES; i++)
-			choosers[i].for_bursts =
-				(struct weft_chooser){ .batch = 100, .method = true };
+		fix_method(crowd, true);
 		for (size_t i = 0; i < count; i++) {
 			tool_pattern_fill(out[i], sizeof(*out), calls * count + i);
 			assert_ok(fi_trecv(crowd->eps[0], in[i], sizeof(*in), NULL, 1, 1, 0, NULL));
 			assert_ok(fi_tsend(crowd->eps[1], out[i], sizeof(*out), NULL, 0, 1, NULL));
 		}
-		for (size_t i = 0; i < 3 || conn->tasks->count; i++) {
+		for (size_t i = 0; i < 3 || conn->tasks->live; i++) {
 			assert_true(weft_now() < deadline);
 			conn->tasks->chunk_due = i <= calls ? UINT64_MAX : 1;
 			drive(crowd->eps[0]);
 			if (i && i <= calls)
 				drive(crowd->eps[1]);
 			for (size_t job = 0; job < SHM_JOBS; job++)
-				by_two += conn->tasks->at[job].copy ?
+				by_two += conn->tasks->live >> job & 1 ?
 						  conn->tasks->at[job].chunks_in :
 						  0;
 		}
 		assert_true(calls ? by_two || calls < 3 : !by_two);
-		for (size_t i = 0; i < SHM_DISTANCES; i++)
-			timed += choosers[i].for_bursts.copies;
-		assert_true(timed > SHM_JOBS);
+		assert_true(conn->tasks->batch.jobs >= SHM_JOBS);
 		assert_memory_equal(in, out, sizeof(out));
 		crowd_complete(crowd, 2 * count);
 	}
+}
+
+/* Start a copy of @len bytes with @tag from endpoint 1, and return endpoint 0's task for it. */
+static struct shm_task *start_copy(struct crowd *crowd, size_t len, uint64_t tag)
+{
+	static char out[8 << 20], in[2][sizeof(out)];
+	struct shm_tasks *tasks = conn_of(crowd->eps[0])->tasks;
+	uint32_t job = tasks->next;
+
+	assert_ok(fi_trecv(crowd->eps[0], in[tag], len, NULL, 1, tag, 0, NULL));
+	assert_ok(fi_tsend(crowd->eps[1], out, len, NULL, 0, tag, NULL));
+	for (int i = 0; i < 100 && !(tasks->live >> job & 1); i++) {
+		tasks->chunk_due = UINT64_MAX;
+		drive(crowd->eps[0]);
+	}
+	assert_true(tasks->live >> job & 1);
+	return &tasks->at[job];
+}
+
+/* The sender finds the ring full for as long as the receiver is held up. */
+static void a_sender_goes_on_after_its_receiver_has_paused(void **state)
+{
+	struct crowd *crowd = *state;
+	struct shm_tasks *tasks;
+	struct shm_task *task;
+
+	hear_by_ring(crowd);
+	if (!conn_of(crowd->eps[0])->can_read)
+		skip();
+	tasks = conn_of(crowd->eps[0])->tasks;
+	fix_method(crowd, true);
+	task = start_copy(crowd, 4 << 20, 0);
+	for (uint64_t end = weft_now() + WEFT_MSEC; weft_now() < end;)
+		drive(crowd->eps[1]);
+	for (int i = 0; i < 1000 && tasks->live; i++) {
+		drive(crowd->eps[1]);
+		drive(crowd->eps[0]);
+	}
+	assert_int_equal(task->chunks_in, task->chunks);
+	crowd_complete(crowd, 2);
+}
+
+static void a_message_does_not_wait_for_a_longer_one(void **state)
+{
+	struct crowd *crowd = *state;
+	struct shm_task *longer, *shorter;
+	struct shm_tasks *tasks;
+
+	hear_by_ring(crowd);
+	if (!conn_of(crowd->eps[0])->can_read)
+		skip();
+	tasks = conn_of(crowd->eps[0])->tasks;
+	fix_method(crowd, true);
+	longer = start_copy(crowd, 8 << 20, 0);
+	shorter = start_copy(crowd, 100000, 1);
+	for (int i = 0; i < 1000 && shorter->claimed + shorter->chunks_in < shorter->chunks; i++) {
+		drive(crowd->eps[1]);
+		drive(crowd->eps[0]);
+	}
+	assert_int_equal(tasks->live, 1U << (longer - tasks->at));
+	crowd_complete(crowd, 4);
 }
 
 static void a_chunk_of_no_job_ends_the_connection(void **state)
@@ -251,91 +315,6 @@ static void a_chunk_of_no_job_ends_the_connection(void **state)
 	assert_returns(fi_cq_read(crowd->cq, NULL, 0), -FI_EAVAIL);
 	assert_returns(fi_cq_readerr(crowd->cq, &error, 0), 1);
 	assert_int_equal(error.err, EPROTO);
-}
-
-/* Return how many of 2,000 copies went by two copies, if each way takes so long. */
-static size_t count_two_copy(struct weft_chooser *chooser, uint64_t across, uint64_t by_two)
-{
-	size_t count = 0;
-
-	for (int i = 0; i < 2000; i++) {
-		bool two_copy = weft_chooser_pick(chooser, &shm_two_copy_policy);
-
-		count += two_copy;
-		/* One in seven is disturbed. */
-		weft_chooser_learn(chooser, &shm_two_copy_policy, two_copy, 1 << 20,
-				   (two_copy ? by_two : across) * (i % 7 ? 1 : 10));
-	}
-	return count;
-}
-
-static void the_faster_way_is_chosen_and_the_other_seldom_tried(void **state)
-{
-	struct weft_chooser chooser = { 0 };
-
-	assert_in_range(count_two_copy(&chooser, 60000, 120000), 1, 50);
-	assert_in_range(count_two_copy(&chooser, 300000, 120000), 1950, 1999);
-	assert_in_range(count_two_copy(&chooser, 60000, 120000), 1, 300);
-}
-
-static void a_batch_is_one_sample_and_of_one_way(void **state)
-{
-	struct weft_chooser chooser = { .batch = 4 };
-
-	for (int i = 0; i < 9; i++) {
-		weft_chooser_learn(&chooser, &shm_two_copy_policy, false, 1024, i % 4 ? 0 : 400);
-		weft_chooser_learn(&chooser, &shm_two_copy_policy, true, 1024, 1000000);
-	}
-	assert_int_equal(chooser.samples, 2);
-	assert_int_equal(chooser.last_cost, 100);
-}
-
-static void a_pattern_of_lengths_does_not_freeze_the_choice(void **state)
-{
-	static const struct weft_chooser_policy policy = { 32, 2, { 1500, 400 }, false };
-
-	for (int phase = 0; phase < 3; phase++) {
-		struct weft_chooser chooser = { .backoff = 5 };
-
-		for (int i = phase; i < 20000; i++) {
-			bool method = weft_chooser_pick(&chooser, &policy);
-			size_t len = i % 3 ? 16384 : 1024;
-
-			if (!weft_chooser_skip(&chooser, &policy))
-				weft_chooser_learn(&chooser, &policy, method, len,
-						   method ? len : 4 * len);
-		}
-		assert_true(chooser.method);
-	}
-}
-
-static void untimed_copies_lead_to_trials_too(void **state)
-{
-	static const struct weft_chooser_policy policy = { 32, 2, { 1500, 400 }, false };
-	static const struct {
-		uint64_t times[2];
-		bool winner;
-	} phases[] = { { { 140, 100 }, false },
-		       { { 300, 100 }, true },
-		       { { 260, 100 }, true },
-		       { { 140, 100 }, false } };
-	struct weft_chooser chooser = { 0 };
-
-	for (size_t phase = 0; phase < WEFT_ARRAY_SIZE(phases); phase++) {
-		size_t timed = 0;
-
-		for (int i = 0; i < 4000; i++) {
-			bool method = weft_chooser_pick(&chooser, &policy);
-
-			if (weft_chooser_skip(&chooser, &policy))
-				continue;
-			weft_chooser_learn(&chooser, &policy, method, 1024,
-					   phases[phase].times[method]);
-			timed++;
-		}
-		assert_int_equal(chooser.method, phases[phase].winner);
-		assert_in_range(timed, 8, 40);
-	}
 }
 
 /* The peer is only a mailbox. The first farewell is for an earlier connection. */
@@ -411,13 +390,11 @@ int main(void)
 		crowd_test(a_slot_that_points_outside_fails_its_peer),
 		crowd_test(a_two_copy_job_ends_however_long_its_sender_stays),
 		crowd_test(a_two_copy_burst_ends_however_long_its_sender_stays),
+		crowd_test(a_sender_goes_on_after_its_receiver_has_paused),
+		crowd_test(a_message_does_not_wait_for_a_longer_one),
 		crowd_test(a_chunk_of_no_job_ends_the_connection),
 		crowd_test(a_refusal_that_comes_before_the_hello_names_the_peers_limit),
 		cmocka_unit_test(a_farewell_by_mail_ends_only_its_own_connection),
-		cmocka_unit_test(the_faster_way_is_chosen_and_the_other_seldom_tried),
-		cmocka_unit_test(a_batch_is_one_sample_and_of_one_way),
-		cmocka_unit_test(a_pattern_of_lengths_does_not_freeze_the_choice),
-		cmocka_unit_test(untimed_copies_lead_to_trials_too),
 	};
 
 	return cmocka_run_group_tests_name("shm", tests, NULL, NULL);

@@ -184,7 +184,7 @@ static void a_copy_outlives_the_recall_of_its_ring(void **state)
 	tool_pattern_fill(out, LONG_LEN, 1);
 	assert_ok(fi_trecv(crowd->eps[1], in, LONG_LEN, NULL, 0, 1, 0, NULL));
 	assert_ok(fi_tsend(crowd->eps[0], out, LONG_LEN, NULL, 1, 1, NULL));
-	eventually(reader->tasks && reader->tasks->count, drive(crowd->eps[1]));
+	eventually(reader->tasks && reader->tasks->live, drive(crowd->eps[1]));
 	eventually(!conn_between(crowd, 0, 1)->tx, want_ring(crowd, PEERS));
 	eventually(!reader->rx, drive(crowd->eps[1]));
 	assert_false(weft_list_empty(&reader->copies));
@@ -327,10 +327,12 @@ static void rings_and_records_lie_on_their_readers_node(void **state)
 
 	assert_ptr_equal(far->choosers, &shm->choosers[SHM_OTHER_NODE]);
 	assert_ptr_equal(near->choosers, &shm->choosers[SHM_SAME_CORE]);
-	near->choosers->for_lone = (struct weft_chooser){ 0 };
+	*near->choosers = (struct shm_choosers){ 0 };
 	pass(crowd, 1, 0, 1, 1 << 20);
-	assert_int_equal(far->choosers->for_lone.samples, far->can_read);
-	assert_int_equal(near->choosers->for_lone.samples, 0);
+	assert_int_equal(far->choosers->for_copies[SHM_LONE][shm_length_class(1 << 20)].samples,
+			 far->can_read);
+	assert_int_equal(near->choosers->for_copies[SHM_LONE][shm_length_class(1 << 20)].samples,
+			 0);
 }
 
 static void write_list(const char *root, unsigned int cpu, const char *folder, const char *name,

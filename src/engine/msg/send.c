@@ -91,13 +91,14 @@ static const struct request_kind new_send_kind = {
 	.complete = operation_complete,
 };
 
-/* One copy beats two that overlap, once there are several messages to share out. */
-static bool is_long_in_burst(const struct peer *peer, size_t len)
+static bool is_better_copied(const struct peer *peer, size_t len)
 {
-	const struct weft_link_ops *link = peer->wire.link;
+	const struct wire *wire = &peer->wire;
+	const struct weft_link_memory_ops *memory = conn_is_up(peer) ? wire->link->memory : NULL;
 
-	return link && link->burst_max && len > link->burst_max && wire_in_burst(&peer->wire) &&
-	       !peer->msg->sends_cts;
+	return memory && memory->prefers_copy && len <= wire->credit.our_eager_limit &&
+	       wire_in_burst(wire) && !peer->msg->sends_cts &&
+	       memory->prefers_copy(wire->channel, len);
 }
 
 struct operation *msg_send_new(struct peer *peer, const struct weft_op *posted)
@@ -110,7 +111,7 @@ struct operation *msg_send_new(struct peer *peer, const struct weft_op *posted)
 	send->op.request.tag_or_key = posted->tag;
 	send->op.data_or_addr = posted->data;
 	send->by_rendezvous = posted->flags & FI_MATCH_COMPLETE ||
-			      is_long_in_burst(peer, posted->len);
+			      is_better_copied(peer, posted->len);
 	weft_copy(send->op.iov, posted->iov, posted->iov_count * sizeof(*posted->iov));
 	return &send->op;
 }
