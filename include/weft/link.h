@@ -38,6 +38,10 @@
 #define WEFT_TICKETS 1024 /* Messages on a connection, each way, that may wait to be copied. */
 #define WEFT_SHARED_TICKETS 8192 /* The same from one endpoint, on links that have tickets. */
 
+/* The end of a text which says that two endpoints do not have the same job key. */
+#define WEFT_SAME_KEY \
+	": give both one FI_WEFT_AUTH_KEY or auth_key, or weft-run and one ~/.config/weft/key"
+
 /* What an endpoint shares with its links, and with the links of any provider under those. */
 struct weft_encryption {
 	enum weft_encrypt setting;

@@ -26,9 +26,6 @@
 
 enum notice { START, DEMAND, SAYS_NO, LACKS_KEY, LACKS_MODULE, OTHER_KEY, UNPROVED, NOTICES };
 
-#define SAME_KEY \
-	": give both one FI_WEFT_AUTH_KEY or auth_key, or weft-run and one ~/.config/weft/key"
-
 /* Each refusal as the side that makes it explains it, and as its peer does. */
 static const struct {
 	int err;
@@ -36,13 +33,14 @@ static const struct {
 } refusals[NOTICES] = {
 	[SAYS_NO] = { FI_EACCES, "it wants encryption, and FI_WEFT_ENCRYPT is no here",
 		      "this endpoint wants encryption, and FI_WEFT_ENCRYPT is no there" },
-	[LACKS_KEY] = { FI_EKEYREJECTED, "it has a job key, and this endpoint has none" SAME_KEY,
-			"it has no job key, and this endpoint has one" SAME_KEY },
+	[LACKS_KEY] = { FI_EKEYREJECTED,
+			"it has a job key, and this endpoint has none" WEFT_SAME_KEY,
+			"it has no job key, and this endpoint has one" WEFT_SAME_KEY },
 	[LACKS_MODULE] = { FI_EACCES,
 			   "encryption is wanted, and the TLS module does not work here: see weft-info --doctor",
 			   "encryption is wanted, and the TLS module does not work there: see weft-info --doctor" },
-	[OTHER_KEY] = { FI_EKEYREJECTED, "it has another job key" SAME_KEY,
-			"it has another job key" SAME_KEY },
+	[OTHER_KEY] = { FI_EKEYREJECTED, "it has another job key" WEFT_SAME_KEY,
+			"it has another job key" WEFT_SAME_KEY },
 	[UNPROVED] = { FI_EKEYREJECTED, "it did not prove that it has the job key, in TLS",
 		       "it found fault with this endpoint's TLS handshake" },
 };

@@ -113,10 +113,11 @@ static bool screen_initiator(struct peer *peer, const struct frame *frame)
 
 static const char *explain_mismatch(uint8_t mismatch)
 {
-#define WHERE ": give both one FI_WEFT_AUTH_KEY or auth_key, or weft-run and one ~/.config/weft/key"
-	return mismatch == INITIATOR_LACKS ? "it has a job key, and this endpoint has none" WHERE :
-	       mismatch == ACCEPTOR_LACKS  ? "it has no job key, and this endpoint has one" WHERE :
-					     "it has another job key" WHERE;
+	return mismatch == INITIATOR_LACKS ?
+		       "it has a job key, and this endpoint has none" WEFT_SAME_KEY :
+	       mismatch == ACCEPTOR_LACKS ?
+		       "it has no job key, and this endpoint has one" WEFT_SAME_KEY :
+		       "it has another job key" WEFT_SAME_KEY;
 }
 
 static bool screen_acceptor(struct peer *peer, const struct frame *frame, const uint8_t *payload)

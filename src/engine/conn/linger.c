@@ -270,7 +270,7 @@ static void refuse_newcomers(struct conn_ep *ep)
 			ep->wires.routes[i].link->ops->stop_accepting(ep->wires.routes[i].link);
 	accept_dismiss_all(ep);
 	for (int round = 0; round < UNAUTHENTICATED_MAX / 64; round++) {
-		weft_loop_run(&ep->wires.ep->worker.loop, 1);
+		weft_loop_run(wire_ep_loop(&ep->wires), 1);
 		if (weft_list_empty(&ep->wires.due))
 			return;
 		conn_serve_all(ep);

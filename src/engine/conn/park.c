@@ -87,7 +87,7 @@ static void trim(struct weft_timer *timer)
 		return;
 	while ((room = look_for_room(ep, NULL)).oldest && room.held + HEADROOM > ep->headroom.held)
 		choose(room.oldest);
-	weft_timer_start(&ep->wires.ep->worker.loop, timer, TRIM_INTERVAL);
+	weft_timer_start(wire_ep_loop(&ep->wires), timer, TRIM_INTERVAL);
 }
 
 /* An endpoint with few channels is not what has used the descriptors up. */
@@ -101,7 +101,7 @@ static struct room meet_limit(struct conn_ep *ep, const struct peer *asker)
 	ep->headroom.since = weft_now();
 	ep->headroom.timer.fire = trim;
 	if (!ep->headroom.timer.due)
-		weft_timer_start(&ep->wires.ep->worker.loop, &ep->headroom.timer, TRIM_INTERVAL);
+		weft_timer_start(wire_ep_loop(&ep->wires), &ep->headroom.timer, TRIM_INTERVAL);
 	return room;
 }
 
@@ -156,7 +156,7 @@ static void look_in(struct weft_timer *timer)
 	if (resume->park.needs_channel)
 		resume_schedule(resume);
 	else
-		weft_timer_start(resume_loop(resume), timer, peer->wire.ep->timeout / 2);
+		weft_timer_start(wire_loop(&resume->peer->wire), timer, peer->wire.ep->timeout / 2);
 }
 
 /*
@@ -169,7 +169,7 @@ void park_begin(struct resume *resume)
 	resume->park.needs_channel = resume->resend.confirmed < resume->resend.kept.end;
 	resume->resend.is_parked = true;
 	resume->search.timer.fire = look_in;
-	weft_timer_start(resume_loop(resume), &resume->search.timer,
+	weft_timer_start(wire_loop(&resume->peer->wire), &resume->search.timer,
 			 resume->peer->wire.ep->timeout / 2);
 }
 

@@ -17,11 +17,6 @@ static union weft_sockaddr as_socket(const uint8_t address[WEFT_ADDRESS_SIZE])
 	return sa;
 }
 
-static bool is_socket(const union weft_sockaddr *sa)
-{
-	return sa->any.sa_family == AF_INET || sa->any.sa_family == AF_INET6;
-}
-
 static bool same_host(const uint8_t *a, const uint8_t *b)
 {
 	union weft_sockaddr first = as_socket(a), second = as_socket(b);
@@ -125,7 +120,7 @@ void resume_end(struct peer *peer)
 		candidate_drop(candidate_at(node));
 	weft_list_for_each(node, &resume->paths)
 		free(path_of(node));
-	weft_timer_stop(resume_loop(resume), &resume->search.timer);
+	weft_timer_stop(wire_loop(&resume->peer->wire), &resume->search.timer);
 	weft_hash_remove(&peer_ep(peer)->by_token, &resume->by_token);
 	free(resume);
 	peer->conn.resume = NULL;

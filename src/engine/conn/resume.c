@@ -79,7 +79,7 @@ static void tell_of_resume(struct resume *resume, bool has_moved)
 	ep->moved += has_moved;
 	memcpy(&sa, resume->current ? resume->current->address : resume->peer_host,
 	       WEFT_ADDRESS_SIZE);
-	if (sa.any.sa_family == AF_INET || sa.any.sa_family == AF_INET6)
+	if (is_socket(&sa))
 		weft_sockaddr_format_of(&sa)->print(&sa.addr, host);
 	snprintf(what, sizeof(what), "the connection has %s %s",
 		 has_moved ? "moved to" : "resumed at", host);
@@ -356,7 +356,7 @@ static void watch_channel(struct resume *resume)
 	} else if (goal == SEARCH_SPARE) {
 		search_stop(resume);
 	} else if (resume->better.due && goal == SEARCH_NONE && conn_is_up(resume->peer) &&
-		   resume_loop(resume)->last_run >= resume->better.due) {
+		   wire_loop(&resume->peer->wire)->last_run >= resume->better.due) {
 		search_start(resume, SEARCH_BETTER, 0);
 	}
 }

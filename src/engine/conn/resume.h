@@ -13,6 +13,8 @@
 #ifndef WEFT_ENGINE_CONN_RESUME_H
 #define WEFT_ENGINE_CONN_RESUME_H
 
+#include <weft/net.h>
+
 #include "src/engine/conn/steps.h"
 
 /* One address of the peer, on one link. */
@@ -120,9 +122,10 @@ static inline void resume_doubt_channel(struct resume *resume)
 	resume->doubted_until = resume->resend.kept.end + 1;
 }
 
-static inline struct weft_loop *resume_loop(const struct resume *resume)
+/* Tell whether a link's address is a socket address. */
+static inline bool is_socket(const union weft_sockaddr *sa)
 {
-	return &resume->peer->wire.ep->ep->worker.loop;
+	return sa->any.sa_family == AF_INET || sa->any.sa_family == AF_INET6;
 }
 
 /* Have resume_serve() called, whatever is flushed before. */

@@ -55,9 +55,9 @@ static void step_at(struct resume *resume, uint64_t time, uint64_t now)
 	resume->search.next_step = time;
 	resume->search.timer.fire = on_timer;
 	if (time == UINT64_MAX)
-		weft_timer_stop(resume_loop(resume), &resume->search.timer);
+		weft_timer_stop(wire_loop(&resume->peer->wire), &resume->search.timer);
 	else
-		weft_timer_start(resume_loop(resume), &resume->search.timer,
+		weft_timer_start(wire_loop(&resume->peer->wire), &resume->search.timer,
 				 time - weft_min(time, now));
 }
 
@@ -165,7 +165,7 @@ void search_stop(struct resume *resume)
 		if (candidate_at(node)->conn.candidate.path)
 			candidate_drop(candidate_at(node));
 	resume->search.goal = SEARCH_NONE;
-	weft_timer_stop(resume_loop(resume), &resume->search.timer);
+	weft_timer_stop(wire_loop(&resume->peer->wire), &resume->search.timer);
 }
 
 /* Somebody has answered for the address, and it is not the peer. */

@@ -28,12 +28,12 @@ static inline void conn_start_timer(struct peer *peer, uint64_t delay,
 				    void (*fire)(struct weft_timer *timer))
 {
 	peer->conn.timer.fire = fire;
-	weft_timer_start(&peer->wire.ep->ep->worker.loop, &peer->conn.timer, delay);
+	weft_timer_start(wire_loop(&peer->wire), &peer->conn.timer, delay);
 }
 
 static inline void conn_stop_timer(struct peer *peer)
 {
-	weft_timer_stop(&peer->wire.ep->ep->worker.loop, &peer->conn.timer);
+	weft_timer_stop(wire_loop(&peer->wire), &peer->conn.timer);
 }
 
 static inline bool conn_has_sends(const struct peer *peer)

@@ -10,11 +10,6 @@
 
 #define PATIENCE (100 * WEFT_MSEC)
 
-static struct weft_loop *loop_of(const struct wire *wire)
-{
-	return &wire->ep->ep->worker.loop;
-}
-
 static bool is_named(struct request *request, const struct weft_portal *portal, const void *context)
 {
 	const struct operation *op = operation_of(request);
@@ -88,7 +83,7 @@ static void give_up_overdue(struct weft_timer *timer)
 	}
 	/* Many cancels in a row share few walks through the lists. */
 	if (next != UINT64_MAX)
-		weft_timer_start(loop_of(wire), timer, weft_max(next - now, PATIENCE / 10));
+		weft_timer_start(wire_loop(wire), timer, weft_max(next - now, PATIENCE / 10));
 }
 
 void operation_await_outcome(struct operation *op)
@@ -98,5 +93,5 @@ void operation_await_outcome(struct operation *op)
 	op->give_up_at = weft_now() + PATIENCE;
 	wire->patience.fire = give_up_overdue;
 	if (!wire->patience.due)
-		weft_timer_start(loop_of(wire), &wire->patience, PATIENCE);
+		weft_timer_start(wire_loop(wire), &wire->patience, PATIENCE);
 }

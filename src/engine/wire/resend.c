@@ -30,11 +30,6 @@
 /* A progress call flushes before and after it polls, so this many span one that brought nothing. */
 #define PAUSE_FLUSHES 3
 
-static struct weft_loop *loop_of(const struct wire *wire)
-{
-	return &wire->ep->ep->worker.loop;
-}
-
 static uint64_t unreported(const struct resend *resend)
 {
 	return resend_received(resend) - resend->reported;
@@ -55,7 +50,7 @@ static void on_timer(struct weft_timer *timer)
 	resend->confirmed_at_timer = UINT64_MAX;
 	resend->receipt_is_due = unreported(resend) && !resend->has_input;
 	if (resend->has_input)
-		weft_timer_start(loop_of(resend->wire), timer, RECEIPT_DELAY);
+		weft_timer_start(wire_loop(resend->wire), timer, RECEIPT_DELAY);
 	if (!resend->has_input && resend->kept.start == resend->kept.end)
 		kept_pools_trim(resend->kept.pools);
 	resend->has_input = false;
@@ -86,7 +81,7 @@ void resend_stop(struct wire *wire)
 		return;
 	kept_drop(&resend->kept, UINT64_MAX);
 	resend_set_handshake(resend, (struct iovec){ 0 });
-	weft_timer_stop(loop_of(wire), &resend->timer);
+	weft_timer_stop(wire_loop(wire), &resend->timer);
 	kept_pools_trim(resend->kept.pools);
 	wire->resend = NULL;
 }
@@ -232,7 +227,7 @@ size_t resend_write(struct wire *wire, const struct iovec *iov, size_t count,
 			  !wire->out.offset;
 	taken = write_after_prefix(resend, iov, resend->is_full ? 0 : count);
 	keep(resend, iov, lenders, taken);
-	resend->used_at = loop_of(wire)->last_run;
+	resend->used_at = wire_loop(wire)->last_run;
 	return taken;
 }
 
@@ -258,7 +253,7 @@ static void free_completion(struct wire *wire)
 	if (wire->out.blocked) {
 		if (resend->confirmed_at_timer == UINT64_MAX) {
 			resend->confirmed_at_timer = resend->confirmed;
-			weft_timer_start(loop_of(wire), &resend->timer, BLOCKED_WAIT);
+			weft_timer_start(wire_loop(wire), &resend->timer, BLOCKED_WAIT);
 		}
 		return;
 	}
@@ -313,12 +308,12 @@ void resend_note_input(struct resend *resend)
 	if (!len)
 		return;
 	resend->quiet_flushes = 0;
-	resend->used_at = loop_of(resend->wire)->last_run;
+	resend->used_at = wire_loop(resend->wire)->last_run;
 	if (len >= RECEIPT_AT_PAUSE)
 		wire_schedule(resend->wire);
 	resend->has_input = resend->timer.due;
 	if (!resend->timer.due)
-		weft_timer_start(loop_of(resend->wire), &resend->timer, RECEIPT_DELAY);
+		weft_timer_start(wire_loop(resend->wire), &resend->timer, RECEIPT_DELAY);
 }
 
 void resend_on_receipt(struct wire *wire, const struct frame *frame, const void *payload)
@@ -333,7 +328,7 @@ void resend_on_receipt(struct wire *wire, const struct frame *frame, const void 
 	} else if (frame->word0 > resend->confirmed) {
 		confirm(resend, frame->word0);
 		if (kept_pools_need_trim(resend->kept.pools) && !resend->timer.due)
-			weft_timer_start(loop_of(wire), &resend->timer, RECEIPT_DELAY);
+			weft_timer_start(wire_loop(wire), &resend->timer, RECEIPT_DELAY);
 		wire->out.blocked &= !resend->is_full;
 		if (resend->is_full || !weft_list_empty(&wire->requests.settling) ||
 		    !weft_list_empty(&wire->requests.lending))

@@ -82,7 +82,7 @@ void wire_disconnect(struct wire *wire)
 		}
 	}
 	credit_close(wire);
-	weft_timer_stop(&wire->ep->ep->worker.loop, &wire->patience);
+	weft_timer_stop(wire_loop(wire), &wire->patience);
 	wire->generation = 0;
 	output_forget_held(wire);
 	wire->out.offset = 0;

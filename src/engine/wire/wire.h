@@ -175,6 +175,16 @@ static inline void traffic_count(struct traffic_counter *counter, size_t len)
 	counter->bytes += len;
 }
 
+static inline struct weft_loop *wire_ep_loop(const struct wire_ep *ep)
+{
+	return &ep->ep->worker.loop;
+}
+
+static inline struct weft_loop *wire_loop(const struct wire *wire)
+{
+	return wire_ep_loop(wire->ep);
+}
+
 /* Have the wire served before the current or the next progress call returns. */
 static inline void wire_schedule(struct wire *wire)
 {
