@@ -27,6 +27,19 @@ void tcp_disconnect(struct weft_channel *channel)
 	free(conn);
 }
 
+/*
+ * A site chooses its congestion control for its networks. A connection within the host crosses
+ * none, and pacing, as by BBR, only holds it back. Reno does not pace, and any user may choose it.
+ */
+static void spare_pacing(int fd, const union weft_sockaddr *peer)
+{
+	union weft_sockaddr own = { 0 };
+
+	if (!getsockname(fd, &own.any, &(socklen_t){ sizeof(own) }) &&
+	    weft_sockaddr_same_host(&own, peer))
+		setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, "reno", strlen("reno"));
+}
+
 /* This owns @fd, even if it fails. */
 static int conn_open(struct tcp *tcp, int fd, struct weft_channel **channel)
 {
@@ -55,8 +68,11 @@ static int conn_open(struct tcp *tcp, int fd, struct weft_channel **channel)
 
 void tcp_accept(struct tcp *tcp, int fd)
 {
+	union weft_sockaddr peer = { 0 };
 	struct weft_channel *channel;
 
+	if (!getpeername(fd, &peer.any, &(socklen_t){ sizeof(peer) }))
+		spare_pacing(fd, &peer);
 	if (!conn_open(tcp, fd, &channel) && weft_channel_accept(channel))
 		tcp_disconnect(channel);
 }
@@ -89,6 +105,7 @@ int tcp_start_connect(struct tcp *tcp, const union weft_sockaddr *source, bool b
 		close(fd);
 		return ret;
 	}
+	spare_pacing(fd, &peer);
 	ret = conn_open(tcp, fd, channel);
 	if (!ret)
 		tcp_conn_of(*channel)->target = peer;

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* What the tcp link hands to the kernel, and the loop that it runs on. */
 #include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <poll.h>
 #include <stdalign.h>
 #include <sys/eventfd.h>
@@ -90,6 +91,25 @@ static void padding_that_is_cut_short_is_finished_first(void **state)
 	}
 }
 
+static void a_connection_within_the_host_is_not_paced(void **state)
+{
+	size_t ends = 0;
+
+	for (int fd = 0; fd < 256; fd++) {
+		struct sockaddr_in peer = { 0 };
+		char name[16] = "";
+
+		if (getpeername(fd, (struct sockaddr *)&peer, &(socklen_t){ sizeof(peer) }) ||
+		    peer.sin_addr.s_addr != htonl(INADDR_LOOPBACK) || peer.sin_family != AF_INET)
+			continue;
+		assert_ok(getsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, name,
+				     &(socklen_t){ sizeof(name) - 1 }));
+		assert_string_equal(name, "reno");
+		ends++;
+	}
+	assert_true(ends >= 2);
+}
+
 static size_t answers, answers_at_deadline;
 
 static void take_answer(struct weft_watch *watch, uint32_t events)
@@ -174,6 +194,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(a_long_payload_never_lands_just_past_its_place_in_a_page),
 		cmocka_unit_test(padding_that_is_cut_short_is_finished_first),
+		cmocka_unit_test(a_connection_within_the_host_is_not_paced),
 		cmocka_unit_test(every_waiting_answer_beats_a_deadline),
 		cmocka_unit_test(a_stopped_listener_takes_no_new_connection),
 	};
