@@ -107,6 +107,9 @@ static ssize_t read_once(struct tcp_conn *conn, bool *more)
 	message.msg_iovlen = weft_channel_sink(&conn->channel, iov);
 	direct = weft_iov_len(iov, message.msg_iovlen);
 	if (direct < SINK_MIN) {
+		/* After a frame that took several reads anyway, spare the next one a copy. */
+		if (!direct && conn->run_len > TCP_READ_AHEAD)
+			ahead = SINK_READ_AHEAD;
 		direct = 0;
 		got = recv(conn->watch.fd, buffer, ahead, 0);
 	} else { /* What follows a long frame is likely another: take little more than its head. */
@@ -116,6 +119,7 @@ static ssize_t read_once(struct tcp_conn *conn, bool *more)
 	}
 	*more = got == (ssize_t)(direct + ahead);
 	if (got > 0) {
+		conn->run_len = (message.msg_iovlen ? conn->run_len : 0) + (size_t)got;
 		direct = weft_min(direct, (size_t)got);
 		weft_channel_sunk(&conn->channel, direct);
 		weft_channel_feed(&conn->channel, buffer, (size_t)got - direct);

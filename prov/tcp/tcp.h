@@ -67,6 +67,7 @@ struct tcp_conn {
 	int error;		 /* From a write. It is reported once the input has been read. */
 	struct weft_timer retry; /* Of a write for which the kernel had no memory. */
 	size_t padding_left; /* The rest of a padding frame, which must go before any other byte. */
+	size_t run_len;	     /* The bytes since a read last began between two frames. */
 	struct weft_list unconfirmed;
 	uint64_t unconfirmed_since;
 	/* The last health check: when, the segments in, and how many checks have seen no more. */

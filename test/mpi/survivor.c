@@ -17,7 +17,7 @@
 #include "test/mpi/loaded.h"
 
 #define MESSAGES 6
-#define LONGEST 400000
+#define LONGEST 600000
 
 static const int sizes[MESSAGES] = { 8, 900, LONGEST, 40, 20000, 100000 };
 static char out[MESSAGES][LONGEST], in[MESSAGES][LONGEST];

@@ -21,7 +21,7 @@
 
 #pragma GCC diagnostic ignored "-Wdeprecated-declarations" /* Asynchronous inserts */
 
-#define LONGEST 300000 /* Above every link's eager size. */
+#define LONGEST 600000 /* Above every link's eager size. */
 #define DEEP 40	       /* So many receives make a search index them, and overflow the CQ. */
 #define KEY 7
 #define PATIENCE_MS 3000

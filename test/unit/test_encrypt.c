@@ -18,7 +18,7 @@
 #define PAYLOAD "Attack at dawn, by the north gate. "
 #define PRIVATE_DATA "The password is swordfish"
 #define SHORT 100
-#define LONG 300000
+#define LONG 600000
 
 enum { AT_CALLER = 1, AT_CALLED = 2 };
 

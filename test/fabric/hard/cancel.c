@@ -245,7 +245,7 @@ static void flood_and_cancel(struct rig *rig, size_t len)
 
 CHECK_CASE(the_rest_of_a_flood_keeps_its_order, CANCELS)
 {
-	const size_t lens[] = { 30 * KIB, 60 * KIB + 1, 200 * KIB, 300 * KIB };
+	const size_t lens[] = { 30 * KIB, 60 * KIB + 1, 200 * KIB, 600 * KIB };
 
 	grow_credit(rig);
 	for (size_t i = 0; i < COUNT(lens); i++)

@@ -9,7 +9,7 @@
 
 #define GRAPHS 50
 #define FLOOD_LEN 1000
-#define LONG_LEN 300000
+#define LONG_LEN 600000
 
 static char out[LONG_LEN], in[LONG_LEN];
 
