@@ -28,9 +28,9 @@ static void engine_progress(void *impl)
 	struct wire_ep *wires = &engine->conn.wires;
 	bool worked = false;
 
+	weft_watchdog_release(&wires->ep->worker.watchdog);
 	if (weft_unlikely(!weft_list_empty(&wires->due)))
 		conn_serve_all(impl);
-	weft_watchdog_release(&wires->ep->worker.watchdog);
 	for (const struct poller *poller = engine->pollers; poller->link; poller++)
 		if (poller->link->polled)
 			worked |= poller->poll(poller->link);

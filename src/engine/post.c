@@ -6,13 +6,21 @@
  * anyway.
  *
  * Where a write is dear, the first operation of a burst goes at once, and the others are held back
- * to share a write. That is made by the next progress call, or else by the progress thread.
+ * to share a write. That is made by the next progress call, or else by the progress thread. After a
+ * run of long bursts, each with a poll straight after it, a short first operation is held too.
  */
 #include "src/engine/engine.h"
 
 /* So much is worth a write. */
-#define GATHER_BYTES_MAX 65536
-#define GATHER_COUNT_MAX 64
+#define GATHER_BYTES_MAX ((size_t)512 << 10)
+#define GATHER_COUNT_MAX 256
+/* With longer operations, too few share a write to pay for the thread's timer. */
+#define TIMED_BYTES_MAX 4096
+/* After so many bursts in a row of at least that length, the next is expected to be one too. */
+#define LONG_BURSTS 16
+#define LONG_BURST_LEN 4
+/* So many more are needed once that has kept a lone operation waiting. */
+#define LONG_BURSTS_AFTER_MISS 4096
 /* So many operations may wait for one peer, even if the endpoint's queue is said to be shorter. */
 #define BACKLOG_MIN 16384
 
@@ -35,11 +43,21 @@ static struct weft_worker *worker_of(const struct wire *wire)
 	return &wire->ep->ep->worker;
 }
 
+/* Return how much data goes as an operation starts: none if it only asks the peer. */
+static size_t bytes_at_start(const struct wire *wire, const struct weft_op *posted)
+{
+	bool only_asks = posted->access ? posted->flags & FI_READ :
+					  posted->len > wire->credit.our_eager_limit;
+
+	return only_asks ? 0 : posted->len;
+}
+
 /* Tell whether an operation is part of a burst. If so, the thread will see to it in time. */
-static bool hold_back(struct wire *wire, const struct weft_op *posted)
+static bool hold_back(struct wire *wire, const struct weft_op *posted, bool expects_more)
 {
 	struct weft_worker *worker = worker_of(wire);
-	bool more_follow = posted->flags & FI_MORE, is_inject = posted->flags & FI_INJECT;
+	bool more_follow = expects_more || posted->flags & FI_MORE,
+	     is_inject = posted->flags & FI_INJECT;
 	uint64_t now;
 
 	if (!worker->wants_thread || !weft_watchdog_may_hold(&worker->watchdog) ||
@@ -51,8 +69,22 @@ static bool hold_back(struct wire *wire, const struct weft_op *posted)
 	now = weft_now();
 	if (!more_follow && now - wire->out.last_write > WEFT_HOLD_TIME)
 		return false;
+	if (bytes_at_start(wire, posted) > TIMED_BYTES_MAX &&
+	    !weft_watchdog_trusts(&worker->watchdog)) {
+		weft_watchdog_note_burst(&worker->watchdog, now);
+		return false;
+	}
 	weft_watchdog_hold(&worker->watchdog, now, is_inject);
 	return true;
+}
+
+/* Another wire that is due may hold something too. */
+static bool nothing_is_held(const struct wire *wire)
+{
+	const struct weft_list *due = &wire->ep->due;
+
+	return weft_list_empty(due) || (due->next == &wire->due && due->prev == &wire->due &&
+					!wire->out.held && !wire->requests.queued_count);
 }
 
 /* A post has made a write, which may be the first of a burst. */
@@ -62,18 +94,29 @@ static void note_write(struct wire *wire)
 		return;
 	wire->out.last_post = worker_of(wire)->calls;
 	wire->out.last_write = weft_now();
-	if (weft_list_empty(&wire->ep->due))
-		weft_watchdog_release(&worker_of(wire)->watchdog);
+	if (nothing_is_held(wire))
+		weft_watchdog_catch_up(&worker_of(wire)->watchdog, wire->out.last_write);
+}
+
+/* Write what is queued now, in a post. */
+static void write_queued(struct wire *wire)
+{
+	struct weft_worker *worker = worker_of(wire);
+
+	if (wire->link->gather)
+		wire->out.last_post = worker->calls;
+	if (worker->watchdog.holds)
+		weft_watchdog_note_delay(&worker->watchdog, weft_now());
+	wire_flush(wire);
+	note_write(wire);
 }
 
 /* Return whether all that must go before an inject has gone. */
 static bool clear_the_way(struct wire *wire)
 {
 	wire->out.bulk_must_yield = true;
-	if (!weft_list_empty(&wire->requests.queued) || !weft_list_empty(&wire->requests.frames)) {
-		wire_flush(wire);
-		note_write(wire);
-	}
+	if (!weft_list_empty(&wire->requests.queued) || !weft_list_empty(&wire->requests.frames))
+		write_queued(wire);
 	return !wire->out.blocked && weft_list_empty(&wire->requests.queued);
 }
 
@@ -117,7 +160,7 @@ static int try_inject(struct peer *peer, const struct weft_op *posted)
 	op = operation_new(peer, posted);
 	if (!op)
 		return -FI_ENOMEM;
-	is_held = op->is_held = may_hold_inject(wire, op) && hold_back(wire, posted);
+	is_held = op->is_held = may_hold_inject(wire, op) && hold_back(wire, posted, false);
 	if (!is_held && wire->out.held && !clear_the_way(wire)) {
 		request_free(&op->request);
 		return -FI_EAGAIN;
@@ -128,17 +171,42 @@ static int try_inject(struct peer *peer, const struct weft_op *posted)
 	return ret;
 }
 
+/* Count a queued operation. Return whether a long burst and then a poll are likely to follow. */
+static bool expects_burst(struct wire *wire)
+{
+	struct output *out = &wire->out;
+	bool is_trusted;
+
+	if (wire_in_burst(wire)) {
+		out->burst_len++;
+		return false;
+	}
+	is_trusted = weft_watchdog_trusts(&worker_of(wire)->watchdog);
+	if (out->burst_len >= LONG_BURST_LEN)
+		out->long_bursts += out->long_bursts < LONG_BURSTS;
+	else if (out->long_bursts == LONG_BURSTS && !is_trusted)
+		out->long_bursts = -LONG_BURSTS_AFTER_MISS;
+	else if (out->long_bursts > 0)
+		out->long_bursts = 0;
+	out->burst_len = 1;
+	return is_trusted && out->long_bursts == LONG_BURSTS;
+}
+
 /* A close drops a queued operation, so only one whose end is reported is held back there. */
 static bool may_gather(struct wire *wire, const struct weft_op *posted)
 {
-	bool only_asks = posted->access ? posted->flags & FI_READ :
-					  posted->len > wire->credit.our_eager_limit;
-	bool has_room = only_asks || posted->len * wire->requests.queued_count < GATHER_BYTES_MAX;
+	size_t len = bytes_at_start(wire, posted);
+	bool has_room = len * wire->requests.queued_count < GATHER_BYTES_MAX;
+	bool expects_more;
 
-	return wire->link->gather && has_room && wire->requests.queued_count < GATHER_COUNT_MAX &&
+	if (!wire->link->gather)
+		return false;
+	/* The receiver of a long message has work to do while the others are posted. */
+	expects_more = expects_burst(wire) && posted->len <= INJECT_SHORT;
+	return has_room && wire->requests.queued_count < GATHER_COUNT_MAX &&
 	       (posted->flags & FI_COMPLETION ||
 		weft_portal_is_counted(posted->portal, posted->flags)) &&
-	       hold_back(wire, posted);
+	       hold_back(wire, posted, expects_more);
 }
 
 static bool has_backlog(const struct wire *wire, const struct weft_op *posted)
@@ -173,10 +241,8 @@ static int try_queue(struct peer *peer, const struct weft_op *posted)
 	if (conn_is_up(peer) && may_gather(wire, posted)) {
 		wire_schedule(wire);
 	} else {
-		if (conn_is_up(peer)) {
-			wire_flush(wire);
-			note_write(wire);
-		}
+		if (conn_is_up(peer))
+			write_queued(wire);
 		engine_of(peer_ep(peer))->postponed += wire->requests.queued_count ||
 						       wire->out.blocked;
 	}

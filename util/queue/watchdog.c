@@ -10,7 +10,6 @@
 #define AWAY_TIME (2 * WEFT_MSEC)
 /* One round of progress over very many endpoints must not look like an absence. */
 #define AWAY_TIME_EACH (20 * WEFT_USEC)
-#define PROMPT_RELEASES 16
 #define HOLD_MARGIN (20 * WEFT_USEC)
 
 /* Nor must the turns of the other ranks that share the CPU. */
@@ -116,32 +115,51 @@ void weft_watchdog_resume(struct weft_watchdog *dog)
 /* Setting a timer is dear, so one that suits is left, and serves several bursts. */
 void weft_watchdog_hold(struct weft_watchdog *dog, uint64_t now, bool is_urgent)
 {
-	dog->held_at = dog->holds ? dog->held_at : now;
+	weft_watchdog_note_burst(dog, now);
 	dog->holds = true;
-	if (dog->is_timed || (!is_urgent && dog->prompt_releases == PROMPT_RELEASES))
+	if (dog->is_timed || (!is_urgent && weft_watchdog_trusts(dog)))
 		return;
 	dog->is_timed = true;
+	dog->timed_at = now;
 	if (!dog->is_short || dog->due < now + HOLD_MARGIN || dog->due > now + WEFT_HOLD_TIME)
 		set_timer(dog, now + WEFT_HOLD_TIME, true);
+}
+
+void weft_watchdog_note_delay(struct weft_watchdog *dog, uint64_t now)
+{
+	if (now - dog->held_at > WEFT_HOLD_TIME)
+		dog->prompt_releases = 0;
+}
+
+void weft_watchdog_catch_up(struct weft_watchdog *dog, uint64_t now)
+{
+	dog->holds = false;
+	dog->is_timed = false;
+	dog->held_at = now;
+	if (dog->is_short && dog->due < now + HOLD_MARGIN / 2) {
+		/* While bursts follow closely, this setting will serve the next one too. */
+		bool is_short = now - dog->timed_at < WEFT_HOLD_TIME / 2;
+
+		set_timer(dog, now + (is_short ? WEFT_HOLD_TIME : away_time(dog)), is_short);
+	}
 }
 
 void weft_watchdog_release_held(struct weft_watchdog *dog)
 {
 	uint64_t now = weft_now();
 
-	if (dog->holds && now - dog->held_at > WEFT_HOLD_TIME)
-		dog->prompt_releases = 0;
-	else if (dog->holds)
-		dog->prompt_releases += dog->prompt_releases < PROMPT_RELEASES;
-	dog->holds = false;
-	dog->is_timed = false;
-	if (dog->is_short && dog->due < now + HOLD_MARGIN / 2)
-		set_timer(dog, now + away_time(dog), false);
+	if (dog->awaits_poll) {
+		dog->prompt_releases += !weft_watchdog_trusts(dog);
+		weft_watchdog_note_delay(dog, now);
+	}
+	dog->awaits_poll = false;
+	weft_watchdog_catch_up(dog, now);
 }
 
 void weft_watchdog_begin_turn(struct weft_watchdog *dog)
 {
-	dog->prompt_releases = dog->holds ? 0 : dog->prompt_releases;
+	dog->prompt_releases = dog->awaits_poll ? 0 : dog->prompt_releases;
+	dog->awaits_poll = false;
 	dog->holds = false;
 	dog->is_short = false;
 	dog->is_timed = false;

@@ -15,6 +15,7 @@
 
 /* The thread is woken so long after something is held back. Waking takes a little more. */
 #define WEFT_HOLD_TIME (80 * WEFT_USEC)
+#define WEFT_PROMPT_RELEASES 16
 
 /* Where the thread sleeps: an epoll set with the two sources of each open watchdog. */
 struct weft_watchdog_set {
@@ -32,13 +33,14 @@ struct weft_watchdog_source {
 };
 
 struct weft_watchdog {
-	bool holds;    /* Work is held back, since held_at. */
-	bool is_short; /* The timer was last set for such work, and may outlast it. */
-	bool is_timed; /* That timer is for the work that is held now. */
+	bool holds;	  /* Work is held back, since held_at. */
+	bool awaits_poll; /* There has been a burst since the last progress call. */
+	bool is_short;	  /* The timer was last set for such work, and may outlast it. */
+	bool is_timed;	  /* That timer is for the work that is held now. */
 	bool is_away;
 	atomic_bool is_watching;
 	unsigned int prompt_releases; /* In a row: the application itself did that work in time. */
-	uint64_t held_at;
+	uint64_t held_at, timed_at;
 	_Atomic uint64_t due;	       /* Of the timer, or WEFT_NEVER. */
 	struct weft_watchdog_set *set; /* NULL unless the watchdog is open. */
 	struct weft_watchdog_source timer, loop;
@@ -56,6 +58,19 @@ static inline bool weft_watchdog_may_hold(const struct weft_watchdog *dog)
 	return dog->set && dog->set->is_prompt;
 }
 
+/* Tell whether the application has polled straight after each of its latest bursts. */
+static inline bool weft_watchdog_trusts(const struct weft_watchdog *dog)
+{
+	return dog->prompt_releases == WEFT_PROMPT_RELEASES;
+}
+
+/* A burst is under way at @now. The next progress call shows whether it is polled after. */
+static inline void weft_watchdog_note_burst(struct weft_watchdog *dog, uint64_t now)
+{
+	dog->held_at = dog->holds ? dog->held_at : now;
+	dog->awaits_poll = true;
+}
+
 /* The application has made progress at @now. */
 void weft_watchdog_feed(struct weft_watchdog *dog, uint64_t now);
 /* Start the timer anew: the application was away, or has just enabled the endpoint. */
@@ -66,12 +81,16 @@ void weft_watchdog_resume(struct weft_watchdog *dog);
  * found away.
  */
 void weft_watchdog_hold(struct weft_watchdog *dog, uint64_t now, bool is_urgent);
+/* What is held back is about to be done at @now. If that is late, the application loses trust. */
+void weft_watchdog_note_delay(struct weft_watchdog *dog, uint64_t now);
+/* A post has done all that was held back, if there was any, at @now. Its burst may go on. */
+void weft_watchdog_catch_up(struct weft_watchdog *dog, uint64_t now);
 void weft_watchdog_release_held(struct weft_watchdog *dog);
 
-/* All that was held back has been done. */
+/* A progress call does all that was held back. */
 static inline void weft_watchdog_release(struct weft_watchdog *dog)
 {
-	if (weft_unlikely(dog->holds || dog->is_short))
+	if (weft_unlikely(dog->awaits_poll || dog->is_short))
 		weft_watchdog_release_held(dog);
 }
 

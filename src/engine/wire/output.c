@@ -5,6 +5,9 @@
 #define FRAME_IOV_MAX (WEFT_IOV_MAX + 2) /* The head, the data and a seal. */
 
 #define HELD_BYTES_MAX 16384
+/* To copy a frame up to this size costs less than its entries in a write, and lending its data. */
+#define JOINED_FRAME_MAX (FRAME_HEAD_SIZE + INJECT_SHORT)
+#define LONG_WRITE 131072
 
 const struct request_kind control_kind = { .role = ROLE_ENGINE, .written = request_free };
 
@@ -143,27 +146,69 @@ static struct lender *lender_of(struct request *request)
 	return request->kind->shows_len && !request->is_owed ? &request->lender : NULL;
 }
 
+/* One write in the making. */
+struct batch {
+	size_t count, joined_len;
+	struct iovec iov[WEFT_WRITE_IOV_MAX - 1]; /* A receipt may go before them. */
+	struct lender *lenders[WEFT_WRITE_IOV_MAX - 1];
+};
+
+/*
+ * Add a copy of a frame that has not begun, in one entry with any copy before it. Return false if
+ * the frame is not one to copy.
+ */
+static bool batch_join(struct batch *batch, const struct request *request)
+{
+	size_t len = request->packed_len + request->piece;
+	uint8_t *room = request->wire->ep->joined + batch->joined_len;
+	struct iovec *next = batch->iov + batch->count;
+
+	if (len > JOINED_FRAME_MAX || len > JOINED_BYTES_MAX - batch->joined_len ||
+	    request->frame.control & FRAME_SEALED || request->lender.may_be_gone)
+		return false;
+	weft_copy(room, request->packed, request->packed_len);
+	if (request->piece)
+		copy_from_user(room + request->packed_len, request->data, request->data_count,
+			       request->offset, request->piece);
+	if (batch->count && (uint8_t *)next[-1].iov_base + next[-1].iov_len == room) {
+		next[-1].iov_len += len;
+	} else {
+		*next = (struct iovec){ room, len };
+		batch->lenders[batch->count++] = NULL;
+	}
+	batch->joined_len += len;
+	return true;
+}
+
+/* Add a frame's bytes from @skip on, where they are. */
+static void batch_refer(struct batch *batch, struct request *request, size_t skip)
+{
+	size_t first = batch->count;
+
+	batch->count += describe(request, skip, batch->iov + first);
+	for (size_t i = first; i < batch->count; i++) /* The head is made anew. */
+		batch->lenders[i] = i == first && skip < request->packed_len ? NULL :
+									       lender_of(request);
+}
+
 /* Write up to @frames of the queue in one call. Return whether the link took them all. */
 static bool write_frames(struct wire *wire, size_t frames)
 {
 	struct weft_list *queue = &wire->requests.frames;
 	struct weft_channel *channel = wire->channel;
-	size_t count = 0, skip = wire->out.offset, wanted, taken;
-	struct iovec iov[WEFT_WRITE_IOV_MAX - 1]; /* A receipt may go before them. */
-	struct lender *lenders[WEFT_ARRAY_SIZE(iov)];
+	size_t skip = wire->out.offset, wanted, taken;
+	struct batch batch;
 
+	batch.count = batch.joined_len = 0;
 	channel->may_pad = !skip && wire->phase == WIRE_OPEN;
 	channel->message_len = 0;
 	weft_list_for_each(node, queue) {
 		struct request *request = request_of(node);
-		size_t first = count;
 
-		if (!frames-- || count + FRAME_IOV_MAX > WEFT_ARRAY_SIZE(iov))
+		if (!frames-- || batch.count + FRAME_IOV_MAX > WEFT_ARRAY_SIZE(batch.iov))
 			break;
-		count += describe(request, skip, iov + count);
-		for (size_t i = first; wire->resend && i < count; i++) /* The head is made anew. */
-			lenders[i] = i == first && skip < request->packed_len ? NULL :
-										lender_of(request);
+		if (skip || !wire->link->gather || !batch_join(&batch, request))
+			batch_refer(&batch, request, skip);
 		if (request->kind->shows_len)
 			channel->message_len = weft_max(channel->message_len, request->len);
 		channel->awaited |= request->kind->ends_when_written;
@@ -171,14 +216,17 @@ static bool write_frames(struct wire *wire, size_t frames)
 					    request->kind->role == ROLE_OPERATION;
 		skip = 0;
 	}
-	wanted = weft_iov_len(iov, count);
-	taken = wire->resend ? resend_write(wire, iov, count, lenders) :
-			       wire->link->write(channel, iov, count);
+	wanted = weft_iov_len(batch.iov, batch.count);
+	taken = wire->resend ? resend_write(wire, batch.iov, batch.count, batch.lenders) :
+			       wire->link->write(channel, batch.iov, batch.count);
 	channel->awaited = false;
 	channel->has_long_inject = false;
 	channel->may_pad = false;
 	channel->expendable += taken;
 	wire->out.offset += taken;
+	/* A progress call that streams may take milliseconds, which is no absence. */
+	if (taken >= LONG_WRITE && !wire_in_burst(wire))
+		weft_watchdog_feed(&wire->ep->ep->worker.watchdog, weft_now());
 	weft_list_for_each(node, queue) {
 		size_t len = request_of(node)->packed_len + request_of(node)->piece;
 

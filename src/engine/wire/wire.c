@@ -6,7 +6,7 @@
  */
 #include "src/engine/wire/request.h"
 
-#define BATCH_FRAMES 64
+#define BATCH_FRAMES 256
 /* Refills of the queue in one flush. After that, input and other peers have their turn. */
 #define ROUNDS_MAX 16
 
@@ -131,13 +131,14 @@ static bool start_operations(struct wire *wire)
 	size_t started = 0, bytes = 0;
 
 	weft_list_for_each(node, &wire->requests.queued) {
-		size_t len = weft_min(request_of(node)->len, wire->credit.our_eager_limit);
+		size_t len = request_of(node)->len, limit = wire->credit.our_eager_limit;
 
 		if (started == BATCH_FRAMES || bytes >= wire->link->piece_max ||
 		    !advance(request_of(node)))
 			break;
 		started++;
-		bytes += len;
+		/* A longer operation begins with a short frame, which may share a write. */
+		bytes += len <= limit ? len : wire->link->gather ? 0 : limit;
 	}
 	return started;
 }

@@ -56,6 +56,8 @@ struct wire_handlers {
 	void (*explain)(const struct wire *wire, int err, const char *why, char *text);
 };
 
+#define JOINED_BYTES_MAX 8192
+
 /* What all the wires of an endpoint share. */
 struct wire_ep {
 	struct weft_ep *ep;
@@ -73,6 +75,7 @@ struct wire_ep {
 	struct weft_link *region_link; /* The only link, if it has weft_link_region_ops. */
 	size_t route_count;
 	struct route routes[WEFT_ROUTES_MAX + 1]; /* With an address, the first leads to itself. */
+	uint8_t joined[JOINED_BYTES_MAX]; /* Copies of short frames, for the length of one write. */
 };
 
 /* A send that waits for credit, as FRAME_BLOCKED tells of it. */
@@ -110,6 +113,8 @@ struct output {
 	uint64_t acks_due;	   /* What the next FRAME_ACK is to count. */
 	uint64_t last_post;	   /* The endpoint's progress calls when a send was last queued. */
 	uint64_t last_write;  /* When a posted operation last went at once, if the link gathers. */
+	uint32_t burst_len;   /* Operations queued with no progress call between. */
+	int32_t long_bursts;  /* In a row, less any penalty: see expects_burst(). */
 	struct request *held; /* The queued frame that is the frames of held injects, or NULL. */
 	int unreported; /* An error that no completion could carry: the next send returns it. */
 	bool blocked;	/* The link owes weft_channel_ready(). */

@@ -58,6 +58,35 @@ BURST_CASE(sends_need_no_further_call)
 		await(rig, &ops[i], 0);
 }
 
+/* After so many bursts that were polled for at once, even a lone send may be held. */
+BURST_CASE(a_lone_send_after_many_bursts_needs_no_further_call)
+{
+	const uint64_t number = 7;
+	struct op ops[8];
+	uint64_t got;
+
+	start(rig);
+	for (int round = 0; round < 100; round++) {
+		memset(ops, 0, sizeof(ops));
+		for (size_t i = 0; rig->rank && i < COUNT(ops); i++)
+			require_ok(fi_tsend(rig->ep, &number, WORD, NULL, rig->peer, 1, &ops[i]));
+		for (size_t i = 0; i < COUNT(ops); i++) {
+			if (rig->rank)
+				await(rig, &ops[i], 0);
+			else
+				rig_recv(rig, &got, WORD, 1);
+		}
+	}
+	memset(ops, 0, sizeof(ops));
+	if (rig->rank)
+		require_ok(fi_tsend(rig->ep, &number, WORD, NULL, rig->peer, 2, ops));
+	else
+		require_equal(rig_recv(rig, &got, WORD, 2), WORD);
+	rig_meet_quietly(rig);
+	if (rig->rank)
+		await(rig, ops, 0);
+}
+
 BURST_CASE(injected_writes_need_no_further_call, .caps = FI_RMA, .hint = hint_mr_modes)
 {
 	struct window window = window_open(rig, BURST * WORD, FI_REMOTE_WRITE);
