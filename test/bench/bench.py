@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
+import apps
 import common
 import contenders
 import instructions
@@ -22,6 +23,7 @@ PARTS: dict[str, tuple[Callable[[argparse.Namespace], bool], str]] = {
     "sizes": (sweep.report, "the same at every size, from 1 B to 16 MiB"),
     "growth": (peers.idle_peers, "latency beside idle peers"),
     "mpi": (through_mpi.report, "weft-run mpirun beside plain mpirun, for each MPI and with hpcc"),
+    "apps": (apps.report, "the same for LAMMPS and GROMACS, whose results must be equal"),
     "overlap": (overlap.report, "transfers while the application computes, and what that costs"),
     "threads": (threads.report, "FI_THREAD_SAFE, with one thread and with two"),
     "startup": (startup.report, "the time to a first message, and what an idle plugin adds"),
