@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "src/core/core.h"
+#include "util/base/launcher.h"
 
 static bool is_set_to(const char *name, const char *value)
 {
@@ -21,7 +22,7 @@ static bool is_set_to(const char *name, const char *value)
 /*
  * MPICH has one network module, and is welcome to keep what stays on a host, unless weft-run meant
  * that for Weft too. Open MPI has many transports at once, of which weft-run names only those on
- * OFI.
+ * OFI, and the shared memory that is welcome to ob1's short messages.
  */
 static bool has_no_other_transport(void *library)
 {
@@ -30,7 +31,8 @@ static bool has_no_other_transport(void *library)
 		       (is_set_to("MPIR_CVAR_NOLOCAL", "1") && is_set_to("I_MPI_FABRICS", "ofi"));
 	return is_set_to("OMPI_MCA_mtl", "ofi") &&
 	       (is_set_to("OMPI_MCA_pml", "cm") ||
-		(is_set_to("OMPI_MCA_btl", "self,ofi") &&
+		((is_set_to("OMPI_MCA_btl", "self,ofi") ||
+		  is_set_to("OMPI_MCA_btl", WEFT_BTLS_WITH_SHARED_MEMORY)) &&
 		 (is_set_to("OMPI_MCA_pml", "^ucx") || is_set_to("OMPI_MCA_pml", "ob1"))));
 }
 

@@ -1,8 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/*
- * An MPI uses some of its code only once a provider is on offer, and part of that code is faulty.
- * Open MPI's variables are read from the loaded library, since only the library knows what the
- * command line, the environment and the parameter files come to.
+/* An MPI uses some of its code only once a provider is on offer, and part of that code is faulty.
  */
 #include <dlfcn.h>
 #include <errno.h>
@@ -12,6 +9,7 @@
 #include <string.h>
 #include <sys/sysinfo.h>
 
+#include "src/core/open_mpi.h"
 #include "src/core/registry.h"
 #include "util/base/base.h"
 #include "util/base/idle.h"
@@ -46,55 +44,47 @@ void *weft_core_open_mpi_library(const char **path)
 	return found ? dlopen(*path, RTLD_LAZY | RTLD_NOLOAD) : NULL;
 }
 
-/*
- * Return where Open MPI keeps an MCA variable, or NULL if it has none of that name. Before
- * MPI_Init() and after MPI_Finalize() it has none at all, and a search would crash.
- */
-static void *mca_variable(void *library, const char *name)
-{
-	int (*find)(const char *name, int *index);
-	int (*get)(int index, void *storage, void *source, const char **file);
-	int (*count)(void);
-	void *storage = NULL;
-	int index;
-
-	*(void **)&find = dlsym(library, "mca_base_var_find_by_name");
-	*(void **)&get = dlsym(library, "mca_base_var_get_value");
-	*(void **)&count = dlsym(library, "mca_base_var_get_count");
-	if (!find || !get || !count || !count() || find(name, &index))
-		return NULL;
-	return get(index, &storage, NULL, NULL) ? NULL : storage;
-}
-
 /* Once a pml is chosen, the caller is the application or another of its libraries. */
 static bool is_choosing_its_pml(void *library)
 {
-	const int *chosen_version = dlsym(library, "mca_pml_base_selected_component");
+	const struct mca_component *pml = weft_ompi_pml(library);
 
-	return chosen_version && !*chosen_version;
+	return pml && !pml->mca_version[0];
 }
 
 static bool is_choosing_with_btl_ofi(void *library)
 {
-	return is_choosing_its_pml(library) && mca_variable(library, "btl_ofi_mode");
+	return is_choosing_its_pml(library) && weft_ompi_variable(library, "btl_ofi_mode");
 }
 
 /*
- * With network atomics for accumulates, Open MPI 5 passes signed integers as unsigned, so that
- * MPI_MIN and MPI_MAX are wrong, and 4.1 aborts on most operations. A provider cannot tell those
- * calls from right ones, and to withhold atomics would leave the job without windows.
- *
  * Open MPI reads the variable as it makes each window. 4.1 looks for a provider before it has the
  * variable, and then takes it from the environment, which MPI_Init() is changing anyway.
  */
-static void turn_off_accumulates_by_atomics(void *library)
+static void set_accumulates_by_atomics(void *library, bool on)
 {
-	bool *use_amo = mca_variable(library, USE_AMO);
+	bool *use_amo = weft_ompi_variable(library, USE_AMO);
 
 	if (use_amo)
-		*use_amo = false;
+		*use_amo = on;
 	else if (is_choosing_with_btl_ofi(library))
-		setenv("OMPI_MCA_" USE_AMO, "0", 1);
+		setenv("OMPI_MCA_" USE_AMO, on ? "1" : "0", 1);
+}
+
+/*
+ * Open MPI's OFI btl gets most accumulates wrong if it may do them as atomics. A provider cannot
+ * tell those calls from right ones, and to withhold atomics would leave the job without windows. So
+ * such accumulates are off, unless the btl has been adapted.
+ */
+static void prepare_for_the_btl(void *library)
+{
+	const char *use_amo = getenv("OMPI_MCA_" USE_AMO);
+
+	if (!getenv("WEFT_RUN") || !weft_ompi_variable(library, "btl_ofi_mode") ||
+	    !weft_ompi_adapt_btls(library))
+		set_accumulates_by_atomics(library, false);
+	else if (use_amo && !strcmp(use_amo, WEFT_AMO_UNLESS_ADAPTED))
+		set_accumulates_by_atomics(library, true);
 }
 
 /*
@@ -103,7 +93,7 @@ static void turn_off_accumulates_by_atomics(void *library)
  */
 static void prepare_to_share_cpus(void *library)
 {
-	const bool *yields = mca_variable(library, "mpi_yield_when_idle");
+	const bool *yields = weft_ompi_variable(library, "mpi_yield_when_idle");
 	const struct weft_launcher *launcher = weft_launcher_find();
 	const char *ranks = launcher && launcher->local_size ? getenv(launcher->local_size) : NULL;
 	/* Some versions of get_nprocs() count only the CPUs to which the rank is bound. */
@@ -111,39 +101,6 @@ static void prepare_to_share_cpus(void *library)
 
 	weft_sharing.caller_yields = yields && *yields;
 	weft_sharing.ranks_per_cpu = (uint32_t)weft_min(weft_max(per_cpu, 1), RANKS_PER_CPU_MAX);
-}
-
-/* The start of Open MPI's mca_base_component_2_1_0_t, in opal/mca/mca.h. */
-struct mca_component {
-	int mca_version[3];
-	char project[16];
-	int project_version[3];
-	char type[32];
-	int type_version[3];
-	char name[64];
-	int version[3];
-	void *open, *close;
-};
-
-static bool has_version(const int version[3], int major, int minor)
-{
-	return version[0] == major && version[1] == minor;
-}
-
-/*
- * To close its OFI byte transport, Open MPI 4.1 and 5.0 call opal_common_ofi_close() and then sleep
- * for a second. weft-run has turned that transport on, and must not make each job so much longer.
- * A component that is a file of its own is not among the MPI library's dependencies.
- */
-static void skip_the_sleep_in_finalize(void *library)
-{
-	void *scope = dlsym(library, "mca_btl_ofi_component") ? library : RTLD_DEFAULT;
-	struct mca_component *btl = dlsym(scope, "mca_btl_ofi_component");
-	void *close = dlsym(scope, "opal_common_ofi_close");
-
-	if (btl && close && has_version(btl->mca_version, 2, 1) &&
-	    (has_version(btl->version, 4, 1) || has_version(btl->version, 5, 0)))
-		btl->close = close;
 }
 
 /* Return the number after @words in the MPI's description of itself, or 0. */
@@ -218,8 +175,8 @@ static bool may_meet_a_fault_of_cm_4(void)
 /* With no provider for its mtl, Open MPI passes over the pml cm, and takes ob1 and the btl. */
 static const char *fault_of_the_mtl(void *library)
 {
-	char *const *pml = is_choosing_its_pml(library) ? mca_variable(library, "pml") : NULL;
-	const bool *tolerates_faults = pml ? mca_variable(library, "mpi_ft_enable") : NULL;
+	char *const *pml = is_choosing_its_pml(library) ? weft_ompi_variable(library, "pml") : NULL;
+	const bool *tolerates_faults = pml ? weft_ompi_variable(library, "mpi_ft_enable") : NULL;
 
 	if (tolerates_faults && *tolerates_faults)
 		return "Open MPI's pml cm lacks the fault tolerance that this job asks for";
@@ -236,7 +193,7 @@ static bool is_called_by_mpi(void *library, const char *path, const void *caller
 {
 	Dl_info place;
 
-	return (is_choosing_its_pml(library) && mca_variable(library, "pml")) ||
+	return (is_choosing_its_pml(library) && weft_ompi_variable(library, "pml")) ||
 	       (caller && dladdr(caller, &place) && !strcmp(place.dli_fname, path));
 }
 
@@ -267,10 +224,10 @@ static const char *screen(const struct fi_info *hints, struct weft_request *requ
 	if (hints->domain_attr && version_after(library, "Intel(R) MPI Library "))
 		request->mr_mode_with_keys = hints->domain_attr->mr_mode & FI_MR_VIRT_ADDR;
 	prepare_to_share_cpus(library);
-	if (getenv("WEFT_RUN") && is_choosing_with_btl_ofi(library))
-		skip_the_sleep_in_finalize(library);
+	if (getenv("WEFT_RUN") && is_choosing_its_pml(library))
+		weft_ompi_defer_partitioned_progress(library);
 	if (caps & FI_ATOMIC)
-		turn_off_accumulates_by_atomics(library);
+		prepare_for_the_btl(library);
 	else if (caps == FI_TAGGED)
 		fault = fault_of_the_mtl(library);
 	dlclose(library);

@@ -127,8 +127,8 @@ bool weft_program_names(const char *const *parts, const char *const *except);
 
 /*
  * mpi.c: bracket an fi_getinfo(), to keep an MPI in this process off the paths on which it gives
- * wrong results. Begin copies @hints, which may be NULL, into @request, and turns off Open MPI's
- * osc_rdma_acc_use_amo. It returns 0, -FI_ENOMEM, or -FI_ENODATA, logged, if the caller must be
+ * wrong results. Begin copies @hints, which may be NULL, into @request, and adapts Open MPI's
+ * byte transports. It returns 0, -FI_ENOMEM, or -FI_ENODATA, logged, if the caller must be
  * offered nothing. End gives the answers the request's tx_mode, and frees the hints.
  */
 int weft_request_begin(struct weft_request *request, const struct fi_info *hints,

@@ -85,10 +85,10 @@ ranks_on_other_hosts_load_weft_from_a_path_with_spaces() { # MPI
 
 the_program_is_found_where_open_mpi_looks() { # MPI SEARCH-PATH-START
 	use_mpi "$1"
-	run -0 weft-run "${mpirun[@]}" --path "${2-}${suite%/*}" -n 2 "${suite##*/}" "${cases[@]}"
+	run -0 weft-run --all-traffic "${mpirun[@]}" --path "${2-}${suite%/*}" -n 2 "${suite##*/}" "${cases[@]}"
 	require_proof weft 2
 	cd "${suite%/*}"
-	run -0 weft-run "${mpirun[@]}" -n 2 "${suite##*/}" "${cases[@]}"
+	run -0 weft-run --all-traffic "${mpirun[@]}" -n 2 "${suite##*/}" "${cases[@]}"
 	require_proof weft 2
 }
 @test "the_program_is_found_where_open_mpi_looks openmpi4 /nowhere:" { call_title; }
@@ -103,7 +103,7 @@ the_provider_can_be_chosen_late() { # MPI
 	run -0 weft-run --all-traffic "${mpirun[@]}" "${option[@]}" -n 2 "$suite" "${cases[@]}"
 	require_proof tcp 2
 	! is_like_mpich || return 0
-	run -0 weft-run "${mpirun[@]}" --mca mtl_ofi_provider_exclude shm -n 2 "$suite" "${cases[@]}"
+	run -0 weft-run --all-traffic "${mpirun[@]}" --mca mtl_ofi_provider_exclude shm -n 2 "$suite" "${cases[@]}"
 	require_proof weft 2
 }
 @test "the_provider_can_be_chosen_late openmpi4" { call_title; }
@@ -264,7 +264,7 @@ open_mpi_takes_the_users_pml() { # MPI PML KIND-OF-MESSAGE
 @test "only_open_mpis_own_search_is_refused" {
 	needs python3
 	use_mpi openmpi4
-	run -0 weft-run "${mpirun[@]}" -n 2 python3 -c "$(
+	run -0 weft-run --all-traffic "${mpirun[@]}" -n 2 python3 -c "$(
 		cat <<-'END'
 			import ctypes
 			mpi, ofi = ctypes.CDLL("libmpi.so.40"), ctypes.CDLL("libfabric.so.1")
@@ -280,7 +280,7 @@ open_mpi_takes_the_users_pml() { # MPI PML KIND-OF-MESSAGE
 }
 
 open_mpi_4_sends() { # KIND-OF-MESSAGE MPIRUN-ARGUMENT...
-	run -0 weft-run "${mpirun[@]}" "${@:2}"
+	run -0 weft-run --all-traffic "${mpirun[@]}" "${@:2}"
 	has "$output" "shm.sent.$1"
 	[[ $1 == tagged ]] || lacks "$output" shm.sent.tagged
 }

@@ -58,6 +58,40 @@ messages() { # MPI PROVIDER RANKS
 # bats test_tags=slow
 @test "messages mvapich tcp 2" { call_title; }
 
+# With no option, ob1 has Open MPI's own shared memory for short messages, and Weft for the rest.
+ob1_shares_the_work() { # MPI
+	local stats rank=any job
+	use_mpi "$1"
+	job=(weft-run "${mpirun[@]}" --mca pml ob1 -n 2 "$suite")
+	run -0 "${job[@]}" messages/wildcards_hear_every_rank
+	lacks "$output" "$warning|sent.(un)?tagged"
+	run -0 "${job[@]}" --except "$truncation" "${two_sided[@]}"
+	stats=$(stats_of weft)
+	at_least 10000000 shm.sent.read.bytes
+	FI_SHM_DISABLE_CMA=1 run -0 "${job[@]}" "${one_sided[@]}" messages/ping_pong_at_every_size
+	stats=$(stats_of weft)
+	at_least 2000000 shm.sent.write.bytes
+	run -0 "${job[@]}" --multiple 'threads/*'
+}
+@test "ob1_shares_the_work openmpi4" { call_title; }
+@test "ob1_shares_the_work openmpi5" { call_title; }
+
+# The case makes 40 calls, and the window itself takes a few reads.
+a_fetch_and_add_is_one_atomic() { # MPI
+	local stats rank=any
+	use_mpi "$1"
+	run_suite weft 2 accumulates/fetch_and_op
+	stats=$(stats_of weft)
+	at_least 20 shm.sent.atomic.messages
+	(($(total shm.sent.read.messages) < 10)) || fail "$stats"
+	mpirun+=(--mca osc_rdma_acc_use_amo 0)
+	run_suite weft 2 accumulates/fetch_and_op
+	stats=$(stats_of weft)
+	at_least 20 shm.sent.read.messages
+}
+@test "a_fetch_and_add_is_one_atomic openmpi4" { call_title; }
+@test "a_fetch_and_add_is_one_atomic openmpi5" { call_title; }
+
 open_mpi_truncates_under_ob1() { # MPI PROVIDER
 	use_mpi "$1"
 	passes_but_for_the_mpi "Open MPI's ob1 reads a long message past the end of a short buffer" \

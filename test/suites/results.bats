@@ -34,7 +34,7 @@ plain() { # PATTERN MPIRUN-ARGUMENT...
 	has "$expected" "$1"
 }
 
-# The link is none where MPICH keeps the job's messages in its own shared memory.
+# The link is none where the MPI keeps the job's messages in its own shared memory.
 same_as_plain() { # LINK COMMAND...
 	job "${@:2}"
 	diff <(echo "$expected") <(results) || fail "from ${*:2}: $output"
@@ -183,10 +183,50 @@ accumulates_are_right_however_weft_is_loaded() { # MPI MPIRUN-OPTION...
 @test "accumulates_are_right_however_weft_is_loaded openmpi4 --mca pml cm --mca mtl ofi --mca btl self,ofi" { call_title; }
 @test "accumulates_are_right_however_weft_is_loaded openmpi5" { call_title; }
 
+# Without Weft, Open MPI gets some of these wrong.
+accumulates_by_atomics_are_right() { # MPI HOSTS
+	use_programs "$1"
+	if (($2 > 1)); then
+		as_user=() # Only root can make the hosts.
+		export XDG_CONFIG_HOME=$scratch/config
+		use_remote_hosts 2 127.0.0.1 127.0.0.2 127.0.0.3
+	fi
+	job weft-run "${mpirun[@]}" -n 3 "$programs" {single,mixed}_accumulates {single,mixed}_accumulates=acc_single_intrinsic
+	[[ $(results | grep -cE ': 0 (wrong|lost)$') == 8 ]] || fail "$output"
+	stats=$output rank=any at_least 4000 '.*.sent.atomic.messages'
+}
+@test "accumulates_by_atomics_are_right openmpi4 1" { call_title; }
+@test "accumulates_by_atomics_are_right openmpi5 1" { call_title; }
+@test "accumulates_by_atomics_are_right openmpi4 2" { call_title; }
+@test "accumulates_by_atomics_are_right openmpi5 2" { call_title; }
+
+only_ob1_polls_shared_memory() { # MPI
+	use_programs "$1"
+	job weft-run "${mpirun[@]}" --mca pml ob1 -n 2 "$programs" segments_beside_a_window
+	has "$output" "^result 0 .*: the peers' too"
+	job weft-run "${mpirun[@]}" --mca pml cm -n 2 "$programs" segments_beside_a_window
+	has "$output" "^result 0 .*: no peer's"
+}
+@test "only_ob1_polls_shared_memory openmpi4" { call_title; }
+@test "only_ob1_polls_shared_memory openmpi5" { call_title; }
+
+@test "a_program_that_seldom_polls_is_not_kept_waiting" {
+	use_programs openmpi4
+	plain 'result 1 .* prompt' -n 2 "$programs" seldom_polls
+	same_as_plain shm weft-run "${mpirun[@]}" -n 2 "$programs" seldom_polls
+}
+
+@test "partitioned_transfers_advance" {
+	use_programs openmpi5
+	plain 'result 1 .* 5 6' -n 2 "$programs" partitioned
+	same_as_plain shm weft-run "${mpirun[@]}" -n 2 "$programs" partitioned
+}
+
 @test "a_program_can_revoke_without_asking" {
 	use_programs openmpi5 -DWITH_FAULT_TOLERANCE
 	plain 'revoked 1' -n 2 "$programs" revoke_on_every_rank
-	same_as_plain shm weft-run "${mpirun[@]}" -n 2 "$programs" revoke_on_every_rank
+	same_as_plain none weft-run "${mpirun[@]}" -n 2 "$programs" revoke_on_every_rank
+	on_each_link -n 2 "$programs" revoke_on_every_rank
 }
 
 # The job is given as two programs, so that only its settings can tell what it needs.
@@ -196,14 +236,15 @@ accumulates_are_right_however_weft_is_loaded() { # MPI MPIRUN-OPTION...
 	run=(-n 1 "$programs" revoke_a_communicator : -n 1 "$programs" revoke_a_communicator)
 	plain 'result 1 .* revoked 1' --with-ft ulfm "${run[@]}"
 	echo mpi_ft_enable=true >"$HOME/tolerant"
-	same_as_plain shm weft-run sh -c 'exec "$@"' wrapper "${mpirun[@]}" --with-ft ulfm "${run[@]}"
-	same_as_plain shm weft-run --plugin "${mpirun[@]}" --mca mpi_ft_enable 1 "${run[@]}"
-	same_as_plain shm weft-run "${mpirun[@]}" --tune "$HOME/tolerant" "${run[@]:0:5}" --tune "$HOME/tolerant" "${run[@]:5}"
-	same_as_plain shm env OMPI_MCA_mca_base_param_files="$HOME/tolerant" weft-run "${mpirun[@]}" "${run[@]}"
-	same_as_plain shm env OMPI_MCA_mpi_ft_enable=1 weft-run "${mpirun[@]}" "${run[@]}"
+	same_as_plain none weft-run sh -c 'exec "$@"' wrapper "${mpirun[@]}" --with-ft ulfm "${run[@]}"
+	same_as_plain none weft-run --plugin "${mpirun[@]}" --mca mpi_ft_enable 1 "${run[@]}"
+	same_as_plain none weft-run "${mpirun[@]}" --tune "$HOME/tolerant" "${run[@]:0:5}" --tune "$HOME/tolerant" "${run[@]:5}"
+	same_as_plain none env OMPI_MCA_mca_base_param_files="$HOME/tolerant" weft-run "${mpirun[@]}" "${run[@]}"
+	same_as_plain none env OMPI_MCA_mpi_ft_enable=1 weft-run "${mpirun[@]}" "${run[@]}"
 	# After a death, Open MPI now and then hangs in the last fence of MPI_Finalize, without Weft too.
 	mpirun+=(--mca async_mpi_finalize 1)
 	plain 'noticed 1, 2 left' --with-ft ulfm -n 3 "$programs" survive_a_death
+	same_as_plain none weft-run "${mpirun[@]}" --with-ft ulfm -n 3 "$programs" survive_a_death
 	on_each_link --with-ft ulfm -n 3 "$programs" survive_a_death
 }
 

@@ -55,6 +55,25 @@ load common
 	has "$output" 'detect_leaks=0$'
 }
 
+@test "open_mpi_keeps_its_shared_memory_unless_asked" {
+	local options exported=()
+	for options in '' weft-run --plugin 'env FI_PROVIDER=^verbs weft-run'; do
+		# shellcheck disable=SC2086
+		run -0 weft-run $options env
+		has "$output" '^OMPI_MCA_btl=.*vader'
+		has "$output" '^OMPI_MCA_pml_ob1_use_all_rdma='
+	done
+	for options in --all-traffic '-p weft' '-p weft weft-run' 'weft-run -p tcp' 'weft-run --all-traffic weft-run' \
+		'env OMPI_MCA_btl=self,ofi weft-run'; do
+		# shellcheck disable=SC2086
+		run -0 weft-run $options env
+		has "$output" '^OMPI_MCA_btl=self,ofi$'
+		lacks "$output" '^OMPI_MCA_(pml_ob1|btl_vader|smsc)'
+	done
+	has "$(OMPI_MCA_smsc=cma weft-run weft-run env)" '^OMPI_MCA_smsc=cma$'
+	has "$(task_prolog -p weft)" '^export OMPI_MCA_btl=self,ofi$'
+}
+
 @test "mpich_keeps_its_locality_unless_asked" {
 	local options
 	for options in '' '-p tcp' '-p shm weft-run -p weft'; do

@@ -14,4 +14,8 @@ struct weft_launcher {
 /* Return the innermost launcher that started this process, or NULL. */
 const struct weft_launcher *weft_launcher_find(void);
 
+/* Values that weft-run gives to Open MPI's settings, in spellings that tell them from a user's. */
+#define WEFT_BTLS_WITH_SHARED_MEMORY "ofi,self,vader"
+#define WEFT_AMO_UNLESS_ADAPTED "disabled"
+
 #endif

@@ -31,7 +31,7 @@ static const char usage[] =
 	"\n"
 	"  -p, --provider NAME  use this provider: weft (the default), or any that weft-info lists\n"
 	"      --plugin         keep the program's own libfabric, and have it load Weft as a plugin\n"
-	"      --all-traffic    have MPICH, MVAPICH and Intel MPI use Weft within a host too\n"
+	"      --all-traffic    have the MPI use Weft within a host too, never its own shared memory\n"
 	"      --key            give the job a fresh key, in place of yours in ~/.config/weft/key\n"
 	"      --no-key         give it none, so that it can talk to others that have none\n"
 	"      --print          print the environment as shell commands, and run nothing\n"
@@ -128,7 +128,7 @@ static void set_environment(const char *provider, struct choices choices)
 		use_plugin(dir, drop_in);
 	else /* An MPI may name its own libfabric by a run path. Only a preload beats that. */
 		preload(dir, DROP_IN, DROP_IN_FILE);
-	steer_every_mpi(drop_in, choices.all_traffic);
+	steer_every_mpi(drop_in, choices);
 	if (!getenv(OPEN_MPI_RANK))
 		save_for_slurm(choices);
 	put_added_names();
@@ -207,6 +207,7 @@ int main(int argc, char **argv)
 		fail("--print", "it takes no command");
 	if (provider && !*provider)
 		fail("--provider", "it needs a name");
+	choices.names_provider = !!provider;
 	if (is_rank)
 		restore_open_mpi_settings();
 	restore_from_slurm(&choices);

@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "src/tools/run/run.h"
+#include "util/base/launcher.h"
 #include "util/base/words.h"
 
 #define STEERED_FOR "OMPI_WEFT_STEERED_FOR"
@@ -21,6 +22,10 @@
  * nothing, ob1 sends them by the btl. That is so for a provider that cannot leave the node, and
  * wherever cm would fail the job; see src/core/mpi.c. Windows go by the btl.
  *
+ * For short messages, ob1 over any OFI provider is far slower than Open MPI's own shared memory. So
+ * unless an option says otherwise, that btl is on too, and ob1 prefers it within a host. It has no
+ * single copy, so ob1 reads long messages through Weft.
+ *
  * The btl refuses rxm by name. There, only cm can use Weft. 4.1 then sends its windows as messages,
  * and 5, which cannot, takes its own tcp for them.
  *
@@ -32,7 +37,7 @@ static const char *const steered[] = { "OMPI_MCA_pml", "OMPI_MCA_btl",
 				       "OMPI_MCA_opal_common_ofi_provider_include",
 				       "OMPI_MCA_opal_common_ofi_provider_exclude" };
 enum { FIRST_LIST = 2 };
-enum { WEFT, TCP, SHM, OTHER, OTHER_LOCAL, RXM };
+enum { WEFT, TCP, SHM, OTHER, OTHER_LOCAL, RXM, WEFT_AND_OWN };
 static const struct steering {
 	const char *name;
 	const char *values[WEFT_ARRAY_SIZE(steered)];
@@ -44,7 +49,15 @@ static const struct steering {
 	[OTHER] = { "other", { "^ucx", "self,ofi", NULL, "no-provider" }, false },
 	[OTHER_LOCAL] = { "other-local", { "^ucx", "self,ofi", NULL, "no-provider" }, true },
 	[RXM] = { "rxm", { "cm", "self,tcp", NULL, "no-provider" }, false },
+	[WEFT_AND_OWN] = { "weft-and-own",
+			   { "^ucx", WEFT_BTLS_WITH_SHARED_MEMORY, "weft" },
+			   false },
 };
+static const struct {
+	const char *name, *value;
+} long_messages_by_weft[] = { { "OMPI_MCA_pml_ob1_use_all_rdma", "true" },
+			      { "OMPI_MCA_btl_vader_single_copy_mechanism", "none" }, /* In 4.1. */
+			      { "OMPI_MCA_smsc", "^cma,knem,xpmem" } };		      /* In 5. */
 
 /* If the filter leaves no provider, the library will say so. */
 static const struct steering *steering_for(const char *filter, const char *drop_in)
@@ -75,9 +88,25 @@ static void undo_outer_steering(void)
 	}
 }
 
+/* A user who names the btls, here or to mpirun, gets them as they are without Weft. */
+static void steer_long_messages(bool outer_has_done_so)
+{
+	bool is_wanted = is_set_to("OMPI_MCA_btl", WEFT_BTLS_WITH_SHARED_MEMORY);
+
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(long_messages_by_weft); i++) {
+		const char *name = long_messages_by_weft[i].name,
+			   *value = long_messages_by_weft[i].value;
+
+		if (is_wanted)
+			put_default(name, value);
+		else if (outer_has_done_so && is_set_to(name, value))
+			drop(name);
+	}
+}
+
 static void steer_open_mpi(const struct steering *steering)
 {
-	bool has_list;
+	bool was_with_own = is_set_to(STEERED_FOR, steerings[WEFT_AND_OWN].name), has_list;
 
 	undo_outer_steering();
 	/* Open MPI takes only one list of providers. */
@@ -87,6 +116,7 @@ static void steer_open_mpi(const struct steering *steering)
 	for (size_t i = 0; i < WEFT_ARRAY_SIZE(steered); i++)
 		if (getenv(steered[i]) || (steering->values[i] && (i < FIRST_LIST || !has_list)))
 			put_default(steered[i], steering->values[i]);
+	steer_long_messages(was_with_own);
 	put(STEERED_FOR, steering->name);
 	put_default("OMPI_MCA_mtl", "ofi");
 	put_default("OMPI_MCA_btl_ofi_mode", "2"); /* The btl carries messages too. */
@@ -98,8 +128,8 @@ static void steer_open_mpi_windows(void)
 	/* Below sm's 100: osc rdma of 4.1 crashes in a swap on a host's allocated window. */
 	put_default("OMPI_MCA_osc_rdma_priority", "99");
 	put_default("OMPI_MCA_osc_rdma_btls", "ofi");
-	/* The library turns this off too, but cannot find an Open MPI that is linked statically. */
-	put_default("OMPI_MCA_osc_rdma_acc_use_amo", "0");
+	/* The library turns this on where that is safe, but cannot find a static Open MPI. */
+	put_default("OMPI_MCA_osc_rdma_acc_use_amo", WEFT_AMO_UNLESS_ADAPTED);
 }
 
 /*
@@ -209,12 +239,16 @@ void choose_provider(const char *name)
 		drop("I_MPI_OFI_PROVIDER");
 }
 
-void steer_every_mpi(const char *drop_in, bool all_traffic)
+void steer_every_mpi(const char *drop_in, struct choices choices)
 {
 	const struct steering *steering = steering_for(getenv("FI_PROVIDER"), drop_in);
 
+	/* An outer weft-run's options hold here too. */
+	if (steering == &steerings[WEFT] && !choices.all_traffic && !choices.names_provider &&
+	    !is_set_to(STEERED_FOR, steering->name))
+		steering = &steerings[WEFT_AND_OWN];
 	steer_open_mpi(steering);
 	steer_open_mpi_windows();
 	carry_open_mpi_settings();
-	steer_mpich(steering, all_traffic);
+	steer_mpich(steering, choices.all_traffic);
 }

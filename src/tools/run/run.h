@@ -17,7 +17,7 @@
 
 /* The options that no FI_* setting stands for. They are int for getopt_long(). */
 struct choices {
-	int as_plugin, all_traffic;
+	int as_plugin, all_traffic, names_provider;
 };
 
 /* environment.c. Each call ends the program if it fails. */
@@ -69,11 +69,8 @@ bool offers_only_local_providers(const char *drop_in);
 
 /* mpi.c */
 
-/*
- * Put what each MPI needs to use the provider that FI_PROVIDER leaves, here and on other hosts.
- * With @all_traffic, MPICH, MVAPICH and Intel MPI use it within a host too.
- */
-void steer_every_mpi(const char *drop_in, bool all_traffic);
+/* Put what each MPI needs to use the provider that FI_PROVIDER leaves, here and on other hosts. */
+void steer_every_mpi(const char *drop_in, struct choices choices);
 /* Put FI_PROVIDER, and drop an MPI's own setting that would contradict it. */
 void choose_provider(const char *name);
 /* In a rank of Open MPI: put the FI_* settings that the launcher had. */

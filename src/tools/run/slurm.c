@@ -15,6 +15,7 @@
 #define CARRIED_PREFIX "SLURM_WEFT_FI_"
 #define CARRIED_PLUGIN "SLURM_WEFT_PLUGIN"
 #define CARRIED_ALL_TRAFFIC "SLURM_WEFT_ALL_TRAFFIC"
+#define CARRIED_NAMES_PROVIDER "SLURM_WEFT_NAMES_PROVIDER"
 
 void save_for_slurm(struct choices choices)
 {
@@ -27,6 +28,8 @@ void save_for_slurm(struct choices choices)
 		put(CARRIED_PLUGIN, "1");
 	if (choices.all_traffic)
 		put(CARRIED_ALL_TRAFFIC, "1");
+	if (choices.names_provider)
+		put(CARRIED_NAMES_PROVIDER, "1");
 }
 
 void restore_from_slurm(struct choices *choices)
@@ -36,6 +39,7 @@ void restore_from_slurm(struct choices *choices)
 	restore_settings(CARRIED_PREFIX);
 	choices->as_plugin |= !!getenv(CARRIED_PLUGIN);
 	choices->all_traffic |= !!getenv(CARRIED_ALL_TRAFFIC);
+	choices->names_provider |= !!getenv(CARRIED_NAMES_PROVIDER);
 }
 
 bool is_task_prolog(void)

@@ -202,6 +202,56 @@ static void short_send_to_a_busy_rank(void)
 	result("the sender %s", naps < 500 ? "went on" : "waited");
 }
 
+/* After a long and fast wait, rank 1 polls seldom, and must still see each long message at once. */
+static void seldom_polls(void)
+{
+	static char message[1 << 16];
+	int found = 0, late = 0;
+
+	for (int i = 0; i < 6; i++) {
+		if (!rank) {
+			MPI_Recv(NULL, 0, MPI_BYTE, 1, 11, WORLD, MPI_STATUS_IGNORE);
+			MPI_Send(message, sizeof(message), MPI_BYTE, 1, 12, WORLD);
+			continue;
+		}
+		for (int polls = 0; polls < 10000 + i; polls++)
+			MPI_Iprobe(0, 12, WORLD, &found, MPI_STATUS_IGNORE);
+		for (int polls = 0; polls < 8; polls++) {
+			usleep(10000);
+			MPI_Iprobe(0, 12, WORLD, &found, MPI_STATUS_IGNORE);
+		}
+		MPI_Send(NULL, 0, MPI_BYTE, 0, 11, WORLD);
+		usleep(100000);
+		for (int polls = 0; polls < 2; polls++)
+			MPI_Iprobe(0, 12, WORLD, &found, MPI_STATUS_IGNORE);
+		late += !found;
+		MPI_Recv(message, sizeof(message), MPI_BYTE, 0, 12, WORLD, MPI_STATUS_IGNORE);
+	}
+	result("%s", late > 2 ? "late" : "prompt"); /* A busy machine may delay a sender. */
+}
+
+static void partitioned(void)
+{
+#if MPI_VERSION >= 4 || OMPI_MAJOR_VERSION >= 5
+	int values[2] = { 0 };
+	MPI_Request request;
+
+	if (rank)
+		MPI_Precv_init(values, 2, 1, MPI_INT, 0, 13, WORLD, MPI_INFO_NULL, &request);
+	else
+		MPI_Psend_init(values, 2, 1, MPI_INT, 1, 13, WORLD, MPI_INFO_NULL, &request);
+	MPI_Start(&request);
+	for (int i = 0; !rank && i < 2; i++) {
+		values[i] = 5 + i;
+		MPI_Pready(i, request);
+	}
+	for (int done = 0; !done;)
+		MPI_Test(&request, &done, MPI_STATUS_IGNORE);
+	result("%d %d", values[0], values[1]);
+	MPI_Request_free(&request);
+#endif
+}
+
 const struct program message_programs[] = {
 	PROGRAM(graphs),
 	PROGRAM(cancel_after_the_peer_ends),
@@ -211,5 +261,7 @@ const struct program message_programs[] = {
 	PROGRAM(absolute_addresses),
 	PROGRAM(persistent_send_with_an_offset),
 	PROGRAM(short_send_to_a_busy_rank),
+	PROGRAM(seldom_polls),
+	PROGRAM(partitioned),
 	{ 0 },
 };
