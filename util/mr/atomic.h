@@ -59,7 +59,8 @@ void weft_atomic_apply(unsigned int datatype, unsigned int op, const struct iove
 	{                                                                                         \
 		uint##bits##_t value, old;                                                        \
                                                                                                   \
-		if (op != FI_SUM && op != FI_ATOMIC_WRITE && op != FI_CSWAP)                      \
+		if (!operand ||                                                                   \
+		    (comparand ? op != FI_CSWAP : op != FI_SUM && op != FI_ATOMIC_WRITE))         \
 			return false;                                                             \
 		memcpy(&value, operand, sizeof(value));                                           \
 		if (op == FI_SUM) {                                                               \
