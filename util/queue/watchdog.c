@@ -98,10 +98,16 @@ void weft_watchdog_close(struct weft_watchdog *dog)
 	*dog = (struct weft_watchdog){ 0 };
 }
 
+/* Peers that wait for each other lose less if all set their timers at the same times. */
 void weft_watchdog_feed(struct weft_watchdog *dog, uint64_t now)
 {
-	if (dog->set && !dog->is_away && !dog->is_short && dog->due < now + away_time(dog) / 2)
-		set_timer(dog, now + away_time(dog), false);
+	uint64_t period;
+
+	if (!dog->set || dog->is_away || dog->is_short)
+		return;
+	period = away_time(dog) / 2;
+	if (dog->due <= now + period)
+		set_timer(dog, now - now % period + 2 * period, false);
 }
 
 void weft_watchdog_resume(struct weft_watchdog *dog)
