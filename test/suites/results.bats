@@ -216,6 +216,14 @@ only_ob1_polls_shared_memory() { # MPI
 	same_as_plain shm weft-run "${mpirun[@]}" -n 2 "$programs" seldom_polls
 }
 
+# More messages than Open MPI's shared memory holds wait at their sender, and none is lost.
+@test "ob1_sends_8_kib_by_its_own_shared_memory" {
+	use_programs openmpi4
+	plain 'result 1 .* 0 wrong' -n 2 "$programs" burst_of_8_kib
+	same_as_plain none weft-run "${mpirun[@]}" -n 2 "$programs" burst_of_8_kib
+	lacks "$output" sent.read
+}
+
 @test "partitioned_transfers_advance" {
 	use_programs openmpi5
 	plain 'result 1 .* 5 6' -n 2 "$programs" partitioned

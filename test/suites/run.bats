@@ -71,6 +71,7 @@ load common
 		lacks "$output" '^OMPI_MCA_(pml_ob1|btl_vader|smsc)'
 	done
 	has "$(OMPI_MCA_smsc=cma weft-run weft-run env)" '^OMPI_MCA_smsc=cma$'
+	lacks "$(weft-run env OMPI_MCA_btl_sm_eager_limit=1000 weft-run env)" '^OMPI_MCA_btl_vader_eager'
 	has "$(task_prolog -p weft)" '^export OMPI_MCA_btl=self,ofi$'
 }
 

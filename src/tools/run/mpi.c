@@ -53,11 +53,20 @@ static const struct steering {
 			   { "^ucx", WEFT_BTLS_WITH_SHARED_MEMORY, "weft" },
 			   false },
 };
+
+/* What divides ob1's messages between Open MPI's shared memory and Weft. */
 static const struct {
-	const char *name, *value;
-} long_messages_by_weft[] = { { "OMPI_MCA_pml_ob1_use_all_rdma", "true" },
-			      { "OMPI_MCA_btl_vader_single_copy_mechanism", "none" }, /* In 4.1. */
-			      { "OMPI_MCA_smsc", "^cma,knem,xpmem" } };		      /* In 5. */
+	const char *name, *value, *synonym;
+} division[] = {
+	{ "OMPI_MCA_pml_ob1_use_all_rdma", "true" },
+	{ "OMPI_MCA_btl_vader_single_copy_mechanism", "none" }, /* In 4.1. */
+	{ "OMPI_MCA_smsc", "^cma,knem,xpmem" },			/* In 5. */
+	/*
+	 * 8 KiB and a header. A read through Weft waits for both ranks, and takes three times as
+	 * long at this size. With more, the btl's segment would hold far fewer messages.
+	 */
+	{ "OMPI_MCA_btl_vader_eager_limit", "8320", "OMPI_MCA_btl_sm_eager_limit" },
+};
 
 /* If the filter leaves no provider, the library will say so. */
 static const struct steering *steering_for(const char *filter, const char *drop_in)
@@ -89,15 +98,14 @@ static void undo_outer_steering(void)
 }
 
 /* A user who names the btls, here or to mpirun, gets them as they are without Weft. */
-static void steer_long_messages(bool outer_has_done_so)
+static void divide_messages(bool outer_has_done_so)
 {
 	bool is_wanted = is_set_to("OMPI_MCA_btl", WEFT_BTLS_WITH_SHARED_MEMORY);
 
-	for (size_t i = 0; i < WEFT_ARRAY_SIZE(long_messages_by_weft); i++) {
-		const char *name = long_messages_by_weft[i].name,
-			   *value = long_messages_by_weft[i].value;
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(division); i++) {
+		const char *name = division[i].name, *value = division[i].value;
 
-		if (is_wanted)
+		if (is_wanted && !(division[i].synonym && getenv(division[i].synonym)))
 			put_default(name, value);
 		else if (outer_has_done_so && is_set_to(name, value))
 			drop(name);
@@ -116,7 +124,7 @@ static void steer_open_mpi(const struct steering *steering)
 	for (size_t i = 0; i < WEFT_ARRAY_SIZE(steered); i++)
 		if (getenv(steered[i]) || (steering->values[i] && (i < FIRST_LIST || !has_list)))
 			put_default(steered[i], steering->values[i]);
-	steer_long_messages(was_with_own);
+	divide_messages(was_with_own);
 	put(STEERED_FOR, steering->name);
 	put_default("OMPI_MCA_mtl", "ofi");
 	put_default("OMPI_MCA_btl_ofi_mode", "2"); /* The btl carries messages too. */

@@ -230,6 +230,29 @@ static void seldom_polls(void)
 	result("%s", late > 2 ? "late" : "prompt"); /* A busy machine may delay a sender. */
 }
 
+static void burst_of_8_kib(void)
+{
+	enum { MESSAGES = 1500, WORDS = 8192 / sizeof(int) };
+	static MPI_Request requests[MESSAGES];
+	static int words[MESSAGES + WORDS];
+	int wrong = 0;
+
+	for (int i = 0; i < MESSAGES + WORDS; i++)
+		words[i] = i;
+	if (rank)
+		usleep(100000);
+	for (int i = 0; i < MESSAGES; i++) {
+		if (rank) {
+			MPI_Recv(words, WORDS, MPI_INT, 0, 14, WORLD, MPI_STATUS_IGNORE);
+			wrong += words[0] != i || words[WORDS - 1] != i + WORDS - 1;
+		} else {
+			MPI_Isend(words + i, WORDS, MPI_INT, 1, 14, WORLD, &requests[i]);
+		}
+	}
+	MPI_Waitall(rank ? 0 : MESSAGES, requests, MPI_STATUSES_IGNORE);
+	result("%d wrong", wrong);
+}
+
 static void partitioned(void)
 {
 #if MPI_VERSION >= 4 || OMPI_MAJOR_VERSION >= 5
@@ -262,6 +285,7 @@ const struct program message_programs[] = {
 	PROGRAM(persistent_send_with_an_offset),
 	PROGRAM(short_send_to_a_busy_rank),
 	PROGRAM(seldom_polls),
+	PROGRAM(burst_of_8_kib),
 	PROGRAM(partitioned),
 	{ 0 },
 };
