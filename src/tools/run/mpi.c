@@ -58,9 +58,9 @@ static const struct steering {
 static const struct {
 	const char *name, *value, *synonym;
 } division[] = {
-	{ "OMPI_MCA_pml_ob1_use_all_rdma", "true" },
-	{ "OMPI_MCA_btl_vader_single_copy_mechanism", "none" }, /* In 4.1. */
-	{ "OMPI_MCA_smsc", "^cma,knem,xpmem" },			/* In 5. */
+	{ "OMPI_MCA_pml_ob1_use_all_rdma", "true", NULL },
+	{ "OMPI_MCA_btl_vader_single_copy_mechanism", "none", NULL }, /* In 4.1. */
+	{ "OMPI_MCA_smsc", "^cma,knem,xpmem", NULL },		      /* In 5. */
 	/*
 	 * 8 KiB and a header. A read through Weft waits for both ranks, and takes three times as
 	 * long at this size. With more, the btl's segment would hold far fewer messages.
