@@ -34,7 +34,7 @@ struct weft_chooser {
 /* The time that copies by one method took. */
 struct weft_chooser_sample {
 	bool method;
-	bool is_steady; /* It is of so many copies that it counts as a whole trial. */
+	bool is_steady; /* It is of so much that it counts as a whole trial. */
 	size_t len;	/* Not 0. */
 	uint64_t time;	/* Nanoseconds. */
 };

@@ -9,7 +9,9 @@
 #include "prov/shm/ring.h"
 
 #define TWO_COPY_FIRST_MIN ((size_t)32 << 10) /* Shorter copies begin with the kernel's. */
+/* In a batch with so many jobs or bytes, it matters little where the buffers were cached. */
 #define STEADY_JOBS 8
+#define STEADY_BYTES ((size_t)4 << 20)
 /* A batch with so many jobs and bytes takes no more. The wait for its end then costs little. */
 #define BATCH_JOBS SHM_JOBS
 #define BATCH_BYTES ((size_t)8 << 20)
@@ -32,8 +34,10 @@ static void learn_from(struct shm_batch *batch)
 
 	time += time * weft_min(batch->len_written, CACHED_MAX) / batch->len;
 	weft_chooser_learn(batch->chooser, &policy,
-			   (struct weft_chooser_sample){
-				   batch->two_copy, batch->jobs >= STEADY_JOBS, batch->len, time });
+			   (struct weft_chooser_sample){ batch->two_copy,
+							 batch->jobs >= STEADY_JOBS ||
+								 batch->len >= STEADY_BYTES,
+							 batch->len, time });
 }
 
 bool shm_batch_is_full(const struct shm_batch *batch)
@@ -73,7 +77,9 @@ size_t shm_batch_add(struct shm_batch *batch, size_t len)
 	batch->jobs++;
 	batch->len += len;
 	return weft_min(weft_max((share + 4095) & ~(size_t)4095, CHUNK_MIN),
-			batch->two_copy ? TWO_COPY_CHUNK_MAX : CHUNK_MAX);
+			batch->two_copy ? TWO_COPY_CHUNK_MAX :
+			is_shared	? SHARED_CHUNK_MAX :
+					  CHUNK_MAX);
 }
 
 /* The next messages of a burst may have come while the first was read. */

@@ -51,23 +51,30 @@ static void start_job(struct shm_conn *conn, struct weft_copy *copy)
 		shm_ask_for_help(conn, index, task->generation);
 }
 
+static bool may_start_job(const struct shm_conn *conn)
+{
+	const struct shm_tasks *tasks = conn->tasks;
+
+	return !weft_list_empty(&conn->copies) && !conn->copied && ~tasks->live &&
+	       !(tasks->live && shm_batch_is_full(&tasks->batch));
+}
+
 /* Give jobs to the copies that wait for one. */
 static void start_jobs(struct shm_conn *conn)
 {
 	struct shm_tasks *tasks = conn->tasks;
 
-	while (!weft_list_empty(&conn->copies) && !conn->copied && ~tasks->live) {
+	while (may_start_job(conn)) {
 		if (!tasks->live) {
 			shm_batch_begin(conn, copy_of(conn->copies.next)->len);
 			tasks->unclaimed.current = tasks->next;
 			tasks->chunk_due = 0;
-		} else if (shm_batch_is_full(&tasks->batch)) {
-			return;
 		}
 		start_job(conn, copy_of(weft_list_pop(&conn->copies)));
 	}
 }
 
+/* The job starts at the next poll, by when it is known whether the peer copies from us too. */
 int shm_copy(struct weft_channel *channel, struct weft_copy *copy)
 {
 	struct shm_conn *conn = shm_conn_of(channel);
@@ -79,8 +86,6 @@ int shm_copy(struct weft_channel *channel, struct weft_copy *copy)
 	shm_defer_copying(conn);
 	if (conn->rx && !conn->tasks)
 		conn->tasks = calloc(1, sizeof(*conn->tasks));
-	if (conn->tasks)
-		start_jobs(conn);
 	return 0;
 }
 
@@ -144,7 +149,7 @@ static size_t work_on(struct shm_conn *conn, uint32_t index)
 	uint64_t word = shm_load(&job->claims);
 	struct claims claims = unpack(word);
 	uint32_t chunk = task->claimed;
-	uint32_t step = tasks->batch.two_copy ? CHUNK_MAX / TWO_COPY_CHUNK_MAX : 1;
+	uint32_t step = tasks->batch.two_copy ? SHARED_CHUNK_MAX / TWO_COPY_CHUNK_MAX : 1;
 
 	if (claims.back <= chunk || claims.back > task->chunks) {
 		round_robin_remove(&tasks->unclaimed, index);
@@ -233,6 +238,7 @@ static bool read_jobs(struct shm_conn *conn, size_t *done)
 {
 	struct shm_tasks *tasks = conn->tasks;
 
+	start_jobs(conn);
 	while (*done < SHM_BYTES_PER_POLL && find_finished(conn) == SHM_JOBS && may_read(conn))
 		*done += work_on(conn, round_robin_job(&tasks->unclaimed));
 	for (uint32_t index; (index = find_finished(conn)) != SHM_JOBS; ++*done)
@@ -262,7 +268,8 @@ bool shm_copy_has_work(const struct shm_conn *conn)
 		return true;
 	if (!conn->tasks || !conn->tasks->live)
 		return !weft_list_empty(&conn->copies);
-	return conn->tasks->unclaimed.jobs || find_finished(conn) != SHM_JOBS;
+	return may_start_job(conn) || conn->tasks->unclaimed.jobs ||
+	       find_finished(conn) != SHM_JOBS;
 }
 
 /* Return how many chunks the sender has not claimed. */

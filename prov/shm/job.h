@@ -6,7 +6,8 @@
 #include "prov/shm/shm.h"
 
 #define CHUNK_MIN ((size_t)16 << 10)
-#define CHUNK_MAX ((size_t)512 << 10)
+#define CHUNK_MAX ((size_t)1 << 20)
+#define SHARED_CHUNK_MAX ((size_t)512 << 10) /* If both cores work on one job. */
 #define CHUNKS_MAX 0xffffffU
 #define TWO_COPY_CHUNK_MAX ((size_t)64 << 10)
 /* After so many bytes of one job, the next has its turn, so no message waits for a longer one. */

@@ -161,13 +161,12 @@ struct shm_ring {
 #define SHM_RING_EXTENTS ((uint32_t)((sizeof(struct shm_ring) - 1) / SHM_EXTENT + 1))
 
 /*
- * Positions are scattered over the slots, by the triangular numbers. If they ran in order, the
+ * Positions are scattered over the slots, by a quadratic permutation. If they ran in order, the
  * receiver's prefetcher would take away the lines that the sender is about to write.
  */
 static inline struct shm_slot *shm_slot_at(struct shm_ring *ring, uint32_t position)
 {
-	position %= SHM_SLOTS;
-	return &ring->slots[position * (position + 1) / 2 % SHM_SLOTS];
+	return &ring->slots[position * (2 * position + 1) % SHM_SLOTS];
 }
 
 /* What goes to a peer that has no ring. It lies in the pool, within one extent. */

@@ -34,12 +34,16 @@ static inline bool shm_has_slot(struct shm_conn *conn)
 static WEFT_INLINE void shm_publish_slot(struct shm_conn *conn, struct shm_slot *slot,
 					 enum shm_kind kind, size_t len)
 {
-	shm_store(&slot->stamp, shm_stamp(conn->tx_position++, kind, len));
-	conn->tx_slot = shm_slot_at(conn->tx, conn->tx_position);
+	uint32_t position = conn->tx_position;
+	struct shm_ring *ring = conn->tx;
+
+	shm_store(&slot->stamp, shm_stamp(position, kind, len));
+	conn->tx_position = ++position;
+	conn->tx_slot = shm_slot_at(ring, position);
 	if (conn->in_burst)
-		shm_prefetch_to_write(shm_slot_at(conn->tx, conn->tx_position + SHM_WRITE_AHEAD));
+		shm_prefetch_to_write(shm_slot_at(ring, position + SHM_WRITE_AHEAD));
 	conn->in_burst = true;
-	if (weft_unlikely(shm_load(&conn->tx->notify_mode) != SHM_HOT))
+	if (weft_unlikely(shm_load(&ring->notify_mode) != SHM_HOT))
 		shm_notify(conn);
 }
 

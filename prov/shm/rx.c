@@ -77,7 +77,7 @@ static WEFT_NOINLINE bool take_other(struct shm_conn *conn, struct shm_slot *slo
 static WEFT_INLINE void take_slots(struct shm_conn *conn, unsigned int limit)
 {
 	struct shm_slot *slot = conn->rx_slot;
-	uint32_t stamp = shm_load(&slot->stamp), sent = conn->tx_position;
+	uint32_t stamp = shm_load(&slot->stamp), sent = conn->tx_position, position;
 
 	if (conn->answers_at_once)
 		shm_prefetch_to_write(conn->tx_slot);
@@ -87,12 +87,13 @@ static WEFT_INLINE void take_slots(struct shm_conn *conn, unsigned int limit)
 					     slot->word1, slot->payload, (uint8_t)stamp);
 		else if (!take_other(conn, slot, stamp))
 			return;
-		slot = conn->rx_slot = shm_slot_at(conn->rx, ++conn->rx_position);
+		position = ++conn->rx_position;
+		slot = conn->rx_slot = shm_slot_at(conn->rx, position);
 		if (!--limit)
 			break;
-		__builtin_prefetch(shm_slot_at(conn->rx, conn->rx_position + READ_AHEAD));
+		__builtin_prefetch(shm_slot_at(conn->rx, position + READ_AHEAD));
 		stamp = shm_load(&slot->stamp);
-	} while (shm_stamp_is_at(stamp, conn->rx_position));
+	} while (shm_stamp_is_at(stamp, position));
 	/*
 	 * In a conversation, the line for our answer can travel while the application makes it. Any
 	 * sooner, and the peer's polling would have taken it back by then.
@@ -101,7 +102,7 @@ static WEFT_INLINE void take_slots(struct shm_conn *conn, unsigned int limit)
 	if (conn->in_burst && !conn->answers_at_once)
 		shm_prefetch_to_write(conn->tx_slot);
 	conn->in_burst = false;
-	if (weft_unlikely(conn->rx_position - conn->rx_published >= SHM_SLOTS / 4))
+	if (weft_unlikely(position - conn->rx_published >= SHM_SLOTS / 4))
 		publish_slots(conn);
 }
 
@@ -276,7 +277,7 @@ static bool unblock_some(struct shm *shm)
 	return any;
 }
 
-static WEFT_NOINLINE bool do_deferred(struct shm *shm)
+static bool do_deferred(struct shm *shm)
 {
 	bool worked = false;
 
@@ -302,22 +303,38 @@ static WEFT_NOINLINE bool do_deferred(struct shm *shm)
 	return worked;
 }
 
+static WEFT_NOINLINE bool do_the_rest(struct shm *shm, bool worked)
+{
+	if (shm_load(&shm->doorbell->rung))
+		worked = answer_doorbell(shm, shm->doorbell);
+	return (shm->has_deferred && do_deferred(shm)) || worked;
+}
+
+static WEFT_INLINE bool end_poll(struct shm *shm, bool worked)
+{
+	shm->was_busy = worked;
+	return weft_unlikely(shm_load(&shm->doorbell->rung) || shm->has_deferred) ?
+		       do_the_rest(shm, worked) :
+		       worked;
+}
+
+/* The hot ring at @first has input. */
+static WEFT_NOINLINE bool read_rings(struct shm *shm, size_t first)
+{
+	for (size_t i = first; i < shm->hot_count; i++)
+		/* After a wait, one slot goes up at once: the next may miss the cache. */
+		if (shm_ring_has_input(shm->hot[i]))
+			take_slots(shm->hot[i], shm->was_busy ? BATCH : 1);
+	return end_poll(shm, true);
+}
+
+/* A poll that finds nothing makes no call, and so needs no stack frame. */
 bool shm_poll(struct weft_link *link)
 {
 	struct shm *shm = shm_of(link);
-	bool worked = false;
 
-	for (size_t i = 0; i < shm->hot_count; i++) {
-		if (shm_ring_has_input(shm->hot[i])) {
-			/* After a wait, one slot goes up at once: the next may miss the cache. */
-			take_slots(shm->hot[i], shm->was_busy ? BATCH : 1);
-			worked = true;
-		}
-	}
-	shm->was_busy = worked;
-	if (weft_unlikely(shm_load(&shm->doorbell->rung)))
-		worked = answer_doorbell(shm, shm->doorbell);
-	if (weft_unlikely(shm->has_deferred))
-		worked |= do_deferred(shm);
-	return worked;
+	for (size_t i = 0; i < shm->hot_count; i++)
+		if (shm_ring_has_input(shm->hot[i]))
+			return read_rings(shm, i);
+	return end_poll(shm, false);
 }

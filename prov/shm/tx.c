@@ -6,6 +6,7 @@
 #define PIECES 2
 #define PIECE_MIN 2048
 #define PIECE_MAX 16384
+#define STREAM_PIECE_MAX 32768 /* Behind earlier data, so the receiver does not wait for it. */
 
 enum way { BY_RING, BY_QUEUE, NO_WAY };
 
@@ -166,16 +167,19 @@ static bool write_piece(struct shm_conn *conn, const struct iovec *iov, size_t c
 
 size_t shm_write(struct weft_channel *channel, const struct iovec *iov, size_t count)
 {
+	struct shm_conn *conn = shm_conn_of(channel);
 	size_t total = weft_iov_len(iov, count), done = 0;
+	bool is_stream = conn->in_burst && conn->bulk_span == SHM_BULK_SIZE;
+	size_t most = is_stream ? STREAM_PIECE_MAX : PIECE_MAX;
 	/* A short first entry is a header. Put it at the end of a line, to align what follows. */
 	size_t header = iov[0].iov_len < SHM_LINE ? iov[0].iov_len : 0;
 	size_t share = (total - header + PIECES - 1) / PIECES;
-	size_t piece = shm_whole_lines((uint32_t)weft_max(PIECE_MIN, weft_min(share, PIECE_MAX)));
+	size_t piece = shm_whole_lines((uint32_t)weft_max(PIECE_MIN, weft_min(share, most)));
 
 	while (done < total) {
 		size_t len = weft_min(total - done, header + piece);
 
-		if (!write_piece(shm_conn_of(channel), iov, count, done, len, -header % SHM_LINE))
+		if (!write_piece(conn, iov, count, done, len, -header % SHM_LINE))
 			break;
 		done += len;
 		header = 0;

@@ -3,11 +3,14 @@
 #include "src/engine/engine.h"
 
 #define REQUESTS_KEPT 512
+/* The progress thread notices an application that slows down, so few calls need to ask a clock. */
+#define CALLS_PER_CLOCK 32
 
 /* The loop runs on each call only if messages may come through it, and no link asks for patience.
  */
 static WEFT_NOINLINE void run_loop(struct wire_ep *wires)
 {
+	struct weft_worker *worker = &wires->ep->worker;
 	bool watches = false;
 	uint32_t patience = UINT32_MAX;
 
@@ -18,8 +21,10 @@ static WEFT_NOINLINE void run_loop(struct wire_ep *wires)
 			patience = (uint32_t)weft_min(patience, link->patience);
 		watches |= !link->polled && i && wires->routes[i].connections;
 	}
-	weft_loop_run(&wires->ep->worker.loop, patience == UINT32_MAX && watches ? 1 : patience);
-	weft_watchdog_feed(&wires->ep->worker.watchdog, wires->ep->worker.loop.last_run);
+	weft_loop_run(&worker->loop, patience == UINT32_MAX && watches ? 1 : patience);
+	weft_watchdog_feed(&worker->watchdog, worker->loop.last_run);
+	worker->loop.clock_mask = weft_watchdog_may_hold(&worker->watchdog) ? CALLS_PER_CLOCK - 1 :
+									      0;
 }
 
 static void engine_progress(void *impl)

@@ -50,14 +50,15 @@ static void expect_success(struct fid_cq *cq, size_t number)
 
 static void spilled_entries_keep_their_order(void **state)
 {
-	struct fid_cq *cq = open_cq(*state, 4, FI_WAIT_NONE);
+	struct fid_cq *cq = open_cq(*state, 2, FI_WAIT_NONE);
 	struct fi_cq_err_entry error = { 0 };
 
 	for (size_t i = 0; i < 6; i++)
 		push(cq, i);
 	push_error(cq, 6, (struct weft_error){ .err = FI_EIO });
+	assert_int_equal(weft_cq_of(&cq->fid)->spilled, 3);
 	expect_success(cq, 0);
-	push(cq, 7); /* The ring has room now, but this must not overtake. */
+	push(cq, 7); /* The array has room now, but this must not overtake. */
 	assert_returns(fi_cq_readerr(cq, &error, 0), -FI_EAGAIN);
 	for (size_t i = 1; i < 6; i++)
 		expect_success(cq, i);

@@ -8,12 +8,15 @@
 static uint64_t now = WEFT_SEC, readings, runs, longest_gap;
 static struct weft_loop loop;
 
+static uint64_t coarse_now, coarse_readings;
+
 int __wrap_clock_gettime(clockid_t id, struct timespec *time);
 
 int __wrap_clock_gettime(clockid_t id, struct timespec *time)
 {
 	readings += id == CLOCK_MONOTONIC;
-	*time = weft_timespec(id == CLOCK_MONOTONIC ? now : 0);
+	coarse_readings += id != CLOCK_MONOTONIC;
+	*time = weft_timespec(id == CLOCK_MONOTONIC ? now : coarse_now);
 	return 0;
 }
 
@@ -62,6 +65,22 @@ static void short_steps_of_computing_do_not_starve_it(void **state)
 	assert_in_range(runs, 1000, 4000);
 }
 
+static void a_masked_clock_is_read_seldom_and_still_notices_a_pause(void **state)
+{
+	uint64_t before;
+
+	make_calls(10 * WEFT_MSEC / CALL_TIME);
+	loop.clock_mask = 31;
+	coarse_readings = 0;
+	make_calls(32000);
+	assert_in_range(coarse_readings, 500, 1500);
+	for (before = runs; runs == before;)
+		make_calls(1);
+	coarse_now = now += 4 * WEFT_MSEC;
+	make_calls(32);
+	assert_true(runs > before + 1);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -70,6 +89,9 @@ int main(void)
 			close_loop),
 		cmocka_unit_test_setup_teardown(short_steps_of_computing_do_not_starve_it,
 						open_loop, close_loop),
+		cmocka_unit_test_setup_teardown(
+			a_masked_clock_is_read_seldom_and_still_notices_a_pause, open_loop,
+			close_loop),
 	};
 
 	return cmocka_run_group_tests_name("loop", tests, NULL, NULL);

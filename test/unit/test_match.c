@@ -10,7 +10,7 @@ struct world {
 	bool holds_receives;
 	struct match_entry *model[ENTRIES];
 	size_t count, tags, masks;
-	size_t most_keys;
+	size_t most_keys, walks_past_keys;
 };
 
 static const char sources[3];
@@ -56,17 +56,21 @@ static bool model_takes(const struct match_entry *receive, const struct match_en
 
 static void search(struct world *world)
 {
-	struct match_entry wish = draw_entry(world, !world->holds_receives), *found;
+	struct match_entry wish = draw_entry(world, !world->holds_receives), *found, *walked;
 	size_t index = 0;
 
 	while (index < world->count &&
 	       !(world->holds_receives ? model_takes(world->model[index], &wish) :
 					 model_takes(&wish, world->model[index])))
 		index++;
+	walked = world->holds_receives ? match_walk_receives(&world->queue, wish.tag, wish.source) :
+					 NULL;
 	found = world->holds_receives ?
 			match_find_receive(&world->queue, wish.tag, wish.source) :
 			match_find_message(&world->queue, wish.tag, wish.ignore, wish.source);
 	assert_ptr_equal(found, index < world->count ? world->model[index] : NULL);
+	assert_true(!walked || (walked == found && !walked->keys));
+	world->walks_past_keys += walked && world->queue.key_count;
 	for (size_t i = 0; i < world->queue.class_count; i++)
 		assert_true(world->queue.classes[i].keys <= world->count);
 	world->most_keys = weft_max(world->most_keys, world->queue.key_count);
@@ -95,7 +99,7 @@ static void run_phase(struct world *world)
 static void agrees_with_one_list(bool holds_receives)
 {
 	static struct world world;
-	size_t indexed_runs = 0;
+	size_t indexed_runs = 0, walks_past_keys = 0;
 
 	for_each_seed(300) {
 		world = (struct world){ .holds_receives = holds_receives,
@@ -106,6 +110,7 @@ static void agrees_with_one_list(bool holds_receives)
 			run_phase(&world);
 		while (world.count)
 			take(&world, draw(world.count));
+		walks_past_keys += world.walks_past_keys;
 		assert_true(match_empty(&world.queue));
 		assert_int_equal(world.queue.key_count, 0);
 		match_fini(&world.queue);
@@ -117,6 +122,7 @@ static void agrees_with_one_list(bool holds_receives)
 static void posted_receives_agree_with_one_list(void **state)
 {
 	agrees_with_one_list(true);
+	assert_true(!holds_receives || walks_past_keys > 10);
 }
 
 static void unexpected_messages_agree_with_one_list(void **state)

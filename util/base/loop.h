@@ -17,6 +17,7 @@ struct weft_loop {
 	uint32_t calls_spare;	/* From then until the next run. */
 	uint32_t calls_allowed; /* From the last run until the next. */
 	uint32_t stride;	/* The most calls between two readings of the clock. */
+	uint32_t clock_mask;	/* The coarse clock is read if calls_left has none of these bits. */
 	long coarse_time;
 	uint64_t last_run, expect_until;
 	bool expecting, was_idle;
@@ -80,7 +81,8 @@ static inline bool weft_loop_due(struct weft_loop *loop, bool idle)
 	if (!idle)
 		weft_idle_end();
 	return (!--loop->calls_left && weft_loop_check_pace(loop)) ||
-	       (!ends_wait && weft_loop_coarse_time() != loop->coarse_time);
+	       (!(loop->calls_left & loop->clock_mask) && !ends_wait &&
+		weft_loop_coarse_time() != loop->coarse_time);
 }
 
 #endif

@@ -5,8 +5,9 @@
 #include "util/queue/cq.h"
 #include "util/queue/wait.h"
 
-#define RING_DEFAULT 1024
-#define RING_MAX 65536 /* A CQ's size is no limit, so a larger ring would only waste memory. */
+#define SIZE_DEFAULT 1024
+#define SIZE_KEPT_MAX \
+	65536 /* A CQ's size is no limit, so a larger array would only waste memory. */
 #define CHUNK_SLOTS 127
 #define CHUNKS_KEPT 64
 
@@ -52,15 +53,38 @@ static WEFT_COLD struct cq_chunk *add_chunk(struct weft_cq *cq)
 	return chunk;
 }
 
+/* While this holds, the array takes no entry, which keeps the order. */
+static bool has_spilled(const struct weft_cq *cq)
+{
+	return cq->spilled | cq->overrun;
+}
+
+static void set_limit(struct weft_cq *cq)
+{
+	cq->limit = cq->set.wait || has_spilled(cq) ? cq->start : cq->end;
+}
+
+/* The array has twice the queue's size, so that moving the entries to its start is rare. */
+static bool make_room(struct weft_cq *cq)
+{
+	ptrdiff_t count = cq->tail - cq->head;
+
+	if (2 * count > cq->end - cq->start)
+		return false;
+	memmove(cq->start, cq->head, (size_t)count * sizeof(*cq->head));
+	cq->head = cq->start;
+	cq->tail = cq->start + count;
+	return true;
+}
+
 /* Append a slot. Return NULL only if the queue is overrun. */
 static struct weft_cq_slot *append_slot(struct weft_cq *cq)
 {
 	struct cq_chunk *chunk;
 
-	if (weft_likely(cq->room)) {
-		cq->room--;
-		return &cq->ring[cq->tail++ & cq->mask];
-	}
+	if (weft_likely(!has_spilled(cq) && (cq->tail < cq->end || make_room(cq))))
+		return cq->tail++;
+	cq->limit = cq->start;
 	if (cq->overrun)
 		return NULL;
 	if (weft_list_empty(&cq->overflow) || chunk_of(cq->overflow.prev)->tail == CHUNK_SLOTS)
@@ -109,43 +133,41 @@ static WEFT_INLINE struct weft_cq_slot *oldest_slot(struct weft_cq *cq)
 	struct cq_chunk *chunk;
 
 	if (cq->head != cq->tail)
-		return &cq->ring[cq->head & cq->mask];
+		return cq->head;
 	if (weft_likely(weft_list_empty(&cq->overflow)))
 		return NULL;
 	chunk = chunk_of(cq->overflow.next);
 	return &chunk->slots[chunk->head];
 }
 
-static WEFT_INLINE void drop_oldest(struct weft_cq *cq)
+/* Starting over keeps a quiet queue in a few cache lines. */
+static WEFT_INLINE void move_head(struct weft_cq *cq, struct weft_cq_slot *head)
+{
+	if (head == cq->tail)
+		cq->tail = head = cq->start;
+	cq->head = head;
+}
+
+static void drop_oldest(struct weft_cq *cq)
 {
 	struct cq_chunk *chunk;
 
 	if (weft_likely(cq->head != cq->tail)) {
-		cq->head++;
+		move_head(cq, cq->head + 1);
 		return;
 	}
 	chunk = chunk_of(cq->overflow.next);
 	cq->spilled--;
+	set_limit(cq);
 	if (++chunk->head == chunk->tail) {
 		weft_list_pop(&cq->overflow);
 		weft_pool_put(&cq->chunks, chunk);
 	}
 }
 
-/* After a read, let the ring take entries again if nothing is queued behind it. */
-static WEFT_INLINE void restore_room(struct weft_cq *cq)
-{
-	if (cq->head == cq->tail) { /* Starting over keeps a quiet queue in a few cache lines. */
-		cq->head = 0;
-		cq->tail = 0;
-	}
-	if (weft_likely(weft_list_empty(&cq->overflow) && !cq->overrun))
-		cq->room = cq->mask + 1 - (cq->tail - cq->head);
-}
-
 static WEFT_INLINE bool is_empty(const struct weft_cq *cq)
 {
-	return cq->room == cq->mask + 1;
+	return cq->head == cq->tail && !has_spilled(cq);
 }
 
 /* Each format is the start of the next, so an entry is the first bytes of a tagged one. */
@@ -161,10 +183,8 @@ static ssize_t take(struct weft_cq *cq, char *buf, size_t count, fi_addr_t *sour
 		taken++;
 		drop_oldest(cq);
 	}
-	if (weft_likely(taken)) {
-		restore_room(cq);
+	if (weft_likely(taken))
 		return (ssize_t)taken;
-	}
 	if (!slot)
 		return cq->overrun ? -FI_EAVAIL : -FI_EAGAIN;
 	return slot->err ? -FI_EAVAIL : 0;
@@ -211,30 +231,23 @@ static WEFT_NOINLINE ssize_t cq_readfrom(struct fid_cq *fid, void *buf, size_t c
 	return weft_idle_return(ret, cq->set.object.is_lower);
 }
 
-/* Take successes, when nothing has spilled. A wider load would stall on the stores just made. */
-static WEFT_INLINE size_t take_from_ring(struct weft_cq *cq, char *buf, size_t count, size_t size)
+/* Take successes from the array. A wider load would stall on the stores just made. */
+static WEFT_INLINE size_t take_from_array(struct weft_cq *cq, char *buf, size_t count, size_t size)
 {
-	size_t head = cq->head, tail = cq->tail, mask = cq->mask, taken = 0;
-	const struct weft_cq_slot *ring = cq->ring;
+	struct weft_cq_slot *head = cq->head, *tail = cq->tail;
+	size_t taken = 0;
 
-	for (; !ring[head & mask].err; buf += size) {
-		const char *entry = (const char *)&ring[head & mask].completion.entry;
-
+	for (; head != tail && taken < count && !head->err; head++, taken++, buf += size) {
 #pragma GCC unroll 6
 		for (size_t at = 0; at < size; at += sizeof(uint64_t)) {
 			uint64_t word;
 
-			memcpy(&word, entry + at, sizeof(word));
+			memcpy(&word, (const char *)&head->completion.entry + at, sizeof(word));
 			__asm__("" : "+r"(word));
 			memcpy(buf + at, &word, sizeof(word));
 		}
-		taken++;
-		if (++head == tail || taken == count)
-			break;
 	}
-	cq->room += taken;
-	cq->head = head == tail ? 0 : head;
-	cq->tail = head == tail ? 0 : tail;
+	move_head(cq, head);
 	return taken;
 }
 
@@ -247,18 +260,19 @@ static WEFT_INLINE ssize_t read_sized(struct fid_cq *fid, void *buf, size_t coun
 
 	if (weft_unlikely(!buf || !count || !weft_shared_lock_enter(&cq->set.shared, &mark)))
 		return cq_readfrom(fid, buf, count, NULL);
-	if (weft_progress_set_is_due(&cq->set, !is_empty(cq))) {
+	if (weft_unlikely(has_spilled(cq)))
+		goto leave;
+	if (weft_progress_set_is_due(&cq->set, cq->head != cq->tail)) {
 		weft_progress_set_run_locked(&cq->set);
 		if (weft_unlikely(cq->set.domain->triggers.any_due))
 			goto leave;
-		if (is_empty(cq)) {
+		if (cq->head == cq->tail) { /* The array fills before anything spills. */
 			weft_lock_leave(mark);
 			weft_idle_poll(cq->set.object.is_lower);
 			return -FI_EAGAIN;
 		}
 	}
-	if (weft_likely(cq->room))
-		taken = take_from_ring(cq, buf, count, size);
+	taken = take_from_array(cq, buf, count, size);
 leave:
 	weft_lock_leave(mark);
 	if (weft_unlikely(!taken))
@@ -328,7 +342,6 @@ static ssize_t cq_readerr(struct fid_cq *fid, struct fi_cq_err_entry *out, uint6
 	if (slot && slot->err) {
 		give_error(cq, slot, out);
 		drop_oldest(cq);
-		restore_room(cq);
 	} else if (!slot && cq->overrun) {
 		give_error(cq, &overrun, out);
 	} else {
@@ -409,7 +422,7 @@ static void cq_free(struct weft_cq *cq)
 		free(weft_container_of(node, struct cq_error, node));
 	weft_pool_fini(&cq->chunks);
 	free(cq->reserve);
-	free(cq->ring);
+	free(cq->start);
 	weft_shared_lock_fini(&cq->set.shared);
 	free(cq);
 }
@@ -471,6 +484,7 @@ int weft_cq_open(struct weft_progress_domain *domain, struct fi_cq_attr *attr, s
 	int ret = -FI_ENOMEM;
 	struct weft_cq *cq;
 	const char *fault;
+	size_t slots;
 
 	attr = attr ? attr : &defaults;
 	fault = fid ? attr_fault(attr) : "cq is NULL";
@@ -479,25 +493,24 @@ int weft_cq_open(struct weft_progress_domain *domain, struct fi_cq_attr *attr, s
 	cq = calloc(1, sizeof(*cq));
 	if (!cq)
 		return -FI_ENOMEM;
-	for (cq->room = 1; cq->room < weft_min(attr->size ? attr->size : RING_DEFAULT, RING_MAX);)
-		cq->room *= 2;
-	cq->mask = cq->room - 1;
+	slots = 2 * weft_min(attr->size ? attr->size : SIZE_DEFAULT, SIZE_KEPT_MAX);
 	cq->entry_size = formats[attr->format].entry_size;
-	cq->plain = attr->wait_obj == FI_WAIT_NONE;
 	cq->set.has_events = has_events;
 	cq->set.domain = domain;
 	weft_object_init(&cq->set.object, domain->object, FI_LOG_CQ);
 	weft_list_init(&cq->overflow);
 	weft_list_init(&cq->errors);
 	weft_pool_init(&cq->chunks, sizeof(struct cq_chunk), CHUNKS_KEPT);
-	cq->ring = malloc(cq->room * sizeof(*cq->ring));
+	cq->start = cq->head = cq->tail = malloc(slots * sizeof(*cq->start));
 	cq->reserve = weft_pool_get(&cq->chunks);
-	if (cq->ring && cq->reserve && !weft_shared_lock_init(&cq->set.shared))
+	if (cq->start && cq->reserve && !weft_shared_lock_init(&cq->set.shared))
 		ret = weft_progress_set_init(&cq->set, attr->wait_obj, attr->wait_set);
 	if (ret) {
 		cq_free(cq);
 		return ret;
 	}
+	cq->end = cq->start + slots;
+	set_limit(cq);
 	cq->fid.ops = (struct fi_ops_cq *)&formats[attr->format].ops;
 	weft_object_publish(&cq->set.object, &cq->fid.fid, FI_CLASS_CQ, &fid_ops, context);
 	if (domain->cqs_are_domain_wide && (ret = weft_progress_set_cover_domain(&cq->set))) {

@@ -14,11 +14,13 @@ struct weft_cq_slot {
 
 struct weft_cq {
 	struct fid_cq fid;
-	struct weft_cq_slot *ring;
-	size_t head, tail, mask;
-	size_t room; /* Free slots; 0 while the overflow list is in use, to keep the order. */
+	/* The entries lie in an array, from head to tail. An empty queue starts over at its start.
+	 */
+	struct weft_cq_slot *head, *tail;
+	/* For weft_cq_append(): the array's end; or its start, if a push has more to do. */
+	struct weft_cq_slot *limit;
+	struct weft_cq_slot *start, *end;
 	size_t entry_size;
-	bool plain; /* It has no wait object, so a push wakes nobody. */
 	struct weft_progress_set set;
 
 	struct weft_list overflow;    /* Of chunks of slots. */
@@ -42,7 +44,7 @@ int weft_cq_open(struct weft_progress_domain *domain, struct fi_cq_attr *attr, s
 /**
  * weft_cq_push() - Queue a successful completion, and wake whoever waits.
  *
- * Entries are read in the order pushed; a full ring spills to the overflow list. If that list can
+ * Entries are read in the order pushed; a full array spills to the overflow list. If that list can
  * no longer grow, the reader gets FI_EOVERRUN after the last entry that was kept.
  * Context: under the lock of an endpoint that the queue is bound to. @completion is copied.
  */
@@ -58,12 +60,11 @@ struct weft_cq *weft_cq_of(struct fid *fid);
 /* The fast path of weft_cq_push(): return a successful entry to fill in, or NULL if it cannot. */
 static WEFT_INLINE struct weft_completion *weft_cq_append(struct weft_cq *cq)
 {
-	struct weft_cq_slot *slot;
+	struct weft_cq_slot *slot = cq->tail;
 
-	if (weft_unlikely(!cq->plain || !cq->room))
+	if (weft_unlikely(slot >= cq->limit))
 		return NULL;
-	cq->room--;
-	slot = &cq->ring[cq->tail++ & cq->mask];
+	cq->tail = slot + 1;
 	slot->err = 0;
 	return &slot->completion;
 }

@@ -118,11 +118,10 @@ void eager_detach(struct peer *peer, const struct weft_portal *portal)
 	sink_into(peer, NULL, 0);
 }
 
-/* Tell whether the matcher's index, the allocator or flow control has work to do. */
-static WEFT_INLINE bool would_call(const struct peer *peer, struct match_queues *queues,
-				   const struct receive *receive, size_t len)
+/* Tell whether the allocator or flow control has work to do. */
+static WEFT_INLINE bool would_call(const struct peer *peer, struct match_queues *queues, size_t len)
 {
-	return receive->match.keys || receive->iov_count > 1 || !receive_pool(queues, 1)->room ||
+	return !receive_pool(queues, 1)->room ||
 	       peer->wire.credit.theirs - credit_cost(len) < peer->wire.credit.refill_below;
 }
 
@@ -133,13 +132,12 @@ static WEFT_INLINE bool would_call(const struct peer *peer, struct match_queues 
 static WEFT_INLINE bool receive_plain(struct peer *peer, struct frame frame, const void *payload,
 				      size_t len, bool calls_nothing)
 {
-	const uint64_t special = FI_MULTI_RECV | WEFT_OP_WORK;
 	/* With a shared receive context these are empty, so it saves following a pointer. */
 	struct match_queues *queues = &msg_rx_of(peer->rx)->own;
 	struct match_queue *posted = frame.control & FRAME_TAGGED ? &queues->posted[1] :
 								    &queues->posted[0];
 	struct match_entry *entry =
-		calls_nothing ? match_first_receive(posted, frame.word0, peer->match_id) :
+		calls_nothing ? match_walk_receives(posted, frame.word0, peer->match_id) :
 				match_find_receive(posted, frame.word0, peer->match_id);
 	fi_addr_t source = FI_ADDR_NOTAVAIL;
 	struct weft_completion *completion;
@@ -149,9 +147,8 @@ static WEFT_INLINE bool receive_plain(struct peer *peer, struct frame frame, con
 	if (weft_unlikely(!entry))
 		return false;
 	receive = receive_of(entry);
-	if (weft_unlikely(len > receive->iov[0].iov_len ||
-			  (receive->flags & (FI_COMPLETION | special)) != FI_COMPLETION ||
-			  (calls_nothing && would_call(peer, queues, receive, len))))
+	if (weft_unlikely(len >= receive->plain_limit ||
+			  (calls_nothing && would_call(peer, queues, len))))
 		return false;
 	if (calls_nothing && peer_ep(peer)->shows_source) {
 		source = peer->identity->index;
@@ -179,7 +176,7 @@ static WEFT_INLINE bool receive_plain(struct peer *peer, struct frame frame, con
 	} else {
 		completion->source = peer_source(peer);
 		receive_dequeue(posted, receive);
-		weft_pool_put(receive_pool(queues, receive->iov_count), receive);
+		weft_pool_put(receive_pool(queues, 1), receive);
 		credit_charge(&peer->wire, len);
 	}
 	count_message(peer->wire.route->received, TRAFFIC_EAGER, frame.control, len);

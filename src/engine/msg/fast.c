@@ -99,6 +99,7 @@ static WEFT_INLINE bool try_recv(struct fid_ep *fid, uint64_t flags, void *buf, 
 	receive->context = context;
 	receive->flags = flags | rx->fast_flags;
 	receive->len = len;
+	receive->plain_limit = (len + 1) & rx->fast_plain_mask;
 	receive->iov_count = 1;
 	receive->iov[0] = (struct iovec){ buf, len };
 	receive_enqueue(&queues->posted[tagged], receive, tag, ignore, source);
@@ -218,9 +219,13 @@ void fast_install(struct conn_ep *ep, struct weft_portal *portal)
 
 	if (!ep->trusts_indices)
 		return;
-	if (receives)
-		((struct msg_rx *)portal->state)->fast_flags =
-			FI_RECV | (portal->handle.rx_flags & ~FI_MULTI_RECV) | portal->rx.implied;
+	if (receives) {
+		struct msg_rx *rx = portal->state;
+
+		rx->fast_flags = FI_RECV | (portal->handle.rx_flags & ~FI_MULTI_RECV) |
+				 portal->rx.implied;
+		rx->fast_plain_mask = receive_is_plain(rx->fast_flags) ? SIZE_MAX : 0;
+	}
 	if (portal->handle.rx_flags & FI_MULTI_RECV)
 		receives &= ~FI_MSG;
 	portal->fast_calls = (uint8_t)(calls_for(FAST_RECV, receives) |

@@ -1,8 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "src/engine/msg/match.h"
 
-/* How many entries a search may pass before they are worth indexing. */
-#define WALK_MAX 8
 #define KEYS_KEPT 1024
 #define KEYS_PER_BLOCK 32
 #define UNCLASSED MATCH_CLASSES
@@ -143,6 +141,7 @@ static bool add_key(struct match_queue *queue, struct match_entry *entry, size_t
 	key->order = queue->next_order++ & (UINT64_MAX >> 5);
 	key->class = class & 0xf;
 	entry->keys = key;
+	queue->passed_source = NULL;
 	queue->key_count++;
 	if (queue->key_total)
 		++*queue->key_total;
@@ -252,13 +251,15 @@ struct match_entry *match_search_receives(struct match_queue *queue, uint64_t ta
 			break;
 		}
 	}
-	while (passed > WALK_MAX && queue->indexed->next != stop) {
+	while (passed > MATCH_WALK_MAX && queue->indexed->next != stop) {
 		struct match_entry *entry = match_entry_of(queue->indexed->next);
 
 		if (!add_key(queue, entry, take_class(queue, entry->ignore, !entry->source)))
 			break;
 		queue->indexed = &entry->node;
 	}
+	queue->passed_tag = tag;
+	queue->passed_source = source;
 	return found;
 }
 
@@ -276,7 +277,7 @@ struct match_entry *match_search_messages(struct match_queue *queue, uint64_t ta
 		if (match_takes(tag, ignore, source, match_entry_of(stop)->tag,
 				match_entry_of(stop)->source))
 			break;
-	class = passed > WALK_MAX ? take_class(queue, ignore, !source) : UNCLASSED;
+	class = passed > MATCH_WALK_MAX ? take_class(queue, ignore, !source) : UNCLASSED;
 	while (class != UNCLASSED && queue->classes[class].indexed->next != stop) {
 		struct weft_list *next = queue->classes[class].indexed->next;
 

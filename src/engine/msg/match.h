@@ -18,6 +18,7 @@
 #include "util/base/pool.h"
 
 #define MATCH_CLASSES 8
+#define MATCH_WALK_MAX 8  /* How many entries a search may pass before they are worth indexing. */
 #define MATCH_KEY_COST 80 /* Bytes, with the allocator's and the table's share. */
 
 struct match_entry {
@@ -40,6 +41,9 @@ struct match_queue {
 	struct weft_list entries;
 	/* Receives only: every entry up to this one has a key. */
 	struct weft_list *indexed;
+	/* Receives only: no entry with a key takes this message. The source is NULL if unknown. */
+	uint64_t passed_tag;
+	const void *passed_source;
 	size_t key_count, key_limit; /* Past the limit, searches walk. */
 	size_t *key_total;	     /* Optional: a count that several queues share. */
 	struct match_class classes[MATCH_CLASSES];
@@ -101,25 +105,37 @@ struct match_entry *match_search_receives(struct match_queue *queue, uint64_t ta
 struct match_entry *match_search_messages(struct match_queue *queue, uint64_t tag, uint64_t ignore,
 					  const void *source);
 
-/* Return the oldest receive, if it takes a message. */
-static WEFT_INLINE struct match_entry *match_first_receive(struct match_queue *queue, uint64_t tag,
+/* Find the oldest receive that takes a message, if that has no key and needs no long search. */
+static WEFT_INLINE struct match_entry *match_walk_receives(struct match_queue *queue, uint64_t tag,
 							   const void *source)
 {
-	struct match_entry *head = match_entry_of(queue->entries.next);
+	struct weft_list *node = queue->indexed->next;
 
-	return !match_empty(queue) &&
-			       match_takes(head->tag, head->ignore, head->source, tag, source) ?
-		       head :
-		       NULL;
+	if (weft_unlikely(queue->key_count) &&
+	    (tag != queue->passed_tag || source != queue->passed_source))
+		return NULL;
+	for (int passed = 0; node != &queue->entries; node = node->next) {
+		struct match_entry *entry = match_entry_of(node);
+
+		if (weft_likely(match_takes(entry->tag, entry->ignore, entry->source, tag, source)))
+			return entry;
+		if (++passed > MATCH_WALK_MAX)
+			break;
+	}
+	return NULL;
 }
 
 /* Find the oldest receive that takes a message, or NULL. It stays in the queue. */
 static WEFT_INLINE struct match_entry *match_find_receive(struct match_queue *queue, uint64_t tag,
 							  const void *source)
 {
-	struct match_entry *first = match_first_receive(queue, tag, source);
+	struct match_entry *head = match_entry_of(queue->entries.next);
 
-	return first || match_empty(queue) ? first : match_search_receives(queue, tag, source);
+	if (match_empty(queue))
+		return NULL;
+	if (match_takes(head->tag, head->ignore, head->source, tag, source))
+		return head;
+	return match_search_receives(queue, tag, source);
 }
 
 /* Find the oldest message that a receive takes, or NULL. It stays in the queue. */

@@ -30,6 +30,7 @@ struct msg_rx {
 	struct rx_context context;
 	struct match_queues *queues; /* Its own, or those of its shared receive context. */
 	uint64_t fast_flags;	     /* Of a receive that the fast path posts. */
+	size_t fast_plain_mask;	     /* All ones, unless those flags rule a plain limit out. */
 	struct match_queues own;
 	uint64_t missed_tag; /* Of the last peek, or 0 if that found a message. */
 	struct weft_list member;

@@ -21,6 +21,7 @@ static struct receive *receive_new(struct msg_rx *rx, const struct weft_op *op)
 	receive->context = op->context;
 	receive->flags = op->flags;
 	receive->len = op->len;
+	receive->plain_limit = receive_is_plain(op->flags) && op->iov_count <= 1 ? op->len + 1 : 0;
 	receive->iov_count = op->iov_count;
 	receive->iov[0] = (struct iovec){ 0 };
 	weft_copy(receive->iov, op->iov, op->iov_count * sizeof(*op->iov));

@@ -11,6 +11,7 @@ struct receive {
 	uint64_t flags;
 	struct peer *source; /* If it is directed: the peer whose failure ends it. */
 	struct multi *multi; /* Only with FI_MULTI_RECV: the buffer that it is, or is a part of. */
+	size_t plain_limit;  /* A shorter message may take the fast path. */
 	size_t len, iov_count;
 	struct iovec iov[]; /* One entry or WEFT_IOV_MAX, by its pool. */
 };
@@ -66,6 +67,12 @@ static inline void count_message(struct traffic_counter *counters, enum traffic 
 static inline struct weft_pool *receive_pool(struct match_queues *queues, size_t iov_count)
 {
 	return &queues->receive_pools[iov_count > 1];
+}
+
+/* Tell whether a receive with these flags ends in an entry in the CQ, and nothing more. */
+static inline bool receive_is_plain(uint64_t flags)
+{
+	return (flags & (FI_COMPLETION | FI_MULTI_RECV | WEFT_OP_WORK)) == FI_COMPLETION;
 }
 
 static inline void receive_free(struct msg_rx *rx, struct receive *receive)

@@ -105,11 +105,10 @@ static const struct request_kind rts_kind = {
 	.complete = complete_rndv_send,
 };
 
-/* A ticket that is not shared costs a round trip, so only a send that can be taken back has one. */
+/* A ticket costs a round trip, or a cache line's, so only a send that can be taken back has one. */
 static bool needs_ticket(const struct wire *wire, bool may_close)
 {
-	return tickets_are_shared(wire) ||
-	       (tickets_exist(wire) && (may_close || !wire->ep->ep->offered.has_final_sends));
+	return tickets_exist(wire) && (may_close || !wire->ep->ep->offered.has_final_sends);
 }
 
 /* Put a remote key behind the RTS, and return its length; or an error to have the data streamed. */
