@@ -4,6 +4,9 @@
  * page. Two copies through the bulk area run side by side, and are faster between cores that share
  * a cache, or for data that was just written. Jobs that overlap form a batch, which goes by one
  * method and is timed as a whole.
+ *
+ * If two ends copy from each other at once, each method's speed depends on what the other end does,
+ * and a trial by one end alone would lose. So the connection's initiator chooses for both.
  */
 #include "prov/shm/job.h"
 #include "prov/shm/ring.h"
@@ -28,16 +31,22 @@ void shm_choosers_init(struct shm *shm)
 }
 
 /* What the sender wrote lies in the sender's cache, and the application has yet to pay for that. */
-static void learn_from(struct shm_batch *batch)
+static void learn_from(struct shm_conn *conn)
 {
+	const struct shm_batch *batch = &conn->tasks->batch;
 	uint64_t time = batch->until - batch->since;
+	uint32_t method;
 
 	time += time * weft_min(batch->len_written, CACHED_MAX) / batch->len;
-	weft_chooser_learn(batch->chooser, &policy,
-			   (struct weft_chooser_sample){ batch->two_copy,
-							 batch->jobs >= STEADY_JOBS ||
-								 batch->len >= STEADY_BYTES,
-							 batch->len, time });
+	if (!batch->is_untimed)
+		weft_chooser_learn(batch->chooser, &policy,
+				   (struct weft_chooser_sample){ batch->two_copy,
+								 batch->jobs >= STEADY_JOBS ||
+									 batch->len >= STEADY_BYTES,
+								 batch->len, time });
+	method = 1U + weft_chooser_pick(batch->chooser);
+	if (conn->setup.is_initiator && shm_load(&conn->rx->method) != method)
+		shm_store(&conn->rx->method, method);
 }
 
 bool shm_batch_is_full(const struct shm_batch *batch)
@@ -53,15 +62,19 @@ void shm_batch_begin(struct shm_conn *conn, size_t len)
 				   batch->jobs > 1 ? SHM_BURST :
 						     SHM_LONE;
 	struct weft_chooser *chooser = &conn->choosers->for_copies[traffic][shm_length_class(len)];
+	uint32_t peers_method = traffic == SHM_EXCHANGE && conn->tx ? shm_load(&conn->tx->method) :
+								      0;
 	uint64_t now = weft_now();
 
 	if (batch->may_go_on && now - batch->until < GAP_MAX)
 		return;
 	if (batch->may_go_on)
-		learn_from(batch);
+		learn_from(conn);
 	*batch = (struct shm_batch){ .chooser = chooser,
 				     .traffic = traffic,
-				     .two_copy = weft_chooser_pick(chooser),
+				     .two_copy = peers_method ? peers_method > 1 :
+								weft_chooser_pick(chooser),
+				     .is_untimed = peers_method,
 				     .since = now };
 }
 
@@ -76,7 +89,7 @@ size_t shm_batch_add(struct shm_batch *batch, size_t len)
 
 	batch->jobs++;
 	batch->len += len;
-	return weft_min(weft_max((share + 4095) & ~(size_t)4095, CHUNK_MIN),
+	return weft_min(weft_max((share + SHM_PAGE - 1) / SHM_PAGE * SHM_PAGE, CHUNK_MIN),
 			batch->two_copy ? TWO_COPY_CHUNK_MAX :
 			is_shared	? SHARED_CHUNK_MAX :
 					  CHUNK_MAX);
@@ -91,5 +104,5 @@ void shm_batch_end(struct shm_conn *conn)
 	batch->may_go_on = batch->traffic != SHM_EXCHANGE && !shm_batch_is_full(batch) &&
 			   shm_ring_has_input(conn);
 	if (!batch->may_go_on)
-		learn_from(batch);
+		learn_from(conn);
 }

@@ -82,7 +82,7 @@ void shm_copy_in(struct shm_conn *conn, void *to, const struct iovec *iov, size_
 #ifdef __SSE2__
 	struct weft_chooser *chooser = chooser_for(conn, len);
 
-	if (len >= SHM_NON_TEMPORAL_MIN && !weft_chooser_skip(chooser))
+	if (len >= SHM_NON_TEMPORAL_MIN && !conn->bulk_is_fresh && !weft_chooser_skip(chooser))
 		copy_timed(chooser, to, iov, count, offset, len);
 	else if (len >= SHM_NON_TEMPORAL_MIN && chooser->method)
 		store_list(to, iov, offset, len);
@@ -93,7 +93,7 @@ void shm_copy_in(struct shm_conn *conn, void *to, const struct iovec *iov, size_
 
 void shm_bulk_start(struct shm_conn *conn)
 {
-	conn->bulk_head = conn->bulk_tail = conn->bulk_laps = 0;
+	conn->bulk_head = conn->bulk_tail = conn->bulk_laps = conn->bulk_touched = 0;
 	conn->bulk_span = SHM_FIRST_BULK_SPAN;
 	conn->bulk_was_tight = false;
 }
@@ -181,6 +181,9 @@ uint32_t shm_bulk_take(struct shm_conn *conn, size_t size)
 	    !chooser_for(conn, size)->method)
 		count_lap(conn);
 	conn->bulk_head = offset + len;
+	conn->bulk_is_fresh = conn->bulk_head > conn->bulk_touched;
+	if (conn->bulk_is_fresh)
+		conn->bulk_touched = (conn->bulk_head + SHM_PAGE - 1) & -SHM_PAGE;
 	return SHM_BULK_SIZE - conn->bulk_head;
 }
 

@@ -167,8 +167,10 @@ static size_t work_on(struct shm_conn *conn, uint32_t index)
 	return step * task->chunk_size;
 }
 
-bool shm_take_chunk(struct shm_conn *conn, uint32_t job, const void *bytes, size_t len)
+bool shm_take_chunk(struct shm_conn *conn, const struct shm_slot *slot, const void *bytes,
+		    size_t len)
 {
+	uint32_t job = slot->control % SHM_JOBS;
 	struct shm_tasks *tasks = conn->tasks;
 	struct shm_task *task = &tasks->at[job];
 	size_t offset = (task->chunks - task->chunks_in - 1) * task->chunk_size;
@@ -180,6 +182,7 @@ bool shm_take_chunk(struct shm_conn *conn, uint32_t job, const void *bytes, size
 	weft_iov_scatter(task->copy->iov, task->copy->iov_count, offset, bytes, len);
 	if (task->claimed + ++task->chunks_in == task->chunks)
 		round_robin_remove(&tasks->unclaimed, job);
+	tasks->batch.is_untimed |= slot->word0 != 0;
 	tasks->chunk_due = 0;
 	return true;
 }

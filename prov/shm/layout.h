@@ -86,7 +86,7 @@ enum shm_kind {
 	SHM_BULK_FRAME, /* A frame, with its payload in the bulk area. */
 	SHM_BYTES,	/* Bytes of the stream, in the bulk area. */
 	SHM_HELP,	/* The job in control, of the generation in word0, has chunks to claim. */
-	SHM_CHUNK,	/* The last claimed chunk of the job in control, in the bulk area. */
+	SHM_CHUNK,	/* The last claimed chunk of the job in control; word0 if on new pages. */
 	SHM_TO_RING,	/* A record: what follows is in the ring at the extent in control. */
 	SHM_TO_QUEUE,	/* A slot: what follows is in the queue, and the ring is wanted back. */
 };
@@ -150,6 +150,7 @@ struct shm_job {
 struct shm_ring {
 	/* Written by the receiver: */
 	alignas(SHM_APART) _Atomic uint32_t notify_mode;
+	_Atomic uint32_t method; /* 0, or 1 + whether it will take two copies next: see batch.c. */
 	alignas(SHM_APART) _Atomic uint32_t slots_taken;
 	_Atomic uint32_t bulk_taken; /* From the last piece that it read to the area's end. */
 

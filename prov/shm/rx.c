@@ -61,7 +61,7 @@ static WEFT_NOINLINE bool take_other(struct shm_conn *conn, struct shm_slot *slo
 	else if (kind == SHM_BYTES)
 		weft_channel_feed(&conn->channel, conn->rx->bulk + offset, len);
 	else if (kind != SHM_CHUNK || !conn->tasks ||
-		 !shm_take_chunk(conn, slot->control % SHM_JOBS, conn->rx->bulk + offset, len))
+		 !shm_take_chunk(conn, slot, conn->rx->bulk + offset, len))
 		return refuse(conn, -EPROTO);
 	/* As in take_slots(). The address depends on the payload's last byte, to wait for it. */
 	if (conn->in_burst && len && len <= SHM_BRIEF)

@@ -17,6 +17,7 @@
 #define SHM_NON_TEMPORAL_MIN 768 /* A shorter payload always goes through the cache. */
 #define SHM_FIRST_BULK_SPAN 32768
 #define SHM_BYTES_PER_POLL ((size_t)4 << 20) /* Of one connection's cross-process copies. */
+#define SHM_PAGE 4096U			     /* The least that a page is. */
 #define SHM_TICK (10 * WEFT_MSEC)
 #define SHM_CHECK_MAX (250 * WEFT_MSEC) /* Between two looks for a silent peer. */
 /* Any of the user's processes can write the mailboxes, so the kernel is asked this often too. */
@@ -106,7 +107,8 @@ struct shm_batch {
 	struct weft_chooser *chooser;
 	enum shm_traffic traffic;
 	bool two_copy;
-	bool may_go_on; /* Its jobs have ended, but it has not been learned from. */
+	bool is_untimed; /* Its time says nothing of its method. */
+	bool may_go_on;	 /* Its jobs have ended, but it has not been learned from. */
 	uint32_t jobs;
 	size_t len, len_written; /* Of all its copies, and what the sender wrote across of that. */
 	uint64_t since, until;
@@ -172,6 +174,9 @@ struct shm_conn {
 
 	/* Our use of tx->bulk. It is a circle of bulk_span bytes, which grows with the traffic. */
 	uint32_t bulk_head, bulk_tail, bulk_span, bulk_laps;
+	uint32_t bulk_touched; /* The farthest that the head has been. */
+	bool bulk_is_fresh; /* The last piece lies beyond that, so its time is that of page faults.
+			     */
 	bool bulk_was_tight;
 	struct shm_choosers *choosers;
 	struct weft_list blocked;
@@ -487,7 +492,8 @@ size_t shm_help_some(struct shm_conn *conn, size_t bytes);
 /* copy.c: the receiver's part. */
 int shm_copy(struct weft_channel *channel, struct weft_copy *copy);
 /* Return false if no such chunk is due. */
-bool shm_take_chunk(struct shm_conn *conn, uint32_t job, const void *bytes, size_t len);
+bool shm_take_chunk(struct shm_conn *conn, const struct shm_slot *slot, const void *bytes,
+		    size_t len);
 /* Return whether it copied anything. */
 bool shm_copy_some(struct shm_conn *conn);
 bool shm_copy_has_work(const struct shm_conn *conn);

@@ -210,5 +210,5 @@ void shm_send_chunk(struct shm_conn *conn, uint32_t job, const struct iovec *iov
 	uint32_t place = shm_bulk_take(conn, len);
 
 	shm_copy_in(conn, conn->tx->bulk + place, iov, count, offset, len);
-	publish_bulk(conn, fill_head(conn, job, 0, 0), SHM_CHUNK, place, len);
+	publish_bulk(conn, fill_head(conn, job, conn->bulk_is_fresh, 0), SHM_CHUNK, place, len);
 }

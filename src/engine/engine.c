@@ -8,8 +8,9 @@
 
 /* The loop runs on each call only if messages may come through it, and no link asks for patience.
  */
-static WEFT_NOINLINE void run_loop(struct wire_ep *wires)
+static WEFT_NOINLINE void run_loop(struct conn_ep *ep)
 {
+	struct wire_ep *wires = &ep->wires;
 	struct weft_worker *worker = &wires->ep->worker;
 	bool watches = false;
 	uint32_t patience = UINT32_MAX;
@@ -22,6 +23,7 @@ static WEFT_NOINLINE void run_loop(struct wire_ep *wires)
 		watches |= !link->polled && i && wires->routes[i].connections;
 	}
 	weft_loop_run(&worker->loop, patience == UINT32_MAX && watches ? 1 : patience);
+	worker->watchdog.is_unused = weft_list_empty(&ep->peers);
 	weft_watchdog_feed(&worker->watchdog, worker->loop.last_run);
 	worker->loop.clock_mask = weft_watchdog_may_hold(&worker->watchdog) ? CALLS_PER_CLOCK - 1 :
 									      0;
@@ -40,7 +42,7 @@ static void engine_progress(void *impl)
 		if (poller->link->polled)
 			worked |= poller->poll(poller->link);
 	if (weft_unlikely(weft_loop_due(&wires->ep->worker.loop, !worked)))
-		run_loop(wires);
+		run_loop(impl);
 	/* Replies go now: the application may not call again. */
 	if (weft_unlikely(!weft_list_empty(&wires->due)))
 		conn_serve_all(impl);

@@ -217,6 +217,21 @@ static void carry_large(struct rig *rig, uint64_t seed)
 	require_pattern(buf, len, seed);
 }
 
+/* The sender stays away at first, so that the receiver tries to copy by itself. */
+static void leave_large(struct rig *rig, uint64_t seed)
+{
+	const size_t len = 24 * MIB;
+	struct op op = { 0 };
+
+	if (rig->rank) {
+		carry_large(rig, seed);
+		return;
+	}
+	require_ok(rig_tsendmsg(rig, rig_pattern(rig, len, seed), len, 1, &op, 0));
+	usleep(200000);
+	await(rig, &op, 0);
+}
+
 /* First it works, then the sender is refused, then the receiver too. */
 CHECK_CASE(refused_copies_fall_back, PORTABLE)
 {
@@ -232,7 +247,7 @@ CHECK_CASE(refused_copies_fall_back, PORTABLE)
 	copied = check_on_weft() ? rig_stat(rig, "copied.messages") : 0;
 	if (rig->rank)
 		forbid_copies();
-	carry_large(rig, 4);
+	leave_large(rig, 4);
 	carry_large(rig, 5);
 	if (check_on_weft() && !strcmp(rig_link(rig), "shm"))
 		require_equal(rig_stat(rig, "copied.messages"), copied);

@@ -50,7 +50,7 @@ static void expect_success(struct fid_cq *cq, size_t number)
 
 static void spilled_entries_keep_their_order(void **state)
 {
-	struct fid_cq *cq = open_cq(*state, 2, FI_WAIT_NONE);
+	struct fid_cq *cq = open_cq(*state, 4, FI_WAIT_NONE);
 	struct fi_cq_err_entry error = { 0 };
 
 	for (size_t i = 0; i < 6; i++)

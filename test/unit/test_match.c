@@ -117,12 +117,12 @@ static void agrees_with_one_list(bool holds_receives)
 		indexed_runs += world.most_keys > 20;
 	}
 	assert_true(indexed_runs > 150); /* Else this would have tested only the walk. */
+	assert_true(!holds_receives || walks_past_keys > 10);
 }
 
 static void posted_receives_agree_with_one_list(void **state)
 {
 	agrees_with_one_list(true);
-	assert_true(!holds_receives || walks_past_keys > 10);
 }
 
 static void unexpected_messages_agree_with_one_list(void **state)

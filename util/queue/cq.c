@@ -61,19 +61,21 @@ static bool has_spilled(const struct weft_cq *cq)
 
 static void set_limit(struct weft_cq *cq)
 {
-	cq->limit = cq->set.wait || has_spilled(cq) ? cq->start : cq->end;
+	cq->limit = cq->set.wait || has_spilled(cq) ? cq->start : cq->start + cq->size;
 }
 
-/* The array has twice the queue's size, so that moving the entries to its start is rare. */
+/* The array has room for twice the queue's size, so that its entries seldom have to be moved. */
 static bool make_room(struct weft_cq *cq)
 {
-	ptrdiff_t count = cq->tail - cq->head;
+	size_t count = (size_t)(cq->tail - cq->head);
 
-	if (2 * count > cq->end - cq->start)
+	if (count == cq->size || has_spilled(cq))
 		return false;
-	memmove(cq->start, cq->head, (size_t)count * sizeof(*cq->head));
-	cq->head = cq->start;
-	cq->tail = cq->start + count;
+	if (2 * (size_t)(cq->head - cq->start) >= cq->size) {
+		memmove(cq->start, cq->head, count * sizeof(*cq->head));
+		cq->head = cq->start;
+		cq->tail = cq->start + count;
+	}
 	return true;
 }
 
@@ -82,7 +84,7 @@ static struct weft_cq_slot *append_slot(struct weft_cq *cq)
 {
 	struct cq_chunk *chunk;
 
-	if (weft_likely(!has_spilled(cq) && (cq->tail < cq->end || make_room(cq))))
+	if (weft_likely(make_room(cq)))
 		return cq->tail++;
 	cq->limit = cq->start;
 	if (cq->overrun)
@@ -258,7 +260,7 @@ static WEFT_INLINE ssize_t read_sized(struct fid_cq *fid, void *buf, size_t coun
 	size_t taken = 0;
 	atomic_bool *mark;
 
-	if (weft_unlikely(!buf || !count || !weft_shared_lock_enter(&cq->set.shared, &mark)))
+	if (weft_unlikely((!buf && count) || !weft_shared_lock_enter(&cq->set.shared, &mark)))
 		return cq_readfrom(fid, buf, count, NULL);
 	if (weft_unlikely(has_spilled(cq)))
 		goto leave;
@@ -484,7 +486,6 @@ int weft_cq_open(struct weft_progress_domain *domain, struct fi_cq_attr *attr, s
 	int ret = -FI_ENOMEM;
 	struct weft_cq *cq;
 	const char *fault;
-	size_t slots;
 
 	attr = attr ? attr : &defaults;
 	fault = fid ? attr_fault(attr) : "cq is NULL";
@@ -493,7 +494,7 @@ int weft_cq_open(struct weft_progress_domain *domain, struct fi_cq_attr *attr, s
 	cq = calloc(1, sizeof(*cq));
 	if (!cq)
 		return -FI_ENOMEM;
-	slots = 2 * weft_min(attr->size ? attr->size : SIZE_DEFAULT, SIZE_KEPT_MAX);
+	cq->size = weft_min(attr->size ? attr->size : SIZE_DEFAULT, SIZE_KEPT_MAX);
 	cq->entry_size = formats[attr->format].entry_size;
 	cq->set.has_events = has_events;
 	cq->set.domain = domain;
@@ -501,7 +502,7 @@ int weft_cq_open(struct weft_progress_domain *domain, struct fi_cq_attr *attr, s
 	weft_list_init(&cq->overflow);
 	weft_list_init(&cq->errors);
 	weft_pool_init(&cq->chunks, sizeof(struct cq_chunk), CHUNKS_KEPT);
-	cq->start = cq->head = cq->tail = malloc(slots * sizeof(*cq->start));
+	cq->start = cq->head = cq->tail = malloc(2 * cq->size * sizeof(*cq->start));
 	cq->reserve = weft_pool_get(&cq->chunks);
 	if (cq->start && cq->reserve && !weft_shared_lock_init(&cq->set.shared))
 		ret = weft_progress_set_init(&cq->set, attr->wait_obj, attr->wait_set);
@@ -509,7 +510,6 @@ int weft_cq_open(struct weft_progress_domain *domain, struct fi_cq_attr *attr, s
 		cq_free(cq);
 		return ret;
 	}
-	cq->end = cq->start + slots;
 	set_limit(cq);
 	cq->fid.ops = (struct fi_ops_cq *)&formats[attr->format].ops;
 	weft_object_publish(&cq->set.object, &cq->fid.fid, FI_CLASS_CQ, &fid_ops, context);

@@ -17,10 +17,11 @@ struct weft_cq {
 	/* The entries lie in an array, from head to tail. An empty queue starts over at its start.
 	 */
 	struct weft_cq_slot *head, *tail;
-	/* For weft_cq_append(): the array's end; or its start, if a push has more to do. */
+	/* For weft_cq_append(): size entries past the start; or the start, if a push has more to
+	 * do. */
 	struct weft_cq_slot *limit;
-	struct weft_cq_slot *start, *end;
-	size_t entry_size;
+	struct weft_cq_slot *start;
+	size_t size, entry_size;
 	struct weft_progress_set set;
 
 	struct weft_list overflow;    /* Of chunks of slots. */

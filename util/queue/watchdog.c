@@ -10,6 +10,12 @@
 #define AWAY_TIME (2 * WEFT_MSEC)
 /* One round of progress over very many endpoints must not look like an absence. */
 #define AWAY_TIME_EACH (20 * WEFT_USEC)
+/*
+ * Setting the timer takes 1 to 2% of a virtual CPU. An MPI that keeps a host's traffic to itself
+ * polls an endpoint that it never uses, so after so many periods, those become longer.
+ */
+#define UNUSED_PERIODS 32
+#define UNUSED_FACTOR 4
 #define HOLD_MARGIN (20 * WEFT_USEC)
 
 /* Nor must the turns of the other ranks that share the CPU. */
@@ -105,9 +111,13 @@ void weft_watchdog_feed(struct weft_watchdog *dog, uint64_t now)
 
 	if (!dog->set || dog->is_away || dog->is_short)
 		return;
-	period = away_time(dog) / 2;
-	if (dog->due <= now + period)
-		set_timer(dog, now - now % period + 2 * period, false);
+	if (!dog->is_unused)
+		dog->unused_periods = 0;
+	period = away_time(dog) / 2 * (dog->unused_periods == UNUSED_PERIODS ? UNUSED_FACTOR : 1);
+	if (dog->due > now + period && dog->due <= now + 2 * period)
+		return;
+	dog->unused_periods += dog->is_unused && dog->unused_periods < UNUSED_PERIODS;
+	set_timer(dog, now - now % period + 2 * period, false);
 }
 
 void weft_watchdog_resume(struct weft_watchdog *dog)

@@ -41,6 +41,8 @@ struct weft_watchdog {
 	atomic_bool is_watching;
 	unsigned int prompt_releases; /* In a row: the application itself did that work in time. */
 	uint64_t held_at, timed_at;
+	bool is_unused; /* The provider may set this while the endpoint knows of no peer. */
+	unsigned int unused_periods;   /* In a row, for which such an endpoint was polled. */
 	_Atomic uint64_t due;	       /* Of the timer, or WEFT_NEVER. */
 	struct weft_watchdog_set *set; /* NULL unless the watchdog is open. */
 	struct weft_watchdog_source timer, loop;
