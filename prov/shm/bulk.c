@@ -95,7 +95,7 @@ void shm_bulk_start(struct shm_conn *conn)
 {
 	conn->bulk_head = conn->bulk_tail = conn->bulk_laps = conn->bulk_touched = 0;
 	conn->bulk_span = SHM_FIRST_BULK_SPAN;
-	conn->bulk_was_tight = false;
+	conn->bulk_was_tight = conn->bulk_runs_up = false;
 }
 
 static uint32_t bulk_tail(const struct shm_conn *conn)
@@ -170,13 +170,30 @@ bool shm_bulk_has_room(struct shm_conn *conn, size_t size)
 	return find_bulk(conn, shm_whole_lines((uint32_t)size)) != SHM_NO_ROOM;
 }
 
-/* The circle runs down from the area's end, so that a reader's prefetcher runs into used lines. */
-uint32_t shm_bulk_take(struct shm_conn *conn, size_t size)
+/*
+ * The circle runs down from the area's end, so that a reader's prefetcher runs into used lines, and
+ * leaves the writer those of the next frame. But the next piece of a long payload is soon there,
+ * and worth prefetching. So for those a circle that fills the area turns round, when it is empty.
+ */
+static void set_direction(struct shm_conn *conn, bool is_piece)
+{
+	bool runs_up = is_piece && conn->bulk_touched > SHM_BULK_SIZE / 4 * 3;
+
+	if (runs_up != conn->bulk_runs_up && !conn->in_burst &&
+	    bulk_tail(conn) == conn->bulk_head) {
+		conn->bulk_tail = conn->bulk_head;
+		conn->bulk_runs_up = runs_up;
+	}
+}
+
+uint32_t shm_bulk_take(struct shm_conn *conn, size_t size, bool is_piece)
 {
 	uint32_t len = shm_whole_lines((uint32_t)size), offset = find_bulk(conn, len);
 
 	if (offset == SHM_NO_ROOM)
 		return SHM_NO_ROOM;
+	if (is_piece != conn->bulk_runs_up)
+		set_direction(conn, is_piece);
 	if (!offset && len >= SHM_NON_TEMPORAL_MIN && conn->bulk_span < SHM_BULK_SIZE &&
 	    !chooser_for(conn, size)->method)
 		count_lap(conn);
@@ -184,7 +201,7 @@ uint32_t shm_bulk_take(struct shm_conn *conn, size_t size)
 	conn->bulk_is_fresh = conn->bulk_head > conn->bulk_touched;
 	if (conn->bulk_is_fresh)
 		conn->bulk_touched = (conn->bulk_head + SHM_PAGE - 1) & -SHM_PAGE;
-	return SHM_BULK_SIZE - conn->bulk_head;
+	return conn->bulk_runs_up ? offset : SHM_BULK_SIZE - conn->bulk_head;
 }
 
 /* The receiver has read all, so it does not write bulk_taken until we have sent more. */

@@ -2,7 +2,7 @@
 /*
  * The receiver's part in cross-process copies. If the kernel refuses, the engine streams the
  * message instead. With the sender's ring, each copy is a job there: the receiver reads chunks from
- * the front and the sender may write them from the back, so both cores copy and neither depends on
+ * the back and the sender may write them from the front, so both cores copy and neither depends on
  * the other. Without a ring, the receiver reads it all.
  *
  * Where timing shows two copies to be faster, the sender puts its chunks through the bulk area, and
@@ -26,6 +26,7 @@ static void start_job(struct shm_conn *conn, struct weft_copy *copy)
 	struct shm_tasks *tasks = conn->tasks;
 	uint32_t index = first_job_from(~tasks->live, tasks->next);
 	size_t chunk_size = shm_batch_add(&tasks->batch, copy->len);
+	uint32_t chunks = (uint32_t)((copy->len - 1) / chunk_size) + 1;
 	struct shm_task *task = &tasks->at[index];
 	struct shm_job *job = &conn->rx->jobs[index];
 
@@ -34,7 +35,7 @@ static void start_job(struct shm_conn *conn, struct weft_copy *copy)
 	tasks->next = (index + 1) % SHM_JOBS;
 	*task = (struct shm_task){ .copy = copy,
 				   .chunk_size = chunk_size,
-				   .chunks = (uint32_t)((copy->len - 1) / chunk_size) + 1,
+				   .ours_from = chunks,
 				   .generation = (uint16_t)(task->generation + 1) };
 	if (!tasks->batch.two_copy) {
 		memset(job->dest, 0, sizeof(job->dest));
@@ -46,8 +47,8 @@ static void start_job(struct shm_conn *conn, struct weft_copy *copy)
 	shm_store(&job->helped, 0);
 	shm_store(&job->help_failed, 0);
 	shm_store(&job->two_copy, tasks->batch.two_copy);
-	shm_store(&job->claims, pack((struct claims){ 0, task->chunks, task->generation }));
-	if (tasks->batch.two_copy || task->chunks > 1 || tasks->batch.jobs > 1)
+	shm_store(&job->claims, pack((struct claims){ 0, chunks, task->generation }));
+	if (tasks->batch.two_copy || chunks > 1 || tasks->batch.jobs > 1)
 		shm_ask_for_help(conn, index, task->generation);
 }
 
@@ -131,13 +132,14 @@ void shm_copy_without_jobs(struct shm_conn *conn)
 	}
 }
 
-/* Read from @chunk up to the last that is claimed. */
-static bool read_chunks(struct shm_conn *conn, const struct shm_task *task, uint32_t chunk)
+/* Read the chunks from @first up to @end. */
+static bool read_chunks(struct shm_conn *conn, const struct shm_task *task, uint32_t first,
+			uint32_t end)
 {
-	size_t offset = chunk * task->chunk_size;
-	size_t end = weft_min(task->claimed * task->chunk_size, task->copy->len);
+	size_t offset = first * task->chunk_size;
 
-	return shm_read_peer(conn, task->copy, offset, end - offset);
+	return shm_read_peer(conn, task->copy, offset,
+			     weft_min(end * task->chunk_size, task->copy->len) - offset);
 }
 
 /* Claim and read a job's next chunk. After a failure, claim all the rest. Return the bytes read. */
@@ -148,18 +150,18 @@ static size_t work_on(struct shm_conn *conn, uint32_t index)
 	struct shm_job *job = &conn->rx->jobs[index];
 	uint64_t word = shm_load(&job->claims);
 	struct claims claims = unpack(word);
-	uint32_t chunk = task->claimed;
+	uint32_t end = task->ours_from;
 	uint32_t step = tasks->batch.two_copy ? SHARED_CHUNK_MAX / TWO_COPY_CHUNK_MAX : 1;
 
-	if (claims.back <= chunk || claims.back > task->chunks) {
+	if (claims.front >= end) {
 		round_robin_remove(&tasks->unclaimed, index);
 		return 0;
 	}
-	claims.front = task->failed ? claims.back : (uint32_t)weft_min(chunk + step, claims.back);
+	claims.back = task->failed || end - claims.front < step ? claims.front : end - step;
 	if (!atomic_compare_exchange_strong(&job->claims, &word, pack(claims)))
 		return CHUNK_MIN; /* Count it as work, so that a peer cannot keep us here. */
-	task->claimed = claims.front;
-	task->failed = task->failed || !read_chunks(conn, task, chunk);
+	task->ours_from = claims.back;
+	task->failed = task->failed || !read_chunks(conn, task, claims.back, end);
 	if (claims.front == claims.back)
 		round_robin_remove(&tasks->unclaimed, index);
 	else
@@ -173,14 +175,14 @@ bool shm_take_chunk(struct shm_conn *conn, const struct shm_slot *slot, const vo
 	uint32_t job = slot->control % SHM_JOBS;
 	struct shm_tasks *tasks = conn->tasks;
 	struct shm_task *task = &tasks->at[job];
-	size_t offset = (task->chunks - task->chunks_in - 1) * task->chunk_size;
+	size_t offset = task->chunks_in * task->chunk_size;
 
 	if (!(tasks->live & 1U << job) || !tasks->batch.two_copy ||
-	    task->claimed + task->chunks_in >= task->chunks ||
+	    task->chunks_in >= task->ours_from ||
 	    len != weft_min(task->chunk_size, task->copy->len - offset))
 		return false;
 	weft_iov_scatter(task->copy->iov, task->copy->iov_count, offset, bytes, len);
-	if (task->claimed + ++task->chunks_in == task->chunks)
+	if (++task->chunks_in == task->ours_from)
 		round_robin_remove(&tasks->unclaimed, job);
 	tasks->batch.is_untimed |= slot->word0 != 0;
 	tasks->chunk_due = 0;
@@ -196,9 +198,9 @@ static uint32_t find_finished(const struct shm_conn *conn)
 	     jobs &= ~(1U << index)) {
 		const struct shm_task *task = &tasks->at[index = first_job_from(jobs, tasks->next)];
 
-		if ((tasks->batch.two_copy ? task->chunks_in :
-					     shm_load(&conn->rx->jobs[index].helped)) >=
-		    task->chunks - task->claimed)
+		if ((tasks->batch.two_copy ?
+			     task->chunks_in :
+			     shm_load(&conn->rx->jobs[index].helped)) >= task->ours_from)
 			return index;
 	}
 	return SHM_JOBS;
@@ -210,9 +212,10 @@ static void end_job(struct shm_conn *conn, uint32_t index)
 	struct shm_task *task = &tasks->at[index];
 	bool failed = task->failed;
 
-	if (!tasks->batch.two_copy && task->claimed < task->chunks) {
+	if (!tasks->batch.two_copy && task->ours_from) {
 		failed |= shm_load(&conn->rx->jobs[index].help_failed);
-		tasks->batch.len_written += task->copy->len - task->claimed * task->chunk_size;
+		tasks->batch.len_written +=
+			weft_min(task->ours_from * task->chunk_size, task->copy->len);
 	}
 	tasks->live &= ~(1U << index);
 	if (!tasks->live)
@@ -275,14 +278,14 @@ bool shm_copy_has_work(const struct shm_conn *conn)
 	       find_finished(conn) != SHM_JOBS;
 }
 
-/* Return how many chunks the sender has not claimed. */
+/* Return how many chunks the sender has claimed. */
 static uint32_t revoke_job(struct shm_job *job)
 {
-	uint32_t back = unpack(atomic_exchange(&job->claims, 0)).back;
+	uint32_t front = unpack(atomic_exchange(&job->claims, 0)).front;
 
 	for (size_t i = 1; i <= WEFT_IOV_MAX; i++) /* The token stays first, whatever follows. */
 		__atomic_store_n(&job->writing[i].iov_len, 0, __ATOMIC_SEQ_CST);
-	return back;
+	return front;
 }
 
 static bool nap_if_peer_stays(struct shm_conn *conn)
@@ -302,16 +305,15 @@ static bool nap_if_peer_stays(struct shm_conn *conn)
 void shm_copy_revoke(struct shm_conn *conn)
 {
 	const struct shm_tasks *tasks = conn->tasks;
-	uint32_t unclaimed[SHM_JOBS];
+	uint32_t claimed[SHM_JOBS];
 	int waited = 0;
 
 	if (!tasks)
 		return;
 	for (size_t i = 0; i < SHM_JOBS; i++)
-		unclaimed[i] = tasks->live >> i & 1 ? revoke_job(&conn->rx->jobs[i]) : 0;
+		claimed[i] = tasks->live >> i & 1 ? revoke_job(&conn->rx->jobs[i]) : 0;
 	for (size_t i = 0; i < SHM_JOBS && !tasks->batch.two_copy; i++)
-		while (tasks->live >> i & 1 &&
-		       unclaimed[i] + shm_load(&conn->rx->jobs[i].helped) < tasks->at[i].chunks)
+		while (claimed[i] && shm_load(&conn->rx->jobs[i].helped) < claimed[i])
 			if (waited++ == REVOKE_WAIT_MS || !nap_if_peer_stays(conn))
 				return;
 }

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
  * The sender's part in cross-process copies. A receiver that has our ring invites us to a job. If
- * we happen to be making progress, we write its chunks from the back, or put them through the bulk
+ * we happen to be making progress, we write its chunks from the front, or put them through the bulk
  * area.
  */
 #include <sys/uio.h>
@@ -72,7 +72,7 @@ static bool may_write(struct shm_conn *conn)
 	return conn->can_write;
 }
 
-/* Claim and write the last free chunk of a job. Return the bytes written, 0 to stop, or
+/* Claim and write the first free chunk of a job. Return the bytes written, 0 to stop, or
  * NO_ROOM_YET. */
 static size_t help_with(struct shm_conn *conn, uint32_t index)
 {
@@ -89,7 +89,7 @@ static size_t help_with(struct shm_conn *conn, uint32_t index)
 	if (!source || claims.generation != conn->help_generations[index] ||
 	    claims.front >= claims.back)
 		return 0;
-	offset = --claims.back * chunk_size;
+	offset = claims.front++ * chunk_size;
 	if (offset >= total || total > weft_iov_len(source, count))
 		return 0;
 	len = weft_min(chunk_size, total - offset);

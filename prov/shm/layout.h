@@ -103,6 +103,7 @@ struct shm_slot {
 		uint8_t payload[SHM_INLINE];
 		struct {
 			_Atomic uint32_t offset, len;
+			_Atomic uint32_t end; /* For bulk_taken. */
 		} bulk;
 	};
 };
@@ -152,7 +153,7 @@ struct shm_ring {
 	alignas(SHM_APART) _Atomic uint32_t notify_mode;
 	_Atomic uint32_t method; /* 0, or 1 + whether it will take two copies next: see batch.c. */
 	alignas(SHM_APART) _Atomic uint32_t slots_taken;
-	_Atomic uint32_t bulk_taken; /* From the last piece that it read to the area's end. */
+	_Atomic uint32_t bulk_taken; /* The end in the slot of the last piece that it read. */
 
 	struct shm_job jobs[SHM_JOBS];
 	struct shm_slot slots[SHM_SLOTS];

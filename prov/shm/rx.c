@@ -68,7 +68,7 @@ static WEFT_NOINLINE bool take_other(struct shm_conn *conn, struct shm_slot *slo
 		shm_prefetch_to_write((char *)conn->tx_slot +
 				      conn->rx->bulk[offset + len - 1] % SHM_LINE);
 	conn->in_burst = false;
-	shm_store(&conn->rx->bulk_taken, SHM_BULK_SIZE - offset / SHM_LINE * SHM_LINE);
+	shm_store(&conn->rx->bulk_taken, shm_load(&slot->bulk.end));
 	wake_for_room(conn);
 	return true;
 }

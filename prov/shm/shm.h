@@ -89,8 +89,8 @@ struct shm_segment {
 struct shm_task {
 	struct weft_copy *copy;
 	size_t chunk_size;
-	uint32_t chunks, claimed; /* How many chunks there are, and how many are ours. */
-	uint32_t chunks_in;	  /* Those that the sender has put through the bulk area. */
+	uint32_t ours_from; /* We have claimed the chunks from this one on. */
+	uint32_t chunks_in; /* Those that the sender has put through the bulk area. */
 	uint16_t generation;
 	bool failed;
 };
@@ -174,10 +174,10 @@ struct shm_conn {
 
 	/* Our use of tx->bulk. It is a circle of bulk_span bytes, which grows with the traffic. */
 	uint32_t bulk_head, bulk_tail, bulk_span, bulk_laps;
-	uint32_t bulk_touched; /* The farthest that the head has been. */
+	uint32_t bulk_touched; /* So many bytes at the area's end have been used. */
 	bool bulk_is_fresh; /* The last piece lies beyond that, so its time is that of page faults.
 			     */
-	bool bulk_was_tight;
+	bool bulk_was_tight, bulk_runs_up;
 	struct shm_choosers *choosers;
 	struct weft_list blocked;
 	bool is_waiting;   /* It is blocked, and has not been told of room since. */
@@ -436,8 +436,11 @@ bool shm_probe(struct shm_conn *conn);
 /* bulk.c. @to is in the bulk area. */
 void shm_copy_in(struct shm_conn *conn, void *to, const struct iovec *iov, size_t count,
 		 size_t offset, size_t len);
-/* Take whole cache lines of the bulk area for @size bytes. Return their offset, or SHM_NO_ROOM. */
-uint32_t shm_bulk_take(struct shm_conn *conn, size_t size);
+/*
+ * Take whole cache lines of the bulk area for @size bytes, which may be a piece of a longer
+ * payload. Return their offset, or SHM_NO_ROOM.
+ */
+uint32_t shm_bulk_take(struct shm_conn *conn, size_t size, bool is_piece);
 bool shm_bulk_has_room(struct shm_conn *conn, size_t size);
 void shm_bulk_start(struct shm_conn *conn);
 /* If the bulk area is empty, give back the memory by which it has grown. */

@@ -86,13 +86,14 @@ static void publish_bulk(struct shm_conn *conn, struct shm_slot *slot, enum shm_
 {
 	shm_store(&slot->bulk.offset, (uint32_t)offset);
 	shm_store(&slot->bulk.len, (uint32_t)len);
+	shm_store(&slot->bulk.end, conn->bulk_head);
 	shm_publish_slot(conn, slot, kind, 0);
 }
 
 static WEFT_NOINLINE bool send_in_bulk(struct shm_conn *conn, uint32_t control, uint64_t word0,
 				       uint64_t word1, const void *payload, size_t len)
 {
-	uint32_t offset = shm_bulk_take(conn, len);
+	uint32_t offset = shm_bulk_take(conn, len, false);
 
 	if (offset == SHM_NO_ROOM)
 		return block(conn, len);
@@ -157,7 +158,7 @@ static bool write_piece(struct shm_conn *conn, const struct iovec *iov, size_t c
 		publish_record(conn);
 		return true;
 	}
-	offset = way == BY_RING ? shm_bulk_take(conn, pad + len) : SHM_NO_ROOM;
+	offset = way == BY_RING ? shm_bulk_take(conn, pad + len, true) : SHM_NO_ROOM;
 	if (offset == SHM_NO_ROOM)
 		return block(conn, weft_max(pad + len, SHM_LINE));
 	shm_copy_in(conn, conn->tx->bulk + offset + pad, iov, count, done, len);
@@ -207,7 +208,7 @@ bool shm_can_send_chunk(struct shm_conn *conn, size_t len)
 void shm_send_chunk(struct shm_conn *conn, uint32_t job, const struct iovec *iov, size_t count,
 		    size_t offset, size_t len)
 {
-	uint32_t place = shm_bulk_take(conn, len);
+	uint32_t place = shm_bulk_take(conn, len, true);
 
 	shm_copy_in(conn, conn->tx->bulk + place, iov, count, offset, len);
 	publish_bulk(conn, fill_head(conn, job, conn->bulk_is_fresh, 0), SHM_CHUNK, place, len);

@@ -151,10 +151,10 @@ static void a_slot_that_points_outside_fails_its_peer(void **state)
 	assert_int_equal(error.err, EPROTO);
 }
 
-/* Have endpoint 0 keep to one method, with no trial. */
-static void fix_method(struct crowd *crowd, bool two_copy)
+/* Have an endpoint keep to one method, with no trial. */
+static void fix_method(struct fid_ep *ep, bool two_copy)
 {
-	struct shm_choosers *choosers = conn_of(crowd->eps[0])->choosers;
+	struct shm_choosers *choosers = conn_of(ep)->choosers;
 
 	for (size_t i = 0; i < SHM_TRAFFICS * SHM_LENGTH_CLASSES; i++)
 		choosers->for_copies[i % SHM_TRAFFICS][i / SHM_TRAFFICS] =
@@ -171,7 +171,7 @@ static void two_copy_with_calls(struct crowd *crowd, size_t calls)
 
 	for (size_t i = 0; i < sizeof(out); i++)
 		out[i] = (char)(i % 251 + calls);
-	fix_method(crowd, true);
+	fix_method(crowd->eps[0], true);
 	assert_ok(fi_trecvv(crowd->eps[0], halves, NULL, 2, 1, 1, 0, NULL));
 	assert_ok(fi_tsend(crowd->eps[1], out, sizeof(out), NULL, 0, 1, NULL));
 	for (int i = 0; i < 100 && !conn->tasks->live; i++)
@@ -216,7 +216,7 @@ static void a_two_copy_burst_ends_however_long_its_sender_stays(void **state)
 		uint64_t deadline = weft_now() + 20 * WEFT_SEC;
 		uint32_t by_two = 0;
 
-		fix_method(crowd, true);
+		fix_method(crowd->eps[0], true);
 		for (size_t i = 0; i < count; i++) {
 			tool_pattern_fill(out[i], sizeof(*out), calls * count + i);
 			assert_ok(fi_trecv(crowd->eps[0], in[i], sizeof(*in), NULL, 1, 1, 0, NULL));
@@ -268,7 +268,7 @@ static void a_sender_goes_on_after_its_receiver_has_paused(void **state)
 	if (!conn_of(crowd->eps[0])->can_read)
 		skip();
 	tasks = conn_of(crowd->eps[0])->tasks;
-	fix_method(crowd, true);
+	fix_method(crowd->eps[0], true);
 	task = start_copy(crowd, 4 << 20, 0);
 	for (uint64_t end = weft_now() + WEFT_MSEC; weft_now() < end;)
 		drive(crowd->eps[1]);
@@ -276,7 +276,7 @@ static void a_sender_goes_on_after_its_receiver_has_paused(void **state)
 		drive(crowd->eps[1]);
 		drive(crowd->eps[0]);
 	}
-	assert_int_equal(task->chunks_in, task->chunks);
+	assert_int_equal(task->chunks_in * task->chunk_size, 4 << 20);
 	crowd_complete(crowd, 2);
 }
 
@@ -290,15 +290,74 @@ static void a_message_does_not_wait_for_a_longer_one(void **state)
 	if (!conn_of(crowd->eps[0])->can_read)
 		skip();
 	tasks = conn_of(crowd->eps[0])->tasks;
-	fix_method(crowd, true);
+	fix_method(crowd->eps[0], true);
 	longer = start_copy(crowd, 8 << 20, 0);
 	shorter = start_copy(crowd, 100000, 1);
-	for (int i = 0; i < 1000 && shorter->claimed + shorter->chunks_in < shorter->chunks; i++) {
+	for (int i = 0; i < 1000 && shorter->chunks_in < shorter->ours_from; i++) {
 		drive(crowd->eps[1]);
 		drive(crowd->eps[0]);
 	}
 	assert_int_equal(tasks->live, 1U << (longer - tasks->at));
 	crowd_complete(crowd, 4);
+}
+
+/* The circle may turn only when it is empty, or a piece would overwrite a frame. */
+static void frames_and_pieces_share_the_bulk_area(void **state)
+{
+	static char out[8][65536], in[8][65536];
+	struct crowd *crowd = *state;
+	struct shm_conn *conn;
+	size_t turns = 0;
+
+	hear_by_ring(crowd);
+	conn = conn_of(crowd->eps[1]);
+	for (size_t round = 0; round < 400; round++) {
+		size_t lens[8];
+
+		for (size_t i = 0; i < 8; i++) {
+			bool ran_up = conn->bulk_runs_up;
+
+			lens[i] = (round * 5 + i) % 3 ? 65536 - round : 32768 - 7 * round;
+			tool_pattern_fill(out[i], lens[i], round * 8 + i);
+			assert_ok(fi_trecv(crowd->eps[0], in[i], lens[i], NULL, 1, 1, 0, NULL));
+			conn->in_burst = false; /* As if the peer had sent something. */
+			assert_ok(fi_tsend(crowd->eps[1], out[i], lens[i], NULL, 0, 1, NULL));
+			turns += ran_up != conn->bulk_runs_up;
+		}
+		crowd_complete(crowd, 16);
+		for (size_t i = 0; i < 8; i++)
+			assert_memory_equal(in[i], out[i], lens[i]);
+	}
+	assert_true(turns > 10);
+}
+
+static void exchange(struct crowd *crowd)
+{
+	static char out[2][200000], in[2][sizeof(*out)];
+
+	for (size_t i = 0; i < 2; i++) {
+		assert_ok(fi_trecv(crowd->eps[i], in[i], sizeof(*in), NULL, !i, 1, 0, NULL));
+		assert_ok(fi_tsend(crowd->eps[i], out[i], sizeof(*out), NULL, !i, 1, NULL));
+	}
+	crowd_complete(crowd, 4);
+}
+
+static void both_ends_of_an_exchange_take_the_initiators_method(void **state)
+{
+	struct crowd *crowd = *state;
+
+	hear_by_ring(crowd);
+	if (!conn_of(crowd->eps[0])->can_read)
+		skip();
+	for (int two_copy = 0; two_copy < 2; two_copy++) {
+		for (size_t i = 0; i < 2; i++)
+			fix_method(crowd->eps[i],
+				   conn_of(crowd->eps[i])->setup.is_initiator == two_copy);
+		for (int round = 0; round < 3; round++)
+			exchange(crowd);
+		for (size_t i = 0; i < 2; i++)
+			assert_int_equal(conn_of(crowd->eps[i])->tasks->batch.two_copy, two_copy);
+	}
 }
 
 static void a_chunk_of_no_job_ends_the_connection(void **state)
@@ -392,6 +451,8 @@ int main(void)
 		crowd_test(a_two_copy_burst_ends_however_long_its_sender_stays),
 		crowd_test(a_sender_goes_on_after_its_receiver_has_paused),
 		crowd_test(a_message_does_not_wait_for_a_longer_one),
+		crowd_test(frames_and_pieces_share_the_bulk_area),
+		crowd_test(both_ends_of_an_exchange_take_the_initiators_method),
 		crowd_test(a_chunk_of_no_job_ends_the_connection),
 		crowd_test(a_refusal_that_comes_before_the_hello_names_the_peers_limit),
 		cmocka_unit_test(a_farewell_by_mail_ends_only_its_own_connection),
