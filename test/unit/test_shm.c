@@ -331,9 +331,10 @@ static void frames_and_pieces_share_the_bulk_area(void **state)
 	assert_true(turns > 10);
 }
 
+/* The messages are so long that neither copy ends before the other has begun. */
 static void exchange(struct crowd *crowd)
 {
-	static char out[2][200000], in[2][sizeof(*out)];
+	static char out[2][2 * SHM_BYTES_PER_POLL], in[2][sizeof(*out)];
 
 	for (size_t i = 0; i < 2; i++) {
 		assert_ok(fi_trecv(crowd->eps[i], in[i], sizeof(*in), NULL, !i, 1, 0, NULL));
