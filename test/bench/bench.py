@@ -52,6 +52,7 @@ def main() -> int:
     if not options.plots.is_dir() and options.plots != parser.get_default("plots"):
         parser.error(f"--plots: there is no directory {options.plots}")
     chosen = [name for name in PARTS if getattr(options, name)] or list(PARTS)[:3]
+    common.take_reno()
     try:
         print(f"machine: {common.machine()}\npeers:   {common.stock_name(options)}")
         if {"peers", "sizes", "threads"} & set(chosen):

@@ -9,6 +9,7 @@ import tempfile
 from pathlib import Path
 
 NOBODY = 65534
+CONGESTION_CONTROL = Path("/proc/sys/net/ipv4/tcp_congestion_control")
 
 
 class RunFailed(Exception):
@@ -72,11 +73,17 @@ def stock_name(options: argparse.Namespace) -> str:
     return f"libfabric {version >> 16}.{version & 0xffff} from {options.stock_origin}"
 
 
+def take_reno() -> None:
+    """Weft takes Reno on loopback, where pacing only slows TCP. In our own namespace, all do."""
+    if os.environ.get("PRIVATE_IFACE"):
+        CONGESTION_CONTROL.write_text("reno")
+
+
 def machine() -> str:
     lines = Path("/proc/cpuinfo").read_text().splitlines()
     models = [line.split(":")[1].strip() for line in lines if line.startswith("model name")]
     virtual = any(line.startswith("flags") and " hypervisor" in line for line in lines)
-    control = Path("/proc/sys/net/ipv4/tcp_congestion_control").read_text().strip()
+    control = CONGESTION_CONTROL.read_text().strip()
     return (f"{models[0] if models else platform.machine()}, {len(os.sched_getaffinity(0))} "
             f"{'virtual ' if virtual else ''}CPUs, Linux {platform.release().split('-')[0]}, "
             f"TCP congestion control {control}")

@@ -9,7 +9,8 @@ import common
 import contenders
 
 ROUNDS = 12800
-ROWS = {"one inject, 8 B": ("inject", 8), "one of 64 injects, 8 B": ("burst", 8),
+ROWS = {"an empty fi_cq_read": ("poll", 8), "one inject, 8 B": ("inject", 8),
+        "the same, directed, with data": ("directed", 8), "one of 64 injects, 8 B": ("burst", 8),
         "one send, 8 B": ("send", 8), "one inject, 1 KiB": ("inject", 1024),
         "write, 8 B": ("write", 8), "read, 8 B": ("read", 8), "fetch-add, 8 B": ("fetch-add", 8)}
 

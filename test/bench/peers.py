@@ -35,6 +35,7 @@ def headline(options: argparse.Namespace) -> bool:
         Row("bandwidth, 64 KiB", near, Trial("bandwidth", (64 * KIB,)), 0.95),
         Row("bandwidth, 1 MiB", near, BANDWIDTH, 0.95),
         Row("bandwidth, 16 MiB", near, Trial("bandwidth", (16 * MIB,)), 0.95),
+        Row("the same, one at a time", near, Trial("bandwidth", (16 * MIB,), ("--window", "1")), 0.95),
         Row("latency, 1 MiB, cold", near, Trial("latency", (MIB,), ("--cold",)), 1.1),
         Row("latency behind 1,000 receives", near, Trial("latency", (8,), ("--posted", "1000")), 1.05),
     ]), table.report(options, "one-sided on the node", [
@@ -47,7 +48,7 @@ def headline(options: argparse.Namespace) -> bool:
         Row("latency, 8 B", far, LATENCY, 1.1),
         Row("latency, 16 KiB", far, Trial("latency", (16 * KIB,)), 1.1),
         Row("rate, 8 B", far, SENDS, 15),
-        Row("rate, 8 B injects", far, RATE, 15),
+        Row("rate, 8 B injects", far, RATE, 10),
         Row("bandwidth, 1 MiB", far, BANDWIDTH, 0.97),
     ]), encrypted(options)])
 

@@ -10,6 +10,8 @@
 
 #include "test/bench/ends.h"
 
+#define POLLS_PER_INJECT 6400 /* A message now and then keeps the peer busy. */
+
 static struct end {
 	struct fid_ep *ep;
 	struct fid_cq *cq;
@@ -19,9 +21,9 @@ static struct end {
 } ends[2], *const from = ends, *const to = ends + 1;
 static struct fi_rma_iov target;
 
-static void open_ends(const char *provider)
+static void open_ends(const char *provider, uint64_t caps)
 {
-	open_domain(provider, FI_TAGGED | FI_RMA | FI_ATOMIC, FI_THREAD_DOMAIN, 0);
+	open_domain(provider, FI_TAGGED | FI_RMA | FI_ATOMIC | caps, FI_THREAD_DOMAIN, 0);
 	for (struct end *end = ends; end < ends + 2; end++) {
 		end->ep = open_endpoint(&end->cq);
 		end->addr = insert_name(name_of(end->ep));
@@ -46,10 +48,15 @@ static ssize_t start(char work, size_t len, void *context)
 				       target.addr, target.key, FI_UINT64, FI_SUM, context);
 	if (work == 's')
 		return fi_tsend(from->ep, from->buf, len, NULL, to->addr, 1, context);
+	if (work == 'd')
+		return fi_tinjectdata(from->ep, from->buf, len, 0, to->addr, 1);
 	return fi_tinject(from->ep, from->buf, len, to->addr, 1);
 }
 
-/* The work is inject, burst (of injects), send, write, read or fetch-add, by its first letter. */
+/*
+ * By its first letter, the work is inject, burst (of injects), directed (an inject as an MPI makes
+ * it), send, write, read, fetch-add, or poll: a read of the CQ that finds nothing.
+ */
 int main(int argc, char **argv)
 {
 	size_t window, len, due;
@@ -58,22 +65,25 @@ int main(int argc, char **argv)
 
 	if (argc != 5)
 		tool_die("it takes a provider, a work, a size and a number of rounds");
-	open_ends(argv[1]);
 	work = argv[2][0];
+	open_ends(argv[1], work == 'd' ? FI_DIRECTED_RECV : 0);
 	window = work == 'b' ? WINDOW : 1;
-	receives = strchr("ibs", work);
+	receives = strchr("ibdsp", work);
 	completes = strchr("swrf", work);
 	len = target.len = strtoul(argv[3], NULL, 10);
 	for (long rounds = strtol(argv[4], NULL, 10); rounds > 0; rounds -= (long)window) {
 		due = window * (size_t)(receives + completes);
 		for (size_t i = 0; receives && i < window; i++)
-			must(fi_trecv(to->ep, to->buf, len, NULL, FI_ADDR_UNSPEC, 1, 0,
+			must(fi_trecv(to->ep, to->buf, len, NULL,
+				      work == 'd' ? from->addr : FI_ADDR_UNSPEC, 1, 0,
 				      &to->contexts[i]));
 		for (size_t i = 0; i < window; i++)
 			while (start(work, len, &from->contexts[i]) == -FI_EAGAIN)
 				due -= poll_cq(to->cq) + poll_cq(from->cq);
 		while (due && (due -= poll_cq(to->cq)))
 			due -= poll_cq(from->cq);
+		for (; work == 'p' && rounds > 1 && rounds % POLLS_PER_INJECT; rounds--)
+			poll_cq(to->cq);
 	}
 	printf("%.6f\n%s\n", tool_now(), tool_library_path());
 	must(fi_close(&from->ep->fid));

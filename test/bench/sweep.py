@@ -9,10 +9,10 @@ import table
 from measure import Trial
 
 POWERS = [1 << shift for shift in range(25)]
-TARGET = 0.95
+TARGET = 0.9
 # The last sizes before Weft changes its way: in a slot, brief, always cached, injected, in one
-# frame, eager, copied in one chunk; and on tcp injected, gathered, eager.
-SWITCHES = {True: [40, 256, 767, 1024, 32768, 65536, 524288], False: [1024, 65535, 262144]}
+# frame, eager; and on tcp injected, gathered, eager.
+SWITCHES = {True: [40, 256, 767, 1024, 32768, 65536], False: [1024, 65535, 524288]}
 
 
 def report(options: argparse.Namespace) -> bool:

@@ -79,7 +79,8 @@ bool weft_progress_set_clock_has_ticked(struct weft_progress_set *set)
 }
 
 /* Call @step for each enabled worker, under that worker's lock, until one returns true. */
-static bool any_worker(struct weft_progress_set *set, bool (*step)(struct weft_worker *worker))
+static WEFT_INLINE bool any_worker(struct weft_progress_set *set,
+				   bool (*step)(struct weft_worker *worker))
 {
 	struct weft_member_list *workers = &set->workers;
 	bool is_shared = set->shared.own, found = false;
