@@ -13,7 +13,8 @@ static size_t run(struct weft_chooser *chooser, size_t count, uint64_t first, ui
 
 	for (size_t i = 0; i < count; i++) {
 		bool method = weft_chooser_pick(chooser);
-		uint64_t time = (method ? second : first) * (i % 7 == 6 ? 10 : 1); /* A disturbance. */
+		uint64_t time = (method ? second : first) *
+				(i % 7 == 6 ? 10 : 1); /* A disturbance. */
 
 		by_second += method;
 		weft_chooser_learn(chooser, &policy,
@@ -98,8 +99,9 @@ static void untimed_copies_lead_to_trials_too(void **state)
 			if (weft_chooser_skip(&chooser))
 				continue;
 			weft_chooser_learn(&chooser, &wary,
-					   (struct weft_chooser_sample){ method, false, 1024,
-									 phases[phase].times[method] });
+					   (struct weft_chooser_sample){
+						   method, false, 1024,
+						   phases[phase].times[method] });
 			timed++;
 		}
 		assert_int_equal(chooser.method, phases[phase].winner);
