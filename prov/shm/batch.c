@@ -34,16 +34,17 @@ void shm_choosers_init(struct shm *shm)
 static void learn_from(struct shm_conn *conn)
 {
 	const struct shm_batch *batch = &conn->tasks->batch;
-	uint64_t time = batch->until - batch->since;
+	struct weft_chooser_sample sample = {
+		.method = batch->two_copy,
+		.is_steady = batch->jobs >= STEADY_JOBS || batch->len >= STEADY_BYTES,
+		.len = batch->len,
+		.time = batch->until - batch->since,
+	};
 	uint32_t method;
 
-	time += time * weft_min(batch->len_written, CACHED_MAX) / batch->len;
+	sample.time += sample.time * weft_min(batch->len_written, CACHED_MAX) / batch->len;
 	if (!batch->is_untimed)
-		weft_chooser_learn(batch->chooser, &policy,
-				   (struct weft_chooser_sample){ batch->two_copy,
-								 batch->jobs >= STEADY_JOBS ||
-									 batch->len >= STEADY_BYTES,
-								 batch->len, time });
+		weft_chooser_learn(batch->chooser, &policy, sample);
 	method = 1U + weft_chooser_pick(batch->chooser);
 	if (conn->setup.is_initiator && shm_load(&conn->rx->method) != method)
 		shm_store(&conn->rx->method, method);

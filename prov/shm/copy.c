@@ -12,7 +12,6 @@
 #include <time.h>
 
 #include "prov/shm/job.h"
-#include "prov/shm/ring.h"
 
 #define REVOKE_WAIT_MS 1000
 
@@ -189,6 +188,13 @@ bool shm_take_chunk(struct shm_conn *conn, const struct shm_slot *slot, const vo
 	return true;
 }
 
+/* Return how many of a job's chunks the sender has put in place. */
+static uint32_t senders_chunks(const struct shm_conn *conn, uint32_t index)
+{
+	return conn->tasks->batch.two_copy ? conn->tasks->at[index].chunks_in :
+					     shm_load(&conn->rx->jobs[index].helped);
+}
+
 /* Return a job whose chunks are all in place, or SHM_JOBS. */
 static uint32_t find_finished(const struct shm_conn *conn)
 {
@@ -196,11 +202,8 @@ static uint32_t find_finished(const struct shm_conn *conn)
 
 	for (uint32_t jobs = tasks->live & ~tasks->unclaimed.jobs, index; jobs;
 	     jobs &= ~(1U << index)) {
-		const struct shm_task *task = &tasks->at[index = first_job_from(jobs, tasks->next)];
-
-		if ((tasks->batch.two_copy ?
-			     task->chunks_in :
-			     shm_load(&conn->rx->jobs[index].helped)) >= task->ours_from)
+		index = first_job_from(jobs, tasks->next);
+		if (senders_chunks(conn, index) >= tasks->at[index].ours_from)
 			return index;
 	}
 	return SHM_JOBS;
@@ -231,7 +234,7 @@ static bool may_read(struct shm_conn *conn)
 
 	if (!tasks->unclaimed.jobs || !tasks->batch.two_copy)
 		return tasks->unclaimed.jobs;
-	if (shm_ring_has_input(conn))
+	if (shm_load(&conn->rx_slot->stamp) == shm_stamp(conn->rx_position, SHM_CHUNK, 0))
 		return false;
 	now = weft_now();
 	if (!tasks->chunk_due)
