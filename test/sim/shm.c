@@ -197,10 +197,11 @@ WRAP(bool, shm_read_peer, struct shm_conn *conn, const struct weft_copy *copy, s
 	return is_read;
 }
 
-WRAP(bool, shm_take_chunk, struct shm_conn *conn, uint32_t job, const void *bytes, size_t len)
+WRAP(bool, shm_take_chunk, struct shm_conn *conn, const struct shm_slot *slot, const void *bytes,
+     size_t len)
 {
 	note(COPY_TWICE, true);
-	return __real_shm_take_chunk(conn, job, bytes, len);
+	return __real_shm_take_chunk(conn, slot, bytes, len);
 }
 
 WRAP(void, shm_copy_without_jobs, struct shm_conn *conn)

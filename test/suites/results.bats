@@ -163,7 +163,8 @@ weft_is_used_only_between_hosts() { # MPI
 @test "open_mpi_4_swaps_in_an_allocated_window" {
 	use_programs openmpi4
 	expected=$(printf 'result %d compare_and_swap: found 7, holds %d\n' 0 101 1 100)
-	same_as_plain shm weft-run "${mpirun[@]}" -n 2 "$programs" compare_and_swap=allocate
+	same_as_plain none weft-run "${mpirun[@]}" -n 2 "$programs" compare_and_swap=allocate
+	same_as_plain shm weft-run --all-traffic "${mpirun[@]}" -n 2 "$programs" compare_and_swap=allocate
 }
 
 accumulates_are_right_however_weft_is_loaded() { # MPI MPIRUN-OPTION...

@@ -1,7 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* How often progress calls run the loop, on a model of the clock whose coarse form stands still. */
+#include <unistd.h>
+
 #include "test/unit/unit.h"
-#include "util/base/loop.h"
+#include "util/queue/watchdog.h"
 
 #define CALL_TIME 20
 
@@ -81,6 +83,35 @@ static void a_masked_clock_is_read_seldom_and_still_notices_a_pause(void **state
 	assert_true(runs > before + 1);
 }
 
+/* Return how often the timer is set in 100 ms of polling. */
+static size_t count_settings(struct weft_watchdog *dog)
+{
+	size_t count = 0;
+
+	for (int i = 0; i < 1000; i++) {
+		uint64_t due = dog->due;
+
+		weft_watchdog_feed(dog, now += 100 * WEFT_USEC);
+		count += dog->due != due;
+		assert_in_range(dog->due - now, WEFT_MSEC, (dog->is_unused ? 8 : 2) * WEFT_MSEC);
+	}
+	return count;
+}
+
+static void the_watchdog_of_an_endpoint_with_no_peer_is_set_less_often(void **state)
+{
+	struct weft_watchdog_set set = { .epoll_fd = epoll_create1(0) };
+	struct weft_watchdog dog = { .is_unused = true };
+
+	assert_int_equal(weft_watchdog_open(&dog, &set, &loop), 0);
+	assert_in_range(count_settings(&dog), 45, 55);
+	assert_in_range(count_settings(&dog), 24, 26);
+	dog.is_unused = false;
+	assert_in_range(count_settings(&dog), 99, 102);
+	weft_watchdog_close(&dog);
+	close(set.epoll_fd);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -91,6 +122,9 @@ int main(void)
 						open_loop, close_loop),
 		cmocka_unit_test_setup_teardown(
 			a_masked_clock_is_read_seldom_and_still_notices_a_pause, open_loop,
+			close_loop),
+		cmocka_unit_test_setup_teardown(
+			the_watchdog_of_an_endpoint_with_no_peer_is_set_less_often, open_loop,
 			close_loop),
 	};
 
