@@ -38,12 +38,12 @@ struct weft_watchdog {
 	bool is_short;	  /* The timer was last set for such work, and may outlast it. */
 	bool is_timed;	  /* That timer is for the work that is held now. */
 	bool is_away;
-	atomic_bool is_watching;
 	unsigned int prompt_releases; /* In a row: the application itself did that work in time. */
 	uint64_t held_at, timed_at;
 	bool is_unused; /* The provider may set this while the endpoint knows of no peer. */
-	unsigned int unused_periods;   /* In a row, for which such an endpoint was polled. */
-	_Atomic uint64_t due;	       /* Of the timer, or WEFT_NEVER. */
+	unsigned int unused_periods; /* In a row, for which such an endpoint was polled. */
+	_Atomic uint64_t due;	     /* Of the timer, or WEFT_NEVER. */
+	atomic_bool is_watching; /* Apart from the flags above, which gcc may load as one word. */
 	struct weft_watchdog_set *set; /* NULL unless the watchdog is open. */
 	struct weft_watchdog_source timer, loop;
 };
