@@ -80,12 +80,12 @@ void shm_batch_begin(struct shm_conn *conn, size_t len)
 }
 
 /*
- * Each chunk has a fixed cost, so a copy is cut finer only to give the second core a share. With
- * other copies under way, in either direction, that core has work already.
+ * Each chunk has a fixed cost, so a copy is cut finer only to give the second core a share. In an
+ * exchange that core has work already. By two copies, only a batch's first job keeps it waiting.
  */
 size_t shm_batch_add(struct shm_batch *batch, size_t len)
 {
-	bool is_shared = !batch->jobs && batch->traffic != SHM_EXCHANGE;
+	bool is_shared = batch->traffic != SHM_EXCHANGE && !(batch->two_copy && batch->jobs);
 	size_t share = !is_shared ? len : batch->two_copy ? len / 8 : len / 2;
 
 	batch->jobs++;

@@ -164,7 +164,7 @@ static size_t work_on(struct shm_conn *conn, uint32_t index)
 	if (claims.front == claims.back)
 		round_robin_remove(&tasks->unclaimed, index);
 	else
-		round_robin_charge(&tasks->unclaimed, step * task->chunk_size);
+		round_robin_charge(&tasks->unclaimed, step * task->chunk_size, true);
 	return step * task->chunk_size;
 }
 
@@ -199,9 +199,10 @@ static uint32_t senders_chunks(const struct shm_conn *conn, uint32_t index)
 static uint32_t find_finished(const struct shm_conn *conn)
 {
 	const struct shm_tasks *tasks = conn->tasks;
+	/* Chunks that the sender writes across come without word. */
+	uint32_t jobs = tasks->batch.two_copy ? tasks->live & ~tasks->unclaimed.jobs : tasks->live;
 
-	for (uint32_t jobs = tasks->live & ~tasks->unclaimed.jobs, index; jobs;
-	     jobs &= ~(1U << index)) {
+	for (uint32_t index; jobs; jobs &= ~(1U << index)) {
 		index = first_job_from(jobs, tasks->next);
 		if (senders_chunks(conn, index) >= tasks->at[index].ours_from)
 			return index;
@@ -220,6 +221,7 @@ static void end_job(struct shm_conn *conn, uint32_t index)
 		tasks->batch.len_written +=
 			weft_min(task->ours_from * task->chunk_size, task->copy->len);
 	}
+	round_robin_remove(&tasks->unclaimed, index);
 	tasks->live &= ~(1U << index);
 	if (!tasks->live)
 		shm_batch_end(conn);

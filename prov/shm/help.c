@@ -41,12 +41,13 @@ uint64_t *shm_tickets(struct weft_channel *channel, bool ours)
 	return (ours ? conn->segment->head : conn->view.head)->tickets;
 }
 
-/* What the ring cannot take now would wait for the sender's next call. */
+/* What the ring cannot take now would wait for the sender's next call. No ring grows for this. */
 bool shm_prefers_copy(struct weft_channel *channel, size_t len)
 {
 	struct shm_conn *conn = shm_conn_of(channel);
 
-	return len > SHM_SEND_MAX && !(conn->tx && shm_can_send_chunk(conn, len + 2 * SHM_LINE));
+	return len > SHM_SEND_MAX && !(conn->tx && conn->bulk_span == SHM_BULK_SIZE &&
+				       shm_can_send_chunk(conn, len + 2 * SHM_LINE));
 }
 
 void shm_offer_help(struct shm_conn *conn, uint32_t job, uint16_t generation)
@@ -133,7 +134,8 @@ size_t shm_help_some(struct shm_conn *conn, size_t bytes)
 		if (conn->help_waits)
 			break;
 		if (len)
-			round_robin_charge(&conn->help, len);
+			round_robin_charge(&conn->help, len,
+					   !shm_load(&conn->tx->jobs[index].two_copy));
 		else
 			round_robin_remove(&conn->help, index);
 		done += len;

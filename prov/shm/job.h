@@ -37,11 +37,15 @@ static inline uint32_t round_robin_job(struct shm_round_robin *robin)
 	return robin->current = first_job_from(robin->jobs, robin->current);
 }
 
-/* So many bytes were copied for the current job. */
-static inline void round_robin_charge(struct shm_round_robin *robin, size_t len)
+/*
+ * So many bytes were copied for the current job. A copy across ends the turn, so that each core
+ * keeps to its own part of every buffer, and finds that part in its cache if the buffer is used
+ * again.
+ */
+static inline void round_robin_charge(struct shm_round_robin *robin, size_t len, bool is_across)
 {
 	robin->spent += len;
-	if (robin->spent < QUANTUM)
+	if (robin->spent < QUANTUM && !is_across)
 		return;
 	robin->current = (robin->current + 1) % SHM_JOBS;
 	robin->spent = 0;
