@@ -67,6 +67,7 @@ catches() { # FILE SED-COMMAND COMPLAINT [cases]: plant a bug in a file of the e
 
 # bats test_tags=slow
 @test "it_catches a_send_that_is_done_before_it_is_settled" {
+	seeds=(1 16000) # About one schedule in 2,000 shows it.
 	catches wire/operation.c 's/channel->settled != channel->taken/false/' 'never arrives'
 }
 
