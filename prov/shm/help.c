@@ -73,8 +73,7 @@ static bool may_write(struct shm_conn *conn)
 	return conn->can_write;
 }
 
-/* Claim and write the first free chunk of a job. Return the bytes written, 0 to stop, or
- * NO_ROOM_YET. */
+/* Claim and write a job's first free chunk. Return the bytes written, NO_ROOM_YET, or 0 to stop. */
 static size_t help_with(struct shm_conn *conn, uint32_t index)
 {
 	struct shm_job *job = &conn->tx->jobs[index];

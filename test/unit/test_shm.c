@@ -151,6 +151,14 @@ static void a_slot_that_points_outside_fails_its_peer(void **state)
 	assert_int_equal(error.err, EPROTO);
 }
 
+/* Give endpoint 0 a ring from endpoint 1, or skip the test if the host refuses copies across. */
+static void prepare_for_jobs(struct crowd *crowd)
+{
+	hear_by_ring(crowd);
+	if (!conn_of(crowd->eps[0])->can_read)
+		skip();
+}
+
 /* Have an endpoint keep to one method, with no trial. */
 static void fix_method(struct fid_ep *ep, bool two_copy)
 {
@@ -194,9 +202,7 @@ static void a_two_copy_job_ends_however_long_its_sender_stays(void **state)
 {
 	struct crowd *crowd = *state;
 
-	hear_by_ring(crowd);
-	if (!conn_of(crowd->eps[0])->can_read)
-		skip();
+	prepare_for_jobs(crowd);
 	for (size_t calls = 0; calls < 1000; calls += 1 + 2 * calls)
 		two_copy_with_calls(crowd, calls);
 }
@@ -208,10 +214,8 @@ static void a_two_copy_burst_ends_however_long_its_sender_stays(void **state)
 	struct crowd *crowd = *state;
 	struct shm_conn *conn;
 
-	hear_by_ring(crowd);
+	prepare_for_jobs(crowd);
 	conn = conn_of(crowd->eps[0]);
-	if (!conn->can_read)
-		skip();
 	for (size_t calls = 0; calls < 100; calls += 1 + 2 * calls) {
 		uint64_t deadline = weft_now() + 20 * WEFT_SEC;
 		uint32_t by_two = 0;
@@ -264,9 +268,7 @@ static void a_sender_goes_on_after_its_receiver_has_paused(void **state)
 	struct shm_tasks *tasks;
 	struct shm_task *task;
 
-	hear_by_ring(crowd);
-	if (!conn_of(crowd->eps[0])->can_read)
-		skip();
+	prepare_for_jobs(crowd);
 	tasks = conn_of(crowd->eps[0])->tasks;
 	fix_method(crowd->eps[0], true);
 	task = start_copy(crowd, 4 << 20, 0);
@@ -286,9 +288,7 @@ static void a_message_does_not_wait_for_a_longer_one(void **state)
 	struct shm_task *longer, *shorter;
 	struct shm_tasks *tasks;
 
-	hear_by_ring(crowd);
-	if (!conn_of(crowd->eps[0])->can_read)
-		skip();
+	prepare_for_jobs(crowd);
 	tasks = conn_of(crowd->eps[0])->tasks;
 	fix_method(crowd->eps[0], true);
 	longer = start_copy(crowd, 8 << 20, 0);
@@ -347,9 +347,7 @@ static void both_ends_of_an_exchange_take_the_initiators_method(void **state)
 {
 	struct crowd *crowd = *state;
 
-	hear_by_ring(crowd);
-	if (!conn_of(crowd->eps[0])->can_read)
-		skip();
+	prepare_for_jobs(crowd);
 	for (int two_copy = 0; two_copy < 2; two_copy++) {
 		for (size_t i = 0; i < 2; i++)
 			fix_method(crowd->eps[i],

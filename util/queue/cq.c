@@ -6,8 +6,8 @@
 #include "util/queue/wait.h"
 
 #define SIZE_DEFAULT 1024
-#define SIZE_KEPT_MAX \
-	65536 /* A CQ's size is no limit, so a larger array would only waste memory. */
+/* A CQ's size is no limit, so a larger array would only waste memory. */
+#define SIZE_KEPT_MAX 65536
 #define CHUNK_SLOTS 127
 #define CHUNKS_KEPT 64
 

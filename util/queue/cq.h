@@ -14,11 +14,9 @@ struct weft_cq_slot {
 
 struct weft_cq {
 	struct fid_cq fid;
-	/* The entries lie in an array, from head to tail. An empty queue starts over at its start.
-	 */
+	/* The entries lie in an array, from head to tail. An empty queue goes back to the start. */
 	struct weft_cq_slot *head, *tail;
-	/* For weft_cq_append(): size entries past the start; or the start, if a push has more to
-	 * do. */
+	/* weft_cq_append() stops here: at start + size, or at start if a push has more to do. */
 	struct weft_cq_slot *limit;
 	struct weft_cq_slot *start;
 	size_t size, entry_size;

@@ -12,6 +12,7 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+#include "src/core/open_mpi.h"
 #include "src/tools/perf/perf.h"
 #include "test/mpi/loaded.h"
 
@@ -57,16 +58,6 @@ void backend_start(struct peer *peer, struct options *options)
 	*peer = (struct peer){ .cpus = { options->cpus[0], options->cpus[1] } };
 	peer_pair(peer, !rank, fd, line);
 }
-
-/* The start of Open MPI's mca_base_component_2_1_0_t, in opal/mca/mca.h. */
-struct mca_component {
-	int mca_version[3];
-	char project[16];
-	int project_version[3];
-	char type[32];
-	int type_version[3];
-	char name[64];
-};
 
 struct credits backend_open(struct peer *peer, const struct setup *setup)
 {
