@@ -7,6 +7,7 @@
 #ifndef WEFT_CORE_CORE_H
 #define WEFT_CORE_CORE_H
 
+#include <rdma/fi_endpoint.h>
 #include <rdma/providers/fi_prov.h>
 
 #include "util/info/info.h"
@@ -46,6 +47,28 @@ WEFT_API enum weft_use weft_core_use(void);
 
 /* Return a dlopen() handle of the MPI that this process has loaded, and its @path; or NULL. */
 WEFT_API void *weft_core_open_mpi_library(const char **path);
+
+/* own_endpoint.c: an FI_EP_RDM endpoint for messages, by which Weft's own parts talk. */
+struct weft_own_wish {
+	const char *provider;
+	uint32_t addr_format;
+	const char *key;       /* Or NULL for that of FI_WEFT_AUTH_KEY. */
+	const char *extension; /* INQUIRY_OPS or UNLISTED_OPS. */
+};
+
+struct weft_own_endpoint {
+	struct fi_info *info;
+	struct fid_fabric *fabric;
+	struct fid_domain *domain;
+	struct fid_av *av;
+	struct fid_cq *cq;
+	struct fid_ep *ep;
+	void *ops; /* Of the extension. */
+};
+
+/* Return 0, or an error with @own zeroed. A zeroed one may be closed. */
+WEFT_API int weft_core_own_open(const struct weft_own_wish *wish, struct weft_own_endpoint *own);
+WEFT_API void weft_core_own_close(struct weft_own_endpoint *own);
 
 /* The rest is what weft-info asks of the library beyond the API. */
 

@@ -312,7 +312,7 @@ static int search_with(struct weft_request request, struct fi_info **info, weft_
 	search.end = &search.answers;
 	search.last_reason = &search.reasons;
 	/* For a layer's query, FI_PROVIDER applies to the layer's answers, and not to these. */
-	search.filter = request.flags & WEFT_FOR_LAYER ? NULL :
+	search.filter = request.flags & WEFT_FOR_LAYER || request.is_unfiltered ? NULL :
 							 weft_setting_text(&weft_provider_setting);
 	search.hinted = request.hints ? request.hints->fabric_attr->prov_name : NULL;
 	ret = ask_all(&search);
@@ -384,6 +384,13 @@ int weft_core_getinfo_for(const void *caller, uint32_t version, const char *node
 					.caller = caller };
 
 	return getinfo(request, hints, abi, info, NULL, NULL);
+}
+
+int weft_getinfo_unfiltered(const struct fi_info *hints, struct fi_info **info)
+{
+	struct weft_request request = { .version = FI_VERSION(1, 17), .is_unfiltered = true };
+
+	return getinfo(request, hints, WEFT_ABI_NEWEST, info, NULL, NULL);
 }
 
 static const struct weft_provider *find_provider(const char *name)

@@ -5,12 +5,14 @@
 #include <errno.h>
 #include <link.h>
 #include <stdatomic.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/sysinfo.h>
 
 #include "src/core/open_mpi.h"
 #include "src/core/registry.h"
+#include "src/engine/inspect/snapshot.h"
 #include "util/base/base.h"
 #include "util/base/idle.h"
 #include "util/base/launcher.h"
@@ -94,33 +96,65 @@ static void prepare_for_the_btl(void *library)
 static void prepare_to_share_cpus(void *library)
 {
 	const bool *yields = weft_ompi_variable(library, "mpi_yield_when_idle");
-	const struct weft_launcher *launcher = weft_launcher_find();
-	const char *ranks = launcher && launcher->local_size ? getenv(launcher->local_size) : NULL;
-	/* Some versions of get_nprocs() count only the CPUs to which the rank is bound. */
-	size_t per_cpu = ranks ? strtoul(ranks, NULL, 10) / (size_t)get_nprocs_conf() : 1;
+	struct weft_rank rank;
+	size_t per_cpu;
 
+	weft_rank_read(&rank, getenv);
+	/* Some versions of get_nprocs() count only the CPUs to which the rank is bound. */
+	per_cpu = rank.local_size > 0 ? (size_t)(rank.local_size / get_nprocs_conf()) : 1;
 	weft_sharing.caller_yields = yields && *yields;
 	weft_sharing.ranks_per_cpu = (uint32_t)weft_min(weft_max(per_cpu, 1), RANKS_PER_CPU_MAX);
 }
 
-/* Return the number after @words in the MPI's description of itself, or 0. */
-static long version_after(void *library, const char *words)
+static bool is_on(const char *name)
 {
+	uint64_t value;
+
+	return getenv(name) && weft_setting_parse(WEFT_SETTING_BOOL, getenv(name), &value) && value;
+}
+
+/* Open MPI's pml cm has no shared memory, whatever its byte transports are. */
+static bool keeps_local(void *library)
+{
+	const char *fabrics = getenv("I_MPI_FABRICS"), *btls = getenv("OMPI_MCA_btl");
+
+	if (weft_ompi_pml(library))
+		return !btls || strcmp(btls, "self,ofi") != 0;
+	return !is_on("MPIR_CVAR_NOLOCAL") && !is_on("MVP_NOLOCAL") &&
+	       (!fabrics || strcmp(fabrics, "ofi") != 0);
+}
+
+/* The version is the first number of the MPI's description of itself. */
+static struct snapshot_mpi identify(void *library)
+{
+	static const char *const names[] = { "Intel(R) MPI", "MVAPICH", "MPICH", "Open MPI" };
+	struct snapshot_mpi mpi = { .name = "MPI" };
 	int (*describe)(char *text, int *len);
-	char text[VERSION_TEXT_MAX];
-	const char *at;
+	char text[VERSION_TEXT_MAX], *end;
 	int len;
 
 	*(void **)&describe = dlsym(library, "PMPI_Get_library_version");
-	at = describe && !describe(text, &len) ? strstr(text, words) : NULL;
-	return at ? strtol(at + strlen(words), NULL, 10) : 0;
+	if (!describe || describe(text, &len))
+		text[0] = '\0';
+	for (size_t i = WEFT_ARRAY_SIZE(names); i--;)
+		if (!strncmp(text, names[i], strlen(names[i])))
+			snprintf(mpi.name, sizeof(mpi.name), "%s", names[i]);
+	mpi.major = (uint16_t)strtoul(text + strcspn(text, "0123456789"), &end, 10);
+	mpi.minor = *end == '.' ? (uint8_t)strtoul(end + 1, NULL, 10) : 0;
+	mpi.keeps_local = keeps_local(library);
+	return mpi;
 }
 
-static bool is_before_version_5(void *library)
+/* The first to find the MPI tells the engine, whose snapshots name it. */
+static void publish(struct snapshot_mpi mpi)
 {
-	long version = version_after(library, " v");
+	static atomic_flag is_taken = ATOMIC_FLAG_INIT;
+	static struct snapshot_mpi published;
 
-	return version && version < 5;
+	if (atomic_flag_test_and_set(&is_taken))
+		return;
+	published = mpi;
+	weft_engine_mpi = &published;
 }
 
 /*
@@ -173,7 +207,7 @@ static bool may_meet_a_fault_of_cm_4(void)
 }
 
 /* With no provider for its mtl, Open MPI passes over the pml cm, and takes ob1 and the btl. */
-static const char *fault_of_the_mtl(void *library)
+static const char *fault_of_the_mtl(void *library, unsigned int version)
 {
 	char *const *pml = is_choosing_its_pml(library) ? weft_ompi_variable(library, "pml") : NULL;
 	const bool *tolerates_faults = pml ? weft_ompi_variable(library, "mpi_ft_enable") : NULL;
@@ -182,7 +216,7 @@ static const char *fault_of_the_mtl(void *library)
 		return "Open MPI's pml cm lacks the fault tolerance that this job asks for";
 	if (!pml || (*pml && !strcmp(*pml, "cm")))
 		return NULL;
-	if (is_before_version_5(library) && may_meet_a_fault_of_cm_4())
+	if (version && version < 5 && may_meet_a_fault_of_cm_4())
 		return "Open MPI 4's pml cm has faults that this program may meet; "
 		       "--mca pml cm takes it all the same";
 	return every_rank_may_revoke() ? "Open MPI's pml cm ignores MPIX_Comm_revoke" : NULL;
@@ -204,9 +238,12 @@ static const char *screen(const struct fi_info *hints, struct weft_request *requ
 	uint64_t caps = hints ? hints->caps & (FI_TAGGED | FI_RMA | FI_ATOMIC) : 0;
 	const char *path, *fault = NULL;
 	void *library = caps ? weft_core_open_mpi_library(&path) : NULL;
+	struct snapshot_mpi mpi;
 
 	if (!library)
 		return NULL;
+	mpi = identify(library);
+	publish(mpi);
 	/*
 	 * Open MPI's btl makes FI_DELIVERY_COMPLETE its default, for the sake of windows. Even a
 	 * short MPI_Send() would then wait until its receiver makes a call, as on no other
@@ -221,7 +258,7 @@ static const char *screen(const struct fi_info *hints, struct weft_request *requ
 	if (is_called_by_mpi(library, path, request->caller))
 		request->tx_mode |= WEFT_MODE_FINAL_SENDS;
 	/* Intel MPI crashes in MPI_Put() where keys are the provider's and targets are offsets. */
-	if (hints->domain_attr && version_after(library, "Intel(R) MPI Library "))
+	if (hints->domain_attr && !strcmp(mpi.name, "Intel(R) MPI"))
 		request->mr_mode_with_keys = hints->domain_attr->mr_mode & FI_MR_VIRT_ADDR;
 	prepare_to_share_cpus(library);
 	if (getenv("WEFT_RUN") && is_choosing_its_pml(library))
@@ -229,7 +266,7 @@ static const char *screen(const struct fi_info *hints, struct weft_request *requ
 	if (caps & FI_ATOMIC)
 		prepare_for_the_btl(library);
 	else if (caps == FI_TAGGED)
-		fault = fault_of_the_mtl(library);
+		fault = fault_of_the_mtl(library, mpi.major);
 	dlclose(library);
 	return fault;
 }

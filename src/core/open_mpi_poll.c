@@ -10,7 +10,6 @@
  * for a while, so that it gets all polls of a program that makes few.
  */
 #include <stdlib.h>
-#include <string.h>
 
 #include "src/core/open_mpi.h"
 #include "util/base/launcher.h"
@@ -108,11 +107,10 @@ static struct fid_cq *weft_cq_in(const struct btl_context *context)
 
 static bool job_is_on_one_host(void)
 {
-	const struct weft_launcher *launcher = weft_launcher_find();
-	const char *all = launcher && launcher->size ? getenv(launcher->size) : NULL;
-	const char *here = launcher && launcher->local_size ? getenv(launcher->local_size) : NULL;
+	struct weft_rank rank;
 
-	return all && here && !strcmp(all, here);
+	weft_rank_read(&rank, getenv);
+	return rank.size > 0 && rank.size == rank.local_size;
 }
 
 void weft_ompi_poll_module(void *btl, bool is_secondary)

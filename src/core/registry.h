@@ -135,4 +135,7 @@ int weft_request_begin(struct weft_request *request, const struct fi_info *hints
 		       enum weft_abi abi);
 void weft_request_end(struct weft_request *request, struct fi_info *answers);
 
+/* discover.c: fi_getinfo() whatever FI_PROVIDER says. */
+int weft_getinfo_unfiltered(const struct fi_info *hints, struct fi_info **info);
+
 #endif

@@ -23,6 +23,7 @@ static WEFT_NOINLINE void run_loop(struct conn_ep *ep)
 		watches |= !link->polled && i && wires->routes[i].connections;
 	}
 	weft_loop_run(&worker->loop, patience == UINT32_MAX && watches ? 1 : patience);
+	activity_tick(&engine_of(ep)->inspect, worker->loop.last_run);
 	worker->watchdog.is_unused = weft_list_empty(&ep->peers);
 	weft_watchdog_feed(&worker->watchdog, worker->loop.last_run);
 	worker->loop.clock_mask = weft_watchdog_may_hold(&worker->watchdog) ? CALLS_PER_CLOCK - 1 :
@@ -53,6 +54,7 @@ static int engine_arm(void *impl)
 	struct engine *engine = engine_of(impl);
 	struct wire_ep *wires = &engine->conn.wires;
 
+	activity_sample(&engine->inspect, weft_now());
 	weft_list_for_each(node, &wires->due) {
 		if (!weft_container_of(node, struct wire, due)->out.short_of_memory)
 			return -FI_EAGAIN;
@@ -73,6 +75,7 @@ static void engine_free(struct engine *engine)
 {
 	struct wire_ep *wires = &engine->conn.wires;
 
+	inspect_close(engine);
 	unexpected_fini(&engine->msg);
 	routes_close(engine);
 	encryption_close(engine);
@@ -95,6 +98,7 @@ static void engine_close(void *impl)
 
 	if (engine->prints_stats && ep_is_addressed(ep) && engine->was_configured)
 		stats_print(ep->first_rx->portal);
+	inspect_begin_close(engine);
 	linger_unlist(ep);
 	ep->closing = true;
 	ep->shows_source = false;
@@ -111,6 +115,13 @@ static void engine_close(void *impl)
 	engine_free(engine);
 }
 
+static const void *engine_extension(void *impl, const char *name)
+{
+	if (!strcmp(name, INQUIRY_OPS) || !strcmp(name, UNLISTED_OPS))
+		return inquiry_extension(engine_of(impl), !strcmp(name, INQUIRY_OPS));
+	return strcmp(name, WEFT_STATS_OPS) ? NULL : &stats_ops;
+}
+
 static const struct weft_ep_ops engine_ops = {
 	.size = sizeof(struct weft_ep_ops),
 	.send = engine_post,
@@ -120,7 +131,7 @@ static const struct weft_ep_ops engine_ops = {
 	.progress = engine_progress,
 	.close = engine_close,
 	.arm = engine_arm,
-	.extension = stats_extension,
+	.extension = engine_extension,
 	.open_portal = engine_open_portal,
 	.close_portal = engine_close_portal,
 	.cm = &cm_ops,
@@ -159,6 +170,8 @@ static void engine_init(struct engine *engine, struct weft_ep *ep)
 	engine->msg.peer_size = engine_peer_size;
 	unexpected_init(&engine->msg);
 	rma_ep_init(&engine->rma);
+	engine->inspect.conn = conn;
+	weft_rank_read(&conn->rank, getenv);
 }
 
 /* Nothing has been posted or has come, so this may be repeated with fewer receivers. */

@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
  * The engine: reliable-datagram semantics on any link. This folder opens and closes an endpoint,
- * takes the application's calls, and makes progress. It joins the four layers below it:
+ * takes the application's calls, and makes progress. It joins the layers below it:
  *
+ *   inspect/      snapshots of all the rest, for weft-top.
  *   msg/   rma/   messages, and RMA and atomics. Neither knows the other.
  *   conn/         peers and their connections.
  *   wire/         frames, requests and credit, on one channel.
@@ -12,6 +13,7 @@
 #ifndef WEFT_ENGINE_ENGINE_H
 #define WEFT_ENGINE_ENGINE_H
 
+#include "src/engine/inspect/inspect.h"
 #include "src/engine/msg/msg.h"
 #include "src/engine/rma/rma.h"
 
@@ -28,6 +30,7 @@ struct engine {
 	} pollers[WEFT_ROUTES_MAX + 2];
 	struct msg_ep msg;
 	struct rma_ep rma;
+	struct inspect_ep inspect;
 
 	/* Under a layer, the layer's is used in place of the engine's own. */
 	struct weft_encryption *encryption, own_encryption;
@@ -79,6 +82,14 @@ int engine_open_portal(void *impl, struct weft_portal *portal);
 void engine_configure_portal(void *impl, struct weft_portal *portal);
 void engine_close_portal(void *impl, struct weft_portal *portal);
 
+/* inquiries.c: from when the endpoint is enabled. The open may be repeated. */
+void inspect_open(struct engine *engine);
+/* Call the first while the endpoint is still whole. It goes on answering until the second. */
+void inspect_begin_close(struct engine *engine);
+void inspect_close(struct engine *engine);
+/* Open INQUIRY_OPS, or else UNLISTED_OPS. Return NULL if it is too late. */
+const void *inquiry_extension(struct engine *engine, bool is_inquirer);
+
 /* self.c and settings.c */
 extern const struct weft_link_ops self_link;
 int settings_read(struct engine *engine);
@@ -87,7 +98,7 @@ int settings_read(struct engine *engine);
 /* Return the @count routes whose traffic is @portal's. */
 const struct route *stats_routes(const struct weft_portal *portal, size_t *count);
 void stats_visit(struct weft_portal *portal, weft_stats_visit *visit, void *arg);
-const void *stats_extension(void *impl, const char *name);
+extern const struct weft_stats_ops stats_ops;
 /* Remember the high-water mark of the queues of a context that closes. */
 void stats_keep_overflow(struct engine *engine, const struct weft_portal *portal);
 

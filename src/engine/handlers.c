@@ -17,6 +17,7 @@ static void on_copied(struct weft_channel *channel, struct weft_copy *copy, int 
 {
 	struct request *request = weft_container_of(copy, struct request_copy, copy)->request;
 
+	request->wire->ep->steps++;
 	wire_schedule(channel->owner);
 	request->kind->copied(request, err);
 }
@@ -122,15 +123,27 @@ static void on_disconnect(struct peer *peer)
 	ticket_forget_all(peer);
 }
 
+static void on_free(struct peer *peer)
+{
+	peers_keep_departed(&engine_of(peer_ep(peer))->inspect, peer);
+	alias_forget(peer);
+}
+
+static struct iovec take_snapshot(struct conn_ep *ep, uint32_t flags)
+{
+	return snapshot_take(&engine_of(ep)->inspect, flags);
+}
+
 const struct conn_handlers engine_conn_handlers = {
 	.alloc_peer = alloc_peer,
 	.withholds_credit = flow_shuts_out,
 	.on_connect = on_connect,
 	.on_established = alias_on_established,
-	.on_free = alias_forget,
+	.on_free = on_free,
 	.on_lose_channel = on_lose_channel,
 	.on_disconnect = on_disconnect,
 	.fail_receives = msg_fail_receives,
 	.on_departure = msg_on_departure,
 	.cancel_receives = msg_cancel_receives,
+	.take_snapshot = take_snapshot,
 };

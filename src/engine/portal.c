@@ -25,6 +25,7 @@ void engine_configure_portal(void *impl, struct weft_portal *portal)
 	struct msg_rx *rx;
 
 	engine_of(ep)->was_configured = true;
+	inspect_open(engine_of(ep));
 	if (ep_is_addressed(ep) && portal->rx.present)
 		portal->state = &ep->msg->rx[(size_t)(portal - portal->ep->receivers) /
 					     weft_ep_stride(portal->ep)];
@@ -96,6 +97,7 @@ void engine_close_portal(void *impl, struct weft_portal *portal)
 	if (engine_of(ep)->prints_stats && portal->role == WEFT_ROLE_CONNECTED)
 		stats_print(portal);
 	cm_shutdown(&rx->context);
+	snapshot_add_traffic(&engine_of(ep)->inspect.closed, &rx->context.cm.route);
 	msg_rx_stop(rx);
 	msg_rx_fini(rx);
 	if (rx->context.cm.peer)

@@ -291,6 +291,7 @@ int engine_post(void *impl, const struct weft_op *posted)
 	struct peer *peer;
 	int ret = 0;
 
+	WEFT_PROBE(post, posted->flags, posted->len, posted->tag);
 	if (ep_is_addressed(ep))
 		ret = peer_at(ep, posted->addr, &peer);
 	else

@@ -49,6 +49,11 @@ const struct weft_setting weft_upgrade_setting = {
 	.help = "Let tcp, ofi_rxm and ofi_rxd reach a peer by shm, or straight on tcp. Unset: on under weft-run with no provider named.",
 };
 
+const struct weft_setting weft_report_setting = {
+	.name = "FI_WEFT_REPORT_TO",
+	.help = "The address to which a process sends its figures as it exits. weft-run --report sets it.",
+};
+
 const struct weft_setting weft_key_setting = {
 	.name = "FI_WEFT_AUTH_KEY",
 	.help = "The job key of endpoints that have no auth_key. Only those with the same one may talk.",
@@ -62,6 +67,7 @@ const struct weft_setting *const weft_engine_settings[] = { &unexpected_max,
 							    &weft_upgrade_setting,
 							    &weft_firewall_setting,
 							    &weft_progress_thread_setting,
+&weft_report_setting,
 							    NULL };
 
 int settings_read(struct engine *engine)

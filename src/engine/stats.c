@@ -139,9 +139,4 @@ static void read_stats(struct fid_ep *fid, weft_stats_visit *visit, void *arg)
 	weft_worker_unlock(&portal->ep->worker);
 }
 
-const void *stats_extension(void *impl, const char *name)
-{
-	static const struct weft_stats_ops ops = { sizeof(ops), read_stats };
-
-	return strcmp(name, WEFT_STATS_OPS) ? NULL : &ops;
-}
+const struct weft_stats_ops stats_ops = { sizeof(stats_ops), read_stats };

@@ -7,7 +7,6 @@
 #include <unistd.h>
 
 #include "src/engine/engine.h"
-#include "util/base/launcher.h"
 #include "util/base/text.h"
 
 /* The start of each line, which names the process. With the columns, a line has at most 100. */
@@ -83,14 +82,6 @@ static void add_row(struct weft_text *text, const char *label, int link_width,
 		      bytes_cell(in.bytes).text);
 }
 
-static bool find_rank(uint64_t *rank)
-{
-	const struct weft_launcher *launcher = weft_launcher_find();
-	const char *text = launcher ? getenv(launcher->rank) : NULL;
-
-	return text && weft_setting_parse(WEFT_SETTING_INT, text, rank) && *rank <= INT_MAX;
-}
-
 /* Hosts differ at the end of the first part of their names, so a label keeps that end. */
 static void add_label(struct weft_text *label, const char *process, const char *host)
 {
@@ -110,8 +101,8 @@ static void add_table(struct weft_text *text, const struct weft_portal *portal)
 	struct weft_text label = weft_text_start(label_buf, sizeof(label_buf));
 	size_t count, link_width = 0;
 	const struct route *routes = stats_routes(portal, &count);
-	uint64_t rank;
-	bool has_rank = find_rank(&rank);
+	int rank = ((const struct conn_ep *)portal->ep->impl)->rank.rank;
+	bool has_rank = rank >= 0;
 
 	for (size_t i = 0; i < count; i++)
 		if (was_used(&routes[i]))
@@ -121,7 +112,7 @@ static void add_table(struct weft_text *text, const struct weft_portal *portal)
 	link_width = weft_max(link_width, strlen("link"));
 	gethostname(host, sizeof(host) - 1);
 	snprintf(process, sizeof(process), "%s %d", has_rank ? "rank" : "pid",
-		 has_rank ? (int)rank : getpid());
+		 has_rank ? rank : getpid());
 	add_label(&label, process, host);
 
 	weft_text_add(text, "weft: %s on %s: provider %s", process, host, portal->ep->log.provider);

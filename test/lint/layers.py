@@ -26,12 +26,13 @@ PUBLIC = Path("include/weft")
 
 # A folder may use the rows below its own, and its own row as far as that makes no circle.
 LAYERS = [
-    Layer("src/tools/info src/tools/perf src/tools/run", apart=True),
+    Layer("src/tools/info src/tools/perf src/tools/run src/tools/top", apart=True),
     Layer("src/tools"),
     Layer("src/abi src/plugin src/core"),
     Layer("prov/*", apart=True, public_only=True),
     Layer("src/link"),
     Layer("src/engine"),
+    Layer("src/engine/inspect"),
     Layer("src/engine/msg src/engine/rma", apart=True),
     Layer("src/engine/conn"),
     Layer("src/engine/wire"),

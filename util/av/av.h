@@ -52,6 +52,9 @@ static inline size_t weft_av_split(const struct weft_av *av, fi_addr_t *addr)
 /* Copy out the address at @index. Return 0, or -FI_EINVAL, not logged, if there is none. */
 int weft_av_get(struct weft_av *av, fi_addr_t index, union weft_addr *addr);
 
+/* No index from this one on has an address. */
+size_t weft_av_end(struct weft_av *av);
+
 /* Insert one address, with a @user_id or NULL. Return 0, or an error with the reason in @query. */
 int weft_av_add(struct weft_av *av, const union weft_addr *addr, const fi_addr_t *user_id,
 		bool is_firewalled, fi_addr_t *index, struct weft_query *query);

@@ -236,6 +236,16 @@ int weft_av_get(struct weft_av *av, fi_addr_t index, union weft_addr *addr)
 	return slot ? 0 : -FI_EINVAL;
 }
 
+size_t weft_av_end(struct weft_av *av)
+{
+	size_t end;
+
+	lock_table(av);
+	end = av->table->end;
+	unlock_table(av);
+	return end;
+}
+
 fi_addr_t weft_av_find(struct weft_av *av, const union weft_addr *addr)
 {
 	fi_addr_t index;

@@ -42,6 +42,7 @@ static void end(struct weft_portal *portal, const struct weft_completion *comple
 		shown.entry.op_context = work->op.context;
 		counter = flags & FI_COMPLETION ? counter : NULL;
 	}
+	WEFT_PROBE(complete, flags, shown.entry.op_context, error ? error->err : 0);
 	if (error || flags & (FI_COMPLETION | FI_MULTI_RECV))
 		push(portal, &shown, error);
 	if (counter)

@@ -2,6 +2,7 @@
 #ifndef WEFT_UTIL_EP_COMPLETE_H
 #define WEFT_UTIL_EP_COMPLETE_H
 
+#include "util/base/probe.h"
 #include "util/ep/portal.h"
 #include "util/queue/cq.h"
 
@@ -20,6 +21,7 @@ static WEFT_INLINE bool weft_portal_try_complete(struct weft_portal *portal,
 			  weft_portal_counter(portal, flags) ||
 			  !(slot = weft_cq_append(portal->tx.cq))))
 		return false;
+	WEFT_PROBE(complete, flags, completion->entry.op_context, 0);
 	/* Given a whole structure, gcc may clear it first with a slow string instruction. */
 	slot->entry.op_context = completion->entry.op_context;
 	slot->entry.flags = flags & WEFT_SHOWN_FLAGS & ~FI_REMOTE_CQ_DATA;

@@ -140,7 +140,7 @@ static bool screen_acceptor(struct peer *peer, const struct frame *frame, const 
 		auth->step = AUTH_PASSED;
 	} else if (auth->step != AUTH_NONE && auth->step != AUTH_PASSED) {
 		wire_fail(&peer->wire, FI_EKEYREJECTED, "it did not prove that it has the job key");
-	} else if (type == FRAME_WELCOME || type == FRAME_REFUSE) {
+	} else if (type == FRAME_WELCOME || type == FRAME_REFUSE || type == FRAME_INQUIRY) {
 		return true;
 	} else {
 		wire_violation(&peer->wire, "its greeting is malformed");

@@ -7,11 +7,41 @@
 /* Resets get little time, so a run of them must still leave many tries. */
 #define BACKOFF_AFTER_RESET (8 * WEFT_MSEC)
 
+static const char *const state_names[] = {
+	[CONN_IDLE] = "idle",
+	[CONN_WATCHED] = "watched",
+	[CONN_BACKING_OFF] = "backing off",
+	[CONN_CONNECT_DUE] = "about to connect",
+	[CONN_CONNECTING] = "connecting",
+	[CONN_UNAUTHENTICATED] = "accepted",
+	[CONN_REFUSING] = "refusing",
+	[CONN_REQUESTED] = "requested",
+	[CONN_CANDIDATE] = "about to resume",
+	[CONN_RETIRED] = "retired",
+	[CONN_ESTABLISHED] = "established",
+	[CONN_CLOSING] = "closing",
+};
+
+WEFT_NOINLINE void conn_probe(const struct peer *peer, const char *change)
+{
+	WEFT_PROBE(connection, peer->origin.pid ? peer->origin.rank : -1,
+		   peer->wire.link ? peer->wire.link->name : "", change);
+}
+
+void conn_note_failure(struct peer *peer, int err, const char *why)
+{
+	peer->conn.last_failure.err = err;
+	peer->conn.last_failure.why = why;
+	peer->conn.last_failure.at = weft_now();
+}
+
 void conn_set_state(struct peer *peer, enum conn_state state)
 {
 	bool shakes_hands = state == CONN_CONNECTING || state == CONN_UNAUTHENTICATED ||
 			    state == CONN_CANDIDATE;
 
+	if (state != peer->conn.state)
+		conn_probe(peer, state_names[state]);
 	if (peer->named && peer->identity != peer) {
 		peer->identity->shards_up -= peer->conn.state == CONN_ESTABLISHED;
 		peer->identity->shards_up += state == CONN_ESTABLISHED;
@@ -146,6 +176,7 @@ void conn_establish(struct peer *peer, const struct frame *greeting)
 	peer->may_have_lost = false;
 	peer->conn.came_by_alias = false;
 	peer->conn.disputed_since = 0;
+	peer->conn.last_failure.err = 0;
 	peer->conn.inject_waits = false;
 	peer->conn.attempt.waited = 0;
 	peer->wire.out.unreported = 0;

@@ -11,6 +11,9 @@
 
 #include "src/engine/wire/request.h"
 #include "util/base/hash.h"
+#include "util/base/launcher.h"
+
+#define ANSWER_MAX ((size_t)8 << 20) /* To an inquiry. */
 
 struct path;
 struct peer;
@@ -37,7 +40,7 @@ enum conn_state {
 	CONN_CONNECT_DUE,     /* The next service connects. */
 	CONN_CONNECTING,      /* We are the initiator, and wait for the welcome. */
 	CONN_UNAUTHENTICATED, /* We have accepted a channel, and wait for its hello. */
-	CONN_REFUSING,	      /* Our refusal of that hello has yet to go. */
+	CONN_REFUSING,	      /* Our refusal, or our answer to an inquiry, has yet to go. */
 	CONN_REQUESTED,	      /* FI_EP_MSG: the application has yet to accept or reject. */
 	CONN_CANDIDATE,	      /* It has named a connection to resume, and waits for the switch. */
 	CONN_RETIRED,	      /* The next service ends its channel, which nobody misses. */
@@ -70,6 +73,15 @@ struct candidate {
 	uint64_t received;	  /* The count in that SWITCH. */
 };
 
+/* What weft-top asks of a peer: see inquiry.c. */
+struct inquiry {
+	uint32_t flags;
+	bool is_answered;
+	const struct peer *speaker; /* Whose channel the pieces come by: several paths may answer. */
+	struct iovec answer;	    /* From malloc. */
+	size_t room;
+};
+
 struct conn {
 	struct resume *resume; /* From the first hello on a link that resumes, or NULL. */
 	struct candidate candidate;
@@ -79,6 +91,14 @@ struct conn {
 	bool came_by_alias;	 /* The peer connected to another of our addresses than our name. */
 	uint64_t disputed_since; /* Since then, another endpoint has called with its name. */
 	bool inject_waits;	 /* An inject was turned away for want of a connection. */
+	bool is_answering;	 /* The channel is an inquirer's, and its snapshot is queued. */
+	struct inquiry *inquiry; /* Ours, in place of a hello. Or NULL. */
+	/* Of a connection or an attempt at one, since the last was established. */
+	struct {
+		int err;
+		const char *why;
+		uint64_t at;
+	} last_failure;
 	/* Our attempt to connect, over all links and retries. */
 	struct {
 		uint64_t since, watched_since;
@@ -140,6 +160,8 @@ struct peer {
 	size_t users;	      /* The index table, unexpected messages, shards and second records. */
 	uint64_t incarnation; /* A random number, which tells a restarted peer from the old one. */
 	uint32_t connections; /* How many have been established. It wraps, but never to 0. */
+	struct origin origin; /* Zeros until it has connected. */
+	uint32_t snapshot_index; /* Its place in the last snapshot. */
 	bool was_up;	      /* It, or one of its shards, has had a connection. */
 	bool presumed_dead;   /* It has reset a handshake, or a send to it has failed. */
 	bool said_goodbye;    /* It has closed in good order, and not connected since. */
@@ -171,6 +193,8 @@ struct conn_handlers {
 	void (*on_departure)(struct peer *peer);
 	/* A connected endpoint will receive no more. */
 	void (*cancel_receives)(struct rx_context *rx);
+	/* Return the answer to an inquiry, from malloc; or NULL without memory. */
+	struct iovec (*take_snapshot)(struct conn_ep *ep, uint32_t flags);
 };
 
 /* The steps that differ between FI_EP_RDM and FI_EP_MSG. */
@@ -207,6 +231,7 @@ struct conn_ep {
 	bool trusts_indices;	   /* The endpoint hears of each removal from the address vector. */
 	bool closing, refuses_all; /* Between the two, a peer may still resume. */
 	bool is_private;	   /* See weft_engine_open_private(). */
+	bool is_inquirer;	   /* It is weft-top's own, and says no hello. */
 	struct msg_ep *msg;
 	struct rma_ep *rma;
 	const struct conn_handlers *handlers;
@@ -239,6 +264,7 @@ struct conn_ep {
 	uint64_t linger; /* FI_WEFT_LINGER_MS in nanoseconds, or UINT64_MAX if it is not set. */
 	struct weft_list in_process; /* See linger.c. */
 	pid_t pid;
+	struct weft_rank rank;
 	struct {
 		bool absent, not_accepting, lingering, at_limit;
 	} told;
@@ -294,6 +320,7 @@ static inline const union weft_addr *peer_name(const struct peer *peer)
 /* peer.c: finding and keeping peers. */
 struct peer *peer_new(struct conn_ep *ep);
 void peer_free(struct peer *peer);
+void peer_drop_inquiry(struct peer *peer);
 /* Drop one of its users. */
 void peer_release(struct peer *peer);
 /* Have a new record count as the same peer as @other. */
@@ -405,6 +432,10 @@ void conn_start(struct peer *peer);
 /* Connect for a directed receive: only a connection tells of a peer's death, or of its goodbye. */
 void conn_watch(struct peer *peer);
 
+/* inquiry.c: the first two are the ask and collect of struct inquiry_ops. */
+int inquiry_start(struct peer *peer, uint32_t flags);
+int inquiry_collect(struct peer *peer, struct iovec *answer);
+
 /* cm.c: FI_EP_MSG. */
 extern const struct conn_ops cm_conn_ops;
 extern const struct weft_cm_ops cm_ops;
@@ -422,5 +453,7 @@ void linger_nap(struct conn_ep *ep, uint64_t since);
 /* Between these two calls, another endpoint's close that waits for long drives this one too. */
 void linger_enlist(struct conn_ep *ep);
 void linger_unlist(struct conn_ep *ep);
+/* Visit each of those endpoints under its lock, if that comes free within @patience. */
+void linger_visit_endpoints(void (*visit)(struct conn_ep *ep), uint64_t patience);
 
 #endif

@@ -44,6 +44,7 @@ static void tell_of_limit(struct peer *peer, const char *why)
 
 static void give_up(struct peer *peer, int err, const char *why)
 {
+	conn_note_failure(peer, err, why);
 	peer->wire.route = NULL;
 	resume_end(peer);
 	/* A peer that was never up may not have started yet, and receives are in no hurry. */
@@ -117,9 +118,12 @@ static void say_hello(struct peer *speaker, struct peer *peer, uint32_t flags)
 {
 	const struct resume *resume = peer->conn.resume;
 	struct conn_ep *ep = peer_ep(peer);
-	uint16_t rx_count = (uint16_t)ep->rx_count;
 	uint8_t payload[HELLO_MAX], *end = payload;
 
+	if (peer->conn.inquiry) {
+		inquiry_greet(speaker, peer);
+		return;
+	}
 	if (speaker->wire.link->resumes) {
 		peer->wire.credit.withheld = resume->withholds_credit;
 		flags |= FRAME_RESUMES | (resume->withholds_credit ? FRAME_NO_CREDIT : 0);
@@ -130,8 +134,7 @@ static void say_hello(struct peer *speaker, struct peer *peer, uint32_t flags)
 	}
 	end = mempcpy(end, &ep->name, ep->format->len);
 	end = mempcpy(end, &peer->addr, ep->format->len);
-	end = mempcpy(end, &rx_count, sizeof(rx_count));
-	end += shard_list_write(ep, end);
+	end = conn_write_greeting_tail(ep, end);
 	conn_greet(speaker,
 		   (struct frame){ frame_control(FRAME_HELLO | flags, (size_t)(end - payload)),
 				   WIRE_GREETING, ep->incarnation },
@@ -173,6 +176,9 @@ static void try_routes(struct peer *peer, struct route *route, int err, const ch
 			say_hello(peer, peer, upgrade_hello_flags(peer));
 			return;
 		}
+		if (peer->conn.resume && peer->conn.resume->current &&
+		    peer->conn.resume->current->route == route)
+			peer->conn.resume->current->outcome = (struct path_outcome){ -ret, NULL };
 		if (ret != -FI_EADDRNOTAVAIL || peer->wire.route == route) {
 			err = -ret;
 			why = err == FI_EACCES ? "it is another user's" NEEDS_KEY : NULL;
@@ -249,6 +255,7 @@ void connect_recover(struct peer *peer, enum conn_state was)
 			   wire->failure.err, wire->failure.why);
 		return;
 	}
+	conn_note_failure(peer, wire->failure.err, wire->failure.why);
 	resume_end(peer);
 	/* The error of one context of a scalable endpoint tells the others nothing. */
 	told = conn_fail_operations(peer, wire->failure.err, wire->failure.why, true) &&

@@ -53,15 +53,26 @@ void conn_greet(struct peer *peer, struct frame hello, const void *payload)
 		wire_flush(&peer->wire);
 }
 
+uint8_t *conn_write_greeting_tail(const struct conn_ep *ep, uint8_t *room)
+{
+	uint16_t rx_count = (uint16_t)ep->rx_count;
+
+	room = mempcpy(room, &rx_count, sizeof(rx_count));
+	room = mempcpy(room, &(struct origin){ ep->rank.rank, ep->pid }, sizeof(struct origin));
+	return room + shard_list_write(ep, room);
+}
+
 static void on_greeting(struct peer *peer, const struct frame *frame, const void *payload)
 {
 	const struct conn_ops *ops = peer_ep(peer)->ops;
 	bool initiates = conn_state(peer) == CONN_CONNECTING;
+	enum frame_type type = frame_type(frame->control);
 
 	if (initiates && !weft_list_empty(&peer->wire.requests.frames))
 		wire_violation(&peer->wire, "it answered before it had heard the greeting");
-	else if (!initiates && frame_type(frame->control) != ops->hello &&
-		 !(frame_type(frame->control) == FRAME_RESUME && ep_is_addressed(peer_ep(peer))))
+	else if (!initiates && type != ops->hello &&
+		 !((type == FRAME_RESUME || type == FRAME_INQUIRY) &&
+		   ep_is_addressed(peer_ep(peer))))
 		conn_refuse(peer, EPROTOTYPE, NULL, 0);
 	else
 		ops->on_greeting(peer, frame, payload);
@@ -77,9 +88,13 @@ static bool is_expected(const struct peer *peer, enum frame_type type)
 {
 	if (conn_state(peer) == CONN_CANDIDATE)
 		return type == FRAME_SWITCH;
+	if (type == FRAME_WELCOME || type == FRAME_INQUIRY)
+		return conn_state(peer) == CONN_CONNECTING ?
+			       peer_ep(peer)->is_inquirer == (type == FRAME_INQUIRY) :
+			       type == FRAME_INQUIRY;
 	return type == FRAME_CHALLENGE || type == FRAME_PROOF ||
 	       (conn_state(peer) == CONN_CONNECTING ?
-			type == FRAME_WELCOME || type == FRAME_REFUSE :
+			type == FRAME_REFUSE :
 			frame_is_first_greeting(type));
 }
 

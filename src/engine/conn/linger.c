@@ -104,6 +104,24 @@ void linger_unlist(struct conn_ep *ep)
 	weft_process_unlock(WEFT_LOCK_ENGINES);
 }
 
+void linger_visit_endpoints(void (*visit)(struct conn_ep *ep), uint64_t patience)
+{
+	pid_t pid = getpid();
+
+	if (!weft_process_trylock(WEFT_LOCK_ENGINES, patience))
+		return;
+	weft_list_for_each(node, &endpoints) {
+		struct conn_ep *ep = weft_container_of(node, struct conn_ep, in_process);
+		struct weft_worker *worker = &ep->wires.ep->worker;
+
+		if (ep->pid != pid || !weft_shared_trylock(&worker->lock, patience))
+			continue;
+		visit(ep);
+		weft_worker_unlock(worker);
+	}
+	weft_process_unlock(WEFT_LOCK_ENGINES);
+}
+
 /*
  * The peer may be another endpoint of this process, or be waiting in a close of its own for one,
  * and no other thread need be there to drive that endpoint. One whose lock is taken is being

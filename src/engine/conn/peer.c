@@ -49,12 +49,21 @@ bool peer_learn_name(struct peer *peer, const union weft_addr *name)
 	return true;
 }
 
+void peer_drop_inquiry(struct peer *peer)
+{
+	if (peer->conn.inquiry)
+		free(peer->conn.inquiry->answer.iov_base);
+	free(peer->conn.inquiry);
+	peer->conn.inquiry = NULL;
+}
+
 void peer_free(struct peer *peer)
 {
 	struct conn_ep *ep = peer_ep(peer);
 
 	ep->handlers->on_free(peer);
 	drop_alias(peer);
+	peer_drop_inquiry(peer);
 	if (peer->named)
 		weft_hash_remove(&ep->by_address, &peer->by_address);
 	conn_stop_timer(peer);

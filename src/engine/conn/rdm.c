@@ -38,6 +38,7 @@ struct greeting {
 	struct resume_terms terms;
 	const uint8_t *names;
 	uint16_t rx_count;
+	struct origin origin;
 	struct peer_shards shards;
 };
 
@@ -45,7 +46,7 @@ static bool read_greeting(const struct peer *peer, const struct frame *frame,
 			  const uint8_t *payload, size_t names_len, struct greeting *greeting)
 {
 	size_t terms_len = frame->control & FRAME_RESUMES ? sizeof(greeting->terms) : 0;
-	size_t end = terms_len + names_len + sizeof(greeting->rx_count);
+	size_t end = terms_len + names_len + sizeof(greeting->rx_count) + sizeof(greeting->origin);
 
 	if (frame_len(frame->control) < end)
 		return false;
@@ -55,6 +56,7 @@ static bool read_greeting(const struct peer *peer, const struct frame *frame,
 	weft_copy(&greeting->terms, payload, terms_len);
 	greeting->names = payload + terms_len;
 	memcpy(&greeting->rx_count, greeting->names + names_len, sizeof(greeting->rx_count));
+	memcpy(&greeting->origin, payload + end - sizeof(greeting->origin), sizeof(greeting->origin));
 	return shard_list_read(peer_ep(peer), payload + end, frame_len(frame->control) - end,
 			       &greeting->shards);
 }
@@ -62,7 +64,6 @@ static bool read_greeting(const struct peer *peer, const struct frame *frame,
 /* Return the length of the payload. @resume may be NULL. */
 static size_t write_welcome(const struct conn_ep *ep, const struct resume *resume, uint8_t *payload)
 {
-	uint16_t rx_count = (uint16_t)ep->rx_count;
 	uint8_t *end = payload;
 
 	if (resume)
@@ -71,8 +72,7 @@ static size_t write_welcome(const struct conn_ep *ep, const struct resume *resum
 						      resume->proposed + 1 },
 			      sizeof(struct resume_terms));
 	end = mempcpy(end, &ep->name, ep->format->len);
-	end = mempcpy(end, &rx_count, sizeof(rx_count));
-	return (size_t)(end - payload) + shard_list_write(ep, end);
+	return (size_t)(conn_write_greeting_tail(ep, end) - payload);
 }
 
 static void welcome(struct peer *peer, const struct greeting *hello)
@@ -86,6 +86,7 @@ static void welcome(struct peer *peer, const struct greeting *hello)
 		return;
 	}
 	peer->wire.out.rx_count = hello->rx_count;
+	peer->origin = hello->origin;
 	conn_welcome(peer, &hello->frame, hello->resumes ? FRAME_RESUMES : 0, payload,
 		     write_welcome(peer_ep(peer), peer->conn.resume, payload));
 	if (hello->resumes)
@@ -282,6 +283,7 @@ static void on_welcome(struct peer *speaker, const struct frame *frame, const vo
 	if (speaker != peer)
 		adopt(peer, speaker);
 	peer->wire.out.rx_count = welcome.rx_count;
+	peer->origin = welcome.origin;
 	conn_establish(peer, frame);
 	if (welcome.resumes) {
 		peer_ep(peer)->first_path_loses = candidate.of &&
@@ -298,7 +300,9 @@ static void on_greeting(struct peer *peer, const struct frame *frame, const void
 {
 	const struct resume *resume = peer->conn.candidate.of;
 
-	if (frame_type(frame->control) == FRAME_RESUME || (resume && resume->peer->wire.resend))
+	if (frame_type(frame->control) == FRAME_INQUIRY)
+		inquiry_on_frame(peer, frame, payload);
+	else if (frame_type(frame->control) == FRAME_RESUME || (resume && resume->peer->wire.resend))
 		resume_on_greeting(peer, frame, payload);
 	else if (frame_type(frame->control) == FRAME_HELLO)
 		on_hello(peer, frame, payload);

@@ -75,6 +75,7 @@ static void tell_of_resume(struct resume *resume, bool has_moved)
 	union weft_sockaddr sa = { 0 };
 	char text[WEFT_ERR_DATA_MAX];
 
+	conn_probe(resume->peer, has_moved ? "moved" : "resumed");
 	ep->resumed++;
 	ep->moved += has_moved;
 	memcpy(&sa, resume->current ? resume->current->address : resume->peer_host,
@@ -257,6 +258,7 @@ void resume_break(struct resume *resume, int err, const char *why)
 
 static void end_channel(struct resume *resume)
 {
+	conn_probe(resume->peer, "without a channel");
 	wire_lose_channel(&resume->peer->wire);
 	peer_ep(resume->peer)->handlers->on_lose_channel(resume->peer);
 }

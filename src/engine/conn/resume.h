@@ -17,6 +17,12 @@
 
 #include "src/engine/conn/steps.h"
 
+/* How the last try of a path has ended. */
+struct path_outcome {
+	int err;	 /* Positive, or 0. */
+	const char *why; /* Static text, or NULL. */
+};
+
 /* One address of the peer, on one link. */
 struct path {
 	struct weft_list node;
@@ -27,6 +33,7 @@ struct path {
 	/* In the present search. */
 	bool has_failed, is_ruled_out;
 	uint64_t due, back_off;
+	struct path_outcome outcome;
 };
 
 enum search_goal {
@@ -173,6 +180,11 @@ void search_serve(struct resume *resume, void (*dial)(struct peer *candidate));
 void search_on_failure(struct peer *candidate);
 /* The peer's own attempt at first contact has failed. Return whether the search goes on alone. */
 bool search_take_over(struct resume *resume, int err, const char *why);
+/*
+ * Tell whether @path has been tried, and how that stands. The error is FI_ETIMEDOUT while no host
+ * answers, and 0 if one has taken our greeting.
+ */
+bool search_outcome(struct resume *resume, const struct path *path, struct path_outcome *outcome);
 /* Plan the next try of the paths that are preferred to the present one, if there are any. */
 void search_plan_better(struct resume *resume, bool afresh);
 

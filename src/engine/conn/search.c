@@ -99,6 +99,8 @@ static void order_paths(struct resume *resume, uint64_t now, bool is_silent)
 					     path->route != resume->peer->wire.route :
 					     goal == SEARCH_BETTER && is_past;
 		path->has_failed = false;
+		if (goal != SEARCH_FIRST)
+			path->outcome.err = 0;
 		path->back_off = BACK_OFF_MIN;
 		path->due = due;
 		due += path != resume->current && !path->is_ruled_out ? STAGGER : 0;
@@ -205,6 +207,7 @@ static void on_path_failure(struct resume *resume, struct path *path, int err, c
 	bool pulls_next = true;
 
 	path->has_failed = true;
+	path->outcome = (struct path_outcome){ err, why };
 	path->due = now + path->back_off;
 	path->back_off = weft_min(weft_max(2 * path->back_off, BACK_OFF_MIN),
 				  search->verdict == UINT64_MAX ? BACK_OFF_MAX : GRACE / 6);
@@ -277,15 +280,6 @@ bool search_take_over(struct resume *resume, int err, const char *why)
 	return false;
 }
 
-/* Tell whether the peer's host has what was written on a channel that is in its handshake. */
-static bool has_reached_host(struct wire *wire)
-{
-	if (!wire->channel || wire->out.blocked || wire->channel->silent_since)
-		return false;
-	wire->channel->expendable = 0;
-	return !wire->link->flushed || wire->link->flushed(wire->channel);
-}
-
 /*
  * Some links take a greeting before they are connected, and only the peer's process answers their
  * connect. Such a link alone knows a stopped peer from a silent host.
@@ -336,7 +330,7 @@ static void try_path(struct resume *resume, struct path *path, uint64_t now,
 
 		if (candidate->conn.candidate.path != path)
 			continue;
-		if (conn_state(candidate) != CONN_CONNECTING || has_reached_host(&candidate->wire))
+		if (conn_state(candidate) != CONN_CONNECTING || wire_has_reached_host(&candidate->wire))
 			return;
 		last = candidate;
 		count++;
@@ -366,7 +360,7 @@ static struct prospects survey(struct resume *resume, uint64_t now)
 	weft_list_for_each(node, &resume->candidates) {
 		struct candidate *candidate = &candidate_at(node)->conn.candidate;
 		struct wire *wire = &candidate_at(node)->wire;
-		bool is_reached = candidate->answered || has_reached_host(wire);
+		bool is_reached = candidate->answered || wire_has_reached_host(wire);
 
 		prospects.is_reached |= is_reached;
 		/* A channel that is about to report its end has nothing left to flush either. */
@@ -504,4 +498,22 @@ void search_serve(struct resume *resume, void (*dial)(struct peer *candidate))
 	if (now < prospects.quiet_until)
 		next = weft_min(next, prospects.quiet_until);
 	step_at(resume, next, now);
+}
+
+bool search_outcome(struct resume *resume, const struct path *path, struct path_outcome *outcome)
+{
+	struct wire *own = &resume->peer->wire;
+	bool is_in_use = path == resume->current && own->channel;
+	bool is_reached = is_in_use && !own->resend && wire_has_reached_host(own);
+
+	weft_list_for_each(node, &resume->candidates) {
+		if (candidate_at(node)->conn.candidate.path != path)
+			continue;
+		is_in_use = true;
+		is_reached |= wire_has_reached_host(&candidate_at(node)->wire);
+	}
+	*outcome = is_reached	     ? (struct path_outcome){ 0 } :
+		   path->outcome.err ? path->outcome :
+				       (struct path_outcome){ FI_ETIMEDOUT, NULL };
+	return is_in_use || path->outcome.err;
 }

@@ -52,6 +52,9 @@ void conn_recover(struct peer *peer)
 		conn_disconnect(peer);
 		return;
 	}
+	if (was == CONN_CONNECTING && channel && peer->conn.resume && peer->conn.resume->current)
+		peer->conn.resume->current->outcome =
+			(struct path_outcome){ err, peer->wire.failure.why };
 	/* Without a last receipt, a peer that closes would try to resume. */
 	if (peer->wire.resend && peer->said_goodbye)
 		resend_write_receipt(&peer->wire, FRAME_RECEIPT);

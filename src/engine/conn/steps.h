@@ -38,7 +38,8 @@ static inline void conn_stop_timer(struct peer *peer)
 
 static inline bool conn_has_sends(const struct peer *peer)
 {
-	return peer->conn.inject_waits || !weft_list_empty(&peer->wire.requests.queued);
+	return peer->conn.inject_waits || peer->conn.inquiry ||
+	       !weft_list_empty(&peer->wire.requests.queued);
 }
 
 /* Tell whether the peer may have heard our hello, and has not answered it. */
@@ -53,6 +54,10 @@ static inline bool conn_hello_is_out(const struct peer *peer)
 void conn_set_state(struct peer *peer, enum conn_state state);
 /* Go to CONN_BACKING_OFF or CONN_WATCHED, and after a growing delay to CONN_CONNECT_DUE. */
 void conn_back_off(struct peer *peer, enum conn_state state);
+/* Tell a tracer of a change, which conn_set_state() does for each new state. */
+void conn_probe(const struct peer *peer, const char *change);
+/* Remember why a connection has ended, or an attempt at one. */
+void conn_note_failure(struct peer *peer, int err, const char *why);
 /* Take an accepted channel off the lists of unauthenticated ones. */
 void conn_unlist(struct peer *peer);
 /* Have the next service end a nameless peer's channel, with no more ado. */
@@ -89,7 +94,7 @@ int auth_check_target(struct peer *peer, struct weft_link *link, const union wef
 #define SHARD_LIST_MAX (4 + (size_t)(WEFT_SHARDS_MAX - 1) * WEFT_ADDR_MAX)
 #define HELLO_MAX                                                                     \
 	(sizeof(struct resume_terms) + (size_t)2 * WEFT_ADDR_MAX + sizeof(uint16_t) + \
-	 SHARD_LIST_MAX)
+	 sizeof(struct origin) + SHARD_LIST_MAX)
 _Static_assert(HELLO_MAX <= FRAME_WHOLE_MAX, "a greeting must come whole");
 /* Write what our greeting says of shards, which may be nothing. Return its length. */
 size_t shard_list_write(const struct conn_ep *ep, uint8_t *room);
@@ -126,6 +131,9 @@ bool upgrade_has_strayed(const struct peer *peer, const struct frame *welcome);
 /* handshake.c: say hello on a new channel. */
 void conn_greet(struct peer *peer, struct frame hello, const void *payload);
 
+/* Write what a hello and a welcome of FI_EP_RDM both end with, and return the end. */
+uint8_t *conn_write_greeting_tail(const struct conn_ep *ep, uint8_t *room);
+
 /* The peer that we are connecting to has turned out to be closing in good order. */
 void conn_on_closing_acceptor(struct wire *wire);
 
@@ -151,6 +159,10 @@ void conn_try_shutdown(struct peer *peer);
 /* connect.c: the connect and recover of FI_EP_RDM. */
 void connect_next(struct peer *peer);
 void connect_recover(struct peer *peer, enum conn_state was);
+
+/* inquiry.c: say @peer's inquiry on the channel of @speaker, which is that peer or a candidate. */
+void inquiry_greet(struct peer *speaker, const struct peer *peer);
+void inquiry_on_frame(struct peer *peer, const struct frame *frame, const void *payload);
 
 /* linger.c: tell whether a peer would miss an answer, or a send that was reported done. */
 bool linger_is_owed(struct peer *peer);

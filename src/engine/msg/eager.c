@@ -8,7 +8,7 @@ static void account(const struct envelope *envelope)
 {
 	struct wire *wire = &envelope->peer->wire;
 
-	count_message(wire->route->received, TRAFFIC_EAGER, envelope->control, envelope->len);
+	count_received(wire, TRAFFIC_EAGER, envelope->control, envelope->len);
 	credit_charge(wire, envelope->len);
 }
 
@@ -158,6 +158,8 @@ static WEFT_INLINE bool receive_plain(struct peer *peer, struct frame frame, con
 	completion = weft_cq_append(peer->rx->portal->fast_rx_cq);
 	if (weft_unlikely(!completion))
 		return false;
+	WEFT_PROBE(match, frame.word0, len, 0);
+	WEFT_PROBE(complete, receive->flags, receive->context, 0);
 	/* Given a whole structure, gcc may clear it first with a slow string instruction. */
 	completion->entry.op_context = receive->context;
 	completion->entry.flags = (receive->flags & WEFT_SHOWN_FLAGS) | cq_data_flag(frame.control);
@@ -179,7 +181,7 @@ static WEFT_INLINE bool receive_plain(struct peer *peer, struct frame frame, con
 		weft_pool_put(receive_pool(queues, 1), receive);
 		credit_charge(&peer->wire, len);
 	}
-	count_message(peer->wire.route->received, TRAFFIC_EAGER, frame.control, len);
+	count_received(&peer->wire, TRAFFIC_EAGER, frame.control, len);
 	copy_to_user(&(struct iovec){ buf, len }, 1, 0, payload, len);
 	return true;
 }

@@ -30,12 +30,13 @@ static WEFT_INLINE bool send_frame(struct fid_ep *fid, uint64_t flags, const voi
 	if (weft_unlikely(!peer || len >= peer->wire.fast_limit ||
 			  !credit_allows(&peer->wire, len) || (!buf && len)))
 		return false;
+	WEFT_PROBE(post, flags | FI_SEND, len, tag);
 	if (weft_unlikely(!peer->wire.send(
 		    peer->wire.channel, frame_control(FRAME_MESSAGE | frame_flags_of(flags), len),
 		    tag, data, buf, len)))
 		return false;
 	credit_spend(&peer->wire, len);
-	count_message(peer->wire.route->sent, TRAFFIC_EAGER, frame_flags_of(flags), len);
+	count_sent(&peer->wire, TRAFFIC_EAGER, frame_flags_of(flags), len);
 	weft_idle_end();
 	return true;
 }
@@ -55,6 +56,7 @@ static WEFT_INLINE void complete_send(struct fid_ep *fid, uint64_t flags, void *
 	struct weft_cq *cq = portal_of(fid)->tx.cq;
 	struct weft_completion *slot = weft_cq_append(cq);
 
+	WEFT_PROBE(complete, flags | FI_SEND, context, 0);
 	if (weft_likely(slot))
 		*slot = done;
 	else
@@ -95,6 +97,7 @@ static WEFT_INLINE bool try_recv(struct fid_ep *fid, uint64_t flags, void *buf, 
 	if (weft_unlikely(!match_empty(&queues->unexpected[tagged]) || !pool->kept ||
 			  (!buf && len)))
 		return false;
+	WEFT_PROBE(post, flags | FI_RECV, len, tag);
 	receive = weft_pool_reuse(pool);
 	receive->context = context;
 	receive->flags = flags | rx->fast_flags;

@@ -84,6 +84,13 @@ struct stall {
 	bool told_of_cap, told_of_cq_data, told_of_drop;
 };
 
+/* A program that probes in a loop waits for this, as if it were a receive. */
+struct missed_peek {
+	uint64_t tag, ignore;
+	fi_addr_t source;
+	uint64_t call; /* The progress call that followed it, or 0 if the last peek found a message. */
+};
+
 struct msg_ep {
 	struct conn_ep *conn;
 	struct msg_rx *rx; /* One for each receive context; NULL in a hub, whose own come and go. */
@@ -97,6 +104,7 @@ struct msg_ep {
 	bool cap_is_set;
 	struct peer *exempt; /* The departed peer whose messages the default cap leaves out. */
 	struct stall stall;
+	struct missed_peek last_miss;
 	uint64_t shared_tickets[WEFT_SHARED_TICKETS / 64]; /* A bit for each that is issued. */
 };
 

@@ -18,6 +18,8 @@ struct receive *receive_take(const struct envelope *envelope)
 		else
 			receive_dequeue(posted, receive);
 	}
+	if (receive)
+		WEFT_PROBE(match, envelope->tag, envelope->len, 0);
 	return receive;
 }
 

@@ -95,6 +95,7 @@ static bool give_unexpected(struct match_queue *queue, struct unexpected *unexpe
 	bool serve = frame_type(envelope->control) == FRAME_RTS ||
 		     !weft_list_empty(&ep->wires.starved);
 
+	WEFT_PROBE(match, envelope->tag, envelope->len, 1);
 	if (!start_receive(unexpected, receive))
 		return false;
 	if (!receive)
@@ -187,6 +188,9 @@ static int peek(struct msg_rx *rx, const struct weft_op *op, struct peer *source
 	    unexpected->hidden_at == unexpected->envelope.peer->wire.ep->ep->worker.calls)
 		unexpected = NULL;
 	rx->missed_tag = unexpected ? 0 : op->tag;
+	rx->context.ep->msg->last_miss =
+		(struct missed_peek){ op->tag, op->ignore, source ? source->index : FI_ADDR_NOTAVAIL,
+				      unexpected ? 0 : op->portal->ep->worker.calls + 1 };
 	if (!unexpected) {
 		report_op(op, &(struct envelope){ .rx = rx, .tag = op->tag },
 			  &(struct weft_error){ .err = FI_ENOMSG });
@@ -286,6 +290,7 @@ int msg_post_recv(void *impl, const struct weft_op *op)
 	struct unexpected *unexpected;
 	int ret;
 
+	WEFT_PROBE(post, op->flags, op->len, op->tag);
 	if ((op->flags & (FI_CLAIM | FI_PEEK)) == FI_CLAIM)
 		return take_claimed(rx, op);
 	ret = op->addr == FI_ADDR_UNSPEC ? 0 : find_source(rx, op->addr, &source);

@@ -58,10 +58,16 @@ static inline struct envelope envelope_of(struct peer *peer, const struct frame 
 	};
 }
 
-static inline void count_message(struct traffic_counter *counters, enum traffic protocol,
-				 uint32_t control, size_t len)
+static inline void count_sent(struct wire *wire, enum traffic protocol, uint32_t control,
+			      size_t len)
 {
-	traffic_count(&counters[protocol + !!(control & FRAME_TAGGED)], len);
+	wire_count_sent(wire, protocol + !!(control & FRAME_TAGGED), len);
+}
+
+static inline void count_received(struct wire *wire, enum traffic protocol, uint32_t control,
+				  size_t len)
+{
+	traffic_count(&wire->route->received[protocol + !!(control & FRAME_TAGGED)], len);
 }
 
 static inline struct weft_pool *receive_pool(struct match_queues *queues, size_t iov_count)

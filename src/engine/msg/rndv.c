@@ -162,7 +162,7 @@ void rndv_start(struct send *send)
 				     len),
 		     len);
 	credit_spend(wire, len);
-	count_message(wire->route->sent, TRAFFIC_RENDEZVOUS, request->frame.control, request->len);
+	count_sent(wire, TRAFFIC_RENDEZVOUS, request->frame.control, request->len);
 }
 
 const struct iovec *rndv_exposed(struct weft_channel *channel, uint64_t id, size_t *count)

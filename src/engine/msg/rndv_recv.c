@@ -297,7 +297,7 @@ void rndv_on_rts(struct wire *wire, const struct frame *frame, const void *paylo
 		receive_end(receive, &envelope, &(struct weft_error){ .err = FI_ENOMEM });
 		wire_fail(wire, FI_ENOMEM, "no memory to answer its RTS");
 	}
-	count_message(wire->route->received, TRAFFIC_RENDEZVOUS, frame->control, envelope.len);
+	count_received(wire, TRAFFIC_RENDEZVOUS, frame->control, envelope.len);
 	credit_charge(wire, len);
 	flow_consider_growth(peer_of(wire), envelope.len);
 }

@@ -47,7 +47,7 @@ static void start_eager(struct operation *op)
 
 	operation_start(op, &eager_kind);
 	credit_spend(wire, op->request.len);
-	count_message(wire->route->sent, TRAFFIC_EAGER, frame_flags_of(op->flags), op->request.len);
+	count_sent(wire, TRAFFIC_EAGER, frame_flags_of(op->flags), op->request.len);
 }
 
 static bool start_send(struct request *request)

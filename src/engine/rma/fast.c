@@ -52,6 +52,7 @@ static WEFT_INLINE bool start(struct conn_ep *ep, const struct weft_short_access
 			  (rma_has_result(opcode) && !id) ||
 			  !(rma = weft_pool_get(&ep->wires.request_pool))))
 		return false;
+	WEFT_PROBE(post, access->flags, len, 0);
 	body.header = (struct rma_header){ len, id, opcode, 1, access->datatype, access->op, 0 };
 	if (data_len)
 		copy_from_user(body.data, WEFT_ONE(access->data, len), 0, len);
@@ -150,7 +151,7 @@ static WEFT_INLINE bool serve(struct peer *peer, const struct frame *frame,
 		send_result(peer, header, opcode == RMA_READ ? memory : results);
 	else
 		acknowledge(peer);
-	count_rma(peer->wire.route->received, opcode, len);
+	traffic_count(&peer->wire.route->received[rma_traffic(opcode)], len);
 	return true;
 }
 

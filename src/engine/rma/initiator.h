@@ -71,7 +71,7 @@ static WEFT_INLINE void rma_start(struct rma_op *rma, const struct request_kind 
 	if (rma->op.flags & FI_REMOTE_CQ_DATA)
 		credit_spend(wire, 0);
 	peer_of(wire)->rma->unanswered += rma->load;
-	count_rma(wire->route->sent, rma->opcode, rma->span);
+	wire_count_sent(wire, rma_traffic(rma->opcode), rma->span);
 }
 
 /* framed.c */

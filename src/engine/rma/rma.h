@@ -74,9 +74,9 @@ static inline size_t rma_load(enum rma_opcode opcode, size_t len)
 	return 1 + (opcode >= RMA_FETCH ? len / 1024 : 0);
 }
 
-static inline void count_rma(struct traffic_counter *counters, enum rma_opcode opcode, size_t len)
+static inline enum traffic rma_traffic(enum rma_opcode opcode)
 {
-	traffic_count(&counters[TRAFFIC_WRITE + weft_min(opcode, RMA_ATOMIC)], len);
+	return TRAFFIC_WRITE + (enum traffic)weft_min(opcode, RMA_ATOMIC);
 }
 
 /* fast.c: give a portal the fast path, if it can have one. */

@@ -101,7 +101,7 @@ bool target_admit(struct target_op *op, struct wire *wire, const struct frame *f
 					  op->header.range_count, op->rights, &op->memory);
 	if (weft_unlikely(ret))
 		refuse(op, -ret);
-	count_rma(wire->route->received, op->header.opcode, op->len);
+	traffic_count(&wire->route->received[rma_traffic(op->header.opcode)], op->len);
 	return true;
 }
 

@@ -5,7 +5,7 @@
  * with the other order fails the handshake.
  *
  * To add a type of frame:
- * - Give it a number after FRAME_SWITCH (28 and 29 are free), and raise WIRE_VERSION.
+ * - Give it a number after FRAME_INQUIRY (29 is free), and raise WIRE_VERSION.
  * - Send it with output_control(). Such frames cost no credit, so bound how many a peer can cause.
  * - Write a frame_handler in the folder of its protocol, and list that in src/engine/handlers.c.
  *   The handler checks the payload's length, and may queue frames but not write them. Only
@@ -19,7 +19,7 @@
 #include <weft/link.h>
 
 /* Raise the version with any change here. The heads that carry a greeting never change. */
-#define WIRE_VERSION 8
+#define WIRE_VERSION 9
 #define WIRE_MAGIC UINT64_C(0x57656674)
 #define WIRE_GREETING (WIRE_MAGIC << 32 | WIRE_VERSION)
 
@@ -27,10 +27,10 @@
 enum frame_type {
 	/*                    word0           word1          payload */
 	FRAME_HELLO = 1,   /* greeting        incarnation    the initiator's name, the name that it
-	                                                     connected to, its count of rx contexts, and
-	                                                     any list of shards */
-	FRAME_WELCOME,     /* greeting        incarnation    its name, count and list, or FI_EP_MSG's
-	                                                     private data */
+	                                                     connected to, its count of rx contexts,
+	                                                     struct origin, and any list of shards */
+	FRAME_WELCOME,     /* greeting        incarnation    its name, count, origin and list, or
+	                                                     FI_EP_MSG's private data */
 	FRAME_REFUSE,      /* greeting        error code     private data, or struct redirect */
 	FRAME_MESSAGE,     /* tag             CQ data        an eager message */
 	FRAME_RTS,         /* tag             CQ data        struct rts, then any remote key */
@@ -65,6 +65,9 @@ enum frame_type {
 	/* The handshake of a further channel: see conn/resume.c. */
 	FRAME_RESUME,      /* greeting        incarnation    struct resume_request */
 	FRAME_SWITCH,      /* greeting        bytes received the channel's generation */
+	/* In place of a hello: see conn/inquiry.c. Its answer has the form in the second row. */
+	FRAME_INQUIRY,     /* greeting        flags          the name that it connected to
+	         answer:      greeting        offset         a piece of the snapshot */
 	/* These keep their numbers, so that another version is recognised. 31 is the last. */
 	FRAME_CHALLENGE = 30, /* greeting     a random number */
 	FRAME_PROOF,       /* greeting        a hash under the job key */
@@ -133,6 +136,11 @@ struct redirect {
 
 /* The error code of a refusal that says that the connection to be resumed has ended. */
 #define NO_CONNECTION ENOTCONN
+
+/* Which process a greeting is from, so that a peer can still be named once it is silent. */
+struct origin {
+	int32_t rank, pid; /* The rank is -1 if no launcher has given one. */
+};
 
 struct resume_terms {
 	uint64_t token;	     /* The initiator's random name for the connection. */
@@ -206,7 +214,8 @@ static inline size_t frame_data_len(uint32_t control)
 /* An initiator says one of these, once any job key is proved. */
 static inline bool frame_is_first_greeting(enum frame_type type)
 {
-	return type == FRAME_HELLO || type == FRAME_CONNREQ || type == FRAME_RESUME;
+	return type == FRAME_HELLO || type == FRAME_CONNREQ || type == FRAME_RESUME ||
+	       type == FRAME_INQUIRY;
 }
 
 /* An answer ends an operation of the peer's that was carried out here, so a close waits for it. */

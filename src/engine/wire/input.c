@@ -25,6 +25,7 @@ static void advance_sink(struct wire *wire, size_t len)
 {
 	struct sink *sink = &wire->sink;
 
+	wire->ep->steps++;
 	sink->offset += len;
 	sink->left -= len;
 	if (sink->left)
@@ -202,6 +203,8 @@ void input_feed(struct weft_channel *channel, const void *bytes, size_t len)
 		struct wire *wire = channel->owner;
 
 		resend = wire->resend;
+		/* A hub's routes count nothing, since each connected endpoint has its own. */
+		wire->ep->steps += wire->ep->ep->kind == WEFT_EP_HUB;
 		used = take_some(wire, (const uint8_t *)bytes + at, len - at);
 		if (resend)
 			resend->received += used;

@@ -46,6 +46,7 @@ void request_log(const struct request *request, const char *end)
 
 void request_end(struct request *request, const struct weft_error *error)
 {
+	request->wire->ep->steps += request->kind->role != ROLE_ENGINE;
 	request_end_as(request, request->kind, error);
 }
 

@@ -154,7 +154,16 @@ static void add_piece(struct wire *wire)
 		return;
 	}
 	request = request_of(weft_list_pop(&wire->requests.bulk));
+	wire->ep->steps++;
 	request->kind->next_piece(request);
+}
+
+bool wire_has_reached_host(struct wire *wire)
+{
+	if (!wire->channel || wire->out.blocked || wire->channel->silent_since)
+		return false;
+	wire->channel->expendable = 0;
+	return !wire->link->flushed || wire->link->flushed(wire->channel);
 }
 
 bool wire_has_output(const struct wire *wire)

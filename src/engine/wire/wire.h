@@ -11,6 +11,7 @@
 
 #include "src/engine/wire/frame.h"
 #include "src/engine/wire/kept.h"
+#include "util/base/probe.h"
 #include "util/post/post.h"
 
 /* What is counted apart. Each protocol of messages is followed by the same for tagged ones. */
@@ -73,6 +74,9 @@ struct wire_ep {
 	size_t extra_quota;	       /* The sum of the wires' quotas beyond CREDIT_BASE. */
 	bool takes_cq_data;	       /* A peer has spent credit on an RMA operation's CQ data. */
 	struct weft_link *region_link; /* The only link, if it has weft_link_region_ops. */
+	/* It changes when a transfer gets further in a way that the routes' counters do not show. */
+	uint64_t steps;
+	uint64_t sizes[64]; /* What was sent, by the highest bit of its length. */
 	size_t route_count;
 	struct route routes[WEFT_ROUTES_MAX + 1]; /* With an address, the first leads to itself. */
 	uint8_t joined[JOINED_BYTES_MAX]; /* Copies of short frames, for the length of one write. */
@@ -152,6 +156,8 @@ struct wire {
 	struct wire_ep *ep;
 	enum wire_phase phase;
 	struct credit credit;
+	struct traffic_counter sent; /* Messages and RMA operations, on all channels so far. */
+	uint64_t read_bytes;	     /* Those of the bytes that came from the peer. */
 
 	const struct weft_link_ops *link; /* The table of the route's link. */
 	/* Or NULL. With it, an open wire may lack a channel, and is blocked meanwhile. */
@@ -178,6 +184,15 @@ static inline void traffic_count(struct traffic_counter *counter, size_t len)
 	/* Or gcc joins the two additions into a vector one, which takes seven instructions. */
 	__asm__("" : "+m"(*counter));
 	counter->bytes += len;
+}
+
+static inline void wire_count_sent(struct wire *wire, enum traffic kind, size_t len)
+{
+	traffic_count(&wire->route->sent[kind], len);
+	traffic_count(&wire->sent, len);
+	wire->ep->sizes[63 ^ (size_t)__builtin_clzl(len | 1)]++;
+	if (kind == TRAFFIC_READ)
+		wire->read_bytes += len;
 }
 
 static inline struct weft_loop *wire_ep_loop(const struct wire_ep *ep)
@@ -252,6 +267,8 @@ void wire_set_channel(struct wire *wire, struct route *route, struct weft_channe
 void wire_disconnect(struct wire *wire);
 /* End the channel of a wire that resumes. Its requests go on without the link's copies. */
 void wire_lose_channel(struct wire *wire);
+/* Tell whether the peer's host has what was written on a channel that is in its handshake. */
+bool wire_has_reached_host(struct wire *wire);
 /* Tell whether anything could be written, if the link took it. */
 bool wire_has_output(const struct wire *wire);
 /* Give the link what may go now. */

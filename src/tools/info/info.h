@@ -4,6 +4,7 @@
 #define WEFT_TOOLS_INFO_H
 
 #include "src/core/core.h"
+#include "src/tools/json.h"
 #include "util/info/names.h"
 
 enum status { STATUS_OK, STATUS_FAILED, STATUS_USAGE, STATUS_WARNED };
@@ -31,12 +32,6 @@ struct fi_info *open_hints(void);
 enum status show_answers(const struct options *options);
 enum status show_settings(const struct options *options);
 enum status run_doctor(const struct options *options);
-
-/* json.c: write to standard output. @key is NULL in an array, and for the outermost object. */
-void json_open(const char *key, char bracket);
-void json_close(char bracket);
-void json_string(const char *key, const char *text); /* NULL is null. */
-void json_number(const char *key, uint64_t value);
 
 /* report.c: report for the check that is running. Only LEVEL_OK goes without @advice. */
 enum level { LEVEL_OK, LEVEL_NOTE, LEVEL_WARNING, LEVEL_ERROR };

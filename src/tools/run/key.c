@@ -13,8 +13,7 @@
 /* Open MPI 4.1 draws this secret for each job, and gives it only to the ranks. */
 #define JOB_SECRET "OMPI_MCA_orte_precondition_transports"
 
-/* Return the launcher that started this process as one of several ranks, or NULL. */
-static const struct weft_launcher *launcher_of_this_rank(void)
+const struct weft_launcher *launcher_of_this_rank(void)
 {
 	const struct weft_launcher *launcher = weft_launcher_find();
 

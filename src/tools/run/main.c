@@ -34,6 +34,7 @@ static const char usage[] =
 	"      --all-traffic    have the MPI use Weft within a host too, never its own shared memory\n"
 	"      --key            give the job a fresh key, in place of yours in ~/.config/weft/key\n"
 	"      --no-key         give it none, so that it can talk to others that have none\n"
+	"      --report FILE    leave a web page of the job's traffic in FILE when the job ends\n"
 	"      --print          print the environment as shell commands, and run nothing\n"
 	"  -h, --help           show this text\n"
 	"      --version        show the version\n"
@@ -173,6 +174,34 @@ static int become(char **command, bool is_rank)
 	return err == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN;
 }
 
+/*
+ * weft-top waits for the job, and writes the page. It learns its own address first, which the job's
+ * environment must have. So it starts a further weft-run, which finds the key chosen already.
+ */
+static int become_recorder(const char *report, const char *provider, struct choices choices,
+			   char **command, int count)
+{
+	const char *top = text_of("%s/weft-top", dirname(text_of("%s", own_path())));
+	const char **words = calloc((size_t)count + 12, sizeof(*words)), **end = words;
+
+	if (!words)
+		fail("malloc", strerror(errno));
+	*end++ = top;
+	*end++ = text_of("--report=%s", report);
+	*end++ = own_path();
+	if (provider)
+		*end++ = text_of("--provider=%s", provider);
+	if (choices.as_plugin)
+		*end++ = "--plugin";
+	if (choices.all_traffic)
+		*end++ = "--all-traffic";
+	*end++ = "--";
+	memcpy(end, command, (size_t)count * sizeof(*command));
+	execv(top, (char **)words);
+	free(words);
+	fail(top, strerror(errno));
+}
+
 int main(int argc, char **argv)
 {
 	struct choices choices = { .as_plugin = !!getenv(AS_PLUGIN) };
@@ -182,19 +211,22 @@ int main(int argc, char **argv)
 					  { "all-traffic", no_argument, &choices.all_traffic,
 					    true },
 					  { "print", no_argument, &printing, true },
+					  { "report", required_argument, NULL, 'r' },
 					  { "help", no_argument, NULL, 'h' },
 					  { "key", no_argument, &key, KEY_OF_THE_JOB },
 					  { "no-key", no_argument, &key, KEY_NONE },
 					  { "version", no_argument, NULL, 'V' },
 					  { 0 } };
 	bool is_rank = getenv(OPEN_MPI_RANK);
-	const char *provider = NULL;
+	const char *provider = NULL, *report = NULL;
 
 	if (argc == 1 && is_task_prolog())
 		return run_task_prolog(choices);
 	for (int option; (option = getopt_long(argc, argv, "+p:h", options, NULL)) != -1;) {
 		if (option == 'p')
 			provider = optarg;
+		else if (option == 'r')
+			report = optarg;
 		else if (option == 'h' || option == 'V')
 			return fputs(option == 'h' ? usage : "weft-run " PACKAGE_VERSION "\n",
 				     stdout) < 0;
@@ -207,11 +239,17 @@ int main(int argc, char **argv)
 		fail("--print", "it takes no command");
 	if (provider && !*provider)
 		fail("--provider", "it needs a name");
+	if (report && printing)
+		fail("--report", "it needs a command to wait for, and --print has none");
+	if (report && launcher_of_this_rank())
+		fail("--report", "each rank would write the page: put weft-run in front of the launcher");
 	choices.names_provider = !!provider;
 	if (is_rank)
 		restore_open_mpi_settings();
 	restore_from_slurm(&choices);
 	put_key((enum key_choice)key);
+	if (report)
+		return become_recorder(report, provider, choices, argv + optind, argc - optind);
 	set_environment(provider, choices);
 	if (printing)
 		return fflush(stdout) ? EXIT_OWN_FAILURE : 0;

@@ -50,6 +50,8 @@ void restore_settings(const char *prefix);
 
 /* key.c */
 
+/* Return the launcher that started this process as one of several ranks, or NULL. */
+const struct weft_launcher *launcher_of_this_rank(void);
 enum key_choice { KEY_DEFAULT, KEY_OF_THE_JOB, KEY_NONE };
 void put_key(enum key_choice choice);
 

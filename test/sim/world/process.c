@@ -197,3 +197,10 @@ void __wrap_linger_enlist(void *engine)
 void __wrap_linger_unlist(void *engine)
 {
 }
+
+/* No weft-top is simulated. */
+void __wrap_inspect_listen(void *inspect);
+
+void __wrap_inspect_listen(void *inspect)
+{
+}

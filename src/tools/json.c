@@ -2,7 +2,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "src/tools/info/info.h"
+#include "src/tools/json.h"
 
 static int depth;
 static bool has_member; /* Whether the innermost object or array has one yet. */
@@ -83,4 +83,22 @@ void json_number(const char *key, uint64_t value)
 {
 	start_member(key);
 	printf("%" PRIu64, value);
+}
+
+void json_integer(const char *key, int64_t value)
+{
+	start_member(key);
+	printf("%" PRId64, value);
+}
+
+void json_real(const char *key, double value)
+{
+	start_member(key);
+	printf("%.3f", value);
+}
+
+void json_bool(const char *key, bool value)
+{
+	start_member(key);
+	fputs(value ? "true" : "false", stdout);
 }

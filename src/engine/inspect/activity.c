@@ -1,0 +1,50 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * The fast path reads no clock, so an endpoint learns when it last moved by comparing its counters
+ * now and then: at intervals while it is polled, and before each sleep.
+ */
+#include "src/engine/inspect/inspect.h"
+#include "src/engine/msg/msg.h"
+
+#define SAMPLE_INTERVAL (10 * WEFT_MSEC)
+/* A longer pause ends a run of calls. A rank on a crowded host may wait nearly so long for a CPU. */
+#define PAUSE_MAX WEFT_SEC
+
+/* It changes whenever something is sent, received or matched, or a long transfer gets further. */
+static uint64_t count_steps(const struct conn_ep *ep)
+{
+	uint64_t steps = ep->wires.steps - ep->msg->count;
+
+	for (size_t i = 0; i < ep->wires.route_count; i++) {
+		const struct route *route = &ep->wires.routes[i];
+
+		for (size_t kind = 0; kind < TRAFFIC_COUNT; kind++)
+			steps += route->sent[kind].messages + 2 * route->received[kind].messages;
+	}
+	return steps;
+}
+
+void activity_start(struct inspect_ep *ep)
+{
+	struct activity *activity = &ep->activity;
+
+	activity->enabled_at = activity->moved_at = weft_now();
+	activity->called_at = activity->polling_since = activity->enabled_at;
+}
+
+void activity_sample(struct inspect_ep *ep, uint64_t now)
+{
+	uint64_t steps = count_steps(ep->conn), calls = ep->conn->wires.ep->worker.calls;
+	struct activity *activity = &ep->activity;
+
+	if (steps != activity->steps)
+		activity->moved_at = now;
+	if (calls != activity->calls) {
+		if (now > activity->called_at + PAUSE_MAX)
+			activity->polling_since = now;
+		activity->called_at = now;
+	}
+	activity->steps = steps;
+	activity->calls = calls;
+	activity->next_sample = now + SAMPLE_INTERVAL;
+}
