@@ -6,19 +6,22 @@
 
 static int find(const struct weft_own_wish *wish, struct fi_info **info)
 {
-	struct fi_fabric_attr fabric = { .prov_name = (char *)wish->provider };
-	struct fi_ep_attr ep = { .type = FI_EP_RDM,
-				 .auth_key = (uint8_t *)wish->key,
-				 .auth_key_size = wish->key ? strlen(wish->key) : 0 };
-	struct fi_domain_attr domain = { .mr_mode = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED |
-						    FI_MR_PROV_KEY };
+	struct fi_info *hints = weft_info_alloc();
+	int ret = -FI_ENOMEM;
 
-	return weft_getinfo_unfiltered(&(struct fi_info){ .caps = FI_MSG,
-							  .addr_format = wish->addr_format,
-							  .ep_attr = &ep,
-							  .domain_attr = &domain,
-							  .fabric_attr = &fabric },
-				       info);
+	if (!hints)
+		return ret;
+	hints->caps = FI_MSG;
+	hints->addr_format = wish->addr_format;
+	hints->ep_attr->type = FI_EP_RDM;
+	hints->ep_attr->auth_key = wish->key ? (uint8_t *)strdup(wish->key) : NULL;
+	hints->ep_attr->auth_key_size = wish->key ? strlen(wish->key) : 0;
+	hints->domain_attr->mr_mode = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
+	hints->fabric_attr->prov_name = strdup(wish->provider);
+	if (hints->fabric_attr->prov_name && (hints->ep_attr->auth_key || !wish->key))
+		ret = weft_getinfo_unfiltered(hints, info);
+	weft_info_free(hints);
+	return ret;
 }
 
 int weft_core_own_open(const struct weft_own_wish *wish, struct weft_own_endpoint *own)

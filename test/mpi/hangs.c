@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * MPI programs for weft-top to explain: hangs SCENARIO DIRECTORY. Most never end. Rank 0 writes
- * DIRECTORY/ready once every rank has started, and the scenario then begins.
+ * MPI programs for weft-top to explain: hangs SCENARIO DIRECTORY. Most never end. Each rank
+ * writes DIRECTORY/pid.PID, and rank 0 then DIRECTORY/ready, as the scenario begins.
  */
 #include <signal.h>
 #include <stdio.h>
@@ -13,6 +13,7 @@
 #include <mpi.h>
 
 #define LONG_LEN (4 << 20)
+#define LIFE_MAX 300 /* Seconds, should the test fail to end the job. */
 #define WORLD MPI_COMM_WORLD
 
 static char buffer[LONG_LEN], other_buffer[LONG_LEN];
@@ -152,13 +153,10 @@ static void one_goes(void)
 	receive_from(MPI_ANY_SOURCE, 5, WORLD);
 }
 
-/* The receiver wants the last message first. */
 static void flood(void)
 {
 	for (int i = 0; !rank && i < 1000000; i++)
 		MPI_Send(buffer, 32, MPI_BYTE, last, i % 30000, WORLD);
-	if (!rank)
-		send_to(last, 30000, WORLD);
 	while (rank == last)
 		sleep(1);
 }
@@ -224,11 +222,12 @@ static void exchange(void)
 static void known_tags(void)
 {
 	MPI_Request requests[4];
-	MPI_Comm reversed;
+	MPI_Comm reversed, copy;
 	int *most, has_most;
 
 	MPI_Comm_get_attr(WORLD, MPI_TAG_UB, &most, &has_most);
 	MPI_Comm_split(WORLD, 0, -rank, &reversed);
+	MPI_Comm_dup(WORLD, &copy);
 	if (!rank) {
 		printf("largest tag %d\n", *most);
 		fflush(stdout);
@@ -241,7 +240,7 @@ static void known_tags(void)
 	}
 	MPI_Irecv(buffer, 1, MPI_BYTE, 0, 11, WORLD, &requests[0]);
 	MPI_Irecv(buffer + 1, 1, MPI_BYTE, MPI_ANY_SOURCE, 12, reversed, &requests[1]);
-	MPI_Irecv(buffer + 2, 1, MPI_BYTE, 1, MPI_ANY_TAG, WORLD, &requests[2]);
+	MPI_Irecv(buffer + 2, 1, MPI_BYTE, 0, MPI_ANY_TAG, copy, &requests[2]);
 	MPI_Waitall(3, requests, MPI_STATUSES_IGNORE);
 }
 
@@ -287,6 +286,7 @@ static const struct {
 int main(int argc, char **argv)
 {
 	void (*run)(void) = NULL;
+	char name[32];
 
 	for (size_t i = 0; argc == 3 && i < sizeof(scenarios) / sizeof(*scenarios); i++)
 		run = strcmp(argv[1], scenarios[i].name) ? run : scenarios[i].run;
@@ -297,6 +297,9 @@ int main(int argc, char **argv)
 	MPI_Comm_rank(WORLD, &rank);
 	MPI_Comm_size(WORLD, &size);
 	last = size - 1;
+	snprintf(name, sizeof(name), "pid.%d", getpid());
+	create(name);
+	alarm(LIFE_MAX);
 	MPI_Barrier(WORLD);
 	if (!rank)
 		create("ready");

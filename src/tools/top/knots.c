@@ -1,9 +1,14 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Processes that wait only for each other: in a circle, or for a message that nobody is to send. */
+#include <stdlib.h>
+#include <string.h>
+
 #include "src/tools/top/why.h"
 
 #define STEPS_SHOWN 4
 #define STARTS_MAX 64
+#define SETS_MAX 5
+#define OTHERS "others"
 
 struct step {
 	const struct node *from;
@@ -137,16 +142,66 @@ static void explain_circles(struct graph *graph, const struct circle *circles)
 					    verb_for(&behind, "waits", "wait")));
 }
 
-static const char *any_source_text(const struct node *node)
-{
-	for_each_fresh(endpoint, node->process) {
-		const struct snapshot_entry *entry = graph_entry_for(&endpoint->now, NO_PEER);
+/* Processes whose waits differ at most in the peer. */
+struct alike {
+	const char *key, *example; /* The example is NULL for those that have posted nothing. */
+	struct group group;
+};
 
-		if (entry)
-			return text_of("%s %s", process_text(node->process),
-				       entry_text(&endpoint->now, entry));
-	}
-	return NULL;
+static struct alike describe_wait(const struct node *node)
+{
+	const struct snapshot_entry *entry =
+		node->waits ? graph_entry_for(node->waits->in, node->waits->peer) : NULL;
+
+	if (node->waits)
+		return (struct alike){ .key = entry ? tag_text(node->waits->in, entry) : "",
+				       .example = wait_text(node, node->waits) };
+	for_each_fresh(endpoint, node->process)
+		if ((entry = graph_entry_for(&endpoint->now, NO_PEER)))
+			return (struct alike){ .key = tag_text(&endpoint->now, entry),
+					       .example = text_of("%s %s", process_text(node->process),
+								  entry_text(&endpoint->now, entry)) };
+	return (struct alike){ .key = "nothing" };
+}
+
+/* The last of the sets takes all that are left. */
+static void sort_into(struct alike sets[SETS_MAX], size_t *count, const struct node *node)
+{
+	struct alike own = describe_wait(node), *set = sets;
+
+	while (set < sets + *count && strcmp(set->key, own.key) != 0)
+		set++;
+	if (set == sets + SETS_MAX)
+		(--set)->key = OTHERS;
+	else if (set == sets + *count)
+		sets[(*count)++] = own;
+	group_add(&set->group, node->process);
+}
+
+/* The few that do something else than the rest are the likeliest to be wrong. */
+static int by_size(const void *a, const void *b)
+{
+	const struct group *first = &((const struct alike *)a)->group,
+			   *second = &((const struct alike *)b)->group;
+
+	if (first->count != second->count)
+		return first->count < second->count ? -1 : 1;
+	return first->members[0]->index < second->members[0]->index ? -1 : 1;
+}
+
+static void show_alike(struct cause *cause, struct alike *set)
+{
+	struct group rest = { set->group.members + 1, set->group.count - 1, 0 };
+
+	if (!strcmp(set->key, OTHERS))
+		cause_detail(cause, text_of("%s wait for other things", group_text(&set->group)));
+	else if (!set->example)
+		cause_detail(cause, text_of("%s %s with nothing posted, as in MPI_Finalize",
+					    group_text(&set->group),
+					    verb_for(&set->group, "polls", "poll")));
+	else
+		cause_detail(cause, text_of("%s%s", set->example,
+					    rest.count ? text_of(", and %s likewise", group_text(&rest)) : ""));
 }
 
 static bool has_mismatch(const struct job *job)
@@ -160,30 +215,26 @@ static bool has_mismatch(const struct job *job)
 /* Ranks that have posted nothing may all be in a call that does not use Weft, such as for I/O. */
 static void explain_no_sender(struct graph *graph, const struct circle *circles)
 {
-	struct group posted = { 0 }, bare = { 0 };
-	bool hides_matching = false;
-	const char *example = NULL;
+	bool hides_matching = false, has_posted = false;
+	struct alike sets[SETS_MAX];
 	struct cause *cause;
+	size_t count = 0;
 
 	for_each(node, graph->nodes, graph->count) {
 		if (!node->knot || circles[node->knot].len || node->leads != LEADS_TO_KNOT)
 			continue;
-		group_add(node->waits || node->takes_any_source ? &posted : &bare, node->process);
+		sort_into(sets, &count, node);
 		hides_matching |= node->process->hides_matching;
-		if (!example)
-			example = node->waits ? wait_text(node, node->waits) : any_source_text(node);
+		has_posted |= node->waits || node->takes_any_source;
 	}
-	if (has_mismatch(graph->job) || (!posted.count && !hides_matching))
+	if (has_mismatch(graph->job) || (!has_posted && !hides_matching))
 		return;
+	qsort(sets, count, sizeof(*sets), by_size);
 	cause = cause_add(graph->job, CAUSE_NO_SENDER, "every rank waits, and none is sending.");
-	cause->culprits = posted.count ? posted : bare;
-	if (example)
-		cause_detail(cause, example);
-	if (posted.count > 1)
-		cause_detail(cause, text_of("%s wait likewise", group_text(&posted)));
-	if (bare.count && !hides_matching)
-		cause_detail(cause, text_of("%s %s with nothing posted, as in MPI_Finalize",
-					    group_text(&bare), verb_for(&bare, "polls", "poll")));
+	for_each(set, sets, count)
+		if (set->example || !hides_matching)
+			show_alike(cause, set);
+	cause->culprits = sets->group;
 }
 
 void explain_knots(struct graph *graph)

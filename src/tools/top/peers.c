@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* The causes that lie in one peer, or in the way to it. */
 #include <math.h>
+#include <string.h>
 
 #include "src/tools/top/why.h"
 
@@ -242,6 +243,14 @@ static bool stalls(const struct graph *graph, const struct queue *queue, enum st
 	return count_in_state(graph, state) == 1;
 }
 
+static bool has_said(const struct job *job, const char *text)
+{
+	for (const struct cause *cause = job->causes; cause; cause = cause->next)
+		if (cause->detail_count && !strcmp(cause->details[0], text))
+			return true;
+	return false;
+}
+
 static void explain_state(struct graph *graph, enum state state, enum cause_kind kind)
 {
 	struct queue queue = queue_for(graph, state);
@@ -259,10 +268,10 @@ static void explain_state(struct graph *graph, enum state state, enum cause_kind
 				  absence_text(graph, &queue.awaited, state)));
 	cause->culprits = queue.awaited;
 	cause->stalls = state == STATE_STOPPED || stalls(graph, &queue, state);
-	if (queue.example)
+	if (queue.example && !has_said(graph->job, queue.example))
 		cause_detail(cause, queue.example);
 	if (state == STATE_COMPUTING)
-		cause_detail(cause, "the wait may end by itself: computing means any time outside Weft, also I/O and sleep");
+		cause_detail(cause, "computing is any time outside the library, so it may also be I/O, a sleep or an endless loop");
 }
 
 /* A job that stands still with a stopped process is stalled, though nobody is seen to wait. */

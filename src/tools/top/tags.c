@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
  * What MPIs put into OFI's tags. These layouts were found by sending known messages, and the suite
- * "top" holds them. Each MPI puts the sender's rank in the communicator into the CQ data.
+ * "why" holds them. Each MPI puts the sender's rank in the communicator into the CQ data.
  */
 #include <string.h>
 

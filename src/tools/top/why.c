@@ -9,7 +9,7 @@ const char *const verdict_names[] = { "moving", "unknown", "stalled" };
 static void add_note(struct job *job, const char *text)
 {
 	if (job->unseen_count < NOTES_MAX)
-		job->unseen[job->unseen_count++] = capitalized(text);
+		job->unseen[job->unseen_count++] = text;
 }
 
 static bool hides_traffic(const struct process *process)
@@ -111,11 +111,14 @@ static double stall_time(const struct graph *graph)
 
 static void summarize_stall(struct graph *graph)
 {
+	const struct cause *root = graph->job->causes;
 	double time = stall_time(graph);
 
 	graph->job->verdict = VERDICT_STALLED;
-	graph->job->summary = text_of("is stalled%s%s", graph->is_moving ? " in part" : "",
-				      time < 0 ? "" : text_of(", for %s now", duration_text(time)));
+	graph->job->summary = text_of("%s stalled%s%s%s", time < 0 ? "is" : "has been",
+				      graph->is_moving ? " in part" : "",
+				      time < 0 ? "" : text_of(" for %s", duration_text(time)),
+				      root->kind == CAUSE_COMPUTING ? ", but may go on by itself" : "");
 }
 
 static void summarize_other(struct graph *graph)

@@ -48,7 +48,7 @@ const char *ranks_text(const int *ranks, size_t count)
 	for (size_t ranges = 0, end; at < count && ranges < RANGES_MAX; ranges++, at = end + 1) {
 		for (end = at; end + 1 < count && ranks[end + 1] - 1 == ranks[end];)
 			end++;
-		text = text_of("%s%s %d%s", text, ranges ? "," : "", ranks[at],
+		text = text_of("%s%s %d%s", text, !ranges ? "" : end + 1 == count ? " and" : ",", ranks[at],
 			       end > at ? text_of("-%d", ranks[end]) : "");
 	}
 	return at < count ? text_of("%s and %zu more", text, count - at) : text;
@@ -155,6 +155,8 @@ const char *error_text(int err)
 		return "no host answers at its addresses";
 	case NO_KEY:
 		return "only a holder of a job key is answered across hosts, and none was found";
+	case FI_ENODATA:
+		return "weft-top cannot open the job's provider: FI_LOG_LEVEL=warn says why";
 	case GONE:
 		return "its host refuses the connection";
 	case FI_EMFILE:
@@ -203,7 +205,8 @@ const char *tag_text(const struct snapshot *snapshot, const struct snapshot_entr
 
 	if (!tag.is_known || (tag.is_internal && !tag.is_ack))
 		return raw_tag_text(entry);
-	if (tag.communicator && tag.source >= 0 && entry->kind == ENTRY_MESSAGE)
+	if (entry->kind == ENTRY_MESSAGE && tag.source >= 0 &&
+	    tag.source != snapshot->peers[entry->peer].rank)
 		communicator = text_of("%s as its rank %d", communicator, tag.source);
 	if (tag.is_collective)
 		return text_of("%s, a collective with tag %d", communicator, tag.tag);
