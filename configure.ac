@@ -57,6 +57,8 @@ WARN_CFLAGS="$WARN_CFLAGS -Wno-format-nonliteral -Wstrict-prototypes -Wmissing-p
 AS_IF([test "$enable_werror" = yes], [WARN_CFLAGS="$WARN_CFLAGS -Werror"])
 AC_SUBST([WARN_CFLAGS])
 
+AC_CHECK_HEADER([sys/sdt.h], [probes=yes], [probes="no: sys/sdt.h was not found (systemtap-sdt-dev)"])
+
 AC_CHECK_LIB([cmocka], [_cmocka_run_group_tests],
   [AC_CHECK_HEADER([cmocka.h], [have_cmocka=yes], [], [
 #include <setjmp.h>
@@ -145,7 +147,8 @@ Weft $PACKAGE_VERSION
   verbs        $verbs
   gni          $gni
   encryption   $encryption
-  tools        weft-run, weft-info, weft-perf, weft-check
+  USDT probes  $probes
+  tools        weft-run, weft-top, weft-info, weft-perf, weft-check
   man pages    $MAN_PAGES
   unit tests   $unit_tests
 EOT

@@ -71,6 +71,7 @@ void fuzz_calls(void);
 void fuzz_frames(void);
 void fuzz_greetings(void);
 void fuzz_handshakes(void);
+void fuzz_inquiries(void);
 void fuzz_layers(void);
 void fuzz_rings(void);
 void fuzz_rxd(void);

@@ -11,6 +11,7 @@ replays() { # FUZZER
 @test "replays frames" { call_title; }
 @test "replays greetings" { call_title; }
 @test "replays handshakes" { call_title; }
+@test "replays inquiries" { call_title; }
 @test "replays layers" { call_title; }
 @test "replays rings" { call_title; }
 @test "replays rxd" { call_title; }

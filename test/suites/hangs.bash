@@ -6,8 +6,8 @@ launch=() here=() options=(--all-traffic)
 
 teardown() {
 	local file
-	for file in "${job:-/nonexistent}"/pid.*; do # A launcher's daemon may have left the case's tree.
-		! grep -qsaF "$job" "/proc/${file##*.}/cmdline" || kill -KILL "${file##*.}"
+	for file in "$scratch"/job.*/pid.*; do # A launcher's daemon may have left the case's tree.
+		! grep -qsaF "${file%/*}" "/proc/${file##*.}/cmdline" || kill -KILL "${file##*.}" || true
 	done
 	disown -a
 	kill_descendants $$

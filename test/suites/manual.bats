@@ -31,6 +31,7 @@ has_help_a_version_and_a_page() { # TOOL
 @test "has_help_a_version_and_a_page weft-info" { call_title; }
 @test "has_help_a_version_and_a_page weft-perf" { call_title; }
 @test "has_help_a_version_and_a_page weft-run" { call_title; }
+@test "has_help_a_version_and_a_page weft-top" { call_title; }
 
 @test "every_tool_is_among_those" {
 	diff <(ls "$prefix/bin") <(sed -n 's/^@test "has_help_a_version_and_a_page \(.*\)".*/\1/p' "$BATS_TEST_FILENAME")

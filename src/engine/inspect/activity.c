@@ -7,6 +7,7 @@
 #include "src/engine/msg/msg.h"
 
 #define SAMPLE_INTERVAL (10 * WEFT_MSEC)
+#define MARK_INTERVAL (250 * WEFT_MSEC)
 /* A longer pause ends a run of calls. A rank on a crowded host may wait nearly so long for a CPU. */
 #define PAUSE_MAX WEFT_SEC
 
@@ -24,12 +25,22 @@ static uint64_t count_steps(const struct conn_ep *ep)
 	return steps;
 }
 
+struct effort activity_effort(const struct inspect_ep *ep, uint64_t now)
+{
+	struct timespec cpu = { 0 };
+
+	clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &cpu);
+	return (struct effort){ now, (uint64_t)cpu.tv_sec * WEFT_SEC + (uint64_t)cpu.tv_nsec,
+				ep->conn->wires.ep->worker.calls };
+}
+
 void activity_start(struct inspect_ep *ep)
 {
 	struct activity *activity = &ep->activity;
 
 	activity->enabled_at = activity->moved_at = weft_now();
 	activity->called_at = activity->polling_since = activity->enabled_at;
+	activity->marks[0] = activity->marks[1] = activity_effort(ep, activity->enabled_at);
 }
 
 void activity_sample(struct inspect_ep *ep, uint64_t now)
@@ -43,6 +54,10 @@ void activity_sample(struct inspect_ep *ep, uint64_t now)
 		if (now > activity->called_at + PAUSE_MAX)
 			activity->polling_since = now;
 		activity->called_at = now;
+	}
+	if (now > activity->marks[1].at + MARK_INTERVAL) {
+		activity->marks[0] = activity->marks[1];
+		activity->marks[1] = activity_effort(ep, now);
 	}
 	activity->steps = steps;
 	activity->calls = calls;

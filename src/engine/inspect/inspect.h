@@ -19,11 +19,17 @@
 
 #define CLIENTS_MAX 8
 
+/* The process's CPU time and the endpoint's progress calls, at one moment. */
+struct effort {
+	uint64_t at, cpu_time, calls;
+};
+
 /* Times are on the monotonic clock. */
 struct activity {
 	uint64_t next_sample;
 	uint64_t steps, calls; /* At the last sample. */
 	uint64_t enabled_at, moved_at, called_at, polling_since;
+	struct effort marks[2]; /* The older comes first. */
 };
 
 struct inspect_ep {
@@ -50,6 +56,7 @@ struct draft {
 };
 
 /* activity.c */
+struct effort activity_effort(const struct inspect_ep *ep, uint64_t now);
 void activity_start(struct inspect_ep *ep);
 void activity_sample(struct inspect_ep *ep, uint64_t now);
 

@@ -52,16 +52,14 @@ static void add_links(struct snapshot_link *links, struct inspect_ep *ep)
 static void describe_process(struct snapshot_head *head, const struct conn_ep *ep)
 {
 	const struct snapshot_mpi *mpi = weft_engine_mpi;
-	struct timespec cpu = { 0 };
 
 	head->pid = getpid();
+	head->parent = getppid();
 	head->rank = ep->rank;
 	if (mpi)
 		head->mpi = *mpi;
 	gethostname(head->host, sizeof(head->host) - 1);
 	snprintf(head->program, sizeof(head->program), "%s", program_invocation_short_name);
-	clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &cpu);
-	head->cpu_time = (uint64_t)cpu.tv_sec * WEFT_SEC + (uint64_t)cpu.tv_nsec;
 }
 
 static void describe_endpoint(struct snapshot_head *head, const struct conn_ep *conn)
@@ -78,7 +76,7 @@ static void describe_endpoint(struct snapshot_head *head, const struct conn_ep *
 	head->flags = (ep_is_addressed(conn) ? 0 : SNAPSHOT_IS_CONNECTED_TYPE) |
 		      (ep->offered.has_final_sends ? SNAPSHOT_IS_MPIS : 0) |
 		      (auth_key_under(conn, ep->info).is_set ? SNAPSHOT_HAS_KEY : 0) |
-		      (ep->worker.watchdog.set ? SNAPSHOT_HAS_THREAD : 0) |
+		      (ep->worker.wants_thread || ep->worker.is_automatic ? SNAPSHOT_HAS_THREAD : 0) |
 		      (weft_worker_is_awaited(&ep->worker) ? SNAPSHOT_IS_ASLEEP : 0) |
 		      (conn->closing ? SNAPSHOT_IS_CLOSING : 0) |
 		      (conn->msg->cap_is_set ? SNAPSHOT_CAP_IS_SET : 0);
@@ -94,11 +92,13 @@ static void describe_endpoint(struct snapshot_head *head, const struct conn_ep *
 static void describe_activity(struct snapshot_head *head, struct inspect_ep *ep)
 {
 	const struct activity *activity = &ep->activity;
+	struct effort effort = activity_effort(ep, weft_now());
 
-	head->now = weft_now();
+	head->now = effort.at;
 	activity_sample(ep, head->now);
-	head->calls = activity->calls;
-	head->age = head->now - activity->enabled_at;
+	head->period = effort.at - activity->marks->at;
+	head->cpu_time = effort.cpu_time - activity->marks->cpu_time;
+	head->calls = effort.calls - activity->marks->calls;
 	head->idle = head->now - activity->moved_at;
 	head->away = head->now - activity->called_at;
 	head->polling = head->now - activity->polling_since;
@@ -131,7 +131,9 @@ static void *close_gap(void *end, const void *part, size_t len)
 struct iovec snapshot_take(struct inspect_ep *ep, uint32_t flags)
 {
 	struct conn_ep *conn = ep->conn;
-	struct weft_av *av = flags & INQUIRE_ADDRESSES ? conn->wires.ep->av : NULL;
+	bool spans_hosts = conn->rank.rank >= 0 &&
+			   (conn->rank.size < 0 || conn->rank.size != conn->rank.local_size);
+	struct weft_av *av = flags & INQUIRE_ADDRESSES && spans_hosts ? conn->wires.ep->av : NULL;
 	size_t av_end = av ? weft_min(weft_av_end(av), SNAPSHOT_ADDRESSES_MAX) : 0;
 	size_t peers = count_peers(ep), links = conn->wires.route_count;
 	struct snapshot_head *head =

@@ -30,7 +30,10 @@
 /* An endpoint listens at the abstract name SOCKET_PREFIX "UID/NAME-HASH/NUMBER", the last two in hex. */
 #define SOCKET_PREFIX "weft-top/"
 
-/* What a snapshot is to have beside the peers that something waits for. */
+/*
+ * What a snapshot is to have beside the peers that something waits for: all the others; and the
+ * address vector, if the process is a rank of a job that may have other hosts.
+ */
 enum { INQUIRE_PEERS = 1, INQUIRE_ADDRESSES = 2 };
 
 /* What a client writes to the socket, for each snapshot. */
@@ -72,7 +75,7 @@ struct snapshot_head {
 	uint32_t link_count, peer_count, path_count, entry_count, address_count;
 	uint32_t flags;
 
-	int32_t pid;
+	int32_t pid, parent;
 	struct weft_rank rank;
 	struct snapshot_mpi mpi;
 	char host[72], program[40], provider[40];
@@ -80,10 +83,11 @@ struct snapshot_head {
 	uint32_t addr_len, addr_format;
 	uint64_t incarnation, caps, tag_format;
 
-	uint64_t now, cpu_time; /* The host's monotonic clock, and the process's CPU time. */
-	uint64_t calls;		/* The application's progress calls. */
-	/* Times since: it was enabled; a transfer last moved; the last call; a run of calls began. */
-	uint64_t age, idle, away, polling;
+	uint64_t now; /* On the host's monotonic clock. */
+	/* In the last quarter of a second or more: the process's CPU time, and its progress calls. */
+	uint64_t period, cpu_time, calls;
+	/* Times since: a transfer last moved; the application's last call; its run of calls began. */
+	uint64_t idle, away, polling;
 
 	uint64_t receives, sends; /* That are posted, and not complete. */
 	uint64_t unexpected, unexpected_bytes, unexpected_peak, unexpected_cap;

@@ -65,14 +65,15 @@ static struct map map_of(const struct job *job)
 		map.most = fmax(map.most, *cell);
 		map.least = *cell ? fmin(map.least, *cell) : map.least;
 	}
-	map.least = fmin(map.least, map.most / 4); /* Small differences are to look small. */
+	/* Small differences are to look small, and a few bytes are not to use up the scale. */
+	map.least = fmax(fmin(map.least, map.most / 4), map.most / 1024);
 	return map;
 }
 
 /* The scale is logarithmic. An empty cell has -1. */
 static int shade_of(const struct map *map, double bytes)
 {
-	return bytes ? (int)fmin(SHADES * log(bytes / map->least) / log(map->most / map->least),
+	return bytes ? (int)fmin(SHADES * log(fmax(bytes / map->least, 1)) / log(map->most / map->least),
 				 SHADES - 1) :
 		       -1;
 }

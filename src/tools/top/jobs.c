@@ -44,12 +44,16 @@ static void gather(struct survey *survey,
 static const char *job_key(const struct survey *survey, struct endpoint *endpoint)
 {
 	const struct weft_rank *rank = endpoint_rank(endpoint);
+	const struct snapshot_head *head = endpoint->now.head;
 
 	if (rank && (rank->job[0] || survey->report_to))
 		return text_of("%d named %s", rank->size, rank->job);
-	if (endpoint->local.process.launcher)
-		return text_of("%d by %d", rank->size, endpoint->local.process.launcher);
-	return NULL;
+	if (!rank || rank->rank < 0)
+		return NULL;
+	if (endpoint->local.pid > 0 && !endpoint->local.launcher)
+		endpoint->local.launcher = proc_find_launcher(endpoint->local.pid,
+ head && head->pid == endpoint->local.pid ? head->parent : 0, rank);
+	return endpoint->local.launcher ? text_of("%d by %d", rank->size, endpoint->local.launcher) : NULL;
 }
 
 /* Processes in containers may have one host name and one process id. */

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Asking the endpoints of this host, by their sockets. A connection serves many requests. */
+#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -80,6 +81,20 @@ int local_ask(struct endpoint *endpoint)
 	return err;
 }
 
+void local_poll(struct survey *survey)
+{
+	struct pollfd *fds = must(calloc(survey->count + 1, sizeof(*fds))), *end = fds;
+
+	for_each(at, survey->endpoints, survey->count)
+		if ((*at)->is_asking && (*at)->local.pid)
+			*end++ = (struct pollfd){ (*at)->local.fd, POLLIN, 0 };
+	poll(fds, (nfds_t)(end - fds), 0);
+	end = fds;
+	for_each(at, survey->endpoints, survey->count)
+		(*at)->local.is_readable = (*at)->is_asking && (*at)->local.pid && end++->revents;
+	free(fds);
+}
+
 /* Return 0 if any bytes came. */
 static int read_more(struct endpoint *endpoint)
 {
@@ -103,7 +118,7 @@ static int read_more(struct endpoint *endpoint)
 int local_collect(struct endpoint *endpoint, struct iovec *answer)
 {
 	struct iovec *partial = &endpoint->local.partial;
-	int err = 0;
+	int err = endpoint->local.is_readable ? 0 : NO_ANSWER;
 
 	while (!err && !(partial->iov_base && partial->iov_len == endpoint->local.prefix.len))
 		err = read_more(endpoint);

@@ -168,18 +168,18 @@ static int show_once(struct survey *survey, const struct options *options)
 int main(int argc, char **argv)
 {
 	struct options options = read_options(argc, argv);
-	struct survey survey;
+	static struct survey survey;
 	int status = 0;
 
 	if (options.report)
 		return record(options.report, argv + optind);
 	weft_limit_raise(WEFT_DESCRIPTORS_MAX);
 	survey_init(&survey);
+	survey.wants_rates = !options.why || options.json || options.selection.rank >= 0;
 	if (options.why || options.json || options.once || !isatty(STDOUT_FILENO))
 		status = show_once(&survey, &options);
 	else
 		screen_run(&survey, options.selection, options.interval);
-	scratch_reset();
-	survey_fini(&survey);
+	remote_close_all(&survey);
 	return status;
 }

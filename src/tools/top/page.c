@@ -24,8 +24,8 @@ static const char head[] =
 	".bar{height:.9em;min-width:1px;background:#2171b5}summary{cursor:pointer;color:#566}\n"
 	".beside{display:flex;flex-wrap:wrap;gap:1.5em;align-items:flex-start}.map{width:600px;max-width:100%}\n"
 	".map text{font-size:12px;text-anchor:middle;dominant-baseline:central;fill:#1c2430}.map .light{fill:#fff}\n"
-	".cell{fill:transparent;stroke:#fff;stroke-width:.5}.empty{fill:#f2f4f7}\n"
-	".s0{fill:#fff0a8}.s1{fill:#d3eca8}.s2{fill:#a1dab4}.s3{fill:#6cc5bc}.s4{fill:#41b0c4}\n"
+	".cell{fill:transparent;stroke:#fff;stroke-width:.5}.empty{fill:#f6f7f9}\n"
+	".s0{fill:#f7dc6f}.s1{fill:#cde68f}.s2{fill:#a1dab4}.s3{fill:#6cc5bc}.s4{fill:#41b0c4}\n"
 	".s5{fill:#1d86bc}.s6{fill:#225ea8}.s7{fill:#253494}.s8{fill:#081d58}\n"
 	"</style>\n";
 
@@ -119,7 +119,7 @@ static void write_links(FILE *page, const struct job *job)
 
 	for_each(at, job->processes.members, job->processes.count) {
 		for_each(traffic, (*at)->links, (*at)->link_count) {
-			struct traffic *sum = process_traffic_on(&all, traffic->link);
+			struct link_traffic *sum = process_traffic_on(&all, traffic->link);
 
 			if (!sum)
 				continue;

@@ -91,29 +91,31 @@ bool proc_descends_from(pid_t pid, pid_t ancestor)
 }
 
 /* A rank may have been started through wrappers, which have its variables too. */
-static pid_t find_launcher(pid_t pid, const struct weft_rank *rank)
+pid_t proc_find_launcher(pid_t pid, pid_t parent, const struct weft_rank *rank)
 {
+	static pid_t last; /* It is likely to have started the next rank too. */
 	struct weft_rank other;
 
-	for (int i = 0; i < ANCESTORS_MAX && pid > 1; i++, pid = read_status(pid).parent) {
+	if (parent && parent == last)
+		return last;
+	for (int i = 0; i < ANCESTORS_MAX && (pid = read_status(pid).parent) > 1; i++) {
+		if (pid == last)
+			return pid;
 		read_environment(pid);
 		weft_rank_read(&other, look_up);
 		if (other.rank != rank->rank || other.size != rank->size)
-			return pid;
+			return last = pid;
 	}
 	return 0;
 }
 
 void proc_describe(pid_t pid, struct local_process *process)
 {
-	struct status status = read_status(pid);
-
-	memcpy(process->program, status.program, sizeof(process->program));
+	memcpy(process->program, read_status(pid).program, sizeof(process->program));
 	make_printable(process->program, sizeof(process->program));
 	read_environment(pid);
 	weft_rank_read(&process->rank, look_up);
 	make_printable(process->rank.job, sizeof(process->rank.job));
-	process->launcher = process->rank.rank >= 0 && !process->rank.job[0] ?
-				    find_launcher(status.parent, &process->rank) :
-				    0;
+	if (process->rank.size > JOB_SIZE_MAX)
+		process->rank.size = -1;
 }

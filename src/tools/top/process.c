@@ -10,8 +10,8 @@
 #define AWAY_TIME 1.0 /* A process that has made no call for so long is not waiting in one. */
 /* A poll in vain takes less CPU time, even with a yield or a sleep. More is work between tests. */
 #define POLL_TIME_MAX 40e-6
-#define CPU_TIME_MIN 2e-3 /* The snapshots themselves may take some of less. */
-#define ASLEEP_SHARE 0.05
+#define CPU_TIME_MIN 2e-3 /* Less tells nothing. */
+#define ASLEEP_SHARE 0.25
 #define BUSY_THREADS_SHARE 1.5
 
 static double seconds(uint64_t nanoseconds)
@@ -24,7 +24,7 @@ static double growth(uint64_t now, uint64_t before)
 	return now > before ? (double)(now - before) : 0;
 }
 
-struct traffic *process_traffic_on(struct process *process, const char *link)
+struct link_traffic *process_traffic_on(struct process *process, const char *link)
 {
 	for_each(traffic, process->links, process->link_count)
 		if (!strcmp(traffic->link, link))
@@ -49,7 +49,7 @@ static void add_links(struct process *process, const struct endpoint *endpoint)
 
 	for (size_t i = 0; i < now->head->link_count; i++) {
 		const struct snapshot_link *link = &now->links[i];
-		struct traffic *traffic =
+		struct link_traffic *traffic =
 			link->sent || link->received ? process_traffic_on(process, link->name) : NULL;
 
 		for (size_t flow = 0; traffic && flow < FLOWS; flow++) {
@@ -99,32 +99,29 @@ static void note_what_is_hidden(struct process *process)
 				 !(has_tags && !strcmp(head->mpi.name, "Open MPI"));
 }
 
+/* An MPI may poll one endpoint and leave another alone, so the busiest speaks for the process. */
 static void judge(struct process *process)
 {
-	double calls = 0, cpu = 0, time = 0, polling = 0;
-	bool may_sleep = false;
+	double polling = 0;
 
 	process->idle = process->away = INFINITY;
+	process->computes = true;
 	for_each_fresh(endpoint, process) {
-		const struct snapshot_head *now = endpoint->now.head, *before = endpoint->before.head;
-		bool is_asleep = now->flags & SNAPSHOT_IS_ASLEEP;
+		const struct snapshot_head *head = endpoint->now.head;
+		double cpu = seconds(head->cpu_time), period = seconds(head->period);
+		bool sleeps = head->flags & SNAPSHOT_IS_ASLEEP && cpu <= ASLEEP_SHARE * period;
+		bool polls = seconds(head->away) < AWAY_TIME &&
+			     (cpu <= CPU_TIME_MIN || cpu <= POLL_TIME_MAX * (double)head->calls);
 
-		process->idle = fmin(process->idle, seconds(now->idle));
-		process->away = fmin(process->away, seconds(now->away));
-		if (is_asleep || seconds(now->away) < AWAY_TIME)
-			polling = fmax(polling, seconds(now->polling));
-		may_sleep |= is_asleep;
-		if (!before)
+		process->idle = fmin(process->idle, seconds(head->idle));
+		process->away = fmin(process->away, seconds(head->away));
+		if (!sleeps && !polls)
 			continue;
-		calls += growth(now->calls, before->calls);
-		cpu = growth(now->cpu_time, before->cpu_time) / WEFT_SEC;
-		time = seconds(now->now - before->now);
+		process->computes = false;
+		process->has_busy_threads |= cpu > BUSY_THREADS_SHARE * period;
+		polling = fmax(polling, seconds(head->polling));
 	}
 	process->waited = fmin(process->idle, polling);
-	process->has_busy_threads = cpu > BUSY_THREADS_SHARE * time;
-	process->computes = !(may_sleep && cpu <= ASLEEP_SHARE * time) &&
-			    (process->away >= AWAY_TIME ||
-			     (cpu > CPU_TIME_MIN && cpu > POLL_TIME_MAX * (calls + 1)));
 	process->state = process->idle < STALL_TIME ? STATE_MOVING :
 			 process->computes	    ? STATE_COMPUTING :
 						      STATE_WAITING;
@@ -168,11 +165,11 @@ static void identify(struct process *process, const struct endpoint *endpoint)
 		process->host = head->host;
 		process->program = head->program;
 	}
-	if (endpoint->local.pid && !process->head) {
+	if (endpoint->local.process && !process->head) {
 		gethostname(own_host, sizeof(own_host) - 1);
 		make_printable(own_host, sizeof(own_host));
 		process->host = own_host;
-		process->program = endpoint->local.process.program;
+		process->program = endpoint->local.process->program;
 	}
 	if (!process->address)
 		process->address = socket_text(endpoint->remote.told.socket);

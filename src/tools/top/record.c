@@ -5,6 +5,7 @@
  * host is also surveyed every few seconds.
  */
 #include <fcntl.h>
+#include <math.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -13,6 +14,7 @@
 #include <sys/signalfd.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
+#include <time.h>
 #include <unistd.h>
 
 #include <rdma/fi_cm.h>
@@ -23,6 +25,8 @@
 
 #define BUFFERS 8
 #define SURVEY_INTERVAL 3.0
+#define SURVEY_SHARE 0.01 /* Of a CPU. A large job is surveyed less often. */
+#define KEPT_BYTES_MAX ((size_t)4 << 30)
 #define NAP_MS 20
 #define EXIT_OWN_FAILURE 125 /* As weft-run has it. */
 
@@ -30,7 +34,7 @@ static struct {
 	struct weft_own_endpoint own;
 	char address[WEFT_ADDR_TEXT_MAX];
 	struct iovec *arrived; /* Snapshots that wait for the survey to end. */
-	size_t arrived_count;
+	size_t arrived_count, kept_bytes;
 	int signal_fd;
 	pid_t child;
 	bool has_ended;
@@ -74,7 +78,9 @@ static bool receive(int timeout_ms)
 	struct fi_cq_msg_entry entry;
 	ssize_t ret = fi_cq_sread(recorder.own.cq, &entry, 1, NULL, timeout_ms);
 
-	if (ret == 1) {
+	if (ret == 1 && (recorder.kept_bytes += entry.len) > KEPT_BYTES_MAX) {
+		free(entry.op_context);
+	} else if (ret == 1) {
 		recorder.arrived = must(reallocarray(recorder.arrived, recorder.arrived_count + 1,
 						     sizeof(*recorder.arrived)));
 		recorder.arrived[recorder.arrived_count++] =
@@ -180,6 +186,7 @@ static void note_stalls(struct survey *survey)
 static void watch(struct survey *survey)
 {
 	double next = seconds_now() + SURVEY_INTERVAL;
+	clock_t cpu;
 
 	while (attend()) {
 		adopt_arrived(survey);
@@ -187,10 +194,12 @@ static void watch(struct survey *survey)
 			receive(NAP_MS);
 			continue;
 		}
+		cpu = clock();
 		survey_run(survey);
 		if (!recorder.has_ended)
 			note_stalls(survey);
-		next = seconds_now() + SURVEY_INTERVAL;
+		next = seconds_now() +
+		       fmax(SURVEY_INTERVAL, (double)(clock() - cpu) / CLOCKS_PER_SEC / SURVEY_SHARE);
 	}
 	attend();
 	adopt_arrived(survey);

@@ -4,8 +4,6 @@
 
 #include "src/tools/top/survey.h"
 
-#define JOB_SIZE_MAX (1 << 24)
-
 static bool counts_fit(const struct snapshot_head *head)
 {
 	return head->link_count <= SNAPSHOT_LINKS_MAX && head->peer_count <= SNAPSHOT_PEERS_MAX &&

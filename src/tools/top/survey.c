@@ -9,7 +9,10 @@
 #define PATIENCE 2.0	/* Seconds for an answer. */
 #define STOP_CHECK 0.1	/* By then, a local process that has not answered may be seen to be stopped. */
 #define RATE_TIME 0.25	/* The least between two snapshots that rates are taken from. */
-#define NAP_US 2000
+#define STOP_CHECKS_MAX 16
+#define NAP_MIN_US 2000
+#define NAP_US_EACH 80
+#define NAP_MAX_US 20000
 #define ENDPOINTS_MAX 262144
 #define REMOTE_AT_ONCE 1024
 #define CRAWL_EVERY 5 /* Surveys. */
@@ -30,7 +33,7 @@ const struct weft_rank *endpoint_rank(const struct endpoint *endpoint)
 {
 	if (endpoint->now.head)
 		return &endpoint->now.head->rank;
-	return endpoint->local.pid ? &endpoint->local.process.rank : NULL;
+	return endpoint->local.process ? &endpoint->local.process->rank : NULL;
 }
 
 struct endpoint *endpoint_group(struct endpoint *endpoint)
@@ -56,7 +59,7 @@ static struct endpoint *add_endpoint(struct survey *survey, uint64_t name_hash)
 	}
 	endpoint->name_hash = name_hash;
 	endpoint->local.fd = -1;
-	endpoint->wanted = 2;
+	endpoint->wanted = 1 + survey->wants_rates;
 	endpoint->group = endpoint;
 	weft_hash_insert(&survey->by_name, &endpoint->by_name, name_hash);
 	return survey->endpoints[survey->count++] = endpoint;
@@ -97,6 +100,7 @@ static void drop_forgotten(struct survey *survey)
 		drop_snapshots(survey, *at);
 		weft_hash_remove(&survey->by_name, &(*at)->by_name);
 		local_close(*at);
+		free((*at)->local.process);
 		free(*at);
 	}
 	survey->count = kept;
@@ -165,7 +169,6 @@ static void on_socket(const struct sockaddr_un *address, uint64_t name_hash, voi
 		endpoint->is_forgotten = true;
 	endpoint = add_endpoint(survey, name_hash);
 	endpoint->local = probe.local;
-	proc_describe(endpoint->local.pid, &endpoint->local.process);
 }
 
 static void meet_peer(struct survey *survey, struct endpoint *referrer,
@@ -249,13 +252,11 @@ void survey_adopt(struct survey *survey, struct iovec bytes)
 
 static uint32_t flags_for(const struct survey *survey, const struct endpoint *endpoint)
 {
-	const struct weft_rank *rank = &endpoint->local.process.rank;
 	bool crawls = !endpoint->knows_whole_job &&
 		      (!endpoint->answers || !(survey->rounds % CRAWL_EVERY));
-	bool has_other_hosts = endpoint->local.pid && (rank->size < 0 || rank->size != rank->local_size);
 
 	return (crawls || survey->wants_peers ? INQUIRE_PEERS : 0) |
-	       (crawls && has_other_hosts && rank->rank >= 0 ? INQUIRE_ADDRESSES : 0);
+	       (crawls && endpoint->local.pid ? INQUIRE_ADDRESSES : 0);
 }
 
 static void ask(struct survey *survey, struct endpoint *endpoint, double now)
@@ -310,7 +311,7 @@ static void collect(struct survey *survey, struct endpoint *endpoint, double now
 	/* What it said before a long silence would make rates of no present meaning. */
 	if (endpoint->is_overdue) {
 		drop_snapshots(survey, endpoint);
-		endpoint->wanted = endpoint->answers + 2;
+		endpoint->wanted = endpoint->answers + 1 + survey->wants_rates;
 	}
 	endpoint->is_overdue = false;
 	endpoint->answers++;
@@ -332,6 +333,7 @@ static bool step(struct survey *survey)
 	bool awaits = false;
 
 	remote_progress(survey);
+	local_poll(survey);
 	for_each(at, survey->endpoints, survey->count)
 		remote += (*at)->is_asking && !(*at)->is_overdue && !(*at)->local.pid;
 	for (size_t i = 0; i < survey->count; i++) { /* The list grows meanwhile. */
@@ -349,6 +351,7 @@ static bool step(struct survey *survey)
 	return awaits;
 }
 
+/* A process that is stopped need not be waited for. */
 static void mark_stopped(struct survey *survey)
 {
 	for_each(at, survey->endpoints, survey->count) {
@@ -363,22 +366,43 @@ static void mark_stopped(struct survey *survey)
 	}
 }
 
+static void describe_silent(struct survey *survey)
+{
+	for_each(at, survey->endpoints, survey->count) {
+		if (!(*at)->local.pid || endpoint_rank(*at))
+			continue;
+		(*at)->local.process = must(malloc(sizeof(struct local_process)));
+		proc_describe((*at)->local.pid, (*at)->local.process);
+	}
+}
+
+static size_t count_outstanding(const struct survey *survey)
+{
+	size_t count = 0;
+
+	for_each(at, survey->endpoints, survey->count)
+		count += (*at)->is_asking && (*at)->local.pid;
+	return count;
+}
+
+/* Where ranks outnumber CPUs, weft-top gets only a small share of one, and must be sparing with it. */
 void survey_run(struct survey *survey)
 {
 	double next_check = seconds_now() + STOP_CHECK;
 
-	drop_forgotten(survey);
 	for_each(at, survey->endpoints, survey->count)
-		(*at)->wanted = (*at)->answers + ((*at)->now.head ? 1 : 2);
+		(*at)->wanted = (*at)->answers + 1 + (survey->wants_rates && !(*at)->now.head);
 	survey->rounds++;
+	drop_forgotten(survey);
 	local_list(on_socket, survey);
 	drop_forgotten(survey);
 	while (step(survey) && (!survey->meanwhile || survey->meanwhile())) {
-		usleep(NAP_US);
-		if (seconds_now() < next_check)
+		usleep((useconds_t)weft_min(NAP_MIN_US + NAP_US_EACH * survey->count, NAP_MAX_US));
+		if (seconds_now() < next_check || count_outstanding(survey) > STOP_CHECKS_MAX)
 			continue;
 		mark_stopped(survey);
 		next_check = seconds_now() + 5 * STOP_CHECK;
 	}
 	mark_stopped(survey);
+	describe_silent(survey);
 }

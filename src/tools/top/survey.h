@@ -14,6 +14,7 @@
 
 #define EXIT_STALLED 1
 #define EXIT_TROUBLE 2
+#define JOB_SIZE_MAX (1 << 20) /* A greater size counts as unknown. */
 
 /* Point @item at each element in turn. An empty array may be NULL. */
 #define for_each(item, array, count) \
@@ -55,11 +56,12 @@ void snapshot_free(struct snapshot *snapshot);
 /* proc.c: what /proc tells of a process of this host. */
 struct local_process {
 	struct weft_rank rank;
-	pid_t launcher; /* The nearest ancestor that is not this rank too; 0 if it is no rank. */
 	char program[20];
 };
 
 void proc_describe(pid_t pid, struct local_process *process);
+/* Return the nearest ancestor of a rank that is not that rank too, or 0. @parent may be 0. */
+pid_t proc_find_launcher(pid_t pid, pid_t parent, const struct weft_rank *rank);
 /* Return a variable that the process was started with, or NULL. It is good until the next call. */
 const char *proc_getenv(pid_t pid, const char *name);
 /* Return the letter of the kernel's state, or 0 if there is no such process. */
@@ -93,7 +95,9 @@ struct endpoint {
 		pid_t pid; /* 0 for any other endpoint. */
 		int fd;
 		struct sockaddr_un address;
-		struct local_process process;
+		bool is_readable;
+		struct local_process *process; /* Only if it has never answered. From malloc. */
+		pid_t launcher;		       /* 0 until it has been looked for. */
 		struct iovec partial;
 		struct snapshot_prefix prefix;
 	} local;
@@ -117,6 +121,7 @@ struct survey {
 	struct weft_hash by_name, by_incarnation;
 	struct inquirer *inquirers;
 	unsigned int rounds;
+	bool wants_rates;
 	bool wants_peers; /* All of them, and not only those that something waits for. */
 	/* If set: look only at processes with this FI_WEFT_REPORT_TO, and forget none. */
 	const char *report_to;
@@ -130,6 +135,8 @@ void local_list(void (*visit)(const struct sockaddr_un *address, uint64_t name_h
 /* These return 0, or a positive error. While there is no answer yet, that is NO_ANSWER. */
 int local_connect(struct endpoint *endpoint);
 int local_ask(struct endpoint *endpoint);
+/* Find out which sockets have something to collect. */
+void local_poll(struct survey *survey);
 int local_collect(struct endpoint *endpoint, struct iovec *answer);
 void local_close(struct endpoint *endpoint);
 

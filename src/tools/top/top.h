@@ -28,7 +28,7 @@ extern const char *const state_names[STATES];
 
 enum { SENT, SENT_BYTES, RECEIVED, RECEIVED_BYTES, FLOWS };
 
-struct traffic {
+struct link_traffic {
 	const char *link;
 	uint64_t totals[FLOWS];
 	double rates[FLOWS]; /* For each second. */
@@ -55,7 +55,7 @@ struct process {
 
 	uint64_t receives, sends, unexpected, unexpected_bytes, resumes;
 	uint64_t sizes[SIZE_CLASSES];
-	struct traffic links[LINKS_MAX];
+	struct link_traffic links[LINKS_MAX];
 	size_t link_count;
 	size_t line; /* In the last table. */
 };
@@ -165,7 +165,7 @@ const char *path_text(const struct snapshot *snapshot, const struct snapshot_pat
 /* process.c: fill in a process from its endpoints. */
 void process_summarize(struct process *process);
 /* Find or add the traffic on a link. NULL if the process has LINKS_MAX others. */
-struct traffic *process_traffic_on(struct process *process, const char *link);
+struct link_traffic *process_traffic_on(struct process *process, const char *link);
 
 /* jobs.c: this marks the endpoints that the survey is to forget. */
 struct job *jobs_build(struct survey *survey);
