@@ -312,8 +312,9 @@ static int search_with(struct weft_request request, struct fi_info **info, weft_
 	search.end = &search.answers;
 	search.last_reason = &search.reasons;
 	/* For a layer's query, FI_PROVIDER applies to the layer's answers, and not to these. */
-	search.filter = request.flags & WEFT_FOR_LAYER || request.is_unfiltered ? NULL :
-							 weft_setting_text(&weft_provider_setting);
+	search.filter = request.flags & WEFT_FOR_LAYER || request.is_unfiltered ?
+				NULL :
+				weft_setting_text(&weft_provider_setting);
 	search.hinted = request.hints ? request.hints->fabric_attr->prov_name : NULL;
 	ret = ask_all(&search);
 	if (ret)

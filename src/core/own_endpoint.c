@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* An endpoint for Weft's own errands, which FI_PROVIDER does not restrict and weft-top leaves out. */
+/* An endpoint for Weft's own errands, which FI_PROVIDER does not restrict and weft-top leaves out.
+ */
 #include <string.h>
 
 #include "src/core/registry.h"

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * Under weft-run --report, a process sends the last snapshot of each endpoint as it exits. That goes
- * by an endpoint of its own, so it needs no shared file system, whichever provider the job uses.
+ * Under weft-run --report, a process sends the last snapshot of each endpoint as it exits. That
+ * goes by an endpoint of its own, so it needs no shared file system, whichever provider the job
+ * uses.
  */
 #include <stdlib.h>
 
@@ -68,7 +69,8 @@ static void send_at_exit(void)
 	weft_engine_take_final_snapshots(send_snapshot, &errand);
 	weft_core_own_close(&errand.own);
 	if (errand.err)
-		weft_log_warn(&weft_core_log, "the report will lack this process's last figures: %s",
+		weft_log_warn(&weft_core_log,
+			      "the report will lack this process's last figures: %s",
 			      weft_strerror(errand.err));
 }
 

@@ -53,7 +53,8 @@ static struct peer *peer_at_name(struct conn_ep *ep, const union weft_addr *name
 {
 	union weft_addr addr;
 
-	return weft_addr_import(ep->format, &addr, name, sizeof(*name)) ? NULL : peer_named(ep, &addr);
+	return weft_addr_import(ep->format, &addr, name, sizeof(*name)) ? NULL :
+									  peer_named(ep, &addr);
 }
 
 static int ask(struct fid_ep *fid, const union weft_addr *name, uint32_t flags)

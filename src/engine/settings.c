@@ -67,7 +67,7 @@ const struct weft_setting *const weft_engine_settings[] = { &unexpected_max,
 							    &weft_upgrade_setting,
 							    &weft_firewall_setting,
 							    &weft_progress_thread_setting,
-&weft_report_setting,
+							    &weft_report_setting,
 							    NULL };
 
 int settings_read(struct engine *engine)

@@ -16,6 +16,7 @@ import startup
 import sweep
 import threads
 import through_mpi
+import top
 import work
 
 PARTS: dict[str, tuple[Callable[[argparse.Namespace], bool], str]] = {
@@ -29,6 +30,7 @@ PARTS: dict[str, tuple[Callable[[argparse.Namespace], bool], str]] = {
     "startup": (startup.report, "the time to a first message, and what an idle plugin adds"),
     "instructions": (instructions.report, "count instructions, which hardly vary"),
     "scale": (scale.report, "time and memory with many ranks, peers, addresses and messages"),
+    "top": (top.report, "what weft-top costs a job, and how soon it explains a large one"),
     "layers": (peers.layers, "rxm, rxd and mrail"),
     "plugin": (peers.plugin, "Weft as a plugin of stock libfabric, against the drop-in"),
     "verbs": (work.report, "count the work that verbs does for each message, on Soft-RoCE"),
@@ -42,7 +44,7 @@ def main() -> int:
     parser.add_argument("--runs", type=int, default=11, help="runs of each contender in a row")
     parser.add_argument("--time", type=int, default=45, help="milliseconds for each run")
     parser.add_argument("--only", default="", metavar="TEXT", help="the rows with this in them")
-    parser.add_argument("--ranks", type=int, default=256, help="the most ranks in a job of --scale")
+    parser.add_argument("--ranks", type=int, default=256, help="the most ranks in a job of --scale or --top")
     parser.add_argument("--plots", type=Path, default=contenders.TOP / "build/bench", metavar="DIR",
                         help="where --sizes draws its SVG files (default: build/bench)")
     parser.add_argument("--scale-program", help=argparse.SUPPRESS)

@@ -18,7 +18,7 @@ static const struct {
 	{ "frames", fuzz_frames },	   { "greetings", fuzz_greetings },
 	{ "handshakes", fuzz_handshakes }, { "layers", fuzz_layers },
 	{ "rings", fuzz_rings },	   { "rxd", fuzz_rxd },
-	{ "settings", fuzz_settings }, { "inquiries", fuzz_inquiries },
+	{ "settings", fuzz_settings },	   { "inquiries", fuzz_inquiries },
 };
 
 size_t fuzz_depths_reached;

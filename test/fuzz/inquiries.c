@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * weft-top's traffic, in both directions. While two endpoints work, clients write any bytes to their
- * sockets, and an inquirer asks over tcp through the meddler. Each snapshot that comes is edited
- * further, and weft-top then reads it, explains it and shows it in every form.
+ * weft-top's traffic, in both directions. While two endpoints work, clients write any bytes to
+ * their sockets, and an inquirer asks over tcp through the meddler. Each snapshot that comes is
+ * edited further, and weft-top then reads it, explains it and shows it in every form.
  */
 #include <unistd.h>
 

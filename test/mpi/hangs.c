@@ -211,14 +211,16 @@ static void exchange(void)
 {
 	for (int stops = 0; !stops;) {
 		for (int i = 0; i < 100; i++)
-			MPI_Sendrecv(buffer, 1000, MPI_BYTE, (rank + 1) % size, 5, other_buffer, 1000,
-				     MPI_BYTE, (rank + last) % size, 5, WORLD, MPI_STATUS_IGNORE);
+			MPI_Sendrecv(buffer, 1000, MPI_BYTE, (rank + 1) % size, 5, other_buffer,
+				     1000, MPI_BYTE, (rank + last) % size, 5, WORLD,
+				     MPI_STATUS_IGNORE);
 		stops = exists("stop");
 		MPI_Bcast(&stops, 1, MPI_INT, 0, WORLD);
 	}
 }
 
-/* Rank 1 is left with known messages and receives. In the reversed communicator, rank 0 is rank 1. */
+/* Rank 1 is left with known messages and receives. In the reversed communicator, rank 0 is rank 1.
+ */
 static void known_tags(void)
 {
 	MPI_Request requests[4];

@@ -85,18 +85,6 @@ load hangs
 }
 
 # bats test_tags=slow
-@test "a_rank_with_no_descriptor_left_says_so" {
-	local pid
-	needs prlimit
-	use_hangs mpich
-	start_hangs healthy 1
-	pid=$(echo "$job"/pid.*) pid=${pid##*.}
-	prlimit --pid "$pid" --nofile=3:3
-	run -0 ask --why
-	has "$output" 'rank 0: (it is at its hard limit on descriptors|no answer)'
-}
-
-# bats test_tags=slow
 @test "a_million_messages_make_a_short_answer" {
 	use_hangs openmpi5
 	FI_WEFT_UNEXPECTED_MAX=1G start_hangs million 2

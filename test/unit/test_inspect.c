@@ -1,13 +1,14 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* What an endpoint tells weft-top, and whom. */
 #include <poll.h>
-#include <sys/wait.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "src/engine/engine.h"
 #include "test/unit/nodes.h"
 
 #define NOBODY 65534
+#define FEW_DESCRIPTORS 128
 #define PAYLOAD "a private payload"
 
 static const struct keys keyed = { .setting = SECRET };
@@ -104,11 +105,12 @@ static void a_snapshot_has_the_queues_and_no_payload_or_key(void **state)
 	assert_int_equal(head->receives, 1);
 	assert_int_equal(head->unexpected, 3);
 	assert_int_equal(head->entry_count, 2);
-	assert_memory_equal(entries(),
-			    ((struct snapshot_entry[]){
-				    { 8, 0x30, 0, sizeof(room), 1, NO_PEER, ENTRY_RECEIVE, true, 0, { 0 } },
-				    { 7, 0, 0, strlen(PAYLOAD), 3, 0, ENTRY_MESSAGE, true, 0, { 0 } } }),
-			    2 * sizeof(struct snapshot_entry));
+	assert_memory_equal(
+		entries(),
+		((struct snapshot_entry[]){
+			{ 8, 0x30, 0, sizeof(room), 1, NO_PEER, ENTRY_RECEIVE, true, 0, { 0 } },
+			{ 7, 0, 0, strlen(PAYLOAD), 3, 0, ENTRY_MESSAGE, true, 0, { 0 } } }),
+		2 * sizeof(struct snapshot_entry));
 	assert_null(memmem(answer, len, "private", strlen("private")));
 	assert_null(memmem(answer, len, "secret", strlen("secret")));
 	assert_null(memmem(answer, len, key.words, sizeof(*key.words)));
@@ -273,6 +275,23 @@ static void nobody_else_is_answered_over_a_link(void **state)
 	assert_int_equal(inquire(NULL), FI_EACCES);
 }
 
+/* The hard limit cannot be raised again, so this case is the last. */
+static void an_endpoint_with_no_descriptor_left_says_so(void **state)
+{
+	int fd, spare[FEW_DESCRIPTORS], count = 0;
+
+	assert_ok(setrlimit(RLIMIT_NOFILE, &(struct rlimit){ FEW_DESCRIPTORS, FEW_DESCRIPTORS }));
+	pair_open("tcp", keyed, keyed);
+	fd = connect_to(called);
+	while ((spare[count] = dup(fd)) >= 0)
+		count++;
+	assert_int_equal(read_answer(fd), sizeof(head->prefix));
+	assert_int_equal(head->prefix.err, FI_EMFILE);
+	while (count)
+		close(spare[--count]);
+	close(fd);
+}
+
 #define node_test(function) cmocka_unit_test_teardown(function, close_nodes)
 
 int main(void)
@@ -286,6 +305,7 @@ int main(void)
 		node_test(connected_endpoints_answer_together),
 		node_test(a_holder_of_the_key_is_answered_and_changes_nothing),
 		node_test(nobody_else_is_answered_over_a_link),
+		node_test(an_endpoint_with_no_descriptor_left_says_so),
 	};
 
 	setenv("FI_WEFT_PROGRESS_THREAD", "no", 1);

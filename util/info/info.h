@@ -83,7 +83,7 @@ struct weft_request {
 	const void *caller;    /* In the code that called fi_getinfo(), or NULL. */
 	uint64_t tx_mode;      /* The WEFT_MODE_ bits for the answers. */
 	int mr_mode_with_keys; /* Bits that an answer gains if it has FI_MR_PROV_KEY. */
-	bool is_unfiltered; /* FI_PROVIDER does not apply. */
+	bool is_unfiltered;    /* FI_PROVIDER does not apply. */
 	/* For FI_ADDR_STR hints: answer in the provider's own format, and if set only in this. */
 	bool native;
 	uint32_t native_format;

@@ -77,8 +77,9 @@ struct candidate {
 struct inquiry {
 	uint32_t flags;
 	bool is_answered;
-	const struct peer *speaker; /* Whose channel the pieces come by: several paths may answer. */
-	struct iovec answer;	    /* From malloc. */
+	const struct peer
+		*speaker;    /* Whose channel the pieces come by: several paths may answer. */
+	struct iovec answer; /* From malloc. */
 	size_t room;
 };
 
@@ -162,10 +163,10 @@ struct peer {
 	uint32_t connections; /* How many have been established. It wraps, but never to 0. */
 	struct origin origin; /* Zeros until it has connected. */
 	uint32_t snapshot_index; /* Its place in the last snapshot. */
-	bool was_up;	      /* It, or one of its shards, has had a connection. */
-	bool presumed_dead;   /* It has reset a handshake, or a send to it has failed. */
-	bool said_goodbye;    /* It has closed in good order, and not connected since. */
-	bool may_have_lost;   /* The last connection broke, perhaps with sends reported done. */
+	bool was_up;		 /* It, or one of its shards, has had a connection. */
+	bool presumed_dead;	 /* It has reset a handshake, or a send to it has failed. */
+	bool said_goodbye;	 /* It has closed in good order, and not connected since. */
+	bool may_have_lost;	 /* The last connection broke, perhaps with sends reported done. */
 };
 
 /* What the layers above do as connections come and go. */

@@ -93,9 +93,8 @@ static bool is_expected(const struct peer *peer, enum frame_type type)
 			       peer_ep(peer)->is_inquirer == (type == FRAME_INQUIRY) :
 			       type == FRAME_INQUIRY;
 	return type == FRAME_CHALLENGE || type == FRAME_PROOF ||
-	       (conn_state(peer) == CONN_CONNECTING ?
-			type == FRAME_REFUSE :
-			frame_is_first_greeting(type));
+	       (conn_state(peer) == CONN_CONNECTING ? type == FRAME_REFUSE :
+						      frame_is_first_greeting(type));
 }
 
 void conn_on_handshake(struct wire *wire, const struct frame *frame, const void *payload)

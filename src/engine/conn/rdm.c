@@ -56,7 +56,8 @@ static bool read_greeting(const struct peer *peer, const struct frame *frame,
 	weft_copy(&greeting->terms, payload, terms_len);
 	greeting->names = payload + terms_len;
 	memcpy(&greeting->rx_count, greeting->names + names_len, sizeof(greeting->rx_count));
-	memcpy(&greeting->origin, payload + end - sizeof(greeting->origin), sizeof(greeting->origin));
+	memcpy(&greeting->origin, payload + end - sizeof(greeting->origin),
+	       sizeof(greeting->origin));
 	return shard_list_read(peer_ep(peer), payload + end, frame_len(frame->control) - end,
 			       &greeting->shards);
 }
@@ -302,7 +303,8 @@ static void on_greeting(struct peer *peer, const struct frame *frame, const void
 
 	if (frame_type(frame->control) == FRAME_INQUIRY)
 		inquiry_on_frame(peer, frame, payload);
-	else if (frame_type(frame->control) == FRAME_RESUME || (resume && resume->peer->wire.resend))
+	else if (frame_type(frame->control) == FRAME_RESUME ||
+		 (resume && resume->peer->wire.resend))
 		resume_on_greeting(peer, frame, payload);
 	else if (frame_type(frame->control) == FRAME_HELLO)
 		on_hello(peer, frame, payload);

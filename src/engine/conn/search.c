@@ -330,7 +330,8 @@ static void try_path(struct resume *resume, struct path *path, uint64_t now,
 
 		if (candidate->conn.candidate.path != path)
 			continue;
-		if (conn_state(candidate) != CONN_CONNECTING || wire_has_reached_host(&candidate->wire))
+		if (conn_state(candidate) != CONN_CONNECTING ||
+		    wire_has_reached_host(&candidate->wire))
 			return;
 		last = candidate;
 		count++;

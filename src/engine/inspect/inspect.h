@@ -43,7 +43,7 @@ struct inspect_ep {
 		size_t count, room;
 	} departed;
 	struct snapshot_link closed; /* In a hub: the traffic of the endpoints that have closed. */
-	bool is_unlisted; /* See UNLISTED_OPS. */
+	bool is_unlisted;	     /* See UNLISTED_OPS. */
 	bool is_reported;	     /* FI_WEFT_REPORT_TO is set. */
 };
 

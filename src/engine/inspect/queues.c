@@ -88,13 +88,13 @@ static void add_messages(struct share *share, const struct conn_ep *ep, struct m
 			return;
 		if (peer_ep(envelope->peer) == ep)
 			add(share,
-			    (struct snapshot_entry){ .kind = ENTRY_MESSAGE,
-						     .is_tagged = is_tagged,
-						     .tag = envelope->tag,
-						     .has_data = !!(envelope->control &
-								    FRAME_HAS_CQ_DATA),
-						     .data = envelope->data,
-						     .len = envelope->len },
+			    (struct snapshot_entry){
+				    .kind = ENTRY_MESSAGE,
+				    .is_tagged = is_tagged,
+				    .tag = envelope->tag,
+				    .has_data = !!(envelope->control & FRAME_HAS_CQ_DATA),
+				    .data = envelope->data,
+				    .len = envelope->len },
 			    envelope->peer);
 	}
 }

@@ -73,13 +73,14 @@ static void describe_endpoint(struct snapshot_head *head, const struct conn_ep *
 	head->incarnation = conn->incarnation;
 	head->caps = ep->info->caps;
 	head->tag_format = ep->info->ep_attr->mem_tag_format;
-	head->flags = (ep_is_addressed(conn) ? 0 : SNAPSHOT_IS_CONNECTED_TYPE) |
-		      (ep->offered.has_final_sends ? SNAPSHOT_IS_MPIS : 0) |
-		      (auth_key_under(conn, ep->info).is_set ? SNAPSHOT_HAS_KEY : 0) |
-		      (ep->worker.wants_thread || ep->worker.is_automatic ? SNAPSHOT_HAS_THREAD : 0) |
-		      (weft_worker_is_awaited(&ep->worker) ? SNAPSHOT_IS_ASLEEP : 0) |
-		      (conn->closing ? SNAPSHOT_IS_CLOSING : 0) |
-		      (conn->msg->cap_is_set ? SNAPSHOT_CAP_IS_SET : 0);
+	head->flags =
+		(ep_is_addressed(conn) ? 0 : SNAPSHOT_IS_CONNECTED_TYPE) |
+		(ep->offered.has_final_sends ? SNAPSHOT_IS_MPIS : 0) |
+		(auth_key_under(conn, ep->info).is_set ? SNAPSHOT_HAS_KEY : 0) |
+		(ep->worker.wants_thread || ep->worker.is_automatic ? SNAPSHOT_HAS_THREAD : 0) |
+		(weft_worker_is_awaited(&ep->worker) ? SNAPSHOT_IS_ASLEEP : 0) |
+		(conn->closing ? SNAPSHOT_IS_CLOSING : 0) |
+		(conn->msg->cap_is_set ? SNAPSHOT_CAP_IS_SET : 0);
 	head->unexpected = conn->msg->count;
 	head->unexpected_bytes = unexpected_memory(conn->msg);
 	head->unexpected_peak = conn->msg->held_peak;
@@ -136,12 +137,11 @@ struct iovec snapshot_take(struct inspect_ep *ep, uint32_t flags)
 	struct weft_av *av = flags & INQUIRE_ADDRESSES && spans_hosts ? conn->wires.ep->av : NULL;
 	size_t av_end = av ? weft_min(weft_av_end(av), SNAPSHOT_ADDRESSES_MAX) : 0;
 	size_t peers = count_peers(ep), links = conn->wires.route_count;
-	struct snapshot_head *head =
-		malloc(sizeof(*head) + links * sizeof(struct snapshot_link) +
-		       peers * sizeof(struct snapshot_peer) +
-		       SNAPSHOT_PATHS_MAX * sizeof(struct snapshot_path) +
-		       SNAPSHOT_ENTRIES_MAX * sizeof(struct snapshot_entry) +
-		       av_end * sizeof(union weft_addr));
+	struct snapshot_head *head = malloc(sizeof(*head) + links * sizeof(struct snapshot_link) +
+					    peers * sizeof(struct snapshot_peer) +
+					    SNAPSHOT_PATHS_MAX * sizeof(struct snapshot_path) +
+					    SNAPSHOT_ENTRIES_MAX * sizeof(struct snapshot_entry) +
+					    av_end * sizeof(union weft_addr));
 	struct draft draft = { .head = head };
 	char *end;
 

@@ -24,10 +24,12 @@
 #define SNAPSHOT_ADDRESSES_MAX 65536
 #define SNAPSHOT_MAX ((size_t)8 << 20)
 
-#define SIZE_CLASSES 64 /* Class n is for the lengths from 2^n to 2^(n+1) - 1, and 0 is in class 0. */
+#define SIZE_CLASSES \
+	64 /* Class n is for the lengths from 2^n to 2^(n+1) - 1, and 0 is in class 0. */
 #define NO_PEER UINT32_MAX
 
-/* An endpoint listens at the abstract name SOCKET_PREFIX "UID/NAME-HASH/NUMBER", the last two in hex. */
+/* An endpoint listens at the abstract name SOCKET_PREFIX "UID/NAME-HASH/NUMBER", the last two in
+ * hex. */
 #define SOCKET_PREFIX "weft-top/"
 
 /*
@@ -84,9 +86,11 @@ struct snapshot_head {
 	uint64_t incarnation, caps, tag_format;
 
 	uint64_t now; /* On the host's monotonic clock. */
-	/* In the last quarter of a second or more: the process's CPU time, and its progress calls. */
+	/* In the last quarter of a second or more: the process's CPU time, and its progress calls.
+	 */
 	uint64_t period, cpu_time, calls;
-	/* Times since: a transfer last moved; the application's last call; its run of calls began. */
+	/* Times since: a transfer last moved; the application's last call; its run of calls began.
+	 */
 	uint64_t idle, away, polling;
 
 	uint64_t receives, sends; /* That are posted, and not complete. */
@@ -112,9 +116,10 @@ enum snapshot_peer_state {
 };
 
 enum {
-	PEER_LACKS_CREDIT = 1,	  /* Our sends wait for credit from it. */
-	PEER_LINK_IS_FULL = 2,	  /* The link takes no more for it. */
-	PEER_AT_RMA_LIMIT = 4,	  /* It has not answered as many RMA operations as may be unanswered. */
+	PEER_LACKS_CREDIT = 1, /* Our sends wait for credit from it. */
+	PEER_LINK_IS_FULL = 2, /* The link takes no more for it. */
+	PEER_AT_RMA_LIMIT =
+		4, /* It has not answered as many RMA operations as may be unanswered. */
 	PEER_HELD_FOR_MEMORY = 8, /* We give it no credit, for the cap on unexpected messages, */
 	PEER_HELD_FOR_CQ = 16,	  /* or until the receive CQ is read. */
 	PEER_DELAYS_CLOSE = 32,

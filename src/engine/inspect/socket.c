@@ -157,9 +157,9 @@ void inspect_listen(struct inspect_ep *ep)
 	ep->listener.base.accepted = accept_client;
 	ep->listener.at_limit = refuse_at_limit;
 	ret = weft_listener_open(&ep->listener.base, wire_ep_loop(&conn->wires), SOCK_STREAM,
-				     (struct sockaddr *)&addr,
-				     (socklen_t)offsetof(struct sockaddr_un, sun_path) + 1 +
-					     (socklen_t)len);
+				 (struct sockaddr *)&addr,
+				 (socklen_t)offsetof(struct sockaddr_un, sun_path) + 1 +
+					 (socklen_t)len);
 	if (!ret && (ret = weft_listener_refuse_at_limit(&ep->listener, NULL,
 							 sizeof(struct snapshot_prefix))))
 		weft_listener_close(&ep->listener.base);

@@ -88,7 +88,8 @@ struct stall {
 struct missed_peek {
 	uint64_t tag, ignore;
 	fi_addr_t source;
-	uint64_t call; /* The progress call that followed it, or 0 if the last peek found a message. */
+	uint64_t call; /* The progress call that followed it, or 0 if the last peek found a message.
+			*/
 };
 
 struct msg_ep {

@@ -189,7 +189,8 @@ static int peek(struct msg_rx *rx, const struct weft_op *op, struct peer *source
 		unexpected = NULL;
 	rx->missed_tag = unexpected ? 0 : op->tag;
 	rx->context.ep->msg->last_miss =
-		(struct missed_peek){ op->tag, op->ignore, source ? source->index : FI_ADDR_NOTAVAIL,
+		(struct missed_peek){ op->tag, op->ignore,
+				      source ? source->index : FI_ADDR_NOTAVAIL,
 				      unexpected ? 0 : op->portal->ep->worker.calls + 1 };
 	if (!unexpected) {
 		report_op(op, &(struct envelope){ .rx = rx, .tag = op->tag },

@@ -74,7 +74,8 @@ struct wire_ep {
 	size_t extra_quota;	       /* The sum of the wires' quotas beyond CREDIT_BASE. */
 	bool takes_cq_data;	       /* A peer has spent credit on an RMA operation's CQ data. */
 	struct weft_link *region_link; /* The only link, if it has weft_link_region_ops. */
-	/* It changes when a transfer gets further in a way that the routes' counters do not show. */
+	/* It changes when a transfer gets further in a way that the routes' counters do not show.
+	 */
 	uint64_t steps;
 	uint64_t sizes[64]; /* What was sent, by the highest bit of its length. */
 	size_t route_count;

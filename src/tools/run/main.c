@@ -242,7 +242,8 @@ int main(int argc, char **argv)
 	if (report && printing)
 		fail("--report", "it needs a command to wait for, and --print has none");
 	if (report && launcher_of_this_rank())
-		fail("--report", "each rank would write the page: put weft-run in front of the launcher");
+		fail("--report",
+		     "each rank would write the page: put weft-run in front of the launcher");
 	choices.names_provider = !!provider;
 	if (is_rank)
 		restore_open_mpi_settings();

@@ -15,9 +15,8 @@ static bool talks_to_neighbour_by_network(const struct process *process)
 			const struct process *other = snapshot->processes[i];
 			const char *link = peer_link(snapshot, &snapshot->peers[i]);
 
-			if (snapshot->peers[i].sent && link && strcmp(link, "shm") != 0 &&
-			    other && other != process && other->head &&
-			    !strcmp(other->host, process->host))
+			if (snapshot->peers[i].sent && link && strcmp(link, "shm") != 0 && other &&
+			    other != process && other->head && !strcmp(other->host, process->host))
 				return true;
 		}
 	}

@@ -12,7 +12,9 @@ struct cause *cause_add(struct job *job, enum cause_kind kind, const char *text)
 
 	while (*at && (*at)->kind <= kind)
 		at = &(*at)->next;
-	*cause = (struct cause){ .next = *at, .kind = kind, .stalls = true, .text = capitalized(text) };
+	*cause = (struct cause){
+		.next = *at, .kind = kind, .stalls = true, .text = capitalized(text)
+	};
 	return *at = cause;
 }
 
@@ -32,6 +34,6 @@ const char *wait_text(const struct node *node, const struct wait *wait)
 		return text_of("%s is closing, and waits for %s to take its data", who, peer);
 	if (entry)
 		return text_of("%s %s", who, entry_text(wait->in, entry));
-	return text_of("%s waits %s %s", who, record->receives ? "for a message from" : "to send to",
-		       peer);
+	return text_of("%s waits %s %s", who,
+		       record->receives ? "for a message from" : "to send to", peer);
 }

@@ -73,7 +73,8 @@ static struct map map_of(const struct job *job)
 /* The scale is logarithmic. An empty cell has -1. */
 static int shade_of(const struct map *map, double bytes)
 {
-	return bytes ? (int)fmin(SHADES * log(fmax(bytes / map->least, 1)) / log(map->most / map->least),
+	return bytes ? (int)fmin(SHADES * log(fmax(bytes / map->least, 1)) /
+					 log(map->most / map->least),
 				 SHADES - 1) :
 		       -1;
 }
@@ -142,12 +143,14 @@ static void draw_scale(FILE *page, const struct map *map)
 	double width = SIDE / SHADES, top = MARGIN + SIDE + 14;
 
 	for (int shade = 0; shade < SHADES; shade++)
-		fprintf(page, "<rect class=\"s%d\" x=\"%.1f\" y=\"%.0f\" width=\"%.1f\" height=\"12\"/>",
+		fprintf(page,
+			"<rect class=\"s%d\" x=\"%.1f\" y=\"%.0f\" width=\"%.1f\" height=\"12\"/>",
 			shade, MARGIN + shade * width, top, width + 0.1);
 	for (int shade = 0; shade <= SHADES; shade += 3)
 		fprintf(page, "<text x=\"%.1f\" y=\"%.0f\">%s</text>\n", MARGIN + shade * width,
 			top + 26,
-			bytes_text(map->least * pow(map->most / map->least, (double)shade / SHADES)));
+			bytes_text(map->least *
+				   pow(map->most / map->least, (double)shade / SHADES)));
 }
 
 /* This empties the cells that it lists. */

@@ -51,9 +51,12 @@ static const char *job_key(const struct survey *survey, struct endpoint *endpoin
 	if (!rank || rank->rank < 0)
 		return NULL;
 	if (endpoint->local.pid > 0 && !endpoint->local.launcher)
-		endpoint->local.launcher = proc_find_launcher(endpoint->local.pid,
- head && head->pid == endpoint->local.pid ? head->parent : 0, rank);
-	return endpoint->local.launcher ? text_of("%d by %d", rank->size, endpoint->local.launcher) : NULL;
+		endpoint->local.launcher = proc_find_launcher(
+			endpoint->local.pid,
+			head && head->pid == endpoint->local.pid ? head->parent : 0, rank);
+	return endpoint->local.launcher ?
+		       text_of("%d by %d", rank->size, endpoint->local.launcher) :
+		       NULL;
 }
 
 /* Processes in containers may have one host name and one process id. */

@@ -125,8 +125,9 @@ static void show_mpi_tag(struct mpi_tag tag)
 
 static void show_entry(const struct snapshot *snapshot, const struct snapshot_entry *entry)
 {
-	static const char *const kinds[ENTRY_KINDS] = { "receive", "probe", "unexpected",
-							"unmatched_send", "send", "rma", "arriving" };
+	static const char *const kinds[ENTRY_KINDS] = { "receive",	  "probe", "unexpected",
+							"unmatched_send", "send",  "rma",
+							"arriving" };
 
 	json_open(NULL, '{');
 	json_string("kind", kinds[entry->kind]);
@@ -167,10 +168,10 @@ static void show_one_process(const struct process *process)
 	json_string("host", process->host);
 	json_string("program", process->program);
 	json_string("state", state_names[process->state]);
-	json_string("error", is_known || process->state == STATE_STOPPED ||
-					     process->state == STATE_GONE ?
-				     NULL :
-				     error_text(process->err));
+	json_string("error",
+		    is_known || process->state == STATE_STOPPED || process->state == STATE_GONE ?
+			    NULL :
+			    error_text(process->err));
 	optional_time("idle_seconds", process->idle, is_known);
 	optional_time("away_seconds", process->away, is_known);
 	json_number("receives", process->receives);

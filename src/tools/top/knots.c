@@ -23,9 +23,8 @@ struct circle {
 static struct node *next_in_knot(struct graph *graph, const struct node *node,
 				 const struct wait *wait)
 {
-	struct node *next = wait->on && wait->on->job == graph->job ?
-				    &graph->nodes[wait->on->index] :
-				    NULL;
+	struct node *next =
+		wait->on && wait->on->job == graph->job ? &graph->nodes[wait->on->index] : NULL;
 
 	return next && next->knot == node->knot ? next : NULL;
 }
@@ -102,7 +101,8 @@ static void show_circle(struct cause *cause, const struct circle *circle)
 {
 	for (size_t i = 0; i < circle->len; i++) {
 		if (i < STEPS_SHOWN - 1 || i + 1 == circle->len)
-			cause_detail(cause, wait_text(circle->steps[i].from, circle->steps[i].wait));
+			cause_detail(cause,
+				     wait_text(circle->steps[i].from, circle->steps[i].wait));
 		else if (i == STEPS_SHOWN - 1)
 			cause_detail(cause, text_of("and so on, through %zu more",
 						    circle->len - STEPS_SHOWN));
@@ -130,7 +130,7 @@ static void explain_circles(struct graph *graph, const struct circle *circles)
 		return;
 	cause->text = text_of("%s %s%s.", capitalized(group_text(&cause->culprits)),
 			      verb_for(&cause->culprits, "waits for itself", "wait for each other"),
-			      count > 1			 ? text_of(" in %zu circles, such as this one", count) :
+			      count > 1 ? text_of(" in %zu circles, such as this one", count) :
 			      cause->culprits.count > 1 ? " in a circle" :
 							  "");
 	for_each(node, graph->nodes, graph->count)
@@ -159,8 +159,9 @@ static struct alike describe_wait(const struct node *node)
 	for_each_fresh(endpoint, node->process)
 		if ((entry = graph_entry_for(&endpoint->now, NO_PEER)))
 			return (struct alike){ .key = tag_text(&endpoint->now, entry),
-					       .example = text_of("%s %s", process_text(node->process),
-								  entry_text(&endpoint->now, entry)) };
+					       .example =
+						       text_of("%s %s", process_text(node->process),
+							       entry_text(&endpoint->now, entry)) };
 	return (struct alike){ .key = "nothing" };
 }
 
@@ -200,8 +201,10 @@ static void show_alike(struct cause *cause, struct alike *set)
 					    group_text(&set->group),
 					    verb_for(&set->group, "polls", "poll")));
 	else
-		cause_detail(cause, text_of("%s%s", set->example,
-					    rest.count ? text_of(", and %s likewise", group_text(&rest)) : ""));
+		cause_detail(cause,
+			     text_of("%s%s", set->example,
+				     rest.count ? text_of(", and %s likewise", group_text(&rest)) :
+						  ""));
 }
 
 static bool has_mismatch(const struct job *job)

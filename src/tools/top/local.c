@@ -102,7 +102,8 @@ static int read_more(struct endpoint *endpoint)
 	struct iovec *partial = &endpoint->local.partial;
 	char *room = partial->iov_base ? partial->iov_base : (char *)prefix;
 	size_t whole = partial->iov_base ? prefix->len : sizeof(*prefix);
-	ssize_t len = recv(endpoint->local.fd, room + partial->iov_len, whole - partial->iov_len, 0);
+	ssize_t len =
+		recv(endpoint->local.fd, room + partial->iov_len, whole - partial->iov_len, 0);
 
 	if (len <= 0)
 		return len && weft_errno_is_passing(errno) ? NO_ANSWER : FI_ECONNRESET;

@@ -51,13 +51,16 @@ static double number_of(const char *option, double least, double most, bool is_w
 
 static struct options read_options(int argc, char **argv)
 {
-	static const struct option known[] = {
-		{ "why", no_argument, NULL, 'w' },	     { "rank", required_argument, NULL, 'r' },
-		{ "pid", required_argument, NULL, 'p' },     { "json", no_argument, NULL, 'j' },
-		{ "once", no_argument, NULL, '1' },	     { "interval", required_argument, NULL, 'i' },
-		{ "report", required_argument, NULL, 'R' },  { "help", no_argument, NULL, 'h' },
-		{ "version", no_argument, NULL, 'V' },	     { 0 }
-	};
+	static const struct option known[] = { { "why", no_argument, NULL, 'w' },
+					       { "rank", required_argument, NULL, 'r' },
+					       { "pid", required_argument, NULL, 'p' },
+					       { "json", no_argument, NULL, 'j' },
+					       { "once", no_argument, NULL, '1' },
+					       { "interval", required_argument, NULL, 'i' },
+					       { "report", required_argument, NULL, 'R' },
+					       { "help", no_argument, NULL, 'h' },
+					       { "version", no_argument, NULL, 'V' },
+					       { 0 } };
 	struct options options = { .selection.rank = -1, .interval = 1 };
 
 	for (int option; (option = getopt_long(argc, argv, "+wr:p:j1i:h", known, NULL)) != -1;) {
@@ -73,7 +76,8 @@ static struct options read_options(int argc, char **argv)
 		else if (option == 'R')
 			options.report = optarg;
 		else if (option == 'h' || option == 'V')
-			exit(fputs(option == 'h' ? usage : "weft-top " PACKAGE_VERSION "\n", stdout) < 0);
+			exit(fputs(option == 'h' ? usage : "weft-top " PACKAGE_VERSION "\n",
+				   stdout) < 0);
 		else if (option == '?')
 			die("see weft-top --help");
 	}

@@ -14,7 +14,8 @@ struct mismatch {
 	const struct snapshot_entry *receive, *message;
 };
 
-static enum difference compare(const struct snapshot *snapshot, const struct snapshot_entry *receive,
+static enum difference compare(const struct snapshot *snapshot,
+			       const struct snapshot_entry *receive,
 			       const struct snapshot_entry *message)
 {
 	struct mpi_tag wanted = tag_decode(snapshot->head, receive),

@@ -134,8 +134,8 @@ static void write_links(FILE *page, const struct job *job)
 	      "<tr><th class=\"text\">Link<th>Processes<th>Operations<th>Bytes\n",
 	      page);
 	for_each(sum, all.links, all.link_count)
-		fprintf(page, "<tr><td class=\"text\">%s<td>%zu<td>%.0f<td>%s\n", escaped(sum->link),
-			users[sum - all.links], (double)sum->totals[SENT],
+		fprintf(page, "<tr><td class=\"text\">%s<td>%zu<td>%.0f<td>%s\n",
+			escaped(sum->link), users[sum - all.links], (double)sum->totals[SENT],
 			bytes_text((double)sum->totals[SENT_BYTES]));
 	fputs("</table>\n", page);
 }
@@ -157,8 +157,9 @@ static void write_process(FILE *page, const struct process *process)
 		"<tr><td>%s<td>%d<td class=\"text\">%s<td class=\"text\">%s"
 		"<td>%.0f<td>%s<td>%.0f<td>%s<td>%s<td>%.0f\n",
 		process->rank < 0 ? "" : text_of("%d", process->rank), process->pid,
-		escaped(process->host), escaped(links), totals[SENT], bytes_text(totals[SENT_BYTES]),
-		totals[RECEIVED], bytes_text(totals[RECEIVED_BYTES]), bytes_text((double)peak),
+		escaped(process->host), escaped(links), totals[SENT],
+		bytes_text(totals[SENT_BYTES]), totals[RECEIVED],
+		bytes_text(totals[RECEIVED_BYTES]), bytes_text((double)peak),
 		(double)process->resumes);
 }
 

@@ -48,8 +48,8 @@ void explain_paths(struct graph *graph)
 enum limit { LIMIT_MEMORY, LIMIT_CQ, LIMIT_RMA, LIMITS };
 
 /* Return the snapshot in which @receiver holds @sender back for that reason, or NULL. */
-static const struct snapshot *holder_of(const struct process *receiver, const struct process *sender,
-					unsigned int flag)
+static const struct snapshot *holder_of(const struct process *receiver,
+					const struct process *sender, unsigned int flag)
 {
 	for_each_fresh(endpoint, receiver) {
 		const struct snapshot *snapshot = &endpoint->now;
@@ -63,13 +63,14 @@ static const struct snapshot *holder_of(const struct process *receiver, const st
 
 static const char *memory_text(const struct process *receiver, const struct snapshot_head *head)
 {
-	return text_of("%s holds %s unexpected messages in %s, and the limit is %s%s",
-		       process_text(receiver), count_text((double)head->unexpected),
-		       bytes_text((double)head->unexpected_bytes),
-		       bytes_text((double)head->unexpected_cap),
-		       head->flags & SNAPSHOT_CAP_IS_SET ?
-			       "" :
-			       "; unset, it grows only for a receiver that waits, and while memory is free");
+	return text_of(
+		"%s holds %s unexpected messages in %s, and the limit is %s%s",
+		process_text(receiver), count_text((double)head->unexpected),
+		bytes_text((double)head->unexpected_bytes),
+		bytes_text((double)head->unexpected_cap),
+		head->flags & SNAPSHOT_CAP_IS_SET ?
+			"" :
+			"; unset, it grows only for a receiver that waits, and while memory is free");
 }
 
 /* Return how the limit holds the node back in this wait, or NULL if it does not. */
@@ -79,7 +80,8 @@ static const char *evidence_of(enum limit limit, const struct node *node, const 
 	const struct snapshot *holder;
 
 	if (limit == LIMIT_RMA)
-		return flags & PEER_AT_RMA_LIMIT ? "nothing more is sent until some are answered" : NULL;
+		return flags & PEER_AT_RMA_LIMIT ? "nothing more is sent until some are answered" :
+						   NULL;
 	if (!(flags & PEER_LACKS_CREDIT) || !wait->on)
 		return NULL;
 	holder = holder_of(wait->on, node->process,
@@ -136,8 +138,7 @@ struct queue {
 	bool is_certain;
 };
 
-static void add_awaited(struct queue *queue, const struct node *node,
-			enum state state)
+static void add_awaited(struct queue *queue, const struct node *node, enum state state)
 {
 	for (const struct wait *wait = node->waits; wait; wait = wait->next) {
 		if (!wait->on || wait->on->state != state || wait->is_broken)
@@ -160,7 +161,8 @@ static struct queue queue_for(struct graph *graph, enum state state)
 		queue.waited = fmax(queue.waited, node->process->waited);
 		add_awaited(&queue, node, state);
 		takes_any |= node->takes_any_source || !node->waits;
-		/* One that has posted nothing for a rank that has gone may just be at its end too. */
+		/* One that has posted nothing for a rank that has gone may just be at its end too.
+		 */
 		queue.is_certain |= !(node->leads & LEADS_ON) &&
 				    (state != STATE_GONE || node->takes_any_source);
 	}
@@ -204,7 +206,8 @@ static const char *absence_text(const struct graph *graph, const struct group *g
 		lacks_thread |= node->process->lacks_thread;
 	switch (state) {
 	case STATE_STOPPED:
-		return text_of("%s stopped, by a signal or a debugger", verb_for(group, "is", "are"));
+		return text_of("%s stopped, by a signal or a debugger",
+			       verb_for(group, "is", "are"));
 	case STATE_SILENT:
 		return text_of("%s not answer though %s: %s", verb_for(group, "does", "do"),
 			       verb_for(group, "its host does", "their hosts do"),
@@ -271,7 +274,9 @@ static void explain_state(struct graph *graph, enum state state, enum cause_kind
 	if (queue.example && !has_said(graph->job, queue.example))
 		cause_detail(cause, queue.example);
 	if (state == STATE_COMPUTING)
-		cause_detail(cause, "computing is any time outside the library, so it may also be I/O, a sleep or an endless loop");
+		cause_detail(
+			cause,
+			"computing is any time outside the library, so it may also be I/O, a sleep or an endless loop");
 }
 
 /* A job that stands still with a stopped process is stalled, though nobody is seen to wait. */

@@ -49,15 +49,16 @@ static void add_links(struct process *process, const struct endpoint *endpoint)
 
 	for (size_t i = 0; i < now->head->link_count; i++) {
 		const struct snapshot_link *link = &now->links[i];
-		struct link_traffic *traffic =
-			link->sent || link->received ? process_traffic_on(process, link->name) : NULL;
+		struct link_traffic *traffic = link->sent || link->received ?
+						       process_traffic_on(process, link->name) :
+						       NULL;
 
 		for (size_t flow = 0; traffic && flow < FLOWS; flow++) {
 			traffic->totals[flow] += flow_of(link, flow);
 			if (has_rates)
-				traffic->rates[flow] +=
-					growth(flow_of(link, flow), flow_of(&before->links[i], flow)) /
-					seconds(now->head->now - before->head->now);
+				traffic->rates[flow] += growth(flow_of(link, flow),
+							       flow_of(&before->links[i], flow)) /
+							seconds(now->head->now - before->head->now);
 		}
 	}
 }
@@ -180,7 +181,8 @@ void process_summarize(struct process *process)
 	bool is_fresh = false;
 
 	process->state = STATES;
-	for (struct endpoint *endpoint = process->endpoints; endpoint; endpoint = endpoint->sibling) {
+	for (struct endpoint *endpoint = process->endpoints; endpoint;
+	     endpoint = endpoint->sibling) {
 		/* A survey that was ended early leaves requests that are not yet overdue. */
 		if (!endpoint->err && !endpoint->now.head)
 			endpoint->err = NO_ANSWER;

@@ -100,8 +100,8 @@ static void take_signals(void)
 	struct signalfd_siginfo info;
 
 	while (read(recorder.signal_fd, &info, sizeof(info)) == sizeof(info))
-		if (info.ssi_signo != SIGCHLD && info.ssi_code != SI_KERNEL && !recorder.has_ended &&
-		    (pid_t)info.ssi_pid != recorder.child)
+		if (info.ssi_signo != SIGCHLD && info.ssi_code != SI_KERNEL &&
+		    !recorder.has_ended && (pid_t)info.ssi_pid != recorder.child)
 			kill(recorder.child, (int)info.ssi_signo);
 	if (!recorder.has_ended)
 		recorder.has_ended = waitpid(recorder.child, &recorder.run.status, WNOHANG) > 0;
@@ -198,14 +198,15 @@ static void watch(struct survey *survey)
 		survey_run(survey);
 		if (!recorder.has_ended)
 			note_stalls(survey);
-		next = seconds_now() +
-		       fmax(SURVEY_INTERVAL, (double)(clock() - cpu) / CLOCKS_PER_SEC / SURVEY_SHARE);
+		next = seconds_now() + fmax(SURVEY_INTERVAL, (double)(clock() - cpu) /
+								     CLOCKS_PER_SEC / SURVEY_SHARE);
 	}
 	attend();
 	adopt_arrived(survey);
 }
 
-/* A page that cannot be written is to be known before the job has run. An old one stays till then. */
+/* A page that cannot be written is to be known before the job has run. An old one stays till then.
+ */
 static int open_page(const char *path)
 {
 	int fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC | O_NOCTTY, 0666);

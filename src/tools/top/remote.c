@@ -22,9 +22,9 @@ struct inquirer {
 
 static void copy_settings(pid_t pid)
 {
-	static const char *const names[] = { "FI_WEFT_LINKS",	 "FI_WEFT_ENCRYPT",
-					     "FI_TCP_IFACE",	 "FI_UDP_IFACE",
-					     "FI_VERBS_IFACE",	 "FI_OFI_MRAIL_ADDR",
+	static const char *const names[] = { "FI_WEFT_LINKS",	   "FI_WEFT_ENCRYPT",
+					     "FI_TCP_IFACE",	   "FI_UDP_IFACE",
+					     "FI_VERBS_IFACE",	   "FI_OFI_MRAIL_ADDR",
 					     "FI_OFI_MRAIL_CONFIG" };
 
 	setenv("FI_WEFT_UPGRADE", "0", 1);
@@ -38,7 +38,8 @@ static void copy_settings(pid_t pid)
 	}
 }
 
-/* A program that gives its key to the API has none in its environment, and the user must name it. */
+/* A program that gives its key to the API has none in its environment, and the user must name it.
+ */
 static char *key_of(const struct endpoint *local)
 {
 	const char *key = proc_getenv(local->local.pid, KEY_SETTING);
@@ -57,9 +58,9 @@ static struct inquirer *inquirer_for(struct survey *survey, const struct endpoin
 
 	if (!key)
 		return NULL;
-	while (inquirer && (strcmp(inquirer->provider, head->provider) != 0 ||
-			    inquirer->addr_format != head->addr_format ||
-			    strcmp(inquirer->key, key) != 0))
+	while (inquirer &&
+	       (strcmp(inquirer->provider, head->provider) != 0 ||
+		inquirer->addr_format != head->addr_format || strcmp(inquirer->key, key) != 0))
 		inquirer = inquirer->next;
 	if (inquirer) {
 		free(key);
@@ -70,10 +71,9 @@ static struct inquirer *inquirer_for(struct survey *survey, const struct endpoin
 				       .key = key };
 	memcpy(inquirer->provider, head->provider, sizeof(inquirer->provider));
 	copy_settings(local->local.pid);
-	inquirer->err = -weft_core_own_open(&(struct weft_own_wish){ inquirer->provider,
-								     head->addr_format, key,
-								     INQUIRY_OPS },
-					    &inquirer->own);
+	inquirer->err = -weft_core_own_open(
+		&(struct weft_own_wish){ inquirer->provider, head->addr_format, key, INQUIRY_OPS },
+		&inquirer->own);
 	return survey->inquirers = inquirer;
 }
 

@@ -89,7 +89,8 @@ static void draw(void)
 		size_t len = strcspn(at, "\n");
 
 		if (line >= screen.top)
-			printf("\033[2K%s%.*s\033[m\r\n", mark && mark->line == line ? "\033[7m" : "",
+			printf("\033[2K%s%.*s\033[m\r\n",
+			       mark && mark->line == line ? "\033[7m" : "",
 			       (int)weft_min(len, size.ws_col), at);
 		at += len + 1;
 	}

@@ -17,8 +17,9 @@
 #define JOB_SIZE_MAX (1 << 20) /* A greater size counts as unknown. */
 
 /* Point @item at each element in turn. An empty array may be NULL. */
-#define for_each(item, array, count) \
-	for (__typeof__(*(array)) *(item) = (array), *item##_end = (count) != 0 ? (item) + (count) : (item); \
+#define for_each(item, array, count)                                                      \
+	for (__typeof__(*(array)) *(item) = (array),                                      \
+				  *item##_end = (count) != 0 ? (item) + (count) : (item); \
 	     (item) < item##_end; (item)++)
 
 /* text.c. Memory for one view of the jobs, zeroed. All of it lasts until scratch_reset(). */
@@ -88,7 +89,8 @@ struct endpoint {
 	double asked_at, answered_at;
 	unsigned int answers, wanted; /* So far, and at the end of this survey. */
 	uint32_t flags;
-	bool knows_whole_job; /* It or its referrer has listed as many endpoints as there are ranks. */
+	bool knows_whole_job; /* It or its referrer has listed as many endpoints as there are ranks.
+			       */
 
 	/* On this host. */
 	struct {

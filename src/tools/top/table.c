@@ -11,8 +11,8 @@
 
 struct column {
 	const char *title;
-	bool is_text;  /* Numbers keep to the right. */
-	int dropped;   /* If the table is too wide, the greatest goes first. 0 stays. */
+	bool is_text; /* Numbers keep to the right. */
+	int dropped;  /* If the table is too wide, the greatest goes first. 0 stays. */
 };
 
 struct table {
@@ -85,10 +85,10 @@ static void show_table(struct sheet *sheet, const struct table *table)
 			const char *cell = row ? table->cells[row - 1][i] : table->columns[i].title;
 
 			if (widths[i])
-				used += (size_t)snprintf(line + used, sizeof(line) - used, "%*s ",
-							 (int)widths[i] *
-								 (table->columns[i].is_text ? -1 : 1),
-							 cell ? cell : "");
+				used += (size_t)snprintf(
+					line + used, sizeof(line) - used, "%*s ",
+					(int)widths[i] * (table->columns[i].is_text ? -1 : 1),
+					cell ? cell : "");
 		}
 		sheet_line(sheet, "%s", line);
 	}
@@ -106,8 +106,9 @@ static const char *host_cell(const struct process *process)
 
 	if (!process->host)
 		return process->address ? process->address : "-";
-	return len > HOST_WIDTH ? text_of("*%.*s", HOST_WIDTH - 1, process->host + len - HOST_WIDTH + 1) :
-				  text_of("%.*s", len, process->host);
+	return len > HOST_WIDTH ?
+		       text_of("*%.*s", HOST_WIDTH - 1, process->host + len - HOST_WIDTH + 1) :
+		       text_of("%.*s", len, process->host);
 }
 
 static const char *time_cell(double seconds)
@@ -120,11 +121,10 @@ static const char *time_cell(double seconds)
 enum { RANK, PID, HOST, STATE, IDLE, RECVS, SENDS, UNEXPECTED, MEMORY, RESUMES, LINK, RATES };
 
 static const struct column process_columns[] = {
-	{ "RANK", false, 0 },	 { "PID", false, 1 },	 { "HOST", true, 3 },
-	{ "STATE", true, 0 },	 { "IDLE", false, 0 },	 { "RECV", false, 2 },
-	{ "SEND", false, 2 },	 { "UNEXP", false, 2 },	 { "MEM", false, 4 },
-	{ "RESUME", false, 5 },	 { "LINK", true, 0 },	 { "TX/s", false, 0 },
-	{ "TXB/s", false, 0 },	 { "RX/s", false, 7 },	 { "RXB/s", false, 6 },
+	{ "RANK", false, 0 },  { "PID", false, 1 },    { "HOST", true, 3 },   { "STATE", true, 0 },
+	{ "IDLE", false, 0 },  { "RECV", false, 2 },   { "SEND", false, 2 },  { "UNEXP", false, 2 },
+	{ "MEM", false, 4 },   { "RESUME", false, 5 }, { "LINK", true, 0 },   { "TX/s", false, 0 },
+	{ "TXB/s", false, 0 }, { "RX/s", false, 7 },   { "RXB/s", false, 6 },
 };
 
 /* A process has a row for each link that it has used. */
@@ -148,8 +148,8 @@ static void add_process_rows(struct table *table, const struct process *process)
 		row = table->cells[table->row_count + i];
 		row[LINK] = process->links[i].link;
 		for (size_t flow = 0; flow < FLOWS; flow++)
-			row[RATES + flow] = (flow % 2 ? short_bytes_text : count_text)(
-				process->links[i].rates[flow]);
+			row[RATES + flow] = (flow % 2 ? short_bytes_text :
+							count_text)(process->links[i].rates[flow]);
 	}
 	table->row_count += has_answered(process) ? weft_max(process->link_count, 1) : 1;
 }
@@ -182,9 +182,9 @@ void show_job(struct sheet *sheet, struct job *job)
 }
 
 static const struct column peer_columns[] = {
-	{ "PEER", true, 0 },   { "ADDRESS", true, 5 }, { "LINK", true, 1 },  { "STATE", true, 0 },
-	{ "SENT", false, 0 },  { "BYTES", false, 0 },  { "READ", false, 4 }, { "RECV", false, 2 },
-	{ "SEND", false, 2 },  { "UNEXP", false, 3 },
+	{ "PEER", true, 0 },  { "ADDRESS", true, 5 }, { "LINK", true, 1 },  { "STATE", true, 0 },
+	{ "SENT", false, 0 }, { "BYTES", false, 0 },  { "READ", false, 4 }, { "RECV", false, 2 },
+	{ "SEND", false, 2 }, { "UNEXP", false, 3 },
 };
 
 static void add_peer_row(struct table *table, const struct snapshot *snapshot, uint32_t index)
@@ -231,7 +231,8 @@ static void show_endpoint(struct sheet *sheet, const struct snapshot *snapshot)
 		else
 			paragraph(sheet, 2,
 				  text_of("%s%s", entry_text(snapshot, entry),
-					  entry->count > 1 ? text_of(", %u times", entry->count) : ""));
+					  entry->count > 1 ? text_of(", %u times", entry->count) :
+							     ""));
 	}
 	if (left_out || head->flags & SNAPSHOT_IS_PARTIAL)
 		sheet_line(sheet, "  and more");

@@ -22,7 +22,8 @@ static const struct layout {
 } layouts[] = {
 	{ "Open MPI", 4, 1, FIELD(0, 32), FIELD(34, 28), 0, BIT(33), BIT(32) },
 	{ "Open MPI", 5, 0, FIELD(0, 32), FIELD(34, 28), 0, BIT(33), BIT(32) },
-	{ "MPICH", 5, 0, FIELD(0, 31), FIELD(35, 16), BIT(31), BIT(51), FIELD(32, 3) | FIELD(54, 2) },
+	{ "MPICH", 5, 0, FIELD(0, 31), FIELD(35, 16), BIT(31), BIT(51),
+	  FIELD(32, 3) | FIELD(54, 2) },
 };
 
 /* Open MPI has other layouts for an endpoint that cannot direct a receive. */
@@ -40,7 +41,8 @@ static const struct layout *layout_of(const struct snapshot_head *head)
 
 bool entry_is_mpis_own(const struct snapshot *snapshot, const struct snapshot_entry *entry)
 {
-	return entry->kind == ENTRY_RECEIVE && !entry->is_tagged && snapshot->head->flags & SNAPSHOT_IS_MPIS;
+	return entry->kind == ENTRY_RECEIVE && !entry->is_tagged &&
+	       snapshot->head->flags & SNAPSHOT_IS_MPIS;
 }
 
 bool tags_are_raw(const struct snapshot_head *head)

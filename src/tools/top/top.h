@@ -118,10 +118,13 @@ static inline bool has_answered(const struct process *process)
 }
 
 /* Visit the endpoints of a process that have a snapshot; or only those whose snapshot is new. */
-#define for_each_known(endpoint, process)                                                       \
-	for (struct endpoint *endpoint = (process)->endpoints; endpoint; endpoint = endpoint->sibling) \
+#define for_each_known(endpoint, process)                                \
+	for (struct endpoint *endpoint = (process)->endpoints; endpoint; \
+	     endpoint = endpoint->sibling)                               \
 		if (endpoint->now.head)
-#define for_each_fresh(endpoint, process) for_each_known(endpoint, process) if (!endpoint->err)
+#define for_each_fresh(endpoint, process) \
+	for_each_known(endpoint, process) \
+		if (!endpoint->err)
 
 /* tags.c */
 struct mpi_tag {
@@ -213,7 +216,7 @@ void write_heat_map(FILE *page, const struct job *job);
 struct run {
 	char **command;
 	double seconds;
-	int status;	   /* As waitpid() gives it. */
+	int status;	  /* As waitpid() gives it. */
 	char *last_stall; /* The explanation, if the job was stalled when it was last seen. */
 };
 

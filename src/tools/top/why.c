@@ -115,10 +115,11 @@ static void summarize_stall(struct graph *graph)
 	double time = stall_time(graph);
 
 	graph->job->verdict = VERDICT_STALLED;
-	graph->job->summary = text_of("%s stalled%s%s%s", time < 0 ? "is" : "has been",
-				      graph->is_moving ? " in part" : "",
-				      time < 0 ? "" : text_of(" for %s", duration_text(time)),
-				      root->kind == CAUSE_COMPUTING ? ", but may go on by itself" : "");
+	graph->job->summary =
+		text_of("%s stalled%s%s%s", time < 0 ? "is" : "has been",
+			graph->is_moving ? " in part" : "",
+			time < 0 ? "" : text_of(" for %s", duration_text(time)),
+			root->kind == CAUSE_COMPUTING ? ", but may go on by itself" : "");
 }
 
 static void summarize_other(struct graph *graph)
@@ -129,7 +130,8 @@ static void summarize_other(struct graph *graph)
 	for_each(node, graph->nodes, graph->count) {
 		if (node->process->state == STATE_COMPUTING)
 			group_add(&computing, node->process);
-		else if (node->is_waiting && node->leads & (LEADS_ON | LEADS_TO_KNOT | LEADS_TO(STATE_GONE)))
+		else if (node->is_waiting &&
+			 node->leads & (LEADS_ON | LEADS_TO_KNOT | LEADS_TO(STATE_GONE)))
 			group_add(&polling, node->process);
 	}
 	job->verdict = graph->is_moving || (computing.count && !polling.count) ? VERDICT_MOVING :
@@ -178,7 +180,8 @@ bool why_needs_time(const struct job *job, double watched)
 			continue;
 		if ((*at)->idle < watched)
 			return false;
-		is_young |= (*at)->idle < STALL_TIME || (!(*at)->computes && (*at)->waited < STALL_TIME);
+		is_young |= (*at)->idle < STALL_TIME ||
+			    (!(*at)->computes && (*at)->waited < STALL_TIME);
 	}
 	return is_young;
 }

@@ -48,8 +48,11 @@ const char *ranks_text(const int *ranks, size_t count)
 	for (size_t ranges = 0, end; at < count && ranges < RANGES_MAX; ranges++, at = end + 1) {
 		for (end = at; end + 1 < count && ranks[end + 1] - 1 == ranks[end];)
 			end++;
-		text = text_of("%s%s %d%s", text, !ranges ? "" : end + 1 == count ? " and" : ",", ranks[at],
-			       end > at ? text_of("-%d", ranks[end]) : "");
+		text = text_of("%s%s %d%s", text,
+			       !ranges		? "" :
+			       end + 1 == count ? " and" :
+						  ",",
+			       ranks[at], end > at ? text_of("-%d", ranks[end]) : "");
 	}
 	return at < count ? text_of("%s and %zu more", text, count - at) : text;
 }
@@ -200,8 +203,8 @@ static const char *raw_tag_text(const struct snapshot_entry *entry)
 const char *tag_text(const struct snapshot *snapshot, const struct snapshot_entry *entry)
 {
 	struct mpi_tag tag = tag_decode(snapshot->head, entry);
-	const char *communicator =
-		tag.communicator ? text_of("communicator %u", tag.communicator) : "MPI_COMM_WORLD";
+	const char *communicator = tag.communicator ? text_of("communicator %u", tag.communicator) :
+						      "MPI_COMM_WORLD";
 
 	if (!tag.is_known || (tag.is_internal && !tag.is_ack))
 		return raw_tag_text(entry);
