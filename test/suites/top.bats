@@ -220,7 +220,7 @@ reports_across_hosts() { # MPI
 			-ex "printf \"$probe %lu %lu\\n\", \$_probe_arg0, \$_probe_arg1")
 	done
 	run -0 gdb -batch -nx -ex "set environment LD_LIBRARY_PATH $prefix/lib/weft" -ex 'break main' -ex run \
-		-ex 'tbreak -probe-stap weft:connection' -ex continue -ex delete -ex 'printf "connection %s\n", $_probe_arg2' \
+		-ex 'tbreak -probe-stap weft:connection' -ex continue -ex delete -ex "printf \"connection %s\\n\", \$_probe_arg2" \
 		"${commands[@]}" --args "$scratch/steps" weft send 24 100
 	has "$output" '^connection (connecting|about to connect)$'
 	has "$output" '^post [0-9]+ 24$'

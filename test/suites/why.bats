@@ -69,7 +69,7 @@ explained_computing() {
 # Only its own host's kernel knows that a process is stopped.
 explained_stopped() {
 	first_is '^Ranks 0-2 have waited [0-9]+ s for rank 3\>'
-	if ((${#here[@]})); then
+	if [[ $place == across ]]; then
 		first_is 'which does not answer though its host does: stopped'
 		has "$output" '^Not seen: rank 3: no answer in 2 s'
 	else
@@ -88,7 +88,7 @@ explained_limit() {
 
 explained_unreachable() {
 	first_is '^Ranks? .* not been able to reach rank'
-	if ((${#here[@]})); then
+	if [[ $place == across ]]; then
 		has "$output" '^ +tcp 198\.18\.0\.2:[0-9]+: no answer$'
 		has "$output" '^ +tcp 172\.17\.0\.1:[0-9]+: Connection refused$'
 	else
@@ -98,33 +98,33 @@ explained_unreachable() {
 
 # On one host, the job is on tcp in a network of its own, whose firewall then drops the job's ports.
 prepare_unreachable() {
-	((!${#here[@]})) || return 0
+	[[ $place == here ]] || return 0
 	needs nft
 	new_host
 	on 0 ip -batch - <<<$'link add near type veth peer name far\naddress add 198.51.100.1/24 dev near\nlink set near up\nlink set far up'
-	launch=(nsenter -t "${hosts[0]}" -i -n -u)
+	launch=(nsenter -t "${hosts[0]}" -i -n -u) here=("${launch[@]}")
 	export FI_WEFT_LINKS=tcp FI_TCP_PORT_LOW_RANGE=40000 FI_TCP_PORT_HIGH_RANGE=40099
 }
 
 break_network() {
-	if ((${#here[@]})); then
+	if [[ $place == across ]]; then
 		silence 'eth*'
 	else
 		on 0 nft 'add table inet faults; add chain inet faults in { type filter hook input priority 0; }
 			add rule inet faults in tcp dport 40000-40099 drop; add rule inet faults in tcp sport 40000-40099 drop' ||
 			skip "this kernel lacks nftables"
-		ask() { on 0 weft-top "$@"; }
 	fi
 	touch "$job/go"
 }
 
 has_path_errors() {
-	is_stalled && [[ $output == *'has tried'* && (${#here[@]} == 0 || $output == *refused*) ]]
+	is_stalled && [[ $output == *'has tried'* && ($place == here || $output == *refused*) ]]
 }
 
 explains() { # SCENARIO MPI here|across
+	local place=$3
 	use_hangs "$2"
-	[[ $3 == here ]] || spread 2
+	[[ $place == here ]] || spread 2
 	[[ $1 != limit ]] || export FI_WEFT_UNEXPECTED_MAX=1M
 	[[ $1 != unreachable ]] || prepare_unreachable
 	start_hangs "$1" 4
@@ -297,16 +297,17 @@ says_what_it_cannot_see() { # MPI
 	has "$output" '^Not seen: receives and tags'
 }
 
+has_all_messages() {
+	run ask --json
+	[[ $(jq "$queue | map(select(.kind == \"unexpected\")) | length" <<<"$output") == 6 && -s $job/output ]]
+}
+
 # Rank 1's queue has what known_tags() in hangs.c leaves there.
 decodes_tags() { # MPI
 	local most queue='[.jobs[0].processes[1].endpoints[].queue[]]'
 	use_hangs "$1"
 	start_hangs tags 2
-	has_all() {
-		run ask --json
-		[[ $(jq "$queue | map(select(.kind == \"unexpected\")) | length" <<<"$output") == 6 && -s $job/output ]]
-	}
-	await has_all || fail "$output"
+	await has_all_messages || fail "$output"
 	most=$(sed -n 's/^largest tag //p' "$job/output")
 	holds "$queue | map(select(.kind == \"unexpected\" and (.mpi.collective | not)) | [.rank, .mpi.communicator > 0, .mpi.source, .mpi.tag])
 		== [[0, false, 0, 0], [0, false, 0, $most], [0, true, 1, 21845], [0, false, 0, 9], [0, false, 0, 10]]"

@@ -13,8 +13,6 @@
 #include "util/base/hash.h"
 #include "util/base/launcher.h"
 
-#define ANSWER_MAX ((size_t)8 << 20) /* To an inquiry. */
-
 struct path;
 struct peer;
 struct resume;

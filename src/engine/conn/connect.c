@@ -113,6 +113,14 @@ static int open_channel(struct peer *peer, struct route *route)
 	return ret;
 }
 
+static void say_inquiry(struct peer *speaker, const struct peer *peer)
+{
+	conn_greet(speaker,
+		   (struct frame){ frame_control(FRAME_INQUIRY, peer_ep(peer)->format->len),
+				   WIRE_GREETING, peer->conn.inquiry->flags },
+		   &peer->addr);
+}
+
 /* Say @peer's hello on the channel of @speaker, which is that peer or a candidate for it. */
 static void say_hello(struct peer *speaker, struct peer *peer, uint32_t flags)
 {
@@ -121,7 +129,7 @@ static void say_hello(struct peer *speaker, struct peer *peer, uint32_t flags)
 	uint8_t payload[HELLO_MAX], *end = payload;
 
 	if (peer->conn.inquiry) {
-		inquiry_greet(speaker, peer);
+		say_inquiry(speaker, peer);
 		return;
 	}
 	if (speaker->wire.link->resumes) {

@@ -10,14 +10,6 @@
 #define PIECE_MAX 1024
 #define ANSWERS_MAX 8 /* That are being written at once. A further one cuts the oldest short. */
 
-void inquiry_greet(struct peer *speaker, const struct peer *peer)
-{
-	conn_greet(speaker,
-		   (struct frame){ frame_control(FRAME_INQUIRY, peer_ep(peer)->format->len),
-				   WIRE_GREETING, peer->conn.inquiry->flags },
-		   &peer->addr);
-}
-
 static void count_answers(struct weft_list *list, size_t *count, struct peer **oldest)
 {
 	weft_list_for_each(node, list) {

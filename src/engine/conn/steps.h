@@ -160,8 +160,7 @@ void conn_try_shutdown(struct peer *peer);
 void connect_next(struct peer *peer);
 void connect_recover(struct peer *peer, enum conn_state was);
 
-/* inquiry.c: say @peer's inquiry on the channel of @speaker, which is that peer or a candidate. */
-void inquiry_greet(struct peer *speaker, const struct peer *peer);
+/* inquiry.c: answer an inquiry, or take a piece of the answer to ours. */
 void inquiry_on_frame(struct peer *peer, const struct frame *frame, const void *payload);
 
 /* linger.c: tell whether a peer would miss an answer, or a send that was reported done. */

@@ -14,7 +14,6 @@ _Static_assert(sizeof(struct snapshot_head) + SNAPSHOT_LINKS_MAX * sizeof(struct
 			       SNAPSHOT_ADDRESSES_MAX * sizeof(union weft_addr) <=
 		       SNAPSHOT_MAX,
 	       "the parts must fit");
-_Static_assert(SNAPSHOT_MAX <= ANSWER_MAX, "an inquirer must take the longest snapshot");
 _Static_assert(sizeof(((struct wire_ep *)0)->sizes) == sizeof(uint64_t[SIZE_CLASSES]),
 	       "the classes are the engine's");
 

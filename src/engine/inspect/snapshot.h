@@ -8,8 +8,7 @@
 #ifndef WEFT_ENGINE_INSPECT_SNAPSHOT_H
 #define WEFT_ENGINE_INSPECT_SNAPSHOT_H
 
-#include <weft/link.h>
-
+#include "src/engine/wire/frame.h"
 #include "util/base/launcher.h"
 
 #define SNAPSHOT_MAGIC UINT32_C(0x57746f70)
@@ -22,7 +21,7 @@
 #define SNAPSHOT_ENTRIES_OF_A_KIND 512
 #define SNAPSHOT_ENTRIES_MAX ((size_t)3 * SNAPSHOT_ENTRIES_OF_A_KIND)
 #define SNAPSHOT_ADDRESSES_MAX 65536
-#define SNAPSHOT_MAX ((size_t)8 << 20)
+#define SNAPSHOT_MAX ANSWER_MAX
 
 #define SIZE_CLASSES \
 	64 /* Class n is for the lengths from 2^n to 2^(n+1) - 1, and 0 is in class 0. */

@@ -107,6 +107,7 @@ enum frame_type {
 /* A payload up to this size is put together before it is looked at. Only data may be longer. */
 #define FRAME_WHOLE_MAX (RMA_HEADER_MAX + RMA_SHORT + 1)
 #define RX_CONTEXTS_MAX 256
+#define ANSWER_MAX ((size_t)8 << 20) /* To an inquiry. */
 
 /*
  * A message or an RTS costs its payload and this much credit, for the record that holds it. An RMA

@@ -181,7 +181,7 @@ static void meet_peer(struct survey *survey, struct endpoint *referrer,
 	bool has_name = !(referrer->now.head->flags & SNAPSHOT_IS_CONNECTED_TYPE);
 
 	if (endpoint && endpoint->remote.referrer && peer->incarnation &&
-	    !memcmp(&peer->name, &endpoint->remote.told.name, sizeof(peer->name)))
+	    !memcmp(peer->name.bytes, endpoint->remote.told.name.bytes, sizeof(peer->name)))
 		endpoint->remote.told = *peer;
 	if (endpoint && endpoint_rank(endpoint) &&
 	    ranks_agree(endpoint_rank(referrer), endpoint_rank(endpoint)))

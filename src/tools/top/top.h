@@ -118,13 +118,12 @@ static inline bool has_answered(const struct process *process)
 }
 
 /* Visit the endpoints of a process that have a snapshot; or only those whose snapshot is new. */
-#define for_each_known(endpoint, process)                                \
-	for (struct endpoint *endpoint = (process)->endpoints; endpoint; \
-	     endpoint = endpoint->sibling)                               \
-		if (endpoint->now.head)
-#define for_each_fresh(endpoint, process) \
-	for_each_known(endpoint, process) \
-		if (!endpoint->err)
+#define for_each_known(each, process)                                                           \
+	for (struct endpoint * (each) = (process)->endpoints; (each); (each) = (each)->sibling) \
+		if ((each)->now.head)
+#define for_each_fresh(each, process) \
+	for_each_known(each, process) \
+		if (!(each)->err)
 
 /* tags.c */
 struct mpi_tag {
