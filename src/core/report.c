@@ -3,11 +3,19 @@
  * Under weft-run --report, a process sends the last snapshot of each endpoint as it exits. That
  * goes by an endpoint of its own, so it needs no shared file system, whichever provider the job
  * uses.
+ *
+ * exit() may come from a signal handler, inside malloc() or any other call. So a thread that was
+ * started beforehand does the work, and the exit waits for that thread only so long.
  */
+#include <semaphore.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
 
 #include "src/core/registry.h"
 #include "src/engine/process.h"
+#include "util/base/base.h"
 #include "util/base/log.h"
 
 #define PATIENCE (5 * WEFT_SEC)
@@ -20,12 +28,20 @@ struct errand {
 	int err;
 };
 
+/* The setting is "KEY@ADDRESS". */
 static int open_errand(struct errand *errand)
 {
-	struct weft_own_wish wish = { .provider = "weft", .extension = UNLISTED_OPS };
-	const char *address = weft_setting_text(&weft_report_setting);
-	int ret = address ? weft_core_own_open(&wish, &errand->own) : -FI_EINVAL;
+	const char *setting = weft_setting_text(&weft_report_setting);
+	const char *address = setting ? strchr(setting, '@') : NULL;
+	char key[64];
+	int ret;
 
+	if (!address)
+		return -FI_EINVAL;
+	snprintf(key, sizeof(key), "%.*s", (int)(address++ - setting), setting);
+	ret = weft_core_own_open(&(struct weft_own_wish){ "weft", .key = key,
+							  .extension = UNLISTED_OPS },
+				 &errand->own);
 	if (ret)
 		return ret;
 	errand->deadline = weft_now() + PATIENCE;
@@ -62,7 +78,7 @@ static void send_snapshot(struct iovec snapshot, void *arg)
 		weft_core_own_close(&errand->own);
 }
 
-static void send_at_exit(void)
+static void send_all(void)
 {
 	struct errand errand = { 0 };
 
@@ -74,9 +90,56 @@ static void send_at_exit(void)
 			      weft_strerror(errand.err));
 }
 
+static struct {
+	pthread_t id;
+	pid_t pid;	  /* Of the process that has the thread. */
+	atomic_bool runs; /* Whoever clears this posts the semaphore. */
+	sem_t wake;
+	bool is_dismissed;
+	pthread_key_t starter; /* Its destructor runs if the thread that started it ends. */
+} sender;
+
+static void *await_exit(void *unused)
+{
+	while (sem_wait(&sender.wake))
+		;
+	if (!sender.is_dismissed)
+		send_all();
+	return NULL;
+}
+
+/* The thread must not keep alive a process whose own threads all end by pthread_exit(). */
+static void dismiss_sender(void *unused)
+{
+	if (sender.pid != getpid() || !atomic_exchange(&sender.runs, false))
+		return;
+	sender.is_dismissed = true;
+	sem_post(&sender.wake);
+	pthread_join(sender.id, NULL);
+}
+
+static void send_at_exit(void)
+{
+	struct timespec end;
+
+	if (sender.pid != getpid() || !atomic_exchange(&sender.runs, false)) {
+		send_all();
+		return;
+	}
+	clock_gettime(CLOCK_REALTIME, &end);
+	end.tv_sec += (time_t)(PATIENCE / WEFT_SEC) + 1;
+	sem_post(&sender.wake);
+	pthread_timedjoin_np(sender.id, NULL, &end);
+}
+
 static void register_handler(void)
 {
 	atexit(send_at_exit);
+	sender.pid = getpid();
+	sender.runs = !sem_init(&sender.wake, 0, 0) &&
+		      !pthread_key_create(&sender.starter, dismiss_sender) &&
+		      !pthread_setspecific(sender.starter, &sender) &&
+		      !weft_thread_start(&sender.id, "weft-report", 0, await_exit, NULL);
 }
 
 /* A handler from a constructor would run after the libraries' destructors. */

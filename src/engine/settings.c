@@ -51,7 +51,7 @@ const struct weft_setting weft_upgrade_setting = {
 
 const struct weft_setting weft_report_setting = {
 	.name = "FI_WEFT_REPORT_TO",
-	.help = "The address to which a process sends its figures as it exits. weft-run --report sets it.",
+	.help = "The key and the address by which a process sends its figures as it exits. weft-run --report sets it.",
 };
 
 const struct weft_setting weft_key_setting = {

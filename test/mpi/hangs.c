@@ -3,6 +3,7 @@
  * MPI programs for weft-top to explain: hangs SCENARIO DIRECTORY. Most never end. Each rank
  * writes DIRECTORY/pid.PID, and rank 0 then DIRECTORY/ready, as the scenario begins.
  */
+#include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -123,6 +124,31 @@ static void ring_of_receives(void)
 	send_to((rank + last) % size, 5, WORLD);
 }
 
+/* Each has a receive standing by, for another purpose. */
+static void long_sends_beside_receives(void)
+{
+	MPI_Request request;
+
+	MPI_Irecv(other_buffer, LONG_LEN, MPI_BYTE, MPI_ANY_SOURCE, 99, WORLD, &request);
+	long_sends();
+}
+
+static void half_in_a_circle(void)
+{
+	if (rank < 2)
+		receive_from(!rank, 5, WORLD);
+	for (;;)
+		sleep(1);
+}
+
+static void finalize_early(void)
+{
+	if (rank == last)
+		receive_from(0, 5, WORLD);
+	MPI_Finalize();
+	exit(0);
+}
+
 static void nobody_sends(void)
 {
 	receive_from(MPI_ANY_SOURCE, 5, WORLD);
@@ -207,6 +233,57 @@ static void all_compute_and_test(void)
 	compute_with_receives(1);
 }
 
+/* Healthy: the others do I/O, and look for a message now and then, while rank 0 waits for them. */
+static void dozing_workers(void)
+{
+	int has_message;
+
+	for (int i = 1; !rank && i < size; i++)
+		receive_from(MPI_ANY_SOURCE, 5, WORLD);
+	while (rank && !exists("stop")) {
+		usleep(100000);
+		MPI_Iprobe(0, 6, WORLD, &has_message, MPI_STATUS_IGNORE);
+	}
+	if (rank)
+		send_to(0, 5, WORLD);
+}
+
+static void *listen_aside(void *unused)
+{
+	receive_from(MPI_ANY_SOURCE, 5, WORLD);
+	return NULL;
+}
+
+/* Healthy: one thread waits for a message, and the first sleeps. */
+static void listening_thread(void)
+{
+	pthread_t listener;
+
+	if (pthread_create(&listener, NULL, listen_aside, NULL))
+		MPI_Abort(WORLD, 1);
+	while (!exists("stop"))
+		usleep(10000);
+	send_to((rank + 1) % size, 5, WORLD);
+	pthread_join(listener, NULL);
+}
+
+static void exit_now(int number)
+{
+	exit(0); /* NOLINT(bugprone-signal-handler,cert-sig30-c): as programs do. */
+}
+
+/* It ends, by an exit() from a signal handler that most likely interrupts malloc(). */
+static void exit_from_handler(void)
+{
+	signal(SIGALRM, exit_now);
+	ualarm(20000, 0);
+	for (;;) {
+		void *volatile block = malloc(5000);
+
+		free(block);
+	}
+}
+
 static void exchange(void)
 {
 	for (int stops = 0; !stops;) {
@@ -271,6 +348,12 @@ static const struct {
 	{ "circle", long_sends },
 	{ "pairs", synchronous_pairs },
 	{ "ring", ring_of_receives },
+	{ "standing", long_sends_beside_receives },
+	{ "half", half_in_a_circle },
+	{ "early", finalize_early },
+	{ "dozing", dozing_workers },
+	{ "listener", listening_thread },
+	{ "handler", exit_from_handler },
 	{ "nobody", nobody_sends },
 	{ "computing", one_computes },
 	{ "stopped", one_stops },
@@ -295,7 +378,9 @@ int main(int argc, char **argv)
 	if (!run)
 		return fputs("usage: hangs SCENARIO DIRECTORY\n", stderr) < 0 ? 1 : 2;
 	directory = argv[2];
-	MPI_Init(&argc, &argv);
+	MPI_Init_thread(&argc, &argv,
+			run == listening_thread ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE,
+			&(int){ 0 });
 	MPI_Comm_rank(WORLD, &rank);
 	MPI_Comm_size(WORLD, &size);
 	last = size - 1;

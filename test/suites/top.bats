@@ -178,7 +178,7 @@ reports_across_hosts() { # MPI
 
 @test "a_report_keeps_the_commands_status_and_signals" {
 	local page=$scratch/status.html
-	run -3 weft-run --report "$page" sh -c 'exit 3' FI_WEFT_AUTH_KEY=hush
+	run -3 weft-run --report "$page" sh -c 'exit 3; -genv FI_WEFT_AUTH_KEY hush' FI_WEFT_AUTH_KEY=hush FI_WEFT_AUTH_KEY -hush
 	has "$(<"$page")" 'ended with status 3'
 	has "$(<"$page")" 'No process sent any figures'
 	lacks "$(<"$page")" hush
@@ -194,6 +194,48 @@ reports_across_hosts() { # MPI
 	[[ ! -e $scratch/ran ]]
 	PMI_RANK=1 PMI_SIZE=2 run -125 weft-run --report "$page" true
 	has "$output" 'in front of the launcher'
+}
+
+@test "a_report_changes_the_environment_only_by_its_address" {
+	variables() { weft-run "$@" env | grep -vE '^(_|WEFT_RUN_ADDED|[A-Z_]*FI_WEFT_REPORT_TO)=' | sort; }
+	diff <(variables --all-traffic) <(variables --all-traffic --report "$scratch/env.html")
+}
+
+@test "under_a_report_a_signal_comes_once" {
+	local target
+	needs setsid python3
+	for target in '' -; do
+		rm -f "$scratch/started"
+		setsid weft-run --report "$scratch/once.html" python3 -c 'import signal, sys, time
+signal.signal(signal.SIGUSR1, lambda *_: print("signal", flush=True))
+open(sys.argv[1], "w").close()
+time.sleep(0.6)' "$scratch/started" >"$scratch/signals" &
+		await test -e "$scratch/started"
+		kill -USR1 -- "$target$!"
+		wait $!
+		[[ $(<"$scratch/signals") == signal ]] || fail "to $target$!: $(cat "$scratch/signals")"
+	done
+}
+
+@test "a_report_keeps_two_runs_apart_whatever_their_key" {
+	use_hangs mpich
+	job=$(mktemp -d "$scratch/job.XXXX")
+	# shellcheck disable=SC2016
+	run -0 weft-run --report "$job/page.html" sh -c 'weft-run --key --all-traffic "$@" && "$@"' sh \
+		"${mpirun[@]}" -n 2 sh -c '"$0" traffic "$1"; true' "$hangs" "$job"
+	output=$(<"$job/page.html")
+	(($(grep -c '<h2>hangs (MPICH [0-9.]*, 2 ranks)' <<<"$output") == 2)) || fail "$output"
+	lacks "$output" 'No figures came'
+}
+
+# bats test_tags=slow
+@test "under_a_report_an_exit_from_a_signal_handler_ends" {
+	use_hangs mpich
+	job=$(mktemp -d "$scratch/job.XXXX")
+	for _ in 1 2 3 4; do
+		run timeout 20 weft-run --report "$job/page.html" "$hangs" handler "$job"
+		((status != 124)) || fail "it has hung"
+	done
 }
 
 # bats test_tags=slow

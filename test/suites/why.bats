@@ -56,6 +56,19 @@ explained_ring() {
 	has "$output" 'rank 3 waits for a message from rank 0 \(MPI_COMM_WORLD, tag 5\)'
 }
 
+explained_standing() {
+	explained_circle
+}
+
+explained_half() {
+	first_is '^Ranks 0-1 wait for each other in a circle\.$'
+}
+
+explained_early() {
+	has "$output" '^ +rank 3 waits for a message from rank 0 \(MPI_COMM_WORLD, tag 5\)$'
+	has "$output" '^ +ranks 0-2 poll with nothing posted, as in MPI_Finalize'
+}
+
 explained_nobody() {
 	first_is '^Every rank waits, and none is sending\.$'
 	has "$output" 'rank 0 waits for a message from any source \(MPI_COMM_WORLD, tag 5\), and ranks 1-3 likewise'
@@ -152,6 +165,18 @@ explains() { # SCENARIO MPI here|across
 @test "explains gone openmpi5 across" { call_title; }
 @test "explains limit mpich across" { call_title; }
 @test "explains unreachable mpich across" { call_title; }
+# bats test_tags=slow
+@test "explains standing openmpi4 here" { call_title; }
+# bats test_tags=slow
+@test "explains standing openmpi5 here" { call_title; }
+# bats test_tags=slow
+@test "explains half openmpi4 here" { call_title; }
+# bats test_tags=slow
+@test "explains half openmpi5 here" { call_title; }
+# bats test_tags=slow
+@test "explains early openmpi4 here" { call_title; }
+# bats test_tags=slow
+@test "explains early openmpi5 here" { call_title; }
 # bats test_tags=slow
 @test "explains tag openmpi4 here" { call_title; }
 # bats test_tags=slow
@@ -262,15 +287,39 @@ spares() { # SCENARIO MPI SECONDS
 		lacks "$output" 'stalled|circle'
 		((SECONDS >= end))
 	do :; done
-	has "$output" 'is at work: ranks 0-1 are computing\.$'
+	case $1 in
+	dozing) has "$output" '^Not seen: whether the pauses between the polls of rank 1 ' ;;
+	listener) has "$output" '^Not seen: what the other threads of ranks 0-1 do' ;;
+	*) has "$output" 'is at work: ranks 0-1 are computing\.$' ;;
+	esac
 	touch "$job/stop"
 	wait "$launcher"
 }
 @test "spares testing openmpi5 3" { call_title; }
 # bats test_tags=slow
+@test "spares dozing openmpi5 4" { call_title; }
+# bats test_tags=slow
+@test "spares dozing mpich 4" { call_title; }
+# bats test_tags=slow
+@test "spares listener openmpi5 4" { call_title; }
+# bats test_tags=slow
+@test "spares listener mpich 4" { call_title; }
+# bats test_tags=slow
 @test "spares healthy openmpi5 60" { call_title; }
 # bats test_tags=slow
 @test "spares testing mpich 60" { call_title; }
+
+# bats test_tags=slow
+@test "a_job_that_has_only_just_hung_is_watched_until_that_is_sure" {
+	local pids
+	use_hangs mpich
+	start_hangs moving 2
+	pids=("$job"/pid.*)
+	kill -STOP "${pids[0]##*.}"
+	sleep 0.3
+	run -1 ask --why
+	first_is 'which is stopped'
+}
 
 says_what_it_cannot_see() { # MPI
 	local pml=ob1

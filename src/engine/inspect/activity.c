@@ -3,6 +3,8 @@
  * The fast path reads no clock, so an endpoint learns when it last moved by comparing its counters
  * now and then: at intervals while it is polled, and before each sleep.
  */
+#include <unistd.h>
+
 #include "src/engine/inspect/inspect.h"
 #include "src/engine/msg/msg.h"
 
@@ -26,13 +28,21 @@ static uint64_t count_steps(const struct conn_ep *ep)
 	return steps;
 }
 
+static uint64_t read_clock(clockid_t clock)
+{
+	struct timespec time = { 0 };
+
+	clock_gettime(clock, &time);
+	return (uint64_t)time.tv_sec * WEFT_SEC + (uint64_t)time.tv_nsec;
+}
+
 struct effort activity_effort(const struct inspect_ep *ep, uint64_t now)
 {
-	struct timespec cpu = { 0 };
+	const struct weft_worker *worker = &ep->conn->wires.ep->worker;
 
-	clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &cpu);
-	return (struct effort){ now, (uint64_t)cpu.tv_sec * WEFT_SEC + (uint64_t)cpu.tv_nsec,
-				ep->conn->wires.ep->worker.calls };
+	return (struct effort){ now, read_clock(CLOCK_PROCESS_CPUTIME_ID), worker->calls,
+				weft_worker_is_in_background(worker) ? 0 : gettid(),
+				read_clock(CLOCK_THREAD_CPUTIME_ID) };
 }
 
 void activity_start(struct inspect_ep *ep)

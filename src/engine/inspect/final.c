@@ -39,9 +39,11 @@ void final_take_all(void (*visit)(struct iovec snapshot, void *arg), void *arg)
 	for (struct final *final = atomic_exchange(&finals, NULL), *next; final; final = next) {
 		const struct snapshot_head *head = final->snapshot.iov_base;
 
-		if (head->pid == getpid()) /* A forked child has its parent's too. */
-			visit(final->snapshot, arg);
 		next = final->next;
+		if (head->pid !=
+		    getpid()) /* A forked child has its parent's too, and leaves them. */
+			continue;
+		visit(final->snapshot, arg);
 		free(final->snapshot.iov_base);
 		free(final);
 	}

@@ -22,6 +22,8 @@
 /* The process's CPU time and the endpoint's progress calls, at one moment. */
 struct effort {
 	uint64_t at, cpu_time, calls;
+	pid_t thread; /* The application's thread that took this, or 0. */
+	uint64_t thread_cpu_time;
 };
 
 /* Times are on the monotonic clock. */

@@ -68,7 +68,8 @@ enum {
 	SNAPSHOT_IS_ASLEEP = 16, /* The application may be in a blocking wait for it. */
 	SNAPSHOT_IS_CLOSING = 32,
 	SNAPSHOT_CAP_IS_SET = 64,
-	SNAPSHOT_IS_PARTIAL = 128, /* A part has reached its limit. */
+	SNAPSHOT_IS_PARTIAL = 128,   /* A part has reached its limit. */
+	SNAPSHOT_POLLED_ASIDE = 256, /* By another of the application's threads than the first. */
 };
 
 struct snapshot_head {
@@ -88,6 +89,9 @@ struct snapshot_head {
 	/* In the last quarter of a second or more: the process's CPU time, and its progress calls.
 	 */
 	uint64_t period, cpu_time, calls;
+	uint64_t other_cpu_time; /* What of that is known to be of other threads than the one that
+				    polls. */
+	uint64_t ranks_per_cpu;
 	/* Times since: a transfer last moved; the application's last call; its run of calls began.
 	 */
 	uint64_t idle, away, polling;

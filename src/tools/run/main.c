@@ -197,6 +197,9 @@ static int become_recorder(const char *report, const char *provider, struct choi
 		*end++ = "--all-traffic";
 	*end++ = "--";
 	memcpy(end, command, (size_t)count * sizeof(*command));
+	save_settings(
+		OPEN_MPI_SETTINGS); /* By that copy, the key is known to be still the file's. */
+	put_added_names();
 	execv(top, (char **)words);
 	free(words);
 	fail(top, strerror(errno));

@@ -10,10 +10,10 @@ struct cause *cause_add(struct job *job, enum cause_kind kind, const char *text)
 {
 	struct cause *cause = scratch(1, sizeof(*cause)), **at = &job->causes;
 
-	while (*at && (*at)->kind <= kind)
+	while (*at && (*at)->place <= kind)
 		at = &(*at)->next;
 	*cause = (struct cause){
-		.next = *at, .kind = kind, .stalls = true, .text = capitalized(text)
+		.next = *at, .kind = kind, .place = kind, .stalls = true, .text = capitalized(text)
 	};
 	return *at = cause;
 }

@@ -97,8 +97,7 @@ static void prepare(struct node *node, struct process *process)
 	for_each_fresh(endpoint, process)
 		add_waits(node, &endpoint->now);
 	/* A server waits for clients that it has yet to meet. */
-	if (process->has_busy_threads ||
-	    (waits_for_anyone(node) && (process->rank < 0 || process->hides_traffic)))
+	if (waits_for_anyone(node) && (!process->head->mpi.name[0] || process->hides_traffic))
 		node->leads = LEADS_TO(STATE_UNKNOWN);
 }
 
@@ -126,16 +125,20 @@ static void close_component(struct search *search, struct node *root)
 {
 	struct node *top = search->stack;
 	unsigned int leads = 0;
-	bool is_knot;
+	bool is_knot, is_in_doubt = false;
 
 	search->stack = root->below;
-	for (struct node *node = top; node != root->below; node = node->below)
+	for (struct node *node = top; node != root->below; node = node->below) {
 		leads |= node->leads;
+		is_in_doubt |= node->is_waiting &&
+			       (node->process->dozes || node->process->has_other_threads);
+	}
 	is_knot = !(leads & ~LEADS_TO(STATE_GONE)) && (top != root || root->is_waiting);
 	search->graph->knot_count += is_knot;
 	for (struct node *node = top; node != root->below; node = node->below) {
 		node->is_on_stack = false;
 		node->leads = leads | (is_knot && !leads ? LEADS_TO_KNOT : 0);
+		node->is_in_doubt = is_in_doubt;
 		node->knot = is_knot ? search->graph->knot_count : 0;
 	}
 }

@@ -40,14 +40,16 @@ static void gather(struct survey *survey,
 	}
 }
 
-/* Under weft-run --report, all the processes are those of one command. */
 static const char *job_key(const struct survey *survey, struct endpoint *endpoint)
 {
 	const struct weft_rank *rank = endpoint_rank(endpoint);
 	const struct snapshot_head *head = endpoint->now.head;
 
-	if (rank && (rank->job[0] || survey->report_to))
+	if (rank && rank->job[0])
 		return text_of("%d named %s", rank->size, rank->job);
+	if (survey->report_to) /* The process may have ended, or be on another host. */
+		return head ? text_of("%d by %d on %s", rank->size, head->parent, head->host) :
+			      NULL;
 	if (!rank || rank->rank < 0)
 		return NULL;
 	if (endpoint->local.pid > 0 && !endpoint->local.launcher)
@@ -253,12 +255,46 @@ static struct job *drop_ended(struct survey *survey, struct job *jobs)
 	return jobs;
 }
 
+static bool can_be_one_job(struct job *job, const struct job *part)
+{
+	bool *is_missing;
+
+	if (job->launch->job[0] || part->launch->job[0] || job->launch->size != part->launch->size)
+		return false;
+	if (job->launch->size <= 0)
+		return true;
+	is_missing = scratch((size_t)job->launch->size, sizeof(*is_missing));
+	find_missing(job);
+	for_each(rank, job->missing, job->missing_count)
+		is_missing[*rank] = true;
+	for_each(at, part->processes.members, part->processes.count)
+		if ((*at)->rank < 0 || (*at)->rank >= job->launch->size || !is_missing[(*at)->rank])
+			return false;
+	return true;
+}
+
+/* Ranks that wrappers have started, and that have not talked through Weft, have nothing in common.
+ */
+static void merge_parts(struct job *jobs)
+{
+	for (struct job *job = jobs; job; job = job->next) {
+		while (job->next && can_be_one_job(job, job->next)) {
+			for_each(at, job->next->processes.members, job->next->processes.count) {
+				(*at)->job = job;
+				group_add(&job->processes, *at);
+			}
+			job->next = job->next->next;
+		}
+	}
+}
+
 struct job *jobs_build(struct survey *survey)
 {
 	struct job *jobs = NULL, **end = &jobs;
 
 	for_each(at, survey->endpoints, survey->count)
 		(*at)->process = NULL;
+	survey_join_peers(survey);
 	gather(survey, job_key, endpoint_join);
 	gather(survey, process_key, join_process);
 	for_each(at, survey->endpoints, survey->count) {
@@ -269,6 +305,8 @@ struct job *jobs_build(struct survey *survey)
 		process->job = job_of(&end, *at);
 		group_add(&process->job->processes, process);
 	}
+	if (survey->report_to)
+		merge_parts(jobs);
 	for_each(at, survey->endpoints, survey->count)
 		if (!(*at)->process && (*at)->remote.told.pid)
 			place_silent(*at);

@@ -119,9 +119,11 @@ static void explain_circles(struct graph *graph, const struct circle *circles)
 	for_each(circle, circles, graph->knot_count + 1) {
 		if (circle->len && !count++) {
 			cause = cause_add(graph->job, CAUSE_CIRCLE, "");
+			cause->stalls = false;
 			show_circle(cause, circle);
 		}
 		for_each(step, circle->steps, circle->len) {
+			cause->stalls |= !step->from->is_in_doubt;
 			group_add(&cause->culprits, step->from->process);
 			is_in_circle[step->from->process->index] = true;
 		}
@@ -197,9 +199,10 @@ static void show_alike(struct cause *cause, struct alike *set)
 	if (!strcmp(set->key, OTHERS))
 		cause_detail(cause, text_of("%s wait for other things", group_text(&set->group)));
 	else if (!set->example)
-		cause_detail(cause, text_of("%s %s with nothing posted, as in MPI_Finalize",
-					    group_text(&set->group),
-					    verb_for(&set->group, "polls", "poll")));
+		cause_detail(
+			cause,
+			text_of("%s %s with nothing posted, as in MPI_Finalize or for the lock of a window",
+				group_text(&set->group), verb_for(&set->group, "polls", "poll")));
 	else
 		cause_detail(cause,
 			     text_of("%s%s", set->example,
@@ -218,7 +221,7 @@ static bool has_mismatch(const struct job *job)
 /* Ranks that have posted nothing may all be in a call that does not use Weft, such as for I/O. */
 static void explain_no_sender(struct graph *graph, const struct circle *circles)
 {
-	bool hides_matching = false, has_posted = false;
+	bool hides_matching = false, has_posted = false, is_sure = false;
 	struct alike sets[SETS_MAX];
 	struct cause *cause;
 	size_t count = 0;
@@ -227,13 +230,15 @@ static void explain_no_sender(struct graph *graph, const struct circle *circles)
 		if (!node->knot || circles[node->knot].len || node->leads != LEADS_TO_KNOT)
 			continue;
 		sort_into(sets, &count, node);
+		is_sure |= !node->is_in_doubt;
 		hides_matching |= node->process->hides_matching;
 		has_posted |= node->waits || node->takes_any_source;
 	}
-	if (has_mismatch(graph->job) || (!has_posted && !hides_matching))
+	if (has_mismatch(graph->job) || !count)
 		return;
 	qsort(sets, count, sizeof(*sets), by_size);
 	cause = cause_add(graph->job, CAUSE_NO_SENDER, "every rank waits, and none is sending.");
+	cause->stalls = is_sure && (has_posted || hides_matching);
 	for_each(set, sets, count)
 		if (set->example || !hides_matching)
 			show_alike(cause, set);

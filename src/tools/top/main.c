@@ -11,7 +11,6 @@
 #include "src/tools/top/top.h"
 #include "util/base/limit.h"
 
-#define WATCH_TIME_MAX (STALL_TIME + 0.3)
 #define PIPE_WIDTH 1000
 
 static const char usage[] =
@@ -103,13 +102,15 @@ static struct job *look(struct survey *survey, const struct options *options)
 
 	survey->wants_peers = options->json || options->selection.rank >= 0;
 	while (needs_time) {
+		bool is_last = seconds_now() - start >= STALL_TIME;
+
 		survey_run(survey);
 		scratch_reset();
 		jobs = jobs_select(jobs_build(survey), options->selection);
 		needs_time = false;
 		for (struct job *job = jobs; job && options->why; job = job->next)
-			needs_time |= why_needs_time(job, seconds_now() - start);
-		needs_time &= seconds_now() - start < WATCH_TIME_MAX;
+			needs_time |= why_needs_time(job, start);
+		needs_time &= !is_last;
 	}
 	return jobs;
 }

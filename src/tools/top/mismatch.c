@@ -12,6 +12,7 @@ struct mismatch {
 	enum difference difference;
 	const struct snapshot *in;
 	const struct snapshot_entry *receive, *message;
+	bool is_sure; /* If not, it is only a hint, and comes after the other causes. */
 };
 
 static enum difference compare(const struct snapshot *snapshot,
@@ -24,7 +25,9 @@ static enum difference compare(const struct snapshot *snapshot,
 	bool tag = (receive->tag ^ message->tag) & ~receive->ignore, communicator = false;
 
 	if (receive->is_tagged != message->is_tagged || wanted.is_internal || came.is_internal ||
-	    wanted.is_collective != came.is_collective)
+	    wanted.is_collective != came.is_collective ||
+	    (receive->kind == ENTRY_RECEIVE && !wanted.is_collective &&
+	     message->len > receive->len))
 		return UNRELATED;
 	if (wanted.is_known) {
 		tag = !wanted.is_any_tag && wanted.tag != came.tag;
@@ -47,33 +50,49 @@ static void search(const struct snapshot *snapshot, struct mismatch *best)
 							     UNRELATED;
 
 			if (difference < best->difference)
-				*best = (struct mismatch){ difference, snapshot, receive, message };
+				*best = (struct mismatch){ difference, snapshot, receive, message,
+							   false };
 			if (best->difference == IN_TAG)
 				return;
 		}
 	}
 }
 
-/* A sender that computes may yet send the right message, or may think that it has. */
-static bool is_sure(const struct node *node)
+static bool has_unmatched_send(const struct snapshot *snapshot)
 {
-	return node->knot;
+	for_each(entry, snapshot->entries, snapshot->head->entry_count)
+		if (entry->kind == ENTRY_UNMATCHED_SEND ||
+		    (entry->kind == ENTRY_RECEIVE && tag_decode(snapshot->head, entry).is_ack))
+			return true;
+	return false;
 }
 
+/* A sender that computes may yet send the right message, or may think that it has. */
+static bool is_worth_a_hint(const struct node *node, const struct mismatch *pair)
+{
+	const struct process *sender = pair->in->processes[pair->message->peer];
+
+	if (!pair->in->head->mpi.name[0] && node->leads & LEADS_TO(STATE_UNKNOWN))
+		return true;
+	return node->leads == LEADS_TO(STATE_COMPUTING) && sender &&
+	       sender->state == STATE_COMPUTING &&
+	       !tag_decode(pair->in->head, pair->message).is_collective;
+}
+
+/* Beside a send that waits, a receive from any source is more likely a standing one. */
 static struct mismatch find(const struct node *node)
 {
 	struct mismatch best = { .difference = UNRELATED };
-	const struct process *sender;
 
-	if (!node->is_waiting || (!is_sure(node) && node->leads != LEADS_TO(STATE_COMPUTING)))
+	if (!node->is_waiting)
 		return best;
 	for_each_fresh(endpoint, node->process)
 		search(&endpoint->now, &best);
-	if (is_sure(node) || best.difference == UNRELATED)
+	if (best.difference == UNRELATED)
 		return best;
-	sender = best.in->processes[best.message->peer];
-	if (!sender || sender->state != STATE_COMPUTING ||
-	    tag_decode(best.in->head, best.message).is_collective)
+	best.is_sure = node->knot &&
+		       !(best.receive->peer == NO_PEER && has_unmatched_send(best.in));
+	if (!node->knot && !is_worth_a_hint(node, &best))
 		best.difference = UNRELATED;
 	return best;
 }
@@ -95,7 +114,6 @@ static void show_pair(struct cause *cause, const struct process *process,
 		cause_detail(cause, "so the two ranks are probably in different collectives");
 }
 
-/* An unsure mismatch ranks with the computing that it may be the cause of, and after it. */
 static void explain(struct graph *graph, const struct mismatch *pairs, enum difference difference,
 		    bool sure)
 {
@@ -103,18 +121,19 @@ static void explain(struct graph *graph, const struct mismatch *pairs, enum diff
 	struct cause *cause = NULL;
 
 	for (size_t i = 0; i < graph->count; i++) {
-		if (pairs[i].difference != difference || is_sure(&graph->nodes[i]) != sure)
+		if (pairs[i].difference != difference || pairs[i].is_sure != sure)
 			continue;
 		if (!cause) {
 			cause = cause_add(graph->job, sure ? CAUSE_MISMATCH : CAUSE_COMPUTING, "");
+			cause->stalls = false;
 			show_pair(cause, graph->nodes[i].process, &pairs[i]);
 		}
+		cause->stalls |= sure && !graph->nodes[i].is_in_doubt;
 		group_add(&cause->culprits, graph->nodes[i].process);
 	}
 	if (!cause)
 		return;
 	cause->kind = CAUSE_MISMATCH;
-	cause->stalls = sure;
 	cause->text = text_of("%s %s for a message, and %s one that differs only in its %s.",
 			      capitalized(group_text(&cause->culprits)),
 			      verb_for(&cause->culprits, "waits", "each wait"),

@@ -1,12 +1,14 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* The page of weft-run --report. It has no script, and loads nothing. */
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
 
 #include "src/tools/top/top.h"
 
 #define ROWS_OPEN_MAX 32
+#define KEY_NAME "AUTH_KEY"
 
 static const char head[] =
 	"<!DOCTYPE html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n"
@@ -43,15 +45,17 @@ static const char *escaped(const char *text)
 	return copy;
 }
 
-/* A launcher's arguments may pass the key on, as in "-x FI_WEFT_AUTH_KEY=...". */
+/* A launcher's arguments may pass a key on, as in "-genv FI_WEFT_AUTH_KEY ...". */
 static const char *word_text(char **word, char **first)
 {
-	const char *name = strstr(*word, "AUTH_KEY=");
+	const char *key = getenv("FI_WEFT_AUTH_KEY"), *name = strstr(*word, KEY_NAME);
+	const char *before = word > first ? strstr(word[-1], KEY_NAME) : NULL;
 
-	if (word > first && strlen(word[-1]) >= strlen("AUTH_KEY") &&
-	    !strcmp(strchr(word[-1], '\0') - strlen("AUTH_KEY"), "AUTH_KEY") && **word != '-')
+	if ((before && !strcmp(before, KEY_NAME)) || (key && *key && strstr(*word, key)))
 		return "(hidden)";
-	return name ? text_of("%.*sAUTH_KEY=(hidden)", (int)(name - *word), *word) : *word;
+	return name && strcmp(name, KEY_NAME) != 0 ?
+		       text_of("%.*s" KEY_NAME "(hidden)", (int)(name - *word), *word) :
+		       *word;
 }
 
 static void write_run(FILE *page, const struct run *run, const char *title)
@@ -185,7 +189,7 @@ static void write_job(FILE *page, const struct job *job)
 
 void write_page(FILE *page, const struct run *run, const struct job *jobs)
 {
-	write_run(page, run, jobs ? jobs->program : *run->command ? *run->command : "");
+	write_run(page, run, jobs ? jobs->program : "no job");
 	if (!jobs)
 		fputs("<p class=\"advice\">No process sent any figures. Either none had a Weft "
 		      "endpoint, or none could reach this host, or the command ended before the job "

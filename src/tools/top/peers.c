@@ -45,6 +45,24 @@ void explain_paths(struct graph *graph)
 				      duration_text(since));
 }
 
+static size_t count_in_state(const struct graph *graph, enum state state)
+{
+	size_t count = 0;
+
+	for_each(node, graph->nodes, graph->count)
+		count += node->process->state == state;
+	return count;
+}
+
+/* While several ranks compute, the job is at work, whoever waits for them. */
+static bool all_wait_for_one_at_work(const struct graph *graph)
+{
+	for_each(node, graph->nodes, graph->count)
+		if (node->leads & LEADS_ON || node->is_in_doubt)
+			return false;
+	return count_in_state(graph, STATE_COMPUTING) == 1;
+}
+
 enum limit { LIMIT_MEMORY, LIMIT_CQ, LIMIT_RMA, LIMITS };
 
 /* Return the snapshot in which @receiver holds @sender back for that reason, or NULL. */
@@ -118,7 +136,10 @@ static void explain_limit(struct graph *graph, enum limit limit)
 	}
 	if (!cause)
 		return;
-	cause->stalls = !graph->is_moving;
+	cause->may_end = true;
+	for_each(at, cause->culprits.members, cause->culprits.count)
+		cause->may_end &= (*at)->state == STATE_COMPUTING;
+	cause->stalls = cause->may_end ? all_wait_for_one_at_work(graph) : !graph->is_moving;
 	cause->text = text_of("%s %s held back by %s at %s.", capitalized(group_text(&senders)),
 			      verb_for(&senders, "is", "are"), names[limit],
 			      group_text(&cause->culprits));
@@ -226,26 +247,6 @@ static const char *absence_text(const struct graph *graph, const struct group *g
 	}
 }
 
-static size_t count_in_state(const struct graph *graph, enum state state)
-{
-	size_t count = 0;
-
-	for_each(node, graph->nodes, graph->count)
-		count += node->process->state == state;
-	return count;
-}
-
-/* While several ranks compute, the job is at work, whoever waits for them. */
-static bool stalls(const struct graph *graph, const struct queue *queue, enum state state)
-{
-	if (state != STATE_COMPUTING)
-		return queue->is_certain;
-	for_each(node, graph->nodes, graph->count)
-		if (node->leads & LEADS_ON)
-			return false;
-	return count_in_state(graph, state) == 1;
-}
-
 static bool has_said(const struct job *job, const char *text)
 {
 	for (const struct cause *cause = job->causes; cause; cause = cause->next)
@@ -270,7 +271,8 @@ static void explain_state(struct graph *graph, enum state state, enum cause_kind
 				  duration_text(queue.waited), awaited, pid_text(&queue.awaited),
 				  absence_text(graph, &queue.awaited, state)));
 	cause->culprits = queue.awaited;
-	cause->stalls = state == STATE_STOPPED || stalls(graph, &queue, state);
+	cause->may_end = state == STATE_COMPUTING;
+	cause->stalls = !cause->may_end || all_wait_for_one_at_work(graph);
 	if (queue.example && !has_said(graph->job, queue.example))
 		cause_detail(cause, queue.example);
 	if (state == STATE_COMPUTING)

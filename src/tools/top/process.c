@@ -12,7 +12,8 @@
 #define POLL_TIME_MAX 40e-6
 #define CPU_TIME_MIN 2e-3 /* Less tells nothing. */
 #define ASLEEP_SHARE 0.25
-#define BUSY_THREADS_SHARE 1.5
+#define OTHER_THREADS_SHARE 0.25
+#define DOZE_TIME 2e-3 /* Between two polls, for each rank that shares the CPU. */
 
 static double seconds(uint64_t nanoseconds)
 {
@@ -103,6 +104,7 @@ static void note_what_is_hidden(struct process *process)
 /* An MPI may poll one endpoint and leave another alone, so the busiest speaks for the process. */
 static void judge(struct process *process)
 {
+	bool is_eager = false;
 	double polling = 0;
 
 	process->idle = process->away = INFINITY;
@@ -116,12 +118,18 @@ static void judge(struct process *process)
 
 		process->idle = fmin(process->idle, seconds(head->idle));
 		process->away = fmin(process->away, seconds(head->away));
+		process->seen_at = fmax(process->seen_at, endpoint->answered_at);
 		if (!sleeps && !polls)
 			continue;
 		process->computes = false;
-		process->has_busy_threads |= cpu > BUSY_THREADS_SHARE * period;
+		process->has_other_threads |= head->flags & SNAPSHOT_POLLED_ASIDE ||
+					      seconds(head->other_cpu_time) >
+						      fmax(OTHER_THREADS_SHARE * cpu, CPU_TIME_MIN);
+		is_eager |= sleeps ||
+			    period <= DOZE_TIME * (double)head->ranks_per_cpu * (double)head->calls;
 		polling = fmax(polling, seconds(head->polling));
 	}
+	process->dozes = !is_eager;
 	process->waited = fmin(process->idle, polling);
 	process->state = process->idle < STALL_TIME ? STATE_MOVING :
 			 process->computes	    ? STATE_COMPUTING :

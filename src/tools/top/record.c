@@ -5,15 +5,11 @@
  * host is also surveyed every few seconds.
  */
 #include <fcntl.h>
+#include <inttypes.h>
 #include <math.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/prctl.h>
-#include <sys/resource.h>
-#include <sys/signalfd.h>
 #include <sys/stat.h>
-#include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -23,20 +19,19 @@
 #include "src/tools/top/top.h"
 #include "util/base/limit.h"
 
+#define KEY_LEN 32
 #define BUFFERS 8
 #define SURVEY_INTERVAL 3.0
 #define SURVEY_SHARE 0.01 /* Of a CPU. A large job is surveyed less often. */
 #define KEPT_BYTES_MAX ((size_t)4 << 30)
 #define NAP_MS 20
-#define EXIT_OWN_FAILURE 125 /* As weft-run has it. */
 
 static struct {
 	struct weft_own_endpoint own;
-	char address[WEFT_ADDR_TEXT_MAX];
+	char report_to[KEY_LEN + 1 + WEFT_ADDR_TEXT_MAX]; /* "KEY@ADDRESS" */
+	void *buffers[BUFFERS];
 	struct iovec *arrived; /* Snapshots that wait for the survey to end. */
 	size_t arrived_count, kept_bytes;
-	int signal_fd;
-	pid_t child;
 	bool has_ended;
 	struct run run;
 } recorder;
@@ -44,31 +39,49 @@ static struct {
 static _Noreturn void fail(const char *what, int err)
 {
 	fprintf(stderr, "weft-run: --report: %s: %s\n", what, weft_strerror(err));
-	exit(EXIT_OWN_FAILURE);
+	exit(EXIT_RUN_FAILURE);
 }
 
 /* Only the pages that a snapshot fills take memory. */
-static void post_buffer(void)
+static void post_buffer(void **buffer)
 {
-	void *buffer = must(malloc(SNAPSHOT_MAX));
-	ssize_t ret = fi_recv(recorder.own.ep, buffer, SNAPSHOT_MAX, NULL, FI_ADDR_UNSPEC, buffer);
+	ssize_t ret = fi_recv(recorder.own.ep, *buffer, SNAPSHOT_MAX, NULL, FI_ADDR_UNSPEC, buffer);
 
 	if (ret)
 		fail("cannot receive the job's figures", (int)-ret);
 }
 
+/* The endpoint has a key of its own, since the command may give its jobs any. */
 static void open_endpoint(void)
 {
-	struct weft_own_wish wish = { .provider = "weft", .extension = UNLISTED_OPS };
-	int ret = weft_core_own_open(&wish, &recorder.own);
+	struct weft_own_wish wish = { "weft", .key = recorder.report_to,
+				      .extension = UNLISTED_OPS };
 	union weft_addr name;
+	uint64_t key[2];
+	int ret;
 
+	weft_random(key, sizeof(key));
+	snprintf(recorder.report_to, KEY_LEN + 1, "%016" PRIx64 "%016" PRIx64, key[0], key[1]);
+	ret = weft_core_own_open(&wish, &recorder.own);
 	if (ret || (ret = fi_getname(&recorder.own.ep->fid, &name, &(size_t){ sizeof(name) })))
 		fail("cannot open an endpoint for the job's figures", -ret);
-	fi_av_straddr(recorder.own.av, &name, recorder.address,
-		      &(size_t){ sizeof(recorder.address) });
-	for (size_t i = 0; i < BUFFERS; i++)
-		post_buffer();
+	recorder.report_to[KEY_LEN] = '@';
+	fi_av_straddr(recorder.own.av, &name, recorder.report_to + KEY_LEN + 1,
+		      &(size_t){ WEFT_ADDR_TEXT_MAX });
+	for_each(buffer, recorder.buffers, BUFFERS) {
+		*buffer = must(malloc(SNAPSHOT_MAX));
+		post_buffer(buffer);
+	}
+}
+
+static void keep_arrival(const void *bytes, size_t len)
+{
+	if ((recorder.kept_bytes += len) > KEPT_BYTES_MAX)
+		return;
+	recorder.arrived = must(reallocarray(recorder.arrived, recorder.arrived_count + 1,
+					     sizeof(*recorder.arrived)));
+	recorder.arrived[recorder.arrived_count++] =
+		(struct iovec){ memcpy(must(malloc(len + 1)), bytes, len), len };
 }
 
 /* Return whether anything came within the time. */
@@ -78,70 +91,20 @@ static bool receive(int timeout_ms)
 	struct fi_cq_msg_entry entry;
 	ssize_t ret = fi_cq_sread(recorder.own.cq, &entry, 1, NULL, timeout_ms);
 
-	if (ret == 1 && (recorder.kept_bytes += entry.len) > KEPT_BYTES_MAX) {
-		free(entry.op_context);
-	} else if (ret == 1) {
-		recorder.arrived = must(reallocarray(recorder.arrived, recorder.arrived_count + 1,
-						     sizeof(*recorder.arrived)));
-		recorder.arrived[recorder.arrived_count++] =
-			(struct iovec){ must(realloc(entry.op_context, entry.len + 1)), entry.len };
-	} else if (ret == -FI_EAVAIL && fi_cq_readerr(recorder.own.cq, &error, 0) > 0) {
-		free(error.op_context);
-	} else {
+	if (ret == 1)
+		keep_arrival(*(void **)entry.op_context, entry.len);
+	else if (ret != -FI_EAVAIL || fi_cq_readerr(recorder.own.cq, &error, 0) <= 0)
 		return false;
-	}
-	post_buffer();
+	post_buffer(ret == 1 ? entry.op_context : error.op_context);
 	return true;
-}
-
-/* The terminal sends its signals to the command too. Those from a process are passed on. */
-static void take_signals(void)
-{
-	struct signalfd_siginfo info;
-
-	while (read(recorder.signal_fd, &info, sizeof(info)) == sizeof(info))
-		if (info.ssi_signo != SIGCHLD && info.ssi_code != SI_KERNEL &&
-		    !recorder.has_ended && (pid_t)info.ssi_pid != recorder.child)
-			kill(recorder.child, (int)info.ssi_signo);
-	if (!recorder.has_ended)
-		recorder.has_ended = waitpid(recorder.child, &recorder.run.status, WNOHANG) > 0;
 }
 
 static bool attend(void)
 {
 	while (receive(0))
 		;
-	take_signals();
+	recorder.has_ended = command_has_ended(&recorder.run.status);
 	return !recorder.has_ended;
-}
-
-/* A SIGKILL cannot be passed on, so the kernel is asked to do that. */
-static void start(char **command)
-{
-	static const int passed[] = { SIGCHLD, SIGHUP,	SIGINT,	 SIGQUIT, SIGTERM,
-				      SIGUSR1, SIGUSR2, SIGALRM, SIGXCPU, SIGURG };
-	struct sigaction reaping;
-	pid_t parent = getpid();
-	sigset_t set, before;
-
-	sigemptyset(&set);
-	for_each(number, passed, WEFT_ARRAY_SIZE(passed))
-		sigaddset(&set, *number);
-	sigaction(SIGCHLD, &(struct sigaction){ .sa_handler = SIG_DFL }, &reaping);
-	sigprocmask(SIG_BLOCK, &set, &before);
-	recorder.signal_fd = signalfd(-1, &set, SFD_NONBLOCK | SFD_CLOEXEC);
-	setenv("FI_WEFT_REPORT_TO", recorder.address, 1);
-	if (recorder.signal_fd < 0 || (recorder.child = fork()) < 0)
-		fail("cannot start the command", errno);
-	if (recorder.child)
-		return;
-	if (!prctl(PR_SET_PDEATHSIG, SIGKILL) && getppid() != parent)
-		_exit(EXIT_OWN_FAILURE);
-	sigaction(SIGCHLD, &reaping, NULL);
-	sigprocmask(SIG_SETMASK, &before, NULL);
-	execvp(*command, command);
-	fprintf(stderr, "weft-run: %s: %s\n", *command, strerror(errno));
-	_exit(EXIT_OWN_FAILURE);
 }
 
 static void adopt_arrived(struct survey *survey)
@@ -231,21 +194,6 @@ static bool save_page(int fd, struct survey *survey)
 	return !fclose(page) && is_written;
 }
 
-static int end_as(int status)
-{
-	sigset_t set;
-
-	if (!WIFSIGNALED(status))
-		return WEXITSTATUS(status);
-	setrlimit(RLIMIT_CORE, &(struct rlimit){ 0 }); /* Ours would replace the command's. */
-	signal(WTERMSIG(status), SIG_DFL);
-	sigemptyset(&set);
-	sigaddset(&set, WTERMSIG(status));
-	sigprocmask(SIG_UNBLOCK, &set, NULL);
-	raise(WTERMSIG(status));
-	return 128 + WTERMSIG(status);
-}
-
 /* weft-run puts itself in front of the user's command, and ends its own options by "--". */
 static char **users_command(char **command)
 {
@@ -264,9 +212,10 @@ int record(const char *path, char **command)
 	weft_limit_raise(WEFT_DESCRIPTORS_MAX);
 	open_endpoint();
 	began = seconds_now();
-	start(command);
+	if (setenv("FI_WEFT_REPORT_TO", recorder.report_to, 1) || !command_start(command))
+		fail("cannot start the command", errno);
 	survey_init(&survey);
-	survey.report_to = recorder.address;
+	survey.report_to = recorder.report_to;
 	survey.wants_peers = true;
 	survey.meanwhile = attend;
 	watch(&survey);
@@ -279,5 +228,5 @@ int record(const char *path, char **command)
 	}
 	survey_fini(&survey);
 	weft_core_own_close(&recorder.own);
-	return end_as(recorder.run.status);
+	return command_end_alike();
 }

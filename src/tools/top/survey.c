@@ -26,7 +26,8 @@ void survey_init(struct survey *survey)
 	weft_hash_init(&survey->by_incarnation);
 }
 
-bool ranks_agree(const struct weft_rank *a, const struct weft_rank *b)
+/* Tell whether two processes can be of one job. Those that are no ranks can. */
+static bool ranks_agree(const struct weft_rank *a, const struct weft_rank *b)
 {
 	return (a->rank < 0) == (b->rank < 0) && a->size == b->size && !strcmp(a->job, b->job);
 }
@@ -174,6 +175,20 @@ static void on_socket(const struct sockaddr_un *address, uint64_t name_hash, voi
 	endpoint->local = probe.local;
 }
 
+static void join_if_agreed(struct endpoint *endpoint, struct endpoint *peer)
+{
+	if (peer && endpoint_rank(peer) &&
+	    ranks_agree(endpoint_rank(endpoint), endpoint_rank(peer)))
+		endpoint_join(endpoint, peer);
+}
+
+void survey_join_peers(struct survey *survey)
+{
+	for_each(at, survey->endpoints, survey->count)
+		for_each(peer, (*at)->now.peers, (*at)->now.head ? (*at)->now.head->peer_count : 0)
+			join_if_agreed(*at, survey_find_peer(survey, peer));
+}
+
 static void meet_peer(struct survey *survey, struct endpoint *referrer,
 		      const struct snapshot_peer *peer)
 {
@@ -183,9 +198,7 @@ static void meet_peer(struct survey *survey, struct endpoint *referrer,
 	if (endpoint && endpoint->remote.referrer && peer->incarnation &&
 	    !memcmp(peer->name.bytes, endpoint->remote.told.name.bytes, sizeof(peer->name)))
 		endpoint->remote.told = *peer;
-	if (endpoint && endpoint_rank(endpoint) &&
-	    ranks_agree(endpoint_rank(referrer), endpoint_rank(endpoint)))
-		endpoint_join(referrer, endpoint);
+	join_if_agreed(referrer, endpoint);
 	if (endpoint || !has_name || survey->count == ENDPOINTS_MAX)
 		return;
 	endpoint = add_endpoint(survey, snapshot_name_hash(&peer->name));

@@ -14,6 +14,7 @@
 
 #define EXIT_STALLED 1
 #define EXIT_TROUBLE 2
+#define EXIT_RUN_FAILURE 125   /* For --report, as weft-run has it. */
 #define JOB_SIZE_MAX (1 << 20) /* A greater size counts as unknown. */
 
 /* Point @item at each element in turn. An empty array may be NULL. */
@@ -157,8 +158,8 @@ void survey_run(struct survey *survey);
 void survey_adopt(struct survey *survey, struct iovec bytes);
 /* Return NULL if the peer is not among the endpoints. */
 struct endpoint *survey_find_peer(struct survey *survey, const struct snapshot_peer *peer);
-/* Tell whether two processes can be of one job. Those that are no ranks can. */
-bool ranks_agree(const struct weft_rank *a, const struct weft_rank *b);
+/* Join the peers that were not known yet, or had not answered, when they were first named. */
+void survey_join_peers(struct survey *survey);
 /* Return NULL if it is not known. */
 const struct weft_rank *endpoint_rank(const struct endpoint *endpoint);
 struct endpoint *endpoint_group(struct endpoint *endpoint);

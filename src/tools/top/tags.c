@@ -39,10 +39,11 @@ static const struct layout *layout_of(const struct snapshot_head *head)
 	return NULL;
 }
 
+/* Open MPI may open its byte transport so late that the endpoint is not known to be the MPI's. */
 bool entry_is_mpis_own(const struct snapshot *snapshot, const struct snapshot_entry *entry)
 {
-	return entry->kind == ENTRY_RECEIVE && !entry->is_tagged &&
-	       snapshot->head->flags & SNAPSHOT_IS_MPIS;
+	return entry->kind == ENTRY_RECEIVE && !entry->is_tagged && entry->peer == NO_PEER &&
+	       snapshot->head->mpi.name[0];
 }
 
 bool tags_are_raw(const struct snapshot_head *head)

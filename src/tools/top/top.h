@@ -47,8 +47,11 @@ struct process {
 
 	/* Seconds since: anything moved; its last call; it began to wait; it was seen to go. */
 	double idle, away, waited, gone;
-	bool computes;	       /* Though it may also have moved lately. */
-	bool has_busy_threads; /* It takes more than one CPU. */
+	bool computes; /* Though it may also have moved lately. */
+	/* Reasons to doubt that it only waits. */
+	bool has_other_threads; /* They are at work, or one of them polls in place of the first. */
+	bool dozes;		/* It sleeps between its polls, or does I/O. */
+	double seen_at;		/* When it answered. */
 	bool is_closing, is_partial, lacks_thread, has_silent_endpoint;
 	bool hides_traffic;  /* Its MPI has shared memory of its own, and neighbours. */
 	bool hides_matching; /* Its MPI matches messages by itself. */
@@ -83,8 +86,9 @@ enum cause_kind {
 
 struct cause {
 	struct cause *next;
-	enum cause_kind kind;
-	bool stalls;
+	enum cause_kind kind, place; /* A hint may take the place of a less likely kind. */
+	bool stalls;		     /* If not, it is only a hint. */
+	bool may_end;		     /* It lasts only while a process computes. */
 	const char *text;
 	const char *details[DETAILS_MAX];
 	size_t detail_count;
@@ -175,8 +179,8 @@ struct job *jobs_build(struct survey *survey);
 /* why.c */
 extern const char *const cause_names[CAUSE_KINDS], *const verdict_names[];
 void why_explain(struct job *job);
-/* Tell whether a job has been still for so short a time that it takes longer to judge. */
-bool why_needs_time(const struct job *job, double watched);
+/* Tell whether a job has been still @since it was first asked, and not yet long enough to judge. */
+bool why_needs_time(const struct job *job, double since);
 
 /* table.c. Lines are cut or wrapped at the width. */
 struct sheet {
@@ -220,6 +224,13 @@ struct run {
 };
 
 void write_page(FILE *page, const struct run *run, const struct job *jobs);
+
+/* command.c. Return false, with errno, if it cannot be started. */
+bool command_start(char **words);
+/* Pass on the signals that have come. If the command has ended, give its @status from waitpid(). */
+bool command_has_ended(int *status);
+/* Die of the signal that the command died of, or return its exit status. */
+int command_end_alike(void);
 
 /* record.c: run the command, write its page, and return the command's exit status. */
 int record(const char *path, char **command);

@@ -30,9 +30,14 @@ static bool has_raw_tags(const struct process *process)
 	return false;
 }
 
-static bool has_busy_threads(const struct process *process)
+static bool has_other_threads(const struct process *process)
 {
-	return process->state == STATE_WAITING && process->has_busy_threads;
+	return process->state == STATE_WAITING && process->has_other_threads;
+}
+
+static bool dozes(const struct process *process)
+{
+	return process->state == STATE_WAITING && process->dozes;
 }
 
 static bool is_partial(const struct process *process)
@@ -55,7 +60,8 @@ static const struct {
 	{ hides_matching,
 	  "receives and tags, at %s: the MPI matches messages by itself, as Open MPI's pml ob1 does." },
 	{ has_raw_tags, "the meaning of the tags, at %s: the layout of this MPI is not known." },
-	{ has_busy_threads, "what the other threads of %s do, which keep further CPUs busy." },
+	{ has_other_threads, "what the other threads of %s do, which may yet end the wait." },
+	{ dozes, "whether the pauses between the polls of %s are sleeps or I/O." },
 	{ is_partial, "all but the oldest entries of the long queues of %s." },
 	{ has_silent_endpoint, "an endpoint of %s, which nothing makes progress on." },
 };
@@ -115,11 +121,10 @@ static void summarize_stall(struct graph *graph)
 	double time = stall_time(graph);
 
 	graph->job->verdict = VERDICT_STALLED;
-	graph->job->summary =
-		text_of("%s stalled%s%s%s", time < 0 ? "is" : "has been",
-			graph->is_moving ? " in part" : "",
-			time < 0 ? "" : text_of(" for %s", duration_text(time)),
-			root->kind == CAUSE_COMPUTING ? ", but may go on by itself" : "");
+	graph->job->summary = text_of("%s stalled%s%s%s", time < 0 ? "is" : "has been",
+				      graph->is_moving ? " in part" : "",
+				      time < 0 ? "" : text_of(" for %s", duration_text(time)),
+				      root->may_end ? ", but may go on by itself" : "");
 }
 
 static void summarize_other(struct graph *graph)
@@ -171,14 +176,14 @@ void why_explain(struct job *job)
 		summarize_other(graph);
 }
 
-bool why_needs_time(const struct job *job, double watched)
+bool why_needs_time(const struct job *job, double since)
 {
 	bool is_young = false;
 
 	for_each(at, job->processes.members, job->processes.count) {
 		if (!has_answered(*at))
 			continue;
-		if ((*at)->idle < watched)
+		if ((*at)->idle < (*at)->seen_at - since)
 			return false;
 		is_young |= (*at)->idle < STALL_TIME ||
 			    (!(*at)->computes && (*at)->waited < STALL_TIME);

@@ -29,7 +29,8 @@ struct node {
 	struct wait *waits;
 	bool takes_any_source;
 	unsigned int leads;
-	size_t knot; /* A number from 1, or 0 if it is in none. */
+	size_t knot;	  /* A number from 1, or 0 if it is in none. */
+	bool is_in_doubt; /* One of its knot may be at work, unseen. */
 	/* Tarjan's. */
 	size_t order, low;
 	bool is_on_stack;
