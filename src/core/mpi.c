@@ -20,6 +20,8 @@
 #include "util/base/words.h"
 
 #define USE_AMO "osc_rdma_acc_use_amo"
+#define TAG_MODE_AUTO 1 /* The values of mtl_ofi_tag_mode, as ompi_info lists them. */
+#define TAG_MODE_FULL 4
 #define RANKS_PER_CPU_MAX 128
 #define VERSION_TEXT_MAX 8192 /* The largest MPI_MAX_LIBRARY_VERSION_STRING, which is MPICH's. */
 
@@ -128,6 +130,7 @@ static bool keeps_local(void *library)
 static struct snapshot_mpi identify(void *library)
 {
 	static const char *const names[] = { "Intel(R) MPI", "MVAPICH", "MPICH", "Open MPI" };
+	const int *tag_mode = weft_ompi_variable(library, "mtl_ofi_tag_mode");
 	struct snapshot_mpi mpi = { .name = "MPI" };
 	int (*describe)(char *text, int *len);
 	char text[VERSION_TEXT_MAX], *end;
@@ -141,20 +144,21 @@ static struct snapshot_mpi identify(void *library)
 			snprintf(mpi.name, sizeof(mpi.name), "%s", names[i]);
 	mpi.major = (uint16_t)strtoul(text + strcspn(text, "0123456789"), &end, 10);
 	mpi.minor = *end == '.' ? (uint8_t)strtoul(end + 1, NULL, 10) : 0;
+	mpi.has_other_tags = tag_mode && *tag_mode != TAG_MODE_AUTO && *tag_mode != TAG_MODE_FULL;
 	mpi.keeps_local = keeps_local(library);
 	return mpi;
 }
 
-/* The first to find the MPI tells the engine, whose snapshots name it. */
+/* Tell the engine, whose snapshots name the MPI. Open MPI may not have its tag mode at first. */
 static void publish(struct snapshot_mpi mpi)
 {
-	static atomic_flag is_taken = ATOMIC_FLAG_INIT;
-	static struct snapshot_mpi published;
+	static struct snapshot_mpi published[2];
+	static atomic_bool is_taken[2];
 
-	if (atomic_flag_test_and_set(&is_taken))
+	if (is_taken[true] || atomic_exchange(&is_taken[mpi.has_other_tags], true))
 		return;
-	published = mpi;
-	weft_engine_mpi = &published;
+	published[mpi.has_other_tags] = mpi;
+	weft_engine_mpi = &published[mpi.has_other_tags];
 }
 
 /*

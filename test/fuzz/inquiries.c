@@ -49,7 +49,8 @@ static void take_snapshot(struct iovec bytes)
 	head->away = how & 0x10 ? 9 * WEFT_SEC : 0;
 	head->cpu_time = 0;
 	head->flags |= how & 0x20 ? SNAPSHOT_IS_MPIS : 0;
-	head->mpi = (struct snapshot_mpi){ "Open MPI", how & 0x20 ? 5 : 0, 0, how & 0x40 };
+	head->mpi = (struct snapshot_mpi){ "Open MPI", how & 0x20 ? 5 : 0, 0,
+					   .keeps_local = how & 0x40 };
 	edit(bytes);
 	head->rank.size = head->rank.size > 600 ? 600 : head->rank.size; /* For speed. */
 	survey_adopt(&survey, bytes);

@@ -282,11 +282,8 @@ spares() { # SCENARIO MPI SECONDS
 	use_hangs "$2"
 	start_hangs "$1" 2
 	sleep 2
-	until
-		run -0 ask --why
-		lacks "$output" 'stalled|circle'
-		((SECONDS >= end))
-	do :; done
+	while run -0 ask --why && lacks "$output" 'stalled|circle' && ((SECONDS < end)); do :; done
+	((status == 0))
 	case $1 in
 	dozing) has "$output" '^Not seen: whether the pauses between the polls of rank 1 ' ;;
 	listener) has "$output" '^Not seen: what the other threads of ranks 0-1 do' ;;

@@ -38,11 +38,22 @@ static uint64_t read_clock(clockid_t clock)
 
 struct effort activity_effort(const struct inspect_ep *ep, uint64_t now)
 {
-	const struct weft_worker *worker = &ep->conn->wires.ep->worker;
+	const struct activity *activity = &ep->activity;
 
-	return (struct effort){ now, read_clock(CLOCK_PROCESS_CPUTIME_ID), worker->calls,
-				weft_worker_is_in_background(worker) ? 0 : gettid(),
-				read_clock(CLOCK_THREAD_CPUTIME_ID) };
+	return (struct effort){ now, read_clock(CLOCK_PROCESS_CPUTIME_ID),
+				ep->conn->wires.ep->worker.calls, activity->poller,
+				activity->poller ? read_clock(activity->poller_clock) : 0 };
+}
+
+static void note_poller(struct activity *activity)
+{
+	clockid_t clock;
+
+	if (pthread_getcpuclockid(pthread_self(), &clock) ||
+	    (activity->poller && clock == activity->poller_clock))
+		return;
+	activity->poller = gettid();
+	activity->poller_clock = clock;
 }
 
 void activity_start(struct inspect_ep *ep)
@@ -65,6 +76,8 @@ void activity_sample(struct inspect_ep *ep, uint64_t now)
 		if (now > activity->called_at + PAUSE_MAX)
 			activity->polling_since = now;
 		activity->called_at = now;
+		if (!weft_worker_is_in_background(&ep->conn->wires.ep->worker))
+			note_poller(activity);
 	}
 	if (now > activity->marks[1].at + MARK_INTERVAL) {
 		activity->marks[0] = activity->marks[1];

@@ -22,8 +22,8 @@
 /* The process's CPU time and the endpoint's progress calls, at one moment. */
 struct effort {
 	uint64_t at, cpu_time, calls;
-	pid_t thread; /* The application's thread that took this, or 0. */
-	uint64_t thread_cpu_time;
+	pid_t poller;
+	uint64_t poller_cpu_time;
 };
 
 /* Times are on the monotonic clock. */
@@ -31,6 +31,8 @@ struct activity {
 	uint64_t next_sample;
 	uint64_t steps, calls; /* At the last sample. */
 	uint64_t enabled_at, moved_at, called_at, polling_since;
+	pid_t poller; /* The thread of the application that was last seen to call, or 0. */
+	clockid_t poller_clock;
 	struct effort marks[2]; /* The older comes first. */
 };
 

@@ -99,12 +99,12 @@ static void describe_activity(struct snapshot_head *head, struct inspect_ep *ep)
 	head->period = effort.at - activity->marks->at;
 	head->cpu_time = effort.cpu_time - activity->marks->cpu_time;
 	head->calls = effort.calls - activity->marks->calls;
-	if (effort.thread && effort.thread == activity->marks->thread)
+	if (effort.poller && effort.poller == activity->marks->poller)
 		head->other_cpu_time =
 			head->cpu_time -
-			weft_min(effort.thread_cpu_time - activity->marks->thread_cpu_time,
+			weft_min(effort.poller_cpu_time - activity->marks->poller_cpu_time,
 				 head->cpu_time);
-	if (effort.thread && effort.thread != head->pid)
+	if (effort.poller && effort.poller != head->pid)
 		head->flags |= SNAPSHOT_POLLED_ASIDE;
 	head->ranks_per_cpu = weft_sharing.ranks_per_cpu;
 	head->idle = head->now - activity->moved_at;

@@ -54,7 +54,9 @@ struct snapshot_mpi {
 	char name[16]; /* Empty without an MPI. */
 	uint16_t major;
 	uint8_t minor;
-	uint8_t keeps_local; /* Messages within a host go by its own shared memory. */
+	uint8_t keeps_local;	/* Messages within a host go by its own shared memory. */
+	uint8_t has_other_tags; /* A setting has changed its usual layout of tags. */
+	uint8_t zeros[7];
 };
 
 /* In the library, the core sets this once it has found an MPI. */

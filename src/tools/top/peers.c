@@ -54,11 +54,12 @@ static size_t count_in_state(const struct graph *graph, enum state state)
 	return count;
 }
 
-/* While several ranks compute, the job is at work, whoever waits for them. */
+/* While several ranks compute, or one that still makes calls, the job is at work. */
 static bool all_wait_for_one_at_work(const struct graph *graph)
 {
 	for_each(node, graph->nodes, graph->count)
-		if (node->leads & LEADS_ON || node->is_in_doubt)
+		if (node->leads & LEADS_ON || node->is_in_doubt ||
+		    (node->process->state == STATE_COMPUTING && node->process->away < STALL_TIME))
 			return false;
 	return count_in_state(graph, STATE_COMPUTING) == 1;
 }

@@ -111,7 +111,8 @@ static void judge(struct process *process)
 	process->computes = true;
 	for_each_fresh(endpoint, process) {
 		const struct snapshot_head *head = endpoint->now.head;
-		double cpu = seconds(head->cpu_time), period = seconds(head->period);
+		double other = seconds(head->other_cpu_time), period = seconds(head->period);
+		double cpu = seconds(head->cpu_time) - other;
 		bool sleeps = head->flags & SNAPSHOT_IS_ASLEEP && cpu <= ASLEEP_SHARE * period;
 		bool polls = seconds(head->away) < AWAY_TIME &&
 			     (cpu <= CPU_TIME_MIN || cpu <= POLL_TIME_MAX * (double)head->calls);
@@ -122,9 +123,9 @@ static void judge(struct process *process)
 		if (!sleeps && !polls)
 			continue;
 		process->computes = false;
-		process->has_other_threads |= head->flags & SNAPSHOT_POLLED_ASIDE ||
-					      seconds(head->other_cpu_time) >
-						      fmax(OTHER_THREADS_SHARE * cpu, CPU_TIME_MIN);
+		process->has_other_threads |=
+			head->flags & SNAPSHOT_POLLED_ASIDE ||
+			other > fmax(OTHER_THREADS_SHARE * (cpu + other), CPU_TIME_MIN);
 		is_eager |= sleeps ||
 			    period <= DOZE_TIME * (double)head->ranks_per_cpu * (double)head->calls;
 		polling = fmax(polling, seconds(head->polling));

@@ -26,10 +26,9 @@ static const struct layout {
 	  FIELD(32, 3) | FIELD(54, 2) },
 };
 
-/* Open MPI has other layouts for an endpoint that cannot direct a receive. */
 static const struct layout *layout_of(const struct snapshot_head *head)
 {
-	if (!(head->flags & SNAPSHOT_IS_MPIS) || !(head->caps & FI_DIRECTED_RECV))
+	if (!(head->flags & SNAPSHOT_IS_MPIS) || head->mpi.has_other_tags)
 		return NULL;
 	for_each(layout, layouts, WEFT_ARRAY_SIZE(layouts))
 		if (!strcmp(head->mpi.name, layout->mpi) && head->mpi.major == layout->major &&

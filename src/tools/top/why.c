@@ -186,6 +186,8 @@ bool why_needs_time(const struct job *job, double since)
 		if ((*at)->idle < (*at)->seen_at - since)
 			return false;
 		is_young |= (*at)->idle < STALL_TIME ||
+			    ((*at)->computes && (*at)->away < STALL_TIME &&
+			     (*at)->away > (*at)->seen_at - since) ||
 			    (!(*at)->computes && (*at)->waited < STALL_TIME);
 	}
 	return is_young;
