@@ -82,6 +82,14 @@ static void add_row(struct weft_text *text, const char *label, int link_width,
 		      bytes_cell(in.bytes).text);
 }
 
+static int find_rank(void)
+{
+	struct weft_rank rank;
+
+	weft_rank_read(&rank, getenv);
+	return rank.rank;
+}
+
 /* Hosts differ at the end of the first part of their names, so a label keeps that end. */
 static void add_label(struct weft_text *label, const char *process, const char *host)
 {
@@ -101,7 +109,7 @@ static void add_table(struct weft_text *text, const struct weft_portal *portal)
 	struct weft_text label = weft_text_start(label_buf, sizeof(label_buf));
 	size_t count, link_width = 0;
 	const struct route *routes = stats_routes(portal, &count);
-	int rank = ((const struct conn_ep *)portal->ep->impl)->rank.rank;
+	int rank = find_rank();
 	bool has_rank = rank >= 0;
 
 	for (size_t i = 0; i < count; i++)

@@ -30,5 +30,5 @@ symbols() { # FILE OPTION
 	symbols "$prefix/lib/libweft.so.0" --undefined-only | comm -12 - "$scratch/calls" >"$scratch/made"
 	has "$(<"$scratch/made")" '^epoll_wait$'
 	lacks "$(symbols "$program" --defined-only | comm -13 - "$scratch/made" |
-		grep -vxE 'clock_gettime|get(cpu|e?[ug]id|pid|tid|rusage)|sched_yield|exit|mkdir')" .
+		grep -vxE 'clock_gettime|get(cpu|e?[ug]id|p?pid|tid|rusage)|sched_yield|exit|mkdir')" .
 }

@@ -70,7 +70,9 @@ static void opening_fails_cleanly_at_each_allocation(void **state)
 		assert_int_equal(open_descriptors(), descriptors);
 	}
 	assert_true(failures > 50);
-	assert_in_range(outlived, 0, 3); /* The table of descriptors works on if it cannot grow. */
+	/* The table of descriptors works on if it cannot grow, and an endpoint without weft-top's
+	 * socket. */
+	assert_in_range(outlived, 0, 4);
 	weft_info_free(hints);
 }
 

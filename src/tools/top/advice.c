@@ -42,11 +42,6 @@ static bool lacks_thread(const struct process *process)
 	return process->lacks_thread;
 }
 
-static bool hides_traffic(const struct process *process)
-{
-	return process->hides_traffic;
-}
-
 static bool has_sent_no_last_word(const struct process *process)
 {
 	for_each_known(endpoint, process)
@@ -55,11 +50,7 @@ static bool has_sent_no_last_word(const struct process *process)
 	return false;
 }
 
-/* Each text has a place for the processes. */
-static const struct {
-	bool (*applies)(const struct process *process);
-	const char *text;
-} checks[] = {
+static const struct remark checks[] = {
 	{ talks_to_neighbour_by_network,
 	  "Peers on the same host were reached through the network, by %s. Shared memory is several times as fast. Leave the provider to weft-run, and keep shm in FI_WEFT_LINKS. Containers must share a network or an IPC namespace." },
 	{ has_resumed,
@@ -68,7 +59,7 @@ static const struct {
 	  "Many messages came before their receives, at %s. Each costs memory and a copy, and at FI_WEFT_UNEXPECTED_MAX the senders are held back. Post the receives sooner." },
 	{ lacks_thread,
 	  "There was no progress thread at %s, so transfers stood still while the program computed. Unset FI_WEFT_PROGRESS_THREAD." },
-	{ hides_traffic,
+	{ process_hides_traffic,
 	  "This page lacks what the MPI's own shared memory carried within a host, for %s. That is no fault. To see all messages, give weft-run --all-traffic." },
 	{ has_sent_no_last_word,
 	  "The figures of %s are from up to a few seconds before the end. A process sends its last ones as it exits, and not if it is killed." },
@@ -98,13 +89,8 @@ size_t advise(const struct job *job, const char *advice[NOTES_MAX])
 	size_t count = 0;
 
 	for_each(check, checks, WEFT_ARRAY_SIZE(checks)) {
-		struct group group = { 0 };
-
-		for_each(at, job->processes.members, job->processes.count)
-			if (check->applies(*at))
-				group_add(&group, *at);
-		if (group.count)
-			advice[count++] = text_of(check->text, group_text(&group));
+		advice[count] = remark_text(check, job);
+		count += !!advice[count];
 	}
 	advise_of_absent(job, advice, &count);
 	return count;

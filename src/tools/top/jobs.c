@@ -45,12 +45,14 @@ static const char *job_key(const struct survey *survey, struct endpoint *endpoin
 	const struct weft_rank *rank = endpoint_rank(endpoint);
 	const struct snapshot_head *head = endpoint->now.head;
 
-	if (rank && rank->job[0])
+	if (!rank)
+		return NULL;
+	if (rank->job[0])
 		return text_of("%d named %s", rank->size, rank->job);
 	if (survey->report_to) /* The process may have ended, or be on another host. */
 		return head ? text_of("%d by %d on %s", rank->size, head->parent, head->host) :
 			      NULL;
-	if (!rank || rank->rank < 0)
+	if (rank->rank < 0)
 		return NULL;
 	if (endpoint->local.pid > 0 && !endpoint->local.launcher)
 		endpoint->local.launcher = proc_find_launcher(

@@ -22,7 +22,7 @@ static const char usage[] =
 	"  -r, --rank N        show that rank's peers and queues\n"
 	"  -p, --pid PID       show only the jobs that this process is in, or has started\n"
 	"  -j, --json          print all of it once, as JSON\n"
-	"  -1, --once          print once, in a terminal too\n"
+	"  -o, --once          print once, in a terminal too\n"
 	"  -i, --interval S    refresh every S seconds (1)\n"
 	"  -h, --help          show this text\n"
 	"      --version       show the version\n"
@@ -54,7 +54,7 @@ static struct options read_options(int argc, char **argv)
 					       { "rank", required_argument, NULL, 'r' },
 					       { "pid", required_argument, NULL, 'p' },
 					       { "json", no_argument, NULL, 'j' },
-					       { "once", no_argument, NULL, '1' },
+					       { "once", no_argument, NULL, 'o' },
 					       { "interval", required_argument, NULL, 'i' },
 					       { "report", required_argument, NULL, 'R' },
 					       { "help", no_argument, NULL, 'h' },
@@ -62,10 +62,10 @@ static struct options read_options(int argc, char **argv)
 					       { 0 } };
 	struct options options = { .selection.rank = -1, .interval = 1 };
 
-	for (int option; (option = getopt_long(argc, argv, "+wr:p:j1i:h", known, NULL)) != -1;) {
+	for (int option; (option = getopt_long(argc, argv, "+wr:p:joi:h", known, NULL)) != -1;) {
 		options.why |= option == 'w';
 		options.json |= option == 'j';
-		options.once |= option == '1';
+		options.once |= option == 'o';
 		if (option == 'r')
 			options.selection.rank = (int)number_of("--rank", 0, INT_MAX, true);
 		else if (option == 'p')

@@ -210,3 +210,8 @@ void process_summarize(struct process *process)
 	if (is_fresh && process->state != STATE_STOPPED)
 		judge(process);
 }
+
+bool process_hides_traffic(const struct process *process)
+{
+	return process->hides_traffic;
+}

@@ -15,7 +15,7 @@
 #define NAP_MIN_US 2000
 #define NAP_US_EACH 80
 #define NAP_MAX_US 20000
-#define ENDPOINTS_MAX 262144
+#define ENDPOINTS_MAX 65536 /* The search of the graph may take a stack frame for each. */
 #define REMOTE_AT_ONCE 1024
 #define CRAWL_EVERY 5 /* Surveys. */
 

@@ -243,8 +243,10 @@ void show_process(struct sheet *sheet, struct process *process)
 	paragraph(sheet, 0,
 		  text_of("%s of %s", capitalized(process_text(process)), job_text(process->job)));
 	show_processes(sheet, &process, 1);
-	for_each_fresh(endpoint, process)
-		show_endpoint(sheet, &endpoint->now);
+	for_each_fresh(endpoint, process) /* An MPI may have an endpoint that it never uses. */
+		if (endpoint->now.head->peer_count || !process->head->mpi.name[0] ||
+		    !process->link_count)
+			show_endpoint(sheet, &endpoint->now);
 }
 
 void show_why(struct sheet *sheet, const struct job *job)

@@ -152,6 +152,14 @@ void group_add(struct group *group, struct process *process);
 const char *process_text(const struct process *process); /* "rank 3" */
 /* "ranks 0-2, 5". This sorts the group, and drops repeats. */
 const char *group_text(struct group *group);
+/* A remark on some processes of a job. Its text has a place for them. */
+struct remark {
+	bool (*applies)(const struct process *process);
+	const char *text;
+};
+
+/* Return the text for the processes that the remark applies to, or NULL if there are none. */
+const char *remark_text(const struct remark *remark, const struct job *job);
 const char *ranks_text(const int *ranks, size_t count);
 const char *verb_for(const struct group *group, const char *singular, const char *plural);
 char *capitalized(const char *text);
@@ -170,6 +178,7 @@ const char *path_text(const struct snapshot *snapshot, const struct snapshot_pat
 
 /* process.c: fill in a process from its endpoints. */
 void process_summarize(struct process *process);
+bool process_hides_traffic(const struct process *process);
 /* Find or add the traffic on a link. NULL if the process has LINKS_MAX others. */
 struct link_traffic *process_traffic_on(struct process *process, const char *link);
 

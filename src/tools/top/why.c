@@ -6,15 +6,11 @@
 
 const char *const verdict_names[] = { "moving", "unknown", "stalled" };
 
+/* @text may be NULL. */
 static void add_note(struct job *job, const char *text)
 {
-	if (job->unseen_count < NOTES_MAX)
+	if (text && job->unseen_count < NOTES_MAX)
 		job->unseen[job->unseen_count++] = text;
-}
-
-static bool hides_traffic(const struct process *process)
-{
-	return process->hides_traffic;
 }
 
 static bool hides_matching(const struct process *process)
@@ -50,12 +46,8 @@ static bool has_silent_endpoint(const struct process *process)
 	return has_answered(process) && process->has_silent_endpoint;
 }
 
-/* Each text has a place for the processes. */
-static const struct {
-	bool (*applies)(const struct process *process);
-	const char *text;
-} blind_spots[] = {
-	{ hides_traffic,
+static const struct remark blind_spots[] = {
+	{ process_hides_traffic,
 	  "messages within a host, at %s: the MPI's own shared memory has them, unless weft-run has --all-traffic." },
 	{ hides_matching,
 	  "receives and tags, at %s: the MPI matches messages by itself, as Open MPI's pml ob1 does." },
@@ -93,15 +85,8 @@ static void note_unseen(struct job *job)
 	if (job->missing_count)
 		add_note(job, text_of("%s: no rank that answered knows an address that is theirs.",
 				      ranks_text(job->missing, job->missing_count)));
-	for_each(spot, blind_spots, WEFT_ARRAY_SIZE(blind_spots)) {
-		struct group group = { 0 };
-
-		for_each(at, job->processes.members, job->processes.count)
-			if (spot->applies(*at))
-				group_add(&group, *at);
-		if (group.count)
-			add_note(job, text_of(spot->text, group_text(&group)));
-	}
+	for_each(spot, blind_spots, WEFT_ARRAY_SIZE(blind_spots))
+		add_note(job, remark_text(spot, job));
 }
 
 /* Return how long nothing has moved at any process that waits, or -1 if none does. */

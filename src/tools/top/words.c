@@ -97,6 +97,16 @@ const char *group_text(struct group *group)
 	return others > NAMES_MAX ? text_of("%s and %zu more", text, others - NAMES_MAX) : text;
 }
 
+const char *remark_text(const struct remark *remark, const struct job *job)
+{
+	struct group group = { 0 };
+
+	for_each(at, job->processes.members, job->processes.count)
+		if (remark->applies(*at))
+			group_add(&group, *at);
+	return group.count ? text_of(remark->text, group_text(&group)) : NULL;
+}
+
 const char *verb_for(const struct group *group, const char *singular, const char *plural)
 {
 	for_each(at, group->members, group->count)
