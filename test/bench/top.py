@@ -18,7 +18,9 @@ import measure
 from contenders import Mpi
 
 COST_MAX = 0.01
-RUN_MS = 2000  # So that each run has two refreshes.
+WATCHERS, INTERVAL = 8, 0.25
+RUN_MS = 250  # So that each run has a refresh of each.
+REPEATS = 4
 SECONDS_MAX = 3.0
 START_SECONDS = 900
 TRIES = 5
@@ -32,44 +34,43 @@ def drain(terminal: int) -> None:
         pass
 
 
-def cpu_seconds(pid: int) -> float:
-    return int(Path(f"/proc/{pid}/schedstat").read_text().split()[0]) / 1e9
-
-
 def cost(options: argparse.Namespace) -> bool:
-    """One weft-top runs all the while, and is stopped during the runs that are to be without it."""
+    """A cost of 1% is below the noise, so several weft-tops refresh at their fastest.
+
+    They run all the while, and are stopped during the runs that are to be without them.
+    """
     terminal, screen = pty.openpty()
     threading.Thread(target=drain, args=(terminal,), daemon=True).start()
-    top = subprocess.Popen([options.prefix / "bin/weft-top"], stdin=subprocess.DEVNULL, stdout=screen)
+    tops = [subprocess.Popen([options.prefix / "bin/weft-top", "--interval", str(INTERVAL)],
+                             stdin=subprocess.DEVNULL, stdout=screen) for _ in range(WATCHERS)]
     weft = contenders.weft(options, "weft")
+    refreshes = WATCHERS / INTERVAL
 
     def after(name: str, number: signal.Signals) -> measure.Contender:
+        pids = " ".join(str(top.pid) for top in tops)
         return replace(weft, name=name,
-                       command=["sh", "-c", f'kill -{number.value} {top.pid}; exec "$@"', "sh", *weft.command])
+                       command=["sh", "-c", f'kill -{number.value} {pids}; exec "$@"', "sh", *weft.command])
 
     field = [after("watched", signal.SIGCONT), after("alone", signal.SIGSTOP)]
     met = True
-    print(f"\n{'refreshing each second':24}{'watched':>20}{'alone':>20}{'lead':>8}")
+    print(f"\n{f'{refreshes:.0f} refreshes a second':24}{'watched':>20}{'alone':>20}{'cost of one':>14}")
     try:
-        for work in ("latency", "rate"):
-            figures = measure.collect(field, measure.Trial(work, (8,)), options.runs, RUN_MS)[8]
+        points = [("latency", 8), ("rate", 8)]
+        for (work, _), figures in measure.collect_points(field, points, (), 4 * options.runs, RUN_MS,
+                                                         REPEATS).items():
             if not figures:
                 raise common.RunFailed("too few runs were at one distance of the CPUs")
             watched, alone = figures["watched"], figures["alone"]
-            lead = watched.lead_over(alone)
-            is_met = lead >= 1 - max(COST_MAX, watched.spread, alone.spread)
-            met &= is_met
-            print(f"{work + ', 8 B':24}{str(watched):>20}{str(alone):>20}{lead:8.3f}"
-                  f"{'' if is_met else '  MISSED'}", flush=True)
-        before, start = cpu_seconds(top.pid), time.monotonic()
-        measure.run_once(field[0], [("latency", 8)], (), 5 * RUN_MS)
-        share = (cpu_seconds(top.pid) - before) / (time.monotonic() - start)
-        print(f"weft-top itself takes {share:.2%} of a CPU")
+            share = (1 - watched.lead_over(alone)) / refreshes
+            met &= share < COST_MAX
+            print(f"{work + ', 8 B':24}{str(watched):>20}{str(alone):>20}{share:14.2%}"
+                  f"{'' if share < COST_MAX else '  MISSED'}", flush=True)
     finally:
-        top.kill()
-        top.wait()
+        for top in tops:
+            top.kill()
+            top.wait()
         os.close(screen)
-    return met and share < COST_MAX
+    return met
 
 
 def time_to_explain(options: argparse.Namespace, mpi: Mpi, directory: Path) -> list[float]:
