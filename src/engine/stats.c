@@ -79,8 +79,9 @@ static size_t overflow_peak(const struct engine *engine, const struct weft_porta
 
 const struct route *stats_routes(const struct weft_portal *portal, size_t *count)
 {
-	const struct conn_ep *ep = portal->ep->impl;
+	struct conn_ep *ep = portal->ep->impl;
 
+	peer_settle_all_counts(ep);
 	if (portal->role == WEFT_ROLE_CONNECTED) {
 		*count = 1;
 		return &((struct rx_context *)portal->state)->cm.route;

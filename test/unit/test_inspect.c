@@ -116,6 +116,7 @@ static void a_snapshot_has_the_queues_and_no_payload_or_key(void **state)
 	assert_null(memmem(answer, len, key.words, sizeof(*key.words)));
 	ask_here(caller);
 	assert_int_equal(head->sizes[4], 3);
+	assert_int_equal(((struct snapshot_peer *)entries() - 1)->sent_bytes, 3 * strlen(PAYLOAD));
 }
 
 static void a_million_messages_are_summed_up(void **state)

@@ -342,6 +342,8 @@ bool peer_learn_name(struct peer *peer, const union weft_addr *name);
 const void *peer_own_match_id(const struct peer *peer);
 /* Tell whether a receive is directed at the peer, by any of its addresses. */
 bool peer_is_awaited(const struct peer *peer);
+/* Call this before the counts of what was sent are read. */
+void peer_settle_all_counts(struct conn_ep *ep);
 void peer_forget_index(void *impl, fi_addr_t index);
 /* Tell whether the peer was inserted with FI_FIREWALL_ADDR, so that only it may connect. */
 bool peer_is_firewalled(struct peer *peer);

@@ -206,6 +206,13 @@ bool peer_is_awaited(const struct peer *peer)
 	return false;
 }
 
+void peer_settle_all_counts(struct conn_ep *ep)
+{
+	if (ep_is_addressed(ep)) /* A hub has no fast path. */
+		weft_list_for_each(node, &ep->peers)
+			wire_settle_counts(&peer_in_list(node)->wire);
+}
+
 /* The connection stays: the peer may still send, and transfers under way finish. */
 void peer_forget_index(void *impl, fi_addr_t index)
 {

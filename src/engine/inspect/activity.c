@@ -19,11 +19,13 @@ static uint64_t count_steps(const struct conn_ep *ep)
 {
 	uint64_t steps = ep->wires.steps - ep->msg->count;
 
+	for (size_t i = 0; i < SIZE_CLASSES; i++)
+		steps += ep->wires.sizes[i];
 	for (size_t i = 0; i < ep->wires.route_count; i++) {
 		const struct route *route = &ep->wires.routes[i];
 
 		for (size_t kind = 0; kind < TRAFFIC_COUNT; kind++)
-			steps += route->sent[kind].messages + 2 * route->received[kind].messages;
+			steps += 2 * route->received[kind].messages;
 	}
 	return steps;
 }

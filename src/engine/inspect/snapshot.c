@@ -158,6 +158,7 @@ struct iovec snapshot_take(struct inspect_ep *ep, uint32_t flags)
 	draft.peers = (void *)((struct snapshot_link *)(head + 1) + links);
 	draft.paths = (void *)(draft.peers + peers);
 	draft.entries = (void *)(draft.paths + SNAPSHOT_PATHS_MAX);
+	peer_settle_all_counts(conn);
 	describe_process(head, conn);
 	describe_endpoint(head, conn);
 	describe_activity(head, ep);

@@ -36,7 +36,7 @@ static WEFT_INLINE bool send_frame(struct fid_ep *fid, uint64_t flags, const voi
 		    tag, data, buf, len)))
 		return false;
 	credit_spend(&peer->wire, len);
-	count_sent(&peer->wire, TRAFFIC_EAGER, frame_flags_of(flags), len);
+	wire_count_fast(&peer->wire, flags & FI_TAGGED, len);
 	weft_idle_end();
 	return true;
 }

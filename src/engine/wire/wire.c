@@ -36,8 +36,24 @@ void wire_set_channel(struct wire *wire, struct route *route, struct weft_channe
 		channel->owner = wire;
 }
 
+void wire_settle_counts(struct wire *wire)
+{
+	for (size_t tagged = 0; tagged < 2; tagged++) {
+		struct traffic_counter *fast = &wire->sent_fast[tagged];
+
+		if (!fast->messages)
+			continue;
+		wire->route->sent[TRAFFIC_EAGER + tagged].messages += fast->messages;
+		wire->route->sent[TRAFFIC_EAGER + tagged].bytes += fast->bytes;
+		wire->sent.messages += fast->messages;
+		wire->sent.bytes += fast->bytes;
+		*fast = (struct traffic_counter){ 0 };
+	}
+}
+
 static void end_channel(struct wire *wire)
 {
+	wire_settle_counts(wire);
 	if (wire->channel) {
 		operation_end_settled(wire);
 		wire->link->disconnect(wire->channel);

@@ -157,8 +157,8 @@ struct wire {
 	struct wire_ep *ep;
 	enum wire_phase phase;
 	struct credit credit;
-	struct traffic_counter sent; /* Messages and RMA operations, on all channels so far. */
-	uint64_t read_bytes;	     /* Those of the bytes that came from the peer. */
+	/* What the fast path has sent, untagged and tagged, until wire_settle_counts() moves it. */
+	struct traffic_counter sent_fast[2];
 
 	const struct weft_link_ops *link; /* The table of the route's link. */
 	/* Or NULL. With it, an open wire may lack a channel, and is blocked meanwhile. */
@@ -174,6 +174,9 @@ struct wire {
 		const char *why;
 	} failure;
 
+	struct traffic_counter sent; /* Messages and RMA operations, on all channels so far. */
+	uint64_t read_bytes;	     /* Those of the bytes that came from the peer. */
+
 	struct sink sink;
 	size_t partial_len; /* The start of a frame, when the rest has not come. */
 	uint8_t *partial;   /* Allocated when first needed, which on some links is never. */
@@ -187,11 +190,23 @@ static inline void traffic_count(struct traffic_counter *counter, size_t len)
 	counter->bytes += len;
 }
 
+static inline void wire_count_size(struct wire *wire, size_t len)
+{
+	wire->ep->sizes[63 ^ (size_t)__builtin_clzl(len | 1)]++;
+}
+
+/* Each further count would cost the fast path about 1% of its rate. */
+static inline void wire_count_fast(struct wire *wire, bool is_tagged, size_t len)
+{
+	traffic_count(&wire->sent_fast[is_tagged], len);
+	wire_count_size(wire, len);
+}
+
 static inline void wire_count_sent(struct wire *wire, enum traffic kind, size_t len)
 {
 	traffic_count(&wire->route->sent[kind], len);
 	traffic_count(&wire->sent, len);
-	wire->ep->sizes[63 ^ (size_t)__builtin_clzl(len | 1)]++;
+	wire_count_size(wire, len);
 	if (kind == TRAFFIC_READ)
 		wire->read_bytes += len;
 }
@@ -264,6 +279,8 @@ const uint8_t *link_refusal(bool for_now);
 void wire_init(struct wire *wire, struct wire_ep *ep);
 /* @channel may be NULL. */
 void wire_set_channel(struct wire *wire, struct route *route, struct weft_channel *channel);
+/* Bring the counts of the wire and of its route up to date. The end of a channel does so too. */
+void wire_settle_counts(struct wire *wire);
 /* End any channel, and drop the control frames. The other requests stay, to be failed. */
 void wire_disconnect(struct wire *wire);
 /* End the channel of a wire that resumes. Its requests go on without the link's copies. */
