@@ -141,10 +141,41 @@ static void a_streak_makes_an_owner_and_only_a_success_revokes_it(void **state)
 	weft_shared_lock_fini(&lock);
 }
 
+static void *add_once(void *arg)
+{
+	struct guarded *guarded = arg;
+
+	weft_shared_lock(&guarded->lock);
+	add_one(guarded);
+	weft_shared_unlock(&guarded->lock);
+	return NULL;
+}
+
+/* Or the progress thread would keep the application out for as long as data flows. */
+static void a_waiting_thread_goes_between_two_tries(void **state)
+{
+	struct guarded guarded = { .count = &guarded.own };
+
+	assert_int_equal(weft_shared_lock_init(&guarded.lock), 0);
+	for (uint64_t round = 1; round <= ROUNDS; round++) {
+		assert_true(weft_shared_trylock(&guarded.lock, 0));
+		assert_int_equal(pthread_create(&guarded.thread, NULL, add_once, &guarded), 0);
+		while (!weft_shared_lock_root(&guarded.lock)->waiters)
+			usleep(100);
+		weft_shared_unlock(&guarded.lock);
+		assert_true(weft_shared_trylock(&guarded.lock, 60 * WEFT_SEC));
+		assert_int_equal(guarded.own, round);
+		weft_shared_unlock(&guarded.lock);
+		assert_int_equal(pthread_join(guarded.thread, NULL), 0);
+	}
+	weft_shared_lock_fini(&guarded.lock);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(a_streak_makes_an_owner_and_only_a_success_revokes_it),
+		cmocka_unit_test(a_waiting_thread_goes_between_two_tries),
 		cmocka_unit_test(more_threads_than_owners_lose_no_update),
 		cmocka_unit_test(locks_merge_while_they_are_in_use),
 	};

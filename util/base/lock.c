@@ -90,7 +90,12 @@ void weft_lock_mutex(struct weft_lock *lock)
 {
 	uintptr_t self = weft_thread_self();
 
-	pthread_mutex_lock(&lock->mutex);
+	if (pthread_mutex_trylock(&lock->mutex)) {
+		lock->waiters++;
+		pthread_mutex_lock(&lock->mutex);
+		lock->waiters--;
+	}
+	atomic_store_explicit(&lock->was_tried, false, memory_order_relaxed);
 	if (is_another_thread(lock->owner)) {
 		evict_owner(lock, WEFT_NEVER);
 		lock->backoff += lock->backoff < BACKOFF_MAX ? BACKOFF_STEP : 0;
@@ -108,9 +113,16 @@ bool weft_trylock(struct weft_lock *lock, uint64_t patience)
 	uint64_t deadline = weft_now() + patience;
 	bool is_free;
 
+	/* A mutex is not fair: a thread that takes it again at once beats one that has to wake. */
+	while (lock->was_tried && lock->waiters) {
+		if (weft_now() >= deadline)
+			return false;
+		sleep_for(NAP_MIN);
+	}
 	if (pthread_mutex_trylock(&lock->mutex) &&
 	    (!patience || !weft_mutex_lock_within(&lock->mutex, patience)))
 		return false;
+	lock->was_tried = true;
 	is_free = is_another_thread(lock->owner) ?
 			  evict_owner(lock, deadline) :
 			  !lock->owner || !lock->marks[lock->owner % WEFT_LOCK_OWNERS];

@@ -26,6 +26,8 @@ struct weft_lock {
 	 */
 	atomic_bool marks[WEFT_LOCK_OWNERS];
 	atomic_bool *held; /* The mark of weft_lock()'s caller, or NULL if that has the mutex. */
+	atomic_uint waiters;   /* Threads that sleep in weft_lock(). */
+	atomic_bool was_tried; /* weft_trylock() took the mutex last. */
 	/* The rest is under the mutex. */
 	uintptr_t last;		  /* The thread that took the mutex last. */
 	uint32_t streak, backoff; /* How often it did in a row; the shift of how often it must. */
@@ -81,7 +83,9 @@ static inline void weft_lock(struct weft_lock *lock)
 		weft_lock_mutex(lock);
 }
 
-/* As weft_lock(), but give up after about @patience nanoseconds. It does not count towards owning.
+/*
+ * As weft_lock(), but give up after about @patience nanoseconds. It does not count towards owning,
+ * and does not succeed twice in a row while a thread waits in weft_lock().
  */
 bool weft_trylock(struct weft_lock *lock, uint64_t patience);
 

@@ -44,6 +44,11 @@ static void take_turn(struct weft_worker *worker, uint64_t seen, uint64_t now)
 		weft_worker_unlock(worker);
 		return;
 	}
+	/* The application has come back while the thread waited for the lock. */
+	if (!dog->is_away && dog->due > weft_now()) {
+		weft_worker_unlock(worker);
+		return;
+	}
 	if (!dog->is_away) {
 		worker->had_head_start = false;
 	} else if (!worker->had_head_start && weft_worker_is_awaited(worker)) {
