@@ -145,7 +145,8 @@ screen_has() { # PATTERN
 report_of() { # OPTION...: of weft-run. Set $output to the page.
 	job=$(mktemp -d "$scratch/job.XXXX")
 	run -0 "${launch[@]}" weft-run --report "$job/page.html" "$@" "${mpirun[@]}" -n 4 "$hangs" traffic "$job"
-	[[ ! $output ]] || fail "it has printed: $output"
+	# Open MPI's launcher warns if its ssh starts before it can put that in a process group.
+	lacks "$(sed '/ plm:[rs]sh: Warning: setpgid(/d' <<<"$output")" .
 	output=$(<"$job/page.html")
 	lacks "$output" '<script|src=|href=|url\(|fi_weft'
 }
