@@ -25,8 +25,8 @@ struct weft_lock {
 	 * revoked, so a mark is never given to another thread.
 	 */
 	atomic_bool marks[WEFT_LOCK_OWNERS];
-	atomic_bool *held; /* The mark of weft_lock()'s caller, or NULL if that has the mutex. */
-	atomic_uint waiters;   /* Threads that sleep in weft_lock(). */
+	atomic_bool *held;   /* The mark of weft_lock()'s caller, or NULL if that has the mutex. */
+	atomic_uint waiters; /* Threads that sleep in weft_lock(). */
 	atomic_bool was_tried; /* weft_trylock() took the mutex last. */
 	/* The rest is under the mutex. */
 	uintptr_t last;		  /* The thread that took the mutex last. */

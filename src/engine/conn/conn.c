@@ -24,8 +24,8 @@ static const char *const state_names[] = {
 
 WEFT_NOINLINE void conn_probe(const struct peer *peer, const char *change)
 {
-	WEFT_PROBE(connection, peer->origin.pid ? peer->origin.rank : -1,
-		   peer->wire.link ? peer->wire.link->name : "", change);
+	WEFT_PROBE(connection, peer_rank(peer), peer->wire.link ? peer->wire.link->name : "",
+		   change);
 }
 
 void conn_note_failure(struct peer *peer, int err, const char *why)

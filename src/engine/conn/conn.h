@@ -316,6 +316,12 @@ static inline const union weft_addr *peer_name(const struct peer *peer)
 	return peer->alias ? &peer->alias->name : &peer->addr;
 }
 
+/* The launcher's number for the peer, or -1. */
+static inline int32_t peer_rank(const struct peer *peer)
+{
+	return peer->origin.pid ? peer->origin.rank : -1;
+}
+
 /* peer.c: finding and keeping peers. */
 struct peer *peer_new(struct conn_ep *ep);
 void peer_free(struct peer *peer);

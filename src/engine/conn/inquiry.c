@@ -45,7 +45,7 @@ static bool queue_pieces(struct wire *wire, struct iovec answer)
 	return true;
 }
 
-/* The statistics are to count the job's own channels. */
+/* The statistics are of the job's own channels, and the link counts each before it is known. */
 static void uncount_channel(const struct wire *wire)
 {
 	struct weft_encryption *counts = wire->route->link->encryption;
@@ -66,8 +66,7 @@ static void answer(struct peer *accepted, const struct frame *frame, const void 
 		return;
 	}
 	if (weft_addr_import(ep->format, &target, payload, frame_len(frame->control)) ||
-	    !(same_address(&target, &ep->name) ||
-	      (ep->format->may_be_alias && ep->format->may_be_alias(&target)))) {
+	    !ep_answers_to(ep, &target)) {
 		conn_refuse(accepted, FI_ECONNREFUSED, NULL, 0);
 		return;
 	}

@@ -104,22 +104,37 @@ void linger_unlist(struct conn_ep *ep)
 	weft_process_unlock(WEFT_LOCK_ENGINES);
 }
 
-void linger_visit_endpoints(void (*visit)(struct conn_ep *ep), uint64_t patience)
+/* Context: under WEFT_LOCK_ENGINES. @except may be NULL. */
+static void visit_all(void (*visit)(struct conn_ep *ep), const struct conn_ep *except,
+		      uint64_t patience)
 {
 	pid_t pid = getpid();
 
-	if (!weft_process_trylock(WEFT_LOCK_ENGINES, patience))
-		return;
 	weft_list_for_each(node, &endpoints) {
 		struct conn_ep *ep = weft_container_of(node, struct conn_ep, in_process);
 		struct weft_worker *worker = &ep->wires.ep->worker;
 
-		if (ep->pid != pid || !weft_shared_trylock(&worker->lock, patience))
+		if (ep == except || ep->pid != pid || !weft_shared_trylock(&worker->lock, patience))
 			continue;
 		visit(ep);
 		weft_worker_unlock(worker);
 	}
+}
+
+void linger_visit_endpoints(void (*visit)(struct conn_ep *ep), uint64_t patience)
+{
+	if (!weft_process_trylock(WEFT_LOCK_ENGINES, patience))
+		return;
+	visit_all(visit, NULL, patience);
 	weft_process_unlock(WEFT_LOCK_ENGINES);
+}
+
+static void drive(struct conn_ep *conn)
+{
+	struct weft_ep *ep = conn->wires.ep;
+
+	if (ep->worker.enabled && ep->impl == conn)
+		weft_worker_progress_locked(&ep->worker);
 }
 
 /*
@@ -129,20 +144,8 @@ void linger_visit_endpoints(void (*visit)(struct conn_ep *ep), uint64_t patience
  */
 static void drive_other_endpoints(const struct conn_ep *closing)
 {
-	pid_t pid = getpid();
-
 	weft_process_lock(WEFT_LOCK_ENGINES);
-	weft_list_for_each(node, &endpoints) {
-		struct conn_ep *other = weft_container_of(node, struct conn_ep, in_process);
-		struct weft_ep *ep = other->wires.ep;
-
-		if (other == closing || other->pid != pid ||
-		    !weft_shared_trylock(&ep->worker.lock, 0))
-			continue;
-		if (ep->worker.enabled && ep->impl == other)
-			weft_worker_progress_locked(&ep->worker);
-		weft_worker_unlock(&ep->worker);
-	}
+	visit_all(drive, closing, 0);
 	weft_process_unlock(WEFT_LOCK_ENGINES);
 }
 

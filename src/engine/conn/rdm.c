@@ -201,8 +201,7 @@ static void on_hello(struct peer *accepted, const struct frame *frame, const uin
 	}
 	by_alias = !same_address(&target, &ep->name);
 	is_self = same_address(&initiator, &ep->name);
-	if (by_alias ? !format->may_be_alias || !format->may_be_alias(&target) :
-		       is_self && !ep->wires.region_link) {
+	if (!ep_answers_to(ep, &target) || (!by_alias && is_self && !ep->wires.region_link)) {
 		refuse(accepted, FI_ECONNREFUSED);
 		return;
 	}

@@ -14,6 +14,13 @@ static inline bool same_address(const union weft_addr *a, const union weft_addr 
 	return !memcmp(a->bytes, b->bytes, sizeof(a->bytes));
 }
 
+/* Tell whether an initiator that asks for @target may mean this endpoint. */
+static inline bool ep_answers_to(const struct conn_ep *ep, const union weft_addr *target)
+{
+	return same_address(target, &ep->name) ||
+	       (ep->format->may_be_alias && ep->format->may_be_alias(target));
+}
+
 static inline bool ep_has_socket_names(const struct conn_ep *ep)
 {
 	return ep->format == weft_sockaddr_format_of(&(union weft_sockaddr){ .addr = ep->name });

@@ -10,8 +10,7 @@
 
 #define SAMPLE_INTERVAL (10 * WEFT_MSEC)
 #define MARK_INTERVAL (250 * WEFT_MSEC)
-/* A longer pause ends a run of calls. A rank on a crowded host may wait nearly so long for a CPU.
- */
+/* A longer pause ends a run of calls. On a crowded host, a CPU may take nearly so long to get. */
 #define PAUSE_MAX WEFT_SEC
 
 /* It changes whenever something is sent, received or matched, or a long transfer gets further. */

@@ -40,8 +40,8 @@ void final_take_all(void (*visit)(struct iovec snapshot, void *arg), void *arg)
 		const struct snapshot_head *head = final->snapshot.iov_base;
 
 		next = final->next;
-		if (head->pid !=
-		    getpid()) /* A forked child has its parent's too, and leaves them. */
+		/* A forked child has its parent's too, and leaves them. */
+		if (head->pid != getpid())
 			continue;
 		visit(final->snapshot, arg);
 		free(final->snapshot.iov_base);

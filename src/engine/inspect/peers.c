@@ -97,9 +97,8 @@ static void describe(struct snapshot_peer *record, struct peer *peer)
 		.unexpected_bytes = peer->msg->held,
 		.receives = (uint32_t)peer->directed,
 		.sends = count_sends(peer),
-		.rank = peer->origin.pid ? peer->origin.rank : -1,
+		.rank = peer_rank(peer),
 		.pid = peer->origin.pid,
-		.err = peer->conn.last_failure.err,
 		.flags = flags_of(peer),
 		.link = link_index(wire->ep, wire->link),
 	};

@@ -67,7 +67,6 @@ static void describe_endpoint(struct snapshot_head *head, const struct conn_ep *
 
 	snprintf(head->provider, sizeof(head->provider), "%s", ep->log.provider);
 	head->name = conn->name;
-	head->addr_len = (uint32_t)conn->format->len;
 	head->addr_format = ep->info->addr_format;
 	head->incarnation = conn->incarnation;
 	head->caps = ep->info->caps;
@@ -78,14 +77,12 @@ static void describe_endpoint(struct snapshot_head *head, const struct conn_ep *
 		(auth_key_under(conn, ep->info).is_set ? SNAPSHOT_HAS_KEY : 0) |
 		(ep->worker.wants_thread || ep->worker.is_automatic ? SNAPSHOT_HAS_THREAD : 0) |
 		(weft_worker_is_awaited(&ep->worker) ? SNAPSHOT_IS_ASLEEP : 0) |
-		(conn->closing ? SNAPSHOT_IS_CLOSING : 0) |
 		(conn->msg->cap_is_set ? SNAPSHOT_CAP_IS_SET : 0);
 	head->unexpected = conn->msg->count;
 	head->unexpected_bytes = unexpected_memory(conn->msg);
 	head->unexpected_peak = conn->msg->held_peak;
 	head->unexpected_cap = conn->msg->cap;
 	head->resumed = conn->resumed;
-	head->moved = conn->moved;
 	memcpy(head->sizes, conn->wires.sizes, sizeof(head->sizes));
 }
 

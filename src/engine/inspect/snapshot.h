@@ -23,12 +23,11 @@
 #define SNAPSHOT_ADDRESSES_MAX 65536
 #define SNAPSHOT_MAX ANSWER_MAX
 
-#define SIZE_CLASSES \
-	64 /* Class n is for the lengths from 2^n to 2^(n+1) - 1, and 0 is in class 0. */
+/* Class n is for the lengths from 2^n to 2^(n+1) - 1, and 0 is in class 0. */
+#define SIZE_CLASSES 64
 #define NO_PEER UINT32_MAX
 
-/* An endpoint listens at the abstract name SOCKET_PREFIX "UID/NAME-HASH/NUMBER", the last two in
- * hex. */
+/* An endpoint's abstract socket is this and "UID/NAME-HASH/NUMBER", the last two in hex. */
 #define SOCKET_PREFIX "weft-top/"
 
 /*
@@ -68,10 +67,9 @@ enum {
 	SNAPSHOT_HAS_KEY = 4,
 	SNAPSHOT_HAS_THREAD = 8,
 	SNAPSHOT_IS_ASLEEP = 16, /* The application may be in a blocking wait for it. */
-	SNAPSHOT_IS_CLOSING = 32,
-	SNAPSHOT_CAP_IS_SET = 64,
-	SNAPSHOT_IS_PARTIAL = 128,   /* A part has reached its limit. */
-	SNAPSHOT_POLLED_ASIDE = 256, /* By another of the application's threads than the first. */
+	SNAPSHOT_CAP_IS_SET = 32,
+	SNAPSHOT_IS_PARTIAL = 64,    /* A part has reached its limit. */
+	SNAPSHOT_POLLED_ASIDE = 128, /* By another of the application's threads than the first. */
 };
 
 struct snapshot_head {
@@ -84,23 +82,20 @@ struct snapshot_head {
 	struct snapshot_mpi mpi;
 	char host[72], program[40], provider[40];
 	union weft_addr name;
-	uint32_t addr_len, addr_format;
+	uint32_t addr_format, zero;
 	uint64_t incarnation, caps, tag_format;
 
 	uint64_t now; /* On the host's monotonic clock. */
-	/* In the last quarter of a second or more: the process's CPU time, and its progress calls.
-	 */
+	/* In the last quarter of a second or more: the process's CPU time and progress calls. */
 	uint64_t period, cpu_time, calls;
-	uint64_t other_cpu_time; /* What of that is known to be of other threads than the one that
-				    polls. */
+	uint64_t other_cpu_time; /* What of that is known not to be the polling thread's. */
 	uint64_t ranks_per_cpu;
-	/* Times since: a transfer last moved; the application's last call; its run of calls began.
-	 */
+	/* Times since: a transfer last moved; the application last called; it began to poll. */
 	uint64_t idle, away, polling;
 
 	uint64_t receives, sends; /* That are posted, and not complete. */
 	uint64_t unexpected, unexpected_bytes, unexpected_peak, unexpected_cap;
-	uint64_t resumed, moved;
+	uint64_t resumed;
 	uint64_t sizes[SIZE_CLASSES]; /* Of the messages and RMA operations that it started. */
 };
 
@@ -121,10 +116,9 @@ enum snapshot_peer_state {
 };
 
 enum {
-	PEER_LACKS_CREDIT = 1, /* Our sends wait for credit from it. */
-	PEER_LINK_IS_FULL = 2, /* The link takes no more for it. */
-	PEER_AT_RMA_LIMIT =
-		4, /* It has not answered as many RMA operations as may be unanswered. */
+	PEER_LACKS_CREDIT = 1,	  /* Our sends wait for credit from it. */
+	PEER_LINK_IS_FULL = 2,	  /* The link takes no more for it. */
+	PEER_AT_RMA_LIMIT = 4,	  /* It owes answers to as many RMA operations as it may. */
 	PEER_HELD_FOR_MEMORY = 8, /* We give it no credit, for the cap on unexpected messages, */
 	PEER_HELD_FOR_CQ = 16,	  /* or until the receive CQ is read. */
 	PEER_DELAYS_CLOSE = 32,
@@ -139,10 +133,9 @@ struct snapshot_peer {
 	uint64_t since; /* How long it has been in its state, unless that is idle or connected. */
 	uint32_t receives, sends;
 	int32_t rank, pid; /* As it has told: -1 and 0 if it has not. */
-	int32_t err;	   /* The last failure, or 0. */
 	uint8_t state, flags;
 	uint8_t link; /* An index, or UINT8_MAX. */
-	uint8_t zero;
+	uint8_t zeros[5];
 };
 
 /* A way to a peer that has been tried in vain. */

@@ -5,6 +5,7 @@
 
 #include "src/core/core.h"
 #include "src/tools/json.h"
+#include "src/tools/scratch.h"
 #include "util/info/names.h"
 
 enum status { STATUS_OK, STATUS_FAILED, STATUS_USAGE, STATUS_WARNED };
@@ -19,10 +20,6 @@ struct options {
 	uint64_t flags;
 	struct fi_info *hints; /* NULL if there is no filter. */
 };
-
-/* report.c */
-/* Pass on what was just allocated, or exit with STATUS_USAGE. */
-void *must(void *memory);
 
 /* answers.c */
 /* Hints that allow every mode, and ask for nothing. */

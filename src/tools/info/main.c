@@ -12,6 +12,8 @@
 
 #define SEPARATORS "|, \t"
 
+const int failure_status = STATUS_USAGE;
+
 static const char usage[] =
 	"Usage: weft-info [FILTER...] [-v] [--json]\n"
 	"       weft-info -l | -e | --doctor [--json]\n"
@@ -96,7 +98,7 @@ static unsigned int read_constant(const char *option, int type, const char *word
 		if (name)
 			weft_text_item(&names, 0, name);
 	}
-	errx(STATUS_USAGE, "%s: \"%.200s\" is not one of %s", option, word, buf);
+	die("%s: \"%.200s\" is not one of %s", option, word, buf);
 }
 
 static uint64_t read_flags(const char *option, int type, char *list)
@@ -122,8 +124,8 @@ static uint32_t read_api(const char *text)
 		minor = strtoul(end + 1, &end, 10);
 	if (*end || !major || major > UINT16_MAX || minor > UINT16_MAX ||
 	    FI_VERSION(major, minor) > WEFT_API_VERSION)
-		errx(STATUS_USAGE, "--api: \"%.200s\" is not a version from 1.0 to %s", text,
-		     weft_name(FI_TYPE_VERSION, WEFT_API_VERSION));
+		die("--api: \"%.200s\" is not a version from 1.0 to %s", text,
+		    weft_name(FI_TYPE_VERSION, WEFT_API_VERSION));
 	return (uint32_t)FI_VERSION(major, minor);
 }
 
@@ -149,8 +151,7 @@ static void read_hint(struct fi_info *hints, int option, char *value)
 static void set_node(struct options *options, const char *node, uint64_t flags)
 {
 	if (options->node && options->flags != flags)
-		errx(STATUS_USAGE,
-		     "--node and --src_addr cannot go together: fi_getinfo takes one node");
+		die("--node and --src_addr cannot go together: fi_getinfo takes one node");
 	options->node = node;
 	options->flags = flags;
 }
@@ -158,7 +159,7 @@ static void set_node(struct options *options, const char *node, uint64_t flags)
 static void set_task(struct options *options, enum task task)
 {
 	if (options->task && options->task != task)
-		errx(STATUS_USAGE, "--list, --env and --doctor cannot go together");
+		die("--list, --env and --doctor cannot go together");
 	options->task = task;
 }
 
@@ -197,7 +198,7 @@ static void read_option(struct options *options, int option, char *value)
 		fputs(option == 'h' ? usage : "weft-info " PACKAGE_VERSION "\n", stdout);
 		finish(STATUS_OK);
 	case '?':
-		errx(STATUS_USAGE, "see weft-info --help");
+		die("see weft-info --help");
 	default:
 		if (!options->hints)
 			options->hints = open_hints();
@@ -213,11 +214,9 @@ int main(int argc, char **argv)
 	     (option = getopt_long(argc, argv, "p:t:c:m:a:d:f:n:s:P:vi:leg:h", known, NULL)) != -1;)
 		read_option(&options, option, optarg);
 	if (optind < argc)
-		errx(STATUS_USAGE, "\"%.200s\" is not an option; see weft-info --help",
-		     argv[optind]);
+		die("\"%.200s\" is not an option; see weft-info --help", argv[optind]);
 	if (options.task == TASK_DOCTOR && (options.hints || options.node || options.service))
-		errx(STATUS_USAGE,
-		     "--doctor takes no filter: it goes by the settings, such as FI_PROVIDER");
+		die("--doctor takes no filter: it goes by the settings, such as FI_PROVIDER");
 	if (options.task == TASK_DOCTOR)
 		finish(run_doctor(&options));
 	finish(options.task == TASK_SETTINGS ? show_settings(&options) : show_answers(&options));

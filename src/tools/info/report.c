@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Reporting fatal errors, and the findings of the checks. */
-#include <err.h>
+/* Reporting the findings of the checks. */
 #include <stdarg.h>
 #include <stdio.h>
 
@@ -32,11 +31,4 @@ void finding(enum level level, const char *advice, const char *format, ...)
 	printf("%-8s %s: %s\n", level_names[level], findings.running, text);
 	if (advice)
 		printf("%-8s %s\n", "", advice);
-}
-
-void *must(void *memory)
-{
-	if (!memory)
-		errx(STATUS_USAGE, "there is no memory");
-	return memory;
 }

@@ -2,7 +2,6 @@
 /* Changing the environment, and printing each change for a shell. */
 #include <errno.h>
 #include <limits.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,6 +11,7 @@
 
 #define NAME_LETTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_"
 
+const int failure_status = EXIT_OWN_FAILURE;
 int printing;
 static const char *added_names = "";
 
@@ -19,20 +19,6 @@ void fail(const char *what, const char *why)
 {
 	fprintf(stderr, "weft-run: %s: %s\n", what, why);
 	exit(EXIT_OWN_FAILURE);
-}
-
-char *text_of(const char *format, ...)
-{
-	static char **texts; /* They stay listed, so that a leak checker finds none lost. */
-	static size_t count;
-	va_list args;
-
-	texts = reallocarray(texts, count + 1, sizeof(*texts));
-	va_start(args, format);
-	if (!texts || vasprintf(&texts[count], format, args) < 0)
-		fail("malloc", strerror(errno));
-	va_end(args);
-	return texts[count++];
 }
 
 const char *own_path(void)

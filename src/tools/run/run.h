@@ -2,7 +2,7 @@
 #ifndef WEFT_TOOLS_RUN_RUN_H
 #define WEFT_TOOLS_RUN_RUN_H
 
-#include <weft/base.h>
+#include "src/tools/scratch.h"
 
 #define EXIT_OWN_FAILURE 125
 #define KEY_SETTING "FI_WEFT_AUTH_KEY"
@@ -25,8 +25,6 @@ struct choices {
 extern int printing; /* Whether each variable that is put is also printed. */
 
 _Noreturn void fail(const char *what, const char *why);
-/* As sprintf(). The program is about to end or to become the command, so no result is freed. */
-WEFT_PRINTF(1) char *text_of(const char *format, ...);
 const char *own_path(void);
 bool is_set_to(const char *name, const char *value);
 /* Print @text as one word of a shell command. */

@@ -230,20 +230,21 @@ static bool is_here(const struct job *job)
 }
 
 /* A job's ranks stay on show when they have gone. Other processes come and go without end. */
-static bool is_of_no_interest(const struct endpoint *endpoint)
+static bool can_be_forgotten(const struct endpoint *endpoint)
 {
 	const struct process *process = endpoint->process;
 
+	if (endpoint->err != GONE)
+		return false;
 	if (endpoint->remote.referrer)
-		return endpoint->err == GONE && process->rank < 0;
-	return !is_here(process->job) ||
-	       (endpoint->err == GONE && (process->rank < 0 || process->state != STATE_GONE));
+		return process->rank < 0;
+	return process->rank < 0 || process->state != STATE_GONE || !is_here(process->job);
 }
 
 static struct job *drop_ended(struct survey *survey, struct job *jobs)
 {
 	for_each(at, survey->endpoints, survey->count)
-		(*at)->is_forgotten = (*at)->err == GONE && is_of_no_interest(*at);
+		(*at)->is_forgotten = can_be_forgotten(*at);
 	for (struct job **at = &jobs; *at;) {
 		bool is_gone = true;
 
@@ -275,8 +276,7 @@ static bool can_be_one_job(struct job *job, const struct job *part)
 	return true;
 }
 
-/* Ranks that wrappers have started, and that have not talked through Weft, have nothing in common.
- */
+/* Ranks that wrappers started, and that have not talked through Weft, have nothing in common. */
 static void merge_parts(struct job *jobs)
 {
 	for (struct job *job = jobs; job; job = job->next) {

@@ -183,8 +183,7 @@ static struct queue queue_for(struct graph *graph, enum state state)
 		queue.waited = fmax(queue.waited, node->process->waited);
 		add_awaited(&queue, node, state);
 		takes_any |= node->takes_any_source || !node->waits;
-		/* One that has posted nothing for a rank that has gone may just be at its end too.
-		 */
+		/* One that has posted nothing for a rank that has gone may be at its end too. */
 		queue.is_certain |= !(node->leads & LEADS_ON) &&
 				    (state != STATE_GONE || node->takes_any_source);
 	}

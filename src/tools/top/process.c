@@ -82,7 +82,6 @@ static void add_counts(struct process *process, const struct endpoint *endpoint)
 	process->sends += head->sends;
 	process->unexpected += head->unexpected;
 	process->unexpected_bytes += head->unexpected_bytes;
-	process->is_closing |= !!(head->flags & SNAPSHOT_IS_CLOSING);
 	process->is_partial |= !!(head->flags & SNAPSHOT_IS_PARTIAL);
 }
 

@@ -168,8 +168,7 @@ static void watch(struct survey *survey)
 	adopt_arrived(survey);
 }
 
-/* A page that cannot be written is to be known before the job has run. An old one stays till then.
- */
+/* A path that cannot be written fails before the job runs. An old page stays until it ends. */
 static int open_page(const char *path)
 {
 	int fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC | O_NOCTTY, 0666);

@@ -38,8 +38,7 @@ static void copy_settings(pid_t pid)
 	}
 }
 
-/* A program that gives its key to the API has none in its environment, and the user must name it.
- */
+/* A program that gives its key to the API has none in its environment, so the user names it. */
 static char *key_of(const struct endpoint *local)
 {
 	const char *key = proc_getenv(local->local.pid, KEY_SETTING);

@@ -9,7 +9,7 @@ static bool counts_fit(const struct snapshot_head *head)
 	return head->link_count <= SNAPSHOT_LINKS_MAX && head->peer_count <= SNAPSHOT_PEERS_MAX &&
 	       head->path_count <= SNAPSHOT_PATHS_MAX &&
 	       head->entry_count <= SNAPSHOT_ENTRIES_MAX &&
-	       head->address_count <= SNAPSHOT_ADDRESSES_MAX && head->addr_len <= WEFT_ADDR_MAX &&
+	       head->address_count <= SNAPSHOT_ADDRESSES_MAX &&
 	       head->prefix.len == sizeof(*head) + head->link_count * sizeof(struct snapshot_link) +
 					   head->peer_count * sizeof(struct snapshot_peer) +
 					   head->path_count * sizeof(struct snapshot_path) +

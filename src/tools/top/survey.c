@@ -1,15 +1,13 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* A survey asks all endpoints at once, and each peer that an answer names as soon as it is named.
- */
+/* A survey asks all endpoints at once, and each peer as soon as an answer names it. */
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "src/tools/top/survey.h"
 
-#define PATIENCE 2.0 /* Seconds for an answer. */
-#define STOP_CHECK \
-	0.1 /* By then, a local process that has not answered may be seen to be stopped. */
+#define PATIENCE 2.0   /* Seconds for an answer. */
+#define STOP_CHECK 0.1 /* By then, /proc is asked whether a silent local process is stopped. */
 #define RATE_TIME 0.25 /* The least between two snapshots that rates are taken from. */
 #define STOP_CHECKS_MAX 16
 #define NAP_MIN_US 2000
@@ -76,8 +74,7 @@ static void drop_snapshots(struct survey *survey, struct endpoint *endpoint)
 	snapshot_free(&endpoint->now);
 }
 
-/* Those that only a forgotten endpoint has led to go with it, and are found again if they matter.
- */
+/* Those that a forgotten endpoint has led to go with it, and are found again if they matter. */
 static void drop_forgotten(struct survey *survey)
 {
 	size_t kept = 0;
@@ -402,8 +399,7 @@ static size_t count_outstanding(const struct survey *survey)
 	return count;
 }
 
-/* Where ranks outnumber CPUs, weft-top gets only a small share of one, and must be sparing with it.
- */
+/* Where ranks outnumber CPUs, weft-top gets a small share of one, and must be sparing with it. */
 void survey_run(struct survey *survey)
 {
 	double next_check = seconds_now() + STOP_CHECK;

@@ -10,6 +10,7 @@
 #include <sys/un.h>
 
 #include "src/engine/inspect/snapshot.h"
+#include "src/tools/scratch.h"
 #include "util/base/hash.h"
 
 #define EXIT_STALLED 1
@@ -23,13 +24,7 @@
 				  *item##_end = (count) != 0 ? (item) + (count) : (item); \
 	     (item) < item##_end; (item)++)
 
-/* text.c. Memory for one view of the jobs, zeroed. All of it lasts until scratch_reset(). */
-void *scratch(size_t count, size_t size);
-void scratch_reset(void);
-WEFT_PRINTF(1) char *text_of(const char *format, ...);
-/* These end the program, with a message. The first does so only for NULL. */
-void *must(void *memory);
-_Noreturn WEFT_PRINTF(1) void die(const char *format, ...);
+/* text.c */
 double seconds_now(void);
 /* Replace all but printable ASCII, and terminate. No other text of a process is ever shown. */
 void make_printable(char *text, size_t size);
@@ -90,8 +85,7 @@ struct endpoint {
 	double asked_at, answered_at;
 	unsigned int answers, wanted; /* So far, and at the end of this survey. */
 	uint32_t flags;
-	bool knows_whole_job; /* It or its referrer has listed as many endpoints as there are ranks.
-			       */
+	bool knows_whole_job; /* It or its referrer has listed an endpoint for each rank. */
 
 	/* On this host. */
 	struct {

@@ -52,7 +52,7 @@ struct process {
 	bool has_other_threads; /* They are at work, or one of them polls in place of the first. */
 	bool dozes;		/* It sleeps between its polls, or does I/O. */
 	double seen_at;		/* When it answered. */
-	bool is_closing, is_partial, lacks_thread, has_silent_endpoint;
+	bool is_partial, lacks_thread, has_silent_endpoint;
 	bool hides_traffic;  /* Its MPI has shared memory of its own, and neighbours. */
 	bool hides_matching; /* Its MPI matches messages by itself. */
 
