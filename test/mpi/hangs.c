@@ -187,6 +187,28 @@ static void flood(void)
 		sleep(1);
 }
 
+/* Healthy: the receiver is only one of those that have yet to finish their work. */
+static void flood_while_all_compute(void)
+{
+	while (rank)
+		sleep(1);
+	flood();
+}
+
+/* Each of two ranks holds the lock that the other wants next. */
+static void crossed_locks(void)
+{
+	MPI_Win window;
+
+	MPI_Win_create(buffer, LONG_LEN, 1, MPI_INFO_NULL, WORLD, &window);
+	for (int target = rank;; target = !target) {
+		MPI_Win_lock(MPI_LOCK_EXCLUSIVE, target, 0, window);
+		MPI_Get(other_buffer, 1, MPI_BYTE, target, 0, 1, MPI_BYTE, window);
+		MPI_Win_flush(target, window);
+		MPI_Barrier(WORLD);
+	}
+}
+
 static void million(void)
 {
 	for (int i = 0; !rank && i < 1000000; i++)
@@ -296,8 +318,7 @@ static void exchange(void)
 	}
 }
 
-/* Rank 1 is left with known messages and receives. In the reversed communicator, rank 0 is rank 1.
- */
+/* Rank 1 is left with known messages and receives. In the reversed communicator, rank 0 is 1. */
 static void known_tags(void)
 {
 	MPI_Request requests[4];
@@ -359,6 +380,8 @@ static const struct {
 	{ "stopped", one_stops },
 	{ "gone", one_goes },
 	{ "limit", flood },
+	{ "backlog", flood_while_all_compute },
+	{ "locks", crossed_locks },
 	{ "million", million },
 	{ "unreachable", late_exchange },
 	{ "healthy", all_compute },

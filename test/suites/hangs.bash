@@ -46,8 +46,8 @@ start_hangs() { # SCENARIO RANKS
 
 # Where the suites share a network, other cases' jobs are there too.
 ask() { # ARGUMENT...
-	local only=(--pid "$launcher")
-	((!${#here[@]})) || only=()
+	local only=()
+	((${#here[@]})) || only=(--pid "$launcher")
 	"${here[@]}" "${as_user[@]}" weft-top "${only[@]}" "$@"
 }
 

@@ -318,6 +318,54 @@ spares() { # SCENARIO MPI SECONDS
 	first_is 'which is stopped'
 }
 
+why_has() { # PATTERN
+	run ask --why
+	grep -qE -- "$1" <<<"$output"
+}
+
+# The cause is shown, but the job is not called stalled.
+await_hint() { # PATTERN
+	await why_has "$1" || fail "no match for /$1/ in: $output"
+	((status == 0)) || fail "$output"
+}
+
+@test "a_limit_is_only_a_hint_while_several_ranks_compute" {
+	use_hangs openmpi5
+	FI_WEFT_UNEXPECTED_MAX=1M start_hangs backlog 3
+	await_hint '^Rank 0 is held back by FI_WEFT_UNEXPECTED_MAX'
+	has "${lines[0]}" 'is at work: ranks 1-2 are computing'
+}
+
+# bats test_tags=slow
+@test "crossed_locks_of_a_window_are_only_a_hint" {
+	use_hangs mpich
+	start_hangs locks 2
+	await_hint 'ranks 0-1 poll with nothing posted, as .* for the lock of a window'
+}
+
+start_echo() { # ARGUMENT...
+	nsenter -t "${hosts[0]}" -i -n -u weft-run "$scratch/echo" weft "$@" >"$scratch/$1" 2>&1 3>&- &
+	await grep -qs '^open$' "$scratch/$1"
+}
+
+@test "a_server_without_mpi_is_idle_and_its_client_waits_once_it_is_stopped" {
+	local server
+	gcc -O1 -o "$scratch/echo" "$top/test/echo/echo.c" -lfabric
+	new_host
+	here=(nsenter -t "${hosts[0]}" -i -n -u)
+	start_echo serve 4000
+	server=$!
+	await_hint '^echo \(1 process\) may be moving or not'
+	lacks "$output" 'none is sending'
+	start_echo call 4000 127.0.0.1
+	await grep -qs '^round' "$scratch/call"
+	kill -STOP "$server"
+	await why_has ' waited ' || fail "$output"
+	((status == 1))
+	has "${lines[0]}" '^echo \(2 processes\) has been stalled'
+	first_is "^Process $! on .* has waited [0-9]+ s for process $server on .*, which is stopped"
+}
+
 says_what_it_cannot_see() { # MPI
 	local pml=ob1
 	options=()
