@@ -6,6 +6,8 @@
 
 #include "src/tools/scratch.h"
 
+int failure_status = EXIT_FAILURE;
+
 static struct {
 	void **blocks;
 	size_t count, room;

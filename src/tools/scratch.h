@@ -5,8 +5,8 @@
 
 #include <weft/base.h>
 
-/* Each command defines the status with which these two end it. must() does so only for NULL. */
-extern const int failure_status;
+/* These two end the command with that status, which main() sets. must() does so only for NULL. */
+extern int failure_status;
 _Noreturn WEFT_PRINTF(1) void die(const char *format, ...);
 void *must(void *memory);
 

@@ -12,8 +12,6 @@
 
 #define SEPARATORS "|, \t"
 
-const int failure_status = STATUS_USAGE;
-
 static const char usage[] =
 	"Usage: weft-info [FILTER...] [-v] [--json]\n"
 	"       weft-info -l | -e | --doctor [--json]\n"
@@ -210,6 +208,7 @@ int main(int argc, char **argv)
 {
 	static struct options options = { .containing = "", .api = TOOL_API_VERSION };
 
+	failure_status = STATUS_USAGE;
 	for (int option;
 	     (option = getopt_long(argc, argv, "p:t:c:m:a:d:f:n:s:P:vi:leg:h", known, NULL)) != -1;)
 		read_option(&options, option, optarg);

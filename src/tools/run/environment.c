@@ -11,7 +11,6 @@
 
 #define NAME_LETTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_"
 
-const int failure_status = EXIT_OWN_FAILURE;
 int printing;
 static const char *added_names = "";
 

@@ -223,6 +223,7 @@ int main(int argc, char **argv)
 	bool is_rank = getenv(OPEN_MPI_RANK);
 	const char *provider = NULL, *report = NULL;
 
+	failure_status = EXIT_OWN_FAILURE;
 	if (argc == 1 && is_task_prolog())
 		return run_task_prolog(choices);
 	for (int option; (option = getopt_long(argc, argv, "+p:h", options, NULL)) != -1;) {

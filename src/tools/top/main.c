@@ -172,10 +172,12 @@ static int show_once(struct survey *survey, const struct options *options)
 
 int main(int argc, char **argv)
 {
-	struct options options = read_options(argc, argv);
 	static struct survey survey;
+	struct options options;
 	int status = 0;
 
+	failure_status = EXIT_TROUBLE;
+	options = read_options(argc, argv);
 	if (options.report)
 		return record(options.report, argv + optind);
 	weft_limit_raise(WEFT_DESCRIPTORS_MAX);

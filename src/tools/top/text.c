@@ -7,8 +7,6 @@
 
 #include "src/tools/top/survey.h"
 
-const int failure_status = EXIT_TROUBLE;
-
 double seconds_now(void)
 {
 	return (double)weft_now() / WEFT_SEC;
