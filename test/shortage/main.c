@@ -2,6 +2,7 @@
 /* The trials. This process never calls the library, so each child meets its first-time work too. */
 #include <dlfcn.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -40,10 +41,11 @@ void trial_fail(const char *format, ...)
 	_exit(1);
 }
 
+/* The progress thread may be writing to the log, so reading must leave the file offset alone. */
 static const char *log_text(void)
 {
 	static char text[65536];
-	ssize_t len = lseek(log_fd, 0, SEEK_SET) ? -1 : read(log_fd, text, sizeof(text) - 1);
+	ssize_t len = pread(log_fd, text, sizeof(text) - 1, 0);
 
 	text[len < 0 ? 0 : len] = '\0';
 	return text;
@@ -87,13 +89,13 @@ static bool run(struct call target, bool lasting)
 	trial->struck = false;
 	trial->why[0] = '\0';
 	fflush(stdout);
-	if (ftruncate(log_fd, 0) || lseek(log_fd, 0, SEEK_SET) || (pid = fork()) < 0)
+	if (ftruncate(log_fd, 0) || (pid = fork()) < 0)
 		tool_die("cannot start a trial: %s", strerror(errno));
 	if (!pid)
 		be_child();
 	waitpid(pid, &status, 0);
 	if (status && !trial->why[0])
-		snprintf(trial->why, sizeof(trial->why), "%s",
+		snprintf(trial->why, sizeof(trial->why), "%.*s", (int)sizeof(trial->why) - 1,
 			 WIFSIGNALED(status) ? strsignal(WTERMSIG(status)) : log_text());
 	return !status;
 }
@@ -158,7 +160,8 @@ int main(int argc, char **argv)
 	trial = mmap(NULL, sizeof(*trial), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1,
 		     0);
 	log_fd = memfd_create("log", 0);
-	if (trial == MAP_FAILED || log_fd < 0)
+	/* Without O_APPEND, two threads that write to a memory file may take the same offset. */
+	if (trial == MAP_FAILED || log_fd < 0 || fcntl(log_fd, F_SETFL, O_APPEND))
 		tool_die("cannot share memory: %s", strerror(errno));
 	setenv("FI_LOG_LEVEL", "warn", 1);
 	setenv("FI_WEFT_LINGER_MS", "1", 1); /* One thread drives both ends, so none may wait. */
