@@ -252,7 +252,8 @@ time.sleep(0.6)' "$scratch/started" >"$scratch/signals" &
 	has "$(<"$scratch/hung.html")" '<title>0 to 1: 4 MiB</title>'
 }
 
-# gdb stops at the probes that a tracer would attach to, and needs no privilege.
+# gdb stops at the probes that a tracer would attach to, and needs no privilege. It shows the first
+# hit of each, so there must be one thread: a progress thread may accept before the connect is noted.
 @test "the_probes_fire_with_their_arguments" {
 	local probe commands=()
 	needs gdb readelf
@@ -262,9 +263,10 @@ time.sleep(0.6)' "$scratch/started" >"$scratch/signals" &
 		commands+=(-ex "tbreak -probe-stap weft:$probe" -ex continue -ex delete
 			-ex "printf \"$probe %lu %lu\\n\", \$_probe_arg0, \$_probe_arg1")
 	done
-	run -0 gdb -batch -nx -ex "set environment LD_LIBRARY_PATH $prefix/lib/weft" -ex 'break main' -ex run \
+	FI_WEFT_PROGRESS_THREAD=no run -0 gdb -batch -nx -ex "set environment LD_LIBRARY_PATH $prefix/lib/weft" -ex 'break main' -ex run \
 		-ex 'tbreak -probe-stap weft:connection' -ex continue -ex delete -ex "printf \"connection %s\\n\", \$_probe_arg2" \
 		"${commands[@]}" --args "$scratch/steps" weft send 24 100
+	lacks "$output" 'New Thread'
 	has "$output" '^connection (connecting|about to connect)$'
 	has "$output" '^post [0-9]+ 24$'
 	has "$output" '^match [0-9]+ 24$'
