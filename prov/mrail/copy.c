@@ -3,6 +3,7 @@
  * Long data. Memory is exposed on every rail, and a copy is cut into chunks. Each goes to the rail
  * that should finish it first, by how fast each has drained so far.
  */
+#include <float.h>
 #include <stdlib.h>
 
 #include "prov/mrail/mrail.h"
@@ -29,6 +30,8 @@ struct job {
 struct chunk {
 	struct weft_list node;
 	struct job *job;
+	uint64_t begun_at;
+	size_t backlog; /* The bytes that its lane had to copy at that time, with its own. */
 	struct weft_copy copy;
 	struct iovec iov[WEFT_IOV_MAX];
 };
@@ -103,11 +106,12 @@ static struct mrail_lane *fastest_lane(struct mrail_bundle *bundle, const struct
 				       size_t len)
 {
 	struct mrail_lane *best = bundle->lanes[0];
-	uint64_t least = UINT64_MAX;
+	double least = DBL_MAX;
 
 	for (size_t i = 0; i < bundle->lane_count; i++) {
 		struct mrail_lane *lane = bundle->lanes[i];
-		uint64_t time = (lane->chunk_bytes + len) * (lane->cost + 1);
+		/* Among lanes that have no timing yet, the shortest backlog wins. */
+		double time = (double)(lane->chunk_bytes + len) * (lane->cost + DBL_EPSILON);
 
 		if (!can_carry(lane, copy))
 			continue;
@@ -144,6 +148,7 @@ static bool begin_chunk(struct mrail_bundle *bundle, struct job *job)
 		return false;
 	}
 	chunk->job = job;
+	chunk->begun_at = weft_now();
 	chunk->copy = (struct weft_copy){
 		.iov = chunk->iov,
 		.iov_count =
@@ -159,9 +164,9 @@ static bool begin_chunk(struct mrail_bundle *bundle, struct job *job)
 		free(chunk);
 		return false;
 	}
-	if (!lane->chunks++)
-		lane->busy_since = weft_now();
+	lane->chunks++;
 	lane->chunk_bytes += len;
+	chunk->backlog = lane->chunk_bytes;
 	job->chunks++;
 	job->begun += len;
 	weft_list_append(&bundle->chunks, &chunk->node);
@@ -198,24 +203,27 @@ int mrail_copy(struct weft_channel *channel, struct weft_copy *copy)
 	return 0;
 }
 
-/* A peer that was busy for a while says little of the rail, so no one timing counts for much. */
-static void add_timing(struct mrail_lane *lane, uint64_t cost)
+/*
+ * A chunk is timed from its own start, since several may end in one poll. A peer that was busy for
+ * a while says little of the rail, so no one timing counts for much.
+ */
+static void add_timing(struct mrail_lane *lane, const struct chunk *chunk)
 {
+	double cost = (double)(weft_now() - chunk->begun_at + 1) / (double)chunk->backlog;
+
 	if (lane->timings == FIRST_TIMINGS)
-		lane->cost = (7 * lane->cost + weft_min(cost, 8 * lane->cost + 8)) / 8;
-	else
-		lane->cost = lane->timings++ ? weft_min(lane->cost, cost) : cost;
+		lane->cost = (7 * lane->cost + (cost < 8 * lane->cost ? cost : 8 * lane->cost)) / 8;
+	else if (!lane->timings++ || cost < lane->cost)
+		lane->cost = cost;
 }
 
 void mrail_on_copied(struct weft_channel *channel, struct weft_copy *copy, int err)
 {
 	struct chunk *chunk = weft_container_of(copy, struct chunk, copy);
 	struct mrail_lane *lane = channel->owner;
-	uint64_t now = weft_now();
 
 	if (copy->len >= TIMED_MIN)
-		add_timing(lane, (now - lane->busy_since) * 1000 / copy->len);
-	lane->busy_since = now;
+		add_timing(lane, chunk);
 	lane->chunks--;
 	lane->chunk_bytes -= copy->len;
 	if (err)

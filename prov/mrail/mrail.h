@@ -90,8 +90,7 @@ struct mrail_lane {
 
 	/* Copies. */
 	size_t chunks, chunk_bytes;
-	uint64_t busy_since;
-	uint64_t cost; /* Picoseconds for a byte, as measured. */
+	double cost; /* Nanoseconds for a byte, as measured, or 0 before the first timing. */
 	unsigned int timings;
 };
 
