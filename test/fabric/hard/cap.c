@@ -135,6 +135,7 @@ CAP_CASE(two_that_flood_before_they_receive_go_on)
 CAP_CASE(draining_a_flood_holds_its_sender_back)
 {
 	struct op wanted = { 0 };
+	bool has_paused = false;
 
 	if (rig->rank) {
 		send_flood(rig, PAST_THE_CAP);
@@ -142,12 +143,19 @@ CAP_CASE(draining_a_flood_holds_its_sender_back)
 	}
 	while (peak(rig) < DEFAULT_CAP)
 		rig_poll(rig);
-	for (uint64_t i = 0; i < 200; i++, rig_idle(rig, 0.002)) {
+	for (uint64_t i = 0; i < PAST_THE_CAP; i++) {
+		double start = tool_now();
+
 		take_flood(rig, 1, i, i + 1);
 		if (!i)
 			require_ok(rig_trecvmsg(rig, NULL, 0, WANTED_TAG, &wanted, 0));
+		if (i < 200)
+			rig_idle(rig, 0.002);
+		has_paused |= tool_now() - start > 0.09;
 	}
-	take_flood(rig, 1, 200, PAST_THE_CAP);
+	/* The cap is meant to grow once a receive has waited for 0.1 s and nothing has matched. */
+	if (has_paused && peak(rig) >= DEFAULT_CAP + MIB)
+		check_skip("the host held the receiver up for so long that it seemed deadlocked");
 	require(peak(rig) < DEFAULT_CAP + MIB);
 }
 
