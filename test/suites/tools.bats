@@ -40,3 +40,22 @@ perf_measures_and_verifies() { # PROVIDER
 	done
 	run -1 sh -c 'weft-run weft-perf -s 8 -t 1 latency >/dev/full'
 }
+
+# A signal that can be caught would run some other library's handler, which may hang.
+@test "perfs_child_ends_with_its_parent_whatever_it_is_doing" {
+	local parent child
+	needs pgrep ps
+	weft-run weft-perf -s 8 -t 60000 latency &>/dev/null 3>&- &
+	parent=$!
+	until [[ $(<"/proc/$parent/comm") == weft-perf ]] && child=$(pgrep -P "$parent" -x weft-perf) &&
+		grep -qs weft-progress /proc/"$child"/task/*/comm; do sleep 0.02; done
+	kill -STOP "$child"
+	until [[ $(ps -o state= -p "$child") == T ]]; do sleep 0.02; done
+	kill -KILL "$parent"
+	for _ in {1..200}; do
+		[[ $(ps -o state= -p "$child") == [RSDT] ]] || return 0
+		sleep 0.05
+	done
+	kill -KILL "$child"
+	fail "the child has outlived its parent"
+}

@@ -102,8 +102,13 @@ static void start_child(struct peer *peer)
 	    (peer->child = fork()) < 0)
 		tool_die("cannot start a peer: %s", strerror(errno));
 	close(fds[!peer->child]);
+	/*
+	 * The child may be exiting already. Stock libfabric loads a library whose handler for
+	 * SIGTERM calls exit(), and a second exit() can wait for ever on a lock that the first
+	 * holds.
+	 */
 	if (!peer->child)
-		prctl(PR_SET_PDEATHSIG, SIGTERM);
+		prctl(PR_SET_PDEATHSIG, SIGKILL);
 	peer_pair(peer, peer->child, fds[!!peer->child], line);
 }
 

@@ -48,7 +48,7 @@ static void fork_ranks(void)
 
 		must(child);
 		if (!child) {
-			must(prctl(PR_SET_PDEATHSIG, SIGTERM));
+			must(prctl(PR_SET_PDEATHSIG, SIGKILL));
 			return;
 		}
 	}
