@@ -1,6 +1,7 @@
 #!/usr/bin/env bats
 # weft-perf as a user meets it.
 load common
+load cluster
 
 perf_measures_and_verifies() { # PROVIDER
 	needs python3
@@ -41,21 +42,30 @@ perf_measures_and_verifies() { # PROVIDER
 	run -1 sh -c 'weft-run weft-perf -s 8 -t 1 latency >/dev/full'
 }
 
+is_in_state() { # PID STATES
+	grep -qs "^State:.[$2]" "/proc/$1/status"
+}
+
+has_ended() { # PID
+	! is_in_state "$1" RSDT
+}
+
+# Set $child, and tell whether it has opened its endpoint.
+has_working_child() { # PID
+	read -r child _ <"/proc/$1/task/$1/children" || true
+	[[ $child ]] && grep -qsx weft-perf "/proc/$child/comm" && grep -qs weft-progress "/proc/$child"/task/*/comm
+}
+
 # A signal that can be caught would run some other library's handler, which may hang.
 @test "perfs_child_ends_with_its_parent_whatever_it_is_doing" {
 	local parent child
-	needs pgrep ps
 	weft-run weft-perf -s 8 -t 60000 latency &>/dev/null 3>&- &
 	parent=$!
-	until [[ $(<"/proc/$parent/comm") == weft-perf ]] && child=$(pgrep -P "$parent" -x weft-perf) &&
-		grep -qs weft-progress /proc/"$child"/task/*/comm; do sleep 0.02; done
+	await has_working_child "$parent"
 	kill -STOP "$child"
-	until [[ $(ps -o state= -p "$child") == T ]]; do sleep 0.02; done
+	await is_in_state "$child" T
 	kill -KILL "$parent"
-	for _ in {1..200}; do
-		[[ $(ps -o state= -p "$child") == [RSDT] ]] || return 0
-		sleep 0.05
-	done
+	patience=10 await has_ended "$child" && return
 	kill -KILL "$child"
 	fail "the child has outlived its parent"
 }

@@ -4,6 +4,7 @@
 
 #include "test/unit/unit.h"
 #include "util/base/idle.h"
+#include "util/base/loop.h"
 
 /* Later headers mark poll sets as deprecated. */
 #pragma GCC diagnostic ignored "-Wdeprecated-declarations"
@@ -23,7 +24,7 @@ int __wrap_getrusage(int who, struct rusage *usage);
 int __wrap_clock_gettime(clockid_t id, struct timespec *time)
 {
 	now += POLL_TIME;
-	*time = (struct timespec){ (time_t)(now / WEFT_SEC), (long)(now % WEFT_SEC) };
+	*time = weft_timespec(now);
 	return 0;
 }
 

@@ -2,6 +2,7 @@
 /* How mrail shares long copies among its rails, on a model of the clock and of two rails. */
 #include "prov/mrail/mrail.h"
 #include "test/unit/unit.h"
+#include "util/base/loop.h"
 
 #define RAILS 2
 #define MESSAGE ((size_t)4 << 20)
@@ -30,7 +31,7 @@ int __wrap_clock_gettime(clockid_t id, struct timespec *time);
 int __wrap_clock_gettime(clockid_t id, struct timespec *time)
 {
 	now += 20;
-	*time = (struct timespec){ (time_t)(now / WEFT_SEC), (long)(now % WEFT_SEC) };
+	*time = weft_timespec(now);
 	return 0;
 }
 
