@@ -306,11 +306,14 @@ open_mpi_4_sends() { # KIND-OF-MESSAGE MPIRUN-ARGUMENT...
 	open_mpi_4_sends untagged -n 2 sh -c '[ $OMPI_COMM_WORLD_RANK = 0 ] && exec ./simple; exec ./indirect'
 }
 
+# Open MPI writes each line of its report in pieces, so each rank gets a file of its own.
 open_mpi_can_monitor_the_job() { # MPI
 	use_mpi "$1"
-	mpirun+=(--mca pml_monitoring_enable 1 --mca pml_monitoring_enable_output 1)
+	mpirun+=(--mca pml_monitoring_enable 1 --mca pml_monitoring_enable_output 3
+		--mca pml_monitoring_filename "$BATS_TEST_TMPDIR/report")
 	run_suite weft 2 "${cases[0]}"
-	has "$output" '^E.0.1.[0-9]+ bytes'
+	has "$(<"$BATS_TEST_TMPDIR/report.0.prof")" '^E.0.1.[0-9]+ bytes'
+	has "$(<"$BATS_TEST_TMPDIR/report.1.prof")" '^E.1.0.[0-9]+ bytes'
 }
 @test "open_mpi_can_monitor_the_job openmpi4" { call_title; }
 @test "open_mpi_can_monitor_the_job openmpi5" { call_title; }
