@@ -276,7 +276,7 @@ void rig_connect(struct rig *rig);
 /* rig/side.c. Hearing makes no progress; it returns false if that rank is gone. */
 void rig_tell(struct rig *rig, int rank, uint64_t value);
 bool rig_hear(struct rig *rig, int rank, uint64_t *value);
-/* Show ThreadSanitizer that this comes between two turns of the progress thread on rig->ep. */
+/* Show ThreadSanitizer that this comes between two turns of the progress thread. */
 void rig_order_turns(struct rig *rig);
 bool rig_has_news(struct rig *rig, int rank);
 /* Wait until all ranks that live are here: making progress, or making no call. */

@@ -6,13 +6,26 @@
 
 #define A_RECEIVE UINT64_C(0x9d3c5e7a11c0ffee) /* No case tells this. */
 
+/* Make a call that changes nothing. A context may have a lock that fi_getname does not take. */
+static void pass_through_lock(struct fid *fid)
+{
+	static char never_posted;
+
+	if (fid && fid->fclass == FI_CLASS_EP)
+		fi_getname(fid, NULL, &(size_t){ 0 });
+	else if (fid && (fid->fclass == FI_CLASS_TX_CTX || fid->fclass == FI_CLASS_RX_CTX))
+		fi_cancel(fid, &never_posted);
+}
+
 /* The sanitizer sees no order that goes through another process. Any call under the lock makes one.
  */
 void rig_order_turns(struct rig *rig)
 {
-	if (THREAD_SANITIZED && rig->ep && !rig->check->no_thread &&
-	    rig->ep->fid.fclass == FI_CLASS_EP)
-		fi_getname(&rig->ep->fid, NULL, &(size_t){ 0 });
+	if (!THREAD_SANITIZED || rig->check->no_thread)
+		return;
+	pass_through_lock(rig->ep ? &rig->ep->fid : NULL);
+	for (size_t i = 0; i < rig->kept.count; i++)
+		pass_through_lock(rig->kept.items[i]);
 }
 
 void rig_tell(struct rig *rig, int rank, uint64_t value)
