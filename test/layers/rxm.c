@@ -212,6 +212,13 @@ static void closing_drops_no_inject(void)
 	}
 }
 
+static void closing_drops_no_goodbye(void)
+{
+	carry(1, 0, 8);
+	require_ok(fi_close(&eps[1]->fid));
+	eps[1] = NULL;
+}
+
 /* Node 0 connects to the next node before it has read the last event of the one before. */
 static void a_stale_event_spares_the_next_connection(void)
 {
@@ -300,7 +307,8 @@ int main(int argc, char **argv)
 		CASE(long_data_is_copied),	CASE(closing_a_region_stops_a_copy),
 		CASE(receives_are_shared),	CASE(buffers_grow_with_use),
 		CASE(an_endpoint_starts_small), CASE(strangers_are_refused),
-		CASE(closing_drops_no_inject),	CASE(a_stale_event_spares_the_next_connection)
+		CASE(closing_drops_no_inject),	CASE(a_stale_event_spares_the_next_connection),
+		CASE(closing_drops_no_goodbye)
 	};
 	size_t i = 0;
 

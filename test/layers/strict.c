@@ -28,7 +28,7 @@ void *strict_alloc(size_t size)
 	return bytes;
 }
 
-static bool lacks(const char *feature)
+bool strict_lacks(const char *feature)
 {
 	const char *list = getenv("STRICT_LACKS");
 
@@ -41,7 +41,7 @@ void strict_dress(struct fi_info *info)
 	info->fabric_attr->prov_name = NULL;
 	info->mode = info->tx_attr->mode = info->rx_attr->mode = MODES;
 	info->domain_attr->mr_mode = MR_MODES;
-	info->domain_attr->max_ep_srx_ctx = !lacks("srx");
+	info->domain_attr->max_ep_srx_ctx = !strict_lacks("srx");
 	info->ep_attr->max_msg_size = STRICT_MSG_MAX;
 	info->tx_attr->inject_size = STRICT_INJECT_SIZE;
 	info->tx_attr->size = STRICT_TX_SIZE;
@@ -69,7 +69,7 @@ static int getinfo(uint32_t version, const char *node, const char *service, uint
 	int ret;
 
 	if (!hints || hints->ep_attr->type != FI_EP_MSG || hints->caps & ~CAPS ||
-	    (hints->caps & RMA_CAPS && lacks("rma")) || MODES & ~hints->mode ||
+	    (hints->caps & RMA_CAPS && strict_lacks("rma")) || MODES & ~hints->mode ||
 	    MR_MODES & ~hints->domain_attr->mr_mode)
 		return -FI_ENODATA;
 	below = undressed(hints);
@@ -83,14 +83,14 @@ static int getinfo(uint32_t version, const char *node, const char *service, uint
 static int close_object(struct fid *fid)
 {
 	struct object *object = object_of(fid);
-	bool purges = !object->connected || !lacks("purging");
+	bool purges = !object->connected || !strict_lacks("purging");
 	int ret;
 
 	if (!weft_list_empty(&object->children))
 		return strict_complain(FI_EBUSY, "an object was leaked: its parent is closing");
 	if (object->users)
 		return strict_complain(FI_EBUSY, "a region was closed while an operation uses it");
-	if (fid->fclass == FI_CLASS_EP && !object->connected && lacks("purging"))
+	if (fid->fclass == FI_CLASS_EP && !object->connected && strict_lacks("purging"))
 		strict_complain(0, "a connect was given up, as if for an earlier endpoint's event");
 	if (object->cq_bound && fid->fclass == FI_CLASS_EP)
 		strict_pump(object->parent);
@@ -189,7 +189,7 @@ static int cm_reject(struct fid_pep *pep, struct fid *handle, const void *data, 
 
 static int cm_shutdown(struct fid_ep *ep, uint64_t flags)
 {
-	if (object_of(ep)->ends_with_inject && lacks("lingering"))
+	if (object_of(ep)->ends_with_inject && strict_lacks("lingering"))
 		strict_complain(0, "a shutdown may drop the inject before it");
 	return fi_shutdown(object_of(ep)->inner, flags);
 }
@@ -212,7 +212,7 @@ static int open_endpoint(struct fid_domain *domain, struct fi_info *info, struct
 	fi_freeinfo(below);
 	ep->ep.cm = &cm_ops;
 	ep->ep.msg = &strict_msg_ops;
-	ep->ep.rma = lacks("rma") ? NULL : &strict_rma_ops;
+	ep->ep.rma = strict_lacks("rma") ? NULL : &strict_rma_ops;
 	return opened(ep, ret, out);
 }
 
@@ -221,7 +221,7 @@ static int open_srx(struct fid_domain *domain, struct fi_rx_attr *attr, struct f
 {
 	struct object *srx;
 
-	if (lacks("srx"))
+	if (strict_lacks("srx"))
 		return strict_complain(FI_ENOSYS, "it offers no shared receive context");
 	srx = object_new(domain, FI_CLASS_SRX_CTX, context);
 	srx->ep.msg = &strict_msg_ops;
@@ -237,7 +237,7 @@ static int open_cq(struct fid_domain *domain, struct fi_cq_attr *attr, struct fi
 	int ret;
 
 	if (object_of(domain)->cq_bound || attr->format != FI_CQ_FORMAT_MSG ||
-	    (attr->wait_obj != FI_WAIT_NONE && lacks("wait")))
+	    (attr->wait_obj != FI_WAIT_NONE && strict_lacks("wait")))
 		return -FI_ENOSYS;
 	cq = object_new(domain, FI_CLASS_CQ, context);
 	cq->cq.ops = &strict_cq_ops;
@@ -253,8 +253,8 @@ static int open_region(struct fid *domain, const void *buf, size_t len, uint64_t
 	struct object *mr;
 	int ret;
 
-	if ((access & (FI_REMOTE_READ | FI_REMOTE_WRITE) && lacks("exposing")) ||
-	    (access & (FI_READ | FI_WRITE) && lacks("borrowing")))
+	if ((access & (FI_REMOTE_READ | FI_REMOTE_WRITE) && strict_lacks("exposing")) ||
+	    (access & (FI_READ | FI_WRITE) && strict_lacks("borrowing")))
 		return -FI_ENOMEM;
 	mr = object_new(domain, FI_CLASS_MR, context);
 	mr->base = (uintptr_t)buf;
@@ -303,7 +303,7 @@ static int open_eq(struct fid_fabric *fabric, struct fi_eq_attr *attr, struct fi
 {
 	struct object *eq;
 
-	if (attr->wait_obj != FI_WAIT_NONE && lacks("wait"))
+	if (attr->wait_obj != FI_WAIT_NONE && strict_lacks("wait"))
 		return -FI_ENOSYS;
 	eq = object_new(fabric, FI_CLASS_EQ, context);
 	eq->eq.ops = &strict_eq_ops;

@@ -9,6 +9,7 @@
  *               shutdown must not follow an inject, which a card would drop. Without purging, a
  *               connected endpoint that closes leaves an FI_SHUTDOWN in its event queue, and the
  *               next endpoint gets its address. Every endpoint must then come to be connected.
+ *               Without a processor, the caller is held up after each inject, as on a crowded host.
  */
 #ifndef WEFT_TEST_STRICT_H
 #define WEFT_TEST_STRICT_H
@@ -83,6 +84,7 @@ static inline struct operation *operation_of(struct weft_list *node)
 /* Report a broken rule, and return -@err. */
 int strict_complain(int err, const char *rule);
 void *strict_alloc(size_t size);
+bool strict_lacks(const char *feature);
 void strict_dress(struct fi_info *info);
 
 /* strict_queues.c: holding completions and events back. */

@@ -135,6 +135,8 @@ static ssize_t post_inject(struct fid_ep *fid, const void *buf, size_t len, fi_a
 		return strict_complain(FI_EMSGSIZE, LONG_INJECT);
 	ret = ep->sending == STRICT_TX_SIZE ? -FI_EAGAIN : fi_inject(ep->inner, buf, len, addr);
 	ep->ends_with_inject |= !ret;
+	if (strict_lacks("processor"))
+		nanosleep(&(struct timespec){ .tv_nsec = 60000000 }, NULL);
 	return ret;
 }
 

@@ -81,6 +81,7 @@ shows() { # LOWER CASE [yes|no]
 @test "shows strict-exposing long_data_is_copied no" { call_title; }
 @test "shows strict-borrowing long_data_is_copied no" { call_title; }
 @test "shows strict-lingering closing_drops_no_inject" { call_title; }
+@test "shows strict-lingering-processor closing_drops_no_goodbye" { call_title; }
 @test "shows tcp receives_are_shared yes" { call_title; }
 @test "shows strict receives_are_shared yes" { call_title; }
 @test "shows strict-srx receives_are_shared no" { call_title; }

@@ -114,8 +114,10 @@ struct conn {
 	} unauthenticated;
 	struct {
 		uint64_t goodbye_since; /* 0 until our goodbye is queued. */
-		bool owes_goodbye;	/* No operation was cut off, so the goodbye must arrive. */
-		bool owes_shutdown;	/* FI_EP_MSG: shut the channel down once it is written. */
+		/* When the wait for the goodbye was last counted, and how long it has been. */
+		uint64_t goodbye_counted_at, goodbye_waited;
+		bool owes_goodbye;  /* No operation was cut off, so the goodbye must arrive. */
+		bool owes_shutdown; /* FI_EP_MSG: shut the channel down once it is written. */
 	} closing;
 };
 

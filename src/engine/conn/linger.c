@@ -197,9 +197,33 @@ void linger_nap(struct conn_ep *closing, uint64_t since)
 	weft_worker_progress_locked(&ep->worker);
 }
 
+static void start_goodbye_wait(struct peer *peer)
+{
+	peer->conn.closing.goodbye_since = peer->conn.closing.goodbye_counted_at = weft_now();
+	peer->conn.closing.goodbye_waited = 0;
+}
+
+/*
+ * A link moves the goodbye only while this thread runs. So one round of a close counts as one nap
+ * at most, and a crowded CPU cannot use the wait up.
+ */
+static void count_goodbye_wait(struct peer *peer)
+{
+	uint64_t now = weft_now(), round = now - peer->conn.closing.goodbye_counted_at;
+
+	peer->conn.closing.goodbye_waited += weft_min(round, NAP_MAX);
+	peer->conn.closing.goodbye_counted_at = now;
+}
+
+static bool goodbye_may_wait(struct peer *peer, uint64_t wait)
+{
+	return peer->conn.closing.goodbye_waited < wait &&
+	       weft_now() - peer->conn.closing.goodbye_since < peer_ep(peer)->linger;
+}
+
 static void say_goodbye(struct peer *peer)
 {
-	peer->conn.closing.goodbye_since = weft_now();
+	start_goodbye_wait(peer);
 	if (output_control(&peer->wire, (struct frame){ .control = FRAME_GOODBYE }, NULL))
 		wire_flush(&peer->wire);
 }
@@ -216,34 +240,34 @@ static bool may_end_unread(struct resume *resume)
 /* Take a closing peer's next step. Return whether to wait for it. */
 static bool must_wait_for(struct peer *peer, uint64_t since)
 {
-	uint64_t wait = GOODBYE_WAIT, *goodbye_since = &peer->conn.closing.goodbye_since;
+	uint64_t wait = GOODBYE_WAIT;
 	struct wire *wire = &peer->wire;
 
 	if (wire->resend)
 		wire->resend->needs_receipt = may_end_unread(peer->conn.resume);
-	if (!*goodbye_since) {
+	if (!peer->conn.closing.goodbye_since) {
 		if (linger_is_owed(peer) && linger_may_wait(peer, since))
 			return true;
 		if (wire->ep->ep->kind != WEFT_EP_ADDRESSED)
 			return false;
 		say_goodbye(peer);
 	}
+	count_goodbye_wait(peer);
 	if (resend_owes(wire))
 		return linger_may_wait(peer, since);
 	/* Only the goodbye waits for another channel, unless the peer has it. */
 	if (wire->resend && (!wire->channel || wire->resend->replays))
-		return weft_now() - *goodbye_since <
-			       weft_min(HOST_GOODBYE_WAIT, peer_ep(peer)->linger) &&
+		return goodbye_may_wait(peer, HOST_GOODBYE_WAIT) &&
 		       (wire_has_output(wire) || wire->resend->confirmed < wire->resend->kept.end);
 	if (peer->conn.closing.owes_goodbye) {
 		if (!weft_list_empty(&wire->requests.frames)) {
-			*goodbye_since = weft_now();
+			start_goodbye_wait(peer);
 			return linger_may_wait(peer, since);
 		}
 		wire->channel->expendable = 0;
 		wait = wire->link->host_acks ? HOST_GOODBYE_WAIT : wait;
 	}
-	return weft_now() - *goodbye_since < weft_min(wait, peer_ep(peer)->linger) &&
+	return goodbye_may_wait(peer, wait) &&
 	       !(weft_list_empty(&wire->requests.frames) && is_flushed(wire));
 }
 
