@@ -199,7 +199,10 @@ static void an_endpoint_starts_small(void)
 	require(each > RXM_PAYLOAD_MAX && each < 4 * MIB);
 }
 
-/* Node 0 makes no call meanwhile, so the others close with less and less credit. */
+/*
+ * Node 0 makes no call meanwhile, so the others close with less and less credit. A slow close does
+ * drive node 0, which may then drop credit for a peer that has gone. So node 0 only accepts.
+ */
 static void closing_drops_no_inject(void)
 {
 	for (size_t node = 1; node < NODES; node++)

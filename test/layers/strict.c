@@ -169,6 +169,7 @@ static int cm_getname(struct fid *fid, void *addr, size_t *len)
 
 static int cm_connect(struct fid_ep *ep, const void *addr, const void *data, size_t len)
 {
+	object_of(ep)->initiated = true;
 	return fi_connect(object_of(ep)->inner, addr, data, len);
 }
 
@@ -189,7 +190,8 @@ static int cm_reject(struct fid_pep *pep, struct fid *handle, const void *data, 
 
 static int cm_shutdown(struct fid_ep *ep, uint64_t flags)
 {
-	if (object_of(ep)->ends_with_inject && strict_lacks("lingering"))
+	if (object_of(ep)->initiated && object_of(ep)->ends_with_inject &&
+	    strict_lacks("lingering"))
 		strict_complain(0, "a shutdown may drop the inject before it");
 	return fi_shutdown(object_of(ep)->inner, flags);
 }

@@ -6,10 +6,11 @@
  * STRICT_SEED   decides how long each completion and event is held back.
  * STRICT_LACKS  names what it does without: srx, rma, wait; and exposing or borrowing, which make
  *               the registrations for peers' accesses, or for its own, fail. Without lingering, a
- *               shutdown must not follow an inject, which a card would drop. Without purging, a
- *               connected endpoint that closes leaves an FI_SHUTDOWN in its event queue, and the
- *               next endpoint gets its address. Every endpoint must then come to be connected.
- *               Without a processor, the caller is held up after each inject, as on a crowded host.
+ *               shutdown by the side that connected must not follow an inject, which a card would
+ *               drop. Without purging, a connected endpoint that closes leaves an FI_SHUTDOWN in
+ *               its event queue, and the next endpoint gets its address. Every endpoint must then
+ *               come to be connected. Without a processor, the caller is held up after each
+ *               inject, as on a crowded host.
  */
 #ifndef WEFT_TEST_STRICT_H
 #define WEFT_TEST_STRICT_H
@@ -48,7 +49,7 @@ struct object {
 
 	struct object *cq_bound, *eq_bound; /* An endpoint's. A domain has the CQ too. */
 	size_t sending, receiving;
-	bool connected, killed, ends_with_inject;
+	bool initiated, connected, killed, ends_with_inject;
 	struct weft_list posted; /* A domain's operations that tcp has. */
 
 	uintptr_t base; /* A region's. */
