@@ -18,7 +18,7 @@ WRAP(int, clock_gettime, clockid_t clock, struct timespec *time)
 
 	if (++readings == SPIN_READINGS)
 		clock_advance(clock_now + WEFT_USEC);
-	*time = (struct timespec){ (time_t)(shown / WEFT_SEC), (long)(shown % WEFT_SEC) };
+	*time = weft_timespec(shown);
 	return 0;
 }
 
